@@ -1,0 +1,1 @@
+//! Topics and coordination: Kafka and etcd, or embedded.

@@ -1,0 +1,1 @@
+//! A client that submits and awaits runs.

@@ -1,0 +1,1 @@
+//! The web console's files, built into the master.

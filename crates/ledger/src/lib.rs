@@ -1,0 +1,1 @@
+//! A worker's claims and deadlines, as a pure state machine.

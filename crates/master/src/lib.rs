@@ -1,0 +1,1 @@
+//! The master: leads, journals, dispatches and serves the API.

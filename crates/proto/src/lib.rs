@@ -1,0 +1,1 @@
+//! Duely's protobuf messages and gRPC services.

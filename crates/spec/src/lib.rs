@@ -1,0 +1,1 @@
+//! Job files: parsing, validation, export and crontab import.

@@ -1,0 +1,1 @@
+//! A three-level timing wheel with an ordered overflow.

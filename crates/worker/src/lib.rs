@@ -1,0 +1,1 @@
+//! The worker, as a program and as a library for Rust handlers.

@@ -1,0 +1,1 @@
+//! Starts etcd, Kafka and Duely's programs for tests.
