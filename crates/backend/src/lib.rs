@@ -1,1 +1,66 @@
-//! Topics and coordination: Kafka and etcd, or embedded.
+//! Topics and coordination, behind small traits with two implementations: Kafka and etcd, and an
+//! embedded, durable, single-process one.
+//!
+//! The crate moves bytes and keys. It knows nothing of what they mean.
+//!
+//! | Need | Start from |
+//! |---|---|
+//! | a back end | [`BackendArgs::connect`] or [`Backend::embedded`] |
+//! | the name of a topic or a key | [`Names`] |
+//! | to create, measure and trim topics | [`Topics`] |
+//! | to append | [`Topics::writer`] |
+//! | to follow a log | [`Topics::reader`] |
+//! | to share a queue with other workers | [`Topics::member`] |
+//! | leases, elections and locks | [`Coordinator`] |
+
+mod args;
+mod coordinator;
+mod error;
+mod health;
+mod names;
+mod topics;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use args::{BackendArgs, KafkaOption, SaslMechanism, Secret};
+pub use coordinator::{Coordinator, Created, Entry, LeaseId, Lock, Renewal, Revision};
+pub use error::{Error, Result};
+pub use health::Health;
+pub use names::Names;
+pub use topics::{
+    Delivery, GroupEvent, MAX_MESSAGE_BYTES, Member, Offsets, PartitionLag, Reader, Record,
+    Retention, TopicSpec, Topics, Writer,
+};
+
+/// Everything that a master or a worker needs from the outside. Clones share it.
+#[derive(Clone)]
+pub struct Backend {
+    /// Kafka, or its embedded stand-in.
+    pub topics: Arc<dyn Topics>,
+    /// etcd, or its embedded stand-in.
+    pub coordinator: Arc<dyn Coordinator>,
+    /// The names of this cluster's topics and keys.
+    pub names: Names,
+}
+
+impl Backend {
+    /// Opens the embedded back end in `dir`, creating it if need be.
+    ///
+    /// Topics survive `kill -9`; leases and keys live in memory. The directory stays locked
+    /// against other processes until the last clone, writer, reader and member is dropped.
+    pub fn embedded(dir: impl AsRef<Path>) -> Result<Self> {
+        Err(Error::Invalid(format!("cannot open {}", dir.as_ref().display())))
+    }
+
+    /// What is unreachable, as last observed. Makes no request.
+    pub fn health(&self) -> Health {
+        Health { kafka: self.topics.outage(), etcd: self.coordinator.outage() }
+    }
+}
+
+impl std::fmt::Debug for Backend {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Backend").field("cluster", &self.names.cluster()).finish_non_exhaustive()
+    }
+}

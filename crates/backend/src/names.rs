@@ -1,0 +1,124 @@
+//! The names of a cluster's topics and keys.
+
+use std::sync::Arc;
+
+use crate::{Error, Result};
+
+const MAX_CLUSTER_LEN: usize = 63;
+
+/// Builds the names of topics and keys. `p` is always a Duely partition.
+///
+/// Every topic but a queue's has one Kafka partition, number 0.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Names {
+    cluster: Arc<str>,
+}
+
+impl Names {
+    /// Checks a cluster's name. It holds no dot or slash, so no cluster's names are another's.
+    pub fn new(cluster: &str) -> Result<Self> {
+        let valid = cluster.len() <= MAX_CLUSTER_LEN
+            && cluster.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && cluster.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
+        if !valid {
+            return Err(Error::Invalid(format!(
+                "--cluster {cluster:?}: use 1 to {MAX_CLUSTER_LEN} letters, digits, '-' and '_', \
+                 starting with a letter or a digit"
+            )));
+        }
+        Ok(Self { cluster: cluster.into() })
+    }
+
+    /// The cluster's name.
+    pub fn cluster(&self) -> &str {
+        &self.cluster
+    }
+
+    /// The topic of the leader's decisions.
+    pub fn journal(&self, p: u32) -> String {
+        format!("{}.journal.{p}", self.cluster)
+    }
+
+    /// The topic of snapshot chunks.
+    pub fn snapshots(&self, p: u32) -> String {
+        format!("{}.snapshots.{p}", self.cluster)
+    }
+
+    /// The topic on which workers report the ends of attempts.
+    pub fn results(&self, p: u32) -> String {
+        format!("{}.results.{p}", self.cluster)
+    }
+
+    /// The topic on which clients submit runs.
+    pub fn submit(&self, p: u32) -> String {
+        format!("{}.submit.{p}", self.cluster)
+    }
+
+    /// The topic of refused submits.
+    pub fn rejects(&self, p: u32) -> String {
+        format!("{}.rejects.{p}", self.cluster)
+    }
+
+    /// The topic of attempts' output.
+    pub fn logs(&self, p: u32) -> String {
+        format!("{}.logs.{p}", self.cluster)
+    }
+
+    /// A queue's topic, and the name of its consumer group.
+    pub fn dispatch(&self, namespace: &str, queue: &str) -> String {
+        format!("{}.dispatch.{namespace}.{queue}", self.cluster)
+    }
+
+    /// The key whose holder may lead the partition.
+    pub fn leader(&self, p: u32) -> String {
+        format!("/{}/leader/{p}", self.cluster)
+    }
+
+    /// The prefix of every [`master`](Self::master) key.
+    pub fn masters(&self) -> String {
+        format!("/{}/masters/", self.cluster)
+    }
+
+    /// A live master's key.
+    pub fn master(&self, id: &str) -> String {
+        self.masters() + id
+    }
+
+    /// The prefix of the partition's [`worker`](Self::worker) keys.
+    pub fn workers(&self, p: u32) -> String {
+        format!("/{}/workers/{p}/", self.cluster)
+    }
+
+    /// A live worker's key.
+    pub fn worker(&self, p: u32, id: &str) -> String {
+        self.workers(p) + id
+    }
+
+    /// A lock's name, as [`try_lock`](crate::Coordinator::try_lock) and `etcdctl lock` take it.
+    pub fn lock(&self, namespace: &str, key: &str) -> String {
+        format!("/{}/locks/{namespace}/{key}", self.cluster)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_follow_the_documented_layout() {
+        let names = Names::new("prod").unwrap();
+        assert_eq!(names.journal(2), "prod.journal.2");
+        assert_eq!(names.dispatch("shop", "mail"), "prod.dispatch.shop.mail");
+        assert_eq!(names.leader(0), "/prod/leader/0");
+        assert_eq!(names.worker(1, "w"), "/prod/workers/1/w");
+        assert_eq!(names.lock("shop", "budget/42"), "/prod/locks/shop/budget/42");
+    }
+
+    #[test]
+    fn a_name_that_could_overlap_another_cluster_is_refused() {
+        for bad in ["", "a.b", "a/b", "-a", "a b", "é", &"a".repeat(64)] {
+            let error = Names::new(bad).unwrap_err().to_string();
+            assert!(error.starts_with("--cluster"), "{error}");
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! Append-only logs: their administration, writers, readers and consumer groups.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use tokio::sync::oneshot;
+
+use crate::{Error, Result};
+
+/// The largest payload that a [`Writer`] takes. It fits a broker's default limit.
+pub const MAX_MESSAGE_BYTES: usize = 1_000_000;
+
+/// How long a topic keeps its records.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Retention {
+    /// Until [`Topics::trim`] removes them.
+    Forever,
+    /// At least this long. They then go a segment at a time.
+    For(Duration),
+}
+
+/// What [`Topics::ensure`] makes true of a topic.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TopicSpec {
+    /// The topic's name.
+    pub name: String,
+    /// The least number of Kafka partitions.
+    pub partitions: u32,
+    /// How long records stay.
+    pub retention: Retention,
+}
+
+impl TopicSpec {
+    /// A topic of one partition.
+    pub fn log(name: impl Into<String>, retention: Retention) -> Self {
+        Self { name: name.into(), partitions: 1, retention }
+    }
+}
+
+/// The extent of one partition. It is empty when `start == end`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Offsets {
+    /// The oldest offset still held.
+    pub start: u64,
+    /// The offset that the next record will get.
+    pub end: u64,
+}
+
+/// How far a queue's group has come in one partition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PartitionLag {
+    /// The Kafka partition.
+    pub partition: u32,
+    /// What the partition holds.
+    pub offsets: Offsets,
+    /// The next offset that the group wants, if it has ever committed one.
+    pub committed: Option<u64>,
+}
+
+impl PartitionLag {
+    /// The number of records held and not yet committed.
+    pub fn lag(&self) -> u64 {
+        self.offsets.end.saturating_sub(self.committed.unwrap_or(0).max(self.offsets.start))
+    }
+}
+
+/// One message of a topic.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Record {
+    /// The Kafka partition.
+    pub partition: u32,
+    /// Its position there. Offsets rise, with gaps only where an outside producer used
+    /// transactions.
+    pub offset: u64,
+    /// What was sent.
+    pub payload: Bytes,
+    /// When the broker appended it, in Unix milliseconds by the broker's clock.
+    pub append_ms: i64,
+}
+
+/// A set of topics. The async methods give up within about ten seconds.
+#[async_trait]
+pub trait Topics: Send + Sync {
+    /// Creates the topic, or corrects its settings and adds the partitions that it lacks.
+    ///
+    /// Returns its partition count, which may be above the one asked for. Any number of processes
+    /// may call this at once.
+    async fn ensure(&self, spec: &TopicSpec) -> Result<u32>;
+
+    /// The extent of a single-partition topic. `end` is past every record acknowledged so far.
+    async fn offsets(&self, topic: &str) -> Result<Offsets>;
+
+    /// Removes exactly the records below `before` from a single-partition topic.
+    ///
+    /// Trimming what is already gone does nothing; trimming beyond the end is [`Error::PastEnd`].
+    async fn trim(&self, topic: &str, before: u64) -> Result<()>;
+
+    /// The progress of the group named after `topic`, for each partition in order.
+    async fn group_lag(&self, topic: &str) -> Result<Vec<PartitionLag>>;
+
+    /// A new writer that shares no connection or queue with any other. Does not block.
+    fn writer(&self) -> Result<Arc<dyn Writer>>;
+
+    /// A reader of a single-partition topic whose first record is at `from`. Does not block, and
+    /// the topic need not exist yet.
+    fn reader(&self, topic: &str, from: u64) -> Result<Box<dyn Reader>>;
+
+    /// Joins the group named after `topic`, under a `name` that Kafka's tools show. Does not
+    /// block, and the topic need not exist yet.
+    fn member(&self, topic: &str, name: &str) -> Result<Arc<dyn Member>>;
+
+    /// Why the service cannot be used, as last observed, if it cannot. Makes no request.
+    fn outage(&self) -> Option<String>;
+}
+
+/// Appends to topics. Messages for one partition land in the order sent, and once each.
+///
+/// A message is retried for 30 seconds, and then fails. Its fate is then unknown, and later
+/// messages can land past the gap. A caller that cannot bear a gap takes a new writer. Dropping a
+/// writer never blocks, and abandons what it has not sent: [`flush`](Self::flush) first.
+#[async_trait]
+pub trait Writer: Send + Sync {
+    /// Queues a message without blocking. Only [`failure`](Self::failure) tells if it is lost.
+    ///
+    /// An error, such as [`Error::QueueFull`] or [`Error::TooLarge`], means that nothing was sent.
+    fn send(&self, topic: &str, partition: u32, payload: &[u8]) -> Result<()>;
+
+    /// Like [`send`](Self::send), and returns a future for this message's acknowledgement.
+    fn send_tracked(&self, topic: &str, partition: u32, payload: &[u8]) -> Result<Delivery>;
+
+    /// The first failure of any message that this writer queued. Costs one atomic load.
+    fn failure(&self) -> Option<Error>;
+
+    /// Waits until [`failure`](Self::failure) has something to report.
+    async fn failed(&self) -> Error;
+
+    /// Waits until no message is left unacknowledged, and returns the first failure, if any.
+    async fn flush(&self) -> Result<()>;
+}
+
+/// Resolves when one message is acknowledged, or to [`Error::Undelivered`].
+///
+/// It gives no offset: read the record back for that. Dropping it does not cancel the message.
+#[derive(Debug)]
+pub struct Delivery(oneshot::Receiver<Result<()>>);
+
+impl Delivery {
+    /// A delivery, and the means for a [`Writer`] to resolve it.
+    pub fn channel() -> (oneshot::Sender<Result<()>>, Self) {
+        let (sender, receiver) = oneshot::channel();
+        (sender, Self(receiver))
+    }
+
+    /// Waits on a thread that is not the async runtime's.
+    pub fn wait(self) -> Result<()> {
+        futures::executor::block_on(self)
+    }
+}
+
+impl Future for Delivery {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        Pin::new(&mut self.0).poll(cx).map(|outcome| {
+            outcome.unwrap_or_else(|_| {
+                let (topic, cause) = ("a topic".into(), "its writer was dropped".into());
+                Err(Error::Undelivered { topic, cause })
+            })
+        })
+    }
+}
+
+/// Follows a single-partition topic, on a thread of the caller's. Dropping it never blocks.
+pub trait Reader: Send {
+    /// Blocks until there are records, and returns a bounded batch of them, or none at `timeout`.
+    ///
+    /// It never skips or repeats a record. An outage, or a topic that does not exist yet, is only
+    /// silence. The errors [`Error::BehindStart`] and [`Error::PastEnd`] are final: take a new
+    /// reader. A timeout of 100 ms or more keeps an idle reader nearly free.
+    fn poll(&mut self, timeout: Duration) -> Result<Vec<Record>>;
+
+    /// The offset that the reader wants next. It has read to the end when this reaches
+    /// [`Offsets::end`].
+    fn position(&self) -> u64;
+}
+
+/// What a [`Member`] learns, in order.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum GroupEvent {
+    /// These partitions are now this member's, besides those that it had.
+    Assigned(Vec<u32>),
+    /// These partitions are no longer this member's. Their next owner starts from the last commit.
+    Revoked(Vec<u32>),
+    /// A record of a partition that this member owns.
+    Record(Record),
+}
+
+/// One member of the group that shares a queue's topic. A record can be delivered more than once.
+///
+/// One thread polls; any thread may call the other methods, and only `poll` and `leave` block.
+/// Dropping the member leaves the group in the background.
+pub trait Member: Send + Sync {
+    /// Blocks until there are events, at most `max` of them records, or until `timeout` or
+    /// [`wake`](Self::wake). With `max` at 0 it keeps the membership and takes no record.
+    ///
+    /// Call it at least once a minute. An outage is only silence.
+    fn poll(&self, max: usize, timeout: Duration) -> Result<Vec<GroupEvent>>;
+
+    /// Makes the current `poll`, or else the next one, return at once.
+    fn wake(&self);
+
+    /// Records that the group is done with everything below `next` in the partition.
+    ///
+    /// It is cheap enough to call for every record: commits are sent in the background, merged,
+    /// and repeated until they hold. One that goes backwards, or is for a partition that this
+    /// member does not own, is ignored. `next` may be ahead of what `poll` has returned, and
+    /// `poll` then leaves out the records below it.
+    fn commit(&self, partition: u32, next: u64);
+
+    /// The records not yet committed in this member's own partitions, about a second old at most.
+    fn lag(&self) -> u64;
+
+    /// Sends the last commits and leaves, so that the others take over at once. Blocks for two
+    /// seconds at most. Afterwards `poll` returns no events.
+    fn leave(&self);
+}
