@@ -1,0 +1,44 @@
+//! The limits on what users send. Sizes are in bytes.
+
+const KIB: usize = 1024;
+
+/// A job's, step's or worker's name, and a parameter's.
+pub const NAME: usize = 128;
+/// An idempotency key, or a lock's or limit's name once filled in.
+pub const KEY: usize = 256;
+/// A note, a description or an error message.
+pub const TEXT: usize = 4 * KIB;
+/// One job, encoded.
+pub const JOB: usize = 256 * KIB;
+/// One job file.
+pub const FILE: usize = 32 * KIB * KIB;
+/// One request to the API, and one message on the link.
+pub const REQUEST: usize = 64 * KIB * KIB;
+/// How many parameters a job or a run has.
+pub const PARAMS: usize = 256;
+/// The names and values of a job's or a run's parameters together.
+pub const PARAMS_SIZE: usize = 32 * KIB;
+/// A run's input.
+pub const INPUT: usize = 256 * KIB;
+/// A task's result, a stateful job's state, a checkpoint, and one map item.
+pub const VALUE: usize = 64 * KIB;
+/// The items in one chunk together, unless it holds a single one.
+pub const ITEM_CHUNK: usize = 256 * KIB;
+/// How many items one chunk holds.
+pub const CHUNK_ITEMS: usize = 2_000;
+/// How many items one split writes.
+pub const ITEMS: u32 = 10_000_000;
+/// How many items one map task takes.
+pub const BATCH: u32 = 10_000;
+/// How many shards a run has.
+pub const SHARDS: u32 = 10_000;
+/// How many steps a job has.
+pub const STEPS: usize = 200;
+/// How many runs one request submits, backfills, cancels or retries.
+pub const RUNS_A_REQUEST: usize = 10_000;
+/// How many rows one page of a list holds.
+pub const PAGE: usize = 10_000;
+/// The shortest `lost_after`, in microseconds: four heartbeats.
+pub const MIN_LOST_AFTER_US: i64 = 2_000_000;
+/// The shortest `every` and `after_last`, in microseconds.
+pub const MIN_PERIOD_US: i64 = 10_000;

@@ -1,0 +1,98 @@
+//! What unset fields mean, and the words for states.
+
+use crate::time::{Micros, SECOND};
+use crate::v1::{Action, AttemptState, JobSpec, Retry, RunState, action};
+use crate::wire::Ticket;
+
+/// The namespace and the queue that an empty name stands for.
+pub const DEFAULT: &str = "default";
+/// The handler that every worker has, and that does nothing.
+pub const NOOP_HANDLER: &str = "noop";
+
+/// A namespace's or queue's name, or [`DEFAULT`] for an empty one.
+pub fn or_default(name: &str) -> &str {
+    if name.is_empty() { DEFAULT } else { name }
+}
+
+impl JobSpec {
+    pub fn lost_after_us(&self) -> i64 {
+        self.lost_after.map_or(8 * SECOND, |span| span.micros())
+    }
+
+    pub fn misfire_after_us(&self) -> i64 {
+        self.misfire_after.map_or(60 * SECOND, |span| span.micros())
+    }
+}
+
+impl Retry {
+    pub fn attempts_in_all(&self) -> u32 {
+        self.attempts.max(1)
+    }
+
+    pub fn reruns_after_loss(&self) -> u32 {
+        self.lost.unwrap_or(3)
+    }
+
+    pub fn backoff_us(&self) -> i64 {
+        self.backoff.map_or(SECOND, |span| span.micros())
+    }
+
+    pub fn max_backoff_us(&self) -> i64 {
+        self.max_backoff.map_or((300 * SECOND).max(self.backoff_us()), |span| span.micros())
+    }
+}
+
+impl Action {
+    /// What a worker must list among its handlers to run this.
+    pub fn capability(&self) -> String {
+        match &self.kind {
+            Some(action::Kind::Shell(_)) => "shell".into(),
+            Some(action::Kind::Exec(_)) => "exec".into(),
+            Some(action::Kind::Http(_)) => "http".into(),
+            Some(action::Kind::Handler(name)) => format!("handler:{name}"),
+            None => String::new(),
+        }
+    }
+}
+
+impl RunState {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Unspecified | Self::Scheduled | Self::Queued | Self::Running)
+    }
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Unspecified => "unknown",
+            Self::Scheduled => "scheduled",
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::Skipped => "skipped",
+            Self::Missed => "missed",
+        }
+    }
+}
+
+impl AttemptState {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Unspecified => "unknown",
+            Self::Running => "running",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::TimedOut => "timed_out",
+            Self::Lost => "lost",
+            Self::Interrupted => "interrupted",
+            Self::Stalled => "stalled",
+        }
+    }
+}
+
+impl Ticket {
+    pub fn is_below(&self, floor: &Ticket) -> bool {
+        (self.epoch, self.number) < (floor.epoch, floor.number)
+    }
+}
