@@ -1,0 +1,149 @@
+//! What goes into a [`Node`](crate::Node) and what comes out.
+
+use duely_proto::time::{MILLI, SECOND};
+use duely_proto::v1::Reject;
+use duely_proto::wire::{Dispatch, FromWorker, MasterInfo, ToWorker};
+
+use crate::{Command, Refusal, Reply, Snapshot};
+
+/// The two clocks, in microseconds. Due times are on `wall`; silences are measured on `mono`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Now {
+    pub wall: i64,
+    pub mono: i64,
+}
+
+/// Spans are in microseconds.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub partition: u32,
+    pub partitions: u32,
+    pub me: MasterInfo,
+    /// How long an idempotency key outlives its run.
+    pub key_window: i64,
+    /// Unfinished runs in the partition, past which submissions are refused.
+    pub max_pending_runs: u64,
+    /// A master this far from the broker's clock refuses to lead.
+    pub max_clock_skew: i64,
+    /// A record that has not been read back after this long has an unknown fate.
+    pub commit_timeout: i64,
+    /// How long before a run is due its dispatch event goes out.
+    pub offer_lead: i64,
+}
+
+impl Default for Config {
+    fn default() -> Config {
+        Config {
+            partition: 0,
+            partitions: 1,
+            me: MasterInfo::default(),
+            key_window: 24 * 3600 * SECOND,
+            max_pending_runs: 20_000_000,
+            max_clock_skew: 30 * SECOND,
+            commit_timeout: 10 * SECOND,
+            offer_lead: 20 * MILLI,
+        }
+    }
+}
+
+/// One stream from a worker. The caller picks a new number for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LinkId(pub u64);
+
+/// Pairs a request with its reply. The caller picks it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId(pub u64);
+
+/// Pairs a question from the node with its answer. A stale answer is ignored, and a question that
+/// stays unanswered is asked again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Probe(pub u64);
+
+#[derive(Debug)]
+pub enum Input {
+    /// The journal's next record, with the broker's append time. Offsets already seen are ignored.
+    Journal { offset: i64, appended: Option<i64>, payload: Vec<u8> },
+    /// Replaces the state, for a reader that fell behind the journal's start.
+    Restore(Box<Snapshot>),
+    /// This master has created the leader key. Repeating it does no harm.
+    Elected,
+    /// The answer to [`Effect::ProbeJournal`]: the offset after the last record.
+    JournalEnd { probe: Probe, end: i64 },
+    /// The answer to [`Effect::ConfirmKey`]. Give none while etcd is unreachable.
+    KeyConfirmed { probe: Probe, held: bool },
+    /// A record given to the writer of this barrier may or may not be in the journal.
+    WriteFailed { barrier: u64 },
+    /// The next message of `results`. Offsets already seen are ignored.
+    Results { offset: i64, payload: Vec<u8> },
+    /// The answer to [`Effect::ProbeResults`].
+    ResultsEnd { probe: Probe, end: i64 },
+    /// The next message of `submit`. Offsets already seen are ignored. Give these only while
+    /// [`Node::takes_submissions`](crate::Node::takes_submissions) holds.
+    Submit { offset: i64, payload: Vec<u8> },
+    /// The [`Effect::Reject`] with this offset was delivered.
+    RejectSent { offset: i64 },
+    /// Some of this queue's dispatch events may not have been delivered.
+    DispatchFailed { namespace: String, queue: String },
+    /// The ids of the workers that a linearizable read just found in etcd, or `None` when the read
+    /// failed. A leader needs one about every 250 ms.
+    Roster(Option<Vec<u64>>),
+    /// Anything but a ping. The caller has checked that the sender may serve the namespace of its
+    /// hello.
+    Link { link: LinkId, message: FromWorker },
+    LinkClosed(LinkId),
+    /// Gets exactly one [`Effect::Reply`].
+    Request { id: RequestId, actor: String, command: Command },
+    /// Commit what is decided, give the key up, and never lead again.
+    Stop,
+}
+
+/// What the caller must do, in order. Whatever has to wait for a commit has already waited.
+#[derive(Debug)]
+pub enum Effect {
+    /// Ask the broker where the journal ends.
+    ProbeJournal(Probe),
+    /// Ask etcd whether the leader key is still this master's.
+    ConfirmKey(Probe),
+    /// Delete the leader key if it is this master's, and leave others a moment to take it.
+    Resign,
+    /// Drop the journal's producer, and make a new one for this barrier.
+    OpenWriter { barrier: u64 },
+    Append(Vec<u8>),
+    /// This master leads: read `results` and `submit` from these offsets, and poll the roster.
+    Leading { epoch: u64, results_offset: i64, submit_offset: i64 },
+    /// It no longer does: stop those three, and close every link.
+    Deposed,
+    /// Ask the broker where `results` ends.
+    ProbeResults(Probe),
+    /// Create this queue's topic, if need be.
+    OpenQueue { namespace: String, queue: String },
+    /// Publish these, in order within each Kafka partition. The queue was opened before.
+    Dispatch { namespace: String, queue: String, events: Vec<Dispatch> },
+    /// Publish this on `rejects` until it is delivered.
+    Reject(Reject),
+    Send { link: LinkId, message: ToWorker },
+    Close { link: LinkId, reason: String },
+    /// A history that has read the journal up to `offset` has all that the reply rests on.
+    Reply { id: RequestId, offset: i64, result: Result<Reply, Refusal> },
+    Notice(Notice),
+    /// The answer to [`Input::Stop`].
+    Stopped,
+    /// The master must exit with this message.
+    Fatal(String),
+}
+
+/// Something to log and to count.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Notice {
+    /// A message was passed over. `topic` is `journal`, `results` or `submit`.
+    Corrupt { topic: &'static str, offset: i64, cause: String },
+    NewLeader { name: String, epoch: u64 },
+    /// Why this master stopped leading, or will not begin.
+    SteppedDown(String),
+    /// A batch was read back, this many microseconds after it was written.
+    Committed { bytes: usize, took: i64 },
+    WorkerJoined { name: String },
+    WorkerLeft { name: String, cause: &'static str },
+    AttemptLost { run: String, task: String, worker: String },
+    JobBroken { namespace: String, job: String, cause: String },
+}
