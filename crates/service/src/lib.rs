@@ -1,1 +1,27 @@
-//! What the programs share: settings, logs, clocks and probes.
+//! What Duely's programs share. Nothing here knows about jobs.
+//!
+//! | Need | Start from |
+//! |---|---|
+//! | flags, `DUELY_*` variables and `--config` | [`parse`], [`parse_in`] |
+//! | values such as `1h30m` and `64MiB` | [`parse_duration`], [`parse_size`] |
+//! | logs | [`LogArgs::init`], [`Outage`] |
+//! | the time | [`now_us`], [`mono_us`] |
+//! | to stop on SIGTERM | [`stop_on_signal`] |
+//! | TLS, as a client or a server | [`install_crypto`] |
+//! | to serve HTTP and gRPC on one port | [`Listener`], [`guard`] |
+
+mod clock;
+mod guard;
+mod listener;
+mod log;
+mod process;
+mod settings;
+mod units;
+
+pub use clock::{mono_us, now_us};
+pub use guard::guard;
+pub use listener::{Limits, ListenError, Listener};
+pub use log::{LogArgs, LogFormat, Outage};
+pub use process::{hostname, install_crypto, raise_file_limit, stop_on_signal};
+pub use settings::{parse, parse_in, try_parse_from};
+pub use units::{parse_duration, parse_size};

@@ -1,0 +1,229 @@
+//! One port that serves HTTP/1 and HTTP/2, and so gRPC, with or without TLS.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::ConnectInfo;
+use axum::http::Request;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use hyper_util::service::TowerToHyperService;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+
+use crate::Outage;
+
+/// How often a quiet HTTP/2 peer is pinged, and how long it has to answer.
+const KEEP_ALIVE: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(20));
+const MAX_HEADER_BYTES: u32 = 64 * 1024;
+
+/// Why a listener cannot start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ListenError {
+    #[error("cannot listen on {address}: {cause}")]
+    Bind { address: String, cause: std::io::Error },
+    #[error("cannot use {} for TLS: {cause}", path.display())]
+    Tls { path: PathBuf, cause: String },
+}
+
+/// What a listener puts up with.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// A connection past this many is closed at once.
+    pub connections: usize,
+    /// The time allowed for the TLS handshake, for a connection's first request, and for each
+    /// HTTP/1 request's headers.
+    pub header_timeout: Duration,
+    /// How long requests under way may go on once their connection is to close.
+    pub grace: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let (header_timeout, grace) = (Duration::from_secs(10), Duration::from_secs(2));
+        Self { connections: 10_000, header_timeout, grace }
+    }
+}
+
+/// A bound port that is not served yet.
+pub struct Listener {
+    socket: TcpListener,
+    address: SocketAddr,
+    tls: Option<TlsAcceptor>,
+    limits: Limits,
+}
+
+impl Listener {
+    /// Binds `HOST:PORT`. Port 0 takes a free one.
+    pub async fn bind(address: impl ToString) -> Result<Self, ListenError> {
+        let address = address.to_string();
+        let failed = |cause| ListenError::Bind { address: address.clone(), cause };
+        let socket = TcpListener::bind(&address).await.map_err(failed)?;
+        let address = socket.local_addr().map_err(failed)?;
+        Ok(Self { socket, address, tls: None, limits: Limits::default() })
+    }
+
+    /// Serves only TLS, with this PEM certificate chain and key.
+    pub fn with_tls(mut self, certificate: &Path, key: &Path) -> Result<Self, ListenError> {
+        let bad = |path: &Path, cause: String| ListenError::Tls { path: path.into(), cause };
+        let chain: Vec<_> = CertificateDer::pem_file_iter(certificate)
+            .and_then(Iterator::collect)
+            .map_err(|error| bad(certificate, error.to_string()))?;
+        if chain.is_empty() {
+            return Err(bad(certificate, "it holds no PEM certificate".into()));
+        }
+        let pem = std::fs::read(key).map_err(|error| bad(key, error.to_string()))?;
+        let secret = PrivateKeyDer::from_pem_slice(&pem)
+            .map_err(|_| bad(key, "it holds no unencrypted PEM private key".into()))?;
+        let mut config =
+            rustls::ServerConfig::builder_with_provider(crate::process::crypto().into())
+                .with_safe_default_protocol_versions()
+                .map_err(|error| bad(certificate, error.to_string()))?
+                .with_no_client_auth()
+                .with_single_cert(chain, secret)
+                .map_err(|error| bad(key, format!("it does not suit the certificate: {error}")))?;
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        self.tls = Some(Arc::new(config).into());
+        Ok(self)
+    }
+
+    /// Replaces the default limits.
+    pub fn with_limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// The address bound.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Whether it serves TLS.
+    pub fn is_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    /// Serves until `stop`, and then gives the requests under way their grace.
+    ///
+    /// Each request carries its peer's address as [`ConnectInfo<SocketAddr>`].
+    pub async fn serve(self, router: Router, stop: CancellationToken) {
+        let Self { socket, address, tls, limits } = self;
+        // This builds the routes once, and not for each request.
+        let router = router.with_state(());
+        let server = Arc::new(Server { http: protocols(&limits), router, tls, limits, stop });
+        let mut outage = Outage::new(format!("accept connections on {address}"));
+        let mut connections = JoinSet::new();
+        loop {
+            let accepted = tokio::select! {
+                biased;
+                () = server.stop.cancelled() => break,
+                Some(_) = connections.join_next() => continue,
+                accepted = socket.accept() => accepted,
+            };
+            match accepted {
+                Ok(_) if connections.len() >= limits.connections => {
+                    outage.failed(format_args!("{} are open, the limit", limits.connections));
+                }
+                Ok((stream, peer)) => {
+                    outage.succeeded();
+                    connections.spawn(server.clone().accept(stream, peer));
+                }
+                Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    outage.failed(error);
+                    sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+        drop(socket);
+        let drained = async { while connections.join_next().await.is_some() {} };
+        let _ = timeout(limits.grace, drained).await;
+    }
+}
+
+fn protocols(limits: &Limits) -> Builder<TokioExecutor> {
+    let mut http = Builder::new(TokioExecutor::new());
+    http.http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(limits.header_timeout)
+        .max_buf_size(MAX_HEADER_BYTES as usize);
+    http.http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(KEEP_ALIVE.0)
+        .keep_alive_timeout(KEEP_ALIVE.1)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .max_concurrent_streams(1024)
+        .initial_stream_window_size(1 << 20)
+        .initial_connection_window_size(4 << 20);
+    http
+}
+
+struct Server {
+    http: Builder<TokioExecutor>,
+    router: Router,
+    tls: Option<TlsAcceptor>,
+    limits: Limits,
+    stop: CancellationToken,
+}
+
+impl Server {
+    async fn accept(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
+        // It fails only on a socket that is already dead, which the first read finds out.
+        let _ = stream.set_nodelay(true);
+        let Some(tls) = &self.tls else { return self.converse(stream, peer).await };
+        match timeout(self.limits.header_timeout, tls.accept(stream)).await {
+            Ok(Ok(stream)) => self.converse(stream, peer).await,
+            Ok(Err(error)) => tracing::debug!(%peer, %error, "a TLS handshake failed"),
+            Err(_) => tracing::debug!(%peer, "a TLS handshake timed out"),
+        }
+    }
+
+    async fn converse<S>(&self, stream: S, peer: SocketAddr)
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let used = Arc::new(AtomicBool::new(false));
+        let service = self.router.clone().map_request({
+            let used = used.clone();
+            move |mut request: Request<_>| {
+                used.store(true, Ordering::Relaxed);
+                request.extensions_mut().insert(ConnectInfo(peer));
+                request
+            }
+        });
+        let service = TowerToHyperService::new(service);
+        let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
+        // Hyper's own timeout starts only once it has told the two protocols apart.
+        let unused = async {
+            sleep(self.limits.header_timeout).await;
+            if used.load(Ordering::Relaxed) {
+                std::future::pending::<()>().await;
+            }
+        };
+        tokio::select! {
+            _ = connection.as_mut() => return,
+            () = unused => {}
+            () = self.stop.cancelled() => {}
+        }
+        connection.as_mut().graceful_shutdown();
+        if timeout(self.limits.grace, connection.as_mut()).await.is_err()
+            && used.load(Ordering::Relaxed)
+        {
+            // A first request came just as the connection was given up. At a stop, the listener
+            // cuts this short.
+            let _ = connection.await;
+        }
+    }
+}
