@@ -1,1 +1,19 @@
-//! Job files: parsing, validation, export and crontab import.
+//! What a job may say, when it fires, and how it is written in a file.
+//!
+//! Nothing here reads a clock, a file or the network, so the core can call all of it. Times and
+//! durations are in microseconds.
+
+mod error;
+mod file;
+mod format;
+pub mod template;
+mod timetable;
+mod units;
+mod validate;
+mod yaml;
+
+pub use error::{FileError, Invalid};
+pub use file::{JobFile, diff, export, json_schema, parse, to_yaml};
+pub use timetable::{Timetable, describe, jitter};
+pub use units::{format_duration, format_time, parse_duration, parse_time, parse_time_in};
+pub use validate::{calendar_days, validate, validate_calendar, validate_name, validate_params};

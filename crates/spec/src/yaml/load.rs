@@ -1,0 +1,189 @@
+//! Builds the tree, within limits on nesting and on what aliases expand to.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError, Tag};
+
+use super::{Entry, Kind, Node};
+use crate::error::{Fault, Place, clip};
+
+const MAX_DEPTH: usize = 32;
+/// What a file may weigh with its aliases expanded: its text, and `NODE_WEIGHT` for each node.
+const MAX_WEIGHT: usize = 256 << 20;
+const NODE_WEIGHT: usize = 32;
+
+/// A finished node, with the weight and the depth of nesting that it expands to.
+#[derive(Clone)]
+struct Built {
+    node: Node,
+    weight: usize,
+    depth: usize,
+}
+
+/// A list or a mapping whose end has not come.
+struct Open {
+    place: Place,
+    anchor: usize,
+    children: Vec<Node>,
+    weight_before: usize,
+    depth: usize,
+}
+
+#[derive(Default)]
+struct Loader {
+    documents: Vec<Node>,
+    open: Vec<Open>,
+    anchors: HashMap<usize, Built>,
+    weight: usize,
+}
+
+/// The documents of a text, without the empty ones.
+pub(crate) fn load(text: &str) -> Result<Vec<Node>, Fault> {
+    let mut loader = Loader::default();
+    for event in Parser::new_from_str(text) {
+        let (event, span) = event.map_err(|error| syntax_fault(text, &error))?;
+        loader.take(event, place_of(&span.start))?;
+    }
+    Ok(loader.documents)
+}
+
+impl Loader {
+    fn take(&mut self, event: Event, place: Place) -> Result<(), Fault> {
+        let is_text = check_tag(event.tag(), place)?;
+        match event {
+            Event::Scalar { value, style, anchor_id, .. } => {
+                // The parser spells a missing value `~`.
+                let is_missing = matches!(style, ScalarStyle::Plain { implicit: true, .. });
+                let text = Rc::from(if is_missing { "" } else { &*value });
+                let is_plain = matches!(style, ScalarStyle::Plain { .. }) && !is_text;
+                let kind = if is_plain { Kind::Plain(text) } else { Kind::Quoted(text) };
+                let weight = NODE_WEIGHT + value.len();
+                self.weigh(weight, 0, place)?;
+                self.add(Built { node: Node { place, kind }, weight, depth: 0 }, anchor_id);
+            }
+            Event::Alias { anchor_id, .. } => {
+                let built = self.anchors.get(&anchor_id).cloned();
+                let built =
+                    built.ok_or_else(|| place.fault("this alias is inside its own anchor"))?;
+                self.weigh(built.weight, built.depth, place)?;
+                self.add(built, 0);
+            }
+            Event::SequenceStart { anchor_id: anchor, .. }
+            | Event::MappingStart { anchor_id: anchor, .. } => {
+                let weight_before = self.weight;
+                self.weigh(NODE_WEIGHT, 1, place)?;
+                self.open.push(Open {
+                    place,
+                    anchor,
+                    children: Vec::new(),
+                    weight_before,
+                    depth: 1,
+                });
+            }
+            Event::SequenceEnd { .. } => self.close(|items| Ok(Kind::List(items.into())))?,
+            Event::MappingEnd { .. } => self.close(mapping)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn weigh(&mut self, weight: usize, depth: usize, place: Place) -> Result<(), Fault> {
+        self.weight += weight;
+        if self.weight > MAX_WEIGHT {
+            let limit = MAX_WEIGHT >> 20;
+            Err(place.fault(format!("with its aliases expanded, the file takes over {limit} MiB")))
+        } else if self.open.len() + depth > MAX_DEPTH {
+            Err(place.fault(format!("lists and mappings nest more than {MAX_DEPTH} deep")))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn close(&mut self, kind: fn(Vec<Node>) -> Result<Kind, Fault>) -> Result<(), Fault> {
+        if let Some(Open { place, anchor, children, weight_before, depth }) = self.open.pop() {
+            let node = Node { place, kind: kind(children)? };
+            self.add(Built { node, weight: self.weight - weight_before, depth }, anchor);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, built: Built, anchor: usize) {
+        if anchor != 0 {
+            self.anchors.insert(anchor, built.clone());
+        }
+        match self.open.last_mut() {
+            Some(parent) => {
+                parent.depth = parent.depth.max(built.depth + 1);
+                parent.children.push(built.node);
+            }
+            None if built.node.is_null() => {}
+            None => self.documents.push(built.node),
+        }
+    }
+}
+
+/// Whether the tag makes a scalar text. Any other tag would be dropped in silence, and so would the
+/// `!` of `shell: ! grep -q x`.
+fn check_tag(tag: Option<&Tag>, place: Place) -> Result<bool, Fault> {
+    match tag.map(Tag::core_suffix) {
+        None | Some(Some("int" | "float" | "bool" | "null" | "map" | "seq")) => Ok(false),
+        Some(Some("str")) => Ok(true),
+        Some(_) => {
+            Err(place.fault("tags are not supported; put text that starts with `!` in quotes"))
+        }
+    }
+}
+
+/// Pairs keys with values, and applies the merge key `<<`.
+fn mapping(children: Vec<Node>) -> Result<Kind, Fault> {
+    let mut entries = Vec::with_capacity(children.len() / 2);
+    let mut keys = HashSet::with_capacity(children.len() / 2);
+    let mut merged: &[Node] = &[];
+    for [key, value] in children.as_chunks().0 {
+        let (Kind::Plain(text) | Kind::Quoted(text)) = &key.kind else {
+            return Err(key.expected("a field's name (put text that starts with `{` in quotes)"));
+        };
+        if !keys.insert(&**text) {
+            let first = children.iter().step_by(2).find(|other| other.scalar() == Some(text));
+            let line = first.unwrap_or(key).place.line;
+            return Err(key
+                .place
+                .fault(format!("is given twice, first on line {line}"))
+                .within(text));
+        }
+        if &**text == "<<" && matches!(key.kind, Kind::Plain(_)) {
+            merged = value.list().unwrap_or(std::slice::from_ref(value));
+        } else {
+            // A missing value has no place of its own.
+            let place = if value.is_null() { key.place } else { value.place };
+            let value = Node { place, kind: value.kind.clone() };
+            entries.push(Entry { key: text.clone(), place: key.place, value });
+        }
+    }
+    for source in merged {
+        let source = source.map().ok_or_else(|| source.expected("a mapping after `<<`"))?;
+        entries.extend(source.iter().filter(|entry| keys.insert(&entry.key)).cloned());
+    }
+    Ok(Kind::Map(entries.into()))
+}
+
+fn place_of(marker: &Marker) -> Place {
+    Place { line: marker.line() as u32, column: marker.col() as u32 + 1 }
+}
+
+fn syntax_fault(text: &str, error: &ScanError) -> Fault {
+    let place = place_of(error.marker());
+    let line = text.lines().nth((place.line as usize).saturating_sub(1)).unwrap_or_default();
+    let hint = if [": *", ": @"].iter().any(|start| line.contains(start)) {
+        "; put a value that starts with `*` or `@` in quotes"
+    } else if line.trim_start_matches(' ').starts_with('\t') {
+        "; indent with spaces, not tabs"
+    } else if error.info().contains("mapping values") {
+        "; check the indentation, and put a value that holds `: ` in quotes"
+    } else {
+        ""
+    };
+    let cause: String = error.info().split(' ').map(clip).collect::<Vec<_>>().join(" ");
+    place.fault(format!("not valid YAML: {cause}{hint}"))
+}
