@@ -1,1 +1,263 @@
 //! The index of finished runs, attempts and logs on a master's disk.
+//!
+//! A [`History`] follows one partition's journal and `logs` topic, each on its own thread and into
+//! its own SQLite file. It is a cache: a file that is damaged, of another version, or in
+//! disagreement with its topic is thrown away and filled again. It decides nothing, and scheduling
+//! never waits for it.
+//!
+//! Queries see what is committed to the index, which is about 100 ms behind. Call
+//! [`History::reached`] first to see a particular write. Queries by run id do not check the
+//! namespace: the caller does.
+
+mod error;
+mod follow;
+mod journal;
+mod latency;
+mod logs;
+mod query;
+mod store;
+mod watch;
+
+use std::path::Path;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+use std::time::{Duration, SystemTime};
+
+use duely_backend::Backend;
+use duely_proto::RunId;
+use duely_proto::store::RunEnded;
+use duely_proto::v1::{Attempt, GetLatencyRequest, GetLatencyResponse};
+use tokio::sync::broadcast;
+
+pub use error::{Error, Result};
+pub use journal::Finished;
+pub use latency::{BOUNDS_US, Buckets, QueueTotals, SEGMENTS};
+pub use logs::{LogInfo, LogPage};
+pub use query::{Outcomes, Page};
+pub use watch::RunWatch;
+
+use follow::Feed;
+
+/// How long [`History::reached`] waits.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// How much history to keep.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// How long a run stays after its end, with its attempts and items. Audit entries too.
+    pub run_retention: Duration,
+    /// How long output stays after it was written.
+    pub log_retention: Duration,
+    /// What one attempt's log may hold. Workers cut logs themselves; this guards against the rest.
+    pub max_log_bytes: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Settings {
+        let week = Duration::from_secs(7 * 24 * 3600);
+        Settings { run_retention: week, log_retention: week, max_log_bytes: 64 << 20 }
+    }
+}
+
+/// Figures for metrics. Counts are since the start of the process.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stats {
+    /// Messages passed over on the journal.
+    pub corrupt_journal: u64,
+    /// Messages passed over on `logs`.
+    pub corrupt_logs: u64,
+    /// How often a file was thrown away.
+    pub rebuilds: u64,
+    /// The size of the index's files.
+    pub disk_bytes: u64,
+}
+
+/// One partition's history. Clones share it, and its threads end with the last of them.
+#[derive(Clone)]
+pub struct History(Arc<Owner>);
+
+struct Owner {
+    shared: Arc<Shared>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.shared.stop();
+    }
+}
+
+/// What the handle and the threads have in common.
+struct Shared {
+    settings: Settings,
+    journal: Arc<Feed>,
+    logs: Arc<Feed>,
+    watches: Arc<watch::Watches>,
+    latency: Mutex<latency::Latency>,
+    finished: broadcast::Sender<Arc<[Finished]>>,
+    /// Negative while there is none.
+    trim_point: AtomicI64,
+    keep_items_from: AtomicI64,
+}
+
+impl Shared {
+    fn stop(&self) {
+        self.journal.stop();
+        self.logs.stop();
+    }
+}
+
+impl History {
+    /// Starts to follow the partition, with its files in `dir`, which no other history may use.
+    ///
+    /// It does not block, and the topics need not exist yet. Trouble with the disk is logged and
+    /// retried, so the only error is that a thread cannot be started.
+    pub fn start(
+        dir: impl AsRef<Path>,
+        backend: Backend,
+        partition: u32,
+        settings: Settings,
+    ) -> Result<History> {
+        let (dir, Backend { topics, names, .. }) = (dir.as_ref(), backend);
+        let shared = Arc::new(Shared {
+            settings,
+            journal: Feed::new(dir.join("runs.db"), topics.clone(), names.journal(partition)),
+            logs: Feed::new(dir.join("logs.db"), topics, names.logs(partition)),
+            watches: Arc::default(),
+            latency: Mutex::new(latency::Latency::new(now())),
+            finished: broadcast::channel(256).0,
+            trim_point: AtomicI64::new(-1),
+            keep_items_from: AtomicI64::new(i64::MAX),
+        });
+        let owner = Owner { shared: shared.clone(), threads: Mutex::default() };
+        let runs = follow::spawn(&shared.journal, journal::Runs::new(shared.clone()))?;
+        let logs = follow::spawn(&shared.logs, logs::Logs::new(shared.clone()))?;
+        lock(&owner.threads).extend([runs, logs]);
+        Ok(History(Arc::new(owner)))
+    }
+
+    /// Ends the threads, and waits until the files are closed.
+    pub async fn stop(&self) {
+        self.shared().stop();
+        let threads = std::mem::take(&mut *lock(&self.0.threads));
+        let join = move || threads.into_iter().for_each(|thread| drop(thread.join()));
+        drop(tokio::task::spawn_blocking(join).await);
+    }
+
+    /// Waits until queries see every journal record below `offset`. After ten seconds it gives
+    /// [`Error::Behind`].
+    pub async fn reached(&self, offset: i64) -> Result<()> {
+        self.shared().journal.reached(offset, PATIENCE).await
+    }
+
+    /// Waits until queries see all that the journal holds now. It asks the broker.
+    pub async fn caught_up(&self) -> Result<()> {
+        self.shared().journal.caught_up(PATIENCE).await
+    }
+
+    /// Waits until queries see all that `logs` holds now. It asks the broker.
+    ///
+    /// An attempt that wrote nothing has no last chunk, so this is how to know that nothing more
+    /// will come.
+    pub async fn logs_caught_up(&self) -> Result<()> {
+        self.shared().logs.caught_up(PATIENCE).await
+    }
+
+    /// Queries see every journal record below this offset.
+    pub fn position(&self) -> i64 {
+        self.shared().journal.position()
+    }
+
+    /// How far the index is behind the journal, in time.
+    pub fn lag(&self) -> Duration {
+        self.shared().journal.lag()
+    }
+
+    /// Why the index does not advance, if it does not: a full disk, or a record of a newer format.
+    pub fn trouble(&self) -> Option<String> {
+        self.shared().journal.trouble().or_else(|| self.shared().logs.trouble())
+    }
+
+    /// Figures for metrics.
+    pub fn stats(&self) -> Stats {
+        let Shared { journal, logs, .. } = self.shared();
+        Stats {
+            corrupt_journal: journal.corrupt.load(Relaxed),
+            corrupt_logs: logs.corrupt.load(Relaxed),
+            rebuilds: journal.rebuilds.load(Relaxed) + logs.rebuilds.load(Relaxed),
+            disk_bytes: journal.store.disk_bytes() + logs.store.disk_bytes(),
+        }
+    }
+
+    /// The start of a batch below which the journal holds nothing that history needs: nothing
+    /// within retention, and no item of a run that could still be retried. `None` until it is known.
+    pub fn trim_point(&self) -> Option<i64> {
+        Some(self.shared().trim_point.load(Relaxed)).filter(|offset| *offset >= 0)
+    }
+
+    /// Keeps the items at or after this journal offset, whatever their age.
+    pub fn keep_items_from(&self, offset: Option<i64>) {
+        self.shared().keep_items_from.store(offset.unwrap_or(i64::MAX), Relaxed);
+    }
+
+    /// Tells of each change to a run from now on: an attempt's end, its own, and new output.
+    /// Take the watch first, then query, then wait.
+    pub fn watch(&self, run: RunId) -> RunWatch {
+        self.shared().watches.watch(run)
+    }
+
+    /// Waits, without limit, until the run has ended.
+    pub async fn wait_ended(&self, run: RunId) -> Result<RunEnded> {
+        let mut watch = self.watch(run);
+        loop {
+            match self.run(run).await? {
+                Some(ended) => return Ok(ended),
+                None => watch.changed().await,
+            }
+        }
+    }
+
+    /// The runs that end from now on, a commit at a time. A rebuild tells of old ones again, and a
+    /// receiver that falls 256 commits behind misses some.
+    pub fn subscribe(&self) -> broadcast::Receiver<Arc<[Finished]>> {
+        self.shared().finished.subscribe()
+    }
+
+    /// A namespace's latency up to `now`, over the attempts that ended in the request's window
+    /// (an hour at most) and those in `running`.
+    pub async fn latency(
+        &self,
+        request: GetLatencyRequest,
+        running: Vec<Attempt>,
+        now: i64,
+    ) -> Result<GetLatencyResponse> {
+        let question = latency::Question::new(&request, now)?;
+        let window = lock(&self.shared().latency).window(&question);
+        let answer = move || window.report(&question, running);
+        tokio::task::spawn_blocking(answer).await.map_err(|_| Error::Stopped)
+    }
+
+    /// What each queue has done since this history started, for metrics.
+    pub fn totals(&self) -> Vec<QueueTotals> {
+        lock(&self.shared().latency).totals()
+    }
+
+    fn shared(&self) -> &Shared {
+        &self.0.shared
+    }
+}
+
+/// Unix microseconds.
+fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, micros)
+}
+
+fn micros(span: Duration) -> i64 {
+    span.as_micros().try_into().unwrap_or(i64::MAX)
+}
+
+/// Nothing here is left half changed by a panic in a way that matters to a cache.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

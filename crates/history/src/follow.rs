@@ -1,0 +1,386 @@
+//! The thread that keeps one file in step with one topic.
+
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use duely_backend::{Error as BackendError, Reader, Record, Topics};
+use duely_proto::fence::Position;
+use duely_proto::time::MILLI;
+use rusqlite::Connection;
+use tokio::sync::watch;
+
+use crate::error::{Error, Fault, Result};
+use crate::store::{self, Cursor, Store};
+use crate::{lock, now};
+
+/// The least time between two commits that nobody waits for.
+const COMMIT_EVERY: Duration = Duration::from_millis(100);
+/// How soon an open transaction notices that someone has begun to wait for it.
+const BUSY_POLL: Duration = Duration::from_millis(5);
+const IDLE_POLL: Duration = Duration::from_millis(250);
+const PURGE_EVERY: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// What a topic's records become in a file.
+pub(crate) trait Projection: Send + 'static {
+    const THREAD: &str;
+    const SCHEMA: &str;
+    /// Whether the file is still good once records that it never saw have left the topic.
+    const BEARS_GAPS: bool;
+
+    /// Forgets what was not committed. Records now come from `start`.
+    fn restart(&mut self, start: Start);
+    /// The file was thrown away because the topic is not the one that filled it.
+    fn forget(&mut self) {}
+    /// Takes a record, and gives the position after it if a reader could go on from there.
+    fn apply(&mut self, db: &Connection, record: &Record) -> Result<Option<Position>, Fault>;
+    /// Whether someone watches a run that has changed since this was last asked.
+    fn is_awaited(&mut self) -> bool;
+    /// Writes what was held back for the end of the transaction.
+    fn seal(&mut self, _db: &Connection) -> Result<(), Fault> {
+        Ok(())
+    }
+    fn committed(&mut self);
+    /// Deletes a little of what has expired at `now`, and tells whether there may be more.
+    fn purge(&mut self, db: &Connection, now: i64) -> Result<bool, Fault>;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Start {
+    At(Position),
+    AfterTrim,
+}
+
+/// What others may know of a follower, and ask of it.
+pub(crate) struct Feed {
+    pub store: Arc<Store>,
+    pub corrupt: AtomicU64,
+    pub rebuilds: AtomicU64,
+    topics: Arc<dyn Topics>,
+    topic: String,
+    /// Queries see every record below this.
+    position: watch::Sender<i64>,
+    /// The highest offset that anyone has waited for.
+    wanted: AtomicI64,
+    /// Queries see every record appended before this time.
+    complete_us: AtomicI64,
+    /// The topic had nothing more when last asked.
+    idle: AtomicBool,
+    trouble: Mutex<Option<String>>,
+    stopping: AtomicBool,
+}
+
+impl Feed {
+    pub fn new(path: PathBuf, topics: Arc<dyn Topics>, topic: String) -> Arc<Feed> {
+        Arc::new(Feed {
+            store: Store::new(path),
+            corrupt: AtomicU64::new(0),
+            rebuilds: AtomicU64::new(0),
+            topics,
+            topic,
+            position: watch::Sender::new(0),
+            wanted: AtomicI64::new(0),
+            complete_us: AtomicI64::new(now()),
+            idle: AtomicBool::new(false),
+            trouble: Mutex::default(),
+            stopping: AtomicBool::new(false),
+        })
+    }
+
+    pub fn stop(&self) {
+        self.stopping.store(true, Relaxed);
+    }
+
+    pub fn position(&self) -> i64 {
+        *self.position.borrow()
+    }
+
+    pub fn lag(&self) -> Duration {
+        let behind = now() - self.complete_us.load(Relaxed);
+        Duration::from_micros(if self.idle.load(Relaxed) { 0 } else { behind.max(0) as u64 })
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        lock(&self.trouble).clone()
+    }
+
+    pub async fn reached(&self, wanted: i64, patience: Duration) -> Result<()> {
+        self.wanted.fetch_max(wanted, SeqCst);
+        let mut position = self.position.subscribe();
+        if tokio::time::timeout(patience, position.wait_for(|at| *at >= wanted)).await.is_ok() {
+            return Ok(());
+        }
+        Err(match self.trouble() {
+            _ if self.stopping.load(Relaxed) => Error::Stopped,
+            Some(cause) => Error::Unavailable { operation: "bring history up to date", cause },
+            None => Error::Behind { at: self.position(), wanted },
+        })
+    }
+
+    pub async fn caught_up(&self, patience: Duration) -> Result<()> {
+        let offsets = self.topics.offsets(&self.topic).await.map_err(|error| {
+            Error::Unavailable { operation: "bring history up to date", cause: error.to_string() }
+        })?;
+        self.reached(offsets.end as i64, patience).await
+    }
+
+    /// Counts a message that is passed over. A flood of them is logged ever more thinly.
+    pub fn pass_over(&self, offset: u64, cause: &dyn std::fmt::Display) {
+        let count = self.corrupt.fetch_add(1, Relaxed) + 1;
+        if count <= 100 || count.is_power_of_two() {
+            let topic = &self.topic;
+            tracing::warn!(topic, offset, count, %cause, "history passed over a corrupt message");
+        }
+    }
+
+    fn report(&self, cause: &Fault) {
+        let file = self.store.path.display();
+        if lock(&self.trouble).replace(format!("{file}: {cause}")).is_none() {
+            tracing::error!(%file, %cause, "the history index cannot advance; scheduling goes on");
+        }
+    }
+
+    fn recovered(&self) {
+        if lock(&self.trouble).take().is_some() {
+            tracing::info!(file = %self.store.path.display(), "the history index advances again");
+        }
+    }
+}
+
+pub(crate) fn spawn<P: Projection>(feed: &Arc<Feed>, projection: P) -> Result<JoinHandle<()>> {
+    let feed = feed.clone();
+    let thread = std::thread::Builder::new().name(P::THREAD.into());
+    thread.spawn(move || supervise(&feed, projection)).map_err(|error| Error::Unavailable {
+        operation: "start a thread for history",
+        cause: error.to_string(),
+    })
+}
+
+/// Follows the topic, and after each fault begins again from what the file has committed.
+fn supervise<P: Projection>(feed: &Feed, mut projection: P) {
+    let mut rebuilt: Option<Instant> = None;
+    while !feed.stopping.load(Relaxed) {
+        let Err(mut fault) = Follower::open(feed, &mut projection).and_then(Follower::run) else {
+            return;
+        };
+        feed.idle.store(false, Relaxed);
+        if let Fault::Damaged(cause) = &fault {
+            let file = feed.store.path.display();
+            tracing::warn!(%file, cause, "throwing the history index away, to build it again");
+            feed.position.send_replace(0);
+            feed.rebuilds.fetch_add(1, Relaxed);
+            match feed.store.discard() {
+                Ok(()) => {
+                    // Damage that comes straight back must not become a busy loop.
+                    let last = rebuilt.replace(Instant::now());
+                    if last.is_some_and(|last| last.elapsed() < RETRY_AFTER) {
+                        std::thread::sleep(RETRY_AFTER);
+                    }
+                    continue;
+                }
+                Err(other) => fault = other,
+            }
+        }
+        feed.report(&fault);
+        if matches!(fault, Fault::Final(_)) {
+            return;
+        }
+        std::thread::sleep(RETRY_AFTER);
+    }
+}
+
+struct Follower<'a, P> {
+    feed: &'a Feed,
+    projection: &'a mut P,
+    db: Connection,
+    reader: Box<dyn Reader>,
+    /// After the last record taken, committed or not.
+    cursor: Option<Cursor>,
+    /// The stored cursor's record has yet to be read again and compared.
+    unproven: bool,
+    /// When the last record taken was appended.
+    appended_us: Option<i64>,
+    /// SQLite's count of changed rows, at the last commit.
+    changes: u64,
+    next_commit: Instant,
+    next_purge: Instant,
+    /// Rows were purged since the write-ahead log was last shortened.
+    purged: bool,
+}
+
+impl<'a, P: Projection> Follower<'a, P> {
+    fn open(feed: &'a Feed, projection: &'a mut P) -> Result<Self, Fault> {
+        let db = feed.store.open(P::SCHEMA)?;
+        let cursor = Cursor::load(&db)?;
+        let position = cursor.map(|cursor| cursor.position).unwrap_or_default();
+        projection.restart(Start::At(position));
+        Ok(Follower {
+            reader: read_from(feed, (position.offset - 1).max(0) as u64)?,
+            changes: db.total_changes(),
+            unproven: cursor.is_some(),
+            appended_us: None,
+            next_commit: Instant::now(),
+            next_purge: Instant::now(),
+            purged: false,
+            feed,
+            projection,
+            db,
+            cursor,
+        })
+    }
+
+    fn run(mut self) -> Result<(), Fault> {
+        while !self.feed.stopping.load(Relaxed) {
+            self.feed.store.check()?;
+            let until_purge = self.next_purge.saturating_duration_since(Instant::now());
+            let timeout = if self.is_dirty() { BUSY_POLL } else { IDLE_POLL.min(until_purge) };
+            let records = self.poll(timeout)?;
+            if !records.is_empty() {
+                self.feed.idle.store(false, Relaxed);
+                // On a full disk, expired rows are what makes room: they go before new ones come.
+                self.take(&records[..1])?;
+                if self.feed.trouble().is_some() && !self.is_dirty() {
+                    self.purge(now())?;
+                }
+                self.take(&records[1..])?;
+            }
+            let awaited = self.projection.is_awaited()
+                || self.feed.wanted.load(SeqCst) > self.feed.position();
+            if awaited || !self.is_dirty() || Instant::now() >= self.next_commit {
+                self.commit()?;
+            }
+            if self.is_dirty() || self.unproven {
+                continue;
+            }
+            // A short poll that finds nothing is no sign of the topic's end.
+            if records.is_empty() && timeout == IDLE_POLL {
+                let reachable = self.feed.topics.outage().is_none();
+                self.feed.idle.store(reachable, Relaxed);
+                if reachable {
+                    self.appended_us = Some(now());
+                    self.feed.recovered();
+                }
+            }
+            // While it catches up, the index ages by the topic's time: a run that has expired by
+            // now may yet be reopened by a record that is still to come.
+            if Instant::now() >= self.next_purge {
+                self.purge(self.appended_us.unwrap_or(0).min(now()))?;
+            }
+        }
+        self.commit()?;
+        self.cursor.map(|cursor| cursor.save(&self.db)).transpose()?;
+        self.feed.store.close(self.db)
+    }
+
+    fn is_dirty(&self) -> bool {
+        self.db.total_changes() != self.changes
+    }
+
+    fn poll(&mut self, timeout: Duration) -> Result<Vec<Record>, Fault> {
+        match self.reader.poll(timeout) {
+            Ok(records) => Ok(records),
+            Err(BackendError::BehindStart { start, .. })
+                if self.cursor.is_none() || P::BEARS_GAPS =>
+            {
+                self.commit()?;
+                self.reader = read_from(self.feed, start)?;
+                self.projection.restart(Start::AfterTrim);
+                self.unproven = false;
+                self.feed.position.send_replace(start as i64);
+                Ok(Vec::new())
+            }
+            Err(error @ (BackendError::BehindStart { .. } | BackendError::PastEnd { .. })) => {
+                Err(self.disagree(error.to_string()))
+            }
+            Err(error) => Err(Fault::Passing(error.to_string())),
+        }
+    }
+
+    fn disagree(&mut self, cause: String) -> Fault {
+        self.projection.forget();
+        self.feed.wanted.store(0, SeqCst);
+        Fault::Damaged(cause)
+    }
+
+    fn take(&mut self, records: &[Record]) -> Result<(), Fault> {
+        for record in records {
+            let checksum = crc32fast::hash(&record.payload);
+            if std::mem::take(&mut self.unproven) {
+                let stored = self.cursor.map(|cursor| (cursor.position.offset, cursor.checksum));
+                if stored != Some((record.offset as i64 + 1, checksum)) {
+                    let (offset, topic) = (record.offset, &self.feed.topic);
+                    return Err(self.disagree(format!("record {offset} of {topic} has changed")));
+                }
+            } else {
+                self.begin()?;
+                match self.projection.apply(&self.db, record) {
+                    Ok(Some(position)) => self.cursor = Some(Cursor { position, checksum }),
+                    Ok(None) => {}
+                    Err(fault @ Fault::Final(_)) => return self.commit().and(Err(fault)),
+                    Err(fault) => return Err(fault),
+                }
+            }
+            self.appended_us = Some(record.append_ms.saturating_mul(MILLI));
+        }
+        Ok(())
+    }
+
+    fn begin(&self) -> Result<(), Fault> {
+        if self.db.is_autocommit() {
+            self.db.prepare_cached("BEGIN")?.execute([])?;
+        }
+        Ok(())
+    }
+
+    /// Lets queries see all that was taken. Records that changed no row cost no write.
+    fn commit(&mut self) -> Result<(), Fault> {
+        let dirty = self.is_dirty();
+        if dirty {
+            self.projection.seal(&self.db)?;
+            self.cursor.map(|cursor| cursor.save(&self.db)).transpose()?;
+        }
+        if !self.db.is_autocommit() {
+            self.db.prepare_cached("COMMIT")?.execute([])?;
+        }
+        if dirty {
+            self.changes = self.db.total_changes();
+            self.next_commit = Instant::now() + COMMIT_EVERY;
+            self.feed.recovered();
+        }
+        if let Some(Cursor { position, .. }) = self.cursor.filter(|_| !self.unproven) {
+            self.feed.position.send_if_modified(|at| {
+                let moved = position.offset > *at;
+                *at = position.offset.max(*at);
+                moved
+            });
+        }
+        self.appended_us.inspect(|time| self.feed.complete_us.store(*time, Relaxed));
+        self.projection.committed();
+        Ok(())
+    }
+
+    /// One small step, in a transaction of its own. While there is more to do, purging takes half
+    /// of this thread's time at most.
+    fn purge(&mut self, now: i64) -> Result<(), Fault> {
+        let began = Instant::now();
+        self.begin()?;
+        let more = self.projection.purge(&self.db, now)?;
+        self.db.prepare_cached("COMMIT")?.execute([])?;
+        self.purged |= self.is_dirty();
+        self.changes = self.db.total_changes();
+        let more = more || store::shrink(&self.db)?;
+        if !more && std::mem::take(&mut self.purged) {
+            store::truncate_wal(&self.db)?;
+        }
+        self.next_purge = Instant::now() + if more { began.elapsed() } else { PURGE_EVERY };
+        Ok(())
+    }
+}
+
+fn read_from(feed: &Feed, offset: u64) -> Result<Box<dyn Reader>, Fault> {
+    feed.topics.reader(&feed.topic, offset).map_err(|error| Fault::Passing(error.to_string()))
+}

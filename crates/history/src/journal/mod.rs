@@ -1,0 +1,254 @@
+//! Turns the journal's batches into rows and latency figures.
+
+mod purge;
+mod rows;
+pub(crate) mod schema;
+mod view;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use duely_backend::Record;
+use duely_proto::RunId;
+use duely_proto::fence::{Fence, Position, Read};
+use duely_proto::frame::FrameError;
+use duely_proto::store::{ItemsAdded, RunEnded, StoredRun, TaskSettled};
+use duely_proto::time::SECOND;
+use duely_proto::v1::{AttemptState, AuditEntry, RunState};
+use prost::{DecodeError, Message};
+use rusqlite::Connection;
+
+use crate::error::Fault;
+use crate::follow::{Projection, Start};
+use crate::{Shared, lock, micros, now};
+
+/// A run that has just ended. Most listeners want few of them, so it is decoded on demand.
+#[derive(Clone, Debug)]
+pub struct Finished {
+    pub id: RunId,
+    pub state: RunState,
+    /// When its end was journalled, in Unix microseconds.
+    pub time_us: i64,
+    namespace: Bytes,
+    job: Bytes,
+    body: Bytes,
+}
+
+impl Finished {
+    pub fn namespace(&self) -> &str {
+        text(&self.namespace)
+    }
+
+    pub fn job(&self) -> &str {
+        text(&self.job)
+    }
+
+    /// The whole event.
+    pub fn ended(&self) -> Option<RunEnded> {
+        RunEnded::decode(&self.body[..]).ok()
+    }
+}
+
+fn text(bytes: &[u8]) -> &str {
+    std::str::from_utf8(bytes).unwrap_or_default()
+}
+
+/// An event that history needs, with its encoding where that is what gets stored.
+enum Change {
+    Settled(TaskSettled, Bytes),
+    Ended(view::RunEnded, Bytes),
+    Reopened(u64),
+    Items(ItemsAdded),
+    Audit(AuditEntry),
+}
+
+/// Decodes a whole batch before any of it is applied. Gives its time too.
+fn decode(batch: Vec<u8>) -> Result<(i64, Vec<Change>), DecodeError> {
+    let batch = view::Batch::decode(Bytes::from(batch))?;
+    let changes = batch.events.into_iter().filter_map(|event| event.kind).map(|kind| {
+        Ok(match kind {
+            view::Kind::TaskSettled(body) => Change::Settled(Message::decode(&body[..])?, body),
+            view::Kind::RunEnded(body) => Change::Ended(Message::decode(body.clone())?, body),
+            view::Kind::RunReopened(body) => {
+                Change::Reopened(StoredRun::decode(body)?.head.unwrap_or_default().id)
+            }
+            view::Kind::ItemsAdded(body) => Change::Items(Message::decode(body)?),
+            view::Kind::Audit(body) => Change::Audit(Message::decode(body)?),
+        })
+    });
+    Ok((batch.time_us, changes.collect::<Result<_, DecodeError>>()?))
+}
+
+/// Whether this could be the whole story of its run, and so share the run's row.
+fn is_plain_success(settled: &TaskSettled) -> bool {
+    let first = |attempt: &duely_proto::v1::Attempt| {
+        attempt.number == 1 && attempt.state() == AttemptState::Succeeded
+    };
+    settled.task == 0 && settled.attempt.as_ref().is_some_and(first)
+}
+
+pub(crate) struct Runs {
+    shared: Arc<Shared>,
+    fence: Fence,
+    rows: rows::Rows,
+    /// The runs that the open transaction changes, and how many were checked for watchers.
+    touched: (Vec<u64>, usize),
+    finished: Vec<Finished>,
+    /// Records below this have been counted, though they may be read again after a fault.
+    counted: u64,
+    last_mark: i64,
+}
+
+impl Runs {
+    pub fn new(shared: Arc<Shared>) -> Runs {
+        Runs {
+            shared,
+            fence: Fence::default(),
+            rows: rows::Rows::default(),
+            touched: (Vec::new(), 0),
+            finished: Vec::new(),
+            counted: 0,
+            last_mark: 0,
+        }
+    }
+
+    fn write(
+        &mut self,
+        db: &Connection,
+        (start, time): (i64, i64),
+        changes: &[Change],
+    ) -> Result<(), Fault> {
+        // Marks need only be close together compared with the retention.
+        let spacing = (micros(self.shared.settings.run_retention) / 100).clamp(SECOND, 60 * SECOND);
+        if time.saturating_sub(self.last_mark) >= spacing {
+            rows::mark(db, time, start)?;
+            self.last_mark = time;
+        }
+        let listened = self.shared.finished.receiver_count() > 0;
+        // Plain successes wait here for the end of their run.
+        let mut held = HashMap::<u64, (&TaskSettled, &[u8])>::new();
+        for (change, index) in changes.iter().zip(0..) {
+            match change {
+                Change::Settled(settled, body) => {
+                    if let Some(earlier) = held.remove(&settled.run) {
+                        self.rows.task(db, time, earlier)?;
+                    }
+                    if is_plain_success(settled) {
+                        held.insert(settled.run, (settled, body));
+                    } else {
+                        self.rows.task(db, time, (settled, body))?;
+                    }
+                    self.touched.0.push(settled.run);
+                }
+                Change::Ended(ended, body) => {
+                    let settled = held.remove(&ended.id).map(|(_, body)| body);
+                    self.rows.run(db, time, (ended, body), settled)?;
+                    self.touched.0.push(ended.id);
+                    if listened {
+                        self.finished.push(Finished {
+                            id: RunId(ended.id),
+                            state: ended.run.state.try_into().unwrap_or_default(),
+                            time_us: time,
+                            namespace: ended.run.namespace.clone(),
+                            job: ended.run.job.clone(),
+                            body: body.clone(),
+                        });
+                    }
+                }
+                Change::Reopened(run) => {
+                    self.rows.reopen(db, *run)?;
+                    self.touched.0.push(*run);
+                }
+                Change::Items(added) => rows::items(db, start, added)?,
+                Change::Audit(entry) => rows::audit(db, (start, index), time, entry)?,
+            }
+        }
+        held.into_values().try_for_each(|settled| self.rows.task(db, time, settled))
+    }
+
+    fn measure(&self, time: i64, changes: &[Change]) {
+        let (mut latency, now) = (lock(&self.shared.latency), now());
+        for change in changes {
+            match change {
+                Change::Settled(TaskSettled { attempt: Some(attempt), .. }, _) => {
+                    latency.attempt_ended(attempt, time, now);
+                }
+                Change::Ended(view::RunEnded { run, .. }, _) => {
+                    latency.run_ended(text(&run.namespace), text(&run.queue), run.state, time);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Projection for Runs {
+    const THREAD: &str = "history";
+    const SCHEMA: &str = schema::SCHEMA;
+    const BEARS_GAPS: bool = false;
+
+    fn restart(&mut self, start: Start) {
+        *self = Runs { counted: self.counted, ..Runs::new(self.shared.clone()) };
+        self.shared.trim_point.store(-1, Relaxed);
+        self.fence = match start {
+            Start::At(position) => Fence::at(position),
+            Start::AfterTrim => Fence::after_trim(),
+        };
+    }
+
+    fn forget(&mut self) {
+        self.counted = 0;
+        *lock(&self.shared.latency) = crate::latency::Latency::new(now());
+    }
+
+    fn apply(&mut self, db: &Connection, record: &Record) -> Result<Option<Position>, Fault> {
+        let new = record.offset >= self.counted;
+        self.counted = self.counted.max(record.offset + 1);
+        let corrupt = match self.fence.read(record.offset as i64, &record.payload) {
+            Ok(Read::Batch { start, batch }) => match decode(batch.0) {
+                Ok((time, changes)) => {
+                    if new && !changes.is_empty() {
+                        self.measure(time, &changes);
+                    }
+                    self.write(db, (start, time), &changes)?;
+                    None
+                }
+                Err(error) => Some(error.to_string()),
+            },
+            Ok(_) => None,
+            Err(error @ FrameError::Corrupt(_)) => Some(error.to_string()),
+            Err(error @ FrameError::Newer(_)) => {
+                return Err(Fault::Final(format!("at journal offset {}, {error}", record.offset)));
+            }
+        };
+        if let Some(cause) = corrupt.filter(|_| new) {
+            self.shared.journal.pass_over(record.offset, &cause);
+        }
+        Ok(self.fence.is_between_batches().then(|| self.fence.position()))
+    }
+
+    fn is_awaited(&mut self) -> bool {
+        let checked = std::mem::replace(&mut self.touched.1, self.touched.0.len());
+        self.shared.watches.any(&self.touched.0[checked..])
+    }
+
+    fn seal(&mut self, db: &Connection) -> Result<(), Fault> {
+        self.rows.seal(db)
+    }
+
+    fn committed(&mut self) {
+        self.shared.watches.tell(&std::mem::take(&mut self.touched).0);
+        if !self.finished.is_empty() {
+            drop(self.shared.finished.send(std::mem::take(&mut self.finished).into()));
+        }
+    }
+
+    fn purge(&mut self, db: &Connection, now: i64) -> Result<bool, Fault> {
+        let cutoff = now.saturating_sub(micros(self.shared.settings.run_retention));
+        let more = purge::step(db, cutoff, self.shared.keep_items_from.load(Relaxed))?;
+        self.shared.trim_point.store(purge::trim_point(db, cutoff)?.unwrap_or(-1), Relaxed);
+        Ok(more)
+    }
+}

@@ -1,0 +1,115 @@
+//! Deletes what is past retention from `runs.db`, a little at a time.
+
+use rusqlite::{Connection, OptionalExtension};
+
+use super::schema::zone_ids;
+use crate::error::Fault;
+
+/// About how many rows of each table one step deletes.
+const STEP: usize = 1_000;
+/// Item chunks are large.
+const ITEMS_STEP: usize = 16;
+
+/// One step. Tells whether there may be more.
+pub fn step(db: &Connection, cutoff: i64, keep_items_from: i64) -> Result<bool, Fault> {
+    Ok(runs(db, cutoff)?
+        | leftovers(db, keep_items_from)?
+        | audit(db, cutoff)?
+        | marks(db, cutoff)?)
+}
+
+/// The start of the last marked batch before the cutoff, or of an earlier one whose items are held.
+pub fn trim_point(db: &Connection, cutoff: i64) -> Result<Option<i64>, Fault> {
+    let sql = "SELECT coalesce(
+                   (SELECT offset FROM marks WHERE time < ? ORDER BY time DESC LIMIT 1),
+                   (SELECT offset FROM marks ORDER BY time LIMIT 1)),
+               (SELECT offset FROM items ORDER BY id LIMIT 1)";
+    let (mark, items): (Option<i64>, Option<i64>) =
+        db.prepare_cached(sql)?.query_row([cutoff], |row| Ok((row.get(0)?, row.get(1)?)))?;
+    Ok(mark.map(|mark| mark.min(items.unwrap_or(mark))))
+}
+
+fn runs(db: &Connection, cutoff: i64) -> Result<bool, Fault> {
+    const EXPIRED: &str = "id BETWEEN ?1 AND ?2 AND namespace = ?3 AND time < ?4";
+    let mut work = 0;
+    while work < STEP {
+        let oldest = "SELECT namespace, zone FROM zones WHERE first_time < ? ORDER BY first_time";
+        let Some((namespace, zone)): Option<(i64, i64)> = db
+            .prepare_cached(oldest)?
+            .query_row([cutoff], |row| Ok((row.get(0)?, row.get(1)?)))
+            .optional()?
+        else {
+            return Ok(false);
+        };
+        let (low, high) = zone_ids(zone);
+        db.prepare_cached(&format!(
+            "INSERT OR IGNORE INTO expired SELECT id FROM runs WHERE id IN (
+                SELECT id FROM runs AS r WHERE id BETWEEN ?1 AND ?2
+                AND EXISTS (SELECT 1 FROM tasks WHERE run = r.id)
+                UNION SELECT run FROM items WHERE run BETWEEN ?1 AND ?2) AND {EXPIRED}"
+        ))?
+        .execute((low, high, namespace, cutoff))?;
+        work += 50
+            + db.prepare_cached(&format!("DELETE FROM runs WHERE {EXPIRED}"))?
+                .execute((low, high, namespace, cutoff))?;
+        let first: Option<i64> = db
+            .prepare_cached(
+                "SELECT min(time) FROM runs WHERE id BETWEEN ? AND ? AND namespace = ?",
+            )?
+            .query_row((low, high, namespace), |row| row.get(0))?;
+        match first {
+            Some(time) => db
+                .prepare_cached("UPDATE zones SET first_time = ? WHERE namespace = ? AND zone = ?")?
+                .execute((time, namespace, zone))?,
+            None => db
+                .prepare_cached("DELETE FROM zones WHERE namespace = ? AND zone = ?")?
+                .execute((namespace, zone))?,
+        };
+    }
+    Ok(true)
+}
+
+/// The tasks and items of runs that have gone. One run may have millions.
+fn leftovers(db: &Connection, keep_items_from: i64) -> Result<bool, Fault> {
+    let tasks = db
+        .prepare_cached(&format!(
+            "DELETE FROM tasks WHERE id IN (
+                SELECT id FROM expired CROSS JOIN tasks USING (run) LIMIT {STEP})"
+        ))?
+        .execute([])?;
+    let items = db
+        .prepare_cached(&format!(
+            "DELETE FROM items WHERE id IN (
+                SELECT id FROM expired CROSS JOIN items USING (run)
+                WHERE offset < ? LIMIT {ITEMS_STEP})"
+        ))?
+        .execute([keep_items_from])?;
+    let done = db
+        .prepare_cached(&format!(
+            "DELETE FROM expired WHERE run IN (
+                SELECT run FROM expired AS e
+                WHERE NOT EXISTS (SELECT 1 FROM items WHERE run = e.run) LIMIT {STEP})
+             AND NOT EXISTS (SELECT 1 FROM tasks WHERE run = expired.run)"
+        ))?
+        .execute([])?;
+    Ok(tasks == STEP || items == ITEMS_STEP || done == STEP)
+}
+
+fn audit(db: &Connection, cutoff: i64) -> Result<bool, Fault> {
+    // The first test spares an idle index the reading of a thousand rows.
+    let sql = format!(
+        "DELETE FROM audit WHERE (SELECT time FROM audit ORDER BY id LIMIT 1) < ?1
+         AND id < (SELECT min(id) FROM audit) + {STEP} AND time < ?1"
+    );
+    Ok(db.prepare_cached(&sql)?.execute([cutoff])? > STEP / 2)
+}
+
+/// Keeps the last mark before the cutoff: it is the trim point.
+fn marks(db: &Connection, cutoff: i64) -> Result<bool, Fault> {
+    let sql = format!(
+        "DELETE FROM marks WHERE time IN (
+            SELECT time FROM marks WHERE time < (SELECT max(time) FROM marks WHERE time < ?)
+            LIMIT {STEP})"
+    );
+    Ok(db.prepare_cached(&sql)?.execute([cutoff])? == STEP)
+}

@@ -1,0 +1,64 @@
+//! The tables of `runs.db`. Times are those of journal batches, so every master has the same.
+
+/// Runs whose ids differ only in this many low bits share a zone.
+pub const ZONE_BITS: u32 = 9;
+
+/// `runs` has one index, for jobs. Every other search goes through `zones`, which sums up each
+/// namespace's runs in each stretch of ids, and costs one write a commit instead of one a run.
+///
+/// A run whose first attempt succeeded in the batch that ended it holds that `TaskSettled` itself.
+/// All others are in `tasks`; those without an attempt have `number` and `state` 0.
+pub const SCHEMA: &str = "
+    CREATE TABLE runs (
+        id INTEGER PRIMARY KEY, namespace INTEGER, job INTEGER, state INTEGER, attempts INTEGER,
+        due INTEGER, time INTEGER, body BLOB, settled BLOB);
+    CREATE INDEX runs_of_job ON runs (job);
+
+    CREATE TABLE zones (
+        namespace INTEGER, zone INTEGER, states INTEGER, attempts INTEGER,
+        first_due INTEGER, last_due INTEGER, first_time INTEGER, last_time INTEGER,
+        PRIMARY KEY (namespace, zone)) WITHOUT ROWID;
+    CREATE INDEX zones_by_age ON zones (first_time);
+    CREATE INDEX zones_by_recency ON zones (namespace, last_time);
+
+    CREATE TABLE tasks (
+        id INTEGER PRIMARY KEY, run INTEGER, task INTEGER, number INTEGER,
+        namespace INTEGER, job INTEGER, state INTEGER, time INTEGER, body BLOB);
+    CREATE INDEX tasks_in_order ON tasks (run, task);
+    CREATE INDEX tasks_of_run ON tasks (run);
+    CREATE INDEX tasks_of_namespace ON tasks (namespace, state, time, run, task, number);
+    CREATE INDEX tasks_of_job ON tasks (job, state, time, run, task, number);
+
+    CREATE TABLE items (
+        id INTEGER PRIMARY KEY, run INTEGER, list INTEGER, first INTEGER, offset INTEGER, body BLOB);
+    CREATE UNIQUE INDEX items_in_order ON items (run, list, first);
+
+    CREATE TABLE audit (
+        id INTEGER PRIMARY KEY, namespace INTEGER, offset INTEGER, event INTEGER, time INTEGER,
+        body BLOB);
+    CREATE INDEX audit_of_namespace ON audit (namespace, offset, event);
+
+    -- Expired runs whose tasks or items are still to be deleted.
+    CREATE TABLE expired (run INTEGER PRIMARY KEY);
+    -- The starts of some batches, where the journal may be trimmed.
+    CREATE TABLE marks (time INTEGER PRIMARY KEY, offset INTEGER);";
+
+/// Stands for a namespace in a column. No tenant can find a name that has another's key.
+pub fn namespace_key(namespace: &[u8]) -> i64 {
+    duely_proto::log_id(namespace) as i64
+}
+
+/// Stands for a job in a column.
+pub fn job_key(namespace: &[u8], job: &[u8]) -> i64 {
+    duely_proto::log_id(&[namespace, b"/", job].concat()) as i64
+}
+
+/// The first and last id of a zone.
+pub fn zone_ids(zone: i64) -> (i64, i64) {
+    (zone << ZONE_BITS, zone << ZONE_BITS | ((1 << ZONE_BITS) - 1))
+}
+
+/// A run state's bit in a set of them.
+pub fn state_bit(state: i32) -> i64 {
+    1 << state.clamp(0, 62)
+}

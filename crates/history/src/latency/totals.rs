@@ -1,0 +1,52 @@
+//! Counts that only rise, for metrics.
+
+use super::segments::Spans;
+
+/// The upper bounds of [`Buckets`], in microseconds.
+pub const BOUNDS_US: [u64; 14] = [
+    1_000,
+    2_500,
+    5_000,
+    10_000,
+    25_000,
+    100_000,
+    250_000,
+    1_000_000,
+    5_000_000,
+    15_000_000,
+    60_000_000,
+    300_000_000,
+    1_800_000_000,
+    7_200_000_000,
+];
+
+/// A histogram with fixed bounds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Buckets {
+    /// The values up to each of [`BOUNDS_US`] and above the one before; then those above all.
+    pub counts: [u64; BOUNDS_US.len() + 1],
+    pub sum_us: u64,
+}
+
+/// What one queue has done.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct QueueTotals {
+    pub namespace: String,
+    pub queue: String,
+    /// Runs that ended, by the number of their `RunState`.
+    pub runs: [u64; 9],
+    /// Attempts that ended, by the number of their `AttemptState`.
+    pub attempts: [u64; 9],
+    /// In the order of [`SEGMENTS`](crate::SEGMENTS).
+    pub segments: [Buckets; 6],
+}
+
+impl QueueTotals {
+    pub(super) fn record(&mut self, spans: &Spans) {
+        for (segment, value) in spans.iter() {
+            let buckets = &mut self.segments[segment];
+            buckets.counts[BOUNDS_US.partition_point(|bound| *bound < value)] += 1;
+            buckets.sum_us = buckets.sum_us.saturating_add(value);
+        }
+    }
+}

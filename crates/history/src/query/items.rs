@@ -1,0 +1,133 @@
+//! The items of a map run, and their outcomes.
+
+use duely_proto::store::TaskSettled;
+use duely_proto::v1::{AttemptState, RunState};
+use duely_proto::wire::{Items, Phase};
+use duely_proto::{RunId, TaskId};
+use rusqlite::Connection;
+use serde_json::value::RawValue;
+
+use super::decode;
+use crate::error::{Error, Fault};
+use crate::{History, Result};
+
+/// A block of outcome lines ends once it is this long.
+const BLOCK: usize = 256 << 10;
+
+impl History {
+    /// The whole chunk of a list that holds item number `item`. To read a range, ask again for the
+    /// item after the chunk's last. An item that is not held is [`Error::Missing`].
+    pub async fn items(&self, run: RunId, list: u64, item: u32) -> Result<Items> {
+        self.read("read a run's items", move |db| chunk(db, run, list, item)).await?
+    }
+
+    /// The input of a stage's reduce task: a line for each of the list's `items`, which its map
+    /// tasks took `batch` at a time.
+    pub fn outcomes(
+        &self,
+        run: RunId,
+        stage: usize,
+        list: u64,
+        items: u32,
+        batch: u32,
+    ) -> Outcomes {
+        Outcomes { history: self.clone(), map: Map { run, stage, list, items, batch }, next: 0 }
+    }
+}
+
+fn chunk(db: &Connection, run: RunId, list: u64, item: u32) -> Result<Result<Items>, Fault> {
+    let mut holder = db.prepare_cached(
+        "SELECT body FROM items WHERE run = ? AND list = ? AND first <= ?
+         ORDER BY first DESC LIMIT 1",
+    )?;
+    let mut rows = holder.query((run.0 as i64, list as i64, item))?;
+    let chunk = rows.next()?.map(|row| decode::<Items>(row, 0)).transpose()?;
+    let holds = |chunk: &Items| {
+        item.checked_sub(chunk.first).is_some_and(|index| (index as usize) < chunk.items.len())
+    };
+    Ok(chunk.filter(holds).ok_or_else(|| Error::Missing(format!("item {item} of run {run}"))))
+}
+
+/// `{"item":..,"state":"succeeded"|"failed","result":..}` lines, in the order of the items.
+pub struct Outcomes {
+    history: History,
+    map: Map,
+    next: u32,
+}
+
+impl Outcomes {
+    /// The next few hundred KiB of whole lines, or `None` after the last.
+    pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
+        let (map, from) = (self.map, self.next);
+        if from >= map.items {
+            return Ok(None);
+        }
+        let (lines, next) =
+            self.history.read("read items' outcomes", move |db| map.block(db, from)).await??;
+        self.next = next;
+        Ok(Some(lines.into_bytes()))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Map {
+    run: RunId,
+    stage: usize,
+    list: u64,
+    items: u32,
+    batch: u32,
+}
+
+impl Map {
+    /// Lines from item `from` on, within one chunk, and the item after them.
+    fn block(&self, db: &Connection, from: u32) -> Result<Result<(String, u32)>, Fault> {
+        let chunk = match chunk(db, self.run, self.list, from)? {
+            Ok(chunk) => chunk,
+            Err(missing) => return Ok(Err(missing)),
+        };
+        let mut latest = db.prepare_cached(
+            "SELECT body FROM tasks INDEXED BY tasks_in_order WHERE run = ? AND task = ?
+             ORDER BY id DESC LIMIT 1",
+        )?;
+        let mut items = chunk.items[(from - chunk.first) as usize..].iter().peekable();
+        let (batch, mut next, mut lines) = (self.batch.max(1), from, String::new());
+        while items.peek().is_some() && next < self.items && lines.len() < BLOCK {
+            let task = TaskId::new(self.stage, Phase::Map, next / batch);
+            let mut rows = latest.query((self.run.0 as i64, task.0 as i64))?;
+            let Some(row) = rows.next()? else {
+                let what = format!("the outcome of item {next} of run {}", self.run);
+                return Ok(Err(Error::Missing(what)));
+            };
+            let settled: TaskSettled = decode(row, 0)?;
+            let succeeded = settled.state() == RunState::Succeeded;
+            let state = if succeeded { "succeeded" } else { "failed" };
+            let results = results(&settled, batch);
+            let left = (batch - next % batch).min(self.items - next);
+            for item in items.by_ref().take(left as usize) {
+                let result = results.get((next % batch) as usize).map_or("null", |raw| raw.get());
+                lines.push_str(r#"{"item":"#);
+                push_on_one_line(&mut lines, item);
+                lines.extend([r#","state":""#, state, r#"","result":"#]);
+                push_on_one_line(&mut lines, result);
+                lines.push_str("}\n");
+                next += 1;
+            }
+        }
+        Ok(Ok((lines, next)))
+    }
+}
+
+/// One for each of the task's items. There are none unless an attempt succeeded.
+fn results(settled: &TaskSettled, batch: u32) -> Vec<&RawValue> {
+    let attempt = settled.attempt.as_ref().filter(|a| a.state() == AttemptState::Succeeded);
+    let result = attempt.map_or("", |attempt| &attempt.result);
+    match batch {
+        1 => serde_json::from_str(result).into_iter().collect(),
+        _ => serde_json::from_str(result).unwrap_or_default(),
+    }
+}
+
+/// In JSON, a line break can only be white space.
+fn push_on_one_line(lines: &mut String, json: &str) {
+    lines.extend(json.split(['\n', '\r']));
+}
