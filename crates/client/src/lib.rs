@@ -1,1 +1,71 @@
-//! A client that submits and awaits runs.
+//! A client for Duely's API. It submits and awaits runs, and follows the leader.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//!
+//! use duely_client::{Client, NewRun};
+//!
+//! # async fn example() -> duely_client::Result<()> {
+//! let client = Client::builder(["10.0.0.1:7420", "10.0.0.2:7420"]).namespace("shop").build()?;
+//!
+//! // Cancel this order in 30 minutes, unless it is paid.
+//! let expiry = NewRun::of("expire-order").key("order-42").after(Duration::from_secs(1800));
+//! client.submit(expiry).await?;
+//! client.cancel_key("expire-order", "order-42").await?;
+//!
+//! let sum: u64 = client.call(NewRun::of("add").input(&[1, 2, 3])?).await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # What is repeated
+//!
+//! A request is sent again, to whichever master answers, only when that cannot double its effect:
+//! it only reads, it is a submission whose every run has a key, or it is known to have done
+//! nothing. Any other request that loses its answer gives [`Error::Uncertain`].
+
+mod api;
+mod builder;
+mod error;
+mod masters;
+mod runs;
+
+use std::sync::Arc;
+
+pub use api::Api;
+pub use builder::Builder;
+pub use duely_proto::v1;
+pub use error::{Error, Result};
+pub use runs::NewRun;
+pub use tonic::Code;
+
+/// A connection to a cluster, for one namespace. Clones share the connections.
+#[derive(Clone)]
+pub struct Client {
+    masters: Arc<masters::Masters>,
+    namespace: String,
+}
+
+impl Client {
+    /// Starts from the addresses of one or more masters: `HOST:PORT`, or a URL with `http` or
+    /// `https`. The port defaults to 7420.
+    pub fn builder<S: Into<String>>(servers: impl IntoIterator<Item = S>) -> Builder {
+        Builder::new(servers.into_iter().map(Into::into).collect())
+    }
+
+    /// The namespace of requests that name none.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// Every method of the API, with its own messages.
+    pub fn api(&self) -> Api<'_> {
+        Api(self)
+    }
+}
+
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Client").field("namespace", &self.namespace).finish_non_exhaustive()
+    }
+}

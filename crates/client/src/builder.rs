@@ -1,0 +1,153 @@
+//! A client's settings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use duely_proto::or_default;
+use tonic::metadata::{AsciiMetadataValue, MetadataMap};
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Uri};
+
+use crate::error::root_cause;
+use crate::masters::{Master, Masters};
+use crate::{Client, Error, Result};
+
+const DEFAULT_PORT: u16 = 7420;
+
+/// Made by [`Client::builder`].
+#[must_use]
+pub struct Builder {
+    servers: Vec<String>,
+    namespace: String,
+    token: Option<String>,
+    user: Option<String>,
+    ca: Option<Vec<u8>>,
+    patience: Duration,
+}
+
+impl Builder {
+    pub(crate) fn new(servers: Vec<String>) -> Builder {
+        let patience = Duration::from_secs(30);
+        Builder { servers, namespace: String::new(), token: None, user: None, ca: None, patience }
+    }
+
+    /// Default: `default`.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Builder {
+        self.namespace = namespace.into();
+        self
+    }
+
+    /// The secret of a token.
+    pub fn token(mut self, token: impl Into<String>) -> Builder {
+        self.token = Some(token.into());
+        self
+    }
+
+    /// The author of changes, on a cluster that asks for no token.
+    pub fn user(mut self, user: impl Into<String>) -> Builder {
+        self.user = Some(user.into());
+        self
+    }
+
+    /// Trusts these PEM certificates in place of the system's, and uses TLS for every address.
+    pub fn tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Builder {
+        self.ca = Some(pem.into());
+        self
+    }
+
+    /// For how long a request is tried again while the cluster has no leader, or no master
+    /// answers. Default: 30 s. A client that has never had an answer gives up after 2 s.
+    pub fn patience(mut self, patience: Duration) -> Builder {
+        self.patience = patience;
+        self
+    }
+
+    /// Checks the settings. Connections are made when they are first needed.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn build(self) -> Result<Client> {
+        let servers = self.servers.iter().map(|server| server.trim()).filter(|s| !s.is_empty());
+        let servers: Vec<&str> = servers.collect();
+        if servers.is_empty() {
+            return Err(Error::Settings("no server address was given".into()));
+        }
+        // Pings find a frozen master out. With no other to turn to, it is given longer.
+        let silence = Duration::from_secs(if servers.len() > 1 { 4 } else { 20 });
+        let all = servers.iter().map(|server| self.master(server, silence));
+        let namespace = or_default(&self.namespace).to_owned();
+        let masters = Masters::new(all.collect::<Result<_>>()?, self.headers()?, self.patience);
+        Ok(Client { masters: Arc::new(masters), namespace })
+    }
+
+    fn master(&self, server: &str, silence: Duration) -> Result<Master> {
+        let bad = |cause: &str| Error::Settings(format!("the server address {server:?}: {cause}"));
+        let (tls, rest) = match server.split_once("://") {
+            None => (self.ca.is_some(), server),
+            Some(("https", rest)) => (true, rest),
+            Some(("http", rest)) if self.ca.is_none() => (false, rest),
+            Some(("http", _)) => return Err(bad("a CA certificate was given, so use https")),
+            Some(_) => return Err(bad("the scheme must be http or https")),
+        };
+        let address = host_and_port(rest).ok_or_else(|| bad("expected HOST:PORT"))?;
+        let url = format!("{}://{address}", if tls { "https" } else { "http" });
+        let mut endpoint = (Endpoint::from_shared(url)
+            .map_err(|error| bad(&root_cause(&error)))?)
+        .connect_timeout(silence)
+        .http2_keep_alive_interval(Duration::from_secs(1))
+        .keep_alive_timeout(silence)
+        .initial_stream_window_size(4 << 20)
+        .initial_connection_window_size(8 << 20);
+        if tls {
+            let config = match &self.ca {
+                Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
+                None => ClientTlsConfig::new().with_native_roots(),
+            };
+            endpoint = (endpoint.tls_config(config.timeout(silence)))
+                .map_err(|error| bad(&format!("cannot set TLS up: {}", root_cause(&error))))?;
+        }
+        Ok(Master::new(address, endpoint.connect_lazy()))
+    }
+
+    fn headers(&self) -> Result<MetadataMap> {
+        let mut headers = MetadataMap::new();
+        if let Some(token) = self.token.as_deref().map(str::trim).filter(|t| !t.is_empty()) {
+            let mut value = AsciiMetadataValue::try_from(format!("Bearer {token}"))
+                .map_err(|_| Error::Settings("the token holds a control character".into()))?;
+            value.set_sensitive(true);
+            headers.insert("authorization", value);
+        }
+        if let Some(user) = &self.user {
+            // A header holds printable ASCII only, and an odd login name must not stop a command.
+            let user = user.replace(|c: char| !c.is_ascii_graphic() && c != ' ', "?");
+            if let Ok(value) = user.trim().parse() {
+                headers.insert("x-duely-user", value);
+            }
+        }
+        Ok(headers)
+    }
+}
+
+fn host_and_port(text: &str) -> Option<String> {
+    let text = text.trim_end_matches('/');
+    let uri: Uri = format!("http://{text}").parse().ok()?;
+    let host = uri.host().filter(|host| !host.is_empty())?;
+    match text.strip_prefix(host)? {
+        "" => Some(format!("{host}:{DEFAULT_PORT}")),
+        port => Some(format!("{host}:{}", port.strip_prefix(':')?.parse::<u16>().ok()?)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_a_host_and_perhaps_a_port() {
+        assert_eq!(host_and_port("duely").as_deref(), Some("duely:7420"));
+        assert_eq!(host_and_port("[::1]:80/").as_deref(), Some("[::1]:80"));
+        for bad in ["", ":1", "a:b", "a:70000", "a:1/v1", "me@a:1", "a b"] {
+            assert_eq!(host_and_port(bad), None, "{bad}");
+        }
+    }
+}
