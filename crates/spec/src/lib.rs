@@ -13,7 +13,7 @@ mod validate;
 mod yaml;
 
 pub use error::{FileError, Invalid};
-pub use file::{JobFile, diff, export, json_schema, parse, to_yaml};
+pub use file::{JobFile, decode_text, diff, export, json_schema, parse, to_json, to_yaml};
 pub use timetable::{Timetable, describe, jitter};
 pub use units::{format_duration, format_time, parse_duration, parse_time, parse_time_in};
 pub use validate::{calendar_days, validate, validate_calendar, validate_name, validate_params};

@@ -40,6 +40,16 @@ pub fn to_yaml(job: &JobSpec) -> String {
     yaml::emit(&Fields::write(job).unwrap_or_default(), 0)
 }
 
+/// One job as the JSON form of a job file has it.
+pub fn to_json(job: &JobSpec) -> Value {
+    Fields::write(job).unwrap_or_default()
+}
+
+/// The text of any file that people save: UTF-8 or UTF-16, less its BOM, with bare line feeds.
+pub fn decode_text(file_name: &str, bytes: &[u8]) -> Result<String, crate::FileError> {
+    yaml::decode(bytes).map_err(|fault| fault.in_file(file_name))
+}
+
 /// A unified diff of two versions' YAML, where `None` is no job. It is empty if they are alike.
 pub fn diff(old: Option<&JobSpec>, new: Option<&JobSpec>) -> String {
     let [old_text, new_text] = [old, new].map(|job| job.map(to_yaml).unwrap_or_default());
