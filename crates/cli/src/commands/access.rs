@@ -1,0 +1,171 @@
+//! Namespaces, tokens and the audit trail.
+
+use anyhow::{Result, bail};
+use duely_proto::time::Micros;
+use duely_proto::v1;
+use serde_json::json;
+
+use super::pages;
+use crate::context::Context;
+use crate::out::json::{ToJson, word};
+use crate::out::table::cells;
+use crate::out::text::{clip, instant, relative};
+use crate::{out, values};
+
+#[derive(clap::Subcommand)]
+pub enum Namespace {
+    /// Create a namespace
+    Create(Quotas),
+    /// List namespaces
+    List,
+    /// Change the quotas that are given, and keep the others
+    Set(Quotas),
+    /// Delete a namespace that has no jobs and no unfinished runs
+    Delete { name: String },
+}
+
+#[derive(clap::Args)]
+pub struct Quotas {
+    name: String,
+    /// How many jobs it may have; 0 is the cluster's own limit
+    #[arg(long, value_name = "N")]
+    max_jobs: Option<u64>,
+    /// How many unfinished runs it may have; 0 is the cluster's own limit
+    #[arg(long, value_name = "N")]
+    max_pending_runs: Option<u64>,
+    /// How many runs it may submit in a second; 0 is no limit
+    #[arg(long, value_name = "N")]
+    max_submit_rate: Option<u32>,
+}
+
+impl Namespace {
+    pub async fn run(self, cx: &Context) -> Result<()> {
+        let all = async || cx.api().list_namespaces(Default::default()).await.map(|l| l.namespaces);
+        let find =
+            async |name: &str| all().await.map(|all| all.into_iter().find(|n| n.name == name));
+        match self {
+            Namespace::Create(quotas) => match find(&quotas.name).await? {
+                None => quotas.put(cx, v1::Namespace::default(), "created").await,
+                Some(_) => bail!("namespace {} exists; `namespace set` changes it", quotas.name),
+            },
+            Namespace::Set(quotas) => match find(&quotas.name).await? {
+                Some(current) => quotas.put(cx, current, "updated").await,
+                None => bail!("there is no namespace {}; `namespace create` makes it", quotas.name),
+            },
+            Namespace::List => {
+                let quota = |quota: u64| if quota == 0 { "-".into() } else { quota.to_string() };
+                let headings = ["NAMESPACE", "PARTITION", "MAX JOBS", "MAX PENDING", "MAX RATE"];
+                cx.list(&all().await?, "No namespace is open to this token.", headings, |n| {
+                    let [jobs, pending, rate] =
+                        [n.max_jobs, n.max_pending_runs, n.max_submit_rate.into()].map(quota);
+                    cells![&n.name, n.partition, jobs, pending, rate]
+                })
+            }
+            // An empty name would stand for the current namespace.
+            Namespace::Delete { name } if name.is_empty() => bail!("the namespace's name is empty"),
+            Namespace::Delete { name } => {
+                cx.api().delete_namespace(v1::NamespaceRequest { namespace: name.clone() }).await?;
+                cx.done(
+                    json!({"name": name, "deleted": true}),
+                    format!("Namespace {name} is deleted."),
+                )
+            }
+        }
+    }
+}
+
+impl Quotas {
+    async fn put(self, cx: &Context, current: v1::Namespace, done: &str) -> Result<()> {
+        let namespace = v1::Namespace {
+            name: self.name,
+            partition: current.partition,
+            max_jobs: self.max_jobs.unwrap_or(current.max_jobs),
+            max_pending_runs: self.max_pending_runs.unwrap_or(current.max_pending_runs),
+            max_submit_rate: self.max_submit_rate.unwrap_or(current.max_submit_rate),
+        };
+        let namespace = cx.api().put_namespace(namespace).await?;
+        cx.done(namespace.to_json(), format!("Namespace {} is {done}.", namespace.name))
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub enum Token {
+    /// Create a token and print its secret, which is shown only this once
+    Create {
+        name: String,
+        /// What it may do
+        #[arg(long, ignore_case = true, value_parser = values::role())]
+        role: v1::Role,
+        /// Where it may do that [default: the namespace of -n, or else `default`]
+        #[arg(long, value_name = "NAME,..", value_delimiter = ',')]
+        namespaces: Vec<String>,
+        /// In every namespace, also those created later
+        #[arg(long, conflicts_with = "namespaces")]
+        all_namespaces: bool,
+    },
+    /// List tokens
+    List,
+    /// Make a token useless
+    Revoke { name: String },
+}
+
+impl Token {
+    pub async fn run(self, cx: &Context) -> Result<()> {
+        match self {
+            Token::Create { name, role, mut namespaces, all_namespaces } => {
+                if namespaces.is_empty() && !all_namespaces {
+                    namespaces.push(cx.client.namespace().into());
+                }
+                let token = v1::Token { name, role: role.into(), namespaces, ..Default::default() };
+                let created = cx.api().create_token(token).await?;
+                let token = created.token.unwrap_or_default();
+                out::note(format_args!(
+                    "Token {} is {} in {}. Keep its secret: it is not shown again.",
+                    token.name,
+                    word!(Role, role),
+                    scope(&token),
+                ));
+                let mut json = token.to_json();
+                json["secret"] = created.secret.as_str().into();
+                cx.done(json, created.secret)
+            }
+            Token::List => {
+                let tokens = cx.api().list_tokens(Default::default()).await?.tokens;
+                let headings = ["TOKEN", "ROLE", "NAMESPACES", "CREATED", "BY"];
+                cx.list(&tokens, "There are no tokens.", headings, |token| {
+                    let role = word!(Role, token.role());
+                    cells![&token.name, role, scope(token), relative(token.created), &token.creator]
+                })
+            }
+            Token::Revoke { name } => {
+                cx.api().revoke_token(v1::RevokeTokenRequest { name: name.clone() }).await?;
+                cx.done(json!({"name": name, "revoked": true}), format!("Token {name} is revoked."))
+            }
+        }
+    }
+}
+
+fn scope(token: &v1::Token) -> String {
+    if token.namespaces.is_empty() { "every namespace".into() } else { token.namespaces.join(",") }
+}
+
+#[derive(clap::Args)]
+pub struct Audit {
+    /// How many entries to list; 0 lists all
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    limit: usize,
+}
+
+impl Audit {
+    pub async fn run(self, cx: &Context) -> Result<()> {
+        let entries = pages(self.limit, async |limit, page| {
+            let request = v1::ListAuditRequest { limit, page, ..Default::default() };
+            cx.api().list_audit(request).await.map(|list| (list.entries, list.next_page))
+        });
+        let headings = ["TIME", "ACTOR", "ACTION", "SUBJECT", "DETAIL"];
+        cx.list(&entries.await?, "The audit trail is empty.", headings, |entry| {
+            let time = format!("{:.0}", instant(entry.time.micros()));
+            cells![time, &entry.actor, &entry.action, &entry.subject, clip(&entry.detail, 100)]
+        })
+    }
+}

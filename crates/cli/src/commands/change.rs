@@ -1,0 +1,175 @@
+//! `retry`, `cancel` and `mark`.
+
+use anyhow::{Result, bail};
+use duely_proto::v1::{self, cancel_request::Target};
+use serde_json::json;
+
+use super::lists::Filter;
+use crate::Usage;
+use crate::context::Context;
+use crate::out::{self, text::count, text::neutral};
+
+const FILTERS: [&str; 5] = ["job", "state", "since", "until", "min_attempts"];
+
+/// The flags that act on every run that a filter matches.
+#[derive(clap::Args)]
+struct Many {
+    #[command(flatten)]
+    filter: Filter,
+    /// Every run of the namespace that the command applies to
+    #[arg(long)]
+    all: bool,
+    /// Only count the runs that match
+    #[arg(long, conflicts_with = "run")]
+    dry_run: bool,
+    /// Do not ask for confirmation
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Many {
+    async fn run(
+        &self,
+        cx: &Context,
+        [verb, done]: [&str; 2],
+        call: impl AsyncFn(v1::BulkRequest) -> duely_client::Result<v1::BulkResponse>,
+    ) -> Result<()> {
+        let filter = self.filter.message();
+        if filter == v1::RunFilter::default() && !self.all {
+            bail!(Usage("name a run, or choose many with a filter such as --job, or --all".into()));
+        }
+        let call = async |dry_run| {
+            call(v1::BulkRequest { filter: Some(filter.clone()), dry_run, ..Default::default() })
+                .await
+        };
+        let preview = call(true).await?;
+        let matched = preview.matched;
+        let runs =
+            format!("{}{}", if preview.more { "at least " } else { "" }, count(matched, "run"));
+        if self.dry_run || matched == 0 {
+            let json = json!({"matched": matched, "changed": 0, "more": preview.more});
+            return cx.done(json, format!("{runs} would be {done}."));
+        }
+        if !self.yes {
+            out::confirm(&format!("{verb} {runs} in namespace {}?", cx.client.namespace()))?;
+        }
+        let (mut matched, mut changed) = (0, 0);
+        let more = loop {
+            let answer = call(false).await?;
+            (matched, changed) = (matched + answer.matched, changed + answer.changed);
+            // A retried run can fail again and match again, so the rounds need an end.
+            let counted_all = !preview.more && changed >= preview.matched;
+            if !answer.more || answer.changed == 0 || counted_all || changed >= MOST {
+                break answer.more && !counted_all;
+            }
+        };
+        let rest = if more { " More match: repeat the command for the rest." } else { "" };
+        let json = json!({"matched": matched, "changed": changed, "more": more});
+        cx.done(json, format!("{} {done}.{rest}", count(changed, "run")))
+    }
+}
+
+/// How many runs one command changes at most.
+const MOST: u64 = 10_000_000;
+
+#[derive(clap::Args)]
+pub struct Retry {
+    /// A finished run's id. Without one, every run that the filters match
+    #[arg(conflicts_with_all = FILTERS, conflicts_with = "all")]
+    run: Option<String>,
+    /// Wait for the run to end, and exit with 1 unless it succeeds
+    #[arg(long, requires = "run")]
+    wait: bool,
+    #[command(flatten)]
+    many: Many,
+}
+
+impl Retry {
+    pub async fn run(self, cx: &Context) -> Result<()> {
+        let Some(id) = self.run else {
+            let call = async |request| cx.api().retry_many(request).await;
+            return self.many.run(cx, ["Retry", "retried"], call).await;
+        };
+        let run = cx.api().retry_run(v1::RunRequest { id, ..Default::default() }).await?;
+        if self.wait {
+            return super::submit::wait(cx, &run.id).await;
+        }
+        cx.print(&run, || format!("Run {} is retried, and is {}.\n", run.id, run.state().word()))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Cancel {
+    /// A run's id. Without one or a key, every unfinished run that the filters match
+    #[arg(conflicts_with_all = FILTERS, conflicts_with_all = ["all", "key"])]
+    run: Option<String>,
+    /// With --job: the run with this key, unless it has started
+    #[arg(long, requires = "job", conflicts_with_all = &FILTERS[1..])]
+    #[arg(conflicts_with_all = ["all", "dry_run"])]
+    key: Option<String>,
+    #[command(flatten)]
+    many: Many,
+}
+
+impl Cancel {
+    pub async fn run(self, cx: &Context) -> Result<()> {
+        let target = match (self.run, self.key.zip(self.many.filter.job.clone())) {
+            (Some(id), _) => Target::Id(id),
+            (None, Some((key, job))) => Target::Key(v1::RunKey { job, key }),
+            (None, None) => {
+                let call = async |request| cx.api().cancel_many(request).await;
+                return self.many.run(cx, ["Cancel", "cancelled"], call).await;
+            }
+        };
+        let request = v1::CancelRequest { target: Some(target), ..Default::default() };
+        let answer = cx.api().cancel(request).await?;
+        let (id, outcome) = (&answer.id, answer.outcome());
+        let printed = cx.print(&answer, || match outcome {
+            v1::CancelOutcome::Cancelled if id.is_empty() => "The key is cancelled.\n".into(),
+            v1::CancelOutcome::Cancelled => format!("Run {id} is cancelled.\n"),
+            v1::CancelOutcome::AlreadyStarted => String::new(),
+            _ => "The key is unknown. A run that is submitted with it will be cancelled.\n".into(),
+        });
+        if outcome == v1::CancelOutcome::AlreadyStarted {
+            bail!("run {id} has already started; if it still runs, `duely cancel {id}` stops it");
+        }
+        printed
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Outcome {
+    Succeeded,
+    Failed,
+}
+
+#[derive(clap::Args)]
+pub struct Mark {
+    /// A run's id, such as r-42
+    run: String,
+    #[arg(ignore_case = true)]
+    outcome: Outcome,
+    /// Only this task; the steps after one that is marked succeeded then run
+    #[arg(long)]
+    task: Option<String>,
+}
+
+impl Mark {
+    pub async fn run(self, cx: &Context) -> Result<()> {
+        let state = match self.outcome {
+            Outcome::Succeeded => v1::RunState::Succeeded,
+            Outcome::Failed => v1::RunState::Failed,
+        };
+        let task = self.task.clone().unwrap_or_default();
+        let request =
+            v1::MarkRequest { id: self.run, state: state.into(), task, ..Default::default() };
+        let run = cx.api().mark(request).await?;
+        let (id, marked, now) = (&run.id, state.word(), run.state().word());
+        cx.print(&run, || match &self.task {
+            Some(task) => {
+                format!("Task {} is marked {marked}; run {id} is {now}.\n", neutral(task))
+            }
+            None => format!("Run {id} is marked {marked}.\n"),
+        })
+    }
+}

@@ -1,0 +1,226 @@
+//! `job ...` and `calendars`.
+
+use anyhow::Result;
+use duely_proto::time::{Micros, timestamp};
+use duely_proto::v1;
+use serde_json::json;
+
+use super::{apply, pages, submit};
+use crate::context::Context;
+use crate::out::style::{self, BOLD, DIM, paint};
+use crate::out::table::{Cell, cells};
+use crate::out::text::{absolute, clip, count, instant, neutral, neutral_lines, relative};
+use crate::values;
+
+#[derive(clap::Subcommand)]
+pub enum Job {
+    /// List jobs
+    #[command(visible_alias = "ls")]
+    List {
+        /// Only those with this in their name
+        search: Option<String>,
+        /// How many to list; 0 lists all
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        limit: usize,
+    },
+    /// Print a job as a job file, with its state in comments
+    Get { name: String },
+    /// Delete a job
+    Delete { name: String },
+    /// Stop a job's schedule until it is resumed
+    Pause(Pause),
+    /// Let a job's schedule fire again, from now on
+    Resume(Pause),
+    /// Show a job's versions and what changed in each
+    History { name: String },
+    /// Restore an earlier version, as a new one
+    Rollback {
+        name: String,
+        /// The version to restore [default: the one before the current]
+        #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+        version: Option<u32>,
+        /// The same, as a flag
+        #[arg(long, alias = "version", value_name = "VERSION", conflicts_with = "version")]
+        #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+        to: Option<u32>,
+    },
+    /// Run a job for each instant of its schedule in a past range
+    Backfill(Backfill),
+}
+
+#[derive(clap::Args)]
+pub struct Pause {
+    name: String,
+    /// Why; shown with a paused job, and kept in the audit trail
+    #[arg(long)]
+    note: Option<String>,
+}
+
+impl Job {
+    pub async fn run(self, cx: &Context) -> Result<()> {
+        let named = |name: &str| v1::JobRequest { name: name.into(), ..Default::default() };
+        match self {
+            Job::List { search, limit } => list(cx, &search.unwrap_or_default(), limit).await,
+            Job::Get { name } => {
+                let v1::GetJobResponse { job, yaml } = cx.api().get_job(named(&name)).await?;
+                let job = job.unwrap_or_default();
+                cx.print(&job, || comments(&job) + &neutral_lines(&yaml))
+            }
+            Job::Delete { name } => {
+                cx.api().delete_job(named(&name)).await?;
+                cx.done(json!({"name": name, "deleted": true}), format!("Job {name} is deleted."))
+            }
+            Job::Pause(pause) => pause.set(cx, true).await,
+            Job::Resume(pause) => pause.set(cx, false).await,
+            Job::History { name } => {
+                let versions = cx.api().job_history(named(&name)).await?.versions;
+                cx.print(&&versions[..], || {
+                    versions.iter().map(version).collect::<Vec<_>>().join("\n")
+                })
+            }
+            Job::Rollback { name, version, to } => {
+                let version = version.or(to).unwrap_or(0);
+                let request = v1::RollbackJobRequest { name, version, ..Default::default() };
+                let changes = cx.api().rollback_job(request).await?.changes;
+                cx.print(&&changes[..], || changes.iter().map(apply::change).collect())
+            }
+            Job::Backfill(backfill) => backfill.run(cx).await,
+        }
+    }
+}
+
+impl Pause {
+    async fn set(self, cx: &Context, paused: bool) -> Result<()> {
+        let (name, note) = (self.name, self.note.unwrap_or_default());
+        let request = v1::PauseRequest { name: name.clone(), note, ..Default::default() };
+        let state = match paused {
+            true => cx.api().pause_job(request).await.map(|_| "paused")?,
+            false => cx.api().resume_job(request).await.map(|_| "resumed")?,
+        };
+        cx.done(json!({"name": name, "paused": paused}), format!("Job {name} is {state}."))
+    }
+}
+
+/// The jobs whose names hold `search`, each with its `recent` latest runs.
+pub async fn find(cx: &Context, search: &str, limit: usize, recent: u32) -> Result<Vec<v1::Job>> {
+    pages(limit, async |limit, page| {
+        let search = search.into();
+        let request = v1::ListJobsRequest { search, limit, page, recent, ..Default::default() };
+        cx.api().list_jobs(request).await.map(|list| (list.jobs, list.next_page))
+    })
+    .await
+}
+
+async fn list(cx: &Context, search: &str, limit: usize) -> Result<()> {
+    let jobs = find(cx, search, limit, 1).await?;
+    let none = match search {
+        "" => "There are no jobs. `duely apply -f FILE` creates some.",
+        _ => "No job's name holds that.",
+    };
+    let headings = ["JOB", "VERSION", "STATE", "NEXT", "LAST RUN", "PENDING", "SCHEDULE"];
+    cx.list(&jobs, none, headings, |job| {
+        let last = job.recent.first().map_or_else(
+            || Cell::from(""),
+            |run| {
+                let state = run.state().word();
+                Cell::styled(style::of_word(state), format!("{state} {}", relative(run.due)))
+            },
+        );
+        let next = relative(job.next.first().copied().filter(|_| !job.paused));
+        let schedule = clip(&job.schedule_words, 80);
+        cells![&job.name, job.version, Cell::word(state(job)), next, last, job.pending, schedule]
+    })
+}
+
+fn state(job: &v1::Job) -> &'static str {
+    let scheduled = job.spec.as_ref().is_some_and(|spec| spec.schedule.is_some());
+    match job {
+        _ if !job.broken.is_empty() => "broken",
+        _ if job.paused => "paused",
+        _ if scheduled && job.next.is_empty() && job.pending == 0 => "finished",
+        _ => "active",
+    }
+}
+
+/// What is known of a job beyond its definition. As comments, it leaves the output a job file.
+fn comments(job: &v1::Job) -> String {
+    let next = job.next.iter().take(3).map(|at| instant(at.micros()).to_string());
+    let paused = match (job.paused, job.pause_note.as_str()) {
+        (true, "") => "with no note",
+        (true, note) => note,
+        (false, _) => "",
+    };
+    let lines = [
+        ("Version", format!("{}, by {} at {}", job.version, job.author, absolute(job.updated))),
+        ("Owner", job.owner.clone()),
+        ("Schedule", job.schedule_words.clone()),
+        ("Next", next.collect::<Vec<_>>().join(", ")),
+        ("Paused", paused.into()),
+        ("Broken", job.broken.clone()),
+        ("Unfinished runs", if job.pending == 0 { String::new() } else { job.pending.to_string() }),
+        ("State", clip(&job.state, 1000)),
+    ];
+    let filled = lines.iter().filter(|(_, value)| !value.is_empty());
+    filled
+        .map(|(label, value)| paint(DIM, &format!("# {label}: {}", neutral(value))) + "\n")
+        .collect()
+}
+
+fn version(version: &v1::JobVersion) -> String {
+    let title = paint(BOLD, &format!("Version {}", version.version));
+    let (author, time) = (neutral(&version.author), absolute(version.time));
+    format!("{title}, by {author} at {time}\n{}", style::diff(&version.diff))
+}
+
+#[derive(clap::Args)]
+pub struct Backfill {
+    name: String,
+    /// The range's start, included: a time, or how long ago
+    #[arg(long, value_name = "TIME|DURATION", value_parser = values::past)]
+    from: i64,
+    /// The range's end, included
+    #[arg(long, value_name = "TIME|DURATION", value_parser = values::past, default_value = "now")]
+    to: i64,
+    /// How many of the runs may be under way at once
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    parallel: u32,
+    /// Only count the instants
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
+    /// Wait for all to end, and exit with 1 unless all succeed
+    #[arg(long)]
+    wait: bool,
+}
+
+impl Backfill {
+    async fn run(self, cx: &Context) -> Result<()> {
+        let Backfill { name, parallel, dry_run, .. } = self;
+        let (from, to) = (Some(timestamp(self.from)), Some(timestamp(self.to)));
+        let request =
+            v1::BackfillRequest { name, from, to, parallel, dry_run, ..Default::default() };
+        let answer = cx.api().backfill(request).await?;
+        let runs = count(answer.count, "run");
+        let printed = cx.print(&answer, || match &answer.runs[..] {
+            _ if dry_run => format!("{runs} would be created.\n"),
+            [] => "The schedule has no instant in that range.\n".into(),
+            [only] => format!("Created {runs}, {only}.\n"),
+            [first, .., last] => {
+                format!("Created {runs}, {first} to {last}, {parallel} at a time.\n")
+            }
+        });
+        if self.wait && !answer.runs.is_empty() {
+            submit::wait_all(cx, answer.runs.iter()).await?;
+        }
+        printed
+    }
+}
+
+pub async fn calendars(cx: &Context) -> Result<()> {
+    let calendars = cx.api().list_calendars(Default::default()).await?.calendars;
+    let headings = ["CALENDAR", "WEEKDAYS OFF", "DATES OFF", "EXTRA WORKING DAYS"];
+    cx.list(&calendars, "There are no calendars.", headings, |calendar| {
+        let v1::Calendar { name, exclude_weekdays, exclude_dates, include_dates } = calendar;
+        cells![name, exclude_weekdays.join(","), exclude_dates.len(), include_dates.len()]
+    })
+}

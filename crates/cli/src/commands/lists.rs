@@ -1,0 +1,159 @@
+//! `runs`, `tasks` and `attempts`.
+
+use anyhow::Result;
+use duely_proto::time::{Timestamp, timestamp};
+use duely_proto::v1;
+
+use super::pages;
+use crate::context::Context;
+use crate::out::table::{Cell, cells};
+use crate::out::text::{between, clip, now, relative};
+use crate::values;
+
+/// How much of a reason a list shows; `show` has all of it.
+const REASON: usize = 100;
+
+/// Which runs a command is about.
+#[derive(clap::Args)]
+pub struct Filter {
+    /// Only this job's runs
+    #[arg(long)]
+    pub job: Option<String>,
+    /// Only runs in these states
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = values::run_state())]
+    pub state: Vec<v1::RunState>,
+    /// Only runs due since this long ago, or since this time
+    #[arg(long, value_name = "DURATION|TIME", value_parser = values::past)]
+    pub since: Option<i64>,
+    /// Only runs due until this long ago, or until this time
+    #[arg(long, value_name = "DURATION|TIME", value_parser = values::past)]
+    pub until: Option<i64>,
+    /// Only runs with at least this many attempts
+    #[arg(long, value_name = "N")]
+    pub min_attempts: Option<u32>,
+}
+
+impl Filter {
+    pub fn message(&self) -> v1::RunFilter {
+        v1::RunFilter {
+            job: self.job.clone().unwrap_or_default(),
+            states: self.state.iter().map(|&state| state.into()).collect(),
+            since: self.since.map(timestamp),
+            until: self.until.map(timestamp),
+            min_attempts: self.min_attempts.unwrap_or(0),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Runs {
+    #[command(flatten)]
+    filter: Filter,
+    /// How many to list; 0 lists all
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    limit: usize,
+}
+
+impl Runs {
+    pub async fn run(self, cx: &Context) -> Result<()> {
+        let runs = pages(self.limit, async |limit, page| {
+            let filter = Some(self.filter.message());
+            let request = v1::ListRunsRequest { filter, limit, page, ..Default::default() };
+            cx.api().list_runs(request).await.map(|list| (list.runs, list.next_page))
+        });
+        let headings = ["RUN", "JOB", "STATE", "DUE", "LATE", "TOOK", "ATTEMPTS", "REASON"];
+        cx.list(&runs.await?, "No runs match.", headings, |run| {
+            cells![
+                &run.id,
+                &run.job,
+                Cell::word(run.state().word()),
+                relative(run.due),
+                between(run.due, run.started),
+                took(run.started, run.ended),
+                run.attempt_count,
+                clip(&run.reason, REASON),
+            ]
+        })
+    }
+}
+
+/// How long something ran, or has been running.
+pub fn took(started: Option<Timestamp>, ended: Option<Timestamp>) -> String {
+    between(started, ended.or_else(|| Some(timestamp(now()))))
+}
+
+#[derive(clap::Args)]
+pub struct Tasks {
+    /// A run's id, such as r-42
+    run: String,
+    /// Only tasks in these states
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = values::run_state())]
+    state: Vec<v1::RunState>,
+    /// How many to list; 0 lists all
+    #[arg(long, value_name = "N", default_value_t = 1000)]
+    limit: usize,
+}
+
+impl Tasks {
+    pub async fn run(self, cx: &Context) -> Result<()> {
+        let tasks = pages(self.limit, async |limit, page| {
+            let (id, states) = (self.run.clone(), self.state.iter().map(|&s| s.into()).collect());
+            let request = v1::ListTasksRequest { id, states, limit, page, ..Default::default() };
+            cx.api().list_tasks(request).await.map(|list| (list.tasks, list.next_page))
+        });
+        let headings = ["TASK", "STATE", "ATTEMPT", "WORKER", "STARTED", "TOOK", "REASON"];
+        cx.list(&tasks.await?, "No tasks match.", headings, |task| {
+            let attempt = task.attempt.clone().unwrap_or_default();
+            let reason = if task.reason.is_empty() { &attempt.error } else { &task.reason };
+            cells![
+                &task.name,
+                Cell::word(task.state().word()),
+                attempt.number,
+                &attempt.worker,
+                relative(attempt.started),
+                took(attempt.started, attempt.ended),
+                clip(reason, REASON),
+            ]
+        })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Attempts {
+    /// Only this job's attempts
+    #[arg(long)]
+    job: Option<String>,
+    /// Only attempts that ended in these states
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = values::attempt_state())]
+    state: Vec<v1::AttemptState>,
+    /// How many to list; 0 lists all
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    limit: usize,
+}
+
+impl Attempts {
+    pub async fn run(self, cx: &Context) -> Result<()> {
+        let attempts = pages(self.limit, async |limit, page| {
+            let job = self.job.clone().unwrap_or_default();
+            let states = self.state.iter().map(|&state| state.into()).collect();
+            let request =
+                v1::ListAttemptsRequest { job, states, limit, page, ..Default::default() };
+            cx.api().list_attempts(request).await.map(|list| (list.attempts, list.next_page))
+        });
+        let headings =
+            ["RUN", "JOB", "TASK", "ATTEMPT", "STATE", "WORKER", "ENDED", "TOOK", "ERROR"];
+        cx.list(&attempts.await?, "No attempts match.", headings, |attempt| {
+            cells![
+                &attempt.run,
+                &attempt.job,
+                &attempt.task,
+                attempt.number,
+                Cell::word(attempt.state().word()),
+                &attempt.worker,
+                relative(attempt.ended),
+                between(attempt.started, attempt.ended),
+                clip(&attempt.error, REASON),
+            ]
+        })
+    }
+}

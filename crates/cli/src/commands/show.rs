@@ -1,0 +1,151 @@
+//! `show`: one run, its steps, and where the time of each attempt went.
+
+use anyhow::Result;
+use duely_proto::time::Micros;
+use duely_proto::v1;
+
+use super::lists::took;
+use crate::context::Context;
+use crate::out::json::word;
+use crate::out::style::{BOLD, DIM};
+use crate::out::table::{Cell, Table, cells, fields};
+use crate::out::text::{absolute, between, clip, count, instant, pairs, span};
+
+/// How much of an input or a result is shown; `-o json` has all of it.
+const VALUE: usize = 1000;
+
+pub async fn show(cx: &Context, id: &str) -> Result<()> {
+    print(cx, &cx.client.run(id).await?)
+}
+
+pub fn print(cx: &Context, run: &v1::Run) -> Result<()> {
+    cx.print(run, || summary(run) + &stages(run) + &timeline(run))
+}
+
+fn summary(run: &v1::Run) -> String {
+    let instants = match run.instants {
+        0 | 1 => String::new(),
+        many => format!("{many}, the last at {}", absolute(run.last_instant)),
+    };
+    let trigger = match run.trigger() {
+        v1::Trigger::FollowUp => format!("follow-up of {}", run.parent),
+        trigger => word!(Trigger, trigger),
+    };
+    let table = fields([
+        ("Run", Cell::styled(BOLD, &run.id)),
+        ("Job", format!("{}, version {}", run.job, run.version).into()),
+        ("State", Cell::word(run.state().word())),
+        ("Reason", (&run.reason).into()),
+        ("Trigger", trigger.into()),
+        ("Queue", (&run.queue).into()),
+        ("Due", absolute(run.due).into()),
+        ("Instants", instants.into()),
+        ("Started", absolute(run.started).into()),
+        ("Ended", absolute(run.ended).into()),
+        ("Took", took(run.started, run.ended).into()),
+        ("Key", (&run.key).into()),
+        ("Params", clip(&pairs(&run.params), VALUE).into()),
+        ("Input", clip(run.input.trim_end(), VALUE).into()),
+        ("Result", clip(&run.result, VALUE).into()),
+    ]);
+    table.to_string()
+}
+
+fn stages(run: &v1::Run) -> String {
+    if run.stages.iter().all(|stage| stage.name.is_empty() && stage.tasks <= 1) {
+        return String::new();
+    }
+    let headings = ["STEP", "MODE", "STATE", "TASKS", "RUNNING", "SUCCEEDED", "FAILED", "AFTER"];
+    let rows = run.stages.iter().map(|stage| {
+        let mode = match (stage.mode(), stage.items) {
+            (v1::Mode::Unspecified, _) => "single".into(),
+            (mode, 0) => word!(Mode, mode),
+            (mode, items) => format!("{} of {}", word!(Mode, mode), count(items, "item")),
+        };
+        let (state, after) = (Cell::word(stage.state().word()), stage.after.join(", "));
+        let v1::Stage { name, tasks, running, succeeded, failed, .. } = stage;
+        cells![name, mode, state, tasks, running, succeeded, failed, after]
+    });
+    format!("\n{}", Table::new(headings, rows))
+}
+
+/// A few attempts are told event by event; many get a row each.
+fn timeline(run: &v1::Run) -> String {
+    match run.attempts.len() {
+        0 => String::new(),
+        1..=4 => run.attempts.iter().map(events).collect(),
+        _ => format!("\n{}", segments(&run.attempts)),
+    }
+}
+
+fn events(attempt: &v1::Attempt) -> String {
+    let task = if attempt.task == "main" { String::new() } else { format!(" of {}", attempt.task) };
+    let title = format!("Attempt {}{task} on {}", attempt.number, attempt.worker);
+    let held = match attempt.held.micros() {
+        0 => String::new(),
+        held => format!("held for {} by a lock, a limit, a pause or an earlier run", span(held)),
+    };
+    let token = match attempt.fencing_token {
+        0 => String::new(),
+        token => format!("fencing token {token}"),
+    };
+    let events = [
+        (attempt.due, "due", String::new()),
+        (attempt.offered, "offered", held),
+        (attempt.received, "received", String::new()),
+        (attempt.started, "started", [token, progress(attempt)].join(" ").trim().to_owned()),
+        (attempt.ended, attempt.state().word(), attempt.error.clone()),
+    ];
+    let mut previous = None;
+    let rows = events.into_iter().filter_map(|(time, event, remark)| {
+        let clock = instant(time?.micros()).strftime("  %H:%M:%S%.6f");
+        let gap = between(std::mem::replace(&mut previous, time), time);
+        let gap = if gap.is_empty() { " ".into() } else { format!("+{gap}") };
+        let gap = if event == "due" { String::new() } else { gap };
+        Some(cells![Cell::styled(DIM, clock), Cell::word(event), gap, remark])
+    });
+    format!("\n{}{}", Table::bare([[Cell::styled(BOLD, title)]]), Table::bare(rows))
+}
+
+/// What a running attempt last said of itself: `40% resizing`.
+pub fn progress(attempt: &v1::Attempt) -> String {
+    let progress = attempt.progress.as_ref().filter(|_| attempt.ended.is_none());
+    progress.map_or_else(String::new, |p| format!("{:.0}% {}", p.fraction * 100.0, p.message))
+}
+
+/// From due to offered less the time held, and that time; then dispatch, queue and execution.
+pub fn spans(attempt: &v1::Attempt) -> [String; 5] {
+    let held = attempt.held.micros();
+    let offered = attempt.offered.zip(attempt.due);
+    [
+        offered
+            .map_or_else(String::new, |(at, due)| span((at.micros() - due.micros() - held).max(0))),
+        if held == 0 { String::new() } else { span(held) },
+        between(attempt.offered, attempt.received),
+        between(attempt.received, attempt.started),
+        took(attempt.started, attempt.ended),
+    ]
+}
+
+fn segments(attempts: &[v1::Attempt]) -> Table<10> {
+    let headings = [
+        "TASK",
+        "ATTEMPT",
+        "STATE",
+        "WORKER",
+        "TRIGGER",
+        "HELD",
+        "DISPATCH",
+        "QUEUE",
+        "EXECUTION",
+        "REMARK",
+    ];
+    let rows = attempts.iter().map(|attempt| {
+        let [trigger, held, dispatch, queue, execution] = spans(attempt);
+        let v1::Attempt { task, number, worker, error, .. } = attempt;
+        let state = Cell::word(attempt.state().word());
+        let remark = clip(&(progress(attempt) + error), 80);
+        cells![task, number, state, worker, trigger, held, dispatch, queue, execution, remark]
+    });
+    Table::new(headings, rows)
+}

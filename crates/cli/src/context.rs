@@ -1,0 +1,73 @@
+//! What a command that talks to a cluster needs.
+
+use anyhow::{Context as _, Result};
+use duely_client::{Api, Client};
+use serde_json::Value;
+
+use crate::Usage;
+use crate::args::{Format, Global};
+use crate::out::{self, json::ToJson, table::Table, text::neutral};
+
+pub struct Context {
+    pub client: Client,
+    pub format: Format,
+}
+
+impl Context {
+    pub fn new(global: &Global) -> Result<Context> {
+        let mut builder = Client::builder(&global.server);
+        if let Some(namespace) = &global.namespace {
+            builder = builder.namespace(namespace);
+        }
+        if let Some(token) = &global.token {
+            builder = builder.token(token);
+        }
+        if let Some(path) = &global.tls_ca {
+            let pem = std::fs::read(path);
+            builder = builder.tls_ca(pem.with_context(|| format!("--tls-ca {}", path.display()))?);
+        }
+        if let Some(user) = user() {
+            builder = builder.user(user);
+        }
+        let client = builder.build().map_err(|error| Usage(error.to_string()))?;
+        Ok(Context { client, format: global.output })
+    }
+
+    pub fn api(&self) -> Api<'_> {
+        self.client.api()
+    }
+
+    /// Prints `value` as JSON, or else what `text` makes.
+    pub fn print(&self, value: &impl ToJson, text: impl FnOnce() -> String) -> Result<()> {
+        match self.format {
+            Format::Json => out::json::print(&value.to_json()),
+            Format::Table => out::print(text()),
+        }
+    }
+
+    /// Prints a list. An empty table is left out, and `none` said on standard error.
+    pub fn list<T: ToJson, const N: usize>(
+        &self,
+        rows: &[T],
+        none: &str,
+        headings: [&'static str; N],
+        cells: impl Fn(&T) -> [out::table::Cell; N],
+    ) -> Result<()> {
+        if rows.is_empty() && self.format == Format::Table {
+            out::note(none);
+            return Ok(());
+        }
+        self.print(&rows, || Table::new(headings, rows.iter().map(cells)).to_string())
+    }
+
+    /// Reports a change that has no answer of its own.
+    pub fn done(&self, json: Value, sentence: impl AsRef<str>) -> Result<()> {
+        self.print(&json, || neutral(sentence.as_ref()) + "\n")
+    }
+}
+
+/// The login name, which a cluster without tokens records as the author of a change.
+pub fn user() -> Option<String> {
+    let set = |name| std::env::var(name).ok().filter(|user| !user.is_empty());
+    set("USER").or_else(|| set("LOGNAME"))
+}
