@@ -2,11 +2,16 @@
 
 use std::convert::Infallible;
 use std::fmt;
-use std::path::PathBuf;
+use std::net::Ipv6Addr;
+use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use clap::builder::BoolishValueParser;
 
+use crate::etcd::Etcd;
+use crate::kafka::Kafka;
 use crate::{Backend, Error, Names, Result};
 
 /// Where Kafka and etcd are. Flatten it into a program's arguments.
@@ -120,8 +125,44 @@ impl BackendArgs {
     /// From then on an outage of either service logs one line, and its end another.
     pub fn connect(&self) -> Result<Backend> {
         let names = Names::new(&self.cluster)?;
-        Err(Error::Invalid(format!("cannot connect to {}", names.cluster())))
+        let coordinator = Arc::new(Etcd::connect(self, &names)?);
+        let topics = Arc::new(Kafka::connect(self, &names)?);
+        Ok(Backend { topics, coordinator, names })
     }
+}
+
+/// The entries of a list flag, without blanks.
+pub(crate) fn entries<'a>(flag: &str, list: &'a [String]) -> Result<Vec<&'a str>> {
+    let list: Vec<_> = list.iter().map(|entry| entry.trim()).filter(|e| !e.is_empty()).collect();
+    if list.is_empty() {
+        return Err(Error::Invalid(format!("{flag}: give at least one address")));
+    }
+    if list.iter().any(|entry| entry.contains('@')) {
+        return Err(Error::Invalid(format!(
+            "{flag}: an address cannot hold credentials; use {flag}-user and {flag}-password"
+        )));
+    }
+    Ok(list)
+}
+
+/// Whether `address` is `HOST:PORT`, with an IPv6 host in brackets.
+pub(crate) fn is_host_and_port(address: &str) -> bool {
+    address.rsplit_once(':').is_some_and(|(host, port)| {
+        let host_is_valid = match host.strip_prefix('[').and_then(|h| h.strip_suffix(']')) {
+            Some(ip) => ip.parse::<Ipv6Addr>().is_ok(),
+            None => host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)),
+        };
+        !host.is_empty() && host_is_valid && port.parse::<NonZeroU16>().is_ok()
+    })
+}
+
+pub(crate) fn read_pem(flag: &str, path: &Path) -> Result<Vec<u8>> {
+    let invalid = |cause: &str| Error::Invalid(format!("{flag} {}: {cause}", path.display()));
+    let pem = std::fs::read(path).map_err(|error| invalid(&error.to_string()))?;
+    if !String::from_utf8_lossy(&pem).contains("-----BEGIN ") {
+        return Err(invalid("not a PEM file"));
+    }
+    Ok(pem)
 }
 
 /// How a password is proved to Kafka.

@@ -65,6 +65,17 @@ pub enum Lock {
     Busy(Entry),
 }
 
+/// The key of one contender for a lock, by etcd's convention.
+pub(crate) fn lock_key(name: &str, lease: LeaseId) -> String {
+    format!("{name}/{lease}")
+}
+
+/// Whether `key` contends for the lock `name`, and not for one whose name extends it.
+pub(crate) fn contends_for(name: &str, key: &str) -> bool {
+    let rest = key.strip_prefix(name).and_then(|rest| rest.strip_prefix('/'));
+    rest.is_some_and(|rest| !rest.contains('/'))
+}
+
 /// A small, linearizable store of keys that vanish with their lease.
 ///
 /// A call tries each endpoint for up to a second or two, then fails with
@@ -101,7 +112,7 @@ pub trait Coordinator: Send + Sync {
     /// Waits until the key is no longer as the caller saw it: written at revision `seen`, or
     /// absent for `None`. A change since the caller looked returns at once.
     ///
-    /// This is a hint. It also returns at `timeout`, and within a second in an outage, so
+    /// This is a hint. It also returns at `timeout`, and once an outage is noticed, so
     /// [`get`](Self::get) the key afterwards. It is safe to call in a loop, and to cancel.
     async fn wait_change(&self, key: &str, seen: Option<Revision>, timeout: Duration);
 
@@ -114,7 +125,9 @@ pub trait Coordinator: Send + Sync {
 
     /// Frees the lock if this owner holds it under this lease. Call it also after a `try_lock`
     /// that failed, since that may have taken the lock.
-    async fn unlock(&self, name: &str, owner: &str, lease: LeaseId) -> Result<()>;
+    async fn unlock(&self, name: &str, owner: &str, lease: LeaseId) -> Result<()> {
+        self.delete_if(&lock_key(name, lease), owner.as_bytes()).await.map(drop)
+    }
 
     /// Why the service cannot be used, as last observed, if it cannot. Makes no request.
     fn outage(&self) -> Option<String>;

@@ -95,6 +95,14 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn unavailable(operation: impl Into<String>, cause: impl ToString) -> Self {
+        Self::Unavailable { operation: operation.into(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn storage(path: impl Into<PathBuf>, cause: impl ToString) -> Self {
+        Self::Storage { path: path.into(), cause: cause.to_string() }
+    }
+
     /// Whether the same call may succeed later, with nobody's help.
     pub fn is_transient(&self) -> bool {
         matches!(

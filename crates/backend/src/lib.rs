@@ -15,13 +15,17 @@
 
 mod args;
 mod coordinator;
+mod embedded;
 mod error;
+mod etcd;
 mod health;
+mod kafka;
 mod names;
 mod topics;
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 pub use args::{BackendArgs, KafkaOption, SaslMechanism, Secret};
 pub use coordinator::{Coordinator, Created, Entry, LeaseId, Lock, Renewal, Revision};
@@ -50,7 +54,11 @@ impl Backend {
     /// Topics survive `kill -9`; leases and keys live in memory. The directory stays locked
     /// against other processes until the last clone, writer, reader and member is dropped.
     pub fn embedded(dir: impl AsRef<Path>) -> Result<Self> {
-        Err(Error::Invalid(format!("cannot open {}", dir.as_ref().display())))
+        Ok(Self {
+            topics: Arc::new(embedded::FileTopics::open(dir.as_ref())?),
+            coordinator: Arc::new(embedded::MemoryCoordinator::default()),
+            names: Names::new("duely")?,
+        })
     }
 
     /// What is unreachable, as last observed. Makes no request.
@@ -63,4 +71,21 @@ impl std::fmt::Debug for Backend {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Backend").field("cluster", &self.names.cluster()).finish_non_exhaustive()
     }
+}
+
+/// Locks a mutex even after a panic elsewhere, so that destructors and shutdown still run.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn spawn_thread(name: &str, body: impl FnOnce() + Send + 'static) -> Result<()> {
+    match std::thread::Builder::new().name(name.into()).spawn(body) {
+        Ok(_) => Ok(()),
+        Err(error) => Err(Error::unavailable(format!("start the {name} thread"), error)),
+    }
+}
+
+/// When a wait of `timeout` ends. A day stands for anything longer, which could overflow.
+fn deadline(timeout: Duration) -> Instant {
+    Instant::now() + timeout.min(Duration::from_secs(86_400))
 }

@@ -7,12 +7,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use tokio::sync::oneshot;
+use tokio::sync::{SetOnce, oneshot};
 
 use crate::{Error, Result};
 
 /// The largest payload that a [`Writer`] takes. It fits a broker's default limit.
 pub const MAX_MESSAGE_BYTES: usize = 1_000_000;
+
+const MAX_PARTITIONS: u32 = 10_000;
+
+/// A reader's batch ends at this many records, or with the one that passes this many bytes.
+pub(crate) const BATCH_RECORDS: usize = 4096;
+pub(crate) const BATCH_BYTES: usize = 4 << 20;
 
 /// How long a topic keeps its records.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,6 +27,16 @@ pub enum Retention {
     Forever,
     /// At least this long. They then go a segment at a time.
     For(Duration),
+}
+
+impl Retention {
+    /// How long one segment is written to. Disk is freed a whole segment at a time.
+    pub(crate) fn segment_age(self) -> Duration {
+        match self {
+            Self::Forever => Duration::from_secs(3600),
+            Self::For(age) => (age / 4).clamp(Duration::from_secs(1), Duration::from_secs(86_400)),
+        }
+    }
 }
 
 /// What [`Topics::ensure`] makes true of a topic.
@@ -39,6 +55,38 @@ impl TopicSpec {
     pub fn log(name: impl Into<String>, retention: Retention) -> Self {
         Self { name: name.into(), partitions: 1, retention }
     }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        check_topic_name(&self.name)?;
+        if !(1..=MAX_PARTITIONS).contains(&self.partitions) {
+            return Err(Error::Invalid(format!(
+                "topic {}: it can have 1 to {MAX_PARTITIONS} partitions, not {}",
+                self.name, self.partitions
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// Kafka's rule for names, which also makes them safe as file names.
+pub(crate) fn check_topic_name(name: &str) -> Result<()> {
+    let valid = name.len() <= 249
+        && name.starts_with(|c| c != '.')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    if !valid {
+        return Err(Error::Invalid(format!(
+            "topic {name:?}: use 1 to 249 letters, digits, '.', '_' and '-', with no leading '.'"
+        )));
+    }
+    Ok(())
+}
+
+pub(crate) fn check_size(topic: &str, payload: &[u8]) -> Result<()> {
+    if payload.len() > MAX_MESSAGE_BYTES {
+        let (size, limit) = (payload.len(), MAX_MESSAGE_BYTES);
+        return Err(Error::TooLarge { topic: topic.into(), size, limit });
+    }
+    Ok(())
 }
 
 /// The extent of one partition. It is empty when `start == end`.
@@ -48,6 +96,19 @@ pub struct Offsets {
     pub start: u64,
     /// The offset that the next record will get.
     pub end: u64,
+}
+
+impl Offsets {
+    /// Refuses an offset that a reader cannot go on from.
+    pub(crate) fn check(self, topic: &str, offset: u64) -> Result<()> {
+        if offset < self.start {
+            Err(Error::BehindStart { topic: topic.into(), offset, start: self.start })
+        } else if offset > self.end {
+            Err(Error::PastEnd { topic: topic.into(), offset, end: self.end })
+        } else {
+            Ok(())
+        }
+    }
 }
 
 /// How far a queue's group has come in one partition.
@@ -174,6 +235,24 @@ impl Future for Delivery {
     }
 }
 
+/// The first failure of a writer.
+#[derive(Default)]
+pub(crate) struct FirstFailure(SetOnce<Error>);
+
+impl FirstFailure {
+    pub(crate) fn record(&self, error: Error) {
+        let _ = self.0.set(error);
+    }
+
+    pub(crate) fn get(&self) -> Option<Error> {
+        self.0.get().cloned()
+    }
+
+    pub(crate) async fn wait(&self) -> Error {
+        self.0.wait().await.clone()
+    }
+}
+
 /// Follows a single-partition topic, on a thread of the caller's. Dropping it never blocks.
 pub trait Reader: Send {
     /// Blocks until there are records, and returns a bounded batch of them, or none at `timeout`.
@@ -207,7 +286,7 @@ pub trait Member: Send + Sync {
     /// Blocks until there are events, at most `max` of them records, or until `timeout` or
     /// [`wake`](Self::wake). With `max` at 0 it keeps the membership and takes no record.
     ///
-    /// Call it at least once a minute. An outage is only silence.
+    /// An outage is only silence.
     fn poll(&self, max: usize, timeout: Duration) -> Result<Vec<GroupEvent>>;
 
     /// Makes the current `poll`, or else the next one, return at once.

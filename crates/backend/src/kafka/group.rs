@@ -1,0 +1,235 @@
+//! The background half of a member: its membership, its commits and its lag.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
+
+use super::Cluster;
+use super::client::{Inquiry, at, log, partition_list};
+use super::member::{Progress, Share};
+use crate::{Result, lock, spawn_thread};
+
+/// The longest that a commit waits to be sent.
+const TICK: Duration = Duration::from_millis(100);
+const LAG_INTERVAL: Duration = Duration::from_millis(500);
+const TOPIC_INTERVAL: Duration = Duration::from_millis(300);
+/// Brokers expire old commits, and autoscalers misread a partition that has none.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+type GroupConsumer = BaseConsumer<Membership>;
+
+struct Membership {
+    share: Arc<Share>,
+    /// Partitions that are ours, but whose starting offsets are not known yet.
+    pending: Mutex<BTreeSet<u32>>,
+    /// The last refusal logged, so that one that repeats takes one line.
+    complaint: Mutex<Option<RDKafkaErrorCode>>,
+}
+
+/// Starts the threads. The channel that it returns disconnects when the group has been left.
+pub(super) fn join(
+    cluster: &Cluster,
+    share: &Arc<Share>,
+    name: &str,
+) -> Result<flume::Receiver<()>> {
+    let own = [
+        ("group.id", share.topic.as_str()),
+        ("client.id", name),
+        ("group.protocol", "classic"),
+        ("partition.assignment.strategy", "cooperative-sticky"),
+        ("session.timeout.ms", "6000"),
+        // Members learn of a rebalance from their heartbeats.
+        ("heartbeat.interval.ms", "500"),
+        // Also the longest that a rebalance waits for a member that does not rejoin.
+        ("max.poll.interval.ms", "60000"),
+        ("enable.auto.commit", "false"),
+        ("enable.auto.offset.store", "false"),
+    ];
+    let membership =
+        Membership { share: share.clone(), pending: Mutex::default(), complaint: Mutex::default() };
+    let consumer: Arc<GroupConsumer> = Arc::new(cluster.settings.client(&own, membership)?);
+    let (present, left) = flume::bounded(0);
+    let weak = Arc::downgrade(&consumer);
+    // A commit blocks through a rebalance, so the lag has a thread of its own.
+    spawn_thread("kafka-lag", move || measure(&weak))?;
+    spawn_thread("kafka-group", move || {
+        attend(&consumer);
+        drop(present);
+    })?;
+    Ok(left)
+}
+
+fn inquiry(consumer: &GroupConsumer) -> Inquiry<'_, Membership> {
+    Inquiry { consumer, topic: &consumer.context().share.topic, timeout: TIMEOUT }
+}
+
+fn attend(consumer: &GroupConsumer) {
+    let share = &consumer.context().share;
+    // A subscription to a missing topic would notice it only at the next metadata refresh.
+    while inquiry(consumer).partitions().is_err() || consumer.subscribe(&[&share.topic]).is_err() {
+        if share.is_leaving() {
+            return;
+        }
+        while consumer.poll(Duration::ZERO).is_some() {}
+        std::thread::sleep(TOPIC_INTERVAL);
+    }
+    let mut refreshed = Instant::now();
+    while !share.is_leaving() {
+        consumer.poll(TICK);
+        // It is tried again at the next tick.
+        let _ = start_pending(consumer);
+        if refreshed.elapsed() > REFRESH_INTERVAL {
+            refreshed = Instant::now();
+            lock(&share.state).owned.values_mut().for_each(|progress| progress.confirmed = None);
+        }
+        commit_progress(consumer);
+    }
+    // Closing revokes every partition, and that sends the last commits.
+    if consumer.close_queue().is_ok() {
+        while !consumer.closed() {
+            consumer.poll(TICK / 10);
+        }
+    }
+}
+
+/// Finds where each newly assigned partition goes on from, and starts fetching it.
+fn start_pending(consumer: &GroupConsumer) -> Result<()> {
+    let Membership { share, pending, .. } = &**consumer.context();
+    let partitions: Vec<u32> = lock(pending).iter().copied().collect();
+    if partitions.is_empty() {
+        return Ok(());
+    }
+    let committed = inquiry(consumer).committed(&partitions)?;
+    let extents = inquiry(consumer).extents(&partitions)?;
+    // Refreshing the fetcher's metadata spares it a wait for partitions that it has not seen.
+    Inquiry { consumer: &*share.fetcher, topic: &share.topic, timeout: TIMEOUT }.layout()?;
+    let progress = committed.into_iter().zip(extents).map(|(committed, offsets)| {
+        let held = committed.filter(|next| (offsets.start..=offsets.end).contains(next));
+        Progress { next: held.unwrap_or(offsets.start), confirmed: None, offsets }
+    });
+    let started: Vec<_> = partitions.iter().copied().zip(progress).collect();
+    let list = partition_list(&share.topic, started.iter().map(|(p, own)| (*p, at(own.next))));
+    share.assign(started);
+    if share.fetcher.incremental_assign(&list).is_ok() {
+        lock(pending).clear();
+    } else {
+        share.revoke(&partitions);
+    }
+    Ok(())
+}
+
+fn commit_progress(consumer: &GroupConsumer) {
+    let share = &consumer.context().share;
+    let due = unconfirmed(lock(&share.state).owned.iter().map(|(p, progress)| (*p, progress)));
+    if commit(consumer, &due) {
+        let mut state = lock(&share.state);
+        for (partition, next) in due {
+            state.owned.entry(partition).and_modify(|progress| progress.confirmed = Some(next));
+        }
+    }
+}
+
+fn unconfirmed<'a>(owned: impl Iterator<Item = (u32, &'a Progress)>) -> Vec<(u32, u64)> {
+    owned.filter(|(_, own)| own.confirmed != Some(own.next)).map(|(p, own)| (p, own.next)).collect()
+}
+
+fn commit(consumer: &GroupConsumer, offsets: &[(u32, u64)]) -> bool {
+    let topic = &consumer.context().share.topic;
+    !offsets.is_empty() && {
+        let list = partition_list(topic, offsets.iter().map(|&(p, next)| (p, at(next))));
+        consumer.commit(&list, CommitMode::Sync).is_ok()
+    }
+}
+
+fn measure(consumer: &Weak<GroupConsumer>) {
+    while let Some(consumer) = consumer.upgrade() {
+        // In an outage the last figures stand.
+        let _ = measure_once(&consumer);
+        drop(consumer);
+        std::thread::sleep(LAG_INTERVAL);
+    }
+}
+
+fn measure_once(consumer: &GroupConsumer) -> Result<()> {
+    let share = &consumer.context().share;
+    let (partitions, nexts): (Vec<u32>, Vec<u64>) =
+        lock(&share.state).owned.iter().map(|(p, progress)| (*p, progress.next)).unzip();
+    if partitions.is_empty() {
+        return Ok(());
+    }
+    let ends = inquiry(consumer).edges(&partitions, Offset::End)?;
+    // With no backlog the starts do not matter.
+    let starts = if ends == nexts {
+        nexts.clone()
+    } else {
+        inquiry(consumer).edges(&partitions, Offset::Beginning)?
+    };
+    let mut state = lock(&share.state);
+    for (index, partition) in partitions.iter().enumerate() {
+        let Some(progress) = state.owned.get_mut(partition) else { continue };
+        progress.offsets.start = starts[index];
+        progress.offsets.end = ends[index];
+        // The log was made anew, and the old commit would hide its first records.
+        if ends[index] < nexts[index] {
+            progress.next = starts[index];
+        }
+    }
+    Ok(())
+}
+
+fn numbers(list: &TopicPartitionList) -> Vec<u32> {
+    list.elements().iter().map(|element| element.partition() as u32).collect()
+}
+
+impl ClientContext for Membership {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        log(facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        use RDKafkaErrorCode as Code;
+        // These do not pass by themselves, and the probe does not see them.
+        if let code @ Some(
+            Code::GroupAuthorizationFailed
+            | Code::TopicAuthorizationFailed
+            | Code::InvalidSessionTimeout
+            | Code::InconsistentGroupProtocol
+            | Code::GroupMaxSizeReached,
+        ) = error.rdkafka_error_code()
+            && std::mem::replace(&mut *lock(&self.complaint), code) != code
+        {
+            tracing::error!("cannot join the group {}: {reason}", self.share.topic);
+        }
+    }
+}
+
+impl ConsumerContext for Membership {
+    fn pre_rebalance(&self, consumer: &GroupConsumer, rebalance: &Rebalance<'_>) {
+        let Rebalance::Revoke(list) = rebalance else { return };
+        let partitions = numbers(list);
+        lock(&self.pending).retain(|partition| !partitions.contains(partition));
+        let taken = self.share.revoke(&partitions);
+        if taken.is_empty() {
+            return;
+        }
+        let list = partition_list(&self.share.topic, taken.iter().map(|t| (t.0, Offset::Invalid)));
+        let _ = self.share.fetcher.incremental_unassign(&list);
+        if !consumer.assignment_lost() {
+            commit(consumer, &unconfirmed(taken.iter().map(|(p, progress)| (*p, progress))));
+        }
+    }
+
+    fn post_rebalance(&self, consumer: &GroupConsumer, rebalance: &Rebalance<'_>) {
+        if let Rebalance::Assign(list) = rebalance {
+            // Should this fail, what the client fetches is polled and thrown away.
+            let _ = consumer.pause(list);
+            lock(&self.pending).extend(numbers(list));
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! A group member, as its owner sees it.
+//!
+//! It has two clients. One, in [`group`](super::group), holds the membership and never fetches.
+//! The other fetches the partitions that the first is given. So flow control is merely not reading
+//! the second, with none of the stalls of pausing, and no commit waits behind a long poll.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rdkafka::consumer::BaseConsumer;
+
+use super::client::{Detached, FETCHING, Quiet, record};
+use super::{Cluster, QuietConsumer, group};
+use crate::topics::BATCH_RECORDS;
+use crate::{GroupEvent, Member, Offsets, PartitionLag, Result, lock};
+
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(super) struct KafkaMember {
+    share: Arc<Share>,
+    bell: flume::Receiver<()>,
+    woken: AtomicBool,
+    /// Set while `poll` has room for records; without it their arrival wakes no one.
+    hungry: Arc<AtomicBool>,
+    /// Disconnects once the group has been left.
+    left: flume::Receiver<()>,
+}
+
+/// This member's share of the topic.
+pub(super) struct Share {
+    pub(super) topic: String,
+    pub(super) fetcher: QuietConsumer,
+    pub(super) state: Mutex<State>,
+    pub(super) leaving: AtomicBool,
+    bell: flume::Sender<()>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) owned: BTreeMap<u32, Progress>,
+    /// Changes that `poll` has yet to report. They cancel out, so neither list can grow.
+    assigned: Vec<u32>,
+    revoked: Vec<u32>,
+}
+
+pub(super) struct Progress {
+    /// The offset to commit.
+    pub(super) next: u64,
+    /// The last offset that the broker has confirmed to this member.
+    pub(super) confirmed: Option<u64>,
+    pub(super) offsets: Offsets,
+}
+
+impl Share {
+    pub(super) fn assign(&self, partitions: impl IntoIterator<Item = (u32, Progress)>) {
+        let mut state = lock(&self.state);
+        for (partition, progress) in partitions {
+            state.owned.insert(partition, progress);
+            state.assigned.push(partition);
+        }
+        self.ring();
+    }
+
+    pub(super) fn revoke(&self, partitions: &[u32]) -> Vec<(u32, Progress)> {
+        let mut state = lock(&self.state);
+        let mut taken = Vec::new();
+        for &partition in partitions {
+            let Some(progress) = state.owned.remove(&partition) else { continue };
+            taken.push((partition, progress));
+            match state.assigned.iter().position(|&p| p == partition) {
+                Some(index) => drop(state.assigned.remove(index)),
+                None => state.revoked.push(partition),
+            }
+        }
+        self.ring();
+        taken
+    }
+
+    pub(super) fn is_leaving(&self) -> bool {
+        self.leaving.load(Ordering::SeqCst)
+    }
+
+    fn ring(&self) {
+        let _ = self.bell.try_send(());
+    }
+
+    /// Takes what is ready. The lock is held throughout, so records follow their `Assigned`.
+    fn take(&self, max: usize) -> Vec<GroupEvent> {
+        let mut state = lock(&self.state);
+        let mut events = Vec::new();
+        if !state.revoked.is_empty() {
+            events.push(GroupEvent::Revoked(std::mem::take(&mut state.revoked)));
+        }
+        if !state.assigned.is_empty() {
+            events.push(GroupEvent::Assigned(std::mem::take(&mut state.assigned)));
+        }
+        let mut room = max;
+        for _ in 0..BATCH_RECORDS {
+            if room == 0 {
+                return events;
+            }
+            match self.fetcher.poll(Duration::ZERO) {
+                None => return events,
+                // The client recovers from these itself, and the probe reports an outage.
+                Some(Err(_)) => {}
+                Some(Ok(message)) => {
+                    let record = record(&message);
+                    if state.owned.get(&record.partition).is_some_and(|p| record.offset >= p.next) {
+                        events.push(GroupEvent::Record(record));
+                        room -= 1;
+                    }
+                }
+            }
+        }
+        self.ring();
+        events
+    }
+}
+
+impl KafkaMember {
+    pub(super) fn join(cluster: &Cluster, topic: &str, name: &str) -> Result<Self> {
+        let own = [
+            ("group.id", topic),
+            ("client.id", name),
+            ("auto.offset.reset", "earliest"),
+            // A newly assigned partition waits this long for the fetch in flight.
+            ("fetch.wait.max.ms", "250"),
+            // Small helpings, so that a backlog's partitions take turns.
+            ("max.partition.fetch.bytes", "65536"),
+            ("queued.min.messages", "10000"),
+            ("queued.max.messages.kbytes", "8192"),
+        ];
+        let mut fetcher: BaseConsumer<Quiet> =
+            cluster.settings.client(&[&FETCHING[..], &own].concat(), Quiet::default())?;
+        let (ring, bell) = flume::bounded(1);
+        let hungry = Arc::new(AtomicBool::new(false));
+        fetcher.set_nonempty_callback({
+            let (ring, hungry) = (ring.clone(), hungry.clone());
+            move || {
+                if hungry.load(Ordering::SeqCst) {
+                    let _ = ring.try_send(());
+                }
+            }
+        });
+        let share = Arc::new(Share {
+            topic: topic.into(),
+            fetcher: Detached::new(fetcher),
+            state: Mutex::default(),
+            leaving: AtomicBool::new(false),
+            bell: ring,
+        });
+        let left = group::join(cluster, &share, name)?;
+        Ok(Self { share, bell, woken: AtomicBool::new(false), hungry, left })
+    }
+}
+
+impl Member for KafkaMember {
+    fn poll(&self, max: usize, timeout: Duration) -> Result<Vec<GroupEvent>> {
+        let deadline = crate::deadline(timeout);
+        self.hungry.store(max > 0, Ordering::SeqCst);
+        loop {
+            let events = if self.share.is_leaving() { Vec::new() } else { self.share.take(max) };
+            if self.woken.swap(false, Ordering::SeqCst)
+                || !events.is_empty()
+                || self.bell.recv_deadline(deadline).is_err()
+            {
+                return Ok(events);
+            }
+        }
+    }
+
+    fn wake(&self) {
+        self.woken.store(true, Ordering::SeqCst);
+        self.share.ring();
+    }
+
+    fn commit(&self, partition: u32, next: u64) {
+        if let Some(progress) = lock(&self.share.state).owned.get_mut(&partition) {
+            progress.next = progress.next.max(next);
+        }
+    }
+
+    fn lag(&self) -> u64 {
+        let state = lock(&self.share.state);
+        let lags = state.owned.iter().map(|(&partition, progress)| {
+            PartitionLag { partition, offsets: progress.offsets, committed: Some(progress.next) }
+                .lag()
+        });
+        lags.sum()
+    }
+
+    fn leave(&self) {
+        self.share.leaving.store(true, Ordering::SeqCst);
+        self.wake();
+        let _ = self.left.recv_timeout(LEAVE_TIMEOUT);
+    }
+}
+
+impl Drop for KafkaMember {
+    fn drop(&mut self) {
+        self.share.leaving.store(true, Ordering::SeqCst);
+    }
+}

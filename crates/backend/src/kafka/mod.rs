@@ -1,0 +1,248 @@
+//! [`Topics`] on Kafka.
+
+mod client;
+mod config;
+mod ensure;
+mod group;
+mod member;
+mod reader;
+mod writer;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use futures::executor::block_on;
+use rdkafka::admin::{AdminClient, AdminOptions};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+
+use self::client::{Detached, Inquiry, Quiet, at, offsets_of, partition_list};
+use self::config::Settings;
+use crate::health::{Fault, Monitor};
+use crate::topics::check_topic_name;
+use crate::{
+    BackendArgs, Error, Member, Names, Offsets, PartitionLag, Reader, Result, TopicSpec, Topics,
+    Writer, lock, spawn_thread,
+};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
+/// How long an operation keeps starting new tries.
+const PATIENCE: Duration = Duration::from_secs(6);
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(1500);
+/// Clients that are needed now and then are closed after this long unused.
+const IDLE_CLIENT: Duration = Duration::from_secs(60);
+const MAX_OBSERVERS: usize = 64;
+
+type QuietConsumer = Detached<BaseConsumer<Quiet>>;
+type Admin = Detached<AdminClient<Quiet>>;
+
+/// A client, and when it was last wanted.
+type Cached<T> = (Arc<T>, Instant);
+
+pub(crate) struct Kafka(Arc<Cluster>);
+
+struct Cluster {
+    settings: Settings,
+    names: Names,
+    replication: Option<u16>,
+    monitor: Monitor,
+    /// Asks for metadata and offsets, and never fetches.
+    inquirer: QuietConsumer,
+    admin: Mutex<Option<Cached<Admin>>>,
+    /// A client can read the commits of its own group only, so each group needs one.
+    observers: Mutex<HashMap<String, Cached<QuietConsumer>>>,
+}
+
+impl Kafka {
+    pub(crate) fn connect(args: &BackendArgs, names: &Names) -> Result<Self> {
+        let settings = Settings::new(args)?;
+        let cluster = Arc::new(Cluster {
+            inquirer: Detached::new(settings.client(&[], Quiet::default())?),
+            monitor: Monitor::new(format!("Kafka at {}", settings.brokers)),
+            settings,
+            names: names.clone(),
+            replication: args.replication,
+            admin: Mutex::default(),
+            observers: Mutex::default(),
+        });
+        let weak = Arc::downgrade(&cluster);
+        spawn_thread("kafka-probe", move || watch(&weak))?;
+        Ok(Self(cluster))
+    }
+
+    /// Runs blocking work off the runtime, again while Kafka is unavailable, for a few seconds.
+    /// That covers a partition whose leader is moving, or has only just been created.
+    async fn run<T: Send + 'static>(
+        &self,
+        topic: &str,
+        work: impl Fn(&Cluster, &str) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        check_topic_name(topic)?;
+        let (cluster, topic) = (self.0.clone(), topic.to_owned());
+        let (done, outcome) = tokio::sync::oneshot::channel();
+        // Not `spawn_blocking`: a runtime that shuts down would wait for it through an outage.
+        spawn_thread("kafka-request", move || {
+            let deadline = Instant::now() + PATIENCE;
+            let outcome = loop {
+                match work(&cluster, &topic) {
+                    Err(Error::Unavailable { operation, cause }) => {
+                        if Instant::now() > deadline || done.is_closed() {
+                            let cause = cluster.monitor.outage().unwrap_or(cause);
+                            break Err(Error::Unavailable { operation, cause });
+                        }
+                        std::thread::sleep(Duration::from_millis(50));
+                    }
+                    outcome => break outcome,
+                }
+            };
+            let _ = done.send(outcome);
+        })?;
+        outcome
+            .await
+            .map_err(|_| Error::unavailable("ask Kafka", "the request's thread panicked"))?
+    }
+}
+
+fn watch(cluster: &Weak<Cluster>) {
+    while let Some(cluster) = cluster.upgrade() {
+        let pause = if cluster.probe() { PROBE_INTERVAL } else { PROBE_INTERVAL / 10 };
+        cluster.tend_clients();
+        drop(cluster);
+        std::thread::sleep(pause);
+    }
+}
+
+/// Serves a client's queued errors, which would otherwise pile up through an outage.
+fn drain_events(consumer: &BaseConsumer<Quiet>) {
+    while consumer.poll(Duration::ZERO).is_some() {}
+}
+
+impl Cluster {
+    fn probe(&self) -> bool {
+        let answer = self.inquirer.fetch_metadata(Some(&self.names.journal(0)), PROBE_TIMEOUT);
+        drain_events(&self.inquirer);
+        let mut last_error = lock(&self.inquirer.context().last_error);
+        match (&answer, &*last_error) {
+            (Ok(_), _) => {
+                *last_error = None;
+                self.monitor.succeeded();
+            }
+            (Err(_), Some((fault, cause))) => self.monitor.failed(*fault, cause),
+            (Err(_), None) => self.monitor.failed(Fault::Unreachable, "no broker answers"),
+        }
+        answer.is_ok()
+    }
+
+    fn tend_clients(&self) {
+        lock(&self.admin).take_if(|(_, used)| used.elapsed() > IDLE_CLIENT);
+        lock(&self.observers).retain(|_, (observer, used)| {
+            drain_events(observer);
+            used.elapsed() < IDLE_CLIENT
+        });
+    }
+
+    fn ask<'a>(&'a self, topic: &'a str) -> Inquiry<'a, Quiet> {
+        Inquiry { consumer: &self.inquirer, topic, timeout: REQUEST_TIMEOUT }
+    }
+
+    fn admin(&self) -> Result<Arc<Admin>> {
+        let mut slot = lock(&self.admin);
+        let admin = match slot.take() {
+            Some((admin, _)) => admin,
+            None => Arc::new(Detached::new(self.settings.client(&[], Quiet::default())?)),
+        };
+        *slot = Some((admin.clone(), Instant::now()));
+        Ok(admin)
+    }
+
+    fn observer(&self, group: &str) -> Result<Arc<QuietConsumer>> {
+        let mut observers = lock(&self.observers);
+        if let Some((observer, used)) = observers.get_mut(group) {
+            *used = Instant::now();
+            return Ok(observer.clone());
+        }
+        let own = [("group.id", group), ("enable.auto.commit", "false")];
+        let observer: Arc<QuietConsumer> =
+            Arc::new(Detached::new(self.settings.client(&own, Quiet::default())?));
+        if observers.len() < MAX_OBSERVERS {
+            observers.insert(group.to_owned(), (observer.clone(), Instant::now()));
+        }
+        Ok(observer)
+    }
+
+    fn offsets(&self, topic: &str) -> Result<Offsets> {
+        let ask = self.ask(topic);
+        ask.partitions()?;
+        Ok(ask.extents(&[0])?[0])
+    }
+
+    fn trim(&self, topic: &str, before: u64) -> Result<()> {
+        let offsets = self.offsets(topic)?;
+        if before <= offsets.start {
+            return Ok(());
+        }
+        offsets.check(topic, before)?;
+        let list = partition_list(topic, [(0, at(before))]);
+        offsets_of(block_on(self.admin()?.delete_records(&list, &admin_options())))
+            .map(drop)
+            .map_err(|error| Error::unavailable(format!("trim {topic}"), error))
+    }
+
+    fn group_lag(&self, topic: &str) -> Result<Vec<PartitionLag>> {
+        let partitions = self.ask(topic).partitions()?;
+        let observer = self.observer(topic)?;
+        let committed =
+            Inquiry { consumer: &observer, ..self.ask(topic) }.committed(&partitions)?;
+        let extents = self.ask(topic).extents(&partitions)?;
+        let rows = partitions.into_iter().zip(extents).zip(committed);
+        Ok(rows
+            .map(|((partition, offsets), committed)| PartitionLag { partition, offsets, committed })
+            .collect())
+    }
+}
+
+fn admin_options() -> AdminOptions {
+    let timeout = Some(REQUEST_TIMEOUT);
+    AdminOptions::new().request_timeout(timeout).operation_timeout(timeout)
+}
+
+#[async_trait]
+impl Topics for Kafka {
+    async fn ensure(&self, spec: &TopicSpec) -> Result<u32> {
+        spec.check()?;
+        let owned = spec.clone();
+        self.run(&spec.name, move |cluster, _| ensure::ensure(cluster, &owned)).await
+    }
+
+    async fn offsets(&self, topic: &str) -> Result<Offsets> {
+        self.run(topic, Cluster::offsets).await
+    }
+
+    async fn trim(&self, topic: &str, before: u64) -> Result<()> {
+        self.run(topic, move |cluster, topic| cluster.trim(topic, before)).await
+    }
+
+    async fn group_lag(&self, topic: &str) -> Result<Vec<PartitionLag>> {
+        self.run(topic, Cluster::group_lag).await
+    }
+
+    fn writer(&self) -> Result<Arc<dyn Writer>> {
+        Ok(Arc::new(writer::KafkaWriter::new(&self.0)?))
+    }
+
+    fn reader(&self, topic: &str, from: u64) -> Result<Box<dyn Reader>> {
+        check_topic_name(topic)?;
+        Ok(Box::new(reader::KafkaReader::new(&self.0, topic, from)?))
+    }
+
+    fn member(&self, topic: &str, name: &str) -> Result<Arc<dyn Member>> {
+        check_topic_name(topic)?;
+        Ok(Arc::new(member::KafkaMember::join(&self.0, topic, name)?))
+    }
+
+    fn outage(&self) -> Option<String> {
+        self.0.monitor.outage()
+    }
+}

@@ -1,0 +1,141 @@
+//! An idempotent producer.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use async_trait::async_trait;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::producer::{
+    BaseRecord, DeliveryResult, Producer, ProducerContext, PurgeConfig, ThreadedProducer,
+};
+use rdkafka::{ClientContext, Message};
+use tokio::sync::{Notify, oneshot};
+
+use super::Cluster;
+use super::client::{Detached, log};
+use crate::topics::{FirstFailure, check_size};
+use crate::{Delivery, Error, Result, Writer};
+
+const SETTINGS: [(&str, &str); 7] = [
+    ("enable.idempotence", "true"),
+    ("acks", "all"),
+    ("linger.ms", "0"),
+    ("message.timeout.ms", "30000"),
+    ("request.timeout.ms", "10000"),
+    ("queue.buffering.max.messages", "500000"),
+    ("queue.buffering.max.kbytes", "65536"),
+];
+
+type Tracker = Option<oneshot::Sender<Result<()>>>;
+
+pub(super) struct KafkaWriter {
+    producer: Detached<ThreadedProducer<Reports>>,
+}
+
+#[derive(Default)]
+struct Reports {
+    failure: FirstFailure,
+    unacknowledged: AtomicUsize,
+    drained: Notify,
+}
+
+impl Reports {
+    fn settle_one(&self) {
+        if self.unacknowledged.fetch_sub(1, Ordering::AcqRel) == 1 {
+            self.drained.notify_waiters();
+        }
+    }
+
+    fn fail(&self, topic: &str, cause: &KafkaError) -> Error {
+        let error = Error::Undelivered { topic: topic.into(), cause: cause.to_string() };
+        self.failure.record(error.clone());
+        error
+    }
+}
+
+impl ClientContext for Reports {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        log(facility, message);
+    }
+
+    fn error(&self, _: KafkaError, _: &str) {}
+}
+
+impl ProducerContext for Reports {
+    type DeliveryOpaque = Box<Tracker>;
+
+    fn delivery(&self, report: &DeliveryResult<'_>, tracker: Box<Tracker>) {
+        let outcome = match report {
+            Ok(_) => Ok(()),
+            Err((cause, message)) => Err(self.fail(message.topic(), cause)),
+        };
+        if let Some(tracker) = *tracker {
+            let _ = tracker.send(outcome);
+        }
+        self.settle_one();
+    }
+}
+
+impl KafkaWriter {
+    pub(super) fn new(cluster: &Cluster) -> Result<Self> {
+        let producer = cluster.settings.client(&SETTINGS, Reports::default())?;
+        Ok(Self { producer: Detached::new(producer) })
+    }
+
+    fn reports(&self) -> &Reports {
+        self.producer.context()
+    }
+
+    fn queue(&self, topic: &str, partition: u32, payload: &[u8], tracker: Tracker) -> Result<()> {
+        check_size(topic, payload)?;
+        let no_topic = || Error::NoTopic { topic: topic.into() };
+        let record = BaseRecord::<(), _, _>::with_opaque_to(topic, Box::new(tracker))
+            .partition(i32::try_from(partition).map_err(|_| no_topic())?)
+            .payload(payload);
+        self.reports().unacknowledged.fetch_add(1, Ordering::AcqRel);
+        let Err((cause, _)) = self.producer.send(record) else { return Ok(()) };
+        self.reports().settle_one();
+        Err(match cause.rdkafka_error_code() {
+            Some(RDKafkaErrorCode::QueueFull) => Error::QueueFull { topic: topic.into() },
+            Some(RDKafkaErrorCode::UnknownTopic | RDKafkaErrorCode::UnknownPartition) => no_topic(),
+            _ => self.reports().fail(topic, &cause),
+        })
+    }
+}
+
+#[async_trait]
+impl Writer for KafkaWriter {
+    fn send(&self, topic: &str, partition: u32, payload: &[u8]) -> Result<()> {
+        self.queue(topic, partition, payload, None)
+    }
+
+    fn send_tracked(&self, topic: &str, partition: u32, payload: &[u8]) -> Result<Delivery> {
+        let (tracker, delivery) = Delivery::channel();
+        self.queue(topic, partition, payload, Some(tracker))?;
+        Ok(delivery)
+    }
+
+    fn failure(&self) -> Option<Error> {
+        self.reports().failure.get()
+    }
+
+    async fn failed(&self) -> Error {
+        self.reports().failure.wait().await
+    }
+
+    async fn flush(&self) -> Result<()> {
+        loop {
+            let drained = self.reports().drained.notified();
+            if self.reports().unacknowledged.load(Ordering::Acquire) == 0 {
+                return self.failure().map_or(Ok(()), Err);
+            }
+            drained.await;
+        }
+    }
+}
+
+impl Drop for KafkaWriter {
+    fn drop(&mut self) {
+        self.producer.purge(PurgeConfig::default().queue().non_blocking());
+    }
+}
