@@ -1,0 +1,58 @@
+# make dev        one process with example jobs, and no other service
+# make cluster    etcd, Kafka, two masters and two workers on this machine
+# make test       every lint and test, on real etcd and Kafka
+# make test-long  the tests that are slow by nature, on a release build
+#
+# Each target gets the tools that it lacks, or names the command that does.
+
+# To add a check, write a target and append its name to one of these. TESTS run after the build.
+LINTS := lint-rust lint-shell
+TESTS := test-rust
+
+# Cluster tests mostly wait, so more of them run at once than a small machine has cores.
+TEST_THREADS ?= 4
+# Extra arguments for `duely dev`, for `make cluster`'s masters, or a filter for `cargo test`.
+ARGS ?=
+
+BIN := $(or $(CARGO_TARGET_DIR),target)/debug
+# Runs a command with DUELY_TEST_ETCD and DUELY_TEST_KAFKA set, starting the services if need be.
+WITH_SERVICES := $(if $(and $(DUELY_TEST_ETCD),$(DUELY_TEST_KAFKA)),,scripts/services.sh run)
+
+.PHONY: build dev cluster test lint test-long lint-rust lint-shell test-rust
+.NOTPARALLEL:
+
+build:
+	@scripts/setup.sh build
+	cargo build --locked --workspace --bins
+
+dev: build
+	@echo "Console: http://127.0.0.1:7420    In another terminal: $(BIN)/duely status"
+	$(BIN)/duely dev -f examples/jobs $(ARGS)
+
+cluster: build
+	@scripts/cluster.sh $(BIN) $(ARGS)
+
+test: lint
+	@$(MAKE) --no-print-directory $(TESTS)
+
+lint:
+	@$(MAKE) --no-print-directory $(LINTS)
+
+lint-rust:
+	@scripts/setup.sh build lint
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+
+lint-shell:
+	@scripts/lint-shell.sh
+
+# --all-targets builds the programs, the examples and the tests with one set of dependencies.
+test-rust:
+	@scripts/setup.sh build services
+	cargo build --locked --workspace --all-targets
+	$(WITH_SERVICES) cargo test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS) $(ARGS)
+
+test-long:
+	@scripts/setup.sh build services
+	cargo build --locked --release --workspace --bins --examples
+	$(WITH_SERVICES) cargo test --locked --release -p duely-cluster-tests --features long -- --test-threads=1 $(ARGS)

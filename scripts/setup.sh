@@ -1,0 +1,129 @@
+#!/usr/bin/env bash
+# Gets what this machine lacks, or names the command that does.
+#
+#   setup.sh build      a C toolchain, protoc, and the OpenSSL and zlib headers
+#   setup.sh lint       rustfmt, Clippy and shellcheck
+#   setup.sh services   Java, and etcd and Kafka in ${XDG_CACHE_HOME:-~/.cache}/duely
+#   setup.sh apt COMMAND PACKAGE   any other program, from a Debian package
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+missing=()
+
+# Installs the Debian packages in $missing, if that needs no password.
+install_missing() {
+  ((${#missing[@]})) || return 0
+  have apt-get || die "install your system's equivalent of these Debian packages: ${missing[*]}"
+  local root=(env DEBIAN_FRONTEND=noninteractive)
+  if ((EUID != 0)); then
+    sudo -n true 2>/dev/null || die "run: sudo apt-get install ${missing[*]}"
+    root=(sudo -n "${root[@]}")
+  fi
+  say "Installing ${missing[*]}"
+  "${root[@]}" apt-get -qq update >&2
+  "${root[@]}" apt-get -qq -o DPkg::Lock::Timeout=300 install -y --no-install-recommends \
+    "${missing[@]}" >/dev/null
+  missing=()
+}
+
+# unpack PROGRAM PACKAGE: puts one program in the cache. Unpacking a package, unlike installing
+# it, needs no root and starts no system service.
+unpack() {
+  local program=$1 package=$2
+  [[ -x $cache/bin/$program ]] && return 0
+  mkdir -p "$cache/bin"
+  if have "$program"; then
+    ln -sf "$(command -v "$program")" "$cache/bin/$program"
+    return 0
+  fi
+  have apt-get || die "install $program and put it on PATH"
+  say "Fetching $program"
+  make_scratch
+  local apt=(apt-get -qq -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch/apt"
+    -o "APT::Sandbox::User=$(id -un)")
+  if [[ ! -d $scratch/lists ]]; then
+    mkdir -p "$scratch/lists/partial" "$scratch/apt"
+    "${apt[@]}" update >&2
+  fi
+  (cd "$scratch" && "${apt[@]}" download "$package" >&2)
+  dpkg-deb -x "$scratch/${package}_"*.deb "$scratch/root"
+  mv "$scratch/root/usr/bin/$program" "$cache/bin/$program"
+}
+
+# Downloads go to a scratch directory and are moved into place whole, so that an interrupted or a
+# concurrent run leaves nothing half made.
+make_scratch() {
+  [[ -n ${scratch:-} ]] && return 0
+  mkdir -p "$cache"
+  scratch=$(mktemp -d "$cache/scratch.XXXXXX")
+  trap 'rm -rf "$scratch"' EXIT
+}
+
+has_header() { echo "#include <$1>" | cc -E - >/dev/null 2>&1; }
+
+has_proto_imports() {
+  protoc -o /dev/null google/protobuf/descriptor.proto >/dev/null 2>&1
+}
+
+has_java() {
+  local version
+  version=$(java -version 2>&1 | sed -n 's/.* version "\([0-9]*\).*/\1/p') && ((version >= 17))
+}
+
+build() {
+  have cargo || die "install Rust with rustup"
+  { have cc && have c++ && have make; } || missing+=(build-essential)
+  have pkg-config || missing+=(pkg-config)
+  have perl || missing+=(perl)
+  have protoc || missing+=(protobuf-compiler)
+  has_proto_imports || missing+=(libprotobuf-dev)
+  pkg-config --exists openssl 2>/dev/null || missing+=(libssl-dev)
+  has_header zlib.h || missing+=(zlib1g-dev)
+  install_missing
+}
+
+lint() {
+  cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
+  cargo clippy --version >/dev/null 2>&1 || rustup component add clippy
+  unpack shellcheck shellcheck
+}
+
+services() {
+  local pom=$scripts/kafka/pom.xml libs
+  libs=kafka-$(cksum <"$pom" | cut -d' ' -f1)
+  has_java || missing+=(default-jre-headless)
+  have openssl || missing+=(openssl)
+  have curl || missing+=(curl)
+  [[ -d $cache/$libs ]] || have mvn || missing+=(maven)
+  install_missing
+  has_java || die "Kafka needs Java 17 or later on PATH"
+  unpack etcd etcd-server
+  unpack etcdctl etcd-client
+  if [[ ! -d $cache/$libs ]]; then
+    say "Fetching Kafka"
+    make_scratch
+    cp "$pom" "$scratch/pom.xml"
+    mvn -B -q -f "$scratch/pom.xml" -DoutputDirectory="$scratch/$libs" \
+      org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies >&2
+    [[ -d $cache/$libs ]] || mv "$scratch/$libs" "$cache/"
+  fi
+  [[ $(readlink "$cache/kafka" || true) == "$libs" ]] || ln -sfn "$libs" "$cache/kafka"
+}
+
+(($#)) || set -- build lint services
+while (($#)); do
+  case $1 in
+    build) build ;;
+    lint) lint ;;
+    services) services ;;
+    apt)
+      (($# >= 3)) || die "usage: setup.sh apt COMMAND PACKAGE"
+      have "$2" || missing+=("$3")
+      install_missing
+      shift 2
+      ;;
+    *) die "usage: setup.sh [build] [lint] [services] [apt COMMAND PACKAGE]" ;;
+  esac
+  shift
+done

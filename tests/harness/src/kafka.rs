@@ -1,0 +1,194 @@
+//! A Kafka cluster of a test's own.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::kafka_client::java;
+use crate::{Certificates, KafkaClient, Process, Proxy, free_port, output, temp_dir};
+
+const COMMON: &str = include_str!("../../../scripts/kafka/common.properties");
+const CLUSTER_ID: &str = "ZHVlbHkta2Fma2EtdGVzdA";
+
+/// How to start a [`Kafka`].
+#[derive(Clone)]
+pub struct KafkaOptions {
+    /// The number of brokers, each of which is also a controller.
+    pub nodes: usize,
+    /// Serve clients over TLS.
+    pub tls: Option<Certificates>,
+    /// Demand SCRAM-SHA-512, and accept this user and password.
+    pub scram: Option<(String, String)>,
+    /// Put a [`Proxy`] between each broker and its clients: see [`Kafka::proxies`].
+    pub proxied: bool,
+    /// More `key=value` lines for each broker.
+    pub properties: Vec<String>,
+}
+
+impl Default for KafkaOptions {
+    fn default() -> Self {
+        Self { nodes: 1, tls: None, scram: None, proxied: false, properties: Vec::new() }
+    }
+}
+
+/// A private Kafka. Its addresses stay the same across restarts. A broker costs some ten seconds
+/// of CPU to start, so prefer the shared one.
+pub struct Kafka {
+    nodes: Vec<Process>,
+    ports: Vec<Ports>,
+    proxies: Vec<Proxy>,
+    options: KafkaOptions,
+    dir: TempDir,
+}
+
+struct Ports {
+    client: u16,
+    /// Plain and never proxied: for the other brokers, and for the harness.
+    internal: u16,
+    controller: u16,
+}
+
+impl Kafka {
+    /// Starts one plain broker, and waits until it serves.
+    pub fn start() -> Self {
+        Self::with(KafkaOptions::default())
+    }
+
+    /// Starts the brokers, and waits until they serve.
+    pub fn with(options: KafkaOptions) -> Self {
+        let ports =
+            |_| Ports { client: free_port(), internal: free_port(), controller: free_port() };
+        let ports: Vec<_> = (0..options.nodes).map(ports).collect();
+        let proxied = ports.iter().filter(|_| options.proxied);
+        let proxies = proxied.map(|p| Proxy::to(&format!("127.0.0.1:{}", p.client))).collect();
+        let mut kafka = Self { nodes: Vec::new(), ports, proxies, options, dir: temp_dir() };
+        for index in 0..kafka.ports.len() {
+            std::fs::write(kafka.config(index), kafka.properties(index))
+                .expect("a broker's config");
+            kafka.format(index);
+            let mut command = java(&["-Xmx512m", "-Dlog4j2.level=INFO"], "kafka.Kafka");
+            command.arg(kafka.config(index));
+            kafka.nodes.push(Process::spawn(&format!("kafka{index}"), command, kafka.dir.path()));
+        }
+        kafka.nodes.iter().for_each(|node| wait_started(node, 0));
+        kafka
+    }
+
+    /// Every broker's address, as `--kafka` takes them.
+    pub fn brokers(&self) -> String {
+        (0..self.ports.len()).map(|index| self.advertised(index)).collect::<Vec<_>>().join(",")
+    }
+
+    /// A client that needs no password and passes no proxy.
+    pub fn client(&self) -> KafkaClient {
+        let internal = self.ports.iter().map(|ports| format!("127.0.0.1:{}", ports.internal));
+        KafkaClient::new(&internal.collect::<Vec<_>>().join(","))
+    }
+
+    /// One broker, to kill or freeze.
+    pub fn node(&self, index: usize) -> &Process {
+        &self.nodes[index]
+    }
+
+    /// Each broker's proxy, if [`KafkaOptions::proxied`] was set.
+    pub fn proxies(&self) -> &[Proxy] {
+        &self.proxies
+    }
+
+    /// Kills every broker.
+    pub fn kill(&self) {
+        self.nodes.iter().for_each(Process::kill9);
+    }
+
+    /// Starts the brokers that are down, and waits until they serve.
+    pub fn restart(&self) {
+        let down = self.nodes.iter().filter(|node| !node.is_running());
+        let down: Vec<_> = down.map(|node| (node, starts(node))).collect();
+        down.iter().for_each(|(node, _)| node.restart());
+        down.iter().for_each(|&(node, before)| wait_started(node, before));
+    }
+
+    /// Kills every broker, deletes all data, and starts again empty.
+    pub fn wipe(&self) {
+        self.kill();
+        std::fs::remove_dir_all(self.dir.path().join("data")).expect("Kafka's data is removed");
+        (0..self.nodes.len()).for_each(|index| self.format(index));
+        self.restart();
+    }
+
+    /// The directory in which a broker keeps its partitions.
+    pub fn data_dir(&self, index: usize) -> PathBuf {
+        self.dir.path().join(format!("data/{index}"))
+    }
+
+    fn advertised(&self, index: usize) -> String {
+        let direct = format!("127.0.0.1:{}", self.ports[index].client);
+        self.proxies.get(index).map_or(direct, |proxy| proxy.address().into())
+    }
+
+    fn config(&self, index: usize) -> PathBuf {
+        self.dir.path().join(format!("kafka{index}.properties"))
+    }
+
+    fn format(&self, index: usize) {
+        let mut command: Command = java(&[], "kafka.tools.StorageTool");
+        command.args(["format", "-t", CLUSTER_ID, "-c"]).arg(self.config(index));
+        if let Some((user, password)) = &self.options.scram {
+            command
+                .args(["--add-scram", &format!("SCRAM-SHA-512=[name={user},password={password}]")]);
+        }
+        output(command, b"").ok();
+    }
+
+    fn properties(&self, index: usize) -> String {
+        let Ports { client, internal, controller } = self.ports[index];
+        let voters = self.ports.iter().enumerate();
+        let voters: Vec<_> =
+            voters.map(|(id, p)| format!("{id}@127.0.0.1:{}", p.controller)).collect();
+        let protocol = match (&self.options.tls, &self.options.scram) {
+            (None, None) => "PLAINTEXT",
+            (Some(_), None) => "SSL",
+            (None, Some(_)) => "SASL_PLAINTEXT",
+            (Some(_), Some(_)) => "SASL_SSL",
+        };
+        let mut text = format!(
+            "{COMMON}node.id={index}\n\
+             controller.quorum.voters={voters}\n\
+             listeners=CLIENT://127.0.0.1:{client},INTERNAL://127.0.0.1:{internal},\
+             CONTROLLER://127.0.0.1:{controller}\n\
+             advertised.listeners=CLIENT://{advertised},INTERNAL://127.0.0.1:{internal}\n\
+             listener.security.protocol.map=CLIENT:{protocol},INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT\n\
+             inter.broker.listener.name=INTERNAL\n\
+             log.dirs={data}\n\
+             offsets.topic.replication.factor={replicas}\n",
+            voters = voters.join(","),
+            advertised = self.advertised(index),
+            data = self.data_dir(index).display(),
+            replicas = self.ports.len().min(3),
+        );
+        if let Some(tls) = &self.options.tls {
+            let read = |path| std::fs::read_to_string(path).expect("a PEM file");
+            let store = self.dir.path().join("keystore.pem");
+            std::fs::write(&store, read(tls.key()) + &read(tls.cert())).expect("a key store");
+            let _ =
+                writeln!(text, "ssl.keystore.type=PEM\nssl.keystore.location={}", store.display());
+            let _ = writeln!(text, "ssl.truststore.type=PEM\nssl.truststore.location={}", tls.ca());
+        }
+        if self.options.scram.is_some() {
+            text += "sasl.enabled.mechanisms=SCRAM-SHA-512\n\
+                     listener.name.client.scram-sha-512.sasl.jaas.config=\
+                     org.apache.kafka.common.security.scram.ScramLoginModule required;\n";
+        }
+        text + &self.options.properties.join("\n")
+    }
+}
+
+fn starts(node: &Process) -> usize {
+    node.log().matches("Kafka Server started").count()
+}
+
+fn wait_started(node: &Process, starts_before: usize) {
+    node.wait_until("start", || starts(node) > starts_before);
+}
