@@ -6,7 +6,7 @@
 # Each target gets the tools that it lacks, or names the command that does.
 
 # To add a check, write a target and append its name to one of these. TESTS run after the build.
-LINTS := lint-rust lint-shell
+LINTS := lint-rust lint-shell lint-python
 TESTS := test-rust
 
 # Cluster tests mostly wait, so more of them run at once than a small machine has cores.
@@ -18,7 +18,7 @@ BIN := $(or $(CARGO_TARGET_DIR),target)/debug
 # Runs a command with DUELY_TEST_ETCD and DUELY_TEST_KAFKA set, starting the services if need be.
 WITH_SERVICES := $(if $(and $(DUELY_TEST_ETCD),$(DUELY_TEST_KAFKA)),,scripts/services.sh run)
 
-.PHONY: build dev cluster test lint test-long lint-rust lint-shell test-rust
+.PHONY: build dev cluster test lint test-long lint-rust lint-shell lint-python test-rust
 .NOTPARALLEL:
 
 build:
@@ -45,6 +45,9 @@ lint-rust:
 
 lint-shell:
 	@scripts/lint-shell.sh
+
+lint-python:
+	examples/python/run.sh --lint
 
 # --all-targets builds the programs, the examples and the tests with one set of dependencies.
 test-rust:
