@@ -90,7 +90,6 @@ impl Store {
     /// Makes the file durable, and marks it as closed in good order.
     pub fn close(&self, db: Connection) -> Result<(), Fault> {
         db.execute_batch("PRAGMA synchronous = FULL; PRAGMA wal_checkpoint(FULL);")?;
-        // A descriptor of our own would drop SQLite's locks when closed: let it do the syncing.
         db.execute_batch("DELETE FROM opened; PRAGMA wal_checkpoint(TRUNCATE);")?;
         lock(&self.idle).clear();
         Ok(())

@@ -56,6 +56,7 @@ fn text(bytes: &[u8]) -> &str {
 }
 
 /// An event that history needs, with its encoding where that is what gets stored.
+#[expect(clippy::large_enum_variant, reason = "the largest is also the commonest")]
 enum Change {
     Settled(TaskSettled, Bytes),
     Ended(view::RunEnded, Bytes),

@@ -12,6 +12,9 @@ use super::schema::{ZONE_BITS, job_key, namespace_key, state_bit};
 use super::view;
 use crate::error::Fault;
 
+/// Of a namespace, and of a job in it.
+type Keys = (i64, i64);
+
 /// What the open transaction adds to a row of `zones`.
 struct Zone {
     states: i64,
@@ -24,11 +27,11 @@ struct Zone {
 pub struct Rows {
     zones: BTreeMap<(i64, i64), Zone>,
     /// The last names that were hashed, and their keys: a burst is mostly of one job.
-    last: Option<(Vec<u8>, Vec<u8>, (i64, i64))>,
+    last: Option<(Vec<u8>, Vec<u8>, Keys)>,
 }
 
 impl Rows {
-    fn keys(&mut self, namespace: &[u8], job: &[u8]) -> (i64, i64) {
+    fn keys(&mut self, namespace: &[u8], job: &[u8]) -> Keys {
         match &self.last {
             Some((a, b, keys)) if a == namespace && b == job => *keys,
             _ => {

@@ -1,0 +1,9 @@
+//! History on the embedded back end, fed with journals that the tests write.
+
+mod faults;
+mod items;
+mod latency;
+mod logs;
+mod retention;
+mod rig;
+mod runs;
