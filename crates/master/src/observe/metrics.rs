@@ -1,0 +1,236 @@
+//! A master's metrics. No label names a job, a run or a worker, so the number of series depends
+//! only on the number of partitions and queues.
+//!
+//! What describes a namespace comes from its leader alone, so that a sum over masters is right.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use duely_history::{BOUNDS_US, QueueTotals, SEGMENTS};
+use duely_proto::time::Micros;
+use duely_proto::v1::{AttemptState, Queue, RunState, Worker, WorkerState};
+use futures::future::join_all;
+
+use super::exposition::Scrape;
+use super::{PATIENCE, leads, namespaces, process, queues};
+use crate::{Master, Partition, Stats};
+
+/// The body of `/metrics`, as OpenMetrics text.
+pub async fn metrics(master: &Master) -> String {
+    let mut scrape = Scrape::default();
+    let health = master.backend().health();
+    for (name, help, up) in [
+        ("duely_ready", "Whether /readyz passes.", master.readiness().is_ok()),
+        ("duely_kafka_up", "Whether Kafka answers.", health.kafka.is_none()),
+        ("duely_etcd_up", "Whether etcd answers.", health.etcd.is_none()),
+    ] {
+        scrape.gauge(name, help, &[], f64::from(up));
+    }
+    let version = [("version", &master.me().version[..])];
+    scrape.gauge("duely_build_info", "The master's version.", &version, 1.0);
+    process::collect(&mut scrape);
+
+    let views = join_all(master.partitions().iter().map(|partition| View::of(master, partition)));
+    for (partition, view) in master.partitions().iter().zip(views.await) {
+        journal(&mut scrape, partition);
+        history(&mut scrape, partition);
+        if let Some(view) = view {
+            view.collect(&mut scrape, partition.history().totals());
+        }
+    }
+    scrape.into_text()
+}
+
+fn journal(scrape: &mut Scrape, partition: &Partition) {
+    let (number, stats) = (partition.number().to_string(), partition.stats());
+    let labels = [("partition", &number[..])];
+    let read = |count: &AtomicU64| count.load(Relaxed) as f64;
+    let epoch = partition.leadership().borrow().epoch;
+    let snapshot_time = stats.snapshot_time_us.load(Relaxed) as f64 / 1e6;
+    for (name, help, value) in [
+        ("duely_leader", "Whether this master leads the partition.", f64::from(leads(partition))),
+        ("duely_epoch", "Rises with each new leader.", epoch as f64),
+        (
+            "duely_journal_offset",
+            "The next offset to read.",
+            stats.journal_offset.load(Relaxed) as f64,
+        ),
+        ("duely_links", "Workers' open links.", read(&stats.links)),
+        ("duely_snapshot_bytes", "The size of the newest snapshot.", read(&stats.snapshot_bytes)),
+        ("duely_snapshot_timestamp_seconds", "When it was written; 0 for none.", snapshot_time),
+    ] {
+        scrape.gauge(name, help, &labels, value);
+    }
+    for (name, help, count) in [
+        ("duely_journal_bytes", "Bytes read from the journal.", &stats.journal_bytes),
+        ("duely_dispatched", "Dispatch events published.", &stats.dispatched),
+        ("duely_rejects", "Messages of the submit topic that were refused.", &stats.rejects),
+        ("duely_snapshots", "Snapshots written and verified.", &stats.snapshots),
+    ] {
+        scrape.counter(name, help, &labels, read(count));
+    }
+
+    let mut counts = Vec::from_iter(stats.commit_buckets.iter().map(|count| count.load(Relaxed)));
+    counts.push(stats.commits.load(Relaxed).saturating_sub(counts.iter().sum()));
+    scrape.histogram(
+        "duely_commit_seconds",
+        "From writing a batch to reading it back.",
+        &labels,
+        (&Stats::COMMIT_BOUNDS_US, &counts),
+        stats.commit_micros.load(Relaxed),
+    );
+
+    let logs = ("logs", partition.history().stats().corrupt_logs as f64);
+    for (topic, count) in
+        stats.corrupt().map(|(topic, n)| (topic, read(n))).into_iter().chain([logs])
+    {
+        let labels = [labels[0], ("topic", topic)];
+        scrape.counter("duely_corrupt_messages", "Messages passed over.", &labels, count);
+    }
+}
+
+fn history(scrape: &mut Scrape, partition: &Partition) {
+    let (number, history) = (partition.number().to_string(), partition.history());
+    let (labels, stats) = ([("partition", &number[..])], history.stats());
+    for (name, help, value) in [
+        ("duely_history_lag_seconds", "How far the index is behind.", history.lag().as_secs_f64()),
+        (
+            "duely_history_up",
+            "Whether the index can be written.",
+            history.trouble().is_none().into(),
+        ),
+        ("duely_history_disk_bytes", "The size of the index's files.", stats.disk_bytes as f64),
+    ] {
+        scrape.gauge(name, help, &labels, value);
+    }
+    let help = "How often a file of the index was thrown away.";
+    scrape.counter("duely_history_rebuilds", help, &labels, stats.rebuilds as f64);
+}
+
+/// What only a partition's leader knows.
+struct View {
+    queues: Vec<Queue>,
+    tenants: Vec<Tenant>,
+}
+
+struct Tenant {
+    name: String,
+    jobs: u64,
+    pending_runs: u64,
+    workers: Vec<Worker>,
+}
+
+impl View {
+    async fn of(master: &Master, partition: &Partition) -> Option<View> {
+        let queues = queues(master, partition).await?;
+        let names = namespaces(master, partition);
+        let tenants = partition.inspect(move |leader, now| {
+            let tenant = |name: String| {
+                let (counts, workers) = (leader.state().counts(&name), leader.workers(&name, now));
+                Tenant { name, jobs: counts.jobs, pending_runs: counts.pending_runs, workers }
+            };
+            names.into_iter().map(tenant).collect()
+        });
+        let (tenants, _) = tokio::time::timeout(PATIENCE, tenants).await.ok()?.ok()?;
+        Some(View { queues, tenants })
+    }
+
+    fn collect(self, scrape: &mut Scrape, totals: Vec<QueueTotals>) {
+        self.tenants.iter().for_each(|it| tenant(scrape, it));
+        let mut totals: BTreeMap<_, _> =
+            totals.into_iter().map(|it| ((it.namespace.clone(), it.queue.clone()), it)).collect();
+        for it in self.queues {
+            queue(scrape, &it);
+            // Prometheus sees a counter's first step only if it has seen the zero.
+            totals.entry((it.namespace, it.name)).or_default();
+        }
+        for ((namespace, queue), totals) in &totals {
+            outcomes(scrape, [("namespace", namespace), ("queue", queue)], totals);
+        }
+    }
+}
+
+fn tenant(scrape: &mut Scrape, tenant: &Tenant) {
+    let labels = [("namespace", &tenant.name[..])];
+    let offsets = tenant.workers.iter().map(|worker| worker.clock_offset.micros().unsigned_abs());
+    let skew = offsets.max().unwrap_or(0) as f64 / 1e6;
+    for (name, help, value) in [
+        ("duely_jobs", "Stored jobs.", tenant.jobs as f64),
+        ("duely_pending_runs", "Unfinished runs, due or not.", tenant.pending_runs as f64),
+        ("duely_clock_skew_seconds", "The largest offset of a worker's clock.", skew),
+    ] {
+        scrape.gauge(name, help, &labels, value);
+    }
+    for (state, word) in [
+        (WorkerState::Ready, "ready"),
+        (WorkerState::Draining, "draining"),
+        (WorkerState::Silent, "silent"),
+        (WorkerState::Starved, "starved"),
+    ] {
+        let count = tenant.workers.iter().filter(|worker| worker.state() == state).count();
+        scrape.gauge("duely_workers", "Workers.", &[labels[0], ("state", word)], count as f64);
+    }
+}
+
+fn queue(scrape: &mut Scrape, queue: &Queue) {
+    let labels = [("namespace", &queue.namespace[..]), ("queue", &queue.name[..])];
+    let oldest_wait = queue.oldest_wait.micros() as f64 / 1e6;
+    for (name, help, value) in [
+        (
+            "duely_queue_demand",
+            "The workers that it would take to run it all at once.",
+            demand(queue),
+        ),
+        ("duely_queue_backlog", "Tasks that wait only for a worker.", queue.backlog as f64),
+        ("duely_queue_oldest_wait_seconds", "How long the oldest of them has waited.", oldest_wait),
+        (
+            "duely_queue_unservable",
+            "Waiting tasks that no worker can run.",
+            queue.unservable as f64,
+        ),
+        ("duely_queue_held", "Tasks behind a lock, limit, pause or backoff.", queue.held as f64),
+        ("duely_queue_running", "Running attempts.", queue.running as f64),
+        ("duely_queue_workers", "Live workers.", queue.workers.into()),
+        ("duely_queue_slots", "Their slots.", queue.slots.into()),
+        ("duely_queue_paused", "Whether the queue is paused.", queue.paused.into()),
+    ] {
+        scrape.gauge(name, help, &labels, value);
+    }
+}
+
+/// Tasks over the slots of an average worker. With no worker to go by, any work asks for one.
+fn demand(queue: &Queue) -> f64 {
+    let tasks = (queue.backlog + queue.running) as f64;
+    match queue.slots {
+        0 => tasks.min(1.0),
+        slots => tasks * f64::from(queue.workers) / f64::from(slots),
+    }
+}
+
+fn outcomes(
+    scrape: &mut Scrape,
+    [namespace, queue]: [(&'static str, &str); 2],
+    totals: &QueueTotals,
+) {
+    for (number, count) in (0..).zip(totals.runs) {
+        if let Some(state) = RunState::try_from(number).ok().filter(|state| state.is_final()) {
+            let labels = [namespace, queue, ("state", state.word())];
+            scrape.counter("duely_runs", "Runs that ended.", &labels, count as f64);
+        }
+    }
+    for (number, count) in (0..).zip(totals.attempts) {
+        let ended = |state: &_| !matches!(state, AttemptState::Unspecified | AttemptState::Running);
+        if let Some(state) = AttemptState::try_from(number).ok().filter(ended) {
+            let labels = [namespace, queue, ("state", state.word())];
+            scrape.counter("duely_attempts", "Attempts that ended.", &labels, count as f64);
+        }
+    }
+    for (segment, buckets) in SEGMENTS.into_iter().zip(&totals.segments) {
+        let labels = [namespace, queue, ("segment", segment)];
+        let (name, help, labels) = match segment {
+            "lateness" => ("duely_lateness_seconds", "From due to started.", &labels[..2]),
+            _ => ("duely_segment_seconds", "The parts of an attempt's time.", &labels[..]),
+        };
+        scrape.histogram(name, help, labels, (&BOUNDS_US, &buckets.counts), buckets.sum_us);
+    }
+}
