@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+/// Reading a file stops after this many mistakes.
+pub(crate) const MAX_FAULTS: usize = 20;
+
 /// Why a job, a calendar or a name was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field}{}{cause}", if field.is_empty() { "" } else { ": " })]
@@ -67,6 +70,10 @@ pub(crate) struct Fault {
 impl Place {
     pub const START: Place = Place { line: 1, column: 1 };
 
+    pub fn line_in(self, text: &str) -> &str {
+        text.lines().nth((self.line as usize).saturating_sub(1)).unwrap_or_default()
+    }
+
     pub fn fault(self, cause: impl ToString) -> Fault {
         Fault { place: self, invalid: Invalid::new("", cause) }
     }
@@ -100,11 +107,12 @@ pub(crate) fn clip(text: &str) -> String {
 /// "did you mean `x`?" if one of `known` is close to `word`, and otherwise a list of them.
 pub(crate) fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let word = clip(word).to_lowercase().replace(['-', ' '], "_");
+    let length = word.chars().count();
     let known: Vec<&str> = known.into_iter().collect();
     let distance = |name: &str| strsim::damerau_levenshtein(&word, &name.to_lowercase());
     let is_close = |name: &&&str| {
-        let shares_start = word.len() > 3 && (name.starts_with(&word) || word.starts_with(**name));
-        distance(name) <= word.len().max(name.len()).div_ceil(3) || shares_start
+        let shares_start = length > 3 && (name.starts_with(&word) || word.starts_with(**name));
+        distance(name) <= length.max(name.len()).div_ceil(3) || shares_start
     };
     match known.iter().filter(is_close).min_by_key(|name| distance(name)) {
         Some(name) => format!("did you mean `{name}`?"),

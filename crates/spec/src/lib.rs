@@ -3,6 +3,7 @@
 //! Nothing here reads a clock, a file or the network, so the core can call all of it. Times and
 //! durations are in microseconds.
 
+pub mod crontab;
 mod error;
 mod file;
 mod format;

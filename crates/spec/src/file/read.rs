@@ -7,13 +7,11 @@ use duely_proto::v1::{Calendar, JobSpec};
 use prost::Message;
 
 use super::{JobFile, defaults};
-use crate::error::{Fault, suggest};
+use crate::error::{Fault, MAX_FAULTS, suggest};
 use crate::format::{Fields, Form, Record};
 use crate::yaml::{self, Node};
 use crate::{FileError, Invalid, validate, validate_calendar};
 
-/// Reading stops after this many mistakes.
-const MAX_FAULTS: usize = 20;
 const SECTIONS: [&str; 3] = ["defaults", "calendars", "jobs"];
 
 /// Reads a job file, in YAML or JSON. `file_name` only labels the errors.
@@ -21,9 +19,9 @@ const SECTIONS: [&str; 3] = ["defaults", "calendars", "jobs"];
 /// A file with a mistake is refused whole, with the first mistake of each bad job, up to 20. One
 /// that holds no document gives no jobs.
 pub fn parse(file_name: &str, bytes: &[u8]) -> Result<JobFile, Vec<FileError>> {
-    let documents = yaml::decode(bytes).and_then(|text| yaml::load(&text));
+    let text = yaml::decode(bytes).map_err(|fault| vec![fault.in_file(file_name)])?;
     let mut reader = Reader::default();
-    match documents {
+    match yaml::load(&text) {
         Ok(documents) => drop(documents.iter().try_for_each(|document| reader.document(document))),
         Err(fault) => reader.faults.push(fault),
     }
@@ -33,6 +31,12 @@ pub fn parse(file_name: &str, bytes: &[u8]) -> Result<JobFile, Vec<FileError>> {
     // A mistake in the defaults shows in every job.
     reader.faults.sort_by_key(|fault| fault.place);
     reader.faults.dedup_by(|a, b| a.place == b.place && a.invalid == b.invalid);
+    for fault in &mut reader.faults {
+        // Text from a web page looks right, but YAML takes this character for a letter.
+        if fault.place.line_in(&text).contains('\u{a0}') {
+            fault.invalid.cause += " (this line holds a no-break space; type a plain one)";
+        }
+    }
     Err(reader.faults.into_iter().map(|fault| fault.in_file(file_name)).collect())
 }
 

@@ -54,23 +54,21 @@ pub(super) fn check_action(action: &Action) -> Checked {
     let is_process = matches!(action.kind, Some(Kind::Shell(_) | Kind::Exec(_)));
     require!(is_process || action.env.is_empty(), "env", "only `shell` and `exec` take it");
     require!(is_process || action.workdir.is_empty(), "workdir", "only `shell` and `exec` take it");
-    for (name, value) in &action.env {
-        let field = format!("env.{}", clip(name));
-        require!(
-            is_variable_name(name),
-            field,
-            "a variable's name has only ASCII letters, digits and `_`, with no digit first"
-        );
-        let is_context = name.strip_prefix("DUELY_").is_some_and(|name| CONTEXT.contains(&name));
-        require!(!is_context, field, "the worker sets this variable");
-        check_argument(&field, &format!("{name}={value}"))?;
-    }
+    action.env.iter().try_for_each(|(name, value)| check_variable(name, value))?;
     check_line("workdir", &action.workdir, limits::TEXT)
 }
 
-pub(crate) fn is_variable_name(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+pub(crate) fn check_variable(name: &str, value: &str) -> Checked {
+    let field = format!("env.{}", clip(name));
+    require!(
+        name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'),
+        field,
+        "a variable's name has only ASCII letters, digits and `_`, with no digit first"
+    );
+    let is_context = name.strip_prefix("DUELY_").is_some_and(|name| CONTEXT.contains(&name));
+    require!(!is_context, field, "the worker sets this variable");
+    check_argument(&field, &format!("{name}={value}"))
 }
 
 fn check_argument(field: &str, text: &str) -> Checked {

@@ -11,6 +11,7 @@ use duely_proto::limits;
 use duely_proto::time::{Duration, Micros, Timestamp};
 use duely_schedule::END_OF_TIME;
 
+pub(crate) use action::check_variable;
 pub use calendar::{calendar_days, validate_calendar};
 pub use job::validate;
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError, Tag};
+use granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, Tag};
 
 use super::{Entry, Kind, Node};
 use crate::error::{Fault, Place, clip};
@@ -94,7 +94,7 @@ impl Loader {
             let limit = MAX_WEIGHT >> 20;
             Err(place.fault(format!("with its aliases expanded, the file takes over {limit} MiB")))
         } else if self.open.len() + depth > MAX_DEPTH {
-            Err(place.fault(format!("lists and mappings nest more than {MAX_DEPTH} deep")))
+            Err(too_deep(place))
         } else {
             Ok(())
         }
@@ -172,13 +172,24 @@ fn place_of(marker: &Marker) -> Place {
     Place { line: marker.line() as u32, column: marker.col() as u32 + 1 }
 }
 
+fn too_deep(place: Place) -> Fault {
+    place.fault(format!("lists and mappings nest more than {MAX_DEPTH} deep"))
+}
+
 fn syntax_fault(text: &str, error: &ScanError) -> Fault {
     let place = place_of(error.marker());
-    let line = text.lines().nth((place.line as usize).saturating_sub(1)).unwrap_or_default();
+    if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
+        return too_deep(place);
+    }
+    let line = place.line_in(text);
     let hint = if [": *", ": @"].iter().any(|start| line.contains(start)) {
         "; put a value that starts with `*` or `@` in quotes"
     } else if line.trim_start_matches(' ').starts_with('\t') {
         "; indent with spaces, not tabs"
+    } else if line.starts_with("```") {
+        "; remove the Markdown fence"
+    } else if text.lines().take(place.line as usize).any(|line| line.trim().starts_with("//")) {
+        "; a comment starts with `#`, not `//`"
     } else if error.info().contains("mapping values") {
         "; check the indentation, and put a value that holds `: ` in quotes"
     } else {
