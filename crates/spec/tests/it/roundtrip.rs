@@ -1,0 +1,111 @@
+//! Whatever is exported reads back the same, and no damage to a file makes the reader panic.
+
+use duely_proto::v1::{Action, Exec, Http, JobSpec, action};
+use duely_spec::{JobFile, export, parse, to_json, to_yaml};
+use proptest::collection::{btree_map, vec};
+use proptest::prelude::*;
+
+use crate::seeded;
+
+const EVERY_FIELD: &str = r#"
+calendars:
+  - {name: workdays, exclude_weekdays: [sat, sun], exclude_dates: 2030-12-25, include_dates: [2030-12-28]}
+jobs:
+  - name: "007"
+    description: "Yes: # all of it"
+    schedule: {quartz: "0 0 2 ? * 2-6", timezone: Europe/Oslo, start: 2030-01-01, end: 2030-12-31, jitter: 30s, calendar: workdays}
+    run: {exec: [./run, "a b", "", 1.10], env: {A: "no"}, workdir: /srv}
+    params: {account: 42}
+    required_params: [account]
+    secrets: [KEY]
+    queue: q
+    lane: fast
+    mode: map_reduce
+    map: {batch: 1, max_failed: 3}
+    placement: {hash: "{item.id}"}
+    timeout: 1h
+    stall_timeout: 1m
+    expires: 2d
+    retry: {attempts: 3, backoff: 0s, max_backoff: 1500ms, lost: 0}
+    overlap: replace
+    misfire: all
+    misfire_after: 5m
+    lock: "a/{account}"
+    lock_timeout: 1m
+    concurrency: 4
+    per_worker: 2
+    rate: 5/10s
+    limit: l
+    priority: -3
+    on_success: {job: b}
+    on_failure: {http: {url: "https://example.com/?a=b#c", body: ""}, retry: {}}
+    on_finish: {http: {url: "http://[::1]", method: GET, headers: {A: b}, async: true}}
+    lost_after: 1m
+    memory: 1234567
+  - {name: b, schedule: {at: "2030-01-01T00:00:00.25Z"}, run: {handler: h}, stateful: true, rate: 1/s}
+  - name: c
+    schedule: {after_last: 1m}
+    placement: {labels: {gpu: "true"}}
+    steps:
+      - {name: s, run: {shell: x}, mode: sharded, shards: auto, placement: any, queue: q}
+      - {name: t, run: {shell: y}, after: s, mode: sharded, shards: 3, timeout: 1s, retry: {lost: 1}, placement: {worker: w}}
+"#;
+
+/// Text that is made of what YAML gives a meaning to.
+fn text() -> impl Strategy<Value = String> {
+    let piece = prop::sample::select(vec![
+        "a", "a", "b c", " ", "\n", "\n", "\r", "\t", ": ", ":", " #", "#", "-", "---", "...", "'",
+        "\"", "\\", "{", "]", ",", "|", ">", "*", "&", "!", "%", "?", "~", "null", "yes", "007",
+        "1e3", "<<", "é", "😀", "\u{85}", "\u{a0}", "\u{2028}", "\u{feff}", "\u{1a}", "\u{7f}",
+    ]);
+    vec(piece, 0..6).prop_map(|pieces| pieces.concat())
+}
+
+#[test]
+fn every_field_survives_an_export() {
+    let file = parse("f", EVERY_FIELD.as_bytes()).unwrap();
+    let json: serde_json::Value = file.jobs.iter().map(to_json).collect();
+    assert_eq!(parse("f", json.to_string().as_bytes()).unwrap().jobs, file.jobs);
+    assert_eq!(parse("f", export(&file).as_bytes()), Ok(file));
+    assert_eq!(parse("f", export(&JobFile::default()).as_bytes()), Ok(JobFile::default()));
+}
+
+proptest! {
+    #![proptest_config(seeded(1500))]
+
+    #[test]
+    fn any_text_survives_an_export(
+        description in text(),
+        params in btree_map(prop::sample::select(vec!["a", "no", "1", "-", "é.x"]).prop_map(String::from), text(), 0..3),
+        arguments in vec(text(), 0..12),
+        body in prop::option::of(text()),
+    ) {
+        let kind = match body {
+            None => action::Kind::Exec(Exec { argv: [vec!["x".into()], arguments].concat() }),
+            body => action::Kind::Http(Http { url: "http://h".into(), body, ..Http::default() }),
+        };
+        let run = Some(Action { kind: Some(kind), ..Action::default() });
+        let job = JobSpec { name: "a".into(), description, params, run, ..JobSpec::default() };
+        let file = JobFile { jobs: vec![job.clone()], calendars: Vec::new() };
+        prop_assert_eq!(parse("f", to_yaml(&job).as_bytes()), Ok(file.clone()));
+        prop_assert_eq!(parse("f", export(&file).as_bytes()), Ok(file));
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(500))]
+
+    #[test]
+    fn a_damaged_file_is_refused_at_a_line_or_still_round_trips(
+        edits in vec((0..EVERY_FIELD.len() - 10, 0..10usize, text()), 1..3),
+    ) {
+        let mut bytes = EVERY_FIELD.as_bytes().to_vec();
+        for (at, length, text) in edits {
+            bytes.splice(at..(at + length).min(bytes.len()), text.bytes());
+        }
+        match parse("f", &bytes) {
+            Ok(file) => prop_assert_eq!(parse("f", export(&file).as_bytes()), Ok(file)),
+            Err(errors) => prop_assert!(errors.iter().all(|error| (1..70).contains(&error.line))),
+        }
+    }
+}
