@@ -2,11 +2,12 @@
 # make cluster    etcd, Kafka, two masters and two workers on this machine
 # make test       every lint and test, on real etcd and Kafka
 # make test-long  the tests that are slow by nature, on a release build
+# make console    rebuild crates/console/dist after a change in console/
 #
 # Each target gets the tools that it lacks, or names the command that does.
 
 # To add a check, write a target and append its name to one of these. TESTS run after the build.
-LINTS := lint-rust lint-shell lint-python
+LINTS := lint-rust lint-shell lint-python lint-console
 TESTS := test-rust
 
 # Cluster tests mostly wait, so more of them run at once than a small machine has cores.
@@ -54,6 +55,18 @@ test-rust:
 	@scripts/setup.sh build services
 	cargo build --locked --workspace --all-targets
 	$(WITH_SERVICES) cargo test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS) $(ARGS)
+
+.PHONY: console lint-console test-console
+console:
+	@scripts/console.sh build
+
+lint-console:
+	@scripts/console.sh lint
+
+test-console:
+	@scripts/setup.sh build
+	cargo build --locked --workspace --all-targets
+	$(WITH_SERVICES) scripts/console.sh test $(BIN)
 
 test-long:
 	@scripts/setup.sh build services

@@ -1,11 +1,16 @@
+import { QueryClientProvider } from "@tanstack/preact-query";
 import { render } from "preact";
-import { call } from "./api/client";
+import { queries } from "./api/queries";
+import { App } from "./shell/app";
 import "./styles/theme.css";
+import "./styles/shell.css";
+import "./styles/controls.css";
+import "./styles/content.css";
+import "./styles/pages.css";
 
-const status = await call("GetStatus", {});
 render(
-  <p>
-    {status.cluster}: {status.jobs} jobs, {status.workers} workers, led by {status.leader}.
-  </p>,
+  <QueryClientProvider client={queries}>
+    <App />
+  </QueryClientProvider>,
   document.getElementById("app")!,
 );

@@ -1,0 +1,165 @@
+import { Pause, Pencil, Play, Rewind, Trash } from "lucide-preact";
+import { useLive } from "../../api/queries";
+import type { GetJobResponse, Job } from "../../api/types";
+import { count, span, spanOf, zoneName } from "../../lib/format";
+import { go, href, useQueryString } from "../../lib/route";
+import { word } from "../../lib/states";
+import { Ago, Badge, Card, Facts, Page } from "../../ui/basics";
+import { Diff, Value, Yaml } from "../../ui/code";
+import { Action, Tabs } from "../../ui/controls";
+import { Loaded } from "../../ui/feedback";
+import { FireTimes } from "../../ui/schedule";
+import { Why } from "../../ui/why";
+import { JobBadge, scheduleOf, shapeOf } from "../jobs";
+import { StepGraph } from "../run/graph";
+import { RunList } from "../runs";
+import { backfill, deleteJob, pauseJob, resumeJob, rollBack, runNow } from "./actions";
+import { History } from "./history";
+
+const TABS = ["Runs", "Definition", "Versions"];
+
+export function JobPage({ name }: { name: string }) {
+  return (
+    <Loaded query={useLive("GetJob", { name })}>
+      {({ job, yaml }: GetJobResponse) => job && <Details job={job} yaml={yaml} />}
+    </Loaded>
+  );
+}
+
+function Details({ job, yaml }: { job: Job; yaml: string }) {
+  const { name, spec } = job;
+  const query = useQueryString();
+  const tab = TABS.find((tab) => tab.toLowerCase() === query.tab) ?? "Runs";
+  const actions = (
+    <>
+      <Action kind="danger" icon={Trash} onClick={() => deleteJob(job)}>
+        Delete
+      </Action>
+      {spec?.schedule && !spec.schedule.after_last && (
+        <Action icon={Rewind} onClick={() => backfill(name)}>
+          Backfill
+        </Action>
+      )}
+      <Action
+        icon={job.paused ? Play : Pause}
+        onClick={() => (job.paused ? resumeJob : pauseJob)(name)}
+      >
+        {job.paused ? "Resume" : "Pause"}
+      </Action>
+      <Action icon={Pencil} onClick={() => go(["jobs", name, "edit"])}>
+        Edit
+      </Action>
+      <Action kind="primary" icon={Play} onClick={() => runNow(job)}>
+        Run now
+      </Action>
+    </>
+  );
+  return (
+    <Page
+      title={name}
+      trail={[<a href={href(["jobs"])}>Jobs</a>]}
+      badges={<JobBadge job={job} />}
+      about={spec?.description}
+      actions={actions}
+    >
+      <Why subject={name} />
+      <div class="thirds">
+        <History job={name} />
+        <Card title="Schedule" note={job.next.length > 0 && `times in ${zoneName()}`}>
+          <p class="lede">{scheduleOf(job)}</p>
+          {job.next.length > 0 && <FireTimes times={job.next.slice(0, 5)} />}
+        </Card>
+        <Summary job={job} />
+      </div>
+      <Tabs
+        current={tab}
+        tabs={TABS.map((tab) => [tab, href(["jobs", name], { tab: tab.toLowerCase() })])}
+      />
+      {tab === "Runs" && <RunList job={name} />}
+      {tab === "Definition" && (
+        <>
+          {!!spec?.steps.length && (
+            <Card title="Steps">
+              <StepGraph steps={spec.steps} />
+            </Card>
+          )}
+          <Card title="Job file" note={`version ${job.version}`}>
+            <Yaml text={yaml} />
+          </Card>
+          {job.state && (
+            <Card title="State" note="left by the last successful run">
+              <Value text={job.state} />
+            </Card>
+          )}
+        </>
+      )}
+      {tab === "Versions" && <Versions job={job} />}
+    </Page>
+  );
+}
+
+function Summary({ job }: { job: Job }) {
+  const { spec } = job;
+  const attempts = spec?.retry?.attempts ?? 1;
+  return (
+    <Card title="Details">
+      <Facts
+        facts={[
+          [
+            "Queue",
+            `${spec?.queue || "default"}${spec?.lane === "LANE_FAST" ? ", fast lane" : ""}`,
+          ],
+          ["Mode", shapeOf(job) || "single"],
+          ["Timeout", spec?.timeout && span(spanOf(spec.timeout))],
+          ["Attempts", attempts > 1 && `up to ${count(attempts)}`],
+          ["Overlap", spec?.schedule && word(spec.overlap).replace("unspecified", "skip")],
+          ["Lock", spec?.lock],
+          ["Limit", spec?.limit],
+          ["Owner", job.owner],
+          ["Unfinished runs", count(job.pending)],
+          [
+            "Version",
+            <>
+              {job.version}
+              {job.author && `, by ${job.author}`}, <Ago time={job.updated} />
+            </>,
+          ],
+        ]}
+      />
+    </Card>
+  );
+}
+
+const Versions = ({ job }: { job: Job }) => (
+  <Loaded query={useLive("JobHistory", { name: job.name }, { every: 5000 })}>
+    {({ versions }) =>
+      versions.map(({ version, author, time, diff }) => (
+        <Card
+          key={version}
+          title={`Version ${version}`}
+          note={
+            <>
+              {author && `${author}, `}
+              <Ago time={time} />
+            </>
+          }
+          tools={
+            version === job.version ? (
+              <Badge tone="good">current</Badge>
+            ) : (
+              <Action kind="small" onClick={() => rollBack(job.name, version)}>
+                Roll back to this
+              </Action>
+            )
+          }
+        >
+          {diff ? (
+            <Diff text={diff} />
+          ) : (
+            <p class="empty">There is no earlier version to compare it with.</p>
+          )}
+        </Card>
+      ))
+    }
+  </Loaded>
+);

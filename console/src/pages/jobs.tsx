@@ -1,0 +1,153 @@
+import { CalendarClock, Plus, Search } from "lucide-preact";
+import { useLive } from "../api/queries";
+import type { Job } from "../api/types";
+import { count, plural } from "../lib/format";
+import { go, useQueryString } from "../lib/route";
+import { word } from "../lib/states";
+import { useSettled } from "../lib/time";
+import { Ago, Badge, Card, Clip, Count, JobLink, None, Page } from "../ui/basics";
+import { Action, SearchBox } from "../ui/controls";
+import { Empty, Loaded } from "../ui/feedback";
+import { Outcomes } from "../ui/schedule";
+import { PAGE_SIZE, Pager, Table } from "../ui/table";
+import { pauseJob, resumeJob, runNow } from "./job/actions";
+
+const RECENT = 16;
+
+/** "4 steps", "sharded" and the like; nothing for a plain job. */
+export function shapeOf({ spec }: Job) {
+  if (spec?.steps.length) return plural(spec.steps.length, "step");
+  const mode = spec?.fanout?.mode ?? "MODE_SINGLE";
+  return mode === "MODE_SINGLE" || mode === "MODE_UNSPECIFIED" ? "" : word(mode);
+}
+
+export const scheduleOf = (job: Job) => (job.spec?.schedule ? job.schedule_words : "On request");
+
+export function JobBadge({ job }: { job: Job }) {
+  if (job.broken)
+    return (
+      <Badge tone="bad" title={job.broken}>
+        broken
+      </Badge>
+    );
+  return job.paused ? (
+    <Badge tone="warn" title={job.pause_note}>
+      paused
+    </Badge>
+  ) : null;
+}
+
+const NewJob = () => (
+  <Action kind="primary" icon={Plus} onClick={() => go(["new-job"])}>
+    New job
+  </Action>
+);
+
+const Name = ({ job }: { job: Job }) => (
+  <span class="named">
+    <JobLink name={job.name} />
+    {shapeOf(job) && <span class="tag">{shapeOf(job)}</span>}
+  </span>
+);
+
+const RowActions = ({ job }: { job: Job }) => (
+  <span class="row-actions">
+    {(job.paused || job.spec?.schedule) && (
+      <Action kind="small" onClick={() => (job.paused ? resumeJob : pauseJob)(job.name)}>
+        {job.paused ? "Resume" : "Pause"}
+      </Action>
+    )}
+    <Action kind="small" onClick={() => runNow(job)}>
+      Run
+    </Action>
+  </span>
+);
+
+export function Jobs() {
+  const { q = "", page } = useQueryString();
+  const search = useSettled(q.trim(), 150);
+  const jobs = useLive("ListJobs", { search, page, limit: PAGE_SIZE, recent: RECENT });
+  const empty = search ? (
+    <Empty icon={Search} title={`No job's name contains “${search}”`} />
+  ) : (
+    <Empty icon={CalendarClock} title="No jobs yet">
+      <p>
+        Write one with New job, or apply a file with <code>duely apply -f jobs.yaml</code>.
+      </p>
+    </Empty>
+  );
+  return (
+    <Page
+      title="Jobs"
+      badges={jobs.data && <span class="total">{count(jobs.data.total)}</span>}
+      actions={
+        <>
+          <SearchBox label="Search jobs" />
+          <NewJob />
+        </>
+      }
+    >
+      <Card>
+        <Loaded query={jobs}>
+          {({ jobs, next_page }) => (
+            <>
+              <Table
+                rows={jobs}
+                id={(job) => job.name}
+                empty={empty}
+                columns={[
+                  { head: "Job", cell: (job) => <Name job={job} /> },
+                  {
+                    head: "Schedule",
+                    cell: (job) => <Clip text={scheduleOf(job)} muted={!job.spec?.schedule} />,
+                  },
+                  {
+                    head: "Next run",
+                    width: 130,
+                    cell: (job) =>
+                      job.paused || job.broken ? (
+                        <JobBadge job={job} />
+                      ) : (
+                        <Ago time={job.next[0]} />
+                      ),
+                  },
+                  {
+                    head: "Queue",
+                    width: 110,
+                    cell: (job) => <Clip text={job.spec?.queue || "default"} muted />,
+                  },
+                  {
+                    head: "Active",
+                    hint: "Runs that are due and unfinished",
+                    width: 76,
+                    right: true,
+                    cell: (job) =>
+                      job.active === "0" ? (
+                        <None />
+                      ) : (
+                        <Badge tone="busy">
+                          <Count value={job.active} />
+                        </Badge>
+                      ),
+                  },
+                  {
+                    head: "Recent runs",
+                    width: 156,
+                    cell: (job) => <Outcomes runs={job.recent} slots={RECENT} />,
+                  },
+                  {
+                    head: <span class="unseen">Actions</span>,
+                    width: 144,
+                    right: true,
+                    cell: (job) => <RowActions job={job} />,
+                  },
+                ]}
+              />
+              <Pager next={next_page} />
+            </>
+          )}
+        </Loaded>
+      </Card>
+    </Page>
+  );
+}

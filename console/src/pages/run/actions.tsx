@@ -1,0 +1,52 @@
+// The dialogs that change a run.
+import { ask } from "../../api/queries";
+import { Field } from "../../ui/controls";
+import { confirm } from "../../ui/dialog";
+
+export const cancelRun = (id: string) =>
+  confirm({
+    title: `Cancel ${id}`,
+    verb: "Cancel the run",
+    danger: true,
+    body: <p>Its running attempts are stopped, and its waiting tasks never start.</p>,
+    async act() {
+      const { outcome } = await ask("Cancel", { id });
+      return outcome === "CANCEL_OUTCOME_CANCELLED"
+        ? `Cancelled ${id}.`
+        : `${id} had already finished.`;
+    },
+  });
+
+export const retryRun = (id: string) =>
+  confirm({
+    title: `Retry ${id}`,
+    verb: "Retry",
+    body: <p>The tasks that did not succeed run again, under the same task keys.</p>,
+    act: () => ask("RetryRun", { id }).then(() => `Retrying ${id}.`),
+  });
+
+/** Marks the whole run, or one of its tasks. */
+export const mark = (id: string, task = "") =>
+  confirm({
+    title: `Mark ${task || id}`,
+    verb: "Mark",
+    body: (
+      <>
+        <p>
+          Sets the outcome without running anything.
+          {task && " A task marked succeeded lets the steps after it run."}
+        </p>
+        <Field label="Outcome">
+          <select name="outcome">
+            <option>succeeded</option>
+            <option>failed</option>
+          </select>
+        </Field>
+      </>
+    ),
+    async act(field) {
+      const state = field("outcome") === "failed" ? "RUN_STATE_FAILED" : "RUN_STATE_SUCCEEDED";
+      await ask("Mark", { id, task, state });
+      return `Marked ${task || id} as ${field("outcome")}.`;
+    },
+  });

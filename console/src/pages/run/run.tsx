@@ -1,0 +1,187 @@
+import { Ban, Flag, RotateCcw } from "lucide-preact";
+import type { VNode } from "preact";
+import { useLive } from "../../api/queries";
+import type { Run } from "../../api/types";
+import { clock, count, dateTime, instantOf } from "../../lib/format";
+import { href, setQuery, useQueryString } from "../../lib/route";
+import { isLive, toneOf, word } from "../../lib/states";
+import { Ago, Card, Facts, JobLink, Page, RunLink, Stat, StateBadge, When } from "../../ui/basics";
+import { Value } from "../../ui/code";
+import { Action } from "../../ui/controls";
+import { Loaded, Notice } from "../../ui/feedback";
+import { Why } from "../../ui/why";
+import { Duration, Late } from "../runs";
+import { cancelRun, mark, retryRun } from "./actions";
+import { StepGraph } from "./graph";
+import { Logs } from "./logs";
+import { Tasks } from "./tasks";
+import { Timeline } from "./timeline";
+
+export function RunPage({ id }: { id: string }) {
+  // A finished run is still watched, since someone may retry it.
+  const run = useLive(
+    "GetRun",
+    { id },
+    { every: (run) => (run && !isLive(run.state) ? 3000 : 1000) },
+  );
+  return <Loaded query={run}>{(run) => <Details run={run} />}</Loaded>;
+}
+
+function Details({ run }: { run: Run }) {
+  const { id, stages } = run;
+  const query = useQueryString();
+  const live = isLive(run.state);
+  const pipeline = stages.some((stage) => stage.name);
+  const many =
+    pipeline || stages.some(({ mode }) => mode !== "MODE_SINGLE" && mode !== "MODE_UNSPECIFIED");
+  const step = query.step ?? query.task?.split("/")[0];
+  const actions = (
+    <>
+      <Action icon={Flag} onClick={() => mark(id)}>
+        Mark
+      </Action>
+      {live && (
+        <Action kind="danger" icon={Ban} onClick={() => cancelRun(id)}>
+          Cancel
+        </Action>
+      )}
+      {!live && run.state !== "RUN_STATE_SUCCEEDED" && (
+        <Action kind="primary" icon={RotateCcw} onClick={() => retryRun(id)}>
+          Retry
+        </Action>
+      )}
+    </>
+  );
+  function chooseStep(name: string) {
+    const stage = stages.find((stage) => stage.name === name);
+    const single = stage?.mode === "MODE_SINGLE" || stage?.mode === "MODE_UNSPECIFIED";
+    const chosen = name === step ? undefined : name;
+    setQuery({ step: chosen, task: single ? chosen : undefined, page: undefined });
+  }
+  return (
+    <Page
+      title={id}
+      trail={[<a href={href(["runs"])}>Runs</a>, <JobLink name={run.job} />]}
+      badges={<StateBadge state={run.state} />}
+      actions={actions}
+    >
+      {live ? <Why subject={id} /> : <Ending run={run} />}
+      <Figures run={run} />
+      {pipeline && (
+        <Card title="Steps" note="choose one to see its tasks">
+          <StepGraph steps={stages} chosen={step} onChoose={chooseStep} />
+        </Card>
+      )}
+      {many && (
+        <Tasks run={run} stage={pipeline ? stages.findIndex(({ name }) => name === step) : 0} />
+      )}
+      <Timeline run={run} task={query.task} many={many} />
+      <Logs key={query.task} run={run} task={query.task} many={many} />
+      <Values run={run} />
+    </Page>
+  );
+}
+
+function Ending({ run }: { run: Run }) {
+  if (run.state === "RUN_STATE_SUCCEEDED" && !run.reason) return null;
+  return (
+    <Notice
+      tone={toneOf(run.state)}
+      title={`This run ${ENDINGS[word(run.state)] ?? word(run.state)}${run.reason ? `: ${run.reason}` : "."}`}
+    >
+      {Number(run.instants) > 1 && (
+        <>
+          It stands for {count(run.instants)} due times, from <When time={run.due} /> to{" "}
+          <When time={run.last_instant} />.
+        </>
+      )}
+    </Notice>
+  );
+}
+
+const ENDINGS: Record<string, string> = {
+  cancelled: "was cancelled",
+  skipped: "was skipped",
+  missed: "was missed",
+};
+
+function Figures({ run }: { run: Run }) {
+  const due = run.due ? instantOf(run.due) : 0;
+  return (
+    <div class="card stats small">
+      <Stat
+        label="Due"
+        note={
+          <>
+            {dateTime(due).slice(0, 10)}, <Ago time={run.due} />
+          </>
+        }
+      >
+        {clock(due)}
+      </Stat>
+      <Stat
+        label="Late by"
+        note={run.started ? `started ${clock(instantOf(run.started))}` : "not started"}
+      >
+        <Late run={run} />
+      </Stat>
+      <Stat
+        label="Duration"
+        note={run.ended ? `ended ${clock(instantOf(run.ended))}` : "not ended"}
+      >
+        <Duration run={run} />
+      </Stat>
+      <Stat
+        label="Trigger"
+        note={
+          run.parent ? (
+            <>
+              of <RunLink id={run.parent} />
+            </>
+          ) : (
+            `job version ${run.version}`
+          )
+        }
+      >
+        {word(run.trigger)}
+      </Stat>
+      <Stat
+        label="Queue"
+        note={run.attempt_count ? `attempt ${count(run.attempt_count)}` : "no attempt yet"}
+      >
+        {run.queue || "default"}
+      </Stat>
+    </div>
+  );
+}
+
+function Values({ run }: { run: Run }) {
+  const params = Object.entries(run.params);
+  const given = params.length > 0 || run.input || run.key || run.traceparent;
+  return (
+    <div class="halves">
+      <Card title="Result">
+        {run.result ? (
+          <Value text={run.result} />
+        ) : (
+          <p class="empty">
+            {isLive(run.state) ? "The run has not finished." : "The run left no result."}
+          </p>
+        )}
+      </Card>
+      <Card title="Parameters and input">
+        {(params.length > 0 || run.key || run.traceparent) && (
+          <Facts
+            facts={[
+              ...params.map(([name, value]): [string, VNode] => [name, <code>{value}</code>]),
+              ["Idempotency key", run.key && <code>{run.key}</code>],
+              ["Trace context", run.traceparent && <code>{run.traceparent}</code>],
+            ]}
+          />
+        )}
+        {run.input && <Value text={run.input} />}
+        {!given && <p class="empty">The run has only the job's defaults.</p>}
+      </Card>
+    </div>
+  );
+}

@@ -1,0 +1,129 @@
+import { Server } from "lucide-preact";
+import { ask, useLive } from "../api/queries";
+import type { Worker } from "../api/types";
+import { plural, span, spanOf } from "../lib/format";
+import { namespace } from "../lib/route";
+import { Ago, Badge, Card, Clip, Meter, Page, StateBadge } from "../ui/basics";
+import { Action, SearchBox } from "../ui/controls";
+import { confirm } from "../ui/dialog";
+import { Empty, Loaded } from "../ui/feedback";
+import { SearchedTable } from "../ui/table";
+
+const SKEW_WARNING_MS = 100;
+
+const drain = ({ name, running }: Worker) =>
+  confirm({
+    title: `Drain ${name}`,
+    verb: "Drain",
+    danger: true,
+    body: (
+      <p>
+        It takes no new work, finishes what it can within its drain timeout, and exits. What it
+        interrupts runs again elsewhere, without spending a retry. It is running{" "}
+        {plural(running, "task")}.
+      </p>
+    ),
+    act: () => ask("DrainWorker", { name }).then(() => `${name} is draining.`),
+  });
+
+const labelsOf = (worker: Worker) => Object.entries(worker.labels).map((pair) => pair.join("="));
+
+function Offset({ worker }: { worker: Worker }) {
+  const offset = spanOf(worker.clock_offset);
+  const text = `${offset > 0 ? "+" : ""}${span(offset)}`;
+  return Math.abs(offset) > SKEW_WARNING_MS ? (
+    <Badge tone="warn">{text}</Badge>
+  ) : (
+    <span class="muted">{text}</span>
+  );
+}
+
+function Abilities({ worker }: { worker: Worker }) {
+  const tags = [...labelsOf(worker), ...worker.handlers];
+  return (
+    <span class="tags" title={tags.join(", ")}>
+      {tags.map((tag) => (
+        <span class="tag">{tag}</span>
+      ))}
+    </span>
+  );
+}
+
+const Name = ({ worker }: { worker: Worker }) => (
+  <>
+    <b title={`${worker.name}, version ${worker.version}`}>{worker.name}</b>
+    {worker.reason && <small title={worker.reason}>{worker.reason}</small>}
+  </>
+);
+
+export const Workers = () => (
+  <Page
+    title="Workers"
+    about="The processes that run this namespace's tasks."
+    actions={<SearchBox label="Search workers" />}
+  >
+    <Card>
+      <Loaded query={useLive("ListWorkers", {})}>
+        {({ workers }) => (
+          <SearchedTable
+            rows={workers}
+            id={(worker) => worker.id}
+            text={(worker) =>
+              [worker.name, worker.queue, ...labelsOf(worker), ...worker.handlers].join(" ")
+            }
+            empty={
+              <Empty icon={Server} title="No worker is connected">
+                <p>Runs wait until one is. Start one with</p>
+                <code>duely-worker --etcd URL --kafka HOST:PORT --namespace {namespace()}</code>
+              </Empty>
+            }
+            columns={[
+              { head: "Worker", width: 180, cell: (worker) => <Name worker={worker} /> },
+              { head: "State", width: 104, cell: (worker) => <StateBadge state={worker.state} /> },
+              { head: "Queue", width: 110, cell: (worker) => <Clip text={worker.queue} /> },
+              {
+                head: "Slots in use",
+                width: 160,
+                cell: (worker) => <Meter used={worker.running} of={worker.slots} />,
+              },
+              { head: "Labels and handlers", cell: (worker) => <Abilities worker={worker} /> },
+              {
+                head: "Clock",
+                hint: "How far its clock is ahead of the leader's",
+                width: 110,
+                right: true,
+                cell: (worker) => <Offset worker={worker} />,
+              },
+              {
+                head: "Joined",
+                width: 100,
+                right: true,
+                cell: (worker) => <Ago time={worker.joined} />,
+              },
+              {
+                head: "Last seen",
+                width: 96,
+                right: true,
+                cell: (worker) => <Ago time={worker.last_seen} />,
+              },
+              {
+                head: <span class="unseen">Actions</span>,
+                width: 84,
+                right: true,
+                cell: (worker) => (
+                  <Action
+                    kind="small"
+                    disabled={worker.state === "WORKER_STATE_DRAINING"}
+                    onClick={() => drain(worker)}
+                  >
+                    Drain
+                  </Action>
+                ),
+              },
+            ]}
+          />
+        )}
+      </Loaded>
+    </Card>
+  </Page>
+);

@@ -1,0 +1,111 @@
+import { Search } from "lucide-preact";
+import { useErrorBoundary, useLayoutEffect, useRef } from "preact/hooks";
+import { hasCode } from "../api/client";
+import { useIdentity, useLive } from "../api/queries";
+import type { WhoAmIResponse } from "../api/types";
+import { clock } from "../lib/format";
+import { theme, zone } from "../lib/preferences";
+import { href, namespace, route, setQuery } from "../lib/route";
+import { Attempts } from "../pages/attempts";
+import { Audit } from "../pages/audit";
+import { Editor } from "../pages/editor/editor";
+import { JobPage } from "../pages/job/job";
+import { Jobs } from "../pages/jobs";
+import { Latency } from "../pages/latency";
+import { Limits } from "../pages/limits";
+import { Locks } from "../pages/locks";
+import { Overview } from "../pages/overview/overview";
+import { Queues } from "../pages/queues";
+import { RunPage } from "../pages/run/run";
+import { Runs } from "../pages/runs";
+import { Workers } from "../pages/workers";
+import { Overlays, closeDialog } from "../ui/dialog";
+import { Empty, Failure, Loaded, Notice, errorOf } from "../ui/feedback";
+import { useShortcuts } from "./keys";
+import { Sidebar } from "./sidebar";
+import { SignIn } from "./sign-in";
+
+export function App() {
+  const chosenTheme = theme.useValue();
+  useLayoutEffect(() => {
+    document.documentElement.dataset.theme = chosenTheme;
+  }, [chosenTheme]);
+  return <Loaded query={useIdentity()}>{(me) => (me ? <Shell me={me} /> : <SignIn />)}</Loaded>;
+}
+
+function Shell({ me }: { me: WhoAmIResponse }) {
+  const { path, query } = route.useValue();
+  const main = useRef<HTMLElement>(null);
+  const place = JSON.stringify([namespace(), path]);
+  const chosenZone = zone.useValue();
+  useShortcuts();
+
+  // A token for other namespaces than the default one starts in its first.
+  const scopes = me.token?.namespaces ?? [];
+  const home = !query.ns && !scopes.includes("default") ? scopes[0] : undefined;
+  useLayoutEffect(() => {
+    if (home) setQuery({ ns: home });
+  }, [home, place]);
+
+  useLayoutEffect(() => {
+    closeDialog();
+    scrollTo(0, 0);
+    if (!main.current?.contains(document.activeElement))
+      main.current?.focus({ preventScroll: true });
+  }, [place]);
+
+  if (home) return null;
+  return (
+    <div class="shell">
+      <Sidebar key={namespace()} me={me} />
+      <main ref={main} tabIndex={-1}>
+        <Outage key={namespace()} />
+        <Content key={place + chosenZone} path={path} />
+      </main>
+      <Overlays />
+    </div>
+  );
+}
+
+function Outage() {
+  const status = useLive("GetStatus", {});
+  const error = errorOf(status);
+  if (!status.data || !error || hasCode(error, "unauthenticated")) return null;
+  return (
+    <Notice tone="bad" title={error.message} alert>
+      This page is as it was at {clock(status.dataUpdatedAt)}, and will catch up by itself.
+    </Notice>
+  );
+}
+
+const LISTS = new Map(
+  Object.entries({
+    "": Overview,
+    jobs: Jobs,
+    runs: Runs,
+    attempts: Attempts,
+    latency: Latency,
+    workers: Workers,
+    queues: Queues,
+    locks: Locks,
+    limits: Limits,
+    audit: Audit,
+  }),
+);
+
+function Content({ path: [section = "", name, view] }: { path: string[] }) {
+  const [crash] = useErrorBoundary() as [Error | undefined, unknown];
+  if (crash) return <Failure error={crash} />;
+  if (section === "new-job") return <Editor />;
+  if (section === "jobs" && name) {
+    return view === "edit" ? <Editor name={name} /> : <JobPage name={name} />;
+  }
+  if (section === "runs" && name) return <RunPage id={name} />;
+  const List = LISTS.get(section);
+  if (List) return <List />;
+  return (
+    <Empty icon={Search} title="There is no such page">
+      <a href={href([])}>Go to the overview</a>
+    </Empty>
+  );
+}

@@ -1,0 +1,117 @@
+import { Keyboard, LogOut, Monitor, Moon, Search, Sun } from "lucide-preact";
+import { signOut } from "../api/client";
+import { queries, useLive, useNamespaces } from "../api/queries";
+import type { WhoAmIResponse } from "../api/types";
+import { theme, zone } from "../lib/preferences";
+import { go, href, namespace, route } from "../lib/route";
+import { toneOf, word } from "../lib/states";
+import { Segmented, Select } from "../ui/controls";
+import { Dialog, Refusal, openDialog } from "../ui/dialog";
+import { openJump } from "./jump";
+import { openShortcuts } from "./keys";
+import { SECTIONS } from "./sections";
+
+export const Brand = () => (
+  <a class="brand" href={href([])}>
+    <img src="assets/icon.svg" alt="" width={24} height={24} /> Duely
+  </a>
+);
+
+async function leave() {
+  try {
+    await signOut();
+    // Nothing that this token read may stay for the next one.
+    await queries.resetQueries();
+  } catch (error) {
+    openDialog(
+      <Dialog label="Still signed in">
+        <Refusal error={error as Error} />
+      </Dialog>,
+    );
+  }
+}
+
+export function Sidebar({ me }: { me: WhoAmIResponse }) {
+  const [here = ""] = route.useValue().path;
+  const current = SECTIONS.find(({ path, also }) => here === path || here === also);
+  const status = useLive("GetStatus", {}).data;
+  const namespaces = useNamespaces().data?.namespaces ?? [];
+  return (
+    <aside class="sidebar">
+      <Brand />
+      <Select
+        label="Namespace"
+        value={namespace()}
+        choices={namespaces.map(({ name }) => [name, name])}
+        onChange={(ns) => go([current?.path ?? ""], { ns })}
+      />
+      <button class="jump" onClick={openJump}>
+        <Search size={14} /> Go to… <kbd>Ctrl K</kbd>
+      </button>
+      <nav aria-label="Sections">
+        {SECTIONS.filter(({ admin }) => !admin || !me.token || me.token.role === "ROLE_ADMIN").map(
+          (section) => (
+            <>
+              {section.heading && <h2>{section.heading}</h2>}
+              <a
+                href={href([section.path])}
+                aria-current={section === current ? "page" : undefined}
+              >
+                <section.icon size={16} /> {section.name}
+                {!section.path && status && (
+                  <i
+                    class="dot"
+                    data-tone={toneOf(status.health)}
+                    title={`Health: ${word(status.health)}`}
+                  />
+                )}
+              </a>
+            </>
+          ),
+        )}
+      </nav>
+      <footer>
+        {me.authenticated && me.token && (
+          <div class="me">
+            <p>
+              <strong>{me.token.name}</strong>
+              <span class="muted">{word(me.token.role)}</span>
+            </p>
+            <button
+              class="quiet"
+              aria-label="Sign out"
+              title="Sign out"
+              onClick={() => void leave()}
+            >
+              <LogOut size={14} />
+            </button>
+          </div>
+        )}
+        <button class="quiet" onClick={openShortcuts}>
+          <Keyboard size={14} /> Shortcuts
+        </button>
+        <div class="preferences">
+          <Segmented
+            label="Theme"
+            value={theme.useValue()}
+            onChange={theme.set}
+            choices={[
+              ["system", <Monitor size={13} />, "System theme"],
+              ["light", <Sun size={13} />, "Light theme"],
+              ["dark", <Moon size={13} />, "Dark theme"],
+            ]}
+          />
+          <Segmented
+            label="Time zone"
+            value={zone.useValue()}
+            onChange={zone.set}
+            choices={[
+              ["local", "Local"],
+              ["utc", "UTC"],
+            ]}
+          />
+        </div>
+      </footer>
+    </aside>
+  );
+}

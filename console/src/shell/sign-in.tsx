@@ -1,0 +1,53 @@
+import type { TargetedSubmitEvent } from "preact";
+import { useEffect, useRef, useState } from "preact/hooks";
+import { call, hasCode, signIn } from "../api/client";
+import { queries } from "../api/queries";
+import { Field } from "../ui/controls";
+import { Notice } from "../ui/feedback";
+import { Brand } from "./sidebar";
+
+async function enter(token: string) {
+  await signIn(token.trim());
+  await call("WhoAmI", {}).catch((error: unknown) => {
+    if (!hasCode(error, "unauthenticated")) throw error;
+    throw new Error(
+      "The token is good, but the browser did not keep the cookie. Allow cookies here.",
+    );
+  });
+  await queries.resetQueries();
+}
+
+export function SignIn() {
+  const token = useRef<HTMLInputElement>(null);
+  const [error, setError] = useState<Error>();
+  useEffect(() => {
+    document.title = "Sign in · Duely";
+    token.current?.focus();
+  }, []);
+  function submit(event: TargetedSubmitEvent<HTMLFormElement>) {
+    event.preventDefault();
+    enter(token.current?.value ?? "").catch(setError);
+  }
+  return (
+    <main class="sign-in">
+      <Brand />
+      <form class="card" onSubmit={submit}>
+        <h1>Sign in</h1>
+        <Field label="Token">
+          <input
+            ref={token}
+            class="mono"
+            type="password"
+            autoComplete="current-password"
+            required
+          />
+        </Field>
+        {error && <Notice tone="bad" title={error.message} alert />}
+        <button class="primary">Sign in</button>
+      </form>
+      <p class="muted">
+        An admin makes tokens with <code>duely token create</code>.
+      </p>
+    </main>
+  );
+}

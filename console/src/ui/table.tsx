@@ -1,0 +1,113 @@
+import { ChevronLeft, ChevronRight, ChevronsLeft } from "lucide-preact";
+import type { ComponentChildren } from "preact";
+import { useRef } from "preact/hooks";
+import { count } from "../lib/format";
+import { setQuery, useQueryString } from "../lib/route";
+import type { Parent } from "./basics";
+
+export const PAGE_SIZE = 50;
+
+export interface Column<T> {
+  head: ComponentChildren;
+  cell: (row: T) => ComponentChildren;
+  /** In pixels. Columns without one share the rest. */
+  width?: number;
+  right?: boolean;
+  hint?: string;
+}
+
+interface TableProps<T> {
+  rows: T[];
+  columns: (Column<T> | false)[];
+  id: (row: T) => string;
+  empty?: ComponentChildren;
+}
+
+/** A click anywhere in a row follows its first link, unless it selected text. */
+function followRow(event: MouseEvent) {
+  const target = event.target as Element;
+  if (target.closest("a, button") || !getSelection()?.isCollapsed) return;
+  target.closest("tr")?.querySelector<HTMLElement>("td:first-child a")?.click();
+}
+
+export function Table<T>({ rows, id, empty, ...props }: TableProps<T>) {
+  if (!rows.length) return <>{empty}</>;
+  const columns = props.columns.filter((column) => column !== false);
+  const least = columns.reduce((sum, column) => sum + (column.width ?? 120), 0);
+  return (
+    <div class="scroll">
+      <table style={{ minWidth: `${least}px` }}>
+        <thead>
+          <tr>
+            {columns.map(({ head, width, right, hint }) => (
+              <th
+                scope="col"
+                class={right ? "right" : undefined}
+                style={{ width: width ? `${width}px` : undefined }}
+                title={hint}
+              >
+                {head}
+              </th>
+            ))}
+          </tr>
+        </thead>
+        <tbody onClick={followRow}>
+          {rows.map((row) => (
+            <tr key={id(row)}>
+              {columns.map(({ cell, right }) => (
+                <td class={right ? "right" : undefined}>{cell(row)}</td>
+              ))}
+            </tr>
+          ))}
+        </tbody>
+      </table>
+    </div>
+  );
+}
+
+/** Moves through a list by the URL's `page`. Cursors only lead on, so it remembers the way back. */
+export function Pager({ next, children }: Parent & { next: string }) {
+  const { page = "" } = useQueryString();
+  const before = useRef(new Map<string, string>()).current;
+  const back = before.get(page);
+  if (!page && !next) return children ? <footer class="pager">{children}</footer> : null;
+  function forward() {
+    if (next !== page) before.set(next, page);
+    setQuery({ page: next });
+  }
+  return (
+    <footer class="pager">
+      <span>{children}</span>
+      <button disabled={!page} onClick={() => setQuery({ page: "" })}>
+        <ChevronsLeft size={14} /> First
+      </button>
+      <button disabled={!page || back === undefined} onClick={() => setQuery({ page: back })}>
+        <ChevronLeft size={14} /> Previous
+      </button>
+      <button disabled={!next} onClick={forward}>
+        Next <ChevronRight size={14} />
+      </button>
+    </footer>
+  );
+}
+
+/** For a list that the API gives whole: searches by the URL's `q`, and shows a page of it. */
+export function SearchedTable<T>({
+  rows,
+  text,
+  ...table
+}: TableProps<T> & { text: (row: T) => string }) {
+  const { q = "", page } = useQueryString();
+  const found = rows.filter((row) => text(row).toLowerCase().includes(q.trim().toLowerCase()));
+  const from = Number(page) > 0 && Number(page) < found.length ? Number(page) : 0;
+  const to = Math.min(from + PAGE_SIZE, found.length);
+  if (rows.length && !found.length) return <p class="empty">Nothing matches “{q}”.</p>;
+  return (
+    <>
+      <Table {...table} rows={found.slice(from, to)} />
+      <Pager next={to < found.length ? String(to) : ""}>
+        {found.length > PAGE_SIZE && `${count(from + 1)} to ${count(to)} of ${count(found.length)}`}
+      </Pager>
+    </>
+  );
+}

@@ -1,0 +1,56 @@
+import { useLive } from "../api/queries";
+import type { Tone } from "../lib/states";
+import { href } from "../lib/route";
+import { Notice } from "./feedback";
+
+const TONES: Record<string, Tone> = {
+  running: "busy",
+  dispatching: "busy",
+  callback: "busy",
+  upstream: "busy",
+  finished: "idle",
+  not_due: "idle",
+  no_schedule: "idle",
+  schedule_finished: "idle",
+  calendar: "idle",
+  broken: "bad",
+  no_worker: "bad",
+  no_handler: "bad",
+  silent_worker: "bad",
+};
+
+/** The page on which each cause can be looked into. */
+const PLACES: Record<string, string> = {
+  lock: "locks",
+  limit: "limits",
+  queue_paused: "queues",
+  slots_full: "queues",
+  no_worker: "queues",
+  no_handler: "workers",
+  placement: "workers",
+  worker_starved: "workers",
+  silent_worker: "workers",
+  clock_skew: "workers",
+};
+
+export function CauseLink({ cause }: { cause: string }) {
+  const place = PLACES[cause];
+  return place ? <a href={href([place])}>See {place}</a> : null;
+}
+
+/** The master's sentence on what a job or a run waits for. */
+export function Why({ subject }: { subject: string }) {
+  const why = useLive("Why", { subject }).data;
+  if (!why) return <Notice tone="idle" title="…" />;
+  const links = (
+    <>
+      {why.run && why.run !== subject && <a href={href(["runs", why.run])}>Open {why.run}</a>}
+      <CauseLink cause={why.cause} />
+    </>
+  );
+  return (
+    <Notice tone={TONES[why.cause] ?? "warn"} title={why.sentence} actions={links}>
+      {why.advice}
+    </Notice>
+  );
+}

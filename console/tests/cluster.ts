@@ -1,0 +1,123 @@
+// Real Duely processes for the browser to talk to.
+import { spawn, type ChildProcess } from "node:child_process";
+import { randomBytes } from "node:crypto";
+import { once } from "node:events";
+import { mkdtempSync, openSync, readFileSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import { createServer, type AddressInfo } from "node:net";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { expect } from "@playwright/test";
+import type { Method, Request, Response } from "../src/api/client";
+
+const BIN = process.env.DUELY_TEST_BIN ?? resolve(import.meta.dirname, "../../target/debug");
+
+function required(name: string) {
+  const value = process.env[name];
+  if (!value) throw new Error(`${name} is not set: run these tests with make test-console.`);
+  return value;
+}
+
+async function freePort() {
+  const server = createServer().listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const { port } = server.address() as AddressInfo;
+  await once(server.close(), "close");
+  return port;
+}
+
+export async function kill(child: ChildProcess) {
+  if (child.kill("SIGKILL")) await once(child, "exit");
+}
+
+/** Every process runs in one directory, where a test can leave a file for a job to find. */
+export class Cluster {
+  readonly dir = mkdtempSync(join(tmpdir(), "duely-console-"));
+  readonly name = `console-${randomBytes(4).toString("hex")}`;
+  readonly adminToken = randomBytes(24).toString("hex");
+  url = "";
+  private readonly children: ChildProcess[] = [];
+
+  private start(program: string, args: string[], env: Record<string, string> = {}) {
+    const log = openSync(join(this.dir, `${this.children.length}-${program}.log`), "a");
+    const own = Object.entries(process.env).filter(([name]) => !name.startsWith("DUELY_"));
+    const child = spawn(join(BIN, program), args, {
+      cwd: this.dir,
+      env: { ...Object.fromEntries(own), ...env },
+      stdio: ["ignore", log, log],
+    });
+    this.children.push(child);
+    return child;
+  }
+
+  private get services() {
+    return [
+      "--etcd",
+      required("DUELY_TEST_ETCD"),
+      "--kafka",
+      required("DUELY_TEST_KAFKA"),
+      "--cluster",
+      this.name,
+    ];
+  }
+
+  private async serve(program: string, args: string[], env?: Record<string, string>) {
+    this.url ||= `http://127.0.0.1:${await freePort()}`;
+    const listen = ["--listen", new URL(this.url).host, "--data-dir", "data"];
+    const child = this.start(program, [...args, ...listen], env);
+    await expect(async () => {
+      expect((await fetch(`${this.url}/readyz`)).status).toBe(200);
+      expect((await this.call("GetStatus", {})).leader).not.toBe("");
+    })
+      .toPass({ timeout: 120_000, intervals: [200] })
+      .catch((cause: unknown) => {
+        throw new Error(`${program} did not come up:\n${this.logs()}`, { cause });
+      });
+    return child;
+  }
+
+  /** A master on etcd and Kafka that asks for tokens. */
+  master = () =>
+    this.serve("duely-master", [...this.services, "--name", "master-1"], {
+      DUELY_ADMIN_TOKEN: this.adminToken,
+    });
+
+  /** `duely dev`, on the same port and data each time. */
+  dev = () => this.serve("duely", ["dev"]);
+
+  worker(namespace: string) {
+    const args = ["--name", "worker-1", "--namespace", namespace, "--slots", "4", "--allow-shell"];
+    return this.start("duely-worker", [...this.services, ...args], {
+      DUELY_TOKEN: this.adminToken,
+    });
+  }
+
+  async call<M extends Method>(method: M, request: Request<M>) {
+    const response = await fetch(`${this.url}/v1/rpc/${method}`, {
+      method: "POST",
+      headers: { "Content-Type": "application/json", Authorization: `Bearer ${this.adminToken}` },
+      body: JSON.stringify(request),
+    });
+    if (!response.ok) throw new Error(`${method}: ${await response.text()}`);
+    return (await response.json()) as Response<M>;
+  }
+
+  touch(name: string) {
+    writeFileSync(join(this.dir, name), "");
+  }
+
+  logs() {
+    const names = readdirSync(this.dir).filter((name) => name.endsWith(".log"));
+    return names
+      .map((name) => `${name}\n${readFileSync(join(this.dir, name), "utf8").slice(-3000)}`)
+      .join("\n");
+  }
+
+  async stop() {
+    await Promise.all(this.children.map(kill));
+    rmSync(this.dir, { recursive: true, force: true, maxRetries: 5 });
+  }
+}
+
+/** A shell command that waits until the test calls `touch(name)`, for two minutes at most. */
+export const until = (name: string) =>
+  `for i in $(seq 1200); do [ -e ${name} ] && break; sleep 0.1; done`;

@@ -1,0 +1,91 @@
+import { randomBytes } from "node:crypto";
+import { test as base, expect, type Page } from "@playwright/test";
+import type { Submission } from "../src/api/types";
+import { Cluster, kill } from "./cluster";
+
+/** A fresh namespace, and a browser that is signed in to it as an admin. */
+interface Tenant {
+  namespace: string;
+  /** Opens a page of the console, such as "runs?state=failed". */
+  open(route: string): Promise<void>;
+  startWorker(): void;
+  apply(text: string): Promise<void>;
+  /** Returns the run's id. */
+  submit(job: string, more?: Partial<Submission>): Promise<string>;
+}
+
+export const test = base.extend<{ tenant: Tenant }, { cluster: Cluster }>({
+  cluster: [
+    // eslint-disable-next-line no-empty-pattern -- Playwright reads a fixture's needs from it
+    async ({}, use) => {
+      const cluster = new Cluster();
+      try {
+        await cluster.master();
+        await use(cluster);
+      } finally {
+        await cluster.stop();
+      }
+    },
+    { scope: "worker", timeout: 180_000 },
+  ],
+
+  // Every test also shows that no script fails, and that the console keeps to its content policy
+  // and to the server that it came from.
+  page: async ({ page }, use) => {
+    const faults: string[] = [];
+    let home: string | undefined;
+    await page.exposeFunction("reportFault", (fault: string) => faults.push(fault));
+    await page.addInitScript(`addEventListener("securitypolicyviolation", (event) =>
+      reportFault(event.violatedDirective + " refused " + event.blockedURI))`);
+    page.on("pageerror", (error) => faults.push(String(error.stack)));
+    page.on("dialog", (dialog) => faults.push(`a script opened ${dialog.type()}`));
+    page.on("request", (request) => {
+      const { origin } = new URL(request.url());
+      if (origin !== (home ??= origin)) faults.push(`a request went to ${request.url()}`);
+    });
+    await use(page);
+    expect(faults).toEqual([]);
+  },
+
+  tenant: async ({ page, cluster }, use, info) => {
+    const namespace = `team-${randomBytes(4).toString("hex")}`;
+    const workers: ReturnType<Cluster["worker"]>[] = [];
+    await cluster.call("PutNamespace", { name: namespace });
+    await page.request.post(`${cluster.url}/v1/session`, {
+      data: { token: cluster.adminToken },
+      failOnStatusCode: true,
+    });
+    await use({
+      namespace,
+      async open(route) {
+        await page.goto(
+          `${cluster.url}/#/${route}${route.includes("?") ? "&" : "?"}ns=${namespace}`,
+        );
+      },
+      startWorker: () => void workers.push(cluster.worker(namespace)),
+      async apply(text) {
+        const { errors, jobs } = await cluster.call("CheckJobs", { namespace, text });
+        expect(errors).toEqual([]);
+        await cluster.call("Apply", { namespace, jobs: jobs.map((job) => job.spec) });
+      },
+      async submit(job, more) {
+        const { runs } = await cluster.call("Submit", { namespace, runs: [{ job, ...more }] });
+        return runs[0]!.id;
+      },
+    });
+    await Promise.all(workers.map(kill));
+    if (info.status !== info.expectedStatus) console.log(cluster.logs());
+  },
+});
+
+export const button = (page: Page, name: string) =>
+  page.getByRole("main").getByRole("button", { name, exact: true });
+export const card = (page: Page, name: string) => page.getByRole("region", { name, exact: true });
+export const row = (page: Page, text: string) => page.getByRole("row").filter({ hasText: text });
+export const runState = (page: Page) => page.locator(".page-title .state");
+
+/** Presses the open dialog's button, and waits until the change is made. */
+export async function agree(page: Page, verb: string) {
+  await page.getByRole("dialog").getByRole("button", { name: verb, exact: true }).click();
+  await expect(page.getByRole("dialog")).toBeHidden();
+}

@@ -1,0 +1,118 @@
+import { expect, type Page } from "@playwright/test";
+import { Cluster, kill } from "./cluster";
+import { button, card, test } from "./fixtures";
+
+async function signIn(page: Page, token: string) {
+  await page.getByLabel("Token").fill(token);
+  await page.keyboard.press("Enter");
+}
+
+test("sign-in keeps the token from scripts, follows its role, and ends with it", async ({
+  page,
+  tenant,
+  cluster,
+}) => {
+  await tenant.apply("{name: payroll, run: {handler: noop}}");
+  await tenant.open("jobs");
+  await expect(page.getByRole("link", { name: "payroll" })).toBeVisible();
+  await page.getByLabel("Namespace").selectOption("default");
+  await expect(page.getByText("No jobs yet")).toBeVisible();
+  await page.getByRole("button", { name: "Sign out" }).click();
+
+  await signIn(page, "not-a-token");
+  await expect(page.getByRole("alert")).toContainText("unknown");
+
+  const viewer = {
+    name: `viewer-${tenant.namespace}`,
+    role: "ROLE_VIEWER" as const,
+    namespaces: [tenant.namespace],
+  };
+  const { secret } = await cluster.call("CreateToken", viewer);
+  await page.goto(`${cluster.url}/#/jobs`);
+  await signIn(page, ` ${secret} `);
+  await expect(page.getByRole("link", { name: "payroll" })).toBeVisible();
+  await expect(page.getByLabel("Namespace").getByRole("option")).toHaveText([tenant.namespace]);
+  await expect(button(page, "Run")).toBeDisabled();
+  const readable = () => [
+    document.cookie,
+    ...Object.keys(localStorage),
+    ...Object.keys(sessionStorage),
+  ];
+  expect(await page.evaluate(readable)).toEqual([""]);
+
+  await cluster.call("RevokeToken", { name: viewer.name });
+  await expect(page.getByRole("heading", { name: "Sign in" })).toBeVisible();
+});
+
+test("the theme follows the system until one is chosen, under a strict policy", async ({
+  page,
+  tenant,
+  cluster,
+}) => {
+  const policy = (await page.request.get(cluster.url)).headers()["content-security-policy"];
+  expect(policy).toContain("default-src 'self'");
+  expect(policy).not.toContain("unsafe");
+
+  const [light, dark] = ["rgb(247, 248, 250)", "rgb(14, 16, 21)"];
+  const body = page.locator("body");
+  await tenant.open("");
+  await expect(body).toHaveCSS("background-color", light);
+  await page.emulateMedia({ colorScheme: "dark" });
+  await expect(body).toHaveCSS("background-color", dark);
+  await page.getByRole("button", { name: "Light theme" }).click();
+  await page.reload();
+  await expect(card(page, "Health")).toBeVisible();
+  await expect(body).toHaveCSS("background-color", light);
+});
+
+test("a hidden page stops polling, and catches up when shown", async ({ page, tenant }) => {
+  const setVisibility = (state: string) =>
+    page.evaluate((value) => {
+      Object.defineProperty(document, "visibilityState", { value, configurable: true });
+      document.dispatchEvent(new Event("visibilitychange", { bubbles: true }));
+    }, state);
+  await page.clock.install();
+  await tenant.open("jobs");
+  await expect(page.getByText("No jobs yet")).toBeVisible();
+  await setVisibility("hidden");
+  await tenant.apply("{name: arrived, run: {handler: noop}}");
+
+  const fetches = await page.evaluateHandle(() => {
+    const [calls, real] = [[] as unknown[], fetch];
+    window.fetch = (...args) => (calls.push(args[0]), real(...args));
+    return calls;
+  });
+  await page.clock.runFor(10_000);
+  expect(await fetches.jsonValue()).toEqual([]);
+  await setVisibility("visible");
+  await expect(page.getByRole("link", { name: "arrived" })).toBeVisible();
+});
+
+test("duely dev needs no sign-in, and the console outlasts its restart", async ({ page }) => {
+  const cluster = new Cluster();
+  try {
+    const dev = await cluster.dev();
+    await page.goto(cluster.url);
+    await page.getByRole("link", { name: "Create your first job" }).click();
+    for (const [template, job] of [
+      ["HTTP", "refresh-cache"],
+      ["Sharded", "review"],
+      ["Map", "thumbnails"],
+      ["Pipeline", "warehouse"],
+      ["Cron", "nightly-report"],
+    ] as const) {
+      await button(page, template).click();
+      await expect(card(page, job)).toContainText("valid");
+    }
+    await button(page, "Create").click();
+    await expect(card(page, "Details")).toContainText("1, by console");
+
+    await kill(dev);
+    await expect(page.getByRole("alert")).toContainText("does not answer");
+    await expect(card(page, "Details")).toBeVisible();
+    await cluster.dev();
+    await expect(page.getByRole("alert")).toBeHidden();
+  } finally {
+    await cluster.stop();
+  }
+});

@@ -1,0 +1,76 @@
+// The console's plain functions. These need no browser and no cluster.
+import { expect, test } from "@playwright/test";
+import type { Attempt } from "../src/api/types";
+import { indented, relative, span } from "../src/lib/format";
+import { segmentsOf } from "../src/lib/segments";
+import { append, readable, type LogBuffer } from "../src/pages/run/log-buffer";
+
+test("spans round into the next unit", () => {
+  const spans = [0, 0.123, 9.96, 999.6, 1540, 59_600, 3_599_800, 90_000_000, -170_000].map(span);
+  expect(spans).toEqual([
+    "0 ms",
+    "0.12 ms",
+    "10 ms",
+    "1 s",
+    "1.5 s",
+    "1 min",
+    "1 h",
+    "1 d 1 h",
+    "−2 min 50 s",
+  ]);
+  expect([400, -61_000, 5_400_000].map((at) => relative(at, 0))).toEqual([
+    "now",
+    "1 min ago",
+    "in 1 h 30 min",
+  ]);
+});
+
+test("JSON is indented with its strings and digits intact", () => {
+  const text = '{"a": [1e400, {}], "b\\"{": "x, y: z"}';
+  expect(indented(text)).toBe('{\n  "a": [\n    1e400,\n    {}\n  ],\n  "b\\"{": "x, y: z"\n}');
+  expect(indented("{not, json}")).toBe("{not, json}");
+});
+
+test("segments start at the due time, and add up to the attempt", () => {
+  const at = (seconds: string) => `2026-01-01T00:00:${seconds}+00:00`;
+  const times = {
+    due: at("01"),
+    offered: at("00.5"),
+    received: at("04"),
+    started: at("04.000250"),
+  };
+  const attempt = { ...times, held: "2s", state: "ATTEMPT_STATE_RUNNING" } as Attempt;
+  const { lengths, lateness } = segmentsOf(attempt, Date.parse(at("06")));
+  expect(lengths).toEqual({
+    held: 2000,
+    trigger: 0,
+    dispatch: 1000.25,
+    queue: 0,
+    execution: 1999.75,
+  });
+  expect(lateness).toBe(3000.25);
+});
+
+test("a log keeps its end, within bounds, whatever its shape", () => {
+  const empty: LogBuffer = { blocks: [], cut: false };
+  const log = (text: string, task = "main") => ({ task, attempt: 1, text });
+  expect(append(empty, [log("one "), log("line\n")])).toMatchObject({
+    blocks: [{ text: "one line\n" }],
+    cut: false,
+  });
+
+  const endless = append(empty, [log("x".repeat(1_000_000)), log("end")]);
+  expect([endless.cut, endless.blocks[0]?.text.length, endless.blocks[0]?.text.slice(-4)]).toEqual([
+    true,
+    400_000,
+    "xend",
+  ]);
+
+  const many = append(
+    empty,
+    Array.from({ length: 2000 }, (_, i) => log("hi\n", `map-${i}`)),
+  );
+  expect([many.cut, many.blocks.length, many.blocks.at(-1)?.task]).toEqual([true, 500, "map-1999"]);
+
+  expect(readable("\x1b[31mERROR\x1b[0m a\r\nfine\r\nerror b", "Error")).toBe("ERROR a\nerror b");
+});
