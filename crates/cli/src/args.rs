@@ -52,6 +52,9 @@ pub enum Command {
     Apply(apply::Apply),
     /// Print jobs and calendars as a job file
     Export(export::Export),
+    /// Turn another scheduler's file into a job file
+    #[command(subcommand)]
+    Import(export::Import),
     /// Print the JSON Schema of job files
     Schema,
     /// List, pause, roll back, backfill and delete jobs

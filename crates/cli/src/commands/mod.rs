@@ -28,6 +28,7 @@ pub async fn run(Args { global, command }: Args) -> Result<()> {
     match command {
         Command::Apply(apply) => apply.run(&cx()?).await,
         Command::Export(export) => export.run(&cx()?).await,
+        Command::Import(import) => import.run(global.output),
         Command::Schema => export::schema(),
         Command::Job(job) => job.run(&cx()?).await,
         Command::Calendars => job::calendars(&cx()?).await,
