@@ -70,6 +70,12 @@ impl Monitor {
         lock(&self.state).outage.clone()
     }
 
+    /// Whether the last probe succeeded.
+    pub(crate) fn is_clear(&self) -> bool {
+        let state = lock(&self.state);
+        state.outage.is_none() && state.failing_since.is_none()
+    }
+
     /// Waits for a probe to fail.
     pub(crate) async fn next_failure(&self) {
         self.failure.notified().await;

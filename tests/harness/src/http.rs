@@ -237,3 +237,39 @@ fn read_body(input: &mut impl BufRead, headers: &Headers, unstated: u64) -> io::
     }
     Ok(String::from_utf8_lossy(&body).into_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Proxy;
+
+    #[test]
+    fn the_server_follows_its_script_and_records_requests() {
+        let busy = Response::new(503, "").with_header("Retry-After", "1");
+        let server = Server::scripted([busy, Response::new(200, "[1]")]);
+        assert_eq!(get(&server.url("/")).unwrap().header("retry-after"), Some("1"));
+        for _ in 0..2 {
+            assert_eq!(post(&server.url("/a?b"), "{}").unwrap().json()[0], 1);
+        }
+        let last = &server.wait_requests(3)[2];
+        assert_eq!([&last.method, &last.path, &last.body], ["POST", "/a?b", "{}"]);
+    }
+
+    #[test]
+    fn a_chunked_body_is_joined() {
+        let headers = vec![("transfer-encoding".into(), "chunked".into())];
+        let mut input = &b"2\r\nab\r\na\r\n0123456789\r\n0\r\n\r\n"[..];
+        assert_eq!(read_body(&mut input, &headers, 0).unwrap(), "ab0123456789");
+    }
+
+    #[test]
+    fn a_cut_proxy_passes_nothing_until_it_is_restored() {
+        let server = Server::scripted([Response::new(204, "")]);
+        let proxy = Proxy::to(&server.url(""));
+        proxy.cut();
+        assert!(get(&proxy.url()).is_err());
+        proxy.restore();
+        assert_eq!(get(&proxy.url()).unwrap().status, 204);
+        assert_eq!(server.requests().len(), 1);
+    }
+}

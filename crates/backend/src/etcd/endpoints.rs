@@ -3,7 +3,7 @@
 //! The client library has no failover or timeout of its own: given several endpoints, it keeps
 //! sending requests to a dead one.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions};
@@ -26,6 +26,8 @@ pub(super) struct Endpoints {
     members: Vec<Endpoint>,
     /// The member that answered last.
     preferred: AtomicUsize,
+    /// Whether the last request since the last probe was answered.
+    answered: AtomicBool,
     options: ConnectOptions,
     pub(super) monitor: Monitor,
 }
@@ -73,6 +75,7 @@ impl Endpoints {
                 .map(|url| Endpoint { url, client: Mutex::new(None) })
                 .collect(),
             preferred: AtomicUsize::new(0),
+            answered: AtomicBool::new(false),
             options,
         })
     }
@@ -117,8 +120,12 @@ impl Endpoints {
         select_ok(tries).await.ok().map(|(answer, _)| answer)
     }
 
-    /// Reads `key` and tells the monitor how it went.
+    /// Reads `key` and tells the monitor how it went. A healthy process's own requests, such as
+    /// its renewals, make that needless.
     pub(super) async fn probe(&self, key: &str) -> bool {
+        if self.answered.swap(false, Ordering::Relaxed) && self.monitor.is_clear() {
+            return true;
+        }
         let mut failure = None;
         for index in self.rotation() {
             match self.attempt(index, &async |mut etcd: Client| etcd.get(key, None).await).await {
@@ -131,6 +138,7 @@ impl Endpoints {
                 }
                 // A refusal is an answer too: this role may not be allowed to read the key.
                 _ => {
+                    self.answered.store(false, Ordering::Relaxed);
                     self.monitor.succeeded();
                     return true;
                 }
@@ -157,7 +165,9 @@ impl Endpoints {
             Ok(answer) => answer.map_err(classify),
             Err(_) => Err(Failure::Member(Fault::Unreachable, "no answer in time".into())),
         };
-        if matches!(outcome, Err(Failure::Member(..))) {
+        let failed = matches!(outcome, Err(Failure::Member(..)));
+        self.answered.store(!failed, Ordering::Relaxed);
+        if failed {
             // Move on even if the caller gives up now.
             let (next, order) = ((index + 1) % self.members.len(), Ordering::Relaxed);
             let _ = self.preferred.compare_exchange(index, next, order, order);

@@ -33,7 +33,7 @@ const COMMON: [(&str, &str); 10] = [
     ("enable.metrics.push", "false"),
     // The largest payload and its framing, below a broker's default limit of 1,048,588.
     ("message.max.bytes", "1040000"),
-    ("reconnect.backoff.ms", "50"),
+    ("reconnect.backoff.ms", "20"),
     ("reconnect.backoff.max.ms", "500"),
     ("retry.backoff.ms", "20"),
     ("retry.backoff.max.ms", "300"),

@@ -16,6 +16,7 @@ use crate::{Result, lock, spawn_thread};
 
 /// The longest that a commit waits to be sent.
 const TICK: Duration = Duration::from_millis(100);
+const IDLE_TICK: Duration = Duration::from_secs(2);
 const LAG_INTERVAL: Duration = Duration::from_millis(500);
 const TOPIC_INTERVAL: Duration = Duration::from_millis(300);
 /// Brokers expire old commits, and autoscalers misread a partition that has none.
@@ -30,6 +31,8 @@ struct Membership {
     pending: Mutex<BTreeSet<u32>>,
     /// The last refusal logged, so that one that repeats takes one line.
     complaint: Mutex<Option<RDKafkaErrorCode>>,
+    /// Dropped with the consumer.
+    _present: flume::Sender<()>,
 }
 
 /// Starts the threads. The channel that it returns disconnects when the group has been left.
@@ -51,17 +54,22 @@ pub(super) fn join(
         ("enable.auto.commit", "false"),
         ("enable.auto.offset.store", "false"),
     ];
-    let membership =
-        Membership { share: share.clone(), pending: Mutex::default(), complaint: Mutex::default() };
-    let consumer: Arc<GroupConsumer> = Arc::new(cluster.settings.client(&own, membership)?);
     let (present, left) = flume::bounded(0);
+    let membership = Membership {
+        share: share.clone(),
+        pending: Mutex::default(),
+        complaint: Mutex::default(),
+        _present: present,
+    };
+    let mut consumer: GroupConsumer = cluster.settings.client(&own, membership)?;
+    let nudging = share.clone();
+    consumer.set_nonempty_callback(move || nudging.nudge());
+    let consumer = Arc::new(consumer);
     let weak = Arc::downgrade(&consumer);
     // A commit blocks through a rebalance, so the lag has a thread of its own.
     spawn_thread("kafka-lag", move || measure(&weak))?;
-    spawn_thread("kafka-group", move || {
-        attend(&consumer);
-        drop(present);
-    })?;
+    // Dropping the consumer revokes every partition, which sends the last commits, and leaves.
+    spawn_thread("kafka-group", move || attend(&consumer))?;
     Ok(left)
 }
 
@@ -70,7 +78,7 @@ fn inquiry(consumer: &GroupConsumer) -> Inquiry<'_, Membership> {
 }
 
 fn attend(consumer: &GroupConsumer) {
-    let share = &consumer.context().share;
+    let Membership { share, pending, .. } = &**consumer.context();
     // A subscription to a missing topic would notice it only at the next metadata refresh.
     while inquiry(consumer).partitions().is_err() || consumer.subscribe(&[&share.topic]).is_err() {
         if share.is_leaving() {
@@ -81,19 +89,16 @@ fn attend(consumer: &GroupConsumer) {
     }
     let mut refreshed = Instant::now();
     while !share.is_leaving() {
-        consumer.poll(TICK);
+        let mut busy = consumer.poll(TICK).is_some() || !lock(pending).is_empty();
         // It is tried again at the next tick.
         let _ = start_pending(consumer);
         if refreshed.elapsed() > REFRESH_INTERVAL {
             refreshed = Instant::now();
             lock(&share.state).owned.values_mut().for_each(|progress| progress.confirmed = None);
         }
-        commit_progress(consumer);
-    }
-    // Closing revokes every partition, and that sends the last commits.
-    if consumer.close_queue().is_ok() {
-        while !consumer.closed() {
-            consumer.poll(TICK / 10);
+        busy |= commit_progress(consumer);
+        if !busy && !share.is_leaving() {
+            share.wait_for_nudge(IDLE_TICK);
         }
     }
 }
@@ -124,15 +129,17 @@ fn start_pending(consumer: &GroupConsumer) -> Result<()> {
     Ok(())
 }
 
-fn commit_progress(consumer: &GroupConsumer) {
+/// Says whether there was anything to commit.
+fn commit_progress(consumer: &GroupConsumer) -> bool {
     let share = &consumer.context().share;
     let due = unconfirmed(lock(&share.state).owned.iter().map(|(p, progress)| (*p, progress)));
     if commit(consumer, &due) {
         let mut state = lock(&share.state);
-        for (partition, next) in due {
+        for &(partition, next) in &due {
             state.owned.entry(partition).and_modify(|progress| progress.confirmed = Some(next));
         }
     }
+    !due.is_empty()
 }
 
 fn unconfirmed<'a>(owned: impl Iterator<Item = (u32, &'a Progress)>) -> Vec<(u32, u64)> {
@@ -226,6 +233,8 @@ impl ConsumerContext for Membership {
     }
 
     fn post_rebalance(&self, consumer: &GroupConsumer, rebalance: &Rebalance<'_>) {
+        // More events may be queued behind this one, and would bring no nudge of their own.
+        self.share.nudge();
         if let Rebalance::Assign(list) = rebalance {
             // Should this fail, what the client fetches is polled and thrown away.
             let _ = consumer.pause(list);

@@ -33,8 +33,11 @@ pub(super) struct Share {
     pub(super) topic: String,
     pub(super) fetcher: QuietConsumer,
     pub(super) state: Mutex<State>,
-    pub(super) leaving: AtomicBool,
+    leaving: AtomicBool,
+    /// Wakes `poll`.
     bell: flume::Sender<()>,
+    /// Wakes the group's thread when it is idle.
+    nudges: (flume::Sender<()>, flume::Receiver<()>),
 }
 
 #[derive(Default)]
@@ -80,6 +83,19 @@ impl Share {
 
     pub(super) fn is_leaving(&self) -> bool {
         self.leaving.load(Ordering::SeqCst)
+    }
+
+    fn start_leaving(&self) {
+        self.leaving.store(true, Ordering::SeqCst);
+        self.nudge();
+    }
+
+    pub(super) fn nudge(&self) {
+        let _ = self.nudges.0.try_send(());
+    }
+
+    pub(super) fn wait_for_nudge(&self, timeout: Duration) {
+        let _ = self.nudges.1.recv_timeout(timeout);
     }
 
     fn ring(&self) {
@@ -150,6 +166,7 @@ impl KafkaMember {
             state: Mutex::default(),
             leaving: AtomicBool::new(false),
             bell: ring,
+            nudges: flume::bounded(1),
         });
         let left = group::join(cluster, &share, name)?;
         Ok(Self { share, bell, woken: AtomicBool::new(false), hungry, left })
@@ -178,6 +195,9 @@ impl Member for KafkaMember {
 
     fn commit(&self, partition: u32, next: u64) {
         if let Some(progress) = lock(&self.share.state).owned.get_mut(&partition) {
+            if progress.confirmed == Some(progress.next) {
+                self.share.nudge();
+            }
             progress.next = progress.next.max(next);
         }
     }
@@ -192,7 +212,7 @@ impl Member for KafkaMember {
     }
 
     fn leave(&self) {
-        self.share.leaving.store(true, Ordering::SeqCst);
+        self.share.start_leaving();
         self.wake();
         let _ = self.left.recv_timeout(LEAVE_TIMEOUT);
     }
@@ -200,6 +220,6 @@ impl Member for KafkaMember {
 
 impl Drop for KafkaMember {
     fn drop(&mut self) {
-        self.share.leaving.store(true, Ordering::SeqCst);
+        self.share.start_leaving();
     }
 }

@@ -32,7 +32,7 @@ const PATIENCE: Duration = Duration::from_secs(6);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = Duration::from_millis(1500);
 /// Clients that are needed now and then are closed after this long unused.
-const IDLE_CLIENT: Duration = Duration::from_secs(60);
+const IDLE_CLIENT: Duration = Duration::from_secs(20);
 const MAX_OBSERVERS: usize = 64;
 
 type QuietConsumer = Detached<BaseConsumer<Quiet>>;

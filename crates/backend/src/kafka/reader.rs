@@ -33,7 +33,7 @@ impl KafkaReader {
             ("group.id", group.as_str()),
             ("auto.offset.reset", "error"),
             // The broker answers as soon as a record arrives: this only paces an idle reader.
-            ("fetch.wait.max.ms", "500"),
+            ("fetch.wait.max.ms", "1000"),
             ("queued.max.messages.kbytes", "16384"),
         ];
         let consumer =

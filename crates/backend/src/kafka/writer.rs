@@ -1,6 +1,8 @@
 //! An idempotent producer.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use rdkafka::config::RDKafkaLogLevel;
@@ -14,7 +16,7 @@ use tokio::sync::{Notify, oneshot};
 use super::Cluster;
 use super::client::{Detached, log};
 use crate::topics::{FirstFailure, check_size};
-use crate::{Delivery, Error, Result, Writer};
+use crate::{Delivery, Error, Result, Writer, spawn_thread};
 
 const SETTINGS: [(&str, &str); 7] = [
     ("enable.idempotence", "true"),
@@ -26,10 +28,11 @@ const SETTINGS: [(&str, &str); 7] = [
     ("queue.buffering.max.kbytes", "65536"),
 ];
 
+type SharedProducer = Detached<ThreadedProducer<Reports>>;
 type Tracker = Option<oneshot::Sender<Result<()>>>;
 
 pub(super) struct KafkaWriter {
-    producer: Detached<ThreadedProducer<Reports>>,
+    producer: Arc<SharedProducer>,
 }
 
 #[derive(Default)]
@@ -76,10 +79,26 @@ impl ProducerContext for Reports {
     }
 }
 
+/// Spares a new producer half a second before its first message, which a failover would feel.
+///
+/// librdkafka asks for a producer id on a 500 ms timer, or when metadata arrives while a broker is
+/// connected. The first answer does not count, because it retires the bootstrap connection.
+fn warm_up(producer: &Weak<SharedProducer>, topic: &str) {
+    let mut answers = 0;
+    for _ in 0..20 {
+        let Some(producer) = producer.upgrade().filter(|_| answers < 3) else { return };
+        let answer = producer.client().fetch_metadata(Some(topic), Duration::from_millis(25));
+        answers += u32::from(answer.is_ok());
+    }
+}
+
 impl KafkaWriter {
     pub(super) fn new(cluster: &Cluster) -> Result<Self> {
         let producer = cluster.settings.client(&SETTINGS, Reports::default())?;
-        Ok(Self { producer: Detached::new(producer) })
+        let producer = Arc::new(Detached::new(producer));
+        let (weak, topic) = (Arc::downgrade(&producer), cluster.names.journal(0));
+        spawn_thread("kafka-warm-up", move || warm_up(&weak, &topic))?;
+        Ok(Self { producer })
     }
 
     fn reports(&self) -> &Reports {

@@ -1,10 +1,12 @@
 //! Services that die, freeze and come back.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use duely_backend::{Backend, BackendArgs, Error, Renewal};
 use duely_harness::{
-    Etcd, EtcdOptions, Kafka, PATIENCE, Proxy, eventually, shared_etcd, shared_kafka, unique_name,
+    Etcd, EtcdOptions, Kafka, KafkaOptions, PATIENCE, Proxy, eventually, shared_etcd, shared_kafka,
+    unique_name,
 };
 
 use crate::support::*;
@@ -148,4 +150,39 @@ async fn any_one_etcd_member_may_freeze_and_history_may_be_compacted() {
         {}
     };
     tokio::time::timeout(PATIENCE, waits).await.expect("a wait that lasts");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn three_brokers_replicate_and_lose_nothing_with_any_one() {
+    // A dead broker keeps its partitions until its session ends.
+    let properties = ["broker.session.timeout.ms=4000", "broker.heartbeat.interval.ms=500"];
+    let properties = properties.map(String::from).into();
+    let kafka = Kafka::with(KafkaOptions { nodes: 3, properties, ..KafkaOptions::default() });
+    let backend = healthy(connect(&shared_etcd(), &kafka.brokers()));
+    // Each broker leads one of these.
+    let topic = queue(&backend, 3).await;
+    assert_eq!(kafka.client().config(&topic)["min.insync.replicas"], "2");
+    let mut reader = backend.topics.reader(&topic, 0).unwrap();
+    let mut seat = Seat::join(&backend, &topic);
+    seat.wait_owned(3);
+
+    let writer = backend.topics.writer().unwrap();
+    for number in 0..300 {
+        for partition in 0..3 {
+            writer.send(&topic, partition, number.to_string().as_bytes()).unwrap();
+        }
+        match number {
+            100 => writer.flush().await.unwrap(),
+            150 => kafka.node(0).kill9(),
+            _ => {}
+        }
+    }
+    writer.flush().await.unwrap();
+    assert_eq!(numbers(&read(&mut *reader, 300)), Vec::from_iter(0..300));
+    eventually("every record, some perhaps twice", PATIENCE, || {
+        let records = seat.poll(1000).records.iter();
+        records.map(|r| (r.partition, r.offset)).collect::<BTreeSet<_>>().len() == 900
+    });
+    let lags = patiently(async || backend.topics.group_lag(&topic).await).await;
+    assert!(lags.iter().all(|lag| lag.offsets.end == 300), "{lags:?}");
 }
