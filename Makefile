@@ -44,6 +44,11 @@ lint-rust:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 
+LINTS += lint-monitoring
+.PHONY: lint-monitoring
+lint-monitoring:
+	@scripts/lint-monitoring.sh
+
 lint-shell:
 	@scripts/lint-shell.sh
 

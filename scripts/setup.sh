@@ -4,6 +4,7 @@
 #   setup.sh build      a C toolchain, protoc, and the OpenSSL and zlib headers
 #   setup.sh lint       rustfmt, Clippy and shellcheck
 #   setup.sh services   Java, and etcd and Kafka in ${XDG_CACHE_HOME:-~/.cache}/duely
+#   setup.sh monitoring promtool, in the same place
 #   setup.sh apt COMMAND PACKAGE   any other program, from a Debian package
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
@@ -27,11 +28,11 @@ install_missing() {
   missing=()
 }
 
-# unpack PROGRAM PACKAGE: puts one program in the cache. Unpacking a package, unlike installing
-# it, needs no root and starts no system service.
+# unpack PROGRAM PACKAGE: puts one program or library in the cache. Unpacking a package, unlike
+# installing it, needs no root and starts no system service.
 unpack() {
   local program=$1 package=$2
-  [[ -x $cache/bin/$program ]] && return 0
+  [[ -e $cache/bin/$program ]] && return 0
   mkdir -p "$cache/bin"
   if have "$program"; then
     ln -sf "$(command -v "$program")" "$cache/bin/$program"
@@ -48,7 +49,7 @@ unpack() {
   fi
   (cd "$scratch" && "${apt[@]}" download "$package" >&2)
   dpkg-deb -x "$scratch/${package}_"*.deb "$scratch/root"
-  mv "$scratch/root/usr/bin/$program" "$cache/bin/$program"
+  mv "$(find "$scratch/root/usr/"{bin,lib} -type f -name "$program" 2>/dev/null)" "$cache/bin/$program"
 }
 
 # Downloads go to a scratch directory and are moved into place whole, so that an interrupted or a
@@ -100,6 +101,8 @@ services() {
   has_java || die "Kafka needs Java 17 or later on PATH"
   unpack etcd etcd-server
   unpack etcdctl etcd-client
+  # For the test that gives a worker a wrong clock.
+  unpack libfaketimeMT.so.1 libfaketime
   if [[ ! -d $cache/$libs ]]; then
     say "Fetching Kafka"
     make_scratch
@@ -117,13 +120,14 @@ while (($#)); do
     build) build ;;
     lint) lint ;;
     services) services ;;
+    monitoring) unpack promtool prometheus ;;
     apt)
       (($# >= 3)) || die "usage: setup.sh apt COMMAND PACKAGE"
       have "$2" || missing+=("$3")
       install_missing
       shift 2
       ;;
-    *) die "usage: setup.sh [build] [lint] [services] [apt COMMAND PACKAGE]" ;;
+    *) die "usage: setup.sh [build] [lint] [services] [monitoring] [apt COMMAND PACKAGE]" ;;
   esac
   shift
 done

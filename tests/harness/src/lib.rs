@@ -94,7 +94,7 @@ pub fn repository() -> PathBuf {
 }
 
 /// Something that `scripts/setup.sh services` fetched.
-fn cached(name: &str) -> PathBuf {
+pub fn cached(name: &str) -> PathBuf {
     let variable = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
     let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
     let path = cache.expect("HOME is set").join("duely").join(name);

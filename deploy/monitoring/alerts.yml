@@ -1,0 +1,101 @@
+# Prometheus alert rules for one Duely cluster. docs/monitoring.md describes the metrics, and
+# docs/runbook.md what to do. For several clusters in one Prometheus, add the label that tells them
+# apart to each `by`.
+groups:
+  - name: duely-masters
+    rules:
+      - alert: DuelyNoLeader
+        expr: max by (partition) (duely_leader) == 0 or absent(duely_leader)
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: No master leads, so no job starts
+          description: Each master's /readyz and log say what it waits for.
+      - alert: DuelyLeaderFlapping
+        expr: max by (partition) (delta(duely_epoch[15m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: Partition {{ $labels.partition }} keeps changing leaders
+          description: The masters' logs say why each one stepped down.
+      - alert: DuelyKafkaUnreachable
+        expr: duely_kafka_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} cannot reach Kafka'
+          description: A master starts nothing without Kafka.
+      - alert: DuelyEtcdUnreachable
+        expr: duely_etcd_up == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} cannot reach etcd'
+          description: The leader goes on, but jobs with a lock wait, and no standby can take over.
+      - alert: DuelySlowCommits
+        expr: histogram_quantile(0.99, sum by (partition, le) (rate(duely_commit_seconds_bucket[5m]))) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Commits on partition {{ $labels.partition }} take {{ $value | humanizeDuration }}
+          description: Every start waits for one. Look at Kafka's brokers and at the leader's CPU.
+      - alert: DuelyCorruptMessages
+        expr: sum by (topic) (increase(duely_corrupt_messages_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Corrupt messages on {{ $labels.topic }}
+          description: They were passed over. The masters' logs give their offsets.
+      - alert: DuelyHistoryBehind
+        expr: duely_history_lag_seconds > 60 or duely_history_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The history of {{ $labels.instance }} is behind
+          description: Its lists and logs are stale, and map tasks wait for their items. Is its disk full?
+
+  - name: duely-queues
+    rules:
+      - alert: DuelyNoWorker
+        expr: >-
+          (duely_queue_unservable > 0 or (duely_queue_backlog > 0 and duely_queue_workers == 0))
+          unless duely_queue_paused == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker can run tasks in {{ $labels.namespace }}/{{ $labels.queue }}
+          description: '`duely -n {{ $labels.namespace }} status` says what kind of worker is missing.'
+      - alert: DuelyQueueStuck
+        expr: duely_queue_oldest_wait_seconds > 300 and duely_queue_workers > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A task in {{ $labels.namespace }}/{{ $labels.queue }} has waited {{ $value | humanizeDuration }}
+          description: Add workers or slots. `duely -n {{ $labels.namespace }} queues` shows the backlog.
+      - alert: DuelyJobsLate
+        # Time behind a lock, a limit or a pause is left out: someone asked for it.
+        expr: >-
+          histogram_quantile(0.95, sum by (namespace, queue, segment, le)
+            (rate(duely_segment_seconds_bucket{segment=~"trigger|dispatch|queue"}[5m]))) > 60
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Jobs in {{ $labels.namespace }}/{{ $labels.queue }} are late in the segment {{ $labels.segment }}
+          description: '`duely -n {{ $labels.namespace }} latency --by job --slowest 10` lists them.'
+      - alert: DuelyRunsFailing
+        expr: sum by (namespace, queue, state) (increase(duely_runs_total{state=~"failed|missed"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Runs in {{ $labels.namespace }}/{{ $labels.queue }} have ended as {{ $labels.state }}
+          description: '`duely -n {{ $labels.namespace }} runs --state {{ $labels.state }}` lists them.'
+      - alert: DuelyAttemptsLost
+        expr: sum by (namespace, queue) (increase(duely_attempts_total{state="lost"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Workers of {{ $labels.namespace }}/{{ $labels.queue }} have died with work in hand
+          description: '`duely -n {{ $labels.namespace }} attempts --state lost` names them.'
+      - alert: DuelyClockSkew
+        expr: duely_clock_skew_seconds > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A worker's clock in {{ $labels.namespace }} is off by {{ $value | humanizeDuration }}
+          description: Duely corrects its own figures, but handlers see the wrong time. `duely workers` names it.
