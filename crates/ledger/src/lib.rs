@@ -1,1 +1,22 @@
 //! A worker's claims and deadlines, as a pure state machine.
+//!
+//! The [`Ledger`] decides when to claim, start, stop, report and commit. It has no socket, thread
+//! or clock: the worker and the simulator both give it [`Input`]s and carry out its [`Effect`]s.
+//! Every time is in microseconds on one monotonic clock of the caller's.
+//!
+//! ```text
+//!  ticket or Offer ─▶ asked ─▶ (locking) ─▶ running ─▶ (unlocking) ─▶ reported ─▶ forgotten
+//!                     └───────── holds a slot ───────┘
+//!                     └──────────────── listed in heartbeats ─────────────────┘
+//! ```
+
+mod attempts;
+mod io;
+mod ledger;
+mod reports;
+mod signs;
+mod tickets;
+
+pub use io::{Config, Effect, Input, Load};
+pub use ledger::Ledger;
+pub use signs::Signs;

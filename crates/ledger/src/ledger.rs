@@ -1,0 +1,405 @@
+//! Claims, heartbeats and the drain.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use duely_proto::time::{MILLI, SECOND};
+use duely_proto::v1::Progress;
+use duely_proto::wire::{
+    Answers, Claim, ClaimProgress, Claims, Ending, FromWorker, Goodbye, Grant, Heartbeat,
+    HeartbeatAck, Offer, from_worker, report, to_worker,
+};
+
+use crate::attempts::{Attempts, unstarted};
+use crate::signs::{HARMLESS, MARGIN, NEVER, Signs, patience};
+use crate::tickets::{Place, Tickets};
+use crate::{Config, Effect, Input, Load};
+
+const BEAT: i64 = 500 * MILLI;
+/// Between heartbeats while a drain waits only for the leader's confirmation.
+const PARTING_BEAT: i64 = 50 * MILLI;
+/// How long a drain waits for that confirmation. The reports are in Kafka either way.
+const PARTING: i64 = 3 * SECOND;
+/// How many heartbeats without an ack are remembered.
+const BEATS_IN_FLIGHT: usize = 128;
+
+/// A claim that has had no answer.
+#[derive(Debug)]
+struct Asked {
+    claim: Claim,
+    place: Option<Place>,
+    /// The worker's longest silence since it asked. The leader may have granted the claim and then
+    /// given the attempt up, and a later sign of life does not undo that.
+    silence: i64,
+    killed: bool,
+}
+
+#[derive(Debug)]
+struct Beat {
+    id: u64,
+    sent: i64,
+    /// An ack may call these ended only because their grants had not been made yet.
+    unanswered: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Life {
+    Serving,
+    Draining { until: i64 },
+    Interrupting,
+    Parting { until: i64 },
+    Gone,
+}
+
+/// One worker's claims. Call [`step`](Self::step) for each input, and [`flush`](Self::flush) after
+/// each burst of them and at [`next_wake`](Self::next_wake).
+#[derive(Debug)]
+pub struct Ledger {
+    config: Config,
+    life: Life,
+    linked: bool,
+    signs: Signs,
+    /// No attempt's deadline is earlier.
+    fence_at: i64,
+    tickets: Tickets,
+    asked: BTreeMap<u64, Asked>,
+    asked_fast: usize,
+    last_claim: u64,
+    unsent: Vec<Claim>,
+    attempts: Attempts,
+    beats: VecDeque<Beat>,
+    last_beat: u64,
+    next_beat: i64,
+    progress: BTreeMap<u64, Progress>,
+    starved: String,
+    clock_offset: i64,
+}
+
+impl Ledger {
+    pub fn new(config: Config) -> Ledger {
+        Ledger {
+            config,
+            life: Life::Serving,
+            linked: false,
+            signs: Signs::default(),
+            fence_at: i64::MAX,
+            tickets: Tickets::default(),
+            asked: BTreeMap::new(),
+            asked_fast: 0,
+            last_claim: 0,
+            unsent: Vec::new(),
+            attempts: Attempts::default(),
+            beats: VecDeque::new(),
+            last_beat: 0,
+            next_beat: NEVER,
+            progress: BTreeMap::new(),
+            starved: String::new(),
+            clock_offset: 0,
+        }
+    }
+
+    pub fn step(&mut self, now: i64, input: Input) {
+        // First, so that a sign of life that comes too late revives nothing.
+        self.fence(now);
+        match input {
+            Input::Dispatch { partition, offset, ticket, transit_us } => {
+                if self.life == Life::Serving {
+                    self.tickets.add((partition, offset), ticket, transit_us);
+                }
+            }
+            Input::Revoked(partitions) => self.tickets.revoke(&partitions),
+            Input::Link(message) => self.receive(now, message.kind),
+            Input::Unlinked => self.linked = false,
+            Input::LeaseAlive { sent } => {
+                let until = sent + self.config.lease_ttl - MARGIN;
+                self.signs.lease_until = self.signs.lease_until.max(until);
+                self.heard(now, sent);
+            }
+            Input::LeaseGone => {
+                (self.signs.lease_until, self.fence_at) = (NEVER, NEVER);
+                self.fence(now);
+            }
+            Input::Locked { claim, result } => self.attempts.locked(now, claim, result),
+            Input::Unlocked { claim } => self.attempts.unlocked(now, claim),
+            Input::Ended { claim, outcome } => {
+                self.attempts.end(now, claim, report::Kind::Outcome(outcome));
+            }
+            Input::Accepted { claim, started_us } => self.attempts.accepted(now, claim, started_us),
+            Input::Progress { claim, progress } => {
+                if self.attempts.is_running(claim) {
+                    self.progress.insert(claim, progress);
+                }
+            }
+            Input::Starved(why) => {
+                if why.is_empty() != self.starved.is_empty() {
+                    self.next_beat = now;
+                }
+                self.starved = why;
+            }
+            Input::ClockOffset(offset) => self.clock_offset = offset,
+            Input::Drain => self.drain(now),
+        }
+    }
+
+    /// Fires what is due, fills the free slots, and returns all that is to be done.
+    pub fn flush(&mut self, now: i64) -> Vec<Effect> {
+        self.fence(now);
+        while self.may_claim(now)
+            && self.free().0 > 0
+            && let Some((ticket, place, transit_us)) = self.tickets.take()
+        {
+            self.ask(Claim { ticket: Some(ticket), transit_us, ..Claim::default() }, Some(place));
+        }
+        let claims = std::mem::take(&mut self.unsent);
+        if !claims.is_empty() {
+            self.send(from_worker::Kind::Claims(Claims { claims }));
+        }
+        self.advance_drain(now);
+        if now >= self.next_beat && self.life != Life::Gone {
+            self.beat(now);
+        }
+        let mut effects = std::mem::take(&mut self.attempts.effects);
+        self.tickets.commit(&mut effects);
+        let reports = self.attempts.reports.take_outgoing();
+        if !reports.is_empty() {
+            effects.push(Effect::Report(reports));
+        }
+        self.part(now, &mut effects);
+        effects
+    }
+
+    /// When [`flush`](Self::flush) must next be called, at the latest.
+    pub fn next_wake(&self) -> i64 {
+        let wake = self.next_beat.min(self.fence_at);
+        match self.life {
+            Life::Draining { until } | Life::Parting { until } => wake.min(until),
+            Life::Serving | Life::Interrupting => wake,
+            Life::Gone => i64::MAX,
+        }
+    }
+
+    /// How many more dispatch events the buffer takes.
+    pub fn room(&self) -> usize {
+        self.config.buffer.saturating_sub(self.tickets.len())
+    }
+
+    pub fn signs(&self) -> Signs {
+        self.signs
+    }
+
+    pub fn load(&self) -> Load {
+        Load {
+            buffered: self.tickets.len(),
+            asked: self.asked.len(),
+            running: self.attempts.slots().0,
+            unconfirmed: self.attempts.reports.len(),
+        }
+    }
+
+    fn receive(&mut self, now: i64, message: Option<to_worker::Kind>) {
+        match message {
+            Some(to_worker::Kind::Welcome(_)) => {
+                self.linked = true;
+                self.attempts.effects.retain(|effect| !matches!(effect, Effect::Send(_)));
+                self.unsent = self.asked.values().map(|asked| asked.claim).collect();
+                self.next_beat = now;
+            }
+            Some(to_worker::Kind::Answers(answers)) => self.answers(now, answers),
+            Some(to_worker::Kind::Ack(ack)) => self.ack(now, ack),
+            Some(to_worker::Kind::Offer(offer)) => self.offer(now, offer),
+            Some(to_worker::Kind::Kill(kill)) => {
+                for claim in kill.claims {
+                    match self.asked.get_mut(&claim) {
+                        Some(asked) => asked.killed = true,
+                        None => self.attempts.stop(now, claim, Ending::Killed),
+                    }
+                }
+            }
+            Some(to_worker::Kind::Drain(_)) => self.drain(now),
+            Some(to_worker::Kind::Pong(_)) | None => {}
+        }
+    }
+
+    fn send(&mut self, kind: from_worker::Kind) {
+        if self.linked {
+            self.attempts.effects.push(Effect::Send(FromWorker { kind: Some(kind) }));
+        }
+    }
+
+    /// The free slots: ordinary ones, and those kept for the fast lane.
+    fn free(&self) -> (usize, usize) {
+        let (held, held_fast) = self.attempts.slots();
+        let (used, used_fast) = (held + self.asked.len(), held_fast + self.asked_fast);
+        let ordinary = self.config.slots.saturating_sub(self.config.fast_slots) as usize;
+        let fast = self.config.fast_slots.min(self.config.slots) as usize;
+        (ordinary.saturating_sub(used - used_fast), fast.saturating_sub(used_fast))
+    }
+
+    fn may_claim(&self, now: i64) -> bool {
+        self.linked
+            && self.life == Life::Serving
+            && self.starved.is_empty()
+            && now < self.signs.heard + HARMLESS
+            && !self.attempts.reports.is_full()
+    }
+
+    fn ask(&mut self, mut claim: Claim, place: Option<Place>) {
+        self.last_claim += 1;
+        claim.id = self.last_claim;
+        self.asked_fast += usize::from(claim.fast_only);
+        self.unsent.push(claim);
+        self.asked.insert(claim.id, Asked { claim, place, silence: 0, killed: false });
+    }
+
+    fn offer(&mut self, now: i64, offer: Offer) {
+        if !self.may_claim(now) {
+            return;
+        }
+        let (ordinary, fast) = self.free();
+        let fast = fast.min(offer.fast.min(offer.count) as usize);
+        let ordinary = ordinary.min(offer.count as usize - fast);
+        for index in 0..fast + ordinary {
+            self.ask(Claim { fast_only: index < fast, ..Claim::default() }, None);
+        }
+    }
+
+    /// Closes a claim. Only its first answer finds it, which is why each id starts at most once.
+    fn answered(&mut self, claim: u64) -> Option<Asked> {
+        let asked = self.asked.remove(&claim)?;
+        self.asked_fast -= usize::from(asked.claim.fast_only);
+        if let Some(place) = asked.place {
+            self.tickets.settle(place);
+        }
+        Some(asked)
+    }
+
+    fn answers(&mut self, now: i64, answers: Answers) {
+        for grant in answers.grants {
+            if let Some(asked) = self.answered(grant.claim) {
+                self.granted(now, &asked, grant);
+            }
+        }
+        for claim in answers.refused {
+            self.answered(claim);
+        }
+        self.tickets.raise_floor(answers.floor);
+    }
+
+    fn granted(&mut self, now: i64, asked: &Asked, grant: Grant) {
+        let locked = !grant.lock.is_empty();
+        let silence = asked.silence.max(now - self.signs.heard);
+        let declined = if asked.killed {
+            unstarted(Ending::Killed, "")
+        } else if self.life != Life::Serving {
+            unstarted(Ending::HandedBack, "the worker is draining")
+        } else if silence >= patience(grant.lost_after_us) {
+            unstarted(Ending::HandedBack, "the worker had been out of touch for too long")
+        } else if locked && now >= self.signs.lease_until {
+            unstarted(Ending::LockBusy, "the worker cannot reach etcd")
+        } else {
+            self.fence_at = self.fence_at.min(self.signs.deadline(grant.lost_after_us, locked));
+            return self.attempts.admit(grant, asked.claim.fast_only);
+        };
+        self.attempts.decline(now, grant, declined);
+    }
+
+    fn ack(&mut self, now: i64, ack: HeartbeatAck) {
+        self.tickets.raise_floor(ack.floor);
+        let Some(index) = self.beats.iter().position(|beat| beat.id == ack.id) else { return };
+        let Some(beat) = self.beats.drain(..=index).next_back() else { return };
+        self.heard(now, beat.sent);
+        for claim in ack.ended {
+            if beat.unanswered.binary_search(&claim).is_err() {
+                self.attempts.forget(now, claim);
+            }
+        }
+    }
+
+    fn heard(&mut self, now: i64, sent: i64) {
+        let silence = now - self.signs.heard;
+        if silence >= HARMLESS {
+            self.asked.values_mut().for_each(|asked| asked.silence = asked.silence.max(silence));
+        }
+        self.signs.heard = self.signs.heard.max(sent);
+    }
+
+    fn fence(&mut self, now: i64) {
+        if now >= self.fence_at {
+            self.attempts.fence(now, self.signs);
+            self.fence_at = self.attempts.next_deadline(self.signs).unwrap_or(i64::MAX);
+        }
+    }
+
+    fn beat(&mut self, now: i64) {
+        let parting = matches!(self.life, Life::Parting { .. });
+        self.next_beat = now + if parting { PARTING_BEAT } else { BEAT };
+        self.attempts.reports.repeat_overdue(now);
+        self.progress.retain(|claim, _| self.attempts.is_running(*claim));
+        if !self.linked {
+            return;
+        }
+        self.last_beat += 1;
+        let unanswered: Vec<u64> = self.asked.keys().copied().collect();
+        let mut claims: Vec<u64> = self.attempts.listed().chain(unanswered.clone()).collect();
+        claims.sort_unstable();
+        claims.dedup();
+        if self.beats.len() == BEATS_IN_FLIGHT {
+            self.beats.pop_front();
+        }
+        self.beats.push_back(Beat { id: self.last_beat, sent: now, unanswered });
+        // Progress is repeated, since a new leader knows none.
+        let progress = self
+            .progress
+            .iter()
+            .map(|(&claim, progress)| ClaimProgress { claim, progress: Some(progress.clone()) });
+        let starved = if self.attempts.reports.is_full() {
+            "too many of its results are unconfirmed".into()
+        } else {
+            self.starved.clone()
+        };
+        self.send(from_worker::Kind::Heartbeat(Heartbeat {
+            id: self.last_beat,
+            claims,
+            last_claim: self.last_claim,
+            draining: self.life != Life::Serving,
+            starved,
+            clock_offset_us: self.clock_offset,
+            progress: progress.collect(),
+        }));
+    }
+
+    fn drain(&mut self, now: i64) {
+        if self.life == Life::Serving {
+            self.life = Life::Draining { until: now.saturating_add(self.config.drain_timeout) };
+            self.next_beat = now;
+            self.tickets.commit(&mut self.attempts.effects);
+            self.tickets.revoke_all();
+            self.attempts.effects.push(Effect::Draining);
+        }
+    }
+
+    fn advance_drain(&mut self, now: i64) {
+        if matches!(self.life, Life::Draining { until } if now >= until) {
+            self.life = Life::Interrupting;
+            self.attempts.stop_all(now, Ending::Interrupted);
+        }
+        if matches!(self.life, Life::Draining { .. } | Life::Interrupting)
+            && self.attempts.is_idle()
+        {
+            self.life = Life::Parting { until: now + PARTING };
+            self.next_beat = self.next_beat.min(now + PARTING_BEAT);
+        }
+    }
+
+    fn part(&mut self, now: i64, effects: &mut Vec<Effect>) {
+        let Life::Parting { until } = self.life else { return };
+        let settled = self.asked.is_empty() && self.attempts.reports.len() == 0;
+        if settled && self.linked {
+            let kind = Some(from_worker::Kind::Goodbye(Goodbye {}));
+            effects.push(Effect::Send(FromWorker { kind }));
+        }
+        if settled || now >= until {
+            self.life = Life::Gone;
+            effects.push(Effect::Drained);
+        }
+    }
+}

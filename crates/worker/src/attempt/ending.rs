@@ -1,0 +1,183 @@
+//! How an attempt ends: its outcome, its log line and its span.
+
+use std::time::Duration;
+
+use duely_ledger::Input;
+use duely_proto::limits;
+use duely_proto::wire::{Ending, Outcome};
+use duely_service::mono_us;
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Attempt, values};
+use crate::Failure;
+use crate::host::lock;
+use crate::node::Span;
+
+/// What a handler that did not fail leaves.
+#[derive(Debug, Default)]
+pub(crate) struct Done {
+    /// Compact JSON, or nothing.
+    pub result: String,
+    /// How many items a split wrote.
+    pub items: u32,
+    pub exit_code: Option<i32>,
+    /// The work goes on elsewhere.
+    pub accepted: bool,
+}
+
+pub(crate) type Verdict = Result<Done, Failure>;
+
+pub(crate) fn ending_word(ending: Ending) -> &'static str {
+    match ending {
+        Ending::Unspecified => "accepted",
+        Ending::Succeeded => "succeeded",
+        Ending::Failed => "failed",
+        Ending::TimedOut => "timed_out",
+        Ending::Stalled => "stalled",
+        Ending::Killed => "cancelled",
+        Ending::Interrupted => "interrupted",
+        Ending::Lost => "lost",
+        Ending::HandedBack => "handed_back",
+        Ending::LockBusy => "lock_busy",
+    }
+}
+
+fn time(micros: i64) -> impl std::fmt::Display {
+    let time = Timestamp::from_microsecond(micros).unwrap_or_default();
+    std::fmt::from_fn(move |f| write!(f, "{time:.6}"))
+}
+
+impl Attempt {
+    /// Ends the attempt, and frees its slot. Only the first call counts.
+    pub async fn finish(&self, verdict: Verdict) {
+        let accepted = verdict.as_ref().is_ok_and(|done| done.accepted);
+        let Some(mut outcome) = self.outcome(verdict) else { return };
+        self.changed.notify_waiters();
+        let (claim, started_us) = (self.grant.claim, outcome.started_us);
+        if accepted && outcome.ending() == Ending::Succeeded {
+            outcome.set_ending(Ending::Unspecified);
+        }
+        self.record(&outcome);
+        let input = match outcome.ending() {
+            Ending::Unspecified => Input::Accepted { claim, started_us },
+            _ => Input::Ended { claim, outcome },
+        };
+        self.host.tell(input).await;
+    }
+
+    fn outcome(&self, verdict: Verdict) -> Option<Outcome> {
+        let mut state = lock(&self.state);
+        if std::mem::replace(&mut state.finished, true) {
+            return None;
+        }
+        let mut outcome = Outcome { checkpoint: state.checkpoint.take(), ..Outcome::default() };
+        if let Some(mut output) = state.output.take() {
+            self.send_output(&mut output, true);
+            outcome.log_cut = output.cut;
+        }
+        let (now, started) = (mono_us(), self.started.get().copied());
+        // A start follows its grant, whatever the error in the measured offset.
+        outcome.started_us = self.host.clock.at(started.unwrap_or(now)).max(self.grant.granted_us);
+        outcome.ended_us = outcome.started_us + (now - started.unwrap_or(now));
+        outcome.exit_code =
+            verdict.as_ref().map_or_else(|fail| fail.exit_code, |done| done.exit_code);
+        let mask = self.secrets().mask();
+        match (state.stop.take(), verdict) {
+            (Some((ending, _)), _) if started.is_none() => {
+                let killed = ending == Ending::Killed;
+                outcome.set_ending(if killed { ending } else { Ending::HandedBack });
+            }
+            (Some((ending, why)), _) => {
+                outcome.set_ending(ending);
+                outcome.error = why.unwrap_or_else(|| self.explain(ending));
+            }
+            (None, Ok(done)) => {
+                outcome.set_ending(Ending::Succeeded);
+                (outcome.result, outcome.items) = (mask.json(done.result), done.items);
+                outcome.state = state.job_state.take().filter(|_| self.grant.state.is_some());
+            }
+            (None, Err(failure)) => {
+                outcome.set_ending(Ending::Failed);
+                outcome.error = values::shorten(mask.text(&failure.message), limits::TEXT);
+                outcome.no_retry = !failure.retry;
+                let wait = failure.retry_after.min(Duration::from_secs(24 * 3600));
+                outcome.retry_after_us = wait.as_micros() as i64;
+            }
+        }
+        Some(outcome)
+    }
+
+    fn explain(&self, ending: Ending) -> String {
+        let span = SignedDuration::from_micros;
+        match ending {
+            Ending::TimedOut => format!("timed out after {:#}", span(self.grant.timeout_us)),
+            Ending::Stalled => {
+                format!("no output or progress for {:#}", span(self.grant.stall_timeout_us))
+            }
+            Ending::Interrupted => format!("worker {} was drained", self.host.name),
+            Ending::Lost if !self.grant.lock.is_empty() => {
+                format!("worker {} could no longer be sure of the lock", self.host.name)
+            }
+            Ending::Lost => format!("worker {} reached neither etcd nor a leader", self.host.name),
+            _ => String::new(),
+        }
+    }
+
+    fn record(&self, outcome: &Outcome) {
+        let (grant, run, ending) = (&self.grant, self.run_id(), ending_word(outcome.ending()));
+        let error = Some(outcome.error.as_str()).filter(|error| !error.is_empty());
+        self.host.metrics.ended(outcome.ending());
+        macro_rules! line {
+            ($level:ident) => {
+                tracing::$level!(
+                    %run,
+                    job = grant.job,
+                    task = grant.task_name,
+                    attempt = grant.number,
+                    ending,
+                    due = %time(grant.due_us),
+                    offered = %time(grant.offered_us),
+                    received = %time(grant.received_us),
+                    granted = %time(grant.granted_us),
+                    started = %time(outcome.started_us),
+                    ended = %time(outcome.ended_us),
+                    exit_code = outcome.exit_code,
+                    error,
+                    traceparent = self.traceparent(),
+                    "attempt ended"
+                )
+            };
+        }
+        if self.is_noop() {
+            line!(debug)
+        } else {
+            line!(info)
+        }
+
+        if let (Some(spans), Some(trace)) = (&self.host.spans, &self.trace)
+            && trace.0.is_sampled()
+            && outcome.ending() != Ending::HandedBack
+        {
+            let attributes = vec![
+                ("duely.namespace", self.host.settings.namespace.clone()),
+                ("duely.queue", self.host.settings.queue.clone()),
+                ("duely.job", grant.job.clone()),
+                ("duely.run", run.to_string()),
+                ("duely.task", grant.task_name.clone()),
+                ("duely.attempt", grant.number.to_string()),
+                ("duely.due", time(grant.due_us).to_string()),
+                ("duely.ending", ending.into()),
+            ];
+            let fine = matches!(outcome.ending(), Ending::Succeeded | Ending::Unspecified);
+            let span = Span {
+                trace: trace.0,
+                name: grant.job.clone(),
+                started_us: outcome.started_us,
+                ended_us: outcome.ended_us,
+                attributes,
+                error: (!fine).then(|| error.unwrap_or(ending).into()),
+            };
+            spans.add(&self.host, span);
+        }
+    }
+}

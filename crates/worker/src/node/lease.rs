@@ -1,0 +1,80 @@
+//! The worker's registration in etcd.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use duely_backend::{LeaseId, Renewal};
+use duely_ledger::Input;
+use duely_service::{Outage, mono_us};
+use tokio::time::sleep;
+
+use crate::host::{Event, Host};
+
+pub(super) const TTL: Duration = Duration::from_secs(3);
+const RENEW: Duration = Duration::from_millis(500);
+const RETRY: Duration = Duration::from_millis(200);
+
+/// Keeps the worker's key alive, and registers again under the same id whenever it is gone.
+pub(crate) async fn keep(host: Arc<Host>) {
+    let key = host.backend.names.worker(host.settings.partition, &format!("{:016x}", host.id));
+    let mut outage = Outage::new("register in etcd");
+    loop {
+        let lease = match register(&host, &key).await {
+            Ok(lease) => lease,
+            Err(cause) => {
+                // The back end reports an outage itself.
+                if host.backend.coordinator.outage().is_none() {
+                    outage.failed(cause);
+                }
+                sleep(RETRY).await;
+                continue;
+            }
+        };
+        outage.succeeded();
+        tokio::select! {
+            () = renew(&host, lease) => {}
+            () = key_deleted(&host, &key) => {}
+        }
+        host.tell(Input::LeaseGone).await;
+        tracing::warn!(%lease, "the worker's registration in etcd is gone; registering again");
+    }
+}
+
+async fn register(host: &Host, key: &str) -> duely_backend::Result<LeaseId> {
+    let sent = mono_us();
+    let lease = host.backend.coordinator.grant(TTL).await?;
+    host.backend.coordinator.put(key, host.name.as_bytes(), lease).await?;
+    host.send(Event::Leased(lease)).await;
+    host.tell(Input::LeaseAlive { sent }).await;
+    Ok(lease)
+}
+
+/// Returns once the lease has ended.
+async fn renew(host: &Host, lease: LeaseId) {
+    let mut pause = RENEW;
+    loop {
+        sleep(pause).await;
+        let sent = mono_us();
+        pause = match host.backend.coordinator.renew(lease).await {
+            Renewal::Alive => {
+                host.tell(Input::LeaseAlive { sent }).await;
+                RENEW
+            }
+            Renewal::Unreachable => RETRY,
+            Renewal::Gone => return,
+        };
+    }
+}
+
+/// Returns once the key is missing. Someone can delete it from under a lease that lives on, and
+/// the leader looks only at the key.
+async fn key_deleted(host: &Host, key: &str) {
+    let etcd = &host.backend.coordinator;
+    loop {
+        match etcd.get(key).await {
+            Ok(Some(entry)) => etcd.wait_change(key, Some(entry.revision), 10 * TTL).await,
+            Ok(None) => return,
+            Err(_) => sleep(RENEW).await,
+        }
+    }
+}

@@ -1,0 +1,353 @@
+//! Finding the leader, and keeping one stream open to it.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use duely_ledger::Input;
+use duely_proto::limits;
+use duely_proto::wire::link_client::LinkClient;
+use duely_proto::wire::{
+    FromWorker, Hello, MasterInfo, Ping, ToWorker, WorkerInfo, from_worker, to_worker,
+};
+use duely_service::mono_us;
+use prost::Message;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, interval, sleep, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::{Code, Request, Status, Streaming};
+
+use super::clock::Samples;
+use super::lease;
+use crate::Error;
+use crate::error::chain;
+use crate::host::{Event, Host, lock};
+
+const PING: Duration = Duration::from_secs(1);
+/// A leader answers pings at once, so one this silent is frozen or cut off.
+const SILENCE: Duration = Duration::from_secs(3);
+/// How long the holder of the leader key has to itself before the other masters are tried too.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// How many pings measure the clock before the first claim on a stream.
+const FIRST_PINGS: usize = 3;
+/// How many messages wait for the stream, and how many of the leader's for those pings.
+const BACKLOG: usize = 1024;
+
+/// The master at the other end of the link.
+pub(crate) struct Leader {
+    /// `http://HOST:PORT`, or `https://`.
+    pub url: String,
+    /// For bulk reads, on a connection of their own: a slow reader must not hold up the link.
+    pub client: LinkClient<Channel>,
+    token: Option<AsciiMetadataValue>,
+}
+
+impl Leader {
+    pub fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        if let Some(token) = &self.token {
+            request.metadata_mut().insert("authorization", token.clone());
+        }
+        request
+    }
+}
+
+pub(crate) struct Link {
+    host: Arc<Host>,
+    handlers: Vec<String>,
+    token: Option<AsciiMetadataValue>,
+    authority: Option<Certificate>,
+    /// The holder of the leader key, as last read.
+    holder: watch::Sender<Option<MasterInfo>>,
+    /// Every master, as last read, for when etcd cannot say who leads.
+    masters: Mutex<Vec<MasterInfo>>,
+    closed: AtomicBool,
+}
+
+fn client(channel: Channel) -> LinkClient<Channel> {
+    LinkClient::new(channel).max_decoding_message_size(limits::REQUEST)
+}
+
+fn ping() -> FromWorker {
+    FromWorker { kind: Some(from_worker::Kind::Ping(Ping { sent_us: mono_us() })) }
+}
+
+impl Link {
+    pub fn new(host: &Arc<Host>, handlers: Vec<String>) -> Result<Arc<Link>, Error> {
+        let token = host.settings.token.as_ref().map(|token| {
+            let mut value = AsciiMetadataValue::try_from(format!("Bearer {}", token.trim()))
+                .map_err(|_| Error::Invalid("--token has characters that no token has".into()))?;
+            value.set_sensitive(true);
+            Ok::<_, Error>(value)
+        });
+        let authority = host.settings.tls_ca.as_ref().map(|path| {
+            crate::http::read_authorities("--tls-ca", path)
+                .map(|(pem, _)| Certificate::from_pem(pem))
+        });
+        Ok(Arc::new(Link {
+            host: host.clone(),
+            handlers,
+            token: token.transpose()?,
+            authority: authority.transpose()?,
+            holder: watch::Sender::new(None),
+            masters: Mutex::default(),
+            closed: AtomicBool::new(false),
+        }))
+    }
+
+    /// Follows the leader key. While etcd is away, the last answer stands.
+    pub fn watch_key(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
+        let link = self.clone();
+        async move {
+            let (etcd, names) = (&link.host.backend.coordinator, &link.host.backend.names);
+            let key = names.leader(link.host.settings.partition);
+            let decode = |value: &[u8]| MasterInfo::decode(value).ok();
+            loop {
+                let Ok(entry) = etcd.get(&key).await else {
+                    sleep(Duration::from_millis(200)).await;
+                    continue;
+                };
+                link.holder.send_replace(entry.as_ref().and_then(|entry| decode(&entry.value)));
+                let seen = entry.map(|entry| entry.revision);
+                let list = async {
+                    if let Ok(masters) = etcd.list(&names.masters()).await {
+                        let masters = masters.iter().filter_map(|entry| decode(&entry.value));
+                        *lock(&link.masters) = masters.collect();
+                    }
+                };
+                tokio::join!(list, etcd.wait_change(&key, seen, Duration::from_secs(5)));
+            }
+        }
+    }
+
+    /// Opens one stream after another.
+    pub fn keep(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
+        let link = self.clone();
+        async move {
+            link.open_streams().await;
+            std::future::pending().await
+        }
+    }
+
+    /// Opens no more streams. The future waits for the current one to end.
+    pub fn close(&self) -> impl Future<Output = ()> + use<> {
+        self.closed.store(true, Relaxed);
+        let mut leader = self.host.leader.subscribe();
+        async move { drop(leader.wait_for(Option::is_none).await) }
+    }
+
+    async fn open_streams(&self) {
+        let mut holders = self.holder.subscribe();
+        let mut failing_since = Instant::now();
+        let mut complaint = None;
+        for stream in (1..).take_while(|_| !self.closed.load(Relaxed)) {
+            let holder = holders.borrow_and_update().clone();
+            let target = self.pick(holder.clone(), stream, failing_since.elapsed());
+            let known = [&holder, &target].map(|master| master.as_ref().map(|master| master.id));
+            let moved = async {
+                let new = |holder: &MasterInfo| !known.contains(&Some(holder.id));
+                drop(holders.wait_for(|holder| holder.as_ref().is_some_and(new)).await);
+            };
+            let tried = async {
+                let status = match &target {
+                    Some(master) => self.serve(master, stream).await,
+                    None => Status::not_found("no master has been elected"),
+                };
+                if self.unlink(&chain_of(&status)).await {
+                    (failing_since, complaint) = (Instant::now(), None);
+                    return sleep(Duration::from_millis(5)).await;
+                }
+                let refused =
+                    matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied);
+                let failing = failing_since.elapsed();
+                // One line for each kind of trouble. Of etcd's, the back end has told.
+                let told = target.is_none() && self.host.backend.coordinator.outage().is_some();
+                let kind = Some(status.code());
+                if (refused || failing >= PING) && !told && complaint != kind && target == holder {
+                    complaint = kind;
+                    let master = target.as_ref().map(|master| master.address.as_str());
+                    tracing::warn!(master, cause = chain_of(&status), "waiting for a leader");
+                }
+                let pause = if refused {
+                    1000
+                } else if failing < PATIENCE {
+                    10
+                } else {
+                    200
+                };
+                sleep(Duration::from_millis(pause)).await;
+            };
+            let moved = tokio::select! { () = moved => true, () = tried => false };
+            if moved {
+                self.unlink("another master holds the leader key").await;
+                failing_since = Instant::now();
+            }
+        }
+    }
+
+    /// The key's holder, and after a while each other master in between: a leader that cannot
+    /// reach etcd leads without the key.
+    fn pick(&self, holder: Option<MasterInfo>, turn: u64, failing: Duration) -> Option<MasterInfo> {
+        let masters = lock(&self.masters);
+        if masters.is_empty() || turn % 2 == 1 || (holder.is_some() && failing < PATIENCE) {
+            return holder;
+        }
+        Some(masters[(turn / 2) as usize % masters.len()].clone())
+    }
+
+    /// Whether the link was up.
+    async fn unlink(&self, cause: &str) -> bool {
+        let was_up = self.host.leader.send_if_modified(|leader| leader.take().is_some());
+        if was_up && !self.closed.load(Relaxed) {
+            tracing::info!(cause, "the link to the leader has ended");
+            self.host.tell(Input::Unlinked).await;
+        }
+        was_up
+    }
+
+    fn endpoint(&self, master: &MasterInfo) -> Result<(String, Endpoint), Status> {
+        if self.authority.is_some() && !master.tls {
+            return Err(Status::permission_denied("--tls-ca is set, and the master has no TLS"));
+        }
+        let url = format!("http{}://{}", if master.tls { "s" } else { "" }, master.address);
+        let unusable = |cause: tonic::transport::Error| Status::invalid_argument(chain(&cause));
+        let mut endpoint = Endpoint::from_shared(url.clone()).map_err(unusable)?;
+        if master.tls {
+            let tls = match &self.authority {
+                Some(authority) => ClientTlsConfig::new().ca_certificate(authority.clone()),
+                None => ClientTlsConfig::new().with_native_roots(),
+            };
+            endpoint = endpoint.tls_config(tls).map_err(unusable)?;
+        }
+        Ok((url, endpoint.connect_timeout(SILENCE).tcp_nodelay(true)))
+    }
+
+    fn hello(&self, stream: u64, secrets: Vec<String>) -> FromWorker {
+        let settings = &self.host.settings;
+        let worker = Some(WorkerInfo {
+            id: self.host.id,
+            name: self.host.name.clone(),
+            namespace: settings.namespace.clone(),
+            queue: settings.queue.clone(),
+            slots: settings.slots,
+            fast_slots: settings.fast_slots,
+            handlers: self.handlers.clone(),
+            labels: settings.labels.iter().cloned().collect(),
+            secrets,
+            version: env!("CARGO_PKG_VERSION").into(),
+            lease_ttl_us: lease::TTL.as_micros() as i64,
+        });
+        FromWorker { kind: Some(from_worker::Kind::Hello(Hello { worker, stream })) }
+    }
+
+    /// Runs one stream, and says why it ended.
+    async fn serve(&self, master: &MasterInfo, stream: u64) -> Status {
+        let secrets = self.host.secrets.names();
+        let mut samples = Samples::default();
+        let greeted =
+            timeout(SILENCE, self.greet(master, self.hello(stream, secrets.clone()), &mut samples));
+        let Greeted { leader, out, mut inbound, early } = match greeted.await {
+            Ok(Ok(greeted)) => greeted,
+            Ok(Err(status)) => return status,
+            Err(_) => return Status::deadline_exceeded("the master does not answer"),
+        };
+        tracing::info!(leader = master.name, address = master.address, "linked to the leader");
+        self.host.leader.send_replace(Some(Arc::new(leader)));
+        let pings = out.downgrade();
+        self.host.send(Event::Linked(out)).await;
+        for input in early {
+            self.host.tell(input).await;
+        }
+
+        let mut tick = interval(PING);
+        tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut silent = Duration::ZERO;
+        loop {
+            tokio::select! {
+                biased;
+                message = next(&mut inbound) => match message {
+                    Ok(message) => {
+                        silent = Duration::ZERO;
+                        self.host.tell(self.input(message, &mut samples)).await;
+                    }
+                    Err(status) => return status,
+                },
+                _ = tick.tick() => {
+                    if silent >= SILENCE {
+                        return Status::deadline_exceeded("the leader does not answer");
+                    }
+                    silent += PING;
+                    if pings.upgrade().is_none_or(|out| out.try_send(ping()).is_err()) {
+                        return Status::resource_exhausted("the leader does not read the stream");
+                    }
+                    if self.host.secrets.names() != secrets {
+                        return Status::cancelled("the worker has other secrets to announce");
+                    }
+                }
+            }
+        }
+    }
+
+    fn input(&self, message: ToWorker, samples: &mut Samples) -> Input {
+        let Some(to_worker::Kind::Pong(pong)) = message.kind else { return Input::Link(message) };
+        let offset = self.host.clock.observe(samples, pong.sent_us, pong.leader_us);
+        self.host.metrics.clock_offset.set(offset as f64 / 1e6);
+        Input::ClockOffset(offset)
+    }
+
+    /// Says hello, and measures the clock, so that even the first attempt's times are right.
+    async fn greet(
+        &self,
+        master: &MasterInfo,
+        hello: FromWorker,
+        samples: &mut Samples,
+    ) -> Result<Greeted, Status> {
+        let (url, endpoint) = self.endpoint(master)?;
+        let channel =
+            endpoint.connect().await.map_err(|cause| Status::unavailable(chain(&cause)))?;
+        let leader =
+            Leader { url, client: client(endpoint.connect_lazy()), token: self.token.clone() };
+        let (out, outbound) = mpsc::channel(BACKLOG);
+        let _ = out.try_send(hello);
+        let request = leader.request(ReceiverStream::new(outbound));
+        let mut inbound = client(channel).open(request).await?.into_inner();
+
+        let welcome = next(&mut inbound).await?;
+        if !matches!(welcome.kind, Some(to_worker::Kind::Welcome(_))) {
+            return Err(Status::internal("the master's first message is no welcome"));
+        }
+        let mut early = vec![Input::Link(welcome)];
+        for _ in 0..FIRST_PINGS {
+            let _ = out.try_send(ping());
+            while early.len() < BACKLOG {
+                early.push(self.input(next(&mut inbound).await?, samples));
+                if matches!(early.last(), Some(Input::ClockOffset(_))) {
+                    break;
+                }
+            }
+        }
+        Ok(Greeted { leader, out, inbound, early })
+    }
+}
+
+struct Greeted {
+    leader: Leader,
+    out: mpsc::Sender<FromWorker>,
+    inbound: Streaming<ToWorker>,
+    /// The welcome, and what came while the clock was measured.
+    early: Vec<Input>,
+}
+
+async fn next(inbound: &mut Streaming<ToWorker>) -> Result<ToWorker, Status> {
+    inbound.message().await?.ok_or_else(|| Status::unavailable("the master ended the stream"))
+}
+
+fn chain_of(status: &Status) -> String {
+    match std::error::Error::source(status) {
+        Some(cause) => chain(cause),
+        None => status.message().into(),
+    }
+}

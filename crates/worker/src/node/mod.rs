@@ -1,0 +1,20 @@
+//! The worker as a member of its cluster: everything that runs whether or not attempts do.
+
+mod clock;
+mod driver;
+pub(crate) mod floors;
+mod intake;
+pub(crate) mod lease;
+mod link;
+mod locks;
+mod outbox;
+pub(crate) mod probes;
+mod spans;
+
+pub(crate) use clock::Clock;
+pub(crate) use driver::Driver;
+pub(crate) use intake::Intake;
+pub(crate) use link::{Leader, Link};
+pub(crate) use outbox::Outbox;
+pub(crate) use probes::Metrics;
+pub(crate) use spans::{Span, Spans, Trace, export_spans};

@@ -1,0 +1,136 @@
+//! `/healthz`, `/readyz` and `/metrics`.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+use duely_ledger::Load;
+use duely_proto::wire::Ending;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::{Metric, Registry};
+
+use super::Intake;
+use crate::Settings;
+use crate::attempt::ending_word;
+use crate::host::Host;
+
+const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    lag: Gauge,
+    demand: Gauge<f64, AtomicU64>,
+    running: Gauge,
+    buffered: Gauge,
+    unconfirmed: Gauge,
+    linked: Gauge,
+    draining: Gauge,
+    /// By the number of the ending.
+    ended: Vec<Counter>,
+    pub partitions: Gauge,
+    pub starved: Gauge,
+    pub clock_offset: Gauge<f64, AtomicU64>,
+    pub corrupt: Counter,
+    pub dropped_spans: Counter,
+}
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(format!("duely_worker_{name}"), help, metric.clone());
+    metric
+}
+
+impl Metrics {
+    pub fn new(settings: &Settings, name: &str) -> Metrics {
+        let mut registry = Registry::default();
+        let r = &mut registry;
+        let lag = Gauge::default();
+        r.register("kafka_consumer_lag", "Waiting events in this worker's partitions", lag.clone());
+        let info: Family<Vec<(&str, String)>, Gauge> = add(r, "info", "Who this worker is");
+        let labels = vec![
+            ("worker", name.replace(['"', '\\'], "_")),
+            ("duely_namespace", settings.namespace.clone()),
+            ("queue", settings.queue.clone()),
+            ("version", env!("CARGO_PKG_VERSION").into()),
+        ];
+        info.get_or_create(&labels).set(1);
+        add::<Gauge>(r, "slots", "How many attempts can run at once").set(settings.slots.into());
+        add::<Gauge>(r, "fast_slots", "Slots kept for the fast lane")
+            .set(settings.fast_slots.into());
+        let attempts: Family<[(&str, &str); 1], Counter> = add(r, "attempts", "Ended attempts");
+        let endings = (0..).map_while(|number| Ending::try_from(number).ok());
+        let ended =
+            endings.map(|end| attempts.get_or_create(&[("ending", ending_word(end))]).clone());
+        Metrics {
+            lag,
+            ended: ended.collect(),
+            demand: add(r, "demand", "Own lag plus running attempts, for each slot"),
+            running: add(r, "running", "Attempts that hold a slot"),
+            buffered: add(r, "buffered", "Dispatch events that wait for a slot"),
+            unconfirmed: add(r, "unconfirmed", "Reports that no leader has confirmed"),
+            linked: add(r, "linked", "1 while linked to a leader"),
+            draining: add(r, "draining", "1 while draining"),
+            partitions: add(r, "partitions", "Kafka partitions that this worker reads"),
+            starved: add(r, "starved", "1 while below the memory or disk floor"),
+            clock_offset: add(r, "clock_offset_seconds", "How far ahead of the leader's clock"),
+            corrupt: add(r, "corrupt_messages", "Dispatch messages that were passed over"),
+            dropped_spans: add(r, "dropped_spans", "Spans that did not reach the collector"),
+            registry,
+        }
+    }
+
+    pub fn observe(&self, load: Load) {
+        self.running.set(load.running as i64);
+        self.buffered.set(load.buffered as i64);
+        self.unconfirmed.set(load.unconfirmed as i64);
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.running.get() > 0
+    }
+
+    pub fn ended(&self, ending: Ending) {
+        self.ended[ending as usize].inc();
+    }
+}
+
+fn metrics(host: &Host, intake: &Intake) -> String {
+    let (metrics, lag) = (&host.metrics, intake.lag() as i64);
+    metrics.lag.set(lag);
+    metrics.demand.set((lag + metrics.running.get()) as f64 / f64::from(host.settings.slots));
+    metrics.linked.set(host.leader.borrow().is_some().into());
+    metrics.draining.set(host.draining.is_cancelled().into());
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &metrics.registry)
+        .expect("a string grows as needed");
+    text
+}
+
+fn readiness(host: &Host) -> (StatusCode, String) {
+    let health = host.backend.health();
+    let why = if host.draining.is_cancelled() {
+        "draining".into()
+    } else if !health.is_ok() {
+        health.to_string()
+    } else if host.leader.borrow().is_none() {
+        "no link to a leader".into()
+    } else {
+        return (StatusCode::OK, "ok\n".into());
+    };
+    (StatusCode::SERVICE_UNAVAILABLE, why + "\n")
+}
+
+pub(crate) fn router(host: &Arc<Host>, intake: &Arc<Intake>) -> Router {
+    let (probed, measured, intake) = (host.clone(), host.clone(), intake.clone());
+    let metrics = move || async move { ([(CONTENT_TYPE, FORMAT)], metrics(&measured, &intake)) };
+    let router = Router::new()
+        .route("/healthz", get(|| async { "ok\n" }))
+        .route("/readyz", get(move || async move { readiness(&probed) }))
+        .route("/metrics", get(metrics));
+    duely_service::guard(router, &host.settings.allowed_hosts)
+}

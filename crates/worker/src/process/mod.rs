@@ -1,0 +1,180 @@
+//! The `shell` and `exec` handlers.
+
+mod environment;
+mod files;
+mod guardian;
+mod memory;
+
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use duely_proto::wire::Ending;
+use nix::sys::signal::Signal;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
+use tokio::process::Child;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+
+pub(crate) use files::read_file;
+
+use self::environment::Environment;
+use self::files::Files;
+use self::guardian::{Group, Guardian};
+use crate::attempt::{Attempt, Verdict};
+use crate::{Error, Failure, Settings};
+
+/// The exit code that fails an attempt with no retry: `EX_DATAERR`.
+const NO_RETRY: i32 = 65;
+/// How often a process's files and memory are looked at.
+const TICK: Duration = Duration::from_millis(100);
+/// How long the output is read after the group was killed. Only a process that has left the group
+/// can keep the pipe open.
+const LAST_OUTPUT: Duration = Duration::from_millis(250);
+const READ: usize = 32 << 10;
+
+/// Keeps other processes of this user from reading the worker's environment and memory.
+pub(crate) fn hide_memory() {
+    #[cfg(target_os = "linux")]
+    if let Err(cause) = nix::sys::prctl::set_dumpable(false) {
+        tracing::warn!(%cause, "cannot hide the worker's environment from its jobs");
+    }
+}
+
+pub(crate) struct Processes {
+    guardian: Guardian,
+    environment: Environment,
+    memory: memory::Census,
+}
+
+impl Processes {
+    pub fn new(settings: &Settings) -> Result<Arc<Processes>, Error> {
+        hide_memory();
+        Ok(Arc::new(Processes {
+            guardian: Guardian::start(&settings.temp_dir())?,
+            environment: Environment::new(settings, std::env::vars_os()),
+            memory: memory::Census::default(),
+        }))
+    }
+
+    pub async fn run(self: Arc<Self>, attempt: Arc<Attempt>) -> Verdict {
+        let mut files = Files::create(self.guardian.dir(), &attempt).await?;
+        let (child, group, output) = self.spawn(&attempt, &files)?;
+        let status = self.attend(&attempt, &mut files, child, group, output).await;
+        let checkpoint = files.read_checkpoint(&attempt);
+        let status =
+            status.map_err(|cause| Failure::new(format!("cannot wait for it: {cause}")))?;
+        let exit_code = status.code();
+        let verdict = match (exit_code, checkpoint) {
+            (Some(0), _) if attempt.is_stopped() => Err(Failure::stopped()),
+            (Some(0), Ok(())) => files.collect(&attempt).await,
+            (Some(0), Err(failure)) => Err(failure),
+            (_, checkpoint) => {
+                if let Err(failure) = checkpoint {
+                    attempt.remark(&failure.message);
+                }
+                Err(explain(status))
+            }
+        };
+        verdict
+            .map(|done| crate::attempt::Done { exit_code, ..done })
+            .map_err(|failure| Failure { exit_code, ..failure })
+    }
+
+    /// Starts the process in a group of its own. Nothing here may need a hook between fork and
+    /// exec, which would trade `posix_spawn` for a copy of the worker.
+    fn spawn(
+        &self,
+        attempt: &Arc<Attempt>,
+        files: &Files,
+    ) -> Result<(Child, Group<'_>, Receiver), Failure> {
+        let mut command = self.environment.command(attempt, files)?;
+        let program = command.get_program().to_string_lossy().into_owned();
+        let failed =
+            |cause: std::io::Error| Failure::new(format!("cannot start {program}: {cause}"));
+        // One pipe for both streams keeps their lines in order.
+        let (reader, writer) = std::io::pipe().map_err(failed)?;
+        let output = Receiver::from_owned_fd(reader.into()).map_err(failed)?;
+        command.stdin(Stdio::null()).stderr(writer.try_clone().map_err(failed)?).stdout(writer);
+        command.process_group(0);
+        self.guardian.revive().map_err(failed)?;
+        attempt.begin()?;
+        let child = tokio::process::Command::from(command).spawn().map_err(failed)?;
+        let group = self.guardian.adopt(child.id().expect("nobody has waited for it yet"));
+        Ok((child, group.map_err(failed)?, output))
+    }
+
+    /// Reads the output and watches the process until it ends, and leaves none of its group.
+    async fn attend(
+        &self,
+        attempt: &Arc<Attempt>,
+        files: &mut Files,
+        mut child: Child,
+        group: Group<'_>,
+        mut output: Receiver,
+    ) -> std::io::Result<ExitStatus> {
+        let mut reading = std::pin::pin!(async {
+            let mut buffer = Vec::with_capacity(READ);
+            while let Ok(1..) = output.read_buf(&mut buffer).await {
+                attempt.write(&buffer);
+                buffer.clear();
+            }
+        });
+        let mut tick = interval_at(Instant::now() + TICK, TICK);
+        tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let caps = [Some(attempt.grant.memory), attempt.host.settings.max_memory];
+        let cap = caps.into_iter().flatten().filter(|cap| *cap > 0).min();
+        let (mut status, mut read, mut termed, mut killed, mut marked) =
+            (None, false, false, false, false);
+
+        // After TERM, the main process's children get the rest of the grace to clean up too.
+        while status.is_none() || (termed && !killed && !read) {
+            tokio::select! {
+                biased;
+                () = attempt.stopped(), if !termed => {
+                    termed = true;
+                    group.signal(Signal::SIGTERM);
+                    group.signal(Signal::SIGCONT);
+                }
+                () = attempt.forced(), if termed && !killed => {
+                    killed = true;
+                    group.signal(Signal::SIGKILL);
+                }
+                exit = child.wait(), if status.is_none() => status = Some(exit),
+                _ = tick.tick() => {
+                    files.watch(attempt);
+                    let _ = self.guardian.revive();
+                    if !std::mem::replace(&mut marked, true) {
+                        memory::sacrifice_first(group.id());
+                    }
+                    if let Some(cap) = cap.filter(|_| !killed)
+                        && let used = self.memory.used_by(group.id())
+                        && used > cap
+                    {
+                        let (used, cap) = (used.div_ceil(1 << 20), cap >> 20);
+                        let why = format!("used {used} MiB of memory, over its cap of {cap} MiB");
+                        attempt.stop(Ending::Failed, Some(why));
+                        (termed, killed) = (true, true);
+                        group.signal(Signal::SIGKILL);
+                    }
+                }
+                () = &mut reading, if !read => read = true,
+            }
+        }
+        drop(group);
+        if !read {
+            let _ = timeout(LAST_OUTPUT, reading).await;
+        }
+        status.expect("the loop ends only with a status")
+    }
+}
+
+fn explain(status: ExitStatus) -> Failure {
+    match (status.code(), status.signal().map(Signal::try_from)) {
+        (Some(NO_RETRY), _) => Failure::permanent(format!("exit code {NO_RETRY}, so no retry")),
+        (Some(code), _) => Failure::new(format!("exit code {code}")),
+        (_, Some(Ok(signal))) => Failure::new(format!("killed by {signal}")),
+        _ => Failure::new(status),
+    }
+}

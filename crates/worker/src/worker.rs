@@ -1,0 +1,161 @@
+//! Putting a worker together, running it, and taking it down.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use duely_backend::Backend;
+use duely_ledger::Input;
+use duely_service::Listener;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::attempt::Executor;
+use crate::host::Host;
+use crate::node::{Driver, Intake, Link, floors, lease, probes};
+use crate::sdk::{Handler, Handlers};
+use crate::{Context, Error, Failure, Settings};
+
+/// How long a stopping worker waits for Kafka to take its last reports.
+const FLUSH: Duration = Duration::from_secs(10);
+/// How long it waits for each courtesy that follows.
+const COURTESY: Duration = Duration::from_secs(1);
+
+/// A worker that has not started yet.
+#[must_use = "a worker does nothing until it is run"]
+pub struct Worker {
+    settings: Settings,
+    handlers: Handlers,
+}
+
+impl Worker {
+    /// A worker with the built-in handlers: `http`, `noop`, and if allowed, `shell` and `exec`.
+    pub fn new(settings: Settings) -> Worker {
+        Worker { settings, handlers: Handlers::default() }
+    }
+
+    /// Adds an async handler, for jobs with `run: {handler: <name>}`.
+    ///
+    /// The input is read from the run's JSON; a run with none gives `null`, which fits `()` and
+    /// `Option`. What the handler returns is the task's result. It must not block its thread: use
+    /// [`blocking_handler`](Self::blocking_handler) for that.
+    pub fn handler<I, O, F>(
+        mut self,
+        name: &str,
+        handler: impl Fn(Context, I) -> F + Send + Sync + 'static,
+    ) -> Worker
+    where
+        I: DeserializeOwned,
+        O: Serialize,
+        F: Future<Output = Result<O, Failure>> + Send + 'static,
+    {
+        self.handlers.add(name, Handler::from_async(handler));
+        self
+    }
+
+    /// Adds a handler that gets a thread of its own, and may block or compute.
+    ///
+    /// A thread cannot be killed, so a long one should look at [`Context::is_cancelled`]. It can
+    /// call the context's async methods through [`Context::block_on`].
+    pub fn blocking_handler<I, O>(
+        mut self,
+        name: &str,
+        handler: impl Fn(Context, I) -> Result<O, Failure> + Send + Sync + 'static,
+    ) -> Worker
+    where
+        I: DeserializeOwned,
+        O: Serialize,
+    {
+        self.handlers.add(name, Handler::from_blocking(handler));
+        self
+    }
+
+    /// Gives the split of a map job its own function, which calls [`Context::emit`] for each item.
+    ///
+    /// The handler of the same name then maps: its input is an item, or with `batch` above 1, a
+    /// `Vec` of items, for which it returns a `Vec` of results.
+    pub fn split<I, F>(
+        mut self,
+        name: &str,
+        split: impl Fn(Context, I) -> F + Send + Sync + 'static,
+    ) -> Worker
+    where
+        I: DeserializeOwned,
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.handlers.add_split(name, Handler::from_async(split));
+        self
+    }
+
+    /// Gives the reduce of a `map_reduce` job its own function, which reads [`Context::outcomes`].
+    pub fn reduce<O, F>(
+        mut self,
+        name: &str,
+        reduce: impl Fn(Context) -> F + Send + Sync + 'static,
+    ) -> Worker
+    where
+        O: Serialize,
+        F: Future<Output = Result<O, Failure>> + Send + 'static,
+    {
+        self.handlers.add_reduce(name, Handler::from_async(move |context, ()| reduce(context)));
+        self
+    }
+
+    /// Serves until `stop` is cancelled or the leader orders a drain, and then drains.
+    ///
+    /// The link and the heartbeats run on the caller's runtime, and attempts on the worker's own.
+    pub async fn run(self, backend: Backend, stop: CancellationToken) -> Result<(), Error> {
+        self.settings.check()?;
+        duely_service::install_crypto();
+        let (host, inbox) = Host::new(self.settings, backend)?;
+        let executor = Executor::new(&host, self.handlers)?;
+        let link = Link::new(&host, executor.capabilities())?;
+        let Settings { namespace, queue, slots, .. } = &host.settings;
+
+        // Each of these runs until it is dropped, so one that ends has panicked.
+        let mut duties = JoinSet::new();
+        let intake = Arc::new(Intake::new(&host));
+        if let Some(address) = &host.settings.listen {
+            let listener = Listener::bind(address).await?;
+            tracing::info!(address = %listener.local_addr(), "serving probes and metrics");
+            duties.spawn(listener.serve(probes::router(&host, &intake), CancellationToken::new()));
+        }
+        tracing::info!(name = host.name, namespace, queue, slots, "the worker is starting");
+        // Before the link, so that a worker below its floor never claims.
+        host.tell(Input::Starved(floors::check(&host.settings))).await;
+        duties.spawn(floors::watch(host.clone()));
+        duties.spawn(lease::keep(host.clone()));
+        duties.spawn(link.watch_key());
+        duties.spawn(link.keep());
+        if host.spans.is_some() {
+            duties.spawn(crate::node::export_spans(host.clone()));
+        }
+        let reading = AbortOnDropHandle::new(tokio::spawn(intake.clone().run()));
+        let _leave_group = host.draining.clone().drop_guard();
+
+        let mut driver = Driver::new(host.clone(), executor, intake);
+        tokio::select! {
+            () = driver.run(inbox, stop) => {}
+            Some(ended) = duties.join_next() => return Err(Error::Broken(format!("{ended:?}"))),
+        }
+        let closing = link.close();
+        let lease = driver.finish();
+        if !matches!(timeout(FLUSH, host.outbox.flush()).await, Ok(Ok(()))) {
+            tracing::warn!("Kafka did not confirm every report; such attempts will count as lost");
+        }
+        let _ = timeout(COURTESY, closing).await;
+        duties.shutdown().await;
+        if let Some(lease) = lease {
+            let _ = timeout(COURTESY, host.backend.coordinator.revoke(lease)).await;
+        }
+        if let Some(spans) = &host.spans {
+            let _ = timeout(COURTESY, spans.flush(&host)).await;
+        }
+        let _ = timeout(3 * COURTESY, reading).await;
+        tracing::info!(name = host.name, "the worker has stopped");
+        Ok(())
+    }
+}
