@@ -23,6 +23,11 @@ const COMMIT_EVERY: Duration = Duration::from_millis(100);
 const BUSY_POLL: Duration = Duration::from_millis(5);
 const IDLE_POLL: Duration = Duration::from_millis(250);
 const PURGE_EVERY: Duration = Duration::from_secs(1);
+/// How long purging goes on between two commits. Deleting a row costs less than adding one, so
+/// this keeps up with any rate that the index can take.
+const PURGE_TURN: Duration = Duration::from_millis(50);
+/// A record that was appended this recently is taken for the topic's last, until another comes.
+const FRESH_US: i64 = 250 * MILLI;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// What a topic's records become in a file.
@@ -137,6 +142,10 @@ impl Feed {
         }
     }
 
+    fn is_awaited(&self) -> bool {
+        self.wanted.load(SeqCst) > self.position()
+    }
+
     fn report(&self, cause: &Fault) {
         let file = self.store.path.display();
         if lock(&self.trouble).replace(format!("{file}: {cause}")).is_none() {
@@ -239,8 +248,11 @@ impl<'a, P: Projection> Follower<'a, P> {
             let until_purge = self.next_purge.saturating_duration_since(Instant::now());
             let timeout = if self.is_dirty() { BUSY_POLL } else { IDLE_POLL.min(until_purge) };
             let records = self.poll(timeout)?;
-            if !records.is_empty() {
-                self.feed.idle.store(false, Relaxed);
+            if let Some(first) = records.first() {
+                if self.feed.idle.load(Relaxed) {
+                    self.feed.complete_us.store(first.append_ms.saturating_mul(MILLI), Relaxed);
+                    self.feed.idle.store(false, Relaxed);
+                }
                 // On a full disk, expired rows are what makes room: they go before new ones come.
                 self.take(&records[..1])?;
                 if self.feed.trouble().is_some() && !self.is_dirty() {
@@ -248,8 +260,7 @@ impl<'a, P: Projection> Follower<'a, P> {
                 }
                 self.take(&records[1..])?;
             }
-            let awaited = self.projection.is_awaited()
-                || self.feed.wanted.load(SeqCst) > self.feed.position();
+            let awaited = self.projection.is_awaited() || self.feed.is_awaited();
             if awaited || !self.is_dirty() || Instant::now() >= self.next_commit {
                 self.commit()?;
             }
@@ -264,6 +275,8 @@ impl<'a, P: Projection> Follower<'a, P> {
                     self.appended_us = Some(now());
                     self.feed.recovered();
                 }
+            } else if self.appended_us.is_some_and(|time| now().saturating_sub(time) < FRESH_US) {
+                self.feed.idle.store(true, Relaxed);
             }
             // While it catches up, the index ages by the topic's time: a run that has expired by
             // now may yet be reopened by a record that is still to come.
@@ -363,21 +376,29 @@ impl<'a, P: Projection> Follower<'a, P> {
         Ok(())
     }
 
-    /// One small step, in a transaction of its own. While there is more to do, purging takes half
+    /// Purges for one turn, or until someone waits. While there is more to do, purging takes half
     /// of this thread's time at most.
     fn purge(&mut self, now: i64) -> Result<(), Fault> {
         let began = Instant::now();
-        self.begin()?;
-        let more = self.projection.purge(&self.db, now)?;
-        self.db.prepare_cached("COMMIT")?.execute([])?;
-        self.purged |= self.is_dirty();
-        self.changes = self.db.total_changes();
-        let more = more || store::shrink(&self.db)?;
+        let mut more = self.purge_step(now)?;
+        while more && began.elapsed() < PURGE_TURN && !self.feed.is_awaited() {
+            more = self.purge_step(now)?;
+        }
         if !more && std::mem::take(&mut self.purged) {
             store::truncate_wal(&self.db)?;
         }
         self.next_purge = Instant::now() + if more { began.elapsed() } else { PURGE_EVERY };
         Ok(())
+    }
+
+    /// One small transaction. Tells whether there may be more to do.
+    fn purge_step(&mut self, now: i64) -> Result<bool, Fault> {
+        self.begin()?;
+        let more = self.projection.purge(&self.db, now)?;
+        self.db.prepare_cached("COMMIT")?.execute([])?;
+        self.purged |= self.is_dirty();
+        self.changes = self.db.total_changes();
+        Ok(more || store::shrink(&self.db)?)
     }
 }
 
