@@ -28,7 +28,7 @@ export function Audit() {
                 id={(entry) => String(entries.indexOf(entry))}
                 empty={<Empty icon={ScrollText} title="Nothing has been changed yet" />}
                 columns={[
-                  { head: "Time", width: 176, cell: (entry) => <When time={entry.time} /> },
+                  { head: "Time", width: 190, cell: (entry) => <When time={entry.time} /> },
                   { head: "Who", width: 160, cell: (entry) => <Clip text={entry.actor} /> },
                   {
                     head: "Action",

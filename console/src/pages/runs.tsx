@@ -141,7 +141,7 @@ export function RunList(props: { job?: string }) {
                   cell: (run) => <JobLink name={run.job} />,
                 },
                 { head: "State", width: 116, cell: (run) => <StateBadge state={run.state} /> },
-                { head: "Due", width: 164, cell: (run) => <When time={run.due} /> },
+                { head: "Due", width: 176, cell: (run) => <When time={run.due} /> },
                 { head: "Late by", width: 96, right: true, cell: (run) => <Late run={run} /> },
                 {
                   head: "Duration",

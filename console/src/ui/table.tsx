@@ -71,20 +71,22 @@ export function Pager({ next, children }: Parent & { next: string }) {
   const before = useRef(new Map<string, string>()).current;
   const back = before.get(page);
   if (!page && !next) return children ? <footer class="pager">{children}</footer> : null;
-  function forward() {
-    if (next !== page) before.set(next, page);
-    setQuery({ page: next });
+  function turn(event: MouseEvent, to?: string) {
+    if (to === next && to !== page) before.set(to, page);
+    setQuery({ page: to });
+    const card = (event.target as Element).closest(".card");
+    if (card && card.getBoundingClientRect().top < 0) card.scrollIntoView();
   }
   return (
     <footer class="pager">
       <span>{children}</span>
-      <button disabled={!page} onClick={() => setQuery({ page: "" })}>
+      <button disabled={!page} onClick={(event) => turn(event)}>
         <ChevronsLeft size={14} /> First
       </button>
-      <button disabled={!page || back === undefined} onClick={() => setQuery({ page: back })}>
+      <button disabled={!page || back === undefined} onClick={(event) => turn(event, back)}>
         <ChevronLeft size={14} /> Previous
       </button>
-      <button disabled={!next} onClick={forward}>
+      <button disabled={!next} onClick={(event) => turn(event, next)}>
         Next <ChevronRight size={14} />
       </button>
     </footer>

@@ -25,6 +25,7 @@ function Parameters({ job: { spec } }: { job: Job }) {
             name="value"
             defaultValue={defaults.get(name)}
             required={required.includes(name)}
+            placeholder={required.includes(name) ? "required" : undefined}
           />
         </label>
       ))}
@@ -104,7 +105,7 @@ export const pauseJob = (name: string) =>
     verb: "Pause",
     body: (
       <>
-        <p>Its schedule stops firing. Running attempts go on.</p>
+        <p>Its schedule stops firing, and its waiting runs are held. Running attempts finish.</p>
         <NoteField />
       </>
     ),
@@ -117,8 +118,8 @@ export const resumeJob = (name: string) =>
     verb: "Resume",
     body: (
       <p>
-        It fires again from its next due time. Times that passed during the pause do not run;
-        backfill them if they should.
+        Its held runs start, and it fires again from its next due time. Times that passed during the
+        pause do not run; backfill them if they should.
       </p>
     ),
     act: () => ask("ResumeJob", { name }).then(() => `Resumed ${name}.`),
@@ -133,7 +134,8 @@ export const deleteJob = ({ name, pending }: Job) =>
       <p>
         This removes the job and its versions, and cannot be undone. Its finished runs stay in
         history.
-        {pending !== "0" && ` It has ${plural(pending, "unfinished run")}.`}
+        {pending !== "0" &&
+          ` It has ${plural(pending, "unfinished run")}: those that wait are cancelled.`}
       </p>
     ),
     async act() {

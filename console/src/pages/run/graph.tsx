@@ -14,6 +14,7 @@ import { toneOf, word } from "../../lib/states";
 import { StageBar } from "./tasks";
 
 const NODE = { width: 168, height: 58 };
+const MARGIN = 16;
 
 type Shape = [name: string, after: string[]][];
 
@@ -30,7 +31,7 @@ const curve = (points: Point[]) =>
 
 function arrange(shape: Shape) {
   const graph = new Graph<GraphLabel, NodeLabel, EdgeLabel>();
-  graph.setGraph({ rankdir: "LR", nodesep: 14, ranksep: 56, marginx: 16, marginy: 16 });
+  graph.setGraph({ rankdir: "LR", nodesep: 14, ranksep: 56, marginx: MARGIN, marginy: MARGIN });
   // Nodes go by position, so that no name can collide with an object's own properties.
   const ids = new Map(shape.map(([name], i) => [name, `n${i}`]));
   for (const id of ids.values()) graph.setNode(id, { ...NODE });
@@ -48,10 +49,19 @@ function arrange(shape: Shape) {
     const lanes = crossings.flatMap(({ x, y }) =>
       [-1, 1].map((sign) => ({ x: x + (sign * NODE.width) / 2, y })),
     );
-    return curve([side(edge.v, 1), ...lanes, side(edge.w, -1)]);
+    return [side(edge.v, 1), ...lanes, side(edge.w, -1)];
   });
   const { width = 0, height = 0 } = graph.graph();
-  return { width, height, edges, corners: [...ids.values()].map((id) => side(id, -1)) };
+  // dagre's bounds leave out the edges that go round the outermost boxes.
+  const top = edges.flat().reduce((top, { y }) => Math.min(top, y - MARGIN), 0);
+  const bottom = edges.flat().reduce((bottom, { y }) => Math.max(bottom, y + MARGIN), height);
+  const place = ({ x, y }: Point) => ({ x, y: y - top });
+  return {
+    width,
+    height: bottom - top,
+    edges: edges.map((points) => curve(points.map(place))),
+    corners: [...ids.values()].map((id) => place(side(id, -1))),
+  };
 }
 
 function caption(step: Stage | Step) {

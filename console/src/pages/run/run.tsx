@@ -14,7 +14,7 @@ import { Duration, Late } from "../runs";
 import { cancelRun, mark, retryRun } from "./actions";
 import { StepGraph } from "./graph";
 import { Logs } from "./logs";
-import { Tasks } from "./tasks";
+import { Tasks, useTask } from "./tasks";
 import { Timeline } from "./timeline";
 
 export function RunPage({ id }: { id: string }) {
@@ -30,6 +30,7 @@ export function RunPage({ id }: { id: string }) {
 function Details({ run }: { run: Run }) {
   const { id, stages } = run;
   const query = useQueryString();
+  const task = useTask(run, query.task);
   const live = isLive(run.state);
   const pipeline = stages.some((stage) => stage.name);
   const many =
@@ -73,9 +74,13 @@ function Details({ run }: { run: Run }) {
         </Card>
       )}
       {many && (
-        <Tasks run={run} stage={pipeline ? stages.findIndex(({ name }) => name === step) : 0} />
+        <Tasks
+          run={run}
+          task={task}
+          stage={pipeline ? stages.findIndex(({ name }) => name === step) : 0}
+        />
       )}
-      <Timeline run={run} task={query.task} many={many} />
+      <Timeline run={run} task={task} many={many} />
       <Logs key={query.task} run={run} task={query.task} many={many} />
       <Values run={run} />
     </Page>

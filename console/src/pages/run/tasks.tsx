@@ -64,7 +64,7 @@ function total(stages: Stage[]): Counts {
 const pace = (run: Run) => ({ every: isLive(run.state) ? 1500 : 10_000, variant: run.state });
 
 /** `stage` is an index into the run's stages, or -1 for all of them. */
-export function Tasks({ run, stage }: { run: Run; stage: number }) {
+export function Tasks({ run, stage, task }: { run: Run; stage: number; task?: Task | null }) {
   const query = useQueryString();
   const only = run.stages[stage];
   const counts = total(only ? [only] : run.stages);
@@ -108,11 +108,11 @@ export function Tasks({ run, stage }: { run: Run; stage: number }) {
             <>
               <div class="tasks">
                 {shown.length ? (
-                  <Grid tasks={shown} chosen={query.task} />
+                  <Grid tasks={shown} chosen={query.task} step={only?.name} />
                 ) : (
                   <p class="empty">No task here{states.length > 0 && " is in these states"}.</p>
                 )}
-                {query.task && <Chosen key={query.task} run={run} name={query.task} />}
+                {query.task && <Chosen run={run} name={query.task} task={task} />}
               </div>
               <Pager next={within(next_page) ? next_page : ""}>
                 {counts.tasks > WINDOW && (
@@ -172,7 +172,7 @@ function moveFocus(event: KeyboardEvent) {
   cells[cells.indexOf(event.target as HTMLElement) + step]?.focus();
 }
 
-function Grid({ tasks, chosen }: { tasks: Task[]; chosen?: string }) {
+function Grid({ tasks, chosen, step }: { tasks: Task[]; chosen?: string; step?: string }) {
   const labelled = tasks.length <= LABELLED;
   // The grid is one stop for Tab; the arrow keys move within it.
   const stop = tasks.find((task) => task.name === chosen) ?? tasks[0];
@@ -193,25 +193,34 @@ function Grid({ tasks, chosen }: { tasks: Task[]; chosen?: string }) {
           tabIndex={task === stop ? 0 : -1}
           onClick={() => setQuery({ task: task.name === chosen ? undefined : task.name })}
         >
-          {labelled && task.name}
+          {labelled && task.name.replace(`${step}/`, "")}
         </button>
       ))}
     </div>
   );
 }
 
-/** Loads the task by itself, so that a link to it works wherever the window is. */
-function Chosen({ run, name }: { run: Run; name: string }) {
+/**
+ * Loads one task by itself, so that a link to it works wherever the window is. Null if the run
+ * has no such task.
+ */
+export function useTask(run: Run, name = "") {
   const at = Math.max(
     0,
     run.stages.findIndex((stage) => stage.name === name.split("/")[0]),
   );
-  const found = useLive(
-    "ListTasks",
-    { id: run.id, page: locate(name, at, run.stages[at]), limit: 1 },
-    pace(run),
+  const request = { id: run.id, page: locate(name, at, run.stages[at]), limit: 1 };
+  const { data, isPlaceholderData } = useLive("ListTasks", request, {
+    ...pace(run),
+    enabled: !!name,
+  });
+  return (
+    data?.tasks.find((task) => task.name === name) ??
+    (data && !isPlaceholderData ? null : undefined)
   );
-  const task = found.data?.tasks.find((task) => task.name === name);
+}
+
+function Chosen({ run, name, task }: { run: Run; name: string; task?: Task | null }) {
   const attempt = task?.attempt;
   return (
     <section class="chosen" aria-label="Chosen task">
@@ -233,7 +242,7 @@ function Chosen({ run, name }: { run: Run; name: string }) {
           </button>
         </div>
       </header>
-      {found.data && !task && <p class="empty">The run has no such task yet.</p>}
+      {task === null && <p class="empty">The run has no such task yet.</p>}
       {task && (
         <Facts
           facts={[

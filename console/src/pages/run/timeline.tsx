@@ -1,7 +1,7 @@
 // A run's attempts on one time axis, each cut into its segments.
 import { Clock } from "lucide-preact";
 import { useState } from "preact/hooks";
-import type { Attempt, Run } from "../../api/types";
+import type { Attempt, Run, Task } from "../../api/types";
 import { count, span } from "../../lib/format";
 import { setQuery } from "../../lib/route";
 import { MEANINGS, SEGMENTS, segmentsOf } from "../../lib/segments";
@@ -47,11 +47,11 @@ function Track({ row, from, length }: { row: Row; from: number; length: number }
   );
 }
 
-export function Timeline({ run, task, many }: { run: Run; task?: string; many: boolean }) {
+export function Timeline({ run, task, many }: { run: Run; task?: Task | null; many: boolean }) {
   const now = useNow();
   const [unfolded, setUnfolded] = useState(false);
-  const own = run.attempts.filter((attempt) => attempt.task === task);
-  const attempts = own.length ? own : run.attempts;
+  const own = run.attempts.filter((attempt) => !task || attempt.task === task.name);
+  const attempts = own.length || !task?.attempt ? own : [task.attempt];
   const rows = attempts
     .slice(unfolded ? 0 : -FOLDED_ROWS)
     .map((attempt) => ({ attempt, ...segmentsOf(attempt, now) }));
@@ -73,8 +73,8 @@ export function Timeline({ run, task, many }: { run: Run; task?: string; many: b
     ) : (
       `Attempt ${attempt.number}`
     );
-  const note = own.length
-    ? task
+  const note = task
+    ? task.name
     : run.attempts.length >= API_ATTEMPTS && `the latest ${count(rows.length)} attempts`;
   return (
     <Card title="Timeline" note={note}>
