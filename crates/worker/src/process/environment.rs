@@ -49,7 +49,7 @@ impl Environment {
     pub fn command(&self, attempt: &Attempt, files: &Files) -> Result<Command, Failure> {
         let action =
             attempt.grant.action.as_ref().ok_or_else(|| Failure::permanent("no action"))?;
-        let workdir = Path::new(&action.workdir);
+        let workdir = &self.expand_home(&action.workdir);
         let mut command = match &action.kind {
             Some(Kind::Shell(script)) => {
                 let mut command = Command::new(SHELL);
@@ -73,7 +73,7 @@ impl Environment {
             if !workdir.is_dir() {
                 return Err(Failure::new(format!(
                     "the workdir {} is no directory",
-                    action.workdir
+                    workdir.display()
                 )));
             }
             command.current_dir(workdir);
@@ -81,6 +81,12 @@ impl Environment {
         command.env_clear().envs(&self.inherited).envs(&action.env).envs(attempt.secrets().iter());
         describe(&mut command, attempt, files);
         Ok(command)
+    }
+
+    /// A leading `~` is the worker's home, where an imported crontab's commands expect to start.
+    fn expand_home(&self, workdir: &str) -> PathBuf {
+        let home = self.inherited.get(OsStr::new("HOME")).map_or(Path::new("."), Path::new);
+        Path::new(workdir).strip_prefix("~").map_or_else(|_| workdir.into(), |rest| home.join(rest))
     }
 }
 
@@ -151,6 +157,15 @@ mod tests {
         let environment =
             Environment::new(&settings, own.iter().map(|name| (name.into(), "1".into())));
         environment.inherited.into_keys().map(|name| name.into_string().unwrap()).collect()
+    }
+
+    #[test]
+    fn a_tilde_in_the_workdir_is_the_workers_home() {
+        let own = [("HOME".into(), "/home/ops".into())];
+        let environment = Environment::new(&Settings::default(), own.into_iter());
+        for (given, meant) in [("~", "/home/ops"), ("~/a", "/home/ops/a"), ("~a", "~a"), ("", "")] {
+            assert_eq!(environment.expand_home(given), Path::new(meant));
+        }
     }
 
     #[test]
