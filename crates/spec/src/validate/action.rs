@@ -15,7 +15,7 @@ const ARGUMENT: usize = 128 * 1024 - 1;
 const URL: usize = 8 * 1024;
 
 /// The variables that a worker sets, without their prefix `DUELY_`.
-const CONTEXT: [&str; 16] = [
+const CONTEXT: [&str; 20] = [
     "JOB",
     "RUN_ID",
     "WORKER",
@@ -32,6 +32,10 @@ const CONTEXT: [&str; 16] = [
     "RESULT_FILE",
     "STATE_FILE",
     "CHECKPOINT_FILE",
+    "PROGRESS_FILE",
+    "NAMESPACE",
+    "TASK",
+    "STEP",
 ];
 
 pub(super) fn check_action(action: &Action) -> Checked {
