@@ -34,6 +34,11 @@ impl Names {
         &self.cluster
     }
 
+    /// The topic that records how many partitions the cluster has.
+    pub fn layout(&self) -> String {
+        format!("{}.layout", self.cluster)
+    }
+
     /// The topic of the leader's decisions.
     pub fn journal(&self, p: u32) -> String {
         format!("{}.journal.{p}", self.cluster)
@@ -69,6 +74,11 @@ impl Names {
         format!("{}.dispatch.{namespace}.{queue}", self.cluster)
     }
 
+    /// The prefix of every [`leader`](Self::leader) key.
+    pub fn leaders(&self) -> String {
+        format!("/{}/leader/", self.cluster)
+    }
+
     /// The key whose holder may lead the partition.
     pub fn leader(&self, p: u32) -> String {
         format!("/{}/leader/{p}", self.cluster)
@@ -82,6 +92,11 @@ impl Names {
     /// A live master's key.
     pub fn master(&self, id: &str) -> String {
         self.masters() + id
+    }
+
+    /// The key that holds the number of a namespace's partition, in decimal.
+    pub fn namespace(&self, name: &str) -> String {
+        format!("/{}/namespaces/{name}", self.cluster)
     }
 
     /// The prefix of the partition's [`worker`](Self::worker) keys.

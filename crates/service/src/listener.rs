@@ -119,7 +119,13 @@ impl Listener {
     ///
     /// Each request carries its peer's address as [`ConnectInfo<SocketAddr>`].
     pub async fn serve(self, router: Router, stop: CancellationToken) {
-        let Self { socket, address, tls, limits } = self;
+        self.serve_until(router, stop).await;
+    }
+
+    /// Like [`serve`](Self::serve), but the port stays bound and can be served again.
+    pub async fn serve_until(&self, router: Router, stop: CancellationToken) {
+        let (socket, address, tls, limits) =
+            (&self.socket, self.address, self.tls.clone(), self.limits);
         // This builds the routes once, and not for each request.
         let router = router.with_state(());
         let server = Arc::new(Server { http: protocols(&limits), router, tls, limits, stop });
@@ -147,7 +153,6 @@ impl Listener {
                 }
             }
         }
-        drop(socket);
         let drained = async { while connections.join_next().await.is_some() {} };
         let _ = timeout(limits.grace, drained).await;
     }

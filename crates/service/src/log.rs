@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::IsTerminal;
+use std::time::{Duration, Instant};
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -69,24 +70,38 @@ fn parse_filter(text: &str) -> Result<Targets, String> {
 #[derive(Debug)]
 pub struct Outage {
     operation: String,
+    patience: Duration,
+    since: Option<Instant>,
     active: bool,
 }
 
 impl Outage {
     /// `operation` completes "cannot ...", as in "trim the journal".
     pub fn new(operation: impl Into<String>) -> Self {
-        Self { operation: operation.into(), active: false }
+        Self { operation: operation.into(), patience: Duration::ZERO, since: None, active: false }
+    }
+
+    /// Says nothing of a fault that passes, or is [`explained`](Self::explained), within this time.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// The operation failed for a reason that the log already gives.
+    pub fn explained(&mut self) {
+        self.since = None;
     }
 
     /// The operation failed, and will be tried again.
     pub fn failed(&mut self, cause: impl Display) {
-        if !std::mem::replace(&mut self.active, true) {
+        let lasting = self.since.get_or_insert_with(Instant::now).elapsed() >= self.patience;
+        if lasting && !std::mem::replace(&mut self.active, true) {
             tracing::warn!("cannot {}, and will keep trying: {cause}", self.operation);
         }
     }
 
     /// The operation worked.
     pub fn succeeded(&mut self) {
+        self.since = None;
         if std::mem::take(&mut self.active) {
             tracing::info!("can {} again", self.operation);
         }
