@@ -25,6 +25,13 @@ pub enum Error {
     #[error(transparent)]
     Backend(#[from] duely_backend::Error),
 
+    /// The namespace was deleted, and created again in another partition.
+    #[error("namespace {namespace:?} was created again in another partition: restart this worker")]
+    Moved {
+        /// The namespace's name.
+        namespace: String,
+    },
+
     /// One of the worker's own duties ended. This is a bug.
     #[error("the worker cannot go on, because one of its duties ended: {0}")]
     Broken(String),

@@ -27,9 +27,9 @@ pub struct Settings {
     #[arg(long, value_name = "NAME", default_value = "default")]
     pub queue: String,
 
-    /// The partition that holds the namespace
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    pub partition: u32,
+    /// The partition that holds the namespace, found when the worker starts.
+    #[arg(skip)]
+    pub(crate) partition: u32,
 
     /// How many attempts run at once
     #[arg(long, value_name = "N", default_value_t = 64)]

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::attempt::Executor;
 use crate::host::Host;
-use crate::node::{Driver, Intake, Link, floors, lease, probes};
+use crate::node::{Driver, Intake, Link, floors, lease, placement, probes};
 use crate::sdk::{Handler, Handlers};
 use crate::{Context, Error, Failure, Settings};
 
@@ -107,9 +107,16 @@ impl Worker {
     /// Serves until `stop` is cancelled or the leader orders a drain, and then drains.
     ///
     /// The link and the heartbeats run on the caller's runtime, and attempts on the worker's own.
-    pub async fn run(self, backend: Backend, stop: CancellationToken) -> Result<(), Error> {
+    pub async fn run(mut self, backend: Backend, stop: CancellationToken) -> Result<(), Error> {
         self.settings.check()?;
         duely_service::install_crypto();
+        let listener = match &self.settings.listen {
+            Some(address) => Some(Listener::bind(address).await?),
+            None => None,
+        };
+        let found = placement::find(&self.settings, &backend, listener.as_ref());
+        let Some(partition) = stop.run_until_cancelled(found).await else { return Ok(()) };
+        self.settings.partition = partition;
         let (host, inbox) = Host::new(self.settings, backend)?;
         let executor = Executor::new(&host, self.handlers)?;
         let link = Link::new(&host, executor.capabilities())?;
@@ -118,8 +125,7 @@ impl Worker {
         // Each of these runs until it is dropped, so one that ends has panicked.
         let mut duties = JoinSet::new();
         let intake = Arc::new(Intake::new(&host));
-        if let Some(address) = &host.settings.listen {
-            let listener = Listener::bind(address).await?;
+        if let Some(listener) = listener {
             tracing::info!(address = %listener.local_addr(), "serving probes and metrics");
             duties.spawn(listener.serve(probes::router(&host, &intake), CancellationToken::new()));
         }
@@ -139,6 +145,7 @@ impl Worker {
         let mut driver = Driver::new(host.clone(), executor, intake);
         tokio::select! {
             () = driver.run(inbox, stop) => {}
+            error = placement::moved(&host.settings, &host.backend) => return Err(error),
             Some(ended) = duties.join_next() => return Err(Error::Broken(format!("{ended:?}"))),
         }
         let closing = link.close();

@@ -124,7 +124,7 @@ impl Intake {
         let cause = match Dispatch::decode(&record.payload[..]) {
             Ok(Dispatch { ticket: None, .. }) => "it has no ticket",
             Ok(event) if event.partition != self.host.settings.partition => {
-                "it is for another partition than --partition"
+                "it is for another partition"
             }
             Ok(Dispatch { ticket, offered_us, .. }) => {
                 let transit_us = now.saturating_sub(offered_us.max(ready_since)).max(0);

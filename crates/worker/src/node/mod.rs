@@ -8,6 +8,7 @@ pub(crate) mod lease;
 mod link;
 mod locks;
 mod outbox;
+pub(crate) mod placement;
 pub(crate) mod probes;
 mod spans;
 
