@@ -1,0 +1,9 @@
+//! The real programs on real etcd and Kafka, judged by what the jobs themselves write.
+
+mod corruption;
+mod failover;
+mod outage;
+mod recovery;
+mod spread;
+mod ticks;
+mod workers;
