@@ -93,7 +93,9 @@ pub enum Input {
     LinkClosed(LinkId),
     /// Gets exactly one [`Effect::Reply`].
     Request { id: RequestId, actor: String, command: Command },
-    /// Commit what is decided, give the key up, and never lead again.
+    /// Commit what is decided, and give the key up.
+    Yield,
+    /// The same, and never lead again.
     Stop,
 }
 

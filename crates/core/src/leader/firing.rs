@@ -1,0 +1,302 @@
+//! Schedules: each instant becomes one run, or goes on record as skipped or missed.
+
+use std::sync::Arc;
+
+use duely_proto::store::event::Kind;
+use duely_proto::store::{JobAdvanced, RunEnded, Skips};
+use duely_proto::time::{Micros, timestamp};
+use duely_proto::v1::{self, Misfire, Overlap, RunState, Trigger, schedule};
+use duely_proto::{RunId, or_default};
+use duely_spec::{Timetable, format_duration, format_time};
+
+use super::{Alarm, Leader, Timer, Turn};
+use crate::Notice;
+use crate::state::{Definition, Job, JobId, State};
+
+/// How many instants of one job are dealt with before other timers get a turn.
+const INSTANTS_A_PASS: usize = 100;
+/// How many late instants `misfire: all` runs.
+const MOST_CAUGHT_UP: u64 = 100;
+/// How many runs `overlap: queue` keeps waiting, and how many `overlap: allow` leaves unstarted.
+const MOST_QUEUED: usize = 100;
+const MOST_UNSTARTED: u64 = 1_000;
+/// How many skips in a row get a record each.
+const OWN_RECORDS: u32 = 10;
+
+/// A scheduled job as this master understands it.
+pub(crate) struct Clock {
+    /// The error says why the job is broken here, such as a zone that this master does not know.
+    pub timetable: Result<Timetable, Box<str>>,
+    alarm: Option<Alarm>,
+}
+
+/// `None` for a job without a schedule.
+pub(crate) fn timetable(state: &State, job: &Job, anchor: i64) -> Option<Result<Timetable, Box<str>>> {
+    let schedule = job.spec().schedule.as_ref()?;
+    let calendar = state.calendar(&job.current().namespace, &schedule.calendar);
+    if calendar.is_none() && !schedule.calendar.is_empty() {
+        return Some(Err(format!("there is no calendar {:?}", schedule.calendar).into()));
+    }
+    let calendar = calendar.and_then(|stored| stored.calendar.as_ref());
+    Some(Timetable::new(schedule, anchor, calendar).map_err(|cause| cause.to_string().into()))
+}
+
+fn jitter(definition: &Definition) -> i64 {
+    match definition.spec.schedule.as_ref().map_or(0, |schedule| schedule.jitter.micros()) {
+        0 => 0,
+        most => duely_spec::jitter(&definition.namespace, &definition.spec.name, most),
+    }
+}
+
+fn after_last(job: &Job) -> Option<i64> {
+    match job.spec().schedule.as_ref()?.kind.as_ref()? {
+        schedule::Kind::AfterLast(period) => Some(period.micros()),
+        _ => None,
+    }
+}
+
+/// The job's first instant after `cursor`, and when its run is due.
+pub(crate) fn next_due(job: &Job, timetable: &Timetable, cursor: i64) -> Option<(i64, i64)> {
+    let instant = match after_last(job) {
+        None => timetable.next_after(cursor)?,
+        // The next is not known until the one before has ended.
+        Some(_) if cursor > job.cursor || !job.tally.active.is_empty() => return None,
+        Some(_) if job.last_end == 0 => timetable.earliest(cursor + 1)?,
+        Some(period) => timetable.earliest(job.last_end.saturating_add(period).max(cursor + 1))?,
+    };
+    Some((instant, instant.saturating_add(jitter(job.current()))))
+}
+
+impl Leader {
+    /// Reads the job's schedule anew.
+    pub(super) fn set_clock(&mut self, id: JobId) {
+        self.timers.cancel(self.clocks.remove(&id).and_then(|clock| clock.alarm));
+        self.broken.remove(&id);
+        let Some(job) = self.state.jobs.get(&id) else { return };
+        let Some(timetable) = timetable(&self.state, job, job.anchor) else { return };
+        if let Err(cause) = &timetable {
+            self.broken.insert(id);
+            let (namespace, job) = (job.current().namespace.to_string(), job.spec().name.clone());
+            self.notice(Notice::JobBroken { namespace, job, cause: cause.to_string() });
+        }
+        self.clocks.insert(id, Clock { timetable, alarm: None });
+        self.wind_clock(id, true);
+    }
+
+    /// The job, its next instant and that instant's due time, if it is to fire.
+    fn upcoming(&self, id: JobId) -> Option<(&Arc<Job>, i64, i64)> {
+        let job = self.state.jobs.get(&id).filter(|job| job.pause_note.is_none())?;
+        if after_last(job).is_some() && self.turns.contains_key(&Turn::Regular(id)) {
+            return None;
+        }
+        let (instant, due) = next_due(job, self.clocks.get(&id)?.timetable.as_ref().ok()?, job.cursor)?;
+        Some((job, instant, due))
+    }
+
+    /// Sets the job's timer for its next instant, or for a little before.
+    pub(super) fn wind_clock(&mut self, id: JobId, early: bool) {
+        let next = self.upcoming(id).map(|(job, _, due)| (job.current().is_fast(), due));
+        let Some(clock) = self.clocks.get_mut(&id) else { return };
+        self.timers.cancel(clock.alarm);
+        clock.alarm = next.map(|(fast, due)| match early && due > self.now.wall {
+            true => self.timers.set(fast, due - self.config.offer_lead, Timer::JobSoon(id)),
+            false => self.timers.set(fast, due, Timer::Job(id)),
+        });
+    }
+
+    /// An `after_last` schedule moves whenever one of its job's runs begins or ends.
+    pub(super) fn run_ended_for_clock(&mut self, id: JobId) {
+        if self.state.jobs.get(&id).is_some_and(|job| after_last(job).is_some()) {
+            self.wind_clock(id, true);
+        }
+    }
+
+    pub(super) fn foresee_instant(&mut self, id: JobId) {
+        let upcoming = self.upcoming(id).filter(|(job, ..)| match job.spec().overlap() {
+            Overlap::Allow => job.tally.unstarted < MOST_UNSTARTED,
+            _ => job.tally.active.is_empty(),
+        });
+        let foreseen = upcoming.map(|(job, _, due)| (job.current().clone(), due));
+        self.wind_clock(id, false);
+        if let Some((definition, due)) = foreseen {
+            self.foresee(&definition, due);
+        }
+    }
+
+    /// Accounts for the job's instants that are due.
+    pub(super) fn fire_job(&mut self, id: JobId) {
+        let mut catching_up = false;
+        for _ in 0..INSTANTS_A_PASS + MOST_CAUGHT_UP as usize {
+            let Some((job, instant, due)) = self.upcoming(id) else { break };
+            let late = self.now.wall.saturating_sub(due);
+            if late < 0 {
+                break;
+            }
+            let is_misfire = late > job.spec().misfire_after_us() && after_last(job).is_none();
+            if is_misfire && !catching_up {
+                catching_up = true;
+                self.miss_instants(id, instant, due - instant);
+            } else {
+                self.fire_instant(id, instant, due, is_misfire);
+            }
+        }
+        self.wind_clock(id, true);
+    }
+
+    /// Puts on one record the late instants that the misfire policy does not run.
+    fn miss_instants(&mut self, id: JobId, first: i64, jitter: i64) {
+        let (Some(job), Some(Clock { timetable: Ok(timetable), .. })) = (self.state.jobs.get(&id), self.clocks.get(&id)) else {
+            return;
+        };
+        let (cursor, allowed) = (job.cursor, job.spec().misfire_after_us());
+        let until = self.now.wall - allowed - jitter - 1;
+        let (late, _) = timetable.count_between(cursor, until);
+        let missed = late.saturating_sub(match job.spec().misfire() {
+            Misfire::Skip => 0,
+            Misfire::All => MOST_CAUGHT_UP,
+            Misfire::Once | Misfire::Unspecified => 1,
+        });
+        if missed == 0 {
+            return;
+        }
+        // The last of the missed ones, by halving: there can be far too many to walk.
+        let (mut low, mut last) = (first, until);
+        while low < last {
+            let middle = low + (last - low) / 2;
+            match timetable.count_between(cursor, middle) {
+                (count, at) if count >= missed => last = at.unwrap_or(middle),
+                _ => low = middle + 1,
+            }
+        }
+        let reason = format!(
+            "found more than {} late, because no master was leading or the clock jumped",
+            format_duration(allowed)
+        );
+        let span = Span { run: None, first: first + jitter, last: last + jitter, count: missed };
+        let run = self.record_span(id, RunState::Missed, reason.clone(), span).0;
+        let skips = Skips { recorded: 0, run, first_us: span.first, count: missed, reason };
+        self.advance_cursor(id, last, Some(skips));
+    }
+
+    fn fire_instant(&mut self, id: JobId, instant: i64, due: i64, catching_up: bool) {
+        let Some(job) = self.state.jobs.get(&id).cloned() else { return };
+        let waiting = self.turns.get(&Turn::Regular(id));
+        let queued = waiting.map_or(0, |waiting| waiting.len());
+        let earlier = job.tally.active.get_min().or(waiting.and_then(|w| Some(&w.first()?.1))).copied();
+        let obstacle = match (job.spec().overlap(), earlier) {
+            (Overlap::Allow, _) if job.tally.unstarted + queued as u64 >= MOST_UNSTARTED => {
+                Some(format!("{MOST_UNSTARTED} earlier runs have not started"))
+            }
+            (Overlap::Allow, _) | (_, None) => None,
+            _ if queued >= MOST_QUEUED => Some(format!("{MOST_QUEUED} earlier runs are waiting their turn")),
+            // Late instants that the misfire policy wants run one after another.
+            _ if catching_up && job.spec().misfire() == Misfire::All => None,
+            (Overlap::Queue, _) => None,
+            (Overlap::Replace, _) => {
+                self.replace_runs(id, &job, due);
+                None
+            }
+            (Overlap::Skip | Overlap::Unspecified, Some(run)) => {
+                Some(format!("overlap: the earlier run {run} had not finished"))
+            }
+        };
+        if let Some(reason) = obstacle {
+            return self.skip_instant(id, &job, instant, due, reason);
+        }
+        let definition = job.current().clone();
+        drop(job);
+        self.advance_cursor(id, instant, None);
+        self.create_run(&definition, Trigger::Schedule, due, None);
+    }
+
+    fn replace_runs(&mut self, id: JobId, job: &Job, due: i64) {
+        let waiting = self.turns.get(&Turn::Regular(id)).into_iter().flatten().map(|(_, run)| run);
+        let earlier: Vec<RunId> = waiting.chain(&job.tally.active).copied().collect();
+        for run in earlier {
+            // What someone asked for by hand is waited for, not thrown away.
+            if self.state.runs.get(&run).is_some_and(|run| run.trigger == Trigger::Schedule) {
+                let reason = format!("replaced by the run due at {}", format_time(due));
+                self.stop_run(run, RunState::Cancelled, reason);
+            }
+        }
+    }
+
+    fn skip_instant(&mut self, id: JobId, job: &Job, instant: i64, due: i64, reason: String) {
+        let same = job.skips.as_deref().filter(|skips| skips.reason == reason);
+        let mut skips = same.cloned().unwrap_or(Skips { reason: reason.clone(), ..Skips::default() });
+        if skips.recorded < OWN_RECORDS {
+            skips.recorded += 1;
+            self.record_span(id, RunState::Skipped, reason, Span { run: None, first: due, last: due, count: 1 });
+        } else {
+            let run = (skips.count > 0).then_some(RunId(skips.run));
+            let first = if run.is_some() { skips.first_us } else { due };
+            let span = Span { run, first, last: due, count: skips.count + 1 };
+            let run = self.record_span(id, RunState::Skipped, reason, span);
+            skips = Skips { run: run.0, first_us: first, count: span.count, ..skips };
+        }
+        self.advance_cursor(id, instant, Some(skips));
+    }
+
+    /// Puts on one record the instants that passed while the job was paused.
+    pub(super) fn skip_paused_instants(&mut self, id: JobId) {
+        let Some(job) = self.state.jobs.get(&id) else { return };
+        let (cursor, jitter) = (job.cursor, jitter(job.current()));
+        let until = self.now.wall - jitter;
+        let reason = match job.pause_note.as_deref() {
+            None | Some("") => "the job was paused".into(),
+            Some(note) => format!("the job was paused: {note}"),
+        };
+        if let Some(Clock { timetable: Ok(timetable), .. }) = self.clocks.get(&id)
+            && let (count @ 1.., Some(last)) = timetable.count_between(cursor, until)
+            && let Some(first) = timetable.next_after(cursor)
+        {
+            let span = Span { run: None, first: first + jitter, last: last + jitter, count };
+            self.record_span(id, RunState::Skipped, reason, span);
+        }
+        self.advance_cursor(id, cursor.max(until), None);
+    }
+
+    pub(super) fn advance_cursor(&mut self, id: JobId, cursor_us: i64, skips: Option<Skips>) {
+        self.record(Kind::JobAdvanced(JobAdvanced { id: id.0, cursor_us, skips }));
+    }
+
+    fn record_span(&mut self, id: JobId, state: RunState, reason: String, span: Span) -> RunId {
+        let run = span.run.unwrap_or(self.next_run_id());
+        if let Some(definition) = self.state.jobs.get(&id).map(|job| job.current().clone()) {
+            let mut record = self.unrun_record(run, &definition, Trigger::Schedule, span.first);
+            (record.state, record.reason) = (state.into(), reason);
+            (record.instants, record.last_instant) = (span.count, Some(timestamp(span.last)));
+            self.record_unrun(run, record);
+        }
+        run
+    }
+
+    /// The record of a run that ends without ever having been in the state.
+    pub(super) fn unrun_record(&self, id: RunId, definition: &Definition, trigger: Trigger, due: i64) -> v1::Run {
+        v1::Run {
+            id: id.to_string(),
+            namespace: definition.namespace.to_string(),
+            job: definition.spec.name.clone(),
+            version: definition.version,
+            trigger: trigger.into(),
+            queue: or_default(&definition.spec.queue).into(),
+            due: Some(timestamp(due)),
+            ended: Some(timestamp(self.now.wall)),
+            ..v1::Run::default()
+        }
+    }
+
+    pub(super) fn record_unrun(&mut self, id: RunId, record: v1::Run) {
+        let ended = RunEnded { id: id.0, run: Some(record), remains: None, key_expires_us: 0 };
+        self.record(Kind::RunEnded(Box::new(ended)));
+    }
+}
+
+/// Instants that share a record: a new one, or `run`.
+#[derive(Clone, Copy)]
+struct Span {
+    run: Option<RunId>,
+    first: i64,
+    last: i64,
+    count: u64,
+}

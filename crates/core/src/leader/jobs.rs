@@ -1,0 +1,313 @@
+//! Creating, changing, pausing and deleting jobs.
+
+use std::collections::BTreeSet;
+
+use duely_proto::store::event::Kind;
+use duely_proto::store::{JobPaused, JobPut, Named, StoredCalendar};
+use duely_proto::time::{Micros, timestamp};
+use duely_proto::v1::{
+    ApplyRequest, ApplyResponse, Change, ChangeAction, JobRequest, JobSpec, JobVersion, Namespace,
+    PauseRequest, RollbackJobRequest, RunState, follow_up, schedule,
+};
+use duely_proto::{RunId, limits, or_default};
+
+use super::{Leader, Turn};
+use crate::state::JobId;
+use crate::{Refusal, RefusalKind, Reply};
+
+/// How many changes of one apply come with a diff.
+const DIFFS: usize = 200;
+
+impl Leader {
+    pub(super) fn apply_jobs(&mut self, actor: &str, request: ApplyRequest) -> Result<ApplyResponse, Refusal> {
+        let namespace = self.namespace(&request.namespace)?;
+        let ns = namespace.name.as_str();
+        self.check_conflicts(ns, &request)?;
+        let mut changes = self.calendar_changes(ns, &request);
+        let first_job = changes.len();
+        changes.extend(self.job_changes(ns, &request));
+        self.check_outcome(&namespace, &request, &changes)?;
+        if request.dry_run {
+            return Ok(ApplyResponse { changes });
+        }
+        let mut touched = BTreeSet::new();
+        self.put_calendars(actor, ns, &request, &changes[..first_job], &mut touched);
+        let mut specs = request.jobs.into_iter();
+        for change in &changes[first_job..] {
+            let known = self.state.job_named(ns, &change.name).map(|(id, _)| id);
+            match (specs.next(), known) {
+                (Some(spec), _) => touched.extend(self.put_job(actor, ns, &request.owner, known, spec, change)),
+                (None, Some(id)) => drop(touched.insert(self.remove_job(actor, id))),
+                (None, None) => {}
+            }
+        }
+        self.jobs_changed(&touched);
+        Ok(ApplyResponse { changes })
+    }
+
+    fn check_conflicts(&self, ns: &str, request: &ApplyRequest) -> Result<(), Refusal> {
+        let conflict = |message| Err(Refusal::new(RefusalKind::Conflict, message));
+        for (name, expected) in &request.expected_versions {
+            match self.state.job_named(ns, name).map(|(_, job)| job.current()) {
+                None if *expected != 0 => return conflict(format!("job {name:?} has been deleted")),
+                Some(now) if *expected == 0 => {
+                    return conflict(format!("job {name:?} exists already, at version {}", now.version));
+                }
+                Some(now) if now.version != *expected => {
+                    return conflict(format!(
+                        "job {name:?} is at version {}, not {expected}: {} changed it meanwhile",
+                        now.version, now.author
+                    ));
+                }
+                _ => {}
+            }
+        }
+        let jobs = (request.jobs.iter())
+            .filter_map(|job| Some(("job", &job.name, &self.state.job_named(ns, &job.name)?.1.owner)));
+        let calendars = (request.calendars.iter())
+            .filter_map(|c| Some(("calendar", &c.name, &self.state.calendar(ns, &c.name)?.owner)));
+        let is_taking = !request.force && !request.owner.is_empty();
+        match jobs.chain(calendars).find(|(.., owner)| is_taking && !owner.is_empty() && **owner != request.owner) {
+            Some((kind, name, owner)) => conflict(format!(
+                "{kind} {name:?} belongs to owner {owner:?}: force the apply to take it over"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The request's calendars in its order, and then the pruned ones.
+    fn calendar_changes(&self, ns: &str, request: &ApplyRequest) -> Vec<Change> {
+        let given = request.calendars.iter().map(|calendar| {
+            let old = self.state.calendar(ns, &calendar.name).and_then(|old| old.calendar.as_ref());
+            change("calendar", &calendar.name, action(old, calendar), 0)
+        });
+        let stored = self.state.tenants.get(ns).into_iter().flat_map(|tenant| &tenant.calendars);
+        let pruned = stored
+            .filter(|(_, stored)| request.prune && stored.owner == request.owner)
+            .filter(|(name, _)| request.calendars.iter().all(|calendar| *calendar.name != ***name))
+            .map(|(name, _)| change("calendar", name, ChangeAction::Deleted, 0));
+        given.chain(pruned).collect()
+    }
+
+    /// The request's jobs in its order, and then the pruned ones.
+    fn job_changes(&self, ns: &str, request: &ApplyRequest) -> Vec<Change> {
+        let mut diffs = 0..DIFFS;
+        let mut diff = |old, new| diffs.next().map(|_| duely_spec::diff(old, new)).unwrap_or_default();
+        let mut changes = Vec::with_capacity(request.jobs.len());
+        for spec in &request.jobs {
+            let old = self.state.job_named(ns, &spec.name).map(|(_, job)| job.current());
+            let (version, old) = (old.map_or(0, |old| old.version), old.map(|old| &old.spec));
+            changes.push(match action(old, spec) {
+                same @ ChangeAction::Unchanged => change("job", &spec.name, same, version),
+                action => Change { diff: diff(old, Some(spec)), ..change("job", &spec.name, action, version + 1) },
+            });
+        }
+        if request.prune {
+            let given: BTreeSet<&str> = request.jobs.iter().map(|job| job.name.as_str()).collect();
+            for (_, job) in self.state.jobs_of(ns) {
+                if job.owner == request.owner && !given.contains(job.spec().name.as_str()) {
+                    let deleted = change("job", &job.spec().name, ChangeAction::Deleted, 0);
+                    changes.push(Change { diff: diff(Some(job.spec()), None), ..deleted });
+                }
+            }
+        }
+        changes
+    }
+
+    /// Refuses an apply that would leave a job naming something absent, or pass the quota.
+    fn check_outcome(&self, namespace: &Namespace, request: &ApplyRequest, changes: &[Change]) -> Result<(), Refusal> {
+        let ns = namespace.name.as_str();
+        let names = |action| -> BTreeSet<(&str, &str)> {
+            let changes = changes.iter().filter(|change| change.action() == action);
+            changes.map(|change| (change.kind.as_str(), change.name.as_str())).collect()
+        };
+        let (created, deleted) = (names(ChangeAction::Created), names(ChangeAction::Deleted));
+        let exists = |kind: &str, name: &str| match kind {
+            _ if created.contains(&(kind, name)) => true,
+            _ if deleted.contains(&(kind, name)) => false,
+            "job" => self.state.job_named(ns, name).is_some(),
+            _ => self.state.calendar(ns, name).is_some(),
+        };
+        let given: BTreeSet<&str> = request.jobs.iter().map(|job| job.name.as_str()).collect();
+        let others = (self.state.jobs_of(ns).take_while(|_| !deleted.is_empty()))
+            .map(|(_, job)| job.spec())
+            .filter(|spec| !given.contains(spec.name.as_str()) && exists("job", &spec.name));
+        for (spec, is_given) in request.jobs.iter().map(|job| (job, true)).chain(others.map(|job| (job, false))) {
+            for (field, kind, name) in references(spec) {
+                if !exists(kind, name) && (is_given || deleted.contains(&(kind, name))) {
+                    let job = &spec.name;
+                    return Err(Refusal::invalid(format!("job {job:?}: {field}: there would be no {kind} {name:?}")));
+                }
+            }
+        }
+        let jobs = |set: &BTreeSet<(&str, &str)>| set.iter().filter(|(kind, _)| *kind == "job").count() as u64;
+        let after = self.state.counts(ns).jobs + jobs(&created) - jobs(&deleted);
+        if jobs(&created) > 0 && namespace.max_jobs != 0 && after > namespace.max_jobs {
+            let quota = namespace.max_jobs;
+            let message = format!("namespace {ns} would have {after} jobs, over its quota of {quota}");
+            return Err(Refusal::new(RefusalKind::Exhausted, message));
+        }
+        Ok(())
+    }
+
+    fn put_calendars(&mut self, actor: &str, ns: &str, request: &ApplyRequest, changes: &[Change], touched: &mut BTreeSet<JobId>) {
+        for (at, change) in changes.iter().enumerate() {
+            let name = &change.name;
+            let Some(calendar) = request.calendars.get(at) else {
+                self.record(Kind::CalendarDeleted(Named { namespace: ns.into(), name: name.clone() }));
+                self.audit(actor, ns, "calendar.delete", name, String::new());
+                continue;
+            };
+            let old_owner = self.state.calendar(ns, name).map(|stored| stored.owner.clone());
+            let owner = kept_owner(&request.owner, old_owner.as_deref());
+            if change.action() == ChangeAction::Unchanged && Some(&owner) == old_owner.as_ref() {
+                continue;
+            }
+            let uses = |spec: &JobSpec| spec.schedule.as_ref().is_some_and(|s| s.calendar == *name);
+            let users = self.state.jobs_of(ns).filter(|(_, job)| uses(job.spec()));
+            for id in users.map(|(id, _)| id).collect::<Vec<_>>() {
+                self.close_the_past(id);
+                touched.insert(id);
+            }
+            let calendar = Some(calendar.clone());
+            self.record(Kind::CalendarPut(StoredCalendar { namespace: ns.into(), owner, calendar }));
+            self.audit(actor, ns, "calendar.apply", name, String::new());
+        }
+    }
+
+    /// Gives the job's id if it has a new version.
+    fn put_job(&mut self, actor: &str, ns: &str, owner: &str, known: Option<JobId>, spec: JobSpec, change: &Change) -> Option<JobId> {
+        let id = known.unwrap_or(JobId(self.state.last_job + 1));
+        let old = self.state.jobs.get(&id).cloned();
+        let owner = kept_owner(owner, old.as_ref().map(|job| job.owner.as_str()));
+        let mut put = JobPut { id: id.0, namespace: ns.into(), owner, version: None, rescheduled: false };
+        if change.action() == ChangeAction::Unchanged {
+            if old.is_some_and(|job| job.owner != put.owner) {
+                self.audit(actor, ns, "job.adopt", &change.name, format!("owner {}", put.owner));
+                self.record(Kind::JobPut(Box::new(put)));
+            }
+            return None;
+        }
+        let (old_schedule, now) = (old.as_ref().and_then(|job| job.spec().schedule.as_ref()), self.now.wall);
+        if old.is_some() && old_schedule != spec.schedule.as_ref() {
+            self.close_the_past(id);
+            put.rescheduled = old_schedule.map(|s| &s.kind) != spec.schedule.as_ref().map(|s| &s.kind);
+        }
+        // A time that passed while the file was on its way still counts.
+        let just_passed = match spec.schedule.as_ref().and_then(|schedule| schedule.kind.as_ref()) {
+            Some(schedule::Kind::At(at)) if old.is_none() => Some(at.micros()),
+            _ => None,
+        };
+        let just_passed = just_passed.filter(|at| (0..spec.misfire_after_us()).contains(&now.saturating_sub(*at)));
+        let (version, author, time) = (change.version, actor.into(), Some(timestamp(now)));
+        put.version = Some(JobVersion { version, spec: Some(spec), author, time, diff: String::new() });
+        self.record(Kind::JobPut(Box::new(put)));
+        if let Some(at) = just_passed {
+            self.advance_cursor(id, at - 1, None);
+        }
+        self.audit(actor, ns, "job.apply", &change.name, format!("version {version}"));
+        Some(id)
+    }
+
+    /// Accounts for the instants up to now under the schedule as it stands, so that a change to it
+    /// neither loses one nor fires one in the past.
+    fn close_the_past(&mut self, id: JobId) {
+        self.fire_job(id);
+        match self.state.jobs.get(&id) {
+            Some(job) if job.pause_note.is_some() => self.skip_paused_instants(id),
+            Some(job) if job.cursor < self.now.wall => self.advance_cursor(id, self.now.wall, None),
+            _ => {}
+        }
+    }
+
+    fn remove_job(&mut self, actor: &str, id: JobId) -> JobId {
+        if let Some(definition) = self.state.jobs.get(&id).map(|job| job.current().clone()) {
+            self.record(Kind::JobDeleted(id.0));
+            self.audit(actor, &definition.namespace, "job.delete", &definition.spec.name, String::new());
+        }
+        id
+    }
+
+    /// Brings timers and waiting work into line with jobs that were changed or deleted.
+    fn jobs_changed(&mut self, jobs: &BTreeSet<JobId>) {
+        let is_gone = |id: &JobId| jobs.contains(id) && !self.state.jobs.contains_key(id);
+        if jobs.iter().any(is_gone) {
+            let doomed = self.state.runs.iter().filter(|(_, run)| is_gone(&run.definition.job) && !run.has_started());
+            for run in doomed.map(|(id, _)| *id).collect::<Vec<RunId>>() {
+                self.stop_run(run, RunState::Cancelled, "its job was deleted".into());
+            }
+        }
+        for id in jobs {
+            self.set_clock(*id);
+            self.turns_to_check.extend(Turn::both(*id));
+        }
+        if !jobs.is_empty() {
+            self.reseat(|entry| jobs.contains(&entry.definition.job));
+        }
+    }
+
+    pub(super) fn delete_job(&mut self, actor: &str, request: &JobRequest) -> Result<Reply, Refusal> {
+        let id = self.job_id(or_default(&request.namespace), &request.name)?;
+        self.remove_job(actor, id);
+        self.jobs_changed(&BTreeSet::from([id]));
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn pause_job(&mut self, actor: &str, request: PauseRequest, pause: bool) -> Result<Reply, Refusal> {
+        let ns = or_default(&request.namespace);
+        let id = self.job_id(ns, &request.name)?;
+        Refusal::check_size("note", &request.note, limits::TEXT)?;
+        let was_paused = self.state.jobs[&id].pause_note.is_some();
+        match (was_paused, pause) {
+            (false, false) => return Ok(Reply::Done),
+            (false, true) => self.fire_job(id),
+            (true, false) => self.skip_paused_instants(id),
+            (true, true) => {}
+        }
+        self.record(Kind::JobPaused(JobPaused { id: id.0, note: pause.then(|| request.note.clone()) }));
+        self.audit(actor, ns, if pause { "job.pause" } else { "job.resume" }, &request.name, request.note);
+        self.jobs_changed(&BTreeSet::from([id]));
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn roll_back(&mut self, actor: &str, request: RollbackJobRequest) -> Result<ApplyResponse, Refusal> {
+        let job = &self.state.jobs[&self.job_id(or_default(&request.namespace), &request.name)?];
+        let (oldest, current) = (job.versions[0].version, job.current().version);
+        let wanted = if request.version == 0 { current - 1 } else { request.version };
+        let Some(definition) = job.version(wanted) else {
+            return Err(Refusal::not_found(format!(
+                "version: job {:?} keeps versions {oldest} to {current}, not {wanted}",
+                request.name
+            )));
+        };
+        let jobs = vec![definition.spec.clone()];
+        self.apply_jobs(actor, ApplyRequest { namespace: request.namespace, jobs, ..<_>::default() })
+    }
+}
+
+fn action<T: PartialEq>(old: Option<&T>, new: &T) -> ChangeAction {
+    match old {
+        None => ChangeAction::Created,
+        Some(old) if old == new => ChangeAction::Unchanged,
+        Some(_) => ChangeAction::Updated,
+    }
+}
+
+fn change(kind: &str, name: &str, action: ChangeAction, version: u32) -> Change {
+    Change { kind: kind.into(), name: name.into(), action: action.into(), version, diff: String::new() }
+}
+
+fn kept_owner(asked: &str, old: Option<&str>) -> String {
+    if asked.is_empty() { old.unwrap_or_default() } else { asked }.into()
+}
+
+/// What a job names: the field, the kind of thing, and its name.
+fn references(spec: &JobSpec) -> impl Iterator<Item = (&'static str, &'static str, &str)> {
+    let calendar = spec.schedule.as_ref().map(|schedule| schedule.calendar.as_str());
+    let calendar = calendar.filter(|name| !name.is_empty());
+    let jobs = super::follow_up::all(spec).filter_map(|(field, follow_up)| match &follow_up.kind {
+        Some(follow_up::Kind::Job(name)) => Some((field, "job", name.as_str())),
+        _ => None,
+    });
+    calendar.map(|name| ("schedule.calendar", "calendar", name)).into_iter().chain(jobs)
+}

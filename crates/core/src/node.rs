@@ -1,0 +1,351 @@
+//! Following the journal, and taking and losing the lead.
+//!
+//! etcd only says who may try. What makes a leader is that its barrier was the first of its epoch,
+//! so a master that wrongly believes it leads can write, but nothing it writes counts.
+
+use duely_proto::fence::{Fence, Pen, Position, Read};
+use duely_proto::frame::FrameError;
+use duely_proto::time::SECOND;
+use duely_proto::wire::MasterInfo;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha12Rng;
+
+use crate::term::Term;
+use crate::{Command, Config, Effect, Input, Leader, Notice, Now, Probe};
+use crate::{Refusal, RefusalKind, Snapshot, State};
+
+/// An unanswered probe is sent again after this long.
+const ASK_AGAIN: i64 = SECOND;
+/// How long a leader that is stepping aside waits for its last commit.
+const YIELD_WAIT: i64 = 2 * SECOND;
+/// How long a master whose clock was found wrong stays out of elections.
+const SIT_OUT: i64 = 15 * SECOND;
+
+enum Role {
+    Standby,
+    /// Holds the key, or led until a write went wrong. `moved` is when it last got further.
+    Candidate { step: Step, moved: i64 },
+    Leading(Box<Term>),
+}
+
+enum Step {
+    FindingEnd { probe: Probe, asked: i64 },
+    Reading { end: i64 },
+    Confirming { probe: Probe, asked: i64 },
+    Announcing { pen: Pen, written: i64 },
+}
+
+/// One master's part in one partition.
+pub struct Node {
+    config: Config,
+    rng: ChaCha12Rng,
+    fence: Fence,
+    last_leader: Option<MasterInfo>,
+    /// The committed state; empty while a term has it.
+    state: State,
+    role: Role,
+    /// It does not stand for election before this time.
+    sit_out_until: i64,
+    stopping: bool,
+    failed: bool,
+    effects: Vec<Effect>,
+}
+
+impl Node {
+    pub fn new(config: Config, seed: [u8; 32], from: Option<Snapshot>) -> Node {
+        let mut node = Node {
+            rng: ChaCha12Rng::from_seed(seed),
+            fence: Fence::default(),
+            last_leader: None,
+            state: State::new(config.partition),
+            role: Role::Standby,
+            sit_out_until: i64::MIN,
+            stopping: false,
+            failed: false,
+            effects: Vec::new(),
+            config,
+        };
+        from.into_iter().for_each(|snapshot| node.restore(snapshot));
+        node
+    }
+
+    /// How far the journal has been read.
+    pub fn position(&self) -> Position {
+        self.fence.position()
+    }
+
+    /// The writer of the last barrier read.
+    pub fn last_leader(&self) -> Option<&MasterInfo> {
+        self.last_leader.as_ref()
+    }
+
+    pub fn leader(&self) -> Option<&Leader> {
+        self.term().map(|term| &term.leader)
+    }
+
+    /// On a leader, this runs ahead of what is committed.
+    pub fn state(&self) -> &State {
+        self.leader().map_or(&self.state, Leader::state)
+    }
+
+    /// Committed state only. There is none within a batch that comes in pieces.
+    pub fn snapshot(&self) -> Option<Snapshot> {
+        let (state, position) = match self.term() {
+            Some(term) => term.base().clone(),
+            None if self.fence.is_between_batches() => (self.state.clone(), self.position()),
+            None => return None,
+        };
+        Some(Snapshot { state, position, leader: self.last_leader.clone() })
+    }
+
+    /// Whether there is room for more from the `submit` topic.
+    pub fn takes_submissions(&self) -> bool {
+        self.term().is_some_and(|term| !term.is_congested() && term.leader.takes_submissions())
+    }
+
+    fn term(&self) -> Option<&Term> {
+        if let Role::Leading(term) = &self.role { Some(term) } else { None }
+    }
+
+    /// Takes one input. Its effects come from the next [`Node::flush`].
+    pub fn step(&mut self, now: Now, input: Input) {
+        match (input, &mut self.role) {
+            (Input::Journal { offset, appended, payload }, _) => {
+                if !self.failed && offset >= self.position().offset {
+                    self.read(now, offset, appended, &payload);
+                }
+            }
+            (Input::Restore(snapshot), _) => {
+                self.stand_down("it fell behind the start of the journal");
+                self.restore(*snapshot);
+            }
+            (Input::Elected, Role::Standby) if self.stopping || self.failed || now.mono < self.sit_out_until => {
+                self.effects.push(Effect::Resign);
+            }
+            (Input::Elected, Role::Standby) => self.find_end(now),
+            (Input::JournalEnd { probe, end }, Role::Candidate { step, moved }) => {
+                if matches!(step, Step::FindingEnd { probe: asked, .. } if probe == *asked) {
+                    (*step, *moved) = (Step::Reading { end }, now.mono);
+                }
+            }
+            (Input::KeyConfirmed { probe, held }, Role::Candidate { step, .. }) => {
+                if matches!(step, Step::Confirming { probe: asked, .. } if probe == *asked) {
+                    if held { self.announce(now) } else { self.stand_down("its key is gone") }
+                }
+            }
+            (Input::WriteFailed { barrier }, Role::Leading(term)) if barrier == term.barrier() => {
+                self.begin_again(now, "a write to the journal failed");
+            }
+            (Input::WriteFailed { barrier }, Role::Candidate { step, .. }) => {
+                if matches!(step, Step::Announcing { pen, .. } if pen.barrier() == barrier) {
+                    self.stand_down("its barrier could not be written");
+                }
+            }
+            (Input::Yield, _) => self.step_aside(now),
+            (Input::Stop, _) => {
+                self.stopping = true;
+                self.step_aside(now);
+            }
+            (Input::Request { id, command: Command::Submit(_), .. }, Role::Leading(term)) if term.is_congested() => {
+                let message = "the journal is behind: send the request again in a moment";
+                let result = Err(Refusal::new(RefusalKind::Exhausted, message));
+                self.effects.push(Effect::Reply { id, offset: 0, result });
+            }
+            (input, Role::Leading(term)) if term.yield_by.is_none() => term.leader.step(now, input),
+            (Input::Request { id, .. }, _) => {
+                self.effects.push(Effect::Reply { id, offset: 0, result: Err(Refusal::not_leader()) });
+            }
+            (Input::Link { link, .. }, Role::Standby | Role::Candidate { .. }) => {
+                self.effects.push(Effect::Close { link, reason: Refusal::not_leader().message });
+            }
+            _ => {}
+        }
+    }
+
+    /// Fires what is due, seals a batch, and gives all that may now be done.
+    pub fn flush(&mut self, now: Now) -> Vec<Effect> {
+        let (at, timeout) = (self.position(), self.config.commit_timeout);
+        match &mut self.role {
+            Role::Standby => {}
+            Role::Candidate { moved, .. } if now.mono - *moved >= timeout => {
+                self.stand_down("it could not reach the journal or etcd in time");
+            }
+            Role::Candidate { .. } => self.campaign(now),
+            Role::Leading(term) if term.waiting_since().is_some_and(|sent| now.mono - sent >= timeout) => {
+                self.begin_again(now, "a write to the journal was not read back in time");
+            }
+            Role::Leading(term) => {
+                if term.yield_by.is_none() {
+                    term.leader.work(now);
+                }
+                term.seal(now, at, &mut self.effects);
+                if term.yield_by.is_some_and(|by| term.is_settled() || now.mono >= by) {
+                    self.stand_down("it is handing over");
+                }
+            }
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    /// In how many microseconds [`Node::flush`] has work, if no input comes first.
+    pub fn next_wake(&self, now: Now) -> Option<i64> {
+        let at = match &self.role {
+            Role::Standby => None,
+            Role::Candidate { .. } => Some(now.mono + ASK_AGAIN / 4),
+            Role::Leading(term) => {
+                let work = term.yield_by.unwrap_or_else(|| term.leader.next_work(now));
+                Some(term.seal_by().map_or(work, |by| by.min(work)))
+            }
+        };
+        at.map(|at| at.saturating_sub(now.mono).max(0))
+    }
+
+    fn restore(&mut self, snapshot: Snapshot) {
+        self.fence = Fence::at(snapshot.position);
+        (self.state, self.last_leader) = (snapshot.state, snapshot.leader);
+    }
+
+    fn read(&mut self, now: Now, offset: i64, appended: Option<i64>, payload: &[u8]) {
+        if let Role::Candidate { step: Step::Reading { .. }, moved } = &mut self.role {
+            *moved = now.mono;
+        }
+        match (self.fence.read(offset, payload), &mut self.role) {
+            (Ok(Read::Piece | Read::Inert), _) => {}
+            (Ok(Read::Barrier(leader)), _) => self.read_barrier(now, leader, appended),
+            (Ok(Read::Batch { batch, .. }), Role::Leading(term)) => {
+                if !term.commit(now, self.fence.position(), batch, &mut self.effects) {
+                    self.begin_again(now, "the journal holds a batch that it did not write");
+                }
+            }
+            (Ok(Read::Batch { batch, .. }), _) => match batch.decode() {
+                Ok(batch) => self.state.apply_batch(&batch),
+                // It counts, so passing it over would lose what it says.
+                Err(cause) => self.fail(offset, &cause),
+            },
+            (Err(cause @ FrameError::Newer(_)), _) => self.fail(offset, &cause),
+            (Err(cause), _) => {
+                let notice = Notice::Corrupt { topic: "journal", offset, cause: cause.to_string() };
+                self.effects.push(Effect::Notice(notice));
+            }
+        }
+    }
+
+    fn fail(&mut self, offset: i64, cause: &FrameError) {
+        self.failed = true;
+        self.stand_down("it cannot read the journal");
+        let partition = self.config.partition;
+        let message = format!("cannot read offset {offset} of journal {partition}: {cause}");
+        self.effects.push(Effect::Fatal(message));
+    }
+
+    fn read_barrier(&mut self, now: Now, leader: MasterInfo, appended: Option<i64>) {
+        let Position { epoch, barrier, .. } = self.position();
+        self.effects.push(Effect::Notice(Notice::NewLeader { name: leader.name.clone(), epoch }));
+        let deposed = format!("{} has opened epoch {epoch}", leader.name);
+        self.last_leader = Some(leader);
+        match &self.role {
+            Role::Candidate { step: Step::Announcing { pen, written }, .. } if pen.barrier() == barrier => {
+                let skew = appended.map_or(0, |at| (at - now.wall).max(written - at));
+                if skew <= self.config.max_clock_skew {
+                    return self.lead(now, pen.clone());
+                }
+                self.sit_out_until = now.mono + SIT_OUT;
+                let skew = duely_spec::format_duration(skew / SECOND * SECOND);
+                self.stand_down(&format!("its clock is {skew} away from the broker's"));
+            }
+            Role::Leading(_) | Role::Candidate { step: Step::Announcing { .. }, .. } => {
+                self.stand_down(&deposed);
+            }
+            Role::Standby | Role::Candidate { .. } => {}
+        }
+    }
+
+    fn new_probe(&mut self) -> Probe {
+        Probe(self.rng.next_u64())
+    }
+
+    fn find_end(&mut self, now: Now) {
+        let probe = self.new_probe();
+        self.effects.push(Effect::ProbeJournal(probe));
+        self.role = Role::Candidate { step: Step::FindingEnd { probe, asked: now.mono }, moved: now.mono };
+    }
+
+    fn campaign(&mut self, now: Now) {
+        let fresh = self.new_probe();
+        let led_last = self.last_leader.as_ref().is_some_and(|last| last.id == self.config.me.id);
+        let Role::Candidate { step, .. } = &mut self.role else { return };
+        match step {
+            Step::FindingEnd { probe, asked } if now.mono - *asked >= ASK_AGAIN => {
+                *asked = now.mono;
+                self.effects.push(Effect::ProbeJournal(*probe));
+            }
+            Step::Confirming { probe, asked } if now.mono - *asked >= ASK_AGAIN => {
+                *asked = now.mono;
+                self.effects.push(Effect::ConfirmKey(*probe));
+            }
+            Step::Reading { end } if self.fence.position().offset >= *end => {
+                // Nobody has taken over, so there is nobody to depose: etcd need not be reachable.
+                if led_last {
+                    return self.announce(now);
+                }
+                *step = Step::Confirming { probe: fresh, asked: now.mono };
+                self.effects.push(Effect::ConfirmKey(fresh));
+            }
+            _ => {}
+        }
+    }
+
+    fn announce(&mut self, now: Now) {
+        let (epoch, barrier) = (self.position().epoch + 1, self.rng.next_u64());
+        let (pen, record) = Pen::open(self.config.partition, epoch, barrier, self.config.me.clone());
+        self.effects.extend([Effect::OpenWriter { barrier }, Effect::Append(record)]);
+        let step = Step::Announcing { pen, written: now.wall };
+        self.role = Role::Candidate { step, moved: now.mono };
+    }
+
+    fn lead(&mut self, now: Now, pen: Pen) {
+        let (at, state) = (self.position(), std::mem::take(&mut self.state));
+        let (results_offset, submit_offset) = (state.results_offset, state.submit_offset);
+        self.effects.push(Effect::Leading { epoch: at.epoch, results_offset, submit_offset });
+        let rng = ChaCha12Rng::from_rng(&mut self.rng);
+        let leader = Leader::take_over(self.config.clone(), at, state.clone(), rng, now);
+        self.role = Role::Leading(Box::new(Term::new(leader, pen, (state, at), now)));
+    }
+
+    fn step_aside(&mut self, now: Now) {
+        match &mut self.role {
+            Role::Leading(term) => drop(term.yield_by.get_or_insert(now.mono + YIELD_WAIT)),
+            Role::Standby | Role::Candidate { .. } => self.stand_down("it is handing over"),
+        }
+    }
+
+    /// After a write of unknown fate, going on under the old barrier would let a late record splice
+    /// two histories.
+    fn begin_again(&mut self, now: Now, cause: &str) {
+        if self.term().is_some_and(|term| term.yield_by.is_some()) {
+            return self.stand_down(cause);
+        }
+        self.leave_role(cause);
+        self.find_end(now);
+    }
+
+    fn stand_down(&mut self, cause: &str) {
+        self.leave_role(cause);
+        self.effects.push(Effect::Resign);
+        if self.stopping {
+            self.effects.push(Effect::Stopped);
+        }
+    }
+
+    fn leave_role(&mut self, cause: &str) {
+        match std::mem::replace(&mut self.role, Role::Standby) {
+            Role::Standby => return,
+            Role::Candidate { .. } => {}
+            Role::Leading(term) => {
+                self.state = term.end(&mut self.effects);
+                self.effects.push(Effect::Deposed);
+            }
+        }
+        self.effects.push(Effect::Notice(Notice::SteppedDown(cause.into())));
+    }
+}

@@ -1,0 +1,294 @@
+//! Applying the events of a run's life, and keeping the counts that depend on runs true.
+
+use std::sync::Arc;
+
+use duely_proto::store::{
+    AttemptDetached, AttemptStarted, Checkpointed, ItemsAdded, RunActivated, RunEnded, RunHead,
+    StageOpened, StoredAttempt, StoredKey, StoredProgress, StoredTask, TaskSettled,
+};
+use duely_proto::time::Micros;
+use duely_proto::v1::{RunState, Trigger};
+use duely_proto::wire::Phase;
+use duely_proto::{RunId, TaskId};
+
+use super::{Definition, JobId, Progress, Run, Stage, State, TaskRef};
+
+/// How much of an error a failed task keeps. The whole of it is in history.
+const ERROR_KEPT: usize = 200;
+
+/// All that the counts outside a run depend on.
+#[derive(Clone, Copy, PartialEq)]
+struct Footprint {
+    job: JobId,
+    trigger: Trigger,
+    activated: bool,
+    started: bool,
+    running: bool,
+    items_offset: Option<i64>,
+}
+
+impl Footprint {
+    fn of(run: &Run) -> Footprint {
+        Footprint {
+            job: run.definition.job,
+            trigger: run.trigger,
+            activated: run.progress.is_some(),
+            started: run.has_started(),
+            running: run.running() > 0,
+            items_offset: run.progress.as_ref().and_then(|progress| progress.items_offset),
+        }
+    }
+}
+
+impl State {
+    pub(super) fn create_run(&mut self, head: &RunHead, progress: Option<&StoredProgress>) {
+        let Some(definition) = self.definition_of(head) else { return };
+        if let Some(key) = head.extras.as_ref().map(|extras| &extras.key).filter(|k| !k.is_empty()) {
+            let known = self.keys.get(&(definition.job, key.as_str().into()));
+            // A reopened run does not take its key back from a later one.
+            if known.and_then(|known| known.run).is_none_or(|run| run.0 == head.id) {
+                let (job, key, run) = (head.job, key.clone(), head.id);
+                self.put_key(&StoredKey { job, key, run, started: false, expires_us: 0 });
+            }
+        }
+        self.add_run(RunId(head.id), Run::new(definition, head, progress.map(Progress::from_stored)));
+    }
+
+    pub(crate) fn definition_of(&self, head: &RunHead) -> Option<Arc<Definition>> {
+        match head.extras.as_ref().and_then(|extras| extras.definition.as_deref()) {
+            Some(own) => Definition::from_stored(own),
+            None => self.jobs.get(&JobId(head.job))?.version(head.version).cloned(),
+        }
+    }
+
+    pub(crate) fn add_run(&mut self, id: RunId, run: Run) {
+        if self.runs.contains_key(&id) {
+            return;
+        }
+        self.last_run = self.last_run.max(id.0);
+        self.edit_tenant(&run.definition.namespace, |tenant| tenant.pending_runs += 1);
+        self.recount(id, None, Some(Footprint::of(&run)));
+        for (number, stage) in run.progress.iter().flat_map(|p| p.stages.iter().enumerate()) {
+            for (index, task) in stage.open.iter() {
+                if let Some(attempt) = task.attempt.as_ref().filter(|a| a.left_worker.is_none()) {
+                    let at = TaskRef { run: id, task: TaskId::new(number, stage.phase, *index) };
+                    self.edit_worker(attempt.worker, |worker| {
+                        worker.claims.insert(attempt.claim, at);
+                    });
+                }
+            }
+        }
+        self.runs.insert(id, run);
+    }
+
+    pub(super) fn activate_run(&mut self, event: &RunActivated) {
+        self.edit_run(RunId(event.run), |run| {
+            let progress = || Progress::new(&run.definition, event.since_us, event.held_us);
+            run.progress = run.progress.take().or_else(|| Some(Arc::new(progress())));
+        });
+    }
+
+    pub(super) fn open_stage(&mut self, event: &StageOpened) {
+        self.edit_progress(RunId(event.run), |progress| {
+            if let Some(stage) = progress.stages.get_mut(event.stage as usize) {
+                stage.begin_phase(event.phase(), event.tasks, event.since_us);
+                stage.targets = event.targets.clone();
+            }
+        });
+    }
+
+    pub(super) fn add_items(&mut self, event: &ItemsAdded) {
+        let Some(items) = &event.items else { return };
+        self.edit_progress(RunId(event.run), |progress| {
+            let Some(stage) = progress.stages.get_mut(event.stage as usize) else { return };
+            progress.items_offset.get_or_insert(event.floor);
+            if items.first == 0 {
+                stage.keys.clear();
+            }
+            stage.list = event.list;
+            stage.items = items.first.saturating_add(items.items.len() as u32);
+            let keys = event.keys.iter().cloned().map(Arc::new);
+            stage.keys.extend((items.first..stage.items).zip(keys));
+        });
+    }
+
+    pub(super) fn start_attempt(&mut self, event: &AttemptStarted) {
+        let at = TaskRef::new(event.run, event.task);
+        let (Some(attempt), Some((run, _))) = (&event.attempt, self.stage_of(at)) else { return };
+        let job = run.definition.job;
+        self.edit_stage(at, |progress, number| {
+            if progress.started == 0 {
+                progress.started = attempt.granted_us;
+            }
+            progress.stages[number].update(at.task.index(), |task| {
+                task.set_state(RunState::Running);
+                task.attempts = task.attempts.saturating_add(1);
+                task.attempt = Some(Box::new(attempt.clone()));
+            });
+        });
+        self.edit_worker(attempt.worker, |worker| {
+            worker.last_claim = worker.last_claim.max(attempt.claim);
+            worker.claims.insert(attempt.claim, at);
+        });
+        self.last_fencing_token = self.last_fencing_token.max(attempt.fencing_token);
+        if self.jobs.get(&job).is_some_and(|job| job.spec().rate.is_some()) {
+            self.edit_job(job, |job| job.last_start = attempt.granted_us);
+        }
+    }
+
+    pub(super) fn keep_checkpoint(&mut self, event: &Checkpointed) {
+        let at = TaskRef::new(event.run, event.task);
+        self.edit_task(at, |task| task.checkpoint = event.checkpoint.clone());
+    }
+
+    pub(super) fn detach_attempt(&mut self, event: &AttemptDetached) {
+        let at = TaskRef::new(event.run, event.task);
+        let Some(attempt) = self.attempt(at) else { return };
+        let left_worker = event.leaves_worker.then(|| self.worker_name(attempt));
+        if event.leaves_worker {
+            self.free_claim(at);
+        }
+        self.edit_task(at, |task| {
+            if let Some(attempt) = &mut task.attempt {
+                **attempt =
+                    StoredAttempt { accepted_us: event.started_us, left_worker, ..*attempt.clone() };
+            }
+        });
+    }
+
+    pub(super) fn settle_task(&mut self, event: &TaskSettled) {
+        let at = TaskRef::new(event.run, event.task);
+        self.free_claim(at);
+        self.edit_stage(at, |progress, number| {
+            let stage = &mut progress.stages[number];
+            stage.update(at.task.index(), |task| settle(task, event));
+            if let Some(attempt) = &event.attempt {
+                keep_result(stage, at.task, event.state(), &attempt.result);
+                let started = attempt.started.micros();
+                let is_first = progress.most_attempts == 0;
+                progress.started = if is_first { started } else { progress.started.min(started) };
+                progress.most_attempts = progress.most_attempts.max(attempt.number);
+            } else if progress.most_attempts == 0 && progress.running() == 0 {
+                progress.started = 0;
+            }
+            if event.job_state.is_some() {
+                progress.job_state = event.job_state.clone();
+            }
+        });
+    }
+
+    pub(super) fn end_run(&mut self, event: &RunEnded) {
+        let id = RunId(event.id);
+        self.last_run = self.last_run.max(event.id);
+        let (Some(record), Some(run)) = (&event.run, self.runs.remove(&id)) else { return };
+        let job = run.definition.job;
+        self.edit_tenant(&run.definition.namespace, |tenant| {
+            tenant.pending_runs = tenant.pending_runs.saturating_sub(1);
+        });
+        self.recount(id, Some(Footprint::of(&run)), None);
+        self.edit_job(job, |job| {
+            if run.trigger == Trigger::Schedule || run.has_started() {
+                job.last_end = record.ended.micros();
+            }
+            let state = run.progress.as_ref().and_then(|progress| progress.job_state.as_deref());
+            if let Some(state) = state.filter(|_| record.state() == RunState::Succeeded) {
+                job.state = Some(state).filter(|state| !state.is_empty()).map(Into::into);
+            }
+        });
+        let owns = |key: &str| self.keys.get(&(job, key.into())).is_some_and(|k| k.run == Some(id));
+        if !record.key.is_empty() && owns(&record.key) {
+            self.put_key(&StoredKey {
+                job: job.0,
+                key: record.key.clone(),
+                run: event.id,
+                started: run.has_started(),
+                expires_us: event.key_expires_us,
+            });
+        }
+    }
+
+    fn free_claim(&mut self, at: TaskRef) {
+        let on_worker = self.attempt(at).filter(|attempt| attempt.left_worker.is_none());
+        if let Some((worker, claim)) = on_worker.map(|attempt| (attempt.worker, attempt.claim)) {
+            self.edit_worker(worker, |worker| {
+                worker.claims.remove(&claim);
+            });
+        }
+    }
+
+    fn edit_run(&mut self, id: RunId, edit: impl FnOnce(&mut Run)) {
+        let Some(run) = self.runs.get_mut(&id) else { return };
+        let before = Footprint::of(run);
+        edit(run);
+        let after = Footprint::of(run);
+        if before != after {
+            self.recount(id, Some(before), Some(after));
+        }
+    }
+
+    pub(super) fn edit_progress(&mut self, id: RunId, edit: impl FnOnce(&mut Progress)) {
+        self.edit_run(id, |run| {
+            if let Some(progress) = &mut run.progress {
+                edit(Arc::make_mut(progress));
+            }
+        });
+    }
+
+    /// `edit` gets the number of the task's stage, and is called only if that is in its phase.
+    fn edit_stage(&mut self, at: TaskRef, edit: impl FnOnce(&mut Progress, usize)) {
+        self.edit_progress(at.run, |progress| {
+            let stage = progress.stages.get(at.task.stage());
+            if stage.is_some_and(|stage| stage.opened && stage.phase == at.task.phase()) {
+                edit(progress, at.task.stage());
+            }
+        });
+    }
+
+    fn edit_task(&mut self, at: TaskRef, edit: impl FnOnce(&mut StoredTask)) {
+        self.edit_stage(at, |progress, number| progress.stages[number].update(at.task.index(), edit));
+    }
+
+    fn recount(&mut self, id: RunId, before: Option<Footprint>, after: Option<Footprint>) {
+        let Some(job) = before.or(after).map(|footprint| footprint.job) else { return };
+        let floors = [before, after].map(|side| side.and_then(|footprint| footprint.items_offset));
+        if floors[0] != floors[1] {
+            floors[0].and_then(|offset| self.item_floors.remove(&(offset, id)));
+            floors[1].and_then(|offset| self.item_floors.insert((offset, id)));
+        }
+        self.edit_job(job, |job| {
+            let tally = &mut job.tally;
+            let change = |holds: fn(Footprint) -> bool| {
+                i64::from(after.is_some_and(holds)) - i64::from(before.is_some_and(holds))
+            };
+            let waits = |run: Footprint| run.trigger == Trigger::Schedule && run.activated && !run.started;
+            tally.pending = tally.pending.saturating_add_signed(change(|_| true));
+            tally.running = tally.running.saturating_add_signed(change(|run| run.running));
+            tally.unstarted = tally.unstarted.saturating_add_signed(change(waits));
+            let is_backfill = before.or(after).is_some_and(|run| run.trigger == Trigger::Backfill);
+            let set = if is_backfill { &mut tally.backfills } else { &mut tally.active };
+            match change(|run| run.activated) {
+                1 => drop(set.insert(id)),
+                -1 => drop(set.remove(&id)),
+                _ => {}
+            }
+        });
+    }
+}
+
+fn settle(task: &mut StoredTask, event: &TaskSettled) {
+    let was_handed_back = task.attempt.take().is_some() && event.attempt.is_none();
+    task.attempts = task.attempts.saturating_sub(was_handed_back.into());
+    task.state = event.state;
+    task.waiting = event.waiting.clone();
+    let error = event.attempt.as_ref().map(|attempt| &attempt.error);
+    if let Some(error) = Some(&event.reason).filter(|reason| !reason.is_empty()).or(error) {
+        task.error = error[..error.floor_char_boundary(ERROR_KEPT)].into();
+    }
+}
+
+/// Only history keeps the results of a split and of map tasks.
+fn keep_result(stage: &mut Stage, task: TaskId, state: RunState, result: &str) {
+    if state == RunState::Succeeded && matches!(task.phase(), Phase::Main | Phase::Reduce) {
+        stage.keep_result(task.index(), result);
+    }
+}

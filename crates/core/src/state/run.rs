@@ -1,0 +1,159 @@
+//! An unfinished run.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use duely_proto::RunId;
+use duely_proto::store::{RunExtras, RunHead, StoredProgress, StoredRun, Verdict};
+use duely_proto::time::Micros;
+use duely_proto::v1::{RunState, Trigger};
+use prost::Message;
+
+use super::{Definition, Stage};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Run {
+    pub definition: Arc<Definition>,
+    pub trigger: Trigger,
+    pub due: i64,
+    /// Kept encoded: decoded, one parameter would cost more than all the rest of a pending run.
+    extras: Option<Arc<[u8]>>,
+    /// `None` until it is due, and no earlier run stands in its way.
+    pub progress: Option<Arc<Progress>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Progress {
+    pub since: i64,
+    pub held: i64,
+    /// 0 until an attempt has started.
+    pub started: i64,
+    pub most_attempts: u32,
+    pub stages: Vec<Stage>,
+    pub verdict: Option<Verdict>,
+    pub job_state: Option<String>,
+    pub items_offset: Option<i64>,
+}
+
+impl Run {
+    pub fn new(definition: Arc<Definition>, head: &RunHead, progress: Option<Progress>) -> Run {
+        Run {
+            definition,
+            trigger: head.trigger(),
+            due: head.due_us,
+            extras: head.extras.as_ref().map(|extras| extras.encode_to_vec().into()),
+            progress: progress.map(Arc::new),
+        }
+    }
+
+    pub fn extras(&self) -> RunExtras {
+        let decoded = self.extras.as_deref().and_then(|bytes| RunExtras::decode(bytes).ok());
+        decoded.unwrap_or_default()
+    }
+
+    /// The job's default parameters, with the run's own over them.
+    pub fn params_with(&self, own: BTreeMap<String, String>) -> BTreeMap<String, String> {
+        let mut params = self.definition.spec.params.clone();
+        params.extend(own);
+        params
+    }
+
+    pub fn stored(&self, id: RunId) -> StoredRun {
+        let head = RunHead {
+            id: id.0,
+            job: self.definition.job.0,
+            version: self.definition.version,
+            trigger: self.trigger.into(),
+            due_us: self.due,
+            extras: self.extras.is_some().then(|| Box::new(self.extras())),
+        };
+        StoredRun { head: Some(head), progress: self.progress.as_deref().map(Progress::stored) }
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.progress.as_ref().is_some_and(|progress| progress.started != 0)
+    }
+
+    pub fn running(&self) -> u32 {
+        self.progress.as_deref().map_or(0, Progress::running)
+    }
+
+    pub fn verdict(&self) -> Option<&Verdict> {
+        self.progress.as_ref()?.verdict.as_ref()
+    }
+
+    /// As users see it: a run that is stopping shows the state that it will end in.
+    pub fn state(&self, now: i64) -> RunState {
+        match self.verdict() {
+            Some(verdict) => verdict.state(),
+            None if self.progress.is_none() && now < self.due => RunState::Scheduled,
+            None if self.running() > 0 => RunState::Running,
+            // Between two tasks of a larger run, as opposed to waiting for a retry.
+            None if self.progress.as_deref().is_some_and(Progress::has_advanced) => {
+                RunState::Running
+            }
+            None => RunState::Queued,
+        }
+    }
+
+    /// When it ends as missed, unless it has started by then.
+    pub fn expiry(&self) -> Option<i64> {
+        let span = self.definition.spec.expires?.micros();
+        if self.trigger == Trigger::Backfill || self.has_started() {
+            return None;
+        }
+        // A run that was retried by hand gets the whole span again.
+        let reopened = self.progress.as_ref().map(|progress| progress.since);
+        let from = reopened.filter(|since| *since > self.due.max(self.extras().asked_us));
+        Some(from.unwrap_or(self.due).saturating_add(span))
+    }
+}
+
+impl Progress {
+    pub fn new(definition: &Definition, since: i64, held: i64) -> Progress {
+        Progress {
+            since,
+            held,
+            started: 0,
+            most_attempts: 0,
+            stages: (0..definition.stages()).map(|at| Stage::new(&definition.plan(at))).collect(),
+            verdict: None,
+            job_state: None,
+            items_offset: None,
+        }
+    }
+
+    pub fn running(&self) -> u32 {
+        self.stages.iter().map(|stage| stage.running).sum()
+    }
+
+    fn has_advanced(&self) -> bool {
+        self.stages.iter().any(|stage| stage.succeeded() > 0 || stage.is_past_split())
+    }
+
+    pub fn stored(&self) -> StoredProgress {
+        StoredProgress {
+            since_us: self.since,
+            held_us: self.held,
+            started_us: self.started,
+            most_attempts: self.most_attempts,
+            stages: self.stages.iter().map(Stage::stored).collect(),
+            verdict: self.verdict.clone(),
+            job_state: self.job_state.clone(),
+            items_offset: self.items_offset,
+        }
+    }
+
+    pub fn from_stored(stored: &StoredProgress) -> Progress {
+        Progress {
+            since: stored.since_us,
+            held: stored.held_us,
+            started: stored.started_us,
+            most_attempts: stored.most_attempts,
+            stages: stored.stages.iter().map(Stage::from_stored).collect(),
+            verdict: stored.verdict.clone(),
+            job_state: stored.job_state.clone(),
+            items_offset: stored.items_offset,
+        }
+    }
+}

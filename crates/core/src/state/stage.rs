@@ -1,0 +1,266 @@
+//! The tasks of one step, or of a run without steps.
+//!
+//! Only tasks that are under way or went wrong take up room, so a map of a million items is small.
+
+use std::sync::Arc;
+
+use duely_proto::store::{ItemKeys, StoredStage, StoredTask, Waiting};
+use duely_proto::v1::{Mode, RunState};
+use duely_proto::wire::Phase;
+use duely_proto::{TaskId, limits};
+use imbl::OrdMap;
+
+use super::Plan;
+
+type Tasks = OrdMap<u32, Arc<StoredTask>>;
+
+/// Of the tasks `0..tasks` of the current phase, those from `fresh` on have not been touched, those
+/// in `open` are as it says, and the rest have succeeded.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Stage {
+    pub name: String,
+    pub mode: Mode,
+    pub opened: bool,
+    pub phase: Phase,
+    pub tasks: u32,
+    pub fresh: u32,
+    pub since: i64,
+    pub open: Tasks,
+    /// Of `open`, by state.
+    pub running: u32,
+    pub failed: u32,
+    pub skipped: u32,
+    /// Map tasks that failed, once the stage has gone on to reduce.
+    pub tolerated: Tasks,
+    pub targets: Vec<u64>,
+    pub list: u64,
+    pub items: u32,
+    pub batch: u32,
+    /// By item, when the job's lock, limit or placement uses items.
+    pub keys: OrdMap<u32, Arc<ItemKeys>>,
+    results: OrdMap<u32, Arc<str>>,
+    results_size: usize,
+    results_dropped: bool,
+}
+
+impl Stage {
+    pub fn new(plan: &Plan) -> Stage {
+        let batch = plan.fanout.batch.max(1);
+        Stage { name: plan.name.into(), mode: plan.mode, batch, ..Stage::default() }
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.mode, Mode::Map | Mode::MapReduce)
+    }
+
+    pub fn is_past_split(&self) -> bool {
+        matches!(self.phase, Phase::Map | Phase::Reduce)
+    }
+
+    pub fn succeeded(&self) -> u32 {
+        self.fresh - self.open.len() as u32
+    }
+
+    /// Tasks of the current phase that are waiting or running.
+    pub fn unfinished(&self) -> u32 {
+        self.tasks - self.succeeded() - self.failed - self.skipped
+    }
+
+    pub fn map_tasks(&self) -> u32 {
+        self.items.div_ceil(self.batch.max(1))
+    }
+
+    /// How many items a map task has.
+    pub fn items_of(&self, index: u32) -> u32 {
+        self.items.saturating_sub(index.saturating_mul(self.batch)).min(self.batch)
+    }
+
+    pub fn failed_items(&self) -> u32 {
+        let tasks = if self.phase == Phase::Reduce { &self.tolerated } else { &self.open };
+        let failed = tasks.values().filter(|task| task.state() == RunState::Failed);
+        failed.map(|task| self.items_of(task.index)).sum()
+    }
+
+    /// Whether the current phase has ended well enough to go on.
+    pub fn phase_passed(&self, max_failed: u32) -> bool {
+        self.opened
+            && self.unfinished() == 0
+            && match self.phase {
+                Phase::Map => self.failed_items() <= max_failed,
+                _ => self.failed == 0 && self.skipped < self.tasks,
+            }
+    }
+
+    /// The phase that follows the current one, with its number of tasks.
+    pub fn next_phase(&self) -> Option<(Phase, u32)> {
+        match self.phase {
+            Phase::Split => Some((Phase::Map, self.map_tasks())),
+            Phase::Map if self.mode == Mode::MapReduce => Some((Phase::Reduce, 1)),
+            _ => None,
+        }
+    }
+
+    /// `Scheduled` until it is opened.
+    pub fn state(&self, max_failed: u32) -> RunState {
+        if !self.opened {
+            RunState::Scheduled
+        } else if self.running > 0 {
+            RunState::Running
+        } else if self.unfinished() > 0 {
+            RunState::Queued
+        } else if !self.phase_passed(max_failed) {
+            RunState::Failed
+        } else if self.next_phase().is_some() {
+            RunState::Running
+        } else {
+            RunState::Succeeded
+        }
+    }
+
+    pub fn task_state(&self, phase: Phase, index: u32) -> RunState {
+        let tasks = match phase {
+            _ if phase == self.phase && index >= self.fresh => return RunState::Queued,
+            _ if phase == self.phase => &self.open,
+            Phase::Map => &self.tolerated,
+            _ => return RunState::Succeeded,
+        };
+        tasks.get(&index).map_or(RunState::Succeeded, |task| task.state())
+    }
+
+    /// How an unfinished task of the current phase waits, and how many attempts it has had.
+    pub fn waiting(&self, index: u32) -> (Waiting, u32) {
+        let task = self.open.get(&index);
+        let untouched = || Waiting { since_us: self.since, ..Waiting::default() };
+        let waiting = task.and_then(|task| task.waiting.clone()).unwrap_or_else(untouched);
+        (waiting, task.map_or(0, |task| task.attempts))
+    }
+
+    pub fn task_name(&self, task: TaskId) -> String {
+        let part = match (task.phase(), self.mode) {
+            (Phase::Split, _) => "split".into(),
+            (Phase::Map, _) => format!("map-{}", task.index()),
+            (Phase::Reduce, _) => "reduce".into(),
+            (Phase::Main, Mode::Sharded) if self.opened => format!("shard-{}", task.index()),
+            (Phase::Main, Mode::Broadcast) if self.opened => format!("copy-{}", task.index()),
+            (Phase::Main, _) if self.name.is_empty() => return "main".into(),
+            (Phase::Main, _) => return self.name.clone(),
+        };
+        if self.name.is_empty() { part } else { format!("{}/{part}", self.name) }
+    }
+
+    pub fn begin_phase(&mut self, phase: Phase, tasks: u32, since: i64) {
+        let before = std::mem::take(&mut self.open);
+        if phase == Phase::Reduce {
+            self.tolerated = before;
+        }
+        (self.opened, self.phase, self.tasks, self.since) = (true, phase, tasks, since);
+        (self.fresh, self.running, self.failed, self.skipped) = (0, 0, 0, 0);
+    }
+
+    /// Changes a task of the current phase. One that it leaves as succeeded is forgotten.
+    pub fn update(&mut self, index: u32, change: impl FnOnce(&mut StoredTask)) {
+        if index >= self.tasks {
+            return;
+        }
+        let blank = |index| StoredTask { index, state: RunState::Queued.into(), ..<_>::default() };
+        for passed_over in self.fresh..index {
+            self.open.insert(passed_over, Arc::new(blank(passed_over)));
+        }
+        self.fresh = self.fresh.max(index + 1);
+        let mut task = self.open.remove(&index).unwrap_or_else(|| Arc::new(blank(index)));
+        self.count(task.state(), -1);
+        change(Arc::make_mut(&mut task));
+        self.count(task.state(), 1);
+        if task.state() != RunState::Succeeded {
+            self.open.insert(index, task);
+        }
+    }
+
+    fn count(&mut self, state: RunState, by: i32) {
+        let counter = match state {
+            RunState::Running => &mut self.running,
+            RunState::Failed => &mut self.failed,
+            RunState::Skipped => &mut self.skipped,
+            _ => return,
+        };
+        *counter = counter.saturating_add_signed(by);
+    }
+
+    pub fn keep_result(&mut self, index: u32, result: &str) {
+        if result.is_empty() || self.results_dropped {
+            return;
+        }
+        let replaced = self.results.insert(index, result.into());
+        self.results_size += result.len();
+        self.results_size -= replaced.map_or(0, |old| old.len());
+        if self.results_size > limits::VALUE {
+            (self.results, self.results_size, self.results_dropped) = (OrdMap::new(), 0, true);
+        }
+    }
+
+    /// The stage's result as JSON; empty when it has none, or its tasks' results are too large to
+    /// stand together.
+    pub fn result(&self) -> String {
+        let of = |index: u32| self.results.get(&index).map(|result| &**result);
+        match self.mode {
+            Mode::Map => format!(r#"{{"items":{},"failed":{}}}"#, self.items, self.failed_items()),
+            _ if self.results.is_empty() => String::new(),
+            Mode::Sharded | Mode::Broadcast => {
+                let all: Vec<&str> = (0..self.tasks).map(|at| of(at).unwrap_or("null")).collect();
+                format!("[{}]", all.join(","))
+            }
+            _ => of(0).unwrap_or_default().into(),
+        }
+    }
+
+    pub fn stored(&self) -> StoredStage {
+        let list = |tasks: &Tasks| tasks.values().map(|task| (**task).clone()).collect();
+        StoredStage {
+            name: self.name.clone(),
+            mode: self.mode.into(),
+            opened: self.opened,
+            phase: self.phase.into(),
+            tasks: self.tasks,
+            fresh: self.fresh,
+            since_us: self.since,
+            open: list(&self.open),
+            tolerated: list(&self.tolerated),
+            targets: self.targets.clone(),
+            list: self.list,
+            items: self.items,
+            batch: self.batch,
+            keys: self.keys.values().map(|keys| (**keys).clone()).collect(),
+            results: self.results.iter().map(|(at, result)| (*at, result.to_string())).collect(),
+            results_dropped: self.results_dropped,
+        }
+    }
+
+    pub fn from_stored(stored: &StoredStage) -> Stage {
+        let fresh = stored.fresh.min(stored.tasks);
+        let map = |tasks: &[StoredTask], below: u32| -> Tasks {
+            let tasks = tasks.iter().filter(|task| task.index < below);
+            tasks.map(|task| (task.index, Arc::new(task.clone()))).collect()
+        };
+        let mut stage = Stage {
+            name: stored.name.clone(),
+            mode: stored.mode(),
+            opened: stored.opened,
+            phase: stored.phase(),
+            tasks: stored.tasks,
+            fresh,
+            since: stored.since_us,
+            open: map(&stored.open, fresh),
+            tolerated: map(&stored.tolerated, u32::MAX),
+            targets: stored.targets.clone(),
+            list: stored.list,
+            items: stored.items,
+            batch: stored.batch,
+            keys: (0u32..).zip(stored.keys.iter().cloned().map(Arc::new)).collect(),
+            results_dropped: stored.results_dropped,
+            ..Stage::default()
+        };
+        stage.open.clone().values().for_each(|task| stage.count(task.state(), 1));
+        stored.results.iter().for_each(|(index, result)| stage.keep_result(*index, result));
+        stage
+    }
+}

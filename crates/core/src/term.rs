@@ -1,0 +1,153 @@
+//! A leader's batches, from their sealing until they are read back.
+
+use std::collections::VecDeque;
+
+use duely_proto::fence::{EncodedBatch, Pen, Position};
+use duely_proto::time::SECOND;
+
+use crate::leader::{Gated, Leader};
+use crate::{Effect, Notice, Now, Refusal, RefusalKind, State};
+
+/// More than this many batches on their way only makes each smaller.
+const MOST_IN_FLIGHT: usize = 4;
+/// Submissions wait while this many bytes are uncommitted.
+const MOST_UNCOMMITTED: usize = 16 << 20;
+/// How often the leader's state is kept as the one to fall back on.
+const CHECKPOINT_EVERY: i64 = SECOND;
+
+struct InFlight {
+    /// Of its last record.
+    sequence: u64,
+    sent: i64,
+    bytes: usize,
+    effects: Vec<Gated>,
+    /// The state just after it.
+    checkpoint: Option<State>,
+}
+
+pub(crate) struct Term {
+    pub leader: Leader,
+    pen: Pen,
+    in_flight: VecDeque<InFlight>,
+    /// The last state known to be committed, and the batches committed since.
+    base: (State, Position),
+    tail: Vec<EncodedBatch>,
+    last_checkpoint: i64,
+    /// Set once it decides nothing more: when it gives up waiting for its last commit.
+    pub yield_by: Option<i64>,
+}
+
+impl Term {
+    pub fn new(leader: Leader, pen: Pen, base: (State, Position), now: Now) -> Term {
+        let (in_flight, tail) = (VecDeque::new(), Vec::new());
+        Term { leader, pen, in_flight, base, tail, last_checkpoint: now.mono, yield_by: None }
+    }
+
+    pub fn barrier(&self) -> u64 {
+        self.pen.barrier()
+    }
+
+    pub fn base(&self) -> &(State, Position) {
+        &self.base
+    }
+
+    /// When the oldest unconfirmed batch was written.
+    pub fn waiting_since(&self) -> Option<i64> {
+        self.in_flight.front().map(|batch| batch.sent)
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.in_flight.is_empty() && self.leader.outbox.is_empty()
+    }
+
+    pub fn is_congested(&self) -> bool {
+        let sent: usize = self.in_flight.iter().map(|batch| batch.bytes).sum();
+        sent + self.leader.outbox.len() > MOST_UNCOMMITTED
+    }
+
+    /// When the open batch must be sealed, if there is room for it.
+    pub fn seal_by(&self) -> Option<i64> {
+        self.leader.outbox.seal_by().filter(|_| self.in_flight.len() < MOST_IN_FLIGHT)
+    }
+
+    /// Writes the open batch if it is time, and lets go what no longer waits for anything.
+    pub fn seal(&mut self, now: Now, at: Position, effects: &mut Vec<Effect>) {
+        effects.append(&mut self.leader.outbox.immediate);
+        if !self.leader.outbox.needs_write() {
+            self.checkpoint_if_quiet(now, at);
+            let gated = self.leader.outbox.take_gated();
+            return match self.in_flight.back_mut() {
+                Some(last) => last.effects.extend(gated),
+                None => release(gated, at.offset, effects),
+            };
+        }
+        if !self.seal_by().is_some_and(|by| by <= now.mono || self.yield_by.is_some()) {
+            return;
+        }
+        let (batch, gated) = self.leader.seal(now);
+        effects.extend(self.pen.write(&batch).into_iter().map(Effect::Append));
+        let checkpoint = (now.mono - self.last_checkpoint >= CHECKPOINT_EVERY).then(|| {
+            self.last_checkpoint = now.mono;
+            self.leader.state().clone()
+        });
+        let (sequence, sent, bytes) = (self.pen.sequence(), now.mono, batch.len());
+        self.in_flight.push_back(InFlight { sequence, sent, bytes, effects: gated, checkpoint });
+    }
+
+    /// Without this, the last batches before a quiet spell would stay out of every snapshot.
+    fn checkpoint_if_quiet(&mut self, now: Now, at: Position) {
+        let is_due = now.mono - self.last_checkpoint >= CHECKPOINT_EVERY;
+        if is_due && self.in_flight.is_empty() && !self.tail.is_empty() {
+            self.last_checkpoint = now.mono;
+            self.base = (self.leader.state().clone(), at);
+            self.tail.clear();
+        }
+    }
+
+    /// Takes a batch that was read back as valid. False if it is not the one that was due.
+    pub fn commit(&mut self, now: Now, at: Position, batch: EncodedBatch, effects: &mut Vec<Effect>) -> bool {
+        self.tail.push(batch);
+        let Some(done) = self.in_flight.pop_front_if(|sent| sent.sequence == at.sequence) else {
+            return false;
+        };
+        self.leader.committed_offset = at.offset;
+        release(done.effects, at.offset, effects);
+        effects.push(Effect::Notice(Notice::Committed { bytes: done.bytes, took: now.mono - done.sent }));
+        if let Some(state) = done.checkpoint {
+            self.base = (state, at);
+            self.tail.clear();
+        }
+        true
+    }
+
+    /// Drops what is uncommitted, answers those who waited for it, and gives the committed state.
+    pub fn end(mut self, effects: &mut Vec<Effect>) -> State {
+        let written = self.in_flight.drain(..).flat_map(|batch| batch.effects).map(|g| (g, true));
+        let unwritten = self.leader.outbox.take_gated().into_iter().map(|gated| (gated, false));
+        for (gated, was_written) in written.chain(unwritten) {
+            let Effect::Reply { id, offset, .. } = gated.effect else { continue };
+            let refusal = if was_written && gated.changed {
+                let message = "the leader changed before the request was confirmed: it may or may \
+                               not have taken effect";
+                Refusal::new(RefusalKind::Unknown, message)
+            } else {
+                Refusal::not_leader()
+            };
+            effects.push(Effect::Reply { id, offset, result: Err(refusal) });
+        }
+        let (mut state, _) = self.base;
+        for batch in self.tail.iter().filter_map(|batch| batch.decode().ok()) {
+            state.apply_batch(&batch);
+        }
+        state
+    }
+}
+
+fn release(gated: Vec<Gated>, committed: i64, effects: &mut Vec<Effect>) {
+    effects.extend(gated.into_iter().map(|Gated { mut effect, .. }| {
+        if let Effect::Reply { offset, .. } = &mut effect {
+            *offset = committed;
+        }
+        effect
+    }));
+}

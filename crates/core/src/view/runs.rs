@@ -1,0 +1,202 @@
+//! Runs and their attempts.
+
+use duely_proto::time::{Micros, duration, timestamp};
+use duely_proto::v1::{self, AttemptState, Mode, RunFilter, RunState};
+use duely_proto::wire::{AttemptRef, Phase};
+use duely_proto::{RunId, TaskId, limits, log_id, or_default};
+
+use super::count;
+use crate::state::{Progress, Run, Stage, State, TaskRef};
+use crate::{Leader, Now};
+
+/// How many running attempts come with a run.
+const ATTEMPTS: usize = 100;
+
+/// The items of the stage that an attempt belongs to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fanout {
+    pub namespace: String,
+    pub list: u64,
+    pub items: u32,
+    pub batch: u32,
+}
+
+impl State {
+    /// Unfinished runs below `before`, newest first.
+    pub fn find_runs(&self, namespace: &str, filter: &RunFilter, before: RunId, limit: usize, now: i64) -> Vec<RunId> {
+        let matches = |run: &Run| {
+            &*run.definition.namespace == namespace
+                && (filter.job.is_empty() || filter.job == run.definition.spec.name)
+                && (filter.states.is_empty() || filter.states.contains(&run.state(now).into()))
+                && filter.since.is_none_or(|since| run.due >= since.micros())
+                && filter.until.is_none_or(|until| run.due <= until.micros())
+                && (filter.min_attempts == 0 || attempt_count(run) >= filter.min_attempts)
+        };
+        self.runs.range(..before).rev().filter(|(_, run)| matches(run)).map(|(id, _)| *id).take(limit).collect()
+    }
+
+    pub fn running_attempts(&self, namespace: &str) -> Vec<v1::Attempt> {
+        let workers = self.workers.values().filter(|worker| worker.info.namespace == namespace);
+        workers.flat_map(|worker| worker.claims.values()).filter_map(|at| self.attempt_record(*at)).collect()
+    }
+
+    /// `None` unless the attempt is running and the secret is its own.
+    pub fn fanout(&self, attempt: &AttemptRef) -> Option<Fanout> {
+        let (run, &Stage { list, items, batch, .. }) = self.stage_of(self.proven(attempt)?)?;
+        Some(Fanout { namespace: run.definition.namespace.to_string(), list, items, batch })
+    }
+
+    /// The task's running attempt. Until its worker reports, it counts as started when it was granted.
+    pub(crate) fn attempt_record(&self, at: TaskRef) -> Option<v1::Attempt> {
+        let (run, stage) = self.stage_of(at)?;
+        let task = stage.open.get(&at.task.index())?;
+        let attempt = task.attempt.as_deref()?;
+        let due = task.waiting.as_ref().map_or(stage.since, |waiting| waiting.since_us);
+        Some(v1::Attempt {
+            run: at.run.to_string(),
+            task: stage.task_name(at.task),
+            number: task.attempts,
+            state: AttemptState::Running.into(),
+            worker: self.worker_name(attempt),
+            namespace: run.definition.namespace.to_string(),
+            job: run.definition.spec.name.clone(),
+            queue: run.definition.plan(at.task.stage()).queue.into(),
+            due: Some(timestamp(due)),
+            offered: Some(timestamp(attempt.offered_us)),
+            received: Some(timestamp(attempt.received_us)),
+            started: Some(timestamp(attempt.granted_us.max(attempt.accepted_us))),
+            held: (attempt.held_us > 0).then(|| duration(attempt.held_us)),
+            via_topic: attempt.via_topic,
+            fencing_token: attempt.fencing_token,
+            log_id: log_id(&attempt.secret),
+            ..v1::Attempt::default()
+        })
+    }
+}
+
+impl Leader {
+    /// An unfinished run, with its running attempts.
+    pub fn run(&self, namespace: &str, id: RunId, now: Now) -> Option<v1::Run> {
+        let run = self.state.run_in(namespace, id)?;
+        let mut view = run_view(id, run, run.state(now.wall), true);
+        view.reason = self.explain_run(id, run, now).sentence;
+        let stages = run.progress.iter().flat_map(|progress| progress.stages.iter().enumerate());
+        let running = stages.filter(|(_, stage)| stage.running > 0).flat_map(|(number, stage)| {
+            let running = stage.open.values().filter(|task| task.attempt.is_some());
+            running.map(move |task| TaskRef { run: id, task: TaskId::new(number, stage.phase, task.index) })
+        });
+        view.attempts = running.take(ATTEMPTS).filter_map(|at| self.running_attempt(at)).collect();
+        Some(view)
+    }
+
+    pub(super) fn running_attempt(&self, at: TaskRef) -> Option<v1::Attempt> {
+        Some(v1::Attempt { progress: self.progress_of(at), ..self.state.attempt_record(at)? })
+    }
+}
+
+fn attempt_count(run: &Run) -> u32 {
+    let Some(progress) = &run.progress else { return 0 };
+    let running = progress.stages.iter().filter(|stage| stage.running > 0).flat_map(|stage| stage.open.values());
+    running.map(|task| task.attempts).fold(progress.most_attempts, u32::max)
+}
+
+fn run_view(id: RunId, run: &Run, state: RunState, with_stages: bool) -> v1::Run {
+    let (definition, extras) = (&run.definition, run.extras());
+    let started = run.progress.as_ref().map(|progress| progress.started).filter(|at| *at != 0);
+    let stage_view = |number: usize| {
+        let plan = definition.plan(number);
+        let unopened = Stage::new(&plan);
+        let stage = run.progress.as_ref().and_then(|progress| progress.stages.get(number)).unwrap_or(&unopened);
+        // The tasks of the phases that are behind it.
+        let (before, tolerated) = match stage.phase {
+            Phase::Main | Phase::Split => (0, 0),
+            Phase::Map => (1, 0),
+            Phase::Reduce => (1 + stage.map_tasks(), stage.tolerated.len() as u32),
+        };
+        v1::Stage {
+            name: plan.name.into(),
+            after: plan.after.to_vec(),
+            mode: plan.mode.into(),
+            state: left_as(stage.state(plan.fanout.max_failed), state).into(),
+            tasks: before + stage.tasks,
+            running: stage.running,
+            succeeded: before - tolerated + stage.succeeded(),
+            failed: tolerated + stage.failed,
+            items: stage.items,
+        }
+    };
+    v1::Run {
+        id: id.to_string(),
+        namespace: definition.namespace.to_string(),
+        job: definition.spec.name.clone(),
+        version: definition.version,
+        state: state.into(),
+        trigger: run.trigger.into(),
+        queue: or_default(&definition.spec.queue).into(),
+        due: Some(timestamp(run.due)),
+        started: started.map(timestamp),
+        params: extras.params,
+        input: extras.input,
+        key: extras.key,
+        attempt_count: attempt_count(run),
+        stages: (0..definition.stages()).filter(|_| with_stages).map(stage_view).collect(),
+        parent: if extras.parent == 0 { String::new() } else { RunId(extras.parent).to_string() },
+        traceparent: extras.traceparent,
+        ..v1::Run::default()
+    }
+}
+
+/// How a stage or a task shows, given the state of its run: none stays unfinished in a finished run.
+pub(super) fn left_as(state: RunState, run: RunState) -> RunState {
+    match run {
+        _ if state.is_final() || !run.is_final() => state,
+        RunState::Cancelled | RunState::Missed => run,
+        _ if state == RunState::Scheduled => RunState::Skipped,
+        _ => RunState::Cancelled,
+    }
+}
+
+pub(crate) fn finished_run(id: RunId, run: &Run, state: RunState, reason: String) -> v1::Run {
+    let definition = &run.definition;
+    let is_simple = definition.spec.steps.is_empty() && definition.plan(0).mode == Mode::Single;
+    let stages = run.progress.as_ref().map_or(&[][..], |progress| &progress.stages);
+    let result = match stages {
+        [only] if definition.spec.steps.is_empty() => only.result(),
+        _ => results_by_step(stages.iter().filter(|stage| stage.opened)),
+    };
+    let result = Some(result).filter(|text| text.len() <= 2 * limits::VALUE && run.has_started());
+    v1::Run { reason, result: result.unwrap_or_default(), ..run_view(id, run, state, !is_simple) }
+}
+
+/// A JSON object of the stages' results.
+pub(crate) fn results_by_step<'a>(stages: impl Iterator<Item = &'a Stage>) -> String {
+    let member = |stage: &Stage| {
+        let result = Some(stage.result()).filter(|result| !result.is_empty());
+        format!("{}:{}", serde_json::Value::from(stage.name.as_str()), result.as_deref().unwrap_or("null"))
+    };
+    format!("{{{}}}", stages.map(member).collect::<Vec<_>>().join(","))
+}
+
+/// Why a run with nothing left to do has failed, if it has.
+pub(crate) fn failure(run: &Run, progress: &Progress) -> Option<String> {
+    let max_failed = |number| run.definition.plan(number).fanout.max_failed;
+    let mut stages = progress.stages.iter().enumerate();
+    let (number, stage) = stages.find(|(number, stage)| stage.state(max_failed(*number)) == RunState::Failed)?;
+    let Some(task) = stage.open.values().find(|task| task.state() == RunState::Failed) else {
+        return Some("every worker of the broadcast left before it had run".into());
+    };
+    let name = stage.task_name(TaskId::new(number, stage.phase, task.index));
+    let tries = if task.attempts > 1 { format!(" (after {} attempts)", task.attempts) } else { String::new() };
+    let error = if task.error.is_empty() { "failed" } else { &task.error };
+    Some(match stage.phase {
+        Phase::Map => format!(
+            "{} of {} failed, and max_failed is {}; {name}: {error}",
+            stage.failed_items(),
+            count(stage.items, "item"),
+            max_failed(number)
+        ),
+        _ if stage.failed > 1 => format!("{} of {} tasks failed; {name}: {error}", stage.failed, stage.tasks),
+        _ if name == "main" => format!("{error}{tries}"),
+        _ => format!("{name}: {error}{tries}"),
+    })
+}

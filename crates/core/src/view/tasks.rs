@@ -1,0 +1,96 @@
+//! A run's tasks, a page at a time, without ever spelling a million of them out.
+
+use duely_proto::store::RunEnded;
+use duely_proto::v1::{ListTasksRequest, ListTasksResponse, RunState, Task};
+use duely_proto::wire::Phase;
+use duely_proto::{RunId, TaskId, or_default};
+
+use super::page_size;
+use super::runs::left_as;
+use crate::state::{Progress, Stage, TaskRef};
+use crate::{Leader, Now};
+
+/// The same for every attempt of a task, and fit to be the name of a Kubernetes object.
+pub(crate) fn task_key(identity: u64, at: TaskRef) -> String {
+    format!("d{:010x}-{}-{}", identity >> 24, at.run.0, at.task.0)
+}
+
+/// The stage's phases so far, each with its number of tasks. One that has not begun shows as a task.
+fn phases(stage: &Stage) -> Vec<(Phase, u32)> {
+    match stage.phase {
+        _ if !stage.opened => vec![(Phase::Main, 1)],
+        Phase::Main | Phase::Split => vec![(stage.phase, stage.tasks)],
+        Phase::Map => vec![(Phase::Split, 1), (Phase::Map, stage.tasks)],
+        Phase::Reduce => vec![(Phase::Split, 1), (Phase::Map, stage.map_tasks()), (Phase::Reduce, 1)],
+    }
+}
+
+/// The task of this name, among those that have begun. A bare number names a shard or a map task.
+pub(crate) fn find_task(progress: &Progress, name: &str) -> Option<TaskId> {
+    let index = name.rsplit('-').next().and_then(|digits| digits.parse().ok()).unwrap_or(0);
+    let is_bare = name.parse::<u32>().is_ok() && progress.stages.len() == 1;
+    let stages = progress.stages.iter().enumerate().filter(|(_, stage)| stage.opened);
+    let mut candidates = stages.flat_map(|(number, stage)| {
+        phases(stage).into_iter().flat_map(move |(phase, tasks)| {
+            [index, 0].into_iter().filter(move |at| *at < tasks).map(move |at| (stage, TaskId::new(number, phase, at)))
+        })
+    });
+    let is_named = |(stage, task): &(&Stage, TaskId)| match task.phase() {
+        Phase::Main | Phase::Map if is_bare => task.index() == index,
+        _ => stage.task_name(*task) == name,
+    };
+    candidates.find(is_named).map(|(_, task)| task)
+}
+
+fn page(identity: u64, run: RunId, progress: &Progress, outcome: RunState, request: &ListTasksRequest) -> ListTasksResponse {
+    let from = TaskId(request.page.parse().unwrap_or(0));
+    let stages = progress.stages.iter().enumerate().skip(from.stage());
+    let all = stages.flat_map(|(number, stage)| {
+        phases(stage).into_iter().flat_map(move |(phase, tasks)| {
+            let first = from.0.saturating_sub(TaskId::new(number, phase, 0).0).min(tasks.into()) as u32;
+            (first..tasks).map(move |index| {
+                let state = if stage.opened { stage.task_state(phase, index) } else { RunState::Scheduled };
+                (stage, TaskId::new(number, phase, index), left_as(state, outcome))
+            })
+        })
+    });
+    let mut rest = all.filter(|(.., state)| request.states.is_empty() || request.states.contains(&(*state).into()));
+    let row = |(stage, task, state): (&Stage, TaskId, RunState)| {
+        let touched = if task.phase() == stage.phase { &stage.open } else { &stage.tolerated };
+        let error = touched.get(&task.index()).filter(|_| state != RunState::Succeeded).map(|task| task.error.clone());
+        Task {
+            name: stage.task_name(task),
+            number: task.0,
+            state: state.into(),
+            reason: error.unwrap_or_default(),
+            key: if stage.opened { task_key(identity, TaskRef { run, task }) } else { String::new() },
+            attempt: None,
+        }
+    };
+    let tasks = rest.by_ref().take(page_size(request.limit)).map(row).collect();
+    ListTasksResponse { tasks, next_page: rest.next().map(|(_, task, _)| task.0.to_string()).unwrap_or_default() }
+}
+
+/// The tasks of a run that history holds, without their attempts.
+pub fn finished_tasks(ended: &RunEnded, identity: u64, request: &ListTasksRequest) -> ListTasksResponse {
+    let progress = ended.remains.as_ref().and_then(|remains| remains.progress.as_ref());
+    let Some((progress, run)) = progress.zip(ended.run.as_ref()) else { return <_>::default() };
+    page(identity, RunId(ended.id), &Progress::from_stored(progress), run.state(), request)
+}
+
+impl Leader {
+    /// The tasks of an unfinished run. Only a running task comes with its attempt.
+    pub fn tasks(&self, request: &ListTasksRequest, now: Now) -> Option<ListTasksResponse> {
+        let id = RunId::parse(&request.id)?;
+        let run = self.state.run_in(or_default(&request.namespace), id)?;
+        let unopened = Progress::new(&run.definition, 0, 0);
+        let progress = run.progress.as_deref().unwrap_or(&unopened);
+        let mut response = page(self.state.identity, id, progress, run.state(now.wall), request);
+        for task in response.tasks.iter_mut().filter(|task| !task.state().is_final()) {
+            let at = TaskRef::new(id.0, task.number);
+            task.attempt = self.running_attempt(at);
+            task.reason = self.explain_task(at, run, now).sentence;
+        }
+        Some(response)
+    }
+}
