@@ -20,12 +20,21 @@ pub enum Command {
     /// By id, [`RefusalKind::NotFound`] also means that the run has finished.
     Cancel(v1::CancelRequest),
     /// Cancels those of the runs that are unfinished.
-    CancelMany { namespace: String, runs: Vec<RunId> },
+    CancelMany {
+        namespace: String,
+        runs: Vec<RunId>,
+    },
     /// Reopens finished runs. With a single run, a reason not to is a refusal; with more, the run
     /// is passed over.
-    Retry { namespace: String, runs: Finished },
+    Retry {
+        namespace: String,
+        runs: Finished,
+    },
     /// `finished` holds the run if it is not under way. [`RefusalKind::NotFound`] asks for it.
-    Mark { request: v1::MarkRequest, finished: Finished },
+    Mark {
+        request: v1::MarkRequest,
+        finished: Finished,
+    },
     HeartbeatAttempt(v1::HeartbeatAttemptRequest),
     CompleteAttempt(v1::CompleteAttemptRequest),
     DrainWorker(v1::NameRequest),
@@ -37,7 +46,10 @@ pub enum Command {
     /// Send it to the namespace's partition first, and then to partition 0.
     DeleteNamespace(v1::NamespaceRequest),
     /// For partition 0.
-    CreateToken { token: v1::Token, hash: [u8; 32] },
+    CreateToken {
+        token: v1::Token,
+        hash: [u8; 32],
+    },
     RevokeToken(v1::RevokeTokenRequest),
 }
 

@@ -62,37 +62,70 @@ pub struct Probe(pub u64);
 #[derive(Debug)]
 pub enum Input {
     /// The journal's next record, with the broker's append time. Offsets already seen are ignored.
-    Journal { offset: i64, appended: Option<i64>, payload: Vec<u8> },
+    Journal {
+        offset: i64,
+        appended: Option<i64>,
+        payload: Vec<u8>,
+    },
     /// Replaces the state, for a reader that fell behind the journal's start.
     Restore(Box<Snapshot>),
     /// This master has created the leader key. Repeating it does no harm.
     Elected,
     /// The answer to [`Effect::ProbeJournal`]: the offset after the last record.
-    JournalEnd { probe: Probe, end: i64 },
+    JournalEnd {
+        probe: Probe,
+        end: i64,
+    },
     /// The answer to [`Effect::ConfirmKey`]. Give none while etcd is unreachable.
-    KeyConfirmed { probe: Probe, held: bool },
+    KeyConfirmed {
+        probe: Probe,
+        held: bool,
+    },
     /// A record given to the writer of this barrier may or may not be in the journal.
-    WriteFailed { barrier: u64 },
+    WriteFailed {
+        barrier: u64,
+    },
     /// The next message of `results`. Offsets already seen are ignored.
-    Results { offset: i64, payload: Vec<u8> },
+    Results {
+        offset: i64,
+        payload: Vec<u8>,
+    },
     /// The answer to [`Effect::ProbeResults`].
-    ResultsEnd { probe: Probe, end: i64 },
+    ResultsEnd {
+        probe: Probe,
+        end: i64,
+    },
     /// The next message of `submit`. Offsets already seen are ignored. Give these only while
     /// [`Node::takes_submissions`](crate::Node::takes_submissions) holds.
-    Submit { offset: i64, payload: Vec<u8> },
+    Submit {
+        offset: i64,
+        payload: Vec<u8>,
+    },
     /// The [`Effect::Reject`] with this offset was delivered.
-    RejectSent { offset: i64 },
+    RejectSent {
+        offset: i64,
+    },
     /// Some of this queue's dispatch events may not have been delivered.
-    DispatchFailed { namespace: String, queue: String },
+    DispatchFailed {
+        namespace: String,
+        queue: String,
+    },
     /// The ids of the workers that a linearizable read just found in etcd, or `None` when the read
     /// failed. A leader needs one about every 250 ms.
     Roster(Option<Vec<u64>>),
     /// Anything but a ping. The caller has checked that the sender may serve the namespace of its
     /// hello.
-    Link { link: LinkId, message: FromWorker },
+    Link {
+        link: LinkId,
+        message: FromWorker,
+    },
     LinkClosed(LinkId),
     /// Gets exactly one [`Effect::Reply`].
-    Request { id: RequestId, actor: String, command: Command },
+    Request {
+        id: RequestId,
+        actor: String,
+        command: Command,
+    },
     /// Commit what is decided, and give the key up.
     Yield,
     /// The same, and never lead again.
@@ -109,24 +142,47 @@ pub enum Effect {
     /// Delete the leader key if it is this master's, and leave others a moment to take it.
     Resign,
     /// Drop the journal's producer, and make a new one for this barrier.
-    OpenWriter { barrier: u64 },
+    OpenWriter {
+        barrier: u64,
+    },
     Append(Vec<u8>),
     /// This master leads: read `results` and `submit` from these offsets, and poll the roster.
-    Leading { epoch: u64, results_offset: i64, submit_offset: i64 },
+    Leading {
+        epoch: u64,
+        results_offset: i64,
+        submit_offset: i64,
+    },
     /// It no longer does: stop those three, and close every link.
     Deposed,
     /// Ask the broker where `results` ends.
     ProbeResults(Probe),
     /// Create this queue's topic, if need be.
-    OpenQueue { namespace: String, queue: String },
+    OpenQueue {
+        namespace: String,
+        queue: String,
+    },
     /// Publish these, in order within each Kafka partition. The queue was opened before.
-    Dispatch { namespace: String, queue: String, events: Vec<Dispatch> },
+    Dispatch {
+        namespace: String,
+        queue: String,
+        events: Vec<Dispatch>,
+    },
     /// Publish this on `rejects` until it is delivered.
     Reject(Reject),
-    Send { link: LinkId, message: ToWorker },
-    Close { link: LinkId, reason: String },
+    Send {
+        link: LinkId,
+        message: ToWorker,
+    },
+    Close {
+        link: LinkId,
+        reason: String,
+    },
     /// A history that has read the journal up to `offset` has all that the reply rests on.
-    Reply { id: RequestId, offset: i64, result: Result<Reply, Refusal> },
+    Reply {
+        id: RequestId,
+        offset: i64,
+        result: Result<Reply, Refusal>,
+    },
     Notice(Notice),
     /// The answer to [`Input::Stop`].
     Stopped,
@@ -138,14 +194,37 @@ pub enum Effect {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Notice {
     /// A message was passed over. `topic` is `journal`, `results` or `submit`.
-    Corrupt { topic: &'static str, offset: i64, cause: String },
-    NewLeader { name: String, epoch: u64 },
+    Corrupt {
+        topic: &'static str,
+        offset: i64,
+        cause: String,
+    },
+    NewLeader {
+        name: String,
+        epoch: u64,
+    },
     /// Why this master stopped leading, or will not begin.
     SteppedDown(String),
     /// A batch was read back, this many microseconds after it was written.
-    Committed { bytes: usize, took: i64 },
-    WorkerJoined { name: String },
-    WorkerLeft { name: String, cause: &'static str },
-    AttemptLost { run: String, task: String, worker: String },
-    JobBroken { namespace: String, job: String, cause: String },
+    Committed {
+        bytes: usize,
+        took: i64,
+    },
+    WorkerJoined {
+        name: String,
+    },
+    WorkerLeft {
+        name: String,
+        cause: &'static str,
+    },
+    AttemptLost {
+        run: String,
+        task: String,
+        worker: String,
+    },
+    JobBroken {
+        namespace: String,
+        job: String,
+        cause: String,
+    },
 }

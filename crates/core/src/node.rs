@@ -24,7 +24,10 @@ const SIT_OUT: i64 = 15 * SECOND;
 enum Role {
     Standby,
     /// Holds the key, or led until a write went wrong. `moved` is when it last got further.
-    Candidate { step: Step, moved: i64 },
+    Candidate {
+        step: Step,
+        moved: i64,
+    },
     Leading(Box<Term>),
 }
 
@@ -119,7 +122,9 @@ impl Node {
                 self.stand_down("it fell behind the start of the journal");
                 self.restore(*snapshot);
             }
-            (Input::Elected, Role::Standby) if self.stopping || self.failed || now.mono < self.sit_out_until => {
+            (Input::Elected, Role::Standby)
+                if self.stopping || self.failed || now.mono < self.sit_out_until =>
+            {
                 self.effects.push(Effect::Resign);
             }
             (Input::Elected, Role::Standby) => self.find_end(now),
@@ -146,14 +151,20 @@ impl Node {
                 self.stopping = true;
                 self.step_aside(now);
             }
-            (Input::Request { id, command: Command::Submit(_), .. }, Role::Leading(term)) if term.is_congested() => {
+            (Input::Request { id, command: Command::Submit(_), .. }, Role::Leading(term))
+                if term.is_congested() =>
+            {
                 let message = "the journal is behind: send the request again in a moment";
                 let result = Err(Refusal::new(RefusalKind::Exhausted, message));
                 self.effects.push(Effect::Reply { id, offset: 0, result });
             }
             (input, Role::Leading(term)) if term.yield_by.is_none() => term.leader.step(now, input),
             (Input::Request { id, .. }, _) => {
-                self.effects.push(Effect::Reply { id, offset: 0, result: Err(Refusal::not_leader()) });
+                self.effects.push(Effect::Reply {
+                    id,
+                    offset: 0,
+                    result: Err(Refusal::not_leader()),
+                });
             }
             (Input::Link { link, .. }, Role::Standby | Role::Candidate { .. }) => {
                 self.effects.push(Effect::Close { link, reason: Refusal::not_leader().message });
@@ -171,7 +182,9 @@ impl Node {
                 self.stand_down("it could not reach the journal or etcd in time");
             }
             Role::Candidate { .. } => self.campaign(now),
-            Role::Leading(term) if term.waiting_since().is_some_and(|sent| now.mono - sent >= timeout) => {
+            Role::Leading(term)
+                if term.waiting_since().is_some_and(|sent| now.mono - sent >= timeout) =>
+            {
                 self.begin_again(now, "a write to the journal was not read back in time");
             }
             Role::Leading(term) => {
@@ -244,7 +257,9 @@ impl Node {
         let deposed = format!("{} has opened epoch {epoch}", leader.name);
         self.last_leader = Some(leader);
         match &self.role {
-            Role::Candidate { step: Step::Announcing { pen, written }, .. } if pen.barrier() == barrier => {
+            Role::Candidate { step: Step::Announcing { pen, written }, .. }
+                if pen.barrier() == barrier =>
+            {
                 let skew = appended.map_or(0, |at| (at - now.wall).max(written - at));
                 if skew <= self.config.max_clock_skew {
                     return self.lead(now, pen.clone());
@@ -267,7 +282,8 @@ impl Node {
     fn find_end(&mut self, now: Now) {
         let probe = self.new_probe();
         self.effects.push(Effect::ProbeJournal(probe));
-        self.role = Role::Candidate { step: Step::FindingEnd { probe, asked: now.mono }, moved: now.mono };
+        self.role =
+            Role::Candidate { step: Step::FindingEnd { probe, asked: now.mono }, moved: now.mono };
     }
 
     fn campaign(&mut self, now: Now) {
@@ -297,7 +313,8 @@ impl Node {
 
     fn announce(&mut self, now: Now) {
         let (epoch, barrier) = (self.position().epoch + 1, self.rng.next_u64());
-        let (pen, record) = Pen::open(self.config.partition, epoch, barrier, self.config.me.clone());
+        let (pen, record) =
+            Pen::open(self.config.partition, epoch, barrier, self.config.me.clone());
         self.effects.extend([Effect::OpenWriter { barrier }, Effect::Append(record)]);
         let step = Step::Announcing { pen, written: now.wall };
         self.role = Role::Candidate { step, moved: now.mono };

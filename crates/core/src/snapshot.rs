@@ -120,7 +120,8 @@ fn runs(state: &State) -> impl Iterator<Item = Kind> + '_ {
     let mut written = BTreeSet::new();
     state.runs.iter().flat_map(move |(id, run)| {
         let Definition { job, version, namespace, .. } = &*run.definition;
-        let is_kept = job.0 == 0 || state.jobs.get(job).is_some_and(|j| j.version(*version).is_some());
+        let is_kept =
+            job.0 == 0 || state.jobs.get(job).is_some_and(|j| j.version(*version).is_some());
         let orphan = (!is_kept && written.insert((*job, *version))).then(|| {
             let (namespace, version) = (namespace.to_string(), Some(run.definition.to_version()));
             Kind::Version(StoredVersion { job: job.0, namespace, version })
@@ -174,7 +175,9 @@ impl SnapshotReader {
         loop {
             let mut body = rest;
             let length = prost::decode_length_delimiter(&mut body).ok();
-            let Some((entry, after)) = length.and_then(|at| body.split_at_checked(at)) else { break };
+            let Some((entry, after)) = length.and_then(|at| body.split_at_checked(at)) else {
+                break;
+            };
             let kind = SnapshotEntry::decode(entry).ok().and_then(|entry| entry.kind);
             self.take(kind.ok_or(SnapshotError("an entry does not decode"))?, chunk.offset)?;
             rest = after;
@@ -197,7 +200,8 @@ impl SnapshotReader {
             Kind::Header(_) => return Err(SnapshotError("it has two headers")),
             Kind::Job(stored) => add_job(state, stored)?,
             Kind::Version(stored) => {
-                let definition = Definition::from_stored(&stored).ok_or(SnapshotError("a version is empty"))?;
+                let definition =
+                    Definition::from_stored(&stored).ok_or(SnapshotError("a version is empty"))?;
                 self.orphans.insert((definition.job, definition.version), definition);
             }
             Kind::Run(StoredRun { head, progress }) => {
@@ -238,7 +242,11 @@ fn begin(header: SnapshotHeader, offset: i64) -> Snapshot {
         submit_offset: header.submit_offset,
         ..State::new(header.partition)
     };
-    Snapshot { state, position: Position { offset, epoch, barrier, sequence }, leader: header.leader }
+    Snapshot {
+        state,
+        position: Position { offset, epoch, barrier, sequence },
+        leader: header.leader,
+    }
 }
 
 fn add_job(state: &mut State, stored: StoredJob) -> Result<(), SnapshotError> {
@@ -248,7 +256,11 @@ fn add_job(state: &mut State, stored: StoredJob) -> Result<(), SnapshotError> {
     let (id, namespace) = (JobId(stored.id), state.shared_name(&stored.namespace));
     state.add_job(Job {
         owner: stored.owner,
-        versions: stored.versions.iter().map(|v| Definition::new(id, namespace.clone(), v)).collect(),
+        versions: stored
+            .versions
+            .iter()
+            .map(|v| Definition::new(id, namespace.clone(), v))
+            .collect(),
         pause_note: stored.pause_note,
         anchor: stored.anchor_us,
         cursor: stored.cursor_us,

@@ -105,14 +105,23 @@ impl Term {
     }
 
     /// Takes a batch that was read back as valid. False if it is not the one that was due.
-    pub fn commit(&mut self, now: Now, at: Position, batch: EncodedBatch, effects: &mut Vec<Effect>) -> bool {
+    pub fn commit(
+        &mut self,
+        now: Now,
+        at: Position,
+        batch: EncodedBatch,
+        effects: &mut Vec<Effect>,
+    ) -> bool {
         self.tail.push(batch);
         let Some(done) = self.in_flight.pop_front_if(|sent| sent.sequence == at.sequence) else {
             return false;
         };
         self.leader.committed_offset = at.offset;
         release(done.effects, at.offset, effects);
-        effects.push(Effect::Notice(Notice::Committed { bytes: done.bytes, took: now.mono - done.sent }));
+        effects.push(Effect::Notice(Notice::Committed {
+            bytes: done.bytes,
+            took: now.mono - done.sent,
+        }));
         if let Some(state) = done.checkpoint {
             self.base = (state, at);
             self.tail.clear();

@@ -16,14 +16,20 @@ fn check_name(kind: &str, name: &str) -> Result<(), Refusal> {
 }
 
 impl Leader {
-    pub(super) fn drain_worker(&mut self, actor: &str, request: &NameRequest) -> Result<Reply, Refusal> {
+    pub(super) fn drain_worker(
+        &mut self,
+        actor: &str,
+        request: &NameRequest,
+    ) -> Result<Reply, Refusal> {
         let (ns, name) = (or_default(&request.namespace), &request.name);
         let named = self.state.workers.values().map(|worker| &worker.info).filter(|info| {
             info.namespace == ns && (info.name == *name || format!("{:016x}", info.id) == *name)
         });
         let ids: Vec<WorkerId> = named.map(|info| WorkerId(info.id)).collect();
         if ids.is_empty() {
-            return Err(Refusal::not_found(format!("there is no worker {name:?} in namespace {ns}")));
+            return Err(Refusal::not_found(format!(
+                "there is no worker {name:?} in namespace {ns}"
+            )));
         }
         for id in ids {
             self.record(Kind::WorkerDraining(id.0));
@@ -34,36 +40,64 @@ impl Leader {
         Ok(Reply::Done)
     }
 
-    pub(super) fn pause_queue(&mut self, actor: &str, request: PauseRequest, pause: bool) -> Result<Reply, Refusal> {
-        let (namespace, PauseRequest { name, note, .. }) = (self.namespace(&request.namespace)?.name, request);
+    pub(super) fn pause_queue(
+        &mut self,
+        actor: &str,
+        request: PauseRequest,
+        pause: bool,
+    ) -> Result<Reply, Refusal> {
+        let (namespace, PauseRequest { name, note, .. }) =
+            (self.namespace(&request.namespace)?.name, request);
         check_name("queue", &name)?;
         Refusal::check_size("note", &note, limits::TEXT)?;
         let queue = Some(Named { namespace: namespace.clone(), name: name.clone() });
         self.record(Kind::QueuePaused(QueuePaused { queue, note: pause.then(|| note.clone()) }));
-        self.audit(actor, &namespace, if pause { "queue.pause" } else { "queue.resume" }, &name, note);
+        self.audit(
+            actor,
+            &namespace,
+            if pause { "queue.pause" } else { "queue.resume" },
+            &name,
+            note,
+        );
         if let Some(queue) = self.line.queue_named(&namespace, &name) {
             self.reseat(|entry| entry.queue == queue);
         }
         Ok(Reply::Done)
     }
 
-    pub(super) fn set_limit(&mut self, actor: &str, request: SetLimitRequest) -> Result<Reply, Refusal> {
-        let (namespace, SetLimitRequest { name, value, .. }) = (self.namespace(&request.namespace)?.name, request);
+    pub(super) fn set_limit(
+        &mut self,
+        actor: &str,
+        request: SetLimitRequest,
+    ) -> Result<Reply, Refusal> {
+        let (namespace, SetLimitRequest { name, value, .. }) =
+            (self.namespace(&request.namespace)?.name, request);
         Refusal::check_size("name", &name, limits::KEY)?;
         if name.is_empty() {
             return Err(Refusal::invalid("name: it is empty"));
         }
         let gate = GateKey::Limit(namespace.as_str().into(), name.as_str().into());
-        self.audit(actor, &namespace, "limit.set", &name, value.map_or("unlimited".into(), |value| value.to_string()));
+        self.audit(
+            actor,
+            &namespace,
+            "limit.set",
+            &name,
+            value.map_or("unlimited".into(), |value| value.to_string()),
+        );
         self.record(Kind::LimitSet(StoredLimit { namespace, name, value }));
         self.resize_gate(gate);
         Ok(Reply::Done)
     }
 
-    pub(super) fn put_namespace(&mut self, actor: &str, mut namespace: Namespace) -> Result<Reply, Refusal> {
+    pub(super) fn put_namespace(
+        &mut self,
+        actor: &str,
+        mut namespace: Namespace,
+    ) -> Result<Reply, Refusal> {
         check_name("namespace", &namespace.name)?;
         let all = self.state.directory.namespaces();
-        let load = |partition: &u32| all.iter().filter(|known| known.partition == *partition).count();
+        let load =
+            |partition: &u32| all.iter().filter(|known| known.partition == *partition).count();
         namespace.partition = match self.state.directory.namespace(&namespace.name) {
             _ if self.config.partition != 0 => self.config.partition,
             Some(known) => known.partition,
@@ -72,7 +106,9 @@ impl Leader {
         self.record(Kind::NamespacePut(namespace.clone()));
         if namespace.partition == self.config.partition {
             let Namespace { max_jobs, max_pending_runs, max_submit_rate, .. } = namespace;
-            let detail = format!("quotas: {max_jobs} jobs, {max_pending_runs} pending runs, {max_submit_rate} a second");
+            let detail = format!(
+                "quotas: {max_jobs} jobs, {max_pending_runs} pending runs, {max_submit_rate} a second"
+            );
             self.audit(actor, &namespace.name, "namespace.set", &namespace.name, detail);
         }
         Ok(Reply::Namespace(namespace))
@@ -80,7 +116,8 @@ impl Leader {
 
     pub(super) fn delete_namespace(&mut self, actor: &str, name: &str) -> Result<Reply, Refusal> {
         let (name, counts) = (or_default(name), self.state.counts(or_default(name)));
-        let workers = self.state.workers.values().filter(|worker| worker.info.namespace == name).count();
+        let workers =
+            self.state.workers.values().filter(|worker| worker.info.namespace == name).count();
         if name == DEFAULT {
             return Err(Refusal::precondition("namespace default cannot be deleted"));
         } else if self.state.directory.namespace(name).is_none() && self.config.partition == 0 {
@@ -97,20 +134,37 @@ impl Leader {
         Ok(Reply::Done)
     }
 
-    pub(super) fn create_token(&mut self, actor: &str, mut token: Token, hash: [u8; 32]) -> Result<Reply, Refusal> {
+    pub(super) fn create_token(
+        &mut self,
+        actor: &str,
+        mut token: Token,
+        hash: [u8; 32],
+    ) -> Result<Reply, Refusal> {
         check_name("token", &token.name)?;
         if token.role() == Role::Unspecified {
             return Err(Refusal::invalid("role: it must be viewer, operator, admin or worker"));
         } else if self.state.directory.token_hash(&token.name).is_some() {
-            return Err(Refusal::new(RefusalKind::Conflict, format!("token {:?} exists already", token.name)));
-        } else if let Some(name) = token.namespaces.iter().find(|name| self.state.directory.namespace(name).is_none()) {
+            return Err(Refusal::new(
+                RefusalKind::Conflict,
+                format!("token {:?} exists already", token.name),
+            ));
+        } else if let Some(name) =
+            token.namespaces.iter().find(|name| self.state.directory.namespace(name).is_none())
+        {
             return Err(Refusal::not_found(format!("namespaces: there is no namespace {name:?}")));
         }
         (token.created, token.creator) = (Some(timestamp(self.now.wall)), actor.into());
         let role = token.role().as_str_name().trim_start_matches("ROLE_").to_lowercase();
-        let scope = if token.namespaces.is_empty() { "every namespace".into() } else { token.namespaces.join(", ") };
+        let scope = if token.namespaces.is_empty() {
+            "every namespace".into()
+        } else {
+            token.namespaces.join(", ")
+        };
         self.audit(actor, DEFAULT, "token.create", &token.name, format!("{role} in {scope}"));
-        self.record(Kind::TokenPut(StoredToken { token: Some(token.clone()), hash: hash.to_vec() }));
+        self.record(Kind::TokenPut(StoredToken {
+            token: Some(token.clone()),
+            hash: hash.to_vec(),
+        }));
         Ok(Reply::Token(token))
     }
 

@@ -1,9 +1,13 @@
 //! What workers and asynchronous services report, and what follows from an attempt's end.
 
 use duely_proto::store::event::Kind;
-use duely_proto::store::{AttemptDetached, Checkpointed, ItemKeys, ItemsAdded, TaskSettled, Waiting};
+use duely_proto::store::{
+    AttemptDetached, Checkpointed, ItemKeys, ItemsAdded, TaskSettled, Waiting,
+};
 use duely_proto::time::{MILLI, Micros, SECOND, timestamp};
-use duely_proto::v1::{self, AttemptState, CompleteAttemptRequest, HeartbeatAttemptRequest, Retry, RunState};
+use duely_proto::v1::{
+    self, AttemptState, CompleteAttemptRequest, HeartbeatAttemptRequest, Retry, RunState,
+};
 use duely_proto::wire::{Ending, Items, Outcome, Phase, Reports, report};
 use duely_proto::{AttemptToken, limits, log_id};
 use duely_spec::{format_duration, template};
@@ -41,7 +45,9 @@ fn fatal(error: String) -> Outcome {
 fn check_values(outcome: &Outcome) -> Result<(), Refusal> {
     let checkpoint = outcome.checkpoint.as_deref().unwrap_or_default();
     Refusal::check_size("checkpoint", checkpoint, limits::VALUE)?;
-    for (field, text) in [("result", &*outcome.result), ("state", outcome.state.as_deref().unwrap_or_default())] {
+    for (field, text) in
+        [("result", &*outcome.result), ("state", outcome.state.as_deref().unwrap_or_default())]
+    {
         Refusal::check_size(field, text, limits::VALUE)?;
         if !text.is_empty() {
             serde_json::from_str::<&serde_json::value::RawValue>(text)
@@ -56,13 +62,16 @@ impl Leader {
         let reports = match Reports::decode(payload) {
             Ok(Reports { reports }) if !reports.is_empty() => reports,
             other => {
-                let cause = other.map_or_else(|cause| cause.to_string(), |_| "it holds no report".into());
+                let cause =
+                    other.map_or_else(|cause| cause.to_string(), |_| "it holds no report".into());
                 return self.notice(Notice::Corrupt { topic: "results", offset, cause });
             }
         };
         for report in reports {
             // The attempt has ended already, or the sender was never granted it.
-            let Some(at) = report.attempt.and_then(|attempt| self.state.proven(&attempt)) else { continue };
+            let Some(at) = report.attempt.and_then(|attempt| self.state.proven(&attempt)) else {
+                continue;
+            };
             match report.kind {
                 Some(report::Kind::Outcome(outcome)) => self.take_outcome(at, outcome),
                 Some(report::Kind::Items(items)) => self.take_items(at, items),
@@ -74,8 +83,12 @@ impl Leader {
     }
 
     fn take_outcome(&mut self, at: TaskRef, mut outcome: Outcome) {
-        let Some(((_, stage), attempt)) = self.state.stage_of(at).zip(self.state.attempt(at)) else { return };
-        let (started_us, ended_us, list) = (outcome.started_us, outcome.ended_us, log_id(&attempt.secret));
+        let Some(((_, stage), attempt)) = self.state.stage_of(at).zip(self.state.attempt(at))
+        else {
+            return;
+        };
+        let (started_us, ended_us, list) =
+            (outcome.started_us, outcome.ended_us, log_id(&attempt.secret));
         if let Err(refusal) = check_values(&outcome) {
             outcome = Outcome { started_us, ended_us, ..fatal(refusal.message) };
         } else if at.task.phase() == Phase::Split && outcome.ending() == Ending::Succeeded {
@@ -92,7 +105,10 @@ impl Leader {
     }
 
     fn take_items(&mut self, at: TaskRef, items: Items) {
-        let Some(((run, stage), attempt)) = self.state.stage_of(at).zip(self.state.attempt(at)) else { return };
+        let Some(((run, stage), attempt)) = self.state.stage_of(at).zip(self.state.attempt(at))
+        else {
+            return;
+        };
         let list = log_id(&attempt.secret);
         let expected = if stage.list == list { stage.items } else { 0 };
         if at.task.phase() != Phase::Split || items.first != expected || items.items.is_empty() {
@@ -105,18 +121,23 @@ impl Leader {
         let params = if is_keyed { run.params_with(run.extras().params) } else { <_>::default() };
         let keys_of = |(item, number): (&String, u32)| {
             let place = |cause: String| format!("item {number}: {cause}");
-            let item = serde_json::from_str(item).map_err(|cause| place(format!("it is not JSON: {cause}")))?;
-            let [lock, limit, hash] = templates.map(|(field, text)| match template::uses_item(text) {
-                true => fill(field, text, &params, Some(&item)).map_err(place),
-                false => Ok(String::new()),
-            });
+            let item = serde_json::from_str(item)
+                .map_err(|cause| place(format!("it is not JSON: {cause}")))?;
+            let [lock, limit, hash] =
+                templates.map(|(field, text)| match template::uses_item(text) {
+                    true => fill(field, text, &params, Some(&item)).map_err(place),
+                    false => Ok(String::new()),
+                });
             Ok(ItemKeys { lock: lock?, limit: limit?, hash: hash? })
         };
-        let keys: Result<Vec<ItemKeys>, String> = match items.items.len() as u64 + u64::from(expected) {
-            total if total > limits::ITEMS.into() => Err(format!("it wrote over {} items", limits::ITEMS)),
-            _ if is_keyed => items.items.iter().zip(expected..).map(keys_of).collect(),
-            _ => Ok(Vec::new()),
-        };
+        let keys: Result<Vec<ItemKeys>, String> =
+            match items.items.len() as u64 + u64::from(expected) {
+                total if total > limits::ITEMS.into() => {
+                    Err(format!("it wrote over {} items", limits::ITEMS))
+                }
+                _ if is_keyed => items.items.iter().zip(expected..).map(keys_of).collect(),
+                _ => Ok(Vec::new()),
+            };
         match keys {
             Ok(keys) => self.add_items(at, list, items, keys),
             Err(error) => {
@@ -128,25 +149,45 @@ impl Leader {
 
     fn add_items(&mut self, at: TaskRef, list: u64, items: Items, keys: Vec<ItemKeys>) {
         let (run, stage, floor) = (at.run.0, at.task.stage() as u32, self.committed_offset);
-        self.record(Kind::ItemsAdded(ItemsAdded { run, stage, list, items: Some(items), keys, floor }));
+        self.record(Kind::ItemsAdded(ItemsAdded {
+            run,
+            stage,
+            list,
+            items: Some(items),
+            keys,
+            floor,
+        }));
     }
 
     fn keep_checkpoint(&mut self, at: TaskRef, checkpoint: String) {
-        if checkpoint.len() <= limits::VALUE && self.state.task(at).is_some_and(|task| task.checkpoint != checkpoint) {
-            self.record(Kind::Checkpointed(Checkpointed { run: at.run.0, task: at.task.0, checkpoint }));
+        if checkpoint.len() <= limits::VALUE
+            && self.state.task(at).is_some_and(|task| task.checkpoint != checkpoint)
+        {
+            self.record(Kind::Checkpointed(Checkpointed {
+                run: at.run.0,
+                task: at.task.0,
+                checkpoint,
+            }));
         }
     }
 
     /// Ends the task's running attempt, and decides whether there will be another.
     pub(super) fn end_attempt(&mut self, at: TaskRef, mut outcome: Outcome) {
-        if let Some(checkpoint) = outcome.checkpoint.take().filter(|_| outcome.ending() != Ending::Succeeded) {
+        if let Some(checkpoint) =
+            outcome.checkpoint.take().filter(|_| outcome.ending() != Ending::Succeeded)
+        {
             self.keep_checkpoint(at, checkpoint);
         }
-        let Some(((run, stage), started)) = self.state.stage_of(at).zip(self.state.attempt(at)) else { return };
+        let Some(((run, stage), started)) = self.state.stage_of(at).zip(self.state.attempt(at))
+        else {
+            return;
+        };
         let (mut waiting, _) = stage.waiting(at.task.index());
         let (now, retry) = (self.now.wall, run.definition.plan(at.task.stage()).retry);
         outcome.error.truncate(outcome.error.floor_char_boundary(limits::TEXT));
-        if matches!(outcome.ending(), Ending::HandedBack | Ending::LockBusy) && started.accepted_us == 0 {
+        if matches!(outcome.ending(), Ending::HandedBack | Ending::LockBusy)
+            && started.accepted_us == 0
+        {
             let patience = run.definition.spec.lock_timeout.map(|span| span.micros());
             return self.take_back(at, waiting, patience, outcome);
         }
@@ -157,11 +198,22 @@ impl Leader {
             Ending::TimedOut => AttemptState::TimedOut,
             Ending::Stalled => AttemptState::Stalled,
             Ending::Lost => AttemptState::Lost,
-            Ending::Killed | Ending::Interrupted | Ending::HandedBack | Ending::LockBusy => AttemptState::Interrupted,
+            Ending::Killed | Ending::Interrupted | Ending::HandedBack | Ending::LockBusy => {
+                AttemptState::Interrupted
+            }
         };
-        let job_state = outcome.state.take().filter(|_| run.definition.spec.stateful && state == AttemptState::Succeeded);
+        let job_state = outcome
+            .state
+            .take()
+            .filter(|_| run.definition.spec.stateful && state == AttemptState::Succeeded);
         let Some(mut attempt) = self.state.attempt_record(at) else { return };
-        waiting = Waiting { since_us: now, avoid: started.worker, failures: waiting.failures, losses: waiting.losses, ..<_>::default() };
+        waiting = Waiting {
+            since_us: now,
+            avoid: started.worker,
+            failures: waiting.failures,
+            losses: waiting.losses,
+            ..<_>::default()
+        };
         let again = match state {
             AttemptState::Succeeded => false,
             AttemptState::Cancelled => true,
@@ -173,7 +225,8 @@ impl Leader {
             _ => {
                 waiting.failures += 1;
                 let asked = outcome.retry_after_us.clamp(0, MOST_RETRY_AFTER);
-                waiting.since_us = now.saturating_add(self.backoff(&retry, waiting.failures).max(asked));
+                waiting.since_us =
+                    now.saturating_add(self.backoff(&retry, waiting.failures).max(asked));
                 !outcome.no_retry && waiting.failures < retry.attempts_in_all()
             }
         };
@@ -183,7 +236,8 @@ impl Leader {
         let ended = if outcome.ended_us == 0 { now } else { outcome.ended_us.min(now) }.max(began);
         (attempt.started, attempt.ended) = (Some(timestamp(began)), Some(timestamp(ended)));
         attempt.progress = self.progress_of(at);
-        (attempt.exit_code, attempt.error, attempt.log_cut) = (outcome.exit_code, outcome.error, outcome.log_cut);
+        (attempt.exit_code, attempt.error, attempt.log_cut) =
+            (outcome.exit_code, outcome.error, outcome.log_cut);
         attempt.set_state(state);
         if state != AttemptState::Cancelled {
             attempt.result = outcome.result;
@@ -194,18 +248,35 @@ impl Leader {
             _ => RunState::Failed,
         };
         let waiting = again.then_some(waiting);
-        self.settle(at, task_state, TaskSettled { attempt: Some(attempt), waiting, job_state, ..<_>::default() });
+        self.settle(
+            at,
+            task_state,
+            TaskSettled { attempt: Some(attempt), waiting, job_state, ..<_>::default() },
+        );
     }
 
     /// A grant came back unstarted. The task keeps its place in line, and spends nothing.
-    fn take_back(&mut self, at: TaskRef, mut waiting: Waiting, patience: Option<i64>, outcome: Outcome) {
+    fn take_back(
+        &mut self,
+        at: TaskRef,
+        mut waiting: Waiting,
+        patience: Option<i64>,
+        outcome: Outcome,
+    ) {
         (waiting.lock_holder, waiting.lock_retry_us) = <_>::default();
         if outcome.ending() == Ending::LockBusy {
-            if let Some(patience) = patience.filter(|span| self.now.wall - waiting.since_us >= *span) {
+            if let Some(patience) =
+                patience.filter(|span| self.now.wall - waiting.since_us >= *span)
+            {
                 let span = format_duration(patience);
-                return self.give_up(at, RunState::Failed, format!("its lock was not free within {span}: {}", outcome.error));
+                return self.give_up(
+                    at,
+                    RunState::Failed,
+                    format!("its lock was not free within {span}: {}", outcome.error),
+                );
             }
-            (waiting.lock_holder, waiting.lock_retry_us) = (outcome.error, self.now.wall + LOCK_RETRY);
+            (waiting.lock_holder, waiting.lock_retry_us) =
+                (outcome.error, self.now.wall + LOCK_RETRY);
         }
         self.settle(at, RunState::Queued, TaskSettled { waiting: Some(waiting), ..<_>::default() });
         self.await_expiry(at.run);
@@ -244,13 +315,21 @@ impl Leader {
     }
 
     fn detach(&mut self, at: TaskRef, started_us: i64) {
-        let Some(((run, _), attempt)) = self.state.stage_of(at).zip(self.state.attempt(at)) else { return };
+        let Some(((run, _), attempt)) = self.state.stage_of(at).zip(self.state.attempt(at)) else {
+            return;
+        };
         if attempt.accepted_us != 0 {
             return;
         }
-        let (is_stopping, started_us) = (run.verdict().is_some(), started_us.min(self.now.wall).max(attempt.granted_us));
+        let (is_stopping, started_us) =
+            (run.verdict().is_some(), started_us.min(self.now.wall).max(attempt.granted_us));
         let leaves_worker = attempt.fencing_token == 0;
-        self.record(Kind::AttemptDetached(AttemptDetached { run: at.run.0, task: at.task.0, started_us, leaves_worker }));
+        self.record(Kind::AttemptDetached(AttemptDetached {
+            run: at.run.0,
+            task: at.task.0,
+            started_us,
+            leaves_worker,
+        }));
         if is_stopping { self.abandon(at) } else { self.await_callback(at) }
     }
 
@@ -259,12 +338,19 @@ impl Leader {
     }
 
     fn callback_of(&self, token: &str) -> Result<TaskRef, Refusal> {
-        let attempt = AttemptToken::decode(token).ok_or_else(|| Refusal::invalid("token: it is not an attempt's token"))?;
-        let at = self.state.proven(&attempt).filter(|at| self.state.runs[&at.run].verdict().is_none());
-        at.ok_or_else(|| Refusal::not_found("the attempt has ended, or the token is wrong: stop working on it"))
+        let attempt = AttemptToken::decode(token)
+            .ok_or_else(|| Refusal::invalid("token: it is not an attempt's token"))?;
+        let at =
+            self.state.proven(&attempt).filter(|at| self.state.runs[&at.run].verdict().is_none());
+        at.ok_or_else(|| {
+            Refusal::not_found("the attempt has ended, or the token is wrong: stop working on it")
+        })
     }
 
-    pub(super) fn hear_callback(&mut self, request: HeartbeatAttemptRequest) -> Result<Reply, Refusal> {
+    pub(super) fn hear_callback(
+        &mut self,
+        request: HeartbeatAttemptRequest,
+    ) -> Result<Reply, Refusal> {
         let at = self.callback_of(&request.token)?;
         let message = request.progress.as_ref().map_or("", |progress| &progress.message);
         Refusal::check_size("progress.message", message, limits::TEXT)?;
@@ -279,7 +365,10 @@ impl Leader {
         Ok(Reply::Done)
     }
 
-    pub(super) fn complete_callback(&mut self, request: CompleteAttemptRequest) -> Result<Reply, Refusal> {
+    pub(super) fn complete_callback(
+        &mut self,
+        request: CompleteAttemptRequest,
+    ) -> Result<Reply, Refusal> {
         let at = self.callback_of(&request.token)?;
         let CompleteAttemptRequest { error, no_retry, result, state, .. } = request;
         let how = if error.is_empty() { Ending::Succeeded } else { Ending::Failed };
@@ -295,12 +384,21 @@ impl Leader {
         let overdue = |(at, callback): (&TaskRef, &Callback)| {
             let ((run, _), attempt) = self.state.stage_of(*at).zip(self.state.attempt(*at))?;
             let timeout = run.definition.plan(at.task.stage()).timeout;
-            let silence = run.definition.spec.stall_timeout.map_or(CALLBACK_SILENCE, |span| span.micros());
+            let silence =
+                run.definition.spec.stall_timeout.map_or(CALLBACK_SILENCE, |span| span.micros());
             if timeout > 0 && self.now.wall - attempt.accepted_us >= timeout {
-                Some((*at, ending(Ending::TimedOut, format!("not completed within {}", format_duration(timeout)))))
+                Some((
+                    *at,
+                    ending(
+                        Ending::TimedOut,
+                        format!("not completed within {}", format_duration(timeout)),
+                    ),
+                ))
             } else {
-                let error = || format!("the service sent no heartbeat for {}", format_duration(silence));
-                (self.now.mono - callback.heard >= silence).then(|| (*at, ending(Ending::Lost, error())))
+                let error =
+                    || format!("the service sent no heartbeat for {}", format_duration(silence));
+                (self.now.mono - callback.heard >= silence)
+                    .then(|| (*at, ending(Ending::Lost, error())))
             }
         };
         for (at, outcome) in self.callbacks.iter().filter_map(overdue).collect::<Vec<_>>() {

@@ -52,13 +52,21 @@ impl Leader {
     /// went out ahead of a task that is about to be due: then it waits for that.
     pub(super) fn serve_claims(&mut self) {
         self.line.queues.iter_mut().for_each(|queue| queue.parked = 0);
-        let mut claimants: Vec<_> = self.peers.iter().filter(|(_, peer)| !peer.claims.is_empty()).map(|(id, _)| *id).collect();
+        let mut claimants: Vec<_> = self
+            .peers
+            .iter()
+            .filter(|(_, peer)| !peer.claims.is_empty())
+            .map(|(id, _)| *id)
+            .collect();
         // Whoever has waited longest for an answer should not always come last.
-        claimants.sort_by_key(|id| self.peers[id].claims.front().and_then(|claim| claim.ticket).map(|t| t.number));
+        claimants.sort_by_key(|id| {
+            self.peers[id].claims.front().and_then(|claim| claim.ticket).map(|t| t.number)
+        });
         for id in claimants {
             let (queue, draining) = (self.queue_served_by(id), self.state.workers[&id].draining);
             let claims = std::mem::take(&mut self.peers.entry(id).or_default().claims);
-            let (mut answers, mut parked, mut exhausted) = (Answers::default(), VecDeque::new(), draining);
+            let (mut answers, mut parked, mut exhausted) =
+                (Answers::default(), VecDeque::new(), draining);
             for claim in claims {
                 if let Some(at) = (!exhausted).then(|| self.choose(id, claim.fast_only)).flatten() {
                     self.start_attempt(at, id, &claim);
@@ -90,7 +98,8 @@ impl Leader {
                 before < ANSWER_BYTES
             };
             let grants = answers.grants.split_off(answers.grants.iter().take_while(fits).count());
-            let mut part = std::mem::replace(&mut answers, Answers { grants, ..Answers::default() });
+            let mut part =
+                std::mem::replace(&mut answers, Answers { grants, ..Answers::default() });
             part.floor = self.floor_for(id);
             self.outbox.after_commit(self.now, send(link, to_worker::Kind::Answers(part)));
         }
@@ -118,7 +127,11 @@ impl Leader {
             ..StoredAttempt::default()
         };
         let fresh = self.state.stage_of(at).map(|(_, stage)| stage.fresh);
-        self.record(Kind::AttemptStarted(AttemptStarted { run: at.run.0, task: at.task.0, attempt: Some(attempt) }));
+        self.record(Kind::AttemptStarted(AttemptStarted {
+            run: at.run.0,
+            task: at.task.0,
+            attempt: Some(attempt),
+        }));
         self.seat_window(at.run, at.task.stage(), fresh);
     }
 
@@ -126,13 +139,18 @@ impl Leader {
     fn grant(&self, at: TaskRef) -> Option<Grant> {
         let ((run, stage), task) = self.state.stage_of(at).zip(self.state.task(at))?;
         let (attempt, progress) = (task.attempt.as_deref()?, run.progress.as_deref()?);
-        let (spec, plan, extras) = (&run.definition.spec, run.definition.plan(at.task.stage()), run.extras());
+        let (spec, plan, extras) =
+            (&run.definition.spec, run.definition.plan(at.task.stage()), run.extras());
         let (phase, index) = (at.task.phase(), at.task.index());
         let is_split_up = matches!(stage.mode, Mode::Sharded | Mode::Broadcast);
         let kept = || self.state.jobs.get(&run.definition.job)?.state.as_deref();
         Some(Grant {
             claim: attempt.claim,
-            attempt: Some(AttemptRef { run: at.run.0, task: at.task.0, secret: attempt.secret.clone() }),
+            attempt: Some(AttemptRef {
+                run: at.run.0,
+                task: at.task.0,
+                secret: attempt.secret.clone(),
+            }),
             job: spec.name.clone(),
             task_name: stage.task_name(at.task),
             task_key: view::task_key(self.state.identity, at),
@@ -161,7 +179,9 @@ impl Leader {
             }),
             lock: self.line.lock_of(at).unwrap_or_default().into(),
             fencing_token: attempt.fencing_token,
-            state: spec.stateful.then(|| progress.job_state.as_deref().or_else(kept).unwrap_or_default().into()),
+            state: spec
+                .stateful
+                .then(|| progress.job_state.as_deref().or_else(kept).unwrap_or_default().into()),
             checkpoint: task.checkpoint.clone(),
             memory: spec.memory,
             traceparent: extras.traceparent,
@@ -174,6 +194,7 @@ impl Leader {
 }
 
 fn upstream_results(run: &Run, progress: &Progress, after: &[String]) -> String {
-    let stages = after.iter().filter_map(|step| progress.stages.get(run.definition.stage_named(step)?));
+    let stages =
+        after.iter().filter_map(|step| progress.stages.get(run.definition.stage_named(step)?));
     view::results_by_step(stages)
 }

@@ -31,7 +31,11 @@ pub(crate) struct Clock {
 }
 
 /// `None` for a job without a schedule.
-pub(crate) fn timetable(state: &State, job: &Job, anchor: i64) -> Option<Result<Timetable, Box<str>>> {
+pub(crate) fn timetable(
+    state: &State,
+    job: &Job,
+    anchor: i64,
+) -> Option<Result<Timetable, Box<str>>> {
     let schedule = job.spec().schedule.as_ref()?;
     let calendar = state.calendar(&job.current().namespace, &schedule.calendar);
     if calendar.is_none() && !schedule.calendar.is_empty() {
@@ -89,7 +93,8 @@ impl Leader {
         if after_last(job).is_some() && self.turns.contains_key(&Turn::Regular(id)) {
             return None;
         }
-        let (instant, due) = next_due(job, self.clocks.get(&id)?.timetable.as_ref().ok()?, job.cursor)?;
+        let (instant, due) =
+            next_due(job, self.clocks.get(&id)?.timetable.as_ref().ok()?, job.cursor)?;
         Some((job, instant, due))
     }
 
@@ -145,7 +150,9 @@ impl Leader {
 
     /// Puts on one record the late instants that the misfire policy does not run.
     fn miss_instants(&mut self, id: JobId, first: i64, jitter: i64) {
-        let (Some(job), Some(Clock { timetable: Ok(timetable), .. })) = (self.state.jobs.get(&id), self.clocks.get(&id)) else {
+        let (Some(job), Some(Clock { timetable: Ok(timetable), .. })) =
+            (self.state.jobs.get(&id), self.clocks.get(&id))
+        else {
             return;
         };
         let (cursor, allowed) = (job.cursor, job.spec().misfire_after_us());
@@ -182,13 +189,16 @@ impl Leader {
         let Some(job) = self.state.jobs.get(&id).cloned() else { return };
         let waiting = self.turns.get(&Turn::Regular(id));
         let queued = waiting.map_or(0, |waiting| waiting.len());
-        let earlier = job.tally.active.get_min().or(waiting.and_then(|w| Some(&w.first()?.1))).copied();
+        let earlier =
+            job.tally.active.get_min().or(waiting.and_then(|w| Some(&w.first()?.1))).copied();
         let obstacle = match (job.spec().overlap(), earlier) {
             (Overlap::Allow, _) if job.tally.unstarted + queued as u64 >= MOST_UNSTARTED => {
                 Some(format!("{MOST_UNSTARTED} earlier runs have not started"))
             }
             (Overlap::Allow, _) | (_, None) => None,
-            _ if queued >= MOST_QUEUED => Some(format!("{MOST_QUEUED} earlier runs are waiting their turn")),
+            _ if queued >= MOST_QUEUED => {
+                Some(format!("{MOST_QUEUED} earlier runs are waiting their turn"))
+            }
             // Late instants that the misfire policy wants run one after another.
             _ if catching_up && job.spec().misfire() == Misfire::All => None,
             (Overlap::Queue, _) => None,
@@ -223,10 +233,16 @@ impl Leader {
 
     fn skip_instant(&mut self, id: JobId, job: &Job, instant: i64, due: i64, reason: String) {
         let same = job.skips.as_deref().filter(|skips| skips.reason == reason);
-        let mut skips = same.cloned().unwrap_or(Skips { reason: reason.clone(), ..Skips::default() });
+        let mut skips =
+            same.cloned().unwrap_or(Skips { reason: reason.clone(), ..Skips::default() });
         if skips.recorded < OWN_RECORDS {
             skips.recorded += 1;
-            self.record_span(id, RunState::Skipped, reason, Span { run: None, first: due, last: due, count: 1 });
+            self.record_span(
+                id,
+                RunState::Skipped,
+                reason,
+                Span { run: None, first: due, last: due, count: 1 },
+            );
         } else {
             let run = (skips.count > 0).then_some(RunId(skips.run));
             let first = if run.is_some() { skips.first_us } else { due };
@@ -272,7 +288,13 @@ impl Leader {
     }
 
     /// The record of a run that ends without ever having been in the state.
-    pub(super) fn unrun_record(&self, id: RunId, definition: &Definition, trigger: Trigger, due: i64) -> v1::Run {
+    pub(super) fn unrun_record(
+        &self,
+        id: RunId,
+        definition: &Definition,
+        trigger: Trigger,
+        due: i64,
+    ) -> v1::Run {
         v1::Run {
             id: id.to_string(),
             namespace: definition.namespace.to_string(),

@@ -3,11 +3,13 @@
 //! A follow-up is a run of its own, created in the batch that ends the first. So a failover cannot
 //! lose it, and it has retries, logs and history like any other.
 
+use duely_proto::RunId;
 use duely_proto::store::{RunExtras, StoredVersion};
 use duely_proto::time::{Micros, timestamp};
-use duely_proto::v1::{self, Action, FollowUp, Http, JobSpec, JobVersion, Retry, RunState, Trigger};
+use duely_proto::v1::{
+    self, Action, FollowUp, Http, JobSpec, JobVersion, Retry, RunState, Trigger,
+};
 use duely_proto::v1::{action, follow_up};
-use duely_proto::RunId;
 use duely_spec::format_time;
 use serde_json::json;
 
@@ -22,13 +24,23 @@ const HTTP_TIMEOUT_SECONDS: i64 = 60;
 
 /// A job's follow-ups, each with its field's name.
 pub(super) fn all(spec: &JobSpec) -> impl Iterator<Item = (&'static str, &FollowUp)> {
-    [("on_success", &spec.on_success), ("on_failure", &spec.on_failure), ("on_finish", &spec.on_finish)]
-        .into_iter()
-        .filter_map(|(field, follow_up)| Some((field, follow_up.as_deref()?)))
+    [
+        ("on_success", &spec.on_success),
+        ("on_failure", &spec.on_failure),
+        ("on_finish", &spec.on_finish),
+    ]
+    .into_iter()
+    .filter_map(|(field, follow_up)| Some((field, follow_up.as_deref()?)))
 }
 
 impl Leader {
-    pub(super) fn follow_up(&mut self, definition: &Definition, parent: RunId, depth: u32, ended: &v1::Run) {
+    pub(super) fn follow_up(
+        &mut self,
+        definition: &Definition,
+        parent: RunId,
+        depth: u32,
+        ended: &v1::Run,
+    ) {
         // Deleting a job cancels its pending runs, which is not news that anyone asked for.
         if ended.started.is_none() && !self.state.jobs.contains_key(&definition.job) {
             return;
@@ -50,7 +62,9 @@ impl Leader {
                 _ => true,
             };
             match follow_up.kind.as_ref().filter(|_| applies) {
-                Some(follow_up::Kind::Job(name)) => self.follow_with_job(definition, name, extras.clone()),
+                Some(follow_up::Kind::Job(name)) => {
+                    self.follow_with_job(definition, name, extras.clone())
+                }
                 Some(follow_up::Kind::Http(http)) => {
                     let own = callback(definition, field, http, follow_up.retry, self.now.wall);
                     let Some(callback) = Definition::from_stored(&own) else { continue };
@@ -63,8 +77,10 @@ impl Leader {
     }
 
     fn follow_with_job(&mut self, from: &Definition, name: &str, extras: RunExtras) {
-        let target = self.job_id(&from.namespace, name).map(|id| self.state.jobs[&id].current().clone());
-        let checked = target.and_then(|target| check_params(&target, &extras.params).map(|()| target));
+        let target =
+            self.job_id(&from.namespace, name).map(|id| self.state.jobs[&id].current().clone());
+        let checked =
+            target.and_then(|target| check_params(&target, &extras.params).map(|()| target));
         let cause = match checked {
             Ok(target) if extras.depth <= MOST_DEPTH => {
                 self.create_run(&target, Trigger::FollowUp, self.now.wall, Some(extras));
@@ -87,7 +103,13 @@ impl Leader {
 }
 
 /// The definition of an HTTP follow-up, which runs on its job's queue.
-fn callback(from: &Definition, field: &str, http: &Http, retry: Option<Retry>, now: i64) -> StoredVersion {
+fn callback(
+    from: &Definition,
+    field: &str,
+    http: &Http,
+    retry: Option<Retry>,
+    now: i64,
+) -> StoredVersion {
     let mut retry = retry.unwrap_or_default();
     if retry.attempts == 0 {
         retry.attempts = HTTP_ATTEMPTS;
@@ -98,11 +120,17 @@ fn callback(from: &Definition, field: &str, http: &Http, retry: Option<Retry>, n
         queue: from.spec.queue.clone(),
         secrets: from.spec.secrets.clone(),
         priority: from.spec.priority,
-        timeout: Some(duely_proto::time::Duration { seconds: HTTP_TIMEOUT_SECONDS, nanos: 0 }).filter(|_| !http.r#async),
+        timeout: Some(duely_proto::time::Duration { seconds: HTTP_TIMEOUT_SECONDS, nanos: 0 })
+            .filter(|_| !http.r#async),
         retry: Some(retry),
         ..JobSpec::default()
     };
-    let version = JobVersion { version: from.version, spec: Some(spec), time: Some(timestamp(now)), ..<_>::default() };
+    let version = JobVersion {
+        version: from.version,
+        spec: Some(spec),
+        time: Some(timestamp(now)),
+        ..<_>::default()
+    };
     StoredVersion { job: 0, namespace: from.namespace.to_string(), version: Some(version) }
 }
 

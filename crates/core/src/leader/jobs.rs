@@ -19,7 +19,11 @@ use crate::{Refusal, RefusalKind, Reply};
 const DIFFS: usize = 200;
 
 impl Leader {
-    pub(super) fn apply_jobs(&mut self, actor: &str, request: ApplyRequest) -> Result<ApplyResponse, Refusal> {
+    pub(super) fn apply_jobs(
+        &mut self,
+        actor: &str,
+        request: ApplyRequest,
+    ) -> Result<ApplyResponse, Refusal> {
         let namespace = self.namespace(&request.namespace)?;
         let ns = namespace.name.as_str();
         self.check_conflicts(ns, &request)?;
@@ -36,7 +40,9 @@ impl Leader {
         for change in &changes[first_job..] {
             let known = self.state.job_named(ns, &change.name).map(|(id, _)| id);
             match (specs.next(), known) {
-                (Some(spec), _) => touched.extend(self.put_job(actor, ns, &request.owner, known, spec, change)),
+                (Some(spec), _) => {
+                    touched.extend(self.put_job(actor, ns, &request.owner, known, spec, change))
+                }
                 (None, Some(id)) => drop(touched.insert(self.remove_job(actor, id))),
                 (None, None) => {}
             }
@@ -49,9 +55,14 @@ impl Leader {
         let conflict = |message| Err(Refusal::new(RefusalKind::Conflict, message));
         for (name, expected) in &request.expected_versions {
             match self.state.job_named(ns, name).map(|(_, job)| job.current()) {
-                None if *expected != 0 => return conflict(format!("job {name:?} has been deleted")),
+                None if *expected != 0 => {
+                    return conflict(format!("job {name:?} has been deleted"));
+                }
                 Some(now) if *expected == 0 => {
-                    return conflict(format!("job {name:?} exists already, at version {}", now.version));
+                    return conflict(format!(
+                        "job {name:?} exists already, at version {}",
+                        now.version
+                    ));
                 }
                 Some(now) if now.version != *expected => {
                     return conflict(format!(
@@ -62,12 +73,16 @@ impl Leader {
                 _ => {}
             }
         }
-        let jobs = (request.jobs.iter())
-            .filter_map(|job| Some(("job", &job.name, &self.state.job_named(ns, &job.name)?.1.owner)));
+        let jobs = (request.jobs.iter()).filter_map(|job| {
+            Some(("job", &job.name, &self.state.job_named(ns, &job.name)?.1.owner))
+        });
         let calendars = (request.calendars.iter())
             .filter_map(|c| Some(("calendar", &c.name, &self.state.calendar(ns, &c.name)?.owner)));
         let is_taking = !request.force && !request.owner.is_empty();
-        match jobs.chain(calendars).find(|(.., owner)| is_taking && !owner.is_empty() && **owner != request.owner) {
+        match jobs
+            .chain(calendars)
+            .find(|(.., owner)| is_taking && !owner.is_empty() && **owner != request.owner)
+        {
             Some((kind, name, owner)) => conflict(format!(
                 "{kind} {name:?} belongs to owner {owner:?}: force the apply to take it over"
             )),
@@ -92,14 +107,18 @@ impl Leader {
     /// The request's jobs in its order, and then the pruned ones.
     fn job_changes(&self, ns: &str, request: &ApplyRequest) -> Vec<Change> {
         let mut diffs = 0..DIFFS;
-        let mut diff = |old, new| diffs.next().map(|_| duely_spec::diff(old, new)).unwrap_or_default();
+        let mut diff =
+            |old, new| diffs.next().map(|_| duely_spec::diff(old, new)).unwrap_or_default();
         let mut changes = Vec::with_capacity(request.jobs.len());
         for spec in &request.jobs {
             let old = self.state.job_named(ns, &spec.name).map(|(_, job)| job.current());
             let (version, old) = (old.map_or(0, |old| old.version), old.map(|old| &old.spec));
             changes.push(match action(old, spec) {
                 same @ ChangeAction::Unchanged => change("job", &spec.name, same, version),
-                action => Change { diff: diff(old, Some(spec)), ..change("job", &spec.name, action, version + 1) },
+                action => Change {
+                    diff: diff(old, Some(spec)),
+                    ..change("job", &spec.name, action, version + 1)
+                },
             });
         }
         if request.prune {
@@ -115,7 +134,12 @@ impl Leader {
     }
 
     /// Refuses an apply that would leave a job naming something absent, or pass the quota.
-    fn check_outcome(&self, namespace: &Namespace, request: &ApplyRequest, changes: &[Change]) -> Result<(), Refusal> {
+    fn check_outcome(
+        &self,
+        namespace: &Namespace,
+        request: &ApplyRequest,
+        changes: &[Change],
+    ) -> Result<(), Refusal> {
         let ns = namespace.name.as_str();
         let names = |action| -> BTreeSet<(&str, &str)> {
             let changes = changes.iter().filter(|change| change.action() == action);
@@ -132,29 +156,46 @@ impl Leader {
         let others = (self.state.jobs_of(ns).take_while(|_| !deleted.is_empty()))
             .map(|(_, job)| job.spec())
             .filter(|spec| !given.contains(spec.name.as_str()) && exists("job", &spec.name));
-        for (spec, is_given) in request.jobs.iter().map(|job| (job, true)).chain(others.map(|job| (job, false))) {
+        for (spec, is_given) in
+            request.jobs.iter().map(|job| (job, true)).chain(others.map(|job| (job, false)))
+        {
             for (field, kind, name) in references(spec) {
                 if !exists(kind, name) && (is_given || deleted.contains(&(kind, name))) {
                     let job = &spec.name;
-                    return Err(Refusal::invalid(format!("job {job:?}: {field}: there would be no {kind} {name:?}")));
+                    return Err(Refusal::invalid(format!(
+                        "job {job:?}: {field}: there would be no {kind} {name:?}"
+                    )));
                 }
             }
         }
-        let jobs = |set: &BTreeSet<(&str, &str)>| set.iter().filter(|(kind, _)| *kind == "job").count() as u64;
+        let jobs = |set: &BTreeSet<(&str, &str)>| {
+            set.iter().filter(|(kind, _)| *kind == "job").count() as u64
+        };
         let after = self.state.counts(ns).jobs + jobs(&created) - jobs(&deleted);
         if jobs(&created) > 0 && namespace.max_jobs != 0 && after > namespace.max_jobs {
             let quota = namespace.max_jobs;
-            let message = format!("namespace {ns} would have {after} jobs, over its quota of {quota}");
+            let message =
+                format!("namespace {ns} would have {after} jobs, over its quota of {quota}");
             return Err(Refusal::new(RefusalKind::Exhausted, message));
         }
         Ok(())
     }
 
-    fn put_calendars(&mut self, actor: &str, ns: &str, request: &ApplyRequest, changes: &[Change], touched: &mut BTreeSet<JobId>) {
+    fn put_calendars(
+        &mut self,
+        actor: &str,
+        ns: &str,
+        request: &ApplyRequest,
+        changes: &[Change],
+        touched: &mut BTreeSet<JobId>,
+    ) {
         for (at, change) in changes.iter().enumerate() {
             let name = &change.name;
             let Some(calendar) = request.calendars.get(at) else {
-                self.record(Kind::CalendarDeleted(Named { namespace: ns.into(), name: name.clone() }));
+                self.record(Kind::CalendarDeleted(Named {
+                    namespace: ns.into(),
+                    name: name.clone(),
+                }));
                 self.audit(actor, ns, "calendar.delete", name, String::new());
                 continue;
             };
@@ -170,17 +211,30 @@ impl Leader {
                 touched.insert(id);
             }
             let calendar = Some(calendar.clone());
-            self.record(Kind::CalendarPut(StoredCalendar { namespace: ns.into(), owner, calendar }));
+            self.record(Kind::CalendarPut(StoredCalendar {
+                namespace: ns.into(),
+                owner,
+                calendar,
+            }));
             self.audit(actor, ns, "calendar.apply", name, String::new());
         }
     }
 
     /// Gives the job's id if it has a new version.
-    fn put_job(&mut self, actor: &str, ns: &str, owner: &str, known: Option<JobId>, spec: JobSpec, change: &Change) -> Option<JobId> {
+    fn put_job(
+        &mut self,
+        actor: &str,
+        ns: &str,
+        owner: &str,
+        known: Option<JobId>,
+        spec: JobSpec,
+        change: &Change,
+    ) -> Option<JobId> {
         let id = known.unwrap_or(JobId(self.state.last_job + 1));
         let old = self.state.jobs.get(&id).cloned();
         let owner = kept_owner(owner, old.as_ref().map(|job| job.owner.as_str()));
-        let mut put = JobPut { id: id.0, namespace: ns.into(), owner, version: None, rescheduled: false };
+        let mut put =
+            JobPut { id: id.0, namespace: ns.into(), owner, version: None, rescheduled: false };
         if change.action() == ChangeAction::Unchanged {
             if old.is_some_and(|job| job.owner != put.owner) {
                 self.audit(actor, ns, "job.adopt", &change.name, format!("owner {}", put.owner));
@@ -188,19 +242,23 @@ impl Leader {
             }
             return None;
         }
-        let (old_schedule, now) = (old.as_ref().and_then(|job| job.spec().schedule.as_ref()), self.now.wall);
+        let (old_schedule, now) =
+            (old.as_ref().and_then(|job| job.spec().schedule.as_ref()), self.now.wall);
         if old.is_some() && old_schedule != spec.schedule.as_ref() {
             self.close_the_past(id);
-            put.rescheduled = old_schedule.map(|s| &s.kind) != spec.schedule.as_ref().map(|s| &s.kind);
+            put.rescheduled =
+                old_schedule.map(|s| &s.kind) != spec.schedule.as_ref().map(|s| &s.kind);
         }
         // A time that passed while the file was on its way still counts.
         let just_passed = match spec.schedule.as_ref().and_then(|schedule| schedule.kind.as_ref()) {
             Some(schedule::Kind::At(at)) if old.is_none() => Some(at.micros()),
             _ => None,
         };
-        let just_passed = just_passed.filter(|at| (0..spec.misfire_after_us()).contains(&now.saturating_sub(*at)));
+        let just_passed = just_passed
+            .filter(|at| (0..spec.misfire_after_us()).contains(&now.saturating_sub(*at)));
         let (version, author, time) = (change.version, actor.into(), Some(timestamp(now)));
-        put.version = Some(JobVersion { version, spec: Some(spec), author, time, diff: String::new() });
+        put.version =
+            Some(JobVersion { version, spec: Some(spec), author, time, diff: String::new() });
         self.record(Kind::JobPut(Box::new(put)));
         if let Some(at) = just_passed {
             self.advance_cursor(id, at - 1, None);
@@ -223,7 +281,13 @@ impl Leader {
     fn remove_job(&mut self, actor: &str, id: JobId) -> JobId {
         if let Some(definition) = self.state.jobs.get(&id).map(|job| job.current().clone()) {
             self.record(Kind::JobDeleted(id.0));
-            self.audit(actor, &definition.namespace, "job.delete", &definition.spec.name, String::new());
+            self.audit(
+                actor,
+                &definition.namespace,
+                "job.delete",
+                &definition.spec.name,
+                String::new(),
+            );
         }
         id
     }
@@ -232,7 +296,11 @@ impl Leader {
     fn jobs_changed(&mut self, jobs: &BTreeSet<JobId>) {
         let is_gone = |id: &JobId| jobs.contains(id) && !self.state.jobs.contains_key(id);
         if jobs.iter().any(is_gone) {
-            let doomed = self.state.runs.iter().filter(|(_, run)| is_gone(&run.definition.job) && !run.has_started());
+            let doomed = self
+                .state
+                .runs
+                .iter()
+                .filter(|(_, run)| is_gone(&run.definition.job) && !run.has_started());
             for run in doomed.map(|(id, _)| *id).collect::<Vec<RunId>>() {
                 self.stop_run(run, RunState::Cancelled, "its job was deleted".into());
             }
@@ -246,14 +314,23 @@ impl Leader {
         }
     }
 
-    pub(super) fn delete_job(&mut self, actor: &str, request: &JobRequest) -> Result<Reply, Refusal> {
+    pub(super) fn delete_job(
+        &mut self,
+        actor: &str,
+        request: &JobRequest,
+    ) -> Result<Reply, Refusal> {
         let id = self.job_id(or_default(&request.namespace), &request.name)?;
         self.remove_job(actor, id);
         self.jobs_changed(&BTreeSet::from([id]));
         Ok(Reply::Done)
     }
 
-    pub(super) fn pause_job(&mut self, actor: &str, request: PauseRequest, pause: bool) -> Result<Reply, Refusal> {
+    pub(super) fn pause_job(
+        &mut self,
+        actor: &str,
+        request: PauseRequest,
+        pause: bool,
+    ) -> Result<Reply, Refusal> {
         let ns = or_default(&request.namespace);
         let id = self.job_id(ns, &request.name)?;
         Refusal::check_size("note", &request.note, limits::TEXT)?;
@@ -264,13 +341,26 @@ impl Leader {
             (true, false) => self.skip_paused_instants(id),
             (true, true) => {}
         }
-        self.record(Kind::JobPaused(JobPaused { id: id.0, note: pause.then(|| request.note.clone()) }));
-        self.audit(actor, ns, if pause { "job.pause" } else { "job.resume" }, &request.name, request.note);
+        self.record(Kind::JobPaused(JobPaused {
+            id: id.0,
+            note: pause.then(|| request.note.clone()),
+        }));
+        self.audit(
+            actor,
+            ns,
+            if pause { "job.pause" } else { "job.resume" },
+            &request.name,
+            request.note,
+        );
         self.jobs_changed(&BTreeSet::from([id]));
         Ok(Reply::Done)
     }
 
-    pub(super) fn roll_back(&mut self, actor: &str, request: RollbackJobRequest) -> Result<ApplyResponse, Refusal> {
+    pub(super) fn roll_back(
+        &mut self,
+        actor: &str,
+        request: RollbackJobRequest,
+    ) -> Result<ApplyResponse, Refusal> {
         let job = &self.state.jobs[&self.job_id(or_default(&request.namespace), &request.name)?];
         let (oldest, current) = (job.versions[0].version, job.current().version);
         let wanted = if request.version == 0 { current - 1 } else { request.version };
@@ -281,7 +371,10 @@ impl Leader {
             )));
         };
         let jobs = vec![definition.spec.clone()];
-        self.apply_jobs(actor, ApplyRequest { namespace: request.namespace, jobs, ..<_>::default() })
+        self.apply_jobs(
+            actor,
+            ApplyRequest { namespace: request.namespace, jobs, ..<_>::default() },
+        )
     }
 }
 
@@ -294,7 +387,13 @@ fn action<T: PartialEq>(old: Option<&T>, new: &T) -> ChangeAction {
 }
 
 fn change(kind: &str, name: &str, action: ChangeAction, version: u32) -> Change {
-    Change { kind: kind.into(), name: name.into(), action: action.into(), version, diff: String::new() }
+    Change {
+        kind: kind.into(),
+        name: name.into(),
+        action: action.into(),
+        version,
+        diff: String::new(),
+    }
 }
 
 fn kept_owner(asked: &str, old: Option<&str>) -> String {

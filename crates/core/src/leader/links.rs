@@ -72,8 +72,12 @@ impl Leader {
                 }
             }
             (_, None) => self.close(link, "this leader has had no hello on the link".into()),
-            (Some(from_worker::Kind::Claims(claims)), Some(id)) => self.take_claims(id, claims.claims),
-            (Some(from_worker::Kind::Heartbeat(beat)), Some(id)) => self.take_heartbeat(link, id, beat),
+            (Some(from_worker::Kind::Claims(claims)), Some(id)) => {
+                self.take_claims(id, claims.claims)
+            }
+            (Some(from_worker::Kind::Heartbeat(beat)), Some(id)) => {
+                self.take_heartbeat(link, id, beat)
+            }
             (Some(from_worker::Kind::Goodbye(_)), Some(id)) => {
                 self.take_back_unlisted(id, &BTreeSet::new(), u64::MAX);
                 self.remove_worker(id, "it stopped");
@@ -84,11 +88,14 @@ impl Leader {
 
     fn greet(&mut self, link: LinkId, hello: Hello) -> Result<(), Refusal> {
         let mut info = hello.worker.unwrap_or_default();
-        (info.namespace, info.queue) = (self.namespace(&info.namespace)?.name, or_default(&info.queue).into());
+        (info.namespace, info.queue) =
+            (self.namespace(&info.namespace)?.name, or_default(&info.queue).into());
         check_worker(&info)?;
         let id = WorkerId(info.id);
         match self.state.workers.get(&id) {
-            Some(known) if *known.info != info => return Err(Refusal::invalid("id: another worker has it")),
+            Some(known) if *known.info != info => {
+                return Err(Refusal::invalid("id: another worker has it"));
+            }
             Some(_) => {}
             None => {
                 self.notice(Notice::WorkerJoined { name: info.name.clone() });
@@ -134,10 +141,13 @@ impl Leader {
         let starved = &beat.starved[..beat.starved.floor_char_boundary(limits::KEY)];
         (peer.starved, peer.clock_offset) = (starved.into(), beat.clock_offset_us);
         let reported = beat.progress.into_iter().filter_map(|of| Some((of.claim, of.progress?)));
-        peer.progress.extend(reported.filter(|(_, progress)| progress.message.len() <= limits::TEXT));
+        peer.progress
+            .extend(reported.filter(|(_, progress)| progress.message.len() <= limits::TEXT));
         peer.progress.retain(|claim, _| worker.claims.contains_key(claim));
         let unanswered: BTreeSet<u64> = peer.claims.iter().map(|claim| claim.id).collect();
-        let ended = listed.into_iter().filter(|c| !worker.claims.contains_key(c) && !unanswered.contains(c));
+        let ended = listed
+            .into_iter()
+            .filter(|c| !worker.claims.contains_key(c) && !unanswered.contains(c));
         let ack = HeartbeatAck { id: beat.id, ended: ended.collect(), floor: self.floor_for(id) };
         self.outbox.after_tick(self.now, send(link, to_worker::Kind::Ack(ack)));
     }
@@ -173,7 +183,9 @@ impl Leader {
     }
 
     pub(super) fn order_kill(&mut self, at: TaskRef) {
-        if let Some(attempt) = self.state.attempt(at).filter(|attempt| attempt.left_worker.is_none()) {
+        if let Some(attempt) =
+            self.state.attempt(at).filter(|attempt| attempt.left_worker.is_none())
+        {
             let kill = Kill { claims: vec![attempt.claim] };
             self.order(WorkerId(attempt.worker), to_worker::Kind::Kill(kill));
         }
@@ -193,10 +205,13 @@ impl Leader {
 }
 
 fn check_worker(info: &WorkerInfo) -> Result<(), Refusal> {
-    duely_spec::validate_name("queue", &info.queue).map_err(|cause| Refusal::invalid(cause.to_string()))?;
+    duely_spec::validate_name("queue", &info.queue)
+        .map_err(|cause| Refusal::invalid(cause.to_string()))?;
     Refusal::check_size("name", &info.name, limits::KEY)?;
     if info.id == 0 || info.name.is_empty() || info.encoded_len() > limits::VALUE {
-        return Err(Refusal::invalid("worker: it needs an id and a name, and at most 64 KiB in all"));
+        return Err(Refusal::invalid(
+            "worker: it needs an id and a name, and at most 64 KiB in all",
+        ));
     }
     Ok(())
 }

@@ -63,13 +63,15 @@ impl Leader {
         let mut ids = roster.unwrap_or_default();
         ids.sort_unstable();
         for (id, peer) in &mut self.peers {
-            let was_present = std::mem::replace(&mut peer.present, ids.binary_search(&id.0).is_ok());
+            let was_present =
+                std::mem::replace(&mut peer.present, ids.binary_search(&id.0).is_ok());
             peer.absent_since = match peer.absent_since {
                 _ if peer.present || self.liveness.roster_at.is_none() => None,
                 Some(since) if unbroken => Some(since),
                 // Its key has just expired, which is a lease's length after it was last renewed.
                 _ if unbroken && was_present => {
-                    let ttl = self.state.workers.get(id).map_or(0, |worker| worker.info.lease_ttl_us);
+                    let ttl =
+                        self.state.workers.get(id).map_or(0, |worker| worker.info.lease_ttl_us);
                     Some(self.liveness.began.max(self.now.mono.saturating_sub(ttl.max(0))))
                 }
                 _ => Some(self.now.mono),
@@ -103,7 +105,8 @@ impl Leader {
 
     /// Brings placed tasks into line if the worker has begun or ceased to count as live.
     pub(super) fn review_worker(&mut self, id: WorkerId) {
-        let live = self.state.workers.get(&id).is_some_and(|worker| !worker.draining) && !self.is_gone(id);
+        let live =
+            self.state.workers.get(&id).is_some_and(|worker| !worker.draining) && !self.is_gone(id);
         let Some(peer) = self.peers.get_mut(&id).filter(|peer| peer.live != live) else { return };
         peer.live = live;
         self.reseat(|entry| entry.depends_on_workers());
@@ -127,7 +130,9 @@ impl Leader {
         let now = self.now.mono;
         match &mut self.liveness.inquest {
             None => {
-                let Some(as_of) = self.liveness.roster_sure.filter(|at| !self.lost_as_of(*at).is_empty()) else {
+                let Some(as_of) =
+                    self.liveness.roster_sure.filter(|at| !self.lost_as_of(*at).is_empty())
+                else {
                     return;
                 };
                 let probe = Probe(self.rng.next_u64());
@@ -150,8 +155,15 @@ impl Leader {
     fn lost_as_of(&self, time: i64) -> Vec<TaskRef> {
         let mut lost = Vec::new();
         for (id, peer) in &self.peers {
-            let Some(quiet) = peer.absent_since.map(|since| time - since.max(peer.heard)) else { continue };
-            let is_lost = |at: &&TaskRef| self.state.runs.get(&at.run).is_some_and(|run| quiet >= run.definition.spec.lost_after_us());
+            let Some(quiet) = peer.absent_since.map(|since| time - since.max(peer.heard)) else {
+                continue;
+            };
+            let is_lost = |at: &&TaskRef| {
+                self.state
+                    .runs
+                    .get(&at.run)
+                    .is_some_and(|run| quiet >= run.definition.spec.lost_after_us())
+            };
             lost.extend(self.state.workers[id].claims.values().filter(is_lost));
         }
         lost
@@ -161,7 +173,11 @@ impl Leader {
         let Some(attempt) = self.state.attempt_record(at) else { return };
         let span = format_duration(self.state.runs[&at.run].definition.spec.lost_after_us());
         let error = format!("worker {} gave no sign of life for {span}", attempt.worker);
-        self.notice(Notice::AttemptLost { run: attempt.run, task: attempt.task, worker: attempt.worker });
+        self.notice(Notice::AttemptLost {
+            run: attempt.run,
+            task: attempt.task,
+            worker: attempt.worker,
+        });
         self.end_attempt(at, ending(Ending::Lost, error));
     }
 }

@@ -78,7 +78,13 @@ pub struct Leader {
 }
 
 impl Leader {
-    pub(crate) fn take_over(config: Config, at: Position, state: State, rng: ChaCha12Rng, now: Now) -> Leader {
+    pub(crate) fn take_over(
+        config: Config,
+        at: Position,
+        state: State,
+        rng: ChaCha12Rng,
+        now: Now,
+    ) -> Leader {
         let mut leader = Leader {
             config,
             epoch: at.epoch,
@@ -211,7 +217,8 @@ impl Leader {
 
     /// When [`Leader::work`] is next needed, on the monotonic clock.
     pub(crate) fn next_work(&self, now: Now) -> i64 {
-        let timer = self.timers.next_wake().map(|at| at.saturating_sub(now.wall).min(TICK) + now.mono);
+        let timer =
+            self.timers.next_wake().map(|at| at.saturating_sub(now.wall).min(TICK) + now.mono);
         timer.map_or(self.next_tick, |at| at.min(self.next_tick))
     }
 
@@ -273,6 +280,8 @@ impl Leader {
 
     fn job_id(&self, namespace: &str, name: &str) -> Result<JobId, Refusal> {
         let job = self.state.job_named(namespace, name).map(|(id, _)| id);
-        job.ok_or_else(|| Refusal::not_found(format!("there is no job {name:?} in namespace {namespace}")))
+        job.ok_or_else(|| {
+            Refusal::not_found(format!("there is no job {name:?} in namespace {namespace}"))
+        })
     }
 }

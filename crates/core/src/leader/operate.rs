@@ -1,10 +1,13 @@
 //! What an operator does to runs: cancel, retry and mark.
 
 use duely_proto::store::event::Kind;
-use duely_proto::store::{RunEnded, RunExtras, RunStopping, StoredKey, StoredRun, TaskSettled, Verdict, Waiting};
+use duely_proto::store::{
+    RunEnded, RunExtras, RunStopping, StoredKey, StoredRun, TaskSettled, Verdict, Waiting,
+};
 use duely_proto::time::timestamp;
 use duely_proto::v1::{
-    AttemptState, CancelOutcome, CancelRequest, CancelResponse, MarkRequest, RunKey, RunState, cancel_request,
+    AttemptState, CancelOutcome, CancelRequest, CancelResponse, MarkRequest, RunKey, RunState,
+    cancel_request,
 };
 use duely_proto::wire::Phase;
 use duely_proto::{RunId, limits, or_default};
@@ -15,7 +18,8 @@ use crate::state::{Definition, Progress, Run, TaskRef};
 use crate::{Finished, Refusal, Reply, view};
 
 fn run_id(text: &str) -> Result<RunId, Refusal> {
-    RunId::parse(text).ok_or_else(|| Refusal::invalid(format!("id: {text:?} is not a run's id, such as r-42")))
+    RunId::parse(text)
+        .ok_or_else(|| Refusal::invalid(format!("id: {text:?} is not a run's id, such as r-42")))
 }
 
 fn no_run(id: RunId) -> Refusal {
@@ -23,7 +27,11 @@ fn no_run(id: RunId) -> Refusal {
 }
 
 impl Leader {
-    pub(super) fn cancel(&mut self, actor: &str, request: CancelRequest) -> Result<CancelResponse, Refusal> {
+    pub(super) fn cancel(
+        &mut self,
+        actor: &str,
+        request: CancelRequest,
+    ) -> Result<CancelResponse, Refusal> {
         let (ns, reason) = (or_default(&request.namespace), format!("cancelled by {actor}"));
         let (response, subject) = match request.target {
             None => return Err(Refusal::invalid("id: give a run's id, or a job and a key")),
@@ -34,7 +42,10 @@ impl Leader {
                 let id = run_id(&id)?;
                 self.state.run_in(ns, id).ok_or_else(|| no_run(id))?;
                 self.stop_run(id, RunState::Cancelled, reason);
-                (CancelResponse { outcome: CancelOutcome::Cancelled.into(), id: id.to_string() }, id.to_string())
+                (
+                    CancelResponse { outcome: CancelOutcome::Cancelled.into(), id: id.to_string() },
+                    id.to_string(),
+                )
             }
         };
         if response.outcome() != CancelOutcome::AlreadyStarted {
@@ -43,7 +54,12 @@ impl Leader {
         Ok(response)
     }
 
-    pub(super) fn cancel_key(&mut self, ns: &str, RunKey { job, key }: &RunKey, reason: String) -> Result<CancelResponse, Refusal> {
+    pub(super) fn cancel_key(
+        &mut self,
+        ns: &str,
+        RunKey { job, key }: &RunKey,
+        reason: String,
+    ) -> Result<CancelResponse, Refusal> {
         Refusal::check_size("job", job, limits::NAME)?;
         Refusal::check_size("key", key, limits::KEY)?;
         if key.is_empty() {
@@ -54,8 +70,16 @@ impl Leader {
         let Some((id, started)) = known.and_then(|known| Some((known.run?, known.started))) else {
             // Its submission may still be on its way.
             let expires_us = self.now.wall + self.config.key_window;
-            self.record(Kind::KeyPut(StoredKey { job: job.0, key: key.clone(), expires_us, ..<_>::default() }));
-            return Ok(CancelResponse { outcome: CancelOutcome::Unknown.into(), id: String::new() });
+            self.record(Kind::KeyPut(StoredKey {
+                job: job.0,
+                key: key.clone(),
+                expires_us,
+                ..<_>::default()
+            }));
+            return Ok(CancelResponse {
+                outcome: CancelOutcome::Unknown.into(),
+                id: String::new(),
+            });
         };
         let outcome = if self.state.runs.get(&id).map_or(started, Run::has_started) {
             CancelOutcome::AlreadyStarted
@@ -66,7 +90,12 @@ impl Leader {
         Ok(CancelResponse { outcome: outcome.into(), id: id.to_string() })
     }
 
-    pub(super) fn cancel_many(&mut self, actor: &str, namespace: &str, runs: &[RunId]) -> Result<Reply, Refusal> {
+    pub(super) fn cancel_many(
+        &mut self,
+        actor: &str,
+        namespace: &str,
+        runs: &[RunId],
+    ) -> Result<Reply, Refusal> {
         let (ns, mut changed) = (or_default(namespace), 0);
         for id in runs {
             if self.state.run_in(ns, *id).is_some_and(|run| run.verdict().is_none()) {
@@ -78,15 +107,23 @@ impl Leader {
         Ok(Reply::Changed(changed))
     }
 
-    pub(super) fn retry(&mut self, actor: &str, namespace: &str, finished: Finished) -> Result<Reply, Refusal> {
+    pub(super) fn retry(
+        &mut self,
+        actor: &str,
+        namespace: &str,
+        finished: Finished,
+    ) -> Result<Reply, Refusal> {
         if finished.epoch != self.epoch {
             return Err(Refusal::not_leader());
         }
-        let (ns, is_single, mut changed) = (or_default(namespace), finished.runs.len() == 1, Vec::new());
+        let (ns, is_single, mut changed) =
+            (or_default(namespace), finished.runs.len() == 1, Vec::new());
         for ended in finished.runs {
             let id = RunId(ended.id);
             let stored = match ended.run.as_ref().map(|run| run.state()) {
-                Some(RunState::Succeeded) => Err(Refusal::precondition(format!("run {id} succeeded: there is nothing to retry"))),
+                Some(RunState::Succeeded) => Err(Refusal::precondition(format!(
+                    "run {id} succeeded: there is nothing to retry"
+                ))),
                 _ => self.reopened(ns, ended, true),
             };
             match stored {
@@ -97,7 +134,11 @@ impl Leader {
             self.advance(id);
             changed.push(id);
         }
-        let subject = if let [only] = changed[..] { only.to_string() } else { format!("{} runs", changed.len()) };
+        let subject = if let [only] = changed[..] {
+            only.to_string()
+        } else {
+            format!("{} runs", changed.len())
+        };
         self.audit(actor, ns, "run.retry", &subject, String::new());
         Ok(Reply::Changed(changed.len() as u64))
     }
@@ -106,39 +147,61 @@ impl Leader {
     fn reopened(&self, ns: &str, ended: RunEnded, rerun: bool) -> Result<StoredRun, Refusal> {
         let id = RunId(ended.id);
         let record = ended.run.filter(|run| run.namespace == ns).ok_or_else(|| no_run(id))?;
-        let refuse = |cause: &str| Refusal::precondition(format!("run {id} cannot be reopened: {cause}"));
-        let Some(StoredRun { head: Some(mut head), progress: Some(progress) }) = ended.remains else {
-            return Err(refuse("it only stands for instants that did not run; use `duely job backfill`"));
+        let refuse =
+            |cause: &str| Refusal::precondition(format!("run {id} cannot be reopened: {cause}"));
+        let Some(StoredRun { head: Some(mut head), progress: Some(progress) }) = ended.remains
+        else {
+            return Err(refuse(
+                "it only stands for instants that did not run; use `duely job backfill`",
+            ));
         };
         if self.state.has_run(id) {
             return Err(refuse("it is under way"));
         }
-        let (params, input, key, traceparent) = (record.params, record.input, record.key, record.traceparent);
-        let extras = RunExtras { params, input, key, traceparent, ..head.extras.map(|extras| *extras).unwrap_or_default() };
+        let (params, input, key, traceparent) =
+            (record.params, record.input, record.key, record.traceparent);
+        let extras = RunExtras {
+            params,
+            input,
+            key,
+            traceparent,
+            ..head.extras.map(|extras| *extras).unwrap_or_default()
+        };
         let mut progress = Progress::from_stored(&progress);
         if extras.definition.is_none() {
-            let (job_id, job) = self.state.job_named(ns, &record.job).ok_or_else(|| refuse("its job has been deleted"))?;
+            let (job_id, job) = self
+                .state
+                .job_named(ns, &record.job)
+                .ok_or_else(|| refuse("its job has been deleted"))?;
             if job.spec().stateful && job.tally.activated() > 0 {
                 return Err(refuse("its job is stateful, and another of its runs is under way"));
             }
             // A job is usually retried because it has been mended, so the current version comes first.
             let own = job.version(head.version).filter(|_| job_id.0 == head.job);
-            let suits = |d: &&std::sync::Arc<Definition>| fits(d, &progress) && check_params(d, &extras.params).is_ok();
+            let suits = |d: &&std::sync::Arc<Definition>| {
+                fits(d, &progress) && check_params(d, &extras.params).is_ok()
+            };
             let definition = Some(job.current()).filter(suits).or(own);
-            let definition = definition.ok_or_else(|| refuse("its job's steps or modes have changed since"))?;
+            let definition =
+                definition.ok_or_else(|| refuse("its job's steps or modes have changed since"))?;
             (head.job, head.version) = (job_id.0, definition.version);
         }
         head.extras = (extras != RunExtras::default()).then(|| Box::new(extras));
-        let definition = self.state.definition_of(&head).ok_or_else(|| refuse("its job is gone"))?;
+        let definition =
+            self.state.definition_of(&head).ok_or_else(|| refuse("its job is gone"))?;
         (progress.since, progress.held, progress.verdict) = (self.now.wall, 0, None);
         for (number, stage) in progress.stages.iter_mut().enumerate() {
-            let has_passed = stage.state(definition.plan(number).fanout.max_failed) == RunState::Succeeded;
+            let has_passed =
+                stage.state(definition.plan(number).fanout.max_failed) == RunState::Succeeded;
             stage.since = self.now.wall;
             for (index, task) in stage.open.clone() {
-                if task.state() == RunState::Queued || (rerun && !has_passed && task.state() == RunState::Failed) {
+                if task.state() == RunState::Queued
+                    || (rerun && !has_passed && task.state() == RunState::Failed)
+                {
                     stage.update(index, |task| {
                         task.set_state(RunState::Queued);
-                        task.waiting = Some(Waiting { since_us: self.now.wall, ..Waiting::default() });
+                        task.waiting =
+                            Some(Waiting { since_us: self.now.wall, ..Waiting::default() });
                     });
                 }
             }
@@ -153,24 +216,44 @@ impl Leader {
         }
     }
 
-    pub(super) fn mark(&mut self, actor: &str, request: &MarkRequest, mut finished: Finished) -> Result<Reply, Refusal> {
-        let (ns, id, state) = (or_default(&request.namespace), run_id(&request.id)?, request.state());
+    pub(super) fn mark(
+        &mut self,
+        actor: &str,
+        request: &MarkRequest,
+        mut finished: Finished,
+    ) -> Result<Reply, Refusal> {
+        let (ns, id, state) =
+            (or_default(&request.namespace), run_id(&request.id)?, request.state());
         if !matches!(state, RunState::Succeeded | RunState::Failed) {
-            return Err(Refusal::invalid("state: a run or a task can be marked only succeeded or failed"));
+            return Err(Refusal::invalid(
+                "state: a run or a task can be marked only succeeded or failed",
+            ));
         }
-        let (progress, stored) = match (self.state.run_in(ns, id), finished.runs.pop().filter(|ended| ended.id == id.0)) {
-            (Some(run), _) => (run.progress.as_deref().cloned(), None),
-            (None, None) => return Err(no_run(id)),
-            (None, Some(_)) if finished.epoch != self.epoch => return Err(Refusal::not_leader()),
-            (None, Some(ended)) if request.task.is_empty() && ended.run.as_ref().is_some_and(|run| run.state() == state && run.namespace == ns) => {
-                return Ok(Reply::Done);
-            }
-            (None, Some(ended)) => {
-                let stored = self.reopened(ns, ended, false)?;
-                (stored.progress.as_ref().map(Progress::from_stored), Some(stored))
-            }
-        };
-        let task = (!request.task.is_empty()).then(|| markable(id, progress.as_ref(), &request.task, state)).transpose()?;
+        let (progress, stored) =
+            match (self.state.run_in(ns, id), finished.runs.pop().filter(|ended| ended.id == id.0))
+            {
+                (Some(run), _) => (run.progress.as_deref().cloned(), None),
+                (None, None) => return Err(no_run(id)),
+                (None, Some(_)) if finished.epoch != self.epoch => {
+                    return Err(Refusal::not_leader());
+                }
+                (None, Some(ended))
+                    if request.task.is_empty()
+                        && ended
+                            .run
+                            .as_ref()
+                            .is_some_and(|run| run.state() == state && run.namespace == ns) =>
+                {
+                    return Ok(Reply::Done);
+                }
+                (None, Some(ended)) => {
+                    let stored = self.reopened(ns, ended, false)?;
+                    (stored.progress.as_ref().map(Progress::from_stored), Some(stored))
+                }
+            };
+        let task = (!request.task.is_empty())
+            .then(|| markable(id, progress.as_ref(), &request.task, state))
+            .transpose()?;
         stored.into_iter().for_each(|stored| self.reopen(id, stored));
         let reason = format!("marked {} by {actor}", state.word());
         match task {
@@ -208,23 +291,35 @@ fn fits(definition: &Definition, progress: &Progress) -> bool {
     definition.stages() == progress.stages.len()
         && progress.stages.iter().enumerate().all(|(number, stage)| {
             let plan = definition.plan(number);
-            (plan.name, plan.mode, plan.fanout.batch.max(1)) == (&stage.name, stage.mode, stage.batch)
+            (plan.name, plan.mode, plan.fanout.batch.max(1))
+                == (&stage.name, stage.mode, stage.batch)
         })
 }
 
-fn markable(run: RunId, progress: Option<&Progress>, name: &str, state: RunState) -> Result<TaskRef, Refusal> {
-    let found = progress.and_then(|progress| view::find_task(progress, name).map(|task| (progress, task)));
+fn markable(
+    run: RunId,
+    progress: Option<&Progress>,
+    name: &str,
+    state: RunState,
+) -> Result<TaskRef, Refusal> {
+    let found =
+        progress.and_then(|progress| view::find_task(progress, name).map(|task| (progress, task)));
     let Some((progress, task)) = found else {
-        let message = format!("task: run {run} has no task {name:?} that has begun; `duely tasks {run}` lists them");
+        let message = format!(
+            "task: run {run} has no task {name:?} that has begun; `duely tasks {run}` lists them"
+        );
         return Err(Refusal::invalid(message));
     };
     let stage = &progress.stages[task.stage()];
-    let refuse = |cause: &str| Err(Refusal::precondition(format!("task {name} cannot be marked: {cause}")));
+    let refuse =
+        |cause: &str| Err(Refusal::precondition(format!("task {name} cannot be marked: {cause}")));
     match stage.task_state(task.phase(), task.index()) {
         _ if progress.verdict.is_some() => refuse("its run is stopping"),
         RunState::Succeeded => refuse("it has succeeded"),
         _ if task.phase() != stage.phase => refuse("its run has gone on to reduce"),
-        _ if task.phase() == Phase::Split && state == RunState::Succeeded => refuse("its items would be incomplete"),
+        _ if task.phase() == Phase::Split && state == RunState::Succeeded => {
+            refuse("its items would be incomplete")
+        }
         _ => Ok(TaskRef { run, task }),
     }
 }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use duely_proto::store::event::Kind;
-use duely_proto::store::{RunActivated, RunEnded, RunExtras, RunHead, RunStopping, StageOpened, Verdict};
+use duely_proto::store::{
+    RunActivated, RunEnded, RunExtras, RunHead, RunStopping, StageOpened, Verdict,
+};
 use duely_proto::time::{Micros, timestamp};
 use duely_proto::v1::{Mode, Overlap, RunState, Trigger};
 use duely_proto::wire::Phase;
@@ -40,7 +42,13 @@ impl Leader {
         RunId(self.state.last_run + 1)
     }
 
-    pub(super) fn create_run(&mut self, definition: &Arc<Definition>, trigger: Trigger, due: i64, extras: Option<RunExtras>) -> RunId {
+    pub(super) fn create_run(
+        &mut self,
+        definition: &Arc<Definition>,
+        trigger: Trigger,
+        due: i64,
+        extras: Option<RunExtras>,
+    ) -> RunId {
         let id = self.next_run_id();
         self.record(Kind::RunCreated(RunHead {
             id: id.0,
@@ -50,14 +58,21 @@ impl Leader {
             due_us: due,
             extras: extras.map(Box::new),
         }));
-        if due <= self.now.wall { self.admit(id) } else { self.await_due(id, definition, due) }
+        if due <= self.now.wall {
+            self.admit(id)
+        } else {
+            self.await_due(id, definition, due)
+        }
         id
     }
 
     /// Takes up a run that an earlier leader left, or that has been reopened.
     pub(super) fn adopt_run(&mut self, id: RunId, run: &Run) {
-        let Some(progress) = &run.progress else { return self.await_due(id, &run.definition, run.due) };
-        for (number, stage) in progress.stages.iter().enumerate().filter(|(_, stage)| stage.opened) {
+        let Some(progress) = &run.progress else {
+            return self.await_due(id, &run.definition, run.due);
+        };
+        for (number, stage) in progress.stages.iter().enumerate().filter(|(_, stage)| stage.opened)
+        {
             for (index, task) in &stage.open {
                 let at = TaskRef { run: id, task: TaskId::new(number, stage.phase, *index) };
                 self.seat(at);
@@ -97,10 +112,16 @@ impl Leader {
 
     pub(super) fn expire(&mut self, id: RunId) {
         self.run_alarms.remove(&id);
-        let Some(run) = self.state.runs.get(&id).filter(|run| run.expiry().is_some()) else { return };
+        let Some(run) = self.state.runs.get(&id).filter(|run| run.expiry().is_some()) else {
+            return;
+        };
         let span = format_duration(run.definition.spec.expires.micros());
         let waited = self.explain_run(id, run, self.now).sentence;
-        self.stop_run(id, RunState::Missed, format!("not started within {span} of its due time. {waited}"));
+        self.stop_run(
+            id,
+            RunState::Missed,
+            format!("not started within {span} of its due time. {waited}"),
+        );
     }
 
     /// The run is due.
@@ -108,7 +129,8 @@ impl Leader {
         let Some(run) = self.state.runs.get(&id) else { return };
         if run.expiry().is_some_and(|at| at < self.now.wall) {
             let span = format_duration(run.definition.spec.expires.micros());
-            let reason = format!("not started within {span} of its due time: it was found too late");
+            let reason =
+                format!("not started within {span} of its due time: it was found too late");
             return self.stop_run(id, RunState::Missed, reason);
         }
         let (turn, place) = (Turn::of(run), (run.due, id));
@@ -128,7 +150,9 @@ impl Leader {
         match run.trigger {
             _ if job.spec().stateful => job.tally.activated() > 0,
             Trigger::Backfill => job.tally.backfills.len() >= run.extras().parallel.max(1) as usize,
-            Trigger::Schedule => job.spec().overlap() != Overlap::Allow && !job.tally.active.is_empty(),
+            Trigger::Schedule => {
+                job.spec().overlap() != Overlap::Allow && !job.tally.active.is_empty()
+            }
             _ => false,
         }
     }
@@ -148,7 +172,9 @@ impl Leader {
     }
 
     fn leave_turn(&mut self, id: RunId) {
-        let Some(run) = self.state.runs.get(&id).filter(|run| run.progress.is_none()) else { return };
+        let Some(run) = self.state.runs.get(&id).filter(|run| run.progress.is_none()) else {
+            return;
+        };
         let turn = Turn::of(run);
         if let Some(waiting) = self.turns.get_mut(&turn)
             && waiting.remove(&(run.due, id))
@@ -174,11 +200,16 @@ impl Leader {
             self.seat_window(id, stage, None);
         }
         let Some(run) = self.state.runs.get(&id) else { return };
-        let Some(progress) = run.progress.as_ref().filter(|progress| progress.running() == 0) else { return };
+        let Some(progress) = run.progress.as_ref().filter(|progress| progress.running() == 0)
+        else {
+            return;
+        };
         if let Some(verdict) = progress.verdict.clone() {
             return self.end_run(id, verdict.state(), verdict.reason);
         }
-        if progress.stages.iter().any(|stage| stage.unfinished() > 0) || self.workerless.contains(&id) {
+        if progress.stages.iter().any(|stage| stage.unfinished() > 0)
+            || self.workerless.contains(&id)
+        {
             return;
         }
         match view::failure(run, progress) {
@@ -196,9 +227,15 @@ impl Leader {
                 continue;
             }
             let plan = run.definition.plan(number);
-            let mut opening = StageOpened { run: id.0, stage: number as u32, since_us: self.now.wall, ..<_>::default() };
+            let mut opening = StageOpened {
+                run: id.0,
+                stage: number as u32,
+                since_us: self.now.wall,
+                ..<_>::default()
+            };
             if stage.opened {
-                let next = stage.next_phase().filter(|_| stage.phase_passed(plan.fanout.max_failed));
+                let next =
+                    stage.next_phase().filter(|_| stage.phase_passed(plan.fanout.max_failed));
                 let Some((phase, tasks)) = next else { continue };
                 return Some(StageOpened { phase: phase.into(), tasks, ..opening });
             }
@@ -210,7 +247,9 @@ impl Leader {
             }
             let workers = || self.able_workers(&run.definition, number);
             match plan.mode {
-                Mode::Map | Mode::MapReduce => (opening.phase, opening.tasks) = (Phase::Split.into(), 1),
+                Mode::Map | Mode::MapReduce => {
+                    (opening.phase, opening.tasks) = (Phase::Split.into(), 1)
+                }
                 Mode::Sharded if plan.fanout.shards > 0 => opening.tasks = plan.fanout.shards,
                 Mode::Sharded => opening.tasks = workers().len() as u32,
                 Mode::Broadcast => {
@@ -230,7 +269,9 @@ impl Leader {
     /// Decides the run's outcome. It ends at once, or as soon as its running attempts have stopped;
     /// until then they keep their locks and permits.
     pub(super) fn stop_run(&mut self, id: RunId, state: RunState, reason: String) {
-        let Some(run) = self.state.runs.get(&id).filter(|run| run.verdict().is_none()) else { return };
+        let Some(run) = self.state.runs.get(&id).filter(|run| run.verdict().is_none()) else {
+            return;
+        };
         if run.running() == 0 {
             return self.end_run(id, state, reason);
         }
@@ -256,9 +297,13 @@ impl Leader {
         let mut record = view::finished_run(id, run, state, reason);
         record.ended = Some(timestamp(self.now.wall));
         let mut remains = run.stored(id);
-        let progress = remains.progress.get_or_insert_with(|| Progress::new(&definition, 0, 0).stored());
+        let progress =
+            remains.progress.get_or_insert_with(|| Progress::new(&definition, 0, 0).stored());
         if state == RunState::Succeeded {
-            progress.stages.iter_mut().for_each(|stage| (stage.results, stage.keys) = <_>::default());
+            progress
+                .stages
+                .iter_mut()
+                .for_each(|stage| (stage.results, stage.keys) = <_>::default());
         }
         let mut depth = 0;
         if let Some(extras) = remains.head.as_mut().and_then(|head| head.extras.as_mut()) {
@@ -266,10 +311,13 @@ impl Leader {
             depth = extras.depth;
         }
         let followed = super::follow_up::all(&definition.spec).next().map(|_| record.clone());
-        let key_expires_us = if record.key.is_empty() { 0 } else { self.now.wall + self.config.key_window };
-        let ended = RunEnded { id: id.0, run: Some(record), remains: Some(remains), key_expires_us };
+        let key_expires_us =
+            if record.key.is_empty() { 0 } else { self.now.wall + self.config.key_window };
+        let ended =
+            RunEnded { id: id.0, run: Some(record), remains: Some(remains), key_expires_us };
         self.record(Kind::RunEnded(Box::new(ended)));
-        let waiting = Turn::both(definition.job).into_iter().filter(|turn| self.turns.contains_key(turn));
+        let waiting =
+            Turn::both(definition.job).into_iter().filter(|turn| self.turns.contains_key(turn));
         self.turns_to_check.extend(waiting);
         self.run_ended_for_clock(definition.job);
         if let Some(record) = followed {
@@ -288,6 +336,9 @@ impl Leader {
 fn has_succeeded(run: &Run, progress: &Progress, step: &str) -> bool {
     run.definition.stage_named(step).is_some_and(|number| {
         let max_failed = run.definition.plan(number).fanout.max_failed;
-        progress.stages.get(number).is_some_and(|stage| stage.state(max_failed) == RunState::Succeeded)
+        progress
+            .stages
+            .get(number)
+            .is_some_and(|stage| stage.state(max_failed) == RunState::Succeeded)
     })
 }

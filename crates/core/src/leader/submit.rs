@@ -30,12 +30,18 @@ impl Leader {
         self.state.rejects.len() < MOST_REJECTS
     }
 
-    pub(super) fn submit(&mut self, actor: &str, request: SubmitRequest) -> Result<SubmitResponse, Refusal> {
+    pub(super) fn submit(
+        &mut self,
+        actor: &str,
+        request: SubmitRequest,
+    ) -> Result<SubmitResponse, Refusal> {
         let namespace = self.namespace(&request.namespace)?;
         let count = request.runs.len();
         if count > limits::RUNS_A_REQUEST {
             let most = limits::RUNS_A_REQUEST;
-            return Err(Refusal::invalid(format!("runs: {count} is over the limit of {most} a request")));
+            return Err(Refusal::invalid(format!(
+                "runs: {count} is over the limit of {most} a request"
+            )));
         }
         let place = |at: usize, mut refusal: Refusal| {
             if count > 1 {
@@ -46,7 +52,9 @@ impl Leader {
         let checked = (request.runs.iter().enumerate())
             .map(|(at, run)| self.check_submission(&namespace.name, run).map_err(|r| place(at, r)))
             .collect::<Result<Vec<_>, _>>()?;
-        let is_new = |run: &&Submission| self.state.run_of_key(&namespace.name, &run.job, &run.key).is_none();
+        let is_new = |run: &&Submission| {
+            self.state.run_of_key(&namespace.name, &run.job, &run.key).is_none()
+        };
         self.take_quota(&namespace, request.runs.iter().filter(is_new).count() as u64)?;
         let subject = request.runs.first().map(|run| run.job.clone()).unwrap_or_default();
         let runs: Vec<Submitted> = (request.runs.into_iter().zip(checked))
@@ -62,9 +70,14 @@ impl Leader {
 
     pub(super) fn take_submit_message(&mut self, offset: i64, payload: &[u8]) {
         let outcome = match SubmitMessage::decode(payload) {
-            Ok(SubmitMessage { namespace, kind: Some(kind) }) => self.obey_message(&namespace, kind),
+            Ok(SubmitMessage { namespace, kind: Some(kind) }) => {
+                self.obey_message(&namespace, kind)
+            }
             undecodable => {
-                let cause = undecodable.map_or_else(|error| error.to_string(), |_| "it holds neither `submit` nor `cancel`".into());
+                let cause = undecodable.map_or_else(
+                    |error| error.to_string(),
+                    |_| "it holds neither `submit` nor `cancel`".into(),
+                );
                 let cause = format!("not a duely.v1.SubmitMessage: {cause}");
                 self.notice(Notice::Corrupt { topic: "submit", offset, cause: cause.clone() });
                 Err(Refusal::invalid(cause))
@@ -91,13 +104,21 @@ impl Leader {
                 }
             }
             submit_message::Kind::Cancel(key) => {
-                self.cancel_key(&namespace.name, &key, "cancelled through the submit topic".into())?;
+                self.cancel_key(
+                    &namespace.name,
+                    &key,
+                    "cancelled through the submit topic".into(),
+                )?;
             }
         }
         Ok(())
     }
 
-    fn check_submission(&self, ns: &str, run: &Submission) -> Result<(Arc<Definition>, i64), Refusal> {
+    fn check_submission(
+        &self,
+        ns: &str,
+        run: &Submission,
+    ) -> Result<(Arc<Definition>, i64), Refusal> {
         Refusal::check_size("job", &run.job, limits::NAME)?;
         let definition = self.state.jobs[&self.job_id(ns, &run.job)?].current().clone();
         Refusal::check_size("key", &run.key, limits::KEY)?;
@@ -114,7 +135,9 @@ impl Leader {
             Some(submission::When::Delay(delay)) => ("delay", now.saturating_add(delay.micros())),
         };
         if due <= 0 || due - now > HORIZON {
-            return Err(Refusal::invalid(format!("{field}: it must lie between 1970 and 100 years from now")));
+            return Err(Refusal::invalid(format!(
+                "{field}: it must lie between 1970 and 100 years from now"
+            )));
         }
         Ok((definition, due))
     }
@@ -128,12 +151,17 @@ impl Leader {
         } else if self.state.runs.len() as u64 + runs > most {
             return full(format!("this would pass the cluster's limit of {most} pending runs"));
         } else if *quota != 0 && self.state.counts(name).pending_runs + runs > *quota {
-            return full(format!("this would pass namespace {name}'s quota of {quota} pending runs"));
+            return full(format!(
+                "this would pass namespace {name}'s quota of {quota} pending runs"
+            ));
         } else if *rate != 0 {
-            let paid = self.submit_debts.get(name).map_or(self.now.mono, |at| self.now.mono.max(*at));
+            let paid =
+                self.submit_debts.get(name).map_or(self.now.mono, |at| self.now.mono.max(*at));
             let paid = paid + runs as i64 * SECOND / i64::from(*rate);
             if paid > self.now.mono + SECOND {
-                return full(format!("this would pass namespace {name}'s quota of {rate} submissions a second"));
+                return full(format!(
+                    "this would pass namespace {name}'s quota of {rate} submissions a second"
+                ));
             }
             self.submit_debts.insert(name.clone(), paid);
         }
@@ -142,46 +170,68 @@ impl Leader {
 
     fn accept(&mut self, definition: &Arc<Definition>, due: i64, run: Submission) -> Submitted {
         let Submission { params, input, key, traceparent, .. } = run;
-        let known = (!key.is_empty()).then(|| self.state.keys.get(&(definition.job, key.as_str().into())));
+        let known =
+            (!key.is_empty()).then(|| self.state.keys.get(&(definition.job, key.as_str().into())));
         let was_cancelled = match known.flatten().map(|known| known.run) {
             Some(Some(run)) => return Submitted { id: run.to_string(), duplicate: true },
             Some(None) => true,
             None => false,
         };
         let asked_us = if due < self.now.wall { self.now.wall } else { 0 };
-        let extras = RunExtras { params, input, key, traceparent, asked_us, ..RunExtras::default() };
+        let extras =
+            RunExtras { params, input, key, traceparent, asked_us, ..RunExtras::default() };
         let extras = (extras != RunExtras::default()).then_some(extras);
         let id = self.create_run(definition, Trigger::Submit, due, extras);
         if was_cancelled {
-            self.stop_run(id, RunState::Cancelled, "its key was cancelled before it was submitted".into());
+            self.stop_run(
+                id,
+                RunState::Cancelled,
+                "its key was cancelled before it was submitted".into(),
+            );
         }
         Submitted { id: id.to_string(), duplicate: false }
     }
 
-    pub(super) fn backfill(&mut self, actor: &str, request: &BackfillRequest) -> Result<BackfillResponse, Refusal> {
+    pub(super) fn backfill(
+        &mut self,
+        actor: &str,
+        request: &BackfillRequest,
+    ) -> Result<BackfillResponse, Refusal> {
         let namespace = self.namespace(or_default(&request.namespace))?;
         let job = &self.state.jobs[&self.job_id(&namespace.name, &request.name)?];
         let (from, to) = (request.from.micros(), request.to.micros());
         if from <= 0 || to < from {
-            return Err(Refusal::invalid("from: give a time after 1970 that is not later than `to`"));
+            return Err(Refusal::invalid(
+                "from: give a time after 1970 that is not later than `to`",
+            ));
         } else if to > self.now.wall {
-            return Err(Refusal::invalid("to: it is in the future, where the schedule will fire by itself"));
+            return Err(Refusal::invalid(
+                "to: it is in the future, where the schedule will fire by itself",
+            ));
         }
         // An `every` schedule's grid is carried back before the job was created.
-        let anchor = match job.spec().schedule.as_ref().and_then(|schedule| schedule.kind.as_ref()) {
+        let anchor = match job.spec().schedule.as_ref().and_then(|schedule| schedule.kind.as_ref())
+        {
             Some(schedule::Kind::Every(period)) => {
                 let period = period.micros().max(1);
                 job.anchor - ((job.anchor - from).max(0) / period + 1) * period
             }
             _ => job.anchor,
         };
-        let no_schedule = || Refusal::precondition(format!("job {:?} has no schedule to backfill", request.name));
-        let timetable = timetable(&self.state, job, anchor).ok_or_else(no_schedule)?.map_err(Refusal::precondition)?;
-        let instants = std::iter::successors(timetable.next_after(from - 1), |at| timetable.next_after(*at));
-        let instants: Vec<i64> = instants.take_while(|at| *at <= to).take(limits::RUNS_A_REQUEST + 1).collect();
+        let no_schedule =
+            || Refusal::precondition(format!("job {:?} has no schedule to backfill", request.name));
+        let timetable = timetable(&self.state, job, anchor)
+            .ok_or_else(no_schedule)?
+            .map_err(Refusal::precondition)?;
+        let instants =
+            std::iter::successors(timetable.next_after(from - 1), |at| timetable.next_after(*at));
+        let instants: Vec<i64> =
+            instants.take_while(|at| *at <= to).take(limits::RUNS_A_REQUEST + 1).collect();
         if instants.len() > limits::RUNS_A_REQUEST {
             let most = limits::RUNS_A_REQUEST;
-            return Err(Refusal::invalid(format!("to: the range holds over {most} instants: backfill it in parts")));
+            return Err(Refusal::invalid(format!(
+                "to: the range holds over {most} instants: backfill it in parts"
+            )));
         }
         let (count, definition) = (instants.len() as u32, job.current().clone());
         if request.dry_run || count == 0 {
@@ -190,23 +240,41 @@ impl Leader {
         self.take_quota(&Namespace { max_submit_rate: 0, ..namespace.clone() }, count.into())?;
         let (parallel, asked_us) = (request.parallel.max(1), self.now.wall);
         let extras = RunExtras { parallel, asked_us, ..RunExtras::default() };
-        let create = |due| self.create_run(&definition, Trigger::Backfill, due, Some(extras.clone()));
+        let create =
+            |due| self.create_run(&definition, Trigger::Backfill, due, Some(extras.clone()));
         let runs = instants.into_iter().map(create).map(|id: RunId| id.to_string()).collect();
-        let detail = format!("{count} runs, {} to {}", duely_spec::format_time(from), duely_spec::format_time(to));
+        let detail = format!(
+            "{count} runs, {} to {}",
+            duely_spec::format_time(from),
+            duely_spec::format_time(to)
+        );
         self.audit(actor, &namespace.name, "job.backfill", &request.name, detail);
         Ok(BackfillResponse { count, runs })
     }
 }
 
 /// Checks a run's own parameters against the limits, and against what its job needs.
-pub(super) fn check_params(definition: &Definition, own: &BTreeMap<String, String>) -> Result<(), Refusal> {
+pub(super) fn check_params(
+    definition: &Definition,
+    own: &BTreeMap<String, String>,
+) -> Result<(), Refusal> {
     let size: usize = own.iter().map(|(name, value)| name.len() + value.len()).sum();
     if own.len() > limits::PARAMS {
-        return Err(Refusal::invalid(format!("params: {} of them is over the limit of {}", own.len(), limits::PARAMS)));
+        return Err(Refusal::invalid(format!(
+            "params: {} of them is over the limit of {}",
+            own.len(),
+            limits::PARAMS
+        )));
     } else if size > limits::PARAMS_SIZE {
-        return Err(Refusal::invalid(format!("params: {size} bytes is over the limit of {}", limits::PARAMS_SIZE)));
+        return Err(Refusal::invalid(format!(
+            "params: {size} bytes is over the limit of {}",
+            limits::PARAMS_SIZE
+        )));
     } else if own.keys().any(|name| name.is_empty() || name.len() > limits::NAME) {
-        return Err(Refusal::invalid(format!("params: a name must have 1 to {} bytes", limits::NAME)));
+        return Err(Refusal::invalid(format!(
+            "params: a name must have 1 to {} bytes",
+            limits::NAME
+        )));
     }
     let spec = &definition.spec;
     let is_missing = |name: &&String| !own.contains_key(*name) && !spec.params.contains_key(*name);
@@ -214,17 +282,27 @@ pub(super) fn check_params(definition: &Definition, own: &BTreeMap<String, Strin
         return Err(Refusal::invalid(format!("params: job {:?} requires {name:?}", spec.name)));
     }
     let hashes = (0..definition.stages()).filter_map(|stage| definition.plan(stage).placement);
-    let templates = [("lock", &spec.lock), ("limit", &spec.limit)].into_iter().chain(hashes.map(|p| ("placement.hash", &p.hash)));
-    for (field, text) in templates.filter(|(_, text)| !text.is_empty() && !template::uses_item(text)) {
+    let templates = [("lock", &spec.lock), ("limit", &spec.limit)]
+        .into_iter()
+        .chain(hashes.map(|p| ("placement.hash", &p.hash)));
+    for (field, text) in
+        templates.filter(|(_, text)| !text.is_empty() && !template::uses_item(text))
+    {
         let mut params = spec.params.clone();
         params.extend(own.clone());
-        fill(field, text, &params, None).map_err(|cause| Refusal::invalid(format!("params: {cause}")))?;
+        fill(field, text, &params, None)
+            .map_err(|cause| Refusal::invalid(format!("params: {cause}")))?;
     }
     Ok(())
 }
 
 /// A lock's, limit's or placement's key, filled in.
-pub(super) fn fill(field: &str, text: &str, params: &BTreeMap<String, String>, item: Option<&serde_json::Value>) -> Result<String, String> {
+pub(super) fn fill(
+    field: &str,
+    text: &str,
+    params: &BTreeMap<String, String>,
+    item: Option<&serde_json::Value>,
+) -> Result<String, String> {
     match template::render(text, params, item) {
         Err(cause) => Err(format!("the job's {field} cannot be filled in: {cause}")),
         Ok(key) if key.is_empty() || key.len() > limits::KEY => {

@@ -57,7 +57,8 @@ pub(super) struct Keys {
 impl Keys {
     pub fn of(run: &Run, stage: &Stage, task: TaskId) -> Keys {
         let spec = &run.definition.spec;
-        let hash = run.definition.plan(task.stage()).placement.map_or("", |placement| &placement.hash);
+        let hash =
+            run.definition.plan(task.stage()).placement.map_or("", |placement| &placement.hash);
         if spec.lock.is_empty() && spec.limit.is_empty() && hash.is_empty() {
             return Keys::default();
         }
@@ -106,7 +107,12 @@ impl Line {
 
 impl Leader {
     /// A task's concurrency and rate follow its job's current version.
-    pub(super) fn gates_of(&self, definition: &Definition, queue: usize, keys: Keys) -> Vec<GateKey> {
+    pub(super) fn gates_of(
+        &self,
+        definition: &Definition,
+        queue: usize,
+        keys: Keys,
+    ) -> Vec<GateKey> {
         let (job, namespace) = (definition.job, &definition.namespace);
         let current = self.state.jobs.get(&job).map(|job| job.spec());
         [
@@ -126,11 +132,14 @@ impl Leader {
         let capacity = match key {
             GateKey::Lock(..) => Some(1),
             GateKey::Concurrency(job) => spec(job).map(|spec| spec.concurrency as usize),
-            GateKey::PerWorker(job, queue) => {
-                spec(job).map(|spec| spec.per_worker as usize * self.live_workers(*queue).count().max(1))
+            GateKey::PerWorker(job, queue) => spec(job)
+                .map(|spec| spec.per_worker as usize * self.live_workers(*queue).count().max(1)),
+            GateKey::Limit(namespace, name) => {
+                self.state.limit(namespace, name).map(|limit| limit as usize)
             }
-            GateKey::Limit(namespace, name) => self.state.limit(namespace, name).map(|limit| limit as usize),
-            GateKey::Rate(job) => self.bucket(*job).map(|bucket| bucket.tokens(self.nanos()) as usize),
+            GateKey::Rate(job) => {
+                self.bucket(*job).map(|bucket| bucket.tokens(self.nanos()) as usize)
+            }
         };
         capacity.unwrap_or(usize::MAX)
     }
@@ -172,7 +181,8 @@ impl Leader {
         let pass = self.line.passes;
         while let Some(key) = self.line.stirred.pop_first() {
             let capacity = self.capacity(&key);
-            while let Some(gate) = self.line.gates.get_mut(&key).filter(|gate| gate.holders.len() < capacity)
+            while let Some(gate) =
+                self.line.gates.get_mut(&key).filter(|gate| gate.holders.len() < capacity)
                 && let Some(Rank { at, .. }) = gate.waiters.pop_first()
             {
                 gate.holders.insert(at);

@@ -23,9 +23,9 @@ pub(crate) use gates::{Gate, GateKey};
 pub(crate) use placement::Class;
 pub(crate) use ready::Queue;
 
+use crate::Effect;
 use crate::leader::{Alarm, Leader, Timer};
 use crate::state::{Definition, JobId, TaskRef, WorkerId};
-use crate::Effect;
 
 /// How many of a stage's untouched tasks are seated at a time.
 const WINDOW: u32 = 10_000;
@@ -87,13 +87,16 @@ pub(crate) enum Place {
     Gate,
     /// It is first in line for a lock that something outside Duely holds.
     LockOutside,
-    Ready { offered: i64 },
+    Ready {
+        offered: i64,
+    },
     Running,
 }
 
 impl Entry {
     pub fn depends_on_workers(&self) -> bool {
-        self.place != Place::Running && (self.class.is_targeted || self.gates.iter().any(GateKey::needs_worker))
+        self.place != Place::Running
+            && (self.class.is_targeted || self.gates.iter().any(GateKey::needs_worker))
     }
 }
 
@@ -122,7 +125,9 @@ impl Leader {
         let number = self.line.queues.len();
         self.line.queues.push(Queue::new(namespace, name));
         self.line.queue_numbers.entry(namespace.into()).or_default().insert(name.into(), number);
-        self.outbox.immediate.push(Effect::OpenQueue { namespace: namespace.into(), queue: name.into() });
+        self.outbox
+            .immediate
+            .push(Effect::OpenQueue { namespace: namespace.into(), queue: name.into() });
         number
     }
 
@@ -134,11 +139,20 @@ impl Leader {
     /// Seats the untouched tasks of a stage that have come into its window since its `fresh` mark
     /// was at `before`, or all that are in the window.
     pub(crate) fn seat_window(&mut self, run: RunId, number: usize, before: Option<u32>) {
-        let stage = self.state.runs.get(&run).and_then(|run| run.progress.as_ref()?.stages.get(number));
-        let Some((phase, fresh, tasks)) = stage.map(|stage| (stage.phase, stage.fresh, stage.tasks)) else { return };
+        let stage =
+            self.state.runs.get(&run).and_then(|run| run.progress.as_ref()?.stages.get(number));
+        let Some((phase, fresh, tasks)) =
+            stage.map(|stage| (stage.phase, stage.fresh, stage.tasks))
+        else {
+            return;
+        };
         let from = before.map_or(fresh, |before| before.saturating_add(WINDOW));
         for index in from..tasks.min(fresh.saturating_add(WINDOW)) {
-            self.seat_as(TaskRef { run, task: TaskId::new(number, phase, index) }, None, index >= WINDOW);
+            self.seat_as(
+                TaskRef { run, task: TaskId::new(number, phase, index) },
+                None,
+                index >= WINDOW,
+            );
         }
     }
 
@@ -158,22 +172,29 @@ impl Leader {
         let (waiting, attempts) = stage.waiting(at.task.index());
         let plan = definition.plan(at.task.stage());
         let keys = gates::Keys::of(run, stage, at.task);
-        let class = self.class_of(&definition, stage, at.task, keys.hash.as_deref(), &waiting, attempts);
-        let waited_its_turn = run.progress.as_ref().is_some_and(|p| p.held > 0 && p.since == waiting.since_us);
+        let class =
+            self.class_of(&definition, stage, at.task, keys.hash.as_deref(), &waiting, attempts);
+        let waited_its_turn =
+            run.progress.as_ref().is_some_and(|p| p.held > 0 && p.since == waiting.since_us);
         let is_orphan = !stage.targets.is_empty() && class.target.is_none();
         let queue = self.queue_of(&definition.namespace, plan.queue);
         let gates = self.gates_of(&definition, queue, keys);
-        let is_stranded = || gates.iter().any(GateKey::is_shared) && self.able(queue, &class).next().is_none();
+        let is_stranded =
+            || gates.iter().any(GateKey::is_shared) && self.able(queue, &class).next().is_none();
         let place = match self.state.jobs.get(&definition.job) {
             _ if !waits => Place::Running,
             _ if is_orphan => Place::NoWorker,
             _ if waiting.since_us > now => Place::Backoff,
             Some(job) if job.pause_note.is_some() => Place::JobPaused,
-            _ if self.state.queue_pause(&definition.namespace, plan.queue).is_some() => Place::QueuePaused,
+            _ if self.state.queue_pause(&definition.namespace, plan.queue).is_some() => {
+                Place::QueuePaused
+            }
             _ if (class.is_targeted && class.target.is_none()) || is_stranded() => Place::NoWorker,
             _ => Place::Gate,
         };
-        let under_way = before.filter(|old| matches!(old.place, Place::Gate | Place::LockOutside | Place::Ready { .. }));
+        let under_way = before.filter(|old| {
+            matches!(old.place, Place::Gate | Place::LockOutside | Place::Ready { .. })
+        });
         let entry = Entry {
             rank: Rank { priority: Reverse(definition.spec.priority), since: waiting.since_us, at },
             entered: under_way.map_or(now, |old| old.entered),
@@ -185,8 +206,12 @@ impl Leader {
             held: was_held
                 || waited_its_turn
                 || waiting.lock_retry_us != 0
-                || before.is_some_and(|old| old.held || matches!(old.place, Place::JobPaused | Place::QueuePaused | Place::Gate)),
-            alarm: (place == Place::Backoff).then(|| self.timers.set(class.fast, waiting.since_us, Timer::Task(at))),
+                || before.is_some_and(|old| {
+                    old.held
+                        || matches!(old.place, Place::JobPaused | Place::QueuePaused | Place::Gate)
+                }),
+            alarm: (place == Place::Backoff)
+                .then(|| self.timers.set(class.fast, waiting.since_us, Timer::Task(at))),
             lock_retry: waiting.lock_retry_us,
             passed: 0,
             definition,
@@ -244,7 +269,11 @@ impl Leader {
             Place::Gate if entry.passed == 0 => {
                 let span = format_duration(entry.definition.spec.lock_timeout.micros());
                 let key = self.line.lock_of(at).unwrap_or_default();
-                self.give_up(at, RunState::Failed, format!("lock {key} was not free within {span}"));
+                self.give_up(
+                    at,
+                    RunState::Failed,
+                    format!("lock {key} was not free within {span}"),
+                );
             }
             _ => {}
         }

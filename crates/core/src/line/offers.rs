@@ -38,8 +38,10 @@ impl Leader {
         if worker.draining || peer.is_silent(self.now) || !peer.starved.is_empty() {
             return Room::default();
         }
-        let all = worker.info.slots.saturating_sub((worker.claims.len() + peer.claims.len()) as u32);
-        let is_fast = |at: &&TaskRef| self.line.entries.get(at).is_some_and(|entry| entry.class.fast);
+        let all =
+            worker.info.slots.saturating_sub((worker.claims.len() + peer.claims.len()) as u32);
+        let is_fast =
+            |at: &&TaskRef| self.line.entries.get(at).is_some_and(|entry| entry.class.fast);
         let reserved = worker.info.fast_slots as usize;
         let unused = reserved - worker.claims.values().filter(is_fast).take(reserved).count();
         Room { all, batch: all.saturating_sub(unused as u32) }
@@ -49,10 +51,17 @@ impl Leader {
     /// then waits at the leader, and only its commit is left for after the instant.
     pub(crate) fn foresee(&mut self, definition: &Definition, due: i64) {
         let (spec, plan) = (&definition.spec, definition.plan(0));
-        let is_gated = !(spec.lock.is_empty() && spec.limit.is_empty()) || spec.concurrency + spec.per_worker > 0 || spec.rate.is_some() || spec.stateful;
-        let is_plain = plan.mode == Mode::Single && plan.placement.is_none() && plan.after.is_empty() && !definition.is_fast();
-        let is_paused = self.state.jobs.get(&definition.job).is_some_and(|job| job.pause_note.is_some())
-            || self.state.queue_pause(&definition.namespace, plan.queue).is_some();
+        let is_gated = !(spec.lock.is_empty() && spec.limit.is_empty())
+            || spec.concurrency + spec.per_worker > 0
+            || spec.rate.is_some()
+            || spec.stateful;
+        let is_plain = plan.mode == Mode::Single
+            && plan.placement.is_none()
+            && plan.after.is_empty()
+            && !definition.is_fast();
+        let is_paused =
+            self.state.jobs.get(&definition.job).is_some_and(|job| job.pause_note.is_some())
+                || self.state.queue_pause(&definition.namespace, plan.queue).is_some();
         if is_plain && !is_gated && !is_paused {
             let queue = self.queue_of(&definition.namespace, plan.queue);
             self.line.queues[queue].foreseen += 1;
@@ -69,7 +78,9 @@ impl Leader {
     pub(crate) fn tend_tickets(&mut self) {
         for number in 0..self.line.queues.len() {
             let mut tickets = std::mem::take(&mut self.line.queues[number].tickets);
-            tickets.tend(self.now.mono, || self.live_workers(number).any(|(worker, peer)| self.room(worker, peer).batch > 0));
+            tickets.tend(self.now.mono, || {
+                self.live_workers(number).any(|(worker, peer)| self.room(worker, peer).batch > 0)
+            });
             self.line.queues[number].tickets = tickets;
         }
     }
@@ -96,9 +107,13 @@ impl Leader {
     fn offer_on_links(&mut self, number: usize) {
         let (queue, now) = (&self.line.queues[number], self.now);
         let is_nudged = now.mono < queue.nudged_until;
-        let is_urgent = |class: &Class, oldest: i64| !class.is_ticketed() || class.avoid.is_some() || is_nudged || now.wall - oldest >= STUCK;
+        let is_urgent = |class: &Class, oldest: i64| {
+            !class.is_ticketed() || class.avoid.is_some() || is_nudged || now.wall - oldest >= STUCK
+        };
         let mut urgent: Vec<_> = (queue.benches.iter())
-            .filter(|(class, bench)| bench.ages.first().is_some_and(|(oldest, _)| is_urgent(class, *oldest)))
+            .filter(|(class, bench)| {
+                bench.ages.first().is_some_and(|(oldest, _)| is_urgent(class, *oldest))
+            })
             .map(|(class, bench)| (class, bench, bench.ages.len() as u32))
             .collect();
         if urgent.is_empty() {
@@ -106,8 +121,10 @@ impl Leader {
         }
         // The fast lane first; and the worker that was asked longest ago, which passes over a dead one.
         urgent.sort_by_key(|(class, ..)| !class.fast);
-        let is_asked = |peer: &Peer| !peer.offered.is_empty() && now.mono - peer.offered_at < OFFER_LAPSE;
-        let (asked, mut idle): (Vec<_>, Vec<_>) = self.live_workers(number).partition(|(_, peer)| is_asked(peer));
+        let is_asked =
+            |peer: &Peer| !peer.offered.is_empty() && now.mono - peer.offered_at < OFFER_LAPSE;
+        let (asked, mut idle): (Vec<_>, Vec<_>) =
+            self.live_workers(number).partition(|(_, peer)| is_asked(peer));
         idle.sort_by_key(|(_, peer)| peer.offered_at);
         for (class, count) in asked.iter().flat_map(|(_, peer)| &peer.offered) {
             for (.., left) in urgent.iter_mut().filter(|(other, ..)| *other == class) {
@@ -116,20 +133,42 @@ impl Leader {
         }
         let mut offers = Vec::new();
         for (worker, peer) in idle {
-            let (mut room, mut offered) = (self.room(worker, peer), Vec::<(Arc<Class>, u32)>::new());
+            let (mut room, mut offered) =
+                (self.room(worker, peer), Vec::<(Arc<Class>, u32)>::new());
             for (class, bench, left) in &mut urgent {
                 let count = room.of(class).min(*left);
-                if count > 0 && class.admits(&worker.info) && self.first_for(worker, number, class, bench).is_some() {
+                if count > 0
+                    && class.admits(&worker.info)
+                    && self.first_for(worker, number, class, bench).is_some()
+                {
                     *left -= count;
-                    room = Room { all: room.all - count, batch: if class.fast { room.batch.min(room.all - count) } else { room.batch - count } };
+                    room = Room {
+                        all: room.all - count,
+                        batch: if class.fast {
+                            room.batch.min(room.all - count)
+                        } else {
+                            room.batch - count
+                        },
+                    };
                     offered.push(((*class).clone(), count));
                 }
             }
-            offers.extend(peer.link.filter(|_| !offered.is_empty()).map(|link| (WorkerId(worker.info.id), link, offered)));
+            offers.extend(
+                peer.link
+                    .filter(|_| !offered.is_empty())
+                    .map(|link| (WorkerId(worker.info.id), link, offered)),
+            );
         }
         for (id, link, offered) in offers {
-            let total = |fast_only: bool| offered.iter().filter(|(class, _)| class.fast || !fast_only).map(|(_, count)| count).sum();
-            let kind = Some(to_worker::Kind::Offer(Offer { count: total(false), fast: total(true) }));
+            let total = |fast_only: bool| {
+                offered
+                    .iter()
+                    .filter(|(class, _)| class.fast || !fast_only)
+                    .map(|(_, count)| count)
+                    .sum()
+            };
+            let kind =
+                Some(to_worker::Kind::Offer(Offer { count: total(false), fast: total(true) }));
             self.outbox.immediate.push(Effect::Send { link, message: ToWorker { kind } });
             let peer = self.peers.entry(id).or_default();
             (peer.offered, peer.offered_at) = (offered, now.mono);

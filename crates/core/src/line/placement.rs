@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use duely_proto::TaskId;
 use duely_proto::store::Waiting;
 use duely_proto::wire::WorkerInfo;
-use duely_proto::TaskId;
 use sha2::{Digest, Sha256};
 
 use crate::leader::{Leader, Peer};
@@ -45,7 +45,8 @@ impl Class {
     }
 
     pub fn is_handled_by(&self, worker: &WorkerInfo) -> bool {
-        worker.handlers.contains(&self.capability) && self.secrets.iter().all(|name| worker.secrets.contains(name))
+        worker.handlers.contains(&self.capability)
+            && self.secrets.iter().all(|name| worker.secrets.contains(name))
     }
 
     pub fn admits(&self, worker: &WorkerInfo) -> bool {
@@ -58,9 +59,15 @@ impl Class {
 }
 
 impl Leader {
-    pub(crate) fn workers_of<'a>(&'a self, namespace: &'a str, queue: &'a str) -> impl Iterator<Item = (&'a Worker, &'a Peer)> {
+    pub(crate) fn workers_of<'a>(
+        &'a self,
+        namespace: &'a str,
+        queue: &'a str,
+    ) -> impl Iterator<Item = (&'a Worker, &'a Peer)> {
         (self.state.workers.iter())
-            .filter(move |(_, worker)| worker.info.queue == queue && worker.info.namespace == namespace)
+            .filter(move |(_, worker)| {
+                worker.info.queue == queue && worker.info.namespace == namespace
+            })
             .filter_map(|(id, worker)| Some((worker, self.peers.get(id)?)))
     }
 
@@ -70,7 +77,11 @@ impl Leader {
     }
 
     /// The live workers of a queue that could run a task of this class.
-    pub(crate) fn able<'a>(&'a self, queue: usize, class: &'a Class) -> impl Iterator<Item = (&'a Worker, &'a Peer)> {
+    pub(crate) fn able<'a>(
+        &'a self,
+        queue: usize,
+        class: &'a Class,
+    ) -> impl Iterator<Item = (&'a Worker, &'a Peer)> {
         self.live_workers(queue).filter(|(worker, _)| class.admits(&worker.info))
     }
 
@@ -83,21 +94,34 @@ impl Leader {
             .collect()
     }
 
-    pub(super) fn class_of(&self, definition: &Definition, stage: &Stage, task: TaskId, hash: Option<&str>, waiting: &Waiting, attempts: u32) -> Class {
+    pub(super) fn class_of(
+        &self,
+        definition: &Definition,
+        stage: &Stage,
+        task: TaskId,
+        hash: Option<&str>,
+        waiting: &Waiting,
+        attempts: u32,
+    ) -> Class {
         let class = Class::of_stage(definition, task.stage());
         if let Some(target) = stage.targets.get(task.index() as usize).copied().map(WorkerId) {
             let is_live = self.peers.get(&target).is_some_and(|peer| peer.live);
             return Class { is_targeted: true, target: is_live.then_some(target), ..class };
         }
         let Some(key) = hash else {
-            return Class { avoid: (waiting.avoid != 0).then_some(WorkerId(waiting.avoid)), ..class };
+            return Class {
+                avoid: (waiting.avoid != 0).then_some(WorkerId(waiting.avoid)),
+                ..class
+            };
         };
         // Rendezvous hashing, by name so that a worker gets its keys back after a restart. Only the
         // keys of a worker that comes or goes move, and each retry goes to the next in the order.
         let mut workers = self.able_workers(definition, task.stage());
         workers.sort_by_cached_key(|id| {
             let name = &self.state.workers[id].info.name;
-            <[u8; 32]>::from(Sha256::new().chain_update(name).chain_update([0]).chain_update(key).finalize())
+            <[u8; 32]>::from(
+                Sha256::new().chain_update(name).chain_update([0]).chain_update(key).finalize(),
+            )
         });
         let target = workers.get(attempts as usize % workers.len().max(1)).copied();
         Class { is_targeted: true, target, ..class }

@@ -85,7 +85,11 @@ impl Queue {
 
     /// Takes a ready task out. Its job goes to the back of the round.
     pub(super) fn remove(&mut self, entry: &Entry) {
-        let (Place::Ready { offered }, Some(bench)) = (entry.place, self.benches.get_mut(&entry.class)) else { return };
+        let (Place::Ready { offered }, Some(bench)) =
+            (entry.place, self.benches.get_mut(&entry.class))
+        else {
+            return;
+        };
         let (priority, job) = (entry.rank.priority, entry.definition.job);
         let Some((turn, tasks)) = bench.shares.get_mut(&(priority, job)) else { return };
         tasks.remove(&entry.rank);
@@ -109,9 +113,13 @@ impl Leader {
     pub(crate) fn choose(&mut self, id: WorkerId, fast_only: bool) -> Option<TaskRef> {
         let (queue, worker) = (self.queue_served_by(id), &self.state.workers[&id]);
         let benches = self.line.queues[queue].benches.iter();
-        let mut suitable = benches.filter(|(class, _)| (class.fast || !fast_only) && class.admits(&worker.info)).peekable();
+        let mut suitable = benches
+            .filter(|(class, _)| (class.fast || !fast_only) && class.admits(&worker.info))
+            .peekable();
         suitable.peek()?;
-        let firsts = suitable.filter_map(|(class, bench)| Some((!class.fast, self.first_for(worker, queue, class, bench)?)));
+        let firsts = suitable.filter_map(|(class, bench)| {
+            Some((!class.fast, self.first_for(worker, queue, class, bench)?))
+        });
         let chosen = firsts.min().map(|(_, (_, at))| at);
         if chosen.is_none() {
             self.line.queues[queue].nudged_until = self.now.mono + NUDGE;
@@ -120,37 +128,62 @@ impl Leader {
     }
 
     /// The first task of a class that this worker should have, with its place in the round.
-    pub(super) fn first_for(&self, worker: &Worker, queue: usize, class: &Class, bench: &Bench) -> Option<((Reverse<i32>, u64), TaskRef)> {
-        if class.avoid == Some(WorkerId(worker.info.id)) && self.others_with_room(worker, queue, class).next().is_some() {
+    pub(super) fn first_for(
+        &self,
+        worker: &Worker,
+        queue: usize,
+        class: &Class,
+        bench: &Bench,
+    ) -> Option<((Reverse<i32>, u64), TaskRef)> {
+        if class.avoid == Some(WorkerId(worker.info.id))
+            && self.others_with_room(worker, queue, class).next().is_some()
+        {
             return None;
         }
         bench.order.iter().take(JOBS_TRIED).find_map(|&(priority, turn, job)| {
             let at = bench.shares.get(&(priority, job))?.1.first()?.at;
-            let suits = !self.is_at_per_worker(worker, job) && !self.is_better_spread(worker, queue, class, at);
+            let suits = !self.is_at_per_worker(worker, job)
+                && !self.is_better_spread(worker, queue, class, at);
             suits.then_some(((priority, turn), at))
         })
     }
 
     pub(crate) fn is_at_per_worker(&self, worker: &Worker, job: JobId) -> bool {
         let most = self.state.jobs.get(&job).map_or(0, |job| job.spec().per_worker) as usize;
-        let is_of_job = |at: &&TaskRef| self.line.entries.get(at).is_some_and(|entry| entry.definition.job == job);
+        let is_of_job = |at: &&TaskRef| {
+            self.line.entries.get(at).is_some_and(|entry| entry.definition.job == job)
+        };
         most > 0 && worker.claims.values().filter(is_of_job).count() >= most
     }
 
     /// Whether this worker has its share of a run's shards, while another with room has not.
     fn is_better_spread(&self, worker: &Worker, queue: usize, class: &Class, at: TaskRef) -> bool {
-        let Some((run, stage)) = self.state.stage_of(at).filter(|(_, stage)| stage.mode == Mode::Sharded) else { return false };
+        let Some((run, stage)) =
+            self.state.stage_of(at).filter(|(_, stage)| stage.mode == Mode::Sharded)
+        else {
+            return false;
+        };
         let share = (stage.tasks as usize).div_ceil(self.able(queue, class).count().max(1));
-        let is_sibling = |other: &&TaskRef| other.run == at.run && other.task.stage() == at.task.stage();
-        let has_share = |worker: &Worker| worker.claims.values().filter(is_sibling).count() >= share;
+        let is_sibling =
+            |other: &&TaskRef| other.run == at.run && other.task.stage() == at.task.stage();
+        let has_share =
+            |worker: &Worker| worker.claims.values().filter(is_sibling).count() >= share;
         let could_take = |other: &Worker| {
-            !has_share(other) && class.avoid != Some(WorkerId(other.info.id)) && !self.is_at_per_worker(other, run.definition.job)
+            !has_share(other)
+                && class.avoid != Some(WorkerId(other.info.id))
+                && !self.is_at_per_worker(other, run.definition.job)
         };
         has_share(worker) && self.others_with_room(worker, queue, class).any(could_take)
     }
 
-    fn others_with_room<'a>(&'a self, worker: &'a Worker, queue: usize, class: &'a Class) -> impl Iterator<Item = &'a Worker> {
-        let has_room = |other, peer: &Peer| self.room(other, peer).of(class) > 0 || !peer.claims.is_empty();
+    fn others_with_room<'a>(
+        &'a self,
+        worker: &'a Worker,
+        queue: usize,
+        class: &'a Class,
+    ) -> impl Iterator<Item = &'a Worker> {
+        let has_room =
+            |other, peer: &Peer| self.room(other, peer).of(class) > 0 || !peer.claims.is_empty();
         (self.able(queue, class))
             .filter(move |(other, peer)| other.info.id != worker.info.id && has_room(other, peer))
             .map(|(other, _)| other)
@@ -167,7 +200,8 @@ impl Leader {
             held: if entry.held { (offered - entry.rank.since).max(0) } else { 0 },
             has_lock: matches!(entry.gates.first(), Some(GateKey::Lock(..))),
         };
-        if let Some(GateKey::Rate(job)) = entry.gates.pop_if(|key| matches!(key, GateKey::Rate(_))) {
+        if let Some(GateKey::Rate(job)) = entry.gates.pop_if(|key| matches!(key, GateKey::Rate(_)))
+        {
             entry.passed -= 1;
             self.spend_token(at, job);
         }

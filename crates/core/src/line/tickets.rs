@@ -63,9 +63,16 @@ impl Tickets {
         }
         self.tended = now;
         self.resting -= self.resting.min(REPLACED_A_SECOND.max(self.resting / 10));
-        let stale = self.out.values().take(REPLACED_A_SECOND as usize).take_while(|sent| now - **sent > STALE).count();
+        let stale = self
+            .out
+            .values()
+            .take(REPLACED_A_SECOND as usize)
+            .take_while(|sent| now - **sent > STALE)
+            .count();
         if stale > 0 && has_room() {
-            (0..stale).for_each(|_| drop(self.out.pop_first()));
+            for _ in 0..stale {
+                self.out.pop_first();
+            }
         }
     }
 }

@@ -109,7 +109,13 @@ impl State {
         {
             let Definition { time, .. } = **definition;
             let (owner, versions) = (put.owner.clone(), vec![definition.clone()]);
-            return self.add_job(Job { owner, versions, anchor: time, cursor: time, ..<_>::default() });
+            return self.add_job(Job {
+                owner,
+                versions,
+                anchor: time,
+                cursor: time,
+                ..<_>::default()
+            });
         }
         self.edit_job(id, |job| {
             job.owner = put.owner.clone();
@@ -175,9 +181,16 @@ impl State {
         }
     }
 
-    pub(crate) fn add_worker(&mut self, info: &WorkerInfo, joined: i64, last_claim: u64, draining: bool) {
+    pub(crate) fn add_worker(
+        &mut self,
+        info: &WorkerInfo,
+        joined: i64,
+        last_claim: u64,
+        draining: bool,
+    ) {
         let (id, info) = (WorkerId(info.id), Arc::new(info.clone()));
-        self.workers.insert(id, Worker { info, joined, last_claim, draining, claims: <_>::default() });
+        self.workers
+            .insert(id, Worker { info, joined, last_claim, draining, claims: <_>::default() });
     }
 
     pub(super) fn edit_tenant<T>(&mut self, namespace: &str, edit: impl FnOnce(&mut Tenant) -> T) {

@@ -43,7 +43,8 @@ impl Footprint {
 impl State {
     pub(super) fn create_run(&mut self, head: &RunHead, progress: Option<&StoredProgress>) {
         let Some(definition) = self.definition_of(head) else { return };
-        if let Some(key) = head.extras.as_ref().map(|extras| &extras.key).filter(|k| !k.is_empty()) {
+        if let Some(key) = head.extras.as_ref().map(|extras| &extras.key).filter(|k| !k.is_empty())
+        {
             let known = self.keys.get(&(definition.job, key.as_str().into()));
             // A reopened run does not take its key back from a later one.
             if known.and_then(|known| known.run).is_none_or(|run| run.0 == head.id) {
@@ -51,7 +52,10 @@ impl State {
                 self.put_key(&StoredKey { job, key, run, started: false, expires_us: 0 });
             }
         }
-        self.add_run(RunId(head.id), Run::new(definition, head, progress.map(Progress::from_stored)));
+        self.add_run(
+            RunId(head.id),
+            Run::new(definition, head, progress.map(Progress::from_stored)),
+        );
     }
 
     pub(crate) fn definition_of(&self, head: &RunHead) -> Option<Arc<Definition>> {
@@ -150,8 +154,11 @@ impl State {
         }
         self.edit_task(at, |task| {
             if let Some(attempt) = &mut task.attempt {
-                **attempt =
-                    StoredAttempt { accepted_us: event.started_us, left_worker, ..*attempt.clone() };
+                **attempt = StoredAttempt {
+                    accepted_us: event.started_us,
+                    left_worker,
+                    ..*attempt.clone()
+                };
             }
         });
     }
@@ -245,7 +252,9 @@ impl State {
     }
 
     fn edit_task(&mut self, at: TaskRef, edit: impl FnOnce(&mut StoredTask)) {
-        self.edit_stage(at, |progress, number| progress.stages[number].update(at.task.index(), edit));
+        self.edit_stage(at, |progress, number| {
+            progress.stages[number].update(at.task.index(), edit)
+        });
     }
 
     fn recount(&mut self, id: RunId, before: Option<Footprint>, after: Option<Footprint>) {
@@ -260,7 +269,8 @@ impl State {
             let change = |holds: fn(Footprint) -> bool| {
                 i64::from(after.is_some_and(holds)) - i64::from(before.is_some_and(holds))
             };
-            let waits = |run: Footprint| run.trigger == Trigger::Schedule && run.activated && !run.started;
+            let waits =
+                |run: Footprint| run.trigger == Trigger::Schedule && run.activated && !run.started;
             tally.pending = tally.pending.saturating_add_signed(change(|_| true));
             tally.running = tally.running.saturating_add_signed(change(|run| run.running));
             tally.unstarted = tally.unstarted.saturating_add_signed(change(waits));

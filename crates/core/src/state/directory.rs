@@ -22,7 +22,8 @@ impl Directory {
 
     /// `default` always exists, in partition 0.
     pub fn namespace(&self, name: &str) -> Option<Namespace> {
-        let implied = || (name == DEFAULT).then(|| Namespace { name: name.into(), ..<_>::default() });
+        let implied =
+            || (name == DEFAULT).then(|| Namespace { name: name.into(), ..<_>::default() });
         self.namespaces.get(name).cloned().or_else(implied)
     }
 

@@ -49,10 +49,6 @@ impl Stage {
         Stage { name: plan.name.into(), mode: plan.mode, batch, ..Stage::default() }
     }
 
-    pub fn is_map(&self) -> bool {
-        matches!(self.mode, Mode::Map | Mode::MapReduce)
-    }
-
     pub fn is_past_split(&self) -> bool {
         matches!(self.phase, Phase::Map | Phase::Reduce)
     }

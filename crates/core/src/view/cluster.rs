@@ -23,7 +23,8 @@ fn finding(level: Level, cause: &str, sentence: String) -> Finding {
 
 impl Leader {
     pub fn workers(&self, namespace: &str, now: Now) -> Vec<v1::Worker> {
-        let of_namespace = self.state.workers.iter().filter(|(_, worker)| worker.info.namespace == namespace);
+        let of_namespace =
+            self.state.workers.iter().filter(|(_, worker)| worker.info.namespace == namespace);
         let mut workers: Vec<v1::Worker> = of_namespace
             .filter_map(|(id, worker)| {
                 let (peer, info) = (self.peers.get(id)?, &*worker.info);
@@ -62,7 +63,11 @@ impl Leader {
 
     /// The queues that are paused, or have had a task or a worker under this leader.
     pub fn queues(&self, namespace: &str, now: Now) -> Vec<v1::Queue> {
-        let blank = |name: &str| v1::Queue { namespace: namespace.into(), name: name.into(), ..<_>::default() };
+        let blank = |name: &str| v1::Queue {
+            namespace: namespace.into(),
+            name: name.into(),
+            ..<_>::default()
+        };
         let mut queues = BTreeMap::new();
         for (number, queue) in self.queues_of(namespace) {
             let mut view = blank(&queue.name);
@@ -74,10 +79,15 @@ impl Leader {
             }
             for (class, bench) in &queue.benches {
                 view.backlog += bench.ages.len() as u64;
-                view.unservable += if self.able(number, class).next().is_none() { bench.ages.len() as u64 } else { 0 };
+                view.unservable += if self.able(number, class).next().is_none() {
+                    bench.ages.len() as u64
+                } else {
+                    0
+                };
             }
             let oldest = queue.benches.values().filter_map(|bench| bench.ages.first()).min();
-            view.oldest_wait = Some(duration(oldest.map_or(0, |(offered, _)| (now.wall - offered).max(0))));
+            view.oldest_wait =
+                Some(duration(oldest.map_or(0, |(offered, _)| (now.wall - offered).max(0))));
             view.held = queue.seated.saturating_sub(view.backlog + view.running);
             queues.insert(queue.name.as_str(), view);
         }
@@ -89,7 +99,9 @@ impl Leader {
             let oldest = view.oldest_wait.micros().max(now.wall - since);
             view.oldest_wait = Some(duration(oldest));
         }
-        for (name, note) in self.state.tenants.get(namespace).into_iter().flat_map(|tenant| &tenant.paused_queues) {
+        for (name, note) in
+            self.state.tenants.get(namespace).into_iter().flat_map(|tenant| &tenant.paused_queues)
+        {
             let view = queues.entry(name).or_insert_with(|| blank(name));
             (view.paused, view.pause_note) = (true, note.clone());
         }
@@ -110,26 +122,43 @@ impl Leader {
             }
         }
         for run in self.workerless.iter().filter_map(|id| self.state.run_in(namespace, *id)) {
-            let stages = run.progress.iter().flat_map(|progress| progress.stages.iter().enumerate());
-            let mut unopened = stages.filter(|(number, stage)| !stage.opened && self.able_workers(&run.definition, *number).is_empty());
+            let stages =
+                run.progress.iter().flat_map(|progress| progress.stages.iter().enumerate());
+            let mut unopened = stages.filter(|(number, stage)| {
+                !stage.opened && self.able_workers(&run.definition, *number).is_empty()
+            });
             if let Some((number, _)) = unopened.next() {
-                add(run.definition.plan(number).queue, &Class::of_stage(&run.definition, number), run.due);
+                add(
+                    run.definition.plan(number).queue,
+                    &Class::of_stage(&run.definition, number),
+                    run.due,
+                );
             }
         }
-        groups.into_iter().map(|((queue, class), (since, tasks))| (queue, class, since, tasks)).collect()
+        groups
+            .into_iter()
+            .map(|((queue, class), (since, tasks))| (queue, class, since, tasks))
+            .collect()
     }
 
     pub fn limits(&self, namespace: &str) -> Vec<v1::Limit> {
         let set = self.state.tenants.get(namespace).into_iter().flat_map(|tenant| &tenant.limits);
-        let limit = |name: &str, value| v1::Limit { name: name.into(), value, running: 0, waiting: 0 };
-        let mut limits: BTreeMap<&str, v1::Limit> = set.map(|(name, value)| (&**name, limit(name, Some(*value)))).collect();
+        let limit =
+            |name: &str, value| v1::Limit { name: name.into(), value, running: 0, waiting: 0 };
+        let mut limits: BTreeMap<&str, v1::Limit> =
+            set.map(|(name, value)| (&**name, limit(name, Some(*value)))).collect();
         for (key, gate) in &self.line.gates {
             if let GateKey::Limit(of, name) = key
                 && &**of == namespace
             {
                 let view = limits.entry(name).or_insert_with(|| limit(name, None));
-                let running = gate.holders.iter().filter(|at| self.line.entries[at].place == Place::Running).count();
-                (view.running, view.waiting) = (running as u32, (gate.holders.len() - running + gate.waiters.len()) as u64);
+                let running = gate
+                    .holders
+                    .iter()
+                    .filter(|at| self.line.entries[at].place == Place::Running)
+                    .count();
+                (view.running, view.waiting) =
+                    (running as u32, (gate.holders.len() - running + gate.waiters.len()) as u64);
             }
         }
         limits.into_values().collect()
@@ -165,21 +194,42 @@ impl Leader {
     /// What keeps this namespace's work from starting on time, the worst first.
     pub fn findings(&self, namespace: &str, now: Now) -> Vec<Finding> {
         let broken = self.broken.iter().filter_map(|id| {
-            let job = self.state.jobs.get(id).filter(|job| &*job.current().namespace == namespace)?;
+            let job =
+                self.state.jobs.get(id).filter(|job| &*job.current().namespace == namespace)?;
             let cause = self.clocks.get(id)?.timetable.as_ref().err()?;
-            Some(finding(Level::Error, "broken", format!("Job {} cannot fire: {cause}.", job.spec().name)))
+            Some(finding(
+                Level::Error,
+                "broken",
+                format!("Job {} cannot fire: {cause}.", job.spec().name),
+            ))
         });
         let mut findings: Vec<Finding> = broken.take(FINDINGS).collect();
         findings.extend(self.backlog_findings(namespace, now).take(FINDINGS));
         findings.extend(self.gate_findings(namespace, now).take(FINDINGS));
-        findings.extend(self.workers(namespace, now).iter().flat_map(|worker| worker_findings(worker, now)).take(FINDINGS));
+        findings.extend(
+            self.workers(namespace, now)
+                .iter()
+                .flat_map(|worker| worker_findings(worker, now))
+                .take(FINDINGS),
+        );
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.level));
         findings
     }
 
-    fn backlog_findings<'a>(&'a self, namespace: &'a str, now: Now) -> impl Iterator<Item = Finding> {
+    fn backlog_findings<'a>(
+        &'a self,
+        namespace: &'a str,
+        now: Now,
+    ) -> impl Iterator<Item = Finding> {
         let benches = self.queues_of(namespace).flat_map(|(_, queue)| {
-            queue.benches.iter().filter_map(|(class, bench)| Some((&*queue.name, (**class).clone(), bench.ages.first()?.0, bench.ages.len() as u64)))
+            queue.benches.iter().filter_map(|(class, bench)| {
+                Some((
+                    &*queue.name,
+                    (**class).clone(),
+                    bench.ages.first()?.0,
+                    bench.ages.len() as u64,
+                ))
+            })
         });
         benches.chain(self.stranded(namespace)).filter_map(move |(queue, class, since, tasks)| {
             let why = self.explain_workers(namespace, queue, &class, None, now);
@@ -188,7 +238,12 @@ impl Leader {
                 _ if now.wall - since < NOTABLE_WAIT => return None,
                 _ => Level::Warning,
             };
-            let sentence = format!("{} Waiting: {}, the oldest for {}.", why.sentence, count(tasks, "task"), span(now.wall - since));
+            let sentence = format!(
+                "{} Waiting: {}, the oldest for {}.",
+                why.sentence,
+                count(tasks, "task"),
+                span(now.wall - since)
+            );
             Some(finding(level, &why.cause, sentence))
         })
     }
@@ -196,15 +251,31 @@ impl Leader {
     /// Locks with a line, and limits that hold everything back. A limit that paces work is doing its job.
     fn gate_findings<'a>(&'a self, namespace: &'a str, now: Now) -> impl Iterator<Item = Finding> {
         self.line.gates.iter().filter_map(move |(key, gate)| {
-            let outside = gate.holders.first().filter(|at| self.state.task(**at).and_then(|task| task.waiting.as_ref()).is_some_and(|waiting| !waiting.lock_holder.is_empty()) && self.state.attempt(**at).is_none());
+            let outside = gate.holders.first().filter(|at| {
+                self.state
+                    .task(**at)
+                    .and_then(|task| task.waiting.as_ref())
+                    .is_some_and(|waiting| !waiting.lock_holder.is_empty())
+                    && self.state.attempt(**at).is_none()
+            });
             let at = match key {
-                GateKey::Lock(of, _) if &**of == namespace => outside.copied().or(gate.waiters.first().map(|rank| rank.at))?,
-                GateKey::Limit(of, _) if &**of == namespace && self.capacity(key) == 0 => gate.waiters.first()?.at,
+                GateKey::Lock(of, _) if &**of == namespace => {
+                    outside.copied().or(gate.waiters.first().map(|rank| rank.at))?
+                }
+                GateKey::Limit(of, _) if &**of == namespace && self.capacity(key) == 0 => {
+                    gate.waiters.first()?.at
+                }
                 _ => return None,
             };
             let (entry, run) = (self.line.entries.get(&at)?, self.state.runs.get(&at.run)?);
             let (waited, why) = (now.wall - entry.rank.since, self.explain_task(at, run, now));
-            let sentence = format!("Run {} of job {} has waited {}. {}", at.run, run.definition.spec.name, span(waited), why.sentence);
+            let sentence = format!(
+                "Run {} of job {} has waited {}. {}",
+                at.run,
+                run.definition.spec.name,
+                span(waited),
+                why.sentence
+            );
             (waited >= NOTABLE_WAIT).then(|| finding(Level::Warning, &why.cause, sentence))
         })
     }
@@ -214,16 +285,29 @@ fn worker_findings(worker: &v1::Worker, now: Now) -> Vec<Finding> {
     let (name, offset) = (&worker.name, worker.clock_offset.micros());
     let (mut findings, silence) = (Vec::new(), now.wall - worker.last_seen.micros());
     if offset.unsigned_abs() > SKEW as u64 {
-        let (by, side) = (span(offset.saturating_abs()), if offset > 0 { "ahead of" } else { "behind" });
-        findings.push(finding(Level::Warning, "clock_skew", format!("Worker {name}'s clock is {by} {side} the leader's.")));
+        let (by, side) =
+            (span(offset.saturating_abs()), if offset > 0 { "ahead of" } else { "behind" });
+        findings.push(finding(
+            Level::Warning,
+            "clock_skew",
+            format!("Worker {name}'s clock is {by} {side} the leader's."),
+        ));
     }
     match worker.state() {
         WorkerState::Silent if silence >= NOTABLE_WAIT => {
-            let sentence = format!("Worker {name} has been silent for {}, with {}.", span(silence), count(worker.running, "attempt"));
+            let sentence = format!(
+                "Worker {name} has been silent for {}, with {}.",
+                span(silence),
+                count(worker.running, "attempt")
+            );
             findings.push(finding(Level::Warning, "silent_worker", sentence));
         }
         WorkerState::Starved => {
-            findings.push(finding(Level::Warning, "worker_starved", format!("Worker {name} claims nothing: {}.", worker.reason)));
+            findings.push(finding(
+                Level::Warning,
+                "worker_starved",
+                format!("Worker {name} claims nothing: {}.", worker.reason),
+            ));
         }
         _ => {}
     }

@@ -20,19 +20,29 @@ pub struct Counts {
 
 impl State {
     pub fn counts(&self, namespace: &str) -> Counts {
-        let counts = |tenant: &crate::state::Tenant| Counts { jobs: tenant.jobs.len() as u64, pending_runs: tenant.pending_runs };
+        let counts = |tenant: &crate::state::Tenant| Counts {
+            jobs: tenant.jobs.len() as u64,
+            pending_runs: tenant.pending_runs,
+        };
         self.tenants.get(namespace).map(counts).unwrap_or_default()
     }
 
     /// In order of name.
     pub fn list_jobs(&self, request: &v1::ListJobsRequest, now: i64) -> v1::ListJobsResponse {
-        let Some(tenant) = self.tenants.get(or_default(&request.namespace)) else { return <_>::default() };
+        let Some(tenant) = self.tenants.get(or_default(&request.namespace)) else {
+            return <_>::default();
+        };
         let search = request.search.trim().to_lowercase();
         let matches = |name: &str| search.is_empty() || name.to_lowercase().contains(&search);
-        let total = if search.is_empty() { tenant.jobs.len() } else { tenant.jobs.keys().filter(|name| matches(name)).count() };
+        let total = if search.is_empty() {
+            tenant.jobs.len()
+        } else {
+            tenant.jobs.keys().filter(|name| matches(name)).count()
+        };
         let from = crate::state::Name::from(request.page.as_str());
         let mut rest = tenant.jobs.range(from..).filter(|(name, _)| matches(name));
-        let page = rest.by_ref().take(page_size(request.limit)).filter_map(|(_, id)| self.jobs.get(id));
+        let page =
+            rest.by_ref().take(page_size(request.limit)).filter_map(|(_, id)| self.jobs.get(id));
         let jobs = page.map(|job| self.job_view(job, now, NEXT_IN_LIST)).collect();
         let next_page = rest.next().map(|(name, _)| name.to_string()).unwrap_or_default();
         v1::ListJobsResponse { jobs, next_page, total: total as u64 }
@@ -40,7 +50,10 @@ impl State {
 
     pub fn job(&self, namespace: &str, name: &str, now: i64) -> Option<v1::Job> {
         let (_, job) = self.job_named(namespace, name)?;
-        Some(v1::Job { state: job.state.as_deref().unwrap_or_default().into(), ..self.job_view(job, now, NEXT) })
+        Some(v1::Job {
+            state: job.state.as_deref().unwrap_or_default().into(),
+            ..self.job_view(job, now, NEXT)
+        })
     }
 
     /// Newest first.
@@ -48,19 +61,27 @@ impl State {
         let versions = &self.job_named(namespace, name)?.1.versions;
         let with_diff = |at: usize| {
             let before = at.checked_sub(1).map(|at| &versions[at].spec);
-            v1::JobVersion { diff: duely_spec::diff(before, Some(&versions[at].spec)), ..versions[at].to_version() }
+            v1::JobVersion {
+                diff: duely_spec::diff(before, Some(&versions[at].spec)),
+                ..versions[at].to_version()
+            }
         };
         Some((0..versions.len()).rev().map(with_diff).collect())
     }
 
     pub fn calendars(&self, namespace: &str) -> Vec<v1::Calendar> {
-        let stored = self.tenants.get(namespace).into_iter().flat_map(|tenant| tenant.calendars.values());
+        let stored =
+            self.tenants.get(namespace).into_iter().flat_map(|tenant| tenant.calendars.values());
         stored.filter_map(|stored| stored.calendar.clone()).collect()
     }
 
     /// The jobs with the most runs that are due.
     pub fn workload(&self, namespace: &str, limit: usize) -> Vec<v1::Workload> {
-        let mut busy: Vec<_> = self.jobs_of(namespace).map(|(_, job)| job).filter(|job| job.tally.pending > 0).collect();
+        let mut busy: Vec<_> = self
+            .jobs_of(namespace)
+            .map(|(_, job)| job)
+            .filter(|job| job.tally.pending > 0)
+            .collect();
         busy.sort_by_key(|job| std::cmp::Reverse((job.tally.activated(), job.tally.pending)));
         let row = |job: &&std::sync::Arc<Job>| v1::Workload {
             job: job.spec().name.clone(),
@@ -78,7 +99,9 @@ impl State {
             Some(Err(cause)) => (Vec::new(), cause.into()),
             Some(Ok(timetable)) => {
                 let from = if job.pause_note.is_some() { job.cursor.max(now) } else { job.cursor };
-                let instants = std::iter::successors(next_due(job, &timetable, from), |(at, _)| next_due(job, &timetable, *at));
+                let instants = std::iter::successors(next_due(job, &timetable, from), |(at, _)| {
+                    next_due(job, &timetable, *at)
+                });
                 (instants.take(count).map(|(_, due)| timestamp(due)).collect(), String::new())
             }
         };
@@ -93,7 +116,12 @@ impl State {
             paused: job.pause_note.is_some(),
             pause_note: job.pause_note.clone().unwrap_or_default(),
             broken,
-            schedule_words: current.spec.schedule.as_ref().map(duely_spec::describe).unwrap_or_default(),
+            schedule_words: current
+                .spec
+                .schedule
+                .as_ref()
+                .map(duely_spec::describe)
+                .unwrap_or_default(),
             next,
             pending: job.tally.pending,
             active: job.tally.activated(),

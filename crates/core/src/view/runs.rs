@@ -23,7 +23,14 @@ pub struct Fanout {
 
 impl State {
     /// Unfinished runs below `before`, newest first.
-    pub fn find_runs(&self, namespace: &str, filter: &RunFilter, before: RunId, limit: usize, now: i64) -> Vec<RunId> {
+    pub fn find_runs(
+        &self,
+        namespace: &str,
+        filter: &RunFilter,
+        before: RunId,
+        limit: usize,
+        now: i64,
+    ) -> Vec<RunId> {
         let matches = |run: &Run| {
             &*run.definition.namespace == namespace
                 && (filter.job.is_empty() || filter.job == run.definition.spec.name)
@@ -32,12 +39,21 @@ impl State {
                 && filter.until.is_none_or(|until| run.due <= until.micros())
                 && (filter.min_attempts == 0 || attempt_count(run) >= filter.min_attempts)
         };
-        self.runs.range(..before).rev().filter(|(_, run)| matches(run)).map(|(id, _)| *id).take(limit).collect()
+        self.runs
+            .range(..before)
+            .rev()
+            .filter(|(_, run)| matches(run))
+            .map(|(id, _)| *id)
+            .take(limit)
+            .collect()
     }
 
     pub fn running_attempts(&self, namespace: &str) -> Vec<v1::Attempt> {
         let workers = self.workers.values().filter(|worker| worker.info.namespace == namespace);
-        workers.flat_map(|worker| worker.claims.values()).filter_map(|at| self.attempt_record(*at)).collect()
+        workers
+            .flat_map(|worker| worker.claims.values())
+            .filter_map(|at| self.attempt_record(*at))
+            .collect()
     }
 
     /// `None` unless the attempt is running and the secret is its own.
@@ -83,7 +99,10 @@ impl Leader {
         let stages = run.progress.iter().flat_map(|progress| progress.stages.iter().enumerate());
         let running = stages.filter(|(_, stage)| stage.running > 0).flat_map(|(number, stage)| {
             let running = stage.open.values().filter(|task| task.attempt.is_some());
-            running.map(move |task| TaskRef { run: id, task: TaskId::new(number, stage.phase, task.index) })
+            running.map(move |task| TaskRef {
+                run: id,
+                task: TaskId::new(number, stage.phase, task.index),
+            })
         });
         view.attempts = running.take(ATTEMPTS).filter_map(|at| self.running_attempt(at)).collect();
         Some(view)
@@ -96,7 +115,11 @@ impl Leader {
 
 fn attempt_count(run: &Run) -> u32 {
     let Some(progress) = &run.progress else { return 0 };
-    let running = progress.stages.iter().filter(|stage| stage.running > 0).flat_map(|stage| stage.open.values());
+    let running = progress
+        .stages
+        .iter()
+        .filter(|stage| stage.running > 0)
+        .flat_map(|stage| stage.open.values());
     running.map(|task| task.attempts).fold(progress.most_attempts, u32::max)
 }
 
@@ -106,7 +129,11 @@ fn run_view(id: RunId, run: &Run, state: RunState, with_stages: bool) -> v1::Run
     let stage_view = |number: usize| {
         let plan = definition.plan(number);
         let unopened = Stage::new(&plan);
-        let stage = run.progress.as_ref().and_then(|progress| progress.stages.get(number)).unwrap_or(&unopened);
+        let stage = run
+            .progress
+            .as_ref()
+            .and_then(|progress| progress.stages.get(number))
+            .unwrap_or(&unopened);
         // The tasks of the phases that are behind it.
         let (before, tolerated) = match stage.phase {
             Phase::Main | Phase::Split => (0, 0),
@@ -172,7 +199,11 @@ pub(crate) fn finished_run(id: RunId, run: &Run, state: RunState, reason: String
 pub(crate) fn results_by_step<'a>(stages: impl Iterator<Item = &'a Stage>) -> String {
     let member = |stage: &Stage| {
         let result = Some(stage.result()).filter(|result| !result.is_empty());
-        format!("{}:{}", serde_json::Value::from(stage.name.as_str()), result.as_deref().unwrap_or("null"))
+        format!(
+            "{}:{}",
+            serde_json::Value::from(stage.name.as_str()),
+            result.as_deref().unwrap_or("null")
+        )
     };
     format!("{{{}}}", stages.map(member).collect::<Vec<_>>().join(","))
 }
@@ -181,12 +212,17 @@ pub(crate) fn results_by_step<'a>(stages: impl Iterator<Item = &'a Stage>) -> St
 pub(crate) fn failure(run: &Run, progress: &Progress) -> Option<String> {
     let max_failed = |number| run.definition.plan(number).fanout.max_failed;
     let mut stages = progress.stages.iter().enumerate();
-    let (number, stage) = stages.find(|(number, stage)| stage.state(max_failed(*number)) == RunState::Failed)?;
+    let (number, stage) =
+        stages.find(|(number, stage)| stage.state(max_failed(*number)) == RunState::Failed)?;
     let Some(task) = stage.open.values().find(|task| task.state() == RunState::Failed) else {
         return Some("every worker of the broadcast left before it had run".into());
     };
     let name = stage.task_name(TaskId::new(number, stage.phase, task.index));
-    let tries = if task.attempts > 1 { format!(" (after {} attempts)", task.attempts) } else { String::new() };
+    let tries = if task.attempts > 1 {
+        format!(" (after {} attempts)", task.attempts)
+    } else {
+        String::new()
+    };
     let error = if task.error.is_empty() { "failed" } else { &task.error };
     Some(match stage.phase {
         Phase::Map => format!(
@@ -195,7 +231,9 @@ pub(crate) fn failure(run: &Run, progress: &Progress) -> Option<String> {
             count(stage.items, "item"),
             max_failed(number)
         ),
-        _ if stage.failed > 1 => format!("{} of {} tasks failed; {name}: {error}", stage.failed, stage.tasks),
+        _ if stage.failed > 1 => {
+            format!("{} of {} tasks failed; {name}: {error}", stage.failed, stage.tasks)
+        }
         _ if name == "main" => format!("{error}{tries}"),
         _ => format!("{name}: {error}{tries}"),
     })

@@ -21,7 +21,9 @@ fn phases(stage: &Stage) -> Vec<(Phase, u32)> {
         _ if !stage.opened => vec![(Phase::Main, 1)],
         Phase::Main | Phase::Split => vec![(stage.phase, stage.tasks)],
         Phase::Map => vec![(Phase::Split, 1), (Phase::Map, stage.tasks)],
-        Phase::Reduce => vec![(Phase::Split, 1), (Phase::Map, stage.map_tasks()), (Phase::Reduce, 1)],
+        Phase::Reduce => {
+            vec![(Phase::Split, 1), (Phase::Map, stage.map_tasks()), (Phase::Reduce, 1)]
+        }
     }
 }
 
@@ -32,7 +34,10 @@ pub(crate) fn find_task(progress: &Progress, name: &str) -> Option<TaskId> {
     let stages = progress.stages.iter().enumerate().filter(|(_, stage)| stage.opened);
     let mut candidates = stages.flat_map(|(number, stage)| {
         phases(stage).into_iter().flat_map(move |(phase, tasks)| {
-            [index, 0].into_iter().filter(move |at| *at < tasks).map(move |at| (stage, TaskId::new(number, phase, at)))
+            [index, 0]
+                .into_iter()
+                .filter(move |at| *at < tasks)
+                .map(move |at| (stage, TaskId::new(number, phase, at)))
         })
     });
     let is_named = |(stage, task): &(&Stage, TaskId)| match task.phase() {
@@ -42,37 +47,61 @@ pub(crate) fn find_task(progress: &Progress, name: &str) -> Option<TaskId> {
     candidates.find(is_named).map(|(_, task)| task)
 }
 
-fn page(identity: u64, run: RunId, progress: &Progress, outcome: RunState, request: &ListTasksRequest) -> ListTasksResponse {
+fn page(
+    identity: u64,
+    run: RunId,
+    progress: &Progress,
+    outcome: RunState,
+    request: &ListTasksRequest,
+) -> ListTasksResponse {
     let from = TaskId(request.page.parse().unwrap_or(0));
     let stages = progress.stages.iter().enumerate().skip(from.stage());
     let all = stages.flat_map(|(number, stage)| {
         phases(stage).into_iter().flat_map(move |(phase, tasks)| {
-            let first = from.0.saturating_sub(TaskId::new(number, phase, 0).0).min(tasks.into()) as u32;
+            let first =
+                from.0.saturating_sub(TaskId::new(number, phase, 0).0).min(tasks.into()) as u32;
             (first..tasks).map(move |index| {
-                let state = if stage.opened { stage.task_state(phase, index) } else { RunState::Scheduled };
+                let state =
+                    if stage.opened { stage.task_state(phase, index) } else { RunState::Scheduled };
                 (stage, TaskId::new(number, phase, index), left_as(state, outcome))
             })
         })
     });
-    let mut rest = all.filter(|(.., state)| request.states.is_empty() || request.states.contains(&(*state).into()));
+    let mut rest = all.filter(|(.., state)| {
+        request.states.is_empty() || request.states.contains(&(*state).into())
+    });
     let row = |(stage, task, state): (&Stage, TaskId, RunState)| {
         let touched = if task.phase() == stage.phase { &stage.open } else { &stage.tolerated };
-        let error = touched.get(&task.index()).filter(|_| state != RunState::Succeeded).map(|task| task.error.clone());
+        let error = touched
+            .get(&task.index())
+            .filter(|_| state != RunState::Succeeded)
+            .map(|task| task.error.clone());
         Task {
             name: stage.task_name(task),
             number: task.0,
             state: state.into(),
             reason: error.unwrap_or_default(),
-            key: if stage.opened { task_key(identity, TaskRef { run, task }) } else { String::new() },
+            key: if stage.opened {
+                task_key(identity, TaskRef { run, task })
+            } else {
+                String::new()
+            },
             attempt: None,
         }
     };
     let tasks = rest.by_ref().take(page_size(request.limit)).map(row).collect();
-    ListTasksResponse { tasks, next_page: rest.next().map(|(_, task, _)| task.0.to_string()).unwrap_or_default() }
+    ListTasksResponse {
+        tasks,
+        next_page: rest.next().map(|(_, task, _)| task.0.to_string()).unwrap_or_default(),
+    }
 }
 
 /// The tasks of a run that history holds, without their attempts.
-pub fn finished_tasks(ended: &RunEnded, identity: u64, request: &ListTasksRequest) -> ListTasksResponse {
+pub fn finished_tasks(
+    ended: &RunEnded,
+    identity: u64,
+    request: &ListTasksRequest,
+) -> ListTasksResponse {
     let progress = ended.remains.as_ref().and_then(|remains| remains.progress.as_ref());
     let Some((progress, run)) = progress.zip(ended.run.as_ref()) else { return <_>::default() };
     page(identity, RunId(ended.id), &Progress::from_stored(progress), run.state(), request)
