@@ -1,0 +1,128 @@
+//! Finds out how many partitions the cluster has, and creates their topics.
+//!
+//! The count is the first valid record of the `layout` topic, so masters that create a cluster at
+//! the same moment still agree on it.
+
+use std::time::Duration;
+
+use duely_backend::{Backend, Error, Result, Retention, TopicSpec};
+use duely_proto::frame::{self, FrameError};
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::watch;
+
+use crate::Settings;
+use crate::settings::MAX_PARTITIONS;
+use crate::trouble::Trouble;
+
+/// The magic of a layout record. Its message is a `google.protobuf.UInt32Value`.
+const LAYOUT: [u8; 4] = *b"DUEL";
+const REJECT_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Returns the number of partitions once all their topics exist. Until then `waiting` says why not.
+pub(crate) async fn prepare(
+    settings: &Settings,
+    backend: &Backend,
+    waiting: &watch::Sender<String>,
+) -> Result<u32> {
+    let mut trouble = Trouble::new(backend, "create the cluster's topics");
+    loop {
+        match attempt(settings, backend).await {
+            Err(error) if error.is_transient() => {
+                trouble.failed(&error);
+                waiting.send_replace(format!("waiting for Kafka: {error}"));
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+            outcome => return outcome.inspect(|_| trouble.succeeded()),
+        }
+    }
+}
+
+async fn attempt(settings: &Settings, backend: &Backend) -> Result<u32> {
+    let partitions = agree(backend, settings.partitions.unwrap_or(1)).await?;
+    if let Some(asked) = settings.partitions.filter(|asked| *asked != partitions) {
+        return Err(Error::Invalid(format!(
+            "--partitions {asked}: cluster {} was created with {partitions}, and the number \
+             cannot change",
+            backend.names.cluster()
+        )));
+    }
+    let names = &backend.names;
+    let specs = (0..partitions).flat_map(|p| {
+        [
+            TopicSpec::log(names.journal(p), Retention::Forever),
+            TopicSpec::log(names.snapshots(p), Retention::Forever),
+            TopicSpec::log(names.results(p), Retention::Forever),
+            TopicSpec::log(names.submit(p), Retention::Forever),
+            TopicSpec::log(names.rejects(p), Retention::For(REJECT_RETENTION)),
+            TopicSpec::log(names.logs(p), Retention::For(settings.log_retention)),
+        ]
+    });
+    stream::iter(specs.collect::<Vec<_>>())
+        .map(Ok)
+        .try_for_each_concurrent(
+            12,
+            |spec| async move { backend.topics.ensure(&spec).await.map(drop) },
+        )
+        .await?;
+    Ok(partitions)
+}
+
+/// The recorded number of partitions, which is `proposal` if there was none.
+async fn agree(backend: &Backend, proposal: u32) -> Result<u32> {
+    let topic = backend.names.layout();
+    backend.topics.ensure(&TopicSpec::log(&topic, Retention::Forever)).await?;
+    loop {
+        if let Some(partitions) = recorded(backend, &topic).await? {
+            return Ok(partitions);
+        }
+        let writer = backend.topics.writer()?;
+        writer.send_tracked(&topic, 0, &frame::encode(LAYOUT, &proposal))?.await?;
+    }
+}
+
+async fn recorded(backend: &Backend, topic: &str) -> Result<Option<u32>> {
+    let extent = backend.topics.offsets(topic).await?;
+    if extent.start == extent.end {
+        return Ok(None);
+    }
+    let silent = |cause: String| Error::Unavailable { operation: format!("read {topic}"), cause };
+    let mut reader = backend.topics.reader(topic, extent.start)?;
+    while reader.position() < extent.end {
+        let poll = move || (reader.poll(Duration::from_secs(5)), reader);
+        let polled = tokio::task::spawn_blocking(poll).await;
+        let (records, returned) = polled.map_err(|error| silent(error.to_string()))?;
+        let records = records?;
+        if records.is_empty() {
+            return Err(silent("no answer in 5 s".into()));
+        }
+        for record in records {
+            match frame::decode(LAYOUT, &record.payload) {
+                Ok(partitions @ 1..=MAX_PARTITIONS) => return Ok(Some(partitions)),
+                Err(newer @ FrameError::Newer(_)) => {
+                    return Err(Error::Invalid(format!("{topic}: {newer}")));
+                }
+                _ => tracing::warn!(topic, record.offset, "passed over a corrupt message"),
+            }
+        }
+        reader = returned;
+    }
+    Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_first_count_holds_and_another_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let backend = Backend::embedded(&dir).unwrap();
+        let start = async |partitions| {
+            attempt(&Settings { partitions, ..Settings::default() }, &backend).await
+        };
+        assert_eq!(start(Some(3)).await, Ok(3));
+        assert_eq!(start(None).await, Ok(3));
+        let refusal = start(Some(2)).await.unwrap_err().to_string();
+        assert!(refusal.contains("--partitions 2") && refusal.contains("with 3"), "{refusal}");
+    }
+}

@@ -1,0 +1,221 @@
+//! The master's end of a worker's link, and the reads that map and reduce tasks make beside it.
+//!
+//! This is transport. It checks who may speak for a namespace and answers pings; every other
+//! message is the core's. When a token is revoked, the API's gate ends what its worker sends.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use duely_core::{Fanout, LinkId};
+use duely_proto::wire::link_server::Link;
+use duely_proto::wire::{
+    AttemptRef, FromWorker, Items, Lines, Ping, Pong, ReadItemsRequest, ToWorker, from_worker,
+    to_worker,
+};
+use duely_proto::{RunId, TaskId, or_default};
+use duely_service::now_us;
+use futures::stream::{self, BoxStream, StreamExt};
+use tokio::sync::{mpsc, oneshot};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::api::Caller;
+use crate::partition::{FromLink, Outlet};
+use crate::{Master, Partition};
+
+/// Messages that wait for one worker. A link that overflows is closed, and the worker opens another.
+const BACKLOG: usize = 4096;
+const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+
+type Result<T> = std::result::Result<T, Status>;
+type Replies<T> = BoxStream<'static, Result<T>>;
+
+/// The gRPC service. Each request must carry its [`Caller`] in its extensions.
+pub struct LinkService {
+    master: Master,
+}
+
+impl LinkService {
+    /// A service for all of the master's partitions.
+    pub fn new(master: Master) -> Self {
+        Self { master }
+    }
+
+    fn partition(&self, number: u32) -> Result<Partition> {
+        let partition = self.master.partitions().get(number as usize).cloned();
+        partition.ok_or_else(|| Status::not_found(format!("there is no partition {number}")))
+    }
+
+    fn partition_of(&self, namespace: &str) -> Result<Partition> {
+        let loaded = self.partition(0)?.has_caught_up();
+        match self.master.directory().namespace(namespace) {
+            Some(found) => self.partition(found.partition),
+            None if loaded => {
+                Err(Status::not_found(format!("namespace {namespace:?} does not exist")))
+            }
+            None => Err(Status::unavailable("this master has not read the journal yet")),
+        }
+    }
+
+    /// What a running attempt may read, and the journal offset by which all of it is committed.
+    async fn fanout(
+        &self,
+        caller: &Caller,
+        attempt: AttemptRef,
+    ) -> Result<(Partition, Fanout, i64)> {
+        let run = RunId(attempt.run);
+        let partition = self.partition(run.partition())?;
+        let found = partition.inspect(move |leader, _| leader.state().fanout(&attempt)).await;
+        let (fanout, offset) = found.map_err(|refusal| Status::unavailable(refusal.message))?;
+        match fanout.filter(|fanout| caller.may_work(&fanout.namespace)) {
+            Some(fanout) => Ok((partition, fanout, offset)),
+            None => Err(Status::not_found(format!("run {run} has no such running attempt"))),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Link for LinkService {
+    type OpenStream = Replies<ToWorker>;
+    type ReadItemsStream = Replies<Items>;
+    type ReadOutcomesStream = Replies<Lines>;
+
+    async fn open(
+        &self,
+        request: Request<Streaming<FromWorker>>,
+    ) -> Result<Response<Self::OpenStream>> {
+        static LAST_LINK: AtomicU64 = AtomicU64::new(0);
+
+        let caller = caller(&request)?;
+        let mut incoming = request.into_inner();
+        let first = tokio::time::timeout(HELLO_TIMEOUT, incoming.message()).await;
+        let hello =
+            first.map_err(|_| Status::deadline_exceeded("no hello came"))??.unwrap_or_default();
+        let Some(from_worker::Kind::Hello(duely_proto::wire::Hello {
+            worker: Some(worker), ..
+        })) = &hello.kind
+        else {
+            return Err(Status::invalid_argument("a link must begin with a hello"));
+        };
+        let namespace = or_default(&worker.namespace);
+        if !caller.may_work(namespace) {
+            let message = format!("this token may not work in namespace {namespace:?}");
+            return Err(Status::permission_denied(message));
+        }
+        let partition = self.partition_of(namespace)?;
+        if !partition.leads_soon().await {
+            return Err(Status::unavailable("this master does not lead"));
+        }
+
+        let link = LinkId(LAST_LINK.fetch_add(1, Relaxed));
+        let (messages, outgoing) = mpsc::channel(BACKLOG);
+        let (close, closed) = oneshot::channel();
+        let (end, ending) = oneshot::channel();
+        let outlet = Outlet { messages: messages.clone(), close };
+        tokio::spawn(async move {
+            partition.link(FromLink::Opened(link, outlet)).await;
+            partition.link(FromLink::Message(link, hello)).await;
+            let status = tokio::select! {
+                status = relay(&partition, link, incoming, &messages) => status,
+                reason = closed => Some(Status::unavailable(reason.unwrap_or_default())),
+                () = messages.closed() => None,
+            };
+            partition.link(FromLink::Closed(link)).await;
+            let _ = end.send(status);
+        });
+        let ending = stream::once(ending).filter_map(async |status| status.ok().flatten().map(Err));
+        Ok(Response::new(ReceiverStream::new(outgoing).map(Ok).chain(ending).boxed()))
+    }
+
+    async fn read_items(
+        &self,
+        request: Request<ReadItemsRequest>,
+    ) -> Result<Response<Self::ReadItemsStream>> {
+        let caller = caller(&request)?;
+        let ReadItemsRequest { attempt, range } = request.into_inner();
+        let (attempt, range) = (attempt.unwrap_or_default(), range.unwrap_or_default());
+        let run = RunId(attempt.run);
+        let (partition, fanout, offset) = self.fanout(&caller, attempt).await?;
+        let end = range.first.checked_add(range.count);
+        let end = end.filter(|end| *end <= fanout.items && range.list == fanout.list);
+        let end =
+            end.ok_or_else(|| Status::invalid_argument("range: it is not in this run's list"))?;
+        let chunks = stream::try_unfold(range.first, move |next| {
+            let history = partition.history().clone();
+            async move {
+                if next >= end {
+                    return Ok(None);
+                }
+                // A list never changes, so wait for history only when it lacks the item.
+                let chunk = match history.items(run, range.list, next).await {
+                    Ok(chunk) => chunk,
+                    Err(_) => {
+                        history.reached(offset).await.map_err(status)?;
+                        history.items(run, range.list, next).await.map_err(status)?
+                    }
+                };
+                let after = chunk.first + chunk.items.len() as u32;
+                Ok(Some((chunk, after)))
+            }
+        });
+        Ok(Response::new(chunks.boxed()))
+    }
+
+    async fn read_outcomes(
+        &self,
+        request: Request<AttemptRef>,
+    ) -> Result<Response<Self::ReadOutcomesStream>> {
+        let caller = caller(&request)?;
+        let attempt = request.into_inner();
+        let (run, stage) = (RunId(attempt.run), TaskId(attempt.task).stage());
+        let (partition, fanout, offset) = self.fanout(&caller, attempt).await?;
+        let history = partition.history();
+        history.reached(offset).await.map_err(status)?;
+        let outcomes = history.outcomes(run, stage, fanout.list, fanout.items, fanout.batch);
+        let blocks = stream::try_unfold(outcomes, async |mut outcomes| {
+            let block = outcomes.next().await.map_err(status)?;
+            Ok(block.map(|data| (Lines { data }, outcomes)))
+        });
+        Ok(Response::new(blocks.boxed()))
+    }
+}
+
+/// Passes the worker's messages on until it stops sending. Returns what to tell it, if anything.
+async fn relay(
+    partition: &Partition,
+    link: LinkId,
+    mut incoming: Streaming<FromWorker>,
+    messages: &mpsc::Sender<ToWorker>,
+) -> Option<Status> {
+    loop {
+        let message = match incoming.message().await {
+            Ok(message) => message?,
+            Err(status) => return Some(status),
+        };
+        match message.kind {
+            Some(from_worker::Kind::Ping(Ping { sent_us })) => {
+                let kind = Some(to_worker::Kind::Pong(Pong { sent_us, leader_us: now_us() }));
+                // A pong that had to wait would only spoil the measure of the clocks.
+                let _ = messages.try_send(ToWorker { kind });
+            }
+            // Only the first hello's namespace was checked.
+            Some(from_worker::Kind::Hello(_)) => {
+                return Some(Status::invalid_argument("a link has only one hello"));
+            }
+            _ => partition.link(FromLink::Message(link, message)).await,
+        }
+    }
+}
+
+fn caller<T>(request: &Request<T>) -> Result<Caller> {
+    let caller = request.extensions().get::<Caller>().cloned();
+    caller.ok_or_else(|| Status::unauthenticated("the caller is unknown"))
+}
+
+fn status(error: duely_history::Error) -> Status {
+    match error {
+        duely_history::Error::Invalid(_) => Status::invalid_argument(error.to_string()),
+        duely_history::Error::Missing(_) => Status::data_loss(error.to_string()),
+        _ => Status::unavailable(error.to_string()),
+    }
+}

@@ -1,0 +1,82 @@
+//! The handle through which the API, the link and the metrics see a running master.
+
+use std::sync::Arc;
+
+use duely_backend::Backend;
+use duely_core::Directory;
+use duely_proto::wire::MasterInfo;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Partition, Settings, presence};
+
+/// A running master. Clones share it.
+#[derive(Clone)]
+pub struct Master(Arc<Inner>);
+
+struct Inner {
+    host: Arc<Host>,
+    partitions: Vec<Partition>,
+}
+
+/// What all of a master's partitions share.
+pub(crate) struct Host {
+    pub settings: Settings,
+    pub backend: Backend,
+    pub me: MasterInfo,
+    pub partitions: u32,
+    pub stopping: CancellationToken,
+}
+
+impl Master {
+    pub(crate) fn new(host: Arc<Host>, partitions: Vec<Partition>) -> Self {
+        Self(Arc::new(Inner { host, partitions }))
+    }
+
+    /// The settings that it started with.
+    pub fn settings(&self) -> &Settings {
+        &self.0.host.settings
+    }
+
+    /// Its Kafka and etcd.
+    pub fn backend(&self) -> &Backend {
+        &self.0.host.backend
+    }
+
+    /// How others know this master.
+    pub fn me(&self) -> &MasterInfo {
+        &self.0.host.me
+    }
+
+    /// Every partition of the cluster, by number. There is at least one.
+    pub fn partitions(&self) -> &[Partition] {
+        &self.0.partitions
+    }
+
+    /// The namespaces and tokens. It lacks some until partition 0
+    /// [has caught up](Partition::has_caught_up).
+    pub fn directory(&self) -> Directory {
+        self.0.partitions[0].directory().borrow().clone()
+    }
+
+    /// The live masters, by name, as etcd has them now.
+    pub async fn masters(&self) -> duely_backend::Result<Vec<MasterInfo>> {
+        presence::masters(self.backend()).await
+    }
+
+    /// Why this master should get no traffic, if it should not. Makes no request.
+    pub fn readiness(&self) -> Result<(), String> {
+        if self.0.host.stopping.is_cancelled() {
+            return Err("this master is stopping".into());
+        }
+        let health = self.backend().health();
+        if !health.is_ok() {
+            return Err(health.to_string());
+        }
+        self.partitions().iter().try_for_each(Partition::readiness)
+    }
+
+    /// Cancelled when the master begins to stop.
+    pub fn stopping(&self) -> CancellationToken {
+        self.0.host.stopping.child_token()
+    }
+}

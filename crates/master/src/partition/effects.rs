@@ -1,0 +1,206 @@
+//! Carries out the core's effects. Nothing here blocks: slow work goes to a task, whose answer
+//! comes back through the inbox.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use duely_backend::Writer;
+use duely_core::{Effect, Input, LinkId, RequestId};
+use duely_proto::wire::ToWorker;
+use tokio::sync::mpsc::{self, error::TrySendError};
+use tokio_util::sync::DropGuard;
+
+use super::dispatch::Dispatcher;
+use super::election::Election;
+use super::inbox::{Outlet, Requester};
+use super::probe::EndFinder;
+use super::term::Term;
+use super::{RETRY, Shared};
+use crate::trouble::Trouble;
+
+/// The producer that writes under one barrier.
+struct JournalWriter {
+    barrier: u64,
+    writer: Arc<dyn Writer>,
+    _watch: DropGuard,
+}
+
+/// Everything outside the core that the scheduling thread holds.
+pub(super) struct Outside {
+    /// Inputs that effects gave rise to, for the next round.
+    pub feedback: Vec<Input>,
+    shared: Arc<Shared>,
+    election: Election,
+    dispatcher: Dispatcher,
+    journal_topic: String,
+    journal: Option<JournalWriter>,
+    spare_writers: mpsc::Receiver<Arc<dyn Writer>>,
+    journal_end: EndFinder,
+    term: Option<Term>,
+    links: HashMap<LinkId, Outlet>,
+    requests: HashMap<RequestId, Requester>,
+    last_request: u64,
+}
+
+impl Outside {
+    pub fn start(shared: &Arc<Shared>, election: Election) -> Self {
+        let (spares, spare_writers) = mpsc::channel(1);
+        shared.supervisor.task("the spare writer", keep_spare_writer(shared.clone(), spares));
+        let journal_topic = shared.backend().names.journal(shared.number);
+        let answer = |probe, end| Input::JournalEnd { probe, end };
+        let journal_end =
+            EndFinder::start(shared, &shared.supervisor, journal_topic.clone(), answer);
+        Self {
+            feedback: Vec::new(),
+            shared: shared.clone(),
+            election,
+            dispatcher: Dispatcher::start(shared),
+            journal_topic,
+            journal: None,
+            spare_writers,
+            journal_end,
+            term: None,
+            links: HashMap::new(),
+            requests: HashMap::new(),
+            last_request: 0,
+        }
+    }
+
+    /// Breaks when the master cannot go on.
+    pub fn carry_out(&mut self, effect: Effect) -> ControlFlow<()> {
+        match effect {
+            Effect::ProbeJournal(probe) => self.journal_end.ask(probe),
+            Effect::ConfirmKey(probe) => self.election.confirm(probe),
+            Effect::Resign => {
+                self.journal = None;
+                self.election.resign();
+            }
+            Effect::OpenWriter { barrier } => self.open_writer(barrier),
+            Effect::Append(record) => self.append(&record),
+            Effect::Leading { epoch, results_offset, submit_offset } => {
+                self.shared.stats.terms.fetch_add(1, Relaxed);
+                self.term = Some(Term::begin(&self.shared, epoch, results_offset, submit_offset));
+            }
+            Effect::Deposed => self.end_term(),
+            Effect::ProbeResults(probe) => {
+                if let Some(term) = &self.term {
+                    term.results_end.ask(probe);
+                }
+            }
+            Effect::OpenQueue { namespace, queue } => {
+                // If there is no room, the queue's first event opens it.
+                let _ = self.dispatcher.publish(namespace, queue, Vec::new());
+            }
+            Effect::Dispatch { namespace, queue, events } => {
+                self.feedback.extend(self.dispatcher.publish(namespace, queue, events));
+            }
+            Effect::Reject(reject) => {
+                if let Some(term) = &self.term {
+                    term.reject(reject);
+                }
+            }
+            Effect::Send { link, message } => self.send(link, message),
+            Effect::Close { link, reason } => drop(self.close_link(link, &reason)),
+            Effect::Reply { id, offset, result } => {
+                if let Some(requester) = self.requests.remove(&id) {
+                    let _ = requester.reply.send(result.map(|reply| (reply, offset)));
+                }
+            }
+            Effect::Notice(notice) => self.shared.notice(notice),
+            Effect::Stopped => {
+                self.end_term();
+                self.shared.stopped.cancel();
+            }
+            Effect::Fatal(message) => {
+                self.shared.supervisor.fail(message);
+                return ControlFlow::Break(());
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    pub fn expect_reply(&mut self, requester: Requester) -> RequestId {
+        self.last_request += 1;
+        let id = RequestId(self.last_request);
+        self.requests.insert(id, requester);
+        id
+    }
+
+    pub fn open_link(&mut self, link: LinkId, outlet: Outlet) {
+        self.links.insert(link, outlet);
+        self.shared.stats.links.fetch_add(1, Relaxed);
+        if self.term.is_none() {
+            self.close_link(link, "this master does not lead");
+        }
+    }
+
+    pub fn has_link(&self, link: LinkId) -> bool {
+        self.links.contains_key(&link)
+    }
+
+    /// Says whether the link was open.
+    pub fn close_link(&mut self, link: LinkId, reason: &str) -> bool {
+        let Some(outlet) = self.links.remove(&link) else { return false };
+        self.shared.stats.links.fetch_sub(1, Relaxed);
+        let _ = outlet.close.send(reason.into());
+        true
+    }
+
+    fn send(&mut self, link: LinkId, message: ToWorker) {
+        let Some(outlet) = self.links.get(&link) else { return };
+        // Dropping one message would break the order that the worker relies on.
+        if let Err(TrySendError::Full(_)) = outlet.messages.try_send(message) {
+            self.close_link(link, "the worker does not read its link fast enough");
+            self.feedback.push(Input::LinkClosed(link));
+        }
+    }
+
+    fn end_term(&mut self) {
+        self.term = None;
+        for link in self.links.keys().copied().collect::<Vec<_>>() {
+            self.close_link(link, "this master no longer leads");
+        }
+    }
+
+    fn open_writer(&mut self, barrier: u64) {
+        self.journal = None;
+        let spare = self.spare_writers.try_recv();
+        let Ok(writer) = spare.or_else(|_| self.shared.backend().topics.writer()) else {
+            return self.feedback.push(Input::WriteFailed { barrier });
+        };
+        let (tasks, _watch) = self.shared.supervisor.group();
+        let (shared, watched) = (self.shared.clone(), writer.clone());
+        tasks.task("the journal's writer", async move {
+            let error = watched.failed().await;
+            tracing::warn!(partition = shared.number, "{error}");
+            shared.inbox.control.send(Input::WriteFailed { barrier }).await;
+        });
+        self.journal = Some(JournalWriter { barrier, writer, _watch });
+    }
+
+    fn append(&mut self, record: &[u8]) {
+        let Some(JournalWriter { barrier, writer, .. }) = &self.journal else { return };
+        if writer.send(&self.journal_topic, 0, record).is_err() {
+            self.feedback.push(Input::WriteFailed { barrier: *barrier });
+            self.journal = None;
+        }
+    }
+}
+
+/// Keeps an unused producer connected, so that a new leader's barrier waits for no handshake.
+async fn keep_spare_writer(shared: Arc<Shared>, spares: mpsc::Sender<Arc<dyn Writer>>) {
+    let mut trouble = Trouble::new(shared.backend(), "make a Kafka producer");
+    while let Ok(room) = spares.reserve().await {
+        match shared.backend().topics.writer() {
+            Ok(writer) => {
+                trouble.succeeded();
+                room.send(writer);
+            }
+            Err(error) => trouble.failed(error),
+        }
+        // Leaves the processor to the takeover that has just used the spare.
+        tokio::time::sleep(RETRY).await;
+    }
+}

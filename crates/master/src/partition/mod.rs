@@ -1,0 +1,303 @@
+//! One partition on one master: a scheduling thread, and the duties that feed it and act for it.
+//!
+//! | Module | Duty | Runs on |
+//! |---|---|---|
+//! | `scheduler`, `effects` | steps the core and carries out its effects | every master |
+//! | `journal`, `catalog` | loads a snapshot, then follows the journal | every master |
+//! | `election` | campaigns, resigns, and watches the scheduling thread | every master |
+//! | `term` | reads `results`, `submit` and the roster; publishes rejects | the leader |
+//! | `dispatch` | creates queues' topics and publishes their events | the leader |
+//! | `snapshots`, `trim` | writes snapshots, and drops what they make needless | the leader |
+
+mod catalog;
+mod dispatch;
+mod effects;
+mod election;
+mod inbox;
+mod journal;
+mod notices;
+mod probe;
+mod scheduler;
+mod snapshots;
+mod stats;
+mod term;
+#[cfg(test)]
+mod tests;
+mod trim;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use duely_backend::{Backend, LeaseId, Offsets};
+use duely_core::{
+    Command, Config, Directory, Input, Leader, Node, Now, Refusal, RefusalKind, Reply, State,
+};
+use duely_history::History;
+use duely_proto::wire::MasterInfo;
+use tokio::sync::{Semaphore, oneshot, watch};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use inbox::{FromLink, Outlet};
+pub use stats::Stats;
+
+use crate::master::Host;
+use crate::supervisor::Supervisor;
+use crate::trouble::Trouble;
+use inbox::{Call, Inbox, Requester};
+use notices::Notices;
+
+/// Requests under way in one partition. More wait for their turn.
+const MAX_REQUESTS: usize = 4096;
+/// The pause before a failed call to Kafka or etcd is made again.
+const RETRY: Duration = Duration::from_millis(250);
+/// How long a reader's thread waits for records before it checks whether it should end.
+const POLL: Duration = Duration::from_millis(250);
+
+/// Who leads a partition, by the last barrier that this master has read.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Leadership {
+    /// It may have died since. `None` when nobody is known to lead.
+    pub leader: Option<MasterInfo>,
+    /// The epoch of that barrier.
+    pub epoch: u64,
+    /// Whether this master leads.
+    pub leading: bool,
+}
+
+/// One partition, as this master has it. Clones share it.
+#[derive(Clone)]
+pub struct Partition(Arc<Shared>);
+
+struct Shared {
+    number: u32,
+    host: Arc<Host>,
+    supervisor: Supervisor,
+    inbox: Inbox,
+    history: History,
+    stats: Stats,
+    notices: Notices,
+    requests: Arc<Semaphore>,
+    leadership: watch::Sender<Leadership>,
+    directory: watch::Sender<Directory>,
+    /// Where the journal ended when its reader last began.
+    catch_up_to: AtomicI64,
+    /// The scheduling thread's rounds so far, for the watchdog.
+    rounds: AtomicU64,
+    hung: AtomicBool,
+    /// This master holds the leader key, or is asking for it.
+    candidate: AtomicBool,
+    /// The core will never lead again.
+    stopped: CancellationToken,
+}
+
+impl Partition {
+    pub(crate) fn start(
+        host: Arc<Host>,
+        number: u32,
+        dir: &Path,
+        lease: watch::Receiver<Option<LeaseId>>,
+        supervisor: &Supervisor,
+    ) -> anyhow::Result<Self> {
+        let settings = &host.settings;
+        let config = Config {
+            partition: number,
+            partitions: host.partitions,
+            me: host.me.clone(),
+            key_window: settings.key_window.as_micros() as i64,
+            max_pending_runs: settings.max_pending_runs,
+            max_clock_skew: settings.max_clock_skew.as_micros() as i64,
+            ..Config::default()
+        };
+        let node = Node::new(config, rand::random(), None);
+        let retention = duely_history::Settings {
+            run_retention: settings.history_retention,
+            log_retention: settings.log_retention,
+            ..Default::default()
+        };
+        let dir = dir.join(format!("history-{number}"));
+        let history = History::start(dir, host.backend.clone(), number, retention)?;
+        let (inbox, lanes) = inbox::inbox();
+        let (notices, lines) = Notices::channel();
+        let shared = Arc::new(Shared {
+            number,
+            host,
+            supervisor: supervisor.clone(),
+            inbox,
+            history,
+            stats: Stats::default(),
+            notices,
+            requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
+            leadership: watch::Sender::default(),
+            directory: watch::Sender::new(node.state().directory().clone()),
+            catch_up_to: AtomicI64::new(i64::MAX),
+            rounds: AtomicU64::new(0),
+            hung: AtomicBool::new(false),
+            candidate: AtomicBool::new(false),
+            stopped: CancellationToken::new(),
+        });
+        supervisor.task("the log", notices::log(shared.clone(), lines));
+        let election = election::start(&shared, lease);
+        let outside = effects::Outside::start(&shared, election);
+        scheduler::start(&shared, node, lanes, outside);
+        journal::start(&shared);
+        snapshots::start(&shared);
+        Ok(Self(shared))
+    }
+
+    /// From 0.
+    pub fn number(&self) -> u32 {
+        self.0.number
+    }
+
+    /// Follows who leads.
+    pub fn leadership(&self) -> watch::Receiver<Leadership> {
+        self.0.leadership.subscribe()
+    }
+
+    /// Has the leader, which must be this master, carry a command out.
+    ///
+    /// Returns once it is committed, with the journal offset that history must reach to show it.
+    /// Dropping the future does not withdraw the command.
+    pub async fn command(&self, actor: String, command: Command) -> Result<(Reply, i64), Refusal> {
+        self.request(|from| Call::Command { actor, command: Box::new(command), from }).await
+    }
+
+    /// Runs `look` on the scheduling thread, so it must be quick. Returns once what it saw is
+    /// committed, with the journal offset of that commit.
+    pub async fn inspect<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&Leader, Now) -> T + Send + 'static,
+    ) -> Result<(T, i64), Refusal> {
+        let (sender, seen) = oneshot::channel();
+        let look = Box::new(|leader: &Leader, now| drop(sender.send(look(leader, now))));
+        // A read has no effect to be unsure of.
+        let committed = self.request(|from| Call::Inspect { look, from }).await;
+        let (_, offset) = committed.map_err(|refusal| match refusal.kind {
+            RefusalKind::Unknown => Refusal::not_leader(),
+            _ => refusal,
+        })?;
+        let bug = |_| Refusal::precondition("this read hit a bug in Duely: see the leader's log");
+        Ok((seen.await.map_err(bug)?, offset))
+    }
+
+    /// The state as this master has it, in any role. On a leader it runs ahead of the commit.
+    pub async fn state(&self) -> State {
+        match self.0.peek(|node| node.state().clone()).await {
+            Some(state) => state,
+            // The master is exiting, and its callers are about to be dropped.
+            None => std::future::pending().await,
+        }
+    }
+
+    /// This master's index of finished runs and logs.
+    pub fn history(&self) -> &History {
+        &self.0.history
+    }
+
+    /// The counters for metrics.
+    pub fn stats(&self) -> &Stats {
+        &self.0.stats
+    }
+
+    /// Whether the state has all that the journal held when this master began to read it.
+    pub fn has_caught_up(&self) -> bool {
+        self.0.has_caught_up()
+    }
+
+    pub(crate) fn directory(&self) -> watch::Receiver<Directory> {
+        self.0.directory.subscribe()
+    }
+
+    pub(crate) fn readiness(&self) -> Result<(), String> {
+        let number = self.number();
+        if self.0.hung.load(Relaxed) {
+            return Err(format!("the scheduling loop of partition {number} is stuck"));
+        }
+        match self.0.catch_up_to.load(Relaxed) {
+            i64::MAX => Err(format!("loading the snapshot of partition {number}")),
+            end => match end - self.0.position() {
+                left @ 1.. => {
+                    Err(format!("reading the journal of partition {number}: {left} records to go"))
+                }
+                _ => Ok(()),
+            },
+        }
+    }
+
+    /// Whether this master leads. If it holds the key and is about to, this waits a moment, which
+    /// spares a worker that saw the key a round of backing off.
+    pub(crate) async fn leads_soon(&self) -> bool {
+        let mut leadership = self.leadership();
+        if self.0.candidate.load(Relaxed) {
+            let leading = leadership.wait_for(|now| now.leading);
+            let _ = tokio::time::timeout(Duration::from_secs(1), leading).await;
+        }
+        leadership.borrow().leading
+    }
+
+    pub(crate) async fn link(&self, event: FromLink) {
+        self.0.inbox.links.send(event).await;
+    }
+
+    /// Commits what is decided, and gives the key up for another master to take.
+    pub(crate) async fn hand_over(&self) {
+        self.0.inbox.control.send(Input::Yield).await;
+    }
+
+    /// Like [`hand_over`](Self::hand_over), for good. Returns when the commit has been seen.
+    pub(crate) async fn stop(&self) {
+        self.0.inbox.control.send(Input::Stop).await;
+        self.0.stopped.cancelled().await;
+    }
+
+    async fn request(&self, call: impl FnOnce(Requester) -> Call) -> Result<(Reply, i64), Refusal> {
+        let permit = self.0.requests.clone().acquire_owned().await;
+        let _permit = permit.map_err(|_| Refusal::not_leader())?;
+        let (reply, answer) = oneshot::channel();
+        self.0.inbox.calls.send(call(Requester { reply, _permit })).await;
+        answer.await.unwrap_or_else(|_| {
+            Err(Refusal::new(RefusalKind::Unknown, "the master stopped before it could answer"))
+        })
+    }
+}
+
+impl Shared {
+    fn backend(&self) -> &Backend {
+        &self.host.backend
+    }
+
+    fn position(&self) -> i64 {
+        self.stats.journal_offset.load(Relaxed)
+    }
+
+    fn has_caught_up(&self) -> bool {
+        self.position() >= self.catch_up_to.load(Relaxed)
+    }
+
+    /// Runs `look` on the scheduling thread. Gives `None` once that has ended.
+    async fn peek<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&Node) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (sender, seen) = oneshot::channel();
+        self.inbox.calls.send(Call::Peek(Box::new(|node| drop(sender.send(look(node)))))).await;
+        seen.await.ok()
+    }
+
+    /// A topic's extent, however long Kafka takes to answer.
+    async fn extent(&self, topic: &str) -> Offsets {
+        let mut trouble = Trouble::new(self.backend(), format!("measure {topic}"));
+        loop {
+            match self.backend().topics.offsets(topic).await {
+                Ok(extent) => {
+                    trouble.succeeded();
+                    return extent;
+                }
+                Err(error) => trouble.failed(error),
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! The scheduling thread. It owns the core, and never waits for anything but its next input.
+//!
+//! A round takes a bounded share of each lane, flushes the core, and carries out the effects.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use duely_backend::Record;
+use duely_core::{Command, Input, Node, Now, Refusal};
+use duely_proto::time::MILLI;
+use duely_service::{mono_us, now_us};
+use tokio::sync::mpsc::Receiver;
+
+use super::effects::Outside;
+use super::inbox::{Call, Feed, FromJournal, FromLink, Lanes};
+use super::{Leadership, Shared};
+
+/// The most time that one lane gets in a round, give or take one input.
+const SHARE: Duration = Duration::from_micros(500);
+/// The journal gets more: nothing is answered until it is read back.
+const JOURNAL_SHARE: Duration = Duration::from_millis(5);
+/// Bounds how late a step of the wall clock is noticed, and keeps the watchdog fed.
+pub(super) const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+
+pub(super) fn start(shared: &Arc<Shared>, node: Node, lanes: Lanes, outside: Outside) {
+    let scheduler = Scheduler {
+        shared: shared.clone(),
+        node,
+        lanes,
+        outside,
+        journal: VecDeque::new(),
+        results: Backlog::default(),
+        submit: Backlog::default(),
+    };
+    shared.supervisor.thread(format!("schedule-{}", shared.number), || scheduler.run());
+}
+
+fn now() -> Now {
+    Now { wall: now_us(), mono: mono_us() }
+}
+
+/// Calls `step` until it has nothing to do or the time is spent. Says whether work may be left.
+fn spend(share: Duration, mut step: impl FnMut() -> Option<()>) -> bool {
+    let began = Instant::now();
+    while step().is_some() {
+        if began.elapsed() >= share {
+            return true;
+        }
+    }
+    false
+}
+
+/// Records taken from a lane and not yet given to the core.
+#[derive(Default)]
+struct Backlog {
+    epoch: u64,
+    records: VecDeque<Record>,
+}
+
+impl Backlog {
+    /// The next record read for this term. An earlier term's reader may be ahead of what was
+    /// committed, so taking its records would skip some.
+    fn next(&mut self, lane: &mut Receiver<Feed>, epoch: Option<u64>) -> Option<Record> {
+        while self.records.is_empty() || Some(self.epoch) != epoch {
+            self.records.clear();
+            let feed = lane.try_recv().ok()?;
+            (self.epoch, self.records) = (feed.epoch, feed.records.into());
+        }
+        self.records.pop_front()
+    }
+}
+
+struct Scheduler {
+    shared: Arc<Shared>,
+    node: Node,
+    lanes: Lanes,
+    outside: Outside,
+    journal: VecDeque<Record>,
+    results: Backlog,
+    submit: Backlog,
+}
+
+impl Scheduler {
+    fn run(mut self) {
+        self.lanes.attach();
+        let _stopped = self.shared.stopped.clone().drop_guard();
+        // Linux lets a sleep run 50 µs over by default. Should this fail, it still does.
+        #[cfg(target_os = "linux")]
+        let _ = nix::sys::prctl::set_timerslack(1_000);
+        while !self.shared.supervisor.has_ended() {
+            let more = self.take_inputs();
+            let effects = self.node.flush(now());
+            // Whoever gets a reply must find its change published.
+            self.publish();
+            for effect in effects {
+                if self.outside.carry_out(effect).is_break() {
+                    return;
+                }
+            }
+            self.shared.rounds.fetch_add(1, Relaxed);
+            if !more && !self.has_work() {
+                let wake =
+                    self.node.next_wake(now()).map(|us| Duration::from_micros(us.max(0) as u64));
+                std::thread::park_timeout(
+                    wake.map_or(LONGEST_SLEEP, |wake| wake.min(LONGEST_SLEEP)),
+                );
+            }
+        }
+    }
+
+    /// Work that no sender will announce.
+    fn has_work(&self) -> bool {
+        let submitted = !self.submit.records.is_empty() || !self.lanes.submit.is_empty();
+        !self.outside.feedback.is_empty() || submitted && self.node.takes_submissions()
+    }
+
+    fn take_inputs(&mut self) -> bool {
+        for input in self.outside.feedback.drain(..) {
+            self.node.step(now(), input);
+        }
+        spend(JOURNAL_SHARE, || self.take_journal())
+            | spend(SHARE, || self.take_control())
+            | spend(SHARE, || self.take_result())
+            | spend(SHARE, || self.take_link())
+            | spend(SHARE, || self.take_call())
+            | spend(SHARE, || self.take_submission())
+    }
+
+    fn step(&mut self, input: Input) {
+        self.node.step(now(), input);
+    }
+
+    fn epoch(&self) -> Option<u64> {
+        self.node.leader().map(|leader| leader.epoch())
+    }
+
+    fn take_journal(&mut self) -> Option<()> {
+        let Some(Record { offset, payload, append_ms, .. }) = self.journal.pop_front() else {
+            match self.lanes.journal.try_recv().ok()? {
+                FromJournal::Records(records) => self.journal = records.into(),
+                FromJournal::Restore(snapshot) => self.step(Input::Restore(snapshot)),
+            }
+            return Some(());
+        };
+        self.shared.stats.journal_bytes.fetch_add(payload.len() as u64, Relaxed);
+        let appended = (append_ms > 0).then(|| append_ms.saturating_mul(MILLI));
+        self.step(Input::Journal { offset: offset as i64, appended, payload: payload.into() });
+        Some(())
+    }
+
+    fn take_control(&mut self) -> Option<()> {
+        let input = self.lanes.control.try_recv().ok()?;
+        self.step(input);
+        Some(())
+    }
+
+    fn take_result(&mut self) -> Option<()> {
+        let epoch = self.epoch();
+        let Record { offset, payload, .. } = self.results.next(&mut self.lanes.results, epoch)?;
+        self.step(Input::Results { offset: offset as i64, payload: payload.into() });
+        Some(())
+    }
+
+    fn take_submission(&mut self) -> Option<()> {
+        let epoch = self.epoch().filter(|_| self.node.takes_submissions())?;
+        let Record { offset, payload, .. } =
+            self.submit.next(&mut self.lanes.submit, Some(epoch))?;
+        self.step(Input::Submit { offset: offset as i64, payload: payload.into() });
+        Some(())
+    }
+
+    fn take_link(&mut self) -> Option<()> {
+        match self.lanes.links.try_recv().ok()? {
+            FromLink::Opened(link, outlet) => self.outside.open_link(link, outlet),
+            FromLink::Message(link, message) if self.outside.has_link(link) => {
+                self.step(Input::Link { link, message });
+            }
+            FromLink::Message(..) => {}
+            FromLink::Closed(link) => {
+                if self.outside.close_link(link, "the worker closed the link") {
+                    self.step(Input::LinkClosed(link));
+                }
+            }
+        }
+        Some(())
+    }
+
+    fn take_call(&mut self) -> Option<()> {
+        let (actor, command, from) = match self.lanes.calls.try_recv().ok()? {
+            Call::Command { actor, command, from } => (actor, *command, from),
+            Call::Inspect { look, from } => {
+                let Some(leader) = self.node.leader() else {
+                    let _ = from.reply.send(Err(Refusal::not_leader()));
+                    return Some(());
+                };
+                // A read cannot damage the state, and one that a client repeats must not take
+                // down each leader in turn. Its caller finds its answer missing.
+                let _ = catch_unwind(AssertUnwindSafe(|| look(leader, now())));
+                (String::new(), Command::Sync, from)
+            }
+            Call::Peek(look) => {
+                look(&self.node);
+                return Some(());
+            }
+        };
+        let id = self.outside.expect_reply(from);
+        self.step(Input::Request { id, actor, command });
+        Some(())
+    }
+
+    fn publish(&self) {
+        let Self { shared, node, .. } = self;
+        let directory = node.state().directory();
+        if !shared.directory.borrow().same_as(directory) {
+            shared.directory.send_replace(directory.clone());
+        }
+
+        let (position, leading) = (node.position(), node.leader().is_some());
+        // A barrier with this master's address is of an earlier term or an earlier start.
+        let leader =
+            node.last_leader().filter(|it| leading || it.address != shared.host.me.address);
+        let unchanged = {
+            let known = shared.leadership.borrow();
+            (known.epoch, known.leading) == (position.epoch, leading)
+        };
+        if !unchanged {
+            let leader = leader.cloned();
+            shared.leadership.send_replace(Leadership { leader, epoch: position.epoch, leading });
+        }
+        shared.stats.journal_offset.store(position.offset, Relaxed);
+    }
+}

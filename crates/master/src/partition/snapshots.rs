@@ -1,0 +1,120 @@
+//! Writes snapshots and verifies them by reading them back, on a thread of its own.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use duely_core::{Node, Snapshot};
+use duely_service::{mono_us, now_us};
+
+use super::Shared;
+use super::catalog::{Catalog, Interrupted};
+use super::trim::Trimmer;
+use crate::trouble::Trouble;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+pub(super) fn start(shared: &Arc<Shared>) {
+    let keeper = Keeper {
+        shared: shared.clone(),
+        catalog: Catalog::default(),
+        trimmer: Trimmer::default(),
+        written: None,
+    };
+    shared.supervisor.thread(format!("snapshot-{}", shared.number), || keeper.run());
+}
+
+struct Keeper {
+    shared: Arc<Shared>,
+    catalog: Catalog,
+    trimmer: Trimmer,
+    /// When this master last began a snapshot, and how much of the journal it had read by then.
+    written: Option<(i64, u64)>,
+}
+
+impl Keeper {
+    fn run(mut self) {
+        let shared = self.shared.clone();
+        let pause = (shared.host.settings.snapshot_interval / 4).min(LONGEST_PAUSE);
+        let mut trouble = Trouble::new(
+            shared.backend(),
+            format!("snapshot and trim partition {}", shared.number),
+        );
+        while shared.supervisor.block_on(tokio::time::sleep(pause)).is_some() {
+            match self.pass() {
+                Ok(()) => trouble.succeeded(),
+                Err(Interrupted::Stopping) => return,
+                Err(Interrupted::Fatal(message)) => return shared.supervisor.fail(message),
+                Err(Interrupted::Backend(error)) => trouble.failed(error),
+            }
+        }
+    }
+
+    fn pass(&mut self) -> Result<(), Interrupted> {
+        let shared = self.shared.clone();
+        if !shared.has_caught_up() {
+            return Ok(());
+        }
+        let committed = shared.supervisor.block_on(shared.peek(Node::snapshot));
+        let Some(committed) = committed.flatten().ok_or(Interrupted::Stopping)? else {
+            return Ok(());
+        };
+        let items = committed.state().items_offset();
+        shared.history.keep_items_from(items);
+        self.trimmer.remember(shared.history.trim_point().map(|offset| offset as u64));
+        if !shared.leadership.borrow().leading {
+            return Ok(());
+        }
+
+        self.catalog.update(&shared)?;
+        if self.is_due(&committed) {
+            self.write(committed)?;
+        }
+        let trim = self.trimmer.pass(&shared, &self.catalog, items.map(|offset| offset as u64));
+        Ok(shared.supervisor.block_on(trim).ok_or(Interrupted::Stopping)??)
+    }
+
+    fn is_due(&self, committed: &Snapshot) -> bool {
+        let settings = &self.shared.host.settings;
+        let newest = self.catalog.newest_first().next();
+        let read = self.shared.stats.journal_bytes.load(Relaxed);
+        // Going by the newest one's age keeps snapshots coming when leaders change often.
+        let (age, grown) = match (self.written, newest) {
+            (Some((at, bytes)), _) => (mono_us() - at, read - bytes),
+            (None, Some(newest)) => ((now_us() - newest.written_us).abs(), read),
+            (None, None) => (mono_us(), read),
+        };
+        let (reach, size) = newest.map_or((0, 0), |it| (it.journal_offset, it.bytes));
+        // A large state is not written out more often than replaying the journal would cost.
+        let wanted = age as u128 >= settings.snapshot_interval.as_micros()
+            || grown >= settings.snapshot_bytes.max(size);
+        wanted && committed.position().offset as u64 > reach
+    }
+
+    fn write(&mut self, snapshot: Snapshot) -> Result<(), Interrupted> {
+        let shared = &self.shared;
+        let (began, id) = (mono_us(), rand::random());
+        // A failure also waits its turn, or torn snapshots would fill the topic.
+        self.written = Some((began, shared.stats.journal_bytes.load(Relaxed)));
+        let topic = shared.backend().names.snapshots(shared.number);
+        let writer = shared.backend().topics.writer()?;
+        // One chunk at a time, so that the journal's commits never queue behind a snapshot.
+        for chunk in snapshot.chunks(id) {
+            let delivery = writer.send_tracked(&topic, 0, &chunk)?;
+            shared.supervisor.block_on(delivery).ok_or(Interrupted::Stopping)??;
+        }
+        drop(snapshot);
+
+        self.catalog.update(shared)?;
+        let partition = shared.number;
+        match self.catalog.newest_first().find(|found| found.id == id) {
+            Some(found) => {
+                shared.stats.snapshots.fetch_add(1, Relaxed);
+                let (offset, took_ms) = (found.journal_offset, (mono_us() - began) / 1000);
+                tracing::info!(partition, offset, bytes = found.bytes, took_ms, "wrote a snapshot");
+            }
+            None => tracing::warn!(partition, "a snapshot did not read back whole; it is unused"),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,171 @@
+//! What runs only while this master leads: the readers of `results` and `submit`, the roster's
+//! poll, and the publishing of rejects. Dropping the [`Term`] stops them all.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use duely_backend::{Error, Result, Writer};
+use duely_core::Input;
+use duely_proto::v1::Reject;
+use prost::Message;
+use tokio::sync::Notify;
+use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio_util::sync::DropGuard;
+
+use super::inbox::{Feed, Inbox, Lane};
+use super::probe::EndFinder;
+use super::{POLL, RETRY, Shared};
+use crate::supervisor::Supervisor;
+use crate::trouble::Trouble;
+
+const ROSTER_EVERY: Duration = Duration::from_millis(250);
+
+pub(super) struct Term {
+    pub results_end: EndFinder,
+    rejects: Arc<Rejects>,
+    _tasks: DropGuard,
+}
+
+/// The rejects to publish. The core bounds them: it takes no more submissions while too many of
+/// its rejects are undelivered.
+#[derive(Default)]
+struct Rejects {
+    waiting: std::sync::Mutex<Vec<Reject>>,
+    added: Notify,
+}
+
+impl Term {
+    pub fn begin(shared: &Arc<Shared>, epoch: u64, results_from: i64, submit_from: i64) -> Self {
+        let (tasks, _tasks) = shared.supervisor.group();
+        let (names, p) = (&shared.backend().names, shared.number);
+        let feed = |name: &str, topic, from: i64, lane| {
+            let feeder =
+                Feeder { shared: shared.clone(), tasks: tasks.clone(), topic, epoch, lane };
+            tasks.thread(format!("{name}-{p}"), move || feeder.run(from as u64));
+        };
+        feed("results", names.results(p), results_from, |inbox| &inbox.results);
+        feed("submit", names.submit(p), submit_from, |inbox| &inbox.submit);
+
+        let answer = |probe, end| Input::ResultsEnd { probe, end };
+        let results_end = EndFinder::start(shared, &tasks, names.results(p), answer);
+        let rejects = Arc::<Rejects>::default();
+        tasks.task("the roster", poll_roster(shared.clone()));
+        tasks.task("the rejects", publish_rejects(shared.clone(), rejects.clone()));
+        Self { results_end, rejects, _tasks }
+    }
+
+    pub fn reject(&self, reject: Reject) {
+        self.rejects.lock().push(reject);
+        self.rejects.added.notify_one();
+    }
+}
+
+impl Rejects {
+    fn lock(&self) -> std::sync::MutexGuard<'_, Vec<Reject>> {
+        self.waiting.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+}
+
+/// Moves one topic's records into a lane, as fast as the scheduling thread takes them.
+struct Feeder {
+    shared: Arc<Shared>,
+    tasks: Supervisor,
+    topic: String,
+    epoch: u64,
+    lane: fn(&Inbox) -> &Lane<Feed>,
+}
+
+impl Feeder {
+    fn run(self, mut from: u64) {
+        let mut trouble = Trouble::new(self.shared.backend(), format!("read {}", self.topic));
+        while let Err(error) = self.follow(&mut from, &mut trouble) {
+            match error {
+                // Duely trims only what a snapshot covers. Either a newer leader did, and this one
+                // is about to learn that it is deposed, or someone else did, and it is past help.
+                Error::BehindStart { start, .. } => {
+                    tracing::error!("{error}: the messages between were removed unread");
+                    from = start;
+                }
+                Error::PastEnd { .. } => {
+                    return self
+                        .tasks
+                        .fail(format!("{error}: Kafka has lost acknowledged records"));
+                }
+                _ => {
+                    trouble.failed(error);
+                    std::thread::sleep(RETRY);
+                }
+            }
+        }
+    }
+
+    /// Returns `Ok` when the term ends.
+    fn follow(&self, from: &mut u64, trouble: &mut Trouble) -> Result<()> {
+        if self.tasks.has_ended() {
+            return Ok(());
+        }
+        let mut reader = self.shared.backend().topics.reader(&self.topic, *from)?;
+        while !self.tasks.has_ended() {
+            let records = reader.poll(POLL)?;
+            *from = reader.position();
+            if !records.is_empty() {
+                trouble.succeeded();
+                let lane = (self.lane)(&self.shared.inbox);
+                self.tasks.block_on(lane.send(Feed { epoch: self.epoch, records }));
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn poll_roster(shared: Arc<Shared>) {
+    let backend = shared.backend();
+    let prefix = backend.names.workers(shared.number);
+    let mut ticks = interval(ROSTER_EVERY);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        let ids = backend.coordinator.list(&prefix).await.ok().map(|entries| {
+            let id = |key: &str| u64::from_str_radix(key.strip_prefix(&prefix)?, 16).ok();
+            entries.iter().filter_map(|entry| id(&entry.key)).collect()
+        });
+        shared.inbox.control.send(Input::Roster(ids)).await;
+    }
+}
+
+async fn publish_rejects(shared: Arc<Shared>, rejects: Arc<Rejects>) {
+    let topic = shared.backend().names.rejects(shared.number);
+    let mut trouble = Trouble::new(shared.backend(), format!("write to {topic}"));
+    let mut writer = None;
+    loop {
+        rejects.added.notified().await;
+        let waiting = std::mem::take(&mut *rejects.lock());
+        // A batch fits the producer's queue, however large each reject is.
+        for batch in waiting.chunks(64) {
+            while let Err(error) = deliver(&shared, &mut writer, &topic, batch).await {
+                trouble.failed(error);
+                sleep(RETRY).await;
+            }
+            trouble.succeeded();
+            shared.stats.rejects.fetch_add(batch.len() as u64, Relaxed);
+            for reject in batch {
+                shared.inbox.control.send(Input::RejectSent { offset: reject.offset }).await;
+            }
+        }
+    }
+}
+
+/// `kept` holds the writer between batches, unless it has failed.
+async fn deliver(
+    shared: &Shared,
+    kept: &mut Option<Arc<dyn Writer>>,
+    topic: &str,
+    batch: &[Reject],
+) -> Result<()> {
+    let writer = kept.take().map_or_else(|| shared.backend().topics.writer(), Ok)?;
+    batch.iter().try_for_each(|reject| writer.send(topic, 0, &reject.encode_to_vec()))?;
+    writer.flush().await?;
+    *kept = Some(writer);
+    Ok(())
+}
