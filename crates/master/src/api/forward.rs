@@ -1,0 +1,161 @@
+//! Sends a call on to the leader, with its caller's credentials.
+
+use std::collections::HashMap;
+use std::error::Error;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::http::uri::PathAndQuery;
+use axum::http::{HeaderMap, HeaderValue, header};
+use duely_proto::wire::MasterInfo;
+use tokio::time::sleep;
+use tonic::metadata::MetadataMap;
+use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
+use tonic::{Extensions, Request, Status};
+
+use super::auth::USER_HEADER;
+use super::call::Call;
+use super::error::Result;
+use super::grpc;
+
+/// Marks a forwarded request, with the partition whose leader it is meant for.
+const FORWARDED_HEADER: &str = "x-duely-forwarded";
+pub(super) const TRACE_HEADER: &str = "traceparent";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Ends the calls to a frozen leader that nobody replaces: how often to ping, and how long to wait.
+const KEEP_ALIVE: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(8));
+/// A leader that has handed over is still sending its last answers.
+const LAST_ANSWERS: Duration = Duration::from_millis(500);
+
+/// A connection to each partition's leader.
+pub(super) struct Peers {
+    tls: ClientTlsConfig,
+    /// By partition, with the id of the master that it goes to.
+    channels: Mutex<HashMap<u32, (u64, Channel)>>,
+}
+
+impl Peers {
+    pub fn new(tls: ClientTlsConfig) -> Peers {
+        Peers { tls, channels: Mutex::default() }
+    }
+
+    fn channel(&self, partition: u32, leader: &MasterInfo) -> Result<Channel, Box<dyn Error>> {
+        let mut channels = self.channels.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, channel)) = channels.get(&partition).filter(|(id, _)| *id == leader.id) {
+            return Ok(channel.clone());
+        }
+        let scheme = if leader.tls { "https" } else { "http" };
+        let mut endpoint = Endpoint::from_shared(format!("{scheme}://{}", leader.address))?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(KEEP_ALIVE.0)
+            .keep_alive_timeout(KEEP_ALIVE.1);
+        if leader.tls {
+            endpoint = endpoint.tls_config(self.tls.clone().timeout(CONNECT_TIMEOUT))?;
+        }
+        let channel = endpoint.connect_lazy();
+        channels.insert(partition, (leader.id, channel.clone()));
+        Ok(channel)
+    }
+}
+
+/// The headers of a request that matter to the leader, other than its credentials.
+pub(super) fn context(headers: &HeaderMap) -> HeaderMap {
+    let mut context = HeaderMap::new();
+    for name in [USER_HEADER, TRACE_HEADER] {
+        if let Some(value) = headers.get(name) {
+            context.insert(name, value.clone());
+        }
+    }
+    context
+}
+
+pub(super) fn forwarded_for(headers: &HeaderMap) -> Option<u32> {
+    headers.get(FORWARDED_HEADER)?.to_str().ok()?.parse().ok()
+}
+
+/// One try. UNAVAILABLE means that nothing was done, and UNKNOWN that the answer was lost.
+pub(super) async fn send(call: &Call, method: &str, message: Bytes) -> Result<Bytes> {
+    if call.forwarded_for.is_some() {
+        return Err(Status::unavailable("no master leads right now"));
+    }
+    let me = call.api.master.me();
+    let mut leadership = call.partition.leadership();
+    let leader = leadership.borrow().leader.clone().filter(|leader| leader.id != me.id);
+    let leader = leader.ok_or_else(|| no_leader(call))?;
+    let (name, address) = (&leader.name, &leader.address);
+    let unreachable = |cause: &dyn Error| {
+        let cause = root_cause(cause);
+        Status::unavailable(format!("cannot reach the leader, {name} at {address}: {cause}"))
+    };
+    let lost = |cause: &str| {
+        Status::unknown(format!(
+            "the leader, {name}, {cause}: the request may or may not have taken effect"
+        ))
+    };
+    if me.tls && !leader.tls {
+        return Err(Status::unavailable(format!(
+            "the leader, {name}, serves no TLS, and this master sends nothing in the clear"
+        )));
+    }
+
+    let channel = call.api.peers.channel(call.partition.number(), &leader);
+    let channel = channel.map_err(|cause| unreachable(&*cause))?;
+    let mut client = tonic::client::Grpc::new(channel).max_decoding_message_size(usize::MAX);
+    let request = Request::from_parts(credentials(call)?, Extensions::new(), message);
+    let path = PathAndQuery::try_from(format!("{}{method}", grpc::PREFIX))
+        .map_err(|cause| Status::internal(cause.to_string()))?;
+    let exchange = async {
+        client.ready().await.map_err(|cause| unreachable(&cause))?;
+        match client.unary(request, path, grpc::Encoded).await {
+            Ok(response) => Ok(response.into_inner()),
+            // Only a status that the transport made up has a source.
+            Err(status) if status.source().is_none() => {
+                Err(Status::new(status.code(), status.message()))
+            }
+            Err(status) if causes(&status).any(|cause| cause.is::<tonic::ConnectError>()) => {
+                Err(unreachable(&status))
+            }
+            Err(_) => Err(lost("stopped answering")),
+        }
+    };
+    let replaced = async {
+        let another = |leader: &MasterInfo, id| leader.id != id;
+        let _ = leadership
+            .wait_for(|now| now.leader.as_ref().is_some_and(|now| another(now, leader.id)))
+            .await;
+        sleep(LAST_ANSWERS).await;
+    };
+    tokio::select! {
+        biased;
+        answer = exchange => answer,
+        () = replaced => Err(lost("was replaced before it answered")),
+    }
+}
+
+fn credentials(call: &Call) -> Result<MetadataMap> {
+    let mut headers = HeaderMap::clone(&call.context);
+    headers.insert(FORWARDED_HEADER, call.partition.number().into());
+    if let Some(secret) = call.caller.secret() {
+        let mut value = HeaderValue::try_from(format!("Bearer {secret}"))
+            .map_err(|_| Status::unauthenticated("the token does not fit into a header"))?;
+        value.set_sensitive(true);
+        headers.insert(header::AUTHORIZATION, value);
+    }
+    Ok(MetadataMap::from_headers(headers))
+}
+
+fn no_leader(call: &Call) -> Status {
+    match call.api.master.readiness() {
+        Ok(()) => Status::unavailable("no master leads right now"),
+        Err(reason) => Status::unavailable(format!("no master leads right now: {reason}")),
+    }
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |error| (*error).source())
+}
+
+fn root_cause(error: &dyn Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

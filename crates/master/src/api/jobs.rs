@@ -1,0 +1,157 @@
+//! Jobs and calendars.
+
+use duely_core::{CheckedApply, Command, Reply};
+use duely_proto::time::{Micros, timestamp};
+use duely_proto::v1::*;
+use duely_spec::Timetable;
+use tonic::Status;
+
+use super::call::{Call, off_thread};
+use super::error::{Result, refused, unexpected};
+use super::past::failed;
+
+/// How many finished runs `GetJob` gives, and the most that `ListJobs` does for each job.
+const RECENT: (u32, u32) = (20, 100);
+/// How many fire times `CheckJobs` previews, and for how many of a file's jobs.
+const PREVIEW: (usize, usize) = (5, 1_000);
+
+/// Applying it twice then leaves the same jobs as once, and conflicts with nothing.
+pub(super) fn is_unconditional(request: &ApplyRequest) -> bool {
+    request.expected_versions.is_empty()
+}
+
+async fn applied(call: &Call, command: Command) -> Result<ApplyResponse> {
+    match call.command(command).await? {
+        Reply::Applied(answer) => Ok(answer),
+        other => Err(unexpected(other)),
+    }
+}
+
+pub(super) async fn apply(call: Call, request: ApplyRequest) -> Result<ApplyResponse> {
+    let checked = off_thread(|| CheckedApply::new(request)).await?.map_err(refused)?;
+    applied(&call, Command::Apply(checked)).await
+}
+
+pub(super) async fn rollback(call: Call, request: RollbackJobRequest) -> Result<ApplyResponse> {
+    applied(&call, Command::RollbackJob(request)).await
+}
+
+pub(super) async fn delete(call: Call, request: JobRequest) -> Result<Done> {
+    call.perform(Command::DeleteJob(request)).await
+}
+
+pub(super) async fn pause(call: Call, request: PauseRequest) -> Result<Done> {
+    call.perform(Command::PauseJob(request)).await
+}
+
+pub(super) async fn resume(call: Call, request: PauseRequest) -> Result<Done> {
+    call.perform(Command::ResumeJob(request)).await
+}
+
+pub(super) async fn backfill(call: Call, request: BackfillRequest) -> Result<BackfillResponse> {
+    match call.command(Command::Backfill(request)).await? {
+        Reply::Backfilled(answer) => Ok(answer),
+        other => Err(unexpected(other)),
+    }
+}
+
+pub(super) async fn list(call: Call, request: ListJobsRequest) -> Result<ListJobsResponse> {
+    let (namespace, recent) = (request.namespace.clone(), request.recent.min(RECENT.1));
+    let (mut page, offset) = call.study(move |state, now| state.list_jobs(&request, now)).await?;
+    if recent > 0 {
+        add_recent(&call, &namespace, &mut page.jobs, recent, offset).await?;
+    }
+    Ok(page)
+}
+
+pub(super) async fn get(call: Call, request: JobRequest) -> Result<GetJobResponse> {
+    let JobRequest { namespace, name } = request.clone();
+    let (job, offset) = call.study(move |state, now| state.job(&namespace, &name, now)).await?;
+    let mut job = job.ok_or_else(|| no_job(&request))?;
+    // A job's definition can be read while history cannot.
+    let jobs = std::slice::from_mut(&mut job);
+    let _ = add_recent(&call, &request.namespace, jobs, RECENT.0, offset).await;
+    let yaml = job.spec.as_ref().map(duely_spec::to_yaml).unwrap_or_default();
+    Ok(GetJobResponse { job: Some(job), yaml })
+}
+
+async fn add_recent(
+    call: &Call,
+    namespace: &str,
+    jobs: &mut [Job],
+    count: u32,
+    offset: i64,
+) -> Result<()> {
+    let names = jobs.iter().map(|job| job.name.clone()).collect();
+    let recent = call.history_near(offset).await.recent(namespace, names, count).await;
+    for (job, recent) in jobs.iter_mut().zip(recent.map_err(failed)?) {
+        job.recent = recent;
+    }
+    Ok(())
+}
+
+pub(super) async fn history(call: Call, request: JobRequest) -> Result<JobHistoryResponse> {
+    let JobRequest { namespace, name } = request.clone();
+    let (versions, _) = call.study(move |state, _| state.job_versions(&namespace, &name)).await?;
+    Ok(JobHistoryResponse { versions: versions.ok_or_else(|| no_job(&request))? })
+}
+
+fn no_job(JobRequest { namespace, name }: &JobRequest) -> Status {
+    Status::not_found(format!("namespace {namespace:?} has no job {name:?}"))
+}
+
+pub(super) async fn calendars(
+    call: Call,
+    request: NamespaceRequest,
+) -> Result<ListCalendarsResponse> {
+    let (calendars, _) = call.study(move |state, _| state.calendars(&request.namespace)).await?;
+    Ok(ListCalendarsResponse { calendars })
+}
+
+pub(super) async fn check(call: Call, request: CheckJobsRequest) -> Result<CheckJobsResponse> {
+    let state = call.partition.state().await;
+    off_thread(move || {
+        let file = match duely_spec::parse("", request.text.as_bytes()) {
+            Ok(file) => file,
+            Err(errors) => {
+                let errors = errors.into_iter().map(|error| {
+                    let duely_spec::FileError { line, column, field, cause, .. } = error;
+                    FileError { line, column, field, cause }
+                });
+                return CheckJobsResponse { errors: errors.collect(), ..<_>::default() };
+            }
+        };
+        let known = [file.calendars.clone(), state.calendars(&request.namespace)].concat();
+        let (mut answer, now) = (CheckJobsResponse::default(), duely_service::now_us());
+        for (index, spec) in file.jobs.into_iter().enumerate() {
+            let (namespace, name) = (request.namespace.clone(), spec.name.clone());
+            let mut job = Job { namespace, name, ..Job::default() };
+            if let Some(schedule) = spec.schedule.as_ref().filter(|_| index < PREVIEW.1) {
+                answer.errors.extend(preview(&mut job, schedule, &known, now).err());
+            }
+            answer.jobs.push(Job { spec: Some(spec), ..job });
+        }
+        CheckJobsResponse { calendars: file.calendars, ..answer }
+    })
+    .await
+}
+
+fn preview(
+    job: &mut Job,
+    schedule: &Schedule,
+    calendars: &[Calendar],
+    now: i64,
+) -> Result<(), FileError> {
+    job.schedule_words = duely_spec::describe(schedule);
+    let calendar = calendars.iter().find(|calendar| calendar.name == schedule.calendar);
+    let timetable = Timetable::new(schedule, now, calendar).map_err(|invalid| FileError {
+        field: invalid.field,
+        cause: invalid.cause,
+        ..FileError::default()
+    })?;
+    let jitter = duely_spec::jitter(&job.namespace, &job.name, schedule.jitter.micros());
+    let instants =
+        std::iter::successors(timetable.next_after(now - jitter), |at| timetable.next_after(*at));
+    job.next = instants.take(PREVIEW.0).map(|at| timestamp(at + jitter)).collect();
+    Ok(())
+}

@@ -1,0 +1,253 @@
+//! A run's output, from a cursor on.
+//!
+//! A run can have a million logs, so the cursor covers a window of tasks, which moves on as they
+//! end. It holds nothing of one master's, and so outlives a failover.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use duely_proto::time::{MILLI, Micros};
+use duely_proto::v1::*;
+use duely_proto::wire::Phase;
+use duely_proto::{RunId, TaskId};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tonic::Status;
+
+use super::call::Call;
+use super::error::Result;
+use super::past::{Found, failed, run_id};
+use super::runs::{self, LOOK_EVERY};
+
+/// How many tasks the window spans.
+const WINDOW: usize = 256;
+/// How much text one answer holds, give or take a chunk.
+const PAGE_BYTES: usize = 1 << 20;
+/// Output travels apart from the result, and may be this far behind it.
+const LAST_CHUNK_US: i64 = 750 * MILLI;
+/// How long to wait for this master to have read all the output that Kafka holds.
+const CATCH_UP: Duration = Duration::from_secs(2);
+/// In place of a sequence: the log was given whole.
+const DONE: u32 = u32::MAX;
+
+#[derive(Debug, Default, PartialEq)]
+struct Cursor {
+    /// The logs of the tasks before this one were given whole.
+    from: u64,
+    /// The next sequence of each log from there on, by its id.
+    next: BTreeMap<u64, u32>,
+}
+
+impl Cursor {
+    fn parse(text: &str) -> Option<Cursor> {
+        if text.is_empty() {
+            return Some(Cursor::default());
+        }
+        let mut parts = text.split('.');
+        let from = parts.next()?.parse().ok()?;
+        let log = |part: &str| {
+            let (log, next) = part.split_once('-')?;
+            Some((u64::from_str_radix(log, 16).ok()?, u32::from_str_radix(next, 16).ok()?))
+        };
+        Some(Cursor { from, next: parts.map(log).collect::<Option<_>>()? })
+    }
+
+    fn text(&self) -> String {
+        self.next.iter().fold(self.from.to_string(), |mut text, (log, next)| {
+            let _ = write!(text, ".{log:x}-{next:x}");
+            text
+        })
+    }
+
+    fn next(&self, attempt: &Attempt) -> u32 {
+        self.next.get(&attempt.log_id).copied().unwrap_or(0)
+    }
+}
+
+/// The attempts of the tasks in the window.
+struct Window {
+    /// By task, then number.
+    attempts: BTreeMap<(u64, u32), Attempt>,
+    /// The first task that may have another attempt.
+    unfinished: Option<u64>,
+    /// The first task past the window, if there is one.
+    beyond: Option<u64>,
+    /// The run has ended, and nothing of it is still stopping.
+    over: bool,
+}
+
+pub(super) async fn get(call: Call, request: GetLogsRequest) -> Result<GetLogsResponse> {
+    let (id, until) = (run_id(&request.id)?, call.until(request.wait));
+    let mut cursor = Cursor::parse(&request.cursor).ok_or_else(|| {
+        Status::invalid_argument("cursor: use the `cursor` of the last answer, or leave it empty")
+    })?;
+    let (first, last) = match request.task.as_str() {
+        "" => (0, u64::MAX),
+        name => task_number(&call, &request, id, name).await.map(|task| (task, task))?,
+    };
+    let mut news = call.partition.history().watch(id);
+    loop {
+        let window = window(&call, &request, id, first.max(cursor.from)..=last).await?;
+        let answer = read(&call, id, &window, &mut cursor).await?;
+        if !answer.logs.is_empty() || answer.more || answer.finished || !call.may_wait(until) {
+            return Ok(answer);
+        }
+        // Nothing tells that a silent attempt's last chunk has had its time.
+        let pause = if window.over { LOOK_EVERY.0 / 4 } else { LOOK_EVERY.0 };
+        let look = timeout_at(until.min(Instant::now() + pause), news.changed());
+        let _ = tokio::join!(look, sleep(LOOK_EVERY.1));
+    }
+}
+
+async fn window(
+    call: &Call,
+    request: &GetLogsRequest,
+    id: RunId,
+    tasks: RangeInclusive<u64>,
+) -> Result<Window> {
+    let list = |states: &[RunState], limit| ListTasksRequest {
+        namespace: request.namespace.clone(),
+        id: request.id.clone(),
+        states: states.iter().map(|state| *state as i32).collect(),
+        limit,
+        page: tasks.start().to_string(),
+    };
+    let running = list(&[RunState::Running], WINDOW as u32 + 1);
+    let unfinished = list(&[RunState::Scheduled, RunState::Queued, RunState::Running], 1);
+    let found = call.find(&request.namespace, id, move |leader, now| {
+        Some((leader.tasks(&running, now)?.tasks, leader.tasks(&unfinished, now)?.tasks))
+    });
+    let (running, unfinished, over) = match found.await? {
+        Found::Unfinished((running, unfinished), offset) => {
+            call.history_at(offset).await?;
+            (running, unfinished.first().map(|task| task.number), false)
+        }
+        Found::Finished { .. } => (Vec::new(), None, true),
+    };
+    let range = TaskId(*tasks.start())..=TaskId(*tasks.end());
+    let ended = call.partition.history().task_attempts(id, range, WINDOW).await.map_err(failed)?;
+    let edges = [ended.next.map(|task| task.0), running.get(WINDOW).map(|task| task.number)];
+    let beyond = edges.into_iter().flatten().filter(|task| tasks.contains(task)).min();
+
+    // An attempt that is in both has ended since the leader was asked, so history's comes last.
+    let running = running.into_iter().filter_map(|task| Some((task.number, task.attempt?)));
+    let attempts = (running.chain(ended.rows.into_iter().map(|(task, ended)| (task.0, ended))))
+        .filter(|(task, _)| tasks.contains(task) && beyond.is_none_or(|beyond| *task < beyond))
+        .filter(|(_, attempt)| request.attempt == 0 || request.attempt == attempt.number)
+        .map(|(task, attempt)| ((task, attempt.number), attempt))
+        .collect();
+    Ok(Window { attempts, unfinished, beyond, over })
+}
+
+async fn read(
+    call: &Call,
+    id: RunId,
+    window: &Window,
+    cursor: &mut Cursor,
+) -> Result<GetLogsResponse> {
+    let (history, now) = (call.partition.history(), duely_service::now_us());
+    let (mut answer, mut room, mut caught_up) = (GetLogsResponse::default(), PAGE_BYTES, None);
+    for attempt in window.attempts.values() {
+        let from = cursor.next(attempt);
+        if from == DONE {
+            continue;
+        }
+        if room == 0 {
+            answer.more = true;
+            break;
+        }
+        let mut page = history.log(id, attempt.log_id, from, room).await.map_err(failed)?;
+        // A silent attempt sends no last chunk, and neither does one whose worker died.
+        let overdue = attempt.ended.is_some() && now - attempt.ended.micros() > LAST_CHUNK_US;
+        if overdue && !page.ended && !page.more && caught_up.is_none() {
+            let asked = timeout(CATCH_UP, history.logs_caught_up()).await;
+            caught_up = Some(matches!(asked, Ok(Ok(()))));
+            page = history.log(id, attempt.log_id, from, room).await.map_err(failed)?;
+        }
+        let done = page.ended || overdue && !page.more && caught_up == Some(true);
+        cursor.next.insert(attempt.log_id, if done { DONE } else { page.next });
+        answer.more |= page.more;
+        room = room.saturating_sub(page.data.len());
+        if !page.data.is_empty() {
+            let text = String::from_utf8_lossy(&page.data).into();
+            answer.logs.push(LogText { task: attempt.task.clone(), attempt: attempt.number, text });
+        }
+    }
+
+    let open = window.attempts.iter().find(|(_, attempt)| cursor.next(attempt) != DONE);
+    let open = open.map(|((task, _), _)| *task);
+    answer.finished = window.over && open.is_none() && window.beyond.is_none();
+    if let Some(beyond) = window.beyond {
+        let from = [open, window.unfinished].into_iter().flatten().fold(beyond, u64::min);
+        for (_, attempt) in window.attempts.range(..(from, 0)) {
+            cursor.next.remove(&attempt.log_id);
+        }
+        answer.more |= from > cursor.from;
+        cursor.from = from.max(cursor.from);
+    }
+    Ok(GetLogsResponse { cursor: cursor.text(), ..answer })
+}
+
+/// Works a task's number out from its name, since a run can have too many tasks to search.
+async fn task_number(call: &Call, request: &GetLogsRequest, id: RunId, name: &str) -> Result<u64> {
+    let stages = match runs::find(call, &request.namespace, id).await? {
+        Found::Unfinished(run, _) => run.stages,
+        Found::Finished { ended, .. } => ended.run.unwrap_or_default().stages,
+    };
+    let task = parse_task(&stages, name).ok_or_else(|| {
+        Status::not_found(format!("task: run {id} has no task {name:?}; `duely tasks` lists them"))
+    })?;
+    Ok(task.0)
+}
+
+fn parse_task(stages: &[Stage], name: &str) -> Option<TaskId> {
+    let (stage, leaf) = match stages.first().is_some_and(|stage| !stage.name.is_empty()) {
+        false => (0, name),
+        true => {
+            let (step, leaf) = name.split_once('/').unwrap_or((name, "main"));
+            (stages.iter().position(|stage| stage.name == step)?, leaf)
+        }
+    };
+    let mode = stages.get(stage).map_or(Mode::Single, Stage::mode);
+    let (word, index) = leaf.split_once('-').unwrap_or((leaf, "0"));
+    let phase = match (word, mode) {
+        ("main", Mode::Single | Mode::Unspecified)
+        | ("shard", Mode::Sharded)
+        | ("copy", Mode::Broadcast) => Phase::Main,
+        ("split", Mode::Map | Mode::MapReduce) => Phase::Split,
+        ("map", Mode::Map | Mode::MapReduce) => Phase::Map,
+        ("reduce", Mode::MapReduce) => Phase::Reduce,
+        _ => return None,
+    };
+    Some(TaskId::new(stage, phase, index.parse().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cursor_survives_its_text() {
+        let cursor = Cursor { from: 7, next: [(u64::MAX, DONE), (1, 12)].into() };
+        assert_eq!(Cursor::parse(&cursor.text()), Some(cursor));
+        for bad in ["x", "1.", "1.2", "1.2-", "-1"] {
+            assert_eq!(Cursor::parse(bad), None, "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_name_gives_its_task() {
+        let stage = |name: &str, mode: Mode| Stage {
+            name: name.into(),
+            mode: mode.into(),
+            ..Stage::default()
+        };
+        assert_eq!(parse_task(&[], "main"), Some(TaskId::MIN));
+        assert_eq!(parse_task(&[], "shard-1"), None);
+        let steps = [stage("load-1", Mode::Single), stage("resize", Mode::MapReduce)];
+        assert_eq!(parse_task(&steps, "load-1"), Some(TaskId::MIN));
+        assert_eq!(parse_task(&steps, "resize/map-17"), Some(TaskId::new(1, Phase::Map, 17)));
+        assert_eq!(parse_task(&steps, "other/split"), None);
+    }
+}

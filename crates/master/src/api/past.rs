@@ -1,0 +1,119 @@
+//! Joins what the leader holds, the unfinished runs, with what history holds.
+
+use std::time::Duration;
+
+use duely_core::{Leader, Now};
+use duely_history::{Error, History};
+use duely_proto::store::RunEnded;
+use duely_proto::time::Micros;
+use duely_proto::{RunId, limits};
+use tokio::time::{Instant, timeout};
+use tonic::Status;
+
+use super::call::Call;
+use super::error::Result;
+
+/// How long an answer that rests on history waits for it.
+const CATCH_UP: Duration = Duration::from_secs(5);
+/// How long an answer that history only adds to waits for it.
+const GLANCE: Duration = Duration::from_secs(2);
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const DEFAULT_PAGE: usize = 100;
+
+/// A run, from whichever of the two has it.
+pub(super) enum Found<T> {
+    /// What was read from the leader, and the offset at which it was.
+    Unfinished(T, i64),
+    Finished {
+        ended: Box<RunEnded>,
+        identity: u64,
+    },
+}
+
+impl Call {
+    /// History, once it agrees with what the leader said at `offset`.
+    pub async fn history_at(&self, offset: i64) -> Result<&History> {
+        let history = self.partition.history();
+        let behind = |_| Error::Behind { at: history.position(), wanted: offset };
+        let reached = timeout(CATCH_UP, history.reached(offset)).await.map_err(behind).flatten();
+        reached.map(|()| history).map_err(failed)
+    }
+
+    /// History, with a short wait: a master that is rebuilding it still tells of unfinished runs.
+    pub async fn history_near(&self, offset: i64) -> &History {
+        let history = self.partition.history();
+        let _ = timeout(GLANCE, history.reached(offset)).await;
+        history
+    }
+
+    /// Reads a run with `read` if the leader has it, and else from history.
+    pub async fn find<T: Send + 'static>(
+        &self,
+        namespace: &str,
+        id: RunId,
+        read: impl Fn(&Leader, Now) -> Option<T> + Clone + Send + 'static,
+    ) -> Result<Found<T>> {
+        let mut history_moved = true;
+        loop {
+            let read = read.clone();
+            let ((live, identity), offset) = self
+                .inspect(move |leader, now| (read(leader, now), leader.state().identity()))
+                .await?;
+            match live {
+                Some(live) => return Ok(Found::Unfinished(live, offset)),
+                None => self.history_at(offset).await?,
+            };
+            if let Some(ended) = self.ended(namespace, id).await? {
+                return Ok(Found::Finished { ended: Box::new(ended), identity });
+            }
+            // A retry between the two reads takes the run out of history again.
+            if !std::mem::take(&mut history_moved) {
+                return Err(no_run(namespace, id));
+            }
+        }
+    }
+
+    /// A finished run as history has it now. Another namespace's is as good as unknown.
+    pub async fn ended(&self, namespace: &str, id: RunId) -> Result<Option<RunEnded>> {
+        let ended = self.partition.history().run(id).await.map_err(failed)?;
+        Ok(ended.filter(|ended| ended.run.as_ref().is_some_and(|run| run.namespace == namespace)))
+    }
+
+    /// When a request's `wait` is over.
+    pub fn until(&self, wait: Option<duely_proto::time::Duration>) -> Instant {
+        Instant::now() + Duration::from_micros(wait.micros().max(0) as u64).min(LONGEST_WAIT)
+    }
+
+    /// Whether a request that waits should go on doing so.
+    pub fn may_wait(&self, until: Instant) -> bool {
+        Instant::now() < until && !self.api.master.stopping().is_cancelled()
+    }
+}
+
+pub(super) fn failed(error: Error) -> Status {
+    match error {
+        Error::Invalid(_) => Status::invalid_argument(error.to_string()),
+        Error::Missing(_) => Status::not_found(error.to_string()),
+        _ => Status::unavailable(error.to_string()),
+    }
+}
+
+pub(super) fn no_run(namespace: &str, id: RunId) -> Status {
+    Status::not_found(format!(
+        "namespace {namespace:?} has no run {id}, or it has expired from history"
+    ))
+}
+
+pub(super) fn run_id(text: &str) -> Result<RunId> {
+    RunId::parse(text).ok_or_else(|| {
+        Status::invalid_argument(format!("id: {text:?} is not a run's, such as r-42"))
+    })
+}
+
+pub(super) fn page_size(limit: u32) -> usize {
+    if limit == 0 { DEFAULT_PAGE } else { limits::PAGE.min(limit as usize) }
+}
+
+pub(super) fn bad_page() -> Status {
+    Status::invalid_argument("page: use the `next_page` of the last answer, or leave it empty")
+}

@@ -1,0 +1,337 @@
+//! The routes for people with `curl`. Each is a method of the table with a handier request.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{FromRequestParts, Path, Query, Request};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use duely_proto::time::{self, Duration, Timestamp};
+use duely_proto::v1::{self, Level, RunState, submission::When};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tonic::Status;
+
+use super::call::Call;
+use super::error::{Problem, Result};
+use super::{Api, auth, body, json, methods};
+
+type Answer = Result<Response, Problem>;
+
+pub(super) fn routes() -> Router<Arc<Api>> {
+    Router::new()
+        .route("/v1/health", get(health))
+        .route("/v1/jobs", get(list_jobs))
+        .route("/v1/jobs/{name}", get(get_job))
+        .route("/v1/jobs/{name}/runs", post(submit))
+        .route("/v1/runs", get(list_runs))
+        .route("/v1/runs/{id}", get(get_run))
+        .route("/v1/attempts/heartbeat", post(heartbeat))
+        .route("/v1/attempts/complete", post(complete))
+}
+
+impl FromRequestParts<Arc<Api>> for Call {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Call, Problem> {
+        Ok(Call::new(api.clone(), parts))
+    }
+}
+
+/// The path's one parameter.
+struct Name(String);
+
+impl FromRequestParts<Arc<Api>> for Name {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Name, Problem> {
+        let path = Path::from_request_parts(parts, api).await;
+        Ok(Name(path.map_err(|cause| Status::invalid_argument(cause.body_text()))?.0))
+    }
+}
+
+/// The query string. A route takes what it knows, and refuses what is left.
+struct Params(Vec<(String, String)>);
+
+impl FromRequestParts<Arc<Api>> for Params {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &Arc<Api>) -> Result<Params, Problem> {
+        let query = Query::try_from_uri(&parts.uri);
+        Ok(Params(query.map_err(|cause| Status::invalid_argument(cause.body_text()))?.0))
+    }
+}
+
+impl Params {
+    /// The values of a parameter that is given more than once are joined with commas.
+    fn text(&mut self, name: &str) -> String {
+        let values = self.0.extract_if(.., |(key, _)| key == name).map(|(_, value)| value);
+        values.collect::<Vec<_>>().join(",")
+    }
+
+    fn parsed<T>(&mut self, name: &str, parse: Parser<T>) -> Result<Option<T>> {
+        field(name, Some(self.text(name)).filter(|text| !text.is_empty()), parse)
+    }
+
+    fn number(&mut self, name: &str) -> Result<u32> {
+        let parse = |text: &str| text.parse().map_err(|_| "expected a whole number".into());
+        Ok(self.parsed(name, parse)?.unwrap_or(0))
+    }
+
+    fn finish(self) -> Result<()> {
+        let Some((name, _)) = self.0.first() else { return Ok(()) };
+        Err(Status::invalid_argument(format!("{name}: this route has no such query parameter")))
+    }
+}
+
+type Parser<T> = fn(&str) -> Result<T, String>;
+
+fn field<T>(name: &str, text: Option<String>, parse: Parser<T>) -> Result<Option<T>> {
+    let parsed = text.as_deref().map(parse).transpose();
+    parsed.map_err(|cause| Status::invalid_argument(format!("{name}: {cause}")))
+}
+
+fn span(text: &str) -> Result<Duration, String> {
+    Ok(time::duration(duely_service::parse_duration(text)?.as_micros() as i64))
+}
+
+fn instant(text: &str) -> Result<Timestamp, String> {
+    // An unescaped "+" in a query arrives as a space.
+    let parsed = text.parse().or_else(|_| text.replace(' ', "+").parse());
+    let at: jiff::Timestamp =
+        parsed.map_err(|_| "expected a time with its offset, such as 2030-01-31T09:00:00Z")?;
+    Ok(time::timestamp(at.as_microsecond()))
+}
+
+/// A time, or how long ago.
+fn moment(text: &str) -> Result<Timestamp, String> {
+    match duely_service::parse_duration(text) {
+        Ok(ago) => Ok(time::timestamp(duely_service::now_us() - ago.as_micros() as i64)),
+        Err(_) => instant(text).map_err(|cause| cause + ", or how long ago, such as 2h"),
+    }
+}
+
+fn states(text: &str) -> Result<Vec<i32>, String> {
+    let state = |word: &str| {
+        let word = word.trim().to_uppercase();
+        RunState::from_str_name(&format!("RUN_STATE_{}", word.trim_start_matches("RUN_STATE_")))
+    };
+    let expected = "expected scheduled, queued, running, succeeded, failed, cancelled, skipped or \
+                    missed";
+    text.split(',').map(|word| state(word).map(i32::from).ok_or(expected.into())).collect()
+}
+
+async fn read<T: DeserializeOwned>(call: &Call, request: Request) -> Result<T, Problem> {
+    let (parts, body) = request.into_parts();
+    Ok(json::parse(&body::json(&call.api, &parts.headers, body, body::SMALL).await?.bytes)?)
+}
+
+/// Any JSON, as the text that it was sent as.
+type Raw = Option<Box<RawValue>>;
+
+fn text(raw: Raw) -> Option<String> {
+    raw.map(|raw| raw.get().into())
+}
+
+async fn health(call: Call, mut params: Params) -> Answer {
+    let request = v1::NamespaceRequest { namespace: params.text("namespace") };
+    params.finish()?;
+    let status = methods::GetStatus.call(&call, request).await?;
+    let word = |level| match level {
+        Level::Ok => "ok",
+        Level::Warning => "warning",
+        Level::Error | Level::Unspecified => "error",
+    };
+    let reasons = status.findings.iter().map(|finding| {
+        json!({"level": word(finding.level()), "cause": finding.cause, "message": finding.sentence})
+    });
+    let body = json!({
+        "status": word(status.health()),
+        "reasons": reasons.collect::<Value>(),
+        "namespace": status.namespace,
+        "leader": status.leader,
+    });
+    let failing = status.health() == Level::Error;
+    let code = if failing { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
+    Ok((code, json::answer(&body)?).into_response())
+}
+
+async fn list_jobs(call: Call, mut params: Params) -> Answer {
+    let request = v1::ListJobsRequest {
+        namespace: params.text("namespace"),
+        search: params.text("search"),
+        limit: params.number("limit")?,
+        page: params.text("page"),
+        recent: params.number("recent")?,
+    };
+    params.finish()?;
+    Ok(json::answer(&methods::ListJobs.call(&call, request).await?)?)
+}
+
+async fn get_job(call: Call, Name(name): Name, mut params: Params) -> Answer {
+    let request = v1::JobRequest { namespace: params.text("namespace"), name };
+    params.finish()?;
+    Ok(json::answer(&methods::GetJob.call(&call, request).await?.job)?)
+}
+
+async fn list_runs(call: Call, mut params: Params) -> Answer {
+    let filter = v1::RunFilter {
+        job: params.text("job"),
+        states: params.parsed("state", states)?.unwrap_or_default(),
+        since: params.parsed("since", moment)?,
+        until: params.parsed("until", moment)?,
+        min_attempts: params.number("min_attempts")?,
+    };
+    let request = v1::ListRunsRequest {
+        namespace: params.text("namespace"),
+        filter: Some(filter),
+        limit: params.number("limit")?,
+        page: params.text("page"),
+    };
+    params.finish()?;
+    Ok(json::answer(&methods::ListRuns.call(&call, request).await?)?)
+}
+
+async fn get_run(call: Call, Name(id): Name, mut params: Params) -> Answer {
+    let (namespace, wait) = (params.text("namespace"), params.parsed("wait", span)?);
+    params.finish()?;
+    let request = v1::GetRunRequest { namespace, id, wait };
+    Ok(json::answer(&methods::GetRun.call(&call, request).await?)?)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NewRun {
+    params: Option<BTreeMap<String, Box<RawValue>>>,
+    input: Raw,
+    key: Option<String>,
+    at: Option<String>,
+    delay: Option<String>,
+}
+
+impl NewRun {
+    fn submission(self, job: String) -> Result<v1::Submission> {
+        let when = match (field("at", self.at, instant)?, field("delay", self.delay, span)?) {
+            (Some(_), Some(_)) => {
+                return Err(Status::invalid_argument("delay: give either this or at, not both"));
+            }
+            (at, delay) => at.map(When::At).or(delay.map(When::Delay)),
+        };
+        let mut params = BTreeMap::new();
+        for (name, value) in self.params.unwrap_or_default() {
+            let wrong = || {
+                let cause = "expected a string, a number, true or false; put the rest into input";
+                Status::invalid_argument(format!("params.{name}: {cause}"))
+            };
+            // A number keeps every digit that it was sent with.
+            let value = match value.get().as_bytes()[0] {
+                b'"' => serde_json::from_str(value.get()).map_err(|_| wrong())?,
+                b'{' | b'[' | b'n' => return Err(wrong()),
+                _ => value.get().into(),
+            };
+            params.insert(name, value);
+        }
+        let (input, key) = (text(self.input).unwrap_or_default(), self.key.unwrap_or_default());
+        Ok(v1::Submission { job, params, input, key, when, traceparent: String::new() })
+    }
+}
+
+async fn submit(call: Call, Name(job): Name, mut params: Params, request: Request) -> Answer {
+    call.caller.require(methods::Submit.need)?;
+    let namespace = params.text("namespace");
+    params.finish()?;
+    let runs = vec![read::<NewRun>(&call, request).await?.submission(job)?];
+    let request = v1::SubmitRequest { namespace: namespace.clone(), runs };
+    let run = methods::Submit.call(&call, request).await?.runs.pop().unwrap_or_default();
+    let code = if run.duplicate { StatusCode::OK } else { StatusCode::CREATED };
+    let location = match namespace.as_str() {
+        "" => format!("/v1/runs/{}", run.id),
+        namespace => format!("/v1/runs/{}?namespace={namespace}", run.id),
+    };
+    Ok((code, [(header::LOCATION, location)], json::answer(&run)?).into_response())
+}
+
+/// An attempt's token, from the body or else from `Authorization`.
+async fn attempt_body<T: DeserializeOwned>(
+    call: &Call,
+    request: Request,
+) -> Result<(T, String), Problem> {
+    let bearer = auth::bearer(request.headers()).ok().flatten().unwrap_or_default().to_owned();
+    Ok((read(call, request).await?, bearer))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Heartbeat {
+    token: Option<String>,
+    progress: Option<v1::Progress>,
+    checkpoint: Option<String>,
+}
+
+async fn heartbeat(call: Call, request: Request) -> Answer {
+    let (Heartbeat { token, progress, checkpoint }, bearer) = attempt_body(&call, request).await?;
+    let token = token.unwrap_or(bearer);
+    let request = v1::HeartbeatAttemptRequest { token, progress, checkpoint };
+    Ok(json::answer(&methods::HeartbeatAttempt.call(&call, request).await?)?)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Completion {
+    token: Option<String>,
+    error: Option<String>,
+    no_retry: Option<bool>,
+    result: Raw,
+    state: Raw,
+}
+
+async fn complete(call: Call, request: Request) -> Answer {
+    let (body, bearer): (Completion, _) = attempt_body(&call, request).await?;
+    let request = v1::CompleteAttemptRequest {
+        token: body.token.unwrap_or(bearer),
+        error: body.error.unwrap_or_default(),
+        no_retry: body.no_retry.unwrap_or_default(),
+        result: text(body.result).unwrap_or_default(),
+        state: text(body.state),
+    };
+    Ok(json::answer(&methods::CompleteAttempt.call(&call, request).await?)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn submission(body: &str) -> Result<v1::Submission> {
+        json::parse::<NewRun>(body.as_bytes())?.submission("job".into())
+    }
+
+    #[test]
+    fn a_submission_keeps_every_digit_and_takes_any_json_as_input() {
+        let body = r#"{"params": {"order": 123456789012345678901234567890, "note": "a\"b"},
+                       "input": {"lines": [1.10, null]}, "delay": "30m"}"#;
+        let submission = submission(body).unwrap();
+        assert_eq!(submission.params["order"], "123456789012345678901234567890");
+        assert_eq!(submission.params["note"], "a\"b");
+        assert_eq!(submission.input, r#"{"lines": [1.10, null]}"#);
+        assert_eq!(submission.when, Some(When::Delay(time::duration(1_800_000_000))));
+    }
+
+    #[test]
+    fn a_bad_submission_names_its_field() {
+        for (body, start) in [
+            (r#"{"at": "2030-01-31 09:00"}"#, "at: expected a time with its offset"),
+            (r#"{"delay": "30"}"#, "delay: it needs a unit"),
+            (r#"{"at": "2030-01-31T09:00:00Z", "delay": "1s"}"#, "delay: give either"),
+            (r#"{"params": {"ids": [1]}}"#, "params.ids: expected a string"),
+            (r#"{"parameters": {}}"#, "parameters: unknown field"),
+        ] {
+            let refusal = submission(body).unwrap_err();
+            assert!(refusal.message().starts_with(start), "{refusal}");
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Reads of runs, tasks and attempts.
+
+use std::time::Duration;
+
+use duely_core::State;
+use duely_proto::v1::*;
+use duely_proto::{RunId, TaskId};
+use prost::Message;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::call::{Call, off_thread};
+use super::error::Result;
+use super::past::{Found, bad_page, failed, page_size, run_id};
+
+/// How many attempts `GetRun` gives.
+const ATTEMPTS: usize = 100;
+/// How many runs are read in one visit to the scheduling loop.
+const RUNS_A_VISIT: usize = 100;
+/// A page ends early once it holds this much.
+const PAGE_BYTES: usize = 16 << 20;
+/// A waiting request looks at least this often, since history tells nothing of a new leader, and
+/// at most this often, since it tells of every task of a large run.
+pub(super) const LOOK_EVERY: (Duration, Duration) =
+    (Duration::from_millis(500), Duration::from_millis(10));
+
+pub(super) async fn find(call: &Call, namespace: &str, id: RunId) -> Result<Found<Run>> {
+    let own = namespace.to_owned();
+    call.find(namespace, id, move |leader, now| leader.run(&own, id, now)).await
+}
+
+pub(super) async fn get(call: Call, request: GetRunRequest) -> Result<Run> {
+    let (id, until) = (run_id(&request.id)?, call.until(request.wait));
+    let mut news = call.partition.history().watch(id);
+    let (mut run, history) = loop {
+        match find(&call, &request.namespace, id).await? {
+            Found::Finished { ended, .. } => {
+                break (ended.run.unwrap_or_default(), call.partition.history());
+            }
+            Found::Unfinished(run, offset) if run.state().is_final() || !call.may_wait(until) => {
+                break (run, call.history_near(offset).await);
+            }
+            Found::Unfinished(..) => {
+                let look = timeout_at(until.min(Instant::now() + LOOK_EVERY.0), news.changed());
+                let _ = tokio::join!(look, sleep(LOOK_EVERY.1));
+            }
+        }
+    };
+    let mut attempts = match history.attempts(id, ATTEMPTS).await {
+        Err(error) if run.state().is_final() => return Err(failed(error)),
+        ended => ended.unwrap_or_default(),
+    };
+    // History may be ahead of the leader's answer, and have the end of what that shows as running.
+    let same = |a: &Attempt, b: &Attempt| a.number == b.number && a.task == b.task;
+    attempts.retain(|ended| !run.attempts.iter().any(|running| same(running, ended)));
+    attempts.append(&mut run.attempts);
+    run.attempts = attempts.split_off(attempts.len().saturating_sub(ATTEMPTS));
+    Ok(run)
+}
+
+/// Where a list of runs goes on: below this id, in one of its two parts.
+enum Mark {
+    Unfinished(RunId),
+    Finished(RunId),
+}
+
+impl Mark {
+    fn parse(page: &str) -> Option<Mark> {
+        match page.split_at_checked(1) {
+            None if page.is_empty() => Some(Mark::Unfinished(RunId::MAX)),
+            Some(("u", id)) => id.parse().ok().map(RunId).map(Mark::Unfinished),
+            Some(("f", id)) => id.parse().ok().map(RunId).map(Mark::Finished),
+            _ => None,
+        }
+    }
+
+    fn page(self) -> String {
+        match self {
+            Mark::Unfinished(id) => format!("u{}", id.0),
+            Mark::Finished(id) => format!("f{}", id.0),
+        }
+    }
+}
+
+/// One state of the leader decides which part of the list a run is in, so none is in both.
+pub(super) async fn list(call: Call, request: ListRunsRequest) -> Result<ListRunsResponse> {
+    let ListRunsRequest { namespace, filter, limit, page } = request;
+    let (filter, limit) = (filter.unwrap_or_default(), page_size(limit));
+    let (below, finished_below) = match Mark::parse(&page).ok_or_else(bad_page)? {
+        Mark::Unfinished(below) => (below, RunId::MAX),
+        Mark::Finished(below) => (RunId::MIN, below),
+    };
+    let (own, wanted) = (namespace.clone(), filter.clone());
+    let search = move |state: &State, now| {
+        (state.find_runs(&own, &wanted, below, limit + 1, now), state.clone())
+    };
+    let ((ids, state), offset) = call.study(search).await?;
+
+    let (mut runs, mut bytes, mut last) = (Vec::new(), 0, below);
+    for ids in ids[..ids.len().min(limit)].chunks(RUNS_A_VISIT) {
+        for (id, run) in ids.iter().zip(read_each(&call, &namespace, ids).await?) {
+            if bytes >= PAGE_BYTES {
+                return Ok(ListRunsResponse { runs, next_page: Mark::Unfinished(last).page() });
+            }
+            let run =
+                run.filter(|run| filter.states.is_empty() || filter.states.contains(&run.state));
+            (bytes, last) = (bytes + run.as_ref().map_or(0, Run::encoded_len), *id);
+            runs.extend(run.map(|run| Run { attempts: Vec::new(), ..run }));
+        }
+    }
+    if ids.len() > limit {
+        return Ok(ListRunsResponse { runs, next_page: Mark::Unfinished(last).page() });
+    }
+    if !filter.states.is_empty() && !filter.states().any(RunState::is_final) {
+        return Ok(ListRunsResponse { runs, next_page: String::new() });
+    }
+
+    let history = call.history_at(offset).await?;
+    let finished = history.list_runs(&namespace, &filter, finished_below, limit - runs.len());
+    let finished = finished.await.map_err(failed)?;
+    let rows = finished.rows.into_iter().filter(|ended| !state.has_run(RunId(ended.id)));
+    runs.extend(rows.filter_map(|ended| ended.run));
+    let next_page = finished.next.map(|below| Mark::Finished(below).page()).unwrap_or_default();
+    Ok(ListRunsResponse { runs, next_page })
+}
+
+/// Runs that were unfinished a moment ago, as they are now.
+async fn read_each(call: &Call, namespace: &str, ids: &[RunId]) -> Result<Vec<Option<Run>>> {
+    let (own, wanted) = (namespace.to_owned(), ids.to_vec());
+    let read = call.inspect(move |leader, now| {
+        wanted.iter().map(|id| leader.run(&own, *id, now)).collect::<Vec<_>>()
+    });
+    let (mut runs, offset) = read.await?;
+    for (id, run) in ids.iter().zip(&mut runs).filter(|(_, run)| run.is_none()) {
+        call.history_at(offset).await?;
+        *run = call.ended(namespace, *id).await?.and_then(|ended| ended.run);
+    }
+    Ok(runs)
+}
+
+/// A page of a run's tasks, with `attempt` only for the running ones, and the offset that history
+/// must reach to have the others'.
+pub(super) async fn bare_tasks(
+    call: &Call,
+    request: ListTasksRequest,
+) -> Result<(ListTasksResponse, i64)> {
+    let (id, asked) = (run_id(&request.id)?, request.clone());
+    if !request.page.is_empty() && request.page.parse::<u64>().is_err() {
+        return Err(bad_page());
+    }
+    match call.find(&request.namespace, id, move |leader, now| leader.tasks(&asked, now)).await? {
+        Found::Unfinished(page, offset) => Ok((page, offset)),
+        Found::Finished { ended, identity } => {
+            off_thread(move || (duely_core::finished_tasks(&ended, identity, &request), 0)).await
+        }
+    }
+}
+
+pub(super) async fn tasks(call: Call, request: ListTasksRequest) -> Result<ListTasksResponse> {
+    let id = run_id(&request.id)?;
+    let (mut page, offset) = bare_tasks(&call, request).await?;
+    let lacking = page.tasks.iter().filter(|task| task.attempt.is_none());
+    let lacking: Vec<_> = lacking.map(|task| TaskId(task.number)).collect();
+    let history = call.history_near(offset).await;
+    let mut latest = history.latest_attempts(id, lacking).await.map_err(failed)?;
+    for task in page.tasks.iter_mut().filter(|task| task.attempt.is_none()) {
+        task.attempt = latest.remove(&TaskId(task.number));
+    }
+    Ok(page)
+}
+
+pub(super) async fn attempts(
+    call: Call,
+    request: ListAttemptsRequest,
+) -> Result<ListAttemptsResponse> {
+    let ((), offset) = call.inspect(|_, _| ()).await?;
+    call.history_at(offset).await?.list_attempts(&request).await.map_err(failed)
+}

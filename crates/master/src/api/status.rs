@@ -1,0 +1,226 @@
+//! How a namespace is doing, and why.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use duely_proto::RunId;
+use duely_proto::time::{self, Micros};
+use duely_proto::v1::*;
+use tokio::time::timeout;
+use tonic::Code;
+
+use super::call::{Call, off_thread};
+use super::error::Result;
+use super::methods;
+use super::past::{Found, failed};
+
+/// The status is wanted most when things are broken, so it waits less than other calls do: for a
+/// leader to appear, for one to answer, and for etcd's list of masters.
+const FOR_A_LEADER: Duration = Duration::from_secs(1);
+const FOR_AN_ANSWER: Duration = Duration::from_secs(6);
+const FOR_ETCD: Duration = Duration::from_secs(1);
+/// The 99th percentile of lateness from which it is a warning, in milliseconds.
+const LATE_MS: f64 = 1_000.0;
+const HISTORY_LAG: Duration = Duration::from_secs(10);
+const BUSIEST_JOBS: usize = 20;
+
+fn finding(level: Level, cause: &str, sentence: String) -> Finding {
+    Finding { level: level.into(), cause: cause.into(), sentence }
+}
+
+/// The leader tells of the work, and the master that was asked adds what it sees itself.
+pub(super) async fn get(call: Call, request: NamespaceRequest) -> Result<Status> {
+    let call = Call { patience: FOR_A_LEADER, ..call };
+    let namespace = request.namespace.clone();
+    let serve = |call, request| Box::pin(of_leader(call, request)) as _;
+    let asked = timeout(FOR_AN_ANSWER, methods::GetStatus.at_leader(&call, request, serve));
+    let masters =
+        async { if call.forwarded_for.is_some() { Vec::new() } else { masters(&call).await } };
+    let (asked, masters) = tokio::join!(asked, masters);
+    let silent = |_| tonic::Status::unavailable("the leader does not answer");
+    let mut status = match asked.map_err(silent).flatten() {
+        Ok(status) => status,
+        Err(cause) if cause.code() == Code::Unavailable && call.forwarded_for.is_none() => {
+            let sentence = format!("Nothing is being scheduled: {}.", cause.message());
+            let findings = vec![finding(Level::Error, "no_leader", sentence)];
+            Status { findings, ..Status::default() }
+        }
+        Err(cause) => return Err(cause),
+    };
+    for found in own_findings(&call) {
+        if status.findings.iter().all(|known| known.cause != found.cause) {
+            status.findings.push(found);
+        }
+    }
+    status.findings.sort_by_key(|finding| -finding.level);
+    Ok(Status {
+        health: status.findings.first().map_or(Level::Ok.into(), |worst| worst.level),
+        cluster: call.api.master.backend().names.cluster().into(),
+        namespace,
+        partition: call.partition.number(),
+        masters,
+        configuration: configuration(&call),
+        history_lag: Some(time::duration(call.partition.history().lag().as_micros() as i64)),
+        ..status
+    })
+}
+
+async fn of_leader(call: Call, request: NamespaceRequest) -> Result<Status> {
+    let namespace = request.namespace.clone();
+    let read = call.inspect(move |leader, now| {
+        let (queues, findings) = (leader.queues(&namespace, now), leader.findings(&namespace, now));
+        (leader.epoch(), queues, findings, leader.state().clone(), now.wall)
+    });
+    let ((epoch, queues, mut findings, state, now), offset) = read.await?;
+    let namespace = request.namespace.clone();
+    let study = off_thread(move || {
+        let workload = state.workload(&namespace, BUSIEST_JOBS);
+        (state.counts(&namespace), workload, state.running_attempts(&namespace))
+    });
+    let (counts, workload, running) = study.await?;
+
+    let question = GetLatencyRequest { namespace: request.namespace, ..<_>::default() };
+    let report = call.history_near(offset).await.latency(question, running, now).await;
+    let latency = report.ok().and_then(|report| report.total);
+    findings.extend(latency.as_ref().and_then(lateness));
+
+    let sum = |part: fn(&Queue) -> u64| queues.iter().map(part).sum::<u64>();
+    let (slots, free) = (sum(|queue| queue.slots.into()), sum(|queue| queue.free_slots.into()));
+    Ok(Status {
+        findings,
+        leader: call.api.master.me().name.clone(),
+        epoch,
+        jobs: counts.jobs,
+        pending_runs: counts.pending_runs,
+        workers: sum(|queue| queue.workers.into()) as u32,
+        slots: slots as u32,
+        running: sum(|queue| queue.running),
+        backlog: sum(|queue| queue.backlog),
+        latency,
+        load: slots.saturating_sub(free) as f64 * 100.0 / slots.max(1) as f64,
+        workload,
+        ..Status::default()
+    })
+}
+
+/// Time behind a lock or a limit is what the job asked for, so it alone is no warning.
+fn lateness(row: &LatencyRow) -> Option<Finding> {
+    let p99 = row.lateness.as_ref().map(|late| late.p99_ms).filter(|p99| *p99 >= LATE_MS)?;
+    let place = match row.dominant.as_str() {
+        "trigger" => "trigger segment: the leader was absent, or slow to offer them",
+        "dispatch" => "dispatch segment: their offers were slow to reach a worker",
+        "queue" => "queue segment: they waited for a free slot",
+        _ => return None,
+    };
+    let late = duely_spec::format_duration((p99 / 100.0).round() as i64 * 100 * time::MILLI);
+    let sentence = format!(
+        "In the last five minutes tasks started {late} late at the 99th percentile, mostly in the \
+         {place}."
+    );
+    Some(finding(Level::Warning, "late", sentence))
+}
+
+fn own_findings(call: &Call) -> Vec<Finding> {
+    let (master, history) = (&call.api.master, call.partition.history());
+    let (name, health) = (&master.me().name, master.backend().health());
+    let lag = (history.lag() >= HISTORY_LAG)
+        .then(|| format!("it is {} s behind", history.lag().as_secs()));
+    [
+        (Level::Error, "kafka", "cannot use Kafka", health.kafka),
+        (
+            Level::Warning,
+            "etcd",
+            "cannot use etcd, so there is no failover and no lock",
+            health.etcd,
+        ),
+        (Level::Warning, "history", "has stale history", history.trouble().or(lag)),
+    ]
+    .into_iter()
+    .filter_map(|(level, cause, what, why)| {
+        Some(finding(level, cause, format!("Master {name} {what}: {}.", why?)))
+    })
+    .collect()
+}
+
+async fn masters(call: &Call) -> Vec<Master> {
+    let master = &call.api.master;
+    let listed = timeout(FOR_ETCD, master.masters()).await.ok().and_then(Result::ok);
+    let leader = |partition: &crate::Partition| partition.leadership().borrow().leader.clone();
+    let leaders: Vec<_> = master.partitions().iter().map(leader).collect();
+    let known = || leaders.iter().flatten().chain([master.me()]).cloned().collect();
+    let mut all: Vec<_> = listed.unwrap_or_else(known);
+    all.sort_by_key(|info| (info.name.clone(), info.id));
+    all.dedup_by_key(|info| info.id);
+    let described = all.into_iter().map(|info| {
+        let own =
+            (0..).zip(&leaders).filter(|(_, at)| at.as_ref().is_some_and(|at| at.id == info.id));
+        let leads = own.map(|(number, _)| number).collect();
+        Master { name: info.name, address: info.address, leads, version: info.version }
+    });
+    described.collect()
+}
+
+/// Any viewer sees this, so it names settings one by one, and none that can hold a secret.
+fn configuration(call: &Call) -> BTreeMap<String, String> {
+    let (master, switch) = (&call.api.master, |on| String::from(if on { "on" } else { "off" }));
+    let settings = master.settings();
+    let span = |span: Duration| duely_spec::format_duration(span.as_micros() as i64);
+    [
+        ("version", master.me().version.clone()),
+        ("partitions", master.partitions().len().to_string()),
+        ("auth", switch(call.api.access.tokens)),
+        ("tls", switch(master.me().tls)),
+        ("history_retention", span(settings.history_retention)),
+        ("log_retention", span(settings.log_retention)),
+        ("key_window", span(settings.key_window)),
+        ("max_pending_runs", settings.max_pending_runs.to_string()),
+    ]
+    .map(|(name, value)| (name.to_owned(), value))
+    .into()
+}
+
+pub(super) async fn latency(call: Call, request: GetLatencyRequest) -> Result<GetLatencyResponse> {
+    let namespace = request.namespace.clone();
+    let ((running, now), offset) =
+        call.study(move |state, now| (state.running_attempts(&namespace), now)).await?;
+    call.history_near(offset).await.latency(request, running, now).await.map_err(failed)
+}
+
+pub(super) async fn why(call: Call, request: WhyRequest) -> Result<Explanation> {
+    let WhyRequest { namespace, subject } = request.clone();
+    let explain = move |leader: &duely_core::Leader, now| leader.why(&namespace, &subject, now);
+    let WhyRequest { namespace, subject } = request;
+    let Some(id) = RunId::parse(&subject) else {
+        return call.inspect(explain).await?.0.ok_or_else(|| {
+            tonic::Status::not_found(format!("namespace {namespace:?} has no job {subject:?}"))
+        });
+    };
+    match call.find(&namespace, id, explain).await? {
+        Found::Unfinished(explanation, _) => Ok(explanation),
+        Found::Finished { ended, .. } => Ok(epitaph(ended.run.unwrap_or_default())),
+    }
+}
+
+fn epitaph(run: Run) -> Explanation {
+    let (id, job, state) = (&run.id, &run.job, run.state());
+    let verb = match state {
+        RunState::Succeeded | RunState::Failed => state.word().to_owned(),
+        _ => format!("was {}", state.word()),
+    };
+    let at = duely_spec::format_time(run.ended.or(run.due).micros() / time::SECOND * time::SECOND);
+    let sentence = match run.reason.trim_end_matches('.') {
+        "" => format!("Run {id} of {job} {verb} at {at}."),
+        reason => format!("Run {id} of {job} {verb} at {at}: {reason}."),
+    };
+    let advice = match state {
+        RunState::Failed => {
+            format!("`duely logs {id}` shows its output, and `duely retry {id}` runs it again.")
+        }
+        RunState::Skipped | RunState::Missed if run.trigger() == Trigger::Schedule => {
+            format!("`duely job backfill {job}` runs instants that did not run.")
+        }
+        RunState::Cancelled | RunState::Missed => format!("`duely retry {id}` runs it again."),
+        _ => String::new(),
+    };
+    Explanation { cause: "finished".into(), sentence, advice, run: run.id }
+}

@@ -1,0 +1,141 @@
+//! Namespaces, tokens and the audit trail.
+
+use std::time::Duration;
+
+use duely_core::{Command, Directory, Reply};
+use duely_proto::v1::*;
+use tokio::time::{Instant, sleep};
+use tonic::{Code, Status};
+
+use super::call::Call;
+use super::error::{Result, unexpected};
+use super::past::failed;
+use super::{auth, methods};
+
+/// How long a master waits to see a change that it has forwarded.
+const ECHO: Duration = Duration::from_secs(2);
+
+pub(super) async fn who(call: Call, _: Everything) -> Result<WhoAmIResponse> {
+    let token = call.caller.token().cloned();
+    Ok(WhoAmIResponse { authenticated: token.is_some(), token })
+}
+
+async fn directory(call: &Call) -> Result<Directory> {
+    Ok(call.inspect(|leader, _| leader.state().directory().clone()).await?.0)
+}
+
+/// Waits until this master's own directory shows a change, so that the caller's next request does.
+async fn echo(call: &Call, shows: impl Fn(&Directory) -> bool) {
+    let deadline = Instant::now() + ECHO;
+    while !shows(&call.api.master.directory()) && Instant::now() < deadline {
+        sleep(Duration::from_millis(2)).await;
+    }
+}
+
+pub(super) async fn list(call: Call, _: Everything) -> Result<ListNamespacesResponse> {
+    let mut namespaces = directory(&call).await?.namespaces();
+    namespaces.retain(|namespace| call.caller.sees(&namespace.name));
+    Ok(ListNamespacesResponse { namespaces })
+}
+
+/// Partition 0 places the namespace, and then its own partition learns its quotas. The master that
+/// was asked takes both steps; a forwarded request is one of them.
+pub(super) async fn put(call: Call, request: Namespace) -> Result<Namespace> {
+    let step = async |number, request| {
+        let serve = |call, request| Box::pin(put_here(call, request)) as _;
+        methods::PutNamespace.at_leader(&call.in_partition(number)?, request, serve).await
+    };
+    if let Some(number) = call.forwarded_for {
+        return step(number, request).await;
+    }
+    let placed = step(0, request).await?;
+    if placed.partition != 0 {
+        step(placed.partition, placed.clone()).await.map_err(half_done)?;
+    }
+    echo(&call, |directory| directory.namespace(&placed.name).as_ref() == Some(&placed)).await;
+    Ok(placed)
+}
+
+async fn put_here(call: Call, request: Namespace) -> Result<Namespace> {
+    let number = call.partition.number();
+    if number != 0 {
+        let placed = call.api.namespace(&request.name).await.map(|placed| placed.partition);
+        if placed.ok() != Some(number) {
+            return Err(Status::unavailable("this master has not seen the namespace placed here"));
+        }
+    }
+    match call.command(Command::PutNamespace(request)).await? {
+        Reply::Namespace(namespace) => Ok(namespace),
+        other => Err(unexpected(other)),
+    }
+}
+
+/// The namespace's own partition checks that it is empty, and then partition 0 forgets it.
+pub(super) async fn delete(call: Call, request: NamespaceRequest) -> Result<Done> {
+    let step = async |number| {
+        let serve = |call: Call, request| {
+            Box::pin(async move { call.perform(Command::DeleteNamespace(request)).await }) as _
+        };
+        let call = call.in_partition(number)?;
+        methods::DeleteNamespace.at_leader(&call, request.clone(), serve).await
+    };
+    if let Some(number) = call.forwarded_for {
+        return step(number).await;
+    }
+    match call.partition.number() {
+        0 => step(0).await?,
+        own => {
+            // A deletion that stopped halfway can be finished.
+            step(own)
+                .await
+                .or_else(|s| if s.code() == Code::NotFound { Ok(Done {}) } else { Err(s) })?;
+            step(0).await.map_err(half_done)?
+        }
+    };
+    echo(&call, |directory| directory.namespace(&request.namespace).is_none()).await;
+    Ok(Done {})
+}
+
+fn half_done(status: Status) -> Status {
+    Status::unknown(format!("the change is half made, so repeat it: {}", status.message()))
+}
+
+pub(super) async fn tokens(call: Call, _: Everything) -> Result<ListTokensResponse> {
+    Ok(ListTokensResponse { tokens: directory(&call).await?.tokens() })
+}
+
+pub(super) async fn create(call: Call, token: Token) -> Result<CreateTokenResponse> {
+    if call.api.access.admin.is_some() && token.name.eq_ignore_ascii_case(auth::ADMIN_NAME) {
+        return Err(Status::invalid_argument(
+            "name: it belongs to the token of --admin-token-file",
+        ));
+    }
+    let secret = auth::new_secret();
+    match call.command(Command::CreateToken { token, hash: auth::hash(&secret) }).await? {
+        Reply::Token(token) => Ok(CreateTokenResponse { token: Some(token), secret }),
+        other => Err(unexpected(other)),
+    }
+}
+
+pub(super) async fn revoke(call: Call, request: RevokeTokenRequest) -> Result<Done> {
+    let name = request.name.clone();
+    let serve = |call: Call, request| {
+        Box::pin(async move { call.perform(Command::RevokeToken(request)).await }) as _
+    };
+    match methods::RevokeToken.at_leader(&call.in_partition(0)?, request, serve).await {
+        Err(status) if status.code() == Code::NotFound && name == auth::ADMIN_NAME => {
+            return Err(Status::failed_precondition(
+                "that token is not stored: change --admin-token-file, and restart the masters",
+            ));
+        }
+        outcome => outcome?,
+    };
+    echo(&call, |directory| directory.tokens().iter().all(|token| token.name != name)).await;
+    Ok(Done {})
+}
+
+pub(super) async fn audit(call: Call, request: ListAuditRequest) -> Result<ListAuditResponse> {
+    let ((), offset) = call.inspect(|_, _| ()).await?;
+    let history = call.history_at(offset).await?;
+    history.audit(&request.namespace, request.limit, &request.page).await.map_err(failed)
+}
