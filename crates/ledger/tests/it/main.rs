@@ -1,0 +1,8 @@
+//! The ledger's behaviour, as transcripts: `>` is an input, `<` an effect, and `+N` lets N
+//! milliseconds pass.
+
+mod buffer;
+mod claims;
+mod drain;
+mod liveness;
+mod transcript;

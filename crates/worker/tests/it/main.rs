@@ -1,0 +1,9 @@
+//! A real worker on the embedded back end, with real processes and loopback servers. The test
+//! plays the leader, so it can grant anything and fail at any moment.
+
+mod http;
+mod leader;
+mod link;
+mod processes;
+mod rig;
+mod sdk;
