@@ -1,0 +1,6 @@
+//! The core as transcripts: commands and time go in, and records come out.
+
+mod flow;
+mod leadership;
+mod rig;
+mod schedules;
