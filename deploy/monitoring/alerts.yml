@@ -39,11 +39,13 @@ groups:
           summary: Commits on partition {{ $labels.partition }} take {{ $value | humanizeDuration }}
           description: Every start waits for one. Look at Kafka's brokers and at the leader's CPU.
       - alert: DuelyCorruptMessages
-        expr: sum by (topic) (increase(duely_corrupt_messages_total[15m])) > 0
+        expr: >-
+          sum by (topic) (increase(duely_corrupt_messages_total[15m])) > 0 or
+          label_replace(sum(increase(duely_worker_corrupt_messages_total[15m])) > 0, "topic", "dispatch", "", "")
         labels: {severity: warning}
         annotations:
           summary: Corrupt messages on {{ $labels.topic }}
-          description: They were passed over. The masters' logs give their offsets.
+          description: They were passed over. The logs give their offsets.
       - alert: DuelyHistoryBehind
         expr: duely_history_lag_seconds > 60 or duely_history_up == 0
         for: 5m
@@ -99,3 +101,20 @@ groups:
         annotations:
           summary: A worker's clock in {{ $labels.namespace }} is off by {{ $value | humanizeDuration }}
           description: Duely corrects its own figures, but handlers see the wrong time. `duely workers` names it.
+
+  - name: duely-workers
+    rules:
+      - alert: DuelyWorkerUnlinked
+        expr: duely_worker_linked == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Worker {{ $labels.instance }} has no link to a leader
+          description: It starts nothing. Its log says whether the address, TLS or its token is the cause.
+      - alert: DuelyWorkerStarved
+        expr: duely_worker_starved == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Worker {{ $labels.instance }} is below its memory or disk floor
+          description: It starts nothing until there is room again.
