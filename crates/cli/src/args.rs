@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand, ValueEnum};
 
 use crate::commands::{
-    access, apply, bench, change, export, fleet, job, latency, lists, logs, next, submit,
+    access, apply, bench, change, dev, export, fleet, job, latency, lists, logs, next, submit,
 };
 
 /// A distributed job scheduler. Start with `duely dev`.
@@ -48,6 +48,8 @@ pub enum Format {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Run a master, a worker and the console in one process, with no other service
+    Dev(Box<dev::Dev>),
     /// Create or update jobs and calendars from files, all or none
     Apply(apply::Apply),
     /// Print jobs and calendars as a job file
@@ -127,7 +129,7 @@ pub enum Command {
 impl Command {
     /// Whether it has work for more than one thread.
     pub fn is_busy(&self) -> bool {
-        matches!(self, Command::Bench(_))
+        matches!(self, Command::Dev(_))
     }
 }
 

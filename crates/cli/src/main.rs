@@ -10,10 +10,11 @@ mod values;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use crate::args::Args;
 use crate::out::style::{BAD, paint_stderr};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A command line that makes no sense, found after parsing.
 #[derive(Debug, thiserror::Error)]
@@ -21,7 +22,8 @@ use crate::out::style::{BAD, paint_stderr};
 struct Usage(String);
 
 fn main() -> ExitCode {
-    let args = Args::parse();
+    duely_worker::reap_if_init();
+    let args: Args = duely_service::parse_in("dev");
     let mut runtime = match args.command.is_busy() {
         true => tokio::runtime::Builder::new_multi_thread(),
         false => tokio::runtime::Builder::new_current_thread(),

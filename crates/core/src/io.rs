@@ -29,6 +29,9 @@ pub struct Config {
     pub commit_timeout: i64,
     /// How long before a run is due its dispatch event goes out.
     pub offer_lead: i64,
+    /// The workers that the journal names when this node first leads are known to be dead, so
+    /// their attempts need not wait out `lost_after`.
+    pub earlier_workers_are_dead: bool,
 }
 
 impl Default for Config {
@@ -42,6 +45,7 @@ impl Default for Config {
             max_clock_skew: 30 * SECOND,
             commit_timeout: 10 * SECOND,
             offer_lead: 20 * MILLI,
+            earlier_workers_are_dead: false,
         }
     }
 }

@@ -326,6 +326,8 @@ impl Node {
         self.effects.push(Effect::Leading { epoch: at.epoch, results_offset, submit_offset });
         let rng = ChaCha12Rng::from_rng(&mut self.rng);
         let leader = Leader::take_over(self.config.clone(), at, state.clone(), rng, now);
+        // A later term inherits this one's workers, which may well be alive.
+        self.config.earlier_workers_are_dead = false;
         self.role = Role::Leading(Box::new(Term::new(leader, pen, (state, at), now)));
     }
 

@@ -80,6 +80,10 @@ pub struct Settings {
     #[arg(help_heading = "Retention")]
     pub snapshot_bytes: u64,
 
+    /// Every worker runs in this master's process, so none has survived its last start.
+    #[arg(skip)]
+    pub workers_share_process: bool,
+
     /// Where it listens, and who may call.
     #[command(flatten)]
     pub api: ApiArgs,

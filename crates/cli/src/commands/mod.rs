@@ -4,6 +4,7 @@ pub mod access;
 pub mod apply;
 pub mod bench;
 pub mod change;
+pub mod dev;
 pub mod export;
 pub mod fleet;
 pub mod job;
@@ -26,6 +27,7 @@ use crate::out;
 pub async fn run(Args { global, command }: Args) -> Result<()> {
     let cx = || Context::new(&global);
     match command {
+        Command::Dev(dev) => dev.run(&global).await,
         Command::Apply(apply) => apply.run(&cx()?).await,
         Command::Export(export) => export.run(&cx()?).await,
         Command::Import(import) => import.run(global.output),

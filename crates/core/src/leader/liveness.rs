@@ -158,21 +158,29 @@ impl Leader {
             let Some(quiet) = peer.absent_since.map(|since| time - since.max(peer.heard)) else {
                 continue;
             };
+            let is_dead = self.is_known_dead(*id);
             let is_lost = |at: &&TaskRef| {
-                self.state
-                    .runs
-                    .get(&at.run)
-                    .is_some_and(|run| quiet >= run.definition.spec.lost_after_us())
+                let run = self.state.runs.get(&at.run);
+                run.is_some_and(|run| is_dead || quiet >= run.definition.spec.lost_after_us())
             };
             lost.extend(self.state.workers[id].claims.values().filter(is_lost));
         }
         lost
     }
 
+    fn is_known_dead(&self, id: WorkerId) -> bool {
+        self.config.earlier_workers_are_dead
+            && self.peers.get(&id).is_some_and(|peer| peer.heard == self.liveness.began)
+    }
+
     fn declare_lost(&mut self, at: TaskRef) {
         let Some(attempt) = self.state.attempt_record(at) else { return };
         let span = format_duration(self.state.runs[&at.run].definition.spec.lost_after_us());
-        let error = format!("worker {} gave no sign of life for {span}", attempt.worker);
+        let mut dead = self.state.workers.iter().filter(|(id, _)| self.is_known_dead(**id));
+        let error = match dead.any(|(_, worker)| worker.claims.values().any(|held| *held == at)) {
+            true => format!("worker {} died with its master", attempt.worker),
+            false => format!("worker {} gave no sign of life for {span}", attempt.worker),
+        };
         self.notice(Notice::AttemptLost {
             run: attempt.run,
             task: attempt.task,

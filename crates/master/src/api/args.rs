@@ -130,6 +130,15 @@ impl ApiArgs {
         Ok(exposed)
     }
 
+    /// The operator's own admin token, for a client in the master's process.
+    pub fn admin_secret(&self) -> anyhow::Result<Option<String>> {
+        let flag = |path: &Path| format!("--admin-token-file {}", path.display());
+        let file = self.admin_token_file.as_deref();
+        let text = file.map(|path| read_token(path).with_context(|| flag(path))).transpose()?;
+        let text = text.or_else(|| Some(self.admin_token.clone()?.0));
+        Ok(text.map(|text| text.trim_start_matches('\u{feff}').trim().to_owned()))
+    }
+
     pub(super) fn access(&self) -> anyhow::Result<Access> {
         let admin = match (&self.admin_token_file, &self.admin_token) {
             (Some(path), _) => Some(

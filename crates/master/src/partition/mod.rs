@@ -108,6 +108,7 @@ impl Partition {
             key_window: settings.key_window.as_micros() as i64,
             max_pending_runs: settings.max_pending_runs,
             max_clock_skew: settings.max_clock_skew.as_micros() as i64,
+            earlier_workers_are_dead: settings.workers_share_process,
             ..Config::default()
         };
         let node = Node::new(config, rand::random(), None);
