@@ -2,6 +2,9 @@
 
 mod corruption;
 mod failover;
+mod history;
+mod incidents;
+mod monitoring;
 mod outage;
 mod recovery;
 mod spread;
