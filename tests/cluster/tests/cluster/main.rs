@@ -1,5 +1,7 @@
 //! The real programs on real etcd and Kafka, judged by what the jobs themselves write.
 
+mod access;
+mod api;
 mod corruption;
 mod failover;
 mod history;

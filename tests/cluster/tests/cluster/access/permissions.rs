@@ -1,0 +1,110 @@
+//! The least Kafka ACLs and etcd permissions of docs/security.md are enough.
+
+use duely_harness::{
+    Cluster, Etcd, EtcdOptions, Kafka, KafkaOptions, PATIENCE, eventually, kafka_tool,
+};
+use serde_json::json;
+
+use crate::api::caller::Caller;
+
+/// A broker on which the users `master` and `worker` may do only what the manual lists.
+fn kafka(cluster: &str) -> Kafka {
+    let properties = [
+        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        // The broker's own listeners, which the test's tools use too.
+        "super.users=User:ANONYMOUS",
+        "sasl.enabled.mechanisms=PLAIN",
+        "listener.name.client.plain.sasl.jaas.config=\
+         org.apache.kafka.common.security.plain.PlainLoginModule required \
+         user_master=\"master-password\" user_worker=\"worker-password\";",
+    ];
+    let kafka = Kafka::with(KafkaOptions {
+        scram: Some(("unused".into(), "unused".into())),
+        properties: properties.map(String::from).into(),
+        ..KafkaOptions::default()
+    });
+    let allow = |user: &str, pattern: &str, resources: &str, operations: &str| {
+        let mut args = format!(
+            "--add --allow-principal User:{user} --resource-pattern-type {pattern} {resources}"
+        );
+        args.extend(operations.split(' ').map(|operation| format!(" --operation {operation}")));
+        let args = args.replace("C.", &format!("{cluster}."));
+        kafka_tool("AclCommand", kafka.client().brokers(), &Vec::from_iter(args.split(' '))).ok();
+    };
+    allow(
+        "master",
+        "prefixed",
+        "--topic C.",
+        "Create Read Write Delete Alter DescribeConfigs AlterConfigs",
+    );
+    allow("master", "prefixed", "--group C.", "Describe");
+    allow("worker", "prefixed", "--topic C.dispatch.default. --group C.dispatch.default.", "Read");
+    allow("worker", "literal", "--topic C.results.0 --topic C.logs.0", "Write");
+    kafka
+}
+
+fn etcd(cluster: &str) -> Etcd {
+    let etcd = Etcd::with(EtcdOptions { password: Some("root".into()), ..EtcdOptions::default() });
+    for user in ["master", "worker"] {
+        etcd.ctl(&["role", "add", user]).ok();
+        etcd.ctl(&["user", "add", &format!("{user}:{user}-password")]).ok();
+        etcd.ctl(&["user", "grant-role", user, user]).ok();
+    }
+    for (role, permission, prefix) in [
+        ("master", "readwrite", ""),
+        ("worker", "read", "leader/"),
+        ("worker", "read", "masters/"),
+        ("worker", "readwrite", "workers/0/"),
+        ("worker", "readwrite", "locks/default/"),
+    ] {
+        let prefix = format!("/{cluster}/{prefix}");
+        etcd.ctl(&["role", "grant-permission", role, "--prefix", permission, &prefix]).ok();
+    }
+    etcd
+}
+
+#[test]
+fn masters_and_workers_need_no_more_than_the_manual_grants() {
+    let (kafka, etcd) = (kafka("least"), etcd("least"));
+    let cluster = Cluster::on(&etcd.urls(), &kafka.brokers());
+    cluster.set_env("DUELY_KAFKA_SASL_MECHANISM", "plain");
+    let sign_in = |user: &str| {
+        for service in ["KAFKA", "ETCD"] {
+            cluster.set_env(&format!("DUELY_{service}_USER"), user);
+            cluster.set_env(&format!("DUELY_{service}_PASSWORD"), &format!("{user}-password"));
+        }
+    };
+    sign_in("master");
+    let flags = ["--cluster", "least", "--snapshot-interval", "1s"];
+    let first = cluster.master("m1", &flags);
+    Caller::of(first.wait_ready()).leader();
+    // These settings differ, so this master also alters topics.
+    let changed = ["--log-retention", "1d", "--dispatch-partitions", "30"];
+    let second = cluster.master("m2", &[&flags[..], &changed].concat());
+    sign_in("worker");
+    let worker = cluster.worker("w1", &["--cluster", "least", "--allow-shell"]);
+
+    let api = Caller::of(second.wait_ready());
+    cluster.apply("{name: settle, lock: budget, run: {shell: echo done}}");
+    for _ in ["before the failover", "after it"] {
+        let id = api.submit("", "settle");
+        api.wait_run("", &id, "SUCCEEDED");
+        eventually("the log and the commit", PATIENCE, || {
+            api.ok("GetLogs", json!({"id": id}))["logs"][0]["text"] == "done\n"
+                && api.ok("ListQueues", json!({}))["queues"][0]["lag"] == "0"
+        });
+        first.kill9();
+        cluster.leader();
+    }
+    let client = kafka.client();
+    eventually("a trim", PATIENCE, || client.offsets("least.snapshots.0", 0).0 > 0);
+    eventually("more partitions", PATIENCE, || {
+        client.offsets("least.dispatch.default.default", 29).0 == 0
+    });
+    worker.wait_ready();
+    for node in [&first, &second, &worker] {
+        let log = node.log().to_lowercase();
+        let telling = ["authoriz", "permission denied", "-password"];
+        assert!(!telling.iter().any(|word| log.contains(word)), "{log}");
+    }
+}
