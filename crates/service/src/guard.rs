@@ -46,7 +46,7 @@ fn check(allowed: &[String], request: &Request) -> Result<(), &'static str> {
     }
     let host = host.unwrap_or_default();
     if !is_known(allowed, &name_of(host)) {
-        return Err("the Host header is not a name of this server: add it to --allowed-hosts");
+        return Err("the Host header is not a name of this server: add it to --allowed-host");
     }
     match origin {
         Some(origin) if !same_origin(origin, host) => {

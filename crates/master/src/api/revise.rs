@@ -121,10 +121,11 @@ pub(super) async fn mark(call: Call, request: MarkRequest) -> Result<Run> {
         Err(status) if status.code() == Code::NotFound => {
             let turn = Turn::take(&call).await?;
             let finished = turn.finished(&call, &namespace, id).await?;
-            if finished.runs.is_empty() {
-                return Err(if turn.state.has_run(id) { status } else { no_run(&namespace, id) });
-            }
-            call.command(Command::Mark { request, finished }).await?
+            let marked = call.command(Command::Mark { request, finished }).await;
+            marked.map_err(|status| match status.code() {
+                Code::NotFound => no_run(&namespace, id),
+                _ => status,
+            })?
         }
         outcome => outcome?,
     };

@@ -85,10 +85,7 @@ pub(super) async fn delete(call: Call, request: NamespaceRequest) -> Result<Done
     match call.partition.number() {
         0 => step(0).await?,
         own => {
-            // A deletion that stopped halfway can be finished.
-            step(own)
-                .await
-                .or_else(|s| if s.code() == Code::NotFound { Ok(Done {}) } else { Err(s) })?;
+            step(own).await?;
             step(0).await.map_err(half_done)?
         }
     };
