@@ -1,5 +1,7 @@
 //! A run's tasks, a page at a time, without ever spelling a million of them out.
 
+use std::ops::Range;
+
 use duely_proto::store::RunEnded;
 use duely_proto::v1::{ListTasksRequest, ListTasksResponse, RunState, Task};
 use duely_proto::wire::Phase;
@@ -47,6 +49,27 @@ pub(crate) fn find_task(progress: &Progress, name: &str) -> Option<TaskId> {
     candidates.find(is_named).map(|(_, task)| task)
 }
 
+/// The indices in `range` that may be in a wanted state, in order. It leaps over the succeeded and
+/// the untouched tasks when those are not wanted, since a search runs on the scheduling loop.
+fn candidates(
+    stage: &Stage,
+    phase: Phase,
+    range: Range<u32>,
+    wants: impl Fn(RunState) -> bool,
+) -> impl Iterator<Item = u32> {
+    let (touched, fresh, untouched) = match phase {
+        _ if !stage.opened => (&stage.open, 0, RunState::Scheduled),
+        _ if phase == stage.phase => (&stage.open, stage.fresh, RunState::Queued),
+        _ => (&stage.tolerated, range.end, RunState::Queued),
+    };
+    let fresh = fresh.clamp(range.start, range.end);
+    // Below `fresh`, a task that is not in `touched` has succeeded.
+    let sparse = if wants(RunState::Succeeded) { fresh } else { range.start };
+    let listed = touched.range(sparse..).map(|(index, _)| *index);
+    let end = if wants(untouched) { range.end } else { fresh };
+    (range.start..sparse).chain(listed.take_while(move |index| *index < fresh)).chain(fresh..end)
+}
+
 fn page(
     identity: u64,
     run: RunId,
@@ -56,20 +79,23 @@ fn page(
 ) -> ListTasksResponse {
     let from = TaskId(request.page.parse().unwrap_or(0));
     let stages = progress.stages.iter().enumerate().skip(from.stage());
+    let wants = |state: RunState| {
+        request.states.is_empty() || request.states.contains(&left_as(state, outcome).into())
+    };
     let all = stages.flat_map(|(number, stage)| {
         phases(stage).into_iter().flat_map(move |(phase, tasks)| {
             let first =
                 from.0.saturating_sub(TaskId::new(number, phase, 0).0).min(tasks.into()) as u32;
-            (first..tasks).map(move |index| {
+            candidates(stage, phase, first..tasks, wants).map(move |index| {
                 let state =
                     if stage.opened { stage.task_state(phase, index) } else { RunState::Scheduled };
-                (stage, TaskId::new(number, phase, index), left_as(state, outcome))
+                (stage, TaskId::new(number, phase, index), state)
             })
         })
     });
-    let mut rest = all.filter(|(.., state)| {
-        request.states.is_empty() || request.states.contains(&(*state).into())
-    });
+    let mut rest = all
+        .filter(|(.., state)| wants(*state))
+        .map(|(stage, task, state)| (stage, task, left_as(state, outcome)));
     let row = |(stage, task, state): (&Stage, TaskId, RunState)| {
         let touched = if task.phase() == stage.phase { &stage.open } else { &stage.tolerated };
         let error = touched
@@ -121,5 +147,53 @@ impl Leader {
             task.reason = self.explain_task(at, run, now).sentence;
         }
         Some(response)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use duely_proto::store::{StoredProgress, StoredStage, StoredTask};
+
+    use super::*;
+
+    #[test]
+    fn a_filter_gives_the_matching_tasks_of_the_whole_list() {
+        use RunState::{Cancelled, Failed, Queued, Running, Scheduled, Succeeded};
+        let task =
+            |index, state: RunState| StoredTask { index, state: state.into(), ..<_>::default() };
+        let stage = |phase: Phase, tasks, fresh, open, tolerated| StoredStage {
+            opened: true,
+            phase: phase.into(),
+            items: 9,
+            batch: 1,
+            tasks,
+            fresh,
+            open,
+            tolerated,
+            ..<_>::default()
+        };
+        let open = vec![task(1, Failed), task(2, Queued), task(5, Running)];
+        let stages = vec![
+            stage(Phase::Map, 9, 6, open, Vec::new()),
+            stage(Phase::Reduce, 1, 0, Vec::new(), vec![task(0, Failed), task(7, Failed)]),
+            StoredStage::default(),
+        ];
+        let progress = Progress::from_stored(&StoredProgress { stages, ..<_>::default() });
+        let list = |outcome, states: &[RunState], from: u64| {
+            let states = states.iter().map(|state| *state as i32).collect();
+            let request = ListTasksRequest { states, page: from.to_string(), ..<_>::default() };
+            page(0, RunId(1), &progress, outcome, &request).tasks
+        };
+        for outcome in [Running, Cancelled] {
+            let all = list(outcome, &[], 0);
+            assert_eq!(all.len(), 22);
+            for state in [Scheduled, Queued, Running, Succeeded, Failed, Cancelled] {
+                for from in all.iter().map(|task| task.number) {
+                    let mut expected = all.clone();
+                    expected.retain(|task| task.state() == state && task.number >= from);
+                    assert_eq!(list(outcome, &[state], from), expected);
+                }
+            }
+        }
     }
 }
