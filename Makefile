@@ -2,6 +2,8 @@
 # make cluster    etcd, Kafka, two masters and two workers on this machine
 # make test       every lint and test, on real etcd and Kafka
 # make test-long  the tests that are slow by nature, on a release build
+# make release    pack the three programs into an archive in dist/
+# make manifests  render deploy/manifests after a change in the chart
 # make console    rebuild crates/console/dist after a change in console/
 #
 # Each target gets the tools that it lacks, or names the command that does.
@@ -49,6 +51,17 @@ LINTS += lint-monitoring
 lint-monitoring:
 	@scripts/lint-monitoring.sh
 
+LINTS += lint-deploy
+.PHONY: lint-deploy manifests release
+lint-deploy:
+	@scripts/manifests.sh lint
+
+manifests:
+	@scripts/manifests.sh render
+
+release:
+	@scripts/release.sh
+
 lint-shell:
 	@scripts/lint-shell.sh
 
@@ -57,7 +70,7 @@ lint-python:
 
 # --all-targets builds the programs, the examples and the tests with one set of dependencies.
 test-rust:
-	@scripts/setup.sh build services
+	@scripts/setup.sh build services kubernetes
 	cargo build --locked --workspace --all-targets
 	$(WITH_SERVICES) cargo test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS) $(ARGS)
 
@@ -74,6 +87,6 @@ test-console:
 	$(WITH_SERVICES) scripts/console.sh test $(BIN)
 
 test-long:
-	@scripts/setup.sh build services
+	@scripts/setup.sh build services kubernetes
 	cargo build --locked --release --workspace --bins --examples
 	$(WITH_SERVICES) cargo test --locked --release -p duely-cluster-tests --features long -- --test-threads=1 $(ARGS)

@@ -5,6 +5,7 @@
 #   setup.sh lint       rustfmt, Clippy and shellcheck
 #   setup.sh services   Java, and etcd and Kafka in ${XDG_CACHE_HOME:-~/.cache}/duely
 #   setup.sh monitoring promtool, in the same place
+#   setup.sh kubernetes Helm, kubectl, kube-apiserver and Compose, from conda-forge, likewise
 #   setup.sh apt COMMAND PACKAGE   any other program, from a Debian package
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
@@ -114,6 +115,20 @@ services() {
   [[ $(readlink "$cache/kafka" || true) == "$libs" ]] || ln -sfn "$libs" "$cache/kafka"
 }
 
+kubernetes() {
+  local dir=$cache/kubernetes conda
+  [[ -e $dir/complete ]] && return 0
+  conda=$(command -v micromamba || command -v mamba || command -v conda) ||
+    die "install micromamba, which fetches the Kubernetes tools that the chart is checked with"
+  say "Fetching the Kubernetes tools"
+  rm -rf "$dir"
+  "$conda" create -q -y -p "$dir" --override-channels -c conda-forge \
+    kubernetes-helm=4.2 kubernetes-client=1.34 kubernetes-server=1.34 docker-compose=5 >&2
+  [[ -e $dir/bin/docker-compose ]] ||
+    ln -s "$(find "$dir" -type f -name docker-compose | head -n 1)" "$dir/bin/docker-compose"
+  touch "$dir/complete"
+}
+
 (($#)) || set -- build lint services
 while (($#)); do
   case $1 in
@@ -121,13 +136,14 @@ while (($#)); do
     lint) lint ;;
     services) services ;;
     monitoring) unpack promtool prometheus ;;
+    kubernetes) kubernetes ;;
     apt)
       (($# >= 3)) || die "usage: setup.sh apt COMMAND PACKAGE"
       have "$2" || missing+=("$3")
       install_missing
       shift 2
       ;;
-    *) die "usage: setup.sh [build] [lint] [services] [monitoring] [apt COMMAND PACKAGE]" ;;
+    *) die "usage: setup.sh [build] [lint] [services] [monitoring] [kubernetes] [apt COMMAND PACKAGE]" ;;
   esac
   shift
 done

@@ -1,0 +1,199 @@
+{{- define "duely.fullname" -}}
+{{- ternary .Release.Name (printf "%s-duely" .Release.Name) (contains "duely" .Release.Name) | trunc 40 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "duely.serviceHost" -}}
+{{ include "duely.fullname" . }}.{{ .Release.Namespace }}.svc
+{{- end }}
+
+{{/* Tells this release's series from another's in Prometheus. */}}
+{{- define "duely.releaseLabel" -}}
+{{ printf "%s.%s" .Release.Name .Release.Namespace | trunc 63 | trimAll "-." }}
+{{- end }}
+
+{{- define "duely.selector" -}}
+app.kubernetes.io/name: duely
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "duely.masterSelector" -}}
+{{ include "duely.selector" . }}
+app.kubernetes.io/component: master
+{{- end }}
+
+{{- define "duely.workerSelector" -}}
+{{ include "duely.selector" . }}
+app.kubernetes.io/component: worker
+{{- end }}
+
+{{- define "duely.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{/* The worker pools as a JSON list, each with its defaults, `queue` and `name` filled in. */}}
+{{- define "duely.pools" -}}
+{{- $pools := list }}
+{{- range $key, $own := .Values.workers }}
+{{- $pool := deepCopy $.Values.workerDefaults }}
+{{- $_ := set $pool "queue" $key }}
+{{- range $field, $value := $own }}
+{{- if not (hasKey $pool $field) }}
+{{- fail (printf "workers.%s.%s: there is no such setting; see workerDefaults" $key $field) }}
+{{- end }}
+{{- $_ := set $pool $field $value }}
+{{- end }}
+{{- $_ := set $pool "name" (printf "%s-worker-%s" (include "duely.fullname" $) ($key | lower | replace "_" "-") | trunc 63 | trimSuffix "-") }}
+{{- $pools = append $pools $pool }}
+{{- end }}
+{{- toJson $pools }}
+{{- end }}
+
+{{/* Takes `name`, `secret` and `key`. */}}
+{{- define "duely.secretEnv" -}}
+- name: {{ .name }}
+  valueFrom:
+    secretKeyRef: {name: {{ .secret | quote }}, key: {{ .key }}}
+{{- end }}
+
+{{/* What masters and workers share. Takes `root`, and the role's `kafka` and `etcd` Secrets. */}}
+{{- define "duely.env" -}}
+{{- $values := .root.Values -}}
+- name: DUELY_NAME
+  valueFrom:
+    fieldRef: {fieldPath: metadata.name}
+- {name: DUELY_CLUSTER, value: {{ $values.cluster | quote }}}
+- {name: DUELY_LOG_FORMAT, value: {{ $values.logFormat | quote }}}
+- {name: DUELY_ETCD, value: {{ join "," $values.etcd.urls | quote }}}
+- {name: DUELY_KAFKA, value: {{ join "," $values.kafka.brokers | quote }}}
+{{- if $values.kafka.tls }}
+- {name: DUELY_KAFKA_TLS, value: "true"}
+{{- end }}
+{{- if $values.kafka.caSecret }}
+- {name: DUELY_KAFKA_CA, value: /etc/duely/kafka/ca.crt}
+{{- end }}
+{{- if $values.etcd.caSecret }}
+- {name: DUELY_ETCD_CA, value: /etc/duely/etcd/ca.crt}
+{{- end }}
+{{- if $values.tls.secret }}
+- {name: DUELY_TLS_CA, value: /etc/duely/tls/ca.crt}
+- {name: DUELY_TLS_NAME, value: {{ include "duely.serviceHost" .root }}}
+{{- end }}
+{{- with $values.kafka.options }}
+- name: DUELY_KAFKA_OPTION
+  value: |
+    {{- range $key, $value := . }}
+    {{ $key }}={{ ternary $value (toJson $value) (kindIs "string" $value) }}
+    {{- end }}
+{{- end }}
+{{- with .kafka }}
+- {name: DUELY_KAFKA_SASL_MECHANISM, value: {{ $values.kafka.saslMechanism | quote }}}
+{{ include "duely.secretEnv" (dict "name" "DUELY_KAFKA_USER" "secret" . "key" "username") }}
+{{ include "duely.secretEnv" (dict "name" "DUELY_KAFKA_PASSWORD" "secret" . "key" "password") }}
+{{- end }}
+{{- with .etcd }}
+{{ include "duely.secretEnv" (dict "name" "DUELY_ETCD_USER" "secret" . "key" "username") }}
+{{ include "duely.secretEnv" (dict "name" "DUELY_ETCD_PASSWORD" "secret" . "key" "password") }}
+{{- end }}
+{{- end }}
+
+{{/* The Secrets that are mounted under /etc/duely, as a JSON object by directory. */}}
+{{- define "duely.mounted" -}}
+{{- toJson (dict "kafka" .Values.kafka.caSecret "etcd" .Values.etcd.caSecret "tls" .Values.tls.secret) }}
+{{- end }}
+
+{{- define "duely.mounts" -}}
+- {name: tmp, mountPath: /tmp}
+{{- range $name, $secret := include "duely.mounted" . | fromJson }}
+{{- if $secret }}
+- {name: {{ $name }}, mountPath: /etc/duely/{{ $name }}, readOnly: true}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes `root`, and `serves`: whether the pod gets the TLS key as well as the authorities. */}}
+{{- define "duely.volumes" -}}
+{{- range $name, $secret := include "duely.mounted" .root | fromJson }}
+{{- if $secret }}
+- name: {{ $name }}
+  secret:
+    secretName: {{ $secret | quote }}
+    {{- if not (and $.serves (eq $name "tls")) }}
+    items: [{key: ca.crt, path: ca.crt}]
+    {{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes `root`, the role's values as `role`, and its pods' labels as `labels`. */}}
+{{- define "duely.pod" -}}
+# A Service named duely would otherwise set variables that look like Duely's own.
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+affinity:
+  podAntiAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      {{- range $weight, $key := dict "100" "kubernetes.io/hostname" "50" "topology.kubernetes.io/zone" }}
+      - weight: {{ $weight }}
+        podAffinityTerm:
+          topologyKey: {{ $key }}
+          labelSelector:
+            matchLabels: {{- $.labels | nindent 14 }}
+      {{- end }}
+{{- with .root.Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ . | quote }}
+  {{- end }}
+{{- end }}
+{{- with .role.nodeSelector }}
+nodeSelector: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .role.tolerations }}
+tolerations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* Takes `root`, `role` and the probes' `scheme`. */}}
+{{- define "duely.container" -}}
+imagePullPolicy: {{ .root.Values.image.pullPolicy }}
+ports:
+  - {name: http, containerPort: {{ .role.port }}}
+# Loading a large snapshot takes a while.
+startupProbe:
+  httpGet: {path: /healthz, port: http, scheme: {{ .scheme }}}
+  periodSeconds: 2
+  failureThreshold: 300
+livenessProbe:
+  httpGet: {path: /healthz, port: http, scheme: {{ .scheme }}}
+  timeoutSeconds: 5
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /readyz, port: http, scheme: {{ .scheme }}}
+  periodSeconds: 5
+  timeoutSeconds: 3
+resources: {{- toYaml .role.resources | nindent 2 }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* Takes `name` and `labels`. */}}
+{{- define "duely.disruptionBudget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ .name }}
+  labels: {{- .labels | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  # An outage of Kafka or etcd makes every pod unready, and must not stop nodes from draining.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- .labels | nindent 6 }}
+{{- end }}

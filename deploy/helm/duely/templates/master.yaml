@@ -1,0 +1,90 @@
+{{- $name := include "duely.fullname" . }}
+{{- $labels := include "duely.masterSelector" . }}
+{{- $host := include "duely.serviceHost" . }}
+{{- $master := .Values.master }}
+{{- /* A queue's topic needs a Kafka partition for each worker, and one surging in a rollout. */}}
+{{- $partitions := 24 }}
+{{- range include "duely.pools" . | fromJsonArray }}
+{{- $partitions = max $partitions (add1 .maxReplicas) (add1 .replicas) }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $name }}-master
+  labels: {{- $labels | nindent 4 }}
+spec:
+  replicas: {{ $master.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- $labels | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- $labels | nindent 8 }}
+    spec:
+      automountServiceAccountToken: false
+      {{- include "duely.pod" (dict "root" . "role" $master "labels" $labels) | nindent 6 }}
+      containers:
+        - name: master
+          image: {{ include "duely.image" . | quote }}
+          command: [duely-master]
+          args:
+            - --listen=0.0.0.0:{{ $master.port }}
+            - --advertise=$(POD_IP)
+            - --data-dir=/var/lib/duely
+            - --partitions={{ $master.partitions }}
+            - --dispatch-partitions={{ $partitions }}
+            - --history-retention={{ $master.historyRetention }}
+            - --log-retention={{ $master.logRetention }}
+            {{- range concat (list $name (printf "%s.%s" $name .Release.Namespace) $host (printf "%s.cluster.local" $host)) $master.allowedHosts }}
+            - {{ printf "--allowed-host=%s" . | quote }}
+            {{- end }}
+            {{- if .Values.tls.secret }}
+            - --tls-cert=/etc/duely/tls/tls.crt
+            - --tls-key=/etc/duely/tls/tls.key
+            {{- end }}
+            {{- if .Values.auth.insecure }}
+            - --insecure
+            {{- else if and .Values.serviceMonitor.enabled (not .Values.serviceMonitor.tokenSecret) }}
+            - --public-metrics
+            {{- end }}
+            {{- range $master.extraArgs }}
+            - {{ . | quote }}
+            {{- end }}
+          env:
+            - name: POD_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+            {{- include "duely.env" (dict "root" . "kafka" .Values.kafka.credentialsSecret "etcd" .Values.etcd.credentialsSecret) | nindent 12 }}
+            {{- if not .Values.auth.insecure }}
+            {{- $secret := required "auth.adminTokenSecret: name a Secret, or set auth.insecure" .Values.auth.adminTokenSecret }}
+            {{- include "duely.secretEnv" (dict "name" "DUELY_ADMIN_TOKEN" "secret" $secret "key" "token") | nindent 12 }}
+            {{- end }}
+            {{- with $master.alertWebhookSecret }}
+            {{- include "duely.secretEnv" (dict "name" "DUELY_ALERT_WEBHOOK" "secret" . "key" "url") | nindent 12 }}
+            {{- end }}
+            {{- with $master.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- include "duely.container" (dict "root" . "role" $master "scheme" (ternary "HTTP" "HTTPS" (empty .Values.tls.secret))) | nindent 10 }}
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/duely}
+            {{- include "duely.mounts" . | nindent 12 }}
+      volumes:
+        - name: data
+          emptyDir: {sizeLimit: {{ $master.dataSize }}}
+        - name: tmp
+          emptyDir: {}
+        {{- include "duely.volumes" (dict "root" . "serves" true) | trim | nindent 8 }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $name }}
+  labels: {{- $labels | nindent 4 }}
+spec:
+  selector: {{- $labels | nindent 4 }}
+  ports:
+    - {name: http, port: {{ $master.port }}, targetPort: http}
+---
+{{ include "duely.disruptionBudget" (dict "name" (printf "%s-master" $name) "labels" $labels) }}

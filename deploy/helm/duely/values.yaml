@@ -1,0 +1,131 @@
+# Secrets are only ever named here. The chart creates none.
+
+image:
+  # Build it with deploy/Dockerfile and push it where your nodes can pull it.
+  repository: duely
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The prefix of topics, consumer groups and etcd keys.
+cluster: duely
+logFormat: json
+
+kafka:
+  brokers: [kafka:9092]
+  tls: false
+  # A Secret with `ca.crt`. It turns TLS on.
+  caSecret: ""
+  # Secrets with `username` and `password`, for SASL. Workers use the masters' unless given their own.
+  credentialsSecret: ""
+  workerCredentialsSecret: ""
+  saslMechanism: scram-sha-512
+  # Other librdkafka settings.
+  options: {}
+
+etcd:
+  # https:// turns TLS on.
+  urls: [http://etcd:2379]
+  caSecret: ""
+  credentialsSecret: ""
+  workerCredentialsSecret: ""
+
+auth:
+  # A Secret whose `token` is the first admin token: `openssl rand -hex 32`.
+  adminTokenSecret: duely-admin
+  # Asks for no token at all. Whoever reaches a master can then run commands on the workers.
+  insecure: false
+
+tls:
+  # A Secret with `tls.crt`, `tls.key` and `ca.crt`, as cert-manager writes it, for the name of the
+  # masters' Service: <fullname>.<namespace>.svc. Workers get only `ca.crt`.
+  secret: ""
+
+master:
+  replicas: 2
+  port: 7420
+  # Fixed when the cluster is created.
+  partitions: 1
+  historyRetention: 7d
+  logRetention: 7d
+  # Other names by which browsers and HTTP clients reach the masters, such as an Ingress's.
+  allowedHosts: []
+  # A Secret whose `url` gets the alerts.
+  alertWebhookSecret: ""
+  # The history index. It is a cache, which a new pod fills from Kafka.
+  dataSize: 20Gi
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+    limits: {memory: 2Gi}
+  extraArgs: []
+  extraEnv: []
+  nodeSelector: {}
+  tolerations: []
+
+# One Deployment for each entry. An entry overrides `workerDefaults`, and its key is its queue's name
+# unless it gives `queue`.
+workers:
+  default: {}
+
+workerDefaults:
+  namespace: default
+  # An image of your own, with your jobs' tools or Rust handlers, and its program.
+  image: ""
+  command: [duely-worker]
+  # A Secret whose `token` has the worker role: `duely token create NAME --role worker`.
+  tokenSecret: duely-worker
+  port: 7421
+  slots: 64
+  fastSlots: 0
+  allowShell: false
+  labels: {}
+  # The hosts that HTTP jobs may reach; empty means all but link-local ones.
+  httpAllow: []
+  # A Secret whose keys are offered to jobs as their `secrets`.
+  jobSecrets: ""
+  # The pod's grace period is 10 s longer. Cluster Autoscaler allows 600 s by default.
+  drainTimeoutSeconds: 50
+  tmpSize: 1Gi
+  # Only a worker with a ServiceAccount of its own gets a token for the Kubernetes API.
+  serviceAccountName: ""
+  # `replicas` counts only when autoscaling.mode is none.
+  replicas: 3
+  minReplicas: 3
+  maxReplicas: 20
+  lagTarget: 100
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  extraArgs: []
+  extraEnv: []
+  nodeSelector: {}
+  tolerations: []
+
+autoscaling:
+  # hpa, keda or none. `hpa` needs deploy/prometheus-adapter.values.yaml.
+  mode: hpa
+  scaleDownStabilizationSeconds: 300
+  keda:
+    prometheusAddress: http://prometheus-operated.monitoring.svc:9090
+    # A TriggerAuthentication for Kafka, when that needs SASL or a CA of your own.
+    kafkaAuthentication: ""
+
+serviceMonitor:
+  enabled: true
+  interval: 15s
+  labels: {}
+  # A Secret whose `token` has the viewer role. Without one, the masters' metrics need no token.
+  tokenSecret: ""
+
+networkPolicy:
+  enabled: true
+  # Who may reach the API, besides Duely's own pods and `monitoring`.
+  clients:
+    - podSelector: {}
+  monitoring:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+  # Egress rules for workers, on top of DNS and the masters. They must allow Kafka and etcd. Empty
+  # leaves egress open.
+  workerEgress: []
