@@ -115,6 +115,8 @@ impl Feed {
 
     pub async fn reached(&self, wanted: i64, patience: Duration) -> Result<()> {
         self.wanted.fetch_max(wanted, SeqCst);
+        // The caller would rather hear of a full disk now than wait for it to empty.
+        let patience = if self.trouble().is_some() { Duration::ZERO } else { patience };
         let mut position = self.position.subscribe();
         if tokio::time::timeout(patience, position.wait_for(|at| *at >= wanted)).await.is_ok() {
             return Ok(());

@@ -146,7 +146,7 @@ impl History {
     }
 
     /// Waits until queries see every journal record below `offset`. After ten seconds it gives
-    /// [`Error::Behind`].
+    /// [`Error::Behind`]. While there is [trouble](Self::trouble), it gives that without waiting.
     pub async fn reached(&self, offset: i64) -> Result<()> {
         self.shared().journal.reached(offset, PATIENCE).await
     }

@@ -109,6 +109,10 @@ async fn a_directory_that_cannot_be_written_is_tried_again() {
     std::fs::write(rig.index(), "in the way").unwrap();
     rig.restart().await;
     eventually("the trouble", async || rig.history.trouble().is_some()).await;
+    eventually("a refusal that names the file", async || {
+        rig.history.reached(1).await.is_err_and(|error| error.to_string().contains("runs.db"))
+    })
+    .await;
 
     std::fs::remove_file(rig.index()).unwrap();
     rig.settle().await;
