@@ -24,21 +24,8 @@ pub(crate) async fn prepare(
     backend: &Backend,
     waiting: &watch::Sender<String>,
 ) -> Result<u32> {
-    let mut trouble = Trouble::new(backend, "create the cluster's topics");
-    loop {
-        match attempt(settings, backend).await {
-            Err(error) if error.is_transient() => {
-                trouble.failed(&error);
-                waiting.send_replace(format!("waiting for Kafka: {error}"));
-                tokio::time::sleep(Duration::from_millis(250)).await;
-            }
-            outcome => return outcome.inspect(|_| trouble.succeeded()),
-        }
-    }
-}
-
-async fn attempt(settings: &Settings, backend: &Backend) -> Result<u32> {
-    let partitions = agree(backend, settings.partitions.unwrap_or(1)).await?;
+    let proposal = settings.partitions.unwrap_or(1);
+    let partitions = persist(backend, waiting, || agree(backend, proposal)).await?;
     if let Some(asked) = settings.partitions.filter(|asked| *asked != partitions) {
         return Err(Error::Invalid(format!(
             "--partitions {asked}: cluster {} was created with {partitions}, and the number \
@@ -57,14 +44,30 @@ async fn attempt(settings: &Settings, backend: &Backend) -> Result<u32> {
             TopicSpec::log(names.logs(p), Retention::For(settings.log_retention)),
         ]
     });
-    stream::iter(specs.collect::<Vec<_>>())
-        .map(Ok)
-        .try_for_each_concurrent(
-            12,
-            |spec| async move { backend.topics.ensure(&spec).await.map(drop) },
-        )
-        .await?;
+    let create = |spec: TopicSpec| async move {
+        persist(backend, waiting, || backend.topics.ensure(&spec)).await.map(drop)
+    };
+    stream::iter(specs.collect::<Vec<_>>()).map(Ok).try_for_each_concurrent(12, create).await?;
     Ok(partitions)
+}
+
+/// Repeats one step until Kafka answers. On a slow broker, starting over might never finish.
+async fn persist<T, F: Future<Output = Result<T>>>(
+    backend: &Backend,
+    waiting: &watch::Sender<String>,
+    step: impl Fn() -> F,
+) -> Result<T> {
+    let mut trouble = Trouble::new(backend, "create the cluster's topics");
+    loop {
+        match step().await {
+            Err(error) if error.is_transient() => {
+                trouble.failed(&error);
+                waiting.send_replace(format!("waiting for Kafka: {error}"));
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+            outcome => return outcome.inspect(|_| trouble.succeeded()),
+        }
+    }
 }
 
 /// The recorded number of partitions, which is `proposal` if there was none.
@@ -118,7 +121,8 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let backend = Backend::embedded(&dir).unwrap();
         let start = async |partitions| {
-            attempt(&Settings { partitions, ..Settings::default() }, &backend).await
+            let settings = Settings { partitions, ..Settings::default() };
+            prepare(&settings, &backend, &watch::Sender::default()).await
         };
         assert_eq!(start(Some(3)).await, Ok(3));
         assert_eq!(start(None).await, Ok(3));

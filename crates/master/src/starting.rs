@@ -9,7 +9,11 @@ use tokio::sync::watch;
 
 /// `/healthz` passes. Everything else, `/readyz` too, is unavailable and says why.
 pub(crate) fn router(backend: Backend, waiting: watch::Receiver<String>) -> Router {
-    let reason = move || backend.topics.outage().unwrap_or_else(|| waiting.borrow().clone());
+    let reason = move || {
+        let mut health = backend.health();
+        health.kafka.get_or_insert_with(|| waiting.borrow().clone());
+        health.to_string()
+    };
     let refuse = {
         let reason = reason.clone();
         async move |headers: HeaderMap| refusal(&headers, reason())

@@ -94,7 +94,8 @@ fn a_standby_that_falls_behind_the_journals_start_loads_a_snapshot() {
 
     leader.kill9();
     ticks.wait_unbroken();
-    cluster.wait_state(&cluster.run("echo", &[]), "succeeded");
+    let run = cluster.run("echo", &[]);
+    assert_eq!(cluster.wait_lines("out", 1), [run]);
 }
 
 /// A dead master of a cluster whose job `echo` is in snapshots only.
@@ -124,7 +125,8 @@ fn a_torn_or_unsound_snapshot_is_passed_over_for_an_older_one() {
     master.restart();
     master.wait_log("passed over a corrupt message");
     cluster.leader();
-    cluster.wait_state(&cluster.run("echo", &[]), "succeeded");
+    let run = cluster.run("echo", &[]);
+    assert_eq!(cluster.wait_lines("out", 1), [run]);
 }
 
 #[test]
