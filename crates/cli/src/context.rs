@@ -2,6 +2,7 @@
 
 use anyhow::{Context as _, Result};
 use duely_client::{Api, Client};
+use nix::unistd::{Uid, User};
 use serde_json::Value;
 
 use crate::Usage;
@@ -11,6 +12,18 @@ use crate::out::{self, json::ToJson, table::Table, text::neutral};
 pub struct Context {
     pub client: Client,
     pub format: Format,
+}
+
+/// The rows of a list, and whether a limit has left some out.
+pub struct List<T> {
+    pub rows: Vec<T>,
+    pub more: bool,
+}
+
+impl<T> From<Vec<T>> for List<T> {
+    fn from(rows: Vec<T>) -> List<T> {
+        List { rows, more: false }
+    }
 }
 
 impl Context {
@@ -48,16 +61,21 @@ impl Context {
     /// Prints a list. An empty table is left out, and `none` said on standard error.
     pub fn list<T: ToJson, const N: usize>(
         &self,
-        rows: &[T],
+        list: impl Into<List<T>>,
         none: &str,
         headings: [&'static str; N],
         cells: impl Fn(&T) -> [out::table::Cell; N],
     ) -> Result<()> {
+        let List { rows, more } = list.into();
         if rows.is_empty() && self.format == Format::Table {
             out::note(none);
             return Ok(());
         }
-        self.print(&rows, || Table::new(headings, rows.iter().map(cells)).to_string())
+        self.print(&&rows[..], || Table::new(headings, rows.iter().map(cells)).to_string())?;
+        if more {
+            out::note(format_args!("These are the first {}; --limit 0 lists all.", rows.len()));
+        }
+        Ok(())
     }
 
     /// Reports a change that has no answer of its own.
@@ -69,5 +87,6 @@ impl Context {
 /// The login name, which a cluster without tokens records as the author of a change.
 pub fn user() -> Option<String> {
     let set = |name| std::env::var(name).ok().filter(|user| !user.is_empty());
-    set("USER").or_else(|| set("LOGNAME"))
+    let account = || Some(User::from_uid(Uid::current()).ok()??.name);
+    set("USER").or_else(|| set("LOGNAME")).or_else(account)
 }

@@ -55,7 +55,7 @@ impl Namespace {
             Namespace::List => {
                 let quota = |quota: u64| if quota == 0 { "-".into() } else { quota.to_string() };
                 let headings = ["NAMESPACE", "PARTITION", "MAX JOBS", "MAX PENDING", "MAX RATE"];
-                cx.list(&all().await?, "No namespace is open to this token.", headings, |n| {
+                cx.list(all().await?, "No namespace is open to this token.", headings, |n| {
                     let [jobs, pending, rate] =
                         [n.max_jobs, n.max_pending_runs, n.max_submit_rate.into()].map(quota);
                     cells![&n.name, n.partition, jobs, pending, rate]
@@ -120,7 +120,7 @@ impl Token {
                 let created = cx.api().create_token(token).await?;
                 let token = created.token.unwrap_or_default();
                 out::note(format_args!(
-                    "Token {} is {} in {}. Keep its secret: it is not shown again.",
+                    "Token {} has the role {} in {}. Keep its secret: it is not shown again.",
                     token.name,
                     word!(Role, role),
                     scope(&token),
@@ -132,7 +132,7 @@ impl Token {
             Token::List => {
                 let tokens = cx.api().list_tokens(Default::default()).await?.tokens;
                 let headings = ["TOKEN", "ROLE", "NAMESPACES", "CREATED", "BY"];
-                cx.list(&tokens, "There are no tokens.", headings, |token| {
+                cx.list(tokens, "There are no tokens.", headings, |token| {
                     let role = word!(Role, token.role());
                     cells![&token.name, role, scope(token), relative(token.created), &token.creator]
                 })
@@ -163,7 +163,7 @@ impl Audit {
             cx.api().list_audit(request).await.map(|list| (list.entries, list.next_page))
         });
         let headings = ["TIME", "ACTOR", "ACTION", "SUBJECT", "DETAIL"];
-        cx.list(&entries.await?, "The audit trail is empty.", headings, |entry| {
+        cx.list(entries.await?, "The audit trail is empty.", headings, |entry| {
             let time = format!("{:.0}", instant(entry.time.micros()));
             cells![time, &entry.actor, &entry.action, &entry.subject, clip(&entry.detail, 100)]
         })

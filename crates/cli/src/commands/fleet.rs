@@ -13,7 +13,7 @@ use crate::out::text::{count, pairs, relative, span};
 pub async fn workers(cx: &Context) -> Result<()> {
     let workers = cx.api().list_workers(Default::default()).await?.workers;
     let headings = ["WORKER", "QUEUE", "STATE", "BUSY", "CLOCK", "JOINED", "HANDLERS", "REMARK"];
-    cx.list(&workers, "No worker is connected.", headings, |worker| {
+    cx.list(workers, "No worker is connected.", headings, |worker| {
         let handlers = worker.handlers.iter().map(|name| name.trim_start_matches("handler:"));
         let offset = worker.clock_offset.micros();
         cells![
@@ -52,7 +52,7 @@ pub async fn queues(cx: &Context) -> Result<()> {
         "QUEUE", "STATE", "BACKLOG", "OLDEST", "HELD", "RUNNING", "WORKERS", "FREE", "LAG",
         "REMARK",
     ];
-    cx.list(&queues, "No queue has a job or a worker.", headings, |queue| {
+    cx.list(queues, "No queue has a job or a worker.", headings, |queue| {
         let remark = match queue.unservable {
             tasks if tasks == 0 || queue.paused => queue.pause_note.clone(),
             tasks => format!("no worker can run {}", count(tasks, "task")),
@@ -135,7 +135,7 @@ impl Limit {
         let Limit::Set { name, value: LimitValue(value) } = self else {
             let limits = cx.api().list_limits(Default::default()).await?.limits;
             let headings = ["LIMIT", "VALUE", "RUNNING", "WAITING"];
-            return cx.list(&limits, "No limit is set or in use.", headings, |limit| {
+            return cx.list(limits, "No limit is set or in use.", headings, |limit| {
                 cells![&limit.name, shown(limit.value), limit.running, limit.waiting]
             });
         };
@@ -148,7 +148,7 @@ impl Limit {
 pub async fn locks(cx: &Context) -> Result<()> {
     let locks = cx.api().list_locks(Default::default()).await?.locks;
     let headings = ["LOCK", "RUN", "JOB", "WORKER", "TOKEN", "TAKEN", "WAITING"];
-    cx.list(&locks, "No lock is held or awaited.", headings, |lock| {
+    cx.list(locks, "No lock is held or awaited.", headings, |lock| {
         let v1::Lock { key, run, job, worker, fencing_token, since, waiting } = lock;
         cells![key, run, job, worker, fencing_token, relative(*since), waiting]
     })

@@ -6,7 +6,7 @@ use duely_proto::v1;
 use serde_json::json;
 
 use super::{apply, pages, submit};
-use crate::context::Context;
+use crate::context::{Context, List};
 use crate::out::style::{self, BOLD, DIM, paint};
 use crate::out::table::{Cell, cells};
 use crate::out::text::{absolute, clip, count, instant, neutral, neutral_lines, relative};
@@ -102,7 +102,7 @@ impl Pause {
 }
 
 /// The jobs whose names hold `search`, each with its `recent` latest runs.
-pub async fn find(cx: &Context, search: &str, limit: usize, recent: u32) -> Result<Vec<v1::Job>> {
+pub async fn find(cx: &Context, search: &str, limit: usize, recent: u32) -> Result<List<v1::Job>> {
     pages(limit, async |limit, page| {
         let search = search.into();
         let request = v1::ListJobsRequest { search, limit, page, recent, ..Default::default() };
@@ -118,7 +118,7 @@ async fn list(cx: &Context, search: &str, limit: usize) -> Result<()> {
         _ => "No job's name holds that.",
     };
     let headings = ["JOB", "VERSION", "STATE", "NEXT", "LAST RUN", "PENDING", "SCHEDULE"];
-    cx.list(&jobs, none, headings, |job| {
+    cx.list(jobs, none, headings, |job| {
         let last = job.recent.first().map_or_else(
             || Cell::from(""),
             |run| {
@@ -127,7 +127,10 @@ async fn list(cx: &Context, search: &str, limit: usize) -> Result<()> {
             },
         );
         let next = relative(job.next.first().copied().filter(|_| !job.paused));
-        let schedule = clip(&job.schedule_words, 80);
+        let schedule = match job.schedule_words.as_str() {
+            "" => "on request".into(),
+            words => clip(words, 80),
+        };
         cells![&job.name, job.version, Cell::word(state(job)), next, last, job.pending, schedule]
     })
 }
@@ -219,7 +222,7 @@ impl Backfill {
 pub async fn calendars(cx: &Context) -> Result<()> {
     let calendars = cx.api().list_calendars(Default::default()).await?.calendars;
     let headings = ["CALENDAR", "WEEKDAYS OFF", "DATES OFF", "EXTRA WORKING DAYS"];
-    cx.list(&calendars, "There are no calendars.", headings, |calendar| {
+    cx.list(calendars, "There are no calendars.", headings, |calendar| {
         let v1::Calendar { name, exclude_weekdays, exclude_dates, include_dates } = calendar;
         cells![name, exclude_weekdays.join(","), exclude_dates.len(), include_dates.len()]
     })

@@ -62,13 +62,13 @@ impl Runs {
             cx.api().list_runs(request).await.map(|list| (list.runs, list.next_page))
         });
         let headings = ["RUN", "JOB", "STATE", "DUE", "LATE", "TOOK", "ATTEMPTS", "REASON"];
-        cx.list(&runs.await?, "No runs match.", headings, |run| {
+        cx.list(runs.await?, "No runs match.", headings, |run| {
             cells![
                 &run.id,
                 &run.job,
                 Cell::word(run.state().word()),
                 relative(run.due),
-                between(run.due, run.started),
+                between(run.due.filter(|_| run.trigger() != v1::Trigger::Backfill), run.started),
                 took(run.started, run.ended),
                 run.attempt_count,
                 clip(&run.reason, REASON),
@@ -102,7 +102,7 @@ impl Tasks {
             cx.api().list_tasks(request).await.map(|list| (list.tasks, list.next_page))
         });
         let headings = ["TASK", "STATE", "ATTEMPT", "WORKER", "STARTED", "TOOK", "REASON"];
-        cx.list(&tasks.await?, "No tasks match.", headings, |task| {
+        cx.list(tasks.await?, "No tasks match.", headings, |task| {
             let attempt = task.attempt.clone().unwrap_or_default();
             let reason = if task.reason.is_empty() { &attempt.error } else { &task.reason };
             cells![
@@ -142,7 +142,7 @@ impl Attempts {
         });
         let headings =
             ["RUN", "JOB", "TASK", "ATTEMPT", "STATE", "WORKER", "ENDED", "TOOK", "ERROR"];
-        cx.list(&attempts.await?, "No attempts match.", headings, |attempt| {
+        cx.list(attempts.await?, "No attempts match.", headings, |attempt| {
             cells![
                 &attempt.run,
                 &attempt.job,

@@ -21,7 +21,7 @@ use clap::CommandFactory;
 use duely_proto::limits;
 
 use crate::args::{Args, Command};
-use crate::context::Context;
+use crate::context::{Context, List};
 use crate::out;
 
 pub async fn run(Args { global, command }: Args) -> Result<()> {
@@ -65,13 +65,13 @@ pub async fn run(Args { global, command }: Args) -> Result<()> {
     }
 }
 
-/// Gathers up to `limit` rows of a list, or all of them for 0, and says so if more are left.
+/// Gathers up to `limit` rows of a list, or all of them for 0.
 ///
 /// `fetch` takes a page's size and name, and gives its rows and the next page's name.
 async fn pages<T>(
     limit: usize,
     fetch: impl AsyncFn(u32, String) -> duely_client::Result<(Vec<T>, String)>,
-) -> Result<Vec<T>> {
+) -> Result<List<T>> {
     // A row can carry a large input or definition, so pages stay well under the server's limit.
     const PAGE: usize = limits::PAGE / 10;
     let limit = if limit == 0 { usize::MAX } else { limit };
@@ -79,12 +79,8 @@ async fn pages<T>(
     loop {
         let (more, next) = fetch((limit - rows.len()).min(PAGE) as u32, page).await?;
         rows.extend(more);
-        if next.is_empty() {
-            return Ok(rows);
-        }
-        if rows.len() >= limit {
-            out::note(format_args!("Showing the first {limit}; --limit 0 shows all."));
-            return Ok(rows);
+        if next.is_empty() || rows.len() >= limit {
+            return Ok(List { rows, more: !next.is_empty() });
         }
         page = next;
     }
