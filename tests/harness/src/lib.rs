@@ -146,11 +146,12 @@ pub fn eventually<O: Outcome>(
     let start = Instant::now();
     let mut pause = Duration::from_millis(10);
     loop {
-        let last_try = start.elapsed() > deadline;
+        let (last_try, began) = (start.elapsed() > deadline, Instant::now());
         match check().passed() {
             Ok(value) => return value,
             Err(seen) if last_try => panic!("waited {deadline:?} for {what}; last saw: {seen}"),
-            Err(_) => std::thread::sleep(pause),
+            // On a loaded machine, slow checks would starve the programs that they wait for.
+            Err(_) => std::thread::sleep(pause.max(began.elapsed().min(Duration::from_secs(2)))),
         }
         pause = (pause * 2).min(Duration::from_millis(200));
     }
