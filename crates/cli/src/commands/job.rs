@@ -9,7 +9,7 @@ use super::{apply, pages, submit};
 use crate::context::{Context, List};
 use crate::out::style::{self, BOLD, DIM, paint};
 use crate::out::table::{Cell, cells};
-use crate::out::text::{absolute, clip, count, instant, neutral, neutral_lines, relative};
+use crate::out::text::{absolute, clip, count, instant, neutral, relative};
 use crate::values;
 
 #[derive(clap::Subcommand)]
@@ -64,7 +64,7 @@ impl Job {
             Job::Get { name } => {
                 let v1::GetJobResponse { job, yaml } = cx.api().get_job(named(&name)).await?;
                 let job = job.unwrap_or_default();
-                cx.print(&job, || comments(&job) + &neutral_lines(&yaml))
+                cx.print(&job, || comments(&job) + &yaml)
             }
             Job::Delete { name } => {
                 cx.api().delete_job(named(&name)).await?;

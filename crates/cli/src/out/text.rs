@@ -91,9 +91,10 @@ pub fn neutral(text: &str) -> String {
     safe
 }
 
-/// Like [`neutral`], but keeps the lines.
+/// Like [`neutral`], but keeps the lines and their tabs.
 pub fn neutral_lines(text: &str) -> String {
-    text.split('\n').map(neutral).collect::<Vec<_>>().join("\n")
+    let line = |line: &str| line.split('\t').map(neutral).collect::<Vec<_>>().join("\t");
+    text.split('\n').map(line).collect::<Vec<_>>().join("\n")
 }
 
 /// At most `limit` characters, for a column of free text.
@@ -119,6 +120,6 @@ mod tests {
     #[test]
     fn control_characters_are_shown_and_not_obeyed() {
         assert_eq!(neutral("结算\x1b[2J\r\n\u{202e}"), r"结算\u{1b}[2J\r\n\u{202e}");
-        assert_eq!(neutral_lines("a\x07\nb"), "a\\u{7}\nb");
+        assert_eq!(neutral_lines("a\x07\n\tb"), "a\\u{7}\n\tb");
     }
 }
