@@ -193,7 +193,7 @@ fn with_no_worker_the_backlog_is_bounded_and_late_runs_expire() {
             + "- {name: notice, expires: 300ms, run: {shell: echo sent >> out}}"),
     );
     let expired = cluster.wait_state(&cluster.run("notice", &[]), "missed");
-    assert_has(text(&expired["reason"]), &["expire"]);
+    assert_has(text(&expired["reason"]), &["not started within 300ms", "no worker"]);
 
     wait_runs(&cluster, "--job tick --state skipped", 1);
     let [waiting] = &runs(&cluster, "--job tick --state queued")[..] else { panic!("one waits") };
