@@ -74,6 +74,7 @@ Logs      $dir
 
 In another terminal:
   export DUELY_SERVER=127.0.0.1:$port,127.0.0.1:$((port + 1))
+  export DUELY_ETCD=$DUELY_TEST_ETCD DUELY_KAFKA=$DUELY_TEST_KAFKA
   $bin/duely apply -f examples/jobs
   $bin/duely status
 

@@ -97,6 +97,8 @@ services() {
   has_java || missing+=(default-jre-headless)
   have openssl || missing+=(openssl)
   have curl || missing+=(curl)
+  # For the examples.
+  have jq || missing+=(jq)
   [[ -d $cache/$libs ]] || have mvn || missing+=(maven)
   install_missing
   has_java || die "Kafka needs Java 17 or later on PATH"
