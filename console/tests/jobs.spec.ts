@@ -18,7 +18,7 @@ test("create a job, watch it run, read its log and retry its failure", async ({
 
   await editor.fill(`name: export
 schedule: {cron: "0 2 29 2 *", timezone: UTC}
-required_params: [region]
+params: {region: south}
 run:
   shell: |
     echo "began $DUELY_PARAMS"

@@ -32,7 +32,8 @@ export function segmentsOf(attempt: Attempt, now: number) {
   const lessHeld = (length = 0) => {
     const part = Math.min(length, owed);
     owed -= part;
-    return length - part;
+    // Less than the clock's microsecond is left over from rounding.
+    return length - part < 0.001 ? 0 : length - part;
   };
   const lengths: Record<Segment, number> = {
     held,

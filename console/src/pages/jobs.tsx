@@ -21,7 +21,8 @@ export function shapeOf({ spec }: Job) {
   return mode === "MODE_SINGLE" || mode === "MODE_UNSPECIFIED" ? "" : word(mode);
 }
 
-export const scheduleOf = (job: Job) => (job.spec?.schedule ? job.schedule_words : "On request");
+export const scheduleOf = ({ spec, schedule_words: words }: Job) =>
+  spec?.schedule ? words.charAt(0).toUpperCase() + words.slice(1) : "On request";
 
 export function JobBadge({ job }: { job: Job }) {
   if (job.broken)
@@ -96,7 +97,7 @@ export function Jobs() {
                 id={(job) => job.name}
                 empty={empty}
                 columns={[
-                  { head: "Job", cell: (job) => <Name job={job} /> },
+                  { head: "Job", width: 250, cell: (job) => <Name job={job} /> },
                   {
                     head: "Schedule",
                     cell: (job) => <Clip text={scheduleOf(job)} muted={!job.spec?.schedule} />,
@@ -108,12 +109,12 @@ export function Jobs() {
                       job.paused || job.broken ? (
                         <JobBadge job={job} />
                       ) : (
-                        <Ago time={job.next[0]} />
+                        <Ago time={job.next[0]} ahead />
                       ),
                   },
                   {
                     head: "Queue",
-                    width: 110,
+                    width: 100,
                     cell: (job) => <Clip text={job.spec?.queue || "default"} muted />,
                   },
                   {

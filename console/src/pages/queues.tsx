@@ -119,8 +119,8 @@ export const Queues = () => (
               {
                 head: "Slots in use",
                 width: 180,
-                cell: ({ slots, free_slots }) =>
-                  slots ? <Meter used={slots - free_slots} of={slots} /> : <None />,
+                cell: ({ slots, running }) =>
+                  slots ? <Meter used={Number(running)} of={slots} /> : <None />,
               },
               {
                 head: <span class="unseen">Actions</span>,

@@ -155,7 +155,7 @@ export function RunList(props: { job?: string }) {
                   right: true,
                   cell: (run) => <Count value={run.attempt_count} />,
                 },
-                {
+                !!props.job && {
                   head: "Trigger",
                   width: 92,
                   cell: (run) => <Clip text={word(run.trigger)} muted />,

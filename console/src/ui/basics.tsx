@@ -89,12 +89,13 @@ export const Clip = ({ text, muted }: { text?: string; muted?: boolean }) =>
     <None />
   );
 
-export function Ago({ time }: { time?: string }) {
+/** A time that is `ahead` reads "now" between its passing and the next poll. */
+export function Ago({ time, ahead }: { time?: string; ahead?: boolean }) {
   const now = useNow();
   if (!time) return <None />;
   return (
     <time dateTime={time} title={exact(instantOf(time))}>
-      {relative(instantOf(time), now)}
+      {relative(instantOf(time), ahead ? Math.min(now, instantOf(time)) : now)}
     </time>
   );
 }

@@ -24,13 +24,23 @@ interface ChartProps {
   /** From the bottom up. The tones must not change. */
   layers: Layer[];
   format: (value: number) => string;
-  /** Whether the values are whole numbers. */
-  whole?: boolean;
+  /** What the values are, which decides where the grid lines fall. */
+  unit: "count" | "ms";
 }
 
 const HEIGHT = 190;
 const WHOLE_STEPS = [0, 1, 2, 3, 4, 5, 6, 7, 8].flatMap((n) => [1, 2, 5].map((k) => k * 10 ** n));
 const TIME_STEPS = [5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14_400, 21_600];
+const SPAN_STEPS = [
+  0.01,
+  0.05,
+  0.1,
+  0.2,
+  0.5,
+  ...WHOLE_STEPS.slice(0, 11),
+  ...TIME_STEPS.map((seconds) => seconds * 1000),
+  ...WHOLE_STEPS.map((days) => days * 86_400_000),
+];
 
 /** A canvas cannot read CSS variables, so they are resolved through an element. */
 function colour(host: HTMLElement, name: string) {
@@ -64,7 +74,7 @@ function optionsFor(
     paths: bars,
     points: { show: false },
   });
-  const { layers, format, whole } = props();
+  const { layers, format, unit } = props();
   return {
     width: host.clientWidth,
     height: HEIGHT,
@@ -90,7 +100,7 @@ function optionsFor(
         size: 68,
         space: 36,
         grid: { stroke: () => colour(host, "line"), width: 1 },
-        ...(whole && { incrs: WHOLE_STEPS }),
+        incrs: unit === "count" ? WHOLE_STEPS : SPAN_STEPS,
         values: (_, values) => values.map(format),
       },
     ],

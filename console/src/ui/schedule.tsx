@@ -11,7 +11,7 @@ export const FireTimes = ({ times }: { times: string[] }) => (
         <span class="muted">{weekday(instantOf(time))}</span>
         <When time={time} />
         <span class="muted">
-          <Ago time={time} />
+          <Ago time={time} ahead />
         </span>
       </li>
     ))}

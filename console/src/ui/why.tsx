@@ -38,6 +38,11 @@ export function CauseLink({ cause }: { cause: string }) {
   return place ? <a href={href([place])}>See {place}</a> : null;
 }
 
+/** The master puts commands and field names in backticks. */
+export const Sentence = ({ text }: { text: string }) => (
+  <>{text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? <code>{part}</code> : part))}</>
+);
+
 /** The master's sentence on what a job or a run waits for. */
 export function Why({ subject }: { subject: string }) {
   const why = useLive("Why", { subject }).data;
@@ -49,8 +54,12 @@ export function Why({ subject }: { subject: string }) {
     </>
   );
   return (
-    <Notice tone={TONES[why.cause] ?? "warn"} title={why.sentence} actions={links}>
-      {why.advice}
+    <Notice
+      tone={TONES[why.cause] ?? "warn"}
+      title={<Sentence text={why.sentence} />}
+      actions={links}
+    >
+      {why.advice && <Sentence text={why.advice} />}
     </Notice>
   );
 }

@@ -5,6 +5,7 @@ import { Badge, Card } from "../../ui/basics";
 import { Diff } from "../../ui/code";
 import { Notice } from "../../ui/feedback";
 import { FireTimes } from "../../ui/schedule";
+import { Sentence } from "../../ui/why";
 import { scheduleOf } from "../jobs";
 import { StepGraph } from "../run/graph";
 
@@ -27,7 +28,9 @@ export const Problems = ({
             </button>
           )}
           {error.field && <code>{error.field}</code>}
-          <p>{error.cause}</p>
+          <p>
+            <Sentence text={error.cause} />
+          </p>
         </li>
       ))}
     </ul>

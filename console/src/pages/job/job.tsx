@@ -65,9 +65,16 @@ function Details({ job, yaml }: { job: Job; yaml: string }) {
       <Why subject={name} />
       <div class="thirds">
         <History job={name} />
-        <Card title="Schedule" note={job.next.length > 0 && `times in ${zoneName()}`}>
+        <Card
+          title="Schedule"
+          note={!job.paused && job.next.length > 0 && `times in ${zoneName()}`}
+        >
           <p class="lede">{scheduleOf(job)}</p>
-          {job.next.length > 0 && <FireTimes times={job.next.slice(0, 5)} />}
+          {job.paused ? (
+            <p class="empty">Nothing fires until the job is resumed.</p>
+          ) : (
+            <FireTimes times={job.next.slice(0, 5)} />
+          )}
         </Card>
         <Summary job={job} />
       </div>

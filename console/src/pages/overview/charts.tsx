@@ -49,7 +49,7 @@ export function Throughput({ latency }: { latency: GetLatencyResponse }) {
       {...axisOf(latency)}
       layers={layers}
       format={count}
-      whole
+      unit="count"
     />
   );
 }
@@ -66,6 +66,12 @@ export function Lateness({ latency }: { latency: GetLatencyResponse }) {
     }));
   }, [latency]);
   return (
-    <Chart label="Mean lateness by segment" {...axisOf(latency)} layers={layers} format={span} />
+    <Chart
+      label="Mean lateness by segment"
+      {...axisOf(latency)}
+      layers={layers}
+      format={span}
+      unit="ms"
+    />
   );
 }

@@ -18,7 +18,7 @@ import {
 } from "../../ui/basics";
 import { Empty, Loaded, TONE_ICONS } from "../../ui/feedback";
 import { Table } from "../../ui/table";
-import { CauseLink } from "../../ui/why";
+import { CauseLink, Sentence } from "../../ui/why";
 import { Lateness, Throughput, useWindow } from "./charts";
 
 export function Overview() {
@@ -87,7 +87,9 @@ function Health({ status }: { status: Status }) {
           {status.findings.map(({ level, cause, sentence }) => (
             <li>
               <Badge tone={toneOf(level)}>{cause.replaceAll("_", " ")}</Badge>
-              <span>{sentence}</span>
+              <span>
+                <Sentence text={sentence} />
+              </span>
               <CauseLink cause={cause} />
             </li>
           ))}
@@ -203,7 +205,10 @@ const Cluster = ({ status }: { status: Status }) => (
     <Card title="Configuration">
       <Facts
         facts={[
-          ...Object.entries(status.configuration),
+          ...Object.entries(status.configuration).map(([name, value]): [string, string] => [
+            name.replaceAll("_", " "),
+            value,
+          ]),
           ["history lag", span(spanOf(status.history_lag))],
         ]}
       />

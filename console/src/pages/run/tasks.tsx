@@ -133,8 +133,8 @@ export function Tasks({ run, stage, task }: { run: Run; stage: number; task?: Ta
 /** Moves the window to any task of a stage. */
 function Seek({ stage, of }: { stage: number; of: Stage }) {
   const index = indexOf(useQueryString().page ?? "0") || 0;
-  // The split and the reduce are among a map's tasks, and have no index.
-  const last = of.tasks - 1 - (of.mode === "MODE_MAP_REDUCE" ? 2 : of.mode === "MODE_MAP" ? 1 : 0);
+  // A map's split is among its tasks, and has no index.
+  const last = of.tasks - (phaseOf(of) ? 2 : 1);
   function seek(event: { currentTarget: HTMLInputElement }) {
     const to = Math.min(Math.floor(event.currentTarget.valueAsNumber), last);
     setQuery({ page: to > 0 ? numberOf(stage, phaseOf(of), to) : undefined });
