@@ -103,6 +103,10 @@ pub(super) fn check_http(http: &Http) -> Checked {
 
 fn check_url(url: &str) -> Checked {
     check_line("url", url, URL)?;
+    // Many webhooks' whole URL is a secret. The worker checks it once it is filled in.
+    if url.starts_with("${secret.") {
+        return Ok(());
+    }
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
     let is_http = ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
     require!(is_http, "url", "must start with http:// or https://");

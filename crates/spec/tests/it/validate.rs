@@ -58,6 +58,12 @@ fn a_broken_rule_names_its_field() {
 }
 
 #[test]
+fn a_secret_can_be_a_whole_url() {
+    let spec = job("secrets: [HOOK], on_failure: {http: {url: '${secret.HOOK}'}}");
+    assert!(validate(&spec).is_ok());
+}
+
+#[test]
 fn steps_form_a_graph_with_no_cycle() {
     let pipeline = |afters: [&str; 4]| {
         let steps = ["report", "extract", "clean", "load"].iter().zip(afters);
