@@ -19,6 +19,9 @@ const BEAT: i64 = 500 * MILLI;
 const PARTING_BEAT: i64 = 50 * MILLI;
 /// How long a drain waits for that confirmation. The reports are in Kafka either way.
 const PARTING: i64 = 3 * SECOND;
+/// A worker unheard for this long claims nothing, since it would hand most grants back. A shorter
+/// span would stop all work whenever etcd and the leader are merely slow.
+const UNHEARD: i64 = 5 * SECOND;
 /// How many heartbeats without an ack are remembered.
 const BEATS_IN_FLIGHT: usize = 128;
 
@@ -238,7 +241,7 @@ impl Ledger {
         self.linked
             && self.life == Life::Serving
             && self.starved.is_empty()
-            && now < self.signs.heard + HARMLESS
+            && now < self.signs.heard + UNHEARD
             && !self.attempts.reports.is_full()
     }
 

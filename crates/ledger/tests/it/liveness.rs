@@ -76,12 +76,15 @@ fn a_sign_of_life_after_a_freeze_revives_nothing() {
 }
 
 #[test]
-fn an_unheard_worker_claims_nothing() {
+fn a_worker_claims_through_a_slow_spell_but_not_once_it_is_long_unheard() {
     let transcript = "
-        +2000
-        > ticket 0; offer 1
+        +4999
+        > offer 1
+        < claim 1
+        +1
+        > refuse 1; ticket 0; offer 1
         > ack
-        < claim 1 for ticket 0";
+        < claim 2 for ticket 0";
     check(1, 0, transcript);
 }
 

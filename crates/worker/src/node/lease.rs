@@ -6,7 +6,7 @@ use std::time::Duration;
 use duely_backend::{LeaseId, Renewal};
 use duely_ledger::Input;
 use duely_service::{Outage, mono_us};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::host::{Event, Host};
 
@@ -51,11 +51,10 @@ async fn register(host: &Host, key: &str) -> duely_backend::Result<LeaseId> {
 
 /// Returns once the lease has ended.
 async fn renew(host: &Host, lease: LeaseId) {
-    let mut pause = RENEW;
     loop {
-        sleep(pause).await;
-        let sent = mono_us();
-        pause = match host.backend.coordinator.renew(lease).await {
+        // Pauses count from the request, as the TTL does: a slow answer must not add to them.
+        let (sent, began) = (mono_us(), Instant::now());
+        let pause = match host.backend.coordinator.renew(lease).await {
             Renewal::Alive => {
                 host.tell(Input::LeaseAlive { sent }).await;
                 RENEW
@@ -63,6 +62,7 @@ async fn renew(host: &Host, lease: LeaseId) {
             Renewal::Unreachable => RETRY,
             Renewal::Gone => return,
         };
+        sleep_until(began + pause).await;
     }
 }
 

@@ -28,7 +28,10 @@ use crate::host::{Event, Host, lock};
 
 const PING: Duration = Duration::from_secs(1);
 /// A leader answers pings at once, so one this silent is frozen or cut off.
-const SILENCE: Duration = Duration::from_secs(3);
+const SILENCE: Duration = Duration::from_secs(4);
+/// How long a master has for the greeting's several round trips. Giving up on a leader that is
+/// only slow gains nothing, and a change of the leader key cuts the wait short.
+const GREETING: Duration = Duration::from_secs(15);
 /// How long the holder of the leader key has to itself before the other masters are tried too.
 const PATIENCE: Duration = Duration::from_secs(3);
 /// How many pings measure the clock before the first claim on a stream.
@@ -247,8 +250,12 @@ impl Link {
     async fn serve(&self, master: &MasterInfo, stream: u64) -> Status {
         let secrets = self.host.secrets.names();
         let mut samples = Samples::default();
-        let greeted =
-            timeout(SILENCE, self.greet(master, self.hello(stream, secrets.clone()), &mut samples));
+        let elected = self.holder.borrow().as_ref().is_some_and(|holder| holder.id == master.id);
+        let patience = if elected { GREETING } else { PATIENCE };
+        let greeted = timeout(
+            patience,
+            self.greet(master, self.hello(stream, secrets.clone()), &mut samples),
+        );
         let Greeted { leader, out, mut inbound, early } = match greeted.await {
             Ok(Ok(greeted)) => greeted,
             Ok(Err(status)) => return status,
