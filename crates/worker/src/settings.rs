@@ -154,7 +154,9 @@ impl Settings {
         }
         if self.slots == 0 || self.fast_slots > self.slots {
             let (slots, fast) = (self.slots, self.fast_slots);
-            return invalid(format!("--slots {slots} must be at least 1, and --fast-slots {fast}"));
+            return invalid(format!(
+                "--slots {slots} must be above 0, and not below --fast-slots {fast}"
+            ));
         }
         if !(1 << 10..=1 << 30).contains(&self.max_log) {
             return invalid(format!("--max-log {}: use 1KiB to 1GiB", self.max_log));

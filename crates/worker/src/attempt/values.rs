@@ -5,8 +5,6 @@ use serde::de::IgnoredAny;
 
 use crate::Failure;
 
-/// The results of one batch together. With a state and a checkpoint they fit a Kafka message.
-pub const BATCH_RESULTS: usize = 512 << 10;
 /// How much text may hold one value. Indentation does not count against the value's limit.
 pub const RAW_VALUE: usize = 16 * limits::VALUE;
 
@@ -65,7 +63,7 @@ pub fn batch<'a>(results: impl Iterator<Item = &'a [u8]>, items: u32) -> Result<
         return Err(Failure::new(format!("the batch has {items} items, but {given} results")));
     }
     let array = format!("[{}]", checked.join(","));
-    check_size("the batch's results", array.len(), BATCH_RESULTS)?;
+    check_size("the sum of the batch's results", array.len(), limits::VALUE)?;
     Ok(array)
 }
 

@@ -174,8 +174,8 @@ impl Call {
             let token = attempt.grant.attempt.as_ref().map(AttemptToken::encode);
             let base = callback_base(attempt).await;
             put(&mut private, "duely-token", &token.unwrap_or_default());
-            put(&mut private, "duely-callback-url", &format!("{base}/v1/rpc/CompleteAttempt"));
-            put(&mut private, "duely-heartbeat-url", &format!("{base}/v1/rpc/HeartbeatAttempt"));
+            put(&mut private, "duely-callback-url", &format!("{base}/v1/attempts/complete"));
+            put(&mut private, "duely-heartbeat-url", &format!("{base}/v1/attempts/heartbeat"));
         }
 
         let takes_body = [Method::POST, Method::PUT, Method::PATCH].contains(&method);

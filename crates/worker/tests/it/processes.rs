@@ -58,8 +58,8 @@ fn failures_name_their_cause() {
     assert_eq!(ending("kill -9 $$"), ("killed by SIGKILL".into(), None, false));
     assert_eq!(rig.error(exec(&["no-such"])), "cannot start no-such: it is not in PATH");
     let mut elsewhere = shell("true");
-    elsewhere.action.as_mut().unwrap().workdir = "~/no/such".into();
-    assert_eq!(rig.error(elsewhere), "the workdir ~/no/such is no directory");
+    elsewhere.action.as_mut().unwrap().workdir = "/no/such".into();
+    assert_eq!(rig.error(elsewhere), "the workdir /no/such is no directory");
 }
 
 #[test]
