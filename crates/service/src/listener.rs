@@ -217,10 +217,20 @@ impl Server {
                 std::future::pending::<()>().await;
             }
         };
+        // A connection that was accepted just before the stop has its first request on the way.
+        let stopped = async {
+            self.stop.cancelled().await;
+            let first_request = async {
+                while !used.load(Ordering::Relaxed) {
+                    sleep(Duration::from_millis(5)).await;
+                }
+            };
+            let _ = timeout(self.limits.grace / 2, first_request).await;
+        };
         tokio::select! {
             _ = connection.as_mut() => return,
             () = unused => {}
-            () = self.stop.cancelled() => {}
+            () = stopped => {}
         }
         connection.as_mut().graceful_shutdown();
         if timeout(self.limits.grace, connection.as_mut()).await.is_err()

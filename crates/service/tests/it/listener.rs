@@ -108,3 +108,24 @@ async fn a_request_under_way_finishes_after_the_stop() {
     assert_eq!(response.await.unwrap().unwrap().text().await.unwrap(), "done");
     server.await.unwrap();
 }
+
+#[tokio::test]
+async fn a_connection_accepted_just_before_the_stop_gets_its_answer() {
+    let limits = Limits { grace: Duration::from_secs(120), ..Limits::default() };
+    let (listener, stop) = (bind().await.with_limits(limits), CancellationToken::new());
+    let address = listener.local_addr();
+    tokio::spawn(listener.serve(Router::new().route("/", get("hello")), stop.clone()));
+    let mut early = TcpStream::connect(address).await.unwrap();
+    // Connections are accepted in order, and an idle one closes at the stop.
+    let mut later = TcpStream::connect(address).await.unwrap();
+    let request = b"GET / HTTP/1.1\r\nhost: localhost\r\n\r\n";
+    later.write_all(request).await.unwrap();
+    later.read_u8().await.unwrap();
+    stop.cancel();
+    assert!(is_closed(later).await);
+
+    early.write_all(request).await.unwrap();
+    let mut answer = String::new();
+    early.read_to_string(&mut answer).await.unwrap();
+    assert!(answer.ends_with("hello"), "{answer}");
+}
