@@ -19,6 +19,8 @@ use crate::Partition;
 
 /// How long a call waits for a leader. It outlasts a failover.
 const PATIENCE: Duration = Duration::from_secs(8);
+/// How long it waits on a master that is stopping: for a handover, and less than the port's grace.
+const HANDOVER: Duration = Duration::from_secs(1);
 /// The pause before a leader that refused or failed is asked again.
 const PAUSE: Duration = Duration::from_millis(50);
 
@@ -97,7 +99,7 @@ impl<Q: Payload, A: Payload> Method<Q, A> {
                 Repeat::If(holds) => holds(&request),
                 Repeat::Never => false,
             },
-            deadline: None,
+            since: None,
             doubt: None,
         };
         loop {
@@ -122,7 +124,8 @@ impl<Q: Payload, A: Payload> Method<Q, A> {
 struct Chase {
     reads: bool,
     repeatable: bool,
-    deadline: Option<Instant>,
+    /// When the first try failed.
+    since: Option<Instant>,
     /// Set once a change may have taken effect: from then on the caller must not hear UNAVAILABLE.
     doubt: Option<Status>,
 }
@@ -136,9 +139,10 @@ impl Chase {
             Code::Unknown if self.repeatable => self.doubt.insert(status).clone(),
             _ => return Err(status),
         };
-        let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + call.patience);
         let stopping = call.api.master.stopping().is_cancelled();
-        if call.forwarded_for.is_some() || stopping || Instant::now() >= deadline {
+        let patience = if stopping { call.patience.min(HANDOVER) } else { call.patience };
+        let waited = self.since.get_or_insert_with(Instant::now).elapsed();
+        if call.forwarded_for.is_some() || waited >= patience {
             return Err(self.doubt.take().unwrap_or(status));
         }
         let mut leadership = call.partition.leadership();

@@ -59,10 +59,11 @@ impl Peers {
     }
 }
 
-/// The headers of a request that matter to the leader, other than its credentials.
+/// The headers of a request that matter to the leader. While tokens are being turned on, master by
+/// master, the leader may ask for one that this master ignores.
 pub(super) fn context(headers: &HeaderMap) -> HeaderMap {
     let mut context = HeaderMap::new();
-    for name in [USER_HEADER, TRACE_HEADER] {
+    for name in ["authorization", USER_HEADER, TRACE_HEADER] {
         if let Some(value) = headers.get(name) {
             context.insert(name, value.clone());
         }
@@ -141,6 +142,11 @@ fn credentials(call: &Call) -> Result<MetadataMap> {
             .map_err(|_| Status::unauthenticated("the token does not fit into a header"))?;
         value.set_sensitive(true);
         headers.insert(header::AUTHORIZATION, value);
+        // A leader that asks for no token yet takes this for the author.
+        headers.remove(USER_HEADER);
+        if let Ok(name) = HeaderValue::try_from(call.caller.actor()) {
+            headers.insert(USER_HEADER, name);
+        }
     }
     Ok(MetadataMap::from_headers(headers))
 }

@@ -16,6 +16,9 @@ use super::call::{Call, Method, Payload, Place, Repeat, off_thread};
 use super::error::Result;
 use super::{body, census, fleet, jobs, json, logs, revise, runs, status, tenants};
 
+/// A larger message is converted where it cannot hold up the workers' links.
+const INLINE_BYTES: usize = 64 * 1024;
+
 /// Each row is: the method, the least role, where it is answered, whether it may be repeated when
 /// its fate is unknown, and its handler.
 macro_rules! methods {
@@ -161,18 +164,20 @@ impl<Q: Payload + DeserializeOwned, A: Payload + Serialize> Endpoint for Method<
     fn json<'a>(&'a self, call: &'a Call, body: Bytes) -> BoxFuture<'a, Result<Response>> {
         Box::pin(async move {
             let request = decode(body, census::json, json::parse).await?;
-            json::answer(&self.call(call, request).await?)
+            match self.call(call, request).await? {
+                answer if answer.encoded_len() <= INLINE_BYTES => json::answer(&answer),
+                answer => off_thread(move || json::answer(&answer)).await?,
+            }
         })
     }
 }
 
-/// A large request is decoded where it cannot hold up the workers' links.
 async fn decode<Q: Message + 'static>(
     bytes: Bytes,
     census: fn(&[u8]) -> Result<()>,
     decode: fn(&[u8]) -> Result<Q>,
 ) -> Result<Q> {
-    if bytes.len() <= 64 * 1024 {
+    if bytes.len() <= INLINE_BYTES {
         return decode(&bytes);
     }
     off_thread(move || census(&bytes).and_then(|()| decode(&bytes))).await?

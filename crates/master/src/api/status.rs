@@ -41,7 +41,7 @@ pub(super) async fn get(call: Call, request: NamespaceRequest) -> Result<Status>
     let mut status = match asked.map_err(silent).flatten() {
         Ok(status) => status,
         Err(cause) if cause.code() == Code::Unavailable && call.forwarded_for.is_none() => {
-            let sentence = format!("Nothing is being scheduled: {}.", cause.message());
+            let sentence = format!("Jobs may not be starting: {}.", cause.message());
             let findings = vec![finding(Level::Error, "no_leader", sentence)];
             Status { findings, ..Status::default() }
         }

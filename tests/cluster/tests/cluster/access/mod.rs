@@ -63,6 +63,23 @@ fn a_token_works_on_every_master_until_it_is_revoked() {
 }
 
 #[test]
+fn tokens_can_be_turned_on_one_master_at_a_time() {
+    let cluster = Cluster::new();
+    let open = Caller::of(&cluster.master("m1", &[]));
+    open.leader();
+    let secret = mint(&open, "ci", "OPERATOR", &[]);
+    let ci = Caller::of(&guarded(&cluster, "m2", &[])).holding(&secret);
+    ci.with("x-duely-user", "someone else").define("", "job", "true");
+    assert_eq!(open.get("/v1/jobs/job").json()["author"], "ci");
+
+    cluster.node("m1").term();
+    eventually("the guarded master to lead", PATIENCE, || ci.leader() == "m2");
+    cluster.master("m1", &[]).wait_ready();
+    open.refusal("ListJobs", json!({}), "unauthenticated");
+    open.holding(&secret).ok("ListJobs", json!({}));
+}
+
+#[test]
 fn there_is_no_default_token_and_a_weak_one_stops_the_master() {
     let cluster = Cluster::new();
     let api = Caller::of(cluster.master("m1", &["--auth", "--public-metrics"]).wait_ready());

@@ -3,7 +3,7 @@
 use duely_harness::{
     Cluster, Etcd, EtcdOptions, Kafka, KafkaOptions, PATIENCE, eventually, kafka_tool,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::api::caller::Caller;
 
@@ -38,9 +38,15 @@ fn kafka(cluster: &str) -> Kafka {
         "Create Read Write Delete Alter DescribeConfigs AlterConfigs",
     );
     allow("master", "prefixed", "--group C.", "Describe");
-    allow("worker", "prefixed", "--topic C.dispatch.default. --group C.dispatch.default.", "Read");
+    allow("worker", "prefixed", "--topic C.dispatch.shop. --group C.dispatch.shop.", "Read");
     allow("worker", "literal", "--topic C.results.0 --topic C.logs.0", "Write");
+    allow("worker", "literal", "--topic C.journal.0", "Describe");
     kafka
+}
+
+#[track_caller]
+fn assert_nothing_denied(kafka: &Kafka) {
+    assert_eq!(kafka.node(0).log().lines().find(|line| line.contains("is Denied")), None);
 }
 
 fn etcd(cluster: &str) -> Etcd {
@@ -54,8 +60,9 @@ fn etcd(cluster: &str) -> Etcd {
         ("master", "readwrite", ""),
         ("worker", "read", "leader/"),
         ("worker", "read", "masters/"),
+        ("worker", "read", "namespaces/"),
         ("worker", "readwrite", "workers/0/"),
-        ("worker", "readwrite", "locks/default/"),
+        ("worker", "readwrite", "locks/shop/"),
     ] {
         let prefix = format!("/{cluster}/{prefix}");
         etcd.ctl(&["role", "grant-permission", role, "--prefix", permission, &prefix]).ok();
@@ -67,6 +74,7 @@ fn etcd(cluster: &str) -> Etcd {
 fn masters_and_workers_need_no_more_than_the_manual_grants() {
     let (kafka, etcd) = (kafka("least"), etcd("least"));
     let cluster = Cluster::on(&etcd.urls(), &kafka.brokers());
+    cluster.set_env("DUELY_NAMESPACE", "shop");
     cluster.set_env("DUELY_KAFKA_SASL_MECHANISM", "plain");
     let sign_in = |user: &str| {
         for service in ["KAFKA", "ETCD"] {
@@ -75,9 +83,10 @@ fn masters_and_workers_need_no_more_than_the_manual_grants() {
         }
     };
     sign_in("master");
-    let flags = ["--cluster", "least", "--snapshot-interval", "1s"];
+    let flags = ["--cluster", "least", "--snapshot-interval", "3s"];
     let first = cluster.master("m1", &flags);
     Caller::of(first.wait_ready()).leader();
+    Caller::of(&first).ok("PutNamespace", json!({"name": "shop"}));
     // These settings differ, so this master also alters topics.
     let changed = ["--log-retention", "1d", "--dispatch-partitions", "30"];
     let second = cluster.master("m2", &[&flags[..], &changed].concat());
@@ -87,21 +96,27 @@ fn masters_and_workers_need_no_more_than_the_manual_grants() {
     let api = Caller::of(second.wait_ready());
     cluster.apply("{name: settle, lock: budget, run: {shell: echo done}}");
     for _ in ["before the failover", "after it"] {
-        let id = api.submit("", "settle");
-        api.wait_run("", &id, "SUCCEEDED");
-        eventually("the log and the commit", PATIENCE, || {
-            api.ok("GetLogs", json!({"id": id}))["logs"][0]["text"] == "done\n"
-                && api.ok("ListQueues", json!({}))["queues"][0]["lag"] == "0"
-        });
+        let id = api.submit("shop", "settle");
+        api.wait_run("shop", &id, "SUCCEEDED");
+        let shows = |method: &str, request: Value, pointer: &str, expected: &str| {
+            eventually(method, 2 * PATIENCE, || {
+                assert_nothing_denied(&kafka);
+                let answer = api.rpc(method, request.clone()).json();
+                if answer.pointer(pointer) == Some(&json!(expected)) { Ok(()) } else { Err(answer) }
+            });
+        };
+        shows("GetLogs", json!({"namespace": "shop", "id": id}), "/logs/0/text", "done\n");
+        shows("ListQueues", json!({"namespace": "shop"}), "/queues/0/lag", "0");
         first.kill9();
         cluster.leader();
     }
     let client = kafka.client();
     eventually("a trim", PATIENCE, || client.offsets("least.snapshots.0", 0).0 > 0);
     eventually("more partitions", PATIENCE, || {
-        client.offsets("least.dispatch.default.default", 29).0 == 0
+        client.offsets("least.dispatch.shop.default", 29).0 == 0
     });
     worker.wait_ready();
+    assert_nothing_denied(&kafka);
     for node in [&first, &second, &worker] {
         let log = node.log().to_lowercase();
         let telling = ["authoriz", "permission denied", "-password"];
