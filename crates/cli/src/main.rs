@@ -58,9 +58,6 @@ fn hint(error: &duely_client::Error) -> Option<&'static str> {
         duely_client::Error::Uncertain { method: "Submit", .. } => {
             Some("Check `duely runs`. A submission with a key is safe to repeat.")
         }
-        _ if error.code() == Some(duely_client::Code::Unauthenticated) => {
-            Some("Give a token with --token or DUELY_TOKEN.")
-        }
         _ => None,
     }
 }
