@@ -10,7 +10,7 @@
 
 # To add a check, write a target and append its name to one of these. TESTS run after the build.
 LINTS := lint-rust lint-shell lint-python lint-console
-TESTS := test-rust
+TESTS := test-rust test-console
 
 # Cluster tests mostly wait, so more of them run at once than a small machine has cores.
 TEST_THREADS ?= 4
