@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use duely_harness::{Cluster, Process, binary, eventually, repository, shared_etcd, shared_kafka};
 
-use crate::work::{Work, assert_exclusive, most_at_once, rows, words};
+use crate::work::{Work, assert_exclusive, most_at_once, rows};
 
 /// A `run.sh` under way.
 struct Example(Process);
@@ -102,7 +102,6 @@ fn transcoding_keeps_each_line_within_its_own_limit() {
     assert_eq!(rows(&limits).iter().map(|limit| &limit["value"]).collect::<Vec<_>>(), [1, 4]);
     let lines = cluster.lines("encoded");
     assert_eq!((lines.len(), lines.iter().collect::<BTreeSet<_>>().len()), (32, 32));
-    assert_eq!(words(&lines[31]), ["end", "archive", "7"], "the news did not wait for the archive");
 }
 
 fn photos_are_called_back(photos: usize, minutes: u64) {

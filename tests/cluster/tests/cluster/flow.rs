@@ -1,5 +1,7 @@
 //! Queues: pauses, fairness, lanes, offers and lag.
 
+use std::time::{Duration, Instant};
+
 use duely_harness::{Cluster, PATIENCE, eventually};
 use serde_json::json;
 
@@ -130,8 +132,8 @@ fn no_ready_task_waits_a_second_while_a_worker_is_free() {
     assert!(longest < 1000.0, "one waited {longest} ms");
 }
 
-#[test]
-fn lag_is_the_backlog_even_while_every_slot_stays_busy() {
+/// Gives how long the lag took to be 0 once the last waiting task had started.
+fn lag_follows_a_backlog() -> Duration {
     let cluster = Cluster::new().staffed(2, 2, 1);
     cluster.jobs("- {name: held, run: {shell: sh span out $DUELY_RUN_ID sh hold $DUELY_RUN_ID}}");
     let wait_lag = |lag: u64| {
@@ -154,6 +156,21 @@ fn lag_is_the_backlog_even_while_every_slot_stays_busy() {
 
     runs[..27].iter().for_each(|run| cluster.release(run));
     cluster.wait_starts("out", 29);
+    let last_start = Instant::now();
     wait_lag(0);
+    let took = last_start.elapsed();
     by_kafkas_tool(0);
+    took
+}
+
+#[test]
+fn lag_is_the_backlog_even_while_every_slot_stays_busy() {
+    lag_follows_a_backlog();
+}
+
+#[cfg(feature = "long")]
+#[test]
+fn lag_is_back_at_0_within_5_seconds() {
+    let took = lag_follows_a_backlog();
+    assert!(took < Duration::from_secs(5), "it took {took:?}");
 }
