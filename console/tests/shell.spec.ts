@@ -108,10 +108,11 @@ test("duely dev needs no sign-in, and the console outlasts its restart", async (
     await expect(card(page, "Details")).toContainText("1, by console");
 
     await kill(dev);
-    await expect(page.getByRole("alert")).toContainText("does not answer");
+    const outage = page.getByRole("alert").filter({ hasText: "This page is as it was" });
+    await expect(outage).toContainText("does not answer");
     await expect(card(page, "Details")).toBeVisible();
     await cluster.dev();
-    await expect(page.getByRole("alert")).toBeHidden();
+    await expect(page.getByRole("alert")).toHaveCount(0);
   } finally {
     await cluster.stop();
   }
