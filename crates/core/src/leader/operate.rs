@@ -189,6 +189,10 @@ impl Leader {
         head.extras = (extras != RunExtras::default()).then(|| Box::new(extras));
         let definition =
             self.state.definition_of(&head).ok_or_else(|| refuse("its job is gone"))?;
+        // One that was cancelled ahead of its time waits for that time again.
+        if head.due_us > self.now.wall && progress.stages.iter().all(|stage| !stage.opened) {
+            return Ok(StoredRun { head: Some(head), progress: None });
+        }
         (progress.since, progress.held, progress.verdict) = (self.now.wall, 0, None);
         for (number, stage) in progress.stages.iter_mut().enumerate() {
             let has_passed =

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use duely_core::{Command, Effect};
-use duely_proto::time::{MILLI, SECOND};
-use duely_proto::v1::{CancelRequest, SetLimitRequest, cancel_request};
+use duely_core::{Command, Effect, Finished};
+use duely_proto::time::{MILLI, SECOND, duration};
+use duely_proto::v1::{self, CancelRequest, SetLimitRequest, cancel_request};
 use duely_proto::wire::{Ending, Grant};
 
 use crate::rig::Rig;
@@ -141,4 +141,20 @@ fn a_retry_goes_to_another_worker_if_one_has_room() {
     assert_eq!(rig.claim(1), None);
     let second = rig.claim(2).unwrap();
     assert_eq!((second.number, second.task_key), (2, first.task_key));
+}
+
+#[test]
+fn a_run_that_is_cancelled_and_retried_ahead_of_its_time_waits_for_it() {
+    let mut rig = Rig::with("{name: j, run: {handler: noop}}");
+    rig.join(1, 1);
+    let when = Some(v1::submission::When::Delay(duration(5 * SECOND)));
+    let runs = vec![v1::Submission { job: "j".into(), when, ..<_>::default() }];
+    rig.ask(Command::Submit(v1::SubmitRequest { runs, ..<_>::default() })).unwrap();
+    let target = Some(cancel_request::Target::Id("r-1".into()));
+    rig.ask(Command::Cancel(CancelRequest { target, ..<_>::default() })).unwrap();
+    let runs = Finished { epoch: rig.node.position().epoch, runs: rig.ends() };
+    rig.ask(Command::Retry { namespace: String::new(), runs }).unwrap();
+    assert_eq!((rig.claim(1), rig.why("r-1")), (None, "not_due".into()));
+    rig.wait(5 * SECOND);
+    assert_eq!(run_of(&rig.claim(1).unwrap()), 1);
 }

@@ -258,13 +258,17 @@ impl Rig {
 
     /// The finished runs, as history would hold them.
     pub fn finished(&mut self) -> Vec<v1::Run> {
+        self.ends().into_iter().map(|ended| ended.run.unwrap()).collect()
+    }
+
+    pub fn ends(&mut self) -> Vec<duely_proto::store::RunEnded> {
         self.ask(Command::Sync).unwrap();
         let (mut fence, mut runs) = (Fence::default(), BTreeMap::new());
         for (record, offset) in self.journal.iter().zip(0..) {
             let Ok(Read::Batch { batch, .. }) = fence.read(offset, record) else { continue };
             for event in batch.decode().unwrap().events {
                 if let Some(event::Kind::RunEnded(ended)) = event.kind {
-                    runs.insert(ended.id, ended.run.unwrap());
+                    runs.insert(ended.id, *ended);
                 }
             }
         }
