@@ -45,7 +45,7 @@ pub(crate) fn timetable(
     Some(Timetable::new(schedule, anchor, calendar).map_err(|cause| cause.to_string().into()))
 }
 
-fn jitter(definition: &Definition) -> i64 {
+pub(super) fn jitter(definition: &Definition) -> i64 {
     match definition.spec.schedule.as_ref().map_or(0, |schedule| schedule.jitter.micros()) {
         0 => 0,
         most => duely_spec::jitter(&definition.namespace, &definition.spec.name, most),
@@ -88,7 +88,7 @@ impl Leader {
     }
 
     /// The job, its next instant and that instant's due time, if it is to fire.
-    fn upcoming(&self, id: JobId) -> Option<(&Arc<Job>, i64, i64)> {
+    pub(super) fn upcoming(&self, id: JobId) -> Option<(&Arc<Job>, i64, i64)> {
         let job = self.state.jobs.get(&id).filter(|job| job.pause_note.is_none())?;
         if after_last(job).is_some() && self.turns.contains_key(&Turn::Regular(id)) {
             return None;

@@ -11,6 +11,7 @@ use duely_proto::v1::{
 };
 use duely_proto::{RunId, limits, or_default};
 
+use super::firing::jitter;
 use super::{Leader, Turn};
 use crate::state::JobId;
 use crate::{Refusal, RefusalKind, Reply};
@@ -270,11 +271,16 @@ impl Leader {
     /// Accounts for the instants up to now under the schedule as it stands, so that a change to it
     /// neither loses one nor fires one in the past.
     fn close_the_past(&mut self, id: JobId) {
-        self.fire_job(id);
-        match self.state.jobs.get(&id) {
-            Some(job) if job.pause_note.is_some() => self.skip_paused_instants(id),
-            Some(job) if job.cursor < self.now.wall => self.advance_cursor(id, self.now.wall, None),
-            _ => {}
+        while self.upcoming(id).is_some_and(|(.., due)| due <= self.now.wall) {
+            self.fire_job(id);
+        }
+        let Some(job) = self.state.jobs.get(&id) else { return };
+        // An instant that has passed, but whose jitter has not, is still to come.
+        let until = self.now.wall - jitter(job.current());
+        if job.pause_note.is_some() {
+            self.skip_paused_instants(id);
+        } else if job.cursor < until {
+            self.advance_cursor(id, until, None);
         }
     }
 

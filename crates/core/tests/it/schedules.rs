@@ -163,3 +163,22 @@ fn a_zone_that_this_master_does_not_know_breaks_only_its_own_job() {
     );
     assert_eq!(rig.node.leader().unwrap().findings("default", rig.now)[0].cause, "broken");
 }
+
+#[test]
+fn an_edit_keeps_an_instant_that_is_still_waiting_out_its_jitter() {
+    let schedule = |end| format!("schedule: {{cron: '1 12 * * *', jitter: 30m, end: {end}}}");
+    let mut rig = working(&schedule("2030-01-01T00:00:00Z"));
+    let jitter = duely_spec::jitter("default", "j", 30 * MINUTE);
+    rig.fail_over(MINUTE + jitter / 2);
+    rig.apply(&job(&schedule("2031-01-01T00:00:00Z")));
+    rig.fail_over(jitter / 2 + SECOND);
+    assert_eq!(rig.claim_all(1).len(), 1);
+}
+
+#[test]
+fn an_edit_during_a_long_catch_up_accounts_for_every_instant() {
+    let mut rig = working("schedule: {every: 10ms}, overlap: allow");
+    rig.now.wall += 5 * SECOND;
+    rig.apply(&job("overlap: allow"));
+    assert_eq!(rig.node.state().counts("default").pending_runs, 500);
+}
