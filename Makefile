@@ -4,6 +4,7 @@
 # make test-long  the tests that are slow by nature, on a release build
 # make release    pack the three programs into an archive in dist/
 # make manifests  render deploy/manifests after a change in the chart
+# make simulate   a sweep of the simulator; also simulate-teeth and fuzz (docs/guarantees.md)
 # make console    rebuild crates/console/dist after a change in console/
 #
 # Each target gets the tools that it lacks, or names the command that does.
@@ -90,3 +91,18 @@ test-long:
 	@scripts/setup.sh build services kubernetes
 	cargo build --locked --release --workspace --bins --examples
 	$(WITH_SERVICES) cargo test --locked --release -p duely-cluster-tests --features long -- --test-threads=1 $(ARGS)
+
+.PHONY: simulate simulate-teeth fuzz
+SIMULATOR := cargo run --locked --profile sim -p duely-simulator --
+simulate:
+	@scripts/setup.sh build
+	$(SIMULATOR) $(ARGS)
+
+simulate-teeth:
+	@scripts/setup.sh build
+	tests/simulator/teeth/run.sh $(ARGS)
+
+fuzz:
+	@scripts/setup.sh build
+	for target in job-file crontab schedule journal snapshot messages; do \
+	    echo "$$target"; $(SIMULATOR) --fuzz $$target $(ARGS) || exit; done

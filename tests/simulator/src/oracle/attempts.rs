@@ -1,0 +1,268 @@
+//! Attempts as the journal has them: one at a time, within every limit, and spending only what
+//! they used.
+
+use duely_proto::TaskId;
+use duely_proto::store::{AttemptDetached, AttemptStarted, StoredAttempt, TaskSettled};
+use duely_proto::time::SECOND;
+use duely_proto::v1::{AttemptState, RunState};
+use duely_proto::wire::{Ending, Phase};
+
+use super::runs::Run;
+use super::{Oracle, Secret, secret_of};
+
+#[derive(Debug, Default)]
+pub struct Attempt {
+    pub run: u64,
+    pub task: u64,
+    pub number: u32,
+    pub job: u32,
+    pub worker: u64,
+    pub has_left_worker: bool,
+    pub lock: String,
+    pub limit: String,
+    /// The state that a stateful job must be given.
+    pub job_state: String,
+    /// How the journal ended it. Unspecified means that it was handed back.
+    pub recorded: Option<AttemptState>,
+    /// The leader ended it on an operator's word, without waiting for its worker.
+    pub overruled: bool,
+
+    pub started: bool,
+    pub accepted: bool,
+    pub ending: Option<Ending>,
+    pub no_retry: bool,
+    pub items: u32,
+    /// An outcome that reaches Kafka before this time must be read before any loss is declared.
+    pub safe_until: i64,
+    pub reported_in_time: bool,
+}
+
+/// A lock's or limit's name for a task, as the simulator's jobs write them.
+fn fill(template: &str, run: &Run, task: TaskId) -> String {
+    if !template.contains("{item.k}") {
+        template.replace("{account}", run.params.get("account").map_or("a", String::as_str))
+    } else if task.phase() == Phase::Map {
+        template.replace("{item.k}", &format!("k{}", task.index() % 3))
+    } else {
+        String::new()
+    }
+}
+
+impl Oracle {
+    pub(super) fn attempt_started(&mut self, event: AttemptStarted) {
+        let (id, task_id, stored) =
+            (event.run, TaskId(event.task), event.attempt.unwrap_or_default());
+        let secret = secret_of(&stored.secret);
+        let is_steady = !self.stepped.contains(&self.leader);
+        let now = if is_steady { stored.granted_us } else { self.latest_wall };
+        let run = self.unfinished_run(id);
+        let exists = run
+            .stages
+            .get(&task_id.stage())
+            .is_some_and(|stage| stage.phase == task_id.phase() && task_id.index() < stage.tasks);
+        let task = run.tasks.entry(event.task).or_default();
+        check!(
+            exists && task.running.is_none() && !task.state.is_final() && !run.stopping,
+            "attempt-once",
+            "r-{id} task {task_id:?} starts while {:?}",
+            task.state
+        );
+        check!(now >= run.due.max(task.not_before), "never-early", "r-{id} starts at {now}");
+        (task.state, task.running, task.attempts) =
+            (RunState::Running, Some(secret), task.attempts + 1);
+        let number = task.attempts;
+        let kept = run.job_state.clone();
+        let mut attempt = Attempt {
+            run: id,
+            task: event.task,
+            number,
+            job: run.job,
+            worker: stored.worker,
+            lock: fill(&run.spec.lock, run, task_id),
+            limit: fill(&run.spec.limit, run, task_id),
+            ..Attempt::default()
+        };
+        let job = self.jobs.get(&attempt.job).filter(|job| !job.deleted);
+        attempt.job_state = kept.or_else(|| Some(job?.state.clone())).unwrap_or_default();
+        let claim = (stored.worker, stored.claim);
+        check!(self.claims.insert(claim), "claim-once", "claim {claim:?} is granted twice");
+        self.check_worker(&attempt);
+        self.check_limits(&attempt);
+        self.check_rate(attempt.job, &stored);
+        if !attempt.lock.is_empty() {
+            let (token, last) = (stored.fencing_token, self.last_token);
+            check!(token > last, "tokens-rise", "token {token} follows {last}");
+            self.last_token = token;
+            self.count("attempts under a lock");
+        }
+        self.count("attempts");
+        self.last_progress = self.now;
+        self.open.insert(secret);
+        self.attempts.insert(secret, attempt);
+    }
+
+    fn check_worker(&self, attempt: &Attempt) {
+        let (run, task) = (&self.runs[&attempt.run], TaskId(attempt.task));
+        let step = run.spec.steps.get(task.stage());
+        let action = step.map_or(run.spec.run.as_ref(), |step| step.run.as_ref());
+        let placement =
+            step.and_then(|step| step.placement.as_ref()).or(run.spec.placement.as_deref());
+        let target = run.stages[&task.stage()].targets.get(task.index() as usize);
+        let suits = self.workers.get(&attempt.worker).is_some_and(|(worker, draining)| {
+            !draining
+                && worker.queue == run.queue(task.stage())
+                && action.is_some_and(|action| worker.handlers.contains(&action.capability()))
+                && run.spec.secrets.iter().all(|name| worker.secrets.contains(name))
+                && target.is_none_or(|target| *target == worker.id)
+                && placement.is_none_or(|wanted| {
+                    (wanted.worker.is_empty() || wanted.worker == worker.name)
+                        && wanted
+                            .labels
+                            .iter()
+                            .all(|(name, value)| worker.labels.get(name) == Some(value))
+                })
+        });
+        check!(suits, "placement", "{attempt:?} is on the wrong worker");
+    }
+
+    fn check_limits(&self, new: &Attempt) {
+        let count = |alike: &dyn Fn(&Attempt) -> bool| {
+            self.open.iter().filter(|secret| alike(&self.attempts[secret])).count() as u32
+        };
+        let is_free = new.lock.is_empty() || count(&|other| other.lock == new.lock) == 0;
+        check!(is_free, "lock-queue", "{new:?} is granted while its lock is held");
+        let limit = self.limits.get(&new.limit);
+        let has_room = limit.is_none_or(|most| count(&|other| other.limit == new.limit) < *most);
+        check!(has_room, "limits", "{new:?} passes its shared limit of {limit:?}");
+        let queue = self.runs[&new.run].queue(TaskId(new.task).stage());
+        check!(!self.paused_queues.contains(queue), "pauses", "{new:?} starts in a paused queue");
+
+        let Some(job) = self.jobs.get(&new.job).filter(|job| !job.deleted) else { return };
+        check!(!job.paused, "pauses", "{new:?} starts while its job is paused");
+        let beside = |other: &Attempt| {
+            other.job == new.job && other.worker == new.worker && !other.has_left_worker
+        };
+        let (concurrency, per_worker) = (job.spec().concurrency, job.spec().per_worker);
+        let has_room = concurrency == 0 || count(&|other| other.job == new.job) < concurrency;
+        check!(has_room, "limits", "{new:?} passes a concurrency of {concurrency}");
+        check!(
+            per_worker == 0 || count(&beside) < per_worker,
+            "limits",
+            "{new:?} passes per_worker"
+        );
+    }
+
+    /// Rates of up to 20 a second allow no burst, so two starts are a whole interval apart.
+    fn check_rate(&mut self, id: u32, stored: &StoredAttempt) {
+        let (epoch, all_steady) = (self.epoch(), self.stepped.is_empty());
+        let is_steady = !self.stepped.contains(&self.leader);
+        let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.deleted) else { return };
+        let Some(rate) = job.spec().rate.filter(|rate| rate.count <= 20) else { return };
+        if let Some((earlier, last)) = job.last_start.replace((epoch, stored.granted_us))
+            && (all_steady || (is_steady && earlier == epoch))
+        {
+            let gap = stored.granted_us - last;
+            check!(
+                gap >= SECOND / i64::from(rate.count),
+                "rates",
+                "job {id}: {gap} us at {rate:?}"
+            );
+        }
+    }
+
+    pub(super) fn attempt_detached(&mut self, event: &AttemptDetached) {
+        let running =
+            self.unfinished_run(event.run).tasks.get(&event.task).and_then(|task| task.running);
+        let attempt = running
+            .and_then(|secret| self.attempts.get_mut(&secret))
+            .filter(|attempt| attempt.accepted);
+        let Some(attempt) = attempt else { panic!("[true-outcome] no service accepted {event:?}") };
+        attempt.has_left_worker = event.leaves_worker;
+    }
+
+    pub(super) fn worker_left(&mut self, id: u64) {
+        let mut attempts = self.open.iter().map(|secret| &self.attempts[secret]);
+        let orphan = attempts.find(|attempt| attempt.worker == id && !attempt.has_left_worker);
+        check!(orphan.is_none(), "explained", "{orphan:?} has no owner any more");
+        self.workers.remove(&id);
+        // A grant that never arrived has been ended by now, so its claim may be made again.
+        self.claims.retain(|(worker, _)| *worker != id);
+    }
+
+    pub(super) fn task_settled(&mut self, event: &TaskSettled) {
+        let (id, state) = (event.run, event.state());
+        let is_marked = event.reason.starts_with("marked");
+        check!(!is_marked || self.marked.contains(&id), "true-outcome", "nobody marked r-{id}");
+        let run = self.unfinished_run(id);
+        let (is_stopping, has_lock_timeout) = (run.stopping, run.spec.lock_timeout.is_some());
+        let task = run.tasks.entry(event.task).or_default();
+        check!(
+            !task.state.is_final() || (is_marked && task.state != RunState::Succeeded),
+            "final-is-final",
+            "r-{id} task {} was {:?} already",
+            event.task,
+            task.state
+        );
+        task.state = state;
+        task.not_before = event
+            .attempt
+            .as_ref()
+            .and(event.waiting.as_ref())
+            .map_or(task.not_before, |waiting| waiting.since_us);
+        let running = task.running.take();
+        if event.attempt.is_none() {
+            task.attempts -= u32::from(running.is_some());
+            let is_fair = match state {
+                RunState::Failed => has_lock_timeout || is_marked,
+                RunState::Succeeded => is_marked,
+                _ => true,
+            };
+            check!(is_fair, "waiting-is-free", "{event:?} ends a task that never ran");
+        }
+        if let Some(secret) = running {
+            let overruled = is_marked || (is_stopping && self.marked.contains(&id));
+            self.open.remove(&secret);
+            self.attempt_ended(secret, event, overruled);
+            self.spend(secret, event, is_marked || is_stopping);
+        } else {
+            check!(event.attempt.is_none(), "attempt-once", "{event:?} ends no running attempt");
+        }
+    }
+
+    /// Only an attempt that failed spends a retry, and only one that was lost spends a rerun.
+    fn spend(&mut self, secret: Secret, event: &TaskSettled, is_overruled: bool) {
+        let (attempt, task_id) = (&self.attempts[&secret], TaskId(event.task));
+        let run = self.runs.get_mut(&event.run).expect("it was created");
+        let retry = run.retry(task_id.stage());
+        let task = run.tasks.get_mut(&event.task).expect("it was started");
+        let again = match attempt.recorded.unwrap_or_default() {
+            AttemptState::Succeeded => {
+                run.job_state = event.job_state.clone().or(run.job_state.take());
+                let stage = run.stages.get_mut(&task_id.stage()).expect("it was opened");
+                stage.split = stage.split.or((task_id.phase() == Phase::Split).then_some(secret));
+                Some(false)
+            }
+            AttemptState::Failed | AttemptState::TimedOut | AttemptState::Stalled => {
+                task.failures += 1;
+                Some(!attempt.no_retry && task.failures < retry.attempts_in_all())
+            }
+            AttemptState::Lost => {
+                task.losses += 1;
+                Some(task.losses <= retry.reruns_after_loss())
+            }
+            AttemptState::Interrupted => Some(retry.reruns_after_loss() > 0),
+            _ => None,
+        };
+        let spent = (task.failures, task.losses);
+        check!(
+            (is_overruled
+                || again.is_none_or(|again| again == (event.state() == RunState::Queued)))
+                && event
+                    .waiting
+                    .as_ref()
+                    .is_none_or(|waiting| (waiting.failures, waiting.losses) == spent),
+            "waiting-is-free",
+            "{event:?} after {spent:?} failures and losses, under {retry:?}"
+        );
+    }
+}

@@ -1,0 +1,283 @@
+//! The judge. It reads each record as it reaches the journal, keeps its own simple account of jobs,
+//! runs and attempts, and holds that against the promises and against what handlers and clients saw.
+
+mod attempts;
+mod runs;
+mod schedules;
+mod told;
+mod witness;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use duely_core::{Config, Input, Node, Now, State};
+use duely_proto::fence::{Fence, Read};
+use duely_proto::frame;
+use duely_proto::store::event::Kind;
+use duely_proto::store::{Batch, Record};
+use duely_proto::v1::JobSpec;
+use duely_proto::wire::WorkerInfo;
+
+use crate::Tally;
+use crate::world::Pid;
+use attempts::Attempt;
+use runs::Run;
+use schedules::Job;
+
+/// An attempt's secret, which names it.
+pub type Secret = u128;
+
+pub fn secret_of(bytes: &[u8]) -> Secret {
+    Secret::from_be_bytes(bytes.try_into().expect("a secret has 16 bytes"))
+}
+
+/// What keeps work from ending, until an operator lifts it.
+pub struct Holds {
+    pub scheduled: Vec<JobSpec>,
+    pub paused_jobs: Vec<String>,
+    pub paused_queues: Vec<String>,
+    pub zero_limits: Vec<String>,
+}
+
+pub struct Oracle {
+    pub now: i64,
+    pub tracing: bool,
+    pub tally: Tally,
+    /// When an attempt last started or a run last ended.
+    pub last_progress: i64,
+    last_commit: i64,
+    config: Config,
+    fence: Fence,
+    /// A node that only replays, and its state before each offset.
+    replica: Node,
+    states: Vec<State>,
+    /// What each writer's state was as it sealed a batch, by barrier and sequence.
+    sealed: BTreeMap<(u64, u64), State>,
+    leader: Pid,
+    /// The latest time that any master's clock has shown, and the masters whose clock has jumped.
+    latest_wall: i64,
+    stepped: BTreeSet<Pid>,
+    /// Until when each process is frozen.
+    frozen: BTreeMap<Pid, i64>,
+    wiped_at: Option<i64>,
+
+    jobs: BTreeMap<u32, Job>,
+    paused_queues: BTreeSet<String>,
+    limits: BTreeMap<String, u32>,
+    /// Each worker, and whether it is draining.
+    workers: BTreeMap<u64, (WorkerInfo, bool)>,
+    runs: BTreeMap<u64, Run>,
+    unfinished: BTreeSet<u64>,
+    finished: BTreeMap<u64, Box<duely_proto::store::RunEnded>>,
+    /// The follow-ups that this batch still owes, by the run that they follow.
+    owed: BTreeMap<u64, usize>,
+    /// By job and key: the run, and when the key is forgotten.
+    keys: BTreeMap<(u32, String), (u64, Option<i64>)>,
+    /// The run that each submission became, by the number in its input.
+    submitted: BTreeMap<u64, u64>,
+    refused: BTreeSet<u64>,
+    rejects: BTreeSet<i64>,
+    marked: BTreeSet<u64>,
+    reopenable: BTreeSet<u64>,
+
+    attempts: BTreeMap<Secret, Attempt>,
+    /// The attempts that are running by the journal, and those whose handlers really are.
+    open: BTreeSet<Secret>,
+    working: BTreeSet<Secret>,
+    claims: BTreeSet<(u64, u64)>,
+    last_token: u64,
+    /// By lock: the token of the last handler to start, and until when another program holds it.
+    tokens_seen: BTreeMap<String, u64>,
+    outside: BTreeMap<String, i64>,
+    lists: BTreeMap<u64, Vec<String>>,
+}
+
+impl Oracle {
+    pub fn new(config: Config, tracing: bool) -> Oracle {
+        let replica = Node::new(config.clone(), [0; 32], None);
+        Oracle {
+            now: 0,
+            tracing,
+            tally: <_>::default(),
+            last_progress: 0,
+            last_commit: 0,
+            config,
+            fence: <_>::default(),
+            states: vec![replica.state().clone()],
+            replica,
+            sealed: <_>::default(),
+            leader: 0,
+            latest_wall: 0,
+            stepped: <_>::default(),
+            frozen: <_>::default(),
+            wiped_at: None,
+            jobs: <_>::default(),
+            paused_queues: <_>::default(),
+            limits: <_>::default(),
+            workers: <_>::default(),
+            runs: <_>::default(),
+            unfinished: <_>::default(),
+            finished: <_>::default(),
+            owed: <_>::default(),
+            keys: <_>::default(),
+            submitted: <_>::default(),
+            refused: <_>::default(),
+            rejects: <_>::default(),
+            marked: <_>::default(),
+            reopenable: <_>::default(),
+            attempts: <_>::default(),
+            open: <_>::default(),
+            working: <_>::default(),
+            claims: <_>::default(),
+            last_token: 0,
+            tokens_seen: <_>::default(),
+            outside: <_>::default(),
+            lists: <_>::default(),
+        }
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.fence.position().epoch
+    }
+
+    pub fn last_commit(&self) -> i64 {
+        self.last_commit
+    }
+
+    pub fn state_at(&self, offset: i64) -> &State {
+        &self.states[offset as usize]
+    }
+
+    pub fn clock_read(&mut self, wall: i64) {
+        self.latest_wall = self.latest_wall.max(wall);
+    }
+
+    pub fn clock_stepped(&mut self, pid: Pid) {
+        self.stepped.insert(pid);
+    }
+
+    pub fn holds(&self) -> Holds {
+        let jobs = || self.jobs.values().filter(|job| !job.deleted);
+        let zeros = self.limits.iter().filter(|(_, value)| **value == 0);
+        let scheduled = jobs().map(Job::spec).filter(|spec| spec.schedule.is_some());
+        Holds {
+            scheduled: scheduled.map(|spec| (**spec).clone()).collect(),
+            paused_jobs: jobs()
+                .filter(|job| job.paused)
+                .map(|job| job.spec().name.clone())
+                .collect(),
+            paused_queues: self.paused_queues.iter().cloned().collect(),
+            zero_limits: zeros.map(|(name, _)| name.clone()).collect(),
+        }
+    }
+
+    pub fn spec_of(&self, name: &str) -> Option<&JobSpec> {
+        self.job_named(name).map(|id| Rc::as_ref(self.jobs[&id].spec()))
+    }
+
+    fn job_named(&self, name: &str) -> Option<u32> {
+        let mut jobs = self.jobs.iter();
+        jobs.find(|(_, job)| !job.deleted && job.spec().name == name).map(|(id, _)| *id)
+    }
+
+    fn count(&mut self, what: &'static str) {
+        *self.tally.entry(what).or_default() += 1;
+    }
+
+    /// A leader has sealed the batch that ends in this record, and has this state.
+    pub fn sealed(&mut self, record: &[u8], state: &State) {
+        let record: Record = frame::decode(frame::JOURNAL, record).expect("a leader wrote it");
+        self.sealed.insert((record.barrier, record.sequence), state.clone());
+    }
+
+    pub fn read(&mut self, offset: i64, appended: i64, record: &[u8]) {
+        let input = Input::Journal { offset, appended: Some(appended), payload: record.to_vec() };
+        self.replica.step(Now::default(), input);
+        self.replica.flush(Now::default());
+        self.states.push(self.replica.state().clone());
+        match self.fence.read(offset, record) {
+            Ok(Read::Barrier(leader)) => {
+                trace!(self, "JOURNAL {offset}: {} opens epoch {}", leader.name, self.epoch());
+                self.count("epochs");
+                self.leader = leader.id as Pid;
+            }
+            Ok(Read::Batch { batch, .. }) => {
+                self.read_batch(offset, batch.decode().expect("a leader wrote it"));
+            }
+            Ok(Read::Piece) => self.count("batches in several records"),
+            Ok(Read::Inert) | Err(_) => {
+                trace!(self, "JOURNAL {offset}: inert");
+                self.count("inert records");
+            }
+        }
+    }
+
+    fn read_batch(&mut self, offset: i64, batch: Batch) {
+        let at = self.fence.position();
+        let writers = self.sealed.remove(&(at.barrier, at.sequence));
+        self.last_commit = self.now;
+        if batch.events.is_empty() {
+            return;
+        }
+        for kind in batch.events.into_iter().filter_map(|event| event.kind) {
+            trace!(self, "JOURNAL {offset}: {kind:?}");
+            self.judge(kind);
+        }
+        check!(
+            self.owed.values().all(|owed| *owed == 0),
+            "follow-up-once",
+            "owed: {:?}",
+            self.owed
+        );
+        self.owed.clear();
+        self.check_cursors();
+        let replayed = self.replica.state();
+        check!(
+            writers.as_ref().is_none_or(|state| state == replayed),
+            "leader-equals-replay",
+            "at {offset}:\nleader {writers:?}\nreplay {replayed:?}"
+        );
+    }
+
+    fn judge(&mut self, event: Kind) {
+        match event {
+            Kind::JobPut(put) => self.job_put(*put),
+            Kind::JobDeleted(id) => self.job(id).deleted = true,
+            Kind::JobPaused(paused) => self.job(paused.id).paused = paused.note.is_some(),
+            Kind::JobAdvanced(advanced) => self.job_advanced(advanced.id, advanced.cursor_us),
+            Kind::RunCreated(head) => self.run_created(head),
+            Kind::RunActivated(activated) => self.run_activated(activated.run),
+            Kind::StageOpened(opened) => self.stage_opened(&opened),
+            Kind::ItemsAdded(added) => self.items_added(added),
+            Kind::AttemptStarted(started) => self.attempt_started(started),
+            Kind::AttemptDetached(detached) => self.attempt_detached(&detached),
+            Kind::TaskSettled(settled) => self.task_settled(&settled),
+            Kind::RunStopping(stopping) => self.unfinished_run(stopping.run).stopping = true,
+            Kind::RunEnded(ended) => self.run_ended(ended),
+            Kind::RunReopened(stored) => self.run_reopened(stored),
+            Kind::KeysExpired(until) => {
+                check!(until <= self.latest_wall, "key-once", "keys were forgotten early");
+                self.keys.retain(|_, (_, expires)| expires.is_none_or(|at| at > until));
+            }
+            Kind::WorkerJoined(info) => drop(self.workers.insert(info.id, (info, false))),
+            Kind::WorkerDraining(id) => {
+                self.workers.entry(id).and_modify(|(_, draining)| *draining = true);
+            }
+            Kind::WorkerLeft(id) => self.worker_left(id),
+            Kind::QueuePaused(paused) => {
+                let name = paused.queue.unwrap_or_default().name;
+                self.paused_queues.remove(&name);
+                self.paused_queues.extend(paused.note.map(|_| name));
+            }
+            Kind::LimitSet(limit) => {
+                self.limits.remove(&limit.name);
+                self.limits.extend(limit.value.map(|value| (limit.name, value)));
+            }
+            Kind::RejectQueued(reject) => {
+                let offset = reject.offset;
+                check!(self.rejects.insert(offset), "message-once", "{offset} is rejected twice");
+            }
+            _ => {}
+        }
+    }
+}

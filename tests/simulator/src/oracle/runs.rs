@@ -1,0 +1,316 @@
+//! Runs: made once, in their turn, stage by stage, ended once, and followed up once.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use duely_proto::store::{ItemsAdded, RunEnded, RunHead, StageOpened, StoredRun};
+use duely_proto::v1::{Fanout, JobSpec, Mode, Overlap, Retry, RunState, Trigger};
+use duely_proto::wire::Phase;
+use duely_proto::{RunId, TaskId, log_id, or_default};
+
+use super::{Oracle, Secret, told};
+use crate::handlers::item;
+
+pub struct Run {
+    pub job: u32,
+    pub spec: Rc<JobSpec>,
+    pub trigger: Trigger,
+    pub due: i64,
+    pub key: String,
+    pub params: BTreeMap<String, String>,
+    parallel: u32,
+    active: bool,
+    pub stopping: bool,
+    pub stages: BTreeMap<usize, Stage>,
+    pub tasks: BTreeMap<u64, Task>,
+    /// The state that its successful attempt left, if its job is stateful.
+    pub job_state: Option<String>,
+}
+
+pub struct Stage {
+    pub phase: Phase,
+    pub tasks: u32,
+    pub targets: Vec<u64>,
+    /// The split attempt that succeeded.
+    pub split: Option<Secret>,
+}
+
+#[derive(Default)]
+pub struct Task {
+    /// Unspecified until something happens to it.
+    pub state: RunState,
+    pub running: Option<Secret>,
+    pub attempts: u32,
+    pub failures: u32,
+    pub losses: u32,
+    pub not_before: i64,
+}
+
+impl Run {
+    pub fn fanout(&self, stage: usize) -> Fanout {
+        self.spec.steps.get(stage).map_or(self.spec.fanout, |step| step.fanout).unwrap_or_default()
+    }
+
+    pub fn retry(&self, stage: usize) -> Retry {
+        self.spec
+            .steps
+            .get(stage)
+            .and_then(|step| step.retry)
+            .or(self.spec.retry)
+            .unwrap_or_default()
+    }
+
+    pub fn queue(&self, stage: usize) -> &str {
+        let own =
+            self.spec.steps.get(stage).map(|step| &step.queue).filter(|name| !name.is_empty());
+        or_default(own.unwrap_or(&self.spec.queue))
+    }
+
+    /// Whether each task of a stage's current phase has ended well enough to go on.
+    fn phase_passed(&self, number: usize) -> bool {
+        let Some(stage) = self.stages.get(&number) else { return false };
+        let states = (0..stage.tasks).map(|index| {
+            let task = self.tasks.get(&TaskId::new(number, stage.phase, index).0);
+            task.map_or(RunState::Queued, |task| task.state)
+        });
+        let tolerated = if stage.phase == Phase::Map { self.fanout(number).max_failed } else { 0 };
+        states.clone().all(RunState::is_final)
+            && states.filter(|state| *state == RunState::Failed).count() <= tolerated as usize
+    }
+
+    fn stage_passed(&self, number: usize) -> bool {
+        let last = match self.fanout(number).mode() {
+            Mode::Map => Phase::Map,
+            Mode::MapReduce => Phase::Reduce,
+            _ => Phase::Main,
+        };
+        self.phase_passed(number) && self.stages[&number].phase == last
+    }
+}
+
+impl Oracle {
+    pub fn unfinished(&self) -> impl Iterator<Item = u64> {
+        self.unfinished.iter().copied()
+    }
+
+    pub fn finished(&self) -> impl Iterator<Item = &RunEnded> {
+        self.finished.values().map(Box::as_ref)
+    }
+
+    pub(super) fn unfinished_run(&mut self, id: u64) -> &mut Run {
+        check!(self.unfinished.contains(&id), "final-is-final", "r-{id} is not under way");
+        self.runs.get_mut(&id).expect("it was created")
+    }
+
+    fn spec_in(&self, head: &RunHead) -> Rc<JobSpec> {
+        let own = head.extras.as_ref().and_then(|extras| extras.definition.as_ref());
+        let own = own.and_then(|own| own.version.clone()?.spec).map(Rc::new);
+        let kept = || self.jobs.get(&head.job)?.versions.get(&head.version).cloned();
+        own.or_else(kept).unwrap_or_else(|| panic!("[one-history] {head:?} names no version"))
+    }
+
+    pub(super) fn run_created(&mut self, head: RunHead) {
+        let (id, spec, trigger) = (head.id, self.spec_in(&head), head.trigger());
+        let is_new = !self.runs.contains_key(&id) && !self.finished.contains_key(&id);
+        check!(is_new, "one-history", "r-{id} is created twice");
+        self.count("runs");
+        let extras = head.extras.map(|extras| *extras).unwrap_or_default();
+        match trigger {
+            Trigger::Schedule => self.account(head.job, 1, head.due_us),
+            Trigger::FollowUp => self.pay_follow_up(extras.parent),
+            _ => check!(
+                (self.unfinished.len() as u64) < self.config.max_pending_runs,
+                "bounded",
+                "r-{id} passes the limit on pending runs"
+            ),
+        }
+        if trigger == Trigger::Submit {
+            self.run_submitted(told::number_of(&extras.input), id);
+        }
+        if !extras.key.is_empty() {
+            let earlier = self.keys.insert((head.job, extras.key.clone()), (id, None));
+            check!(earlier.is_none(), "key-once", "r-{id} has the key of {earlier:?}");
+        }
+        let run = Run {
+            job: head.job,
+            spec,
+            trigger,
+            due: head.due_us,
+            key: extras.key,
+            params: extras.params,
+            parallel: extras.parallel,
+            active: false,
+            stopping: false,
+            stages: BTreeMap::new(),
+            tasks: BTreeMap::new(),
+            job_state: None,
+        };
+        self.runs.insert(id, run);
+        self.unfinished.insert(id);
+    }
+
+    fn pay_follow_up(&mut self, parent: u64) {
+        self.count("follow-ups");
+        let owed = self.owed.entry(parent).or_default();
+        check!(*owed > 0, "follow-up-once", "r-{parent} is followed up once too often");
+        *owed -= 1;
+    }
+
+    pub(super) fn run_activated(&mut self, id: u64) {
+        check!(!self.unfinished_run(id).active, "one-history", "r-{id} is activated twice");
+        let run = &self.runs[&id];
+        check!(run.due <= self.latest_wall, "never-early", "r-{id} is active before it is due");
+        if let Some(spec) = self.jobs.get(&run.job).filter(|job| !job.deleted).map(|job| job.spec())
+        {
+            let others = self.unfinished.iter().map(|other| &self.runs[other]);
+            let others = others.filter(|other| other.job == run.job && other.active);
+            let backfills =
+                others.clone().filter(|other| other.trigger == Trigger::Backfill).count();
+            let all = others.count();
+            let has_room = match run.trigger {
+                _ if spec.stateful => all == 0,
+                Trigger::Schedule => spec.overlap() == Overlap::Allow || all == backfills,
+                Trigger::Backfill => backfills < run.parallel as usize,
+                _ => true,
+            };
+            check!(has_room, "overlap-policy", "r-{id} is active beside {all} others");
+        }
+        self.unfinished_run(id).active = true;
+    }
+
+    pub(super) fn stage_opened(&mut self, opened: &StageOpened) {
+        let (id, number, phase) = (opened.run, opened.stage as usize, opened.phase());
+        let run = self.unfinished_run(id);
+        let earlier = run.stages.get(&number);
+        let is_due = match earlier {
+            Some(stage) => stage.phase as i32 + 1 == phase as i32 && run.phase_passed(number),
+            None => {
+                run.spec.steps.get(number).into_iter().flat_map(|step| &step.after).all(|name| {
+                    run.spec
+                        .steps
+                        .iter()
+                        .position(|step| step.name == *name)
+                        .is_some_and(|at| run.stage_passed(at))
+                })
+            }
+        };
+        check!(is_due && run.active && !run.stopping, "stage-order", "{opened:?} is out of turn");
+        let (split, batch) =
+            (earlier.and_then(|stage| stage.split), run.fanout(number).batch.max(1));
+        let targets = opened.targets.clone();
+        run.stages.insert(number, Stage { phase, tasks: opened.tasks, targets, split });
+        if phase == Phase::Map {
+            let split = split.expect("a split that passed has an attempt");
+            let written: Vec<String> =
+                (0..self.attempts[&split].items).map(|at| item(split, at)).collect();
+            let listed = self.lists.get(&log_id(&split.to_be_bytes()));
+            check!(
+                listed == Some(&written) && opened.tasks == (written.len() as u32).div_ceil(batch),
+                "items-once",
+                "r-{id} opens {} tasks on {listed:?}, but its split wrote {written:?}",
+                opened.tasks
+            );
+        }
+    }
+
+    pub(super) fn items_added(&mut self, added: ItemsAdded) {
+        self.unfinished_run(added.run);
+        let (list, items) =
+            (self.lists.entry(added.list).or_default(), added.items.unwrap_or_default());
+        check!(items.first as usize == list.len(), "items-once", "{items:?} follow {list:?}");
+        list.extend(items.items);
+    }
+
+    pub(super) fn run_ended(&mut self, ended: Box<RunEnded>) {
+        let (id, record) = (ended.id, ended.run.as_ref().expect("an end has a record"));
+        check!(record.state().is_final(), "final-is-final", "r-{id} ends as {:?}", record.state());
+        if ended.remains.is_some() {
+            self.check_end(&ended);
+        } else if record.trigger() == Trigger::FollowUp {
+            self.pay_follow_up(RunId::parse(&record.parent).map_or(0, |parent| parent.0));
+        } else {
+            self.account_for_record(id, record);
+        }
+        self.finished.insert(id, ended);
+    }
+
+    fn check_end(&mut self, ended: &RunEnded) {
+        let (id, record) = (ended.id, ended.run.as_ref().expect("an end has a record"));
+        let (state, is_marked) = (record.state(), self.marked.contains(&id));
+        self.unfinished_run(id);
+        self.unfinished.remove(&id);
+        self.last_progress = self.now;
+        let run = &self.runs[&id];
+        let is_idle = run.tasks.values().all(|task| task.running.is_none());
+        check!(is_idle, "attempt-once", "r-{id} ends while an attempt runs");
+        let has_failure = || {
+            run.tasks
+                .values()
+                .any(|task| matches!(task.state, RunState::Failed | RunState::Skipped))
+        };
+        let is_earned = match state {
+            RunState::Succeeded => (0..run.spec.steps.len().max(1)).all(|at| run.stage_passed(at)),
+            RunState::Failed => has_failure(),
+            RunState::Missed => {
+                run.spec.expires.is_some() && run.tasks.values().all(|task| task.attempts == 0)
+            }
+            _ => true,
+        };
+        check!(
+            is_earned || is_marked,
+            "true-outcome",
+            "r-{id} ends as {state:?}: {}",
+            record.reason
+        );
+
+        if let Some((_, expires)) =
+            self.keys.get_mut(&(run.job, run.key.clone())).filter(|(owner, _)| *owner == id)
+        {
+            *expires = Some(ended.key_expires_us);
+        }
+        let job = self.jobs.get_mut(&run.job).filter(|job| !job.deleted);
+        let is_news = record.started.is_some() || job.is_some();
+        if let Some((job, kept)) =
+            job.zip(run.job_state.clone()).filter(|_| state == RunState::Succeeded)
+        {
+            job.state = kept;
+        }
+        let owed = [
+            run.spec.on_success.is_some() && state == RunState::Succeeded,
+            run.spec.on_failure.is_some() && matches!(state, RunState::Failed | RunState::Missed),
+            run.spec.on_finish.is_some(),
+        ];
+        *self.owed.entry(id).or_default() +=
+            owed.into_iter().filter(|owed| *owed && is_news).count();
+    }
+
+    pub(super) fn run_reopened(&mut self, stored: StoredRun) {
+        let head = stored.head.expect("a run has a head");
+        let (id, spec) = (head.id, self.spec_in(&head));
+        let was_asked = self.reopenable.contains(&id) && self.finished.remove(&id).is_some();
+        check!(was_asked, "final-is-final", "r-{id} is reopened, and nobody asked for that");
+        self.count("runs reopened");
+        self.unfinished.insert(id);
+        let run = self.runs.get_mut(&id).expect("it was created");
+        (run.job, run.spec, run.active, run.stopping) =
+            (head.job, spec, stored.progress.is_some(), false);
+        for (number, stage) in
+            stored.progress.iter().flat_map(|progress| progress.stages.iter().enumerate())
+        {
+            for again in stage.open.iter().filter(|task| task.state() == RunState::Queued) {
+                let task =
+                    run.tasks.entry(TaskId::new(number, stage.phase(), again.index).0).or_default();
+                check!(
+                    task.state != RunState::Succeeded,
+                    "final-is-final",
+                    "r-{id} reruns a success"
+                );
+                *task = Task { attempts: task.attempts, ..Task::default() };
+            }
+        }
+        if !run.key.is_empty() {
+            let key = self.keys.entry((run.job, run.key.clone())).or_insert((id, None));
+            key.1.take_if(|_| key.0 == id);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The `snapshots` topic, and the trimming that it allows.
+
+use duely_core::{Snapshot, SnapshotReader};
+use duely_proto::frame;
+use duely_proto::store::SnapshotChunk;
+
+use crate::dice::Dice;
+use crate::world::World;
+
+/// Reads one snapshot's chunks. `None` unless they are all there and sound.
+pub fn read(chunks: &[Vec<u8>]) -> Option<Snapshot> {
+    let mut reader = SnapshotReader::new();
+    for chunk in chunks {
+        if let Some(snapshot) = reader.push(frame::decode(frame::SNAPSHOT, chunk).ok()?).ok()? {
+            return Some(snapshot);
+        }
+    }
+    None
+}
+
+/// Cuts the chunks smaller, as the format allows, so that a small snapshot can be torn too.
+fn recut(chunks: &[Vec<u8>], size: usize) -> Vec<Vec<u8>> {
+    let decode = |chunk: &Vec<u8>| frame::decode(frame::SNAPSHOT, chunk).expect("it is sound");
+    let chunks: Vec<SnapshotChunk> = chunks.iter().map(decode).collect();
+    let bytes: Vec<u8> = chunks.iter().flat_map(|chunk| &chunk.piece).copied().collect();
+    let (id, offset, count) = (chunks[0].id, chunks[0].offset, bytes.len().div_ceil(size));
+    let chunk = |(piece, index): (&[u8], u32)| {
+        let (last, piece) = (index as usize + 1 == count, piece.to_vec());
+        frame::encode(frame::SNAPSHOT, &SnapshotChunk { id, index, last, offset, piece })
+    };
+    bytes.chunks(size).zip(0..).map(chunk).collect()
+}
+
+fn tear(chunks: &mut Vec<Vec<u8>>, dice: &mut Dice) {
+    let at = dice.below(chunks.len());
+    let byte = dice.below(chunks[at].len());
+    match dice.below(4) {
+        0 => chunks.truncate(at),
+        1 => drop(chunks.remove(at)),
+        2 => chunks[at].truncate(byte),
+        _ => chunks[at][byte] ^= 1 << dice.below(8),
+    }
+}
+
+impl World {
+    /// Any master's snapshot must be the journal's state at its offset, and survive its chunks.
+    pub fn take_snapshot(&mut self) {
+        let pause = self.dice.millis(500, 4_000);
+        self.after(pause, World::take_snapshot);
+        let Some((snapshot, mut chunks)) = self.snapshot_of_any() else { return };
+        let offset = snapshot.position().offset;
+        check!(
+            snapshot.state() == self.oracle.state_at(offset),
+            "snapshot-equals-replay",
+            "a snapshot at {offset} is not the journal's state there"
+        );
+        if chunks.len() > 1 {
+            self.count("snapshots in several chunks");
+        } else if self.dice.percent(50) {
+            chunks = recut(&chunks, 100 + self.dice.below(2_000));
+        }
+        let restored = read(&chunks);
+        check!(
+            restored.as_ref() == Some(&snapshot),
+            "snapshot-round-trip",
+            "at {offset}:\nwritten {snapshot:?}\nread    {restored:?}"
+        );
+        self.count("snapshots");
+        self.kafka.snapshots.push(chunks);
+        self.kafka.verified.insert(offset);
+        let second_newest = self.kafka.verified.iter().nth_back(1);
+        self.kafka.start = second_newest.copied().unwrap_or(0);
+    }
+
+    pub fn write_torn_snapshot(&mut self) {
+        let Some((_, chunks)) = self.snapshot_of_any() else { return };
+        let mut chunks = recut(&chunks, 500);
+        tear(&mut chunks, &mut self.dice);
+        check!(read(&chunks).is_none(), "torn-snapshot", "a torn snapshot was taken for whole");
+        self.kafka.snapshots.push(chunks);
+    }
+
+    fn snapshot_of_any(&mut self) -> Option<(Snapshot, Vec<Vec<u8>>)> {
+        let snapshot = self.dice.any(self.masters.values())?.node.snapshot()?;
+        let chunks = snapshot.chunks(self.kafka.snapshots.len() as u64).collect();
+        Some((snapshot, chunks))
+    }
+
+    /// The whole snapshot that reaches furthest.
+    pub fn load_snapshot(&self) -> Option<Snapshot> {
+        let furthest = self.kafka.verified.last()?;
+        let mut whole = self.kafka.snapshots.iter().rev().filter_map(|chunks| read(chunks));
+        whole.find(|snapshot| snapshot.position().offset == *furthest)
+    }
+}

@@ -1,0 +1,149 @@
+//! A stored data set: a journal that uses every kind of event, and snapshots of it that use every
+//! kind of entry. In each file, every Kafka message follows its length as a protobuf varint.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+use std::path::Path;
+use std::{fs, io};
+
+use duely_core::{Config, Input, Node, Now, Snapshot, State};
+use duely_proto::fence::{Fence, Read};
+use duely_proto::store::{SnapshotChunk, SnapshotEntry};
+use duely_proto::time::{Micros, SECOND};
+use duely_proto::{DEFAULT, RunId, frame, v1};
+use prost::Message;
+
+use crate::world::{DAWN, World};
+use crate::{fields, snapshots};
+
+/// How many kinds of event and of snapshot entry there are in the format that is written today.
+const EVENT_KINDS: usize = 34;
+const ENTRY_KINDS: usize = 12;
+
+/// What a data set turned out to hold.
+pub struct Opened {
+    pub event_kinds: usize,
+    pub entry_kinds: usize,
+    /// The state at each snapshot and at the end, in words.
+    pub contents: String,
+}
+
+fn kind_of(message: &impl Message) -> Option<u64> {
+    Some(fields::split(&message.encode_to_vec())?.first()?.0)
+}
+
+/// Panics if a field is dropped in reading, as one would be whose number or type has changed.
+fn event_kinds(journal: &[Vec<u8>]) -> BTreeSet<u64> {
+    let (mut fence, mut kinds) = (Fence::default(), BTreeSet::new());
+    for (record, offset) in journal.iter().zip(0..) {
+        if let Read::Batch { batch: encoded, .. } = fence.read(offset, record).expect("it is sound")
+        {
+            let batch = encoded.decode().expect("it is sound");
+            assert_eq!(batch.encoded_len(), encoded.0.len(), "the batch at {offset} loses a field");
+            kinds.extend(batch.events.iter().map(|event| kind_of(event).expect("a known kind")));
+        }
+    }
+    kinds
+}
+
+fn entry_kinds(chunk: &[u8]) -> BTreeSet<u64> {
+    let chunk: SnapshotChunk = frame::decode(frame::SNAPSHOT, chunk).expect("it is sound");
+    let kind = |bytes: Vec<u8>| {
+        let entry = SnapshotEntry::decode(&bytes[..]).expect("it is sound");
+        assert_eq!(entry.encoded_len(), bytes.len(), "{entry:?} loses a field");
+        kind_of(&entry).expect("a known kind")
+    };
+    fields::undelimit(&chunk.piece).into_iter().map(kind).collect()
+}
+
+/// Reads on from a snapshot or from the start, and shows each state on the way.
+fn follow(from: Option<Snapshot>, journal: &[Vec<u8>], mut each: impl FnMut(&Node)) -> State {
+    let mut node = Node::new(Config::default(), [0; 32], from);
+    for (payload, offset) in journal.iter().cloned().zip(0..) {
+        node.step(Now::default(), Input::Journal { offset, appended: None, payload });
+        each(&node);
+    }
+    node.state().clone()
+}
+
+fn describe(state: &State, offset: i64, text: &mut String) -> std::fmt::Result {
+    let (results, submit) = (state.results_offset(), state.submit_offset());
+    writeln!(text, "journal {offset}, results {results}, submit {submit}")?;
+    let request = v1::ListJobsRequest { namespace: DEFAULT.into(), ..<_>::default() };
+    for job in state.list_jobs(&request, DAWN).jobs {
+        let v1::Job { name, version, paused, pending, .. } = job;
+        writeln!(text, "  job {name} version {version}, paused {paused}, {pending} pending")?;
+    }
+    let runs = state.find_runs(DEFAULT, &<_>::default(), RunId::MAX, 1_000, DAWN);
+    writeln!(text, "  runs {:?}", runs.iter().map(|id| id.0).collect::<Vec<_>>())?;
+    for v1::Attempt { run, task, number, worker, started, .. } in state.running_attempts(DEFAULT) {
+        writeln!(
+            text,
+            "  attempt {number} of {run} {task} on {worker} since {}",
+            started.micros()
+        )?;
+    }
+    let directory = state.directory();
+    directory.namespaces().iter().try_for_each(|it| writeln!(text, "  namespace {}", it.name))?;
+    directory.tokens().iter().try_for_each(|it| writeln!(text, "  token {}", it.name))?;
+    state.calendars(DEFAULT).iter().try_for_each(|it| writeln!(text, "  calendar {}", it.name))
+}
+
+/// Opens a data set. Each snapshot, with the journal after it, must give the state that the whole
+/// journal gives.
+pub fn open(dir: &Path) -> io::Result<Opened> {
+    let journal = fields::undelimit(&fs::read(dir.join("journal"))?);
+    let (whole, mut contents, mut entries) =
+        (follow(None, &journal, |_| {}), String::new(), BTreeSet::new());
+    for chunk in fields::undelimit(&fs::read(dir.join("snapshots"))?) {
+        entries.extend(entry_kinds(&chunk));
+        let snapshot = snapshots::read(&[chunk]).expect("each snapshot is one chunk");
+        let offset = snapshot.position().offset;
+        assert_eq!(snapshot.state(), &follow(None, &journal[..offset as usize], |_| {}));
+        describe(snapshot.state(), offset, &mut contents).map_err(io::Error::other)?;
+        assert_eq!(follow(Some(snapshot), &journal, |_| {}), whole);
+    }
+    describe(&whole, journal.len() as i64, &mut contents).map_err(io::Error::other)?;
+    Ok(Opened { event_kinds: event_kinds(&journal).len(), entry_kinds: entries.len(), contents })
+}
+
+/// Writes a new data set, from the first busy life that uses the whole format.
+pub fn write(dir: &Path) -> io::Result<()> {
+    let (journal, snapshots) =
+        (0..5_000).find_map(busy_life).ok_or(io::Error::other("no life uses every kind"))?;
+    fs::create_dir_all(dir)?;
+    fs::write(dir.join("journal"), fields::delimit(&journal))?;
+    fs::write(dir.join("snapshots"), fields::delimit(&snapshots))?;
+    fs::write(dir.join("contents.txt"), open(dir)?.contents)
+}
+
+type Topic = Vec<Vec<u8>>;
+
+fn busy_life(seed: u64) -> Option<(Topic, Topic)> {
+    let mut world = World::new(seed, false);
+    world.weather.make_busy(8 * SECOND);
+    for tick in 0..50 {
+        world.after(tick * SECOND / 8, move |world| {
+            world.administer();
+            world.operate();
+        });
+    }
+    world.live();
+    let journal = world.into_life().journal;
+    if event_kinds(&journal).len() < EVENT_KINDS {
+        return None;
+    }
+    let mut all = Vec::new();
+    follow(None, &journal, |node| {
+        all.extend(node.snapshot().and_then(|snapshot| snapshot.chunks(all.len() as u64).next()));
+    });
+    let all: Vec<_> = all.into_iter().map(|chunk| (entry_kinds(&chunk), chunk)).collect();
+    let (mut chosen, mut covered) = (Vec::new(), BTreeSet::new());
+    while covered.len() < ENTRY_KINDS {
+        let news = |(kinds, _): &&(BTreeSet<u64>, _)| kinds.difference(&covered).count();
+        let (kinds, best) = all.iter().max_by_key(news).filter(|best| news(best) > 0)?;
+        covered.extend(kinds);
+        chosen.push(best.clone());
+    }
+    Some((journal, chosen))
+}
