@@ -114,9 +114,7 @@ impl Node {
     pub fn step(&mut self, now: Now, input: Input) {
         match (input, &mut self.role) {
             (Input::Journal { offset, appended, payload }, _) => {
-                if !self.failed && offset >= self.position().offset {
-                    self.read(now, offset, appended, &payload);
-                }
+                self.read(now, offset, appended, &payload);
             }
             (Input::Restore(snapshot), _) => {
                 self.stand_down("it fell behind the start of the journal");
@@ -219,6 +217,9 @@ impl Node {
     }
 
     fn read(&mut self, now: Now, offset: i64, appended: Option<i64>, payload: &[u8]) {
+        if self.failed || offset < self.position().offset {
+            return;
+        }
         if let Role::Candidate { step: Step::Reading { .. }, moved } = &mut self.role {
             *moved = now.mono;
         }

@@ -287,6 +287,7 @@ impl Leader {
     fn remove_job(&mut self, actor: &str, id: JobId) -> JobId {
         if let Some(definition) = self.state.jobs.get(&id).map(|job| job.current().clone()) {
             self.record(Kind::JobDeleted(id.0));
+            self.line.buckets.remove(&id);
             self.audit(
                 actor,
                 &definition.namespace,

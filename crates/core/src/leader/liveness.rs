@@ -87,10 +87,6 @@ impl Leader {
             }
         }
         self.hold_inquest();
-        // A run that was taken over may have been waiting for workers that are here already.
-        if self.now.mono - self.liveness.began < SECOND {
-            self.advance_workerless();
-        }
     }
 
     fn is_gone(&self, id: WorkerId) -> bool {
@@ -113,7 +109,7 @@ impl Leader {
         self.advance_workerless();
     }
 
-    fn advance_workerless(&mut self) {
+    pub(super) fn advance_workerless(&mut self) {
         self.workerless.clone().into_iter().for_each(|run| self.advance(run));
     }
 

@@ -119,6 +119,7 @@ impl Leader {
         }
         state.runs.iter().for_each(|(id, run)| leader.adopt_run(*id, run));
         state.jobs.keys().for_each(|id| leader.set_clock(*id));
+        leader.advance_workerless();
         let unsent = state.rejects.values().map(|reject| Effect::Reject((**reject).clone()));
         leader.outbox.immediate.extend(unsent);
         leader

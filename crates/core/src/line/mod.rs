@@ -39,7 +39,7 @@ pub(crate) struct Line {
     /// How many passes over the gates there have been.
     passes: u64,
     /// By job with a rate: when its next start is paid for, in nanoseconds.
-    buckets: BTreeMap<JobId, i64>,
+    pub buckets: BTreeMap<JobId, i64>,
     pub queues: Vec<Queue>,
     queue_numbers: BTreeMap<String, BTreeMap<String, usize>>,
     /// The tasks whose place is [`Place::NoWorker`].

@@ -15,7 +15,7 @@ use crate::state::{JobId, TaskRef, Worker, WorkerId};
 
 /// How many jobs of a class a claim looks at, when `per_worker` or spreading bars the first.
 const JOBS_TRIED: usize = 64;
-/// For how long a queue is offered over the link after a task was kept for another worker.
+/// For how long a queue is offered over the link after a claim had to leave its tasks to others.
 const NUDGE: i64 = 250 * MILLI;
 
 type Share = (Reverse<i32>, JobId);
@@ -113,15 +113,13 @@ impl Leader {
     pub(crate) fn choose(&mut self, id: WorkerId, fast_only: bool) -> Option<TaskRef> {
         let (queue, worker) = (self.queue_served_by(id), &self.state.workers[&id]);
         let benches = self.line.queues[queue].benches.iter();
-        let mut suitable = benches
-            .filter(|(class, _)| (class.fast || !fast_only) && class.admits(&worker.info))
-            .peekable();
-        suitable.peek()?;
+        let suitable =
+            benches.filter(|(class, _)| (class.fast || !fast_only) && class.admits(&worker.info));
         let firsts = suitable.filter_map(|(class, bench)| {
             Some((!class.fast, self.first_for(worker, queue, class, bench)?))
         });
         let chosen = firsts.min().map(|(_, (_, at))| at);
-        if chosen.is_none() {
+        if chosen.is_none() && !self.line.queues[queue].benches.is_empty() {
             self.line.queues[queue].nudged_until = self.now.mono + NUDGE;
         }
         chosen
