@@ -81,6 +81,10 @@ pub struct Settings {
     #[arg(long, value_name = "FILE")]
     pub tls_ca: Option<PathBuf>,
 
+    /// The name in the masters' certificates [default: the address that each advertises]
+    #[arg(long, value_name = "NAME")]
+    pub tls_name: Option<String>,
+
     /// Send a span for each attempt to this OTLP/HTTP collector
     #[arg(long, value_name = "URL")]
     pub otlp_endpoint: Option<reqwest::Url>,

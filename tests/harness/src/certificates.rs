@@ -15,6 +15,11 @@ pub struct Certificates(Arc<TempDir>);
 impl Certificates {
     /// Makes them with `openssl`.
     pub fn generate() -> Self {
+        Self::for_names("DNS:localhost,IP:127.0.0.1")
+    }
+
+    /// The same, for other names, as `subjectAltName` takes them.
+    pub fn for_names(names: &str) -> Self {
         let dir = temp_dir();
         let openssl = |args: &str| {
             let new = "req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1";
@@ -23,12 +28,12 @@ impl Certificates {
             output(command, b"").ok();
         };
         openssl("-subj /CN=authority -keyout ca.key -out ca.pem");
-        openssl(
+        openssl(&format!(
             "-subj /CN=localhost -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
              -addext basicConstraints=critical,CA:FALSE \
              -addext extendedKeyUsage=serverAuth,clientAuth \
-             -addext subjectAltName=DNS:localhost,IP:127.0.0.1",
-        );
+             -addext subjectAltName={names}",
+        ));
         Self(Arc::new(dir))
     }
 

@@ -60,6 +60,10 @@ pub struct ApiArgs {
     /// PEM file of the authorities to trust when forwarding to the leader [default: the system's]
     #[arg(long, value_name = "FILE")]
     pub tls_ca: Option<PathBuf>,
+
+    /// The name in the other masters' certificates [default: the address that each advertises]
+    #[arg(long, value_name = "NAME")]
+    pub tls_name: Option<String>,
 }
 
 /// A secret that `Debug` does not show. It is checked after parsing, because the argument parser
@@ -153,14 +157,13 @@ impl ApiArgs {
 
     /// Whom to trust when forwarding.
     pub(super) fn trust(&self) -> anyhow::Result<ClientTlsConfig> {
-        let Some(path) = &self.tls_ca else {
-            return Ok(ClientTlsConfig::new().with_native_roots());
-        };
+        let tls = self.tls_name.iter().fold(ClientTlsConfig::new(), ClientTlsConfig::domain_name);
+        let Some(path) = &self.tls_ca else { return Ok(tls.with_native_roots()) };
         let flag = || format!("--tls-ca {}", path.display());
         let pem = std::fs::read(path).with_context(flag)?;
         let found = matches!(CertificateDer::pem_slice_iter(&pem).next(), Some(Ok(_)));
         ensure!(found, "{}: it holds no PEM certificate", flag());
-        Ok(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)))
+        Ok(tls.ca_certificate(Certificate::from_pem(pem)))
     }
 }
 

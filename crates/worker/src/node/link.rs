@@ -223,6 +223,7 @@ impl Link {
                 Some(authority) => ClientTlsConfig::new().ca_certificate(authority.clone()),
                 None => ClientTlsConfig::new().with_native_roots(),
             };
+            let tls = self.host.settings.tls_name.iter().fold(tls, ClientTlsConfig::domain_name);
             endpoint = endpoint.tls_config(tls).map_err(unusable)?;
         }
         Ok((url, endpoint.connect_timeout(SILENCE).tcp_nodelay(true)))

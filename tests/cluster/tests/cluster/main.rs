@@ -5,6 +5,7 @@ mod api;
 mod cli;
 mod corruption;
 mod drain;
+mod deploy;
 mod everyday;
 mod examples;
 mod failover;

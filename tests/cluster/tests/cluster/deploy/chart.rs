@@ -1,0 +1,187 @@
+//! The Helm chart, on a real API server and with the real programs.
+
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+
+use duely_harness::{Certificates, Cluster, PATIENCE, eventually, free_port, http, output};
+use duely_harness::{repository, shared_etcd, shared_kafka};
+use serde_json::{Value, json};
+
+use super::kubernetes::{ApiServer, Secrets, start_pod};
+use super::{list, render, text};
+
+const ADMIN: &str = "an-admin-token-of-the-test-alone";
+
+fn named<'a>(objects: &'a Value, kind: &str, name: &str) -> Option<&'a Value> {
+    list(&objects["items"])
+        .iter()
+        .find(|item| item["kind"] == kind && item["metadata"]["name"] == name)
+}
+
+/// One test, because the API server is slow to start.
+#[test]
+fn the_chart_passes_strict_validation_and_its_pods_run_a_job() {
+    let cluster = Cluster::new();
+    let server = ApiServer::start(&cluster);
+    the_plain_manifests_apply(&server);
+    every_option_applies(&server);
+    the_pods_run_a_job(&cluster, &server);
+    a_job_in_its_own_pod_outlives_its_worker(&server);
+}
+
+fn the_plain_manifests_apply(server: &ApiServer) {
+    let plain = std::fs::read_to_string(repository().join("deploy/manifests/duely.yaml")).unwrap();
+    let misspelt = server.apply(&plain.replace("readOnlyRootFilesystem", "readOnlyRoot"));
+    assert!(misspelt.fails(1).contains("readOnlyRoot"));
+    let as_root = server.apply(&plain.replace("runAsNonRoot: true", "runAsNonRoot: false"));
+    assert!(as_root.fails(1).contains("PodSecurity"));
+
+    let objects: Value = serde_json::from_str(&server.apply(&plain).ok()).unwrap();
+    let scaler =
+        &named(&objects, "HorizontalPodAutoscaler", "duely-worker-default").unwrap()["spec"];
+    assert_eq!((&scaler["minReplicas"], &scaler["maxReplicas"]), (&json!(3), &json!(20)));
+    let target = json!({"type": "AverageValue", "averageValue": "100"});
+    assert_eq!(
+        scaler["metrics"][0]["pods"],
+        json!({"metric": {"name": "kafka_consumer_lag"}, "target": target})
+    );
+    assert!(
+        list(&objects["items"])
+            .iter()
+            .all(|item| item["kind"] != "Secret" && item["kind"] != "ScaledObject")
+    );
+}
+
+fn every_option_applies(server: &ApiServer) {
+    let secured =
+        json!({"caSecret": "ca", "credentialsSecret": "user", "workerCredentialsSecret": "less"});
+    let mut values = json!({
+        "image": {"pullSecrets": ["pull"]},
+        "kafka": secured, "etcd": secured, "tls": {"secret": "tls"},
+        "master": {"alertWebhookSecret": "hook", "allowedHosts": ["*.example.com"], "nodeSelector": {"a": "b"}},
+        "workers": {"Video_2": {"maxReplicas": 50, "serviceAccountName": "jobs", "labels": {"gpu": true}, "httpAllow": ["*.example.com"], "tolerations": [{"operator": "Exists"}]}},
+        "autoscaling": {"mode": "keda", "keda": {"kafkaAuthentication": "kafka"}},
+        "serviceMonitor": {"tokenSecret": "viewer"},
+        "networkPolicy": {"workerEgress": [{"to": [{"namespaceSelector": {}}]}]},
+    });
+    let objects: Value = serde_json::from_str(&server.apply(&render(&values).ok()).ok()).unwrap();
+    let trigger =
+        &named(&objects, "ScaledObject", "duely-worker-video-2").unwrap()["spec"]["triggers"][0];
+    assert_eq!(trigger["metadata"]["consumerGroup"], "duely.dispatch.default.Video_2");
+    assert!(named(&objects, "HorizontalPodAutoscaler", "duely-worker-video-2").is_none());
+    let master =
+        &named(&objects, "Deployment", "duely-master").unwrap()["spec"]["template"]["spec"];
+    assert!(list(&master["containers"][0]["args"]).contains(&json!("--dispatch-partitions=51")));
+
+    values["workers"]["Video_2"]["slot"] = json!(1);
+    assert!(render(&values).fails(1).contains("workers.Video_2.slot: there is no such setting"));
+}
+
+/// The certificate does not name the address that the masters advertise, as in a real cluster.
+fn the_pods_run_a_job(cluster: &Cluster, server: &ApiServer) {
+    let certificates = Certificates::for_names("DNS:duely.duely.svc,DNS:localhost");
+    let read = |path: String| std::fs::read_to_string(path).unwrap();
+    let mut secrets = Secrets::from([
+        (("duely-admin", "token"), ADMIN.into()),
+        (("tls", "ca.crt"), read(certificates.ca())),
+        (("tls", "tls.crt"), read(certificates.cert())),
+        (("tls", "tls.key"), read(certificates.key())),
+        (("jobs", "GREETING"), "hello".into()),
+    ]);
+    let ports = [(); 3].map(|()| free_port());
+    let deployment = |name: &str, master_port: u16| {
+        let values = json!({
+            "cluster": cluster.name(),
+            "etcd": {"urls": [shared_etcd()]},
+            "kafka": {"brokers": [shared_kafka()], "options": {"socket.send.buffer.bytes": 2097152}},
+            "tls": {"secret": "tls"},
+            "master": {"port": master_port},
+            "workers": {"default": {"port": ports[2], "allowShell": true, "jobSecrets": "jobs"}},
+        });
+        let objects = serde_json::from_str(&server.apply(&render(&values).ok()).ok()).unwrap();
+        named(&objects, "Deployment", name).unwrap().clone()
+    };
+    let _masters = [0, 1].map(|at| {
+        start_pod(
+            cluster,
+            &deployment("duely-master", ports[at]),
+            &format!("master-{at}"),
+            &secrets,
+        )
+    });
+    let duely = |master: usize, args: &[&str], input: &str| {
+        let mut command = cluster.duely_command(args);
+        command.env("DUELY_SERVER", format!("https://localhost:{}", ports[master]));
+        command.env("DUELY_TOKEN", ADMIN).env("DUELY_TLS_CA", certificates.ca());
+        output(command, input.as_bytes())
+    };
+    for master in 0..2 {
+        let job = "{name: greet, secrets: [GREETING], run: {shell: echo $GREETING >> out}}";
+        eventually("each master to take a job", PATIENCE, || {
+            let applied = duely(master, &["apply", "-f", "-"], job);
+            if applied.code == 0 { Ok(()) } else { Err(applied) }
+        });
+    }
+    let token = duely(0, &["token", "create", "pods", "--role", "worker", "-o", "json"], "").json();
+    secrets.insert(("duely-worker", "token"), text(&token["secret"]).into());
+    let workers = deployment("duely-worker-default", ports[0]);
+    let worker = start_pod(cluster, &workers, "worker-0", &secrets);
+    assert!(!cluster.dir().join("worker-0/tls/tls.key").exists());
+
+    for probe in ["startupProbe", "livenessProbe", "readinessProbe"] {
+        let path =
+            text(&workers["spec"]["template"]["spec"]["containers"][0][probe]["httpGet"]["path"]);
+        eventually(probe, PATIENCE, || {
+            http::get(&format!("http://127.0.0.1:{}{path}", ports[2]))
+                .is_ok_and(|answer| answer.status == 200)
+        });
+    }
+    (0..2).for_each(|master| drop(duely(master, &["run", "greet", "--wait"], "").ok()));
+    assert_eq!(cluster.lines("out"), ["hello", "hello"]);
+    worker.term();
+    assert!(worker.wait().success());
+}
+
+fn a_job_in_its_own_pod_outlives_its_worker(server: &ApiServer) {
+    let cluster = Cluster::new();
+    let kubectl = cluster.write("bin/kubectl", server.wrapper());
+    std::fs::set_permissions(kubectl, Permissions::from_mode(0o755)).unwrap();
+    cluster.master("m1", &[]);
+    let first = cluster.worker("w1", &["--allow-shell", "--drain-timeout", "0s"]);
+    let env = json!({"PATH": format!("{}/bin:/usr/bin:/bin", cluster.dir().display()), "POLL_SECONDS": "1"});
+    let exec = json!([repository().join("deploy/in-a-pod.sh"), "indexer:7", "reindex", "--all"]);
+    cluster.apply(&json!({"name": "reindex", "run": {"exec": exec, "env": env}}).to_string());
+    let run = cluster.run("reindex", &[]);
+    let jobs = || server.kubectl(&["get", "jobs", "-o", "json"], "").json()["items"].clone();
+    let job = eventually("the Job", PATIENCE, || list(&jobs()).first().cloned());
+    assert_eq!(job["metadata"]["name"], cluster.duely_json(&["tasks", &run])[0]["key"]);
+
+    first.term();
+    first.wait();
+    cluster.worker("w2", &["--allow-shell"]);
+    let conditions =
+        ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
+    let time = &job["metadata"]["creationTimestamp"];
+    let patch =
+        json!({"status": {"conditions": conditions, "startTime": time, "completionTime": time}});
+    let name = text(&job["metadata"]["name"]);
+    server
+        .kubectl(
+            &[
+                "patch",
+                "job",
+                name,
+                "--subresource=status",
+                "--type=merge",
+                "-p",
+                &patch.to_string(),
+            ],
+            "",
+        )
+        .ok();
+    assert_eq!(cluster.wait_state(&run, "succeeded")["attempt_count"], 2);
+    assert_eq!(
+        list(&jobs()).iter().map(|job| &job["metadata"]["uid"]).collect::<Vec<_>>(),
+        [&job["metadata"]["uid"]]
+    );
+}
