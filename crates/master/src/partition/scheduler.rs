@@ -22,6 +22,8 @@ use super::{Leadership, Shared};
 const SHARE: Duration = Duration::from_micros(500);
 /// The journal gets more: nothing is answered until it is read back.
 const JOURNAL_SHARE: Duration = Duration::from_millis(5);
+/// So do results: each costs more than the claim before it, and they must not fall behind claims.
+const RESULTS_SHARE: Duration = Duration::from_millis(2);
 /// Bounds how late a step of the wall clock is noticed, and keeps the watchdog fed.
 pub(super) const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 
@@ -123,7 +125,7 @@ impl Scheduler {
         }
         spend(JOURNAL_SHARE, || self.take_journal())
             | spend(SHARE, || self.take_control())
-            | spend(SHARE, || self.take_result())
+            | spend(RESULTS_SHARE, || self.take_result())
             | spend(SHARE, || self.take_link())
             | spend(SHARE, || self.take_call())
             | spend(SHARE, || self.take_submission())
