@@ -193,19 +193,20 @@ impl Leader {
         if head.due_us > self.now.wall && progress.stages.iter().all(|stage| !stage.opened) {
             return Ok(StoredRun { head: Some(head), progress: None });
         }
-        (progress.since, progress.held, progress.verdict) = (self.now.wall, 0, None);
+        // It may have fallen due under a leader whose clock was ahead of this one's.
+        let since = self.now.wall.max(head.due_us);
+        (progress.since, progress.held, progress.verdict) = (since, 0, None);
         for (number, stage) in progress.stages.iter_mut().enumerate() {
             let has_passed =
                 stage.state(definition.plan(number).fanout.max_failed) == RunState::Succeeded;
-            stage.since = self.now.wall;
+            stage.since = since;
             for (index, task) in stage.open.clone() {
                 if task.state() == RunState::Queued
                     || (rerun && !has_passed && task.state() == RunState::Failed)
                 {
                     stage.update(index, |task| {
                         task.set_state(RunState::Queued);
-                        task.waiting =
-                            Some(Waiting { since_us: self.now.wall, ..Waiting::default() });
+                        task.waiting = Some(Waiting { since_us: since, ..Waiting::default() });
                     });
                 }
             }

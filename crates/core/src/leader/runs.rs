@@ -230,7 +230,7 @@ impl Leader {
             let mut opening = StageOpened {
                 run: id.0,
                 stage: number as u32,
-                since_us: self.now.wall,
+                since_us: self.now.wall.max(run.due),
                 ..<_>::default()
             };
             if stage.opened {

@@ -60,6 +60,9 @@ impl Oracle {
             .stages
             .get(&task_id.stage())
             .is_some_and(|stage| stage.phase == task_id.phase() && task_id.index() < stage.tasks);
+        // A run that began on time is not early again under a leader whose clock is behind.
+        let has_begun = run.tasks.values().any(|task| task.attempts > 0);
+        let due = if has_begun { 0 } else { run.due };
         let task = run.tasks.entry(event.task).or_default();
         check!(
             exists && task.running.is_none() && !task.state.is_final() && !run.stopping,
@@ -67,7 +70,7 @@ impl Oracle {
             "r-{id} task {task_id:?} starts while {:?}",
             task.state
         );
-        check!(now >= run.due.max(task.not_before), "never-early", "r-{id} starts at {now}");
+        check!(now >= due.max(task.not_before), "never-early", "r-{id} starts at {now}");
         (task.state, task.running, task.attempts) =
             (RunState::Running, Some(secret), task.attempts + 1);
         let number = task.attempts;

@@ -38,3 +38,11 @@ fn a_seed_lives_the_same_life_each_time() {
     }
     assert_ne!(live(0).journal, live(1).journal);
 }
+
+#[test]
+fn seeds_that_once_failed_pass() {
+    // A run is retried ahead of its time; an edit meets jitter; a retry meets a slower clock.
+    for seed in [8, 20, 535] {
+        live(seed);
+    }
+}
