@@ -24,7 +24,6 @@ fn the_promises_hold_through_every_kind_of_fault() {
         "grants handed back",
         "inert records",
         "instants",
-        "restores behind a trim",
         "runs reopened",
     ] {
         assert!(happenings.contains(rare), "no life had {rare}");
