@@ -11,7 +11,7 @@ use super::{list, text, tool};
 
 pub struct ApiServer {
     flags: Vec<String>,
-    _process: Process,
+    process: Process,
     _etcd: Etcd,
     _certificates: Certificates,
 }
@@ -27,7 +27,7 @@ impl ApiServer {
             format!("--secure-port={port}"),
             format!("--tls-cert-file={}", certificates.cert()),
             format!("--tls-private-key-file={}", certificates.key()),
-            format!("--service-account-key-file={}", certificates.key()),
+            format!("--service-account-key-file={}", certificates.cert()),
             format!("--service-account-signing-key-file={}", certificates.key()),
             format!("--token-auth-file={tokens}"),
         ]);
@@ -47,11 +47,12 @@ impl ApiServer {
                 "--token=tester".into(),
                 "--namespace=duely".into(),
             ],
-            _process: Process::spawn("kube-apiserver", command, cluster.dir()),
+            process: Process::spawn("kube-apiserver", command, cluster.dir()),
             _etcd: etcd,
             _certificates: certificates,
         };
         eventually("the API server", 3 * PATIENCE, || {
+            assert!(server.process.is_running(), "the API server has ended");
             let ready = server.kubectl(&["get", "--raw=/readyz"], "");
             if ready.code == 0 { Ok(()) } else { Err(ready) }
         });
