@@ -2,6 +2,7 @@
 # make cluster    etcd, Kafka, two masters and two workers on this machine
 # make test       every lint and test, on real etcd and Kafka
 # make test-long  the tests that are slow by nature, on a release build
+# make bench      lateness, throughput and CPU of a release build, on real etcd and Kafka
 # make release    pack the three programs into an archive in dist/
 # make manifests  render deploy/manifests after a change in the chart
 # make simulate   a sweep of the simulator; also simulate-teeth and fuzz (docs/guarantees.md)
@@ -91,6 +92,12 @@ test-long:
 	@scripts/setup.sh build services kubernetes
 	cargo build --locked --release --workspace --bins --examples
 	$(WITH_SERVICES) cargo test --locked --release -p duely-cluster-tests --features long -- --test-threads=1 $(ARGS)
+
+.PHONY: bench
+bench:
+	@scripts/setup.sh build services
+	cargo build --locked --release --workspace --bins
+	$(WITH_SERVICES) scripts/bench.sh $(BIN:debug=release)
 
 .PHONY: simulate simulate-teeth fuzz
 SIMULATOR := cargo run --locked --profile sim -p duely-simulator --
