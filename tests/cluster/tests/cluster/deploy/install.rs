@@ -8,6 +8,12 @@ use duely_harness::{shared_etcd, shared_kafka};
 
 /// A build takes longer than the harness lets a command run.
 fn build(command: &mut Command) -> String {
+    // What cargo sets for a test would make build scripts that watch it run again.
+    for (name, _) in std::env::vars() {
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(name);
+        }
+    }
     let done = command.output().unwrap();
     assert!(done.status.success(), "{command:?}: {}", String::from_utf8_lossy(&done.stderr));
     String::from_utf8_lossy(&done.stdout).trim().into()
