@@ -45,8 +45,8 @@ for workload in ${WORKLOADS:-1000:100:batch 10000:1000:batch 10000:1000:fast 100
   echo
 done
 
-before=$(($(cpu_us "$master") + $(cpu_us "$worker")))
+resting=$(($(cpu_us "$master") + $(cpu_us "$worker")))
 sleep 10
-idle=$(($(cpu_us "$master") + $(cpu_us "$worker") - before))
+idle=$(($(cpu_us "$master") + $(cpu_us "$worker") - resting))
 echo
 echo "Idle, the master and the worker use $((idle / 100000)).$((idle / 10000 % 10))% of a core."
