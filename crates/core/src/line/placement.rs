@@ -105,8 +105,9 @@ impl Leader {
     ) -> Class {
         let class = Class::of_stage(definition, task.stage());
         if let Some(target) = stage.targets.get(task.index() as usize).copied().map(WorkerId) {
-            let is_live = self.peers.get(&target).is_some_and(|peer| peer.live);
-            return Class { is_targeted: true, target: is_live.then_some(target), ..class };
+            // A run that is retried under a new version may not suit a worker that is still there.
+            let is_able = self.able_workers(definition, task.stage()).contains(&target);
+            return Class { is_targeted: true, target: is_able.then_some(target), ..class };
         }
         let Some(key) = hash else {
             return Class {
