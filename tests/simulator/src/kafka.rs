@@ -130,6 +130,7 @@ impl World {
 
     fn feed(&mut self, pid: Pid, epoch: u64) {
         let now = self.clocks(pid);
+        self.oracle.clock_read(now.wall);
         let master = self.masters.get_mut(&pid).expect("it is running");
         let Some(term) = master.term.as_mut().filter(|term| term.epoch == epoch) else { return };
         term.feeding = false;

@@ -84,6 +84,7 @@ impl World {
 
     pub fn tell(&mut self, pid: Pid, input: Input) {
         let now = self.clocks(pid);
+        self.oracle.clock_read(now.wall);
         self.master(pid).node.step(now, input);
         self.stir(pid, World::run_master);
     }

@@ -40,8 +40,10 @@ fn a_seed_lives_the_same_life_each_time() {
 
 #[test]
 fn seeds_that_once_failed_pass() {
-    // A run is retried ahead of its time; an edit meets jitter; a retry meets a slower clock.
-    for seed in [8, 20, 535] {
+    // A run is retried ahead of its time; an edit meets jitter; a retry meets a slower clock; a
+    // broadcast is retried under a version that its worker cannot run; a clock steps back just after
+    // a submission.
+    for seed in [8, 20, 535, 3134, 10996] {
         live(seed);
     }
 }
