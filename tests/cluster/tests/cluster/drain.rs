@@ -76,18 +76,20 @@ fn with_no_master_a_worker_still_drains_and_its_result_is_kept() {
 }
 
 #[test]
-fn a_rolling_restart_of_the_workers_runs_each_task_once() {
+fn a_rolling_restart_of_everything_runs_each_task_once() {
     let flags = ["--allow-shell", "--slots", "2", "--drain-timeout", "5m"];
     let (cluster, _) = started(&flags);
     cluster.worker("w2", &flags);
+    cluster.master("m2", &[]);
     apply_shell(&cluster, "mode: sharded\nshards: 120", "echo $DUELY_SHARD >> out; sleep 0.1");
     let run = cluster.run("job", &[]);
-    for (round, name) in ["w1", "w2", "w1"].into_iter().enumerate() {
-        cluster.wait_lines("out", 10 + 30 * round);
-        let worker = cluster.node(name);
-        worker.wait_ready().term();
-        assert_eq!(worker.wait().code(), Some(0));
-        cluster.worker(name, &flags);
+    for (round, name) in ["m1", "w1", "m2", "w2"].into_iter().enumerate() {
+        cluster.wait_lines("out", 10 + 25 * round);
+        let node = cluster.node(name);
+        node.wait_ready().term();
+        assert_eq!(node.wait().code(), Some(0));
+        node.restart();
+        node.wait_ready();
     }
     cluster.wait_state(&run, "succeeded");
     let mut shards: Vec<u32> =
