@@ -1,6 +1,6 @@
 //! What goes into a [`Node`](crate::Node) and what comes out.
 
-use duely_proto::time::{MILLI, SECOND};
+use duely_proto::time::SECOND;
 use duely_proto::v1::Reject;
 use duely_proto::wire::{Dispatch, FromWorker, MasterInfo, ToWorker};
 
@@ -27,8 +27,6 @@ pub struct Config {
     pub max_clock_skew: i64,
     /// A record that has not been read back after this long has an unknown fate.
     pub commit_timeout: i64,
-    /// How long before a run is due its dispatch event goes out.
-    pub offer_lead: i64,
     /// The workers that the journal names when this node first leads are known to be dead, so
     /// their attempts need not wait out `lost_after`.
     pub earlier_workers_are_dead: bool,
@@ -44,7 +42,6 @@ impl Default for Config {
             max_pending_runs: 20_000_000,
             max_clock_skew: 30 * SECOND,
             commit_timeout: 10 * SECOND,
-            offer_lead: 20 * MILLI,
             earlier_workers_are_dead: false,
         }
     }

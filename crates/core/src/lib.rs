@@ -18,7 +18,7 @@ mod view;
 
 pub use command::{CheckedApply, Command, Finished, Refusal, RefusalKind, Reply};
 pub use io::{Config, Effect, Input, LinkId, Notice, Now, Probe, RequestId};
-pub use leader::Leader;
+pub use leader::{FORESIGHT, Leader};
 pub use node::Node;
 pub use snapshot::{Snapshot, SnapshotError, SnapshotReader};
 pub use state::{Directory, State};

@@ -13,7 +13,7 @@ use duely_proto::wire::MasterInfo;
 use duely_proto::{RunId, frame};
 use prost::Message;
 
-use crate::state::{Definition, Job, JobId, Progress, Run, State};
+use crate::state::{Definition, Job, JobId, Progress, Run, State, Version};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Snapshot {
@@ -120,22 +120,22 @@ fn runs(state: &State) -> impl Iterator<Item = Kind> + '_ {
     let mut written = BTreeSet::new();
     state.runs.iter().flat_map(move |(id, run)| {
         let Definition { job, version, namespace, .. } = &*run.definition;
-        let is_kept =
-            job.0 == 0 || state.jobs.get(job).is_some_and(|j| j.version(*version).is_some());
+        let keeps = |job: &Arc<Job>| job.versions.iter().any(|kept| kept.number == *version);
+        let is_kept = job.0 == 0 || state.jobs.get(job).is_some_and(keeps);
         let orphan = (!is_kept && written.insert((*job, *version))).then(|| {
             let (namespace, version) = (namespace.to_string(), Some(run.definition.to_version()));
             Kind::Version(StoredVersion { job: job.0, namespace, version })
         });
-        orphan.into_iter().chain([Kind::Run(run.stored(*id))])
+        orphan.into_iter().chain([Kind::Run(run.stored(id))])
     })
 }
 
 fn stored_job(job: &Job) -> StoredJob {
     StoredJob {
-        id: job.current().job.0,
-        namespace: job.current().namespace.to_string(),
+        id: job.latest().job.0,
+        namespace: job.latest().namespace.to_string(),
         owner: job.owner.clone(),
-        versions: job.versions.iter().map(|definition| definition.to_version()).collect(),
+        versions: job.versions.iter().map(|version| version.stored()).collect(),
         pause_note: job.pause_note.clone(),
         anchor_us: job.anchor,
         cursor_us: job.cursor,
@@ -143,6 +143,7 @@ fn stored_job(job: &Job) -> StoredJob {
         state: job.state.as_deref().unwrap_or_default().into(),
         last_start_us: job.last_start,
         last_end_us: job.last_end,
+        next_due_us: job.next_due,
     }
 }
 
@@ -256,14 +257,11 @@ fn add_job(state: &mut State, stored: StoredJob) -> Result<(), SnapshotError> {
     let (id, namespace) = (JobId(stored.id), state.shared_name(&stored.namespace));
     state.add_job(Job {
         owner: stored.owner,
-        versions: stored
-            .versions
-            .iter()
-            .map(|v| Definition::new(id, namespace.clone(), v))
-            .collect(),
+        versions: stored.versions.iter().map(|v| Version::new(id, namespace.clone(), v)).collect(),
         pause_note: stored.pause_note,
         anchor: stored.anchor_us,
         cursor: stored.cursor_us,
+        next_due: stored.next_due_us,
         skips: stored.skips.map(Box::new),
         state: Some(stored.state).filter(|state| !state.is_empty()).map(Into::into),
         last_start: stored.last_start_us,

@@ -117,6 +117,7 @@ impl Term {
             return false;
         };
         self.leader.committed_offset = at.offset;
+        self.leader.outbox.committed += 1;
         release(done.effects, at.offset, effects);
         effects.push(Effect::Notice(Notice::Committed {
             bytes: done.bytes,

@@ -173,6 +173,7 @@ pub(crate) fn spawn<P: Projection>(feed: &Arc<Feed>, projection: P) -> Result<Jo
 
 /// Follows the topic, and after each fault begins again from what the file has committed.
 fn supervise<P: Projection>(feed: &Feed, mut projection: P) {
+    duely_service::give_way();
     let mut rebuilt: Option<Instant> = None;
     while !feed.stopping.load(Relaxed) {
         let Err(mut fault) = Follower::open(feed, &mut projection).and_then(Follower::run) else {

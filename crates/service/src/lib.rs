@@ -22,6 +22,6 @@ pub use clock::{mono_us, now_us};
 pub use guard::guard;
 pub use listener::{Limits, ListenError, Listener};
 pub use log::{LogArgs, LogFormat, Outage};
-pub use process::{hostname, install_crypto, raise_file_limit, stop_on_signal};
+pub use process::{give_way, hostname, install_crypto, raise_file_limit, stop_on_signal};
 pub use settings::{parse, parse_in, try_parse_from};
 pub use units::{parse_duration, parse_size};

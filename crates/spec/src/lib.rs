@@ -13,6 +13,7 @@ mod units;
 mod validate;
 mod yaml;
 
+pub use duely_schedule::Days;
 pub use error::{FileError, Invalid};
 pub use file::{JobFile, decode_text, diff, export, json_schema, parse, to_json, to_yaml};
 pub use timetable::{Timetable, describe, jitter};

@@ -1,7 +1,7 @@
 //! The storm. Each life has only some kinds of fault, so that a rare mix gets many tries.
 
 use duely_core::{Config, Input};
-use duely_proto::time::{MILLI, SECOND};
+use duely_proto::time::SECOND;
 
 use crate::dice::Dice;
 use crate::jobs::LOCKS;
@@ -87,7 +87,6 @@ impl Weather {
             max_pending_runs: dice.of(&[12, 40]),
             max_clock_skew: 10 * SECOND,
             commit_timeout: dice.of(&[SECOND, 3 * SECOND, 10 * SECOND]),
-            offer_lead: dice.of(&[0, 20 * MILLI, 20 * MILLI]),
             ..Config::default()
         };
         let share = dice.of(&[10, 25, 50, 100]);
@@ -186,6 +185,8 @@ impl World {
             Fault::BrittleLinks => self.weather.brittle_links_until = until,
             Fault::SlowNetwork => self.weather.slow_until = until,
             Fault::SlowResults => {
+                // Long enough for the worker's lease and `lost_after` to run out, if the storm is.
+                let until = (until + 4 * SECOND).min(self.weather.calm_from);
                 self.cuts.push(Cut { from: RESULTS, to: master, until });
                 self.on(worker, span / 8, move |world| world.end_worker(worker));
             }

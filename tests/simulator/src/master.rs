@@ -2,7 +2,7 @@
 
 use duely_core::{Config, Effect, Input, Node, Notice, Probe};
 use duely_proto::time::{MILLI, SECOND};
-use duely_proto::wire::MasterInfo;
+use duely_proto::wire::{MasterInfo, to_worker};
 
 use crate::etcd::Lease;
 use crate::world::{KAFKA, Pid, World};
@@ -164,7 +164,13 @@ impl World {
                 self.dispatch(pid, namespace, queue, events);
             }
             Effect::Reject(reject) => self.publish_reject(pid, reject.offset),
-            Effect::Send { link, message } => self.send_down(link, message),
+            Effect::Send { link, message } => {
+                if let Some(to_worker::Kind::Answers(answers)) = &message.kind {
+                    let wall = self.clocks(pid).wall;
+                    answers.grants.iter().for_each(|it| self.oracle.grant_sent(pid, wall, it));
+                }
+                self.send_down(link, message);
+            }
             Effect::Close { link, .. } => self.close_at_master(link),
             Effect::Reply { id, result, .. } => self.take_reply(id, result),
             Effect::Fatal(message) => panic!("[no-fatal] master {pid}: {message}"),

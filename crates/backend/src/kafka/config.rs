@@ -53,6 +53,9 @@ pub(super) struct Settings {
 
 impl Settings {
     pub(super) fn new(args: &BackendArgs) -> Result<Self> {
+        // Before librdkafka does it: OpenSSL would then free its tables when the process exits,
+        // under the client threads that are still running, and crash it.
+        openssl_sys::init();
         let brokers = entries("--kafka", &args.kafka)?;
         if let Some(bad) = brokers.iter().find(|broker| !is_host_and_port(broker)) {
             return Err(Error::Invalid(format!("--kafka {bad}: expected HOST:PORT")));

@@ -16,7 +16,7 @@ use rand::RngExt;
 
 use super::Leader;
 use super::submit::fill;
-use crate::state::TaskRef;
+use crate::state::{TaskRef, WorkerId};
 use crate::{Notice, Refusal, Reply};
 
 /// How soon a lock that is held outside Duely is tried again.
@@ -334,7 +334,8 @@ impl Leader {
     }
 
     pub(super) fn await_callback(&mut self, at: TaskRef) {
-        self.callbacks.insert(at, Callback { heard: self.now.mono, progress: None });
+        let progress = self.progress_of(at);
+        self.callbacks.insert(at, Callback { heard: self.now.mono, progress });
     }
 
     fn callback_of(&self, token: &str) -> Result<TaskRef, Refusal> {
@@ -361,6 +362,11 @@ impl Leader {
         if let Some(callback) = self.callbacks.get_mut(&at) {
             callback.heard = self.now.mono;
             callback.progress = request.progress.or(callback.progress.take());
+        } else if let Some((attempt, progress)) = self.state.attempt(at).zip(request.progress)
+            && let Some(peer) = self.peers.get_mut(&WorkerId(attempt.worker))
+        {
+            // A quick service gets here before its worker's report that it has accepted.
+            peer.progress.insert(attempt.claim, progress);
         }
         Ok(Reply::Done)
     }

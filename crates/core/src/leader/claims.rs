@@ -1,7 +1,5 @@
 //! Answering claims: the only way that an attempt starts.
 
-use std::collections::VecDeque;
-
 use duely_proto::store::event::Kind;
 use duely_proto::store::{AttemptStarted, StoredAttempt};
 use duely_proto::time::Micros;
@@ -34,7 +32,7 @@ impl Leader {
             if let Some(at) = worker.claims.get(&claim.id).copied() {
                 self.outbox.touch(self.now);
                 if self.state.runs[&at.run].verdict().is_none() {
-                    answers.grants.extend(self.grant(at));
+                    answers.grants.extend(self.grant_if_due(at));
                     continue;
                 }
                 self.end_attempt(at, ending(Ending::HandedBack, ""));
@@ -48,10 +46,8 @@ impl Leader {
         self.answer(id, answers);
     }
 
-    /// Gives each waiting claim a task. One that gets none is refused, unless its dispatch event
-    /// went out ahead of a task that is about to be due: then it waits for that.
+    /// Gives each waiting claim a task, or refuses it.
     pub(super) fn serve_claims(&mut self) {
-        self.line.queues.iter_mut().for_each(|queue| queue.parked = 0);
         let mut claimants: Vec<_> = self
             .peers
             .iter()
@@ -65,31 +61,32 @@ impl Leader {
         for id in claimants {
             let (queue, draining) = (self.queue_served_by(id), self.state.workers[&id].draining);
             let claims = std::mem::take(&mut self.peers.entry(id).or_default().claims);
-            let (mut answers, mut parked, mut exhausted) =
-                (Answers::default(), VecDeque::new(), draining);
+            let (mut answers, mut exhausted) = (Answers::default(), draining);
             for claim in claims {
                 if let Some(at) = (!exhausted).then(|| self.choose(id, claim.fast_only)).flatten() {
                     self.start_attempt(at, id, &claim);
-                    answers.grants.extend(self.grant(at));
+                    answers.grants.extend(self.grant_if_due(at));
                     continue;
                 }
                 exhausted |= !claim.fast_only;
-                let line = &mut self.line.queues[queue];
-                if claim.ticket.is_some() && line.parked < line.foreseen && !draining {
-                    line.parked += 1;
-                    parked.push_back(claim);
-                } else {
-                    line.tickets.passed_over(claim.ticket.is_some());
-                    answers.refused.push(claim.id);
-                }
+                self.line.queues[queue].tickets.passed_over(claim.ticket.is_some());
+                answers.refused.push(claim.id);
             }
-            self.peers.entry(id).or_default().claims = parked;
             self.answer(id, answers);
         }
     }
 
-    fn answer(&mut self, id: WorkerId, mut answers: Answers) {
-        let Some(link) = self.peers[&id].link else { return };
+    fn grant_if_due(&mut self, at: TaskRef) -> Option<Grant> {
+        if self.hold(at) { None } else { self.grant(at) }
+    }
+
+    pub(super) fn answer(&mut self, id: WorkerId, answers: Answers) {
+        self.send_answers(id, answers, false);
+    }
+
+    /// They wait for the open batch, unless all that they rest on `is_committed`.
+    pub(super) fn send_answers(&mut self, id: WorkerId, mut answers: Answers, is_committed: bool) {
+        let Some(link) = self.peers.get(&id).and_then(|peer| peer.link) else { return };
         while !(answers.grants.is_empty() && answers.refused.is_empty()) {
             let mut size = 0;
             let fits = |grant: &&Grant| {
@@ -101,13 +98,17 @@ impl Leader {
             let mut part =
                 std::mem::replace(&mut answers, Answers { grants, ..Answers::default() });
             part.floor = self.floor_for(id);
-            self.outbox.after_commit(self.now, send(link, to_worker::Kind::Answers(part)));
+            let effect = send(link, to_worker::Kind::Answers(part));
+            match is_committed {
+                true => self.outbox.immediate.push(effect),
+                false => self.outbox.after_commit(self.now, effect),
+            }
         }
     }
 
     fn start_attempt(&mut self, at: TaskRef, worker: WorkerId, claim: &Claim) {
         let Some(start) = self.take_ready(at) else { return };
-        let now = self.now.wall;
+        let now = if start.is_ahead { start.offered.max(self.now.wall) } else { self.now.wall };
         // The claim's dispatch event need not be the one that went out for this task, but it took
         // as long as that one would have. An offer on the link is timed by its round trip.
         let transit = match claim.ticket {
@@ -136,7 +137,7 @@ impl Leader {
     }
 
     /// All that a worker needs to run the task's current attempt.
-    fn grant(&self, at: TaskRef) -> Option<Grant> {
+    pub(super) fn grant(&self, at: TaskRef) -> Option<Grant> {
         let ((run, stage), task) = self.state.stage_of(at).zip(self.state.task(at))?;
         let (attempt, progress) = (task.attempt.as_deref()?, run.progress.as_deref()?);
         let (spec, plan, extras) =

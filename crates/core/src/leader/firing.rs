@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use duely_proto::store::event::Kind;
-use duely_proto::store::{JobAdvanced, RunEnded, Skips};
+use duely_proto::store::{JobAdvanced, JobWound, RunEnded, Skips};
 use duely_proto::time::{Micros, timestamp};
 use duely_proto::v1::{self, Misfire, Overlap, RunState, Trigger, schedule};
 use duely_proto::{RunId, or_default};
 use duely_spec::{Timetable, format_duration, format_time};
 
+use super::ahead::look_at;
 use super::{Alarm, Leader, Timer, Turn};
 use crate::Notice;
 use crate::state::{Definition, Job, JobId, State};
@@ -23,26 +24,25 @@ const MOST_UNSTARTED: u64 = 1_000;
 /// How many skips in a row get a record each.
 const OWN_RECORDS: u32 = 10;
 
-/// A scheduled job as this master understands it.
-pub(crate) struct Clock {
-    /// The error says why the job is broken here, such as a zone that this master does not know.
-    pub timetable: Result<Timetable, Box<str>>,
-    alarm: Option<Alarm>,
-}
-
-/// `None` for a job without a schedule.
+/// `None` for a job without a schedule. The error says why the job is broken on this master.
 pub(crate) fn timetable(
     state: &State,
     job: &Job,
     anchor: i64,
 ) -> Option<Result<Timetable, Box<str>>> {
-    let schedule = job.spec().schedule.as_ref()?;
-    let calendar = state.calendar(&job.current().namespace, &schedule.calendar);
-    if calendar.is_none() && !schedule.calendar.is_empty() {
+    let current = job.current();
+    let schedule = current.spec.schedule.as_ref()?;
+    let days = state.days(&current.namespace, &schedule.calendar);
+    if days.is_none() && !schedule.calendar.is_empty() {
         return Some(Err(format!("there is no calendar {:?}", schedule.calendar).into()));
     }
-    let calendar = calendar.and_then(|stored| stored.calendar.as_ref());
-    Some(Timetable::new(schedule, anchor, calendar).map_err(|cause| cause.to_string().into()))
+    Some(Timetable::with_days(schedule, anchor, days).map_err(|cause| cause.to_string().into()))
+}
+
+/// A schedule that has been read. None is kept between a job's instants, to save memory.
+struct Clock {
+    definition: Arc<Definition>,
+    timetable: Timetable,
 }
 
 pub(super) fn jitter(definition: &Definition) -> i64 {
@@ -68,71 +68,104 @@ pub(crate) fn next_due(job: &Job, timetable: &Timetable, cursor: i64) -> Option<
         Some(_) if job.last_end == 0 => timetable.earliest(cursor + 1)?,
         Some(period) => timetable.earliest(job.last_end.saturating_add(period).max(cursor + 1))?,
     };
-    Some((instant, instant.saturating_add(jitter(job.current()))))
+    Some((instant, instant.saturating_add(jitter(&job.current()))))
 }
 
 impl Leader {
+    fn clock(&self, id: JobId) -> Option<Result<Clock, Box<str>>> {
+        let job = self.state.jobs.get(&id)?;
+        let definition = job.current();
+        Some(
+            timetable(&self.state, job, job.anchor)?
+                .map(|timetable| Clock { definition, timetable }),
+        )
+    }
+
     /// Reads the job's schedule anew.
     pub(super) fn set_clock(&mut self, id: JobId) {
-        self.timers.cancel(self.clocks.remove(&id).and_then(|clock| clock.alarm));
         self.broken.remove(&id);
-        let Some(job) = self.state.jobs.get(&id) else { return };
-        let Some(timetable) = timetable(&self.state, job, job.anchor) else { return };
-        if let Err(cause) = &timetable {
-            self.broken.insert(id);
-            let (namespace, job) = (job.current().namespace.to_string(), job.spec().name.clone());
-            self.notice(Notice::JobBroken { namespace, job, cause: cause.to_string() });
+        match self.clock(id) {
+            Some(Ok(clock)) => return self.wind(id, &clock),
+            Some(Err(cause)) => {
+                let current = self.state.jobs[&id].current();
+                let (namespace, job) = (current.namespace.to_string(), current.spec.name.clone());
+                self.notice(Notice::JobBroken { namespace, job, cause: cause.to_string() });
+                self.broken.insert(id, cause);
+            }
+            None => {}
         }
-        self.clocks.insert(id, Clock { timetable, alarm: None });
-        self.wind_clock(id, true);
+        self.set_alarm(id, None);
     }
 
     /// The job, its next instant and that instant's due time, if it is to fire.
-    pub(super) fn upcoming(&self, id: JobId) -> Option<(&Arc<Job>, i64, i64)> {
+    fn upcoming(&self, id: JobId, clock: &Clock) -> Option<(&Arc<Job>, i64, i64)> {
         let job = self.state.jobs.get(&id).filter(|job| job.pause_note.is_none())?;
         if after_last(job).is_some() && self.turns.contains_key(&Turn::Regular(id)) {
             return None;
         }
-        let (instant, due) =
-            next_due(job, self.clocks.get(&id)?.timetable.as_ref().ok()?, job.cursor)?;
+        let (instant, due) = next_due(job, &clock.timetable, job.cursor)?;
         Some((job, instant, due))
     }
 
-    /// Sets the job's timer for its next instant, or for a little before.
-    pub(super) fn wind_clock(&mut self, id: JobId, early: bool) {
-        let next = self.upcoming(id).map(|(job, _, due)| (job.current().is_fast(), due));
-        let Some(clock) = self.clocks.get_mut(&id) else { return };
-        self.timers.cancel(clock.alarm);
-        clock.alarm = next.map(|(fast, due)| match early && due > self.now.wall {
-            true => self.timers.set(fast, due - self.config.offer_lead, Timer::JobSoon(id)),
+    /// Sets the job's timer for a little before its next instant.
+    fn wind(&mut self, id: JobId, clock: &Clock) {
+        let (next, fast) = (self.upcoming(id, clock), clock.definition.is_fast());
+        let due = next.map(|(.., due)| due);
+        let alarm = due.map(|due| match due > self.now.wall {
+            true => self.timers.set(fast, look_at(&clock.definition, due), Timer::JobSoon(id)),
             false => self.timers.set(fast, due, Timer::Job(id)),
+        });
+        self.set_alarm(id, alarm);
+        let due_us = due.unwrap_or(0);
+        if self.state.jobs.get(&id).is_some_and(|job| job.next_due != due_us) {
+            self.record(Kind::JobWound(JobWound { id: id.0, due_us }));
+        }
+    }
+
+    fn set_alarm(&mut self, id: JobId, alarm: Option<Alarm>) {
+        self.timers.cancel(match alarm {
+            Some(alarm) => self.job_alarms.insert(id, alarm),
+            None => self.job_alarms.remove(&id),
         });
     }
 
     /// An `after_last` schedule moves whenever one of its job's runs begins or ends.
     pub(super) fn run_ended_for_clock(&mut self, id: JobId) {
-        if self.state.jobs.get(&id).is_some_and(|job| after_last(job).is_some()) {
-            self.wind_clock(id, true);
+        if self.state.jobs.get(&id).is_some_and(|job| after_last(job).is_some())
+            && let Some(Ok(clock)) = self.clock(id)
+        {
+            self.wind(id, &clock);
         }
     }
 
+    /// Fires the job's next instant ahead of time, if no run that ends meanwhile could change what
+    /// becomes of it.
     pub(super) fn foresee_instant(&mut self, id: JobId) {
-        let upcoming = self.upcoming(id).filter(|(job, ..)| match job.spec().overlap() {
-            Overlap::Allow => job.tally.unstarted < MOST_UNSTARTED,
-            _ => job.tally.active.is_empty(),
-        });
-        let foreseen = upcoming.map(|(job, _, due)| (job.current().clone(), due));
-        self.wind_clock(id, false);
-        if let Some((definition, due)) = foreseen {
-            self.foresee(&definition, due);
+        let Some(Ok(clock)) = self.clock(id) else { return };
+        let Some((job, _, due)) = self.upcoming(id, &clock) else { return };
+        let is_clear = !self.turns.contains_key(&Turn::Regular(id))
+            && match job.spec().overlap() {
+                Overlap::Allow => job.tally.unstarted < MOST_UNSTARTED,
+                _ => job.tally.active.is_empty(),
+            };
+        if is_clear && due > self.now.wall && self.may_go_ahead(&clock.definition, due) {
+            return self.as_of(due, |leader| leader.fire_clock(id, &clock));
         }
+        let alarm = self.timers.set(clock.definition.is_fast(), due, Timer::Job(id));
+        self.set_alarm(id, Some(alarm));
     }
 
-    /// Accounts for the job's instants that are due.
-    pub(super) fn fire_job(&mut self, id: JobId) {
+    /// Accounts for some of the job's instants that are due. True if more are.
+    pub(super) fn fire_job(&mut self, id: JobId) -> bool {
+        let Some(Ok(clock)) = self.clock(id) else { return false };
+        self.fire_clock(id, &clock);
+        self.state.jobs.get(&id).is_some_and(|job| (1..=self.now.wall).contains(&job.next_due))
+    }
+
+    fn fire_clock(&mut self, id: JobId, clock: &Clock) {
         let mut catching_up = false;
         for _ in 0..INSTANTS_A_PASS + MOST_CAUGHT_UP as usize {
-            let Some((job, instant, due)) = self.upcoming(id) else { break };
+            let Some((job, instant, due)) = self.upcoming(id, clock) else { break };
             let late = self.now.wall.saturating_sub(due);
             if late < 0 {
                 break;
@@ -140,21 +173,17 @@ impl Leader {
             let is_misfire = late > job.spec().misfire_after_us() && after_last(job).is_none();
             if is_misfire && !catching_up {
                 catching_up = true;
-                self.miss_instants(id, instant, due - instant);
+                self.miss_instants(id, &clock.timetable, instant, due - instant);
             } else {
                 self.fire_instant(id, instant, due, is_misfire);
             }
         }
-        self.wind_clock(id, true);
+        self.wind(id, clock);
     }
 
     /// Puts on one record the late instants that the misfire policy does not run.
-    fn miss_instants(&mut self, id: JobId, first: i64, jitter: i64) {
-        let (Some(job), Some(Clock { timetable: Ok(timetable), .. })) =
-            (self.state.jobs.get(&id), self.clocks.get(&id))
-        else {
-            return;
-        };
+    fn miss_instants(&mut self, id: JobId, timetable: &Timetable, first: i64, jitter: i64) {
+        let Some(job) = self.state.jobs.get(&id) else { return };
         let (cursor, allowed) = (job.cursor, job.spec().misfire_after_us());
         let until = self.now.wall - allowed - jitter - 1;
         let (late, _) = timetable.count_between(cursor, until);
@@ -213,7 +242,7 @@ impl Leader {
         if let Some(reason) = obstacle {
             return self.skip_instant(id, &job, instant, due, reason);
         }
-        let definition = job.current().clone();
+        let definition = job.current();
         drop(job);
         self.advance_cursor(id, instant, None);
         self.create_run(&definition, Trigger::Schedule, due, None);
@@ -256,13 +285,13 @@ impl Leader {
     /// Puts on one record the instants that passed while the job was paused.
     pub(super) fn skip_paused_instants(&mut self, id: JobId) {
         let Some(job) = self.state.jobs.get(&id) else { return };
-        let (cursor, jitter) = (job.cursor, jitter(job.current()));
+        let (cursor, jitter) = (job.cursor, jitter(&job.current()));
         let until = self.now.wall - jitter;
         let reason = match job.pause_note.as_deref() {
             None | Some("") => "the job was paused".into(),
             Some(note) => format!("the job was paused: {note}"),
         };
-        if let Some(Clock { timetable: Ok(timetable), .. }) = self.clocks.get(&id)
+        if let Some(Ok(Clock { timetable, .. })) = self.clock(id)
             && let (count @ 1.., Some(last)) = timetable.count_between(cursor, until)
             && let Some(first) = timetable.next_after(cursor)
         {
@@ -278,7 +307,7 @@ impl Leader {
 
     fn record_span(&mut self, id: JobId, state: RunState, reason: String, span: Span) -> RunId {
         let run = span.run.unwrap_or(self.next_run_id());
-        if let Some(definition) = self.state.jobs.get(&id).map(|job| job.current().clone()) {
+        if let Some(definition) = self.state.jobs.get(&id).map(|job| job.current()) {
             let mut record = self.unrun_record(run, &definition, Trigger::Schedule, span.first);
             (record.state, record.reason) = (state.into(), reason);
             (record.instants, record.last_instant) = (span.count, Some(timestamp(span.last)));

@@ -77,8 +77,7 @@ impl Leader {
     }
 
     fn follow_with_job(&mut self, from: &Definition, name: &str, extras: RunExtras) {
-        let target =
-            self.job_id(&from.namespace, name).map(|id| self.state.jobs[&id].current().clone());
+        let target = self.job_id(&from.namespace, name).map(|id| self.state.jobs[&id].current());
         let checked =
             target.and_then(|target| check_params(&target, &extras.params).map(|()| target));
         let cause = match checked {

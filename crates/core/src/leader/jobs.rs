@@ -35,7 +35,7 @@ impl Leader {
         if request.dry_run {
             return Ok(ApplyResponse { changes });
         }
-        let mut touched = BTreeSet::new();
+        let (mut touched, mut deleted) = (BTreeSet::new(), BTreeSet::new());
         self.put_calendars(actor, ns, &request, &changes[..first_job], &mut touched);
         let mut specs = request.jobs.into_iter();
         for change in &changes[first_job..] {
@@ -44,10 +44,11 @@ impl Leader {
                 (Some(spec), _) => {
                     touched.extend(self.put_job(actor, ns, &request.owner, known, spec, change))
                 }
-                (None, Some(id)) => drop(touched.insert(self.remove_job(actor, id))),
-                (None, None) => {}
+                (None, id) => deleted.extend(id),
             }
         }
+        self.remove_jobs(actor, &deleted);
+        touched.append(&mut deleted);
         self.jobs_changed(&touched);
         Ok(ApplyResponse { changes })
     }
@@ -108,12 +109,14 @@ impl Leader {
     /// The request's jobs in its order, and then the pruned ones.
     fn job_changes(&self, ns: &str, request: &ApplyRequest) -> Vec<Change> {
         let mut diffs = 0..DIFFS;
-        let mut diff =
-            |old, new| diffs.next().map(|_| duely_spec::diff(old, new)).unwrap_or_default();
+        let mut diff = |old: Option<&JobSpec>, new: Option<&JobSpec>| {
+            diffs.next().map(|_| duely_spec::diff(old, new)).unwrap_or_default()
+        };
         let mut changes = Vec::with_capacity(request.jobs.len());
         for spec in &request.jobs {
             let old = self.state.job_named(ns, &spec.name).map(|(_, job)| job.current());
-            let (version, old) = (old.map_or(0, |old| old.version), old.map(|old| &old.spec));
+            let (version, old) =
+                old.as_ref().map_or((0, None), |old| (old.version, Some(&*old.spec)));
             changes.push(match action(old, spec) {
                 same @ ChangeAction::Unchanged => change("job", &spec.name, same, version),
                 action => Change {
@@ -127,7 +130,7 @@ impl Leader {
             for (_, job) in self.state.jobs_of(ns) {
                 if job.owner == request.owner && !given.contains(job.spec().name.as_str()) {
                     let deleted = change("job", &job.spec().name, ChangeAction::Deleted, 0);
-                    changes.push(Change { diff: diff(Some(job.spec()), None), ..deleted });
+                    changes.push(Change { diff: diff(Some(&job.spec()), None), ..deleted });
                 }
             }
         }
@@ -154,12 +157,10 @@ impl Leader {
             _ => self.state.calendar(ns, name).is_some(),
         };
         let given: BTreeSet<&str> = request.jobs.iter().map(|job| job.name.as_str()).collect();
-        let others = (self.state.jobs_of(ns).take_while(|_| !deleted.is_empty()))
+        let mut others = (self.state.jobs_of(ns).take_while(|_| !deleted.is_empty()))
             .map(|(_, job)| job.spec())
             .filter(|spec| !given.contains(spec.name.as_str()) && exists("job", &spec.name));
-        for (spec, is_given) in
-            request.jobs.iter().map(|job| (job, true)).chain(others.map(|job| (job, false)))
-        {
+        let check = |spec: &JobSpec, is_given: bool| {
             for (field, kind, name) in references(spec) {
                 if !exists(kind, name) && (is_given || deleted.contains(&(kind, name))) {
                     let job = &spec.name;
@@ -168,7 +169,10 @@ impl Leader {
                     )));
                 }
             }
-        }
+            Ok(())
+        };
+        request.jobs.iter().try_for_each(|spec| check(spec, true))?;
+        others.try_for_each(|spec| check(&spec, false))?;
         let jobs = |set: &BTreeSet<(&str, &str)>| {
             set.iter().filter(|(kind, _)| *kind == "job").count() as u64
         };
@@ -206,7 +210,7 @@ impl Leader {
                 continue;
             }
             let uses = |spec: &JobSpec| spec.schedule.as_ref().is_some_and(|s| s.calendar == *name);
-            let users = self.state.jobs_of(ns).filter(|(_, job)| uses(job.spec()));
+            let users = self.state.jobs_of(ns).filter(|(_, job)| uses(&job.spec()));
             for id in users.map(|(id, _)| id).collect::<Vec<_>>() {
                 self.close_the_past(id);
                 touched.insert(id);
@@ -243,8 +247,8 @@ impl Leader {
             }
             return None;
         }
-        let (old_schedule, now) =
-            (old.as_ref().and_then(|job| job.spec().schedule.as_ref()), self.now.wall);
+        let (old_spec, now) = (old.as_ref().map(|job| job.spec()), self.now.wall);
+        let old_schedule = old_spec.as_ref().and_then(|spec| spec.schedule.as_ref());
         if old.is_some() && old_schedule != spec.schedule.as_ref() {
             self.close_the_past(id);
             put.rescheduled =
@@ -271,12 +275,10 @@ impl Leader {
     /// Accounts for the instants up to now under the schedule as it stands, so that a change to it
     /// neither loses one nor fires one in the past.
     fn close_the_past(&mut self, id: JobId) {
-        while self.upcoming(id).is_some_and(|(.., due)| due <= self.now.wall) {
-            self.fire_job(id);
-        }
+        while self.fire_job(id) {}
         let Some(job) = self.state.jobs.get(&id) else { return };
         // An instant that has passed, but whose jitter has not, is still to come.
-        let until = self.now.wall - jitter(job.current());
+        let until = self.now.wall - jitter(&job.current());
         if job.pause_note.is_some() {
             self.skip_paused_instants(id);
         } else if job.cursor < until {
@@ -284,34 +286,28 @@ impl Leader {
         }
     }
 
-    fn remove_job(&mut self, actor: &str, id: JobId) -> JobId {
-        if let Some(definition) = self.state.jobs.get(&id).map(|job| job.current().clone()) {
+    /// Deletes jobs, and cancels their runs that have not started.
+    fn remove_jobs(&mut self, actor: &str, jobs: &BTreeSet<JobId>) {
+        let mut pending = 0;
+        for id in jobs {
+            let job = &self.state.jobs[id];
+            let (definition, runs) = (job.current(), job.tally.pending);
+            pending += runs as usize;
             self.record(Kind::JobDeleted(id.0));
-            self.line.buckets.remove(&id);
-            self.audit(
-                actor,
-                &definition.namespace,
-                "job.delete",
-                &definition.spec.name,
-                String::new(),
-            );
+            self.line.buckets.remove(id);
+            let (namespace, name) = (&definition.namespace, &definition.spec.name);
+            self.audit(actor, namespace, "job.delete", name, String::new());
         }
-        id
+        // Going by the count spares a look at every run, for jobs that have none.
+        let own = self.state.runs.iter().filter(|(_, run)| jobs.contains(&run.definition.job));
+        let doomed = own.take(pending).filter(|(_, run)| !run.has_started());
+        for run in doomed.map(|(id, _)| id).collect::<Vec<RunId>>() {
+            self.stop_run(run, RunState::Cancelled, "its job was deleted".into());
+        }
     }
 
     /// Brings timers and waiting work into line with jobs that were changed or deleted.
     fn jobs_changed(&mut self, jobs: &BTreeSet<JobId>) {
-        let is_gone = |id: &JobId| jobs.contains(id) && !self.state.jobs.contains_key(id);
-        if jobs.iter().any(is_gone) {
-            let doomed = self
-                .state
-                .runs
-                .iter()
-                .filter(|(_, run)| is_gone(&run.definition.job) && !run.has_started());
-            for run in doomed.map(|(id, _)| *id).collect::<Vec<RunId>>() {
-                self.stop_run(run, RunState::Cancelled, "its job was deleted".into());
-            }
-        }
         for id in jobs {
             self.set_clock(*id);
             self.turns_to_check.extend(Turn::both(*id));
@@ -327,7 +323,7 @@ impl Leader {
         request: &JobRequest,
     ) -> Result<Reply, Refusal> {
         let id = self.job_id(or_default(&request.namespace), &request.name)?;
-        self.remove_job(actor, id);
+        self.remove_jobs(actor, &BTreeSet::from([id]));
         self.jobs_changed(&BTreeSet::from([id]));
         Ok(Reply::Done)
     }
@@ -344,7 +340,7 @@ impl Leader {
         let was_paused = self.state.jobs[&id].pause_note.is_some();
         match (was_paused, pause) {
             (false, false) => return Ok(Reply::Done),
-            (false, true) => self.fire_job(id),
+            (false, true) => drop(self.fire_job(id)),
             (true, false) => self.skip_paused_instants(id),
             (true, true) => {}
         }
@@ -369,7 +365,7 @@ impl Leader {
         request: RollbackJobRequest,
     ) -> Result<ApplyResponse, Refusal> {
         let job = &self.state.jobs[&self.job_id(or_default(&request.namespace), &request.name)?];
-        let (oldest, current) = (job.versions[0].version, job.current().version);
+        let (oldest, current) = (job.versions[0].number, job.current().version);
         let wanted = if request.version == 0 { current - 1 } else { request.version };
         let Some(definition) = job.version(wanted) else {
             return Err(Refusal::not_found(format!(
@@ -377,7 +373,7 @@ impl Leader {
                 request.name
             )));
         };
-        let jobs = vec![definition.spec.clone()];
+        let jobs = vec![(*definition.spec).clone()];
         self.apply_jobs(
             actor,
             ApplyRequest { namespace: request.namespace, jobs, ..<_>::default() },

@@ -169,7 +169,9 @@ impl Leader {
     }
 
     pub(super) fn unlink(&mut self, link: LinkId) {
-        if let Some(peer) = self.links.remove(&link).and_then(|id| self.peers.get_mut(&id)) {
+        let Some(id) = self.links.remove(&link) else { return };
+        self.forget_grants(id);
+        if let Some(peer) = self.peers.get_mut(&id) {
             peer.link = None;
             peer.claims.clear();
             peer.offered.clear();

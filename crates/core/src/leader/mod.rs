@@ -2,6 +2,7 @@
 //! decision sees it, and puts it in the open batch.
 
 mod admin;
+mod ahead;
 mod attempts;
 mod claims;
 mod firing;
@@ -13,6 +14,7 @@ mod operate;
 mod outbox;
 mod runs;
 mod submit;
+mod takeover;
 mod timers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,12 +27,15 @@ use duely_proto::{RunId, or_default};
 use rand::Rng;
 use rand_chacha::ChaCha12Rng;
 
+pub use ahead::FORESIGHT;
+pub(crate) use ahead::{Ahead, Rival};
 pub(crate) use attempts::Callback;
-pub(crate) use firing::{Clock, next_due, timetable};
+pub(crate) use firing::{next_due, timetable};
 pub(crate) use links::Peer;
 use liveness::Liveness;
 pub(crate) use outbox::{Gated, Outbox};
 pub(crate) use runs::Turn;
+use takeover::Inheritance;
 pub(crate) use timers::{Alarm, Timer, Timers};
 
 use crate::line::Line;
@@ -56,10 +61,12 @@ pub struct Leader {
     read_results: i64,
     read_submit: i64,
 
+    inheritance: Inheritance,
+    pub(crate) ahead: Ahead,
     pub(crate) timers: Timers,
-    pub(crate) clocks: BTreeMap<JobId, Clock>,
-    /// The jobs whose clock has an error.
-    pub(crate) broken: BTreeSet<JobId>,
+    job_alarms: BTreeMap<JobId, Alarm>,
+    /// Why each of these jobs cannot fire here, such as a zone that this master does not know.
+    pub(crate) broken: BTreeMap<JobId, Box<str>>,
     /// Each run has one timer at most: its due time, and then its expiry.
     run_alarms: BTreeMap<RunId, Alarm>,
     /// Runs that are due, and wait for earlier runs of their job.
@@ -95,9 +102,11 @@ impl Leader {
             next_tick: now.mono,
             read_results: state.results_offset,
             read_submit: state.submit_offset,
+            inheritance: Inheritance::default(),
+            ahead: Ahead::default(),
             timers: Timers::new(now.wall),
-            clocks: BTreeMap::new(),
-            broken: BTreeSet::new(),
+            job_alarms: BTreeMap::new(),
+            broken: BTreeMap::new(),
             run_alarms: BTreeMap::new(),
             turns: BTreeMap::new(),
             turns_to_check: BTreeSet::new(),
@@ -117,8 +126,7 @@ impl Leader {
         for worker in state.workers.values() {
             leader.queue_of(&worker.info.namespace, &worker.info.queue);
         }
-        state.runs.iter().for_each(|(id, run)| leader.adopt_run(*id, run));
-        state.jobs.keys().for_each(|id| leader.set_clock(*id));
+        leader.inherit();
         leader.advance_workerless();
         let unsent = state.rejects.values().map(|reject| Effect::Reject((**reject).clone()));
         leader.outbox.immediate.extend(unsent);
@@ -199,12 +207,15 @@ impl Leader {
     /// Does all that the inputs since the last call, and the time, have made possible.
     pub(crate) fn work(&mut self, now: Now) {
         self.now = now;
+        self.release_grants();
+        self.inherit_more();
         for _ in 0..TIMERS_A_PASS {
             let Some(timer) = self.timers.pop_due(now.wall) else { break };
             self.fire(timer);
         }
         if now.mono >= self.next_tick {
             self.next_tick = now.mono + TICK;
+            self.recall_distant();
             self.check_workers();
             self.check_callbacks();
             self.expire_keys();
@@ -220,17 +231,20 @@ impl Leader {
     pub(crate) fn next_work(&self, now: Now) -> i64 {
         let timer =
             self.timers.next_wake().map(|at| at.saturating_sub(now.wall).min(TICK) + now.mono);
-        timer.map_or(self.next_tick, |at| at.min(self.next_tick))
+        let inheriting = (!self.inheritance.is_empty()).then_some(now.mono);
+        [timer, inheriting, self.next_release(now)]
+            .into_iter()
+            .flatten()
+            .fold(self.next_tick, i64::min)
     }
 
     fn fire(&mut self, timer: Timer) {
         match timer {
             Timer::JobSoon(job) => self.foresee_instant(job),
-            Timer::Job(job) => self.fire_job(job),
+            Timer::Job(job) => drop(self.fire_job(job)),
             Timer::RunSoon(run) => self.foresee_run(run),
             Timer::Run(run) => self.admit(run),
             Timer::Expiry(run) => self.expire(run),
-            Timer::Foreseen(queue) => self.line.queues[queue].foreseen -= 1,
             Timer::Task(at) => self.wake_task(at),
             Timer::Rate(job) => self.refill(job),
         }

@@ -81,6 +81,7 @@ impl Leader {
                 id: String::new(),
             });
         };
+        self.recall(id);
         let outcome = if self.state.runs.get(&id).map_or(started, Run::has_started) {
             CancelOutcome::AlreadyStarted
         } else {
@@ -178,7 +179,7 @@ impl Leader {
             }
             // A job is usually retried because it has been mended, so the current version comes first.
             let own = job.version(head.version).filter(|_| job_id.0 == head.job);
-            let suits = |d: &&std::sync::Arc<Definition>| {
+            let suits = |d: &std::sync::Arc<Definition>| {
                 fits(d, &progress) && check_params(d, &extras.params).is_ok()
             };
             let definition = Some(job.current()).filter(suits).or(own);

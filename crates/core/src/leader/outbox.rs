@@ -40,6 +40,9 @@ pub(crate) struct Outbox {
     time: Option<i64>,
     needs_write: bool,
     seal_by: Option<i64>,
+    /// How many batches have been sealed, and how many of them read back.
+    sealed: u64,
+    pub committed: u64,
 }
 
 impl Outbox {
@@ -73,6 +76,12 @@ impl Outbox {
         self.write_by(now.mono + LINGER);
     }
 
+    /// Has the batch written at once. Gives what `committed` will be when it is.
+    pub fn hurry(&mut self, now: Now) -> u64 {
+        self.write_by(now.mono);
+        self.sealed + 1
+    }
+
     /// Holds an effect until all that is decided so far is committed.
     pub fn after_commit(&mut self, now: Now, gated: impl Into<Gated>) {
         self.gated.push(gated.into());
@@ -96,6 +105,7 @@ impl Outbox {
         let mut batch = std::mem::take(&mut self.events);
         encoding::int64::encode(TIME, &time, &mut batch);
         (self.time, self.needs_write) = (None, false);
+        self.sealed += 1;
         (batch, self.take_gated())
     }
 

@@ -12,6 +12,7 @@ use duely_proto::wire::Phase;
 use duely_proto::{RunId, TaskId};
 use duely_spec::format_duration;
 
+use super::ahead::look_at;
 use super::{Leader, Timer};
 use crate::state::{Definition, JobId, Progress, Run, TaskRef};
 use crate::view;
@@ -90,7 +91,7 @@ impl Leader {
 
     fn await_due(&mut self, id: RunId, definition: &Definition, due: i64) {
         let (at, timer) = match due > self.now.wall {
-            true => (due - self.config.offer_lead, Timer::RunSoon(id)),
+            true => (look_at(definition, due), Timer::RunSoon(id)),
             false => (due, Timer::Run(id)),
         };
         self.run_alarms.insert(id, self.timers.set(definition.is_fast(), at, timer));
@@ -98,9 +99,11 @@ impl Leader {
 
     pub(super) fn foresee_run(&mut self, id: RunId) {
         let Some(run) = self.state.runs.get(&id) else { return };
-        let (definition, due) = (run.definition.clone(), run.due);
+        let (definition, due, trigger) = (run.definition.clone(), run.due, run.trigger);
+        if trigger == Trigger::Submit && self.may_go_ahead(&definition, due) {
+            return self.as_of(due, |leader| leader.admit(id));
+        }
         self.run_alarms.insert(id, self.timers.set(definition.is_fast(), due, Timer::Run(id)));
-        self.foresee(&definition, due);
     }
 
     pub(super) fn await_expiry(&mut self, id: RunId) {
@@ -269,6 +272,7 @@ impl Leader {
     /// Decides the run's outcome. It ends at once, or as soon as its running attempts have stopped;
     /// until then they keep their locks and permits.
     pub(super) fn stop_run(&mut self, id: RunId, state: RunState, reason: String) {
+        self.recall(id);
         let Some(run) = self.state.runs.get(&id).filter(|run| run.verdict().is_none()) else {
             return;
         };

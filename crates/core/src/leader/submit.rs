@@ -120,7 +120,7 @@ impl Leader {
         run: &Submission,
     ) -> Result<(Arc<Definition>, i64), Refusal> {
         Refusal::check_size("job", &run.job, limits::NAME)?;
-        let definition = self.state.jobs[&self.job_id(ns, &run.job)?].current().clone();
+        let definition = self.state.jobs[&self.job_id(ns, &run.job)?].current();
         Refusal::check_size("key", &run.key, limits::KEY)?;
         Refusal::check_size("input", &run.input, limits::INPUT)?;
         Refusal::check_size("traceparent", &run.traceparent, limits::KEY)?;
@@ -210,8 +210,8 @@ impl Leader {
             ));
         }
         // An `every` schedule's grid is carried back before the job was created.
-        let anchor = match job.spec().schedule.as_ref().and_then(|schedule| schedule.kind.as_ref())
-        {
+        let spec = job.spec();
+        let anchor = match spec.schedule.as_ref().and_then(|schedule| schedule.kind.as_ref()) {
             Some(schedule::Kind::Every(period)) => {
                 let period = period.micros().max(1);
                 job.anchor - ((job.anchor - from).max(0) / period + 1) * period
@@ -233,7 +233,7 @@ impl Leader {
                 "to: the range holds over {most} instants: backfill it in parts"
             )));
         }
-        let (count, definition) = (instants.len() as u32, job.current().clone());
+        let (count, definition) = (instants.len() as u32, job.current());
         if request.dry_run || count == 0 {
             return Ok(BackfillResponse { count, runs: Vec::new() });
         }

@@ -8,13 +8,11 @@ use crate::state::{JobId, TaskRef};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Timer {
-    /// Just before `Job` and `Run`: time for the dispatch event to go ahead.
+    /// Just before `Job` and `Run`: time to see whether the run can go ahead.
     JobSoon(JobId),
     RunSoon(RunId),
     Job(JobId),
     Run(RunId),
-    /// What was foreseen in this queue has become ready by now, or never will.
-    Foreseen(usize),
     Expiry(RunId),
     /// The end of whatever the task waits for.
     Task(TaskRef),

@@ -117,10 +117,13 @@ impl Leader {
         let current = self.state.jobs.get(&job).map(|job| job.spec());
         [
             keys.lock.map(|key| GateKey::Lock(namespace.clone(), key.into())),
-            current.filter(|spec| spec.concurrency > 0).map(|_| GateKey::Concurrency(job)),
-            current.filter(|spec| spec.per_worker > 0).map(|_| GateKey::PerWorker(job, queue)),
+            current.as_ref().filter(|spec| spec.concurrency > 0).map(|_| GateKey::Concurrency(job)),
+            current
+                .as_ref()
+                .filter(|spec| spec.per_worker > 0)
+                .map(|_| GateKey::PerWorker(job, queue)),
             keys.limit.map(|name| GateKey::Limit(namespace.clone(), name.into())),
-            current.filter(|spec| spec.rate.is_some()).map(|_| GateKey::Rate(job)),
+            current.as_ref().filter(|spec| spec.rate.is_some()).map(|_| GateKey::Rate(job)),
         ]
         .into_iter()
         .flatten()
@@ -169,6 +172,9 @@ impl Leader {
     /// A running task holds its gates whatever their capacity now is.
     pub(super) fn hold_gates(&mut self, at: TaskRef) {
         let Some(entry) = self.line.entries.get_mut(&at) else { return };
+        if entry.class.fast {
+            self.line.running_fast.insert(at);
+        }
         entry.gates.retain(|key| !matches!(key, GateKey::Rate(_)));
         entry.passed = entry.gates.len();
         for key in &entry.gates {

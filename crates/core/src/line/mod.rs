@@ -44,6 +44,7 @@ pub(crate) struct Line {
     queue_numbers: BTreeMap<String, BTreeMap<String, usize>>,
     /// The tasks whose place is [`Place::NoWorker`].
     pub stranded: BTreeSet<TaskRef>,
+    running_fast: BTreeSet<TaskRef>,
     /// Broadcast copies whose worker has left.
     orphans: Vec<TaskRef>,
 }
@@ -73,6 +74,7 @@ pub(crate) struct Entry {
     queued_in: u64,
     /// Something other than a want of slots has kept it waiting.
     held: bool,
+    is_ahead: bool,
     lock_retry: i64,
     alarm: Option<Alarm>,
 }
@@ -212,6 +214,7 @@ impl Leader {
                 }),
             alarm: (place == Place::Backoff)
                 .then(|| self.timers.set(class.fast, waiting.since_us, Timer::Task(at))),
+            is_ahead: self.ahead.is_acting,
             lock_retry: waiting.lock_retry_us,
             passed: 0,
             definition,
@@ -241,6 +244,7 @@ impl Leader {
         self.timers.cancel(entry.alarm);
         self.line.leave_gates(&entry);
         self.line.stranded.remove(&at);
+        self.line.running_fast.remove(&at);
         let queue = &mut self.line.queues[entry.queue];
         queue.seated -= 1;
         queue.remove(&entry);

@@ -5,13 +5,12 @@
 use std::sync::Arc;
 
 use duely_proto::time::MILLI;
-use duely_proto::v1::Mode;
 use duely_proto::wire::{Dispatch, Offer, Ticket, ToWorker, to_worker};
 
 use super::Class;
 use crate::Effect;
-use crate::leader::{Leader, Peer, Timer};
-use crate::state::{Definition, TaskRef, Worker, WorkerId};
+use crate::leader::{Leader, Peer};
+use crate::state::{Worker, WorkerId};
 
 /// A task that its dispatch event has not started in this long is offered over the link as well.
 /// Its event may lie in the partition of a worker that is busy or dead.
@@ -40,33 +39,16 @@ impl Leader {
         }
         let all =
             worker.info.slots.saturating_sub((worker.claims.len() + peer.claims.len()) as u32);
-        let is_fast =
-            |at: &&TaskRef| self.line.entries.get(at).is_some_and(|entry| entry.class.fast);
+        let attempts = self.line.running_fast.iter().filter_map(|at| self.state.attempt(*at));
+        let own = attempts.filter(|it| it.worker == worker.info.id && it.left_worker.is_none());
         let reserved = worker.info.fast_slots as usize;
-        let unused = reserved - worker.claims.values().filter(is_fast).take(reserved).count();
-        Room { all, batch: all.saturating_sub(unused as u32) }
+        let unused = reserved - own.take(reserved).count();
+        Room { all: all.max(unused as u32), batch: all.saturating_sub(unused as u32) }
     }
 
-    /// Sends a dispatch event ahead of a run that will be ready the moment it is due. The claim
-    /// then waits at the leader, and only its commit is left for after the instant.
-    pub(crate) fn foresee(&mut self, definition: &Definition, due: i64) {
-        let (spec, plan) = (&definition.spec, definition.plan(0));
-        let is_gated = !(spec.lock.is_empty() && spec.limit.is_empty())
-            || spec.concurrency + spec.per_worker > 0
-            || spec.rate.is_some()
-            || spec.stateful;
-        let is_plain = plan.mode == Mode::Single
-            && plan.placement.is_none()
-            && plan.after.is_empty()
-            && !definition.is_fast();
-        let is_paused =
-            self.state.jobs.get(&definition.job).is_some_and(|job| job.pause_note.is_some())
-                || self.state.queue_pause(&definition.namespace, plan.queue).is_some();
-        if is_plain && !is_gated && !is_paused {
-            let queue = self.queue_of(&definition.namespace, plan.queue);
-            self.line.queues[queue].foreseen += 1;
-            self.timers.set(false, due, Timer::Foreseen(queue));
-        }
+    /// Whether results are urgent, because they free slots that the fast lane needs.
+    pub fn awaits_fast_results(&self) -> bool {
+        !self.line.running_fast.is_empty()
     }
 
     pub(crate) fn floor_for(&self, worker: WorkerId) -> Option<Ticket> {
@@ -88,8 +70,7 @@ impl Leader {
     pub(crate) fn make_offers(&mut self) {
         for number in 0..self.line.queues.len() {
             let queue = &mut self.line.queues[number];
-            let wanted = queue.ticketed + queue.foreseen.saturating_sub(queue.parked);
-            let events: Vec<Dispatch> = (queue.tickets.reconcile(wanted, self.now.mono))
+            let events: Vec<Dispatch> = (queue.tickets.reconcile(queue.ticketed, self.now.mono))
                 .map(|number| Dispatch {
                     ticket: Some(Ticket { epoch: self.epoch, number }),
                     offered_us: self.now.wall,

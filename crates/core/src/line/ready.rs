@@ -10,7 +10,7 @@ use duely_proto::v1::Mode;
 
 use super::tickets::Tickets;
 use super::{Class, Entry, GateKey, Place, Rank};
-use crate::leader::{Leader, Peer};
+use crate::leader::{Leader, Peer, Rival};
 use crate::state::{JobId, TaskRef, Worker, WorkerId};
 
 /// How many jobs of a class a claim looks at, when `per_worker` or spreading bars the first.
@@ -39,9 +39,7 @@ pub(crate) struct Queue {
     pub seated: u64,
     /// Ready tasks that are offered on the dispatch topic.
     pub ticketed: u64,
-    /// Tasks about to be due, and claims that wait for them.
-    pub foreseen: u64,
-    pub parked: u64,
+    pub rival: Rival,
     pub tickets: Tickets,
     pub nudged_until: i64,
 }
@@ -51,6 +49,8 @@ pub(crate) struct Start {
     pub offered: i64,
     pub held: i64,
     pub has_lock: bool,
+    /// It was made ready ahead of its time, which is `offered`.
+    pub is_ahead: bool,
 }
 
 impl Queue {
@@ -62,8 +62,7 @@ impl Queue {
             turns: 0,
             seated: 0,
             ticketed: 0,
-            foreseen: 0,
-            parked: 0,
+            rival: Rival::default(),
             tickets: Tickets::default(),
             nudged_until: i64::MIN,
         }
@@ -197,7 +196,11 @@ impl Leader {
             offered,
             held: if entry.held { (offered - entry.rank.since).max(0) } else { 0 },
             has_lock: matches!(entry.gates.first(), Some(GateKey::Lock(..))),
+            is_ahead: entry.is_ahead,
         };
+        if entry.class.fast {
+            self.line.running_fast.insert(at);
+        }
         if let Some(GateKey::Rate(job)) = entry.gates.pop_if(|key| matches!(key, GateKey::Rate(_)))
         {
             entry.passed -= 1;

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use duely_proto::RunId;
 use duely_proto::store::event::Kind;
 use duely_proto::store::{Batch, JobPut, StoredCalendar, StoredKey, StoredLimit, StoredToken};
+use duely_proto::time::Micros;
 use duely_proto::wire::WorkerInfo;
 
-use super::{Definition, Job, JobId, Key, Name, State, Tenant, Worker, WorkerId};
+use super::{Definition, Job, JobId, Key, Name, State, Tenant, Version, Worker, WorkerId};
 
 /// How many versions a job keeps.
 const VERSIONS: usize = 50;
@@ -26,7 +27,7 @@ impl State {
             Kind::JobPut(put) => self.put_job(put),
             Kind::JobDeleted(id) => {
                 if let Some(job) = self.jobs.remove(&JobId(*id)) {
-                    let Definition { namespace, spec, .. } = &**job.current();
+                    let Definition { namespace, spec, .. } = &*job.current();
                     self.edit_tenant(namespace, |tenant| tenant.jobs.remove(spec.name.as_str()));
                 }
             }
@@ -37,9 +38,15 @@ impl State {
                 job.cursor = advanced.cursor_us;
                 job.skips = advanced.skips.clone().map(Box::new);
             }),
+            Kind::JobWound(wound) => {
+                self.edit_job(JobId(wound.id), |job| job.next_due = wound.due_us);
+            }
             Kind::CalendarPut(stored) => self.put_calendar(stored),
             Kind::CalendarDeleted(named) => {
-                self.edit_tenant(&named.namespace, |tenant| tenant.calendars.remove(&*named.name));
+                self.edit_tenant(&named.namespace, |tenant| {
+                    tenant.calendars.remove(&*named.name);
+                    tenant.days.remove(&*named.name);
+                });
             }
             Kind::RunCreated(head) => self.create_run(head, None),
             Kind::RunActivated(activated) => self.activate_run(activated),
@@ -102,13 +109,13 @@ impl State {
     fn put_job(&mut self, put: &JobPut) {
         let id = JobId(put.id);
         self.last_job = self.last_job.max(put.id);
-        let definition = (put.version.as_ref())
-            .map(|version| Definition::new(id, self.shared_name(&put.namespace), version));
-        if let Some(definition) = &definition
+        let version = (put.version.as_ref())
+            .map(|version| Version::new(id, self.shared_name(&put.namespace), version));
+        let time = put.version.as_ref().map_or(0, |version| version.time.micros());
+        if let Some(version) = &version
             && !self.jobs.contains_key(&id)
         {
-            let Definition { time, .. } = **definition;
-            let (owner, versions) = (put.owner.clone(), vec![definition.clone()]);
+            let (owner, versions) = (put.owner.clone(), vec![version.clone()]);
             return self.add_job(Job {
                 owner,
                 versions,
@@ -119,20 +126,20 @@ impl State {
         }
         self.edit_job(id, |job| {
             job.owner = put.owner.clone();
-            let Some(definition) = definition else { return };
+            let Some(version) = version else { return };
             if put.rescheduled {
-                (job.anchor, job.cursor) = (definition.time, job.cursor.max(definition.time));
+                (job.anchor, job.cursor) = (time, job.cursor.max(time));
                 job.skips = None;
             }
             if job.versions.len() >= VERSIONS {
                 job.versions.remove(0);
             }
-            job.versions.push(definition);
+            job.versions.push(version);
         });
     }
 
     pub(crate) fn add_job(&mut self, job: Job) {
-        let current = job.current().clone();
+        let current = job.current();
         let name = current.spec.name.as_str().into();
         self.edit_tenant(&current.namespace, |tenant| tenant.jobs.insert(name, current.job));
         self.jobs.insert(current.job, Arc::new(job));
@@ -145,9 +152,15 @@ impl State {
     }
 
     pub(crate) fn put_calendar(&mut self, stored: &StoredCalendar) {
-        let name = stored.calendar.as_ref().map_or("", |calendar| &calendar.name).into();
-        let calendar = Arc::new(stored.clone());
-        self.edit_tenant(&stored.namespace, |tenant| tenant.calendars.insert(name, calendar));
+        let name: Name = stored.calendar.as_ref().map_or("", |calendar| &calendar.name).into();
+        let days = stored.calendar.as_ref().and_then(|it| duely_spec::calendar_days(it).ok());
+        self.edit_tenant(&stored.namespace, |tenant| {
+            tenant.calendars.insert(name.clone(), Arc::new(stored.clone()));
+            match days {
+                Some(days) => tenant.days.insert(name, Arc::new(days)),
+                None => tenant.days.remove(&name),
+            }
+        });
     }
 
     pub(crate) fn pause_queue(&mut self, namespace: &str, queue: &str, note: Option<String>) {

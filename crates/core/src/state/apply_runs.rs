@@ -61,7 +61,7 @@ impl State {
     pub(crate) fn definition_of(&self, head: &RunHead) -> Option<Arc<Definition>> {
         match head.extras.as_ref().and_then(|extras| extras.definition.as_deref()) {
             Some(own) => Definition::from_stored(own),
-            None => self.jobs.get(&JobId(head.job))?.version(head.version).cloned(),
+            None => self.jobs.get(&JobId(head.job))?.version(head.version),
         }
     }
 
@@ -82,7 +82,7 @@ impl State {
                 }
             }
         }
-        self.runs.insert(id, run);
+        self.runs.add(id, run);
     }
 
     pub(super) fn activate_run(&mut self, event: &RunActivated) {

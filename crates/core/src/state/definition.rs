@@ -16,7 +16,8 @@ pub(crate) struct Definition {
     pub version: u32,
     pub author: String,
     pub time: i64,
-    pub spec: JobSpec,
+    /// Boxed, because its version's weak pointer keeps the rest allocated.
+    pub spec: Box<JobSpec>,
 }
 
 /// A step with the job's values filled in, or the whole of a job without steps.
@@ -34,26 +35,26 @@ pub(crate) struct Plan<'a> {
 }
 
 impl Definition {
-    pub fn new(job: JobId, namespace: Name, version: &JobVersion) -> Arc<Definition> {
+    pub fn new(job: JobId, namespace: Name, version: JobVersion) -> Arc<Definition> {
         Arc::new(Definition {
             job,
             namespace,
             version: version.version,
-            author: version.author.clone(),
+            author: version.author,
             time: version.time.micros(),
-            spec: version.spec.clone().unwrap_or_default(),
+            spec: Box::new(version.spec.unwrap_or_default()),
         })
     }
 
     pub fn from_stored(stored: &StoredVersion) -> Option<Arc<Definition>> {
-        let version = stored.version.as_ref()?;
+        let version = stored.version.clone()?;
         Some(Definition::new(JobId(stored.job), stored.namespace.as_str().into(), version))
     }
 
     pub fn to_version(&self) -> JobVersion {
         JobVersion {
             version: self.version,
-            spec: Some(self.spec.clone()),
+            spec: Some((*self.spec).clone()),
             author: self.author.clone(),
             time: Some(timestamp(self.time)),
             diff: String::new(),

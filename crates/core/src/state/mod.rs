@@ -10,19 +10,24 @@ mod definition;
 mod directory;
 mod run;
 mod stage;
+mod table;
+mod version;
 
 use std::sync::Arc;
 
 use duely_proto::store::{Skips, StoredAttempt, StoredCalendar, StoredTask};
-use duely_proto::v1::{JobSpec, Reject};
+use duely_proto::v1::Reject;
 use duely_proto::wire::{AttemptRef, WorkerInfo};
 use duely_proto::{RunId, TaskId};
+use duely_spec::Days;
 use imbl::{OrdMap, OrdSet};
 
 pub(crate) use definition::{Definition, Plan};
 pub use directory::Directory;
 pub(crate) use run::{Progress, Run};
 pub(crate) use stage::Stage;
+use table::Table;
+pub(crate) use version::{Spec, Version};
 
 pub(crate) type Name = Arc<str>;
 
@@ -62,7 +67,7 @@ pub struct State {
     pub(crate) directory: Directory,
     pub(crate) tenants: OrdMap<Name, Tenant>,
     pub(crate) jobs: OrdMap<JobId, Arc<Job>>,
-    pub(crate) runs: OrdMap<RunId, Run>,
+    pub(crate) runs: Table<Run>,
     pub(crate) keys: OrdMap<(JobId, Name), Key>,
     pub(crate) key_expiries: OrdSet<(i64, JobId, Name)>,
     /// The journal offsets from which unfinished runs have items.
@@ -77,6 +82,8 @@ pub struct State {
 pub(crate) struct Tenant {
     pub jobs: OrdMap<Name, JobId>,
     pub calendars: OrdMap<Name, Arc<StoredCalendar>>,
+    /// The same calendars, read.
+    days: OrdMap<Name, Arc<Days>>,
     /// With the note of each.
     pub paused_queues: OrdMap<Name, String>,
     pub limits: OrdMap<Name, u32>,
@@ -87,12 +94,14 @@ pub(crate) struct Tenant {
 pub(crate) struct Job {
     pub owner: String,
     /// Oldest first, and never empty.
-    pub versions: Vec<Arc<Definition>>,
+    pub versions: Vec<Arc<Version>>,
     pub pause_note: Option<String>,
     /// Where an `every` schedule counts from.
     pub anchor: i64,
     /// Every instant up to this one is accounted for.
     pub cursor: i64,
+    /// When the last leader to look expected its next run; 0 for never.
+    pub next_due: i64,
     pub skips: Option<Box<Skips>>,
     /// What a stateful job's last success left.
     pub state: Option<Name>,
@@ -121,16 +130,20 @@ impl Tally {
 }
 
 impl Job {
-    pub fn current(&self) -> &Arc<Definition> {
+    pub fn latest(&self) -> &Version {
         self.versions.last().expect("a job has a version")
     }
 
-    pub fn spec(&self) -> &JobSpec {
-        &self.current().spec
+    pub fn current(&self) -> Arc<Definition> {
+        self.latest().definition()
     }
 
-    pub fn version(&self, number: u32) -> Option<&Arc<Definition>> {
-        self.versions.iter().rfind(|definition| definition.version == number)
+    pub fn spec(&self) -> Spec {
+        Spec(self.current())
+    }
+
+    pub fn version(&self, number: u32) -> Option<Arc<Definition>> {
+        Some(self.versions.iter().rfind(|version| version.number == number)?.definition())
     }
 }
 
@@ -204,6 +217,10 @@ impl State {
 
     pub(crate) fn calendar(&self, namespace: &str, name: &str) -> Option<&StoredCalendar> {
         self.tenants.get(namespace)?.calendars.get(name).map(Arc::as_ref)
+    }
+
+    pub(crate) fn days(&self, namespace: &str, calendar: &str) -> Option<Arc<Days>> {
+        self.tenants.get(namespace)?.days.get(calendar).cloned()
     }
 
     pub(crate) fn queue_pause(&self, namespace: &str, queue: &str) -> Option<&String> {

@@ -82,11 +82,16 @@ impl Run {
         self.progress.as_ref()?.verdict.as_ref()
     }
 
+    /// Whether its time has yet to come, though its start may be decided.
+    pub fn is_early(&self, now: i64) -> bool {
+        now < self.due && (self.progress.is_none() || self.due - now <= crate::FORESIGHT)
+    }
+
     /// As users see it: a run that is stopping shows the state that it will end in.
     pub fn state(&self, now: i64) -> RunState {
         match self.verdict() {
             Some(verdict) => verdict.state(),
-            None if self.progress.is_none() && now < self.due => RunState::Scheduled,
+            None if self.is_early(now) => RunState::Scheduled,
             None if self.running() > 0 => RunState::Running,
             // Between two tasks of a larger run, as opposed to waiting for a retry.
             None if self.progress.as_deref().is_some_and(Progress::has_advanced) => {

@@ -193,10 +193,9 @@ impl Leader {
 
     /// What keeps this namespace's work from starting on time, the worst first.
     pub fn findings(&self, namespace: &str, now: Now) -> Vec<Finding> {
-        let broken = self.broken.iter().filter_map(|id| {
+        let broken = self.broken.iter().filter_map(|(id, cause)| {
             let job =
-                self.state.jobs.get(id).filter(|job| &*job.current().namespace == namespace)?;
-            let cause = self.clocks.get(id)?.timetable.as_ref().err()?;
+                self.state.jobs.get(id).filter(|job| &*job.latest().namespace == namespace)?;
             Some(finding(
                 Level::Error,
                 "broken",

@@ -60,10 +60,11 @@ impl State {
     pub fn job_versions(&self, namespace: &str, name: &str) -> Option<Vec<v1::JobVersion>> {
         let versions = &self.job_named(namespace, name)?.1.versions;
         let with_diff = |at: usize| {
-            let before = at.checked_sub(1).map(|at| &versions[at].spec);
+            let before = at.checked_sub(1).and_then(|at| versions[at].stored().spec);
+            let version = versions[at].stored();
             v1::JobVersion {
-                diff: duely_spec::diff(before, Some(&versions[at].spec)),
-                ..versions[at].to_version()
+                diff: duely_spec::diff(before.as_ref(), version.spec.as_ref()),
+                ..version
             }
         };
         Some((0..versions.len()).rev().map(with_diff).collect())
@@ -109,7 +110,7 @@ impl State {
             namespace: current.namespace.to_string(),
             name: current.spec.name.clone(),
             version: current.version,
-            spec: Some(current.spec.clone()),
+            spec: Some((*current.spec).clone()),
             author: current.author.clone(),
             updated: Some(timestamp(current.time)),
             owner: job.owner.clone(),

@@ -40,10 +40,10 @@ impl State {
                 && (filter.min_attempts == 0 || attempt_count(run) >= filter.min_attempts)
         };
         self.runs
-            .range(..before)
+            .between(RunId::MIN, before)
             .rev()
-            .filter(|(_, run)| matches(run))
-            .map(|(id, _)| *id)
+            .filter(|(id, run)| *id < before && matches(run))
+            .map(|(id, _)| id)
             .take(limit)
             .collect()
     }

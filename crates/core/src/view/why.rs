@@ -5,7 +5,7 @@ use duely_proto::time::{Micros, SECOND};
 use duely_proto::v1::{Explanation, RunState, Trigger};
 
 use super::{count, moment, span};
-use crate::leader::{Clock, Turn, next_due};
+use crate::leader::{Turn, next_due, timetable};
 use crate::line::{Class, Entry, GateKey, Place};
 use crate::state::{Job, JobId, Run, TaskRef, WorkerId};
 use crate::{Leader, Now};
@@ -34,16 +34,17 @@ impl Leader {
     }
 
     fn explain_job(&self, id: JobId, job: &Job, now: Now) -> Explanation {
-        let name = &job.spec().name;
-        let timetable = match self.clocks.get(&id) {
-            Some(Clock { timetable: Err(cause), .. }) => {
+        let spec = job.spec();
+        let name = &spec.name;
+        let timetable = match timetable(&self.state, job, job.anchor) {
+            Some(Err(cause)) => {
                 return because(
                     "broken",
                     format!("Its schedule cannot fire: {cause}."),
                     "Mend the job and apply it again.",
                 );
             }
-            clock => clock.and_then(|clock| clock.timetable.as_ref().ok()),
+            timetable => timetable.and_then(Result::ok),
         };
         if let Some(note) = &job.pause_note {
             return because(
@@ -68,7 +69,7 @@ impl Leader {
                 format!("Run `duely run {name}`."),
             );
         };
-        let Some((_, due)) = next_due(job, timetable, job.cursor) else {
+        let Some((_, due)) = next_due(job, &timetable, job.cursor) else {
             return because(
                 "schedule_finished",
                 format!("Its schedule has no instant left.{later}"),
@@ -76,7 +77,7 @@ impl Leader {
             );
         };
         let next = format!("is due at {}, in {}", moment(due), span(due - now.wall));
-        let calendar = job.spec().schedule.as_ref().map_or("", |schedule| &schedule.calendar);
+        let calendar = spec.schedule.as_ref().map_or("", |schedule| &schedule.calendar);
         match (job.skips.as_deref(), timetable.excluded_next(job.cursor)) {
             (Some(skips), _) if skips.recorded == 0 => because(
                 "misfire",
@@ -155,6 +156,7 @@ impl Leader {
                     "",
                 )
             }
+            (None, _) if run.is_early(now.wall) => self.explain_turn(run, now),
             (None, Some((at, _))) => {
                 let mut explanation = self.explain_task(*at, run, now);
                 if let Some((_, stage)) =

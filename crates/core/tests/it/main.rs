@@ -1,5 +1,6 @@
 //! The core as transcripts: commands and time go in, and records come out.
 
+mod ahead;
 mod flow;
 mod leadership;
 mod rig;

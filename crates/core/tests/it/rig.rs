@@ -118,6 +118,10 @@ impl Rig {
     pub fn fail_over(&mut self, downtime: i64) {
         self.wait(20 * MILLI);
         self.now = Now { wall: self.now.wall + downtime, mono: self.now.mono + downtime };
+        self.take_over();
+    }
+
+    pub fn take_over(&mut self) {
         self.counter += 1;
         let mut replayed = node(self.counter);
         for (payload, offset) in self.journal.iter().cloned().zip(0..) {
@@ -220,6 +224,17 @@ impl Rig {
         });
         self.alive.entry(worker).or_default().extend(grant.as_ref().map(|grant| grant.claim));
         grant
+    }
+
+    /// How many grants and refusals have gone to workers since the last look.
+    pub fn answers(&mut self) -> (usize, usize) {
+        self.effects.drain(..).fold((0, 0), |(grants, refusals), effect| match effect {
+            Effect::Send {
+                message: wire::ToWorker { kind: Some(to_worker::Kind::Answers(answers)) },
+                ..
+            } => (grants + answers.grants.len(), refusals + answers.refused.len()),
+            _ => (grants, refusals),
+        })
     }
 
     /// Claims until the worker is refused.

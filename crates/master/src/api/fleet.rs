@@ -40,7 +40,7 @@ pub(super) async fn queues(call: Call, request: NamespaceRequest) -> Result<List
 }
 
 pub(super) async fn pause(call: Call, request: PauseRequest) -> Result<Done> {
-    call.perform(Command::PauseQueue(request)).await
+    super::jobs::halt(call, Command::PauseQueue(request)).await
 }
 
 pub(super) async fn resume(call: Call, request: PauseRequest) -> Result<Done> {

@@ -23,7 +23,8 @@ use crate::trouble::Trouble;
 const BACKLOG: usize = 4096;
 /// Events of one queue that wait for its topic.
 const MAX_EARLY: usize = 200_000;
-const RETENTION: Duration = Duration::from_secs(24 * 3600);
+/// Events are kept as long as history is, within these bounds.
+const RETENTION: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(24 * 3600)];
 
 /// A namespace and a queue.
 type QueueName = (String, String);
@@ -125,7 +126,9 @@ async fn open(shared: &Shared, name: QueueName) -> (QueueName, Queue) {
     let spec = TopicSpec {
         name: backend.names.dispatch(&name.0, &name.1),
         partitions: shared.host.settings.dispatch_partitions,
-        retention: Retention::For(RETENTION),
+        retention: Retention::For(
+            shared.host.settings.history_retention.clamp(RETENTION[0], RETENTION[1]),
+        ),
     };
     let mut trouble = Trouble::new(shared.backend(), format!("create {}", spec.name));
     loop {

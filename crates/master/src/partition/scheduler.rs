@@ -22,8 +22,11 @@ use super::{Leadership, Shared};
 const SHARE: Duration = Duration::from_micros(500);
 /// The journal gets more: nothing is answered until it is read back.
 const JOURNAL_SHARE: Duration = Duration::from_millis(5);
-/// So do results: each costs more than the claim before it, and they must not fall behind claims.
+/// So do results that are urgent: each costs more than the claim before it.
 const RESULTS_SHARE: Duration = Duration::from_millis(2);
+/// For this long, results wait for a round that has no run to start. A burst then starts sooner,
+/// and is written down afterwards.
+const RESULTS_PATIENCE: Duration = Duration::from_secs(1);
 /// Bounds how late a step of the wall clock is noticed, and keeps the watchdog fed.
 pub(super) const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 
@@ -35,6 +38,7 @@ pub(super) fn start(shared: &Arc<Shared>, node: Node, lanes: Lanes, outside: Out
         outside,
         journal: VecDeque::new(),
         results: Backlog::default(),
+        results_read: Instant::now(),
         submit: Backlog::default(),
     };
     shared.supervisor.thread(format!("schedule-{}", shared.number), || scheduler.run());
@@ -82,6 +86,8 @@ struct Scheduler {
     outside: Outside,
     journal: VecDeque<Record>,
     results: Backlog,
+    /// When no result was last left to read.
+    results_read: Instant,
     submit: Backlog,
 }
 
@@ -123,12 +129,29 @@ impl Scheduler {
         for input in self.outside.feedback.drain(..) {
             self.node.step(now(), input);
         }
+        let is_starting = !self.lanes.journal.is_empty()
+            || !self.lanes.links.is_empty()
+            || self.node.next_wake(now()) == Some(0);
         spend(JOURNAL_SHARE, || self.take_journal())
             | spend(SHARE, || self.take_control())
-            | spend(RESULTS_SHARE, || self.take_result())
+            | self.take_results(is_starting)
             | spend(SHARE, || self.take_link())
             | spend(SHARE, || self.take_call())
             | spend(SHARE, || self.take_submission())
+    }
+
+    fn take_results(&mut self, is_starting: bool) -> bool {
+        let is_urgent = self.results_read.elapsed() >= RESULTS_PATIENCE
+            || self.node.leader().is_some_and(|leader| leader.awaits_fast_results());
+        let more = match (is_urgent, is_starting) {
+            (true, _) => spend(RESULTS_SHARE, || self.take_result()),
+            (false, false) => spend(SHARE, || self.take_result()),
+            (false, true) => !(self.results.records.is_empty() && self.lanes.results.is_empty()),
+        };
+        if !more {
+            self.results_read = Instant::now();
+        }
+        more
     }
 
     fn step(&mut self, input: Input) {

@@ -34,6 +34,7 @@ struct Keeper {
 
 impl Keeper {
     fn run(mut self) {
+        duely_service::give_way();
         let shared = self.shared.clone();
         let pause = (shared.host.settings.snapshot_interval / 4).min(LONGEST_PAUSE);
         let mut trouble = Trouble::new(

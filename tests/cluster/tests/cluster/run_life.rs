@@ -32,14 +32,17 @@ fn retries_back_off_up_to_a_cap_and_prefer_another_worker() {
 fn backoff_is_jittered() {
     let cluster = with_worker();
     cluster.apply(
-        "{name: flaky, run: {shell: exit 1}, retry: {attempts: 2, backoff: 1h, max_backoff: 1h}}",
+        "{name: flaky, run: {shell: exit 1}, retry: {attempts: 2, backoff: 1h, max_backoff: 2h}}",
     );
     let ids = piped(&cluster, "run flaky --batch -", "{}\n".repeat(8)).ok();
     let sentences = ids.lines().map(|id| {
         eventually("the backoff", PATIENCE, || {
             let why = json(&cluster, &format!("why {id}"));
             if why["cause"] == "backoff" {
-                Ok(text(&why["sentence"]).replace(id, ""))
+                // To the minute, so that time passing between two looks does not set them apart.
+                let sentence = text(&why["sentence"]);
+                let wait = sentence.rsplit(' ').next().unwrap();
+                Ok(wait.split('m').next().unwrap().to_owned())
             } else {
                 Err(why)
             }

@@ -1,6 +1,7 @@
 //! Attempts as the journal has them: one at a time, within every limit, and spending only what
 //! they used.
 
+use duely_core::FORESIGHT;
 use duely_proto::TaskId;
 use duely_proto::store::{AttemptDetached, AttemptStarted, StoredAttempt, TaskSettled};
 use duely_proto::time::SECOND;
@@ -17,6 +18,8 @@ pub struct Attempt {
     pub number: u32,
     pub job: u32,
     pub worker: u64,
+    /// Its grant must not leave a leader whose clock is before this.
+    pub granted: i64,
     pub has_left_worker: bool,
     pub lock: String,
     pub limit: String,
@@ -54,7 +57,7 @@ impl Oracle {
             (event.run, TaskId(event.task), event.attempt.unwrap_or_default());
         let secret = secret_of(&stored.secret);
         let is_steady = !self.stepped.contains(&self.leader);
-        let now = if is_steady { stored.granted_us } else { self.latest_wall };
+        let now = if is_steady { stored.granted_us } else { self.latest_wall + FORESIGHT };
         let run = self.unfinished_run(id);
         let exists = run
             .stages
@@ -81,6 +84,7 @@ impl Oracle {
             number,
             job: run.job,
             worker: stored.worker,
+            granted: stored.granted_us,
             lock: fill(&run.spec.lock, run, task_id),
             limit: fill(&run.spec.limit, run, task_id),
             ..Attempt::default()

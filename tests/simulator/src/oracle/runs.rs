@@ -159,7 +159,11 @@ impl Oracle {
     pub(super) fn run_activated(&mut self, id: u64) {
         check!(!self.unfinished_run(id).active, "one-history", "r-{id} is activated twice");
         let run = &self.runs[&id];
-        check!(run.due <= self.latest_wall, "never-early", "r-{id} is active before it is due");
+        check!(
+            run.due <= self.latest_wall + duely_core::FORESIGHT,
+            "never-early",
+            "r-{id} is active long before it is due"
+        );
         if let Some(spec) = self.jobs.get(&run.job).filter(|job| !job.deleted).map(|job| job.spec())
         {
             let others = self.unfinished.iter().map(|other| &self.runs[other]);

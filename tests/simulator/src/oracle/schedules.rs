@@ -119,9 +119,9 @@ impl Oracle {
     /// `count` instants, the last of them due at `last`, have become a run or a record.
     pub(super) fn account(&mut self, id: u32, count: u64, last: i64) {
         check!(
-            last <= self.latest_wall,
+            last <= self.latest_wall + duely_core::FORESIGHT,
             "never-early",
-            "job {id} fired {last} ahead of every clock"
+            "job {id} fired {last} far ahead of every clock"
         );
         *self.tally.entry("instants").or_default() += count;
         let job = self.job(id);

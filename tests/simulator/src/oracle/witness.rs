@@ -52,6 +52,20 @@ impl Oracle {
         self.outside.insert(lock.into(), until);
     }
 
+    /// A master lets a grant go, while its clock shows `wall`.
+    pub fn grant_sent(&mut self, pid: Pid, wall: i64, grant: &Grant) {
+        let secret = secret_of(&grant.attempt.clone().unwrap_or_default().secret);
+        let Some(attempt) = self.attempts.get(&secret) else {
+            panic!("[start-is-committed] the journal has no start for {grant:?}");
+        };
+        // A clock that has stepped back may have shown the time already.
+        let wall = if self.stepped.contains(&pid) { self.latest_wall } else { wall };
+        check!(wall >= attempt.granted, "never-early", "{attempt:?} is let go at {wall}");
+        if (attempt.granted, wall) == (grant.due_us, grant.due_us) {
+            self.count("grants held until their instant");
+        }
+    }
+
     pub fn handler_started(&mut self, pid: Pid, grant: &Grant) {
         let named = grant.attempt.clone().unwrap_or_default();
         let secret = secret_of(&named.secret);

@@ -22,6 +22,7 @@ fn the_promises_hold_through_every_kind_of_fault() {
         "attempts under a lock",
         "follow-ups",
         "grants handed back",
+        "grants held until their instant",
         "inert records",
         "instants",
         "runs reopened",

@@ -1,0 +1,105 @@
+//! Starts that are decided ahead of their time.
+
+use duely_core::{Command, Reply};
+use duely_proto::time::{MILLI, SECOND, duration};
+use duely_proto::v1::{self, CancelOutcome};
+
+use crate::rig::{HOUR, Rig};
+
+/// A run of `a` is due in 10 ms, and the one slot has been claimed for it.
+fn nearly_due() -> Rig {
+    let mut rig = Rig::with("{name: a, run: {handler: noop}}");
+    rig.join(1, 1);
+    submit(&mut rig, "a");
+    rig.wait(90 * MILLI);
+    assert_eq!(rig.claim_as(1, 1), None);
+    assert_eq!(rig.node.state().running_attempts("default").len(), 1);
+    rig
+}
+
+fn submit(rig: &mut Rig, job: &str) {
+    let when = Some(v1::submission::When::Delay(duration(100 * MILLI)));
+    let runs = vec![v1::Submission { job: job.into(), key: "k".into(), when, ..<_>::default() }];
+    rig.ask(Command::Submit(v1::SubmitRequest { runs, ..<_>::default() })).unwrap();
+}
+
+fn cancel(rig: &mut Rig) -> CancelOutcome {
+    let key = v1::RunKey { job: "a".into(), key: "k".into() };
+    let target = Some(v1::cancel_request::Target::Key(key));
+    match rig.ask(Command::Cancel(v1::CancelRequest { target, ..<_>::default() })) {
+        Ok(Reply::Cancelled(answer)) => answer.outcome(),
+        other => panic!("cancel gave {other:?}"),
+    }
+}
+
+#[test]
+fn a_grant_goes_at_its_instant_and_needs_no_commit_then() {
+    let mut rig = nearly_due();
+    assert_eq!(rig.why("a"), "not_due");
+    rig.stalled = Some(Vec::new());
+    rig.wait(10 * MILLI - 1);
+    assert_eq!(rig.answers(), (0, 0));
+    rig.wait(1);
+    assert_eq!(rig.answers(), (1, 0));
+}
+
+#[test]
+fn a_grant_whose_start_is_not_committed_by_its_instant_waits_for_that() {
+    let mut rig = Rig::with("{name: a, schedule: {every: 100ms}, run: {handler: noop}}");
+    rig.join(1, 1);
+    rig.wait(90 * MILLI);
+    rig.stalled = Some(Vec::new());
+    rig.claim_as(1, 1);
+    rig.wait(20 * MILLI);
+    assert_eq!(rig.answers(), (0, 0));
+    rig.stalled.take().unwrap().into_iter().for_each(|record| rig.append(record));
+    rig.wait(1);
+    assert_eq!(rig.answers(), (1, 0));
+}
+
+#[test]
+fn a_cancel_holds_until_the_very_instant() {
+    let mut rig = nearly_due();
+    rig.wait(10 * MILLI - 1);
+    assert_eq!(cancel(&mut rig), CancelOutcome::Cancelled);
+    rig.wait(SECOND);
+    assert_eq!((rig.answers(), rig.finished()[0].attempt_count), ((0, 1), 0));
+
+    let mut rig = nearly_due();
+    rig.wait(10 * MILLI);
+    assert_eq!(cancel(&mut rig), CancelOutcome::AlreadyStarted);
+}
+
+#[test]
+fn a_new_leader_holds_the_same_grant_until_the_same_instant() {
+    let mut rig = nearly_due();
+    rig.take_over();
+    assert_eq!(rig.claim_as(1, 1), None);
+    rig.wait(10 * MILLI - 1);
+    assert_eq!(rig.answers(), (0, 0));
+    rig.wait(1);
+    assert_eq!(rig.answers(), (1, 0));
+}
+
+#[test]
+fn a_step_back_of_the_clock_frees_the_slot() {
+    let mut rig = nearly_due();
+    rig.now.wall -= HOUR;
+    rig.wait(100 * MILLI);
+    assert_eq!(rig.answers(), (0, 1));
+    assert!(rig.node.state().running_attempts("default").is_empty());
+}
+
+#[test]
+fn a_plain_run_does_not_get_ahead_of_one_that_outranks_it() {
+    let mut rig = Rig::with(
+        "[{name: a, run: {handler: noop}}, {name: b, priority: 1, lock: l, run: {handler: noop}}]",
+    );
+    rig.join(1, 1);
+    submit(&mut rig, "a");
+    submit(&mut rig, "b");
+    rig.wait(90 * MILLI);
+    assert_eq!(rig.claim(1), None);
+    rig.wait(10 * MILLI);
+    assert_eq!(rig.claim(1).unwrap().job, "b");
+}
