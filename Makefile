@@ -2,7 +2,8 @@
 # make cluster    etcd, Kafka, two masters and two workers on this machine
 # make test       every lint and test, on real etcd and Kafka
 # make test-long  the tests that are slow by nature, on a release build
-# make bench      lateness, throughput and CPU of a release build, on real etcd and Kafka
+# make bench      measure a release build beside its peers (docs/performance.md)
+# make chaos      harm a replicated cluster under load (docs/guarantees.md)
 # make release    pack the three programs into an archive in dist/
 # make manifests  render deploy/manifests after a change in the chart
 # make simulate   a sweep of the simulator; also simulate-teeth and fuzz (docs/guarantees.md)
@@ -11,8 +12,8 @@
 # Each target gets the tools that it lacks, or names the command that does.
 
 # To add a check, write a target and append its name to one of these. TESTS run after the build.
-LINTS := lint-rust lint-shell lint-python lint-console
-TESTS := test-rust test-console
+LINTS := lint-rust lint-shell lint-python lint-console lint-peers
+TESTS := test-rust test-console test-chaos
 
 # Cluster tests mostly wait, so more of them run at once than a small machine has cores.
 TEST_THREADS ?= 4
@@ -93,11 +94,28 @@ test-long:
 	cargo build --locked --release --workspace --bins --examples
 	$(WITH_SERVICES) cargo test --locked --release -p duely-cluster-tests --features long -- --test-threads=1 $(ARGS)
 
-.PHONY: bench
+.PHONY: bench lint-peers
 bench:
-	@scripts/setup.sh build services
+	@scripts/setup.sh build services apt gnuplot gnuplot-nox
 	cargo build --locked --release --workspace --bins
-	$(WITH_SERVICES) scripts/bench.sh $(BIN:debug=release)
+	scripts/services.sh run $(BIN:debug=release)/duely-benchmarks $(ARGS)
+
+lint-peers:
+	@tests/bench/peers/run.sh lint
+
+.PHONY: chaos test-chaos
+CHAOS_TOOLS := build services apt /sbin/ip iproute2
+chaos:
+	@scripts/setup.sh $(CHAOS_TOOLS)
+	cargo build --locked --release --workspace --bins
+	for trial in $(if $(ARGS),'$(ARGS)',torn storm gaps soak); do \
+	    $(BIN:debug=release)/duely-chaos $$trial || exit; done
+
+test-chaos:
+	@scripts/setup.sh $(CHAOS_TOOLS)
+	cargo build --locked --workspace --all-targets
+	$(BIN)/duely-chaos torn
+	$(BIN)/duely-chaos storm --short
 
 .PHONY: simulate simulate-teeth fuzz
 SIMULATOR := cargo run --locked --profile sim -p duely-simulator --

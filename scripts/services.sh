@@ -5,7 +5,8 @@
 #   services.sh start DIR        start both, with data and logs in DIR, and print their addresses
 #   services.sh stop DIR         stop what was started there
 #
-# The addresses are in DUELY_TEST_ETCD and DUELY_TEST_KAFKA. To keep a pair while you work:
+# The addresses are in DUELY_TEST_ETCD and DUELY_TEST_KAFKA, and the directory in
+# DUELY_TEST_SERVICES. To keep a pair while you work:
 #
 #   eval "$(scripts/services.sh start .duely/services)"
 #
@@ -68,6 +69,7 @@ start() {
   start_etcd "$dir" "${ports[0]}" "${ports[1]}"
   start_kafka "$dir" "${ports[2]}" "${ports[3]}"
   export DUELY_TEST_ETCD=http://127.0.0.1:${ports[0]} DUELY_TEST_KAFKA=127.0.0.1:${ports[2]}
+  export DUELY_TEST_SERVICES=$dir
   wait_for etcd "$(cat "$dir/etcd.pid")" "$dir/etcd.log" \
     etcdctl --endpoints "$DUELY_TEST_ETCD" endpoint health
   wait_for Kafka "$(cat "$dir/kafka.pid")" "$dir/kafka.log" \
@@ -91,7 +93,8 @@ case $1 in
     trap 'stop "$dir"' EXIT
     start "$dir"
     trap - EXIT
-    echo "export DUELY_TEST_ETCD=$DUELY_TEST_ETCD DUELY_TEST_KAFKA=$DUELY_TEST_KAFKA"
+    echo "export DUELY_TEST_ETCD=$DUELY_TEST_ETCD DUELY_TEST_KAFKA=$DUELY_TEST_KAFKA" \
+      "DUELY_TEST_SERVICES=$(printf %q "$dir")"
     ;;
   stop) stop "$(cd "$2" && pwd)" ;;
   run)

@@ -6,6 +6,7 @@
 #   setup.sh services   Java, and etcd and Kafka in ${XDG_CACHE_HOME:-~/.cache}/duely
 #   setup.sh monitoring promtool, in the same place
 #   setup.sh kubernetes Helm, kubectl, kube-apiserver and Compose, from conda-forge, likewise
+#   setup.sh go         Go 1.21 or later, likewise, which fetches the version that a module asks for
 #   setup.sh apt COMMAND PACKAGE   any other program, from a Debian package
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
@@ -117,10 +118,23 @@ services() {
   [[ $(readlink "$cache/kafka" || true) == "$libs" ]] || ln -sfn "$libs" "$cache/kafka"
 }
 
+find_conda() { command -v micromamba || command -v mamba || command -v conda; }
+
+golang() {
+  local conda
+  [[ -n $(go env GOTOOLCHAIN 2>/dev/null) ]] && return 0
+  conda=$(find_conda) || die "install Go, or micromamba, which fetches it"
+  say "Fetching Go"
+  rm -rf "$cache/go"
+  "$conda" create -q -y -p "$cache/go" --override-channels -c conda-forge go-nocgo >&2
+  mkdir -p "$cache/bin"
+  ln -sf "$cache/go/bin/go" "$cache/go/bin/gofmt" "$cache/bin/"
+}
+
 kubernetes() {
   local dir=$cache/kubernetes conda
   [[ -e $dir/complete ]] && return 0
-  conda=$(command -v micromamba || command -v mamba || command -v conda) ||
+  conda=$(find_conda) ||
     die "install micromamba, which fetches the Kubernetes tools that the chart is checked with"
   say "Fetching the Kubernetes tools"
   rm -rf "$dir"
@@ -139,13 +153,14 @@ while (($#)); do
     services) services ;;
     monitoring) unpack promtool prometheus ;;
     kubernetes) kubernetes ;;
+    go) golang ;;
     apt)
       (($# >= 3)) || die "usage: setup.sh apt COMMAND PACKAGE"
       have "$2" || missing+=("$3")
       install_missing
       shift 2
       ;;
-    *) die "usage: setup.sh [build] [lint] [services] [monitoring] [kubernetes] [apt COMMAND PACKAGE]" ;;
+    *) die "usage: setup.sh [build] [lint] [services] [monitoring] [kubernetes] [go] [apt COMMAND PACKAGE]" ;;
   esac
   shift
 done

@@ -173,9 +173,14 @@ impl Cluster {
     /// A flag in `extra` replaces the harness's own, such as `--etcd`. Using a name again kills
     /// that node if it still runs, and reuses its port and its data.
     pub fn master(&self, name: &str, extra: &[&str]) -> Node {
+        self.master_from(self.command(binary("duely-master")), name, extra)
+    }
+
+    /// Starts a [`command`](Self::command) that takes a master's flags.
+    pub fn master_from(&self, command: Command, name: &str, extra: &[&str]) -> Node {
         let mut flags = self.flags(name);
         flags.push(("--data-dir", self.data_dir(name).display().to_string()));
-        self.start(name, self.command(binary("duely-master")), flags, extra, true)
+        self.start(name, command, flags, extra, true)
     }
 
     /// Starts a worker, without waiting, and otherwise as [`master`](Self::master) does. Process

@@ -4,7 +4,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Certificates, Output, Process, cached, free_port, output, temp_dir};
+use crate::host::nth;
+use crate::{Certificates, Host, Output, Process, cached, free_port, output, temp_dir};
 
 /// `etcdctl`, pointed at comma-separated endpoints.
 pub fn etcdctl(endpoints: &str) -> Command {
@@ -18,6 +19,8 @@ pub fn etcdctl(endpoints: &str) -> Command {
 pub struct EtcdOptions {
     /// The number of members.
     pub nodes: usize,
+    /// Where each runs, if not on loopback.
+    pub hosts: Vec<Host>,
     /// Serve clients over TLS.
     pub tls: Option<Certificates>,
     /// Demand a password, and give this one to the user `root`.
@@ -28,7 +31,7 @@ pub struct EtcdOptions {
 
 impl Default for EtcdOptions {
     fn default() -> Self {
-        Self { nodes: 1, tls: None, password: None, args: Vec::new() }
+        Self { nodes: 1, hosts: Vec::new(), tls: None, password: None, args: Vec::new() }
     }
 }
 
@@ -50,7 +53,8 @@ impl Etcd {
     pub fn with(options: EtcdOptions) -> Self {
         let dir = temp_dir();
         let addresses = |scheme: &str| -> Vec<String> {
-            (0..options.nodes).map(|_| format!("{scheme}://127.0.0.1:{}", free_port())).collect()
+            let hosts = (0..options.nodes).map(|index| nth(&options.hosts, index).address);
+            hosts.map(|host| format!("{scheme}://{host}:{}", free_port())).collect()
         };
         let urls = addresses(if options.tls.is_some() { "https" } else { "http" });
         let peers = addresses("http");
@@ -68,7 +72,7 @@ impl Etcd {
             if let Some(tls) = &options.tls {
                 command.args(["--cert-file", &tls.cert(), "--key-file", &tls.key()]);
             }
-            Process::spawn(&name, command, dir.path())
+            Process::spawn(&name, nth(&options.hosts, index).enter(command), dir.path())
         };
         let nodes = (0..options.nodes).map(start).collect();
         let etcd = Self { nodes, urls, options, dir };

@@ -6,8 +6,9 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+use crate::host::nth;
 use crate::kafka_client::java;
-use crate::{Certificates, KafkaClient, Process, Proxy, free_port, output, temp_dir};
+use crate::{Certificates, Host, KafkaClient, Process, Proxy, free_port, output, temp_dir};
 
 const COMMON: &str = include_str!("../../../scripts/kafka/common.properties");
 const CLUSTER_ID: &str = "ZHVlbHkta2Fma2EtdGVzdA";
@@ -17,6 +18,8 @@ const CLUSTER_ID: &str = "ZHVlbHkta2Fma2EtdGVzdA";
 pub struct KafkaOptions {
     /// The number of brokers, each of which is also a controller.
     pub nodes: usize,
+    /// Where each runs, if not on loopback.
+    pub hosts: Vec<Host>,
     /// Serve clients over TLS.
     pub tls: Option<Certificates>,
     /// Demand SCRAM-SHA-512, and accept this user and password.
@@ -29,7 +32,8 @@ pub struct KafkaOptions {
 
 impl Default for KafkaOptions {
     fn default() -> Self {
-        Self { nodes: 1, tls: None, scram: None, proxied: false, properties: Vec::new() }
+        let (hosts, properties) = <_>::default();
+        Self { nodes: 1, hosts, tls: None, scram: None, proxied: false, properties }
     }
 }
 
@@ -44,6 +48,7 @@ pub struct Kafka {
 }
 
 struct Ports {
+    host: Host,
     client: u16,
     /// Plain and never proxied: for the other brokers, and for the harness.
     internal: u16,
@@ -58,11 +63,16 @@ impl Kafka {
 
     /// Starts the brokers, and waits until they serve.
     pub fn with(options: KafkaOptions) -> Self {
-        let ports =
-            |_| Ports { client: free_port(), internal: free_port(), controller: free_port() };
+        let ports = |index| Ports {
+            host: nth(&options.hosts, index),
+            client: free_port(),
+            internal: free_port(),
+            controller: free_port(),
+        };
         let ports: Vec<_> = (0..options.nodes).map(ports).collect();
         let proxied = ports.iter().filter(|_| options.proxied);
-        let proxies = proxied.map(|p| Proxy::to(&format!("127.0.0.1:{}", p.client))).collect();
+        let proxies =
+            proxied.map(|p| Proxy::to(&format!("{}:{}", p.host.address, p.client))).collect();
         let mut kafka = Self { nodes: Vec::new(), ports, proxies, options, dir: temp_dir() };
         for index in 0..kafka.ports.len() {
             std::fs::write(kafka.config(index), kafka.properties(index))
@@ -70,6 +80,7 @@ impl Kafka {
             kafka.format(index);
             let mut command = java(&["-Xmx512m", "-Dlog4j2.level=INFO"], "kafka.Kafka");
             command.arg(kafka.config(index));
+            let command = kafka.ports[index].host.enter(command);
             kafka.nodes.push(Process::spawn(&format!("kafka{index}"), command, kafka.dir.path()));
         }
         kafka.nodes.iter().for_each(|node| wait_started(node, 0));
@@ -83,7 +94,7 @@ impl Kafka {
 
     /// A client that needs no password and passes no proxy.
     pub fn client(&self) -> KafkaClient {
-        let internal = self.ports.iter().map(|ports| format!("127.0.0.1:{}", ports.internal));
+        let internal = self.ports.iter().map(|p| format!("{}:{}", p.host.address, p.internal));
         KafkaClient::new(&internal.collect::<Vec<_>>().join(","))
     }
 
@@ -124,7 +135,8 @@ impl Kafka {
     }
 
     fn advertised(&self, index: usize) -> String {
-        let direct = format!("127.0.0.1:{}", self.ports[index].client);
+        let Ports { host, client, .. } = &self.ports[index];
+        let direct = format!("{}:{client}", host.address);
         self.proxies.get(index).map_or(direct, |proxy| proxy.address().into())
     }
 
@@ -143,10 +155,10 @@ impl Kafka {
     }
 
     fn properties(&self, index: usize) -> String {
-        let Ports { client, internal, controller } = self.ports[index];
+        let Ports { host: Host { address, .. }, client, internal, controller } = &self.ports[index];
         let voters = self.ports.iter().enumerate();
         let voters: Vec<_> =
-            voters.map(|(id, p)| format!("{id}@127.0.0.1:{}", p.controller)).collect();
+            voters.map(|(id, p)| format!("{id}@{}:{}", p.host.address, p.controller)).collect();
         let protocol = match (&self.options.tls, &self.options.scram) {
             (None, None) => "PLAINTEXT",
             (Some(_), None) => "SSL",
@@ -156,9 +168,9 @@ impl Kafka {
         let mut text = format!(
             "{COMMON}node.id={index}\n\
              controller.quorum.voters={voters}\n\
-             listeners=CLIENT://127.0.0.1:{client},INTERNAL://127.0.0.1:{internal},\
-             CONTROLLER://127.0.0.1:{controller}\n\
-             advertised.listeners=CLIENT://{advertised},INTERNAL://127.0.0.1:{internal}\n\
+             listeners=CLIENT://{address}:{client},INTERNAL://{address}:{internal},\
+             CONTROLLER://{address}:{controller}\n\
+             advertised.listeners=CLIENT://{advertised},INTERNAL://{address}:{internal}\n\
              listener.security.protocol.map=CLIENT:{protocol},INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT\n\
              inter.broker.listener.name=INTERNAL\n\
              log.dirs={data}\n\

@@ -19,6 +19,7 @@
 mod certificates;
 mod cluster;
 mod etcd;
+mod host;
 pub mod http;
 mod kafka;
 mod kafka_client;
@@ -35,6 +36,7 @@ use std::time::{Duration, Instant, SystemTime};
 pub use certificates::Certificates;
 pub use cluster::{Cluster, Node};
 pub use etcd::{Etcd, EtcdOptions, etcdctl};
+pub use host::Host;
 pub use kafka::{Kafka, KafkaOptions};
 pub use kafka_client::{KafkaClient, kafka_tool};
 pub use ports::free_port;
@@ -74,7 +76,7 @@ pub fn now_ms() -> i64 {
 /// A program that cargo built, such as `duely-master` or `examples/notices`.
 pub fn binary(name: &str) -> PathBuf {
     let test = std::env::current_exe().expect("the test's own path");
-    let profile = test.ancestors().nth(2).expect("a test runs from target/<profile>/deps");
+    let profile = test.ancestors().skip(1).find(|dir| !dir.ends_with("deps")).expect("a directory");
     let path = profile.join(name);
     assert!(
         path.exists(),

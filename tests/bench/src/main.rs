@@ -1,0 +1,62 @@
+//! The measurements of docs/performance.md. Each prints a table in Markdown.
+
+mod cost;
+mod lanes;
+mod partitions;
+mod peers;
+mod plot;
+mod rig;
+mod size;
+mod usage;
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    /// Lateness and throughput, beside db-scheduler, River and Quartz.
+    Peers,
+    /// The fast lane during a burst.
+    Lanes,
+    /// A leader that holds a million jobs, or ten million runs.
+    Loaded,
+    /// What ten times the work costs.
+    Growth,
+    /// CPU and bytes for each run, when idle, and for a shell job; and the rate of submissions.
+    Cost,
+    /// Four partitions on two masters, one of which dies.
+    Partitions,
+}
+
+/// Measures Duely on the etcd and Kafka of `scripts/services.sh`. Nothing else should be running.
+#[derive(Parser)]
+struct Args {
+    /// What to measure [default: everything]
+    parts: Vec<Part>,
+    /// Where `peers` draws lateness against load.
+    #[arg(long, default_value = "target/lateness.svg")]
+    plot: std::path::PathBuf,
+    /// In `loaded`, also wait for the top of the hour and measure across it.
+    #[arg(long)]
+    top_of_hour: bool,
+}
+
+fn main() {
+    let args = Args::parse();
+    eprintln!("Warming up the broker's JVM");
+    rig::Rig::start(&[], &[]).warm_up();
+    for part in if args.parts.is_empty() { Part::value_variants() } else { &args.parts } {
+        match part {
+            Part::Peers => peers::compare(&args.plot),
+            Part::Lanes => lanes::during_a_burst(),
+            Part::Loaded => size::loaded(args.top_of_hour),
+            Part::Growth => size::growth(),
+            Part::Cost => cost::all(),
+            Part::Partitions => partitions::lose_a_master(),
+        }
+    }
+}
+
+/// Begins a table, whose columns are given with ` | ` between them.
+fn table(columns: &str) {
+    println!("\n| {columns} |\n|{}", "---|".repeat(columns.split(" | ").count()));
+}

@@ -1,0 +1,146 @@
+//! The cluster under trial.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use duely_client::{Client, v1};
+use duely_harness::{
+    Cluster, Etcd, EtcdOptions, Host, Kafka, KafkaOptions, Node, PATIENCE, binary, eventually,
+};
+
+use crate::{block_on, handlers, network, sandbox, say};
+
+const MASTERS: usize = 3;
+const WORKERS: usize = 4;
+/// The size of a master's disk, which is memory and takes only what is written.
+pub const DISK: &str = "8g";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Client,
+    Master,
+    Worker,
+    Kafka,
+    Etcd,
+}
+
+pub struct Site {
+    pub client: Client,
+    pub masters: Vec<Node>,
+    pub workers: Vec<Node>,
+    pub cluster: Cluster,
+    pub kafka: Kafka,
+    pub etcd: Etcd,
+    /// In the order of [`Role`].
+    hosts: [Vec<Host>; 5],
+}
+
+impl Site {
+    /// `flags` are for the masters.
+    pub fn start(flags: &[&str]) -> Site {
+        say("starting three etcd members, three brokers, three masters and four workers");
+        let hosts = [
+            vec![network::create()],
+            network::hosts(10, MASTERS),
+            network::hosts(20, WORKERS),
+            network::hosts(30, 3),
+            network::hosts(40, 3),
+        ];
+        let [_, master_hosts, worker_hosts, kafka_hosts, etcd_hosts] = hosts.clone();
+        let etcd = Etcd::with(EtcdOptions { nodes: 3, hosts: etcd_hosts, ..<_>::default() });
+        let kafka = Kafka::with(KafkaOptions { nodes: 3, hosts: kafka_hosts, ..<_>::default() });
+        let cluster = Cluster::on(&etcd.urls(), &kafka.brokers());
+
+        let master = |(host, number): (&Host, usize)| {
+            let (name, listen) = (format!("m{number}"), format!("{}:7420", host.address));
+            let disk = cluster.data_dir(&name);
+            std::fs::create_dir(&disk).expect("a mount point");
+            sandbox::run(&format!("mount -t tmpfs -o size={DISK} none {}", disk.display()));
+            let command = host.enter(cluster.command(binary("duely-master")));
+            cluster.master_from(
+                command,
+                &name,
+                &[&["--listen", &listen, "--insecure"], flags].concat(),
+            )
+        };
+        let masters: Vec<Node> = master_hosts.iter().zip(0..).map(master).collect();
+        let worker = |(host, number): (&Host, usize)| {
+            let (name, listen) = (format!("w{number}"), format!("{}:7421", host.address));
+            let mut command: Command = cluster.command(std::env::current_exe().expect("its path"));
+            handlers::make_worker(&mut command);
+            let flags = ["--listen", &listen, "--allow-shell", "--drain-timeout", "2s"];
+            // A line for each of a million attempts would bury the lines that matter.
+            let quiet = ["--log-level", "info,duely_worker::attempt=warn"];
+            cluster.worker_from(host.enter(command), &name, &[&flags[..], &quiet].concat())
+        };
+        let workers: Vec<Node> = worker_hosts.iter().zip(0..).map(worker).collect();
+        let client = Client::builder(masters.iter().map(Node::address)).build().expect("a client");
+        let site = Site { client, masters, workers, cluster, kafka, etcd, hosts };
+        site.wait_ready();
+        site.check_replication();
+        site
+    }
+
+    pub fn wait_ready(&self) {
+        for node in self.masters.iter().chain(&self.workers) {
+            node.wait_ready();
+        }
+    }
+
+    fn check_replication(&self) {
+        let config = self.kafka.client().config(&self.cluster.topic("journal.0"));
+        assert_eq!(config["min.insync.replicas"], "2", "the journal is not on three brokers");
+    }
+
+    pub fn hosts(&self, role: Role) -> &[Host] {
+        &self.hosts[role as usize]
+    }
+
+    /// Where the handlers write.
+    pub fn witness_file(&self) -> PathBuf {
+        self.cluster.dir().join(crate::witness::FILE)
+    }
+
+    /// The index of the master that says it leads, if one does just now.
+    pub fn leader(&self) -> Option<usize> {
+        let ask = self.client.api().get_status(v1::NamespaceRequest::default());
+        let status = block_on(async { tokio::time::timeout(Duration::from_secs(2), ask).await });
+        let name = status.ok()?.ok()?.leader;
+        self.masters.iter().position(|master| master.name() == name)
+    }
+
+    pub fn wait_leader(&self) -> usize {
+        eventually("a leader", 2 * PATIENCE, || self.leader())
+    }
+
+    /// Stops a master or a worker with SIGTERM, and starts it again.
+    pub fn restart_gently(&self, node: &Node) {
+        node.term();
+        let status = node.wait();
+        assert!(status.success(), "{} answered SIGTERM with {status}", node.name());
+        node.restart();
+    }
+
+    /// Fails if a master or a worker has ended by itself, or has ever panicked.
+    pub fn check_alive(&self) {
+        for node in self.masters.iter().chain(&self.workers) {
+            assert!(node.is_running(), "{} ended with {:?}", node.name(), node.exit_status());
+            assert!(!node.log().contains("panicked"), "{} panicked", node.name());
+        }
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let services = (0..3).flat_map(|index| [self.kafka.node(index), self.etcd.node(index)]);
+            let nodes = self.masters.iter().chain(&self.workers).map(|node| &**node);
+            let kept = std::env::temp_dir();
+            for process in nodes.chain(services) {
+                let _ = std::fs::write(kept.join(format!("{}.log", process.name())), process.log());
+            }
+            let _ = std::fs::copy(self.witness_file(), kept.join(crate::witness::FILE));
+        }
+    }
+}

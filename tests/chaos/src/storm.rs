@@ -1,0 +1,167 @@
+//! Faults under load, and the verdict.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use duely_client::v1::AttemptState;
+use duely_harness::{PATIENCE, eventually};
+use duely_proto::time::MILLI;
+use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha12Rng;
+
+use crate::check::Evidence;
+use crate::faults::{Diary, Fault};
+use crate::history::History;
+use crate::load::Load;
+use crate::site::Site;
+use crate::{block_on, say, witness};
+
+#[derive(clap::Args)]
+pub struct Storm {
+    /// Strike each kind of fault once, briefly, under a light load.
+    #[arg(long, conflicts_with_all = ["faults", "runs", "rate"])]
+    short: bool,
+    /// Go on until so many faults have struck.
+    #[arg(long, default_value_t = 200)]
+    faults: usize,
+    /// Go on until so many runs are acknowledged.
+    #[arg(long, default_value_t = 1_000_000)]
+    runs: u64,
+    /// Runs submitted a second.
+    #[arg(long, default_value_t = 1_200)]
+    rate: u64,
+    /// It sets the order and the length of the faults, though not what they meet.
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+}
+
+impl Storm {
+    pub fn run(mut self) {
+        if self.short {
+            (self.faults, self.runs, self.rate) = (0, 0, 20);
+        }
+        let site = Site::start(&["--snapshot-interval", "1m"]);
+        let (load, diary, began) =
+            (Load::start(&site, self.rate), Mutex::default(), Instant::now());
+        self.strike_alone(&site, &diary);
+        self.strike_together(&site, &load, &diary);
+        let (lasted, diary) = (began.elapsed(), diary.into_inner().expect("no panic"));
+
+        say("all is healed; waiting for the work to end");
+        let told = load.finish(&site);
+        site.check_alive();
+        let (history, lines) = (read_history(&site), witness::read(&site.witness_file()));
+        let evidence = Evidence { told, lines, history, freezes: diary.freezes.clone() };
+        report(&evidence, &diary, lasted);
+        let findings = evidence.check().0;
+        for (check, cases) in &findings {
+            println!("{check}: {} times, such as {:#?}", cases.len(), &cases[..cases.len().min(5)]);
+        }
+        assert!(findings.is_empty(), "promises were broken");
+        for outage in &diary.etcd_outages {
+            let (middle, end) = (outage.start.midpoint(outage.end), outage.end);
+            let gap = witness::longest_gap(&evidence.lines, middle, end);
+            assert!(gap < end - middle, "nothing started while etcd was down");
+        }
+        check_other_indexes(&site, &evidence.history);
+        println!("Every promise held.");
+    }
+
+    fn longest(&self) -> Duration {
+        Duration::from_secs(if self.short { 4 } else { 10 })
+    }
+
+    /// The faults that touch everything.
+    fn strike_alone(&self, site: &Site, diary: &Mutex<Diary>) {
+        let outage = Duration::from_secs(if self.short { 10 } else { 60 });
+        let rng = &mut ChaCha12Rng::seed_from_u64(self.seed);
+        for fault in
+            [Fault::EtcdDown(outage), Fault::KafkaDown(outage), Fault::RollingRestart(!self.short)]
+        {
+            site.wait_leader();
+            sleep(self.longest() / 2);
+            fault.strike(site, rng, self.longest(), diary);
+            site.wait_ready();
+        }
+    }
+
+    /// Masters, workers, services and the network are each harmed by a thread of their own, so that
+    /// faults overlap.
+    fn strike_together(&self, site: &Site, load: &Load, diary: &Mutex<Diary>) {
+        use Fault::*;
+        let decks = [
+            vec![KillLeader, FreezeLeader, StopLeader, FullDisk, CorruptIndex],
+            vec![KillWorker, FreezeWorker],
+            vec![LoseBroker, LoseEtcdMember],
+            Fault::cuts(),
+        ];
+        let is_enough = || {
+            diary.lock().expect("no panic").struck.len() >= self.faults
+                && load.acknowledged() >= self.runs
+        };
+        let runtime = tokio::runtime::Handle::current();
+        let play = |mut deck: Vec<Fault>, seed: u64| {
+            let (_entered, rng) = (runtime.enter(), &mut ChaCha12Rng::seed_from_u64(seed));
+            // The longer the deck, the shorter the rest: a broker needs time to catch up.
+            let rest = self.longest() * if self.short { 2 } else { 6 } / deck.len() as u32;
+            for round in 0.. {
+                deck.shuffle(rng);
+                for fault in &deck {
+                    if round > 0 && is_enough() {
+                        return;
+                    }
+                    sleep(rng.random_range(Duration::ZERO..rest));
+                    fault.strike(site, rng, self.longest(), diary);
+                }
+            }
+        };
+        std::thread::scope(|scope| {
+            for (deck, number) in decks.into_iter().zip(1..) {
+                scope.spawn(move || play(deck, self.seed.wrapping_mul(5).wrapping_add(number)));
+            }
+        });
+    }
+}
+
+/// Damage to an index can show first when it is read, and it is then built again.
+fn read_history(site: &Site) -> History {
+    say(format_args!("reading the history of m{}", site.wait_leader()));
+    eventually("history", 5 * PATIENCE, || block_on(History::read(&site.client)))
+}
+
+/// Each master in turn is left to lead, and must tell the same story.
+fn check_other_indexes(site: &Site, first: &History) {
+    for _ in 1..site.masters.len() {
+        let old = &site.masters[site.wait_leader()];
+        old.term();
+        old.wait();
+        let history = read_history(site);
+        let sizes = [first, &history].map(|it| (it.runs.len(), it.attempts.len()));
+        assert!(history == *first, "the masters' histories differ: {sizes:?} runs and attempts");
+    }
+}
+
+fn report(evidence: &Evidence, diary: &Diary, lasted: Duration) {
+    let Evidence { told, history, lines, .. } = evidence;
+    let mut kinds = BTreeMap::<String, usize>::new();
+    diary.struck.iter().for_each(|fault| *kinds.entry(fault.kind()).or_default() += 1);
+    println!("{} faults in {lasted:.0?}: {kinds:?}", diary.struck.len());
+    let (runs, cancels) = (told.submitted.len(), told.cancelled.len());
+    println!("{runs} runs and {cancels} cancels were acknowledged");
+    let spans = history.runs.values().filter_map(|run| run.span);
+    let instants: u64 = spans.map(|(count, _)| count).sum();
+    println!(
+        "{} runs are in history; {instants} instants were skipped or missed",
+        history.runs.len()
+    );
+    let ended = |how| history.attempts.iter().filter(|(_, state)| *state == how).count();
+    let (lost, interrupted) = (ended(AttemptState::Lost), ended(AttemptState::Interrupted));
+    println!("{} attempts: {lost} lost, {interrupted} interrupted", history.attempts.len());
+    for outage in &diary.etcd_outages {
+        let gap = witness::longest_gap(lines, outage.start, outage.end);
+        println!("While etcd was down, the longest gap in starts was {} ms", gap / MILLI);
+    }
+}
