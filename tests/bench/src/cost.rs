@@ -9,7 +9,7 @@ use duely_client::{NewRun, v1};
 use duely_harness::{PATIENCE, eventually};
 use prost::Message;
 
-use crate::rig::{Rig, pending_run};
+use crate::rig::{FIRST_RUNS, Rig, pending_run};
 use crate::table;
 use crate::usage::{bytes, cpu_us};
 
@@ -42,13 +42,16 @@ fn each_run() {
             let pids = [rig.master.pid(), rig.worker.pid(), service("kafka"), service("etcd")];
             let topic = |name| bytes(&services().join("kafka"), &rig.cluster.topic(name), "log");
             let topics = ["journal", "results", "dispatch"].map(topic);
-            // The index's newest pages are in its write-ahead log, which is not counted.
-            let index = bytes(&rig.cluster.data_dir("m1"), "history", "db");
-            [&pids.map(cpu_us)[..], &topics, &[index]].concat()
+            [&pids.map(cpu_us)[..], &topics].concat()
         };
         let before = read();
         rig.bench(runs, rate);
         let spent = read().into_iter().zip(before).map(|(after, before)| after - before);
+        // Stopping moves the index's newest pages out of its write-ahead log.
+        rig.master.term();
+        rig.master.wait();
+        let index = bytes(&rig.cluster.data_dir("m1"), "history", "db");
+        let spent = spent.chain([index * f64::from(runs) / f64::from(runs + FIRST_RUNS)]);
         let cells: Vec<_> = spent.map(|it| format!("{:.0}", it / f64::from(runs))).collect();
         println!("| {rate} | {} |", cells.join(" | "));
     }

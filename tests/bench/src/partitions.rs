@@ -32,10 +32,11 @@ pub fn lose_a_master() {
             masters.each_ref().map(|master| master.metric(&series).unwrap_or(0.0))
         })
     };
-    // 250 runs a second in each namespace for 20 s, of which the first 5 are warm-up.
+    // 25 runs a second in each namespace for 32 s, of which the first 8 are warm-up. Six programs and
+    // the broker share the cores, which must not be what is measured.
     let load = |meanwhile: &dyn Fn()| {
         std::thread::scope(|scope| {
-            let run = |name| bench(&cluster, 5_000, 250, &["-n", name, "--lead", "2s"]);
+            let run = |name| bench(&cluster, 800, 25, &["-n", name, "--lead", "2s"]);
             let runs = NAMESPACES.map(|name| scope.spawn(move || run(name)));
             meanwhile();
             runs.map(|run| run.join().expect("the runs").get("p99_ms"))
@@ -43,7 +44,7 @@ pub fn lose_a_master() {
     };
     let (calm, events) = (load(&|| {}), dispatched());
     let harmed = load(&|| {
-        sleep(Duration::from_secs(10));
+        sleep(Duration::from_secs(15));
         masters[1].kill9();
     });
     table("Partition | Leader | Events from m1 | Events from m2 | p99 ms | p99 ms as m2 is killed");

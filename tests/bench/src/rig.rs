@@ -4,9 +4,12 @@ use duely_client::{Client, v1};
 use duely_harness::{Cluster, Node};
 use duely_proto::NOOP_HANDLER;
 
-/// A slot is taken from its claim on, which for a run that is decided ahead is some 35 ms before
+/// A slot is taken from its claim on, which for a run that is decided ahead is some 40 ms before
 /// it starts. River gets as many.
 pub const SLOTS: &[&str] = &["--slots", "2000"];
+
+/// How many runs a new rig has had.
+pub const FIRST_RUNS: u32 = 2_000;
 
 pub struct Rig {
     pub master: Node,
@@ -37,7 +40,7 @@ impl Rig {
         master.wait_ready();
         worker.wait_ready();
         // The worker has its Kafka partitions once this has gone through.
-        bench(&cluster, 2_000, 1_000, &[]);
+        bench(&cluster, FIRST_RUNS, 1_000, &[]);
         Rig { master, worker, cluster }
     }
 

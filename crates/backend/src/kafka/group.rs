@@ -17,7 +17,7 @@ use crate::{Result, lock, spawn_thread};
 /// The longest that a commit waits to be sent.
 const TICK: Duration = Duration::from_millis(100);
 const IDLE_TICK: Duration = Duration::from_secs(2);
-const LAG_INTERVAL: Duration = Duration::from_millis(500);
+const LAG_INTERVAL: Duration = Duration::from_secs(1);
 const TOPIC_INTERVAL: Duration = Duration::from_millis(300);
 /// Brokers expire old commits, and autoscalers misread a partition that has none.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(60);

@@ -17,7 +17,7 @@ use super::attempts::ending;
 use crate::state::{Definition, TaskRef, WorkerId};
 
 /// Runs that are due within one step of this grid share their dispatch events and their commit.
-const GRID: i64 = 10 * MILLI;
+const GRID: i64 = 20 * MILLI;
 /// The least time from there to the instant: room for two hops through Kafka and a slow moment.
 const LEAD: i64 = 30 * MILLI;
 /// Nothing is decided further ahead than this, in microseconds.

@@ -8,7 +8,7 @@ use prost::encoding;
 use crate::{Effect, Now};
 
 /// Events that nobody waits for stay this long, in the hope of sharing a record.
-const LINGER: i64 = 10 * MILLI;
+const LINGER: i64 = 20 * MILLI;
 /// Unless they have grown this large.
 const LINGER_BYTES: usize = 256 << 10;
 /// Heartbeats that arrive within this long share one record.

@@ -182,7 +182,8 @@ struct Rotation {
 
 impl Rotation {
     const WINDOW: Duration = Duration::from_millis(100);
-    const TURNS_A_WINDOW: usize = 50;
+    /// For the last window's events, and for this one's: a burst is spread more finely than a flow.
+    const TURNS_A_WINDOW: [usize; 2] = [10, 50];
     const LARGEST_BLOCK: usize = 256;
 
     fn new(partitions: u32) -> Self {
@@ -199,8 +200,8 @@ impl Rotation {
     }
 
     fn next(&mut self) -> u32 {
-        let rate = self.counts[0].max(self.counts[1]);
-        if self.used >= (rate / Self::TURNS_A_WINDOW).clamp(1, Self::LARGEST_BLOCK) {
+        let [flow, burst] = [0, 1].map(|at| self.counts[at] / Self::TURNS_A_WINDOW[at]);
+        if self.used >= flow.max(burst).clamp(1, Self::LARGEST_BLOCK) {
             (self.current, self.used) = ((self.current + 1) % self.partitions, 0);
         }
         self.used += 1;

@@ -18,7 +18,7 @@ use crate::balance::Spread;
 use crate::trouble::Trouble;
 
 /// A watch can go quiet, so the key is read at least this often.
-const POLL: Duration = Duration::from_millis(500);
+const POLL: Duration = Duration::from_secs(1);
 /// How long a master leaves the key to others, after resigning or when it is another's turn.
 const COURTESY: Duration = Duration::from_millis(500);
 
@@ -147,7 +147,7 @@ impl Campaign {
         }
         // A leader whose key has vanished takes it back without delay.
         if !shared.leadership.borrow().leading {
-            if timeout(POLL * 4, reach_journal_end(&shared)).await.is_err() {
+            if timeout(POLL * 2, reach_journal_end(&shared)).await.is_err() {
                 self.not_before = Instant::now() + Duration::from_millis(10);
                 return Ok(None);
             }

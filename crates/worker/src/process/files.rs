@@ -1,8 +1,8 @@
 //! The files through which a process talks to the worker.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -12,6 +12,7 @@ use duely_proto::wire::Phase;
 use nix::fcntl::OFlag;
 use tokio::io::AsyncWriteExt;
 
+use super::dirs::Dirs;
 use crate::Failure;
 use crate::attempt::{Attempt, Done, OutcomeReader, Splitter, Verdict, values};
 
@@ -22,6 +23,8 @@ pub(super) const STATE: &str = "state";
 pub(super) const CHECKPOINT: &str = "checkpoint";
 pub(super) const PROGRESS: &str = "progress";
 pub(super) const SCRIPT: &str = "script";
+/// The files that are there even when they are empty.
+const ALWAYS: &[&str] = &[INPUT, CHECKPOINT];
 /// How much of the end of the progress file is read.
 const PROGRESS_TAIL: u64 = 4096;
 
@@ -30,6 +33,7 @@ type Stamp = Option<(SystemTime, u64)>;
 
 /// One attempt's directory, which goes when this is dropped.
 pub(super) struct Files {
+    dirs: Arc<Dirs>,
     dir: PathBuf,
     checkpoint: Stamp,
     progress: Stamp,
@@ -64,18 +68,23 @@ fn read_start(what: &str, path: &Path, most: usize) -> Result<Option<Vec<u8>>, F
 }
 
 impl Files {
-    pub async fn create(root: &Path, attempt: &Attempt) -> Result<Files, Failure> {
+    pub async fn create(
+        dirs: &Arc<Dirs>,
+        root: &Path,
+        attempt: &Attempt,
+    ) -> Result<Files, Failure> {
         let grant = &attempt.grant;
-        let files =
-            Files { dir: root.join(grant.claim.to_string()), checkpoint: None, progress: None };
-        // Recursive, because cleaners of temporary directories take the root of an idle worker.
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&files.dir);
-        made.map_err(|cause| files.unwritable("", cause))?;
-        files.write(CHECKPOINT, &grant.checkpoint)?;
+        let (dirs, dir) = (dirs.clone(), root.join(grant.claim.to_string()));
+        let files = Files { dirs, dir, checkpoint: None, progress: None };
+        files.dirs.take(&files.dir, ALWAYS).map_err(|cause| files.unwritable("", cause))?;
+        if !grant.checkpoint.is_empty() {
+            files.write(CHECKPOINT, &grant.checkpoint)?;
+        }
         if let Some(state) = &grant.state {
             files.write(STATE, state)?;
         }
         match grant.phase() {
+            Phase::Main | Phase::Split if grant.input.is_empty() => {}
             Phase::Main | Phase::Split => drop(files.write(INPUT, &grant.input)?),
             Phase::Map => drop(files.write(INPUT, &(attempt.items().await?.join("\n") + "\n"))?),
             Phase::Reduce => files.write_outcomes(attempt).await?,
@@ -195,7 +204,7 @@ impl Files {
 
 impl Drop for Files {
     fn drop(&mut self) {
-        let _ = std::fs::remove_dir_all(&self.dir);
+        self.dirs.give_back(&self.dir, ALWAYS);
     }
 }
 

@@ -1,5 +1,6 @@
 //! The `shell` and `exec` handlers.
 
+mod dirs;
 mod environment;
 mod files;
 mod guardian;
@@ -44,6 +45,7 @@ pub(crate) fn hide_memory() {
 
 pub(crate) struct Processes {
     guardian: Guardian,
+    dirs: Arc<dirs::Dirs>,
     environment: Environment,
     memory: memory::Census,
 }
@@ -53,13 +55,14 @@ impl Processes {
         hide_memory();
         Ok(Arc::new(Processes {
             guardian: Guardian::start(&settings.temp_dir())?,
+            dirs: Arc::default(),
             environment: Environment::new(settings, std::env::vars_os()),
             memory: memory::Census::default(),
         }))
     }
 
     pub async fn run(self: Arc<Self>, attempt: Arc<Attempt>) -> Verdict {
-        let mut files = Files::create(self.guardian.dir(), &attempt).await?;
+        let mut files = Files::create(&self.dirs, self.guardian.dir(), &attempt).await?;
         let (child, group, output) = self.spawn(&attempt, &files)?;
         let status = self.attend(&attempt, &mut files, child, group, output).await;
         let checkpoint = files.read_checkpoint(&attempt);
