@@ -38,7 +38,8 @@ fn main() -> ExitCode {
 
 fn serve(args: Args) -> anyhow::Result<()> {
     duely_service::install_crypto();
-    let runtime = tokio::runtime::Runtime::new()?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.on_thread_start(duely_service::be_prompt).enable_all().build()?;
     let outcome = runtime.block_on(async {
         let stop = duely_service::stop_on_signal()?;
         duely_master::run(args.settings, args.backend.connect()?, stop).await

@@ -7,6 +7,7 @@
 //! | logs | [`LogArgs::init`], [`Outage`] |
 //! | the time | [`now_us`], [`mono_us`] |
 //! | to stop on SIGTERM | [`stop_on_signal`] |
+//! | a thread to go first, or last | [`be_prompt`], [`give_way`] |
 //! | TLS, as a client or a server | [`install_crypto`] |
 //! | to serve HTTP and gRPC on one port | [`Listener`], [`guard`] |
 
@@ -14,6 +15,7 @@ mod clock;
 mod guard;
 mod listener;
 mod log;
+mod priority;
 mod process;
 mod settings;
 mod units;
@@ -22,6 +24,7 @@ pub use clock::{mono_us, now_us};
 pub use guard::guard;
 pub use listener::{Limits, ListenError, Listener};
 pub use log::{LogArgs, LogFormat, Outage};
-pub use process::{give_way, hostname, install_crypto, raise_file_limit, stop_on_signal};
+pub use priority::{be_prompt, give_way};
+pub use process::{hostname, install_crypto, raise_file_limit, stop_on_signal};
 pub use settings::{parse, parse_in, try_parse_from};
 pub use units::{parse_duration, parse_size};

@@ -26,15 +26,6 @@ pub fn stop_on_signal() -> std::io::Result<CancellationToken> {
     Ok(stop)
 }
 
-/// Gives the calling thread, and those that it starts, a third of a usual share of a busy core. It
-/// is for work that can wait while runs start.
-pub fn give_way() {
-    // Only Linux keeps a priority for each thread. Should this fail, nothing is lost but speed.
-    if cfg!(target_os = "linux") {
-        let _ = rustix::process::nice(5);
-    }
-}
-
 /// Chooses the process's TLS implementation. Call it before making any TLS or HTTP client;
 /// calling it again does nothing.
 pub fn install_crypto() {

@@ -47,6 +47,7 @@ fn run(flags: Flags, register: impl FnOnce(Worker) -> Worker) -> Result<(), Erro
     // One thread keeps the link, the ledger and the lease free of hand-offs. Attempts run elsewhere.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Error::system("start the runtime"))?;
+    duely_service::be_prompt();
     duely_service::install_crypto();
     let result = runtime.block_on(async {
         let worker = register(Worker::new(flags.settings));

@@ -174,9 +174,6 @@ impl Leader {
                 .state
                 .job_named(ns, &record.job)
                 .ok_or_else(|| refuse("its job has been deleted"))?;
-            if job.spec().stateful && job.tally.activated() > 0 {
-                return Err(refuse("its job is stateful, and another of its runs is under way"));
-            }
             // A job is usually retried because it has been mended, so the current version comes first.
             let own = job.version(head.version).filter(|_| job_id.0 == head.job);
             let suits = |d: &std::sync::Arc<Definition>| {
@@ -185,6 +182,9 @@ impl Leader {
             let definition = Some(job.current()).filter(suits).or(own);
             let definition =
                 definition.ok_or_else(|| refuse("its job's steps or modes have changed since"))?;
+            if (job.spec().stateful || definition.spec.stateful) && job.tally.activated() > 0 {
+                return Err(refuse("its job is stateful, and another of its runs is under way"));
+            }
             (head.job, head.version) = (job_id.0, definition.version);
         }
         head.extras = (extras != RunExtras::default()).then(|| Box::new(extras));

@@ -151,7 +151,8 @@ impl Leader {
     fn must_wait(&self, run: &Run) -> bool {
         let Some(job) = self.state.jobs.get(&run.definition.job) else { return false };
         match run.trigger {
-            _ if job.spec().stateful => job.tally.activated() > 0,
+            // A run keeps its version, and so may use the state after its job has given it up.
+            _ if job.spec().stateful || run.definition.spec.stateful => job.tally.activated() > 0,
             Trigger::Backfill => job.tally.backfills.len() >= run.extras().parallel.max(1) as usize,
             Trigger::Schedule => {
                 job.spec().overlap() != Overlap::Allow && !job.tally.active.is_empty()

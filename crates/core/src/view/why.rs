@@ -203,7 +203,7 @@ impl Leader {
             _ => job.tally.active.get_min().or(job.tally.backfills.get_min()),
         });
         let rule = match run.trigger {
-            _ if job.is_some_and(|job| job.spec().stateful) => {
+            _ if run.definition.spec.stateful || job.is_some_and(|job| job.spec().stateful) => {
                 "the job is stateful, so its runs never overlap"
             }
             Trigger::Backfill => "the backfill is paced",

@@ -95,6 +95,7 @@ impl Scheduler {
     fn run(mut self) {
         self.lanes.attach();
         let _stopped = self.shared.stopped.clone().drop_guard();
+        duely_service::be_prompt();
         // Linux lets a sleep run 50 µs over by default. Should this fail, it still does.
         #[cfg(target_os = "linux")]
         let _ = nix::sys::prctl::set_timerslack(1_000);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use duely_core::{Node, Snapshot};
 use duely_service::{mono_us, now_us};
@@ -13,6 +13,7 @@ use super::trim::Trimmer;
 use crate::trouble::Trouble;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_REST: Duration = Duration::from_millis(50);
 
 pub(super) fn start(shared: &Arc<Shared>) {
     let keeper = Keeper {
@@ -100,9 +101,13 @@ impl Keeper {
         let topic = shared.backend().names.snapshots(shared.number);
         let writer = shared.backend().topics.writer()?;
         // One chunk at a time, so that the journal's commits never queue behind a snapshot.
+        let mut rested = Instant::now();
         for chunk in snapshot.chunks(id) {
             let delivery = writer.send_tracked(&topic, 0, &chunk)?;
             shared.supervisor.block_on(delivery).ok_or(Interrupted::Stopping)??;
+            // Half of the time is left to others, here and on the broker.
+            std::thread::sleep(rested.elapsed().min(LONGEST_REST));
+            rested = Instant::now();
         }
         drop(snapshot);
 

@@ -28,6 +28,7 @@ impl Threads {
             .thread_name(name)
             .worker_threads(threads)
             .max_blocking_threads(slots as usize + ABANDONED_THREADS)
+            .on_thread_start(duely_service::be_prompt)
             .enable_all()
             .build();
         Ok(Threads(Some(runtime.map_err(Error::system("start threads for attempts"))?)))

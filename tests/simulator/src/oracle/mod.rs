@@ -46,6 +46,8 @@ pub struct Oracle {
     /// When an attempt last started or a run last ended.
     pub last_progress: i64,
     last_commit: i64,
+    /// When its writer began the last batch, which may have landed much later.
+    last_batch: i64,
     config: Config,
     fence: Fence,
     /// A node that only replays, and its state before each offset.
@@ -101,6 +103,7 @@ impl Oracle {
             tally: <_>::default(),
             last_progress: 0,
             last_commit: 0,
+            last_batch: 0,
             config,
             fence: <_>::default(),
             states: vec![replica.state().clone()],
@@ -215,7 +218,7 @@ impl Oracle {
     fn read_batch(&mut self, offset: i64, batch: Batch) {
         let at = self.fence.position();
         let writers = self.sealed.remove(&(at.barrier, at.sequence));
-        self.last_commit = self.now;
+        (self.last_commit, self.last_batch) = (self.now, batch.time_us);
         if batch.events.is_empty() {
             return;
         }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use duely_proto::DEFAULT;
 use duely_proto::store::JobPut;
-use duely_proto::time::Micros;
+use duely_proto::time::{Micros, SECOND};
 use duely_proto::v1::{self, Calendar, JobSpec, schedule};
 use duely_spec::Timetable;
 
@@ -112,6 +112,7 @@ impl Oracle {
     }
 
     pub fn check_schedules_keep_up(&self, until: i64) {
+        let until = until.min(self.last_batch - SECOND);
         let firing = self.jobs.values().filter(|job| !job.deleted && !job.paused);
         firing.for_each(|job| job.check_nothing_owed_until(until - job.jitter));
     }

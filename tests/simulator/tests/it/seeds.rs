@@ -43,8 +43,8 @@ fn a_seed_lives_the_same_life_each_time() {
 fn seeds_that_once_failed_pass() {
     // A run is retried ahead of its time; an edit meets jitter; a retry meets a slower clock; a
     // broadcast is retried under a version that its worker cannot run; a clock steps back just after
-    // a submission.
-    for seed in [8, 20, 535, 3134, 10996] {
+    // a submission; a job stops being stateful while its runs wait; a write lands after the storm.
+    for seed in [8, 20, 535, 3134, 10996, 35417, 18381] {
         live(seed);
     }
 }
