@@ -31,12 +31,11 @@ const SCHEDULES: [(&str, i64, &str); 7] = [
     ("slow-queue", 500, "overlap: queue, params: {ms: '100'}"),
     ("slow-replace", 500, "overlap: replace, params: {ms: '700'}"),
 ];
-/// Each second has one run of each of these, beside the plain ones.
+/// Each beat has one run of the next of these, beside the plain ones.
 const MIX: &str = "quick urgent long locked locked locked locked capped capped placed flaky \
                    shards everywhere sum counter shell pipeline";
-const BEATS_A_SECOND: u64 = 20;
 /// How many beats' requests may be unanswered. Past that the load falls behind, and catches up.
-const IN_FLIGHT: usize = 32;
+const IN_FLIGHT: usize = 16;
 
 /// What clients were told.
 #[derive(Default)]
@@ -68,6 +67,7 @@ struct Clients {
     producer: FutureProducer,
     topic: String,
     rate: u64,
+    beats: u64,
     told: Mutex<Told>,
     acknowledged: AtomicU64,
 }
@@ -81,8 +81,8 @@ pub fn apply_jobs(site: &Site, scheduled: bool) {
 }
 
 impl Load {
-    /// Submits `rate` plain runs a second, and the mix.
-    pub fn start(site: &Site, rate: u64) -> Load {
+    /// Submits `rate` plain runs a second, in `beats` requests, and the mix.
+    pub fn start(site: &Site, rate: u64, beats: u64) -> Load {
         apply_jobs(site, true);
         let schedule = |(job, period, _): (&str, i64, _)| {
             let request = v1::JobRequest { name: job.into(), ..<_>::default() };
@@ -97,17 +97,18 @@ impl Load {
             producer: config.set("message.timeout.ms", "10000").create().expect("a producer"),
             topic: site.cluster.topic("submit.0"),
             rate,
+            beats,
             told: Mutex::new(Told { schedules: SCHEDULES.map(schedule).into(), ..<_>::default() }),
             acknowledged: AtomicU64::new(0),
         });
         let (stop, began) = (CancellationToken::new(), Instant::now());
         let (stopped, sender) = (stop.clone().cancelled_owned(), clients.clone());
-        let beats = stream::iter(0..).then(move |beat: u64| async move {
-            sleep_until(began + Duration::from_millis(beat * 1000 / BEATS_A_SECOND)).await;
+        let due = stream::iter(0..).then(move |beat: u64| async move {
+            sleep_until(began + Duration::from_millis(beat * 1000 / beats)).await;
             beat
         });
         let send = move |beat| sender.clone().beat(beat);
-        let task = tokio::spawn(beats.take_until(stopped).for_each_concurrent(IN_FLIGHT, send));
+        let task = tokio::spawn(due.take_until(stopped).for_each_concurrent(IN_FLIGHT, send));
         Load { clients, stop, task }
     }
 
@@ -152,7 +153,7 @@ async fn leftovers(client: &Client) -> Result<(), Box<dyn std::error::Error>> {
 
 impl Clients {
     async fn beat(self: Arc<Self>, beat: u64) {
-        let share = |beat: u64| beat * self.rate / BEATS_A_SECOND;
+        let share = |beat: u64| beat * self.rate / self.beats;
         let plain = (share(beat)..share(beat + 1)).map(|number| {
             // Half are for later, so that faults meet timers and starts that are decided ahead.
             let delay = Duration::from_millis(number % 2 * (number * 37 % 3000));
@@ -160,7 +161,7 @@ impl Clients {
         });
         let mixed = MIX
             .split(' ')
-            .nth((beat % BEATS_A_SECOND) as usize)
+            .nth(beat as usize % MIX.split(' ').count())
             .map(|job| (format!("m{beat}"), NewRun::of(job).param("account", beat % 2)));
         tokio::join!(
             self.submit(plain.chain(mixed).collect()),
@@ -197,7 +198,7 @@ impl Clients {
         let (key, due) = (format!("c{beat}"), now_us() + SECOND / 5);
         let at = std::time::UNIX_EPOCH + Duration::from_micros(due.unsigned_abs());
         self.submit(vec![(key.clone(), NewRun::of("once").at(at))]).await;
-        let wait = due - now_us() - 50 * MILLI + (beat % 60) as i64 * MILLI;
+        let wait = due - now_us() - 50 * MILLI + (beat * 7 % 60) as i64 * MILLI;
         sleep(Duration::from_micros(wait.max(0).unsigned_abs())).await;
         loop {
             match self.client.cancel_key("once", &key).await {

@@ -69,7 +69,8 @@ impl Site {
             let (name, listen) = (format!("w{number}"), format!("{}:7421", host.address));
             let mut command: Command = cluster.command(std::env::current_exe().expect("its path"));
             handlers::make_worker(&mut command);
-            let flags = ["--listen", &listen, "--allow-shell", "--drain-timeout", "2s"];
+            let flags =
+                ["--listen", &listen, "--slots", "1000", "--allow-shell", "--drain-timeout", "2s"];
             // A line for each of a million attempts would bury the lines that matter.
             let quiet = ["--log-level", "info,duely_worker::attempt=warn"];
             cluster.worker_from(host.enter(command), &name, &[&flags[..], &quiet].concat())

@@ -27,14 +27,14 @@ pub struct Soak {
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..))]
     minutes: u64,
     /// Runs submitted a second.
-    #[arg(long, default_value_t = 200)]
+    #[arg(long, default_value_t = 50)]
     rate: u64,
 }
 
 impl Soak {
     pub fn run(self) {
         let site = Site::start(RETENTION.as_flattened());
-        let (load, began) = (Load::start(&site, self.rate), Instant::now());
+        let (load, began) = (Load::start(&site, self.rate, 2), Instant::now());
         let (span, mut thirds) =
             (Duration::from_secs(self.minutes * 60), [(); 3].map(|()| Sample::new()));
         while let third @ 0..3 = (began.elapsed().as_millis() * 3 / span.as_millis()) as usize {

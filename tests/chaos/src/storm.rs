@@ -31,7 +31,7 @@ pub struct Storm {
     #[arg(long, default_value_t = 1_000_000)]
     runs: u64,
     /// Runs submitted a second.
-    #[arg(long, default_value_t = 1_200)]
+    #[arg(long, default_value_t = 1_300)]
     rate: u64,
     /// It sets the order and the length of the faults, though not what they meet.
     #[arg(long, default_value_t = 0)]
@@ -45,7 +45,7 @@ impl Storm {
         }
         let site = Site::start(&["--snapshot-interval", "1m"]);
         let (load, diary, began) =
-            (Load::start(&site, self.rate), Mutex::default(), Instant::now());
+            (Load::start(&site, self.rate, 4), Mutex::default(), Instant::now());
         self.strike_alone(&site, &diary);
         self.strike_together(&site, &load, &diary);
         let (lasted, diary) = (began.elapsed(), diary.into_inner().expect("no panic"));
