@@ -57,7 +57,14 @@ impl Supervisor {
 
     /// Waits on one of the group's threads. Gives `None` if the group ends first.
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> Option<T> {
-        self.runtime.block_on(self.ended.run_until_cancelled(future))
+        self.runtime.block_on(async {
+            tokio::select! {
+                // The runtime is shut down after the end, and a timer that is polled then panics.
+                biased;
+                () = self.ended.cancelled() => None,
+                output = future => Some(output),
+            }
+        })
     }
 
     pub fn has_ended(&self) -> bool {
@@ -88,6 +95,20 @@ impl Supervisor {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_thread_that_wakes_after_the_runtime_has_gone_does_not_panic() {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let (supervisor, guard) = runtime.block_on(async { Supervisor::new() });
+        let waited = supervisor.block_on(async {
+            let mut timer = std::pin::pin!(tokio::time::sleep(std::time::Duration::from_secs(60)));
+            assert!(futures::poll!(&mut timer).is_pending());
+            std::thread::spawn(|| drop((guard, runtime))).join().unwrap();
+            tokio::task::yield_now().await;
+            timer.await;
+        });
+        assert_eq!(waited, None);
+    }
 
     #[tokio::test]
     async fn a_panic_in_a_thread_or_a_task_fails_the_master() {

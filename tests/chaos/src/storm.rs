@@ -52,7 +52,6 @@ impl Storm {
 
         say("all is healed; waiting for the work to end");
         let told = load.finish(&site);
-        site.check_alive();
         let (history, lines) = (read_history(&site), witness::read(&site.witness_file()));
         let evidence = Evidence { told, lines, history, freezes: diary.freezes.clone() };
         report(&evidence, &diary, lasted);
@@ -66,6 +65,7 @@ impl Storm {
             let gap = witness::longest_gap(&evidence.lines, middle, end);
             assert!(gap < end - middle, "nothing started while etcd was down");
         }
+        site.check_alive();
         check_other_indexes(&site, &evidence.history);
         println!("Every promise held.");
     }
@@ -106,7 +106,7 @@ impl Storm {
         let play = |mut deck: Vec<Fault>, seed: u64| {
             let (_entered, rng) = (runtime.enter(), &mut ChaCha12Rng::seed_from_u64(seed));
             // The longer the deck, the shorter the rest: a broker needs time to catch up.
-            let rest = self.longest() * if self.short { 2 } else { 6 } / deck.len() as u32;
+            let rest = self.longest() * if self.short { 2 } else { 3 } / deck.len() as u32;
             for round in 0.. {
                 deck.shuffle(rng);
                 for fault in &deck {
