@@ -75,7 +75,8 @@ mod tests {
         let (root, dirs) = (tempfile::tempdir().unwrap(), Dirs::default());
         let outside = root.path().join("outside");
         std::fs::write(&outside, "").unwrap();
-        let messes: [&dyn Fn(&Path) -> io::Result<()>; 6] = [
+        type Mess<'a> = &'a dyn Fn(&Path) -> io::Result<()>;
+        let messes: [Mess; 6] = [
             &|_| Ok(()),
             &|dir| std::fs::write(dir.join("input"), "secret"),
             &|dir| std::fs::write(dir.join("result"), ""),
