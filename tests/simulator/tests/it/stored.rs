@@ -6,6 +6,6 @@ use std::path::Path;
 fn format_1_opens_whole() {
     let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../stored/format-1");
     let opened = duely_simulator::stored::open(&dir).unwrap();
-    assert_eq!((opened.event_kinds, opened.entry_kinds), (34, 12));
+    assert_eq!((opened.event_kinds, opened.entry_kinds), (35, 12));
     assert_eq!(opened.contents, std::fs::read_to_string(dir.join("contents.txt")).unwrap());
 }
