@@ -204,6 +204,5 @@ fn roll(site: &Site, with_services: bool) {
     }
     for node in site.masters.iter().chain(&site.workers) {
         site.restart_gently(node);
-        node.wait_ready();
     }
 }

@@ -121,6 +121,7 @@ impl Site {
         let status = node.wait();
         assert!(status.success(), "{} answered SIGTERM with {status}", node.name());
         node.restart();
+        node.wait_ready();
     }
 
     /// Fails if a master or a worker has ended by itself, or has ever panicked.
