@@ -25,6 +25,9 @@ pub(crate) const BATCH_BYTES: usize = 4 << 20;
 pub enum Retention {
     /// Until [`Topics::trim`] removes them.
     Forever,
+    /// The same, for a topic that is trimmed every few minutes. Its segments are short, so that
+    /// each trim frees the disk.
+    UntilUsed,
     /// At least this long. They then go a segment at a time.
     For(Duration),
 }
@@ -34,6 +37,7 @@ impl Retention {
     pub(crate) fn segment_age(self) -> Duration {
         match self {
             Self::Forever => Duration::from_secs(3600),
+            Self::UntilUsed => Duration::from_secs(180),
             Self::For(age) => (age / 4).clamp(Duration::from_secs(1), Duration::from_secs(86_400)),
         }
     }

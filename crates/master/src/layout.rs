@@ -37,9 +37,9 @@ pub(crate) async fn prepare(
     let specs = (0..partitions).flat_map(|p| {
         [
             TopicSpec::log(names.journal(p), Retention::Forever),
-            TopicSpec::log(names.snapshots(p), Retention::Forever),
-            TopicSpec::log(names.results(p), Retention::Forever),
-            TopicSpec::log(names.submit(p), Retention::Forever),
+            TopicSpec::log(names.snapshots(p), Retention::UntilUsed),
+            TopicSpec::log(names.results(p), Retention::UntilUsed),
+            TopicSpec::log(names.submit(p), Retention::UntilUsed),
             TopicSpec::log(names.rejects(p), Retention::For(REJECT_RETENTION)),
             TopicSpec::log(names.logs(p), Retention::For(settings.log_retention)),
         ]

@@ -49,7 +49,7 @@ pub(super) fn ensure(cluster: &Cluster, spec: &TopicSpec) -> Result<u32> {
 /// The settings that correctness needs.
 fn required(retention: Retention) -> Config {
     let retention_ms = match retention {
-        Retention::Forever => -1,
+        Retention::Forever | Retention::UntilUsed => -1,
         Retention::For(age) => i64::try_from(age.as_millis()).unwrap_or(-1),
     };
     config([
