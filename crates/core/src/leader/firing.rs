@@ -33,9 +33,6 @@ pub(crate) fn timetable(
     let current = job.current();
     let schedule = current.spec.schedule.as_ref()?;
     let days = state.days(&current.namespace, &schedule.calendar);
-    if days.is_none() && !schedule.calendar.is_empty() {
-        return Some(Err(format!("there is no calendar {:?}", schedule.calendar).into()));
-    }
     Some(Timetable::with_days(schedule, anchor, days).map_err(|cause| cause.to_string().into()))
 }
 
@@ -155,11 +152,19 @@ impl Leader {
         self.set_alarm(id, Some(alarm));
     }
 
-    /// Accounts for some of the job's instants that are due. True if more are.
-    pub(super) fn fire_job(&mut self, id: JobId) -> bool {
-        let Some(Ok(clock)) = self.clock(id) else { return false };
-        self.fire_clock(id, &clock);
-        self.state.jobs.get(&id).is_some_and(|job| (1..=self.now.wall).contains(&job.next_due))
+    /// Accounts for some of the job's instants that are due. Its timer brings the rest.
+    pub(super) fn fire_job(&mut self, id: JobId) {
+        if let Some(Ok(clock)) = self.clock(id) {
+            self.fire_clock(id, &clock);
+        }
+    }
+
+    /// Accounts for all of the job's instants that are due.
+    pub(super) fn catch_up(&mut self, id: JobId) {
+        let Some(Ok(clock)) = self.clock(id) else { return };
+        while self.upcoming(id, &clock).is_some_and(|(.., due)| due <= self.now.wall) {
+            self.fire_clock(id, &clock);
+        }
     }
 
     fn fire_clock(&mut self, id: JobId, clock: &Clock) {

@@ -275,7 +275,7 @@ impl Leader {
     /// Accounts for the instants up to now under the schedule as it stands, so that a change to it
     /// neither loses one nor fires one in the past.
     fn close_the_past(&mut self, id: JobId) {
-        while self.fire_job(id) {}
+        self.catch_up(id);
         let Some(job) = self.state.jobs.get(&id) else { return };
         // An instant that has passed, but whose jitter has not, is still to come.
         let until = self.now.wall - jitter(&job.current());
@@ -340,7 +340,7 @@ impl Leader {
         let was_paused = self.state.jobs[&id].pause_note.is_some();
         match (was_paused, pause) {
             (false, false) => return Ok(Reply::Done),
-            (false, true) => drop(self.fire_job(id)),
+            (false, true) => self.catch_up(id),
             (true, false) => self.skip_paused_instants(id),
             (true, true) => {}
         }

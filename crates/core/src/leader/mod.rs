@@ -241,7 +241,7 @@ impl Leader {
     fn fire(&mut self, timer: Timer) {
         match timer {
             Timer::JobSoon(job) => self.foresee_instant(job),
-            Timer::Job(job) => drop(self.fire_job(job)),
+            Timer::Job(job) => self.fire_job(job),
             Timer::RunSoon(run) => self.foresee_run(run),
             Timer::Run(run) => self.admit(run),
             Timer::Expiry(run) => self.expire(run),
