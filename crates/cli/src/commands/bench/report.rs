@@ -101,7 +101,6 @@ impl Tally {
             plan: self.plan,
             unstarted: 0,
             doubled: 0,
-            early: 0,
             lateness: Spans::new(),
             segments: self.segments,
             via_topic: self.via_topic as f64 / self.attempts.max(1) as f64,
@@ -113,7 +112,6 @@ impl Tally {
             let (due, started) = (self.plan.due(place), if times == 0 { gave_up } else { first });
             report.unstarted += u64::from(times == 0);
             report.doubled += u64::from(times > 1);
-            report.early += u64::from(started < due);
             report.last_start = report.last_start.max(started - self.plan.first_due);
             if place >= self.plan.warm_up() || times == 0 {
                 report.lateness.record(started - due);
@@ -127,7 +125,6 @@ pub struct Report {
     plan: Plan,
     pub unstarted: u64,
     pub doubled: u64,
-    early: u64,
     lateness: Spans,
     segments: [Spans; 3],
     /// The share of attempts whose claim an event on the dispatch topic prompted.
@@ -149,7 +146,6 @@ impl Report {
             "warm_up": self.plan.warm_up(),
             "unstarted": self.unstarted,
             "doubled": self.doubled,
-            "early": self.early,
         });
         for (name, figure) in self.lateness.json() {
             json[name] = figure;
@@ -163,7 +159,7 @@ impl Report {
     }
 
     pub fn text(&self) -> String {
-        let Report { unstarted, doubled, early, .. } = self;
+        let Report { unstarted, doubled, .. } = self;
         let load = match self.plan {
             Plan { runs, rate: 0, .. } => format!("{runs}, all due at one instant"),
             Plan { runs, rate, .. } => {
@@ -172,7 +168,7 @@ impl Report {
         };
         let summary = fields([
             ("Runs", load.into()),
-            ("Faults", format!("{unstarted} unstarted, {doubled} doubled, {early} early").into()),
+            ("Faults", format!("{unstarted} unstarted, {doubled} doubled").into()),
             ("Last start", format!("{} after the first was due", span(self.last_start)).into()),
             ("Via topic", format!("{:.1}% of attempts", self.via_topic * 100.0).into()),
             ("Stored at", format!("{:.0} runs a second", self.submit_rate).into()),
@@ -215,9 +211,9 @@ mod tests {
     }
 
     #[test]
-    fn unstarted_doubled_and_early_runs_count_against_it() {
-        let report = report([&[100, 900], &[999], &[], &[3_100]]);
-        let faults = ["unstarted", "doubled", "early"].map(|fault| report[fault].as_u64());
-        assert_eq!((faults, &report["max_ms"]), ([Some(1); 3], &json!(2.0)));
+    fn unstarted_and_doubled_runs_count_against_it() {
+        let report = report([&[100, 900], &[1_000], &[], &[3_100]]);
+        let faults = ["unstarted", "doubled"].map(|fault| report[fault].as_u64());
+        assert_eq!((faults, &report["max_ms"]), ([Some(1); 2], &json!(2.0)));
     }
 }
