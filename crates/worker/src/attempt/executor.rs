@@ -78,10 +78,12 @@ impl Executor {
             // Spare threads keep the others going when an async handler blocks its own.
             Threads::new("duely-handler", (2 * cores).max(8), settings.slots)
         });
+        let threads = cores.min(8);
+        let processes = settings.allow_shell.then(|| Processes::new(settings, threads));
         Ok(Executor {
             http: Arc::new(Http::new(settings)?),
-            processes: settings.allow_shell.then(|| Processes::new(settings)).transpose()?,
-            builtin: Threads::new("duely-attempt", cores.min(8), settings.slots)?,
+            processes: processes.transpose()?,
+            builtin: Threads::new("duely-attempt", threads, settings.slots)?,
             custom: custom.transpose()?,
             host: host.clone(),
             handlers,

@@ -16,6 +16,7 @@ use nix::sys::signal::Signal;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::process::Child;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 pub(crate) use files::read_file;
@@ -48,20 +49,36 @@ pub(crate) struct Processes {
     dirs: Arc<dirs::Dirs>,
     environment: Environment,
     memory: memory::Census,
+    turns: Semaphore,
 }
 
 impl Processes {
-    pub fn new(settings: &Settings) -> Result<Arc<Processes>, Error> {
+    /// `threads` is how many threads start processes.
+    pub fn new(settings: &Settings, threads: usize) -> Result<Arc<Processes>, Error> {
         hide_memory();
         Ok(Arc::new(Processes {
             guardian: Guardian::start(&settings.temp_dir())?,
             dirs: Arc::default(),
             environment: Environment::new(settings, std::env::vars_os()),
             memory: memory::Census::default(),
+            turns: Semaphore::new(threads),
         }))
     }
 
     pub async fn run(self: Arc<Self>, attempt: Arc<Attempt>) -> Verdict {
+        self.wait_turn().await;
+        // Boxed, so that the many that wait in a burst are small.
+        Box::pin(self.run_now(attempt)).await
+    }
+
+    /// Lets the processes that have ended be reaped first. A burst would otherwise pile up their
+    /// descriptors, and each new process would copy and close them all.
+    async fn wait_turn(&self) {
+        let _turn = self.turns.acquire().await;
+        tokio::task::yield_now().await;
+    }
+
+    async fn run_now(&self, attempt: Arc<Attempt>) -> Verdict {
         let mut files = Files::create(&self.dirs, self.guardian.dir(), &attempt).await?;
         let (child, group, output) = self.spawn(&attempt, &files)?;
         let status = self.attend(&attempt, &mut files, child, group, output).await;
