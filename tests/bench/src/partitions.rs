@@ -39,7 +39,12 @@ pub fn lose_a_master() {
             let run = |name| bench(&cluster, 800, 25, &["-n", name, "--lead", "2s"]);
             let runs = NAMESPACES.map(|name| scope.spawn(move || run(name)));
             meanwhile();
-            runs.map(|run| run.join().expect("the runs").get("p99_ms"))
+            runs.map(|run| {
+                let figures = run.join().expect("the runs");
+                ["p50_ms", "p95_ms", "p99_ms"]
+                    .map(|it| format!("{:.2}", figures.get(it)))
+                    .join(", ")
+            })
         })
     };
     let (calm, events) = (load(&|| {}), dispatched());
@@ -47,9 +52,11 @@ pub fn lose_a_master() {
         sleep(Duration::from_secs(15));
         masters[1].kill9();
     });
-    table("Partition | Leader | Events from m1 | Events from m2 | p99 ms | p99 ms as m2 is killed");
+    table(
+        "Partition | Leader | Events from m1 | Events from m2 | p50, p95, p99 ms | As m2 is killed",
+    );
     for (at, (partition, leader)) in places.iter().enumerate() {
-        let ([first, second], calm, harmed) = (events[at], calm[at], harmed[at]);
-        println!("| {partition} | {leader} | {first} | {second} | {calm:.2} | {harmed:.2} |");
+        let ([first, second], calm, harmed) = (events[at], &calm[at], &harmed[at]);
+        println!("| {partition} | {leader} | {first} | {second} | {calm} | {harmed} |");
     }
 }

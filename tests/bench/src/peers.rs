@@ -79,7 +79,7 @@ pub fn compare(plot: &Path) {
     plot::draw(&curves, plot);
 }
 
-/// Tries twice the best peer's drain rate for a minute, and less if that does not hold.
+/// Tries multiples of the best peer's drain rate for a minute, until one holds. The target is 2.
 fn hold(drain: f64) -> Vec<(u32, f64)> {
     table(
         "Held for 60 s, a second | ÷ best peer's drain rate | p99 ms | History behind, ms | Held | Via topic",
@@ -93,5 +93,5 @@ fn hold(drain: f64) -> Vec<(u32, f64)> {
         println!("| {rate} | {times:.1} | {p99:.1} | {lag:.0} | {held} | {:.1}% |", via * 100.0);
         holds(&figures).then_some((rate, p99))
     };
-    attempt(2.0).or_else(|| attempt(1.5)).or_else(|| attempt(1.0)).into_iter().collect()
+    [3.0, 2.0, 1.5, 1.0].into_iter().find_map(attempt).into_iter().collect()
 }

@@ -1,7 +1,7 @@
 //! One master and one worker, and `duely bench` against them.
 
 use duely_client::{Client, v1};
-use duely_harness::{Cluster, Node};
+use duely_harness::{Cluster, Node, daily_jobs};
 use duely_proto::NOOP_HANDLER;
 
 /// A slot is taken from its claim on, which for a run that is decided ahead is some 40 ms before
@@ -59,30 +59,10 @@ impl Rig {
         runtime.expect("a runtime").block_on(connected).expect("the master's answer")
     }
 
-    /// Adds jobs that each fire once a day, at a minute of their own, with a parameter of their own.
     pub fn add_cron_jobs(&self, count: u32) {
-        let job = |number: u32| v1::JobSpec {
-            name: format!("daily-report-{number}"),
-            params: [("customer".into(), number.to_string())].into(),
-            schedule: Some(v1::Schedule {
-                kind: Some(v1::schedule::Kind::Cron(format!(
-                    "{} {} * * *",
-                    number % 60,
-                    number / 60 % 24
-                ))),
-                timezone: "Europe/Berlin".into(),
-                ..<_>::default()
-            }),
-            run: Some(v1::Action {
-                kind: Some(v1::action::Kind::Handler(NOOP_HANDLER.into())),
-                ..<_>::default()
-            }),
-            ..<_>::default()
-        };
         self.call(async |client| {
-            for first in (0..count).step_by(2_000) {
-                let jobs = (first..count.min(first + 2_000)).map(job).collect();
-                client.api().apply(v1::ApplyRequest { jobs, ..<_>::default() }).await?;
+            for request in daily_jobs(count, NOOP_HANDLER) {
+                client.api().apply(request).await?;
             }
             Ok(())
         });

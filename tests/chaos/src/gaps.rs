@@ -3,8 +3,8 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use duely_client::{NewRun, v1};
-use duely_harness::{Node, PATIENCE, eventually};
+use duely_client::NewRun;
+use duely_harness::{Node, PATIENCE, daily_jobs, eventually};
 use duely_proto::RunId;
 use duely_proto::time::MILLI;
 
@@ -32,7 +32,9 @@ impl Gaps {
     pub fn run(self) {
         let site = Site::start(&[]);
         site.cluster.apply(JOBS);
-        self.load_jobs(&site);
+        for request in daily_jobs(self.jobs, "note") {
+            block_on(site.client.api().apply(request)).expect("the jobs are applied");
+        }
         // The brokers' code is compiled as it runs.
         sleep(4 * WATCH);
         println!("| Case | Median ms | Longest ms | Target ms |\n|---|---|---|---|");
@@ -41,32 +43,6 @@ impl Gaps {
         self.measure("Leader stopped", 250, || gap(&site, |it| it.term(), |it| it.restart()));
         self.measure("Worker killed", 10_000, || restart(&site));
         site.check_alive();
-    }
-
-    /// Each fires once a day, at a minute of its own.
-    fn load_jobs(&self, site: &Site) {
-        let job = |number: u32| v1::JobSpec {
-            name: format!("daily-{number}"),
-            schedule: Some(v1::Schedule {
-                kind: Some(v1::schedule::Kind::Cron(format!(
-                    "{} {} * * *",
-                    number % 60,
-                    number / 60 % 24
-                ))),
-                timezone: "Europe/Berlin".into(),
-                ..<_>::default()
-            }),
-            run: Some(v1::Action {
-                kind: Some(v1::action::Kind::Handler("note".into())),
-                ..<_>::default()
-            }),
-            ..<_>::default()
-        };
-        for first in (0..self.jobs).step_by(5_000) {
-            let jobs = (first..self.jobs.min(first + 5_000)).map(job).collect();
-            let request = v1::ApplyRequest { jobs, ..<_>::default() };
-            block_on(site.client.api().apply(request)).expect("the jobs are applied");
-        }
     }
 
     fn measure(&self, case: &str, target: i64, once: impl Fn() -> i64) {
