@@ -21,6 +21,8 @@ TEST_THREADS ?= 4
 ARGS ?=
 
 BIN := $(or $(CARGO_TARGET_DIR),target)/debug
+RELEASE_BIN := $(BIN:debug=release)
+BUILD_RELEASE := cargo build --locked --release --workspace --bins
 # Runs a command with DUELY_TEST_ETCD and DUELY_TEST_KAFKA set, starting the services if need be.
 WITH_SERVICES := $(if $(and $(DUELY_TEST_ETCD),$(DUELY_TEST_KAFKA)),,scripts/services.sh run)
 
@@ -89,16 +91,18 @@ test-console:
 	cargo build --locked --workspace --all-targets
 	$(WITH_SERVICES) scripts/console.sh test $(BIN)
 
+# The tests themselves are a debug build, which `make test` has made already.
 test-long:
-	@scripts/setup.sh build services kubernetes
-	cargo build --locked --release --workspace --bins --examples
-	$(WITH_SERVICES) cargo test --locked --release -p duely-cluster-tests --features long -- --test-threads=1 $(ARGS)
+	@scripts/setup.sh build services
+	$(BUILD_RELEASE)
+	DUELY_TEST_BIN=$(abspath $(RELEASE_BIN)) $(WITH_SERVICES) \
+	    cargo test --locked --workspace --test cluster -- --ignored --test-threads=1 $(ARGS)
 
 .PHONY: bench lint-peers
 bench:
 	@scripts/setup.sh build services apt gnuplot gnuplot-nox
-	cargo build --locked --release --workspace --bins
-	scripts/services.sh run $(BIN:debug=release)/duely-benchmarks $(ARGS)
+	$(BUILD_RELEASE)
+	scripts/services.sh run $(RELEASE_BIN)/duely-benchmarks $(ARGS)
 
 lint-peers:
 	@tests/bench/peers/run.sh lint
@@ -107,9 +111,9 @@ lint-peers:
 CHAOS_TOOLS := build services apt /sbin/ip iproute2
 chaos:
 	@scripts/setup.sh $(CHAOS_TOOLS)
-	cargo build --locked --release --workspace --bins
+	$(BUILD_RELEASE)
 	for trial in $(if $(ARGS),'$(ARGS)',torn storm gaps soak); do \
-	    $(BIN:debug=release)/duely-chaos $$trial || exit; done
+	    $(RELEASE_BIN)/duely-chaos $$trial || exit; done
 
 test-chaos:
 	@scripts/setup.sh $(CHAOS_TOOLS)

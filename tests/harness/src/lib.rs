@@ -75,16 +75,12 @@ pub fn now_ms() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().expect("the clock is past 1970").as_millis() as i64
 }
 
-/// A program that cargo built, such as `duely-master` or `examples/notices`.
+/// A program that cargo built, such as `duely-master`: beside the test, or in `DUELY_TEST_BIN`.
 pub fn binary(name: &str) -> PathBuf {
     let test = std::env::current_exe().expect("the test's own path");
     let profile = test.ancestors().skip(1).find(|dir| !dir.ends_with("deps")).expect("a directory");
-    let path = profile.join(name);
-    assert!(
-        path.exists(),
-        "no {}: run `cargo build --workspace --bins --examples`",
-        path.display()
-    );
+    let path = std::env::var_os("DUELY_TEST_BIN").map_or(profile.into(), PathBuf::from).join(name);
+    assert!(path.exists(), "no {}: run `cargo build --workspace --bins`", path.display());
     path
 }
 

@@ -76,8 +76,8 @@ fn notices_reach_each_group_once_while_the_client_follows_a_new_leader() {
     notices_reach(600, 200, 3);
 }
 
-#[cfg(feature = "long")]
 #[test]
+#[ignore = "slow: make test-long"]
 fn notices_reach_200_000_groups() {
     notices_reach(200_000, 2000, 10);
 }
@@ -125,14 +125,14 @@ fn photos_survive_a_panic_and_end_in_a_callback() {
     photos_are_called_back(500, 3);
 }
 
-#[cfg(feature = "long")]
 #[test]
+#[ignore = "slow: make test-long"]
 fn photos_by_the_10_000() {
     photos_are_called_back(10_000, 5);
 }
 
-#[cfg(feature = "long")]
 #[test]
+#[ignore = "slow: make test-long"]
 fn photos_by_the_million_with_a_task_each() {
     photos_are_called_back(1_000_000, 30);
 }
@@ -167,8 +167,8 @@ fn review_runs_in_ten_shards_and_in_one() {
     review_speed_up("10", 4);
 }
 
-#[cfg(feature = "long")]
 #[test]
+#[ignore = "slow: make test-long"]
 fn review_in_ten_shards_is_9_5_times_as_fast() {
     assert!(review_speed_up("1000", 10) >= 9.5);
 }

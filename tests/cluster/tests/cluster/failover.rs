@@ -133,8 +133,8 @@ fn a_job_finishes_once_though_all_masters_are_down_for_longer_than_lost_after() 
     a_job_outlasts_the_absence_of_masters(8_000, "6s");
 }
 
-#[cfg(feature = "long")]
 #[test]
+#[ignore = "slow: make test-long"]
 fn a_job_finishes_once_though_all_masters_are_down_for_a_minute() {
     a_job_outlasts_the_absence_of_masters(60_000, "8s");
 }

@@ -272,8 +272,8 @@ fn items_and_batches_far_larger_than_a_kafka_message_arrive_whole() {
     map_many(120, 60_000, 50);
 }
 
-#[cfg(feature = "long")]
 #[test]
+#[ignore = "slow: make test-long"]
 fn one_run_holds_a_million_items() {
     map_many(1_000_000, 20, 1000);
 }

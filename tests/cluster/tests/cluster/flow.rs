@@ -65,8 +65,8 @@ fn a_map_does_not_starve_a_periodic_job() {
     shares_the_queue_with_a_map_of(3000, "300ms", 5);
 }
 
-#[cfg(feature = "long")]
 #[test]
+#[ignore = "slow: make test-long"]
 fn a_map_of_200_000_items_does_not_starve_a_job_that_runs_every_minute() {
     shares_the_queue_with_a_map_of(200_000, "1m", 2);
 }
@@ -125,8 +125,8 @@ fn a_free_worker_gets_a_task_whichever_partition_holds_its_offer() {
     longest_wait_for_the_only_free_worker(12);
 }
 
-#[cfg(feature = "long")]
 #[test]
+#[ignore = "slow: make test-long"]
 fn no_ready_task_waits_a_second_while_a_worker_is_free() {
     let longest = longest_wait_for_the_only_free_worker(100);
     assert!(longest < 1000.0, "one waited {longest} ms");
@@ -168,8 +168,8 @@ fn lag_is_the_backlog_even_while_every_slot_stays_busy() {
     lag_follows_a_backlog();
 }
 
-#[cfg(feature = "long")]
 #[test]
+#[ignore = "slow: make test-long"]
 fn lag_is_back_at_0_within_5_seconds() {
     let took = lag_follows_a_backlog();
     assert!(took < Duration::from_secs(5), "it took {took:?}");

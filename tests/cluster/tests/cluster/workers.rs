@@ -63,8 +63,8 @@ fn a_job_runs_once_while_workers_join_and_leave() {
     a_job_runs_once_while_workers_come_and_go(0);
 }
 
-#[cfg(feature = "long")]
 #[test]
+#[ignore = "slow: make test-long"]
 fn a_job_of_thirty_seconds_runs_once_while_workers_join_and_leave() {
     a_job_runs_once_while_workers_come_and_go(30_000);
 }

@@ -1,6 +1,5 @@
 //! Tokens, roles, tenants and TLS.
 
-#[cfg(feature = "long")]
 mod permissions;
 mod tls;
 mod walk;

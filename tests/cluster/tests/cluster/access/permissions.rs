@@ -71,6 +71,7 @@ fn etcd(cluster: &str) -> Etcd {
 }
 
 #[test]
+#[ignore = "slow: make test-long"]
 fn masters_and_workers_need_no_more_than_the_manual_grants() {
     let (kafka, etcd) = (kafka("least"), etcd("least"));
     let cluster = Cluster::on(&etcd.urls(), &kafka.brokers());

@@ -59,6 +59,7 @@ fn run_the_main_job(cluster: &Cluster, bin: &Path) {
 }
 
 #[test]
+#[ignore = "slow: make test-long"]
 fn the_release_archive_runs_the_main_job() {
     let cluster = Cluster::new();
     let archive = build(Command::new(repository().join("scripts/release.sh")).arg(cluster.dir()));
@@ -68,6 +69,7 @@ fn the_release_archive_runs_the_main_job() {
 
 /// This installs the last commit. `--debug` only makes it quicker.
 #[test]
+#[ignore = "slow: make test-long"]
 fn cargo_install_from_git_runs_the_main_job() {
     let (cluster, url) = (Cluster::new(), format!("file://{}", repository().display()));
     let mut install = cluster.command("cargo");

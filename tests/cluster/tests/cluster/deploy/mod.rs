@@ -3,7 +3,6 @@
 mod autoscaling;
 mod chart;
 mod compose;
-#[cfg(feature = "long")]
 mod install;
 mod kubernetes;
 
