@@ -224,7 +224,10 @@ impl Node {
             *moved = now.mono;
         }
         match (self.fence.read(offset, payload), &mut self.role) {
-            (Ok(Read::Piece | Read::Inert), _) => {}
+            (Ok(Read::AfterGap), Role::Leading(_)) => {
+                self.begin_again(now, "a write is missing from the journal");
+            }
+            (Ok(Read::Piece | Read::Inert | Read::AfterGap), _) => {}
             (Ok(Read::Barrier(leader)), _) => self.read_barrier(now, leader, appended),
             (Ok(Read::Batch { batch, .. }), Role::Leading(term)) => {
                 if !term.commit(now, self.fence.position(), batch, &mut self.effects) {

@@ -31,6 +31,8 @@ pub enum Read {
     Piece,
     /// The record does not count.
     Inert,
+    /// The record does not count, because an earlier one of its writer is missing.
+    AfterGap,
 }
 
 /// A batch, left encoded because its own writer need not decode it.
@@ -89,7 +91,10 @@ impl Fence {
                 (epoch, barrier, sequence) == (at.epoch, at.barrier, at.sequence + 1)
             }
         };
-        let Some(kind) = kind.filter(|_| counts) else { return Ok(Read::Inert) };
+        let Some(kind) = kind.filter(|_| counts) else {
+            let is_past = (epoch, barrier) == (at.epoch, at.barrier) && sequence > at.sequence + 1;
+            return Ok(if is_past { Read::AfterGap } else { Read::Inert });
+        };
         self.trusting = false;
         self.position = Position { offset: at.offset, epoch, barrier, sequence };
         let (start, bytes) = match (kind, self.partial.take()) {
@@ -169,6 +174,7 @@ mod tests {
                 Ok(Read::Batch { start, batch }) => format!("batch({start},{})", batch.0.len()),
                 Ok(Read::Piece) => "piece".into(),
                 Ok(Read::Inert) => "inert".into(),
+                Ok(Read::AfterGap) => "gap".into(),
                 Err(FrameError::Corrupt(_)) => "corrupt".into(),
                 Err(FrameError::Newer(format)) => format!("newer({format})"),
             });
@@ -183,7 +189,7 @@ mod tests {
         let records = [&first, &tied, &lost[0], &a[0], &a[0], &c[0], &next, &b[0]];
         assert_eq!(
             transcript(Fence::default(), &records),
-            "barrier inert inert batch(3,1) inert inert barrier inert"
+            "barrier inert inert batch(3,1) inert gap barrier inert"
         );
     }
 

@@ -43,6 +43,22 @@ fn after_a_write_of_unknown_fate_the_record_that_lands_late_is_inert() {
 }
 
 #[test]
+fn a_write_that_is_lost_in_silence_is_noticed_at_the_next() {
+    let mut rig = Rig::with(JOB);
+    let before = rig.node.position();
+    rig.stalled = Some(Vec::new());
+    for _ in 0..2 {
+        rig.request(submission("j", &[]));
+        rig.wait(SECOND);
+    }
+    let next = rig.stalled.take().unwrap().remove(1);
+    rig.append(next);
+    rig.wait(SECOND);
+    assert_eq!(rig.node.leader().unwrap().epoch(), before.epoch + 1);
+    assert_eq!(pending(&rig), 0);
+}
+
+#[test]
 fn another_barrier_deposes_the_leader_which_gives_its_key_up() {
     let mut rig = Rig::with(JOB);
     rig.append(Pen::open(0, 2, 5, <_>::default()).1);

@@ -208,7 +208,7 @@ impl Oracle {
                 self.read_batch(offset, batch.decode().expect("a leader wrote it"));
             }
             Ok(Read::Piece) => self.count("batches in several records"),
-            Ok(Read::Inert) | Err(_) => {
+            Ok(Read::Inert | Read::AfterGap) | Err(_) => {
                 trace!(self, "JOURNAL {offset}: inert");
                 self.count("inert records");
             }
