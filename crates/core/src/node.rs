@@ -316,7 +316,7 @@ impl Node {
     }
 
     fn announce(&mut self, now: Now) {
-        let (epoch, barrier) = (self.position().epoch + 1, self.rng.next_u64());
+        let (epoch, barrier) = (self.position().epoch.wrapping_add(1), self.rng.next_u64());
         let (pen, record) =
             Pen::open(self.config.partition, epoch, barrier, self.config.me.clone());
         self.effects.extend([Effect::OpenWriter { barrier }, Effect::Append(record)]);

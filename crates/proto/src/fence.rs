@@ -82,17 +82,17 @@ impl Fence {
             self.position.offset = offset + 1;
         }
         let Record { epoch, barrier, sequence, kind, more, index, .. } = decoded?;
-        let at = self.position;
+        let (at, next) = (self.position, self.position.sequence.wrapping_add(1));
         let counts = match &kind {
             None => false,
             Some(_) if self.trusting => index == 0,
-            Some(record::Kind::Leader(_)) => epoch == at.epoch + 1,
+            Some(record::Kind::Leader(_)) => epoch == at.epoch.wrapping_add(1),
             Some(record::Kind::Piece(_)) => {
-                (epoch, barrier, sequence) == (at.epoch, at.barrier, at.sequence + 1)
+                (epoch, barrier, sequence) == (at.epoch, at.barrier, next)
             }
         };
         let Some(kind) = kind.filter(|_| counts) else {
-            let is_past = (epoch, barrier) == (at.epoch, at.barrier) && sequence > at.sequence + 1;
+            let is_past = (epoch, barrier) == (at.epoch, at.barrier) && sequence > next;
             return Ok(if is_past { Read::AfterGap } else { Read::Inert });
         };
         self.trusting = false;
@@ -204,6 +204,13 @@ mod tests {
             "barrier piece batch(1,900001) piece barrier inert batch(6,1)"
         );
         assert_eq!(transcript(Fence::after_trim(), &[&whole[1], &torn[0]]), "inert piece");
+    }
+
+    #[test]
+    fn the_largest_epoch_and_sequence_do_not_overflow() {
+        let at = Position { offset: 0, epoch: u64::MAX, barrier: 10, sequence: u64::MAX };
+        let (mut pen, barrier) = open(1, 10);
+        assert_eq!(transcript(Fence::at(at), &[&barrier, &pen.write(b"a")[0]]), "inert inert");
     }
 
     #[test]

@@ -58,12 +58,13 @@ fn after_last(job: &Job) -> Option<i64> {
 
 /// The job's first instant after `cursor`, and when its run is due.
 pub(crate) fn next_due(job: &Job, timetable: &Timetable, cursor: i64) -> Option<(i64, i64)> {
+    let from = cursor.checked_add(1)?;
     let instant = match after_last(job) {
         None => timetable.next_after(cursor)?,
         // The next is not known until the one before has ended.
         Some(_) if cursor > job.cursor || !job.tally.active.is_empty() => return None,
-        Some(_) if job.last_end == 0 => timetable.earliest(cursor + 1)?,
-        Some(period) => timetable.earliest(job.last_end.saturating_add(period).max(cursor + 1))?,
+        Some(_) if job.last_end == 0 => timetable.earliest(from)?,
+        Some(period) => timetable.earliest(job.last_end.saturating_add(period).max(from))?,
     };
     Some((instant, instant.saturating_add(jitter(&job.current()))))
 }

@@ -86,8 +86,8 @@ impl State {
         busy.sort_by_key(|job| std::cmp::Reverse((job.tally.activated(), job.tally.pending)));
         let row = |job: &&std::sync::Arc<Job>| v1::Workload {
             job: job.spec().name.clone(),
-            scheduled: job.tally.pending - job.tally.activated(),
-            queued: job.tally.activated() - job.tally.running,
+            scheduled: job.tally.pending.saturating_sub(job.tally.activated()),
+            queued: job.tally.activated().saturating_sub(job.tally.running),
             running: job.tally.running,
         };
         busy.iter().take(limit).map(row).collect()

@@ -2,6 +2,7 @@
 
 mod ahead;
 mod flow;
+mod forged;
 mod leadership;
 mod rig;
 mod schedules;

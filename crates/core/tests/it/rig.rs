@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use duely_core::{CheckedApply, Command, Config, Effect, Input, LinkId, Node, Now};
 use duely_core::{Refusal, Reply, RequestId, SnapshotReader};
-use duely_proto::fence::{Fence, Read};
-use duely_proto::store::event;
+use duely_proto::fence::{Fence, Pen, Read};
+use duely_proto::store::{Batch, Event, event};
 use duely_proto::time::{MILLI, Micros, SECOND};
 use duely_proto::wire::{self, Ending, Grant, from_worker, report, to_worker};
 use duely_proto::{RunId, frame, v1};
@@ -91,6 +91,16 @@ impl Rig {
         let (offset, appended) = (self.journal.len() as i64, Some(self.now.wall));
         self.journal.push(payload.clone());
         self.node.step(self.now, Input::Journal { offset, appended, payload });
+    }
+
+    /// Another writer begins an epoch, and commits these events.
+    pub fn forge(&mut self, events: Vec<event::Kind>) {
+        let events = events.into_iter().map(|kind| Event { kind: Some(kind) }).collect();
+        let (mut pen, barrier) = Pen::open(0, self.node.position().epoch + 1, 77, <_>::default());
+        self.append(barrier);
+        for record in pen.write(&Batch { time_us: self.now.wall, events }.encode_to_vec()) {
+            self.append(record);
+        }
     }
 
     /// Lets time pass, with heartbeats and reads of the roster as they would come.

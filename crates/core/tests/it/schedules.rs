@@ -1,11 +1,9 @@
 //! Each instant is accounted for once, whatever the clock, the masters and the operators do.
 
 use duely_core::Command;
-use duely_proto::fence::Pen;
-use duely_proto::store::{Batch, Event, JobPut, event};
+use duely_proto::store::{JobPut, event};
 use duely_proto::time::{MILLI, SECOND, timestamp};
 use duely_proto::v1::{ChangeAction, JobVersion, PauseRequest, RunState};
-use prost::Message;
 
 use crate::rig::{HOUR, MINUTE, Rig};
 
@@ -147,12 +145,7 @@ fn a_zone_that_this_master_does_not_know_breaks_only_its_own_job() {
     };
     let put =
         JobPut { id: 9, namespace: "default".into(), version: Some(version), ..<_>::default() };
-    let events = vec![Event { kind: Some(event::Kind::JobPut(Box::new(put))) }];
-    let (mut pen, barrier) = Pen::open(0, 2, 77, <_>::default());
-    rig.append(barrier);
-    pen.write(&Batch { time_us: rig.now.wall, events }.encode_to_vec())
-        .into_iter()
-        .for_each(|record| rig.append(record));
+    rig.forge(vec![event::Kind::JobPut(Box::new(put))]);
     rig.alive.clear();
     rig.fail_over(0);
     rig.join(1, 8);
