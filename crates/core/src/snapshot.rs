@@ -50,7 +50,8 @@ impl Snapshot {
             let piece = bytes.drain(..bytes.len().min(frame::PIECE)).collect();
             let (last, offset) = (bytes.is_empty(), self.position.offset);
             next = (!last).then_some(index + 1);
-            Some(frame::encode(frame::SNAPSHOT, &SnapshotChunk { id, index, last, offset, piece }))
+            let chunk = SnapshotChunk { id, index, last, offset, piece };
+            Some(frame::encode_as(self.state.format(), frame::SNAPSHOT, &chunk))
         })
     }
 
@@ -68,6 +69,7 @@ impl Snapshot {
             last_fencing_token: state.last_fencing_token,
             results_offset: state.results_offset,
             submit_offset: state.submit_offset,
+            format: state.raised_format,
         };
         let workers = state.workers.values().map(|worker| {
             Kind::Worker(StoredWorker {
@@ -236,6 +238,7 @@ fn begin(header: SnapshotHeader, offset: i64) -> Snapshot {
     let SnapshotHeader { epoch, barrier, sequence, .. } = header;
     let state = State {
         identity: header.identity,
+        raised_format: header.format,
         last_job: header.last_job,
         last_run: header.last_run,
         last_fencing_token: header.last_fencing_token,

@@ -85,6 +85,7 @@ impl Term {
             return;
         }
         let (batch, gated) = self.leader.seal(now);
+        self.pen.set_format(self.leader.state().format());
         effects.extend(self.pen.write(&batch).into_iter().map(Effect::Append));
         let checkpoint = (now.mono - self.last_checkpoint >= CHECKPOINT_EVERY).then(|| {
             self.last_checkpoint = now.mono;

@@ -115,7 +115,14 @@ impl Settings {
             None => bound.to_string(),
         };
         let version = env!("CARGO_PKG_VERSION").into();
-        MasterInfo { id: rand::random(), name, address, tls, version }
+        MasterInfo {
+            id: rand::random(),
+            name,
+            address,
+            tls,
+            version,
+            format: duely_proto::formats::NEWEST,
+        }
     }
 
     /// The default is one for each port, so that masters on one machine do not share it.

@@ -5,6 +5,7 @@
 
 use prost::Message;
 
+use crate::formats;
 use crate::frame::{self, FrameError};
 use crate::store::{Batch, Record, record};
 use crate::wire::MasterInfo;
@@ -120,12 +121,14 @@ pub struct Pen {
     epoch: u64,
     barrier: u64,
     sequence: u64,
+    format: u32,
 }
 
 impl Pen {
     /// Gives the pen, and the barrier record that opens its epoch.
     pub fn open(partition: u32, epoch: u64, barrier: u64, leader: MasterInfo) -> (Pen, Vec<u8>) {
-        let pen = Pen { partition, epoch, barrier, sequence: 0 };
+        let pen = Pen { partition, epoch, barrier, sequence: 0, format: formats::FIRST };
+        let leader = MasterInfo { format: 0, ..leader };
         let record = pen.record(record::Kind::Leader(leader), 0, false);
         (pen, record)
     }
@@ -137,6 +140,11 @@ impl Pen {
     /// Of the last record written.
     pub fn sequence(&self) -> u64 {
         self.sequence
+    }
+
+    /// Marks the records written from now on with this format.
+    pub fn set_format(&mut self, format: u32) {
+        self.format = format;
     }
 
     /// The records that carry an encoded batch.
@@ -153,9 +161,9 @@ impl Pen {
     }
 
     fn record(&self, kind: record::Kind, index: u32, more: bool) -> Vec<u8> {
-        let Pen { partition, epoch, barrier, sequence } = *self;
+        let Pen { partition, epoch, barrier, sequence, format } = *self;
         let record = Record { partition, epoch, barrier, sequence, kind: Some(kind), more, index };
-        frame::encode(frame::JOURNAL, &record)
+        frame::encode_as(format, frame::JOURNAL, &record)
     }
 }
 
@@ -218,8 +226,8 @@ mod tests {
         let (_, barrier) = open(1, 10);
         let mut flipped = barrier.clone();
         flipped[7] ^= 4;
-        let newer = frame::encode_as(2, frame::JOURNAL, &Record::default());
+        let newer = frame::encode_as(9, frame::JOURNAL, &Record::default());
         let records = [&b"junk".to_vec(), &flipped, &barrier, &newer];
-        assert_eq!(transcript(Fence::default(), &records), "corrupt corrupt barrier newer(2)");
+        assert_eq!(transcript(Fence::default(), &records), "corrupt corrupt barrier newer(9)");
     }
 }

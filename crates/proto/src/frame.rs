@@ -5,8 +5,10 @@
 
 use prost::Message;
 
-/// The format that this release writes, and the newest that it reads.
-pub const FORMAT: u32 = 1;
+use crate::formats;
+
+/// The newest format that this release reads.
+pub const FORMAT: u32 = formats::NEWEST;
 /// The magic of a journal record.
 pub const JOURNAL: [u8; 4] = *b"DUEJ";
 /// The magic of a snapshot chunk.
@@ -34,8 +36,9 @@ fn checksum(bytes: &[u8]) -> [u8; 4] {
     hasher.finalize().to_be_bytes()
 }
 
+/// Frames a message that every release can read.
 pub fn encode(magic: [u8; 4], message: &impl Message) -> Vec<u8> {
-    encode_as(FORMAT, magic, message)
+    encode_as(formats::FIRST, magic, message)
 }
 
 /// Like [`encode`], with any format number.

@@ -2,6 +2,7 @@
 //! on: ids, limits, defaults and the framing of stored records.
 
 pub mod fence;
+pub mod formats;
 pub mod frame;
 mod ids;
 pub mod limits;

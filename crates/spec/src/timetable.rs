@@ -75,6 +75,7 @@ impl Timetable {
         let pattern = match &schedule.kind {
             Some(Kind::Cron(text)) => cron("cron", text, Dialect::Unix)?,
             Some(Kind::Quartz(text)) => cron("quartz", text, Dialect::Quartz)?,
+            Some(Kind::Spring(text)) => cron("spring", text, Dialect::Quartz)?,
             Some(Kind::At(time)) => Pattern::At(check_time("at", *time)?),
             Some(Kind::Every(period)) => {
                 check_span("every", Some(*period), MIN_PERIOD_US)?;
@@ -198,7 +199,7 @@ pub fn describe(schedule: &Schedule) -> String {
     };
     let mut text = match &schedule.kind {
         Some(Kind::Cron(text)) => cron(text, Dialect::Unix),
-        Some(Kind::Quartz(text)) => cron(text, Dialect::Quartz),
+        Some(Kind::Quartz(text) | Kind::Spring(text)) => cron(text, Dialect::Quartz),
         Some(Kind::Every(period)) => format!("every {}", format_duration(period.micros())),
         Some(Kind::AfterLast(pause)) => {
             format!("{} after the last run ends", format_duration(pause.micros()))

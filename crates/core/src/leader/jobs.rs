@@ -33,7 +33,7 @@ impl Leader {
         changes.extend(self.job_changes(ns, &request));
         self.check_outcome(&namespace, &request, &changes)?;
         if request.dry_run {
-            return Ok(ApplyResponse { changes });
+            return Ok(ApplyResponse { changes, ..<_>::default() });
         }
         let (mut touched, mut deleted) = (BTreeSet::new(), BTreeSet::new());
         self.put_calendars(actor, ns, &request, &changes[..first_job], &mut touched);
@@ -50,7 +50,7 @@ impl Leader {
         self.remove_jobs(actor, &deleted);
         touched.append(&mut deleted);
         self.jobs_changed(&touched);
-        Ok(ApplyResponse { changes })
+        Ok(ApplyResponse { changes, ..<_>::default() })
     }
 
     fn check_conflicts(&self, ns: &str, request: &ApplyRequest) -> Result<(), Refusal> {
@@ -395,7 +395,7 @@ fn change(kind: &str, name: &str, action: ChangeAction, version: u32) -> Change 
         name: name.into(),
         action: action.into(),
         version,
-        diff: String::new(),
+        ..Change::default()
     }
 }
 

@@ -24,6 +24,7 @@ impl State {
     pub(crate) fn apply(&mut self, time: i64, event: &Kind) {
         match event {
             Kind::Founded(identity) => self.identity = *identity,
+            Kind::FormatRaised(format) => self.raised_format = self.raised_format.max(*format),
             Kind::JobPut(put) => self.put_job(put),
             Kind::JobDeleted(id) => {
                 if let Some(job) = self.jobs.remove(&JobId(*id)) {

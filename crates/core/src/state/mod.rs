@@ -59,6 +59,8 @@ impl TaskRef {
 pub struct State {
     pub(crate) partition: u32,
     pub(crate) identity: u64,
+    /// 0 while the journal is in its first format.
+    pub(crate) raised_format: u32,
     pub(crate) last_job: u32,
     pub(crate) last_run: u64,
     pub(crate) last_fencing_token: u64,
@@ -176,6 +178,11 @@ impl State {
     /// A random number that sets this journal's task keys apart from any other's.
     pub fn identity(&self) -> u64 {
         self.identity
+    }
+
+    /// The format of the records and snapshots that are written from here on.
+    pub fn format(&self) -> u32 {
+        self.raised_format.max(duely_proto::formats::FIRST)
     }
 
     pub fn directory(&self) -> &Directory {

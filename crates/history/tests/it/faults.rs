@@ -93,7 +93,8 @@ async fn corrupt_and_inert_records_are_passed_over_and_a_newer_one_is_not() {
     rig.append(&rival.write(&forged.encode_to_vec())[0]).await;
     rig.append(b"junk").await;
     rig.write(now(), [succeeded(1)]).await;
-    let newer = rig.append(&frame::encode_as(2, frame::JOURNAL, &Record::default())).await;
+    let newer =
+        rig.append(&frame::encode_as(frame::FORMAT + 1, frame::JOURNAL, &Record::default())).await;
     rig.write(now(), [succeeded(2)]).await;
 
     eventually("the stop", async || rig.history.trouble().is_some()).await;

@@ -180,7 +180,7 @@ impl Call {
     /// A command that has nothing to say.
     pub async fn perform(&self, command: Command) -> Result<Done> {
         match self.command(command).await? {
-            Reply::Done => Ok(Done {}),
+            Reply::Done => Ok(Done::default()),
             other => Err(unexpected(other)),
         }
     }

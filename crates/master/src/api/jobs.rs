@@ -116,7 +116,7 @@ async fn add_recent(
 pub(super) async fn history(call: Call, request: JobRequest) -> Result<JobHistoryResponse> {
     let JobRequest { namespace, name } = request.clone();
     let (versions, _) = call.study(move |state, _| state.job_versions(&namespace, &name)).await?;
-    Ok(JobHistoryResponse { versions: versions.ok_or_else(|| no_job(&request))? })
+    Ok(JobHistoryResponse { versions: versions.ok_or_else(|| no_job(&request))?, ..<_>::default() })
 }
 
 fn no_job(JobRequest { namespace, name }: &JobRequest) -> Status {

@@ -160,7 +160,7 @@ fn partway(status: Status, changed: u64) -> Status {
 }
 
 pub(super) async fn cancel_many(call: Call, request: BulkRequest) -> Result<BulkResponse> {
-    let BulkRequest { namespace, filter, dry_run } = request;
+    let BulkRequest { namespace, filter, dry_run, .. } = request;
     let (own, mut filter) = (namespace.clone(), filter.unwrap_or_default());
     // Runs that are cancelled and still stopping would match again and again.
     if filter.states.is_empty() {
@@ -183,7 +183,7 @@ pub(super) async fn cancel_many(call: Call, request: BulkRequest) -> Result<Bulk
 }
 
 pub(super) async fn retry_many(call: Call, request: BulkRequest) -> Result<BulkResponse> {
-    let BulkRequest { namespace, filter, dry_run } = request;
+    let BulkRequest { namespace, filter, dry_run, .. } = request;
     let mut filter = filter.unwrap_or_default();
     if filter.states.is_empty() {
         filter.states = vec![RunState::Failed.into()];

@@ -17,7 +17,7 @@ const ECHO: Duration = Duration::from_secs(2);
 
 pub(super) async fn who(call: Call, _: Everything) -> Result<WhoAmIResponse> {
     let token = call.caller.token().cloned();
-    Ok(WhoAmIResponse { authenticated: token.is_some(), token })
+    Ok(WhoAmIResponse { authenticated: token.is_some(), token, ..<_>::default() })
 }
 
 async fn directory(call: &Call) -> Result<Directory> {
@@ -90,7 +90,7 @@ pub(super) async fn delete(call: Call, request: NamespaceRequest) -> Result<Done
         }
     };
     echo(&call, |directory| directory.namespace(&request.namespace).is_none()).await;
-    Ok(Done {})
+    Ok(Done::default())
 }
 
 fn half_done(status: Status) -> Status {
@@ -128,7 +128,7 @@ pub(super) async fn revoke(call: Call, request: RevokeTokenRequest) -> Result<Do
         outcome => outcome?,
     };
     echo(&call, |directory| directory.tokens().iter().all(|token| token.name != name)).await;
-    Ok(Done {})
+    Ok(Done::default())
 }
 
 pub(super) async fn audit(call: Call, request: ListAuditRequest) -> Result<ListAuditResponse> {
