@@ -22,6 +22,12 @@ pub const PARAMS_SIZE: usize = 32 * KIB;
 pub const INPUT: usize = 256 * KIB;
 /// A task's result, a stateful job's state, a checkpoint, and one map item.
 pub const VALUE: usize = 64 * KIB;
+/// The results of one step's shards or copies together, and a run's result.
+pub const RESULTS: usize = KIB * KIB;
+/// The results that one step gets from the steps before it.
+pub const STEP_INPUT: usize = 16 * KIB * KIB;
+/// How many versions a job keeps.
+pub const VERSIONS: usize = 50;
 /// The items in one chunk together, unless it holds a single one.
 pub const ITEM_CHUNK: usize = 256 * KIB;
 /// How many items one chunk holds.

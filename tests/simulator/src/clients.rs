@@ -304,7 +304,7 @@ impl World {
                         from,
                         to,
                         parallel,
-                        dry_run: false,
+                        ..<_>::default()
                     }),
                     None,
                 )

@@ -178,9 +178,16 @@ fn any_follow_up(dice: &mut Dice, number: usize) -> Option<Box<FollowUp>> {
         return None;
     }
     Some(Box::new(if number > 0 && dice.percent(60) {
-        FollowUp { kind: Some(follow_up::Kind::Job(job_name(dice.below(number)))), retry: None }
+        FollowUp {
+            kind: Some(follow_up::Kind::Job(job_name(dice.below(number)))),
+            ..<_>::default()
+        }
     } else {
         let retry = Retry { attempts: 2, backoff: span(dice, 100, 0, 200), ..Retry::default() };
-        FollowUp { kind: Some(follow_up::Kind::Http(http(false))), retry: Some(retry) }
+        FollowUp {
+            kind: Some(follow_up::Kind::Http(http(false))),
+            retry: Some(retry),
+            ..<_>::default()
+        }
     }))
 }

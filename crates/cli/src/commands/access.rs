@@ -82,6 +82,7 @@ impl Quotas {
             max_jobs: self.max_jobs.unwrap_or(current.max_jobs),
             max_pending_runs: self.max_pending_runs.unwrap_or(current.max_pending_runs),
             max_submit_rate: self.max_submit_rate.unwrap_or(current.max_submit_rate),
+            ..current
         };
         let namespace = cx.api().put_namespace(namespace).await?;
         cx.done(namespace.to_json(), format!("Namespace {} is {done}.", namespace.name))

@@ -235,7 +235,7 @@ impl Leader {
         }
         let (count, definition) = (instants.len() as u32, job.current());
         if request.dry_run || count == 0 {
-            return Ok(BackfillResponse { count, runs: Vec::new() });
+            return Ok(BackfillResponse { count, ..<_>::default() });
         }
         self.take_quota(&Namespace { max_submit_rate: 0, ..namespace.clone() }, count.into())?;
         let (parallel, asked_us) = (request.parallel.max(1), self.now.wall);
@@ -249,7 +249,7 @@ impl Leader {
             duely_spec::format_time(to)
         );
         self.audit(actor, &namespace.name, "job.backfill", &request.name, detail);
-        Ok(BackfillResponse { count, runs })
+        Ok(BackfillResponse { count, runs, ..<_>::default() })
     }
 }
 

@@ -18,7 +18,7 @@ const FINDINGS: usize = 10;
 const LOCKS: usize = 1_000;
 
 fn finding(level: Level, cause: &str, sentence: String) -> Finding {
-    Finding { level: level.into(), cause: cause.into(), sentence }
+    Finding { level: level.into(), cause: cause.into(), sentence, ..<_>::default() }
 }
 
 impl Leader {

@@ -150,6 +150,7 @@ fn run_view(id: RunId, run: &Run, state: RunState, with_stages: bool) -> v1::Run
             succeeded: before - tolerated + stage.succeeded(),
             failed: tolerated + stage.failed,
             items: stage.items,
+            cancelled: 0,
         }
     };
     v1::Run {

@@ -112,7 +112,7 @@ fn page(
             } else {
                 String::new()
             },
-            attempt: None,
+            ..Task::default()
         }
     };
     let tasks = rest.by_ref().take(page_size(request.limit)).map(row).collect();

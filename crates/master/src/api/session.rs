@@ -40,7 +40,8 @@ pub(super) async fn sign_in(
     let caller = api.holder(token.trim()).await?;
     caller.require(Need::Viewer)?;
     let cookie = cookie(&api, &parts.headers, &hex(token.trim().as_bytes()), LIFETIME_SECONDS);
-    let who = WhoAmIResponse { authenticated: true, token: caller.token().cloned() };
+    let who =
+        WhoAmIResponse { authenticated: true, token: caller.token().cloned(), ..<_>::default() };
     Ok(([(header::SET_COOKIE, cookie)], json::answer(&who)?).into_response())
 }
 

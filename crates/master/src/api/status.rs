@@ -25,7 +25,7 @@ const HISTORY_LAG: Duration = Duration::from_secs(10);
 const BUSIEST_JOBS: usize = 20;
 
 fn finding(level: Level, cause: &str, sentence: String) -> Finding {
-    Finding { level: level.into(), cause: cause.into(), sentence }
+    Finding { level: level.into(), cause: cause.into(), sentence, ..<_>::default() }
 }
 
 /// The leader tells of the work, and the master that was asked adds what it sees itself.
@@ -155,7 +155,13 @@ async fn masters(call: &Call) -> Vec<Master> {
         let own =
             (0..).zip(&leaders).filter(|(_, at)| at.as_ref().is_some_and(|at| at.id == info.id));
         let leads = own.map(|(number, _)| number).collect();
-        Master { name: info.name, address: info.address, leads, version: info.version }
+        Master {
+            name: info.name,
+            address: info.address,
+            leads,
+            version: info.version,
+            format: info.format,
+        }
     });
     described.collect()
 }
