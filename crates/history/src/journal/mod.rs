@@ -63,6 +63,7 @@ enum Change {
     Reopened(u64),
     Items(ItemsAdded),
     Audit(AuditEntry),
+    NamespaceDeleted(Bytes),
 }
 
 /// Decodes a whole batch before any of it is applied. Gives its time too.
@@ -77,6 +78,7 @@ fn decode(batch: Vec<u8>) -> Result<(i64, Vec<Change>), DecodeError> {
             }
             view::Kind::ItemsAdded(body) => Change::Items(Message::decode(body)?),
             view::Kind::Audit(body) => Change::Audit(Message::decode(body)?),
+            view::Kind::NamespaceDeleted(name) => Change::NamespaceDeleted(name),
         })
     });
     Ok((batch.time_us, changes.collect::<Result<_, DecodeError>>()?))
@@ -164,6 +166,12 @@ impl Runs {
                 }
                 Change::Items(added) => rows::items(db, start, added)?,
                 Change::Audit(entry) => rows::audit(db, (start, index), time, entry)?,
+                Change::NamespaceDeleted(name) => {
+                    // Rows that are still held back may be the namespace's too.
+                    held.drain().try_for_each(|(_, settled)| self.rows.task(db, time, settled))?;
+                    self.rows.seal(db)?;
+                    purge::namespace(db, schema::namespace_key(name))?;
+                }
             }
         }
         held.into_values().try_for_each(|settled| self.rows.task(db, time, settled))
@@ -179,6 +187,7 @@ impl Runs {
                 Change::Ended(view::RunEnded { run, .. }, _) => {
                     latency.run_ended(text(&run.namespace), text(&run.queue), run.state, time);
                 }
+                Change::NamespaceDeleted(name) => latency.forget(text(name)),
                 _ => {}
             }
         }

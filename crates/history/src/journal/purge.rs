@@ -1,4 +1,4 @@
-//! Deletes what is past retention from `runs.db`, a little at a time.
+//! Deletes from `runs.db`: what is past retention a little at a time, and a deleted namespace at once.
 
 use rusqlite::{Connection, OptionalExtension};
 
@@ -16,6 +16,24 @@ pub fn step(db: &Connection, cutoff: i64, keep_items_from: i64) -> Result<bool, 
         | leftovers(db, keep_items_from)?
         | audit(db, cutoff)?
         | marks(db, cutoff)?)
+}
+
+/// Deletes all that a namespace has, so that a new one of the same name starts empty. Its output
+/// stays in `logs.db` until it expires, but a log is only found through its run.
+pub fn namespace(db: &Connection, key: i64) -> Result<(), Fault> {
+    const RUNS: &str = "SELECT id FROM runs WHERE id BETWEEN ? AND ? AND namespace = ?";
+    let mut zones = db.prepare("DELETE FROM zones WHERE namespace = ? RETURNING zone")?;
+    let zones: Vec<i64> = zones.query_map([key], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    for (table, column) in [("tasks", "run"), ("items", "run"), ("runs", "id")] {
+        let mut delete = db.prepare(&format!("DELETE FROM {table} WHERE {column} IN ({RUNS})"))?;
+        for (low, high) in zones.iter().copied().map(zone_ids) {
+            delete.execute((low, high, key))?;
+        }
+    }
+    // The attempts of runs that have just expired.
+    db.execute("DELETE FROM tasks WHERE namespace = ?", [key])?;
+    db.execute("DELETE FROM audit WHERE namespace = ?", [key])?;
+    Ok(())
 }
 
 /// The start of the last marked batch before the cutoff, or of an earlier one whose items are held.

@@ -16,7 +16,7 @@ pub struct Batch {
 
 #[derive(Message)]
 pub struct Event {
-    #[prost(oneof = "Kind", tags = "11, 15, 17, 18, 34")]
+    #[prost(oneof = "Kind", tags = "11, 15, 17, 18, 27, 34")]
     pub kind: Option<Kind>,
 }
 
@@ -31,6 +31,8 @@ pub enum Kind {
     RunEnded(Bytes),
     #[prost(bytes, tag = "18")]
     RunReopened(Bytes),
+    #[prost(bytes, tag = "27")]
+    NamespaceDeleted(Bytes),
     #[prost(bytes, tag = "34")]
     Audit(Bytes),
 }

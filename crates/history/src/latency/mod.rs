@@ -137,6 +137,10 @@ impl Latency {
         }
     }
 
+    pub fn forget(&mut self, namespace: &str) {
+        self.namespaces.remove(namespace);
+    }
+
     /// The slots that reach into the question's window.
     pub fn window(&self, question: &Question) -> Window {
         let Some(namespace) = self.namespaces.get(&question.namespace) else {

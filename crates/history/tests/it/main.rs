@@ -4,6 +4,7 @@ mod faults;
 mod items;
 mod latency;
 mod logs;
+mod namespaces;
 mod retention;
 mod rig;
 mod runs;
