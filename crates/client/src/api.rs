@@ -1,5 +1,10 @@
 //! One function for each method of the API.
 
+use std::sync::LazyLock;
+
+use duely_proto::formats::{FIRST, Fields};
+
+use crate::format::newer_fields;
 use crate::masters::Stub;
 use crate::{Client, Result, v1};
 
@@ -42,6 +47,12 @@ macro_rules! methods {
                         request.$field.clone_from(namespace);
                     }
                 )?
+                // Most methods, `Submit` among them, have no such fields and check nothing.
+                static NEWER: LazyLock<Option<Fields>> =
+                    LazyLock::new(|| newer_fields(stringify!($request)));
+                if let Some(field) = NEWER.as_ref().and_then(|it| it.newer_than(FIRST, &request)) {
+                    self.0.check_format(stringify!($method), field.format, &field.path).await?;
+                }
                 let send = |mut stub: Stub, request| async move { stub.$name(request).await };
                 let repeatable = ($repeatable)(&request);
                 masters.call(stringify!($method), namespace, repeatable, request, send).await
@@ -101,6 +112,12 @@ methods! {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn submissions_need_no_check_of_the_format() {
+        assert!(super::newer_fields("SubmitRequest").is_none());
+        assert!(super::newer_fields("BulkRequest").is_some());
+    }
+
     #[test]
     fn every_method_of_the_service_is_here() {
         let service = include_str!("../../../proto/duely/v1/api.proto");

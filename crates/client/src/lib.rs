@@ -27,6 +27,7 @@
 mod api;
 mod builder;
 mod error;
+mod format;
 mod masters;
 mod runs;
 

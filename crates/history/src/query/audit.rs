@@ -1,21 +1,31 @@
 //! Who changed what.
 
-use duely_proto::v1::ListAuditResponse;
+use duely_proto::time::Micros;
+use duely_proto::v1::{AuditEntry, ListAuditRequest, ListAuditResponse};
 
 use super::{decode, page_size, parse_token, token};
 use crate::journal::schema::namespace_key;
 use crate::{History, Result};
 
 impl History {
-    /// The entries whose namespace is exactly this one, newest first. `limit` and `page` are those
-    /// of a `ListAuditRequest`.
+    /// Like [`search_audit`](Self::search_audit), with no filter.
     pub async fn audit(
         &self,
         namespace: &str,
         limit: u32,
         page: &str,
     ) -> Result<ListAuditResponse> {
-        let (namespace, mut last) = (namespace_key(namespace.as_bytes()), parse_token::<2>(page)?);
+        let (namespace, page) = (namespace.into(), page.into());
+        self.search_audit(ListAuditRequest { namespace, limit, page, ..Default::default() }).await
+    }
+
+    /// The matching entries of exactly the request's namespace, newest first.
+    pub async fn search_audit(&self, mut request: ListAuditRequest) -> Result<ListAuditResponse> {
+        let namespace = namespace_key(request.namespace.as_bytes());
+        let mut last = parse_token::<2>(&request.page)?;
+        for text in [&mut request.actor, &mut request.action, &mut request.search] {
+            *text = text.trim().to_lowercase();
+        }
         self.read("list the audit trail", move |db| {
             let mut entries = db.prepare_cached(
                 "SELECT offset, event, body FROM audit
@@ -24,15 +34,31 @@ impl History {
             let mut rows = entries.query((namespace, last[0], last[1]))?;
             let mut page = ListAuditResponse::default();
             while let Some(row) = rows.next()? {
-                if page.entries.len() == page_size(limit) {
+                let entry = decode(row, 2)?;
+                if !matches(&request, &entry) {
+                    continue;
+                }
+                if page.entries.len() == page_size(request.limit) {
                     page.next_page = token(last);
                     break;
                 }
                 last = [row.get(0)?, row.get(1)?];
-                page.entries.push(decode(row, 2)?);
+                page.entries.push(entry);
             }
             Ok(page)
         })
         .await
     }
+}
+
+/// The filter's texts are in lower case. Both of its times are inclusive.
+fn matches(filter: &ListAuditRequest, entry: &AuditEntry) -> bool {
+    let ListAuditRequest { actor, action, search, since, until, .. } = filter;
+    let first_word = entry.action.split('.').next().unwrap_or_default();
+    let mentions = |text: &str| text.to_lowercase().contains(search);
+    since.is_none_or(|since| entry.time.micros() >= since.micros())
+        && until.is_none_or(|until| entry.time.micros() <= until.micros())
+        && (action.is_empty() || *action == entry.action || action == first_word)
+        && (actor.is_empty() || *actor == entry.actor.to_lowercase())
+        && (search.is_empty() || mentions(&entry.subject) || mentions(&entry.detail))
 }

@@ -1,11 +1,12 @@
 //! One call of a method: it is authorised, and taken to the master that can answer it.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use duely_core::{Command, Leader, Now, Reply, State};
+use duely_proto::formats::Fields;
 use duely_proto::v1::Done;
 use futures::future::BoxFuture;
 use prost::Message;
@@ -32,6 +33,8 @@ pub(super) type Handler<Q, A> = fn(Call, Q) -> BoxFuture<'static, Result<A>>;
 pub(super) struct Method<Q, A> {
     pub name: &'static str,
     pub need: Need,
+    /// Set if the request has fields that an older leader would ignore.
+    pub newer_fields: LazyLock<Option<Fields>>,
     pub place: fn(&mut Q) -> Result<Place>,
     pub repeat: Repeat<Q>,
     pub serve: Handler<Q, A>,
@@ -107,7 +110,8 @@ impl<Q: Payload, A: Payload> Method<Q, A> {
             let outcome = if leading {
                 serve(call.clone(), request.clone()).await
             } else {
-                let answer = forward::send(call, self.name, request.encode_to_vec().into()).await;
+                let answer =
+                    forward::send(call, self.name, self.newer_fields.as_ref(), &request).await;
                 answer.and_then(|bytes| {
                     A::decode(bytes).map_err(|cause| Status::internal(cause.to_string()))
                 })

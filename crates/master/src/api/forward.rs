@@ -8,7 +8,9 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::http::uri::PathAndQuery;
 use axum::http::{HeaderMap, HeaderValue, header};
+use duely_proto::formats::Fields;
 use duely_proto::wire::MasterInfo;
+use prost::Message;
 use tokio::time::sleep;
 use tonic::metadata::MetadataMap;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
@@ -76,7 +78,12 @@ pub(super) fn forwarded_for(headers: &HeaderMap) -> Option<u32> {
 }
 
 /// One try. UNAVAILABLE means that nothing was done, and UNKNOWN that the answer was lost.
-pub(super) async fn send(call: &Call, method: &str, message: Bytes) -> Result<Bytes> {
+pub(super) async fn send(
+    call: &Call,
+    method: &str,
+    newer_fields: Option<&Fields>,
+    request: &impl Message,
+) -> Result<Bytes> {
     if call.forwarded_for.is_some() {
         return Err(Status::unavailable("no master leads right now"));
     }
@@ -99,7 +106,11 @@ pub(super) async fn send(call: &Call, method: &str, message: Bytes) -> Result<By
             "the leader, {name}, serves no TLS, and this master sends nothing in the clear"
         )));
     }
+    if let Some(fields) = newer_fields {
+        call.api.formats.check(&call.api.master, &leader, fields, request).await?;
+    }
 
+    let message = Bytes::from(request.encode_to_vec());
     let channel = call.api.peers.channel(call.partition.number(), &leader);
     let channel = channel.map_err(|cause| unreachable(&*cause))?;
     let mut client = tonic::client::Grpc::new(channel).max_decoding_message_size(usize::MAX);

@@ -2,6 +2,8 @@
 //!
 //! A method that is not in the table cannot be called, and one that is has an access rule.
 
+use std::sync::LazyLock;
+
 use axum::body::Bytes;
 use axum::response::Response;
 use duely_proto::v1::*;
@@ -14,7 +16,7 @@ use serde::de::DeserializeOwned;
 use super::auth::Need;
 use super::call::{Call, Method, Payload, Place, Repeat, off_thread};
 use super::error::Result;
-use super::{body, census, fleet, jobs, json, logs, revise, runs, status, tenants};
+use super::{body, census, fleet, formats, jobs, json, logs, revise, runs, status, tenants};
 
 /// A larger message is converted where it cannot hold up the workers' links.
 const INLINE_BYTES: usize = 64 * 1024;
@@ -29,6 +31,7 @@ macro_rules! methods {
             pub(super) static $name: Method<$request, $answer> = Method {
                 name: stringify!($name),
                 need: Need::$need,
+                newer_fields: LazyLock::new(|| formats::newer_fields(stringify!($request))),
                 place: place!($place),
                 repeat: { use Repeat::*; $repeat },
                 serve: |call, request| Box::pin($serve(call, request)),

@@ -10,6 +10,7 @@ mod call;
 mod census;
 mod error;
 mod fleet;
+mod formats;
 mod forward;
 mod gate;
 mod grpc;
@@ -57,6 +58,7 @@ struct Api {
     master: Master,
     access: args::Access,
     peers: forward::Peers,
+    formats: formats::Formats,
     /// A permit for each large request in memory.
     large: Arc<Semaphore>,
     /// For each partition: held while finished runs are read in order to change them.
@@ -75,12 +77,16 @@ pub async fn serve(
     let api = Arc::new(Api {
         access: args.access()?,
         peers: forward::Peers::new(args.trust()?),
+        formats: formats::Formats::default(),
         large: Arc::new(Semaphore::new(body::LARGE_AT_ONCE)),
         revising: master.partitions().iter().map(|_| Mutex::new(())).collect(),
         master,
     });
     let router = duely_service::guard(router(&api, args.public_metrics), &hosts);
-    listener.serve(router.layer(from_fn_with_state(api, gate::harden)), stop).await;
+    tokio::select! {
+        () = listener.serve(router.layer(from_fn_with_state(api.clone(), gate::harden)), stop) => {}
+        () = api.formats.keep_recent(&api.master) => {}
+    }
     Ok(())
 }
 

@@ -160,7 +160,7 @@ async fn masters(call: &Call) -> Vec<Master> {
             address: info.address,
             leads,
             version: info.version,
-            format: info.format,
+            format: info.format.max(duely_proto::formats::FIRST),
         }
     });
     described.collect()

@@ -17,7 +17,8 @@ const ECHO: Duration = Duration::from_secs(2);
 
 pub(super) async fn who(call: Call, _: Everything) -> Result<WhoAmIResponse> {
     let token = call.caller.token().cloned();
-    Ok(WhoAmIResponse { authenticated: token.is_some(), token, ..<_>::default() })
+    let format = call.api.formats.of_cluster(&call.api.master).await;
+    Ok(WhoAmIResponse { authenticated: token.is_some(), token, format })
 }
 
 async fn directory(call: &Call) -> Result<Directory> {
@@ -134,5 +135,5 @@ pub(super) async fn revoke(call: Call, request: RevokeTokenRequest) -> Result<Do
 pub(super) async fn audit(call: Call, request: ListAuditRequest) -> Result<ListAuditResponse> {
     let ((), offset) = call.inspect(|_, _| ()).await?;
     let history = call.history_at(offset).await?;
-    history.audit(&request.namespace, request.limit, &request.page).await.map_err(failed)
+    history.search_audit(request).await.map_err(failed)
 }

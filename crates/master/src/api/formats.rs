@@ -1,0 +1,87 @@
+//! Which format each live master knows.
+//!
+//! A master ignores the request fields of a later format than its own. So clients are told the
+//! lowest format in the cluster, and a request is not forwarded to a leader that would misread it.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use duely_proto::formats::{FIRST, Fields, NEWEST};
+use duely_proto::wire::MasterInfo;
+use prost::Message;
+use tokio::time::{sleep, timeout};
+use tonic::Status;
+
+use super::error::Result;
+use crate::Master;
+
+/// How long a request waits for etcd's list of masters before it makes do with the last one.
+const FOR_ETCD: Duration = Duration::from_millis(250);
+/// Keeps the last list recent, in case etcd goes away.
+const REFRESH_EVERY: Duration = Duration::from_secs(5);
+
+/// The format of each master by its id, as etcd last listed them. `None` until it has answered.
+#[derive(Default)]
+pub(super) struct Formats(Mutex<Option<BTreeMap<u64, u32>>>);
+
+/// For a request message, such as `BulkRequest`, that has fields which some release lacks.
+pub(super) fn newer_fields(request: &str) -> Option<Fields> {
+    Fields::of(&format!("duely.v1.{request}")).filter(|fields| fields.can_be_newer_than(FIRST))
+}
+
+impl Formats {
+    pub async fn keep_recent(&self, master: &Master) {
+        loop {
+            self.refresh(master).await;
+            sleep(REFRESH_EVERY).await;
+        }
+    }
+
+    async fn refresh(&self, master: &Master) {
+        if let Ok(masters) = master.masters().await {
+            let formats = masters.iter().map(|info| (info.id, info.format.max(FIRST)));
+            *self.listed() = Some(formats.collect());
+        }
+    }
+
+    fn listed(&self) -> MutexGuard<'_, Option<BTreeMap<u64, u32>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The newest format that every live master knows.
+    pub async fn of_cluster(&self, master: &Master) -> u32 {
+        let _ = timeout(FOR_ETCD, self.refresh(master)).await;
+        self.listed().as_ref().map_or(FIRST, |all| all.values().copied().fold(NEWEST, u32::min))
+    }
+
+    /// Refuses a request that has a field which `leader` would ignore.
+    pub async fn check(
+        &self,
+        master: &Master,
+        leader: &MasterInfo,
+        fields: &Fields,
+        request: &impl Message,
+    ) -> Result<()> {
+        // The journal, which names the leader, does not give its format.
+        let listed = || self.listed().as_ref()?.get(&leader.id).copied();
+        if listed().is_none() {
+            let _ = timeout(FOR_ETCD, self.refresh(master)).await;
+        }
+        let (format, name) = (listed(), &leader.name);
+        let Some(field) = fields.newer_than(format.unwrap_or(FIRST), request) else {
+            return Ok(());
+        };
+        Err(match format {
+            Some(_) => Status::failed_precondition(format!(
+                "{}: the leader, {name}, is of an older release and would ignore this field; \
+                 upgrade the masters",
+                field.path
+            )),
+            None => Status::unavailable(format!(
+                "{}: etcd does not list the leader, {name}, so it may not know this field",
+                field.path
+            )),
+        })
+    }
+}
