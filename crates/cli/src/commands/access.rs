@@ -1,7 +1,7 @@
 //! Namespaces, tokens and the audit trail.
 
 use anyhow::{Result, bail};
-use duely_proto::time::Micros;
+use duely_proto::time::{Micros, timestamp};
 use duely_proto::v1;
 use serde_json::json;
 
@@ -152,6 +152,21 @@ fn scope(token: &v1::Token) -> String {
 
 #[derive(clap::Args)]
 pub struct Audit {
+    /// Only what this user or token did
+    #[arg(long, value_name = "NAME")]
+    actor: Option<String>,
+    /// Only this action, such as job.pause, or those that start with this word, such as job
+    #[arg(long)]
+    action: Option<String>,
+    /// Only entries with this text in their subject or detail
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    /// Only entries since this long ago, or since this time
+    #[arg(long, value_name = "DURATION|TIME", value_parser = values::past)]
+    since: Option<i64>,
+    /// Only entries until this long ago, or until this time
+    #[arg(long, value_name = "DURATION|TIME", value_parser = values::past)]
+    until: Option<i64>,
     /// How many entries to list; 0 lists all
     #[arg(long, value_name = "N", default_value_t = 50)]
     limit: usize,
@@ -159,12 +174,22 @@ pub struct Audit {
 
 impl Audit {
     pub async fn run(self, cx: &Context) -> Result<()> {
+        let filter = v1::ListAuditRequest {
+            actor: self.actor.unwrap_or_default(),
+            action: self.action.unwrap_or_default(),
+            search: self.search.unwrap_or_default(),
+            since: self.since.map(timestamp),
+            until: self.until.map(timestamp),
+            ..Default::default()
+        };
+        let unfiltered = filter == Default::default();
+        let none = if unfiltered { "The audit trail is empty." } else { "No entries match." };
         let entries = pages(self.limit, async |limit, page| {
-            let request = v1::ListAuditRequest { limit, page, ..Default::default() };
+            let request = v1::ListAuditRequest { limit, page, ..filter.clone() };
             cx.api().list_audit(request).await.map(|list| (list.entries, list.next_page))
         });
         let headings = ["TIME", "ACTOR", "ACTION", "SUBJECT", "DETAIL"];
-        cx.list(entries.await?, "The audit trail is empty.", headings, |entry| {
+        cx.list(entries.await?, none, headings, |entry| {
             let time = format!("{:.0}", instant(entry.time.micros()));
             cells![time, &entry.actor, &entry.action, &entry.subject, clip(&entry.detail, 100)]
         })

@@ -31,6 +31,7 @@ pub(super) fn routes() -> Router<Arc<Api>> {
         .route("/v1/jobs/{name}/runs", post(submit))
         .route("/v1/runs", get(list_runs))
         .route("/v1/runs/{id}", get(get_run))
+        .route("/v1/audit", get(list_audit))
         .route("/v1/attempts/heartbeat", post(heartbeat))
         .route("/v1/attempts/complete", post(complete))
 }
@@ -202,6 +203,21 @@ async fn get_run(call: Call, Name(id): Name, mut params: Params) -> Answer {
     params.finish()?;
     let request = v1::GetRunRequest { namespace, id, wait };
     Ok(json::answer(&methods::GetRun.call(&call, request).await?)?)
+}
+
+async fn list_audit(call: Call, mut params: Params) -> Answer {
+    let request = v1::ListAuditRequest {
+        namespace: params.text("namespace"),
+        actor: params.text("actor"),
+        action: params.text("action"),
+        search: params.text("search"),
+        since: params.parsed("since", moment)?,
+        until: params.parsed("until", moment)?,
+        limit: params.number("limit")?,
+        page: params.text("page"),
+    };
+    params.finish()?;
+    Ok(json::answer(&methods::ListAudit.call(&call, request).await?)?)
 }
 
 #[derive(Deserialize)]
