@@ -1,17 +1,19 @@
 //! `runs`, `tasks` and `attempts`.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use duely_proto::time::{Timestamp, timestamp};
 use duely_proto::v1;
 
 use super::pages;
 use crate::context::Context;
 use crate::out::table::{Cell, cells};
-use crate::out::text::{between, clip, now, relative};
-use crate::values;
+use crate::out::text::{between, clip, neutral, now, relative};
+use crate::{out, values};
 
 /// How much of a reason a list shows; `show` has all of it.
 const REASON: usize = 100;
+/// How much of a task's items a list shows; `tasks --items` has all of them.
+const ITEMS: usize = 60;
 
 /// Which runs a command is about.
 #[derive(clap::Args)]
@@ -89,6 +91,9 @@ pub struct Tasks {
     /// Only tasks in these states
     #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = values::run_state())]
     state: Vec<v1::RunState>,
+    /// Print every item of this map task, one a line, in place of the list
+    #[arg(long, value_name = "TASK", conflicts_with_all = ["state", "limit"])]
+    items: Option<String>,
     /// How many to list; 0 lists all
     #[arg(long, value_name = "N", default_value_t = 1000)]
     limit: usize,
@@ -96,13 +101,14 @@ pub struct Tasks {
 
 impl Tasks {
     pub async fn run(self, cx: &Context) -> Result<()> {
+        if let Some(task) = &self.items {
+            return self.print_items(cx, task).await;
+        }
         let tasks = pages(self.limit, async |limit, page| {
-            let (id, states) = (self.run.clone(), self.state.iter().map(|&s| s.into()).collect());
-            let request = v1::ListTasksRequest { id, states, limit, page, ..Default::default() };
-            cx.api().list_tasks(request).await.map(|list| (list.tasks, list.next_page))
+            self.page(cx, limit, page).await.map(|list| (list.tasks, list.next_page))
         });
-        let headings = ["TASK", "STATE", "ATTEMPT", "WORKER", "STARTED", "TOOK", "REASON"];
-        cx.list(tasks.await?, "No tasks match.", headings, |task| {
+        let (tasks, none) = (tasks.await?, "No tasks match.");
+        let row = |task: &v1::Task| {
             let attempt = task.attempt.clone().unwrap_or_default();
             let reason = if task.reason.is_empty() { &attempt.error } else { &task.reason };
             cells![
@@ -114,7 +120,65 @@ impl Tasks {
                 took(attempt.started, attempt.ended),
                 clip(reason, REASON),
             ]
+        };
+        let headings = ["TASK", "STATE", "ATTEMPT", "WORKER", "STARTED", "TOOK", "REASON"];
+        if tasks.rows.iter().all(|task| task.item_count == 0) {
+            return cx.list(tasks, none, headings, row);
+        }
+        cx.list(tasks, none, and(headings, "ITEMS"), |task| {
+            and(row(task), first_items(task).into())
         })
+    }
+
+    async fn page(
+        &self,
+        cx: &Context,
+        limit: u32,
+        page: String,
+    ) -> duely_client::Result<v1::ListTasksResponse> {
+        let (id, states) = (self.run.clone(), self.state.iter().map(|&s| s.into()).collect());
+        let request = v1::ListTasksRequest { id, states, limit, page, ..Default::default() };
+        cx.api().list_tasks(request).await
+    }
+
+    async fn print_items(&self, cx: &Context, name: &str) -> Result<()> {
+        let mut page = String::new();
+        let number = loop {
+            let list = self.page(cx, 1000, page).await?;
+            match list.tasks.iter().find(|task| task.name == name) {
+                Some(task) => break task.number,
+                None if list.next_page.is_empty() => {
+                    bail!("--items: run {} has no task {name:?}", self.run)
+                }
+                None => page = list.next_page,
+            }
+        };
+        // A page of one task has all of its items.
+        let task = self.page(cx, 1, number.to_string()).await?.tasks.pop().unwrap_or_default();
+        if task.item_count == 0 {
+            cx.client.require_format(2, "--items").await?;
+            bail!("--items: {name} is not a map task");
+        }
+        cx.print(&task, || task.items.iter().map(|item| neutral(item) + "\n").collect())?;
+        let (shown, all) = (task.items.len(), task.item_count as usize);
+        if shown < all {
+            out::note(format_args!("The master gave only the first {shown} of {all} items."));
+        }
+        Ok(())
+    }
+}
+
+/// A row of the tasks' table with one more column.
+fn and<T>([a, b, c, d, e, f, g]: [T; 7], last: T) -> [T; 8] {
+    [a, b, c, d, e, f, g, last]
+}
+
+/// Such as `1, 2, 3 and 97 more`.
+fn first_items(task: &v1::Task) -> String {
+    let items = clip(&task.items.join(", "), ITEMS);
+    match (task.item_count as usize).saturating_sub(task.items.len()) {
+        0 => items,
+        more => format!("{items} and {more} more"),
     }
 }
 

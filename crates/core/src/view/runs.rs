@@ -22,6 +22,12 @@ pub struct Fanout {
 }
 
 impl State {
+    /// The list, the count of items and the batch size of each stage of an unfinished run.
+    pub fn item_lists(&self, namespace: &str, id: RunId) -> Option<Vec<(u64, u32, u32)>> {
+        let stages = self.run_in(namespace, id)?.progress.iter().flat_map(|it| &it.stages);
+        Some(stages.map(|stage| (stage.list, stage.items, stage.batch)).collect())
+    }
+
     /// Unfinished runs below `before`, newest first.
     pub fn find_runs(
         &self,

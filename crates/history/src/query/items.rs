@@ -1,5 +1,7 @@
 //! The items of a map run, and their outcomes.
 
+use std::ops::Range;
+
 use duely_proto::store::TaskSettled;
 use duely_proto::v1::{AttemptState, RunState};
 use duely_proto::wire::{Items, Phase};
@@ -21,6 +23,40 @@ impl History {
         self.read("read a run's items", move |db| chunk(db, run, list, item)).await?
     }
 
+    /// The items of each range in turn, where a range comes with the id of its list. Once
+    /// `max_bytes` are read, the range under way ends early and the later ones are left out. A
+    /// range also ends at an item that is not held.
+    pub async fn item_ranges(
+        &self,
+        run: RunId,
+        ranges: Vec<(u64, Range<u32>)>,
+        max_bytes: usize,
+    ) -> Result<Vec<Vec<String>>> {
+        self.read("read tasks' items", move |db| {
+            let (mut all, mut bytes, mut last) = (Vec::new(), 0, None::<(u64, Items)>);
+            for (list, range) in ranges {
+                let mut items = Vec::new();
+                for number in range {
+                    let holds =
+                        |(of, chunk): &(u64, Items)| *of == list && at(chunk, number).is_some();
+                    if !last.as_ref().is_some_and(holds) {
+                        last = chunk(db, run, list, number)?.ok().map(|chunk| (list, chunk));
+                    }
+                    let item = last.as_ref().and_then(|(_, chunk)| at(chunk, number));
+                    let Some(item) = item.filter(|_| bytes < max_bytes) else { break };
+                    bytes += item.len();
+                    items.push(item.clone());
+                }
+                all.push(items);
+                if bytes >= max_bytes {
+                    break;
+                }
+            }
+            Ok(all)
+        })
+        .await
+    }
+
     /// The input of a stage's reduce task: a line for each of the list's `items`, which its map
     /// tasks took `batch` at a time.
     pub fn outcomes(
@@ -35,6 +71,11 @@ impl History {
     }
 }
 
+/// Item number `item` of a list, if this chunk of the list holds it.
+fn at(chunk: &Items, item: u32) -> Option<&String> {
+    chunk.items.get(item.checked_sub(chunk.first)? as usize)
+}
+
 fn chunk(db: &Connection, run: RunId, list: u64, item: u32) -> Result<Result<Items>, Fault> {
     let mut holder = db.prepare_cached(
         "SELECT body FROM items WHERE run = ? AND list = ? AND first <= ?
@@ -42,9 +83,7 @@ fn chunk(db: &Connection, run: RunId, list: u64, item: u32) -> Result<Result<Ite
     )?;
     let mut rows = holder.query((run.0 as i64, list as i64, item))?;
     let chunk = rows.next()?.map(|row| decode::<Items>(row, 0)).transpose()?;
-    let holds = |chunk: &Items| {
-        item.checked_sub(chunk.first).is_some_and(|index| (index as usize) < chunk.items.len())
-    };
+    let holds = |chunk: &Items| at(chunk, item).is_some();
     Ok(chunk.filter(holds).ok_or_else(|| Error::Missing(format!("item {item} of run {run}"))))
 }
 

@@ -73,3 +73,16 @@ async fn large_results_come_in_bounded_blocks() {
     let line = |item| format!("{{\"item\":{item},\"state\":\"succeeded\",\"result\":{result}}}\n");
     assert!(blocks.concat() == String::from_iter((0..40).map(line)));
 }
+
+#[tokio::test]
+async fn ranges_cross_chunks_and_end_at_a_missing_item_or_the_size_limit() {
+    let mut rig = Rig::new().await;
+    rig.commit([items(1, 0, 0..3), items(1, 3, 3..7)]).await;
+    let read = async |max_bytes| {
+        let ranges = vec![(LIST, 1..5), (0, 0..0), (LIST, 6..9)];
+        let all = rig.history.item_ranges(RunId(1), ranges, max_bytes).await.unwrap();
+        Vec::from_iter(all.iter().map(|items| items.concat()))
+    };
+    assert_eq!(read(100).await, ["1234", "", "6"]);
+    assert_eq!(read(2).await, ["12"]);
+}

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use duely_core::State;
+use duely_core::{Leader, State};
 use duely_proto::v1::*;
+use duely_proto::wire::Phase;
 use duely_proto::{RunId, TaskId};
 use prost::Message;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -16,6 +17,8 @@ use super::past::{Found, bad_page, failed, page_size, run_id};
 const ATTEMPTS: usize = 100;
 /// How many runs are read in one visit to the scheduling loop.
 const RUNS_A_VISIT: usize = 100;
+/// How many of each task's items a list of tasks shows.
+const FIRST_ITEMS: u32 = 3;
 /// A page ends early once it holds this much.
 const PAGE_BYTES: usize = 16 << 20;
 /// A waiting request looks at least this often, since history tells nothing of a new leader, and
@@ -157,7 +160,7 @@ pub(super) async fn bare_tasks(
 
 pub(super) async fn tasks(call: Call, request: ListTasksRequest) -> Result<ListTasksResponse> {
     let id = run_id(&request.id)?;
-    let (mut page, offset) = bare_tasks(&call, request).await?;
+    let (mut page, offset) = bare_tasks(&call, request.clone()).await?;
     let lacking = page.tasks.iter().filter(|task| task.attempt.is_none());
     let lacking: Vec<_> = lacking.map(|task| TaskId(task.number)).collect();
     let history = call.history_near(offset).await;
@@ -165,7 +168,48 @@ pub(super) async fn tasks(call: Call, request: ListTasksRequest) -> Result<ListT
     for task in page.tasks.iter_mut().filter(|task| task.attempt.is_none()) {
         task.attempt = latest.remove(&TaskId(task.number));
     }
+    if page.tasks.iter().any(is_map) {
+        add_items(&call, &request, id, &mut page).await?;
+    }
     Ok(page)
+}
+
+fn is_map(task: &Task) -> bool {
+    TaskId(task.number).phase() == Phase::Map
+}
+
+/// Gives the page's map tasks their items. Large items end the page early.
+async fn add_items(
+    call: &Call,
+    request: &ListTasksRequest,
+    id: RunId,
+    page: &mut ListTasksResponse,
+) -> Result<()> {
+    let namespace = request.namespace.clone();
+    let read = move |leader: &Leader, _| leader.state().item_lists(&namespace, id);
+    let lists = match call.find(&request.namespace, id, read).await? {
+        Found::Unfinished(lists, _) => lists,
+        Found::Finished { ended, .. } => {
+            let stages = ended.remains.and_then(|run| run.progress).unwrap_or_default().stages;
+            stages.iter().map(|stage| (stage.list, stage.items, stage.batch)).collect()
+        }
+    };
+    let shown = if request.limit == 1 { u32::MAX } else { FIRST_ITEMS };
+    let ranges = page.tasks.iter_mut().map(|task| {
+        let number = TaskId(task.number);
+        let list = lists.get(number.stage()).filter(|_| is_map(task));
+        let (list, items, batch) = list.copied().unwrap_or_default();
+        let first = number.index().saturating_mul(batch).min(items);
+        task.item_count = batch.min(items - first);
+        (list, first..first + task.item_count.min(shown))
+    });
+    let items = call.partition.history().item_ranges(id, ranges.collect(), PAGE_BYTES);
+    let items = items.await.map_err(failed)?;
+    if let Some(left_out) = page.tasks.drain(items.len()..).next() {
+        page.next_page = left_out.number.to_string();
+    }
+    page.tasks.iter_mut().zip(items).for_each(|(task, items)| task.items = items);
+    Ok(())
 }
 
 pub(super) async fn attempts(
