@@ -179,6 +179,11 @@ impl History {
         self.shared().journal.trouble().or_else(|| self.shared().logs.trouble())
     }
 
+    /// Why new output does not reach the index, if it does not.
+    pub fn logs_trouble(&self) -> Option<String> {
+        self.shared().logs.trouble()
+    }
+
     /// Figures for metrics.
     pub fn stats(&self) -> Stats {
         let Shared { journal, logs, .. } = self.shared();

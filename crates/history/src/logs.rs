@@ -53,6 +53,8 @@ pub struct LogPage {
     pub ended: bool,
     /// As in [`LogInfo`].
     pub cut: bool,
+    /// This page reaches the log's end so far, and the worker sends no more until the attempt ends.
+    pub withheld: bool,
 }
 
 impl History {
@@ -96,6 +98,12 @@ impl History {
                 page.next = row.get::<_, u32>(0)?.saturating_add(1);
             }
             let (head, _) = head(db, run, log)?;
+            // A worker says so with an empty chunk that is not the last.
+            let mut empty = db.prepare_cached(
+                "SELECT 1 FROM chunks WHERE run = ? AND log = ? AND sequence = ? AND length(data) = 0",
+            )?;
+            let latest = i64::from(head.next) - 1;
+            page.withheld = !head.ended && !page.more && empty.exists((run, log, latest))?;
             Ok(LogPage { ended: head.ended && !page.more, cut: head.cut, ..page })
         };
         self.shared().logs.store.read("read a log", query).await

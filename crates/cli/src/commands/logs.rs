@@ -36,7 +36,7 @@ impl Logs {
         };
         // The first attempt of a plain run needs no heading.
         let mut source = ("main".to_owned(), 1);
-        let mut line_open = false;
+        let (mut line_open, mut notice) = (false, String::new());
         loop {
             let answer = cx.api().get_logs(request.clone()).await?;
             for log in answer.logs.iter().filter(|log| !log.text.is_empty()) {
@@ -52,6 +52,12 @@ impl Logs {
                 }
                 out::print(&log.text)?;
                 line_open = !log.text.ends_with('\n');
+            }
+            if !answer.notice.is_empty() && answer.notice != notice {
+                notice = answer.notice;
+                // Standard output stays exactly what the handler wrote.
+                let line_break = if line_open { "\n" } else { "" };
+                out::note(paint_stderr(DIM, &format!("{line_break}--- {}", neutral(&notice))));
             }
             if !answer.more && (answer.finished || !self.follow) {
                 return Ok(());

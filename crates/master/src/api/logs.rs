@@ -90,7 +90,10 @@ pub(super) async fn get(call: Call, request: GetLogsRequest) -> Result<GetLogsRe
     loop {
         let window = window(&call, &request, id, first.max(cursor.from)..=last).await?;
         let answer = read(&call, id, &window, &mut cursor).await?;
-        if !answer.logs.is_empty() || answer.more || answer.finished || !call.may_wait(until) {
+        // The chunk that brings a notice may hold no text.
+        let new_notice = !answer.notice.is_empty() && answer.cursor != request.cursor;
+        let has_news = !answer.logs.is_empty() || new_notice || answer.more || answer.finished;
+        if has_news || !call.may_wait(until) {
             return Ok(answer);
         }
         // Nothing tells that a silent attempt's last chunk has had its time.
@@ -148,6 +151,7 @@ async fn read(
 ) -> Result<GetLogsResponse> {
     let (history, now) = (call.partition.history(), duely_service::now_us());
     let (mut answer, mut room, mut caught_up) = (GetLogsResponse::default(), PAGE_BYTES, None);
+    let mut withheld = Vec::new();
     for attempt in window.attempts.values() {
         let from = cursor.next(attempt);
         if from == DONE {
@@ -169,6 +173,13 @@ async fn read(
         cursor.next.insert(attempt.log_id, if done { DONE } else { page.next });
         answer.more |= page.more;
         room = room.saturating_sub(page.data.len());
+        if page.withheld && attempt.ended.is_none() {
+            withheld.push(attempt.task.as_str());
+        } else if page.withheld && done {
+            page.data.extend(b"\n[duely: log cut, its end never came from the worker]\n");
+        } else if page.cut && done {
+            page.data.extend(b"\n[duely: log cut, a master keeps no more of one attempt]\n");
+        }
         if !page.data.is_empty() {
             let text = String::from_utf8_lossy(&page.data).into();
             answer.logs.push(LogText { task: attempt.task.clone(), attempt: attempt.number, text });
@@ -186,7 +197,34 @@ async fn read(
         answer.more |= from > cursor.from;
         cursor.from = from.max(cursor.from);
     }
+    if !answer.more && !answer.finished {
+        answer.notice = notice(&withheld, window, history.logs_trouble());
+    }
     Ok(GetLogsResponse { cursor: cursor.text(), ..answer })
+}
+
+/// Why output that is being written does not show. `withheld` names the tasks whose workers keep
+/// the rest of it back.
+fn notice(withheld: &[&str], window: &Window, trouble: Option<String>) -> String {
+    let tasks = match withheld {
+        [] => None,
+        [task] => Some((*task).to_owned()),
+        [first, others @ ..] => Some(format!("{first} and {} more", others.len())),
+    };
+    let full = tasks.map(|tasks| {
+        format!(
+            "The live output of {tasks} has stopped at three quarters of the worker's --max-log. \
+             The end of the log follows when the attempt ends."
+        )
+    });
+    let waiting = window.beyond.filter(|_| !window.over).map(|_| {
+        format!(
+            "Only {WINDOW} tasks are followed at a time. The others' output shows as these end, \
+             or if you ask for one task."
+        )
+    });
+    let stuck = trouble.map(|cause| format!("The leader cannot store new output: {cause}."));
+    [stuck, full, waiting].into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
 /// Works a task's number out from its name, since a run can have too many tasks to search.

@@ -1,4 +1,6 @@
 //! An attempt's log: its head goes out as it comes, and its tail at the end.
+//!
+//! When the tail begins, one empty chunk tells readers that the rest is being kept back.
 
 use std::collections::VecDeque;
 
@@ -11,6 +13,8 @@ pub(super) struct Output {
     kept: Kept,
     sequence: u32,
     in_line: bool,
+    /// The empty chunk has been sent.
+    announced_tail: bool,
     /// Some of the output is not in the log.
     pub cut: bool,
 }
@@ -68,6 +72,7 @@ impl Output {
             kept: Kept { unsent, head_room, tail, tail_size, left_out: 0 },
             sequence: 0,
             in_line: false,
+            announced_tail: false,
             cut: false,
         }
     }
@@ -86,7 +91,11 @@ impl Output {
     }
 
     pub fn has_news(&self) -> bool {
-        whole_characters(&self.kept.unsent) > 0
+        whole_characters(&self.kept.unsent) > 0 || self.must_announce_tail()
+    }
+
+    fn must_announce_tail(&self) -> bool {
+        !self.announced_tail && !self.kept.tail.is_empty()
     }
 
     /// Offers each chunk to `send`, with its number and whether it is the last. What `send`
@@ -115,6 +124,10 @@ impl Output {
             }
         }
         self.kept.unsent.drain(..self.kept.unsent.len() - rest.len());
+        let head_is_out = whole_characters(&self.kept.unsent) == 0;
+        if head_is_out && self.must_announce_tail() && send(self.sequence, Vec::new(), false) {
+            (self.sequence, self.announced_tail) = (self.sequence + 1, true);
+        }
     }
 }
 
@@ -151,7 +164,10 @@ mod tests {
 
     #[test]
     fn a_log_that_just_fits_is_whole_and_an_empty_one_sends_nothing() {
-        assert_eq!(chunks(8, &["12345é8".as_bytes()]), (vec!["12345".into(), "é8$".into()], false));
+        assert_eq!(
+            chunks(8, &["12345é8".as_bytes()]),
+            (["12345", "", "é8$"].map(String::from).into(), false)
+        );
         assert_eq!(chunks(8, &[b""]), (vec![], false));
     }
 
