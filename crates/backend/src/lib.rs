@@ -34,7 +34,7 @@ pub use health::Health;
 pub use names::Names;
 pub use topics::{
     Delivery, GroupEvent, MAX_MESSAGE_BYTES, Member, Offsets, PartitionLag, Reader, Record,
-    Retention, TopicSpec, Topics, Writer,
+    Retention, TopicSpec, Topics, Unwanted, Writer,
 };
 
 /// Everything that a master or a worker needs from the outside. Clones share it.

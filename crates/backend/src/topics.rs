@@ -147,6 +147,9 @@ pub struct Record {
     pub append_ms: i64,
 }
 
+/// Says of a record's payload whether no reader needs it.
+pub type Unwanted = Arc<dyn Fn(&[u8]) -> bool + Send + Sync>;
+
 /// A set of topics. The async methods give up within about ten seconds.
 #[async_trait]
 pub trait Topics: Send + Sync {
@@ -166,6 +169,10 @@ pub trait Topics: Send + Sync {
 
     /// The progress of the group named after `topic`, for each partition in order.
     async fn group_lag(&self, topic: &str) -> Result<Vec<PartitionLag>>;
+
+    /// Commits, for the group named after `topic`, past the records at the head of each partition
+    /// that are `unwanted`. Kafka refuses this while the group has a member.
+    async fn skip_unwanted(&self, topic: &str, unwanted: Unwanted) -> Result<()>;
 
     /// A new writer that shares no connection or queue with any other. Does not block.
     fn writer(&self) -> Result<Arc<dyn Writer>>;

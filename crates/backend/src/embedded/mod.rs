@@ -143,6 +143,10 @@ impl Topics for FileTopics {
         Ok((0..state.logs.len() as u32).map(|partition| state.lag(partition)).collect())
     }
 
+    async fn skip_unwanted(&self, topic: &str, unwanted: crate::Unwanted) -> Result<()> {
+        self.0.existing(topic)?.skip_unwanted(&unwanted)
+    }
+
     fn writer(&self) -> Result<Arc<dyn Writer>> {
         Ok(Arc::new(FileWriter { store: self.0.clone(), failure: Default::default() }))
     }

@@ -120,6 +120,20 @@ impl Topic {
         Ok(())
     }
 
+    pub(super) fn skip_unwanted(&self, unwanted: &crate::Unwanted) -> Result<()> {
+        let state = &mut *self.with_partition(0)?;
+        state.start_commits();
+        for ((log, commit), partition) in state.logs.iter().zip(&mut state.commits).zip(0..) {
+            let mut cursor = super::log::Cursor::at(log.offsets().start.max(*commit));
+            while let Some(record) = log.read(&mut cursor, partition, 1)?.first()
+                && unwanted(&record.payload)
+            {
+                (*commit, state.commits_unsaved) = (record.offset + 1, true);
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn save_commits(&self) -> Result<()> {
         let _saving = lock(&self.saving);
         let mut state = self.state();

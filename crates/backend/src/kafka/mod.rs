@@ -6,6 +6,7 @@ mod ensure;
 mod group;
 mod member;
 mod reader;
+mod skip;
 mod writer;
 
 use std::collections::HashMap;
@@ -226,6 +227,10 @@ impl Topics for Kafka {
 
     async fn group_lag(&self, topic: &str) -> Result<Vec<PartitionLag>> {
         self.run(topic, Cluster::group_lag).await
+    }
+
+    async fn skip_unwanted(&self, topic: &str, unwanted: crate::Unwanted) -> Result<()> {
+        self.run(topic, move |cluster, topic| skip::skip_unwanted(cluster, topic, &unwanted)).await
     }
 
     fn writer(&self) -> Result<Arc<dyn Writer>> {
