@@ -78,6 +78,11 @@ impl Context {
         Ok(())
     }
 
+    /// Passes the master's warnings on, on standard error.
+    pub fn warn(&self, warnings: &[String]) {
+        warnings.iter().for_each(|it| out::note(format_args!("warning: {}", neutral(it))));
+    }
+
     /// Reports a change that has no answer of its own.
     pub fn done(&self, json: Value, sentence: impl AsRef<str>) -> Result<()> {
         self.print(&json, || neutral(sentence.as_ref()) + "\n")

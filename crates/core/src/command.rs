@@ -1,8 +1,10 @@
 //! What users ask of a leader, and how it answers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use duely_proto::formats::{self, Fields, NewerField};
 use duely_proto::store::RunEnded;
+use duely_proto::wire::MasterInfo;
 use duely_proto::{RunId, v1};
 
 /// A request that changes state. Each takes effect whole or not at all.
@@ -10,6 +12,9 @@ use duely_proto::{RunId, v1};
 pub enum Command {
     /// Changes nothing: its reply says that all decided so far is committed.
     Sync,
+    /// Changes nothing: it gives the live masters, as etcd has just listed them. Send it before a
+    /// command that has a [`Command::newer_field`].
+    MastersListed(Vec<MasterInfo>),
     Apply(CheckedApply),
     DeleteJob(v1::JobRequest),
     PauseJob(v1::PauseRequest),
@@ -23,12 +28,20 @@ pub enum Command {
     CancelMany {
         namespace: String,
         runs: Vec<RunId>,
+        /// How the runs were chosen, for the audit trail.
+        filter: String,
     },
-    /// Reopens finished runs. With a single run, a reason not to is a refusal; with more, the run
-    /// is passed over.
+    /// Reopens one finished run.
     Retry {
         namespace: String,
         runs: Finished,
+    },
+    /// Reopens those of the finished runs that can be.
+    RetryMany {
+        namespace: String,
+        runs: Finished,
+        /// How the runs were chosen, for the audit trail.
+        filter: String,
     },
     /// `finished` holds the run if it is not under way. [`RefusalKind::NotFound`] asks for it.
     Mark {
@@ -53,6 +66,26 @@ pub enum Command {
     RevokeToken(v1::RevokeTokenRequest),
 }
 
+impl Command {
+    /// A field that it would store, and that masters of the first release do not know.
+    pub fn newer_field(&self) -> Option<NewerField> {
+        match self {
+            Command::Apply(checked) => checked.newer_field.clone(),
+            Command::PutNamespace(namespace) => newer_in("duely.v1.Namespace", [namespace]),
+            _ => None,
+        }
+    }
+}
+
+pub(crate) fn newer_in<'a, M: prost::Message + 'a>(
+    type_name: &str,
+    messages: impl IntoIterator<Item = &'a M>,
+) -> Option<NewerField> {
+    let fields = Fields::of(type_name).expect("it is one of Duely's messages");
+    let newer = messages.into_iter().filter_map(|it| fields.newer_than(formats::FIRST, it));
+    newer.min_by_key(|field| std::cmp::Reverse(field.format))
+}
+
 /// Finished runs, which the state no longer holds, as history has them.
 ///
 /// They must be current. So the caller makes one such request at a time, and reads them only once
@@ -66,10 +99,15 @@ pub struct Finished {
 /// An apply whose jobs and calendars are each valid. Checking is slow for a large file, so it is
 /// done before the request reaches the scheduling loop.
 #[derive(Debug)]
-pub struct CheckedApply(pub(crate) v1::ApplyRequest);
+pub struct CheckedApply {
+    pub(crate) request: v1::ApplyRequest,
+    /// The `paused` of each job, which is no part of the version that is stored.
+    pub(crate) paused: Vec<Option<bool>>,
+    pub(crate) newer_field: Option<NewerField>,
+}
 
 impl CheckedApply {
-    pub fn new(request: v1::ApplyRequest) -> Result<CheckedApply, Refusal> {
+    pub fn new(mut request: v1::ApplyRequest) -> Result<CheckedApply, Refusal> {
         let mut seen = BTreeSet::new();
         let jobs = request.jobs.iter().map(|job| ("job", &job.name, duely_spec::validate(job)));
         let calendars = (request.calendars.iter())
@@ -84,22 +122,51 @@ impl CheckedApply {
             return Err(Refusal::invalid("owner: pruning needs one, to know what it may delete"));
         }
         Refusal::check_size("owner", &request.owner, duely_proto::limits::KEY)?;
-        Ok(CheckedApply(request))
+        let paused = request.jobs.iter_mut().map(|job| job.paused.take()).collect();
+        let newer_field = newer_in("duely.v1.JobSpec", &request.jobs);
+        Ok(CheckedApply { request, paused, newer_field })
     }
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Reply {
     Done,
+    /// It took effect, but perhaps not as was meant.
+    Warned(Vec<String>),
     /// For `Apply` and `RollbackJob`.
     Applied(v1::ApplyResponse),
     Backfilled(v1::BackfillResponse),
     Submitted(v1::SubmitResponse),
     Cancelled(v1::CancelResponse),
-    /// For `CancelMany` and `Retry`: how many runs changed.
-    Changed(u64),
+    /// For `CancelMany` and `RetryMany`: how many runs changed, and why the others did not.
+    Changed(u64, LeftOut),
     Namespace(v1::Namespace),
     Token(v1::Token),
+}
+
+impl Reply {
+    pub(crate) fn with_warnings(warnings: impl IntoIterator<Item = String>) -> Reply {
+        let warnings: Vec<String> = warnings.into_iter().collect();
+        if warnings.is_empty() { Reply::Done } else { Reply::Warned(warnings) }
+    }
+}
+
+/// The runs that a bulk action passed over, counted by reason.
+#[derive(Debug, Default, PartialEq)]
+pub struct LeftOut(BTreeMap<String, u64>);
+
+impl LeftOut {
+    pub fn add(&mut self, reason: impl Into<String>) {
+        *self.0.entry(reason.into()).or_default() += 1;
+    }
+
+    pub fn merge(&mut self, other: LeftOut) {
+        other.0.into_iter().for_each(|(reason, runs)| *self.0.entry(reason).or_default() += runs);
+    }
+
+    pub fn into_messages(self) -> Vec<v1::LeftOut> {
+        self.0.into_iter().map(|(reason, count)| v1::LeftOut { reason, count }).collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -140,6 +207,10 @@ impl Refusal {
 
     pub fn precondition(message: impl Into<String>) -> Refusal {
         Refusal::new(RefusalKind::Precondition, message)
+    }
+
+    pub fn exhausted(message: impl Into<String>) -> Refusal {
+        Refusal::new(RefusalKind::Exhausted, message)
     }
 
     pub fn not_leader() -> Refusal {

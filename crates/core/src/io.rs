@@ -2,7 +2,7 @@
 
 use duely_proto::time::SECOND;
 use duely_proto::v1::Reject;
-use duely_proto::wire::{Dispatch, FromWorker, MasterInfo, ToWorker};
+use duely_proto::wire::{Dispatch, FromWorker, MasterInfo, Ticket, ToWorker};
 
 use crate::{Command, Refusal, Reply, Snapshot};
 
@@ -23,6 +23,10 @@ pub struct Config {
     pub key_window: i64,
     /// Unfinished runs in the partition, past which submissions are refused.
     pub max_pending_runs: u64,
+    /// The same for what those runs' inputs, parameters and keys take together, in bytes.
+    pub max_pending_bytes: u64,
+    /// How many queues a namespace may use, unless it has a quota of its own.
+    pub max_queues: u32,
     /// A master this far from the broker's clock refuses to lead.
     pub max_clock_skew: i64,
     /// A record that has not been read back after this long has an unknown fate.
@@ -40,6 +44,8 @@ impl Default for Config {
             me: MasterInfo::default(),
             key_window: 24 * 3600 * SECOND,
             max_pending_runs: 20_000_000,
+            max_pending_bytes: 1 << 30,
+            max_queues: 500,
             max_clock_skew: 30 * SECOND,
             commit_timeout: 10 * SECOND,
             earlier_workers_are_dead: false,
@@ -120,6 +126,11 @@ pub enum Input {
         link: LinkId,
         message: FromWorker,
     },
+    /// The worker may no longer use the link, for this reason. [`Input::LinkClosed`] follows.
+    LinkRefused {
+        link: LinkId,
+        reason: String,
+    },
     LinkClosed(LinkId),
     /// Gets exactly one [`Effect::Reply`].
     Request {
@@ -167,6 +178,13 @@ pub enum Effect {
         namespace: String,
         queue: String,
         events: Vec<Dispatch>,
+    },
+    /// The queue has no worker to commit past its dispatch events that are older than this ticket.
+    /// Do it in their place, so that the queue's consumer lag stays its backlog.
+    SkipVoidTickets {
+        namespace: String,
+        queue: String,
+        oldest_valid: Ticket,
     },
     /// Publish this on `rejects` until it is delivered.
     Reject(Reject),

@@ -15,11 +15,12 @@ mod snapshot;
 mod state;
 mod term;
 mod view;
+mod words;
 
-pub use command::{CheckedApply, Command, Finished, Refusal, RefusalKind, Reply};
+pub use command::{CheckedApply, Command, Finished, LeftOut, Refusal, RefusalKind, Reply};
 pub use io::{Config, Effect, Input, LinkId, Notice, Now, Probe, RequestId};
 pub use leader::{FORESIGHT, Leader};
 pub use node::Node;
 pub use snapshot::{Snapshot, SnapshotError, SnapshotReader};
 pub use state::{Directory, State};
-pub use view::{Counts, Fanout, finished_tasks};
+pub use view::{Counts, Fanout, count_cancelled, finished_tasks, matches_filter};

@@ -111,6 +111,7 @@ impl Link for LinkService {
         let (messages, outgoing) = mpsc::channel(BACKLOG);
         let (close, closed) = oneshot::channel();
         let (end, ending) = oneshot::channel();
+        let master = self.master.clone();
         let outlet = Outlet { messages: messages.clone(), close };
         tokio::spawn(async move {
             partition.link(FromLink::Opened(link, outlet)).await;
@@ -120,6 +121,10 @@ impl Link for LinkService {
                 reason = closed => Some(Status::unavailable(reason.unwrap_or_default())),
                 () = messages.closed() => None,
             };
+            if let Some(name) = caller.revoked_token(&master.directory()) {
+                let reason = format!("its token {name} was revoked");
+                partition.link(FromLink::Refused(link, reason)).await;
+            }
             partition.link(FromLink::Closed(link)).await;
             let _ = end.send(status);
         });

@@ -47,6 +47,15 @@ pub struct Settings {
     #[arg(value_parser = value_parser!(u64).range(1..))]
     pub max_pending_runs: u64,
 
+    /// The same, for the size of those runs' inputs, parameters and keys together
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = parse_size)]
+    pub max_pending_bytes: u64,
+
+    /// Queues that a namespace may use, unless it has a quota of its own
+    #[arg(long, value_name = "N", default_value_t = 500)]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    pub max_queues: u32,
+
     /// A master this far from Kafka's clock refuses to lead
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_span)]
     pub max_clock_skew: Duration,

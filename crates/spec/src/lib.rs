@@ -4,6 +4,7 @@
 //! durations are in microseconds.
 
 pub mod crontab;
+mod day;
 mod error;
 mod file;
 mod format;
@@ -13,9 +14,12 @@ mod units;
 mod validate;
 mod yaml;
 
+pub use day::parse_day;
 pub use duely_schedule::Days;
 pub use error::{FileError, Invalid};
-pub use file::{JobFile, decode_text, diff, export, json_schema, parse, to_json, to_yaml};
+pub use file::{
+    JobFile, calendar_diff, decode_text, diff, export, json_schema, parse, to_json, to_yaml,
+};
 pub use timetable::{Timetable, describe, jitter};
 pub use units::{format_duration, format_time, parse_duration, parse_time, parse_time_in};
 pub use validate::{calendar_days, validate, validate_calendar, validate_name, validate_params};

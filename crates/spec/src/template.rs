@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::error::clip;
 
@@ -14,12 +14,12 @@ pub(crate) enum Piece<'a> {
     Item(&'a str),
 }
 
-/// Fills a template in. A string of the item goes in as it is, any other value as JSON, and a
+/// Fills a template in. A string of the item goes in as it is, any other value as written, and a
 /// number in a path picks an element of an array. The error names what is missing.
 pub fn render(
     template: &str,
     params: &BTreeMap<String, String>,
-    item: Option<&Value>,
+    item: Option<&RawValue>,
 ) -> Result<String, String> {
     let mut text = String::with_capacity(template.len());
     for piece in pieces(template) {
@@ -31,19 +31,41 @@ pub fn render(
             }
             Piece::Item(path) => {
                 let item = item.ok_or_else(|| format!("`{{{path}}}` needs a map item"))?;
-                let value = path.split('.').skip(1).try_fold(item, |value, key| match value {
-                    Value::Array(elements) => elements.get(key.parse::<usize>().ok()?),
-                    _ => value.get(key),
-                });
+                let value = path.split('.').skip(1).try_fold(item, member).map(RawValue::get);
                 match value {
-                    None | Some(Value::Null) => return Err(format!("`{path}` is missing or null")),
-                    Some(Value::String(string)) => text += string,
-                    Some(other) => text += &other.to_string(),
+                    None | Some("null") => return Err(format!("`{path}` is missing or null")),
+                    Some(json) => {
+                        text += serde_json::from_str::<String>(json).as_deref().unwrap_or(json)
+                    }
                 }
             }
         }
     }
     Ok(text)
+}
+
+fn member<'a>(value: &'a RawValue, key: &str) -> Option<&'a RawValue> {
+    match serde_json::from_str::<Vec<&RawValue>>(value.get()) {
+        Ok(elements) => elements.get(key.parse::<usize>().ok()?).copied(),
+        Err(_) => serde_json::from_str::<BTreeMap<String, _>>(value.get()).ok()?.remove(key),
+    }
+}
+
+/// Whether some parameters and item would fill the template in to this text.
+pub fn can_give(template: &str, text: &str) -> bool {
+    // The places in `text` that the pieces so far can end at.
+    let mut ends = vec![0];
+    for piece in pieces(template) {
+        ends = match (piece, ends.first()) {
+            (Ok(Piece::Text(literal)), _) => {
+                let follows = |at: &usize| text.as_bytes()[*at..].starts_with(literal.as_bytes());
+                ends.into_iter().filter(follows).map(|at| at + literal.len()).collect()
+            }
+            (Ok(_), Some(first)) => (*first..=text.len()).collect(),
+            _ => return false,
+        };
+    }
+    ends.last() == Some(&text.len())
 }
 
 /// Whether the template can be filled in only for a map item.

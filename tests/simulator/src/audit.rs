@@ -95,7 +95,7 @@ impl World {
         (terms.next().is_none() && term.epoch == self.oracle.epoch()).then_some(pid)
     }
 
-    /// As an operator would: ends the schedules, and lifts each pause and each limit of zero.
+    /// As an operator would: ends the schedules and cycles, and lifts each pause and each limit of zero.
     fn clear_the_way(&mut self, leader: Pid) {
         let began = self.masters[&leader].term.as_ref().map_or(self.now, |term| term.began);
         if self.now < began.max(self.weather.calm_from) + SECOND || self.clients.are_waiting() {
@@ -113,7 +113,7 @@ impl World {
             .iter()
             .for_each(|queue| self.request(Command::ResumeQueue(pause(queue))));
         holds.zero_limits.iter().for_each(|limit| self.request(set_limit(limit, None)));
-        for job in holds.scheduled {
+        for job in holds.endless {
             // A job that it follows up with may have been deleted, and an apply would be refused.
             let (schedule, on_success, on_failure, on_finish) = <_>::default();
             self.apply(
@@ -126,7 +126,7 @@ impl World {
     fn demand_progress(&mut self, leader: Option<Pid>, reasons: &[(RunId, v1::Explanation)]) {
         let idle = self.now - self.oracle.last_progress.max(self.weather.calm_from);
         let has_work =
-            self.oracle.unfinished().next().is_some() || !self.oracle.holds().scheduled.is_empty();
+            self.oracle.unfinished().next().is_some() || !self.oracle.holds().endless.is_empty();
         let Some(leader) = leader.filter(|_| !has_work) else {
             check!(idle < MOST_IDLE, "all-work-ends", "led by {leader:?}, with {reasons:?}");
             return self.watch_dispatching(reasons, idle);

@@ -7,7 +7,8 @@ use duely_proto::time::{SECOND, duration, timestamp};
 use duely_proto::v1::{
     self, JobSpec, RunState, Submission, cancel_request, submission, submit_message,
 };
-use duely_proto::{RunId, limits};
+use duely_proto::wire::MasterInfo;
+use duely_proto::{RunId, formats, limits};
 use prost::Message;
 
 use crate::jobs::{self, LIMITS, QUEUES, job_name};
@@ -53,8 +54,14 @@ impl World {
         self.after(SECOND / 10, |world| {
             let jobs =
                 (0..world.weather.jobs).map(|number| jobs::job(&mut world.dice, number, DAWN));
-            let jobs = jobs.collect();
+            let mut jobs: Vec<JobSpec> = jobs.collect();
+            if world.dice.percent(15) {
+                jobs::tie_in_a_cycle(&mut jobs);
+            }
             world.apply(jobs, true);
+            if world.dice.percent(25) {
+                world.set_quotas();
+            }
             world.act();
         });
     }
@@ -243,7 +250,7 @@ impl World {
             })),
             5 => {
                 let runs = vec![self.any_unfinished(), self.any_unfinished()];
-                Command::CancelMany { namespace: String::new(), runs }
+                Command::CancelMany { namespace: String::new(), runs, filter: String::new() }
             }
             _ => {
                 let run = self.any_unfinished();
@@ -317,6 +324,26 @@ impl World {
         }
     }
 
+    /// The quota on bytes is a field of format 2, so the masters are listed first.
+    fn set_quotas(&mut self) {
+        let Some(leader) = self.any_leader() else { return };
+        let master = |pid: &Pid| MasterInfo {
+            id: *pid as u64,
+            format: formats::NEWEST,
+            ..MasterInfo::default()
+        };
+        let listed = Command::MastersListed(self.masters.keys().map(master).collect());
+        self.send(leader, listed, Expecting::Nothing);
+        let quotas = v1::Namespace {
+            name: "default".into(),
+            max_pending_runs: self.dice.of(&[0, 4, 10]),
+            max_pending_bytes: self.dice.of(&[None, None, Some(0), Some(600)]),
+            max_submit_rate: self.dice.of(&[0, 1, 4]),
+            ..<_>::default()
+        };
+        self.after(SECOND / 100, |world| world.request(Command::PutNamespace(quotas)));
+    }
+
     pub fn administer(&mut self) {
         let (other, name) = (String::from("other"), format!("t{}", self.dice.below(2)));
         let command = match self.dice.below(8) {
@@ -331,12 +358,7 @@ impl World {
                 Command::CreateToken { token, hash: self.dice.bytes() }
             }
             4 => Command::RevokeToken(v1::RevokeTokenRequest { name }),
-            5 => Command::PutNamespace(v1::Namespace {
-                name: "default".into(),
-                max_pending_runs: self.dice.of(&[0, 10]),
-                max_submit_rate: self.dice.of(&[0, 4]),
-                ..<_>::default()
-            }),
+            5 => return self.set_quotas(),
             _ => {
                 // A file that holds one calendar, under a name that changes, and prunes the last.
                 let calendars = vec![v1::Calendar { name, ..jobs::calendar(&mut self.dice) }];

@@ -37,6 +37,23 @@ pub fn job(dice: &mut Dice, number: usize, now: i64) -> JobSpec {
     }
 }
 
+/// Makes the first two jobs follow each other up twice, so that each run makes two more.
+pub fn tie_in_a_cycle(jobs: &mut [JobSpec]) {
+    let [first, second, ..] = jobs else { return };
+    for (job, other) in [(first, 1), (second, 0)] {
+        let kind = Some(follow_up::Kind::Job(job_name(other)));
+        let follow_up = Some(Box::new(FollowUp { kind, ..FollowUp::default() }));
+        (job.on_success, job.on_failure) = (follow_up.clone(), follow_up.clone());
+        job.on_finish = follow_up;
+    }
+}
+
+/// Whether the job is the one that closes such a cycle.
+pub fn closes_a_cycle(job: &JobSpec) -> bool {
+    let follow_up = job.on_finish.as_ref().and_then(|follow_up| follow_up.kind.as_ref());
+    matches!(follow_up, Some(follow_up::Kind::Job(other)) if *other > job.name)
+}
+
 /// The job with one part changed, or all of them.
 pub fn edit(dice: &mut Dice, number: usize, now: i64, old: &JobSpec) -> JobSpec {
     let (other, mut new) = (job(dice, number, now), old.clone());

@@ -174,7 +174,7 @@ impl World {
             Effect::Close { link, .. } => self.close_at_master(link),
             Effect::Reply { id, result, .. } => self.take_reply(id, result),
             Effect::Fatal(message) => panic!("[no-fatal] master {pid}: {message}"),
-            Effect::Notice(_) | Effect::OpenQueue { .. } => {}
+            Effect::Notice(_) | Effect::OpenQueue { .. } | Effect::SkipVoidTickets { .. } => {}
             Effect::OpenWriter { .. } | Effect::Append(_) | Effect::Stopped => {
                 unreachable!("the loop carries these out")
             }

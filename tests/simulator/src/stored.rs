@@ -17,7 +17,7 @@ use crate::world::{DAWN, World};
 use crate::{fields, snapshots};
 
 /// How many kinds of event and of snapshot entry there are in the format that is written today.
-const EVENT_KINDS: usize = 35;
+const EVENT_KINDS: usize = 36;
 const ENTRY_KINDS: usize = 12;
 
 /// What a data set turned out to hold.

@@ -36,6 +36,13 @@ pub struct Quotas {
     /// How many runs it may submit in a second; 0 is no limit
     #[arg(long, value_name = "N")]
     max_submit_rate: Option<u32>,
+    /// How large its unfinished runs' inputs and parameters may be together, such as 256MiB; 0 is
+    /// the cluster's own limit
+    #[arg(long, value_name = "SIZE", value_parser = duely_service::parse_size)]
+    max_pending_bytes: Option<u64>,
+    /// How many queues its jobs and workers may use; 0 is the cluster's default
+    #[arg(long, value_name = "N")]
+    max_queues: Option<u32>,
 }
 
 impl Namespace {
@@ -54,17 +61,27 @@ impl Namespace {
             },
             Namespace::List => {
                 let quota = |quota: u64| if quota == 0 { "-".into() } else { quota.to_string() };
-                let headings = ["NAMESPACE", "PARTITION", "MAX JOBS", "MAX PENDING", "MAX RATE"];
+                let headings = [
+                    "NAMESPACE",
+                    "PARTITION",
+                    "MAX JOBS",
+                    "MAX PENDING",
+                    "MAX RATE",
+                    "MAX BYTES",
+                    "MAX QUEUES",
+                ];
                 cx.list(all().await?, "No namespace is open to this token.", headings, |n| {
                     let [jobs, pending, rate] =
                         [n.max_jobs, n.max_pending_runs, n.max_submit_rate.into()].map(quota);
-                    cells![&n.name, n.partition, jobs, pending, rate]
+                    let [bytes, queues] = [n.max_pending_bytes(), n.max_queues().into()].map(quota);
+                    cells![&n.name, n.partition, jobs, pending, rate, bytes, queues]
                 })
             }
             // An empty name would stand for the current namespace.
             Namespace::Delete { name } if name.is_empty() => bail!("the namespace's name is empty"),
             Namespace::Delete { name } => {
-                cx.api().delete_namespace(v1::NamespaceRequest { namespace: name.clone() }).await?;
+                let request = v1::NamespaceRequest { namespace: name.clone() };
+                cx.warn(&cx.api().delete_namespace(request).await?.warnings);
                 cx.done(
                     json!({"name": name, "deleted": true}),
                     format!("Namespace {name} is deleted."),
@@ -82,7 +99,8 @@ impl Quotas {
             max_jobs: self.max_jobs.unwrap_or(current.max_jobs),
             max_pending_runs: self.max_pending_runs.unwrap_or(current.max_pending_runs),
             max_submit_rate: self.max_submit_rate.unwrap_or(current.max_submit_rate),
-            ..current
+            max_pending_bytes: self.max_pending_bytes,
+            max_queues: self.max_queues,
         };
         let namespace = cx.api().put_namespace(namespace).await?;
         cx.done(namespace.to_json(), format!("Namespace {} is {done}.", namespace.name))

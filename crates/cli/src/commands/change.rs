@@ -1,6 +1,9 @@
 //! `retry`, `cancel` and `mark`.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, bail};
+use duely_proto::limits;
 use duely_proto::v1::{self, cancel_request::Target};
 use serde_json::json;
 
@@ -38,39 +41,51 @@ impl Many {
         if filter == v1::RunFilter::default() && !self.all {
             bail!(Usage("name a run, or choose many with a filter such as --job, or --all".into()));
         }
-        let call = async |dry_run| {
-            call(v1::BulkRequest { filter: Some(filter.clone()), dry_run, ..Default::default() })
-                .await
-        };
-        let preview = call(true).await?;
-        let matched = preview.matched;
-        let runs =
-            format!("{}{}", if preview.more { "at least " } else { "" }, count(matched, "run"));
-        if self.dry_run || matched == 0 {
-            let json = json!({"matched": matched, "changed": 0, "more": preview.more});
-            return cx.done(json, format!("{runs} would be {done}."));
-        }
-        if !self.yes {
-            out::confirm(&format!("{verb} {runs} in namespace {}?", cx.client.namespace()))?;
-        }
-        let (mut matched, mut changed) = (0, 0);
-        let more = loop {
-            let answer = call(false).await?;
-            (matched, changed) = (matched + answer.matched, changed + answer.changed);
-            // A retried run can fail again and match again, so the rounds need an end.
-            let counted_all = !preview.more && changed >= preview.matched;
-            if !answer.more || answer.changed == 0 || counted_all || changed >= MOST {
-                break answer.more && !counted_all;
+        let request = v1::BulkRequest { filter: Some(filter), ..Default::default() };
+        // The runs are fixed before the question, so that exactly what was counted is changed.
+        let (mut ids, mut page, mut left_out) = (Vec::new(), String::new(), BTreeMap::new());
+        let mut leave_out = |more: Vec<v1::LeftOut>| {
+            for v1::LeftOut { reason, count: runs } in more {
+                out::note(format_args!("{} left out: {}.", count(runs, "run"), neutral(&reason)));
+                *left_out.entry(reason).or_insert(0) += runs;
             }
         };
+        let more = loop {
+            let answer = call(v1::BulkRequest { dry_run: true, page, ..request.clone() }).await?;
+            if answer.matched > 0 && answer.ids.is_empty() {
+                bail!("the masters cannot say which runs match: upgrade them, or name a run");
+            }
+            ids.extend(answer.ids);
+            leave_out(answer.left_out);
+            page = answer.next_page;
+            if page.is_empty() || ids.len() >= MOST {
+                break !page.is_empty();
+            }
+        };
+        let (runs, mut changed) = (count(ids.len(), "run"), 0);
+        let is_acting = !self.dry_run && !ids.is_empty();
+        if is_acting && !self.yes {
+            out::confirm(&format!("{verb} {runs} in namespace {}?", cx.client.namespace()))?;
+        }
+        for ids in ids.chunks(limits::RUNS_A_REQUEST).filter(|_| is_acting) {
+            let answer = call(v1::BulkRequest { ids: ids.into(), ..request.clone() }).await?;
+            changed += answer.changed;
+            leave_out(answer.left_out);
+        }
         let rest = if more { " More match: repeat the command for the rest." } else { "" };
-        let json = json!({"matched": matched, "changed": changed, "more": more});
-        cx.done(json, format!("{} {done}.{rest}", count(changed, "run")))
+        let sentence = match is_acting {
+            true => format!("{} {done}.{rest}", count(changed, "run")),
+            false => format!("{runs} would be {done}.{rest}"),
+        };
+        let matched = ids.len();
+        let json =
+            json!({"matched": matched, "changed": changed, "more": more, "left_out": left_out});
+        cx.done(json, sentence)
     }
 }
 
 /// How many runs one command changes at most.
-const MOST: u64 = 10_000_000;
+const MOST: usize = 10_000_000;
 
 #[derive(clap::Args)]
 pub struct Retry {

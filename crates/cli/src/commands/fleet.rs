@@ -96,10 +96,11 @@ impl Queue {
         let (Queue::Pause { name, note } | Queue::Resume { name, note }) = self;
         let note = note.unwrap_or_default();
         let request = v1::PauseRequest { name: name.clone(), note, ..Default::default() };
-        let state = match paused {
-            true => cx.api().pause_queue(request).await.map(|_| "paused")?,
-            false => cx.api().resume_queue(request).await.map(|_| "resumed")?,
+        let (done, state) = match paused {
+            true => (cx.api().pause_queue(request).await?, "paused"),
+            false => (cx.api().resume_queue(request).await?, "resumed"),
         };
+        cx.warn(&done.warnings);
         cx.done(json!({"name": name, "paused": paused}), format!("Queue {name} is {state}."))
     }
 }
@@ -140,7 +141,7 @@ impl Limit {
             });
         };
         let request = v1::SetLimitRequest { name: name.clone(), value, ..Default::default() };
-        cx.api().set_limit(request).await?;
+        cx.warn(&cx.api().set_limit(request).await?.warnings);
         cx.done(json!({"name": name, "value": value}), format!("Limit {name} is {}.", shown(value)))
     }
 }

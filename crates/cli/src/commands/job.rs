@@ -1,16 +1,16 @@
 //! `job ...` and `calendars`.
 
 use anyhow::Result;
-use duely_proto::time::{Micros, timestamp};
+use duely_proto::time::Micros;
 use duely_proto::v1;
 use serde_json::json;
 
-use super::{apply, pages, submit};
+use super::backfill::Backfill;
+use super::{apply, pages};
 use crate::context::{Context, List};
 use crate::out::style::{self, BOLD, DIM, paint};
 use crate::out::table::{Cell, cells};
-use crate::out::text::{absolute, clip, count, instant, neutral, relative};
-use crate::values;
+use crate::out::text::{absolute, clip, instant, neutral, relative};
 
 #[derive(clap::Subcommand)]
 pub enum Job {
@@ -67,7 +67,7 @@ impl Job {
                 cx.print(&job, || comments(&job) + &yaml)
             }
             Job::Delete { name } => {
-                cx.api().delete_job(named(&name)).await?;
+                cx.warn(&cx.api().delete_job(named(&name)).await?.warnings);
                 cx.done(json!({"name": name, "deleted": true}), format!("Job {name} is deleted."))
             }
             Job::Pause(pause) => pause.set(cx, true).await,
@@ -81,7 +81,9 @@ impl Job {
             Job::Rollback { name, version, to } => {
                 let version = version.or(to).unwrap_or(0);
                 let request = v1::RollbackJobRequest { name, version, ..Default::default() };
-                let changes = cx.api().rollback_job(request).await?.changes;
+                let v1::ApplyResponse { changes, warnings } =
+                    cx.api().rollback_job(request).await?;
+                cx.warn(&warnings);
                 cx.print(&&changes[..], || changes.iter().map(apply::change).collect())
             }
             Job::Backfill(backfill) => backfill.run(cx).await,
@@ -93,10 +95,11 @@ impl Pause {
     async fn set(self, cx: &Context, paused: bool) -> Result<()> {
         let (name, note) = (self.name, self.note.unwrap_or_default());
         let request = v1::PauseRequest { name: name.clone(), note, ..Default::default() };
-        let state = match paused {
-            true => cx.api().pause_job(request).await.map(|_| "paused")?,
-            false => cx.api().resume_job(request).await.map(|_| "resumed")?,
+        let (done, state) = match paused {
+            true => (cx.api().pause_job(request).await?, "paused"),
+            false => (cx.api().resume_job(request).await?, "resumed"),
         };
+        cx.warn(&done.warnings);
         cx.done(json!({"name": name, "paused": paused}), format!("Job {name} is {state}."))
     }
 }
@@ -173,50 +176,6 @@ fn version(version: &v1::JobVersion) -> String {
     let title = paint(BOLD, &format!("Version {}", version.version));
     let (author, time) = (neutral(&version.author), absolute(version.time));
     format!("{title}, by {author} at {time}\n{}", style::diff(&version.diff))
-}
-
-#[derive(clap::Args)]
-pub struct Backfill {
-    name: String,
-    /// The range's start, included: a time, or how long ago
-    #[arg(long, value_name = "TIME|DURATION", value_parser = values::past)]
-    from: i64,
-    /// The range's end, included
-    #[arg(long, value_name = "TIME|DURATION", value_parser = values::past, default_value = "now")]
-    to: i64,
-    /// How many of the runs may be under way at once
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-    parallel: u32,
-    /// Only count the instants
-    #[arg(long, conflicts_with = "wait")]
-    dry_run: bool,
-    /// Wait for all to end, and exit with 1 unless all succeed
-    #[arg(long)]
-    wait: bool,
-}
-
-impl Backfill {
-    async fn run(self, cx: &Context) -> Result<()> {
-        let Backfill { name, parallel, dry_run, .. } = self;
-        let (from, to) = (Some(timestamp(self.from)), Some(timestamp(self.to)));
-        let request =
-            v1::BackfillRequest { name, from, to, parallel, dry_run, ..Default::default() };
-        let answer = cx.api().backfill(request).await?;
-        let runs = count(answer.count, "run");
-        let printed = cx.print(&answer, || match &answer.runs[..] {
-            _ if dry_run => format!("{runs} would be created.\n"),
-            [] => "The schedule has no instant in that range.\n".into(),
-            [only] => format!("Created {runs}, {only}.\n"),
-            [first, .., last] => {
-                format!("Created {runs}, {first} to {last}, {parallel} at a time.\n")
-            }
-        });
-        if self.wait && !answer.runs.is_empty() {
-            submit::wait_all(cx, answer.runs.iter()).await?;
-        }
-        printed
-    }
 }
 
 pub async fn calendars(cx: &Context) -> Result<()> {

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod apply;
+pub mod backfill;
 pub mod bench;
 pub mod change;
 pub mod dev;

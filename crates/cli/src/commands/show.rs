@@ -55,7 +55,8 @@ fn stages(run: &v1::Run) -> String {
     if run.stages.iter().all(|stage| stage.name.is_empty() && stage.tasks <= 1) {
         return String::new();
     }
-    let headings = ["STEP", "MODE", "STATE", "TASKS", "RUNNING", "SUCCEEDED", "FAILED", "AFTER"];
+    let headings =
+        ["STEP", "MODE", "STATE", "TASKS", "RUNNING", "SUCCEEDED", "FAILED", "CANCELLED", "AFTER"];
     let rows = run.stages.iter().map(|stage| {
         let mode = match (stage.mode(), stage.items) {
             (v1::Mode::Unspecified, _) => "single".into(),
@@ -63,8 +64,8 @@ fn stages(run: &v1::Run) -> String {
             (mode, items) => format!("{} of {}", word!(Mode, mode), count(items, "item")),
         };
         let (state, after) = (Cell::word(stage.state().word()), stage.after.join(", "));
-        let v1::Stage { name, tasks, running, succeeded, failed, .. } = stage;
-        cells![name, mode, state, tasks, running, succeeded, failed, after]
+        let v1::Stage { name, tasks, running, succeeded, failed, cancelled, .. } = stage;
+        cells![name, mode, state, tasks, running, succeeded, failed, cancelled, after]
     });
     format!("\n{}", Table::new(headings, rows))
 }

@@ -5,11 +5,18 @@ use duely_proto::store::{Named, QueuePaused, StoredLimit, StoredToken};
 use duely_proto::time::timestamp;
 use duely_proto::v1::{NameRequest, Namespace, PauseRequest, Role, SetLimitRequest, Token};
 use duely_proto::{DEFAULT, limits, or_default};
+use duely_spec::template;
 
 use super::Leader;
+use super::jobs::pause_change;
+use crate::command::newer_in;
 use crate::line::GateKey;
 use crate::state::WorkerId;
 use crate::{Refusal, RefusalKind, Reply};
+
+/// How many queues a namespace may have paused, and how many limits set.
+const MOST_PAUSED_QUEUES: usize = 10_000;
+const MOST_LIMITS: usize = 1_000_000;
 
 fn check_name(kind: &str, name: &str) -> Result<(), Refusal> {
     duely_spec::validate_name(kind, name).map_err(|cause| Refusal::invalid(cause.to_string()))
@@ -50,6 +57,20 @@ impl Leader {
             (self.namespace(&request.namespace)?.name, request);
         check_name("queue", &name)?;
         Refusal::check_size("note", &note, limits::TEXT)?;
+        let earlier = self.state.queue_pause(&namespace, &name);
+        let paused = self.state.tenants.get(&*namespace).map_or(0, |it| it.paused_queues.len());
+        if pause && earlier.is_none() && paused >= MOST_PAUSED_QUEUES {
+            let message =
+                format!("namespace {namespace} has {paused} paused queues, the most it may");
+            return Err(Refusal::exhausted(message));
+        }
+        let is_used = self.state.names_queue(&namespace, &name)
+            || self.busy_queues(&namespace).any(|queue| queue == name);
+        let unused = (!is_used && (pause || earlier.is_none()))
+            .then(|| format!("no job, run or worker uses a queue named {name:?}"));
+        let Some(warning) = pause_change(earlier.map(String::as_str), pause, &note) else {
+            return Ok(Reply::with_warnings(unused));
+        };
         let queue = Some(Named { namespace: namespace.clone(), name: name.clone() });
         self.record(Kind::QueuePaused(QueuePaused { queue, note: pause.then(|| note.clone()) }));
         self.audit(
@@ -62,7 +83,7 @@ impl Leader {
         if let Some(queue) = self.line.queue_named(&namespace, &name) {
             self.reseat(|entry| entry.queue == queue);
         }
-        Ok(Reply::Done)
+        Ok(Reply::with_warnings(unused.into_iter().chain(warning)))
     }
 
     pub(super) fn set_limit(
@@ -77,6 +98,14 @@ impl Leader {
             return Err(Refusal::invalid("name: it is empty"));
         }
         let gate = GateKey::Limit(namespace.as_str().into(), name.as_str().into());
+        let is_set = self.state.limit(&namespace, &name).is_some();
+        let set = self.state.tenants.get(&*namespace).map_or(0, |tenant| tenant.limits.len());
+        if value.is_some() && !is_set && set >= MOST_LIMITS {
+            let message = format!("namespace {namespace} has {set} limits set, the most it may");
+            return Err(Refusal::exhausted(message));
+        }
+        let is_used = self.line.gates.contains_key(&gate) || (is_set && value.is_none());
+        let warning = if is_used { None } else { self.unused_limit(&namespace, &name) };
         self.audit(
             actor,
             &namespace,
@@ -86,7 +115,20 @@ impl Leader {
         );
         self.record(Kind::LimitSet(StoredLimit { namespace, name, value }));
         self.resize_gate(gate);
-        Ok(Reply::Done)
+        Ok(Reply::with_warnings(warning))
+    }
+
+    /// The warning for a limit that no job's `limit` is likely to come to.
+    fn unused_limit(&self, namespace: &str, name: &str) -> Option<String> {
+        let is_pattern = name.contains(['*', '?', '{']);
+        let gives_it = |limit: &str| match is_pattern {
+            true => template::render(limit, &<_>::default(), None).is_ok_and(|text| text == name),
+            false => template::can_give(limit, name),
+        };
+        let hint =
+            if is_pattern { ": a name is no pattern, so set each one by itself" } else { "" };
+        (!self.state.limits_named(namespace).any(gives_it))
+            .then(|| format!("no job or run uses a limit named {name:?}{hint}"))
     }
 
     pub(super) fn put_namespace(
@@ -103,12 +145,27 @@ impl Leader {
             Some(known) => known.partition,
             None => (0..self.config.partitions).min_by_key(load).unwrap_or(0),
         };
+        let known = self.state.directory.namespace(&namespace.name);
+        let earlier = known.clone().unwrap_or_default();
+        namespace.max_queues = namespace.max_queues.or(earlier.max_queues).filter(|n| *n != 0);
+        namespace.max_pending_bytes =
+            namespace.max_pending_bytes.or(earlier.max_pending_bytes).filter(|n| *n != 0);
+        let newer_field = newer_in("duely.v1.Namespace", [&namespace]);
+        self.check_format(newer_field.as_ref())?;
+        self.raise_format(newer_field.as_ref());
+        if known.is_none() {
+            // The first release left a deleted namespace's name in its tokens.
+            self.withdraw_tokens(actor, &namespace.name);
+        }
         self.record(Kind::NamespacePut(namespace.clone()));
         if namespace.partition == self.config.partition {
             let Namespace { max_jobs, max_pending_runs, max_submit_rate, .. } = namespace;
-            let detail = format!(
+            let mut detail = format!(
                 "quotas: {max_jobs} jobs, {max_pending_runs} pending runs, {max_submit_rate} a second"
             );
+            detail.extend(namespace.max_queues.map(|most| format!(", {most} queues")));
+            detail
+                .extend(namespace.max_pending_bytes.map(|most| format!(", {most} pending bytes")));
             self.audit(actor, &namespace.name, "namespace.set", &namespace.name, detail);
         }
         Ok(Reply::Namespace(namespace))
@@ -128,10 +185,34 @@ impl Leader {
                 counts.jobs, counts.pending_runs
             )));
         }
-        self.submit_debts.remove(name);
+        self.paces.remove(name);
+        let warnings = self.withdraw_tokens(actor, name);
         self.record(Kind::NamespaceDeleted(name.into()));
         self.audit(actor, DEFAULT, "namespace.delete", name, String::new());
-        Ok(Reply::Done)
+        Ok(Reply::with_warnings(warnings))
+    }
+
+    /// Takes a namespace out of every token, and revokes those that named no other: a token that
+    /// names none holds everywhere. Gives a line on each.
+    fn withdraw_tokens(&mut self, actor: &str, namespace: &str) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (hash, token) in self.state.directory.tokens.clone() {
+            let mut token = (*token).clone();
+            if token.namespaces.extract_if(.., |name| name == namespace).count() == 0 {
+                continue;
+            }
+            let (name, detail) = (token.name.clone(), format!("namespace {namespace} was deleted"));
+            if token.namespaces.is_empty() {
+                self.record(Kind::TokenRevoked(name.clone()));
+                self.audit(actor, DEFAULT, "token.revoke", &name, detail);
+                lines.push(format!("token {name} held only there, and is revoked"));
+            } else {
+                self.record(Kind::TokenPut(StoredToken { token: Some(token), hash }));
+                self.audit(actor, DEFAULT, "token.narrow", &name, detail);
+                lines.push(format!("token {name} keeps its other namespaces"));
+            }
+        }
+        lines
     }
 
     pub(super) fn create_token(

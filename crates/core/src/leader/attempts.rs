@@ -17,6 +17,7 @@ use rand::RngExt;
 use super::Leader;
 use super::submit::fill;
 use crate::state::{TaskRef, WorkerId};
+use crate::words::shortened;
 use crate::{Notice, Refusal, Reply};
 
 /// How soon a lock that is held outside Duely is tried again.
@@ -75,7 +76,7 @@ impl Leader {
             match report.kind {
                 Some(report::Kind::Outcome(outcome)) => self.take_outcome(at, outcome),
                 Some(report::Kind::Items(items)) => self.take_items(at, items),
-                Some(report::Kind::Checkpoint(checkpoint)) => self.keep_checkpoint(at, checkpoint),
+                Some(report::Kind::Checkpoint(checkpoint)) => self.take_checkpoint(at, checkpoint),
                 Some(report::Kind::Accepted(accepted)) => self.detach(at, accepted.started_us),
                 None => {}
             }
@@ -125,7 +126,7 @@ impl Leader {
                 .map_err(|cause| place(format!("it is not JSON: {cause}")))?;
             let [lock, limit, hash] =
                 templates.map(|(field, text)| match template::uses_item(text) {
-                    true => fill(field, text, &params, Some(&item)).map_err(place),
+                    true => fill(field, text, &params, Some(item)).map_err(place),
                     false => Ok(String::new()),
                 });
             Ok(ItemKeys { lock: lock?, limit: limit?, hash: hash? })
@@ -159,10 +160,18 @@ impl Leader {
         }));
     }
 
+    fn take_checkpoint(&mut self, at: TaskRef, checkpoint: String) {
+        match Refusal::check_size("checkpoint", &checkpoint, limits::VALUE) {
+            Ok(()) => self.keep_checkpoint(at, checkpoint),
+            Err(refusal) => {
+                self.order_kill(at);
+                self.end_attempt(at, fatal(refusal.message));
+            }
+        }
+    }
+
     fn keep_checkpoint(&mut self, at: TaskRef, checkpoint: String) {
-        if checkpoint.len() <= limits::VALUE
-            && self.state.task(at).is_some_and(|task| task.checkpoint != checkpoint)
-        {
+        if self.state.task(at).is_some_and(|task| task.checkpoint != checkpoint) {
             self.record(Kind::Checkpointed(Checkpointed {
                 run: at.run.0,
                 task: at.task.0,
@@ -184,7 +193,7 @@ impl Leader {
         };
         let (mut waiting, _) = stage.waiting(at.task.index());
         let (now, retry) = (self.now.wall, run.definition.plan(at.task.stage()).retry);
-        outcome.error.truncate(outcome.error.floor_char_boundary(limits::TEXT));
+        outcome.error = shortened(&outcome.error, limits::TEXT);
         if matches!(outcome.ending(), Ending::HandedBack | Ending::LockBusy)
             && started.accepted_us == 0
         {

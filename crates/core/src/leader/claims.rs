@@ -11,7 +11,7 @@ use rand::RngExt;
 use super::Leader;
 use super::attempts::ending;
 use super::links::send;
-use crate::state::{Progress, Run, TaskRef, WorkerId};
+use crate::state::{TaskRef, WorkerId};
 use crate::view;
 
 /// Grants go out in messages of about this size.
@@ -161,7 +161,7 @@ impl Leader {
             input: match phase {
                 Phase::Map | Phase::Reduce => String::new(),
                 _ if plan.after.is_empty() => extras.input,
-                _ => upstream_results(run, progress, plan.after),
+                _ => progress.step_input(&run.definition, at.task.stage()).ok()?,
             },
             due_us: run.due,
             granted_us: attempt.granted_us,
@@ -192,10 +192,4 @@ impl Leader {
             received_us: attempt.received_us,
         })
     }
-}
-
-fn upstream_results(run: &Run, progress: &Progress, after: &[String]) -> String {
-    let stages =
-        after.iter().filter_map(|step| progress.stages.get(run.definition.stage_named(step)?));
-    view::results_by_step(stages)
 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use duely_proto::store::event::Kind;
 use duely_proto::store::{JobAdvanced, JobWound, RunEnded, Skips};
-use duely_proto::time::{Micros, timestamp};
+use duely_proto::time::{Micros, SECOND, timestamp};
 use duely_proto::v1::{self, Misfire, Overlap, RunState, Trigger, schedule};
 use duely_proto::{RunId, or_default};
 use duely_spec::{Timetable, format_duration, format_time};
 
+use super::admission::{NewRun, Source};
 use super::ahead::look_at;
 use super::{Alarm, Leader, Timer, Turn};
 use crate::Notice;
@@ -16,6 +17,8 @@ use crate::state::{Definition, Job, JobId, State};
 
 /// How many instants of one job are dealt with before other timers get a turn.
 const INSTANTS_A_PASS: usize = 100;
+/// An instant that is found this late fell due while the leader was absent.
+const LATE: i64 = SECOND;
 /// How many late instants `misfire: all` runs.
 const MOST_CAUGHT_UP: u64 = 100;
 /// How many runs `overlap: queue` keeps waiting, and how many `overlap: allow` leaves unstarted.
@@ -42,7 +45,7 @@ struct Clock {
     timetable: Timetable,
 }
 
-pub(super) fn jitter(definition: &Definition) -> i64 {
+pub(crate) fn jitter(definition: &Definition) -> i64 {
     match definition.spec.schedule.as_ref().map_or(0, |schedule| schedule.jitter.micros()) {
         0 => 0,
         most => duely_spec::jitter(&definition.namespace, &definition.spec.name, most),
@@ -169,7 +172,7 @@ impl Leader {
     }
 
     fn fire_clock(&mut self, id: JobId, clock: &Clock) {
-        let mut catching_up = false;
+        let (mut has_missed, mut catching_up) = (false, false);
         for _ in 0..INSTANTS_A_PASS + MOST_CAUGHT_UP as usize {
             let Some((job, instant, due)) = self.upcoming(id, clock) else { break };
             let late = self.now.wall.saturating_sub(due);
@@ -177,11 +180,17 @@ impl Leader {
                 break;
             }
             let is_misfire = late > job.spec().misfire_after_us() && after_last(job).is_none();
-            if is_misfire && !catching_up {
-                catching_up = true;
+            let is_overtaken = || {
+                let next = next_due(job, &clock.timetable, instant);
+                next.is_some_and(|(_, due)| due <= self.now.wall)
+            };
+            catching_up = job.spec().misfire() == Misfire::All
+                && (catching_up || is_misfire || late > LATE || is_overtaken());
+            if is_misfire && !has_missed {
+                has_missed = true;
                 self.miss_instants(id, &clock.timetable, instant, due - instant);
             } else {
-                self.fire_instant(id, instant, due, is_misfire);
+                self.fire_instant(id, instant, due, catching_up);
             }
         }
         self.wind(id, clock);
@@ -234,8 +243,8 @@ impl Leader {
             _ if queued >= MOST_QUEUED => {
                 Some(format!("{MOST_QUEUED} earlier runs are waiting their turn"))
             }
-            // Late instants that the misfire policy wants run one after another.
-            _ if catching_up && job.spec().misfire() == Misfire::All => None,
+            // Under `misfire: all`, late instants run one after another.
+            _ if catching_up => None,
             (Overlap::Queue, _) => None,
             (Overlap::Replace, _) => {
                 self.replace_runs(id, &job, due);
@@ -251,7 +260,8 @@ impl Leader {
         let definition = job.current();
         drop(job);
         self.advance_cursor(id, instant, None);
-        self.create_run(&definition, Trigger::Schedule, due, None);
+        let run = NewRun { definition, due, extras: <_>::default() };
+        self.admit(Source::Schedule, vec![run]).expect("no quota binds a schedule");
     }
 
     fn replace_runs(&mut self, id: JobId, job: &Job, due: i64) {

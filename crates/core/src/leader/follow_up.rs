@@ -3,35 +3,25 @@
 //! A follow-up is a run of its own, created in the batch that ends the first. So a failover cannot
 //! lose it, and it has retries, logs and history like any other.
 
-use duely_proto::RunId;
 use duely_proto::store::{RunExtras, StoredVersion};
 use duely_proto::time::{Micros, timestamp};
-use duely_proto::v1::{
-    self, Action, FollowUp, Http, JobSpec, JobVersion, Retry, RunState, Trigger,
-};
+use duely_proto::v1::{self, Action, FollowUp, Http, JobSpec, JobVersion, RunState, Trigger};
 use duely_proto::v1::{action, follow_up};
+use duely_proto::{DEFAULT, RunId, or_default};
 use duely_spec::format_time;
 use serde_json::json;
 
 use super::Leader;
+use super::admission::{NewRun, Source};
 use super::submit::check_params;
-use crate::state::Definition;
+use crate::line::Class;
+use crate::state::{Definition, JobId, follow_ups};
+use crate::{Refusal, RefusalKind};
 
 /// How many follow-ups may lead to one another, so that two jobs cannot start each other for ever.
 const MOST_DEPTH: u32 = 32;
 const HTTP_ATTEMPTS: u32 = 10;
 const HTTP_TIMEOUT_SECONDS: i64 = 60;
-
-/// A job's follow-ups, each with its field's name.
-pub(super) fn all(spec: &JobSpec) -> impl Iterator<Item = (&'static str, &FollowUp)> {
-    [
-        ("on_success", &spec.on_success),
-        ("on_failure", &spec.on_failure),
-        ("on_finish", &spec.on_finish),
-    ]
-    .into_iter()
-    .filter_map(|(field, follow_up)| Some((field, follow_up.as_deref()?)))
-}
 
 impl Leader {
     pub(super) fn follow_up(
@@ -55,82 +45,106 @@ impl Leader {
             depth: depth + 1,
             ..RunExtras::default()
         };
-        for (field, follow_up) in all(&definition.spec) {
-            let applies = match field {
-                "on_success" => ended.state() == RunState::Succeeded,
-                "on_failure" => matches!(ended.state(), RunState::Failed | RunState::Missed),
-                _ => true,
-            };
-            match follow_up.kind.as_ref().filter(|_| applies) {
+        let has_failed = matches!(ended.state(), RunState::Failed | RunState::Missed);
+        let applies = |(field, _): &(&str, &FollowUp)| match *field {
+            "on_success" => ended.state() == RunState::Succeeded,
+            "on_failure" => has_failed,
+            _ => true,
+        };
+        let mut source = if has_failed { Source::Alert } else { Source::FollowUp };
+        for (field, follow_up) in follow_ups(&definition.spec).filter(applies) {
+            let (name, run) = match &follow_up.kind {
                 Some(follow_up::Kind::Job(name)) => {
-                    self.follow_with_job(definition, name, extras.clone())
+                    (name.clone(), self.job_follow_up(definition, name, extras.clone()))
                 }
                 Some(follow_up::Kind::Http(http)) => {
-                    let own = callback(definition, field, http, follow_up.retry, self.now.wall);
-                    let Some(callback) = Definition::from_stored(&own) else { continue };
-                    let extras = RunExtras { definition: Some(Box::new(own)), ..extras.clone() };
-                    self.create_run(&callback, Trigger::FollowUp, self.now.wall, Some(extras));
+                    let mut spec = http_spec(definition, field, http, follow_up);
+                    if has_failed && follow_up.queue.is_empty() {
+                        spec.queue = self.queue_for_alert(definition, &spec);
+                    }
+                    (spec.name.clone(), Ok(self.http_follow_up(definition, spec, extras.clone())))
                 }
-                None => {}
+                None => continue,
+            };
+            match run.and_then(|run| self.admit(source, vec![run])) {
+                Ok(_) => source = Source::FollowUp,
+                Err(refusal) => self.record_refused(definition, name, parent, refusal),
             }
         }
     }
 
-    fn follow_with_job(&mut self, from: &Definition, name: &str, extras: RunExtras) {
-        let target = self.job_id(&from.namespace, name).map(|id| self.state.jobs[&id].current());
-        let checked =
-            target.and_then(|target| check_params(&target, &extras.params).map(|()| target));
-        let cause = match checked {
-            Ok(target) if extras.depth <= MOST_DEPTH => {
-                self.create_run(&target, Trigger::FollowUp, self.now.wall, Some(extras));
-                return;
-            }
-            Ok(_) => format!("{MOST_DEPTH} follow-ups in a row have led to it"),
-            Err(refusal) => refusal.message,
-        };
+    fn job_follow_up(
+        &self,
+        from: &Definition,
+        name: &str,
+        extras: RunExtras,
+    ) -> Result<NewRun, Refusal> {
+        let definition = self.state.jobs[&self.job_id(&from.namespace, name)?].current();
+        check_params(&definition, &extras.params)?;
+        if extras.depth > MOST_DEPTH {
+            let cause = format!("{MOST_DEPTH} follow-ups in a row have led to it");
+            return Err(Refusal::precondition(cause));
+        }
+        Ok(NewRun { definition, due: self.now.wall, extras })
+    }
+
+    /// An HTTP follow-up belongs to no job, so its run carries its definition.
+    fn http_follow_up(&self, from: &Definition, spec: JobSpec, extras: RunExtras) -> NewRun {
+        let (spec, time) = (Some(spec), Some(timestamp(self.now.wall)));
+        let version = JobVersion { version: from.version, spec, time, ..<_>::default() };
+        let definition = Definition::new(JobId(0), from.namespace.clone(), version.clone());
+        let (namespace, version) = (from.namespace.to_string(), Some(version));
+        let own = Some(Box::new(StoredVersion { job: 0, namespace, version }));
+        NewRun { definition, due: self.now.wall, extras: RunExtras { definition: own, ..extras } }
+    }
+
+    /// A run often fails because its queue is paused or has no worker, and the news of that must
+    /// not wait on the same queue. It goes to `default` or to any other that can send it.
+    fn queue_for_alert(&self, from: &Definition, spec: &JobSpec) -> String {
+        let class =
+            Class { capability: "http".into(), secrets: spec.secrets.clone(), ..Class::default() };
+        let able = (self.state.workers.iter())
+            .filter(|(id, _)| self.peers.get(id).is_some_and(|peer| peer.live))
+            .map(|(_, worker)| &worker.info)
+            .filter(|info| *info.namespace == *from.namespace && class.admits(info))
+            .filter(|info| self.state.queue_pause(&info.namespace, &info.queue).is_none());
+        let own = or_default(&spec.queue);
+        let queues = able.map(|info| info.queue.as_str());
+        queues.min_by_key(|queue| (*queue != own, *queue != DEFAULT, *queue)).unwrap_or(own).into()
+    }
+
+    /// Puts on record a follow-up that a quota skipped, or that could not be created.
+    fn record_refused(&mut self, from: &Definition, job: String, parent: RunId, refusal: Refusal) {
         let id = self.next_run_id();
+        let is_skipped = refusal.kind == RefusalKind::Exhausted;
         let record = v1::Run {
-            job: name.into(),
+            job,
             version: 0,
-            state: RunState::Failed.into(),
-            reason: format!("it could not be created: {cause}"),
-            parent: RunId(extras.parent).to_string(),
+            state: if is_skipped { RunState::Skipped } else { RunState::Failed }.into(),
+            reason: format!("it could not be created: {}", refusal.message),
+            parent: parent.to_string(),
             ..self.unrun_record(id, from, Trigger::FollowUp, self.now.wall)
         };
         self.record_unrun(id, record);
     }
 }
 
-/// The definition of an HTTP follow-up, which runs on its job's queue.
-fn callback(
-    from: &Definition,
-    field: &str,
-    http: &Http,
-    retry: Option<Retry>,
-    now: i64,
-) -> StoredVersion {
-    let mut retry = retry.unwrap_or_default();
+fn http_spec(from: &Definition, field: &str, http: &Http, follow_up: &FollowUp) -> JobSpec {
+    let mut retry = follow_up.retry.unwrap_or_default();
     if retry.attempts == 0 {
         retry.attempts = HTTP_ATTEMPTS;
     }
-    let spec = JobSpec {
+    JobSpec {
         name: format!("{}:{field}", from.spec.name),
         run: Some(Action { kind: Some(action::Kind::Http(http.clone())), ..Action::default() }),
-        queue: from.spec.queue.clone(),
+        queue: if follow_up.queue.is_empty() { &from.spec.queue } else { &follow_up.queue }.clone(),
         secrets: from.spec.secrets.clone(),
         priority: from.spec.priority,
         timeout: Some(duely_proto::time::Duration { seconds: HTTP_TIMEOUT_SECONDS, nanos: 0 })
             .filter(|_| !http.r#async),
         retry: Some(retry),
         ..JobSpec::default()
-    };
-    let version = JobVersion {
-        version: from.version,
-        spec: Some(spec),
-        time: Some(timestamp(now)),
-        ..<_>::default()
-    };
-    StoredVersion { job: 0, namespace: from.namespace.to_string(), version: Some(version) }
+    }
 }
 
 fn outcome(run: &v1::Run, params: &std::collections::BTreeMap<String, String>) -> String {

@@ -6,24 +6,32 @@ use duely_proto::store::event::Kind;
 use duely_proto::store::{JobPaused, JobPut, Named, StoredCalendar};
 use duely_proto::time::{Micros, timestamp};
 use duely_proto::v1::{
-    ApplyRequest, ApplyResponse, Change, ChangeAction, JobRequest, JobSpec, JobVersion, Namespace,
-    PauseRequest, RollbackJobRequest, RunState, follow_up, schedule,
+    ApplyRequest, ApplyResponse, Calendar, Change, ChangeAction, JobRequest, JobSpec, JobVersion,
+    Namespace, PauseRequest, RollbackJobRequest, RunState, follow_up, schedule,
 };
 use duely_proto::{RunId, limits, or_default};
+use prost::Message;
+use sha2::{Digest, Sha256};
 
 use super::firing::jitter;
 use super::{Leader, Turn};
-use crate::state::JobId;
-use crate::{Refusal, RefusalKind, Reply};
+use crate::state::{JobId, Use, follow_ups};
+use crate::words::count;
+use crate::{CheckedApply, Refusal, RefusalKind, Reply};
 
 /// How many changes of one apply come with a diff.
 const DIFFS: usize = 200;
+/// How many of the jobs that a change affects are named.
+const NAMED: usize = 100;
+/// How many jobs a namespace without a quota may have, and how many calendars any may.
+const MOST_JOBS: u64 = 10_000_000;
+const MOST_CALENDARS: u64 = 10_000;
 
 impl Leader {
     pub(super) fn apply_jobs(
         &mut self,
         actor: &str,
-        request: ApplyRequest,
+        CheckedApply { request, paused, newer_field }: CheckedApply,
     ) -> Result<ApplyResponse, Refusal> {
         let namespace = self.namespace(&request.namespace)?;
         let ns = namespace.name.as_str();
@@ -32,29 +40,102 @@ impl Leader {
         let first_job = changes.len();
         changes.extend(self.job_changes(ns, &request));
         self.check_outcome(&namespace, &request, &changes)?;
-        if request.dry_run {
-            return Ok(ApplyResponse { changes, ..<_>::default() });
+        self.check_format(newer_field.as_ref())?;
+        // The pauses that differ from what stands, in the order of the jobs.
+        let is_paused =
+            |name| self.state.job_named(ns, name).is_some_and(|(_, job)| job.pause_note.is_some());
+        let pauses: Vec<Option<bool>> = (changes[first_job..].iter().zip(paused))
+            .map(|(change, paused)| paused.filter(|paused| *paused != is_paused(&change.name)))
+            .collect();
+        if !request.dry_run {
+            self.raise_format(newer_field.as_ref());
+            self.carry_out(actor, request, changes.split_at(first_job), &pauses);
         }
-        let (mut touched, mut deleted) = (BTreeSet::new(), BTreeSet::new());
-        self.put_calendars(actor, ns, &request, &changes[..first_job], &mut touched);
-        let mut specs = request.jobs.into_iter();
-        for change in &changes[first_job..] {
-            let known = self.state.job_named(ns, &change.name).map(|(id, _)| id);
-            match (specs.next(), known) {
-                (Some(spec), _) => {
-                    touched.extend(self.put_job(actor, ns, &request.owner, known, spec, change))
-                }
-                (None, id) => deleted.extend(id),
+        for (change, paused) in changes[first_job..].iter_mut().zip(pauses) {
+            let Some(paused) = paused else { continue };
+            change.diff += &format!("-paused: {}\n+paused: {paused}\n", !paused);
+            if change.action() == ChangeAction::Unchanged {
+                change.set_action(ChangeAction::Updated);
             }
+        }
+        Ok(ApplyResponse { changes, warnings: Vec::new() })
+    }
+
+    fn carry_out(
+        &mut self,
+        actor: &str,
+        request: ApplyRequest,
+        (calendars, jobs): (&[Change], &[Change]),
+        pauses: &[Option<bool>],
+    ) {
+        let ns = or_default(&request.namespace);
+        let (mut touched, mut deleted) = (BTreeSet::new(), BTreeSet::new());
+        self.put_calendars(actor, ns, &request, calendars, &mut touched);
+        let mut specs = request.jobs.into_iter().zip(pauses);
+        for change in jobs {
+            let known = self.state.job_named(ns, &change.name).map(|(id, _)| id);
+            let Some((spec, paused)) = specs.next() else {
+                deleted.extend(known);
+                continue;
+            };
+            // The instants before a pause or a resume belong to the schedule as it stood.
+            if let Some((id, paused)) = known.zip(*paused) {
+                self.set_paused(actor, id, paused, String::new());
+                touched.insert(id);
+            }
+            let put = self.put_job(actor, ns, &request.owner, known, spec, change);
+            if let (None, Some(id), Some(true)) = (known, put, paused) {
+                self.record_pause(actor, id, true, String::new());
+            }
+            touched.extend(put);
         }
         self.remove_jobs(actor, &deleted);
         touched.append(&mut deleted);
         self.jobs_changed(&touched);
-        Ok(ApplyResponse { changes, ..<_>::default() })
+    }
+
+    /// Of what stands under this name; empty when nothing does.
+    fn revision(&self, ns: &str, kind: &str, name: &str) -> Option<String> {
+        let content = |stored: &StoredCalendar| {
+            let hash = Sha256::digest(stored.calendar.as_ref()?.encode_to_vec());
+            Some(hash[..8].iter().map(|byte| format!("{byte:02x}")).collect())
+        };
+        let revision = match kind {
+            "job" => self.state.job_named(ns, name).map(|(_, job)| job.revision()),
+            "calendar" => self.state.calendar(ns, name).and_then(content),
+            _ => return None,
+        };
+        Some(revision.unwrap_or_default())
+    }
+
+    fn change(&self, ns: &str, kind: &str, name: &str, action: ChangeAction) -> Change {
+        let (old_revision, action) =
+            (self.revision(ns, kind, name).unwrap_or_default(), action.into());
+        Change { kind: kind.into(), name: name.into(), action, old_revision, ..Change::default() }
     }
 
     fn check_conflicts(&self, ns: &str, request: &ApplyRequest) -> Result<(), Refusal> {
         let conflict = |message| Err(Refusal::new(RefusalKind::Conflict, message));
+        for (key, expected) in &request.expected_revisions {
+            let (kind, name) = key.split_once('/').unwrap_or_default();
+            let found = self.revision(ns, kind, name).ok_or_else(|| {
+                Refusal::invalid(format!(
+                    "expected_revisions: {key:?} is neither job/NAME nor calendar/NAME"
+                ))
+            })?;
+            let job_of = |revision: &str| revision.split_once('.').map(|(job, _)| job.to_owned());
+            let cause = match (expected.as_str(), found.as_str()) {
+                _ if found == *expected => continue,
+                ("", _) => "exists already".into(),
+                (_, "") => "has been deleted".into(),
+                _ if job_of(expected) != job_of(&found) => "was deleted and made again".into(),
+                _ => match self.state.job_named(ns, name).filter(|_| kind == "job") {
+                    Some((_, job)) => format!("was changed meanwhile by {}", job.current().author),
+                    None => "was changed meanwhile".into(),
+                },
+            };
+            return conflict(format!("{kind} {name:?} {cause}"));
+        }
         for (name, expected) in &request.expected_versions {
             match self.state.job_named(ns, name).map(|(_, job)| job.current()) {
                 None if *expected != 0 => {
@@ -94,16 +175,26 @@ impl Leader {
 
     /// The request's calendars in its order, and then the pruned ones.
     fn calendar_changes(&self, ns: &str, request: &ApplyRequest) -> Vec<Change> {
-        let given = request.calendars.iter().map(|calendar| {
-            let old = self.state.calendar(ns, &calendar.name).and_then(|old| old.calendar.as_ref());
-            change("calendar", &calendar.name, action(old, calendar), 0)
-        });
+        let mut diffs = 0..DIFFS;
+        let mut change = |name: &str, new: Option<&Calendar>| {
+            let old = self.state.calendar(ns, name).and_then(|old| old.calendar.as_ref());
+            let action = new.map_or(ChangeAction::Deleted, |new| action(old, new));
+            let mut change = self.change(ns, "calendar", name, action);
+            if action != ChangeAction::Unchanged {
+                let used = Use::Calendar(name.into());
+                change.affected_count = self.state.users(ns, &used).len() as u64;
+                change.affected_jobs = self.state.user_names(ns, &used).take(NAMED).collect();
+                change.diff.extend(diffs.next().map(|_| duely_spec::calendar_diff(old, new)));
+            }
+            change
+        };
+        let given = request.calendars.iter().map(|it| (it.name.as_str(), Some(it)));
         let stored = self.state.tenants.get(ns).into_iter().flat_map(|tenant| &tenant.calendars);
         let pruned = stored
             .filter(|(_, stored)| request.prune && stored.owner == request.owner)
             .filter(|(name, _)| request.calendars.iter().all(|calendar| *calendar.name != ***name))
-            .map(|(name, _)| change("calendar", name, ChangeAction::Deleted, 0));
-        given.chain(pruned).collect()
+            .map(|(name, _)| (&**name, None));
+        given.chain(pruned).map(|(name, new)| change(name, new)).collect()
     }
 
     /// The request's jobs in its order, and then the pruned ones.
@@ -117,19 +208,17 @@ impl Leader {
             let old = self.state.job_named(ns, &spec.name).map(|(_, job)| job.current());
             let (version, old) =
                 old.as_ref().map_or((0, None), |old| (old.version, Some(&*old.spec)));
-            changes.push(match action(old, spec) {
-                same @ ChangeAction::Unchanged => change("job", &spec.name, same, version),
-                action => Change {
-                    diff: diff(old, Some(spec)),
-                    ..change("job", &spec.name, action, version + 1)
-                },
+            let change = self.change(ns, "job", &spec.name, action(old, spec));
+            changes.push(match change.action() {
+                ChangeAction::Unchanged => Change { version, ..change },
+                _ => Change { version: version + 1, diff: diff(old, Some(spec)), ..change },
             });
         }
         if request.prune {
             let given: BTreeSet<&str> = request.jobs.iter().map(|job| job.name.as_str()).collect();
             for (_, job) in self.state.jobs_of(ns) {
                 if job.owner == request.owner && !given.contains(job.spec().name.as_str()) {
-                    let deleted = change("job", &job.spec().name, ChangeAction::Deleted, 0);
+                    let deleted = self.change(ns, "job", &job.spec().name, ChangeAction::Deleted);
                     changes.push(Change { diff: diff(Some(&job.spec()), None), ..deleted });
                 }
             }
@@ -173,17 +262,29 @@ impl Leader {
         };
         request.jobs.iter().try_for_each(|spec| check(spec, true))?;
         others.try_for_each(|spec| check(&spec, false))?;
-        let jobs = |set: &BTreeSet<(&str, &str)>| {
-            set.iter().filter(|(kind, _)| *kind == "job").count() as u64
-        };
-        let after = self.state.counts(ns).jobs + jobs(&created) - jobs(&deleted);
-        if jobs(&created) > 0 && namespace.max_jobs != 0 && after > namespace.max_jobs {
-            let quota = namespace.max_jobs;
-            let message =
-                format!("namespace {ns} would have {after} jobs, over its quota of {quota}");
-            return Err(Refusal::new(RefusalKind::Exhausted, message));
+        let counts = self.state.counts(ns);
+        let calendars = self.state.tenants.get(ns).map_or(0, |tenant| tenant.calendars.len());
+        let most_jobs = if namespace.max_jobs == 0 { MOST_JOBS } else { namespace.max_jobs };
+        for (kind, before, quota) in
+            [("job", counts.jobs, most_jobs), ("calendar", calendars as u64, MOST_CALENDARS)]
+        {
+            let count = |set: &BTreeSet<(&str, &str)>| {
+                set.iter().filter(|(other, _)| *other == kind).count() as u64
+            };
+            let after = before + count(&created) - count(&deleted);
+            if count(&created) > 0 && after > quota {
+                return Err(Refusal::exhausted(format!(
+                    "namespace {ns} would have {after} {kind}s, over its quota of {quota}"
+                )));
+            }
         }
-        Ok(())
+        let jobs = changes.iter().filter(|change| change.kind == "job");
+        let replaced = jobs.filter_map(|job| Some(self.state.job_named(ns, &job.name)?.0));
+        let queues = request.jobs.iter().flat_map(Use::all_of).filter_map(|used| match used {
+            Use::Queue(name) => Some(name),
+            _ => None,
+        });
+        self.check_queues(ns, queues.collect(), &replaced.collect())
     }
 
     fn put_calendars(
@@ -209,9 +310,7 @@ impl Leader {
             if change.action() == ChangeAction::Unchanged && Some(&owner) == old_owner.as_ref() {
                 continue;
             }
-            let uses = |spec: &JobSpec| spec.schedule.as_ref().is_some_and(|s| s.calendar == *name);
-            let users = self.state.jobs_of(ns).filter(|(_, job)| uses(&job.spec()));
-            for id in users.map(|(id, _)| id).collect::<Vec<_>>() {
+            for id in self.state.users(ns, &Use::Calendar(name.as_str().into())) {
                 self.close_the_past(id);
                 touched.insert(id);
             }
@@ -322,10 +421,19 @@ impl Leader {
         actor: &str,
         request: &JobRequest,
     ) -> Result<Reply, Refusal> {
-        let id = self.job_id(or_default(&request.namespace), &request.name)?;
+        let (ns, name) = (or_default(&request.namespace), &request.name);
+        let id = self.job_id(ns, name)?;
         self.remove_jobs(actor, &BTreeSet::from([id]));
         self.jobs_changed(&BTreeSet::from([id]));
-        Ok(Reply::Done)
+        let used = Use::Job(name.as_str().into());
+        let users: Vec<String> = self.state.user_names(ns, &used).take(NAMED).collect();
+        Ok(Reply::with_warnings((!users.is_empty()).then(|| {
+            format!(
+                "job {name} is the follow-up of {} ({}), and each such follow-up will now fail",
+                count(self.state.users(ns, &used).len(), "job"),
+                users.join(", ")
+            )
+        })))
     }
 
     pub(super) fn pause_job(
@@ -334,29 +442,31 @@ impl Leader {
         request: PauseRequest,
         pause: bool,
     ) -> Result<Reply, Refusal> {
-        let ns = or_default(&request.namespace);
-        let id = self.job_id(ns, &request.name)?;
+        let id = self.job_id(or_default(&request.namespace), &request.name)?;
         Refusal::check_size("note", &request.note, limits::TEXT)?;
-        let was_paused = self.state.jobs[&id].pause_note.is_some();
-        match (was_paused, pause) {
-            (false, false) => return Ok(Reply::Done),
+        let earlier = self.state.jobs[&id].pause_note.as_deref();
+        let Some(warning) = pause_change(earlier, pause, &request.note) else {
+            return Ok(Reply::Done);
+        };
+        self.set_paused(actor, id, pause, request.note);
+        self.jobs_changed(&BTreeSet::from([id]));
+        Ok(Reply::with_warnings(warning))
+    }
+
+    fn set_paused(&mut self, actor: &str, id: JobId, pause: bool, note: String) {
+        match (self.state.jobs[&id].pause_note.is_some(), pause) {
             (false, true) => self.catch_up(id),
             (true, false) => self.skip_paused_instants(id),
-            (true, true) => {}
+            _ => {}
         }
-        self.record(Kind::JobPaused(JobPaused {
-            id: id.0,
-            note: pause.then(|| request.note.clone()),
-        }));
-        self.audit(
-            actor,
-            ns,
-            if pause { "job.pause" } else { "job.resume" },
-            &request.name,
-            request.note,
-        );
-        self.jobs_changed(&BTreeSet::from([id]));
-        Ok(Reply::Done)
+        self.record_pause(actor, id, pause, note);
+    }
+
+    fn record_pause(&mut self, actor: &str, id: JobId, pause: bool, note: String) {
+        self.record(Kind::JobPaused(JobPaused { id: id.0, note: pause.then(|| note.clone()) }));
+        let (job, action) =
+            (self.state.jobs[&id].current(), if pause { "job.pause" } else { "job.resume" });
+        self.audit(actor, &job.namespace, action, &job.spec.name, note);
     }
 
     pub(super) fn roll_back(
@@ -373,11 +483,33 @@ impl Leader {
                 request.name
             )));
         };
+        let drops_oldest = job.versions.len() >= limits::VERSIONS;
         let jobs = vec![(*definition.spec).clone()];
-        self.apply_jobs(
-            actor,
-            ApplyRequest { namespace: request.namespace, jobs, ..<_>::default() },
-        )
+        let request = ApplyRequest { namespace: request.namespace, jobs, ..<_>::default() };
+        let checked = CheckedApply { request, paused: vec![None], newer_field: None };
+        let mut answer = self.apply_jobs(actor, checked)?;
+        if drops_oldest && answer.changes.iter().any(|change| change.version != current) {
+            let most = limits::VERSIONS;
+            answer.warnings.push(format!("a job keeps {most} versions, so {oldest} is dropped"));
+        }
+        Ok(answer)
+    }
+}
+
+/// What pausing or resuming does, given the note of the pause that stands. `None`: nothing, so a
+/// pause without a note leaves the first note. Otherwise it may come with a warning.
+pub(super) fn pause_change(
+    earlier: Option<&str>,
+    pause: bool,
+    note: &str,
+) -> Option<Option<String>> {
+    match (earlier, pause) {
+        (None, false) => None,
+        (Some(earlier), true) if note.is_empty() || note == earlier => None,
+        (Some(earlier), true) if !earlier.is_empty() => {
+            Some(Some(format!("it was paused already, and this replaces the note {earlier:?}")))
+        }
+        _ => Some(None),
     }
 }
 
@@ -389,16 +521,6 @@ fn action<T: PartialEq>(old: Option<&T>, new: &T) -> ChangeAction {
     }
 }
 
-fn change(kind: &str, name: &str, action: ChangeAction, version: u32) -> Change {
-    Change {
-        kind: kind.into(),
-        name: name.into(),
-        action: action.into(),
-        version,
-        ..Change::default()
-    }
-}
-
 fn kept_owner(asked: &str, old: Option<&str>) -> String {
     if asked.is_empty() { old.unwrap_or_default() } else { asked }.into()
 }
@@ -407,7 +529,7 @@ fn kept_owner(asked: &str, old: Option<&str>) -> String {
 fn references(spec: &JobSpec) -> impl Iterator<Item = (&'static str, &'static str, &str)> {
     let calendar = spec.schedule.as_ref().map(|schedule| schedule.calendar.as_str());
     let calendar = calendar.filter(|name| !name.is_empty());
-    let jobs = super::follow_up::all(spec).filter_map(|(field, follow_up)| match &follow_up.kind {
+    let jobs = follow_ups(spec).filter_map(|(field, follow_up)| match &follow_up.kind {
         Some(follow_up::Kind::Job(name)) => Some((field, "job", name.as_str())),
         _ => None,
     });

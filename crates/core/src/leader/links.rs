@@ -16,6 +16,7 @@ use super::Leader;
 use super::attempts::ending;
 use crate::line::Class;
 use crate::state::{TaskRef, WorkerId};
+use crate::words::shortened;
 use crate::{Effect, LinkId, Notice, Now, Refusal};
 
 /// A worker that has said nothing for this long is silent: four heartbeats.
@@ -35,6 +36,8 @@ pub(crate) struct Peer {
     /// Counted on for placement, broadcasts and `shards: auto`.
     pub live: bool,
     pub starved: String,
+    /// Why the master ended its last link, such as a revoked token; empty if it did not.
+    pub refusal: String,
     pub clock_offset: i64,
     pub progress: BTreeMap<u64, v1::Progress>,
     /// Claims that have had no answer.
@@ -98,8 +101,10 @@ impl Leader {
             }
             Some(_) => {}
             None => {
+                let queue = BTreeSet::from([info.queue.as_str().into()]);
+                self.check_queues(&info.namespace, queue, &BTreeSet::new())?;
                 self.notice(Notice::WorkerJoined { name: info.name.clone() });
-                self.queue_of(&info.namespace, &info.queue);
+                self.open_queue(&info.namespace, &info.queue);
                 self.record(Kind::WorkerJoined(info));
             }
         }
@@ -108,6 +113,7 @@ impl Leader {
             return Err(Refusal::invalid("stream: the worker has opened a later one"));
         }
         (peer.stream, peer.heard) = (hello.stream, self.now.mono);
+        peer.refusal.clear();
         if let Some(old) = peer.link {
             self.close(old, "the worker has opened another link".into());
         }
@@ -138,11 +144,13 @@ impl Leader {
         }
         self.review_worker(id);
         let (worker, peer) = (&self.state.workers[&id], self.peers.entry(id).or_default());
-        let starved = &beat.starved[..beat.starved.floor_char_boundary(limits::KEY)];
-        (peer.starved, peer.clock_offset) = (starved.into(), beat.clock_offset_us);
-        let reported = beat.progress.into_iter().filter_map(|of| Some((of.claim, of.progress?)));
-        peer.progress
-            .extend(reported.filter(|(_, progress)| progress.message.len() <= limits::TEXT));
+        peer.starved = shortened(&beat.starved, limits::KEY);
+        peer.clock_offset = beat.clock_offset_us;
+        peer.progress.extend(beat.progress.into_iter().filter_map(|of| {
+            let progress = of.progress?;
+            let message = shortened(&progress.message, limits::TEXT);
+            Some((of.claim, v1::Progress { message, ..progress }))
+        }));
         peer.progress.retain(|claim, _| worker.claims.contains_key(claim));
         let unanswered: BTreeSet<u64> = peer.claims.iter().map(|claim| claim.id).collect();
         let ended = listed
@@ -160,6 +168,12 @@ impl Leader {
             if !listed.contains(claim) {
                 self.end_attempt(*at, ending(Ending::HandedBack, "its worker gave it up"));
             }
+        }
+    }
+
+    pub(super) fn refuse_link(&mut self, link: LinkId, reason: String) {
+        if let Some(peer) = self.links.get(&link).and_then(|id| self.peers.get_mut(id)) {
+            peer.refusal = reason;
         }
     }
 

@@ -2,11 +2,13 @@
 //! decision sees it, and puts it in the open batch.
 
 mod admin;
+mod admission;
 mod ahead;
 mod attempts;
 mod claims;
 mod firing;
 mod follow_up;
+mod format;
 mod jobs;
 mod links;
 mod liveness;
@@ -27,10 +29,12 @@ use duely_proto::{RunId, or_default};
 use rand::Rng;
 use rand_chacha::ChaCha12Rng;
 
+use admission::Pace;
 pub use ahead::FORESIGHT;
 pub(crate) use ahead::{Ahead, Rival};
 pub(crate) use attempts::Callback;
-pub(crate) use firing::{next_due, timetable};
+pub(crate) use firing::{jitter, next_due, timetable};
+use format::Masters;
 pub(crate) use links::Peer;
 use liveness::Liveness;
 pub(crate) use outbox::{Gated, Outbox};
@@ -39,7 +43,7 @@ use takeover::Inheritance;
 pub(crate) use timers::{Alarm, Timer, Timers};
 
 use crate::line::Line;
-use crate::state::{JobId, State, TaskRef, WorkerId};
+use crate::state::{JobId, Name, State, TaskRef, WorkerId};
 use crate::{Command, Config, Effect, Input, LinkId, Notice, Now, Refusal, Reply};
 
 /// How often the duties that have no timer of their own are done.
@@ -80,8 +84,9 @@ pub struct Leader {
     pub(crate) peers: BTreeMap<WorkerId, Peer>,
     links: BTreeMap<LinkId, WorkerId>,
     pub(crate) liveness: Liveness,
-    /// By namespace: the time by which its submissions so far are paid for.
-    submit_debts: BTreeMap<String, i64>,
+    /// By namespace.
+    pub(crate) paces: BTreeMap<Name, Pace>,
+    masters: Masters,
 }
 
 impl Leader {
@@ -116,7 +121,8 @@ impl Leader {
             peers: state.workers.keys().map(|id| (*id, Peer::new(now))).collect(),
             links: BTreeMap::new(),
             liveness: Liveness::new(now),
-            submit_debts: BTreeMap::new(),
+            paces: BTreeMap::new(),
+            masters: Masters::default(),
             state: state.clone(),
         };
         if state.identity == 0 {
@@ -124,7 +130,7 @@ impl Leader {
             leader.record(Kind::Founded(identity));
         }
         for worker in state.workers.values() {
-            leader.queue_of(&worker.info.namespace, &worker.info.queue);
+            leader.open_queue(&worker.info.namespace, &worker.info.queue);
         }
         leader.inherit();
         leader.advance_workerless();
@@ -160,11 +166,12 @@ impl Leader {
             }
             Input::ResultsEnd { probe, end } => self.liveness.results_end(probe, end),
             Input::DispatchFailed { namespace, queue } => {
-                let queue = self.queue_of(&namespace, &queue);
+                let queue = self.line.queue_of(&namespace, &queue);
                 self.line.queues[queue].tickets.doubt_all();
             }
             Input::Roster(roster) => self.take_roster(roster),
             Input::Link { link, message } => self.take_message(link, message),
+            Input::LinkRefused { link, reason } => self.refuse_link(link, reason),
             Input::LinkClosed(link) => self.unlink(link),
             Input::Request { id, actor, command } => {
                 let before = self.outbox.len();
@@ -180,7 +187,11 @@ impl Leader {
     fn obey(&mut self, actor: &str, command: Command) -> Result<Reply, Refusal> {
         match command {
             Command::Sync => Ok(Reply::Done),
-            Command::Apply(checked) => self.apply_jobs(actor, checked.0).map(Reply::Applied),
+            Command::MastersListed(live) => {
+                self.masters = Masters { live, listed: self.now.mono };
+                Ok(Reply::Done)
+            }
+            Command::Apply(checked) => self.apply_jobs(actor, checked).map(Reply::Applied),
             Command::DeleteJob(request) => self.delete_job(actor, &request),
             Command::PauseJob(request) => self.pause_job(actor, request, true),
             Command::ResumeJob(request) => self.pause_job(actor, request, false),
@@ -188,8 +199,13 @@ impl Leader {
             Command::Backfill(request) => self.backfill(actor, &request).map(Reply::Backfilled),
             Command::Submit(request) => self.submit(actor, request).map(Reply::Submitted),
             Command::Cancel(request) => self.cancel(actor, request).map(Reply::Cancelled),
-            Command::CancelMany { namespace, runs } => self.cancel_many(actor, &namespace, &runs),
+            Command::CancelMany { namespace, runs, filter } => {
+                Ok(self.cancel_many(actor, &namespace, &runs, filter))
+            }
             Command::Retry { namespace, runs } => self.retry(actor, &namespace, runs),
+            Command::RetryMany { namespace, runs, filter } => {
+                self.retry_many(actor, &namespace, runs, filter)
+            }
             Command::Mark { request, finished } => self.mark(actor, &request, finished),
             Command::HeartbeatAttempt(request) => self.hear_callback(request),
             Command::CompleteAttempt(request) => self.complete_callback(request),
@@ -209,6 +225,7 @@ impl Leader {
         self.now = now;
         self.release_grants();
         self.inherit_more();
+        self.release_slowed();
         for _ in 0..TIMERS_A_PASS {
             let Some(timer) = self.timers.pop_due(now.wall) else { break };
             self.fire(timer);
@@ -232,7 +249,7 @@ impl Leader {
         let timer =
             self.timers.next_wake().map(|at| at.saturating_sub(now.wall).min(TICK) + now.mono);
         let inheriting = (!self.inheritance.is_empty()).then_some(now.mono);
-        [timer, inheriting, self.next_release(now)]
+        [timer, inheriting, self.next_release(now), self.next_slowed()]
             .into_iter()
             .flatten()
             .fold(self.next_tick, i64::min)
@@ -243,7 +260,7 @@ impl Leader {
             Timer::JobSoon(job) => self.foresee_instant(job),
             Timer::Job(job) => self.fire_job(job),
             Timer::RunSoon(run) => self.foresee_run(run),
-            Timer::Run(run) => self.admit(run),
+            Timer::Run(run) => self.wake_run(run),
             Timer::Expiry(run) => self.expire(run),
             Timer::Task(at) => self.wake_task(at),
             Timer::Rate(job) => self.refill(job),

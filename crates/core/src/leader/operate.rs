@@ -7,15 +7,19 @@ use duely_proto::store::{
 use duely_proto::time::timestamp;
 use duely_proto::v1::{
     AttemptState, CancelOutcome, CancelRequest, CancelResponse, MarkRequest, RunKey, RunState,
-    cancel_request,
+    Trigger, cancel_request,
 };
 use duely_proto::wire::Phase;
 use duely_proto::{RunId, limits, or_default};
+use prost::Message;
 
 use super::Leader;
 use super::submit::check_params;
-use crate::state::{Definition, Progress, Run, TaskRef};
-use crate::{Finished, Refusal, Reply, view};
+use crate::state::{Definition, Progress, Run, State, TaskRef, results};
+use crate::{Finished, LeftOut, Refusal, Reply, view};
+
+/// How many keys that were cancelled before they were submitted a partition remembers.
+const MOST_CANCELLED_KEYS: u64 = 1_000_000;
 
 fn run_id(text: &str) -> Result<RunId, Refusal> {
     RunId::parse(text)
@@ -24,6 +28,10 @@ fn run_id(text: &str) -> Result<RunId, Refusal> {
 
 fn no_run(id: RunId) -> Refusal {
     Refusal::not_found(format!("there is no unfinished run {id}"))
+}
+
+fn cannot_reopen(id: RunId, refusal: Refusal) -> Refusal {
+    Refusal::new(refusal.kind, format!("run {id} cannot be reopened: {}", refusal.message))
 }
 
 impl Leader {
@@ -68,6 +76,11 @@ impl Leader {
         let job = self.job_id(ns, job)?;
         let known = self.state.keys.get(&(job, key.as_str().into())).copied();
         let Some((id, started)) = known.and_then(|known| Some((known.run?, known.started))) else {
+            if known.is_none() && self.state.cancelled_keys >= MOST_CANCELLED_KEYS {
+                return Err(Refusal::exhausted(format!(
+                    "key: it is unknown, and {MOST_CANCELLED_KEYS} such keys are remembered already"
+                )));
+            }
             // Its submission may still be on its way.
             let expires_us = self.now.wall + self.config.key_window;
             self.record(Kind::KeyPut(StoredKey {
@@ -96,16 +109,21 @@ impl Leader {
         actor: &str,
         namespace: &str,
         runs: &[RunId],
-    ) -> Result<Reply, Refusal> {
-        let (ns, mut changed) = (or_default(namespace), 0);
+        filter: String,
+    ) -> Reply {
+        let (ns, mut changed, mut left_out) = (or_default(namespace), 0, LeftOut::default());
         for id in runs {
-            if self.state.run_in(ns, *id).is_some_and(|run| run.verdict().is_none()) {
-                self.stop_run(*id, RunState::Cancelled, format!("cancelled by {actor}"));
-                changed += 1;
+            match self.state.run_in(ns, *id).map(|run| run.verdict().is_some()) {
+                None => left_out.add("it has ended"),
+                Some(true) => left_out.add("it is stopping already"),
+                Some(false) => {
+                    self.stop_run(*id, RunState::Cancelled, format!("cancelled by {actor}"));
+                    changed += 1;
+                }
             }
         }
-        self.audit(actor, ns, "run.cancel", &format!("{changed} runs"), String::new());
-        Ok(Reply::Changed(changed))
+        self.audit(actor, ns, "run.cancel", &format!("{changed} runs"), filter);
+        Reply::Changed(changed, left_out)
     }
 
     pub(super) fn retry(
@@ -117,47 +135,86 @@ impl Leader {
         if finished.epoch != self.epoch {
             return Err(Refusal::not_leader());
         }
-        let (ns, is_single, mut changed) =
-            (or_default(namespace), finished.runs.len() == 1, Vec::new());
         for ended in finished.runs {
-            let id = RunId(ended.id);
-            let stored = match ended.run.as_ref().map(|run| run.state()) {
-                Some(RunState::Succeeded) => Err(Refusal::precondition(format!(
-                    "run {id} succeeded: there is nothing to retry"
-                ))),
-                _ => self.reopened(ns, ended, true),
-            };
-            match stored {
-                Ok(stored) => self.reopen(id, stored),
-                Err(refusal) if is_single => return Err(refusal),
-                Err(_) => continue,
-            }
-            self.advance(id);
-            changed.push(id);
+            let (ns, id) = (or_default(namespace), RunId(ended.id));
+            self.run_again(ns, ended).map_err(|refusal| cannot_reopen(id, refusal))?;
+            self.audit(actor, ns, "run.retry", &id.to_string(), String::new());
         }
-        let subject = if let [only] = changed[..] {
-            only.to_string()
-        } else {
-            format!("{} runs", changed.len())
-        };
-        self.audit(actor, ns, "run.retry", &subject, String::new());
-        Ok(Reply::Changed(changed.len() as u64))
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn retry_many(
+        &mut self,
+        actor: &str,
+        namespace: &str,
+        finished: Finished,
+        filter: String,
+    ) -> Result<Reply, Refusal> {
+        if finished.epoch != self.epoch {
+            return Err(Refusal::not_leader());
+        }
+        let (ns, mut changed, mut left_out) = (or_default(namespace), 0, LeftOut::default());
+        for ended in finished.runs {
+            match self.run_again(ns, ended) {
+                Ok(()) => changed += 1,
+                Err(refusal) => left_out.add(refusal.message),
+            }
+        }
+        self.audit(actor, ns, "run.retry", &format!("{changed} runs"), filter);
+        Ok(Reply::Changed(changed, left_out))
+    }
+
+    fn run_again(&mut self, ns: &str, ended: RunEnded) -> Result<(), Refusal> {
+        let (id, stored) = (RunId(ended.id), self.state.retried(ns, ended, self.now.wall)?);
+        self.check_room_to_reopen(ns, &stored)?;
+        self.reopen(id, stored);
+        self.advance(id);
+        Ok(())
+    }
+
+    fn check_room_to_reopen(&self, ns: &str, stored: &StoredRun) -> Result<(), Refusal> {
+        let extras = stored.head.as_ref().and_then(|head| head.extras.as_ref());
+        self.check_room(ns, 1, extras.map_or(0, |extras| extras.encoded_len() as u64))
+    }
+}
+
+impl State {
+    /// Why a finished run cannot be retried, if it cannot. The words do not name the run.
+    pub fn retry_obstacle(&self, namespace: &str, ended: RunEnded, now: i64) -> Option<String> {
+        self.retried(namespace, ended, now).err().map(|refusal| refusal.message)
+    }
+
+    fn retried(&self, ns: &str, ended: RunEnded, now: i64) -> Result<StoredRun, Refusal> {
+        if ended.run.as_ref().is_some_and(|run| run.state() == RunState::Succeeded) {
+            return Err(Refusal::precondition("it succeeded, so there is nothing to retry"));
+        }
+        self.reopened(ns, ended, true, now)
     }
 
     /// A finished run as it would be under way again. With `rerun`, its failed tasks wait anew.
-    fn reopened(&self, ns: &str, ended: RunEnded, rerun: bool) -> Result<StoredRun, Refusal> {
-        let id = RunId(ended.id);
-        let record = ended.run.filter(|run| run.namespace == ns).ok_or_else(|| no_run(id))?;
-        let refuse =
-            |cause: &str| Refusal::precondition(format!("run {id} cannot be reopened: {cause}"));
+    fn reopened(
+        &self,
+        ns: &str,
+        ended: RunEnded,
+        rerun: bool,
+        now: i64,
+    ) -> Result<StoredRun, Refusal> {
+        let record = ended.run.filter(|run| run.namespace == ns);
+        let record = record.ok_or_else(|| Refusal::not_found("it is not in this namespace"))?;
+        let refuse = |cause: &str| Refusal::precondition(cause);
         let Some(StoredRun { head: Some(mut head), progress: Some(progress) }) = ended.remains
         else {
-            return Err(refuse(
-                "it only stands for instants that did not run; use `duely job backfill`",
-            ));
+            return Err(refuse(match record.trigger() {
+                Trigger::FollowUp => "it stands for a follow-up that was never created",
+                _ => "it only stands for instants that did not run; use `duely job backfill`",
+            }));
         };
-        if self.state.has_run(id) {
+        if self.has_run(RunId(ended.id)) {
             return Err(refuse("it is under way"));
+        }
+        let mut progress = Progress::from_stored(&progress);
+        if record.state() == RunState::Succeeded {
+            results::restore(&mut progress.stages, &record.result);
         }
         let (params, input, key, traceparent) =
             (record.params, record.input, record.key, record.traceparent);
@@ -168,10 +225,8 @@ impl Leader {
             traceparent,
             ..head.extras.map(|extras| *extras).unwrap_or_default()
         };
-        let mut progress = Progress::from_stored(&progress);
         if extras.definition.is_none() {
             let (job_id, job) = self
-                .state
                 .job_named(ns, &record.job)
                 .ok_or_else(|| refuse("its job has been deleted"))?;
             // A job is usually retried because it has been mended, so the current version comes first.
@@ -188,14 +243,13 @@ impl Leader {
             (head.job, head.version) = (job_id.0, definition.version);
         }
         head.extras = (extras != RunExtras::default()).then(|| Box::new(extras));
-        let definition =
-            self.state.definition_of(&head).ok_or_else(|| refuse("its job is gone"))?;
+        let definition = self.definition_of(&head).ok_or_else(|| refuse("its job is gone"))?;
         // One that was cancelled ahead of its time waits for that time again.
-        if head.due_us > self.now.wall && progress.stages.iter().all(|stage| !stage.opened) {
+        if head.due_us > now && progress.stages.iter().all(|stage| !stage.opened) {
             return Ok(StoredRun { head: Some(head), progress: None });
         }
         // It may have fallen due under a leader whose clock was ahead of this one's.
-        let since = self.now.wall.max(head.due_us);
+        let since = now.max(head.due_us);
         (progress.since, progress.held, progress.verdict) = (since, 0, None);
         for (number, stage) in progress.stages.iter_mut().enumerate() {
             let has_passed =
@@ -214,7 +268,9 @@ impl Leader {
         }
         Ok(StoredRun { head: Some(head), progress: Some(progress.stored()) })
     }
+}
 
+impl Leader {
     fn reopen(&mut self, id: RunId, stored: StoredRun) {
         self.record(Kind::RunReopened(stored));
         if let Some(run) = self.state.runs.get(&id).cloned() {
@@ -253,7 +309,12 @@ impl Leader {
                     return Ok(Reply::Done);
                 }
                 (None, Some(ended)) => {
-                    let stored = self.reopened(ns, ended, false)?;
+                    let stored = self.state.reopened(ns, ended, false, self.now.wall);
+                    let stored = stored.map_err(|refusal| cannot_reopen(id, refusal))?;
+                    // A run that is marked as a whole ends again at once.
+                    if !request.task.is_empty() {
+                        self.check_room_to_reopen(ns, &stored)?;
+                    }
                     (stored.progress.as_ref().map(Progress::from_stored), Some(stored))
                 }
             };

@@ -1,11 +1,7 @@
 //! The life of a run: created, due, its turn, its stages, its end.
 
-use std::sync::Arc;
-
 use duely_proto::store::event::Kind;
-use duely_proto::store::{
-    RunActivated, RunEnded, RunExtras, RunHead, RunStopping, StageOpened, Verdict,
-};
+use duely_proto::store::{RunActivated, RunEnded, RunStopping, StageOpened, Verdict};
 use duely_proto::time::{Micros, timestamp};
 use duely_proto::v1::{Mode, Overlap, RunState, Trigger};
 use duely_proto::wire::Phase;
@@ -14,7 +10,7 @@ use duely_spec::format_duration;
 
 use super::ahead::look_at;
 use super::{Leader, Timer};
-use crate::state::{Definition, JobId, Progress, Run, TaskRef};
+use crate::state::{Definition, JobId, Progress, Run, TaskRef, follow_ups};
 use crate::view;
 
 /// How many keys are forgotten in one event, give or take those of the same microsecond.
@@ -43,28 +39,17 @@ impl Leader {
         RunId(self.state.last_run + 1)
     }
 
-    pub(super) fn create_run(
-        &mut self,
-        definition: &Arc<Definition>,
-        trigger: Trigger,
-        due: i64,
-        extras: Option<RunExtras>,
-    ) -> RunId {
-        let id = self.next_run_id();
-        self.record(Kind::RunCreated(RunHead {
-            id: id.0,
-            job: definition.job.0,
-            version: definition.version,
-            trigger: trigger.into(),
-            due_us: due,
-            extras: extras.map(Box::new),
-        }));
-        if due <= self.now.wall {
-            self.admit(id)
-        } else {
-            self.await_due(id, definition, due)
+    /// Has a run that was admitted go on at its due time.
+    pub(super) fn plan_run(&mut self, id: RunId, definition: &Definition, due: i64) {
+        if due <= self.now.wall { self.fall_due(id) } else { self.await_due(id, definition, due) }
+    }
+
+    /// The run's timer has gone off at its due time.
+    pub(super) fn wake_run(&mut self, id: RunId) {
+        match self.state.runs.get(&id).filter(|run| run.is_slowed_past(self.now.wall)) {
+            Some(run) => self.slow_down(id, &run.definition.clone()),
+            None => self.fall_due(id),
         }
-        id
     }
 
     /// Takes up a run that an earlier leader left, or that has been reopened.
@@ -94,14 +79,16 @@ impl Leader {
             true => (look_at(definition, due), Timer::RunSoon(id)),
             false => (due, Timer::Run(id)),
         };
-        self.run_alarms.insert(id, self.timers.set(definition.is_fast(), at, timer));
+        let earlier = self.run_alarms.insert(id, self.timers.set(definition.is_fast(), at, timer));
+        self.timers.cancel(earlier);
     }
 
     pub(super) fn foresee_run(&mut self, id: RunId) {
         let Some(run) = self.state.runs.get(&id) else { return };
-        let (definition, due, trigger) = (run.definition.clone(), run.due, run.trigger);
-        if trigger == Trigger::Submit && self.may_go_ahead(&definition, due) {
-            return self.as_of(due, |leader| leader.admit(id));
+        let (definition, due) = (run.definition.clone(), run.due);
+        let is_one_off = run.trigger == Trigger::Submit && !run.is_slowed_past(due);
+        if is_one_off && self.may_go_ahead(&definition, due) {
+            return self.as_of(due, |leader| leader.fall_due(id));
         }
         self.run_alarms.insert(id, self.timers.set(definition.is_fast(), due, Timer::Run(id)));
     }
@@ -127,8 +114,7 @@ impl Leader {
         );
     }
 
-    /// The run is due.
-    pub(super) fn admit(&mut self, id: RunId) {
+    fn fall_due(&mut self, id: RunId) {
         let Some(run) = self.state.runs.get(&id) else { return };
         if run.expiry().is_some_and(|at| at < self.now.wall) {
             let span = format_duration(run.definition.spec.expires.micros());
@@ -190,7 +176,7 @@ impl Leader {
 
     fn activate(&mut self, id: RunId, waited: bool) {
         let Some(run) = self.state.runs.get(&id) else { return };
-        let since_us = run.due.max(run.extras().asked_us);
+        let since_us = run.due.max(run.extras().asked_us.min(self.now.wall));
         let held_us = if waited { self.now.wall - since_us } else { 0 };
         self.record(Kind::RunActivated(RunActivated { run: id.0, since_us, held_us }));
         self.advance(id);
@@ -243,7 +229,10 @@ impl Leader {
                 let Some((phase, tasks)) = next else { continue };
                 return Some(StageOpened { phase: phase.into(), tasks, ..opening });
             }
-            if !plan.after.iter().all(|step| has_succeeded(run, progress, step)) {
+            // A step that cannot be given its input stays unopened, and fails the run.
+            if !progress.is_reached(&run.definition, number)
+                || (!plan.after.is_empty() && progress.step_input(&run.definition, number).is_err())
+            {
                 continue;
             }
             if plan.after.is_empty() {
@@ -299,23 +288,26 @@ impl Leader {
         self.line.tasks_of(id).into_iter().for_each(|at| self.unseat(at));
         let Some(run) = self.state.runs.get(&id) else { return };
         let definition = run.definition.clone();
+        if let Some(pace) = self.paces.get_mut(&definition.namespace) {
+            pace.slowed.remove(&id);
+        }
         let mut record = view::finished_run(id, run, state, reason);
         record.ended = Some(timestamp(self.now.wall));
         let mut remains = run.stored(id);
         let progress =
             remains.progress.get_or_insert_with(|| Progress::new(&definition, 0, 0).stored());
-        if state == RunState::Succeeded {
-            progress
-                .stages
-                .iter_mut()
-                .for_each(|stage| (stage.results, stage.keys) = <_>::default());
+        for stage in progress.stages.iter_mut().filter(|_| state == RunState::Succeeded) {
+            stage.keys.clear();
+            // The run's own result holds them too, unless it was too large.
+            stage.results_dropped |= record.result.is_empty() && !stage.results.is_empty();
+            stage.results.clear();
         }
         let mut depth = 0;
         if let Some(extras) = remains.head.as_mut().and_then(|head| head.extras.as_mut()) {
             (extras.params, extras.input, extras.key, extras.traceparent) = <_>::default();
             depth = extras.depth;
         }
-        let followed = super::follow_up::all(&definition.spec).next().map(|_| record.clone());
+        let followed = follow_ups(&definition.spec).next().map(|_| record.clone());
         let key_expires_us =
             if record.key.is_empty() { 0 } else { self.now.wall + self.config.key_window };
         let ended =
@@ -336,14 +328,4 @@ impl Leader {
             self.record(Kind::KeysExpired(*until));
         }
     }
-}
-
-fn has_succeeded(run: &Run, progress: &Progress, step: &str) -> bool {
-    run.definition.stage_named(step).is_some_and(|number| {
-        let max_failed = run.definition.plan(number).fanout.max_failed;
-        progress
-            .stages
-            .get(number)
-            .is_some_and(|stage| stage.state(max_failed) == RunState::Succeeded)
-    })
 }

@@ -5,18 +5,20 @@ use std::sync::Arc;
 
 use duely_proto::store::RunExtras;
 use duely_proto::store::event::Kind;
-use duely_proto::time::{Micros, SECOND};
+use duely_proto::time::{Micros, SECOND, timestamp};
 use duely_proto::v1::{
-    BackfillRequest, BackfillResponse, Namespace, Reject, RunState, Submission, SubmitMessage,
-    SubmitRequest, SubmitResponse, Submitted, Trigger, schedule, submission, submit_message,
+    BackfillInstant, BackfillRequest, BackfillResponse, Reject, RunState, Submission,
+    SubmitMessage, SubmitRequest, SubmitResponse, Submitted, schedule, submission, submit_message,
 };
 use duely_proto::{RunId, limits, or_default};
 use duely_spec::template;
 use prost::Message;
 
+use super::admission::{NewRun, Source};
 use super::{Leader, timetable};
 use crate::state::Definition;
-use crate::{Effect, Notice, Refusal, RefusalKind};
+use crate::words::shortened;
+use crate::{Effect, Notice, Refusal};
 
 /// The `submit` topic waits while this many refusals are not yet on `rejects`.
 const MOST_REJECTS: usize = 1_000;
@@ -52,14 +54,8 @@ impl Leader {
         let checked = (request.runs.iter().enumerate())
             .map(|(at, run)| self.check_submission(&namespace.name, run).map_err(|r| place(at, r)))
             .collect::<Result<Vec<_>, _>>()?;
-        let is_new = |run: &&Submission| {
-            self.state.run_of_key(&namespace.name, &run.job, &run.key).is_none()
-        };
-        self.take_quota(&namespace, request.runs.iter().filter(is_new).count() as u64)?;
         let subject = request.runs.first().map(|run| run.job.clone()).unwrap_or_default();
-        let runs: Vec<Submitted> = (request.runs.into_iter().zip(checked))
-            .map(|(run, (definition, due))| self.accept(&definition, due, run))
-            .collect();
+        let runs = self.accept(Source::Api, request.runs.into_iter().zip(checked))?;
         let mut new = runs.iter().filter(|run| !run.duplicate).map(|run| &run.id);
         if let Some(first) = new.next() {
             let detail = new.next_back().map_or(first.clone(), |last| format!("{first} to {last}"));
@@ -83,8 +79,8 @@ impl Leader {
                 Err(Refusal::invalid(cause))
             }
         };
-        if let Err(Refusal { mut message, .. }) = outcome {
-            message.truncate(message.floor_char_boundary(limits::TEXT));
+        if let Err(Refusal { message, .. }) = outcome {
+            let message = shortened(&message, limits::TEXT);
             let quote = payload[..payload.len().min(REJECT_QUOTE)].to_vec();
             let reject = Reject { offset, reason: message, message: quote };
             self.record(Kind::RejectQueued(reject.clone()));
@@ -97,11 +93,8 @@ impl Leader {
         let namespace = self.namespace(namespace)?;
         match kind {
             submit_message::Kind::Submit(run) => {
-                let (definition, due) = self.check_submission(&namespace.name, &run)?;
-                if self.state.run_of_key(&namespace.name, &run.job, &run.key).is_none() {
-                    self.take_quota(&namespace, 1)?;
-                    self.accept(&definition, due, run);
-                }
+                let checked = self.check_submission(&namespace.name, &run)?;
+                self.accept(Source::Topic, [(run, checked)])?;
             }
             submit_message::Kind::Cancel(key) => {
                 self.cancel_key(
@@ -142,54 +135,39 @@ impl Leader {
         Ok((definition, due))
     }
 
-    fn take_quota(&mut self, namespace: &Namespace, runs: u64) -> Result<(), Refusal> {
-        let full = |message| Err(Refusal::new(RefusalKind::Exhausted, message));
-        let Namespace { name, max_pending_runs: quota, max_submit_rate: rate, .. } = namespace;
-        let most = self.config.max_pending_runs;
-        if runs == 0 {
-            return Ok(());
-        } else if self.state.runs.len() as u64 + runs > most {
-            return full(format!("this would pass the cluster's limit of {most} pending runs"));
-        } else if *quota != 0 && self.state.counts(name).pending_runs + runs > *quota {
-            return full(format!(
-                "this would pass namespace {name}'s quota of {quota} pending runs"
-            ));
-        } else if *rate != 0 {
-            let paid =
-                self.submit_debts.get(name).map_or(self.now.mono, |at| self.now.mono.max(*at));
-            let paid = paid + runs as i64 * SECOND / i64::from(*rate);
-            if paid > self.now.mono + SECOND {
-                return full(format!(
-                    "this would pass namespace {name}'s quota of {rate} submissions a second"
-                ));
+    /// Makes a run of each submission whose key has none yet, all or none.
+    fn accept(
+        &mut self,
+        source: Source,
+        submissions: impl IntoIterator<Item = (Submission, (Arc<Definition>, i64))>,
+    ) -> Result<Vec<Submitted>, Refusal> {
+        let (mut answers, mut runs, mut cancelled) = (Vec::new(), Vec::new(), Vec::new());
+        let mut new_keys = BTreeMap::new();
+        for (submission, (definition, due)) in submissions {
+            let Submission { params, input, key, traceparent, .. } = submission;
+            let id = RunId(self.next_run_id().0 + runs.len() as u64);
+            if !key.is_empty() {
+                let key = (definition.job, key.as_str().into());
+                let known = self.state.keys.get(&key).map(|known| known.run);
+                let first = known.flatten().unwrap_or_else(|| *new_keys.entry(key).or_insert(id));
+                if first != id {
+                    answers.push(Submitted { id: first.to_string(), duplicate: true });
+                    continue;
+                }
+                cancelled.extend(known.map(|_| id));
             }
-            self.submit_debts.insert(name.clone(), paid);
+            let asked_us = if due < self.now.wall { self.now.wall } else { 0 };
+            let extras =
+                RunExtras { params, input, key, traceparent, asked_us, ..RunExtras::default() };
+            runs.push(NewRun { definition, due, extras });
+            answers.push(Submitted { id: id.to_string(), duplicate: false });
         }
-        Ok(())
-    }
-
-    fn accept(&mut self, definition: &Arc<Definition>, due: i64, run: Submission) -> Submitted {
-        let Submission { params, input, key, traceparent, .. } = run;
-        let known =
-            (!key.is_empty()).then(|| self.state.keys.get(&(definition.job, key.as_str().into())));
-        let was_cancelled = match known.flatten().map(|known| known.run) {
-            Some(Some(run)) => return Submitted { id: run.to_string(), duplicate: true },
-            Some(None) => true,
-            None => false,
-        };
-        let asked_us = if due < self.now.wall { self.now.wall } else { 0 };
-        let extras =
-            RunExtras { params, input, key, traceparent, asked_us, ..RunExtras::default() };
-        let extras = (extras != RunExtras::default()).then_some(extras);
-        let id = self.create_run(definition, Trigger::Submit, due, extras);
-        if was_cancelled {
-            self.stop_run(
-                id,
-                RunState::Cancelled,
-                "its key was cancelled before it was submitted".into(),
-            );
+        self.admit(source, runs)?;
+        for id in cancelled {
+            let reason = "its key was cancelled before it was submitted";
+            self.stop_run(id, RunState::Cancelled, reason.into());
         }
-        Submitted { id: id.to_string(), duplicate: false }
+        Ok(answers)
     }
 
     pub(super) fn backfill(
@@ -199,18 +177,10 @@ impl Leader {
     ) -> Result<BackfillResponse, Refusal> {
         let namespace = self.namespace(or_default(&request.namespace))?;
         let job = &self.state.jobs[&self.job_id(&namespace.name, &request.name)?];
-        let (from, to) = (request.from.micros(), request.to.micros());
-        if from <= 0 || to < from {
-            return Err(Refusal::invalid(
-                "from: give a time after 1970 that is not later than `to`",
-            ));
-        } else if to > self.now.wall {
-            return Err(Refusal::invalid(
-                "to: it is in the future, where the schedule will fire by itself",
-            ));
-        }
-        // An `every` schedule's grid is carried back before the job was created.
         let spec = job.spec();
+        let timezone = spec.schedule.as_ref().map_or("", |schedule| &schedule.timezone);
+        let (from, to) = backfill_range(request, timezone, self.now.wall)?;
+        // An `every` schedule's grid is carried back before the job was created.
         let anchor = match spec.schedule.as_ref().and_then(|schedule| schedule.kind.as_ref()) {
             Some(schedule::Kind::Every(period)) => {
                 let period = period.micros().max(1);
@@ -234,23 +204,62 @@ impl Leader {
             )));
         }
         let (count, definition) = (instants.len() as u32, job.current());
+        let mut answer = BackfillResponse {
+            count,
+            from: Some(timestamp(from)),
+            to: Some(timestamp(to)),
+            timezone: if timezone.is_empty() { "UTC" } else { timezone }.into(),
+            ..<_>::default()
+        };
         if request.dry_run || count == 0 {
-            return Ok(BackfillResponse { count, ..<_>::default() });
+            let listed = |due| BackfillInstant { due: Some(timestamp(due)), earlier: None };
+            answer.instants = instants.into_iter().map(listed).collect();
+            return Ok(answer);
         }
-        self.take_quota(&Namespace { max_submit_rate: 0, ..namespace.clone() }, count.into())?;
         let (parallel, asked_us) = (request.parallel.max(1), self.now.wall);
         let extras = RunExtras { parallel, asked_us, ..RunExtras::default() };
-        let create =
-            |due| self.create_run(&definition, Trigger::Backfill, due, Some(extras.clone()));
-        let runs = instants.into_iter().map(create).map(|id: RunId| id.to_string()).collect();
+        let run = |due| NewRun { definition: definition.clone(), due, extras: extras.clone() };
+        let runs = self.admit(Source::Backfill, instants.into_iter().map(run).collect())?;
+        answer.runs = runs.iter().map(RunId::to_string).collect();
         let detail = format!(
             "{count} runs, {} to {}",
             duely_spec::format_time(from),
             duely_spec::format_time(to)
         );
         self.audit(actor, &namespace.name, "job.backfill", &request.name, detail);
-        Ok(BackfillResponse { count, runs, ..<_>::default() })
+        Ok(answer)
     }
+}
+
+/// The times that a backfill covers, both inclusive. A day that is not over yet ends now.
+fn backfill_range(request: &BackfillRequest, zone: &str, now: i64) -> Result<(i64, i64), Refusal> {
+    let BackfillRequest { first_day, last_day, .. } = request;
+    if first_day.is_empty() && last_day.is_empty() {
+        return match (request.from.micros(), request.to.micros()) {
+            (from, to) if from <= 0 || to < from => {
+                Err(Refusal::invalid("from: give a time after 1970 that is not later than `to`"))
+            }
+            (_, to) if to > now => Err(Refusal::invalid(
+                "to: it is in the future, where the schedule will fire by itself",
+            )),
+            range => Ok(range),
+        };
+    } else if request.from.is_some() || request.to.is_some() {
+        return Err(Refusal::invalid("first_day: give either days or `from` and `to`, not both"));
+    }
+    let day = |field: &str, text: &str| {
+        duely_spec::parse_day(text, zone).map_err(|why| Refusal::invalid(format!("{field}: {why}")))
+    };
+    let first = day("first_day", first_day)?;
+    let last = if last_day.is_empty() { first.clone() } else { day("last_day", last_day)? };
+    if last.start < first.start {
+        return Err(Refusal::invalid("last_day: it is before the first day"));
+    } else if last.start > now {
+        return Err(Refusal::invalid(
+            "last_day: it is in the future, where the schedule will fire by itself",
+        ));
+    }
+    Ok((first.start, now.min(last.end - 1)))
 }
 
 /// Checks a run's own parameters against the limits, and against what its job needs.
@@ -301,7 +310,7 @@ pub(super) fn fill(
     field: &str,
     text: &str,
     params: &BTreeMap<String, String>,
-    item: Option<&serde_json::Value>,
+    item: Option<&serde_json::value::RawValue>,
 ) -> Result<String, String> {
     match template::render(text, params, item) {
         Err(cause) => Err(format!("the job's {field} cannot be filled in: {cause}")),

@@ -36,11 +36,13 @@ impl Inheritance {
 impl Leader {
     pub(super) fn inherit(&mut self) {
         let (state, soon) = (self.state.clone(), self.now.wall + SOON);
+        self.line.is_inheriting = true;
         for (id, run) in state.runs.iter() {
             if run.progress.is_some() || run.due <= soon {
                 self.adopt_run(id, run);
             }
         }
+        self.line.is_inheriting = false;
         // The last leader's times only set the order: this one reads each schedule for itself.
         let (mut jobs, mut urgent) = (Vec::with_capacity(state.jobs.len()), Vec::new());
         for (id, job) in &state.jobs {

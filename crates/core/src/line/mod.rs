@@ -14,7 +14,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use duely_proto::time::Micros;
+use duely_proto::store::event::Kind;
+use duely_proto::store::{TaskSettled, Waiting};
+use duely_proto::time::{Micros, SECOND};
 use duely_proto::v1::RunState;
 use duely_proto::{RunId, TaskId};
 use duely_spec::format_duration;
@@ -42,11 +44,23 @@ pub(crate) struct Line {
     pub buckets: BTreeMap<JobId, i64>,
     pub queues: Vec<Queue>,
     queue_numbers: BTreeMap<String, BTreeMap<String, usize>>,
+    /// The queues that have a task or a ticket. Only these cost anything in a pass.
+    active_queues: BTreeSet<usize>,
+    /// The tasks that each pause holds, by the time from which they have waited.
+    pub paused: BTreeMap<Pause, BTreeSet<(i64, TaskRef)>>,
     /// The tasks whose place is [`Place::NoWorker`].
     pub stranded: BTreeSet<TaskRef>,
     running_fast: BTreeSet<TaskRef>,
+    /// The tasks that are being seated are those that an earlier leader left.
+    pub is_inheriting: bool,
     /// Broadcast copies whose worker has left.
     orphans: Vec<TaskRef>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Pause {
+    Queue(usize),
+    Job(JobId),
 }
 
 /// Lower goes first.
@@ -67,7 +81,7 @@ pub(crate) struct Entry {
     /// It holds the gates before this one.
     pub passed: usize,
     /// When it began to wait for its gates.
-    entered: i64,
+    pub entered: i64,
     /// When it was offered, if it was ready before it was seated anew.
     offered_before: Option<i64>,
     /// The pass over the gates for which it joined the line at its present one.
@@ -96,6 +110,14 @@ pub(crate) enum Place {
 }
 
 impl Entry {
+    fn pause(&self) -> Option<Pause> {
+        match self.place {
+            Place::JobPaused => Some(Pause::Job(self.definition.job)),
+            Place::QueuePaused => Some(Pause::Queue(self.queue)),
+            _ => None,
+        }
+    }
+
     pub fn depends_on_workers(&self) -> bool {
         self.place != Place::Running
             && (self.class.is_targeted || self.gates.iter().any(GateKey::needs_worker))
@@ -117,25 +139,39 @@ impl Line {
     pub fn queue_named(&self, namespace: &str, name: &str) -> Option<usize> {
         self.queue_numbers.get(namespace)?.get(name).copied()
     }
+
+    pub fn queue_of(&mut self, namespace: &str, name: &str) -> usize {
+        self.queue_named(namespace, name).unwrap_or_else(|| {
+            let number = self.queues.len();
+            self.queues.push(Queue::new(namespace, name));
+            self.queue_numbers.entry(namespace.into()).or_default().insert(name.into(), number);
+            number
+        })
+    }
 }
 
 impl Leader {
-    pub(crate) fn queue_of(&mut self, namespace: &str, name: &str) -> usize {
-        if let Some(number) = self.line.queue_named(namespace, name) {
-            return number;
+    /// The names of the namespace's queues that have a task or a worker.
+    pub(crate) fn busy_queues<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a str> {
+        let active = self.line.active_queues.iter().map(|number| &self.line.queues[*number]);
+        let with_tasks =
+            active.filter(|queue| queue.seated > 0).map(|it| (&it.namespace, &it.name));
+        let served = self.state.workers.values().map(|it| (&it.info.namespace, &it.info.queue));
+        with_tasks.chain(served).filter(move |(of, _)| *of == namespace).map(|(_, name)| &**name)
+    }
+
+    /// Has the queue's topic created. That waits for a worker or a ready task, since a topic is costly.
+    pub(crate) fn open_queue(&mut self, namespace: &str, name: &str) {
+        let number = self.line.queue_of(namespace, name);
+        if !std::mem::replace(&mut self.line.queues[number].is_open, true) {
+            let (namespace, queue) = (namespace.into(), name.into());
+            self.outbox.immediate.push(Effect::OpenQueue { namespace, queue });
         }
-        let number = self.line.queues.len();
-        self.line.queues.push(Queue::new(namespace, name));
-        self.line.queue_numbers.entry(namespace.into()).or_default().insert(name.into(), number);
-        self.outbox
-            .immediate
-            .push(Effect::OpenQueue { namespace: namespace.into(), queue: name.into() });
-        number
     }
 
     pub(crate) fn queue_served_by(&mut self, worker: WorkerId) -> usize {
-        let info = self.state.workers[&worker].info.clone();
-        self.queue_of(&info.namespace, &info.queue)
+        let info = &self.state.workers[&worker].info;
+        self.line.queue_of(&info.namespace, &info.queue)
     }
 
     /// Seats the untouched tasks of a stage that have come into its window since its `fresh` mark
@@ -179,7 +215,7 @@ impl Leader {
         let waited_its_turn =
             run.progress.as_ref().is_some_and(|p| p.held > 0 && p.since == waiting.since_us);
         let is_orphan = !stage.targets.is_empty() && class.target.is_none();
-        let queue = self.queue_of(&definition.namespace, plan.queue);
+        let queue = self.line.queue_of(&definition.namespace, plan.queue);
         let gates = self.gates_of(&definition, queue, keys);
         let is_stranded =
             || gates.iter().any(GateKey::is_shared) && self.able(queue, &class).next().is_none();
@@ -197,9 +233,27 @@ impl Leader {
         let under_way = before.filter(|old| {
             matches!(old.place, Place::Gate | Place::LockOutside | Place::Ready { .. })
         });
+        // A new leader goes on with a `lock_timeout` from what the journal says. A wait that begins
+        // well after that, as when a pause is lifted, goes on record.
+        let is_timed = place == Place::Gate
+            && definition.spec.lock_timeout.is_some()
+            && waiting.lock_holder.is_empty()
+            && stage.tasks <= WINDOW;
+        let on_record = waiting.since_us.max(waiting.lock_retry_us);
+        let entered = match under_way {
+            Some(old) => old.entered,
+            None if is_timed && self.line.is_inheriting => on_record.min(now),
+            None => now,
+        };
+        if is_timed && entered.saturating_sub(on_record) > SECOND {
+            let waiting = Some(Waiting { lock_retry_us: entered, ..waiting.clone() });
+            let (run, task, state) = (at.run.0, at.task.0, RunState::Queued.into());
+            let event = TaskSettled { run, task, state, waiting, ..<_>::default() };
+            self.record(Kind::TaskSettled(Box::new(event)));
+        }
         let entry = Entry {
             rank: Rank { priority: Reverse(definition.spec.priority), since: waiting.since_us, at },
-            entered: under_way.map_or(now, |old| old.entered),
+            entered,
             offered_before: under_way.and_then(|old| match old.place {
                 Place::Ready { offered } => Some(offered),
                 _ => None,
@@ -215,7 +269,7 @@ impl Leader {
             alarm: (place == Place::Backoff)
                 .then(|| self.timers.set(class.fast, waiting.since_us, Timer::Task(at))),
             is_ahead: self.ahead.is_acting,
-            lock_retry: waiting.lock_retry_us,
+            lock_retry: if waiting.lock_holder.is_empty() { 0 } else { waiting.lock_retry_us },
             passed: 0,
             definition,
             queue,
@@ -224,6 +278,10 @@ impl Leader {
             gates,
         };
         self.line.queues[queue].seated += 1;
+        self.line.active_queues.insert(queue);
+        if let Some(pause) = entry.pause() {
+            self.line.paused.entry(pause).or_default().insert((entry.rank.since, at));
+        }
         self.line.entries.insert(at, entry);
         match place {
             Place::Running => self.hold_gates(at),
@@ -244,6 +302,13 @@ impl Leader {
         self.timers.cancel(entry.alarm);
         self.line.leave_gates(&entry);
         self.line.stranded.remove(&at);
+        if let Some(pause) = entry.pause()
+            && let Some(tasks) = self.line.paused.get_mut(&pause)
+            && tasks.remove(&(entry.rank.since, at))
+            && tasks.is_empty()
+        {
+            self.line.paused.remove(&pause);
+        }
         self.line.running_fast.remove(&at);
         let queue = &mut self.line.queues[entry.queue];
         queue.seated -= 1;

@@ -58,17 +58,34 @@ impl Leader {
     }
 
     pub(crate) fn tend_tickets(&mut self) {
-        for number in 0..self.line.queues.len() {
+        for number in self.line.active_queues.clone() {
             let mut tickets = std::mem::take(&mut self.line.queues[number].tickets);
             tickets.tend(self.now.mono, || {
                 self.live_workers(number).any(|(worker, peer)| self.room(worker, peer).batch > 0)
             });
-            self.line.queues[number].tickets = tickets;
+            let is_served = self.live_workers(number).next().is_some();
+            let (queue, floor) = (&mut self.line.queues[number], tickets.floor());
+            // Earlier leaders' tickets are void too.
+            let has_void = floor > 0 || (queue.is_open && self.epoch > 1);
+            if !is_served && has_void && queue.skipped_to.replace(floor) != Some(floor) {
+                self.outbox.immediate.push(Effect::SkipVoidTickets {
+                    namespace: queue.namespace.clone(),
+                    queue: queue.name.clone(),
+                    oldest_valid: Ticket { epoch: self.epoch, number: floor },
+                });
+            }
+            // A served queue stays, in case its last worker leaves void tickets behind.
+            if queue.seated == 0 && tickets.is_empty() && !is_served {
+                self.line.active_queues.remove(&number);
+            }
+            queue.tickets = tickets;
         }
     }
 
     pub(crate) fn make_offers(&mut self) {
-        for number in 0..self.line.queues.len() {
+        let mut from = 0;
+        while let Some(&number) = self.line.active_queues.range(from..).next() {
+            from = number + 1;
             let queue = &mut self.line.queues[number];
             let events: Vec<Dispatch> = (queue.tickets.reconcile(queue.ticketed, self.now.mono))
                 .map(|number| Dispatch {
@@ -79,6 +96,7 @@ impl Leader {
                 .collect();
             if !events.is_empty() {
                 let (namespace, queue) = (queue.namespace.clone(), queue.name.clone());
+                self.open_queue(&namespace, &queue);
                 self.outbox.immediate.push(Effect::Dispatch { namespace, queue, events });
             }
             self.offer_on_links(number);

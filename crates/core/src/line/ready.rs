@@ -1,7 +1,7 @@
 //! A queue's ready tasks, and which of them a claim gets: the fast lane first, then the highest
 //! priority, then the job that has waited longest for its turn, then that job's oldest task.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -42,6 +42,10 @@ pub(crate) struct Queue {
     pub rival: Rival,
     pub tickets: Tickets,
     pub nudged_until: i64,
+    /// Its topic has been asked for.
+    pub is_open: bool,
+    /// The ticket below which the master was last told to skip, for want of a worker.
+    pub skipped_to: Option<u64>,
 }
 
 /// What a task's wait came to.
@@ -65,7 +69,28 @@ impl Queue {
             rival: Rival::default(),
             tickets: Tickets::default(),
             nudged_until: i64::MIN,
+            is_open: false,
+            skipped_to: None,
         }
+    }
+
+    /// How many ready tasks of its class go before this one, counted up to `most`.
+    pub fn ahead_of(&self, entry: &Entry, most: usize) -> usize {
+        let own_share = (entry.rank.priority, entry.definition.job);
+        let Some(bench) = self.benches.get(&entry.class) else { return 0 };
+        let Some((own_turn, own)) = bench.shares.get(&own_share) else { return 0 };
+        // Jobs of the same priority take turns, so each gets one start for each of its own job's.
+        let rounds = own.range(..entry.rank).take(most).count();
+        let mut ahead = rounds;
+        for (share, (turn, tasks)) in bench.shares.iter().take(most) {
+            ahead += match share.0.cmp(&own_share.0) {
+                Ordering::Less => tasks.len(),
+                Ordering::Equal if *share == own_share => 0,
+                Ordering::Equal => tasks.len().min(rounds + usize::from(turn < own_turn)),
+                Ordering::Greater => break,
+            };
+        }
+        ahead.min(most)
     }
 
     pub(super) fn insert(&mut self, entry: &Entry) {

@@ -29,6 +29,10 @@ impl Tickets {
         self.out.first_key_value().map_or(self.next, |(number, _)| *number)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.out.is_empty()
+    }
+
     pub fn redeem(&mut self, number: u64) {
         self.out.remove(&number);
     }

@@ -3,16 +3,13 @@
 
 use std::sync::Arc;
 
-use duely_proto::RunId;
 use duely_proto::store::event::Kind;
 use duely_proto::store::{Batch, JobPut, StoredCalendar, StoredKey, StoredLimit, StoredToken};
 use duely_proto::time::Micros;
 use duely_proto::wire::WorkerInfo;
+use duely_proto::{RunId, limits};
 
-use super::{Definition, Job, JobId, Key, Name, State, Tenant, Version, Worker, WorkerId};
-
-/// How many versions a job keeps.
-const VERSIONS: usize = 50;
+use super::{Definition, Job, JobId, Key, Name, State, Tenant, Use, Version, Worker, WorkerId};
 
 impl State {
     pub(crate) fn apply_batch(&mut self, batch: &Batch) {
@@ -28,7 +25,9 @@ impl State {
             Kind::JobPut(put) => self.put_job(put),
             Kind::JobDeleted(id) => {
                 if let Some(job) = self.jobs.remove(&JobId(*id)) {
-                    let Definition { namespace, spec, .. } = &*job.current();
+                    let current = job.current();
+                    let Definition { namespace, spec, .. } = &*current;
+                    self.forget_uses(&current);
                     self.edit_tenant(namespace, |tenant| tenant.jobs.remove(spec.name.as_str()));
                 }
             }
@@ -72,7 +71,8 @@ impl State {
                     self.key_expiries.get_min().filter(|(expires, ..)| expires <= until).cloned()
                 {
                     self.key_expiries.remove_min();
-                    self.keys.remove(&(job, key));
+                    let old = self.keys.remove(&(job, key));
+                    self.cancelled_keys -= u64::from(old.is_some_and(|old| old.run.is_none()));
                 }
             }
             Kind::WorkerJoined(info) => self.add_worker(info, time, 0, false),
@@ -125,6 +125,10 @@ impl State {
                 ..<_>::default()
             });
         }
+        if let Some((old, new)) = self.jobs.get(&id).zip(version.as_ref()) {
+            self.forget_uses(&old.current());
+            self.note_uses(&new.definition());
+        }
         self.edit_job(id, |job| {
             job.owner = put.owner.clone();
             let Some(version) = version else { return };
@@ -132,7 +136,7 @@ impl State {
                 (job.anchor, job.cursor) = (time, job.cursor.max(time));
                 job.skips = None;
             }
-            if job.versions.len() >= VERSIONS {
+            if job.versions.len() >= limits::VERSIONS {
                 job.versions.remove(0);
             }
             job.versions.push(version);
@@ -143,7 +147,29 @@ impl State {
         let current = job.current();
         let name = current.spec.name.as_str().into();
         self.edit_tenant(&current.namespace, |tenant| tenant.jobs.insert(name, current.job));
+        self.note_uses(&current);
         self.jobs.insert(current.job, Arc::new(job));
+    }
+
+    fn note_uses(&mut self, definition: &Definition) {
+        self.edit_tenant(&definition.namespace, |tenant| {
+            for used in Use::all_of(&definition.spec) {
+                tenant.users.entry(used).or_default().insert(definition.job);
+            }
+        });
+    }
+
+    fn forget_uses(&mut self, definition: &Definition) {
+        self.edit_tenant(&definition.namespace, |tenant| {
+            for used in Use::all_of(&definition.spec) {
+                if let Some(users) = tenant.users.get_mut(&used)
+                    && users.remove(&definition.job).is_some()
+                    && users.is_empty()
+                {
+                    tenant.users.remove(&used);
+                }
+            }
+        });
     }
 
     /// A namespace's name, without a copy for each of its jobs.
@@ -189,7 +215,9 @@ impl State {
         let key = Key { run, started: stored.started, expires: stored.expires_us };
         if let Some(old) = self.keys.insert((job, name.clone()), key) {
             self.key_expiries.remove(&(old.expires, job, name.clone()));
+            self.cancelled_keys -= u64::from(old.run.is_none());
         }
+        self.cancelled_keys += u64::from(run.is_none());
         if key.expires != 0 {
             self.key_expiries.insert((key.expires, job, name));
         }

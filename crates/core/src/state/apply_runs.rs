@@ -12,6 +12,7 @@ use duely_proto::wire::Phase;
 use duely_proto::{RunId, TaskId};
 
 use super::{Definition, JobId, Progress, Run, Stage, State, TaskRef};
+use crate::words::shortened;
 
 /// How much of an error a failed task keeps. The whole of it is in history.
 const ERROR_KEPT: usize = 200;
@@ -70,7 +71,11 @@ impl State {
             return;
         }
         self.last_run = self.last_run.max(id.0);
-        self.edit_tenant(&run.definition.namespace, |tenant| tenant.pending_runs += 1);
+        self.pending_bytes += run.bytes();
+        self.edit_tenant(&run.definition.namespace, |tenant| {
+            tenant.pending_runs += 1;
+            tenant.pending_bytes += run.bytes();
+        });
         self.recount(id, None, Some(Footprint::of(&run)));
         for (number, stage) in run.progress.iter().flat_map(|p| p.stages.iter().enumerate()) {
             for (index, task) in stage.open.iter() {
@@ -189,8 +194,10 @@ impl State {
         self.last_run = self.last_run.max(event.id);
         let (Some(record), Some(run)) = (&event.run, self.runs.remove(&id)) else { return };
         let job = run.definition.job;
+        self.pending_bytes -= run.bytes();
         self.edit_tenant(&run.definition.namespace, |tenant| {
             tenant.pending_runs = tenant.pending_runs.saturating_sub(1);
+            tenant.pending_bytes = tenant.pending_bytes.saturating_sub(run.bytes());
         });
         self.recount(id, Some(Footprint::of(&run)), None);
         self.edit_job(job, |job| {
@@ -292,13 +299,13 @@ fn settle(task: &mut StoredTask, event: &TaskSettled) {
     task.waiting = event.waiting.clone();
     let error = event.attempt.as_ref().map(|attempt| &attempt.error);
     if let Some(error) = Some(&event.reason).filter(|reason| !reason.is_empty()).or(error) {
-        task.error = error[..error.floor_char_boundary(ERROR_KEPT)].into();
+        task.error = shortened(error, ERROR_KEPT);
     }
 }
 
 /// Only history keeps the results of a split and of map tasks.
 fn keep_result(stage: &mut Stage, task: TaskId, state: RunState, result: &str) {
     if state == RunState::Succeeded && matches!(task.phase(), Phase::Main | Phase::Reduce) {
-        stage.keep_result(task.index(), result);
+        stage.results.keep(task.index(), result);
     }
 }

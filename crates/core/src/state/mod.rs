@@ -8,9 +8,11 @@ mod apply;
 mod apply_runs;
 mod definition;
 mod directory;
+pub(crate) mod results;
 mod run;
 mod stage;
 mod table;
+mod uses;
 mod version;
 
 use std::sync::Arc;
@@ -27,6 +29,7 @@ pub use directory::Directory;
 pub(crate) use run::{Progress, Run};
 pub(crate) use stage::Stage;
 use table::Table;
+pub(crate) use uses::{Use, follow_ups};
 pub(crate) use version::{Spec, Version};
 
 pub(crate) type Name = Arc<str>;
@@ -70,7 +73,11 @@ pub struct State {
     pub(crate) tenants: OrdMap<Name, Tenant>,
     pub(crate) jobs: OrdMap<JobId, Arc<Job>>,
     pub(crate) runs: Table<Run>,
+    /// What the runs' inputs, parameters and keys take together.
+    pub(crate) pending_bytes: u64,
     pub(crate) keys: OrdMap<(JobId, Name), Key>,
+    /// How many of the keys were cancelled before they were submitted.
+    pub(crate) cancelled_keys: u64,
     pub(crate) key_expiries: OrdSet<(i64, JobId, Name)>,
     /// The journal offsets from which unfinished runs have items.
     pub(crate) item_floors: OrdSet<(i64, RunId)>,
@@ -90,6 +97,9 @@ pub(crate) struct Tenant {
     pub paused_queues: OrdMap<Name, String>,
     pub limits: OrdMap<Name, u32>,
     pub pending_runs: u64,
+    pub pending_bytes: u64,
+    /// The jobs that name each queue, limit, calendar and job.
+    users: OrdMap<Use, OrdSet<JobId>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -134,6 +144,11 @@ impl Tally {
 impl Job {
     pub fn latest(&self) -> &Version {
         self.versions.last().expect("a job has a version")
+    }
+
+    /// Changes with each version, and is never that of a later job of the same name.
+    pub fn revision(&self) -> String {
+        format!("{}.{}", self.latest().job.0, self.latest().number)
     }
 
     pub fn current(&self) -> Arc<Definition> {
@@ -220,6 +235,42 @@ impl State {
     pub(crate) fn jobs_of(&self, namespace: &str) -> impl Iterator<Item = (JobId, &Arc<Job>)> {
         let ids = self.tenants.get(namespace).into_iter().flat_map(|tenant| tenant.jobs.values());
         ids.filter_map(|id| Some((*id, self.jobs.get(id)?)))
+    }
+
+    /// The jobs whose current versions name this.
+    pub(crate) fn users(&self, namespace: &str, used: &Use) -> OrdSet<JobId> {
+        let tenant = self.tenants.get(namespace);
+        tenant.and_then(|tenant| tenant.users.get(used)).cloned().unwrap_or_default()
+    }
+
+    /// The names of those jobs, in the order of their creation.
+    pub(crate) fn user_names(&self, namespace: &str, used: &Use) -> impl Iterator<Item = String> {
+        let users = self.users(namespace, used).into_iter();
+        users.filter_map(|id| Some(self.jobs.get(&id)?.spec().name.clone()))
+    }
+
+    pub(crate) fn names_queue(&self, namespace: &str, queue: &str) -> bool {
+        !self.users(namespace, &Use::Queue(queue.into())).is_empty()
+    }
+
+    fn uses(&self, namespace: &str) -> impl Iterator<Item = (&Use, &OrdSet<JobId>)> {
+        self.tenants.get(namespace).into_iter().flat_map(|tenant| &tenant.users)
+    }
+
+    /// The queues that jobs name, each with those jobs.
+    pub(crate) fn queues_named(&self, ns: &str) -> impl Iterator<Item = (&str, &OrdSet<JobId>)> {
+        self.uses(ns).map_while(|(used, jobs)| match used {
+            Use::Queue(name) => Some((&**name, jobs)),
+            _ => None,
+        })
+    }
+
+    /// The `limit` fields of the namespace's jobs.
+    pub(crate) fn limits_named(&self, namespace: &str) -> impl Iterator<Item = &str> {
+        self.uses(namespace).filter_map(|(used, _)| match used {
+            Use::Limit(name) => Some(&**name),
+            _ => None,
+        })
     }
 
     pub(crate) fn calendar(&self, namespace: &str, name: &str) -> Option<&StoredCalendar> {

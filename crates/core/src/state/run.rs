@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use duely_proto::RunId;
 use duely_proto::store::{RunExtras, RunHead, StoredProgress, StoredRun, Verdict};
 use duely_proto::time::Micros;
 use duely_proto::v1::{RunState, Trigger};
+use duely_proto::{RunId, limits};
 use prost::Message;
 
-use super::{Definition, Stage};
+use super::{Definition, Stage, results};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Run {
@@ -49,6 +49,16 @@ impl Run {
     pub fn extras(&self) -> RunExtras {
         let decoded = self.extras.as_deref().and_then(|bytes| RunExtras::decode(bytes).ok());
         decoded.unwrap_or_default()
+    }
+
+    /// What it counts for in the quota on bytes.
+    pub fn bytes(&self) -> u64 {
+        self.extras.as_deref().map_or(0, |encoded| encoded.len() as u64)
+    }
+
+    /// Whether it was slowed to its namespace's submit rate, and its turn is expected after `time`.
+    pub fn is_slowed_past(&self, time: i64) -> bool {
+        self.trigger == Trigger::Submit && self.extras().asked_us > time
     }
 
     /// The job's default parameters, with the run's own over them.
@@ -130,6 +140,25 @@ impl Progress {
 
     pub fn running(&self) -> u32 {
         self.stages.iter().map(|stage| stage.running).sum()
+    }
+
+    /// Whether each step that this stage comes after has succeeded.
+    pub fn is_reached(&self, definition: &Definition, stage: usize) -> bool {
+        definition.plan(stage).after.iter().all(|step| self.has_succeeded(definition, step))
+    }
+
+    pub fn has_succeeded(&self, definition: &Definition, step: &str) -> bool {
+        definition.stage_named(step).is_some_and(|number| {
+            let (stage, plan) = (self.stages.get(number), definition.plan(number));
+            stage.is_some_and(|stage| stage.state(plan.fanout.max_failed) == RunState::Succeeded)
+        })
+    }
+
+    /// The input of a step that comes after others: their results. The error names a limit.
+    pub fn step_input(&self, definition: &Definition, stage: usize) -> Result<String, String> {
+        let after = definition.plan(stage).after.iter();
+        let before = after.filter_map(|step| self.stages.get(definition.stage_named(step)?));
+        results::by_step(before, limits::STEP_INPUT)
     }
 
     fn has_advanced(&self) -> bool {

@@ -4,13 +4,14 @@
 
 use std::sync::Arc;
 
+use duely_proto::TaskId;
 use duely_proto::store::{ItemKeys, StoredStage, StoredTask, Waiting};
 use duely_proto::v1::{Mode, RunState};
 use duely_proto::wire::Phase;
-use duely_proto::{TaskId, limits};
 use imbl::OrdMap;
 
 use super::Plan;
+use super::results::Results;
 
 type Tasks = OrdMap<u32, Arc<StoredTask>>;
 
@@ -38,9 +39,7 @@ pub(crate) struct Stage {
     pub batch: u32,
     /// By item, when the job's lock, limit or placement uses items.
     pub keys: OrdMap<u32, Arc<ItemKeys>>,
-    results: OrdMap<u32, Arc<str>>,
-    results_size: usize,
-    results_dropped: bool,
+    pub results: Results,
 }
 
 impl Stage {
@@ -182,35 +181,9 @@ impl Stage {
         *counter = counter.saturating_add_signed(by);
     }
 
-    pub fn keep_result(&mut self, index: u32, result: &str) {
-        if result.is_empty() || self.results_dropped {
-            return;
-        }
-        let replaced = self.results.insert(index, result.into());
-        self.results_size += result.len();
-        self.results_size -= replaced.map_or(0, |old| old.len());
-        if self.results_size > limits::VALUE {
-            (self.results, self.results_size, self.results_dropped) = (OrdMap::new(), 0, true);
-        }
-    }
-
-    /// The stage's result as JSON; empty when it has none, or its tasks' results are too large to
-    /// stand together.
-    pub fn result(&self) -> String {
-        let of = |index: u32| self.results.get(&index).map(|result| &**result);
-        match self.mode {
-            Mode::Map => format!(r#"{{"items":{},"failed":{}}}"#, self.items, self.failed_items()),
-            _ if self.results.is_empty() => String::new(),
-            Mode::Sharded | Mode::Broadcast => {
-                let all: Vec<&str> = (0..self.tasks).map(|at| of(at).unwrap_or("null")).collect();
-                format!("[{}]", all.join(","))
-            }
-            _ => of(0).unwrap_or_default().into(),
-        }
-    }
-
     pub fn stored(&self) -> StoredStage {
         let list = |tasks: &Tasks| tasks.values().map(|task| (**task).clone()).collect();
+        let (results, results_dropped) = self.results.stored();
         StoredStage {
             name: self.name.clone(),
             mode: self.mode.into(),
@@ -226,8 +199,8 @@ impl Stage {
             items: self.items,
             batch: self.batch,
             keys: self.keys.values().map(|keys| (**keys).clone()).collect(),
-            results: self.results.iter().map(|(at, result)| (*at, result.to_string())).collect(),
-            results_dropped: self.results_dropped,
+            results,
+            results_dropped,
         }
     }
 
@@ -252,11 +225,10 @@ impl Stage {
             items: stored.items,
             batch: stored.batch,
             keys: (0u32..).zip(stored.keys.iter().cloned().map(Arc::new)).collect(),
-            results_dropped: stored.results_dropped,
+            results: Results::from_stored(&stored.results, stored.results_dropped),
             ..Stage::default()
         };
         stage.open.clone().values().for_each(|task| stage.count(task.state(), 1));
-        stored.results.iter().for_each(|(index, result)| stage.keep_result(*index, result));
         stage
     }
 }

@@ -1,25 +1,15 @@
-//! Workers, queues, limits and locks, and what is wrong with them.
+//! Workers, queues, limits and locks.
 
 use std::collections::BTreeMap;
 
-use duely_proto::time::{MILLI, Micros, SECOND, duration, timestamp};
-use duely_proto::v1::{self, Finding, Level, WorkerState};
+use duely_proto::time::{Micros, duration, timestamp};
+use duely_proto::v1::{self, WorkerState};
 
-use super::{count, span};
 use crate::line::{Class, Gate, GateKey, Place, Queue};
 use crate::{Leader, Now};
 
-/// A clock further than this from the leader's is a warning.
-const SKEW: i64 = 100 * MILLI;
-/// A wait shorter than this is not worth a finding.
-const NOTABLE_WAIT: i64 = SECOND;
-/// How many findings of one kind, and how many locks, are listed.
-const FINDINGS: usize = 10;
+/// How many locks are listed.
 const LOCKS: usize = 1_000;
-
-fn finding(level: Level, cause: &str, sentence: String) -> Finding {
-    Finding { level: level.into(), cause: cause.into(), sentence, ..<_>::default() }
-}
 
 impl Leader {
     pub fn workers(&self, namespace: &str, now: Now) -> Vec<v1::Worker> {
@@ -48,7 +38,7 @@ impl Leader {
                     clock_offset: Some(duration(peer.clock_offset)),
                     joined: Some(timestamp(worker.joined)),
                     last_seen: Some(timestamp(now.wall - (now.mono - peer.heard))),
-                    reason: peer.starved.clone(),
+                    reason: if peer.is_silent(now) { &peer.refusal } else { &peer.starved }.clone(),
                     version: info.version.clone(),
                 })
             })
@@ -57,7 +47,10 @@ impl Leader {
         workers
     }
 
-    fn queues_of<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (usize, &'a Queue)> {
+    pub(super) fn queues_of<'a>(
+        &'a self,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = (usize, &'a Queue)> {
         self.line.queues.iter().enumerate().filter(move |(_, queue)| queue.namespace == namespace)
     }
 
@@ -110,7 +103,7 @@ impl Leader {
 
     /// Tasks that no worker can run and that are on no bench: their queue and class, the oldest's
     /// time, and how many there are.
-    fn stranded<'a>(&'a self, namespace: &'a str) -> Vec<(&'a str, Class, i64, u64)> {
+    pub(super) fn stranded<'a>(&'a self, namespace: &'a str) -> Vec<(&'a str, Class, i64, u64)> {
         let mut groups = BTreeMap::new();
         let mut add = |queue: &'a str, class: &Class, since: i64| {
             let (oldest, tasks) = groups.entry((queue, class.clone())).or_insert((since, 0));
@@ -190,125 +183,4 @@ impl Leader {
         };
         gates.into_iter().filter_map(view).take(LOCKS).collect()
     }
-
-    /// What keeps this namespace's work from starting on time, the worst first.
-    pub fn findings(&self, namespace: &str, now: Now) -> Vec<Finding> {
-        let broken = self.broken.iter().filter_map(|(id, cause)| {
-            let job =
-                self.state.jobs.get(id).filter(|job| &*job.latest().namespace == namespace)?;
-            Some(finding(
-                Level::Error,
-                "broken",
-                format!("Job {} cannot fire: {cause}.", job.spec().name),
-            ))
-        });
-        let mut findings: Vec<Finding> = broken.take(FINDINGS).collect();
-        findings.extend(self.backlog_findings(namespace, now).take(FINDINGS));
-        findings.extend(self.gate_findings(namespace, now).take(FINDINGS));
-        findings.extend(
-            self.workers(namespace, now)
-                .iter()
-                .flat_map(|worker| worker_findings(worker, now))
-                .take(FINDINGS),
-        );
-        findings.sort_by_key(|finding| std::cmp::Reverse(finding.level));
-        findings
-    }
-
-    fn backlog_findings<'a>(
-        &'a self,
-        namespace: &'a str,
-        now: Now,
-    ) -> impl Iterator<Item = Finding> {
-        let benches = self.queues_of(namespace).flat_map(|(_, queue)| {
-            queue.benches.iter().filter_map(|(class, bench)| {
-                Some((
-                    &*queue.name,
-                    (**class).clone(),
-                    bench.ages.first()?.0,
-                    bench.ages.len() as u64,
-                ))
-            })
-        });
-        benches.chain(self.stranded(namespace)).filter_map(move |(queue, class, since, tasks)| {
-            let why = self.explain_workers(namespace, queue, &class, None, now);
-            let level = match &*why.cause {
-                "no_worker" | "no_handler" | "placement" => Level::Error,
-                _ if now.wall - since < NOTABLE_WAIT => return None,
-                _ => Level::Warning,
-            };
-            let sentence = format!(
-                "{} Waiting: {}, the oldest for {}.",
-                why.sentence,
-                count(tasks, "task"),
-                span(now.wall - since)
-            );
-            Some(finding(level, &why.cause, sentence))
-        })
-    }
-
-    /// Locks with a line, and limits that hold everything back. A limit that paces work is doing its job.
-    fn gate_findings<'a>(&'a self, namespace: &'a str, now: Now) -> impl Iterator<Item = Finding> {
-        self.line.gates.iter().filter_map(move |(key, gate)| {
-            let outside = gate.holders.first().filter(|at| {
-                self.state
-                    .task(**at)
-                    .and_then(|task| task.waiting.as_ref())
-                    .is_some_and(|waiting| !waiting.lock_holder.is_empty())
-                    && self.state.attempt(**at).is_none()
-            });
-            let at = match key {
-                GateKey::Lock(of, _) if &**of == namespace => {
-                    outside.copied().or(gate.waiters.first().map(|rank| rank.at))?
-                }
-                GateKey::Limit(of, _) if &**of == namespace && self.capacity(key) == 0 => {
-                    gate.waiters.first()?.at
-                }
-                _ => return None,
-            };
-            let (entry, run) = (self.line.entries.get(&at)?, self.state.runs.get(&at.run)?);
-            let (waited, why) = (now.wall - entry.rank.since, self.explain_task(at, run, now));
-            let sentence = format!(
-                "Run {} of job {} has waited {}. {}",
-                at.run,
-                run.definition.spec.name,
-                span(waited),
-                why.sentence
-            );
-            (waited >= NOTABLE_WAIT).then(|| finding(Level::Warning, &why.cause, sentence))
-        })
-    }
-}
-
-fn worker_findings(worker: &v1::Worker, now: Now) -> Vec<Finding> {
-    let (name, offset) = (&worker.name, worker.clock_offset.micros());
-    let (mut findings, silence) = (Vec::new(), now.wall - worker.last_seen.micros());
-    if offset.unsigned_abs() > SKEW as u64 {
-        let (by, side) =
-            (span(offset.saturating_abs()), if offset > 0 { "ahead of" } else { "behind" });
-        findings.push(finding(
-            Level::Warning,
-            "clock_skew",
-            format!("Worker {name}'s clock is {by} {side} the leader's."),
-        ));
-    }
-    match worker.state() {
-        WorkerState::Silent if silence >= NOTABLE_WAIT => {
-            let sentence = format!(
-                "Worker {name} has been silent for {}, with {}.",
-                span(silence),
-                count(worker.running, "attempt")
-            );
-            findings.push(finding(Level::Warning, "silent_worker", sentence));
-        }
-        WorkerState::Starved => {
-            findings.push(finding(
-                Level::Warning,
-                "worker_starved",
-                format!("Worker {name} claims nothing: {}.", worker.reason),
-            ));
-        }
-        _ => {}
-    }
-    findings
 }

@@ -5,8 +5,8 @@ use duely_proto::time::timestamp;
 use duely_proto::v1;
 
 use super::page_size;
-use crate::leader::{next_due, timetable};
-use crate::state::{Job, State};
+use crate::leader::{jitter, next_due, timetable};
+use crate::state::{Job, State, Use};
 
 /// How many due times a job shows, alone and in a list.
 const NEXT: usize = 5;
@@ -16,6 +16,7 @@ const NEXT_IN_LIST: usize = 3;
 pub struct Counts {
     pub jobs: u64,
     pub pending_runs: u64,
+    pub pending_bytes: u64,
 }
 
 impl State {
@@ -23,6 +24,7 @@ impl State {
         let counts = |tenant: &crate::state::Tenant| Counts {
             jobs: tenant.jobs.len() as u64,
             pending_runs: tenant.pending_runs,
+            pending_bytes: tenant.pending_bytes,
         };
         self.tenants.get(namespace).map(counts).unwrap_or_default()
     }
@@ -52,8 +54,14 @@ impl State {
         let (_, job) = self.job_named(namespace, name)?;
         Some(v1::Job {
             state: job.state.as_deref().unwrap_or_default().into(),
+            named_by: self.user_names(namespace, &Use::Job(name.into())).collect(),
             ..self.job_view(job, now, NEXT)
         })
+    }
+
+    /// How long after each of its instants a job's run is due.
+    pub fn jitter(&self, namespace: &str, name: &str) -> i64 {
+        self.job_named(namespace, name).map_or(0, |(_, job)| jitter(&job.current()))
     }
 
     /// Newest first.
@@ -113,6 +121,7 @@ impl State {
             spec: Some((*current.spec).clone()),
             author: current.author.clone(),
             updated: Some(timestamp(current.time)),
+            revision: job.revision(),
             owner: job.owner.clone(),
             paused: job.pause_note.is_some(),
             pause_note: job.pause_note.clone().unwrap_or_default(),

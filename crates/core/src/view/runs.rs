@@ -5,8 +5,8 @@ use duely_proto::v1::{self, AttemptState, Mode, RunFilter, RunState};
 use duely_proto::wire::{AttemptRef, Phase};
 use duely_proto::{RunId, TaskId, limits, log_id, or_default};
 
-use super::count;
-use crate::state::{Progress, Run, Stage, State, TaskRef};
+use crate::state::{Progress, Run, Stage, State, TaskRef, results};
+use crate::words::count;
 use crate::{Leader, Now};
 
 /// How many running attempts come with a run.
@@ -37,14 +37,7 @@ impl State {
         limit: usize,
         now: i64,
     ) -> Vec<RunId> {
-        let matches = |run: &Run| {
-            &*run.definition.namespace == namespace
-                && (filter.job.is_empty() || filter.job == run.definition.spec.name)
-                && (filter.states.is_empty() || filter.states.contains(&run.state(now).into()))
-                && filter.since.is_none_or(|since| run.due >= since.micros())
-                && filter.until.is_none_or(|until| run.due <= until.micros())
-                && (filter.min_attempts == 0 || attempt_count(run) >= filter.min_attempts)
-        };
+        let matches = |run: &Run| run.matches(namespace, filter, now);
         self.runs
             .between(RunId::MIN, before)
             .rev()
@@ -52,6 +45,26 @@ impl State {
             .map(|(id, _)| id)
             .take(limit)
             .collect()
+    }
+
+    /// Whether a run is unfinished, and passes the filter.
+    pub fn run_matches(&self, namespace: &str, filter: &RunFilter, id: RunId, now: i64) -> bool {
+        self.runs.get(&id).is_some_and(|run| run.matches(namespace, filter, now))
+    }
+
+    /// All unfinished runs that pass the filter, newest first, each with what made it.
+    pub fn unfinished_runs(
+        &self,
+        namespace: &str,
+        filter: &RunFilter,
+        now: i64,
+    ) -> Vec<(v1::Trigger, v1::RunBrief)> {
+        let runs = self.runs.iter().rev().filter(|(_, run)| run.matches(namespace, filter, now));
+        let brief = |(id, run): (RunId, &Run)| {
+            let (state, due) = (run.state(now).into(), Some(timestamp(run.due)));
+            (run.trigger, v1::RunBrief { id: id.to_string(), state, due })
+        };
+        runs.map(brief).collect()
     }
 
     pub fn running_attempts(&self, namespace: &str) -> Vec<v1::Attempt> {
@@ -116,6 +129,39 @@ impl Leader {
 
     pub(super) fn running_attempt(&self, at: TaskRef) -> Option<v1::Attempt> {
         Some(v1::Attempt { progress: self.progress_of(at), ..self.state.attempt_record(at)? })
+    }
+}
+
+impl Run {
+    fn matches(&self, namespace: &str, filter: &RunFilter, now: i64) -> bool {
+        let facts = || (self.state(now), attempt_count(self));
+        &*self.definition.namespace == namespace
+            && passes(filter, &self.definition.spec.name, self.due, facts)
+    }
+}
+
+/// Whether a run passes a filter.
+pub fn matches_filter(run: &v1::Run, filter: &RunFilter) -> bool {
+    passes(filter, &run.job, run.due.micros(), || (run.state(), run.attempt_count))
+}
+
+fn passes(filter: &RunFilter, job: &str, due: i64, facts: impl Fn() -> (RunState, u32)) -> bool {
+    (filter.job.is_empty() || filter.job == job)
+        && filter.since.is_none_or(|since| due >= since.micros())
+        && filter.until.is_none_or(|until| due <= until.micros())
+        && (filter.states.is_empty() && filter.min_attempts == 0 || {
+            let (state, attempts) = facts();
+            (filter.states.is_empty() || filter.states.contains(&state.into()))
+                && attempts >= filter.min_attempts
+        })
+}
+
+/// Fills in how many tasks of each stage were cancelled. That follows from the other counts, so
+/// it is not stored.
+pub fn count_cancelled(run: &mut v1::Run) {
+    for stage in run.stages.iter_mut().filter(|stage| stage.state() == RunState::Cancelled) {
+        let others = stage.running + stage.succeeded + stage.failed;
+        stage.cancelled = stage.tasks.saturating_sub(others);
     }
 }
 
@@ -195,32 +241,42 @@ pub(crate) fn finished_run(id: RunId, run: &Run, state: RunState, reason: String
     let is_simple = definition.spec.steps.is_empty() && definition.plan(0).mode == Mode::Single;
     let stages = run.progress.as_ref().map_or(&[][..], |progress| &progress.stages);
     let result = match stages {
-        [only] if definition.spec.steps.is_empty() => only.result(),
-        _ => results_by_step(stages.iter().filter(|stage| stage.opened)),
+        _ if !run.has_started() => Ok(String::new()),
+        [only] if definition.spec.steps.is_empty() => results::of_stage(only),
+        _ => results::by_step(stages.iter().filter(|stage| stage.opened), limits::RESULTS),
     };
-    let result = Some(result).filter(|text| text.len() <= 2 * limits::VALUE && run.has_started());
-    v1::Run { reason, result: result.unwrap_or_default(), ..run_view(id, run, state, !is_simple) }
+    let (result, reason) = match result {
+        Ok(result) => (result, reason),
+        Err(cause) if reason.contains(&cause) => (String::new(), reason),
+        Err(cause) => {
+            let left_out = format!(
+                "its result is left out, because {cause}; `duely tasks {id}` has each task's"
+            );
+            let reason = if reason.is_empty() { left_out } else { format!("{reason}; {left_out}") };
+            (String::new(), reason)
+        }
+    };
+    v1::Run { reason, result, ..run_view(id, run, state, !is_simple) }
 }
 
-/// A JSON object of the stages' results.
-pub(crate) fn results_by_step<'a>(stages: impl Iterator<Item = &'a Stage>) -> String {
-    let member = |stage: &Stage| {
-        let result = Some(stage.result()).filter(|result| !result.is_empty());
-        format!(
-            "{}:{}",
-            serde_json::Value::from(stage.name.as_str()),
-            result.as_deref().unwrap_or("null")
-        )
-    };
-    format!("{{{}}}", stages.map(member).collect::<Vec<_>>().join(","))
+/// Why a step that all its upstream steps have let go was never opened, if there is one.
+fn step_without_input(run: &Run, progress: &Progress) -> Option<String> {
+    progress.stages.iter().enumerate().find_map(|(number, stage)| {
+        let is_stuck = !stage.opened && progress.is_reached(&run.definition, number);
+        let cause = is_stuck.then(|| progress.step_input(&run.definition, number))?.err()?;
+        Some(format!("step {} cannot be given its input: {cause}", stage.name))
+    })
 }
 
 /// Why a run with nothing left to do has failed, if it has.
 pub(crate) fn failure(run: &Run, progress: &Progress) -> Option<String> {
     let max_failed = |number| run.definition.plan(number).fanout.max_failed;
     let mut stages = progress.stages.iter().enumerate();
-    let (number, stage) =
-        stages.find(|(number, stage)| stage.state(max_failed(*number)) == RunState::Failed)?;
+    let Some((number, stage)) =
+        stages.find(|(number, stage)| stage.state(max_failed(*number)) == RunState::Failed)
+    else {
+        return step_without_input(run, progress);
+    };
     let Some(task) = stage.open.values().find(|task| task.state() == RunState::Failed) else {
         return Some("every worker of the broadcast left before it had run".into());
     };

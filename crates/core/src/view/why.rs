@@ -2,16 +2,45 @@
 
 use duely_proto::RunId;
 use duely_proto::time::{Micros, SECOND};
-use duely_proto::v1::{Explanation, RunState, Trigger};
+use duely_proto::v1::{Explanation, Trigger};
 
-use super::{count, moment, span};
 use crate::leader::{Turn, next_due, timetable};
 use crate::line::{Class, Entry, GateKey, Place};
 use crate::state::{Job, JobId, Run, TaskRef, WorkerId};
+use crate::words::{count, moment, span};
 use crate::{Leader, Now};
 
 /// How many of a run's tasks are looked at to find the one that explains it best.
 const TASKS_WEIGHED: usize = 256;
+
+/// How far the tasks or runs ahead of one are counted.
+const MOST_COUNTED: usize = 10_000;
+
+/// The end of a sentence on a wait.
+fn ahead(number: usize) -> String {
+    match number {
+        0 => ", and it is next".into(),
+        1 => ", and 1 is ahead of it".into(),
+        MOST_COUNTED.. => format!(", and {MOST_COUNTED} or more are ahead of it"),
+        _ => format!(", and {number} are ahead of it"),
+    }
+}
+
+/// What waits for a worker.
+#[derive(Clone, Copy)]
+enum Waiter<'a> {
+    Task(&'a Entry),
+    /// This many tasks of one class.
+    Backlog(usize),
+}
+
+fn shut_out(worker: &str, refusal: &str) -> Explanation {
+    because(
+        "worker_refused",
+        format!("Worker {worker} is shut out: {refusal}."),
+        "Give it a new token, from `duely token create NAME --role worker`, and restart it.",
+    )
+}
 
 fn because(cause: &str, sentence: String, advice: impl Into<String>) -> Explanation {
     Explanation { cause: cause.into(), sentence, advice: advice.into(), run: String::new() }
@@ -140,7 +169,7 @@ impl Leader {
 
     pub(crate) fn explain_run(&self, id: RunId, run: &Run, now: Now) -> Explanation {
         let weight = |(at, entry): &(&TaskRef, &Entry)| match entry.place {
-            Place::Running if self.explain_attempt(**at, now).cause == "silent_worker" => 0,
+            Place::Running if self.explain_attempt(**at, now).cause.contains("worker") => 0,
             Place::Running => 3,
             Place::Backoff => 2,
             _ => 1,
@@ -156,7 +185,7 @@ impl Leader {
                     "",
                 )
             }
-            (None, _) if run.is_early(now.wall) => self.explain_turn(run, now),
+            (None, _) if run.is_early(now.wall) => self.explain_turn(id, run, now),
             (None, Some((at, _))) => {
                 let mut explanation = self.explain_task(*at, run, now);
                 if let Some((_, stage)) =
@@ -179,22 +208,36 @@ impl Leader {
                     run.progress.iter().flat_map(|progress| progress.stages.iter().enumerate());
                 let unopened = stages
                     .filter(|(_, stage)| !stage.opened)
-                    .map(|(number, _)| self.explain_stage(run, number, now));
+                    .map(|(number, _)| self.explain_stage(id, run, number, now));
                 unopened
                     .min_by_key(|explanation| explanation.cause == "upstream")
-                    .unwrap_or_else(|| self.explain_turn(run, now))
+                    .unwrap_or_else(|| self.explain_turn(id, run, now))
             }
         };
         Explanation { run: id.to_string(), ..explanation }
     }
 
     /// A run that has not been activated.
-    fn explain_turn(&self, run: &Run, now: Now) -> Explanation {
+    fn explain_turn(&self, id: RunId, run: &Run, now: Now) -> Explanation {
         if run.due > now.wall {
             return because(
                 "not_due",
                 format!("It is due at {}, in {}.", moment(run.due), span(run.due - now.wall)),
                 "",
+            );
+        }
+        let namespace = &run.definition.namespace;
+        if let Some(pace) = self.paces.get(namespace).filter(|pace| pace.slowed.contains(&id)) {
+            let rate = self.state.directory.namespace(namespace).map_or(0, |it| it.max_submit_rate);
+            let ahead = ahead(pace.slowed.range(..id).take(MOST_COUNTED).count());
+            return because(
+                "quota",
+                format!(
+                    "Namespace {namespace}'s quota lets {rate} submissions go in a second{ahead}."
+                ),
+                format!(
+                    "Wait, or raise it with `duely namespace set {namespace} --max-submit-rate N`."
+                ),
             );
         }
         let job = self.state.jobs.get(&run.definition.job);
@@ -220,22 +263,17 @@ impl Leader {
     }
 
     /// A stage that has not been opened.
-    fn explain_stage(&self, run: &Run, number: usize, now: Now) -> Explanation {
-        let Some(progress) = &run.progress else { return self.explain_turn(run, now) };
+    fn explain_stage(&self, id: RunId, run: &Run, number: usize, now: Now) -> Explanation {
+        let Some(progress) = &run.progress else { return self.explain_turn(id, run, now) };
         let (definition, plan) = (&run.definition, run.definition.plan(number));
-        let is_pending = |step: &&String| {
-            definition.stage_named(step).is_some_and(|at| {
-                progress.stages[at].state(definition.plan(at).fanout.max_failed)
-                    != RunState::Succeeded
-            })
-        };
+        let is_pending = |step: &&String| !progress.has_succeeded(definition, step);
         let pending: Vec<&str> = plan.after.iter().filter(is_pending).map(String::as_str).collect();
         if pending.is_empty() {
             return self.explain_workers(
                 &definition.namespace,
                 plan.queue,
                 &Class::of_stage(definition, number),
-                None,
+                Waiter::Backlog(1),
                 now,
             );
         }
@@ -249,7 +287,7 @@ impl Leader {
     pub(crate) fn explain_task(&self, at: TaskRef, run: &Run, now: Now) -> Explanation {
         let (definition, plan) = (&run.definition, run.definition.plan(at.task.stage()));
         let Some((_, stage)) = self.state.stage_of(at) else {
-            return self.explain_stage(run, at.task.stage(), now);
+            return self.explain_stage(at.run, run, at.task.stage(), now);
         };
         let Some(entry) = self.line.entries.get(&at) else {
             return because("dispatching", "It waits behind the run's earlier tasks.".into(), "");
@@ -305,7 +343,7 @@ impl Leader {
                 &definition.namespace,
                 plan.queue,
                 &entry.class,
-                Some(definition.job),
+                Waiter::Task(entry),
                 now,
             ),
         }
@@ -342,9 +380,14 @@ impl Leader {
                     None => "which has yet to start".into(),
                 };
                 let job = &holder.definition.spec.name;
-                let sentence = format!(
+                let mut sentence = format!(
                     "It waits for lock {name}, held by run {run} of job {job}, {how}; {waiters} in line."
                 );
+                if let Some(timeout) = entry.definition.spec.lock_timeout {
+                    let (waited, timeout) =
+                        (span(now.wall - entry.entered), span(timeout.micros()));
+                    sentence += &format!(" It has used {waited} of its lock_timeout of {timeout}.");
+                }
                 because("lock", sentence, format!("See `duely why {run}`, or cancel that run."))
             }
             GateKey::Limit(_, name) => {
@@ -385,18 +428,41 @@ impl Leader {
         }
     }
 
-    /// A task that waits only for a worker.
-    pub(super) fn explain_workers(
+    pub(super) fn explain_backlog(
         &self,
         namespace: &str,
         queue: &str,
         class: &Class,
-        job: Option<JobId>,
+        tasks: usize,
+        now: Now,
+    ) -> Explanation {
+        self.explain_workers(namespace, queue, class, Waiter::Backlog(tasks), now)
+    }
+
+    /// What waits only for a worker.
+    fn explain_workers(
+        &self,
+        namespace: &str,
+        queue: &str,
+        class: &Class,
+        waiter: Waiter,
         now: Now,
     ) -> Explanation {
         let all: Vec<_> = self.workers_of(namespace, queue).filter(|(_, peer)| peer.live).collect();
         let able: Vec<_> = all.iter().filter(|(worker, _)| class.admits(&worker.info)).collect();
         let heard: Vec<_> = able.iter().filter(|(_, peer)| !peer.is_silent(now)).collect();
+        let (job, before) = match waiter {
+            Waiter::Backlog(tasks) => (None, tasks.saturating_sub(1)),
+            Waiter::Task(entry) => {
+                let before = self.line.queues[entry.queue].ahead_of(entry, MOST_COUNTED);
+                (Some(entry.definition.job), before)
+            }
+        };
+        // A slot that has just come free goes to a task that is ahead.
+        let room = heard
+            .iter()
+            .map(|(it, peer)| self.room(it, peer).of(class) as usize + peer.claims.len());
+        let room: usize = room.sum();
         let start =
             format!("Start one with `duely-worker --namespace {namespace} --queue {queue}`.");
         if all.is_empty() {
@@ -432,6 +498,10 @@ impl Leader {
                 format!("No worker of queue {queue} that can run it {wanted}."),
                 "Start such a worker, or change the job's `placement`.",
             )
+        } else if let Some((worker, peer)) =
+            able.iter().find(|(_, peer)| heard.is_empty() && !peer.refusal.is_empty())
+        {
+            shut_out(&worker.info.name, &peer.refusal)
         } else if heard.is_empty() {
             let (worker, peer) = able[0];
             because(
@@ -441,7 +511,7 @@ impl Leader {
                     worker.info.name,
                     span(now.mono - peer.heard)
                 ),
-                "Check that worker and its network.",
+                "See its log: it may be down, cut off, or refused for its token.",
             )
         } else if heard.iter().all(|(_, peer)| !peer.starved.is_empty()) {
             let (worker, peer) = heard[0];
@@ -450,15 +520,13 @@ impl Leader {
                 format!("Worker {} claims nothing: {}.", worker.info.name, peer.starved),
                 "Free its memory or disk, or add workers.",
             )
-        } else if heard
-            .iter()
-            .all(|(worker, peer)| self.room(worker, peer).of(class) == 0 && peer.claims.is_empty())
-        {
+        } else if room <= before {
             let slots =
                 count(heard.iter().map(|(worker, _)| worker.claims.len()).sum::<usize>(), "task");
             let sentence = format!(
-                "All slots of queue {queue} that it could use are full: {slots} running on {}.",
-                count(heard.len(), "worker")
+                "All slots of queue {queue} that it could use are full: {slots} running on {}{}.",
+                count(heard.len(), "worker"),
+                if job.is_some() { ahead(before) } else { String::new() }
             );
             because(
                 "slots_full",
@@ -499,10 +567,13 @@ impl Leader {
                 "",
             );
         };
+        if !peer.refusal.is_empty() {
+            return shut_out(&worker, &peer.refusal);
+        }
         let lost_after = span(self.state.runs[&at.run].definition.spec.lost_after_us());
         let (outlook, advice) = match (self.liveness.knows_roster(now), peer.present) {
             (false, _) => ("etcd is unreachable, so whether it is alive is unknown and the attempt is not replaced".into(), "Restore etcd, or end the run with `duely mark`."),
-            (true, true) => ("it is still in etcd, so the attempt may be running".into(), "Check the network between that worker and the leader."),
+            (true, true) => ("it is still in etcd, so the attempt may be running".into(), "See its log: it may be cut off from the leader, or refused for its token."),
             (true, false) => (format!("the attempt counts as lost after {lost_after}"), "Check that worker."),
         };
         because(

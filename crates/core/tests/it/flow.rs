@@ -4,18 +4,13 @@ use std::collections::BTreeMap;
 
 use duely_core::{Command, Effect, Finished};
 use duely_proto::time::{MILLI, SECOND, duration};
-use duely_proto::v1::{self, CancelRequest, SetLimitRequest, cancel_request};
+use duely_proto::v1::{self, CancelRequest, cancel_request};
 use duely_proto::wire::{Ending, Grant};
 
-use crate::rig::Rig;
+use crate::rig::{MINUTE, Rig, pause, set_limit};
 
 fn run_of(grant: &Grant) -> u64 {
     grant.attempt.as_ref().unwrap().run
-}
-
-fn set_limit(rig: &mut Rig, value: u32) {
-    let request = SetLimitRequest { name: "l".into(), value: Some(value), ..<_>::default() };
-    rig.ask(Command::SetLimit(request)).unwrap();
 }
 
 #[test]
@@ -55,9 +50,9 @@ fn a_limit_of_zero_stops_offers_that_are_already_out() {
     let mut rig = Rig::with("{name: j, run: {handler: noop}, limit: l}");
     rig.join(1, 8);
     let runs: Vec<_> = (0..5).map(|_| rig.submit("j", &[])).collect();
-    set_limit(&mut rig, 0);
+    rig.ask(set_limit("l", 0)).unwrap();
     assert_eq!((rig.claim(1), rig.why(runs[0])), (None, "limit".into()));
-    set_limit(&mut rig, 2);
+    rig.ask(set_limit("l", 2)).unwrap();
     assert_eq!(rig.claim_all(1).len(), 2);
 }
 
@@ -157,4 +152,44 @@ fn a_run_that_is_cancelled_and_retried_ahead_of_its_time_waits_for_it() {
     assert_eq!((rig.claim(1), rig.why("r-1")), (None, "not_due".into()));
     rig.wait(5 * SECOND);
     assert_eq!(run_of(&rig.claim(1).unwrap()), 1);
+}
+
+#[test]
+fn a_lock_timeout_goes_on_through_a_failover() {
+    let mut rig = Rig::with("{name: j, run: {handler: noop}, lock: k, lock_timeout: 1m}");
+    rig.join(1, 2);
+    let (_, waiter) = (rig.submit("j", &[]), rig.submit("j", &[]));
+    rig.claim(1).unwrap();
+    rig.wait(40 * SECOND);
+    rig.fail_over(5 * SECOND);
+    assert!(rig.explain(waiter).sentence.ends_with("used 45s of its lock_timeout of 1m."));
+    rig.wait(15 * SECOND);
+    assert_eq!(rig.ended(waiter).reason, "lock k was not free within 1m");
+}
+
+#[test]
+fn a_pause_spends_no_lock_timeout_even_after_a_failover() {
+    let mut rig = Rig::with("{name: j, run: {handler: noop}, lock: k, lock_timeout: 1m}");
+    rig.join(1, 2);
+    rig.ask(Command::PauseQueue(pause("default", ""))).unwrap();
+    let (_, waiter) = (rig.submit("j", &[]), rig.submit("j", &[]));
+    rig.wait(2 * MINUTE);
+    rig.ask(Command::ResumeQueue(pause("default", ""))).unwrap();
+    rig.claim(1).unwrap();
+    rig.wait(10 * SECOND);
+    rig.fail_over(5 * SECOND);
+    assert!(rig.explain(waiter).sentence.ends_with("used 15s of its lock_timeout of 1m."));
+}
+
+#[test]
+fn the_master_skips_the_void_tickets_of_a_queue_with_no_worker() {
+    let mut rig = Rig::with("{name: j, run: {handler: noop}}");
+    let (first, _) = (rig.submit("j", &[]), rig.submit("j", &[]));
+    rig.cancel(first);
+    rig.wait(SECOND);
+    let skips = rig.effects.iter().filter_map(|effect| match effect {
+        Effect::SkipVoidTickets { oldest_valid, .. } => Some(oldest_valid.number),
+        _ => None,
+    });
+    assert_eq!(skips.collect::<Vec<_>>(), [1]);
 }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use duely_core::{CheckedApply, Command, Config, Effect, Input, LinkId, Node, Now};
-use duely_core::{Refusal, Reply, RequestId, SnapshotReader};
+use duely_core::{Finished, Refusal, Reply, RequestId, SnapshotReader};
 use duely_proto::fence::{Fence, Pen, Read};
 use duely_proto::store::{Batch, Event, event};
 use duely_proto::time::{MILLI, Micros, SECOND};
 use duely_proto::wire::{self, Ending, Grant, from_worker, report, to_worker};
-use duely_proto::{RunId, frame, v1};
+use duely_proto::{RunId, formats, frame, v1};
 use prost::Message;
 
 pub const MINUTE: i64 = 60 * SECOND;
@@ -28,6 +28,7 @@ pub struct Rig {
     infos: BTreeMap<u64, wire::WorkerInfo>,
     counter: u64,
     results: i64,
+    submitted: i64,
 }
 
 impl Rig {
@@ -45,6 +46,7 @@ impl Rig {
             infos: BTreeMap::new(),
             counter: 0,
             results: 0,
+            submitted: 0,
         };
         rig.send(Input::Elected);
         rig
@@ -165,13 +167,77 @@ impl Rig {
     }
 
     pub fn apply(&mut self, yaml: &str) -> Vec<v1::Change> {
-        let file = duely_spec::parse("jobs.yaml", yaml.as_bytes()).unwrap();
-        let request =
-            v1::ApplyRequest { jobs: file.jobs, calendars: file.calendars, ..<_>::default() };
-        match self.ask(Command::Apply(CheckedApply::new(request).unwrap())) {
-            Ok(Reply::Applied(response)) => response.changes,
+        self.try_apply(apply_request(yaml)).unwrap()
+    }
+
+    pub fn try_apply(&mut self, request: v1::ApplyRequest) -> Result<Vec<v1::Change>, Refusal> {
+        match self.ask(Command::Apply(CheckedApply::new(request).unwrap()))? {
+            Reply::Applied(response) => Ok(response.changes),
             other => panic!("apply gave {other:?}"),
         }
+    }
+
+    /// Says that these masters are alive beside this one, each with the newest format that it knows.
+    pub fn list_masters(&mut self, others: &[(&str, u32)]) {
+        let me = self.node.last_leader().unwrap().clone();
+        let other = |(name, format): &(&str, u32)| wire::MasterInfo {
+            name: name.to_string(),
+            format: *format,
+            ..<_>::default()
+        };
+        let me = wire::MasterInfo { format: formats::NEWEST, ..me };
+        self.ask(Command::MastersListed(others.iter().map(other).chain([me]).collect())).unwrap();
+    }
+
+    pub fn set_quotas(&mut self, quotas: v1::Namespace) {
+        self.list_masters(&[]);
+        self.ask(Command::PutNamespace(v1::Namespace { name: "default".into(), ..quotas }))
+            .unwrap();
+    }
+
+    /// The warnings that a command gets.
+    pub fn warnings(&mut self, command: Command) -> Vec<String> {
+        match self.ask(command).unwrap() {
+            Reply::Warned(warnings) => warnings,
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn cancel(&mut self, run: RunId) {
+        let target = Some(v1::cancel_request::Target::Id(run.to_string()));
+        self.ask(Command::Cancel(v1::CancelRequest { target, ..<_>::default() })).unwrap();
+    }
+
+    /// The run as history has it, if it has finished.
+    fn as_finished(&mut self, run: RunId) -> Finished {
+        let runs = self.ends().into_iter().filter(|ended| ended.id == run.0);
+        let runs = runs.filter(|_| !self.node.state().has_run(run)).collect();
+        Finished { epoch: self.node.position().epoch, runs }
+    }
+
+    pub fn retry(&mut self, run: RunId) -> Result<Reply, Refusal> {
+        let runs = self.as_finished(run);
+        self.ask(Command::Retry { namespace: String::new(), runs })
+    }
+
+    pub fn mark(&mut self, run: RunId, task: &str, state: v1::RunState) -> Result<Reply, Refusal> {
+        let (id, task, state) = (run.to_string(), task.into(), state.into());
+        let request = v1::MarkRequest { id, task, state, ..<_>::default() };
+        let finished = self.as_finished(run);
+        self.ask(Command::Mark { request, finished })
+    }
+
+    /// Puts a submission of this job on the `submit` topic.
+    pub fn produce(&mut self, namespace: &str, job: &str) {
+        let run = v1::Submission { job: job.into(), ..<_>::default() };
+        let kind = Some(v1::submit_message::Kind::Submit(run));
+        let payload = v1::SubmitMessage { namespace: namespace.into(), kind }.encode_to_vec();
+        self.submitted += 1;
+        self.send(Input::Submit { offset: self.submitted - 1, payload });
+    }
+
+    pub fn pending(&self) -> u64 {
+        self.node.state().counts("default").pending_runs
     }
 
     pub fn submit(&mut self, job: &str, params: &[(&str, &str)]) -> RunId {
@@ -182,8 +248,12 @@ impl Rig {
     }
 
     pub fn join(&mut self, id: u64, slots: u32) {
-        let (name, handlers) = (format!("w{id}"), vec!["handler:noop".into()]);
-        let (namespace, queue, lease_ttl_us) = ("default".into(), "default".into(), 3 * SECOND);
+        self.join_queue(id, slots, "default");
+    }
+
+    pub fn join_queue(&mut self, id: u64, slots: u32, queue: &str) {
+        let (name, handlers) = (format!("w{id}"), vec!["handler:noop".into(), "http".into()]);
+        let (namespace, queue, lease_ttl_us) = ("default".into(), queue.into(), 3 * SECOND);
         let info = wire::WorkerInfo {
             id,
             name,
@@ -267,6 +337,13 @@ impl Rig {
         self.send(input);
     }
 
+    pub fn succeed(&mut self, grant: &Grant, result: &str) {
+        let (ending, result) = (Ending::Succeeded.into(), result.into());
+        let outcome = wire::Outcome { ending, result, ..<_>::default() };
+        let input = self.publish(grant, report::Kind::Outcome(outcome));
+        self.send(input);
+    }
+
     /// Lets time pass while a worker runs everything to success.
     pub fn work(&mut self, worker: u64, span: i64) {
         for _ in 0..span / (250 * MILLI) {
@@ -278,7 +355,24 @@ impl Rig {
     }
 
     pub fn why(&self, subject: impl ToString) -> String {
-        self.node.leader().unwrap().why("default", &subject.to_string(), self.now).unwrap().cause
+        self.explain(subject).cause
+    }
+
+    pub fn explain(&self, subject: impl ToString) -> v1::Explanation {
+        self.node.leader().unwrap().why("default", &subject.to_string(), self.now).unwrap()
+    }
+
+    /// Each finding as its level, its cause and its subject.
+    pub fn findings(&self) -> Vec<String> {
+        let line = |it: v1::Finding| {
+            format!("{:?} {} {} {}", it.level(), it.cause, it.subject_kind, it.subject)
+        };
+        self.node.leader().unwrap().findings("default", self.now).into_iter().map(line).collect()
+    }
+
+    /// A finished run.
+    pub fn ended(&mut self, run: RunId) -> v1::Run {
+        self.as_finished(run).runs.pop().expect("it has finished").run.unwrap()
     }
 
     /// The finished runs, as history would hold them.
@@ -317,6 +411,23 @@ impl Rig {
 pub fn node(number: u64) -> Node {
     let me = wire::MasterInfo { id: number + 1, name: format!("m{number}"), ..<_>::default() };
     Node::new(Config { me, ..Config::default() }, [number as u8; 32], None)
+}
+
+pub fn apply_request(yaml: &str) -> v1::ApplyRequest {
+    let file = duely_spec::parse("jobs.yaml", yaml.as_bytes()).unwrap();
+    v1::ApplyRequest { jobs: file.jobs, calendars: file.calendars, ..<_>::default() }
+}
+
+pub fn pause(name: &str, note: &str) -> v1::PauseRequest {
+    v1::PauseRequest { name: name.into(), note: note.into(), ..<_>::default() }
+}
+
+pub fn set_limit(name: &str, value: u32) -> Command {
+    Command::SetLimit(v1::SetLimitRequest {
+        name: name.into(),
+        value: Some(value),
+        ..<_>::default()
+    })
 }
 
 pub fn outcome(ending: Ending) -> report::Kind {

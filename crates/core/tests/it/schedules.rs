@@ -175,3 +175,19 @@ fn an_edit_during_a_long_catch_up_accounts_for_every_instant() {
     rig.apply(&job("overlap: allow"));
     assert_eq!(rig.node.state().counts("default").pending_runs, 500);
 }
+
+#[test]
+fn misfire_all_runs_instants_that_are_only_a_little_late_in_turn() {
+    let mut rig = Rig::with(
+        "{name: j, run: {handler: noop}, schedule: {cron: '*/2 * * * * *'}, misfire: all}",
+    );
+    rig.join(1, 8);
+    rig.fail_over(10 * SECOND);
+    for _ in 0..5 {
+        let grants = rig.claim_all(1);
+        assert_eq!(grants.len(), 1);
+        rig.succeed(&grants[0], "");
+    }
+    let seconds = ["02", "04", "06", "08", "10"];
+    assert_eq!(rig.transcript(), seconds.map(|second| format!("12:00:{second} succeeded")));
+}

@@ -63,6 +63,13 @@ impl Caller {
     }
 
     /// The name that the audit trail records.
+    /// The name of the caller's token, if that was a stored one and is no longer.
+    pub fn revoked_token(&self, directory: &duely_core::Directory) -> Option<&str> {
+        let (token, secret) = self.token().zip(self.secret())?;
+        let was_stored = token.created.is_some();
+        (was_stored && directory.token(&hash(secret)).is_none()).then_some(&token.name)
+    }
+
     pub(super) fn actor(&self) -> &str {
         match &*self.0 {
             Identity::Trusted { name } => name,

@@ -22,6 +22,8 @@ use crate::Partition;
 const PATIENCE: Duration = Duration::from_secs(8);
 /// How long it waits on a master that is stopping: for a handover, and less than the port's grace.
 const HANDOVER: Duration = Duration::from_secs(1);
+/// How long it waits for etcd's list of the live masters.
+const FOR_ETCD: Duration = Duration::from_secs(2);
 /// The pause before a leader that refused or failed is asked again.
 const PAUSE: Duration = Duration::from_millis(50);
 
@@ -177,14 +179,22 @@ impl Call {
     }
 
     pub async fn command(&self, command: Command) -> Result<Reply> {
+        // Without the list, the leader refuses a field that it has not stored before.
+        if command.newer_field().is_some()
+            && let Ok(Ok(masters)) = timeout(FOR_ETCD, self.api.master.masters()).await
+        {
+            let listed = self.partition.command(String::new(), Command::MastersListed(masters));
+            listed.await.map_err(refused)?;
+        }
         let reply = self.partition.command(self.caller.actor().into(), command).await;
         Ok(reply.map_err(refused)?.0)
     }
 
-    /// A command that has nothing to say.
+    /// A command that has nothing to say but warnings.
     pub async fn perform(&self, command: Command) -> Result<Done> {
         match self.command(command).await? {
             Reply::Done => Ok(Done::default()),
+            Reply::Warned(warnings) => Ok(Done { warnings }),
             other => Err(unexpected(other)),
         }
     }

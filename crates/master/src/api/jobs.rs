@@ -19,7 +19,7 @@ const PREVIEW: (usize, usize) = (5, 1_000);
 
 /// Applying it twice then leaves the same jobs as once, and conflicts with nothing.
 pub(super) fn is_unconditional(request: &ApplyRequest) -> bool {
-    request.expected_versions.is_empty()
+    request.expected_versions.is_empty() && request.expected_revisions.is_empty()
 }
 
 async fn applied(call: &Call, command: Command) -> Result<ApplyResponse> {
@@ -71,13 +71,6 @@ pub(super) async fn resume(call: Call, request: PauseRequest) -> Result<Done> {
     call.perform(Command::ResumeJob(request)).await
 }
 
-pub(super) async fn backfill(call: Call, request: BackfillRequest) -> Result<BackfillResponse> {
-    match call.command(Command::Backfill(request)).await? {
-        Reply::Backfilled(answer) => Ok(answer),
-        other => Err(unexpected(other)),
-    }
-}
-
 pub(super) async fn list(call: Call, request: ListJobsRequest) -> Result<ListJobsResponse> {
     let (namespace, recent) = (request.namespace.clone(), request.recent.min(RECENT.1));
     let (mut page, offset) = call.study(move |state, now| state.list_jobs(&request, now)).await?;
@@ -116,7 +109,8 @@ async fn add_recent(
 pub(super) async fn history(call: Call, request: JobRequest) -> Result<JobHistoryResponse> {
     let JobRequest { namespace, name } = request.clone();
     let (versions, _) = call.study(move |state, _| state.job_versions(&namespace, &name)).await?;
-    Ok(JobHistoryResponse { versions: versions.ok_or_else(|| no_job(&request))?, ..<_>::default() })
+    let versions = versions.ok_or_else(|| no_job(&request))?;
+    Ok(JobHistoryResponse { versions, max_versions: duely_proto::limits::VERSIONS as u32 })
 }
 
 fn no_job(JobRequest { namespace, name }: &JobRequest) -> Status {

@@ -16,7 +16,9 @@ use serde::de::DeserializeOwned;
 use super::auth::Need;
 use super::call::{Call, Method, Payload, Place, Repeat, off_thread};
 use super::error::Result;
-use super::{body, census, fleet, formats, jobs, json, logs, revise, runs, status, tenants};
+use super::{
+    backfill, body, bulk, census, fleet, formats, jobs, json, logs, revise, runs, status, tenants,
+};
 
 /// A larger message is converted where it cannot hold up the workers' links.
 const INLINE_BYTES: usize = 64 * 1024;
@@ -74,7 +76,7 @@ methods! {
     ResumeJob(PauseRequest) -> Done: Operator, leader, Safe, jobs::resume;
     JobHistory(JobRequest) -> JobHistoryResponse: Viewer, leader, Read, jobs::history;
     RollbackJob(RollbackJobRequest) -> ApplyResponse: Operator, leader, Never, jobs::rollback;
-    Backfill(BackfillRequest) -> BackfillResponse: Operator, leader, Never, jobs::backfill;
+    Backfill(BackfillRequest) -> BackfillResponse: Operator, leader, Never, backfill::backfill;
     ListCalendars(NamespaceRequest) -> ListCalendarsResponse: Viewer, leader, Read, jobs::calendars;
 
     Submit(SubmitRequest) -> SubmitResponse: Operator, leader, If(revise::is_keyed), revise::submit;
@@ -86,8 +88,8 @@ methods! {
     Cancel(CancelRequest) -> CancelResponse: Operator, leader, Safe, revise::cancel;
     RetryRun(RunRequest) -> Run: Operator, leader, Never, revise::retry;
     Mark(MarkRequest) -> Run: Operator, leader, Never, revise::mark;
-    CancelMany(BulkRequest) -> BulkResponse: Operator, leader, Never, revise::cancel_many;
-    RetryMany(BulkRequest) -> BulkResponse: Operator, leader, Never, revise::retry_many;
+    CancelMany(BulkRequest) -> BulkResponse: Operator, leader, Never, bulk::cancel;
+    RetryMany(BulkRequest) -> BulkResponse: Operator, leader, Never, bulk::retry;
     HeartbeatAttempt(HeartbeatAttemptRequest) -> Done: AttemptToken, attempt, Safe, revise::beat;
     CompleteAttempt(CompleteAttemptRequest) -> Done: AttemptToken, attempt, Never, revise::complete;
 

@@ -5,7 +5,9 @@
 
 mod args;
 mod auth;
+mod backfill;
 mod body;
+mod bulk;
 mod call;
 mod census;
 mod error;

@@ -1,20 +1,17 @@
 //! Changes to runs: submitting, cancelling, retrying and marking them.
 
 use duely_core::{Command, Finished, Reply, State};
+use duely_proto::RunId;
 use duely_proto::v1::cancel_request::Target;
 use duely_proto::v1::*;
-use duely_proto::{RunId, limits};
 use tokio::sync::MutexGuard;
 use tonic::{Code, Status};
 
 use super::call::Call;
 use super::error::{Result, unexpected};
 use super::forward::TRACE_HEADER;
-use super::past::{Found, failed, no_run, run_id};
+use super::past::{Found, no_run, run_id};
 use super::runs;
-
-/// How many runs one command of a bulk request changes, which bounds its time on the loop.
-const RUNS_A_COMMAND: usize = 1_000;
 
 /// A second submission then finds the first.
 pub(super) fn is_keyed(request: &SubmitRequest) -> bool {
@@ -75,15 +72,15 @@ pub(super) async fn cancel(call: Call, request: CancelRequest) -> Result<CancelR
 }
 
 /// The right to change finished runs, with history current, as [`Finished`] asks.
-struct Turn<'a> {
+pub(super) struct Turn<'a> {
     _alone: MutexGuard<'a, ()>,
-    epoch: u64,
+    pub epoch: u64,
     /// A run in here is not finished, whatever history has come to say since.
-    state: State,
+    pub state: State,
 }
 
 impl Turn<'_> {
-    async fn take(call: &Call) -> Result<Turn<'_>> {
+    pub async fn take(call: &Call) -> Result<Turn<'_>> {
         let alone = call.api.revising[call.partition.number() as usize].lock().await;
         let ((epoch, state), offset) =
             call.inspect(|leader, _| (leader.epoch(), leader.state().clone())).await?;
@@ -138,82 +135,4 @@ async fn changed(call: Call, namespace: String, id: RunId) -> Result<Run> {
     run.map_err(|cause| {
         Status::unknown(format!("run {id} was changed, but cannot be read: {}", cause.message()))
     })
-}
-
-impl Call {
-    /// One of a bulk request's commands, after others that changed `before` runs.
-    async fn change_more(&self, command: Command, before: u64) -> Result<u64> {
-        match self.command(command).await {
-            Ok(Reply::Changed(count)) => Ok(before + count),
-            Ok(other) => Err(unexpected(other)),
-            Err(status) => Err(partway(status, before)),
-        }
-    }
-}
-
-fn partway(status: Status, changed: u64) -> Status {
-    if changed == 0 {
-        return status;
-    }
-    let code = if status.code() == Code::Unavailable { Code::Unknown } else { status.code() };
-    Status::new(code, format!("after {changed} runs were changed: {}", status.message()))
-}
-
-pub(super) async fn cancel_many(call: Call, request: BulkRequest) -> Result<BulkResponse> {
-    let BulkRequest { namespace, filter, dry_run, .. } = request;
-    let (own, mut filter) = (namespace.clone(), filter.unwrap_or_default());
-    // Runs that are cancelled and still stopping would match again and again.
-    if filter.states.is_empty() {
-        let unfinished = [RunState::Scheduled, RunState::Queued, RunState::Running];
-        filter.states = unfinished.map(i32::from).into();
-    }
-    let limit = if dry_run { usize::MAX } else { limits::RUNS_A_REQUEST };
-    let search = move |state: &State, now| {
-        state.find_runs(&own, &filter, RunId::MAX, limit.saturating_add(1), now)
-    };
-    let (mut ids, _) = call.study(search).await?;
-    let mut answer = BulkResponse { more: ids.len() > limit, ..BulkResponse::default() };
-    ids.truncate(limit);
-    answer.matched = ids.len() as u64;
-    for runs in ids.chunks(RUNS_A_COMMAND).filter(|_| !dry_run) {
-        let command = Command::CancelMany { namespace: namespace.clone(), runs: runs.into() };
-        answer.changed = call.change_more(command, answer.changed).await?;
-    }
-    Ok(answer)
-}
-
-pub(super) async fn retry_many(call: Call, request: BulkRequest) -> Result<BulkResponse> {
-    let BulkRequest { namespace, filter, dry_run, .. } = request;
-    let mut filter = filter.unwrap_or_default();
-    if filter.states.is_empty() {
-        filter.states = vec![RunState::Failed.into()];
-    }
-    // One turn serves every page: each holds other runs than those before it.
-    let turn = Turn::take(&call).await?;
-    let (mut answer, mut below) = (BulkResponse::default(), Some(RunId::MAX));
-    while let Some(before) = below {
-        // Runs that cannot be retried do not count, or they would hide the rest from every call.
-        let done = if dry_run { answer.matched } else { answer.changed };
-        let room = RUNS_A_COMMAND.min(limits::RUNS_A_REQUEST - done as usize);
-        if room == 0 {
-            return Ok(BulkResponse { more: true, ..answer });
-        }
-        let page = call.partition.history().list_runs(&namespace, &filter, before, room).await;
-        let mut page = page.map_err(|error| partway(failed(error), answer.changed))?;
-        page.rows.retain(|ended| !turn.state.has_run(RunId(ended.id)));
-        (answer.matched, below) = (answer.matched + page.rows.len() as u64, page.next);
-        if dry_run || page.rows.is_empty() {
-            continue;
-        }
-        let alone = page.rows.len() == 1;
-        let runs = Finished { epoch: turn.epoch, runs: page.rows };
-        let command = Command::Retry { namespace: namespace.clone(), runs };
-        match call.change_more(command, answer.changed).await {
-            // The core refuses a single run that it would pass over among others.
-            Err(status)
-                if alone && matches!(status.code(), Code::FailedPrecondition | Code::NotFound) => {}
-            outcome => answer.changed = outcome?,
-        }
-    }
-    Ok(answer)
 }

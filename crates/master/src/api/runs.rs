@@ -57,6 +57,7 @@ pub(super) async fn get(call: Call, request: GetRunRequest) -> Result<Run> {
     attempts.retain(|ended| !run.attempts.iter().any(|running| same(running, ended)));
     attempts.append(&mut run.attempts);
     run.attempts = attempts.split_off(attempts.len().saturating_sub(ATTEMPTS));
+    duely_core::count_cancelled(&mut run);
     Ok(run)
 }
 
@@ -84,8 +85,14 @@ impl Mark {
     }
 }
 
-/// One state of the leader decides which part of the list a run is in, so none is in both.
 pub(super) async fn list(call: Call, request: ListRunsRequest) -> Result<ListRunsResponse> {
+    let mut page = read_page(call, request).await?;
+    page.runs.iter_mut().for_each(duely_core::count_cancelled);
+    Ok(page)
+}
+
+/// One state of the leader decides which part of the list a run is in, so none is in both.
+async fn read_page(call: Call, request: ListRunsRequest) -> Result<ListRunsResponse> {
     let ListRunsRequest { namespace, filter, limit, page } = request;
     let (filter, limit) = (filter.unwrap_or_default(), page_size(limit));
     let (below, finished_below) = match Mark::parse(&page).ok_or_else(bad_page)? {

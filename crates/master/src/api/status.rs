@@ -180,6 +180,8 @@ fn configuration(call: &Call) -> BTreeMap<String, String> {
         ("log_retention", span(settings.log_retention)),
         ("key_window", span(settings.key_window)),
         ("max_pending_runs", settings.max_pending_runs.to_string()),
+        ("max_pending_bytes", settings.max_pending_bytes.to_string()),
+        ("max_queues", settings.max_queues.to_string()),
     ]
     .map(|(name, value)| (name.to_owned(), value))
     .into()

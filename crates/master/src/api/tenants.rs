@@ -49,9 +49,9 @@ pub(super) async fn put(call: Call, request: Namespace) -> Result<Namespace> {
     if let Some(number) = call.forwarded_for {
         return step(number, request).await;
     }
-    let placed = step(0, request).await?;
+    let placed = step(0, request.clone()).await?;
     if placed.partition != 0 {
-        step(placed.partition, placed.clone()).await.map_err(half_done)?;
+        step(placed.partition, request).await.map_err(half_done)?;
     }
     echo(&call, |directory| directory.namespace(&placed.name).as_ref() == Some(&placed)).await;
     Ok(placed)
@@ -83,7 +83,7 @@ pub(super) async fn delete(call: Call, request: NamespaceRequest) -> Result<Done
     if let Some(number) = call.forwarded_for {
         return step(number).await;
     }
-    match call.partition.number() {
+    let done = match call.partition.number() {
         0 => step(0).await?,
         own => {
             step(own).await?;
@@ -91,7 +91,7 @@ pub(super) async fn delete(call: Call, request: NamespaceRequest) -> Result<Done
         }
     };
     echo(&call, |directory| directory.namespace(&request.namespace).is_none()).await;
-    Ok(Done::default())
+    Ok(done)
 }
 
 fn half_done(status: Status) -> Status {

@@ -17,6 +17,7 @@ use super::election::Election;
 use super::inbox::{Outlet, Requester};
 use super::probe::EndFinder;
 use super::term::Term;
+use super::void_tickets::VoidTickets;
 use super::{RETRY, Shared};
 use crate::trouble::Trouble;
 
@@ -34,6 +35,7 @@ pub(super) struct Outside {
     shared: Arc<Shared>,
     election: Election,
     dispatcher: Dispatcher,
+    void_tickets: Arc<VoidTickets>,
     journal_topic: String,
     journal: Option<JournalWriter>,
     spare_writers: mpsc::Receiver<Arc<dyn Writer>>,
@@ -57,6 +59,7 @@ impl Outside {
             shared: shared.clone(),
             election,
             dispatcher: Dispatcher::start(shared),
+            void_tickets: VoidTickets::start(shared),
             journal_topic,
             journal: None,
             spare_writers,
@@ -95,6 +98,10 @@ impl Outside {
             }
             Effect::Dispatch { namespace, queue, events } => {
                 self.feedback.extend(self.dispatcher.publish(namespace, queue, events));
+            }
+            Effect::SkipVoidTickets { namespace, queue, oldest_valid } => {
+                let topic = self.shared.backend().names.dispatch(&namespace, &queue);
+                self.void_tickets.skip(topic, oldest_valid);
             }
             Effect::Reject(reject) => {
                 if let Some(term) = &self.term {

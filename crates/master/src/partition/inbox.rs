@@ -32,6 +32,8 @@ pub(crate) struct Outlet {
 pub(crate) enum FromLink {
     Opened(LinkId, Outlet),
     Message(LinkId, FromWorker),
+    /// The worker may no longer use the link, for this reason.
+    Refused(LinkId, String),
     Closed(LinkId),
 }
 

@@ -24,6 +24,7 @@ mod term;
 #[cfg(test)]
 mod tests;
 mod trim;
+mod void_tickets;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -107,6 +108,8 @@ impl Partition {
             me: host.me.clone(),
             key_window: settings.key_window.as_micros() as i64,
             max_pending_runs: settings.max_pending_runs,
+            max_pending_bytes: settings.max_pending_bytes,
+            max_queues: settings.max_queues,
             max_clock_skew: settings.max_clock_skew.as_micros() as i64,
             earlier_workers_are_dead: settings.workers_share_process,
             ..Config::default()

@@ -205,6 +205,7 @@ impl Scheduler {
                 self.step(Input::Link { link, message });
             }
             FromLink::Message(..) => {}
+            FromLink::Refused(link, reason) => self.step(Input::LinkRefused { link, reason }),
             FromLink::Closed(link) => {
                 if self.outside.close_link(link, "the worker closed the link") {
                     self.step(Input::LinkClosed(link));

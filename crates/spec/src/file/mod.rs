@@ -52,12 +52,23 @@ pub fn decode_text(file_name: &str, bytes: &[u8]) -> Result<String, crate::FileE
 
 /// A unified diff of two versions' YAML, where `None` is no job. It is empty if they are alike.
 pub fn diff(old: Option<&JobSpec>, new: Option<&JobSpec>) -> String {
-    let [old_text, new_text] = [old, new].map(|job| job.map(to_yaml).unwrap_or_default());
-    let label = |side, job: Option<&JobSpec>| {
-        job.map_or("/dev/null".to_owned(), |job| format!("{side}/{}", job.name))
+    unified_diff([old, new].map(|job| job.map(|job| (job.name.as_str(), to_yaml(job)))))
+}
+
+/// The same as [`diff`], for a calendar.
+pub fn calendar_diff(old: Option<&Calendar>, new: Option<&Calendar>) -> String {
+    let text = |it: &Calendar| section("calendars", std::slice::from_ref(it));
+    unified_diff([old, new].map(|it| it.map(|it| (it.name.as_str(), text(it)))))
+}
+
+/// Each side is a name and a text, or nothing.
+fn unified_diff([old, new]: [Option<(&str, String)>; 2]) -> String {
+    let side = |letter, side: Option<(&str, String)>| match side {
+        Some((name, text)) => (format!("{letter}/{name}"), text),
+        None => ("/dev/null".into(), String::new()),
     };
-    let lines = TextDiff::from_lines(&old_text, &new_text);
-    lines.unified_diff().header(&label("a", old), &label("b", new)).to_string()
+    let ((old_label, old), (new_label, new)) = (side("a", old), side("b", new));
+    TextDiff::from_lines(&old, &new).unified_diff().header(&old_label, &new_label).to_string()
 }
 
 /// The JSON Schema of a job file's document, as text. It knows the fields and their forms; the

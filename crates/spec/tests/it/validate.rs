@@ -130,10 +130,14 @@ fn names_that_go_into_topics_have_no_dots() {
 #[test]
 fn templates_fill_in_or_name_what_is_missing() {
     let params = BTreeMap::from([("line".to_owned(), "{hd}".to_owned())]);
-    let item = json!({"a": {"b": 7, "c": ["x"]}});
-    let render = |text| template::render(text, &params, Some(&item));
+    let raw = |json| Some(serde_json::from_str(json).unwrap());
+    let item = raw(r#"{"a": {"b": 7, "c": ["x"]}, "id": 123456789012345678901.10}"#);
+    let render = |text| template::render(text, &params, item);
+    assert_eq!(render("{item.id}").unwrap(), "123456789012345678901.10");
+    assert!(template::can_give("é/{a}-{item.b}", "é/x-y-z") && template::can_give("a", "a"));
+    assert!(!template::can_give("é/{a}-x", "é/x-y") && !template::can_give("a", "ab"));
     assert_eq!(render("{{é}}/{line}/{item.a.b}/{item.a.c.0}").unwrap(), "{é}/{hd}/7/x");
-    assert_eq!(template::render("{item}", &params, Some(&json!("s"))).unwrap(), "s");
+    assert_eq!(template::render("{item}", &params, raw(r#""s""#)).unwrap(), "s");
     assert_eq!(render("{other}").unwrap_err(), "the parameter `other` is missing");
     assert_eq!(render("{item.a.z}").unwrap_err(), "`item.a.z` is missing or null");
     assert!(template::render("{item}", &params, None).unwrap_err().contains("needs a map item"));

@@ -2,6 +2,8 @@
 
 mod access;
 mod api;
+mod bulk;
+mod causes;
 mod cli;
 mod corruption;
 mod deploy;
@@ -24,6 +26,7 @@ mod older_masters;
 mod one_offs;
 mod outage;
 mod placement;
+mod quotas;
 mod recovery;
 mod run_life;
 mod schedules;

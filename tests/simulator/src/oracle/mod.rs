@@ -2,6 +2,7 @@
 //! runs and attempts, and holds that against the promises and against what handlers and clients saw.
 
 mod attempts;
+mod quotas;
 mod runs;
 mod schedules;
 mod told;
@@ -19,8 +20,10 @@ use duely_proto::v1::JobSpec;
 use duely_proto::wire::WorkerInfo;
 
 use crate::Tally;
+use crate::jobs::closes_a_cycle;
 use crate::world::Pid;
 use attempts::Attempt;
+use quotas::Quotas;
 use runs::Run;
 use schedules::Job;
 
@@ -33,7 +36,8 @@ pub fn secret_of(bytes: &[u8]) -> Secret {
 
 /// What keeps work from ending, until an operator lifts it.
 pub struct Holds {
-    pub scheduled: Vec<JobSpec>,
+    /// The jobs that would go on making runs: by a schedule, or in a cycle of follow-ups.
+    pub endless: Vec<JobSpec>,
     pub paused_jobs: Vec<String>,
     pub paused_queues: Vec<String>,
     pub zero_limits: Vec<String>,
@@ -63,6 +67,7 @@ pub struct Oracle {
     frozen: BTreeMap<Pid, i64>,
     wiped_at: Option<i64>,
 
+    quotas: Quotas,
     jobs: BTreeMap<u32, Job>,
     paused_queues: BTreeSet<String>,
     limits: BTreeMap<String, u32>,
@@ -114,6 +119,7 @@ impl Oracle {
             stepped: <_>::default(),
             frozen: <_>::default(),
             wiped_at: None,
+            quotas: <_>::default(),
             jobs: <_>::default(),
             paused_queues: <_>::default(),
             limits: <_>::default(),
@@ -162,9 +168,10 @@ impl Oracle {
     pub fn holds(&self) -> Holds {
         let jobs = || self.jobs.values().filter(|job| !job.deleted);
         let zeros = self.limits.iter().filter(|(_, value)| **value == 0);
-        let scheduled = jobs().map(Job::spec).filter(|spec| spec.schedule.is_some());
+        let endless =
+            jobs().map(Job::spec).filter(|it| it.schedule.is_some() || closes_a_cycle(it));
         Holds {
-            scheduled: scheduled.map(|spec| (**spec).clone()).collect(),
+            endless: endless.map(|spec| (**spec).clone()).collect(),
             paused_jobs: jobs()
                 .filter(|job| job.paused)
                 .map(|job| job.spec().name.clone())
@@ -279,7 +286,13 @@ impl Oracle {
             Kind::RejectQueued(reject) => {
                 let offset = reject.offset;
                 check!(self.rejects.insert(offset), "message-once", "{offset} is rejected twice");
+                let is_for_rate = reject.reason.contains("submissions a second");
+                check!(!is_for_rate, "slowed-not-rejected", "{offset}: {}", reject.reason);
             }
+            Kind::NamespacePut(namespace) if namespace.name == "default" => {
+                self.quotas.set(namespace);
+            }
+            Kind::FormatRaised(_) => self.count("formats raised"),
             _ => {}
         }
     }

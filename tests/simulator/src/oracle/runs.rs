@@ -118,12 +118,9 @@ impl Oracle {
         match trigger {
             Trigger::Schedule => self.account(head.job, 1, head.due_us),
             Trigger::FollowUp => self.pay_follow_up(extras.parent),
-            _ => check!(
-                (self.unfinished.len() as u64) < self.config.max_pending_runs,
-                "bounded",
-                "r-{id} passes the limit on pending runs"
-            ),
+            _ => {}
         }
+        self.check_quotas(id, trigger, &extras);
         if trigger == Trigger::Submit {
             self.run_submitted(told::number_of(&extras.input), id);
         }
@@ -231,6 +228,11 @@ impl Oracle {
         if ended.remains.is_some() {
             self.check_end(&ended);
         } else if record.trigger() == Trigger::FollowUp {
+            self.count(if record.state() == RunState::Skipped {
+                "follow-ups skipped by a quota"
+            } else {
+                "follow-ups that could not be created"
+            });
             self.pay_follow_up(RunId::parse(&record.parent).map_or(0, |parent| parent.0));
         } else {
             self.account_for_record(id, record);
@@ -243,6 +245,7 @@ impl Oracle {
         let (state, is_marked) = (record.state(), self.marked.contains(&id));
         self.unfinished_run(id);
         self.unfinished.remove(&id);
+        self.quotas.run_ended(id, state);
         self.last_progress = self.now;
         let run = &self.runs[&id];
         let is_idle = run.tasks.values().all(|task| task.running.is_none());
@@ -294,6 +297,7 @@ impl Oracle {
         let was_asked = self.reopenable.contains(&id) && self.finished.remove(&id).is_some();
         check!(was_asked, "final-is-final", "r-{id} is reopened, and nobody asked for that");
         self.count("runs reopened");
+        self.check_quotas_to_reopen(id, head.extras.as_deref());
         self.unfinished.insert(id);
         let run = self.runs.get_mut(&id).expect("it was created");
         (run.job, run.spec, run.active, run.stopping) =

@@ -21,6 +21,8 @@ fn the_promises_hold_through_every_kind_of_fault() {
         "attempts lost",
         "attempts under a lock",
         "follow-ups",
+        "follow-ups skipped by a quota",
+        "formats raised",
         "grants handed back",
         "grants held until their instant",
         "inert records",

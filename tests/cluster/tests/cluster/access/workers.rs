@@ -85,9 +85,13 @@ fn revoking_a_token_closes_its_workers_links() {
     admin.ok("RevokeToken", json!({"name": "pool"}));
     worker.wait_log("revoked");
     let id = admin.submit("", "work");
-    eventually("the worker to count as silent", PATIENCE, || {
+    eventually("the worker to be shown as shut out", PATIENCE, || {
         let why = admin.ok("Why", json!({"subject": id}));
-        if why["cause"] == "silent_worker" { Ok(()) } else { Err(why) }
+        if why["sentence"] == "Worker w1 is shut out: its token pool was revoked." {
+            Ok(())
+        } else {
+            Err(why)
+        }
     });
     assert_eq!(cluster.lines("out"), ["w1"]);
 }

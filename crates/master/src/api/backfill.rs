@@ -1,0 +1,62 @@
+//! Backfills, and which of their instants have run before.
+
+use std::collections::BTreeMap;
+
+use duely_core::{Command, Reply, State};
+use duely_proto::time::{Micros, timestamp};
+use duely_proto::v1::{BackfillRequest, BackfillResponse, RunBrief, RunFilter, Trigger};
+use duely_proto::{RunId, limits};
+
+use super::call::Call;
+use super::error::{Result, unexpected};
+use super::past::failed;
+
+pub(super) async fn backfill(call: Call, request: BackfillRequest) -> Result<BackfillResponse> {
+    let (namespace, job) = (request.namespace.clone(), request.name.clone());
+    let mut answer = match call.command(Command::Backfill(request)).await? {
+        Reply::Backfilled(answer) => answer,
+        other => return Err(unexpected(other)),
+    };
+    if !answer.instants.is_empty() {
+        add_earlier_runs(&call, namespace, job, &mut answer).await?;
+    }
+    Ok(answer)
+}
+
+async fn add_earlier_runs(
+    call: &Call,
+    namespace: String,
+    job: String,
+    answer: &mut BackfillResponse,
+) -> Result<()> {
+    let (since, to, own) = (answer.from, answer.to.micros(), namespace.clone());
+    let read = move |state: &State, now| {
+        // A scheduled run is due this long after its instant, and a backfill's run at the instant.
+        let jitter = state.jitter(&own, &job);
+        let filter =
+            RunFilter { job, since, until: Some(timestamp(to + jitter)), ..<_>::default() };
+        (jitter, state.unfinished_runs(&own, &filter, now), filter)
+    };
+    let ((jitter, unfinished, filter), offset) = call.study(read).await?;
+    let mut earlier: BTreeMap<i64, _> =
+        answer.instants.iter_mut().map(|it| (it.due.micros(), &mut it.earlier)).collect();
+    // The runs come newest first, so the first for an instant is its latest.
+    let mut note = |trigger: Trigger, run: RunBrief| {
+        let instant = run.due.micros() - if trigger == Trigger::Schedule { jitter } else { 0 };
+        if let Some(earlier) = earlier.get_mut(&instant) {
+            earlier.get_or_insert(run);
+        }
+    };
+    unfinished.into_iter().for_each(|(trigger, run)| note(trigger, run));
+    let (history, mut below) = (call.history_at(offset).await?, Some(RunId::MAX));
+    while let Some(before) = below {
+        let page = history.list_runs(&namespace, &filter, before, limits::PAGE).await;
+        let page = page.map_err(failed)?;
+        // A record that stands for skipped or missed instants is no run.
+        for run in page.rows.into_iter().filter_map(|ended| ended.remains.and(ended.run)) {
+            note(run.trigger(), RunBrief { id: run.id, state: run.state, due: run.due });
+        }
+        below = page.next;
+    }
+    Ok(())
+}

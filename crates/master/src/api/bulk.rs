@@ -1,0 +1,195 @@
+//! Cancelling and retrying many runs.
+//!
+//! A dry run gives the ids of the runs that the action can be taken on. A caller that sends them
+//! back acts on exactly those, however many more have come to match the filter meanwhile.
+
+use std::collections::BTreeSet;
+
+use duely_core::{Command, Finished, LeftOut, Reply, State, matches_filter};
+use duely_proto::store::RunEnded;
+use duely_proto::time::Micros;
+use duely_proto::v1::{BulkRequest, BulkResponse, RunFilter, RunState};
+use duely_proto::{RunId, limits};
+use duely_spec::format_time;
+use tonic::{Code, Status};
+
+use super::call::{Call, off_thread};
+use super::error::{Result, unexpected};
+use super::past::{bad_page, failed, run_id};
+use super::revise::Turn;
+
+/// How many runs one command changes, which bounds its time on the scheduling thread.
+const RUNS_A_COMMAND: usize = 1_000;
+const NO_MATCH: &str = "it no longer matches the filter";
+
+/// One request, and what it has come to so far.
+struct Bulk {
+    namespace: String,
+    filter: RunFilter,
+    dry_run: bool,
+    /// The only runs to act on; empty for all that match.
+    ids: BTreeSet<RunId>,
+    /// Where a dry run goes on.
+    below: RunId,
+    answer: BulkResponse,
+    left_out: LeftOut,
+}
+
+impl Bulk {
+    /// `states` stands in for a filter that names none.
+    fn new(request: BulkRequest, states: &[RunState]) -> Result<Bulk> {
+        let BulkRequest { namespace, filter, dry_run, ids, page } = request;
+        let mut filter = filter.unwrap_or_default();
+        if filter.states.is_empty() {
+            filter.states = states.iter().map(|state| *state as i32).collect();
+        }
+        if ids.len() > limits::RUNS_A_REQUEST {
+            let most = limits::RUNS_A_REQUEST;
+            return Err(Status::invalid_argument(format!("ids: give at most {most} a request")));
+        }
+        let ids = ids.iter().map(|id| run_id(id)).collect::<Result<_>>()?;
+        let below =
+            if page.is_empty() { RunId::MAX } else { RunId::parse(&page).ok_or_else(bad_page)? };
+        let (answer, left_out) = <_>::default();
+        Ok(Bulk { namespace, filter, dry_run, ids, below, answer, left_out })
+    }
+
+    async fn send(&mut self, call: &Call, command: Command) -> Result<()> {
+        match call.command(command).await.map_err(|status| self.partway(status))? {
+            Reply::Changed(changed, left_out) => {
+                self.answer.changed += changed;
+                self.left_out.merge(left_out);
+                Ok(())
+            }
+            other => Err(unexpected(other)),
+        }
+    }
+
+    /// A failure after some runs were changed must not pass for one that changed nothing.
+    fn partway(&self, status: Status) -> Status {
+        let changed = self.answer.changed;
+        if changed == 0 {
+            return status;
+        }
+        let code = if status.code() == Code::Unavailable { Code::Unknown } else { status.code() };
+        Status::new(code, format!("after {changed} runs were changed: {}", status.message()))
+    }
+
+    /// The filter as the flags of `duely runs`, for the audit trail.
+    fn filter_words(&self) -> String {
+        let RunFilter { job, since, until, min_attempts, .. } = &self.filter;
+        let states: Vec<&str> = self.filter.states().map(RunState::word).collect();
+        let flags = [
+            (!job.is_empty()).then(|| format!("--job {job}")),
+            Some(format!("--state {}", states.join(","))),
+            since.map(|since| format!("--since {}", format_time(since.micros()))),
+            until.map(|until| format!("--until {}", format_time(until.micros()))),
+            (*min_attempts > 0).then(|| format!("--min-attempts {min_attempts}")),
+        ];
+        flags.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    /// `rest` is the id below which more runs match, if any do.
+    fn finish(self, rest: Option<RunId>) -> BulkResponse {
+        let next_page = rest.filter(|_| self.dry_run).map(|id| id.to_string()).unwrap_or_default();
+        BulkResponse { next_page, left_out: self.left_out.into_messages(), ..self.answer }
+    }
+}
+
+pub(super) async fn cancel(call: Call, request: BulkRequest) -> Result<BulkResponse> {
+    // Runs that are cancelled and still stopping would match again and again.
+    let mut bulk = Bulk::new(request, &[RunState::Scheduled, RunState::Queued, RunState::Running])?;
+    let (namespace, filter, only) = (bulk.namespace.clone(), bulk.filter.clone(), bulk.ids.clone());
+    // A dry run counts all that match, though it lists only a page.
+    let (below, most) =
+        (bulk.below, if bulk.dry_run { usize::MAX } else { limits::RUNS_A_REQUEST + 1 });
+    let search = move |state: &State, now| match only.is_empty() {
+        true => state.find_runs(&namespace, &filter, below, most, now),
+        false => {
+            let matches = |id: &RunId| state.run_matches(&namespace, &filter, *id, now);
+            only.into_iter().rev().filter(matches).collect()
+        }
+    };
+    let (mut ids, _) = call.study(search).await?;
+    (ids.len()..bulk.ids.len()).for_each(|_| bulk.left_out.add(NO_MATCH));
+    let (all, rest) = (ids.len(), ids.get(limits::RUNS_A_REQUEST).map(|id| RunId(id.0 + 1)));
+    ids.truncate(limits::RUNS_A_REQUEST);
+    if bulk.dry_run {
+        (bulk.answer.matched, bulk.answer.ids) =
+            (all as u64, ids.iter().map(RunId::to_string).collect());
+        return Ok(bulk.finish(rest));
+    }
+    (bulk.answer.matched, bulk.answer.more) = (ids.len() as u64, rest.is_some());
+    for runs in ids.chunks(RUNS_A_COMMAND) {
+        let (namespace, filter) = (bulk.namespace.clone(), bulk.filter_words());
+        bulk.send(&call, Command::CancelMany { namespace, runs: runs.into(), filter }).await?;
+    }
+    Ok(bulk.finish(rest))
+}
+
+pub(super) async fn retry(call: Call, request: BulkRequest) -> Result<BulkResponse> {
+    let mut bulk = Bulk::new(request, &[RunState::Failed])?;
+    // One turn serves every page: each holds other runs than those before it.
+    let turn = Turn::take(&call).await?;
+    if !bulk.ids.is_empty() {
+        let ids: Vec<RunId> = bulk.ids.iter().rev().copied().collect();
+        for ids in ids.chunks(RUNS_A_COMMAND) {
+            let mut runs = Vec::new();
+            for id in ids {
+                let ended =
+                    call.ended(&bulk.namespace, *id).await.map_err(|it| bulk.partway(it))?;
+                let matches = |run| matches_filter(run, &bulk.filter);
+                let is_wanted = ended.as_ref().and_then(|it| it.run.as_ref()).is_some_and(matches);
+                match ended.filter(|_| is_wanted && !turn.state.has_run(*id)) {
+                    Some(ended) => runs.push(ended),
+                    None => bulk.left_out.add(NO_MATCH),
+                }
+            }
+            retry_page(&call, &mut bulk, &turn, runs).await?;
+        }
+        return Ok(bulk.finish(None));
+    }
+    let mut below = Some(bulk.below);
+    while let Some(before) = below {
+        // Runs that cannot be retried do not count, or they would hide the rest from every call.
+        let done = if bulk.dry_run { bulk.answer.matched } else { bulk.answer.changed };
+        let room = RUNS_A_COMMAND.min(limits::RUNS_A_REQUEST - done as usize);
+        if room == 0 {
+            bulk.answer.more = true;
+            break;
+        }
+        let page = call.partition.history().list_runs(&bulk.namespace, &bulk.filter, before, room);
+        let mut page = page.await.map_err(|error| bulk.partway(failed(error)))?;
+        page.rows.retain(|ended| !turn.state.has_run(RunId(ended.id)));
+        below = page.next;
+        retry_page(&call, &mut bulk, &turn, page.rows).await?;
+    }
+    Ok(bulk.finish(below))
+}
+
+async fn retry_page(
+    call: &Call,
+    bulk: &mut Bulk,
+    turn: &Turn<'_>,
+    runs: Vec<RunEnded>,
+) -> Result<()> {
+    let (namespace, state) = (bulk.namespace.clone(), turn.state.clone());
+    if bulk.dry_run {
+        let check = move |ended: RunEnded| {
+            (RunId(ended.id), state.retry_obstacle(&namespace, ended, duely_service::now_us()))
+        };
+        for (id, obstacle) in off_thread(|| runs.into_iter().map(check).collect::<Vec<_>>()).await?
+        {
+            match obstacle {
+                Some(reason) => bulk.left_out.add(reason),
+                None => bulk.answer.ids.push(id.to_string()),
+            }
+        }
+        bulk.answer.matched = bulk.answer.ids.len() as u64;
+    } else if !runs.is_empty() {
+        bulk.answer.matched += runs.len() as u64;
+        let (runs, filter) = (Finished { epoch: turn.epoch, runs }, bulk.filter_words());
+        bulk.send(call, Command::RetryMany { namespace, runs, filter }).await?;
+    }
+    Ok(())
+}

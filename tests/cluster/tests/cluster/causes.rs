@@ -1,0 +1,123 @@
+//! `status`, `why` and the commands' warnings give the true cause.
+
+use duely_harness::{Cluster, PATIENCE, eventually, http, now_ms};
+use serde_json::json;
+
+use crate::everyday::{assert_has, duely, json};
+use crate::ticks::wait_past;
+use crate::work::{Work, text};
+
+#[test]
+fn status_names_a_pause_and_a_name_that_nothing_uses_gets_a_warning() {
+    let cluster = Cluster::new().staffed(1, 1, 1);
+    cluster.jobs(
+        "
+- {name: j, run: {handler: noop}, limit: 'cust/{c}', params: {c: a}, on_failure: {job: alert}}
+- {name: alert, run: {handler: noop}}
+",
+    );
+    assert_eq!(duely(&cluster, "queue pause default").stderr, "");
+    cluster.run("j", &[]);
+    let status = json(&cluster, "status");
+    let finding = &status["findings"][0];
+    assert_eq!((&status["health"], &finding["cause"]), (&json!("ok"), &json!("queue_paused")));
+    assert_eq!(
+        (&finding["subject_kind"], &finding["subject"]),
+        (&json!("queue"), &json!("default"))
+    );
+    assert_has(&duely(&cluster, "status").ok(), &["Queue default is paused", "1 task"]);
+
+    for (command, warning) in [
+        ("limit set cust/* 2", "no job or run uses a limit"),
+        ("queue pause defualt", "no job, run or worker uses a queue"),
+        ("job delete alert", "follow-up of 1 job (j)"),
+    ] {
+        let output = duely(&cluster, command);
+        assert_has(&output.stderr, &["warning: ", warning]);
+        output.ok();
+    }
+}
+
+#[test]
+fn why_counts_who_is_ahead_and_a_lock_wait_outlasts_a_failover() {
+    let cluster = Cluster::new().staffed(2, 1, 1);
+    cluster.jobs(
+        "
+- {name: locked, lock: k, lock_timeout: 1h, run: {shell: sh span out - sh hold go}}
+- {name: j, run: {handler: noop}}
+",
+    );
+    let locked = cluster.submit("locked", vec![json!({}); 2]);
+    cluster.wait_starts("out", 1);
+    let runs = cluster.submit("j", vec![json!({}); 30]);
+    assert_has(text(&cluster.wait_why(&runs[29], "slots_full")["sentence"]), &["29 are ahead"]);
+
+    let waiting_since = now_ms();
+    wait_past(waiting_since + 2_000);
+    cluster.fail_over();
+    let least = (now_ms() - waiting_since) / 1000;
+    let why = cluster.wait_why(&locked[1], "lock");
+    let used = text(&why["sentence"]).split("has used ").nth(1).unwrap().split(' ').next().unwrap();
+    // A wait of a minute or more is written with other units, and is long enough.
+    assert!(used.trim_end_matches('s').parse().unwrap_or(i64::MAX) >= least, "{why}");
+}
+
+#[test]
+fn a_queue_with_no_worker_has_its_backlog_as_its_lag_and_its_alerts_are_sent() {
+    let cluster = Cluster::new();
+    cluster.master("m1", &[]);
+    cluster.hire("w1", 1, &[]);
+    let server = http::Server::scripted([http::Response::new(200, "")]);
+    cluster.jobs(&format!(
+        "
+- {{name: j, queue: empty, run: {{handler: noop}}}}
+- {{name: brief, queue: empty, run: {{handler: noop}}, expires: 1s, on_failure: {{http: {{url: '{}'}}}}}}
+",
+        server.url("/alert")
+    ));
+    cluster.wait_workers(1);
+    let runs = cluster.submit("j", vec![json!({}); 3]);
+    let wait_lag = |lag: u64| {
+        cluster.wait_row(&["queues"], json!({"name": "empty", "backlog": lag, "lag": lag}));
+    };
+    wait_lag(3);
+    cluster.duely(&["mark", &runs[0], "succeeded"]).ok();
+    wait_lag(2);
+    cluster.run("brief", &[]);
+    assert_eq!(server.wait_requests(1)[0].json()["state"], "missed");
+    duely(&cluster, "cancel --job j --yes").ok();
+    wait_lag(0);
+    eventually("Kafka's own tool to agree", PATIENCE, || {
+        let lags = cluster.kafka().group_lag(&cluster.topic("dispatch.default.empty"));
+        if lags.values().all(|lag| *lag == Some(0)) { Ok(()) } else { Err(format!("{lags:?}")) }
+    });
+}
+
+#[test]
+fn large_results_arrive_or_name_their_limit_and_cancelled_shards_are_counted() {
+    let cluster = Cluster::new().staffed(1, 1, 8);
+    cluster.write("result", format!("\"{}\"", "x".repeat(40_000)));
+    let pipeline = |name, shards| {
+        format!(
+            "
+- name: {name}
+  steps:
+  - {{name: a, mode: sharded, shards: {shards}, run: {{shell: cp result $DUELY_RESULT_FILE}}}}
+  - {{name: b, after: [a], run: {{shell: wc -c < $DUELY_INPUT_FILE >> size}}}}"
+        )
+    };
+    let held = "\n- {name: held, mode: sharded, shards: 3, run: {shell: sh span out - sh hold go}}";
+    cluster.jobs(&(pipeline("fits", 4) + &pipeline("over", 30) + held));
+    cluster.wait_state(&cluster.run("fits", &[]), "succeeded");
+    assert_eq!(cluster.lines("size"), [(4 * 40_003 + 7).to_string()]);
+    let over = cluster.wait_state(&cluster.run("over", &[]), "failed");
+    assert_has(text(&over["reason"]), &["step b", "limit of 1 MiB"]);
+
+    let held = cluster.run("held", &[]);
+    cluster.wait_starts("out", 3);
+    cluster.duely(&["cancel", &held]).ok();
+    eventually("the shards to stop", PATIENCE, || {
+        let stage = cluster.duely_json(&["show", &held])["stages"][0].clone();
+        if stage["cancelled"] == 3 { Ok(()) } else { Err(stage) }
+    });
+}

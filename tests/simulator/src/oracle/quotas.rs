@@ -1,0 +1,58 @@
+//! Quotas bind every way of making a run, but for schedules and one alert for each failure.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use duely_proto::store::RunExtras;
+use duely_proto::v1::{Namespace, RunState, Trigger};
+use prost::Message;
+
+use super::Oracle;
+
+#[derive(Default)]
+pub struct Quotas {
+    namespace: Namespace,
+    /// What each unfinished run counts for.
+    bytes: BTreeMap<u64, u64>,
+    /// The failed runs whose alert has not been created.
+    alerts_due: BTreeSet<u64>,
+}
+
+impl Quotas {
+    pub fn set(&mut self, namespace: Namespace) {
+        self.namespace = namespace;
+    }
+
+    pub fn run_ended(&mut self, id: u64, state: RunState) {
+        self.bytes.remove(&id);
+        self.alerts_due.remove(&id);
+        self.alerts_due.extend(matches!(state, RunState::Failed | RunState::Missed).then_some(id));
+    }
+}
+
+impl Oracle {
+    pub(super) fn check_quotas(&mut self, id: u64, trigger: Trigger, extras: &RunExtras) {
+        let is_exempt = match trigger {
+            Trigger::Schedule => true,
+            Trigger::FollowUp => self.quotas.alerts_due.remove(&extras.parent),
+            _ => false,
+        };
+        self.add_pending(id, extras.encoded_len() as u64, is_exempt);
+    }
+
+    /// A run that is marked as a whole is reopened only to end again.
+    pub(super) fn check_quotas_to_reopen(&mut self, id: u64, extras: Option<&RunExtras>) {
+        let bytes = extras.map_or(0, RunExtras::encoded_len) as u64;
+        self.add_pending(id, bytes, self.marked.contains(&id));
+    }
+
+    fn add_pending(&mut self, id: u64, own_bytes: u64, is_exempt: bool) {
+        let Quotas { namespace, bytes: pending, .. } = &mut self.quotas;
+        pending.insert(id, own_bytes);
+        let (runs, bytes) = (pending.len() as u64, pending.values().sum::<u64>());
+        let within = |used: u64, most: u64| is_exempt || most == 0 || used <= most;
+        let has_room = within(runs, self.config.max_pending_runs)
+            && within(runs, namespace.max_pending_runs)
+            && (own_bytes == 0 || within(bytes, namespace.max_pending_bytes()));
+        check!(has_room, "bounded", "r-{id} makes {runs} runs of {bytes} bytes, past a quota");
+    }
+}
