@@ -34,6 +34,8 @@ pub struct Config {
     /// The workers that the journal names when this node first leads are known to be dead, so
     /// their attempts need not wait out `lost_after`.
     pub earlier_workers_are_dead: bool,
+    /// The offsets of the holes in the journal that the operator has agreed to go on without.
+    pub skip_holes: Vec<i64>,
 }
 
 impl Default for Config {
@@ -49,6 +51,7 @@ impl Default for Config {
             max_clock_skew: 30 * SECOND,
             commit_timeout: 10 * SECOND,
             earlier_workers_are_dead: false,
+            skip_holes: Vec::new(),
         }
     }
 }
@@ -65,6 +68,13 @@ pub struct RequestId(pub u64);
 /// stays unanswered is asked again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Probe(pub u64);
+
+/// A topic that the leader reads, from an offset that the journal keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InputTopic {
+    Results,
+    Submit,
+}
 
 #[derive(Debug)]
 pub enum Input {
@@ -107,6 +117,11 @@ pub enum Input {
     Submit {
         offset: i64,
         payload: Vec<u8>,
+    },
+    /// The topic was made anew or has lost messages, and its next unread one has this offset.
+    Rewind {
+        topic: InputTopic,
+        offset: i64,
     },
     /// The [`Effect::Reject`] with this offset was delivered.
     RejectSent {

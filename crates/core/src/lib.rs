@@ -18,7 +18,7 @@ mod view;
 mod words;
 
 pub use command::{CheckedApply, Command, Finished, LeftOut, Refusal, RefusalKind, Reply};
-pub use io::{Config, Effect, Input, LinkId, Notice, Now, Probe, RequestId};
+pub use io::{Config, Effect, Input, InputTopic, LinkId, Notice, Now, Probe, RequestId};
 pub use leader::{FORESIGHT, Leader};
 pub use node::Node;
 pub use snapshot::{Snapshot, SnapshotError, SnapshotReader};

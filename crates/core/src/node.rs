@@ -3,7 +3,7 @@
 //! etcd only says who may try. What makes a leader is that its barrier was the first of its epoch,
 //! so a master that wrongly believes it leads can write, but nothing it writes counts.
 
-use duely_proto::fence::{Fence, Pen, Position, Read};
+use duely_proto::fence::{Fence, Hole, Pen, Position, Read};
 use duely_proto::frame::FrameError;
 use duely_proto::time::SECOND;
 use duely_proto::wire::MasterInfo;
@@ -32,10 +32,23 @@ enum Role {
 }
 
 enum Step {
-    FindingEnd { probe: Probe, asked: i64 },
-    Reading { end: i64 },
-    Confirming { probe: Probe, asked: i64 },
-    Announcing { pen: Pen, written: i64 },
+    /// `read` is how far it had read when it first asked.
+    FindingEnd {
+        probe: Probe,
+        asked: i64,
+        read: i64,
+    },
+    Reading {
+        end: i64,
+    },
+    Confirming {
+        probe: Probe,
+        asked: i64,
+    },
+    Announcing {
+        pen: Pen,
+        written: i64,
+    },
 }
 
 /// One master's part in one partition.
@@ -75,6 +88,16 @@ impl Node {
     /// How far the journal has been read.
     pub fn position(&self) -> Position {
         self.fence.position()
+    }
+
+    /// The place in the journal that keeps this master from leading, until a snapshot covers it.
+    pub fn hole(&self) -> Option<Hole> {
+        // The epoch's own leader has acknowledged nothing that it did not read back.
+        self.fence.hole().filter(|hole| hole.is_certain || !self.led_last())
+    }
+
+    fn led_last(&self) -> bool {
+        self.last_leader.as_ref().is_some_and(|last| last.id == self.config.me.id)
     }
 
     /// The writer of the last barrier read.
@@ -126,11 +149,15 @@ impl Node {
                 self.effects.push(Effect::Resign);
             }
             (Input::Elected, Role::Standby) => self.find_end(now),
-            (Input::JournalEnd { probe, end }, Role::Candidate { step, moved }) => {
-                if matches!(step, Step::FindingEnd { probe: asked, .. } if probe == *asked) {
+            (Input::JournalEnd { probe, end }, Role::Candidate { step, moved }) => match *step {
+                Step::FindingEnd { probe: asked, read, .. } if probe == asked && end < read => {
+                    self.stand_down("the journal has lost records that it had read");
+                }
+                Step::FindingEnd { probe: asked, .. } if probe == asked => {
                     (*step, *moved) = (Step::Reading { end }, now.mono);
                 }
-            }
+                _ => {}
+            },
             (Input::KeyConfirmed { probe, held }, Role::Candidate { step, .. }) => {
                 if matches!(step, Step::Confirming { probe: asked, .. } if probe == *asked) {
                     if held { self.announce(now) } else { self.stand_down("its key is gone") }
@@ -223,7 +250,23 @@ impl Node {
         if let Role::Candidate { step: Step::Reading { .. }, moved } = &mut self.role {
             *moved = now.mono;
         }
-        match (self.fence.read(offset, payload), &mut self.role) {
+        let read = self.fence.read(offset, payload);
+        self.take(now, offset, appended, read);
+        while self.hole().is_some_and(|hole| self.config.skip_holes.contains(&hole.offset)) {
+            for read in self.fence.skip_hole() {
+                self.take(now, offset, appended, Ok(read));
+            }
+        }
+    }
+
+    fn take(
+        &mut self,
+        now: Now,
+        offset: i64,
+        appended: Option<i64>,
+        read: Result<Read, FrameError>,
+    ) {
+        match (read, &mut self.role) {
             (Ok(Read::AfterGap), Role::Leading(_)) => {
                 self.begin_again(now, "a write is missing from the journal");
             }
@@ -240,7 +283,11 @@ impl Node {
                 Err(cause) => self.fail(offset, &cause),
             },
             (Err(cause @ FrameError::Newer(_)), _) => self.fail(offset, &cause),
-            (Err(cause), _) => {
+            (Err(cause), role) => {
+                // Its next record shows every reader whether this one was junk.
+                if let Role::Leading(term) = role {
+                    term.leader.outbox.touch(now);
+                }
                 let notice = Notice::Corrupt { topic: "journal", offset, cause: cause.to_string() };
                 self.effects.push(Effect::Notice(notice));
             }
@@ -286,16 +333,16 @@ impl Node {
     fn find_end(&mut self, now: Now) {
         let probe = self.new_probe();
         self.effects.push(Effect::ProbeJournal(probe));
-        self.role =
-            Role::Candidate { step: Step::FindingEnd { probe, asked: now.mono }, moved: now.mono };
+        let step = Step::FindingEnd { probe, asked: now.mono, read: self.position().offset };
+        self.role = Role::Candidate { step, moved: now.mono };
     }
 
     fn campaign(&mut self, now: Now) {
         let fresh = self.new_probe();
-        let led_last = self.last_leader.as_ref().is_some_and(|last| last.id == self.config.me.id);
+        let led_last = self.led_last();
         let Role::Candidate { step, .. } = &mut self.role else { return };
         match step {
-            Step::FindingEnd { probe, asked } if now.mono - *asked >= ASK_AGAIN => {
+            Step::FindingEnd { probe, asked, .. } if now.mono - *asked >= ASK_AGAIN => {
                 *asked = now.mono;
                 self.effects.push(Effect::ProbeJournal(*probe));
             }
@@ -316,9 +363,12 @@ impl Node {
     }
 
     fn announce(&mut self, now: Now) {
-        let (epoch, barrier) = (self.position().epoch.wrapping_add(1), self.rng.next_u64());
+        if let Some(Hole { offset, .. }) = self.hole() {
+            return self.stand_down(&format!("the journal lacks a record at offset {offset}"));
+        }
+        let (read, barrier) = (self.position(), self.rng.next_u64());
         let (pen, record) =
-            Pen::open(self.config.partition, epoch, barrier, self.config.me.clone());
+            Pen::after(self.config.partition, read, barrier, self.config.me.clone());
         self.effects.extend([Effect::OpenWriter { barrier }, Effect::Append(record)]);
         let step = Step::Announcing { pen, written: now.wall };
         self.role = Role::Candidate { step, moved: now.mono };

@@ -2,14 +2,12 @@
 
 use std::collections::VecDeque;
 
-use duely_proto::fence::{EncodedBatch, Pen, Position};
+use duely_proto::fence::{EncodedBatch, MOST_IN_FLIGHT, Pen, Position};
 use duely_proto::time::SECOND;
 
 use crate::leader::{Gated, Leader};
 use crate::{Effect, Notice, Now, Refusal, RefusalKind, State};
 
-/// More than this many batches on their way only makes each smaller.
-const MOST_IN_FLIGHT: usize = 4;
 /// Submissions wait while this many bytes are uncommitted.
 const MOST_UNCOMMITTED: usize = 16 << 20;
 /// How often the leader's state is kept as the one to fall back on.

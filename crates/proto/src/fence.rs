@@ -2,9 +2,12 @@
 //!
 //! A barrier counts if it is the first of the next epoch. Any other record counts only if it names
 //! the current barrier and is next in sequence, which makes a deposed leader's writes inert.
+//! Nothing counts after a [`Hole`], unless the reader chooses to skip it.
 
 use prost::Message;
 
+use crate::damage::{Damage, Expected};
+pub use crate::damage::{Hole, MOST_IN_FLIGHT};
 use crate::formats;
 use crate::frame::{self, FrameError};
 use crate::store::{Batch, Record, record};
@@ -32,7 +35,7 @@ pub enum Read {
     Piece,
     /// The record does not count.
     Inert,
-    /// The record does not count, because an earlier one of its writer is missing.
+    /// The record does not count, because an earlier one is missing.
     AfterGap,
 }
 
@@ -52,6 +55,9 @@ pub struct Fence {
     /// The start and the bytes of a batch whose last piece has not come.
     partial: Option<(i64, Vec<u8>)>,
     trusting: bool,
+    damage: Damage,
+    /// A hole was skipped, and no record has counted since.
+    resuming: bool,
 }
 
 impl Fence {
@@ -72,7 +78,27 @@ impl Fence {
 
     /// Whether [`Fence::position`] is a point that a reader could go on from.
     pub fn is_between_batches(&self) -> bool {
-        self.partial.is_none() && !self.trusting
+        self.partial.is_none() && !self.trusting && self.hole().is_none()
+    }
+
+    /// Where the records read so far lack one that may have been committed.
+    pub fn hole(&self) -> Option<Hole> {
+        self.damage.hole
+    }
+
+    /// Goes on without the batch that the hole is part of, and gives what the records after it
+    /// mean. Call it straight after the read that showed the hole, or that made it certain.
+    pub fn skip_hole(&mut self) -> Vec<Read> {
+        let held = std::mem::take(&mut self.damage).held;
+        (self.partial, self.resuming) = (None, true);
+        let mut reads = Vec::new();
+        for (offset, record) in held {
+            match record {
+                Some(record) => reads.push(self.take(offset, record)),
+                None => self.take_damaged(offset, &frame::JOURNAL),
+            }
+        }
+        reads
     }
 
     /// Takes the next record. After [`FrameError::Newer`] the reader must stop: the position has
@@ -82,24 +108,49 @@ impl Fence {
         if !matches!(decoded, Err(FrameError::Newer(_))) {
             self.position.offset = offset + 1;
         }
-        let Record { epoch, barrier, sequence, kind, more, index, .. } = decoded?;
+        if let Err(FrameError::Corrupt(_)) = decoded {
+            self.take_damaged(offset, bytes);
+        }
+        Ok(self.take(offset, decoded?))
+    }
+
+    fn expected(&self) -> Expected {
+        (self.position.epoch, self.position.barrier, self.position.sequence.wrapping_add(1))
+    }
+
+    fn take_damaged(&mut self, offset: i64, bytes: &[u8]) {
+        if !self.trusting && !self.resuming {
+            self.damage.note(offset, bytes, self.expected());
+        }
+    }
+
+    fn take(&mut self, offset: i64, record: Record) -> Read {
+        let Record { epoch, barrier, sequence, more, index, .. } = record;
         let (at, next) = (self.position, self.position.sequence.wrapping_add(1));
-        let counts = match &kind {
-            None => false,
+        let counts = match &record.kind {
+            None => return Read::Inert,
             Some(_) if self.trusting => index == 0,
+            Some(_) if self.resuming && epoch > at.epoch => index == 0,
+            Some(record::Kind::Piece(_)) if self.resuming => {
+                epoch == at.epoch && (barrier != at.barrier || sequence >= next) && index == 0
+            }
             Some(record::Kind::Leader(_)) => epoch == at.epoch.wrapping_add(1),
             Some(record::Kind::Piece(_)) => {
                 (epoch, barrier, sequence) == (at.epoch, at.barrier, next)
             }
         };
-        let Some(kind) = kind.filter(|_| counts) else {
+        let is_checked = !self.trusting && !self.resuming;
+        if is_checked && self.damage.blocks(offset, &record, counts, self.expected()) {
+            return Read::AfterGap;
+        }
+        let Some(kind) = record.kind.filter(|_| counts) else {
             let is_past = (epoch, barrier) == (at.epoch, at.barrier) && sequence > next;
-            return Ok(if is_past { Read::AfterGap } else { Read::Inert });
+            return if is_past { Read::AfterGap } else { Read::Inert };
         };
-        self.trusting = false;
+        (self.trusting, self.resuming) = (false, false);
         self.position = Position { offset: at.offset, epoch, barrier, sequence };
         let (start, bytes) = match (kind, self.partial.take()) {
-            (record::Kind::Leader(leader), _) => return Ok(Read::Barrier(leader)),
+            (record::Kind::Leader(leader), _) => return Read::Barrier(leader),
             (record::Kind::Piece(piece), None) => (offset, piece),
             (record::Kind::Piece(piece), Some((start, mut bytes))) => {
                 bytes.extend(piece);
@@ -108,9 +159,9 @@ impl Fence {
         };
         if more {
             self.partial = Some((start, bytes));
-            return Ok(Read::Piece);
+            return Read::Piece;
         }
-        Ok(Read::Batch { start, batch: EncodedBatch(bytes) })
+        Read::Batch { start, batch: EncodedBatch(bytes) }
     }
 }
 
@@ -128,9 +179,25 @@ impl Pen {
     /// Gives the pen, and the barrier record that opens its epoch.
     pub fn open(partition: u32, epoch: u64, barrier: u64, leader: MasterInfo) -> (Pen, Vec<u8>) {
         let pen = Pen { partition, epoch, barrier, sequence: 0, format: formats::FIRST };
+        pen.with_barrier(leader)
+    }
+
+    /// Like [`Pen::open`], for the epoch after `read`. Its barrier carries the sequence on, which
+    /// lets later readers notice that the last records of the old epoch are gone.
+    pub fn after(
+        partition: u32,
+        read: Position,
+        barrier: u64,
+        leader: MasterInfo,
+    ) -> (Pen, Vec<u8>) {
+        let (epoch, sequence) = (read.epoch.wrapping_add(1), read.sequence.wrapping_add(1));
+        Pen { partition, epoch, barrier, sequence, format: formats::FIRST }.with_barrier(leader)
+    }
+
+    fn with_barrier(self, leader: MasterInfo) -> (Pen, Vec<u8>) {
         let leader = MasterInfo { format: 0, ..leader };
-        let record = pen.record(record::Kind::Leader(leader), 0, false);
-        (pen, record)
+        let record = self.record(record::Kind::Leader(leader), 0, false);
+        (self, record)
     }
 
     pub fn barrier(&self) -> u64 {
@@ -154,7 +221,7 @@ impl Pen {
             .map(|index| {
                 let from = index * frame::PIECE;
                 let piece = batch[from..batch.len().min(from + frame::PIECE)].to_vec();
-                self.sequence += 1;
+                self.sequence = self.sequence.wrapping_add(1);
                 self.record(record::Kind::Piece(piece), index as u32, index + 1 < pieces)
             })
             .collect()
@@ -227,7 +294,7 @@ mod tests {
         let mut flipped = barrier.clone();
         flipped[7] ^= 4;
         let newer = frame::encode_as(9, frame::JOURNAL, &Record::default());
-        let records = [&b"junk".to_vec(), &flipped, &barrier, &newer];
-        assert_eq!(transcript(Fence::default(), &records), "corrupt corrupt barrier newer(9)");
+        let records = [&b"junk".to_vec(), &barrier, &flipped, &newer];
+        assert_eq!(transcript(Fence::default(), &records), "corrupt barrier corrupt newer(9)");
     }
 }

@@ -65,3 +65,14 @@ pub fn decode<M: Message + Default>(magic: [u8; 4], bytes: &[u8]) -> Result<M, F
         _ => M::decode(&bytes[HEADER..]).map_err(|_| FrameError::Corrupt("it does not decode")),
     }
 }
+
+/// What a damaged record seems to hold. None of it can be trusted.
+pub(crate) fn decode_unchecked<M: Message + Default>(bytes: &[u8]) -> Option<M> {
+    M::decode(bytes.get(HEADER..)?).ok()
+}
+
+/// Whether a damaged record's checksum is that of this message, which it then held at first.
+pub(crate) fn has_checksum_of(bytes: &[u8], message: &impl Message) -> bool {
+    let Some(header) = bytes.get(..HEADER) else { return false };
+    header[8..] == checksum(&[header, &message.encode_to_vec()].concat())
+}

@@ -1,6 +1,7 @@
 //! Duely's protobuf messages and gRPC services, and the small facts that every program must agree
 //! on: ids, limits, defaults and the framing of stored records.
 
+mod damage;
 pub mod fence;
 pub mod formats;
 pub mod frame;

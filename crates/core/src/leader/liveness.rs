@@ -48,6 +48,10 @@ impl Liveness {
         self.roster_at.is_some_and(|at| now.mono - at <= ROSTER_GAP)
     }
 
+    pub fn forget_results_end(&mut self) {
+        self.inquest = None;
+    }
+
     pub fn results_end(&mut self, probe: Probe, end: i64) {
         if let Some(inquest) = self.inquest.as_mut().filter(|inquest| inquest.probe == probe) {
             inquest.end.get_or_insert(end);

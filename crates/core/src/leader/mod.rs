@@ -44,7 +44,7 @@ pub(crate) use timers::{Alarm, Timer, Timers};
 
 use crate::line::Line;
 use crate::state::{JobId, Name, State, TaskRef, WorkerId};
-use crate::{Command, Config, Effect, Input, LinkId, Notice, Now, Refusal, Reply};
+use crate::{Command, Config, Effect, Input, InputTopic, LinkId, Notice, Now, Refusal, Reply};
 
 /// How often the duties that have no timer of their own are done.
 const TICK: i64 = 100 * MILLI;
@@ -160,6 +160,15 @@ impl Leader {
                 self.read_submit = offset + 1;
                 self.outbox.touch(now);
                 self.take_submit_message(offset, &payload);
+            }
+            Input::Rewind { topic: InputTopic::Results, offset } => {
+                self.read_results = offset;
+                self.liveness.forget_results_end();
+                self.record(Kind::ResultsRead(offset));
+            }
+            Input::Rewind { topic: InputTopic::Submit, offset } => {
+                self.read_submit = offset;
+                self.record(Kind::SubmitRead(offset));
             }
             Input::RejectSent { offset } if self.state.rejects.contains_key(&offset) => {
                 self.record(Kind::RejectSent(offset));
