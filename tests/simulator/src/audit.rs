@@ -74,7 +74,8 @@ impl World {
             match master.node.leader() {
                 Some(leader) => reasons = look_at(leader, self.clocks(*pid)),
                 None => check!(
-                    master.node.state() == self.oracle.state_at(offset),
+                    master.node.hole().is_some()
+                        || master.node.state() == self.oracle.state_at(offset),
                     "standby-equals-replay",
                     "master {pid} at {offset} does not have the journal's state there"
                 ),

@@ -46,6 +46,8 @@ faults! {
     UnrulyOffers,
     Rebalance,
     CorruptMessage,
+    /// A committed record of the journal is damaged, and masters restart.
+    DamagedRecord,
     TornSnapshot,
     EtcdOutage,
     EtcdWipe,
@@ -198,6 +200,7 @@ impl World {
             Fault::UnrulyOffers => self.weather.unruly_offers_until = until,
             Fault::Rebalance => self.rebalance(self.workers[&worker].queue),
             Fault::CorruptMessage => self.corrupt(),
+            Fault::DamagedRecord => self.damage_record(),
             Fault::TornSnapshot => self.write_torn_snapshot(),
             Fault::EtcdOutage => {
                 self.cut_both_ways(EVERYONE, ETCD, until);

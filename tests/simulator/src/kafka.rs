@@ -1,8 +1,10 @@
 //! The `journal`, `results`, `submit` and `rejects` topics.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use duely_core::Input;
+use duely_proto::frame;
+use duely_proto::store::Record;
 use duely_proto::time::SECOND;
 use duely_proto::wire::{Report, Reports};
 use prost::Message;
@@ -18,6 +20,8 @@ const DELIVERY_TIMEOUT: i64 = 2 * SECOND;
 pub struct Kafka {
     /// Each record, after the broker's append time.
     pub journal: Vec<(i64, Vec<u8>)>,
+    /// The sound form of each record that is damaged, or was.
+    pub damaged: BTreeMap<i64, Vec<u8>>,
     /// The journal is trimmed below this.
     pub start: i64,
     /// Each snapshot's chunks, whole or not.
@@ -28,6 +32,14 @@ pub struct Kafka {
     pub submit: Vec<Vec<u8>>,
     /// The offsets that the messages on `rejects` name.
     pub rejects: BTreeSet<i64>,
+}
+
+impl Kafka {
+    pub fn was_unreadable(&self, offset: i64) -> bool {
+        let (_, record) = &self.journal[offset as usize];
+        self.damaged.contains_key(&offset)
+            || frame::decode::<Record>(frame::JOURNAL, record).is_err()
+    }
 }
 
 impl World {
@@ -89,6 +101,7 @@ impl World {
             master.node.step(now, Input::Journal { offset, appended: Some(appended), payload });
         }
         master.fetching = false;
+        self.check_damage(pid);
         if to < end {
             self.fetch_journal(pid);
         }

@@ -25,6 +25,7 @@ macro_rules! trace {
 
 mod audit;
 mod clients;
+mod damage;
 mod dice;
 mod dispatch;
 mod etcd;

@@ -19,6 +19,7 @@ pub struct Master {
     pub barrier: u64,
     pub written_by: i64,
     pub fetching: bool,
+    pub awaits_repair: bool,
     pub term: Option<Term>,
     election: Election,
 }
@@ -65,8 +66,15 @@ impl World {
         let node = Node::new(config, self.dice.bytes(), self.load_snapshot());
         trace!(self, "master {pid} starts at offset {}", node.position().offset);
         let election = Election::default();
-        let master =
-            Master { node, barrier: 0, written_by: 0, fetching: false, term: None, election };
+        let master = Master {
+            node,
+            barrier: 0,
+            written_by: 0,
+            fetching: false,
+            awaits_repair: false,
+            term: None,
+            election,
+        };
         self.masters.insert(pid, master);
         self.fetch_journal(pid);
         self.campaign(pid);
@@ -200,7 +208,8 @@ impl World {
     /// One pass of the election: keep the lease, resign if told to, and take the key if it is free.
     fn campaign(&mut self, pid: Pid) {
         let (now, reaches_journal) = (self.now, self.blocked(KAFKA, pid) == 0);
-        let Master { election, term, .. } = self.master(pid);
+        let Master { election, term, node, .. } = self.master(pid);
+        let reaches_journal = reaches_journal && node.hole().is_none();
         if std::mem::replace(&mut election.calling, true) {
             return;
         }

@@ -128,6 +128,9 @@ impl World {
 
     pub fn into_life(mut self) -> Life {
         self.tally.append(&mut self.oracle.tally);
+        for (offset, sound) in self.kafka.damaged {
+            self.kafka.journal[offset as usize].1 = sound;
+        }
         Life {
             tally: self.tally,
             faults: self.weather.struck,

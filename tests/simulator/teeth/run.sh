@@ -16,7 +16,7 @@ trap 'rm -rf "$copy"' EXIT
     tar -xmf - -C "$copy"
 cd "$copy"
 
-[ $# -gt 0 ] || set -- duplicate-claim read-results lock-queue barrier-check
+[ $# -gt 0 ] || set -- duplicate-claim read-results lock-queue barrier-check damaged-record
 status=0
 for name in "$@"; do
     git apply "$here/$name.patch"

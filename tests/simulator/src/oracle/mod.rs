@@ -54,6 +54,8 @@ pub struct Oracle {
     last_batch: i64,
     config: Config,
     fence: Fence,
+    /// The offsets of the records that counted.
+    counted: BTreeSet<i64>,
     /// A node that only replays, and its state before each offset.
     replica: Node,
     states: Vec<State>,
@@ -111,6 +113,7 @@ impl Oracle {
             last_batch: 0,
             config,
             fence: <_>::default(),
+            counted: <_>::default(),
             states: vec![replica.state().clone()],
             replica,
             sealed: <_>::default(),
@@ -155,6 +158,10 @@ impl Oracle {
 
     pub fn state_at(&self, offset: i64) -> &State {
         &self.states[offset as usize]
+    }
+
+    pub fn counted(&self, offset: i64) -> bool {
+        self.counted.contains(&offset)
     }
 
     pub fn clock_read(&mut self, wall: i64) {
@@ -205,7 +212,11 @@ impl Oracle {
         self.replica.step(Now::default(), input);
         self.replica.flush(Now::default());
         self.states.push(self.replica.state().clone());
-        match self.fence.read(offset, record) {
+        let read = self.fence.read(offset, record);
+        if matches!(read, Ok(Read::Barrier(_) | Read::Batch { .. } | Read::Piece)) {
+            self.counted.insert(offset);
+        }
+        match read {
             Ok(Read::Barrier(leader)) => {
                 trace!(self, "JOURNAL {offset}: {} opens epoch {}", leader.name, self.epoch());
                 self.count("epochs");

@@ -27,6 +27,7 @@ fn the_promises_hold_through_every_kind_of_fault() {
         "grants held until their instant",
         "inert records",
         "instants",
+        "masters stopped by a damaged record",
         "runs reopened",
     ] {
         assert!(happenings.contains(rare), "no life had {rare}");
