@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use duely_proto::v1::action::Kind;
+use percent_encoding::{CONTROLS, percent_encode};
 use reqwest::header::LOCATION;
 use reqwest::{Certificate, Client, Proxy, Response};
 
@@ -111,10 +112,14 @@ impl Http {
             self.egress.check_url(&call.url).map_err(Failure::permanent)?;
             let response =
                 call.build(client).send().await.map_err(|cause| unanswered(&call, cause))?;
-            let location = response.headers().get(LOCATION).and_then(|value| value.to_str().ok());
+            let location = response
+                .headers()
+                .get(LOCATION)
+                // Many servers send raw UTF-8 here.
+                .map(|value| percent_encode(value.as_bytes(), CONTROLS).to_string());
             match (response.status().as_u16(), location) {
                 (status @ (301..=303 | 307 | 308), Some(location)) => {
-                    call.redirect(status, location)?
+                    call.redirect(status, &location)?
                 }
                 _ => return Ok(response),
             }

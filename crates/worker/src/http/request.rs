@@ -2,13 +2,13 @@
 
 use duely_proto::wire::Phase;
 use duely_proto::{AttemptToken, v1};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::utf8_percent_encode;
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Method, RequestBuilder, Url};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::template::{Place, Source, fill};
+use super::template::{Escaping, HEADER_UNSAFE, Values};
 use crate::Failure;
 use crate::attempt::{Attempt, OutcomeReader, values};
 
@@ -16,7 +16,6 @@ use crate::attempt::{Attempt, OutcomeReader, values};
 const OUTCOMES: usize = 32 << 20;
 /// The longest parameters that go in a header too. Many servers refuse more than 8 KiB in all.
 const PARAMS_HEADER: usize = 4096;
-const HEADER_UNSAFE: &AsciiSet = &CONTROLS.add(b'%');
 
 pub(super) struct Call {
     pub url: Url,
@@ -132,8 +131,7 @@ async fn input(attempt: &Attempt) -> Result<String, Failure> {
     let (mut reader, mut lines) = (OutcomeReader::default(), Vec::new());
     while let Some(bytes) = reader.next(attempt).await? {
         lines.extend(bytes);
-        values::check_size("the input of an HTTP reduce", lines.len(), OUTCOMES)
-            .map_err(Failure::permanent)?;
+        values::check_size("the input of an HTTP reduce", lines.len(), OUTCOMES)?;
     }
     Ok(format!("[{}]", String::from_utf8_lossy(&lines).trim_end().replace('\n', ",")))
 }
@@ -150,13 +148,14 @@ async fn callback_base(attempt: &Attempt) -> String {
 
 impl Call {
     pub async fn new(attempt: &Attempt, job: &v1::Http) -> Result<Call, Failure> {
-        let fill = |template: &str, place| {
-            fill(template, place, |source, name| match source {
-                Source::Secret => attempt.secrets().get(name),
-                Source::Param => attempt.grant.params.get(name).map(String::as_str),
-            })
+        let outcome = if attempt.grant.follow_up { &attempt.grant.input } else { "{}" };
+        let values = Values {
+            params: &attempt.grant.params,
+            secrets: attempt.secrets().iter().collect(),
+            outcome: serde_json::from_str(outcome)?,
         };
-        let url = Url::parse(&fill(job.url.trim(), Place::Url)?)
+        let fill = |template: &str, escaping| values.fill(template, escaping);
+        let url = Url::parse(&fill(job.url.trim(), Escaping::Url)?)
             .map_err(|cause| Failure::permanent(format!("the URL is not valid: {cause}")))?;
         let method = some(&job.method).unwrap_or("POST").to_ascii_uppercase();
         let method = Method::from_bytes(method.as_bytes())
@@ -165,8 +164,9 @@ impl Call {
         let mut private = HeaderMap::new();
         for (name, template) in &job.headers {
             let unfit = |what| Failure::permanent(format!("the header {name:?} has {what}"));
-            let mut value = HeaderValue::from_bytes(fill(template, Place::Plain)?.as_bytes())
-                .map_err(|_| unfit("a line break or a control character in its value"))?;
+            let mut value =
+                HeaderValue::from_bytes(fill(template, Escaping::Header)?.as_bytes())
+                    .map_err(|_| unfit("a line break or a control character in its value"))?;
             value.set_sensitive(true);
             private.insert(HeaderName::try_from(name).map_err(|_| unfit("no valid name"))?, value);
         }
@@ -189,13 +189,13 @@ impl Call {
             false => HeaderValue::from_static("text/plain; charset=utf-8"),
         };
         let content_type = private.remove(CONTENT_TYPE).unwrap_or(default_type);
-        let place = match content_type.to_str().unwrap_or_default().to_ascii_lowercase() {
-            kind if kind.contains("json") => Place::Json,
-            kind if kind.contains("x-www-form-urlencoded") => Place::Form,
-            _ => Place::Plain,
+        let escaping = match content_type.to_str().unwrap_or_default().to_ascii_lowercase() {
+            kind if kind.contains("json") => Escaping::Json,
+            kind if kind.contains("x-www-form-urlencoded") => Escaping::Form,
+            _ => Escaping::Plain,
         };
         let body = match &job.body {
-            Some(template) => Some(fill(template, place)?.into_bytes()),
+            Some(template) => Some(fill(template, escaping)?.into_bytes()),
             None if !takes_body => None,
             None if attempt.grant.follow_up => Some(input.clone().into_bytes()),
             None => Some(serde_json::to_vec(&context)?),
@@ -211,6 +211,10 @@ impl Call {
         let request = client.request(self.method.clone(), self.url.clone());
         let request = request.headers(self.context.clone()).headers(self.private.clone());
         match &self.body {
+            // The client would leave the length out, and many servers then answer 411.
+            Some(body) if body.is_empty() && !self.private.contains_key(CONTENT_LENGTH) => {
+                request.header(CONTENT_LENGTH, 0)
+            }
             Some(body) => request.body(body.clone()),
             None => request,
         }
@@ -218,7 +222,7 @@ impl Call {
 
     /// Turns this into the request that a redirect asks for.
     pub fn redirect(&mut self, status: u16, location: &str) -> Result<(), Failure> {
-        let next = self.url.join(location).map_err(|cause| {
+        let mut next = self.url.join(location).map_err(|cause| {
             Failure::permanent(format!("HTTP {status} redirects to no valid URL: {cause}"))
         })?;
         // Unlike a browser, 301 and 302 keep the method: a POST that became a GET would look like
@@ -237,6 +241,10 @@ impl Call {
                 )));
             }
             self.private.clear();
+        } else if next.username().is_empty() && next.password().is_none() {
+            // These fail only for a URL with no host.
+            let _ = next.set_username(self.url.username());
+            let _ = next.set_password(self.url.password());
         }
         self.url = next;
         Ok(())

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use duely_proto::v1;
 use duely_proto::wire::Phase;
+use duely_proto::{limits, v1};
 use jiff::Timestamp;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Response, StatusCode};
@@ -58,10 +58,13 @@ pub(super) async fn judge(
     let whole = end?;
     if let Some(state) = header("duely-state") {
         attempt.set_job_state(values::json("Duely-State", state)?);
+        if attempt.grant.state.is_none() {
+            attempt.remark("Duely-State is not kept, because the job is not `stateful`");
+        }
     }
     if split {
         if !whole {
-            return Err(Failure::permanent(values::too_large("the split's response", cap)));
+            return Err(values::too_large("the split's response", cap));
         }
         return Ok(Done {
             items: send_items(attempt, &body, is_lines(header(CONTENT_TYPE.as_str()))).await?,
@@ -70,17 +73,22 @@ pub(super) async fn judge(
     }
     let is_json = header(CONTENT_TYPE.as_str()).is_some_and(|kind| mentions(kind, "json"));
     let result = match attempt.batch() {
-        _ if !whole => String::new(),
-        Some(items) if is_json => values::batch_array(&body, items)?,
-        Some(_) => String::new(),
-        // The service has done the work, so a body that makes no result fails nothing.
-        None => values::json("the response", &body).unwrap_or_else(|why| {
-            if is_json {
-                attempt.remark(&format!("no result is kept, because {why}"));
-            }
-            String::new()
-        }),
+        Some(_) if is_json && !whole => {
+            Err(values::too_large("the batch's response", limits::VALUE))?
+        }
+        Some(items) if is_json => Ok(values::batch_array(&body, items)?),
+        Some(_) => Err(Failure::new("the response's Content-Type is not JSON")),
+        None if !whole => Err(values::too_large("the response", limits::VALUE)),
+        None => values::json("the response", &body),
     };
+    // The service has done the work, so a body that makes no result fails nothing.
+    let result = result.unwrap_or_else(|why| {
+        let start = values::without_bom(&body).trim_ascii_start();
+        if is_json || matches!(start.first(), Some(b'{' | b'[' | b'"')) {
+            attempt.remark(&format!("no result is kept, because {why}"));
+        }
+        String::new()
+    });
     Ok(Done { result, ..Done::default() })
 }
 
