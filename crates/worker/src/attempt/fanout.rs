@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use duely_ledger::Input;
 use duely_proto::limits;
+use duely_proto::v1::Progress;
 use duely_proto::wire::{ItemRange, Items, Lines, Phase, ReadItemsRequest, report};
 use tokio::time::sleep;
 use tonic::{Code, Status, Streaming};
 
-use super::{Attempt, values};
+use super::{Attempt, PROGRESS_TEXT, values};
 use crate::Failure;
 use crate::host::lock;
 use crate::node::Leader;
@@ -19,6 +21,15 @@ const RETRY: Duration = Duration::from_millis(200);
 /// How often a read that the leader refuses outright is tried. One that a failover cuts short is
 /// tried for as long as the attempt lasts.
 const REFUSALS: u32 = 10;
+/// After this many failed reads, the worker's log and the attempt's progress give the cause.
+const TELL_EVERY: u32 = 25;
+
+/// The failed tries of one read.
+#[derive(Default)]
+struct Tries {
+    failed: u32,
+    refused: u32,
+}
 
 /// Gathers a split's items into chunks, and delivers each before the next.
 #[derive(Default)]
@@ -44,7 +55,10 @@ impl Splitter {
             return Ok(());
         }
         if self.count() == limits::ITEMS {
-            return Err(Failure::new(format!("a split may write {} items at most", limits::ITEMS)));
+            return Err(Failure::permanent(format!(
+                "a split may write {} items at most",
+                limits::ITEMS
+            )));
         }
         if self.chunk.items.len() == limits::CHUNK_ITEMS
             || self.size + item.len() > limits::ITEM_CHUNK
@@ -111,7 +125,7 @@ impl ItemCache {
 impl Attempt {
     /// The items of a map task; none for any other.
     pub async fn items(&self) -> Result<Vec<String>, Failure> {
-        let (cache, mut items, mut refusals) = (&self.host.items, Vec::new(), 0);
+        let (cache, mut items, mut tries) = (&self.host.items, Vec::new(), Tries::default());
         let Some(range) = self.grant.items.filter(|_| self.grant.phase() == Phase::Map) else {
             return Ok(items);
         };
@@ -138,7 +152,7 @@ impl Attempt {
                 }
             });
             if let Err(status) = self.unless_stopped(async { Ok(read.await) }).await? {
-                self.pause("the items", &status, &mut refusals).await?;
+                self.pause("the items", &status, &mut tries).await?;
             }
         }
         Ok(items)
@@ -172,16 +186,27 @@ impl Attempt {
         }
     }
 
-    async fn pause(&self, what: &str, status: &Status, refusals: &mut u32) -> Result<(), Failure> {
+    /// Waits before the next try of a read that failed, or gives up.
+    async fn pause(&self, what: &str, status: &Status, tries: &mut Tries) -> Result<(), Failure> {
         use Code::{Aborted, Cancelled, DeadlineExceeded, ResourceExhausted, Unavailable, Unknown};
         let passing =
             [Aborted, Cancelled, DeadlineExceeded, ResourceExhausted, Unavailable, Unknown];
         let broken_connection = std::error::Error::source(status).is_some();
-        *refusals += u32::from(!broken_connection && !passing.contains(&status.code()));
-        if *refusals == REFUSALS {
+        tries.refused += u32::from(!broken_connection && !passing.contains(&status.code()));
+        if tries.refused == REFUSALS {
             return Err(Failure::new(format!("cannot read {what}: {}", status.message())));
         }
         self.touch();
+        tries.failed += 1;
+        if tries.failed.is_multiple_of(TELL_EVERY) {
+            let (run, cause) = (self.run_id(), status.message());
+            tracing::warn!(%run, cause, "an attempt is still waiting to read {what}");
+            let progress = Progress {
+                fraction: 0.0,
+                message: values::shorten(format!("waiting to read {what}: {cause}"), PROGRESS_TEXT),
+            };
+            self.host.tell(Input::Progress { claim: self.grant.claim, progress }).await;
+        }
         sleep(RETRY).await;
         Ok(())
     }
@@ -200,7 +225,7 @@ pub(crate) struct OutcomeReader {
 impl OutcomeReader {
     /// The next bytes, which need not end with a line.
     pub async fn next(&mut self, attempt: &Attempt) -> Result<Option<Vec<u8>>, Failure> {
-        let mut refusals = 0;
+        let mut tries = Tries::default();
         while !self.ended {
             let read = attempt.on_leader(|leader| self.read_from(attempt, leader));
             match attempt.unless_stopped(async { Ok(read.await) }).await? {
@@ -217,7 +242,7 @@ impl OutcomeReader {
                 Ok(None) => self.ended = true,
                 Err(status) => {
                     self.stream = None;
-                    attempt.pause("the items' outcomes", &status, &mut refusals).await?;
+                    attempt.pause("the items' outcomes", &status, &mut tries).await?;
                 }
             }
         }

@@ -15,8 +15,9 @@ pub fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Failure> 
     Ok(())
 }
 
+/// Another attempt would do the work again only to fail in the same way, so there is none.
 pub fn too_large(what: &str, limit: usize) -> Failure {
-    Failure::new(format!("{what} is over the limit of {} KiB", limit >> 10))
+    Failure::permanent(format!("{what} is over the limit of {} KiB", limit >> 10))
 }
 
 pub fn without_bom(bytes: &[u8]) -> &[u8] {

@@ -163,3 +163,43 @@ fn a_follow_up_sends_the_outcome_as_its_body() {
         (String::new(), outcome)
     );
 }
+
+#[test]
+fn a_redirect_may_be_raw_utf8_and_keeps_the_urls_credentials_within_the_origin() {
+    let other = Server::scripted([answer("1")]);
+    let there = other.url("/there");
+    let first = Server::start(move |_, request| match request.path.as_str() {
+        "/a" => redirect(307, &format!("http://{}/café?q=结", request.header("host").unwrap())),
+        _ => redirect(307, &there),
+    });
+    let url = first.url("/a").replace("://", "://ann:p%40ss@");
+    assert_eq!(Rig::new().result(post(url)), "1");
+    let same = &first.requests()[1];
+    assert_eq!(same.path, "/caf%C3%A9?q=%E7%BB%93");
+    assert_eq!(same.header("authorization"), Some("Basic YW5uOnBAc3M="));
+    assert_eq!(other.requests()[0].header("authorization"), None);
+}
+
+#[test]
+fn an_empty_body_has_a_length() {
+    let server = Server::scripted([answer("1")]);
+    let job = Http { url: server.url("/"), body: Some(String::new()), ..Http::default() };
+    Rig::new().result(call(job));
+    assert_eq!(server.requests()[0].header("content-length"), Some("0"));
+}
+
+#[test]
+fn a_result_over_the_limit_is_named_and_never_retried() {
+    let server = Server::start(|_, request| {
+        answer(&format!("[1, \"{}\"]", "x".repeat(request.path[1..].parse().unwrap())))
+    });
+    let rig = Rig::new();
+    rig.leader.script().items = vec!["5".into(), "6".into()];
+    for size in ["/70000", "/2000000"] {
+        let batch = rig.run(mapping(0, 2, post(server.url(size))));
+        assert!(batch.no_retry && batch.error.ends_with("over the limit of 64 KiB"), "{batch:?}");
+    }
+    let run = rig.start(post(server.url("/70000")));
+    assert_eq!(rig.outcome(run).error, "");
+    assert!(rig.log(run).contains("no result is kept, because the response is over the limit"));
+}

@@ -7,7 +7,7 @@ use duely_proto::wire::{Ending, Grant, Phase, report};
 
 use crate::rig::{Rig, grant, in_phase, is_dead, mapping, shell};
 
-fn exec(argv: &[&str]) -> Grant {
+pub fn exec(argv: &[&str]) -> Grant {
     grant(action::Kind::Exec(Exec { argv: argv.iter().map(|word| word.to_string()).collect() }))
 }
 
@@ -86,7 +86,8 @@ fn a_result_is_checked_and_the_attempts_files_are_removed() {
     assert!(
         rig.error(echo("done")).starts_with("the result in DUELY_RESULT_FILE is not valid JSON")
     );
-    assert!(rig.error(echo(&"1".repeat(70_000))).ends_with("is over the limit of 64 KiB"));
+    let large = rig.run(echo(&"1".repeat(70_000)));
+    assert!(large.no_retry && large.error.ends_with("is over the limit of 64 KiB"), "{large:?}");
     assert!(rig.error(shell("mkfifo $DUELY_RESULT_FILE")).ends_with("it is not a plain file"));
 }
 
