@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use duely_backend::{GroupEvent, Member, Record};
@@ -11,7 +11,7 @@ use duely_proto::wire::Dispatch;
 use duely_service::Outage;
 use prost::Message;
 
-use crate::host::{Event, Host};
+use crate::host::{Event, Host, lock};
 
 /// How many dispatch events may be on their way to a slot.
 pub(super) const BUFFER: usize = 4096;
@@ -25,6 +25,8 @@ pub(crate) struct Intake {
     read: AtomicU64,
     released: AtomicU64,
     full: AtomicBool,
+    /// Why the last try to join or to read failed.
+    failure: Mutex<Option<String>>,
 }
 
 impl Intake {
@@ -36,6 +38,7 @@ impl Intake {
             read: AtomicU64::new(0),
             released: AtomicU64::new(0),
             full: AtomicBool::new(false),
+            failure: Mutex::default(),
         }
     }
 
@@ -65,7 +68,7 @@ impl Intake {
         let _ = self.host.leader.subscribe().wait_for(Option::is_some).await;
         let mut outage = Outage::new(format!("join the group {}", self.topic));
         loop {
-            match self.host.backend.topics.member(&self.topic, &self.host.name) {
+            match self.note(self.host.backend.topics.member(&self.topic, &self.host.name)) {
                 Ok(member) => {
                     outage.succeeded();
                     return self.member.get_or_init(|| member).clone();
@@ -88,7 +91,7 @@ impl Intake {
             if room == 0 {
                 ready_since = now;
             }
-            let events = match polled {
+            let events = match self.note(polled) {
                 Ok(events) => events,
                 Err(cause) => {
                     outage.failed(cause);
@@ -116,6 +119,16 @@ impl Intake {
             }
         }
         self.host.metrics.partitions.set(0);
+    }
+
+    fn note<T>(&self, outcome: duely_backend::Result<T>) -> duely_backend::Result<T> {
+        *lock(&self.failure) = outcome.as_ref().err().map(ToString::to_string);
+        outcome
+    }
+
+    /// Why the topic cannot be read, if it cannot.
+    pub fn trouble(&self) -> Option<String> {
+        lock(&self.failure).as_ref().map(|cause| format!("cannot read {}: {cause}", self.topic))
     }
 
     fn decode(&self, record: &Record, ready_since: i64, now: i64) -> Input {

@@ -14,12 +14,14 @@ struct Lane {
     topics: Arc<dyn Topics>,
     topic: String,
     writer: Mutex<Arc<dyn Writer>>,
+    /// Why the last write failed, although Kafka answers.
+    failure: Arc<Mutex<Option<String>>>,
 }
 
 impl Lane {
     fn new(backend: &Backend, topic: String) -> Result<Lane> {
         let writer = Mutex::new(backend.topics.writer()?);
-        Ok(Lane { topics: backend.topics.clone(), topic, writer })
+        Ok(Lane { topics: backend.topics.clone(), topic, writer, failure: Arc::default() })
     }
 
     /// The writer. One that has failed is replaced, since its failure may be for good.
@@ -30,10 +32,26 @@ impl Lane {
         {
             if self.topics.outage().is_none() {
                 tracing::warn!(%cause, "a write to Kafka failed");
+                *lock(&self.failure) = Some(cause.to_string());
             }
             *writer = fresh;
         }
         writer.clone()
+    }
+
+    /// After a failure, each write is followed up until one is delivered.
+    fn send_and_check(&self, payload: &[u8]) -> Result<()> {
+        let writer = self.writer();
+        if lock(&self.failure).is_none() {
+            return writer.send(&self.topic, 0, payload);
+        }
+        let (delivery, failure) =
+            (writer.send_tracked(&self.topic, 0, payload)?, self.failure.clone());
+        tokio::spawn(async move {
+            let outcome = delivery.await;
+            *lock(&failure) = outcome.err().map(|cause| cause.to_string());
+        });
+        Ok(())
     }
 }
 
@@ -60,8 +78,9 @@ impl Outbox {
             });
             let rest = reports.split_off(fits.count().max(1));
             let payload = Reports { reports }.encode_to_vec();
-            if let Err(cause) = self.results.writer().send(&self.results.topic, 0, &payload) {
+            if let Err(cause) = self.results.send_and_check(&payload) {
                 tracing::debug!(%cause, "reports will be sent again");
+                *lock(&self.results.failure) = Some(cause.to_string());
             }
             reports = rest;
         }
@@ -71,6 +90,12 @@ impl Outbox {
     pub fn track(&self, report: Report) -> Result<Delivery> {
         let payload = Reports { reports: vec![report] }.encode_to_vec();
         self.results.writer().send_tracked(&self.results.topic, 0, &payload)
+    }
+
+    /// Why reports do not reach Kafka, if they do not.
+    pub fn trouble(&self) -> Option<String> {
+        let cause = lock(&self.results.failure).clone()?;
+        Some(format!("cannot write to {}: {cause}", self.results.topic))
     }
 
     /// Whether the chunk was queued.

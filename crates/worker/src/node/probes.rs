@@ -111,7 +111,7 @@ fn metrics(host: &Host, intake: &Intake) -> String {
     text
 }
 
-fn readiness(host: &Host) -> (StatusCode, String) {
+fn readiness(host: &Host, intake: &Intake) -> (StatusCode, String) {
     let health = host.backend.health();
     let why = if host.draining.is_cancelled() {
         "draining".into()
@@ -119,6 +119,12 @@ fn readiness(host: &Host) -> (StatusCode, String) {
         health.to_string()
     } else if host.leader.borrow().is_none() {
         "no link to a leader".into()
+    } else if let Some(trouble) = intake.trouble() {
+        trouble
+    } else if let Some(trouble) = host.outbox.trouble()
+        && host.metrics.unconfirmed.get() + host.metrics.running.get() > 0
+    {
+        trouble
     } else {
         return (StatusCode::OK, "ok\n".into());
     };
@@ -126,11 +132,12 @@ fn readiness(host: &Host) -> (StatusCode, String) {
 }
 
 pub(crate) fn router(host: &Arc<Host>, intake: &Arc<Intake>) -> Router {
-    let (probed, measured, intake) = (host.clone(), host.clone(), intake.clone());
+    let probed = (host.clone(), intake.clone());
+    let (measured, intake) = probed.clone();
     let metrics = move || async move { ([(CONTENT_TYPE, FORMAT)], metrics(&measured, &intake)) };
     let router = Router::new()
         .route("/healthz", get(|| async { "ok\n" }))
-        .route("/readyz", get(move || async move { readiness(&probed) }))
+        .route("/readyz", get(move || async move { readiness(&probed.0, &probed.1) }))
         .route("/metrics", get(metrics));
     duely_service::guard(router, &host.settings.allowed_hosts)
 }
