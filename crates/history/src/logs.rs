@@ -94,8 +94,12 @@ impl History {
                     page.more = true;
                     break;
                 }
+                let sequence: u32 = row.get(0)?;
+                if sequence > page.next {
+                    page.data.extend(b"\n[duely: log cut, a part was lost or has expired]\n");
+                }
                 page.data.extend(row.get::<_, Vec<u8>>(1)?);
-                page.next = row.get::<_, u32>(0)?.saturating_add(1);
+                page.next = sequence.saturating_add(1);
             }
             let (head, _) = head(db, run, log)?;
             // A worker says so with an empty chunk that is not the last.

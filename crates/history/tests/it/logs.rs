@@ -47,3 +47,11 @@ async fn logs_outlast_a_gap_in_their_topic() {
     rig.log(1, SECRET, &[(1, "b", true)]).await;
     assert_eq!(read(&rig, 0, 100).await, ("ab".into(), 2, false, true));
 }
+
+#[tokio::test]
+async fn a_missing_chunk_is_marked() {
+    let rig = Rig::new().await;
+    rig.log(1, SECRET, &[(0, "a", false), (2, "c", true)]).await;
+    let text = "a\n[duely: log cut, a part was lost or has expired]\nc";
+    assert_eq!(read(&rig, 0, 100).await, (text.into(), 3, false, true));
+}
