@@ -10,6 +10,7 @@ use duely_proto::v1::action::Kind;
 use duely_proto::wire::Phase;
 
 use super::files::{self, Files};
+use super::tag::{self, Tag};
 use crate::attempt::Attempt;
 use crate::{Failure, Settings};
 
@@ -46,13 +47,13 @@ impl Environment {
         Environment { inherited }
     }
 
-    pub fn command(&self, attempt: &Attempt, files: &Files) -> Result<Command, Failure> {
+    pub fn command(&self, attempt: &Attempt, files: &Files, tag: Tag) -> Result<Command, Failure> {
         let action =
             attempt.grant.action.as_ref().ok_or_else(|| Failure::permanent("no action"))?;
         let workdir = &self.expand_home(&action.workdir);
         let mut command = match &action.kind {
             Some(Kind::Shell(script)) => {
-                let mut command = Command::new(SHELL);
+                let (mut command, script) = (Command::new(SHELL), &tag.in_script(script));
                 if script.len() > LONGEST_ARGUMENT {
                     command.arg(files.write(files::SCRIPT, script)?);
                 } else {
@@ -80,6 +81,7 @@ impl Environment {
         }
         command.env_clear().envs(&self.inherited).envs(&action.env).envs(attempt.secrets().iter());
         describe(&mut command, attempt, files);
+        command.env(tag::VARIABLE, tag.to_string());
         Ok(command)
     }
 

@@ -1,9 +1,11 @@
 //! Making jobs' processes die with the worker, however it dies.
 //!
 //! One shell waits on a pipe that only the worker holds open. When the pipe closes, it kills the
-//! process groups listed in a file. The worker keeps that list current with one small write as each
-//! process starts and ends, so the guardian itself does nothing until then.
+//! process groups listed in a file, and then every process that has one of the worker's tags. The
+//! worker keeps that list current with one small write as each process starts and ends, so the
+//! guardian itself does nothing until then.
 
+use std::collections::HashSet;
 use std::fs::{File, Permissions};
 use std::io;
 use std::os::unix::fs::{FileExt, PermissionsExt};
@@ -16,18 +18,27 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use super::environment::{DEFAULT_PATH, SHELL};
+use super::tag::{Tag, Tags};
 use crate::Error;
 use crate::host::lock;
 
 /// The list is its standard output, so that it needs no name that a cleaner could remove.
 const SCRIPT: &str = r#"trap '' HUP INT TERM; read -r end
-while read -r group; do [ -z "$group" ] || kill -9 "-$group"; done <&1; rm -rf -- "$1""#;
+while read -r group; do [ -z "$group" ] || kill -9 "-$group"; done <&1
+for round in 1 2 3 4 5 6 7 8 9 10; do
+    found=$(grep -lsE "$2" /proc/[0-9]*/limits /proc/[0-9]*/environ)
+    [ "$found" != "$last" ] || break
+    for file in $found; do pid=${file#/proc/}; kill -9 "${pid%/*}"; done
+    last=$found
+done
+rm -rf -- "$1""#;
 /// A line of the list: ten digits or spaces, and a line break.
 const LINE: u64 = 11;
 
 pub(super) struct Guardian {
     dir: PathBuf,
     list: File,
+    tags: Tags,
     inner: Mutex<Inner>,
 }
 
@@ -35,12 +46,15 @@ struct Inner {
     process: Child,
     lines: u64,
     blank_lines: Vec<u64>,
+    /// The groups in the list.
+    groups: HashSet<u32>,
 }
 
-fn spawn(dir: &Path, list: &File) -> io::Result<Child> {
+fn spawn(dir: &Path, list: &File, tags: &Tags) -> io::Result<Child> {
     Command::new(SHELL)
         .args(["-c", SCRIPT, "duely-guardian"])
         .arg(dir)
+        .arg(tags.pattern())
         .env_clear()
         .env("PATH", DEFAULT_PATH)
         .current_dir("/")
@@ -61,21 +75,32 @@ impl Guardian {
         dir.prefix("duely-worker-").permissions(Permissions::from_mode(0o700));
         let dir = dir.tempdir_in(temp).map_err(unwritable())?;
         let list = tempfile::tempfile_in(&dir).map_err(unwritable())?;
-        let process = spawn(dir.path(), &list)
+        let tags = Tags::new();
+        let process = spawn(dir.path(), &list, &tags)
             .map_err(Error::system(format!("start {SHELL}, which --allow-shell needs")))?;
-        let inner = Mutex::new(Inner { process, lines: 0, blank_lines: Vec::new() });
-        Ok(Guardian { dir: dir.keep(), list, inner })
+        let inner = Mutex::new(Inner {
+            process,
+            lines: 0,
+            blank_lines: Vec::new(),
+            groups: HashSet::new(),
+        });
+        Ok(Guardian { dir: dir.keep(), list, tags, inner })
     }
 
     pub fn dir(&self) -> &Path {
         &self.dir
     }
 
+    /// A tag for a new attempt, which the guardian will recognise.
+    pub fn next_tag(&self) -> Tag {
+        self.tags.next()
+    }
+
     /// Replaces a guardian that someone has killed.
     pub fn revive(&self) -> io::Result<()> {
         let mut inner = lock(&self.inner);
         if inner.process.try_wait()?.is_some() {
-            inner.process = spawn(&self.dir, &self.list)?;
+            inner.process = spawn(&self.dir, &self.list, &self.tags)?;
         }
         Ok(())
     }
@@ -85,6 +110,7 @@ impl Guardian {
         let (line, written) = {
             let mut inner = lock(&self.inner);
             let line = inner.blank_lines.pop().unwrap_or(inner.lines);
+            inner.groups.insert(leader);
             inner.lines = inner.lines.max(line + 1);
             (line, self.list.write_all_at(format!("{leader:10}\n").as_bytes(), line * LINE))
         };
@@ -112,6 +138,11 @@ impl Group<'_> {
         self.leader
     }
 
+    /// Whether `group`, which is not this one, belongs to another attempt.
+    pub fn is_other_attempts(&self, group: u32) -> bool {
+        lock(&self.guardian.inner).groups.contains(&group)
+    }
+
     pub fn signal(&self, signal: Signal) {
         // It fails only when the group is empty already.
         let _ = killpg(Pid::from_raw(self.leader.cast_signed()), signal);
@@ -122,6 +153,8 @@ impl Drop for Group<'_> {
     fn drop(&mut self) {
         self.signal(Signal::SIGKILL);
         let _ = self.guardian.list.write_all_at(b"          \n", self.line * LINE);
-        lock(&self.guardian.inner).blank_lines.push(self.line);
+        let mut inner = lock(&self.guardian.inner);
+        inner.blank_lines.push(self.line);
+        inner.groups.remove(&self.leader);
     }
 }

@@ -1,16 +1,18 @@
 //! The `shell` and `exec` handlers.
 
+mod descendants;
 mod dirs;
 mod environment;
 mod files;
 mod guardian;
-mod memory;
+mod tag;
 
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
+use duely_proto::v1::action::Kind;
 use duely_proto::wire::Ending;
 use nix::sys::signal::Signal;
 use tokio::io::AsyncReadExt;
@@ -21,9 +23,10 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 pub(crate) use files::read_file;
 
+use self::descendants::Descendants;
 use self::environment::Environment;
 use self::files::Files;
-use self::guardian::{Group, Guardian};
+use self::guardian::Guardian;
 use crate::attempt::{Attempt, Verdict};
 use crate::{Error, Failure, Settings};
 
@@ -31,8 +34,8 @@ use crate::{Error, Failure, Settings};
 const NO_RETRY: i32 = 65;
 /// How often a process's files and memory are looked at.
 const TICK: Duration = Duration::from_millis(100);
-/// How long the output is read after the group was killed. Only a process that has left the group
-/// can keep the pipe open.
+/// How long the output is read after the last process was killed. One that could not be killed can
+/// keep the pipe open.
 const LAST_OUTPUT: Duration = Duration::from_millis(250);
 const READ: usize = 32 << 10;
 
@@ -48,7 +51,6 @@ pub(crate) struct Processes {
     guardian: Guardian,
     dirs: Arc<dirs::Dirs>,
     environment: Environment,
-    memory: memory::Census,
     turns: Semaphore,
 }
 
@@ -60,7 +62,6 @@ impl Processes {
             guardian: Guardian::start(&settings.temp_dir())?,
             dirs: Arc::default(),
             environment: Environment::new(settings, std::env::vars_os()),
-            memory: memory::Census::default(),
             turns: Semaphore::new(threads),
         }))
     }
@@ -80,8 +81,8 @@ impl Processes {
 
     async fn run_now(&self, attempt: Arc<Attempt>) -> Verdict {
         let mut files = Files::create(&self.dirs, self.guardian.dir(), &attempt).await?;
-        let (child, group, output) = self.spawn(&attempt, &files)?;
-        let status = self.attend(&attempt, &mut files, child, group, output).await;
+        let (child, processes, output) = self.spawn(&attempt, &files)?;
+        let status = self.attend(&attempt, &mut files, child, processes, output).await;
         let checkpoint = files.read_checkpoint(&attempt);
         let status =
             status.map_err(|cause| Failure::new(format!("cannot wait for it: {cause}")))?;
@@ -108,8 +109,9 @@ impl Processes {
         &self,
         attempt: &Arc<Attempt>,
         files: &Files,
-    ) -> Result<(Child, Group<'_>, Receiver), Failure> {
-        let mut command = self.environment.command(attempt, files)?;
+    ) -> Result<(Child, Descendants<'_>, Receiver), Failure> {
+        let tag = self.guardian.next_tag();
+        let mut command = self.environment.command(attempt, files, tag)?;
         let program = command.get_program().to_string_lossy().into_owned();
         let failed =
             |cause: std::io::Error| Failure::new(format!("cannot start {program}: {cause}"));
@@ -121,17 +123,20 @@ impl Processes {
         self.guardian.revive().map_err(failed)?;
         attempt.begin()?;
         let child = tokio::process::Command::from(command).spawn().map_err(failed)?;
-        let group = self.guardian.adopt(child.id().expect("nobody has waited for it yet"));
-        Ok((child, group.map_err(failed)?, output))
+        let pid = child.id().expect("nobody has waited for it yet");
+        if matches!(attempt.kind(), Some(Kind::Exec(_))) {
+            tag.set_limit(pid);
+        }
+        Ok((child, Descendants::new(self.guardian.adopt(pid).map_err(failed)?, tag), output))
     }
 
-    /// Reads the output and watches the process until it ends, and leaves none of its group.
+    /// Reads the output and watches the process until it ends, and leaves none of its descendants.
     async fn attend(
         &self,
         attempt: &Arc<Attempt>,
         files: &mut Files,
         mut child: Child,
-        group: Group<'_>,
+        mut processes: Descendants<'_>,
         mut output: Receiver,
     ) -> std::io::Result<ExitStatus> {
         let mut reading = std::pin::pin!(async {
@@ -154,40 +159,49 @@ impl Processes {
                 biased;
                 () = attempt.stopped(), if !termed => {
                     termed = true;
-                    group.signal(Signal::SIGTERM);
-                    group.signal(Signal::SIGCONT);
+                    processes.signal(&[Signal::SIGTERM, Signal::SIGCONT]);
                 }
                 () = attempt.forced(), if termed && !killed => {
                     killed = true;
-                    group.signal(Signal::SIGKILL);
+                    processes.signal(&[Signal::SIGKILL]);
                 }
                 exit = child.wait(), if status.is_none() => status = Some(exit),
                 _ = tick.tick() => {
                     files.watch(attempt);
                     let _ = self.guardian.revive();
                     if !std::mem::replace(&mut marked, true) {
-                        memory::sacrifice_first(group.id());
+                        prefer_for_oom_kill(processes.leader());
                     }
                     if let Some(cap) = cap.filter(|_| !killed)
-                        && let used = self.memory.used_by(group.id())
+                        && let used = processes.memory()
                         && used > cap
                     {
                         let (used, cap) = (used.div_ceil(1 << 20), cap >> 20);
                         let why = format!("used {used} MiB of memory, over its cap of {cap} MiB");
                         attempt.stop(Ending::Failed, Some(why));
                         (termed, killed) = (true, true);
-                        group.signal(Signal::SIGKILL);
+                        processes.signal(&[Signal::SIGKILL]);
                     }
+                    processes.keep_up();
                 }
                 () = &mut reading, if !read => read = true,
             }
         }
-        drop(group);
+        let remark = processes.kill().await;
         if !read {
             let _ = timeout(LAST_OUTPUT, reading).await;
         }
+        if let Some(remark) = remark {
+            attempt.remark(&remark);
+        }
         status.expect("the loop ends only with a status")
     }
+}
+
+/// Asks the kernel, should memory run out, to kill this process and its later children before the
+/// worker.
+fn prefer_for_oom_kill(pid: u32) {
+    let _ = std::fs::write(format!("/proc/{pid}/oom_score_adj"), "1000");
 }
 
 fn explain(status: ExitStatus) -> Failure {
