@@ -24,6 +24,25 @@ pub enum Dialect {
     Unix,
     /// Six fields, or seven with the year last. Sunday is 1, and one day field is `?`.
     Quartz,
+    /// Six fields, or a macro. Sunday is 0 or 7, and both day fields must match.
+    Spring,
+}
+
+impl Dialect {
+    /// The field of a schedule that holds an expression of this dialect.
+    pub fn field(self) -> &'static str {
+        match self {
+            Dialect::Unix => "cron",
+            Dialect::Quartz => "quartz",
+            Dialect::Spring => "spring",
+        }
+    }
+
+    /// The expression as a job file has it: `` `cron: "0 2 * * *"` ``.
+    pub(crate) fn quote(self, text: &str) -> String {
+        let fields: Vec<&str> = text.split_whitespace().collect();
+        format!("`{}: \"{}\"`", self.field(), fields.join(" "))
+    }
 }
 
 /// A cron expression that fires at least once. It takes 56 bytes, unless it names years.
@@ -59,11 +78,20 @@ pub(crate) struct MonthDays {
 }
 
 impl Cron {
-    /// Whether any date matches. Twenty-eight years hold every layout that a month can have.
+    /// Whether any date matches.
     pub(crate) fn can_fire(&self) -> bool {
+        self.every_month().any(|first| self.days_of(first) != 0)
+    }
+
+    /// Whether both match the same dates.
+    pub(crate) fn has_same_dates(&self, other: &Cron) -> bool {
+        self == other || self.every_month().all(|first| self.days_of(first) == other.days_of(first))
+    }
+
+    /// The first days of enough months: 28 years hold every layout that a month can have.
+    fn every_month(&self) -> impl Iterator<Item = Date> {
         let years = if self.years.is_some() { FIRST_YEAR..=LAST_YEAR } else { 2000..=2027 };
-        let mut months = years.flat_map(|year| (1..=12).map(move |month| (year as i16, month)));
-        months.any(|(year, month)| Date::new(year, month, 1).is_ok_and(|on| self.days_of(on) != 0))
+        years.flat_map(|year| (1..=12).flat_map(move |month| Date::new(year as i16, month, 1)))
     }
 
     pub(crate) fn has_year(&self, year: u32) -> bool {

@@ -49,6 +49,18 @@ impl Cron {
         (count, last.map(|second| second * SECOND))
     }
 
+    /// Whether a time of day that it names fires twice when the zone's clocks go back.
+    pub fn fires_twice_in(&self, zone: &Zone) -> bool {
+        // The zone's present rules run on into the far future: here, two changes in the year 2100.
+        let first = zone.stretch(4_102_444_800);
+        let stretches = [zone.stretch(first.end.min(END_OF_TIME / SECOND)), first];
+        self.both_passes
+            && stretches.iter().filter(|it| it.offset < it.offset_before).any(|stretch| {
+                let hour = (stretch.start + stretch.offset).rem_euclid(DAY_SECONDS) / 3600;
+                self.hours >> hour & 1 == 1
+            })
+    }
+
     fn matches_in_gap(&self, stretch: &Stretch) -> bool {
         let gap = stretch.start + stretch.offset_before..stretch.start + stretch.offset;
         !gap.is_empty() && self.first_from(gap.start).is_some_and(|wall| gap.contains(&wall))

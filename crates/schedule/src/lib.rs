@@ -17,12 +17,17 @@
 mod calendar;
 mod cron;
 mod describe;
+mod error;
+mod field;
 mod fire;
+mod grammar;
 mod parse;
+mod warnings;
 mod zone;
 
 pub use calendar::Days;
 pub use cron::{Cron, Dialect};
+pub use error::Error;
 pub use zone::Zone;
 
 const SECOND: i64 = 1_000_000;
@@ -30,27 +35,6 @@ const DAY_SECONDS: i64 = 86_400;
 
 /// Nothing fires after this time, the last second of the year 9998.
 pub const END_OF_TIME: i64 = 253_370_764_799 * SECOND;
-
-/// Why an expression or a zone was refused.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The expression as a whole has the wrong form.
-    #[error("{0}")]
-    Form(String),
-    /// One field is wrong.
-    #[error("the {field} field `{text}`: {cause}")]
-    Field { field: &'static str, text: String, cause: String },
-    /// No date satisfies the expression.
-    #[error("the expression never fires: no month that it names has such a day")]
-    NeverFires,
-    /// The name is not in the time-zone database.
-    #[error("unknown time zone `{name}`; {}", match suggestion {
-        Some(zone) => format!("did you mean `{zone}`?"),
-        None => "use an IANA name such as `Europe/Berlin`".to_owned(),
-    })]
-    UnknownZone { name: String, suggestion: Option<String> },
-}
 
 /// The positions of the set bits, rising.
 fn bits(set: impl Into<u64>) -> impl Iterator<Item = u32> + Clone {

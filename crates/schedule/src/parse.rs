@@ -1,232 +1,197 @@
-//! The grammar of both dialects.
+//! Parsing, with refusals that recognise other schedulers' syntax and common slips.
+//!
+//! The grammar alone would blame the first field that it cannot read, which is seldom the cause.
 
-use std::sync::Arc;
-
-use crate::cron::{EVERY_WEEK, FIRST_YEAR, LAST_WEEK, LAST_YEAR, MonthDays};
-use crate::describe::{MONTHS, WEEKDAYS};
-use crate::{Cron, Dialect, Error};
-
-/// Room for every value of every field, written out.
-const MAX_LENGTH: usize = 2048;
-
-struct Field {
-    name: &'static str,
-    min: u32,
-    max: u32,
-    /// The count of distinct values, where a range wraps around.
-    cycle: u32,
-    /// The names of `min` and the values after it.
-    names: &'static [&'static str],
-}
-
-const SECONDS: Field = Field { name: "second", min: 0, max: 59, cycle: 60, names: &[] };
-const MINUTES: Field = Field { name: "minute", ..SECONDS };
-const HOURS: Field = Field { name: "hour", min: 0, max: 23, cycle: 24, names: &[] };
-const DAYS: Field = Field { name: "day-of-month", min: 1, max: 31, cycle: 31, names: &[] };
-const MONTH: Field = Field { name: "month", min: 1, max: 12, cycle: 12, names: &MONTHS };
-const UNIX_WEEKDAY: Field =
-    Field { name: "day-of-week", min: 0, max: 7, cycle: 7, names: &WEEKDAYS };
-const QUARTZ_WEEKDAY: Field = Field { min: 1, ..UNIX_WEEKDAY };
-const YEARS: Field = Field {
-    name: "year",
-    min: FIRST_YEAR,
-    max: LAST_YEAR,
-    cycle: LAST_YEAR - FIRST_YEAR + 1,
-    names: &[],
-};
+use crate::cron::{Cron, Dialect};
+use crate::error::Error;
+use crate::grammar::{MAX_LENGTH, read};
+use crate::warnings::from_eventbridge;
+use crate::zone::Zone;
 
 impl Cron {
     /// Parses an expression, in any letter case. One that can never fire is refused.
     pub fn parse(text: &str, dialect: Dialect) -> Result<Cron, Error> {
-        if text.len() > MAX_LENGTH {
-            return Err(Error::Form(format!("the expression is over {MAX_LENGTH} bytes long")));
-        }
-        let text = expand_macro(text.trim(), dialect)?.to_ascii_uppercase();
-        let [second, minute, hour, day, month, weekday, year] = split(&text, dialect)?;
-        let is_open = |field: &str| field.starts_with(['*', '?']);
-        let is_interval = |field: &&str| field.contains(['*', '?', '-', '/']);
-        let cron = Cron {
-            seconds: SECONDS.set(second)?,
-            minutes: MINUTES.set(minute)?,
-            hours: HOURS.set(hour)? as u32,
-            days: month_days(day)?,
-            months: MONTH.set(month)? as u16,
-            weekdays: weekdays(weekday, dialect)?,
-            years: years(year)?,
-            either_day: !is_open(day) && !is_open(weekday),
-            both_passes: [second, minute, hour].iter().any(is_interval),
-        };
-        if cron.can_fire() { Ok(cron) } else { Err(Error::NeverFires) }
-    }
-}
-
-fn expand_macro(text: &str, dialect: Dialect) -> Result<&str, Error> {
-    let Some(name) = text.strip_prefix('@') else { return Ok(text) };
-    let cause = match name.to_ascii_lowercase().as_str() {
-        _ if dialect == Dialect::Quartz => "a Quartz expression has no macros; use `cron`",
-        "yearly" | "annually" => return Ok("0 0 1 1 *"),
-        "monthly" => return Ok("0 0 1 * *"),
-        "weekly" => return Ok("0 0 * * 0"),
-        "daily" | "midnight" => return Ok("0 0 * * *"),
-        "hourly" => return Ok("0 * * * *"),
-        "reboot" => "a cluster has no boot; start the job with `duely run`",
-        name if name.starts_with("every") => "write a fixed rate as `every: 90s`",
-        _ => "the macros are @yearly, @annually, @monthly, @weekly, @daily, @midnight and @hourly",
-    };
-    Err(Error::Form(format!("`{text}` is not supported: {cause}")))
-}
-
-/// All seven fields, with those that were left out filled in.
-fn split(text: &str, dialect: Dialect) -> Result<[&str; 7], Error> {
-    let given: Vec<&str> = text.split_whitespace().collect();
-    let refuse = |cause: &str| Err(Error::Form(cause.to_owned()));
-    let skipped = match (dialect, given.len()) {
-        (_, 0) => return refuse("the expression is empty"),
-        _ if given[0].contains("TZ=") => return refuse("give the zone as `timezone`, not `TZ=`"),
-        (Dialect::Unix, 5) => 1,
-        (_, 6) | (Dialect::Quartz, 7) => 0,
-        (Dialect::Unix, count) => {
-            let hint = if count == 7 { "; for a year, use `quartz`" } else { "" };
-            return refuse(&format!(
-                "expected 5 fields (minute, hour, day of month, month, day of week), \
-                 or 6 with seconds first, but found {count}{hint}"
-            ));
-        }
-        (Dialect::Quartz, count) => {
-            return refuse(&format!(
-                "expected 6 fields (second, minute, hour, day of month, month, day of week), \
-                 or 7 with the year last, but found {count}"
-            ));
-        }
-    };
-    let mut fields = ["0", "*", "*", "*", "*", "*", "*"];
-    fields[skipped..skipped + given.len()].copy_from_slice(&given);
-    let one_day_is_open = (fields[3] == "?") != (fields[5] == "?");
-    if dialect == Dialect::Quartz && !(one_day_is_open && text.matches('?').count() == 1) {
-        return refuse(
-            "exactly one of day of month and day of week must be `?`, and no other field",
-        );
-    }
-    Ok(fields)
-}
-
-impl Field {
-    fn each_item(
-        &self,
-        text: &str,
-        each: impl FnMut(&str) -> Result<(), String>,
-    ) -> Result<(), Error> {
-        let refuse = |cause| Error::Field { field: self.name, text: text.to_owned(), cause };
-        text.split(',').try_for_each(each).map_err(refuse)
-    }
-
-    fn set(&self, text: &str) -> Result<u64, Error> {
-        let mut set = 0;
-        self.each_item(text, |item| self.range(item, |value| set |= 1 << value))?;
-        Ok(set)
-    }
-
-    fn value(&self, text: &str) -> Result<u32, String> {
-        let is_named = |name: &&str| {
-            text.len() >= 3 && name.get(..text.len()).is_some_and(|s| s.eq_ignore_ascii_case(text))
-        };
-        if let Some(position) = self.names.iter().position(is_named) {
-            return Ok(self.min + position as u32);
-        }
-        number(text, self.min, self.max).map_err(|cause| match self.names.first() {
-            Some(name) => format!("{cause}, or a name such as {}", name[..3].to_uppercase()),
-            None => cause,
-        })
-    }
-
-    /// Adds the values of `*`, `a` or `a-b`, each with or without `/step`.
-    fn range(&self, item: &str, mut add: impl FnMut(u32)) -> Result<(), String> {
-        let (range, step) = match item.split_once('/') {
-            Some((range, step)) => (range, Some(self.step(step)?)),
-            None => (item, None),
-        };
-        let (low, high) = match (range, range.split_once('-'), step) {
-            ("*" | "?", ..) | ("", _, Some(_)) => (self.min, self.max),
-            (_, Some((low, high)), _) => (self.value(low)?, self.value(high)?),
-            (_, None, Some(_)) => (self.value(range)?, self.max),
-            (_, None, None) => self.value(range).map(|value| (value, value))?,
-        };
-        if high < low && self.name == YEARS.name {
-            return Err(format!("{low} is after {high}"));
-        }
-        let high = if high < low { high + self.cycle } else { high };
-        for value in (low..=high).step_by(step.unwrap_or(1) as usize) {
-            add(self.min + (value - self.min) % self.cycle);
-        }
-        Ok(())
-    }
-
-    fn step(&self, text: &str) -> Result<u32, String> {
-        number(text, 1, self.cycle).map_err(|cause| {
-            format!("the step {cause}; for a longer interval, write for example `every: 90m`")
-        })
-    }
-}
-
-fn number(text: &str, min: u32, max: u32) -> Result<u32, String> {
-    let digits = text.bytes().all(|byte| byte.is_ascii_digit());
-    (text.parse().ok().filter(|value| digits && (min..=max).contains(value)))
-        .ok_or_else(|| format!("`{text}` must be a number from {min} to {max}"))
-}
-
-fn month_days(text: &str) -> Result<MonthDays, Error> {
-    let mut days = MonthDays::default();
-    DAYS.each_item(text, |item| {
-        let (day, near) = item.strip_suffix('W').map_or((item, false), |day| (day, true));
-        let back = match day.strip_prefix("L-") {
-            Some(back) => Some(number(back, 0, 30)?),
-            None => (day == "L").then_some(0),
-        };
-        match (back, near) {
-            (Some(back), false) => days.from_end |= 1 << back,
-            (Some(back), true) => days.near_from_end |= 1 << back,
-            (None, false) => DAYS.range(day, |day| days.plain |= 1 << day)?,
-            (None, true) => {
-                let day = DAYS.value(day).map_err(|cause| format!("before `W`, {cause}"))?;
-                days.near |= 1 << day;
+        read(text, dialect).map_err(|error| {
+            if text.len() > MAX_LENGTH {
+                return error;
             }
-        }
-        Ok(())
-    })?;
-    Ok(days)
-}
-
-fn weekdays(text: &str, dialect: Dialect) -> Result<[u8; 7], Error> {
-    let field = if dialect == Dialect::Unix { UNIX_WEEKDAY } else { QUARTZ_WEEKDAY };
-    let mut weekdays = [0; 7];
-    let mut add = |day: u32, weeks: u8| weekdays[(day - field.min) as usize % 7] |= weeks;
-    // Alone, `L` is the week's last day.
-    field.each_item(if text == "L" { "SAT" } else { text }, |item| {
-        if item == "L" {
-            return Err("in a list, `L` needs a day before it, as in `FRIL`".to_owned());
-        } else if let Some((day, week)) = item.split_once('#') {
-            let week = number(week, 1, 5).map_err(|cause| format!("after `#`, {cause}"))?;
-            add(field.value(day)?, 1 << (week - 1));
-        } else if let Some(day) = item.strip_suffix('L') {
-            add(field.value(day)?, LAST_WEEK);
-        } else {
-            field.range(item, |day| add(day, EVERY_WEEK))?;
-        }
-        Ok(())
-    })?;
-    Ok(weekdays)
-}
-
-fn years(text: &str) -> Result<Option<Arc<[u64; 4]>>, Error> {
-    if text == "*" {
-        return Ok(None);
-    }
-    let mut years = [0; 4];
-    YEARS.each_item(text, |item| {
-        YEARS.range(item, |year| {
-            let bit = (year - FIRST_YEAR) as usize;
-            years[bit / 64] |= 1 << (bit % 64);
+            let words: Vec<&str> = text.split_whitespace().collect();
+            let cause = stray_character(text)
+                .or_else(|| eventbridge(&words))
+                .or_else(|| extra_words(&words, dialect))
+                .or_else(|| jenkins(&words))
+                .or_else(|| other_syntax(&words))
+                .or_else(|| stray_space(&words))
+                .or_else(|| other_dialect(text, dialect, &error));
+            cause.map_or(error, Error::Form)
         })
-    })?;
-    Ok(Some(Arc::new(years)))
+    }
+}
+
+/// Word processors and web pages replace dashes and quotes with ones that look the same.
+fn stray_character(text: &str) -> Option<String> {
+    let is_stray = |c: &char| match c.is_ascii() {
+        true => matches!(c, '"' | '\'' | '`'),
+        false => !c.is_alphabetic() && !c.is_whitespace(),
+    };
+    let stray = text.chars().find(is_stray)?;
+    Some(match stray {
+        '"' | '\'' | '`' | '\u{2018}'..='\u{201f}' => {
+            format!("the quotation mark {stray} is part of the expression; remove it")
+        }
+        _ => format!(
+            "`{}` (U+{:04X}) is not an ASCII character; remove it, or type the plain one",
+            stray.escape_debug(),
+            u32::from(stray)
+        ),
+    })
+}
+
+fn eventbridge(words: &[&str]) -> Option<String> {
+    let text = words.join(" ");
+    let call = text.strip_suffix(')').and_then(|call| call.split_once('('));
+    let call = call.map(|(name, inside)| (name.trim().to_ascii_lowercase(), inside.trim()));
+    let instead = match call.as_ref().map(|(name, inside)| (name.as_str(), *inside)) {
+        Some(("rate", period)) => match period.split_once(' ') {
+            Some((count, unit)) if unit.starts_with(['m', 'h', 'd']) => {
+                format!("`every: {count}{}`", &unit[..1])
+            }
+            _ => "a fixed rate as `every: 5m`".to_owned(),
+        },
+        Some(("at", time)) => format!("`at: {time}`"),
+        Some(("cron", fields)) => Dialect::Quartz.quote(&format!("0 {fields}")),
+        _ => Dialect::Quartz.quote(&from_eventbridge(words)?.0),
+    };
+    Some(format!("this is the syntax of Amazon EventBridge; write {instead}"))
+}
+
+/// A comment, a zone or a command beside the fields.
+fn extra_words(words: &[&str], dialect: Dialect) -> Option<String> {
+    if let Some(at) = words.iter().position(|word| word.starts_with('#') || word.starts_with("//"))
+    {
+        let rest = dialect.quote(&words[..at].join(" "));
+        return Some(format!("a comment is part of the expression; write {rest}"));
+    }
+    let fields = if words.first()?.starts_with('@') { 1 } else { 5 };
+    if words.len() <= fields {
+        return None;
+    }
+    let (last, before) = words.split_last()?;
+    for (word, rest) in [(*last, before), (words[0], &words[1..])] {
+        let name = word.rsplit('=').next()?.trim_matches(['(', ')', '[', ']']);
+        let offset = name.trim_start_matches("UTC").trim_start_matches("GMT");
+        let zone = match Zone::named(name) {
+            Ok(zone) => format!(" and `timezone: {}`", zone.name()),
+            Err(_) if offset.len() > 1 && offset.starts_with('+') => " and an IANA name".to_owned(),
+            Err(_) if offset != name || is_zone_abbreviation(name) => {
+                " and an IANA name".to_owned()
+            }
+            Err(_) => continue,
+        };
+        let rest = dialect.quote(&rest.join(" "));
+        return Some(format!(
+            "`{word}` is a time zone, which goes in `timezone`; write {rest}{zone}"
+        ));
+    }
+    let is_path = |word: &&str| {
+        word.starts_with(['/', '.', '~']) && word.contains(|c: char| c.is_ascii_alphabetic())
+    };
+    let command = words[fields..].iter().find(|word| is_path(word))?;
+    Some(format!("`{command}` looks like a command, which belongs under `run`"))
+}
+
+/// Such as PST or CEST, which name no IANA zone.
+fn is_zone_abbreviation(word: &str) -> bool {
+    (3..=4).contains(&word.len())
+        && word.bytes().all(|byte| byte.is_ascii_uppercase())
+        && (word.ends_with("ST") || word.ends_with("DT"))
+}
+
+fn jenkins(words: &[&str]) -> Option<String> {
+    let mut found = false;
+    let mut plain = Vec::new();
+    for (at, word) in words.iter().enumerate() {
+        // The last three fields are the day of the month, the month and the day of the week.
+        let first = if words.len() - at <= 3 { "1" } else { "0" };
+        let items = word.split(',').map(|item| {
+            let rest = item.strip_prefix(['H', 'h']);
+            let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with(['/', '(']))
+            else {
+                return item.to_owned();
+            };
+            found = true;
+            let range = rest.replace(['(', ')'], "");
+            match (rest.starts_with('('), rest.contains('/')) {
+                (true, true) => range,
+                (true, false) => range.split('-').next().unwrap_or(first).to_owned(),
+                (false, true) => format!("*{rest}"),
+                (false, false) => first.to_owned(),
+            }
+        });
+        plain.push(items.collect::<Vec<_>>().join(","));
+    }
+    found.then(|| {
+        format!(
+            "`H` is the syntax of Jenkins; write {}, and spread the starts with `jitter`",
+            Dialect::Unix.quote(&plain.join(" "))
+        )
+    })
+}
+
+fn other_syntax(words: &[&str]) -> Option<String> {
+    let first = words.first()?.to_ascii_lowercase();
+    let has = |part: &str| words.iter().any(|word| word.contains(part));
+    let cause = match first.as_str() {
+        "-" if words.len() == 1 => "`-` turns a schedule off in Spring; write `paused: true`",
+        "hourly" | "daily" | "weekly" | "monthly" | "yearly" if words.len() == 1 => {
+            let instead = Dialect::Unix.quote(&format!("@{first}"));
+            return Some(format!("this is the syntax of systemd; write {instead}"));
+        }
+        "every" => {
+            "this is a schedule in words, as App Engine has them; write a fixed rate as \
+             `every: 5m`, or a time of day as `cron: \"30 2 * * *\"`"
+        }
+        _ if has("${") || has("#{") => "a placeholder is not filled in here; write its value",
+        _ if words.len() < 5 && has(":") => {
+            "this looks like systemd's OnCalendar; write 02:30 each day as `cron: \"30 2 * * *\"`"
+        }
+        _ if has("~") => {
+            "`~` picks a random value in cronie and OpenBSD's cron; write one value, and spread \
+             the starts with `jitter`"
+        }
+        _ => return None,
+    };
+    Some(cause.to_owned())
+}
+
+fn stray_space(words: &[&str]) -> Option<String> {
+    let mut joined = String::new();
+    for word in words {
+        let is_joined = joined.ends_with([',', '-', '/']) || word.starts_with([',', '-']);
+        if !joined.is_empty() && !is_joined && *word != "/" {
+            joined.push(' ');
+        }
+        joined += word;
+    }
+    let is_whole = joined.split(' ').count() >= 5;
+    (is_whole && joined != words.join(" ")).then(|| {
+        format!(
+            "a space ends a field, so a list, a range or a step cannot hold one; write `{joined}`"
+        )
+    })
+}
+
+fn other_dialect(text: &str, dialect: Dialect, error: &Error) -> Option<String> {
+    let others: &[(Dialect, &str)] = match (error, dialect) {
+        (Error::Form(_), Dialect::Quartz) => {
+            &[(Dialect::Spring, "Spring"), (Dialect::Unix, "Unix cron")]
+        }
+        (Error::Form(_), Dialect::Spring) => {
+            &[(Dialect::Quartz, "Quartz"), (Dialect::Unix, "Unix cron")]
+        }
+        (Error::Form(_) | Error::Field { .. }, Dialect::Unix) => &[(Dialect::Quartz, "Quartz")],
+        _ => &[],
+    };
+    let (other, name) = others.iter().find(|(other, _)| read(text, *other).is_ok())?;
+    Some(format!("{error}. If it is from {name}, write {}", other.quote(text)))
 }

@@ -1,4 +1,5 @@
 mod cases;
+mod dialects;
 mod model;
 
 use duely_schedule::{Cron, Dialect};
