@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// Reading a file stops after this many mistakes.
-pub(crate) const MAX_FAULTS: usize = 20;
+pub(crate) const MAX_FAULTS: usize = 100;
 
 /// Why a job, a calendar or a name was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,7 +28,7 @@ impl Invalid {
     }
 }
 
-/// A mistake in a job file or a crontab. It shows as `file:line:column: field: cause`.
+/// A mistake in a job file or a crontab, or a warning about one. It shows as `file:line:column: field: cause`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FileError {
     pub file: String,
@@ -65,6 +65,8 @@ pub(crate) struct Place {
 pub(crate) struct Fault {
     pub place: Place,
     pub invalid: Invalid,
+    /// For an unknown field: the one that was probably meant.
+    pub meant: Option<&'static str>,
 }
 
 impl Place {
@@ -75,7 +77,11 @@ impl Place {
     }
 
     pub fn fault(self, cause: impl ToString) -> Fault {
-        Fault { place: self, invalid: Invalid::new("", cause) }
+        self.refuse(Invalid::new("", cause))
+    }
+
+    pub fn refuse(self, invalid: Invalid) -> Fault {
+        Fault { place: self, invalid, meant: None }
     }
 }
 
@@ -87,6 +93,48 @@ impl Fault {
     pub fn in_file(self, file: &str) -> FileError {
         let (Place { line, column }, Invalid { field, cause }) = (self.place, self.invalid);
         FileError { file: file.to_owned(), line, column, field, cause }
+    }
+}
+
+/// The mistakes that reading has passed over so far.
+#[derive(Debug, Default)]
+pub(crate) struct Faults(pub Vec<Fault>);
+
+impl Faults {
+    pub fn push(&mut self, fault: Fault) {
+        if !self.is_full() {
+            self.0.push(fault);
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.0.len() > MAX_FAULTS
+    }
+
+    /// Reads the field `name`, and keeps its mistakes. `None` if nothing of it could be read.
+    pub fn within<T>(
+        &mut self,
+        name: impl fmt::Display,
+        read: impl FnOnce(&mut Faults) -> Result<T, Fault>,
+    ) -> Option<T> {
+        if self.is_full() {
+            return None;
+        }
+        let known = self.0.len();
+        let value = read(self).map_err(|fault| self.push(fault)).ok();
+        let new = self.0.split_off(known);
+        self.0.extend(new.into_iter().map(|fault| fault.within(&name.to_string())));
+        value
+    }
+
+    /// In the order of the file. If there were too many, the last one says so.
+    pub fn in_file(mut self, file: &str) -> Vec<FileError> {
+        self.0.sort_by_key(|fault| fault.place);
+        if let Some(extra) = self.0.get_mut(MAX_FAULTS) {
+            let cause = format!("there are more mistakes; reading stopped after {MAX_FAULTS}");
+            *extra = extra.place.fault(cause);
+        }
+        self.0.into_iter().map(|fault| fault.in_file(file)).collect()
     }
 }
 
@@ -106,16 +154,21 @@ pub(crate) fn clip(text: &str) -> String {
 
 /// "did you mean `x`?" if one of `known` is close to `word`, and otherwise a list of them.
 pub(crate) fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let word = clip(word).to_lowercase().replace(['-', ' '], "_");
-    let length = word.chars().count();
     let known: Vec<&str> = known.into_iter().collect();
-    let distance = |name: &str| strsim::damerau_levenshtein(&word, &name.to_lowercase());
-    let is_close = |name: &&&str| {
-        let shares_start = length > 3 && (name.starts_with(&word) || word.starts_with(**name));
-        distance(name) <= length.max(name.len()).div_ceil(3) || shares_start
-    };
-    match known.iter().filter(is_close).min_by_key(|name| distance(name)) {
+    match closest(word, known.iter().copied()) {
         Some(name) => format!("did you mean `{name}`?"),
         None => format!("expected one of {}", known.join(", ")),
     }
+}
+
+/// The one of `known` that `word` is probably a misspelling of.
+pub(crate) fn closest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let word = clip(word).to_lowercase().replace(['-', ' '], "_");
+    let length = word.chars().count();
+    let distance = |name: &str| strsim::damerau_levenshtein(&word, &name.to_lowercase());
+    let is_close = |name: &&str| {
+        let shares_start = length > 3 && (name.starts_with(&word) || word.starts_with(*name));
+        distance(name) <= length.max(name.len()).div_ceil(3) || shares_start
+    };
+    known.filter(is_close).min_by_key(|name| distance(name))
 }

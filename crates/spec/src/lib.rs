@@ -8,17 +8,19 @@ mod day;
 mod error;
 mod file;
 mod format;
+pub mod json;
 pub mod template;
 mod timetable;
 mod units;
 mod validate;
+pub mod warnings;
 mod yaml;
 
 pub use day::parse_day;
 pub use duely_schedule::Days;
 pub use error::{FileError, Invalid};
 pub use file::{
-    JobFile, calendar_diff, decode_text, diff, export, json_schema, parse, to_json, to_yaml,
+    JobFile, Source, calendar_diff, decode_text, diff, export, json_schema, parse, to_json, to_yaml,
 };
 pub use timetable::{Timetable, describe, jitter};
 pub use units::{format_duration, format_time, parse_duration, parse_time, parse_time_in};

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde_json::value::RawValue;
 
 use crate::error::clip;
+use crate::json;
 
 pub(crate) enum Piece<'a> {
     Text(&'a str),
@@ -31,13 +32,9 @@ pub fn render(
             }
             Piece::Item(path) => {
                 let item = item.ok_or_else(|| format!("`{{{path}}}` needs a map item"))?;
-                let value = path.split('.').skip(1).try_fold(item, member).map(RawValue::get);
-                match value {
-                    None | Some("null") => return Err(format!("`{path}` is missing or null")),
-                    Some(json) => {
-                        text += serde_json::from_str::<String>(json).as_deref().unwrap_or(json)
-                    }
-                }
+                let value = path.split('.').skip(1).try_fold(item, member);
+                let value = value.filter(|value| value.get() != "null");
+                text += &json::text(value.ok_or_else(|| format!("`{path}` is missing or null"))?);
             }
         }
     }

@@ -75,7 +75,7 @@ impl Timetable {
         let pattern = match &schedule.kind {
             Some(Kind::Cron(text)) => cron("cron", text, Dialect::Unix)?,
             Some(Kind::Quartz(text)) => cron("quartz", text, Dialect::Quartz)?,
-            Some(Kind::Spring(text)) => cron("spring", text, Dialect::Quartz)?,
+            Some(Kind::Spring(text)) => cron("spring", text, Dialect::Spring)?,
             Some(Kind::At(time)) => Pattern::At(check_time("at", *time)?),
             Some(Kind::Every(period)) => {
                 check_span("every", Some(*period), MIN_PERIOD_US)?;
@@ -89,7 +89,10 @@ impl Timetable {
                 Pattern::AfterLast
             }
             None => {
-                return Err(Invalid::new("", "needs one of cron, quartz, every, after_last, at"));
+                return Err(Invalid::new(
+                    "",
+                    "needs one of cron, quartz, spring, every, after_last, at",
+                ));
             }
         };
         Ok(Timetable { pattern, zone, start, end, days: None })
@@ -127,6 +130,34 @@ impl Timetable {
             from = day_end;
         }
         (count, last)
+    }
+
+    /// Whether anything fires after `after`.
+    pub(crate) fn fires_after(&self, after: i64) -> bool {
+        match self.pattern {
+            Pattern::AfterLast => self.earliest(after).is_some(),
+            _ => self.next_after(after).is_some(),
+        }
+    }
+
+    /// The first instant after `after` that a delay of `offset` takes past the end.
+    pub(crate) fn delayed_past_end(&self, after: i64, offset: i64) -> Option<i64> {
+        (self.end < END_OF_TIME).then(|| self.next_after(after.max(self.end - offset))).flatten()
+    }
+
+    /// The first instant after `after` that a delay of `offset` takes to an excluded day. It looks
+    /// about a year ahead.
+    pub(crate) fn delayed_to_excluded_day(&self, mut after: i64, offset: i64) -> Option<i64> {
+        let days = self.days.as_ref()?;
+        for _ in 0..366 {
+            let at = self.next_after(after)?;
+            let (day, day_end) = self.zone.day_at(at.saturating_add(offset));
+            if !days.allows(day) {
+                return Some(at);
+            }
+            after = at.max(day_end - offset - 1);
+        }
+        None
     }
 
     fn first_allowed(&self, mut from: i64, find: impl Fn(i64) -> Option<i64>) -> Option<i64> {
@@ -199,7 +230,8 @@ pub fn describe(schedule: &Schedule) -> String {
     };
     let mut text = match &schedule.kind {
         Some(Kind::Cron(text)) => cron(text, Dialect::Unix),
-        Some(Kind::Quartz(text) | Kind::Spring(text)) => cron(text, Dialect::Quartz),
+        Some(Kind::Quartz(text)) => cron(text, Dialect::Quartz),
+        Some(Kind::Spring(text)) => cron(text, Dialect::Spring),
         Some(Kind::Every(period)) => format!("every {}", format_duration(period.micros())),
         Some(Kind::AfterLast(pause)) => {
             format!("{} after the last run ends", format_duration(pause.micros()))

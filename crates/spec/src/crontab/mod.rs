@@ -54,7 +54,7 @@ pub fn import(file_name: &str, bytes: &[u8], options: &Options) -> Result<Import
     for (text, line) in text.lines().zip(1..) {
         importer.line = line;
         if let Err(invalid) = importer.read(text) {
-            errors.push(Fault { place: Place { line, column: 1 }, invalid }.in_file(file_name));
+            errors.push(Place { line, column: 1 }.refuse(invalid).in_file(file_name));
         }
         if errors.len() == MAX_FAULTS || importer.size > limits::FILE {
             break;

@@ -24,6 +24,7 @@ pub(super) fn apply(defaults: &Node, job: &Node) -> Node {
     let mut merged = merge(defaults, job, &|entry| match &*entry.key {
         "schedule" => job.get("schedule").is_some() || choice::<Schedule>(&entry.value).is_some(),
         "run" | "mode" => !has_steps,
+        "name" => false,
         "steps" => has_steps,
         "shards" => mode == "sharded",
         "map" => mode.starts_with("map"),

@@ -1,10 +1,12 @@
 //! Job files: reading, writing, comparing, and their schema.
 
 mod defaults;
+mod follow_on;
 mod read;
+mod spaces;
 
 use duely_proto::v1::{Calendar, JobSpec};
-pub use read::parse;
+pub use read::{Source, parse};
 use serde_json::{Value, json};
 use similar::TextDiff;
 

@@ -6,45 +6,71 @@ use duely_proto::limits;
 use duely_proto::v1::{Calendar, JobSpec};
 use prost::Message;
 
-use super::{JobFile, defaults};
-use crate::error::{Fault, MAX_FAULTS, suggest};
+use super::{JobFile, defaults, follow_on, spaces};
+use crate::error::{Fault, Faults, clip, suggest};
 use crate::format::{Fields, Form, Record};
+use crate::validate::{Report, check_calendar, check_job};
 use crate::yaml::{self, Node};
-use crate::{FileError, Invalid, validate, validate_calendar};
+use crate::{FileError, Invalid};
 
 const SECTIONS: [&str; 3] = ["defaults", "calendars", "jobs"];
 
 /// Reads a job file, in YAML or JSON. `file_name` only labels the errors.
 ///
-/// A file with a mistake is refused whole, with the first mistake of each bad job, up to 20. One
-/// that holds no document gives no jobs.
+/// A file with a mistake is refused whole, with all of its mistakes, up to 100. One that holds no
+/// document gives no jobs.
 pub fn parse(file_name: &str, bytes: &[u8]) -> Result<JobFile, Vec<FileError>> {
-    let text = yaml::decode(bytes).map_err(|fault| vec![fault.in_file(file_name)])?;
-    let mut reader = Reader::default();
-    match yaml::load(&text) {
-        Ok(documents) => drop(documents.iter().try_for_each(|document| reader.document(document))),
-        Err(fault) => reader.faults.push(fault),
-    }
-    if reader.faults.is_empty() {
-        return Ok(reader.file);
-    }
-    // A mistake in the defaults shows in every job.
-    reader.faults.sort_by_key(|fault| fault.place);
-    reader.faults.dedup_by(|a, b| a.place == b.place && a.invalid == b.invalid);
-    for fault in &mut reader.faults {
-        // Text from a web page looks right, but YAML takes this character for a letter.
-        if fault.place.line_in(&text).contains('\u{a0}') {
-            fault.invalid.cause += " (this line holds a no-break space; type a plain one)";
+    Source::read(file_name, bytes).map(|(file, _)| file)
+}
+
+/// Where the jobs of a valid file stand in it, so that a warning can give its line.
+pub struct Source {
+    file_name: String,
+    jobs: Vec<Node>,
+    warnings: Vec<FileError>,
+}
+
+impl Source {
+    /// Like [`parse`], and keeps the source.
+    pub fn read(file_name: &str, bytes: &[u8]) -> Result<(JobFile, Source), Vec<FileError>> {
+        let text = yaml::decode(bytes).map_err(|fault| vec![fault.in_file(file_name)])?;
+        let mut reader = Reader::read(&text);
+        let (spaces, repaired) = spaces::repair(&text);
+        if reader.faults.0.is_empty() {
+            let warnings = spaces.in_file(file_name);
+            let source = Source { file_name: file_name.into(), jobs: reader.nodes, warnings };
+            return Ok((reader.file, source));
         }
+        // YAML takes an odd space for a letter, and then blames something else.
+        if let Some(repaired) = repaired.as_deref().map(Reader::read)
+            && !reader.faults.0.iter().all(|fault| repaired.has(fault))
+        {
+            reader.faults = spaces;
+            repaired.faults.0.into_iter().for_each(|fault| reader.faults.push(fault));
+        }
+        let mut errors = reader.faults.in_file(file_name);
+        errors.iter_mut().for_each(|error| spaces::mention(&text, error));
+        Err(errors)
     }
-    Err(reader.faults.into_iter().map(|fault| fault.in_file(file_name)).collect())
+
+    /// The warnings about the text itself. For those about a job, see [`crate::warnings`].
+    pub fn warnings(&self) -> &[FileError] {
+        &self.warnings
+    }
+
+    /// Places a remark about a field of the file's job with this index.
+    pub fn locate(&self, job: usize, remark: Invalid) -> FileError {
+        self.jobs[job].locate(&remark.field).refuse(remark).in_file(&self.file_name)
+    }
 }
 
 /// Its methods give `None` when reading has to stop.
 #[derive(Default)]
 struct Reader {
     file: JobFile,
-    faults: Vec<Fault>,
+    /// Each job of `file`, with its defaults merged in.
+    nodes: Vec<Node>,
+    faults: Faults,
     /// The line of each name so far, by kind of record.
     lines: HashMap<(&'static str, String), u32>,
     /// What the jobs take in a request.
@@ -52,9 +78,31 @@ struct Reader {
 }
 
 impl Reader {
+    fn read(text: &str) -> Reader {
+        let (documents, faults) = yaml::load(text);
+        let mut reader = Reader { faults, ..Reader::default() };
+        documents.iter().try_for_each(|document| reader.document(document));
+        reader
+    }
+
+    fn has(&self, fault: &Fault) -> bool {
+        let is_same = |known: &Fault| {
+            known.place == fault.place && known.invalid.cause == fault.invalid.cause
+        };
+        self.faults.0.iter().any(is_same)
+    }
+
     fn refuse(&mut self, fault: Fault) -> Option<()> {
-        self.faults.push(fault);
-        (self.faults.len() < MAX_FAULTS).then_some(())
+        // A mistake in the defaults, or under an anchor, shows in every job.
+        let is_same = |known: &Fault| {
+            known.place == fault.place
+                && known.invalid.cause == fault.invalid.cause
+                && known.invalid.field.ends_with(&fault.invalid.field)
+        };
+        if !self.faults.0.iter().any(is_same) {
+            self.faults.push(fault);
+        }
+        (!self.faults.is_full()).then_some(())
     }
 
     fn document(&mut self, document: &Node) -> Option<()> {
@@ -79,19 +127,17 @@ impl Reader {
             self.refuse(entry.place.fault(cause).within(&entry.key))?;
         }
         for calendar in self.section(document, "calendars")? {
-            match self.record(calendar, validate_calendar, |it: &Calendar| &it.name) {
-                Ok(calendar) => self.file.calendars.push(calendar),
-                Err(fault) => self.refuse(fault)?,
-            }
+            let calendar = self.record(calendar, check_calendar, |it: &Calendar| &it.name)?;
+            self.file.calendars.push(calendar);
         }
         let jobs = self.section(document, "jobs")?;
         let Some(shared) = document.get("defaults") else {
             return jobs.iter().try_for_each(|job| self.job(job));
         };
-        match check_defaults(document, shared) {
-            Ok(()) => jobs.iter().try_for_each(|job| self.job(&defaults::apply(shared, job))),
-            Err(fault) => self.refuse(fault.within("defaults")),
-        }
+        let mut faults = Faults::default();
+        faults.within("defaults", |faults| check_defaults(document, shared, faults));
+        faults.0.into_iter().try_for_each(|fault| self.refuse(fault))?;
+        jobs.iter().try_for_each(|job| self.job(&defaults::apply(shared, job)))
     }
 
     fn section<'a>(&mut self, document: &'a Node, key: &str) -> Option<&'a [Node]> {
@@ -103,10 +149,8 @@ impl Reader {
     }
 
     fn job(&mut self, node: &Node) -> Option<()> {
-        let job = match self.record(node, validate, |it: &JobSpec| &it.name) {
-            Ok(job) => job,
-            Err(fault) => return self.refuse(fault),
-        };
+        let job = self.record(node, check_job, |it: &JobSpec| &it.name)?;
+        self.nodes.push(node.clone());
         self.size += job.encoded_len();
         self.file.jobs.push(job);
         if self.size > limits::REQUEST {
@@ -119,36 +163,47 @@ impl Reader {
         Some(())
     }
 
+    /// Gives as much of the record as could be read, and keeps all its mistakes.
     fn record<T: Record>(
         &mut self,
         node: &Node,
-        validate: fn(&T) -> Result<(), Invalid>,
+        check: fn(&mut Report, &T),
         name: fn(&T) -> &String,
-    ) -> Result<T, Fault> {
-        let record = Fields::<T>::read(node)?;
-        validate(&record)
-            .map_err(|invalid| Fault { place: node.locate(&invalid.field), invalid })?;
+    ) -> Option<T> {
+        let mut unread = Faults::default();
+        let record = match Fields::<T>::read(node, &mut unread) {
+            Ok(record) => record,
+            Err(fault) => return self.refuse(fault).map(|()| T::default()),
+        };
+        let mut broken = Report::of(|report| check(report, &record));
+        broken.retain(|rule| !unread.0.iter().any(|fault| follow_on::explains(fault, rule)));
+        let broken = broken.into_iter().map(|rule| node.locate(&rule.field).refuse(rule));
+        unread.0.into_iter().chain(broken).try_for_each(|fault| self.refuse(fault))?;
+
         let (name, place) = (name(&record), node.locate("name"));
-        if let Some(line) = self.lines.insert((T::NAME, name.clone()), place.line) {
-            let cause = format!("the {} `{name}` is already defined on line {line}", T::NAME);
-            return Err(place.fault(cause).within("name"));
+        if !name.is_empty()
+            && let Some(line) = self.lines.insert((T::NAME, name.clone()), place.line)
+        {
+            let cause =
+                format!("the {} `{}` is already defined on line {line}", T::NAME, clip(name));
+            self.refuse(place.fault(cause).within("name"))?;
         }
-        Ok(record)
+        Some(record)
     }
 }
 
 /// Finds the mistakes that no job would show, since a default that does not apply is left out.
-fn check_defaults(document: &Node, defaults: &Node) -> Result<(), Fault> {
+fn check_defaults(document: &Node, defaults: &Node, faults: &mut Faults) -> Result<(), Fault> {
     defaults.map().ok_or_else(|| defaults.expected("a mapping of a job's fields"))?;
     if document.entry("jobs").is_none() {
         let cause = "defaults apply only to the `jobs` of their own document, and this has none";
         return Err(document.locate("defaults").fault(cause));
     }
     if let Some(name) = defaults.entry("name") {
-        return Err(name.place.fault("each job needs its own").within("name"));
+        faults.push(name.place.fault("each job needs its own").within("name"));
     }
     // `shards` is read against a mode, which each job may give itself.
     let entries = defaults.map().unwrap_or_default().iter().filter(|entry| &*entry.key != "shards");
     let kind = yaml::Kind::Map(entries.cloned().collect());
-    Fields::<JobSpec>::read(&Node { kind, ..*defaults }).map(drop)
+    Fields::<JobSpec>::read(&Node { kind, ..*defaults }, faults).map(drop)
 }

@@ -7,11 +7,11 @@ use duely_proto::v1::{
 
 use super::parts::Workers;
 use super::values::{
-    Boxed, Choice, Count, Flag, List, Names, Natural, Optional, Pace, Shards, Signed, Size, Span,
-    Table, Text,
+    Boolean, Boxed, Choice, Count, Flag, List, Names, Natural, Optional, Pace, Shards, Signed,
+    Size, Span, Table, Text,
 };
 use super::{Field, Fields, Form, Record, field};
-use crate::error::Fault;
+use crate::error::{Fault, Faults};
 use crate::yaml::Node;
 
 type Part<T> = Optional<Fields<T>>;
@@ -23,7 +23,7 @@ macro_rules! fanout_field {
         Field {
             name: $key,
             doc: $doc,
-            read: |record, node| $read(record.fanout.get_or_insert_default(), node),
+            read: |record, node, faults| $read(record.fanout.get_or_insert_default(), node, faults),
             write: |record| record.fanout.and_then($write),
             schema: <$form>::schema,
         }
@@ -41,24 +41,26 @@ macro_rules! fanout_field {
     };
 }
 
-fn read_mode(fanout: &mut Fanout, node: &Node) -> Result<(), Fault> {
-    Choice::<Mode>::read(node).map(|mode| fanout.mode = mode)
+fn read_mode(fanout: &mut Fanout, node: &Node, faults: &mut Faults) -> Result<(), Fault> {
+    Choice::<Mode>::read(node, faults).map(|mode| fanout.mode = mode)
 }
 
-fn read_shards(fanout: &mut Fanout, node: &Node) -> Result<(), Fault> {
+fn read_shards(fanout: &mut Fanout, node: &Node, faults: &mut Faults) -> Result<(), Fault> {
+    let shards = Shards::read(node, faults)?;
     // In the message, `auto` looks like no value, so only a file can be refused for it.
-    if fanout.mode() != Mode::Sharded {
+    if fanout.mode() != Mode::Sharded && !faults.0.iter().any(|it| it.invalid.field == "mode") {
         return Err(node.place.fault("needs `mode: sharded`"));
     }
-    Shards::read(node).map(|shards| fanout.shards = shards)
+    fanout.shards = shards;
+    Ok(())
 }
 
 fn write_shards(fanout: Fanout) -> Option<serde_json::Value> {
     Shards::write(&fanout.shards).filter(|_| fanout.mode() == Mode::Sharded)
 }
 
-fn read_map(fanout: &mut Fanout, node: &Node) -> Result<(), Fault> {
-    let Fanout { batch, max_failed, .. } = Fields::<Fanout>::read(node)?;
+fn read_map(fanout: &mut Fanout, node: &Node, faults: &mut Faults) -> Result<(), Fault> {
+    let Fanout { batch, max_failed, .. } = Fields::<Fanout>::read(node, faults)?;
     (fanout.batch, fanout.max_failed) = (batch, max_failed);
     Ok(())
 }
@@ -87,6 +89,7 @@ const ELSEWHERE: &[(&str, &str)] = &[
     ("env environment", "run: {env: ...}"),
     ("retries attempts max_retries max_attempts", "retry: {attempts: ...}"),
     ("parameters", "params"),
+    ("suspend disabled", "paused"),
     ("cron", "schedule: {cron: ...}"),
     ("every interval", "schedule: {every: ...}"),
     ("timezone tz", "schedule: {timezone: ...}"),
@@ -100,6 +103,7 @@ impl Record for JobSpec {
     const FIELDS: &[Field<Self>] = &[
         field!(name: Text, "Unique in the namespace: ASCII letters, digits, `-`, `_` and `.`."),
         field!(description: Text, "What the job is for."),
+        field!(paused: Optional<Boolean>, "Apply pauses or resumes the job. Default: as it is."),
         field!(schedule: Part<Schedule>, "When it fires. With none, it runs on request."),
         field!(run: Part<Action>, "What it runs. A job has this or `steps`."),
         field!(steps: List<Fields<Step>>, "A pipeline, in place of `run`."),

@@ -9,8 +9,8 @@ use std::marker::PhantomData;
 
 use serde_json::{Map, Value, json};
 
-use crate::error::{Fault, suggest};
-use crate::yaml::Node;
+use crate::error::{Fault, Faults, closest, suggest};
+use crate::yaml::{Entry, Node};
 
 /// The schemas of the records that were met so far, by name.
 pub(crate) type Definitions = Map<String, Value>;
@@ -19,7 +19,8 @@ pub(crate) type Definitions = Map<String, Value>;
 pub(crate) trait Form {
     type Value;
 
-    fn read(node: &Node) -> Result<Self::Value, Fault>;
+    /// Fails if nothing of the node can be read. A bad part of it goes to `faults`, and is left unset.
+    fn read(node: &Node, faults: &mut Faults) -> Result<Self::Value, Fault>;
     /// `None` for a value that is left out.
     fn write(value: &Self::Value) -> Option<Value>;
     fn schema(definitions: &mut Definitions) -> Value;
@@ -28,7 +29,7 @@ pub(crate) trait Form {
 pub(crate) struct Field<T> {
     pub name: &'static str,
     pub doc: &'static str,
-    pub read: fn(&mut T, &Node) -> Result<(), Fault>,
+    pub read: fn(&mut T, &Node, &mut Faults) -> Result<(), Fault>,
     pub write: fn(&T) -> Option<Value>,
     pub schema: fn(&mut Definitions) -> Value,
 }
@@ -46,11 +47,8 @@ pub(crate) trait Record: Default + 'static {
     const REQUIRED: &[&str] = &[];
     /// Other schedulers' words for fields, and what to write instead.
     const ELSEWHERE: &[(&str, &str)] = &[];
-
-    /// What the fields are read into.
-    fn begin(_node: &Node) -> Result<Self, Fault> {
-        Ok(Self::default())
-    }
+    /// Fields that others depend on, and so are read before them.
+    const FIRST: &[&str] = &[];
 }
 
 /// A field that has the message's own name.
@@ -62,7 +60,7 @@ macro_rules! field {
         Field {
             name: $key,
             doc: $doc,
-            read: |record, node| <$form>::read(node).map(|value| record.$name = value),
+            read: |record, node, faults| <$form>::read(node, faults).map(|value| record.$name = value),
             write: |record| <$form>::write(&record.$name),
             schema: <$form>::schema,
         }
@@ -75,7 +73,9 @@ macro_rules! case {
         Field {
             name: $key,
             doc: $doc,
-            read: |record, node| <$form>::read(node).map(|value| record.kind = Some($case(value))),
+            read: |record, node, faults| {
+                <$form>::read(node, faults).map(|value| record.kind = Some($case(value)))
+            },
             write: |record| match &record.kind {
                 Some($case(value)) => <$form>::write(value),
                 _ => None,
@@ -92,32 +92,29 @@ pub(crate) struct Fields<T>(PhantomData<T>);
 impl<T: Record> Form for Fields<T> {
     type Value = T;
 
-    fn read(node: &Node) -> Result<T, Fault> {
+    fn read(node: &Node, faults: &mut Faults) -> Result<T, Fault> {
         let entries = node.map().ok_or_else(|| node.expected(T::EXAMPLE))?;
-        let mut given = vec![None; T::FIELDS.len()];
+        let mut given = Vec::with_capacity(entries.len());
         let mut chosen = None;
         for entry in entries {
             let key = &*entry.key;
-            let refuse = |cause: String| Err(entry.place.fault(cause).within(key));
-            let Some(index) = T::FIELDS.iter().position(|field| field.name == key) else {
-                return refuse(format!("unknown field; {}", hint::<T>(key)));
-            };
-            if entry.value.is_null() {
-                continue;
+            match T::FIELDS.iter().position(|field| field.name == key) {
+                None if faults.is_full() => break,
+                None => faults.push(unknown_field::<T>(entry)),
+                Some(_) if entry.value.is_null() => {}
+                Some(_) if T::ONE_OF.contains(&key) && *chosen.get_or_insert(key) != key => {
+                    let (other, choices) = (chosen.unwrap_or_default(), T::ONE_OF.join(", "));
+                    let cause = format!("cannot go with `{other}`; give only one of {choices}");
+                    faults.push(entry.place.fault(cause).within(key));
+                }
+                Some(index) => given.push((!T::FIRST.contains(&key), index, &entry.value)),
             }
-            if T::ONE_OF.contains(&key)
-                && let Some(other) = chosen.replace(key)
-            {
-                let choices = T::ONE_OF.join(", ");
-                return refuse(format!("cannot go with `{other}`; give only one of {choices}"));
-            }
-            given[index] = Some(&entry.value);
         }
-        let mut record = T::begin(node)?;
-        for (field, value) in T::FIELDS.iter().zip(given) {
-            if let Some(value) = value {
-                (field.read)(&mut record, value).map_err(|fault| fault.within(field.name))?;
-            }
+        given.sort_by_key(|&(is_later, index, _)| (is_later, index));
+        let mut record = T::default();
+        for (_, index, value) in given {
+            let field = &T::FIELDS[index];
+            faults.within(field.name, |faults| (field.read)(&mut record, value, faults));
         }
         Ok(record)
     }
@@ -147,9 +144,12 @@ impl<T: Record> Form for Fields<T> {
     }
 }
 
-fn hint<T: Record>(key: &str) -> String {
-    match T::ELSEWHERE.iter().find(|(words, _)| words.split(' ').any(|word| word == key)) {
-        Some((_, ours)) => format!("did you mean `{ours}`?"),
-        None => suggest(key, T::FIELDS.iter().map(|field| field.name)),
-    }
+fn unknown_field<T: Record>(entry: &Entry) -> Fault {
+    let (key, names) = (&*entry.key, T::FIELDS.iter().map(|field| field.name));
+    let elsewhere = T::ELSEWHERE.iter().find(|(words, _)| words.split(' ').any(|word| word == key));
+    let (hint, meant) = match elsewhere {
+        Some((_, ours)) => (format!("did you mean `{ours}`?"), ours.split(':').next()),
+        None => (suggest(key, names.clone()), closest(key, names)),
+    };
+    Fault { meant, ..entry.place.fault(format!("unknown field; {hint}")).within(key) }
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::values::{Count, Exact, Flag, List, Method, Natural, Optional, Span, Table, Text};
 use super::{Definitions, Field, Fields, Form, Record, case, field};
-use crate::error::Fault;
+use crate::error::{Fault, Faults};
 use crate::timetable::zone_of;
 use crate::yaml::{Kind, Node};
 use crate::{format_time, parse_time_in};
@@ -17,50 +17,55 @@ use crate::{format_time, parse_time_in};
 impl Record for Schedule {
     const NAME: &str = "schedule";
     const EXAMPLE: &str = "a mapping such as {cron: \"0 2 * * *\"} or {every: 90s}";
-    const ONE_OF: &[&str] = &["cron", "quartz", "every", "after_last", "at"];
+    const ONE_OF: &[&str] = &["cron", "quartz", "spring", "every", "after_last", "at"];
     const ELSEWHERE: &[(&str, &str)] = &[("tz zone", "timezone"), ("interval rate", "every")];
     const FIELDS: &[Field<Self>] = &[
         case!("cron", schedule::Kind::Cron: Text, "5 fields, 6 with seconds first, or a macro."),
         case!("quartz", schedule::Kind::Quartz: Text, "6 fields, or 7 with the year last."),
+        case!("spring", schedule::Kind::Spring: Text, "6 fields, as Spring reads them."),
         case!("every", schedule::Kind::Every: Span, "A fixed rate."),
         case!("after_last", schedule::Kind::AfterLast: Span, "A pause from the last run's end."),
         Field {
             name: "at",
             doc: "One time. With no offset, it is in `timezone`.",
-            read: |it, node| read_time(it, node).map(|at| it.kind = Some(schedule::Kind::At(at))),
+            read: |it, node, _| {
+                read_time(it, node).map(|at| it.kind = Some(schedule::Kind::At(at)))
+            },
             write: |it| match it.kind {
                 Some(schedule::Kind::At(at)) => write_time(Some(at)),
                 _ => None,
             },
             schema: time_schema,
         },
-        field!(timezone: Text, "An IANA name, such as Europe/Berlin. Default: UTC."),
+        Field {
+            read: read_zone,
+            ..field!(timezone: Text, "An IANA name, such as Europe/Berlin. Default: UTC.")
+        },
         Field {
             name: "start",
             doc: "Nothing fires before this time.",
-            read: |it, node| read_time(it, node).map(|start| it.start = Some(start)),
+            read: |it, node, _| read_time(it, node).map(|start| it.start = Some(start)),
             write: |it| write_time(it.start),
             schema: time_schema,
         },
         Field {
             name: "end",
             doc: "Nothing fires after this time. A bare date includes that whole day.",
-            read: |it, node| read_end(it, node).map(|end| it.end = Some(end)),
+            read: |it, node, _| read_end(it, node).map(|end| it.end = Some(end)),
             write: |it| write_time(it.end),
             schema: time_schema,
         },
         field!(jitter: Optional<Span>, "Delays every run by the job's own fixed part of this."),
         field!(calendar: Text, "The name of a calendar, whose excluded days do not fire."),
     ];
+    const FIRST: &[&str] = &["timezone"];
+}
 
-    /// The times need the zone, wherever it stands.
-    fn begin(node: &Node) -> Result<Self, Fault> {
-        let Some(zone) = node.get("timezone") else { return Ok(Schedule::default()) };
-        let timezone = Text::read(zone).map_err(|fault| fault.within("timezone"))?;
-        let schedule = Schedule { timezone, ..Schedule::default() };
-        zone_of(&schedule).map_err(|error| zone.place.fault(error).within("timezone"))?;
-        Ok(schedule)
-    }
+fn read_zone(schedule: &mut Schedule, node: &Node, faults: &mut Faults) -> Result<(), Fault> {
+    let zoned = Schedule { timezone: Text::read(node, faults)?, ..Schedule::default() };
+    zone_of(&zoned).map_err(|error| node.place.fault(error))?;
+    schedule.timezone = zoned.timezone;
+    Ok(())
 }
 
 fn time_in_zone(schedule: &Schedule, node: &Node, text: &str) -> Result<i64, Fault> {
@@ -110,9 +115,9 @@ struct Argv;
 impl Form for Argv {
     type Value = Exec;
 
-    fn read(node: &Node) -> Result<Exec, Fault> {
+    fn read(node: &Node, faults: &mut Faults) -> Result<Exec, Fault> {
         node.list().ok_or_else(|| node.expected("a list such as [./report, --all]"))?;
-        List::<Exact>::read(node).map(|argv| Exec { argv })
+        List::<Exact>::read(node, faults).map(|argv| Exec { argv })
     }
 
     fn write(exec: &Exec) -> Option<Value> {
@@ -142,7 +147,7 @@ struct Body;
 impl Form for Body {
     type Value = String;
 
-    fn read(node: &Node) -> Result<String, Fault> {
+    fn read(node: &Node, _: &mut Faults) -> Result<String, Fault> {
         Ok(node.scalar().map_or_else(|| json_text(node), str::to_owned))
     }
 
@@ -197,6 +202,7 @@ impl Record for FollowUp {
         case!("job", follow_up::Kind::Job: Text, "A job to run, with the outcome as its input."),
         case!("http", follow_up::Kind::Http: Fields<Http>, "A request that carries the outcome."),
         field!(retry: Optional<Fields<Retry>>, "For `http`. Default: 10 attempts."),
+        field!(queue: Text, "For `http`: the workers that send it. Default: the job's queue."),
     ];
 }
 
@@ -217,10 +223,10 @@ pub(super) struct Workers;
 impl Form for Workers {
     type Value = Placement;
 
-    fn read(node: &Node) -> Result<Placement, Fault> {
+    fn read(node: &Node, faults: &mut Faults) -> Result<Placement, Fault> {
         match node.scalar() {
             Some(word) if word.trim().eq_ignore_ascii_case("any") => Ok(Placement::default()),
-            _ => Fields::read(node),
+            _ => Fields::read(node, faults),
         }
     }
 

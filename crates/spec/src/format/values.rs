@@ -8,7 +8,7 @@ use duely_proto::v1::{Lane, Misfire, Mode, Overlap, Rate};
 use serde_json::{Value, json};
 
 use super::{Definitions, Form};
-use crate::error::{Fault, clip, suggest};
+use crate::error::{Fault, Faults, clip, suggest};
 use crate::units::{format_rate, format_size, parse_rate, parse_size};
 use crate::yaml::Node;
 use crate::{format_duration, parse_duration};
@@ -22,7 +22,7 @@ macro_rules! scalar {
         impl Form for $name {
             type Value = $value;
 
-            fn read(node: &Node) -> Result<$value, Fault> {
+            fn read(node: &Node, _: &mut Faults) -> Result<$value, Fault> {
                 let read: fn(&str) -> Result<$value, String> = $read;
                 let text = node.scalar().ok_or_else(|| node.expected($what))?;
                 read(text).map_err(|cause| node.place.fault(cause))
@@ -93,13 +93,16 @@ scalar! {
 }
 
 scalar! {
+    /// A truth value that is unset when it is false.
     Flag: bool, "true or false", {"type": "boolean"},
-    |text| match text.trim().to_ascii_lowercase().as_str() {
-        "true" | "yes" | "on" => Ok(true),
-        "false" | "no" | "off" => Ok(false),
-        _ => Err(format!("`{}` is neither true nor false", clip(text))),
-    },
+    boolean,
     |flag| flag.then(|| json!(true))
+}
+
+scalar! {
+    Boolean: bool, "true or false", {"type": "boolean"},
+    boolean,
+    |value| Some(json!(value))
 }
 
 scalar! {
@@ -123,6 +126,14 @@ scalar! {
     Size: u64, "a size such as 512MiB", {"type": ["string", "integer"], "examples": ["512MiB"]},
     parse_size,
     |bytes| (*bytes > 0).then(|| json!(format_size(*bytes)))
+}
+
+fn boolean(text: &str) -> Result<bool, String> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err(format!("`{}` is neither true nor false", clip(text))),
+    }
 }
 
 fn integer<T>(text: &str, least: T, most: T) -> Result<T, String>
@@ -161,7 +172,7 @@ pub(super) struct Choice<E>(PhantomData<E>);
 impl<E: Words> Form for Choice<E> {
     type Value = i32;
 
-    fn read(node: &Node) -> Result<i32, Fault> {
+    fn read(node: &Node, _: &mut Faults) -> Result<i32, Fault> {
         let expected = || node.expected(&format!("one of {}", E::WORDS.join(", ")));
         let word = node.scalar().ok_or_else(expected)?.trim().replace('-', "_");
         let found = E::WORDS.iter().zip(1..).find(|(known, _)| known.eq_ignore_ascii_case(&word));
@@ -185,8 +196,8 @@ pub(super) struct Optional<F>(PhantomData<F>);
 impl<F: Form> Form for Optional<F> {
     type Value = Option<F::Value>;
 
-    fn read(node: &Node) -> Result<Self::Value, Fault> {
-        F::read(node).map(Some)
+    fn read(node: &Node, faults: &mut Faults) -> Result<Self::Value, Fault> {
+        F::read(node, faults).map(Some)
     }
 
     fn write(value: &Self::Value) -> Option<Value> {
@@ -203,8 +214,8 @@ pub(super) struct Boxed<F>(PhantomData<F>);
 impl<F: Form> Form for Boxed<F> {
     type Value = Box<F::Value>;
 
-    fn read(node: &Node) -> Result<Self::Value, Fault> {
-        F::read(node).map(Box::new)
+    fn read(node: &Node, faults: &mut Faults) -> Result<Self::Value, Fault> {
+        F::read(node, faults).map(Box::new)
     }
 
     fn write(value: &Self::Value) -> Option<Value> {
@@ -218,14 +229,16 @@ impl<F: Form> Form for Boxed<F> {
 
 pub(super) struct List<F>(PhantomData<F>);
 
-impl<F: Form> Form for List<F> {
+impl<F: Form<Value: Default>> Form for List<F> {
     type Value = Vec<F::Value>;
 
-    fn read(node: &Node) -> Result<Self::Value, Fault> {
+    fn read(node: &Node, faults: &mut Faults) -> Result<Self::Value, Fault> {
         let items = node.list().ok_or_else(|| node.expected("a list such as [a, b]"))?.iter();
-        let read =
-            |(index, item)| F::read(item).map_err(|fault| fault.within(&format!("[{index}]")));
-        items.enumerate().map(read).collect()
+        // An item that cannot be read keeps its position, so that later ones keep their numbers.
+        let read = |(index, item)| {
+            faults.within(format_args!("[{index}]"), |faults| F::read(item, faults))
+        };
+        Ok(items.enumerate().map(read).map(Option::unwrap_or_default).collect())
     }
 
     fn write(items: &Self::Value) -> Option<Value> {
@@ -243,8 +256,9 @@ pub(super) struct Names;
 impl Form for Names {
     type Value = Vec<String>;
 
-    fn read(node: &Node) -> Result<Vec<String>, Fault> {
-        node.scalar().map_or_else(|| List::<Exact>::read(node), |name| Ok(vec![name.to_owned()]))
+    fn read(node: &Node, faults: &mut Faults) -> Result<Vec<String>, Fault> {
+        node.scalar()
+            .map_or_else(|| List::<Exact>::read(node, faults), |name| Ok(vec![name.to_owned()]))
     }
 
     fn write(names: &Vec<String>) -> Option<Value> {
@@ -262,13 +276,13 @@ pub(super) struct Table;
 impl Form for Table {
     type Value = BTreeMap<String, String>;
 
-    fn read(node: &Node) -> Result<Self::Value, Fault> {
+    fn read(node: &Node, faults: &mut Faults) -> Result<Self::Value, Fault> {
         let entries = node.map().ok_or_else(|| node.expected("a mapping such as {name: value}"))?;
-        let pairs = entries.iter().map(|entry| match Exact::read(&entry.value) {
-            Ok(text) => Ok((entry.key.to_string(), text)),
-            Err(fault) => Err(fault.within(&entry.key)),
+        let pairs = entries.iter().map(|entry| {
+            let text = faults.within(&entry.key, |faults| Exact::read(&entry.value, faults));
+            (entry.key.to_string(), text.unwrap_or_default())
         });
-        pairs.collect()
+        Ok(pairs.collect())
     }
 
     fn write(table: &Self::Value) -> Option<Value> {

@@ -6,7 +6,7 @@ use duely_proto::limits;
 use duely_proto::v1::action::Kind;
 use duely_proto::v1::{Action, Http};
 
-use super::{Checked, check_line, check_name, check_size, require};
+use super::{Checked, Report, check, check_line, check_name, check_size, require};
 use crate::Invalid;
 use crate::error::clip;
 
@@ -38,28 +38,35 @@ const CONTEXT: [&str; 20] = [
     "STEP",
 ];
 
-pub(super) fn check_action(action: &Action) -> Checked {
+pub(super) fn check_action(report: &mut Report, action: &Action) {
     match &action.kind {
         Some(Kind::Shell(command)) => {
-            require!(!command.trim().is_empty(), "shell", "the command is empty");
-            check_argument("shell", command)?;
+            check!(report, !command.trim().is_empty(), "shell", "the command is empty");
+            report.add(check_argument("shell", command));
         }
         Some(Kind::Exec(exec)) => {
             let has_program = exec.argv.first().is_some_and(|program| !program.is_empty());
-            require!(has_program, "exec", "the first element must name a program");
+            check!(report, has_program, "exec", "the first element must name a program");
             for (index, argument) in exec.argv.iter().enumerate() {
-                check_argument(&format!("exec[{index}]"), argument)?;
+                report.add(check_argument(&format!("exec[{index}]"), argument));
             }
         }
-        Some(Kind::Http(http)) => check_http(http).map_err(|invalid| invalid.within("http"))?,
-        Some(Kind::Handler(name)) => check_name("handler", name, limits::NAME, "-_.:/")?,
-        None => return Err(Invalid::new("", "needs one of shell, exec, http, handler")),
+        Some(Kind::Http(http)) => report.within("http", |report| check_http(report, http)),
+        Some(Kind::Handler(name)) => {
+            report.add(check_name("handler", name, limits::NAME, "-_.:/"));
+        }
+        None => {
+            report.add(Err(Invalid::new("", "needs one of shell, exec, http, handler")));
+        }
     }
-    let is_process = matches!(action.kind, Some(Kind::Shell(_) | Kind::Exec(_)));
-    require!(is_process || action.env.is_empty(), "env", "only `shell` and `exec` take it");
-    require!(is_process || action.workdir.is_empty(), "workdir", "only `shell` and `exec` take it");
-    action.env.iter().try_for_each(|(name, value)| check_variable(name, value))?;
-    check_line("workdir", &action.workdir, limits::TEXT)
+    if matches!(action.kind, Some(Kind::Http(_) | Kind::Handler(_))) {
+        check!(report, action.env.is_empty(), "env", "only `shell` and `exec` take it");
+        check!(report, action.workdir.is_empty(), "workdir", "only `shell` and `exec` take it");
+    }
+    for (name, value) in &action.env {
+        report.add(check_variable(name, value));
+    }
+    report.add(check_line("workdir", &action.workdir, limits::TEXT));
 }
 
 pub(crate) fn check_variable(name: &str, value: &str) -> Checked {
@@ -80,9 +87,10 @@ fn check_argument(field: &str, text: &str) -> Checked {
     check_size(field, text.len(), ARGUMENT)
 }
 
-pub(super) fn check_http(http: &Http) -> Checked {
-    check_url(&http.url)?;
-    require!(
+pub(super) fn check_http(report: &mut Report, http: &Http) {
+    report.add(check_url(&http.url));
+    check!(
+        report,
         http.method.len() <= 32 && http.method.chars().all(|c| c.is_ascii_alphabetic() || c == '-'),
         "method",
         "`{}` is not an HTTP method such as GET or POST",
@@ -90,15 +98,18 @@ pub(super) fn check_http(http: &Http) -> Checked {
     );
     let mut seen = BTreeSet::new();
     for (name, value) in &http.headers {
-        let (field, name) = (format!("headers.{}", clip(name)), name.to_ascii_lowercase());
-        let is_token = |c: char| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c);
-        require!(!name.is_empty() && name.chars().all(is_token), field, "is not a header's name");
-        let frames_body = matches!(name.as_str(), "content-length" | "transfer-encoding");
-        require!(!frames_body, field, "the worker sets this header");
-        require!(seen.insert(name), field, "is given twice, in different letter case");
-        check_line(&field, &value.replace('\t', " "), 2 * URL)?;
+        report.add(check_header(name, value, &mut seen));
     }
-    Ok(())
+}
+
+fn check_header(name: &str, value: &str, seen: &mut BTreeSet<String>) -> Checked {
+    let (field, name) = (format!("headers.{}", clip(name)), name.to_ascii_lowercase());
+    let is_token = |c: char| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c);
+    require!(!name.is_empty() && name.chars().all(is_token), field, "is not a header's name");
+    let frames_body = matches!(name.as_str(), "content-length" | "transfer-encoding");
+    require!(!frames_body, field, "the worker sets this header");
+    require!(seen.insert(name), field, "is given twice, in different letter case");
+    check_line(&field, &value.replace('\t', " "), 2 * URL)
 }
 
 fn check_url(url: &str) -> Checked {

@@ -2,7 +2,7 @@ use duely_proto::v1::Calendar;
 use duely_schedule::Days;
 use jiff::civil::Date;
 
-use super::{check_long_name, require};
+use super::{Report, check, check_count, check_long_name};
 use crate::Invalid;
 use crate::error::clip;
 
@@ -13,41 +13,54 @@ const WEEKDAYS: [&str; 7] =
 
 /// Checks a calendar's name, dates and weekdays.
 pub fn validate_calendar(calendar: &Calendar) -> Result<(), Invalid> {
-    check_long_name("name", &calendar.name)?;
-    calendar_days(calendar).map(drop)
+    Report::first(|report| check_calendar(report, calendar))
+}
+
+pub(crate) fn check_calendar(report: &mut Report, calendar: &Calendar) {
+    report.add(check_long_name("name", &calendar.name));
+    read_days(report, calendar);
 }
 
 /// The days that a calendar allows, in the form that a timetable looks them up in.
 pub fn calendar_days(calendar: &Calendar) -> Result<Days, Invalid> {
+    let mut days = Days::default();
+    Report::first(|report| days = read_days(report, calendar)).map(|()| days)
+}
+
+fn read_days(report: &mut Report, calendar: &Calendar) -> Days {
     let mut weekdays = 0u8;
     for (index, name) in calendar.exclude_weekdays.iter().enumerate() {
         let (field, name) = (format!("exclude_weekdays[{index}]"), clip(name).to_lowercase());
-        let Some(day) = WEEKDAYS.iter().position(|day| name.len() >= 3 && day.starts_with(&name))
-        else {
-            return Err(Invalid::new(field, format!("`{name}` is not a weekday from mon to sun")));
-        };
-        require!(weekdays >> day & 1 == 0, field, "`{name}` is listed twice");
-        weekdays |= 1 << day;
+        let day = WEEKDAYS.iter().position(|day| name.len() >= 3 && day.starts_with(&name));
+        let bit = day.map_or(0, |day| 1 << day);
+        check!(report, day.is_some(), &field, "`{name}` is not a weekday from mon to sun");
+        check!(report, weekdays & bit == 0, field, "`{name}` is listed twice");
+        weekdays |= bit;
     }
-    let included = dates("include_dates", &calendar.include_dates)?;
-    require!(
-        weekdays.count_ones() < 7 || !included.is_empty(),
+    let included = dates(report, "include_dates", &calendar.include_dates);
+    check!(
+        report,
+        weekdays.count_ones() < 7 || !calendar.include_dates.is_empty(),
         "exclude_weekdays",
         "every weekday is excluded and `include_dates` is empty, so no day is left"
     );
-    Ok(Days::new(weekdays, dates("exclude_dates", &calendar.exclude_dates)?, included))
+    Days::new(weekdays, dates(report, "exclude_dates", &calendar.exclude_dates), included)
 }
 
-fn dates(field: &str, texts: &[String]) -> Result<Vec<i32>, Invalid> {
-    require!(texts.len() <= DATES, field, "there are {}, and the limit is {DATES}", texts.len());
-    let day = |(index, text): (usize, &String)| match text.parse::<Date>() {
-        Ok(date) if text.len() == "YYYY-MM-DD".len() => {
-            Ok((date.duration_since(Date::constant(1970, 1, 1)).as_hours() / 24) as i32)
-        }
-        _ => {
-            let cause = format!("`{}` is not a valid date in the form YYYY-MM-DD", clip(text));
-            Err(Invalid::new(format!("{field}[{index}]"), cause))
-        }
+fn dates(report: &mut Report, field: &str, texts: &[String]) -> Vec<i32> {
+    if !report.add(check_count(field, texts.len(), DATES)) {
+        return Vec::new();
+    }
+    let day = |(index, text): (usize, &String)| {
+        let date = text.parse::<Date>().ok().filter(|_| text.len() == "YYYY-MM-DD".len());
+        check!(
+            report,
+            date.is_some(),
+            format!("{field}[{index}]"),
+            "`{}` is not a valid date in the form YYYY-MM-DD",
+            clip(text)
+        );
+        Some((date?.duration_since(Date::constant(1970, 1, 1)).as_hours() / 24) as i32)
     };
-    texts.iter().enumerate().map(day).collect()
+    texts.iter().enumerate().filter_map(day).collect()
 }

@@ -3,6 +3,7 @@
 mod action;
 mod calendar;
 mod job;
+mod stage;
 mod steps;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,10 +13,12 @@ use duely_proto::time::{Duration, Micros, Timestamp};
 use duely_schedule::END_OF_TIME;
 
 pub(crate) use action::check_variable;
+pub(crate) use calendar::check_calendar;
 pub use calendar::{calendar_days, validate_calendar};
 pub use job::validate;
+pub(crate) use job::{check_job, follow_ups};
 
-use crate::error::clip;
+use crate::error::{MAX_FAULTS, clip};
 use crate::template::is_key_char;
 use crate::units::DAY;
 use crate::{Invalid, format_duration};
@@ -37,6 +40,51 @@ macro_rules! require {
 }
 use require;
 
+/// Adds a refusal of `field` to the report unless the condition holds.
+macro_rules! check {
+    ($report:expr, $holds:expr, $field:expr, $($cause:tt)+) => {
+        if !$holds {
+            $report.add(Err($crate::Invalid::new($field, format!($($cause)+))));
+        }
+    };
+}
+use check;
+
+/// Every rule that was found broken, up to a limit.
+#[derive(Default)]
+pub(crate) struct Report(Vec<Invalid>);
+
+impl Report {
+    pub fn of(check: impl FnOnce(&mut Report)) -> Vec<Invalid> {
+        let mut report = Report::default();
+        check(&mut report);
+        report.0
+    }
+
+    fn first(check: impl FnOnce(&mut Report)) -> Checked {
+        Report::of(check).into_iter().next().map_or(Ok(()), Err)
+    }
+
+    fn is_full(&self) -> bool {
+        self.0.len() > MAX_FAULTS
+    }
+
+    /// Whether the rule was kept.
+    fn add(&mut self, checked: Checked) -> bool {
+        let is_kept = checked.is_ok();
+        if !self.is_full() {
+            self.0.extend(checked.err());
+        }
+        is_kept
+    }
+
+    fn within(&mut self, parent: impl std::fmt::Display, check: impl FnOnce(&mut Report)) {
+        for invalid in Report::of(check) {
+            self.add(Err(invalid.within(&parent.to_string())));
+        }
+    }
+}
+
 /// Checks the name of a namespace, a queue or the like; `kind` becomes the refusal's field. These
 /// names are parts of Kafka topic names, which dots divide, so they hold none.
 pub fn validate_name(kind: &str, name: &str) -> Result<(), Invalid> {
@@ -45,11 +93,22 @@ pub fn validate_name(kind: &str, name: &str) -> Result<(), Invalid> {
 
 /// Checks the names, the count and the size of a job's or a run's parameters.
 pub fn validate_params(params: &BTreeMap<String, String>) -> Result<(), Invalid> {
-    let (count, most) = (params.len(), limits::PARAMS);
-    require!(count <= most, "params", "there are {count}, and the limit is {most}");
-    let size: usize = params.iter().map(|(name, value)| name.len() + value.len()).sum();
-    check_size("params", size, limits::PARAMS_SIZE)?;
-    params.keys().try_for_each(|name| check_key(&format!("params.{}", clip(name)), name))
+    Report::first(|report| check_params(report, params))
+}
+
+fn check_params(report: &mut Report, params: &BTreeMap<String, String>) {
+    if report.add(check_count("params", params.len(), limits::PARAMS)) {
+        let size: usize = params.iter().map(|(name, value)| name.len() + value.len()).sum();
+        report.add(check_size("params", size, limits::PARAMS_SIZE));
+        for name in params.keys() {
+            report.add(check_key(&format!("params.{}", clip(name)), name));
+        }
+    }
+}
+
+fn check_count(field: &str, count: usize, limit: usize) -> Checked {
+    require!(count <= limit, field, "there are {count}, and the limit is {limit}");
+    Ok(())
 }
 
 /// The name of a job, a step or a calendar.
@@ -81,16 +140,17 @@ fn check_key(field: &str, name: &str) -> Checked {
     check_size(field, name.len(), limits::NAME)
 }
 
-fn check_keys(field: &str, names: &[String]) -> Checked {
-    let (count, most) = (names.len(), limits::PARAMS);
-    require!(count <= most, field, "there are {count}, and the limit is {most}");
+fn check_keys(report: &mut Report, field: &str, names: &[String]) {
+    if !report.add(check_count(field, names.len(), limits::PARAMS)) {
+        return;
+    }
     let mut seen = BTreeSet::new();
     for (index, name) in names.iter().enumerate() {
         let field = format!("{field}[{index}]");
-        check_key(&field, name)?;
-        require!(seen.insert(name), field, "`{name}` is listed twice");
+        if report.add(check_key(&field, name)) {
+            check!(report, seen.insert(name), field, "`{name}` is listed twice");
+        }
     }
-    Ok(())
 }
 
 fn check_size(field: &str, size: usize, limit: usize) -> Checked {

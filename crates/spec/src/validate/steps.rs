@@ -6,50 +6,66 @@ use duely_proto::limits;
 use duely_proto::v1::{JobSpec, Step};
 
 use super::action::check_action;
-use super::job::{check_fanout, check_placement, check_queue, check_retry};
-use super::{Checked, check_long_name, check_span, require};
+use super::stage::{check_fanout, check_placement, check_queue, check_retry};
+use super::{Report, check, check_count, check_long_name, check_span};
 use crate::Invalid;
 use crate::error::{clip, suggest};
 
-pub(super) fn check_steps(job: &JobSpec) -> Checked {
-    let (steps, most) = (&job.steps, limits::STEPS);
-    require!(steps.len() <= most, "steps", "there are {}, and the limit is {most}", steps.len());
+pub(super) fn check_steps(report: &mut Report, job: &JobSpec) {
+    let steps = &job.steps;
+    if !report.add(check_count("steps", steps.len(), limits::STEPS)) {
+        return;
+    }
     let mut indexes = BTreeMap::new();
     for (index, step) in steps.iter().enumerate() {
-        check_step(job, step).map_err(|invalid| invalid.within(&format!("steps[{index}]")))?;
-        let is_new = indexes.insert(step.name.as_str(), index).is_none();
-        require!(is_new, format!("steps[{index}].name"), "two steps are named `{}`", step.name);
+        report.within(format_args!("steps[{index}]"), |report| {
+            check_step(report, job, step);
+            let is_new = *indexes.entry(step.name.as_str()).or_insert(index) == index;
+            let name = clip(&step.name);
+            check!(report, is_new || name.is_empty(), "name", "two steps are named `{name}`");
+        });
     }
     let mut upstream = vec![Vec::new(); steps.len()];
     for (index, step) in steps.iter().enumerate() {
-        for (position, name) in step.after.iter().enumerate() {
-            let field = || format!("steps[{index}].after[{position}]");
-            let Some(&other) = indexes.get(name.as_str()) else {
-                let hint = suggest(name, indexes.keys().copied());
-                return Err(Invalid::new(
-                    field(),
-                    format!("no step is named `{}`; {hint}", clip(name)),
-                ));
+        // A longer list repeats a name or has a wrong one, among these already.
+        for (position, name) in step.after.iter().enumerate().take(limits::STEPS + 1) {
+            let cause = match indexes.get(name.as_str()) {
+                _ if report.is_full() => return,
+                Some(other) if !upstream[index].contains(other) => {
+                    upstream[index].push(*other);
+                    continue;
+                }
+                Some(_) => format!("`{}` is listed twice", clip(name)),
+                None => {
+                    let hint = suggest(
+                        name,
+                        indexes.keys().copied().filter(|it| it.len() <= limits::NAME),
+                    );
+                    format!("no step is named `{}`; {hint}", clip(name))
+                }
             };
-            require!(!upstream[index].contains(&other), field(), "`{name}` is listed twice");
-            upstream[index].push(other);
+            report.add(Err(Invalid::new(format!("steps[{index}].after[{position}]"), cause)));
         }
     }
-    let Some(cycle) = find_cycle(&upstream) else { return Ok(()) };
+    let Some(cycle) = find_cycle(&upstream) else { return };
     let names: Vec<&str> = cycle.iter().map(|&index| steps[index].name.as_str()).collect();
     let cause = format!("the steps wait for each other in a cycle: {}", names.join(" -> "));
-    Err(Invalid::new(format!("steps[{}].after", cycle[0]), cause))
+    report.add(Err(Invalid::new(format!("steps[{}].after", cycle[0]), cause)));
 }
 
-fn check_step(job: &JobSpec, step: &Step) -> Checked {
-    check_long_name("name", &step.name)?;
-    let run = step.run.as_ref().ok_or_else(|| Invalid::new("run", "a step needs `run`"))?;
-    check_action(run).map_err(|invalid| invalid.within("run"))?;
-    check_queue(&step.queue)?;
-    check_fanout(step.fanout)?;
-    check_span("timeout", step.timeout, 1)?;
-    check_retry(step.retry)?;
-    step.placement.iter().try_for_each(|placement| check_placement(job, placement, &[step.fanout]))
+fn check_step(report: &mut Report, job: &JobSpec, step: &Step) {
+    report.add(check_long_name("name", &step.name));
+    check!(report, step.run.is_some(), "run", "a step needs `run`");
+    if let Some(run) = &step.run {
+        report.within("run", |report| check_action(report, run));
+    }
+    report.add(check_queue(&step.queue));
+    check_fanout(report, step.fanout);
+    report.add(check_span("timeout", step.timeout, 1));
+    check_retry(report, step.retry);
+    if let Some(placement) = &step.placement {
+        check_placement(report, job, placement, &[step.fanout]);
+    }
 }
 
 /// A cycle, with its first step repeated at the end.

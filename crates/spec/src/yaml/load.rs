@@ -1,12 +1,12 @@
 //! Builds the tree, within limits on nesting and on what aliases expand to.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, Tag};
 
 use super::{Entry, Kind, Node};
-use crate::error::{Fault, Place, clip};
+use crate::error::{Fault, Faults, Place, clip};
 
 const MAX_DEPTH: usize = 32;
 /// What a file may weigh with its aliases expanded: its text, and `NODE_WEIGHT` for each node.
@@ -36,16 +36,21 @@ struct Loader {
     open: Vec<Open>,
     anchors: HashMap<usize, Built>,
     weight: usize,
+    faults: Faults,
 }
 
-/// The documents of a text, without the empty ones.
-pub(crate) fn load(text: &str) -> Result<Vec<Node>, Fault> {
+/// The documents of a text, without the empty ones, and its mistakes. Bad syntax ends the reading,
+/// and leaves the documents before it.
+pub(crate) fn load(text: &str) -> (Vec<Node>, Faults) {
     let mut loader = Loader::default();
-    for event in Parser::new_from_str(text) {
+    let outcome = Parser::new_from_str(text).try_for_each(|event| {
         let (event, span) = event.map_err(|error| syntax_fault(text, &error))?;
-        loader.take(event, place_of(&span.start))?;
+        loader.take(event, place_of(&span.start))
+    });
+    if let Err(fault) = outcome {
+        loader.faults.push(fault);
     }
-    Ok(loader.documents)
+    (loader.documents, loader.faults)
 }
 
 impl Loader {
@@ -81,7 +86,7 @@ impl Loader {
                     depth: 1,
                 });
             }
-            Event::SequenceEnd { .. } => self.close(|items| Ok(Kind::List(items.into())))?,
+            Event::SequenceEnd { .. } => self.close(|items, _| Ok(Kind::List(items.into())))?,
             Event::MappingEnd { .. } => self.close(mapping)?,
             _ => {}
         }
@@ -100,9 +105,12 @@ impl Loader {
         }
     }
 
-    fn close(&mut self, kind: fn(Vec<Node>) -> Result<Kind, Fault>) -> Result<(), Fault> {
+    fn close(
+        &mut self,
+        kind: fn(Vec<Node>, &mut Faults) -> Result<Kind, Fault>,
+    ) -> Result<(), Fault> {
         if let Some(Open { place, anchor, children, weight_before, depth }) = self.open.pop() {
-            let node = Node { place, kind: kind(children)? };
+            let node = Node { place, kind: kind(children, &mut self.faults)? };
             self.add(Built { node, weight: self.weight - weight_before, depth }, anchor);
         }
         Ok(())
@@ -136,22 +144,20 @@ fn check_tag(tag: Option<&Tag>, place: Place) -> Result<bool, Fault> {
 }
 
 /// Pairs keys with values, and applies the merge key `<<`.
-fn mapping(children: Vec<Node>) -> Result<Kind, Fault> {
+fn mapping(children: Vec<Node>, faults: &mut Faults) -> Result<Kind, Fault> {
     let mut entries = Vec::with_capacity(children.len() / 2);
-    let mut keys = HashSet::with_capacity(children.len() / 2);
+    let mut lines = HashMap::with_capacity(children.len() / 2);
     let mut merged: &[Node] = &[];
     for [key, value] in children.as_chunks().0 {
         let (Kind::Plain(text) | Kind::Quoted(text)) = &key.kind else {
             return Err(key.expected("a field's name (put text that starts with `{` in quotes)"));
         };
-        if !keys.insert(&**text) {
-            let first = children.iter().step_by(2).find(|other| other.scalar() == Some(text));
-            let line = first.unwrap_or(key).place.line;
-            return Err(key
-                .place
-                .fault(format!("is given twice, first on line {line}"))
-                .within(text));
+        if let Some(line) = lines.get(&**text) {
+            let cause = format!("is given twice, first on line {line}");
+            faults.push(key.place.fault(cause).within(text));
+            continue;
         }
+        lines.insert(&**text, key.place.line);
         if &**text == "<<" && matches!(key.kind, Kind::Plain(_)) {
             merged = value.list().unwrap_or(std::slice::from_ref(value));
         } else {
@@ -163,7 +169,10 @@ fn mapping(children: Vec<Node>) -> Result<Kind, Fault> {
     }
     for source in merged {
         let source = source.map().ok_or_else(|| source.expected("a mapping after `<<`"))?;
-        entries.extend(source.iter().filter(|entry| keys.insert(&entry.key)).cloned());
+        let is_new = |entry: &&Entry| !lines.contains_key(&*entry.key);
+        let new: Vec<&Entry> = source.iter().filter(is_new).collect();
+        lines.extend(new.iter().map(|entry| (&*entry.key, entry.place.line)));
+        entries.extend(new.into_iter().cloned());
     }
     Ok(Kind::Map(entries.into()))
 }

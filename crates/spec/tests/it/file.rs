@@ -175,7 +175,9 @@ fn each_bad_job_is_reported_and_a_bad_default_once() {
     let errors = parse("f", text.as_bytes()).unwrap_err();
     let places: Vec<_> = errors.iter().map(|error| (error.line, error.field.as_str())).collect();
     assert_eq!(places, [(2, "queue"), (6, "run")]);
-    assert_eq!(refusal("- {name: a}\n".repeat(100)).lines().count(), 20);
+    let many = refusal("- {name: a}\n".repeat(500));
+    assert_eq!(many.lines().count(), 101);
+    assert!(many.ends_with("there are more mistakes; reading stopped after 100"));
 }
 
 #[test]

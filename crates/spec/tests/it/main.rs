@@ -1,9 +1,11 @@
 mod crontab;
 mod file;
+mod mistakes;
 mod roundtrip;
 mod timetable;
 mod units;
 mod validate;
+mod warnings;
 
 use duely_proto::v1::JobSpec;
 use proptest::test_runner::{Config, RngSeed};

@@ -38,12 +38,14 @@ jobs:
     limit: l
     priority: -3
     on_success: {job: b}
-    on_failure: {http: {url: "https://example.com/?a=b#c", body: ""}, retry: {}}
+    on_failure: {http: {url: "https://example.com/?a=b#c", body: ""}, retry: {}, queue: alerts}
     on_finish: {http: {url: "http://[::1]", method: GET, headers: {A: b}, async: true}}
     lost_after: 1m
     memory: 1234567
   - {name: b, schedule: {at: "2030-01-01T00:00:00.25Z"}, run: {handler: h}, stateful: true, rate: 1/s}
+  - {name: d, paused: false, schedule: {spring: "0 0 0 1-7 * MON"}, run: {handler: h}}
   - name: c
+    paused: true
     schedule: {after_last: 1m}
     placement: {labels: {gpu: "true"}}
     steps:

@@ -34,6 +34,8 @@ fn a_broken_rule_names_its_field() {
         ("secrets: [A, A]", "secrets[1]: `A` is listed twice"),
         ("secrets: ['../key']", "secrets[0]: `../key` is not a valid name"),
         ("on_finish: {job: a}", "on_finish.job: a job that follows itself"),
+        ("on_finish: {job: b, queue: q}", "on_finish.queue: the job `b` has its own"),
+        ("on_finish: {http: {url: 'http://h'}, queue: a.b}", "on_finish.queue: `a.b` is not"),
         ("on_failure: {http: {url: 'ftp://h'}}", "on_failure.http.url: must start with"),
         ("steps: [{name: s, run: {shell: y}}]", "steps: a job has `run` or `steps`"),
     ] {
@@ -142,4 +144,12 @@ fn templates_fill_in_or_name_what_is_missing() {
     assert_eq!(render("{item.a.z}").unwrap_err(), "`item.a.z` is missing or null");
     assert!(template::render("{item}", &params, None).unwrap_err().contains("needs a map item"));
     assert!(template::uses_item("a/{item.b}") && !template::uses_item("{{item}}/{items}"));
+}
+
+#[test]
+fn an_items_numbers_keep_their_digits_in_a_key() {
+    let item = r#"{"v": 1.10, "ids": [123456789012345678901], "o": {"a b": "\\\" ", "n": 1e3}}"#;
+    let item = serde_json::from_str(item).unwrap();
+    let key = template::render("{item.v}/{item.ids.0}/{item.o}", &BTreeMap::new(), Some(item));
+    assert_eq!(key.unwrap(), r#"1.10/123456789012345678901/{"a b":"\\\" ","n":1e3}"#);
 }

@@ -1,0 +1,120 @@
+//! What a valid job may do that its author did not intend. A warning never refuses a job.
+
+use duely_proto::time::Micros;
+use duely_proto::v1::schedule::Kind;
+use duely_proto::v1::{Http, JobSpec, Schedule, follow_up};
+use duely_schedule::{Cron, Dialect};
+
+use crate::error::{Invalid, MAX_FAULTS, clip, suggest};
+use crate::timetable::Timetable;
+use crate::units::format_time;
+use crate::validate::follow_ups;
+
+/// The fields of a run's outcome, which an HTTP follow-up can name as `${field}`.
+pub const OUTCOME_FIELDS: [&str; 10] =
+    ["run", "namespace", "job", "state", "reason", "key", "params", "due", "ended", "result"];
+
+/// The warnings that can be told from the job alone.
+pub fn of_job(job: &JobSpec) -> Vec<Invalid> {
+    let expression = job.schedule.as_ref().and_then(of_expression);
+    let mut warnings = Vec::from_iter(expression.map(|warning| warning.within("schedule")));
+    for (field, follow_up) in follow_ups(job) {
+        if let Some(follow_up::Kind::Http(http)) = &follow_up.kind {
+            warnings.extend(of_placeholders(job, http).map(|it| it.within("http").within(field)));
+        }
+    }
+    warnings
+}
+
+/// A warning as the answer to an apply words it.
+pub fn sentence(job: &str, warning: &Invalid) -> String {
+    format!("job {job:?}: {warning}")
+}
+
+/// A warning if the schedule's expression seems to be in another scheduler's dialect.
+pub fn of_expression(schedule: &Schedule) -> Option<Invalid> {
+    let (text, dialect) = match schedule.kind.as_ref()? {
+        Kind::Cron(text) => (text, Dialect::Unix),
+        Kind::Quartz(text) => (text, Dialect::Quartz),
+        Kind::Spring(text) => (text, Dialect::Spring),
+        Kind::Every(_) | Kind::AfterLast(_) | Kind::At(_) => return None,
+    };
+    Cron::warning(text, dialect).map(|cause| Invalid::new(dialect.field(), cause))
+}
+
+/// The warnings about the instants after `after`, for a job whose jitter comes to `offset`.
+pub fn of_timetable(
+    schedule: &Schedule,
+    timetable: &Timetable,
+    after: i64,
+    offset: i64,
+) -> Vec<Invalid> {
+    if !timetable.fires_after(after) {
+        let cause = format!("it will never fire: {}", why_never(schedule, after));
+        return vec![Invalid::new("schedule", cause)];
+    }
+    if offset == 0 {
+        return Vec::new();
+    }
+    let delayed = [
+        (timetable.delayed_past_end(after, offset), "after `end`"),
+        (timetable.delayed_to_excluded_day(after, offset), "on a day that the calendar excludes"),
+    ];
+    let warning = |(at, outside): (Option<i64>, &str)| {
+        let (due, start) = (format_time(at?), format_time(at?.saturating_add(offset)));
+        let cause = format!(
+            "it delays the run of {due} to {start}, which is {outside}; `end` and the calendar \
+             apply before jitter"
+        );
+        Some(Invalid::new("schedule.jitter", cause))
+    };
+    delayed.into_iter().filter_map(warning).collect()
+}
+
+fn why_never(schedule: &Schedule, after: i64) -> String {
+    let end = schedule.end.map(|end| end.micros());
+    let fires_without_calendar =
+        Timetable::without_calendar(schedule, after).is_ok_and(|plain| plain.fires_after(after));
+    match (&schedule.kind, end) {
+        (_, Some(end)) if end <= after => format!("its `end`, {}, has passed", format_time(end)),
+        (Some(Kind::At(at)), _) if at.micros() <= after => {
+            format!("its time, {}, has passed", format_time(at.micros()))
+        }
+        _ if fires_without_calendar && !schedule.calendar.is_empty() => {
+            format!("the calendar `{}` excludes all of its days", clip(&schedule.calendar))
+        }
+        (_, Some(end)) => format!("it has no time left before its `end`, {}", format_time(end)),
+        (_, None) => "all of its times have passed".to_owned(),
+    }
+}
+
+fn of_placeholders<'a>(job: &'a JobSpec, http: &'a Http) -> impl Iterator<Item = Invalid> + 'a {
+    let headers = http.headers.iter().map(|(name, text)| (format!("headers.{}", clip(name)), text));
+    let body = http.body.iter().map(|body| ("body".to_owned(), body));
+    let texts = [("url".to_owned(), &http.url)].into_iter().chain(headers).chain(body);
+    let warnings = texts.flat_map(move |(field, text)| {
+        let names = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+        let mut seen = std::collections::HashSet::new();
+        let names = names.filter(move |name| !name.contains('"') && seen.insert(*name));
+        names.filter_map(move |name| Some(Invalid::new(&field, placeholder_warning(job, name)?)))
+    });
+    warnings.take(MAX_FAULTS)
+}
+
+fn placeholder_warning(job: &JobSpec, name: &str) -> Option<String> {
+    let shown = clip(name);
+    match name.split_once('.') {
+        Some(("param", _)) => None,
+        Some(("secret", secret)) => (!job.secrets.iter().any(|listed| listed == secret))
+            .then(|| format!("`${{{shown}}}` will fail the follow-up: `secrets` does not list it")),
+        None if OUTCOME_FIELDS.contains(&name) => None,
+        _ => {
+            let hint = match name.split_once('.') {
+                Some(("params", rest)) => format!("did you mean `param.{}`?", clip(rest)),
+                Some(("secrets", rest)) => format!("did you mean `secret.{}`?", clip(rest)),
+                _ => suggest(name, OUTCOME_FIELDS.into_iter().chain(["param.NAME", "secret.NAME"])),
+            };
+            Some(format!("`${{{shown}}}` is not known, so it is sent as it stands; {hint}"))
+        }
+    }
+}
