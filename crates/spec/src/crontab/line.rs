@@ -1,5 +1,7 @@
 //! The syntax of one line of a crontab, as Vixie cron and its descendants read it.
 
+use duely_schedule::{Cron, Dialect};
+
 use crate::error::clip;
 
 pub(super) enum Line<'a> {
@@ -101,32 +103,34 @@ pub(super) fn plain_times(times: &[&str]) -> String {
     fields.collect::<Vec<_>>().join(" ")
 }
 
-/// A name for a job, from the program that does its command's work.
-pub(super) fn name_for(command: &str) -> String {
-    const PREPARES: [&str; 10] =
-        ["cd", "test", "[", "[[", "command", "sleep", ".", "source", "export", "umask"];
-    const WRAPS: [&str; 20] = [
-        "nice", "ionice", "nohup", "timeout", "flock", "sudo", "env", "exec", "chronic", "time",
-        "sh", "bash", "zsh", "python", "perl", "php", "ruby", "node", "java", "bundle",
-    ];
-    let program = command.split([';', '&', '|', '(', '{']).find_map(|part| {
-        let words = part.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
-        let words = words.take_while(|word| !word.contains('>') && !word.starts_with('#'));
-        let words = words.filter(|word| !word.contains('=') && !word.starts_with('-'));
-        let mut files = words.map(|word| word.rsplit('/').next().unwrap_or(word));
-        let is_program = |file: &&str| {
-            let unversioned = file.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-            PREPARES.contains(file)
-                || (file.contains(|c: char| c.is_ascii_alphabetic())
-                    && !WRAPS.contains(&unversioned)
-                    && !file.ends_with(".lock"))
-        };
-        files.find(is_program).filter(|file| !PREPARES.contains(file))
-    });
-    let program = program.unwrap_or_default();
-    let stem = program.rsplit_once('.').map(|(stem, _)| stem).filter(|stem| !stem.is_empty());
-    let words = stem.unwrap_or(program).split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let mut name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
-    name.truncate(48);
-    if name.is_empty() { "job".to_owned() } else { name.to_ascii_lowercase() }
+/// Whether a word after the five times is one more: a day of the week or a year.
+pub(super) fn is_time(word: &str) -> bool {
+    let is_weekday = || Cron::parse(&format!("* * * * {word}"), Dialect::Unix).is_ok();
+    let is_year = || Cron::parse(&format!("* * * * * ? {word}"), Dialect::Quartz).is_ok();
+    word.starts_with(['*', '?']) || (!word.starts_with('/') && (is_weekday() || is_year()))
+}
+
+/// A range such as `22-2`, which goes round the end of its field.
+pub(super) fn wrapping_range<'a>(times: &[&'a str]) -> Option<&'a str> {
+    times.iter().flat_map(|field| field.split([',', '/'])).find(|item| {
+        let bounds =
+            item.split_once('-').map(|(low, high)| (low.parse::<u8>(), high.parse::<u8>()));
+        matches!(bounds, Some((Ok(low), Ok(high))) if high < low)
+    })
+}
+
+/// Takes the flags of cronie and the BSDs off a command, and says whether `-s` was among them: it
+/// keeps a line from running twice at once. `-n` and `-q` only turn mail or logging off.
+pub(super) fn take_flags(command: &mut &str) -> Result<bool, String> {
+    let mut is_single = false;
+    while command.starts_with('-') {
+        let (flags, rest) = first_word(command);
+        if flags.len() == 1 || !flags[1..].chars().all(|flag| matches!(flag, 'n' | 'q' | 's')) {
+            let flags = clip(flags);
+            return Err(format!("`{flags}` is neither a command nor one of cron's -n, -q and -s"));
+        }
+        is_single |= flags.contains('s');
+        *command = rest;
+    }
+    Ok(is_single)
 }

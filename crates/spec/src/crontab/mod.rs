@@ -1,17 +1,19 @@
 //! Turns a crontab into a job file whose jobs behave as its lines did.
 
+mod command;
 mod line;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use command::{is_known_command, is_user_name, may_start_with_user, name_for};
 use duely_proto::limits;
 use duely_proto::time::{Duration, SECOND, duration};
 use duely_proto::v1::{Action, Exec, JobSpec, Misfire, Overlap, Retry, Schedule, action, schedule};
 use duely_schedule::{Cron, Dialect, Zone};
-use line::{Line, first_word, name_for, plain_times, split_at_percent};
+use line::{Line, first_word, is_time, plain_times, split_at_percent, take_flags, wrapping_range};
 use prost::Message;
 
-use crate::error::{Fault, MAX_FAULTS, Place, clip};
+use crate::error::{Fault, Faults, Place, clip};
 use crate::validate::check_variable;
 use crate::{FileError, Invalid, JobFile, export, validate, yaml};
 
@@ -39,7 +41,8 @@ pub struct Import {
     pub warnings: Vec<String>,
 }
 
-/// Imports a crontab. One with a line that cannot be read is refused whole.
+/// Imports a crontab. One with a line that cannot be read is refused whole, and so is one that
+/// gives no job: applied with `--prune`, that would delete every job.
 pub fn import(file_name: &str, bytes: &[u8], options: &Options) -> Result<Import, Vec<FileError>> {
     let refuse = |fault: Fault| vec![fault.in_file(file_name)];
     let text = yaml::decode(bytes).map_err(refuse)?;
@@ -48,20 +51,28 @@ pub fn import(file_name: &str, bytes: &[u8], options: &Options) -> Result<Import
     let mut importer =
         Importer { file_name, prefix: &options.prefix, line: 1, ..Importer::default() };
     importer.is_system = options.system.unwrap_or_else(|| importer.detect_system(&text));
+    importer.is_guessed = options.system.is_none();
     importer.machine_zone = zone;
 
-    let mut errors = Vec::new();
+    let mut faults = Faults::default();
     for (text, line) in text.lines().zip(1..) {
         importer.line = line;
         if let Err(invalid) = importer.read(text) {
-            errors.push(Place { line, column: 1 }.refuse(invalid).in_file(file_name));
+            faults.push(Place { line, column: 1 }.refuse(invalid));
         }
-        if errors.len() == MAX_FAULTS || importer.size > limits::FILE {
+        if faults.is_full() || importer.size > limits::FILE {
             break;
         }
     }
-    if !errors.is_empty() {
-        return Err(errors);
+    if !faults.0.is_empty() {
+        return Err(faults.in_file(file_name));
+    }
+    if importer.jobs.is_empty() {
+        let cause = match text.trim().is_empty() {
+            true => "the crontab is empty, so there are no jobs to import",
+            false => "there are no jobs to import: it has only comments, settings or @reboot lines",
+        };
+        return Err(refuse(Place::START.fault(cause)));
     }
     let yaml = export(&JobFile { jobs: importer.jobs, calendars: Vec::new() });
     Ok(Import { yaml, warnings: importer.warnings })
@@ -72,6 +83,8 @@ struct Importer<'a> {
     file_name: &'a str,
     prefix: &'a str,
     is_system: bool,
+    /// The options did not say whether it is a system crontab.
+    is_guessed: bool,
     machine_zone: Option<Zone>,
     line: u32,
     /// What the lines so far have set for those that follow.
@@ -105,25 +118,14 @@ impl<'a> Importer<'a> {
             Ok(Line::Entry { rest, .. }) => Some((first_word(rest), number)),
             _ => None,
         });
-        if !entries.clone().all(|((word, rest), _)| is_user(word) && !rest.is_empty()) {
+        if !entries.clone().all(|((word, rest), _)| is_user_name(word) && !rest.is_empty()) {
             return false;
         }
         let known = entries.clone().find(|((word, _), _)| SYSTEM_USERS.contains(word));
-        // `deploy /srv/run.sh` has a user, but `python /srv/run.py` has none.
-        let doubtful = entries.clone().find(|((word, rest), _)| {
-            rest.starts_with('/') && name_for(&format!("{word} {rest}")) != name_for(rest)
-        });
-        let Some(((word, _), number)) = known.or(doubtful) else { return false };
+        let Some(((word, _), number)) = known else { return false };
         self.line = number;
-        self.warn(match known {
-            Some(_) => {
-                format!("`{word}` was read as a user, so this is taken for a system crontab")
-            }
-            None => {
-                format!("`{word}` was read as a command; if it is a user, import with --system")
-            }
-        });
-        known.is_some()
+        self.warn(format!("`{word}` was read as a user, so this is taken for a system crontab"));
+        true
     }
 
     fn read(&mut self, text: &'a str) -> Result<(), Invalid> {
@@ -146,6 +148,12 @@ impl<'a> Importer<'a> {
             "CRON_TZ" => {
                 let zone = (!value.is_empty()).then(|| Zone::named(value)).transpose();
                 self.zone = zone.map_err(|error| Invalid::new(name, error))?;
+                if self.zone.is_some() && self.zone != self.machine_zone {
+                    self.warn(
+                        "CRON_TZ became the `timezone` of the jobs below, as cronie reads it. \
+                         Debian's and Ubuntu's cron ignore it, and use the machine's zone",
+                    );
+                }
             }
             "RANDOM_DELAY" => {
                 let minutes = value.parse::<u16>();
@@ -185,32 +193,26 @@ impl<'a> Importer<'a> {
             ));
             return Ok(());
         }
+        let (word, _) = first_word(command);
+        let is_user = self.is_system && word.chars().all(|c| c.is_ascii_lowercase());
+        if times.len() > 1 && is_time(word) && !is_user {
+            let cause = format!(
+                "a crontab has five times, but this line has more: `{}` is not a command. Write \
+                 this job in a job file, where a schedule can have seconds and a year",
+                clip(word)
+            );
+            return Err(Invalid::new("", cause));
+        }
         let schedule = self.schedule(times)?;
-        if self.is_system {
-            let user;
-            (user, command) = first_word(command);
-            if !is_user(user) || command.is_empty() {
-                return Err(Invalid::new("", "a system crontab has a user before each command"));
-            }
-            self.warn(format!(
-                "the user `{user}` is not carried over: a job runs as its worker's user. Give \
-                 its jobs a `queue` whose workers run as `{user}`"
-            ));
-        }
-        // These flags of BSD's cron and of cronie only turn mail or logging off.
-        while let ("-n" | "-q", rest) = first_word(command) {
-            command = rest;
-        }
-        if first_word(command).0.starts_with(['*', '?']) {
-            return Err(Invalid::new("", "a crontab has five times, but this line has more"));
-        }
+        self.take_user(&mut command)?;
+        let is_single = take_flags(&mut command).map_err(|cause| Invalid::new("", cause))?;
         let job = JobSpec {
             name: self.name(command),
             description: comment.to_owned(),
             schedule,
             run: Some(self.action(command)),
             // Cron starts a line whether or not it still runs, never catches up, and never reruns.
-            overlap: Overlap::Allow.into(),
+            overlap: if is_single { Overlap::Skip } else { Overlap::Allow }.into(),
             misfire: Misfire::Skip.into(),
             retry: Some(Retry { lost: Some(0), ..Retry::default() }),
             ..JobSpec::default()
@@ -226,6 +228,52 @@ impl<'a> Importer<'a> {
         Ok(())
     }
 
+    fn take_user(&mut self, command: &mut &str) -> Result<(), Invalid> {
+        let (user, rest) = first_word(command);
+        if !self.is_system {
+            if self.is_guessed && may_start_with_user(command) {
+                let user = clip(user);
+                self.warn(format!(
+                    "`{user}` was read as a command; if it is a user, import with --system"
+                ));
+            }
+            return Ok(());
+        }
+        if !is_user_name(user) || rest.is_empty() {
+            return Err(Invalid::new("", "a system crontab has a user before each command"));
+        }
+        self.warn(match self.is_guessed && is_known_command(user) {
+            true => {
+                format!("`{user}` was read as a user; if it is a command, import with --no-system")
+            }
+            false => format!(
+                "the user `{user}` is not carried over: a job runs as its worker's user. Give \
+                 its jobs a `queue` whose workers run as `{user}`"
+            ),
+        });
+        *command = rest;
+        Ok(())
+    }
+
+    /// Warns of times that Duely and cron both take, and read differently.
+    fn compare_with_cron(&mut self, times: &[&str], cron: &Cron) {
+        let written = clip(&times.join(" "));
+        if let Some(range) = wrapping_range(times) {
+            self.warn(format!(
+                "the range `{range}` wraps around here, while Debian's cron matches nothing for it"
+            ));
+        }
+        let zone = self.zone.as_ref().or(self.machine_zone.as_ref());
+        // Debian's cron repeats only the lines whose minute or hour starts with `*`.
+        let is_fixed = !times.iter().take(2).any(|field| field.starts_with(['*', '@']));
+        if is_fixed && zone.is_some_and(|zone| cron.fires_twice_in(zone)) {
+            self.warn(format!(
+                "when clocks go back, `{written}` fires twice in the repeated hour, and once in \
+                 Debian's cron. To fire once, list the values, as in `1,2,3`"
+            ));
+        }
+    }
+
     fn schedule(&mut self, times: &[&str]) -> Result<Option<Schedule>, Invalid> {
         let (written, text) = (times.join(" "), plain_times(times));
         if text != written {
@@ -233,7 +281,7 @@ impl<'a> Importer<'a> {
             self.warn(format!("`{}` became `{}`: {why}", clip(&written), clip(&text)));
         }
         match Cron::parse(&text, Dialect::Unix) {
-            Ok(_) => {}
+            Ok(cron) => self.compare_with_cron(times, &cron),
             Err(duely_schedule::Error::NeverFires) => {
                 self.warn(format!(
                     "`{}` never fires, so its job runs on request only",
@@ -258,6 +306,12 @@ impl<'a> Importer<'a> {
 
     fn action(&mut self, text: &str) -> Action {
         let (mut command, input) = split_at_percent(text);
+        if command.contains(r"\\") {
+            let number = self.line;
+            self.warn(format!(
+                r"`\\` on line {number} stays two backslashes, as in cronie; Debian's cron makes it one"
+            ));
+        }
         if !input.is_empty() {
             let number = self.line;
             self.warn(format!(
@@ -281,7 +335,8 @@ impl<'a> Importer<'a> {
     }
 
     fn name(&mut self, command: &str) -> String {
-        let mut name = format!("{}{}", self.prefix, name_for(command));
+        let file_name = Some(self.file_name).filter(|name| *name != "<stdin>");
+        let mut name = format!("{}{}", self.prefix, name_for(command, file_name));
         loop {
             let wanted = self.names.entry(name.clone()).or_default();
             *wanted += 1;
@@ -291,9 +346,4 @@ impl<'a> Importer<'a> {
             name += &format!("-{wanted}");
         }
     }
-}
-
-fn is_user(word: &str) -> bool {
-    word.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && word.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.' | ':'))
 }

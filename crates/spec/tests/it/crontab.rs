@@ -1,7 +1,7 @@
 use std::process::Command;
 
-use duely_proto::v1::JobSpec;
 use duely_proto::v1::action::Kind;
+use duely_proto::v1::{JobSpec, Overlap};
 use duely_spec::crontab::{Import, Options, import};
 use proptest::prelude::*;
 
@@ -51,8 +51,9 @@ jobs:
 ",
     );
     assert_eq!(jobs(&imported.yaml), expected);
-    let [mail, reboot] = &imported.warnings[..] else { panic!("{:?}", imported.warnings) };
+    let [mail, zone, reboot] = &imported.warnings[..] else { panic!("{:?}", imported.warnings) };
     assert!(mail.starts_with("tab:1: MAILTO") && reboot.starts_with("tab:11: @reboot"));
+    assert!(zone.starts_with("tab:7: CRON_TZ") && zone.contains("Debian"));
     for bytes in savings(CRONTAB) {
         assert_eq!(in_oslo("tab", bytes).as_ref(), Ok(&imported));
     }
@@ -72,6 +73,12 @@ fn the_user_column_is_found_or_asked_about() {
         ("tab", "root /srv/run", "/srv/run", "system crontab"),
         ("tab", "deploy /srv/run", "deploy /srv/run", "--system"),
         ("tab", "python3 /srv/run", "python3 /srv/run", ""),
+        ("roll.cron.d", "stats test -x /a && /a", "stats test -x /a && /a", "--system"),
+        ("tab", "git /srv/gc", "git /srv/gc", "--system"),
+        ("tab", "git gc", "git gc", ""),
+        ("tab", "cd /srv/app && ./tidy", "cd /srv/app && ./tidy", ""),
+        ("tab", "tidy --all >log", "tidy --all >log", ""),
+        ("/etc/cron.d/app", "cd /srv && ./tidy", "/srv && ./tidy", "--no-system"),
     ] {
         let imported = in_oslo(file_name, format!("0 0 * * * {rest}")).unwrap();
         assert_eq!(shell(&jobs(&imported.yaml)[0]), command);
@@ -98,11 +105,68 @@ fn a_bad_line_refuses_the_file() {
         ("61 * * * * x", "tab:2:1: the minute field"),
         ("* * * * *", "and then a command"),
         ("* * * * * * x", "this line has more"),
+        ("0 0 3 * * 1-5 /a", "this line has more: `1-5`"),
+        ("0 30 2 * * MON-FRI /a", "this line has more: `MON-FRI`"),
+        ("0 0 3 * * 2030 /a", "this line has more"),
+        ("0 0 * * * -x /a", "`-x` is neither a command nor"),
         ("export A=b", "neither NAME=value"),
         ("CRON_TZ=Europe/Olso", "did you mean `Europe/Oslo`?"),
     ] {
         let error = in_oslo("tab", format!("@daily ./fine\n{line}")).unwrap_err();
         assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn a_doubtful_user_is_found_among_plain_commands() {
+    let imported = in_oslo("tab", "@daily ./a\n@daily root ./b").unwrap();
+    assert!(imported.warnings[0].starts_with("tab:2: `root` was read as a command"));
+}
+
+#[test]
+fn a_name_comes_from_the_program_or_the_file() {
+    for (file_name, command, name) in [
+        ("/etc/cron.d/a", "root if true; then /opt/a/clean; fi", "a-clean"),
+        ("b.cron", "if pgrep x && test -e y; then nice /opt/b/clean.sh; fi", "b-clean"),
+        ("<stdin>", "for f in *.log; do gzip $f; done", "gzip"),
+        ("tab", "set -e; ./report", "report"),
+        ("dir/wake.cron", "true", "wake"),
+    ] {
+        let imported = in_oslo(file_name, format!("0 3 1 1 * {command}")).unwrap();
+        assert_eq!(jobs(&imported.yaml)[0].name, name);
+    }
+}
+
+#[test]
+fn the_flag_for_a_single_run_becomes_overlap_skip() {
+    for (flags, overlap) in
+        [("-s", Overlap::Skip), ("-n -qs", Overlap::Skip), ("-n", Overlap::Allow)]
+    {
+        let job =
+            jobs(&in_oslo("tab", format!("*/5 * * * * {flags} /bin/poll")).unwrap().yaml).remove(0);
+        assert_eq!((shell(&job), job.overlap()), ("/bin/poll", overlap));
+    }
+}
+
+#[test]
+fn a_crontab_that_gives_no_job_is_refused() {
+    for text in ["", " \n", "# no crontab\nMAILTO=a\n", "@reboot ./start"] {
+        assert!(in_oslo("tab", text).unwrap_err().contains("no jobs to import"), "{text}");
+    }
+}
+
+#[test]
+fn what_debians_cron_reads_otherwise_gets_a_warning() {
+    for (line, warning) in [
+        (r"@daily /a 'x\\y'", "Debian's cron makes it one"),
+        ("30 1-3 * * * /a", "when clocks go back"),
+        ("0 22-1 * * * /a", "the range `22-1` wraps"),
+        ("30 1,2,3 * * * /a", ""),
+        ("30 9-17 * * * /a", ""),
+        ("30 */2 * * * /a", ""),
+    ] {
+        let warnings = in_oslo("tab", line).unwrap().warnings.concat();
+        assert!(warnings.contains(warning) && warnings.is_empty() == warning.is_empty(), "{line}");
     }
 }
 
