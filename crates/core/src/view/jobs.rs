@@ -64,6 +64,14 @@ impl State {
         self.job_named(namespace, name).map_or(0, |(_, job)| jitter(&job.current()))
     }
 
+    /// The time that the job's `every` would count from, if this definition were applied at `now`.
+    /// `None` for a new job.
+    pub fn anchor_after_apply(&self, namespace: &str, spec: &v1::JobSpec, now: i64) -> Option<i64> {
+        let (_, job) = self.job_named(namespace, &spec.name)?;
+        let kind = |spec: &v1::JobSpec| spec.schedule.as_ref().map(|it| it.kind.clone());
+        Some(if kind(&job.spec()) == kind(spec) { job.anchor } else { now })
+    }
+
     /// Newest first.
     pub fn job_versions(&self, namespace: &str, name: &str) -> Option<Vec<v1::JobVersion>> {
         let versions = &self.job_named(namespace, name)?.1.versions;

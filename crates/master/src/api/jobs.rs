@@ -3,19 +3,16 @@
 use std::time::Duration;
 
 use duely_core::{CheckedApply, Command, FORESIGHT, Reply};
-use duely_proto::time::{Micros, timestamp};
 use duely_proto::v1::*;
-use duely_spec::Timetable;
 use tonic::Status;
 
 use super::call::{Call, off_thread};
+use super::check;
 use super::error::{Result, refused, unexpected};
 use super::past::failed;
 
 /// How many finished runs `GetJob` gives, and the most that `ListJobs` does for each job.
 const RECENT: (u32, u32) = (20, 100);
-/// How many fire times `CheckJobs` previews, and for how many of a file's jobs.
-const PREVIEW: (usize, usize) = (5, 1_000);
 
 /// Applying it twice then leaves the same jobs as once, and conflicts with nothing.
 pub(super) fn is_unconditional(request: &ApplyRequest) -> bool {
@@ -51,8 +48,12 @@ pub(super) async fn halt(call: Call, command: Command) -> Result<Done> {
 }
 
 pub(super) async fn apply(call: Call, request: ApplyRequest) -> Result<ApplyResponse> {
-    let checked = off_thread(|| CheckedApply::new(request)).await?.map_err(refused)?;
-    applied(&call, Command::Apply(checked)).await
+    let state = call.partition.state().await;
+    let (warnings, checked) =
+        off_thread(move || (check::warnings(&state, &request), CheckedApply::new(request))).await?;
+    let mut answer = applied(&call, Command::Apply(checked.map_err(refused)?)).await?;
+    answer.warnings.extend(warnings);
+    Ok(answer)
 }
 
 pub(super) async fn rollback(call: Call, request: RollbackJobRequest) -> Result<ApplyResponse> {
@@ -123,52 +124,4 @@ pub(super) async fn calendars(
 ) -> Result<ListCalendarsResponse> {
     let (calendars, _) = call.study(move |state, _| state.calendars(&request.namespace)).await?;
     Ok(ListCalendarsResponse { calendars })
-}
-
-pub(super) async fn check(call: Call, request: CheckJobsRequest) -> Result<CheckJobsResponse> {
-    let state = call.partition.state().await;
-    off_thread(move || {
-        let file = match duely_spec::parse("", request.text.as_bytes()) {
-            Ok(file) => file,
-            Err(errors) => {
-                let errors = errors.into_iter().map(|error| {
-                    let duely_spec::FileError { line, column, field, cause, .. } = error;
-                    FileError { line, column, field, cause }
-                });
-                return CheckJobsResponse { errors: errors.collect(), ..<_>::default() };
-            }
-        };
-        let known = [file.calendars.clone(), state.calendars(&request.namespace)].concat();
-        let (mut answer, now) = (CheckJobsResponse::default(), duely_service::now_us());
-        for (index, spec) in file.jobs.into_iter().enumerate() {
-            let (namespace, name) = (request.namespace.clone(), spec.name.clone());
-            let mut job = Job { namespace, name, ..Job::default() };
-            if let Some(schedule) = spec.schedule.as_ref().filter(|_| index < PREVIEW.1) {
-                answer.errors.extend(preview(&mut job, schedule, &known, now).err());
-            }
-            answer.jobs.push(Job { spec: Some(spec), ..job });
-        }
-        CheckJobsResponse { calendars: file.calendars, ..answer }
-    })
-    .await
-}
-
-fn preview(
-    job: &mut Job,
-    schedule: &Schedule,
-    calendars: &[Calendar],
-    now: i64,
-) -> Result<(), FileError> {
-    job.schedule_words = duely_spec::describe(schedule);
-    let calendar = calendars.iter().find(|calendar| calendar.name == schedule.calendar);
-    let timetable = Timetable::new(schedule, now, calendar).map_err(|invalid| FileError {
-        field: invalid.field,
-        cause: invalid.cause,
-        ..FileError::default()
-    })?;
-    let jitter = duely_spec::jitter(&job.namespace, &job.name, schedule.jitter.micros());
-    let instants =
-        std::iter::successors(timetable.next_after(now - jitter), |at| timetable.next_after(*at));
-    job.next = instants.take(PREVIEW.0).map(|at| timestamp(at + jitter)).collect();
-    Ok(())
 }

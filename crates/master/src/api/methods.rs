@@ -17,7 +17,8 @@ use super::auth::Need;
 use super::call::{Call, Method, Payload, Place, Repeat, off_thread};
 use super::error::Result;
 use super::{
-    backfill, body, bulk, census, fleet, formats, jobs, json, logs, revise, runs, status, tenants,
+    backfill, body, bulk, census, check, fleet, formats, jobs, json, logs, revise, runs, status,
+    tenants,
 };
 
 /// A larger message is converted where it cannot hold up the workers' links.
@@ -68,7 +69,7 @@ macro_rules! place {
 
 methods! {
     Apply(ApplyRequest) -> ApplyResponse: Operator, leader, If(jobs::is_unconditional), jobs::apply;
-    CheckJobs(CheckJobsRequest) -> CheckJobsResponse: Viewer, near, Read, jobs::check;
+    CheckJobs(CheckJobsRequest) -> CheckJobsResponse: Viewer, near, Read, check::check_jobs;
     ListJobs(ListJobsRequest) -> ListJobsResponse: Viewer, leader, Read, jobs::list;
     GetJob(JobRequest) -> GetJobResponse: Viewer, leader, Read, jobs::get;
     DeleteJob(JobRequest) -> Done: Operator, leader, Never, jobs::delete;

@@ -10,6 +10,7 @@ mod body;
 mod bulk;
 mod call;
 mod census;
+mod check;
 mod error;
 mod fleet;
 mod formats;

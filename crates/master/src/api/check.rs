@@ -1,0 +1,161 @@
+//! What jobs would do if they were applied: the editor's preview, and the warnings of an apply.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use duely_core::State;
+use duely_proto::time::{Micros, timestamp};
+use duely_proto::v1::{
+    ApplyRequest, Calendar, CheckJobsRequest, CheckJobsResponse, FileError, Job, JobSpec, schedule,
+};
+use duely_spec::{Days, Invalid, Source, Timetable, warnings};
+
+use super::call::{Call, off_thread};
+use super::error::Result;
+
+/// How many fire times `CheckJobs` previews.
+const PREVIEWED_TIMES: usize = 5;
+/// How many of a file's jobs get a preview.
+const PREVIEWED_JOBS: usize = 1_000;
+/// How many warnings an answer holds. One more counts the rest.
+const WARNINGS: usize = 1_000;
+
+pub(super) async fn check_jobs(call: Call, request: CheckJobsRequest) -> Result<CheckJobsResponse> {
+    let state = call.partition.state().await;
+    off_thread(move || check_text(&state, &request)).await
+}
+
+fn check_text(state: &State, request: &CheckJobsRequest) -> CheckJobsResponse {
+    let (file, source) = match Source::read("", request.text.as_bytes()) {
+        Ok(read) => read,
+        Err(errors) => {
+            let errors = errors.into_iter().map(message).collect();
+            return CheckJobsResponse { errors, ..<_>::default() };
+        }
+    };
+    let planner = Planner::new(state, &request.namespace, &file.calendars);
+    let mut answer = CheckJobsResponse { calendars: file.calendars, ..<_>::default() };
+    let mut found = Capped::default();
+    found.extend(source.warnings().iter().cloned());
+    for (index, spec) in file.jobs.into_iter().enumerate() {
+        let (namespace, name) = (request.namespace.clone(), spec.name.clone());
+        let mut job = Job { namespace, name, ..Job::default() };
+        let locate = |remark| source.locate(index, remark);
+        found.extend(warnings::of_job(&spec).into_iter().map(locate));
+        match planner.plan(&spec) {
+            Ok(Some(plan)) => {
+                found.extend(plan.warnings().into_iter().map(locate));
+                if index < PREVIEWED_JOBS {
+                    plan.preview(&mut job);
+                }
+            }
+            Err(invalid) if answer.errors.len() < PREVIEWED_JOBS => {
+                job.schedule_words = spec.schedule.iter().map(duely_spec::describe).collect();
+                answer.errors.push(message(locate(invalid)));
+            }
+            Ok(None) | Err(_) => {}
+        }
+        answer.jobs.push(Job { spec: Some(spec), ..job });
+    }
+    let rest = found.rest().map(|cause| FileError { cause, ..FileError::default() });
+    answer.warnings = found.kept.into_iter().map(message).chain(rest).collect();
+    answer
+}
+
+fn message(error: duely_spec::FileError) -> FileError {
+    let duely_spec::FileError { line, column, field, cause, .. } = error;
+    FileError { line, column, field, cause }
+}
+
+/// The warnings for an apply, each as `job "NAME": FIELD: CAUSE`. It passes over invalid parts.
+pub(super) fn warnings(state: &State, request: &ApplyRequest) -> Vec<String> {
+    let planner = Planner::new(state, &request.namespace, &request.calendars);
+    let mut found = Capped::default();
+    for spec in &request.jobs {
+        let of_plan = planner.plan(spec).ok().flatten().map(|plan| plan.warnings());
+        let all = warnings::of_job(spec).into_iter().chain(of_plan.unwrap_or_default());
+        found.extend(all.map(|warning| warnings::sentence(&spec.name, &warning)));
+    }
+    let rest = found.rest();
+    found.kept.into_iter().chain(rest).collect()
+}
+
+/// The first warnings, and a count of the others.
+struct Capped<T> {
+    kept: Vec<T>,
+    dropped: usize,
+}
+
+impl<T> Default for Capped<T> {
+    fn default() -> Self {
+        Capped { kept: Vec::new(), dropped: 0 }
+    }
+}
+
+impl<T> Capped<T> {
+    fn extend(&mut self, mut warnings: impl Iterator<Item = T>) {
+        self.kept.extend(warnings.by_ref().take(WARNINGS - self.kept.len()));
+        self.dropped += warnings.count();
+    }
+
+    fn rest(&self) -> Option<String> {
+        (self.dropped > 0).then(|| format!("{} more warnings are not shown", self.dropped))
+    }
+}
+
+/// Reads schedules as the leader would after an apply.
+struct Planner<'a> {
+    state: &'a State,
+    namespace: &'a str,
+    /// The stored calendars, replaced by those of the request.
+    calendars: HashMap<String, Arc<Days>>,
+    now: i64,
+}
+
+/// The instants that a job has still to fire.
+struct Plan<'a> {
+    schedule: &'a duely_proto::v1::Schedule,
+    timetable: Timetable,
+    after: i64,
+    jitter: i64,
+}
+
+impl<'a> Planner<'a> {
+    fn new(state: &'a State, namespace: &'a str, given: &[Calendar]) -> Self {
+        let namespace = duely_proto::or_default(namespace);
+        let days = |calendar: &Calendar| {
+            Some((calendar.name.clone(), Arc::new(duely_spec::calendar_days(calendar).ok()?)))
+        };
+        let calendars = state.calendars(namespace).iter().chain(given).filter_map(days).collect();
+        Planner { state, namespace, calendars, now: duely_service::now_us() }
+    }
+
+    fn plan<'s>(&self, spec: &'s JobSpec) -> Result<Option<Plan<'s>>, Invalid> {
+        let Some(schedule) = &spec.schedule else { return Ok(None) };
+        let anchor = self.state.anchor_after_apply(self.namespace, spec, self.now);
+        let days = self.calendars.get(&schedule.calendar).cloned();
+        let timetable = Timetable::with_days(schedule, anchor.unwrap_or(self.now), days)?;
+        let jitter = duely_spec::jitter(self.namespace, &spec.name, schedule.jitter.micros());
+        let after = match (anchor, &schedule.kind) {
+            // An instant that has passed, but whose jitter has not, is still to come.
+            (Some(anchor), _) => anchor.max(self.now - jitter),
+            // A new job still fires a time that has only just passed.
+            (None, Some(schedule::Kind::At(_))) => self.now.saturating_sub(spec.misfire_after_us()),
+            (None, _) => self.now,
+        };
+        Ok(Some(Plan { schedule, timetable, after, jitter }))
+    }
+}
+
+impl Plan<'_> {
+    fn warnings(&self) -> Vec<Invalid> {
+        warnings::of_timetable(self.schedule, &self.timetable, self.after, self.jitter)
+    }
+
+    fn preview(&self, job: &mut Job) {
+        let next = |after: i64| self.timetable.next_after(after);
+        let instants = std::iter::successors(next(self.after), |&at| next(at));
+        job.next = instants.take(PREVIEWED_TIMES).map(|at| timestamp(at + self.jitter)).collect();
+        job.schedule_words = duely_spec::describe(self.schedule);
+    }
+}
