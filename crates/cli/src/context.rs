@@ -53,7 +53,7 @@ impl Context {
     /// Prints `value` as JSON, or else what `text` makes.
     pub fn print(&self, value: &impl ToJson, text: impl FnOnce() -> String) -> Result<()> {
         match self.format {
-            Format::Json => out::json::print(&value.to_json()),
+            Format::Json => out::json::print(&value.to_exact_json()),
             Format::Table => out::print(text()),
         }
     }

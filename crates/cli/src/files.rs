@@ -1,18 +1,20 @@
 //! Reading what the command line names: files, directories and standard input.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use duely_proto::limits;
-use duely_spec::JobFile;
+use duely_spec::{JobFile, Source, warnings};
+
+use crate::out;
 
 /// How deep directories may nest. It also ends a loop of symbolic links.
 const DEPTH: usize = 16;
 /// How many mistakes are shown.
-const MISTAKES: usize = 50;
+const MISTAKES: usize = 200;
 
 pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
@@ -45,8 +47,20 @@ pub fn read_text(path: &Path, limit: usize) -> Result<String> {
     Ok(duely_spec::decode_text(&name(path), &read(path, limit)?)?)
 }
 
-/// Everything that these files and directories define, or else every mistake in them.
-pub fn read_jobs(paths: &[PathBuf]) -> Result<JobFile> {
+/// The warnings that were printed with their lines, as a master would word them.
+#[derive(Default)]
+pub struct Warned(HashSet<String>);
+
+impl Warned {
+    /// Prints those of a master's warnings that are new.
+    pub fn print_others(&self, warnings: &[String]) {
+        warnings.iter().filter(|warning| !self.0.contains(*warning)).for_each(out::warning);
+    }
+}
+
+/// Everything that these files and directories define, or else every mistake in them. It prints
+/// their warnings.
+pub fn read_jobs(paths: &[PathBuf]) -> Result<(JobFile, Warned)> {
     let mut files = Vec::new();
     for path in paths {
         match !is_stdin(path) && path.is_dir() {
@@ -56,13 +70,19 @@ pub fn read_jobs(paths: &[PathBuf]) -> Result<JobFile> {
     }
     let (mut all, mut mistakes) = (JobFile::default(), Vec::new());
     let mut homes = HashMap::new();
-    let mut all_blank = true;
+    let (mut all_blank, mut warned) = (true, Warned::default());
     for path in &files {
         let (name, bytes) = (name(path), read(path, limits::FILE)?);
-        let file = duely_spec::parse(&name, &bytes).unwrap_or_else(|errors| {
-            mistakes.extend(errors.iter().map(ToString::to_string));
-            JobFile::default()
-        });
+        let file = match Source::read(&name, &bytes) {
+            Ok((file, source)) => {
+                warn(&file, &source, &mut warned);
+                file
+            }
+            Err(errors) => {
+                mistakes.extend(errors.iter().map(ToString::to_string));
+                JobFile::default()
+            }
+        };
         let jobs = file.jobs.iter().map(|job| ("job", job.name.clone()));
         for key in jobs.chain(file.calendars.iter().map(|c| ("calendar", c.name.clone()))) {
             if let Some(other) = homes.insert(key.clone(), path) {
@@ -84,7 +104,22 @@ pub fn read_jobs(paths: &[PathBuf]) -> Result<JobFile> {
             if files.is_empty() { "it has no .yaml, .yml or .json file" } else { "it is empty" };
         bail!("{paths}: {cause}; to say that there are no jobs, write `jobs: []`");
     }
-    Ok(all)
+    Ok((all, warned))
+}
+
+fn warn(file: &JobFile, source: &Source, warned: &mut Warned) {
+    source.warnings().iter().for_each(out::warning);
+    // Jobs that share a default share its warning.
+    let mut printed = HashSet::new();
+    for (index, job) in file.jobs.iter().enumerate() {
+        for warning in warnings::of_job(job) {
+            warned.0.insert(warnings::sentence(&job.name, &warning));
+            let located = source.locate(index, warning).to_string();
+            if printed.insert(located.clone()) {
+                out::warning(located);
+            }
+        }
+    }
 }
 
 /// One error for many mistakes, with a line for each.

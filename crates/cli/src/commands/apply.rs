@@ -45,7 +45,7 @@ impl Apply {
                 "--prune needs --owner LABEL: it deletes only what was applied with that label";
             bail!(Usage(cause.into()));
         }
-        let JobFile { jobs, calendars } = files::read_jobs(&self.files)?;
+        let (JobFile { jobs, calendars }, warned) = files::read_jobs(&self.files)?;
         let request = v1::ApplyRequest {
             jobs,
             calendars,
@@ -56,7 +56,8 @@ impl Apply {
             expected_versions: self.expect.into_iter().collect(),
             ..Default::default()
         };
-        let changes = cx.api().apply(request).await?.changes;
+        let v1::ApplyResponse { changes, warnings } = cx.api().apply(request).await?;
+        warned.print_others(&warnings);
         cx.print(&&changes[..], || {
             // A new job's diff only repeats the file, so it is kept for a dry run.
             let told = |c: &v1::Change| match c.action() {

@@ -176,7 +176,7 @@ struct Started {
 async fn start(
     backend: &Backend,
     worker: &duely_worker::Settings,
-    jobs: Option<JobFile>,
+    jobs: Option<(JobFile, files::Warned)>,
 ) -> Result<(Client, Started)> {
     let master = loop {
         match backend.coordinator.get(&backend.names.leader(0)).await? {
@@ -200,9 +200,11 @@ async fn start(
         client.api().put_namespace(new).await?;
     }
     let mut applied = String::new();
-    if let Some(JobFile { jobs, calendars }) = jobs {
+    if let Some((JobFile { jobs, calendars }, warned)) = jobs {
         let request = v1::ApplyRequest { jobs, calendars, ..Default::default() };
-        applied = apply::summary(&client.api().apply(request).await?.changes);
+        let answer = client.api().apply(request).await?;
+        warned.print_others(&answer.warnings);
+        applied = apply::summary(&answer.changes);
     }
     Ok((client, Started { url, applied }))
 }

@@ -1,5 +1,7 @@
 //! `export`, `import` and `schema`: the commands that print files.
 
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -10,9 +12,10 @@ use serde_json::{Value, json};
 use super::job;
 use crate::args::Format;
 use crate::context::Context;
-use crate::out::style::{WARN, paint_stderr};
-use crate::out::text::neutral;
 use crate::{files, out};
+
+/// How many jobs a remark about what is left out names.
+const NAMED: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Export {
@@ -33,7 +36,10 @@ impl Export {
             jobs.extend(cx.api().get_job(request).await?.job);
         }
         jobs.retain(|job| self.owner.as_ref().is_none_or(|owner| *owner == job.owner));
-        let jobs: Vec<v1::JobSpec> = jobs.into_iter().filter_map(|job| job.spec).collect();
+        left_out(&jobs).iter().for_each(|line| out::warning(format_args!("not exported: {line}")));
+        let spec =
+            |job: v1::Job| Some(v1::JobSpec { paused: job.paused.then_some(true), ..job.spec? });
+        let jobs: Vec<v1::JobSpec> = jobs.into_iter().filter_map(spec).collect();
 
         let mut calendars = cx.api().list_calendars(Default::default()).await?.calendars;
         if self.owner.is_some() || !self.jobs.is_empty() {
@@ -42,6 +48,50 @@ impl Export {
         }
         print(&JobFile { jobs, calendars }, cx.format)
     }
+}
+
+/// What the cluster knows of these jobs and a job file cannot say, with a line for each kind.
+fn left_out(jobs: &[v1::Job]) -> Vec<String> {
+    let exported: HashSet<&str> = jobs.iter().map(|job| job.name.as_str()).collect();
+    let mut names_by_kind: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    for (job, spec) in jobs.iter().filter_map(|job| Some((job, job.spec.as_ref()?))) {
+        let counts_from_apply = spec.schedule.as_ref().is_some_and(|schedule| {
+            matches!(schedule.kind, Some(v1::schedule::Kind::Every(_))) && schedule.start.is_none()
+        });
+        let mut kinds = Vec::new();
+        let mut add =
+            |applies: bool, kind: fmt::Arguments| kinds.extend(applies.then(|| kind.to_string()));
+        let v1::Job { owner, pause_note, .. } = job;
+        add(!owner.is_empty(), format_args!("the owner `{owner}`, which `apply --owner` sets"));
+        add(!pause_note.is_empty(), format_args!("the pause note {pause_note:?}"));
+        add(spec.stateful, format_args!("the state that runs have saved"));
+        add(job.version > 1, format_args!("earlier versions"));
+        add(job.pending > 0, format_args!("unfinished runs"));
+        add(
+            counts_from_apply,
+            format_args!("the time that `every` counts from, which `start` sets"),
+        );
+        add(!spec.limit.is_empty(), format_args!("the value of the limit `{}`", spec.limit));
+        for follow_up in [&spec.on_success, &spec.on_failure, &spec.on_finish].into_iter().flatten()
+        {
+            if let Some(v1::follow_up::Kind::Job(name)) = &follow_up.kind {
+                add(!exported.contains(&**name), format_args!("the follow-up job `{name}`"));
+            }
+        }
+        kinds.dedup();
+        for kind in kinds {
+            names_by_kind.entry(kind).or_default().push(&job.name);
+        }
+    }
+    let line = |(kind, names): (String, Vec<&str>)| match names.split_at_checked(NAMED) {
+        Some((first, rest)) if !rest.is_empty() => {
+            format!("{kind} (jobs {} and {} more)", first.join(", "), rest.len())
+        }
+        _ => {
+            format!("{kind} (job{} {})", if names.len() == 1 { "" } else { "s" }, names.join(", "))
+        }
+    };
+    names_by_kind.into_iter().map(line).collect()
 }
 
 #[derive(clap::Subcommand)]
@@ -77,9 +127,7 @@ impl Import {
         let (name, bytes) = (files::name(&file), files::read(&file, limits::FILE)?);
         let refusal = |mistakes: Vec<_>| files::refusal(&mistakes);
         let import = crontab::import(&name, &bytes, &options).map_err(refusal)?;
-        for warning in &import.warnings {
-            out::note(format_args!("{} {}", paint_stderr(WARN, "warning:"), neutral(warning)));
-        }
+        import.warnings.iter().for_each(out::warning);
         match format {
             Format::Table => out::print(import.yaml),
             Format::Json => {

@@ -19,6 +19,9 @@ pub struct Next {
     /// 6 or 7 fields, as Quartz has them
     #[arg(long, value_name = "EXPR", group = "expression", allow_hyphen_values = true)]
     quartz: Option<String>,
+    /// 6 fields or a macro, as Spring's @Scheduled has them
+    #[arg(long, value_name = "EXPR", group = "expression", allow_hyphen_values = true)]
+    spring: Option<String>,
     /// An IANA name, such as Asia/Shanghai
     #[arg(long, visible_alias = "tz", value_name = "TZ", default_value = "UTC")]
     timezone: String,
@@ -37,13 +40,17 @@ impl Next {
         let after = (values::time_in(&self.after, &zone))
             .map_err(|cause| Usage(format!("--after: {cause}")))?;
         let kind = self.cron.map(Kind::Cron).or(self.quartz.map(Kind::Quartz));
+        let kind = kind.or(self.spring.map(Kind::Spring));
         let schedule = v1::Schedule { kind, timezone: self.timezone, ..Default::default() };
         let timetable = Timetable::new(&schedule, now(), None).map_err(|bad| anyhow!(bad.cause))?;
+        if let Some(warning) = duely_spec::warnings::of_expression(&schedule) {
+            out::warning(warning.cause);
+        }
         let times =
             std::iter::successors(timetable.next_after(after), |&at| timetable.next_after(at));
         let times: Vec<i64> = times.take(self.count as usize).collect();
         if format == Format::Json {
-            return out::json::print(&times.into_iter().map(out::json::time).collect());
+            return out::json::print(&Vec::from_iter(times.into_iter().map(out::json::time)));
         }
 
         let mut text = format!("Fires {}.\n", duely_spec::describe(&schedule));

@@ -9,7 +9,7 @@ use duely_proto::time::{MILLI, duration, timestamp};
 use duely_proto::v1::{self, submission::When};
 use indicatif::ProgressBar;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::show;
 use crate::args::Format;
@@ -173,9 +173,9 @@ pub async fn wait_all(cx: &Context, ids: impl ExactSizeIterator<Item = &String>)
 struct Line {
     job: Option<String>,
     #[serde(default)]
-    params: BTreeMap<String, Value>,
-    input: Option<Value>,
-    key: Option<Value>,
+    params: BTreeMap<String, Box<RawValue>>,
+    input: Option<Box<RawValue>>,
+    key: Option<Box<RawValue>>,
     at: Option<String>,
     #[serde(rename = "in")]
     delay: Option<String>,
@@ -192,18 +192,19 @@ fn read_batch(path: &Path, defaults: &v1::Submission) -> Result<Vec<v1::Submissi
             limits::RUNS_A_REQUEST
         ),
     }
-    let read = |(number, line)| read_line(line, defaults).context(format!("{name}:{number}"));
-    lines().map(read).collect()
+    let mut mistakes = Vec::new();
+    let read = |(number, line)| {
+        let run = read_line(line, defaults);
+        run.map_err(|cause| mistakes.push(format!("{name}:{number}: {cause:#}"))).ok()
+    };
+    let runs = lines().filter_map(read).collect();
+    if mistakes.is_empty() { Ok(runs) } else { Err(files::refusal(&mistakes)) }
 }
 
 fn read_line(text: &str, defaults: &v1::Submission) -> Result<v1::Submission> {
     let line: Line = serde_json::from_str(text)
         .map_err(|error| anyhow!(error.to_string().replace(" line 1 column", " column")))?;
-    // A string stands for itself, and any other value for its JSON.
-    let text = |value| match value {
-        Value::String(text) => text,
-        other => other.to_string(),
-    };
+    let text = |value: Box<RawValue>| duely_spec::json::text(&value);
     let at = line.at.as_deref().map(values::time).transpose().context("at")?;
     let delay = line.delay.as_deref().map(values::duration).transpose().context("in")?;
     if at.is_some() && delay.is_some() {

@@ -14,16 +14,44 @@ use duely_proto::v1;
 use prost::Message;
 use prost_types::field_descriptor_proto::Type;
 use prost_types::{DescriptorProto, FieldDescriptorProto, FileDescriptorSet};
-use serde_json::{Map, Value, json};
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::text::instant;
 
-pub trait ToJson {
-    fn to_json(&self) -> Value;
+/// JSON in which a handler's own part is kept as text, so that its numbers keep their digits.
+pub enum Json {
+    Value(Value),
+    Raw(Box<RawValue>),
+    Array(Vec<Json>),
+    Object(Vec<(String, Json)>),
 }
 
-pub fn print(value: &Value) -> Result<()> {
-    super::print(format!("{value:#}\n"))
+impl Serialize for Json {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Json::Value(value) => value.serialize(serializer),
+            Json::Raw(raw) => raw.serialize(serializer),
+            Json::Array(items) => items.serialize(serializer),
+            Json::Object(members) => {
+                serializer.collect_map(members.iter().map(|(key, value)| (key, value)))
+            }
+        }
+    }
+}
+
+pub trait ToJson {
+    fn to_exact_json(&self) -> Json;
+
+    /// For a message that holds none of a handler's JSON: a `Value` rounds long numbers.
+    fn to_json(&self) -> Value {
+        serde_json::to_value(self.to_exact_json()).unwrap_or_default()
+    }
+}
+
+pub fn print(value: &impl Serialize) -> Result<()> {
+    super::print(serde_json::to_string_pretty(value)? + "\n")
 }
 
 pub fn time(micros: i64) -> Value {
@@ -44,21 +72,21 @@ pub fn enum_word(enum_name: &str, value_name: &str) -> String {
 }
 
 impl ToJson for Value {
-    fn to_json(&self) -> Value {
-        self.clone()
+    fn to_exact_json(&self) -> Json {
+        Json::Value(self.clone())
     }
 }
 
 impl<T: ToJson> ToJson for &[T] {
-    fn to_json(&self) -> Value {
-        self.iter().map(T::to_json).collect()
+    fn to_exact_json(&self) -> Json {
+        Json::Array(self.iter().map(T::to_exact_json).collect())
     }
 }
 
 macro_rules! messages {
     ($($name:ident)*) => {$(
         impl ToJson for v1::$name {
-            fn to_json(&self) -> Value {
+            fn to_exact_json(&self) -> Json {
                 message(concat!(".duely.v1.", stringify!($name)), json!(self))
             }
         }
@@ -79,10 +107,10 @@ static MESSAGES: LazyLock<HashMap<String, DescriptorProto>> = LazyLock::new(|| {
 });
 
 /// Converts a message from protobuf's JSON form.
-fn message(name: &str, mut proto: Value) -> Value {
+fn message(name: &str, mut proto: Value) -> Json {
     // A map's entries have no descriptor here, and need no change.
-    let Some(descriptor) = MESSAGES.get(name) else { return proto };
-    let mut plain = Map::new();
+    let Some(descriptor) = MESSAGES.get(name) else { return Json::Value(proto) };
+    let mut plain = Vec::new();
     for field in &descriptor.field {
         let key = match (field.name(), field.type_name()) {
             // Internal, and too large for the numbers of most JSON readers.
@@ -92,26 +120,30 @@ fn message(name: &str, mut proto: Value) -> Value {
             (name, _) => name.into(),
         };
         let value = match proto[field.name()].take() {
-            Value::Array(items) => items.into_iter().map(|item| value(field, item)).collect(),
+            Value::Array(items) => {
+                Json::Array(items.into_iter().map(|item| value(field, item)).collect())
+            }
             single => value(field, single),
         };
-        plain.insert(key, value);
+        plain.push((key, value));
     }
-    plain.into()
+    Json::Object(plain)
 }
 
-fn value(field: &FieldDescriptorProto, proto: Value) -> Value {
+fn value(field: &FieldDescriptorProto, proto: Value) -> Json {
     let text = proto.as_str().unwrap_or_default();
+    let is_json = matches!(field.name(), "result" | "state" | "items");
     let converted = match (field.r#type(), field.type_name()) {
         _ if proto.is_null() => None,
         (Type::Enum, name) => {
             Some(enum_word(name, text)).filter(|word| word != "unspecified").map(Value::from)
         }
         (Type::Int64 | Type::Uint64, _) => text.parse().ok().map(Value::Number),
-        (Type::String, _) if matches!(field.name(), "result" | "state") && text.is_empty() => None,
-        (Type::String, _) if matches!(field.name(), "result" | "state") => {
-            Some(serde_json::from_str(text).unwrap_or_else(|_| text.into()))
-        }
+        (Type::String, _) if is_json && text.is_empty() => None,
+        (Type::String, _) if is_json => match serde_json::from_str(text) {
+            Ok(raw) => return Json::Raw(raw),
+            Err(_) => Some(proto),
+        },
         (_, ".google.protobuf.Timestamp") => {
             serde_json::from_value(proto).ok().map(|at: Timestamp| time(at.micros()))
         }
@@ -121,10 +153,10 @@ fn value(field: &FieldDescriptorProto, proto: Value) -> Value {
         (_, ".duely.v1.JobSpec") => {
             serde_json::from_value(proto).ok().map(|job| duely_spec::to_json(&job))
         }
-        (Type::Message, name) => Some(message(name, proto)),
+        (Type::Message, name) => return message(name, proto),
         _ => Some(proto),
     };
-    converted.unwrap_or_default()
+    Json::Value(converted.unwrap_or_default())
 }
 
 #[cfg(test)]

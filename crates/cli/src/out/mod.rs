@@ -29,6 +29,12 @@ pub fn note(line: impl Display) {
     let _ = writeln!(std::io::stderr(), "{line}");
 }
 
+/// Says on standard error that something was accepted, but may not do what was meant.
+pub fn warning(text: impl Display) {
+    let text = text::neutral(&text.to_string());
+    note(format_args!("{} {text}", style::paint_stderr(style::WARN, "warning:")));
+}
+
 /// Succeeds only if someone at a terminal answers yes.
 pub fn confirm(question: &str) -> Result<()> {
     if !std::io::stdin().is_terminal() {
