@@ -3,7 +3,6 @@ use std::collections::BTreeMap;
 use duely_proto::time::{Duration, Timestamp};
 use duely_proto::v1::{Fanout, JobSpec, Placement, Rate, Schedule, schedule};
 use duely_spec::{template, validate, validate_name};
-use serde_json::json;
 
 use crate::{job, jobs, refusal};
 
