@@ -68,6 +68,12 @@ pub struct BackendArgs {
     #[arg(default_value = "scram-sha-512")]
     pub kafka_sasl_mechanism: SaslMechanism,
 
+    /// Shell command that prints a SASL/OAUTHBEARER token and, on a second line, may give the
+    /// seconds that it lasts
+    #[arg(long, env = "DUELY_KAFKA_TOKEN_COMMAND", value_name = "COMMAND")]
+    #[arg(hide_env_values = true, conflicts_with = "kafka_user")]
+    pub kafka_token_command: Option<Secret>,
+
     /// Any other librdkafka setting; repeat the flag, or give one a line
     #[arg(long, env = "DUELY_KAFKA_OPTION", value_name = "KEY=VALUE", value_delimiter = '\n')]
     #[arg(hide_env_values = true)]
@@ -110,6 +116,7 @@ impl BackendArgs {
             kafka_user: None,
             kafka_password: None,
             kafka_sasl_mechanism: SaslMechanism::ScramSha512,
+            kafka_token_command: None,
             kafka_option: Vec::new(),
             etcd_ca: None,
             etcd_cert: None,

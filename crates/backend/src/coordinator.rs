@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use crate::Result;
+use crate::{Problem, Result};
 
 /// A lease. It displays in hexadecimal, as `etcdctl` shows it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -131,4 +131,9 @@ pub trait Coordinator: Send + Sync {
 
     /// Why the service cannot be used, as last observed, if it cannot. Makes no request.
     fn outage(&self) -> Option<String>;
+
+    /// What is wrong although the service answers. Makes no request.
+    fn problems(&self) -> Vec<Problem> {
+        Vec::new()
+    }
 }

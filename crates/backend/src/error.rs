@@ -24,6 +24,15 @@ pub enum Error {
         cause: String,
     },
 
+    /// Kafka said no, and will until an operator changes its policy or its ACLs.
+    #[error("cannot {operation}: Kafka refused: {cause}")]
+    Refused {
+        /// What was asked, with its subject.
+        operation: String,
+        /// The broker's own words.
+        cause: String,
+    },
+
     /// The topic, or that partition of it, has not been created yet.
     #[error("topic {topic} does not exist")]
     NoTopic {
@@ -103,11 +112,12 @@ impl Error {
         Self::Storage { path: path.into(), cause: cause.to_string() }
     }
 
-    /// Whether the same call may succeed later, with nobody's help.
+    /// Whether the same call may succeed later, with no change to this process.
     pub fn is_transient(&self) -> bool {
         matches!(
             self,
             Self::Unavailable { .. }
+                | Self::Refused { .. }
                 | Self::NoTopic { .. }
                 | Self::QueueFull { .. }
                 | Self::Undelivered { .. }

@@ -39,6 +39,8 @@ impl fmt::Display for Health {
 pub(crate) enum Fault {
     Unreachable,
     SignIn,
+    /// There is no token to sign in with.
+    NoToken,
 }
 
 /// Turns one service's probes into one log line for an outage and one for its end.
@@ -103,6 +105,7 @@ impl Monitor {
         let outage = match fault {
             Fault::Unreachable => format!("{} is unreachable: {cause}", self.service),
             Fault::SignIn => format!("{} refused the sign-in: {cause}", self.service),
+            Fault::NoToken => format!("cannot sign in to {}: {cause}", self.service),
         };
         // A service that comes back and refuses the password is news, so it gets a line too.
         if !state.logged.contains(&fault) {

@@ -12,6 +12,7 @@
 //! | to follow a log | [`Topics::reader`] |
 //! | to share a queue with other workers | [`Topics::member`] |
 //! | leases, elections and locks | [`Coordinator`] |
+//! | what is wrong | [`Backend::health`] and [`Backend::problems`] |
 
 mod args;
 mod coordinator;
@@ -21,6 +22,7 @@ mod etcd;
 mod health;
 mod kafka;
 mod names;
+mod problems;
 mod topics;
 
 use std::path::Path;
@@ -32,6 +34,7 @@ pub use coordinator::{Coordinator, Created, Entry, LeaseId, Lock, Renewal, Revis
 pub use error::{Error, Result};
 pub use health::Health;
 pub use names::Names;
+pub use problems::{Problem, ProblemKind};
 pub use topics::{
     Delivery, GroupEvent, MAX_MESSAGE_BYTES, Member, Offsets, PartitionLag, Reader, Record,
     Retention, TopicSpec, Topics, Unwanted, Writer,
@@ -64,6 +67,24 @@ impl Backend {
     /// What is unreachable, as last observed. Makes no request.
     pub fn health(&self) -> Health {
         Health { kafka: self.topics.outage(), etcd: self.coordinator.outage() }
+    }
+
+    /// What is wrong although the services answer, errors first. Makes no request.
+    pub fn problems(&self) -> Vec<Problem> {
+        let mut problems = [self.topics.problems(), self.coordinator.problems()].concat();
+        problems.sort_by_key(|problem| (!problem.is_error, problem.kind));
+        problems
+    }
+
+    /// Why a topic that all namespaces share cannot be read or written, if one cannot.
+    pub fn blockage(&self) -> Option<String> {
+        use ProblemKind::{Read, Replicas, Write};
+        let blocks = |problem: &Problem| {
+            problem.is_error
+                && matches!(problem.kind, Read | Write | Replicas)
+                && self.names.namespace_of(&problem.subject).is_none()
+        };
+        self.problems().into_iter().find(blocks).map(|problem| problem.message)
     }
 }
 

@@ -74,6 +74,12 @@ impl Names {
         format!("{}.dispatch.{namespace}.{queue}", self.cluster)
     }
 
+    /// The namespace whose queue this topic is, if it is a queue's.
+    pub fn namespace_of<'a>(&self, topic: &'a str) -> Option<&'a str> {
+        let rest = topic.strip_prefix(&*self.cluster)?.strip_prefix(".dispatch.")?;
+        Some(rest.split_once('.')?.0)
+    }
+
     /// The prefix of every [`leader`](Self::leader) key.
     pub fn leaders(&self) -> String {
         format!("/{}/leader/", self.cluster)
@@ -124,6 +130,8 @@ mod tests {
         let names = Names::new("prod").unwrap();
         assert_eq!(names.journal(2), "prod.journal.2");
         assert_eq!(names.dispatch("shop", "mail"), "prod.dispatch.shop.mail");
+        assert_eq!(names.namespace_of("prod.dispatch.shop.mail"), Some("shop"));
+        assert_eq!(names.namespace_of("prod.journal.2"), None);
         assert_eq!(names.leader(0), "/prod/leader/0");
         assert_eq!(names.worker(1, "w"), "/prod/workers/1/w");
         assert_eq!(names.lock("shop", "budget/42"), "/prod/locks/shop/budget/42");

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::sync::{SetOnce, oneshot};
 
-use crate::{Error, Result};
+use crate::{Error, Problem, Result};
 
 /// The largest payload that a [`Writer`] takes. It fits a broker's default limit.
 pub const MAX_MESSAGE_BYTES: usize = 1_000_000;
@@ -187,6 +187,11 @@ pub trait Topics: Send + Sync {
 
     /// Why the service cannot be used, as last observed, if it cannot. Makes no request.
     fn outage(&self) -> Option<String>;
+
+    /// What is wrong although the service answers. Makes no request.
+    fn problems(&self) -> Vec<Problem> {
+        Vec::new()
+    }
 }
 
 /// Appends to topics. Messages for one partition land in the order sent, and once each.
@@ -269,7 +274,8 @@ pub trait Reader: Send {
     /// Blocks until there are records, and returns a bounded batch of them, or none at `timeout`.
     ///
     /// It never skips or repeats a record. An outage, or a topic that does not exist yet, is only
-    /// silence. The errors [`Error::BehindStart`] and [`Error::PastEnd`] are final: take a new
+    /// silence. So is a record that Kafka cannot deliver, which shows in [`Topics::problems`].
+    /// The errors [`Error::BehindStart`] and [`Error::PastEnd`] are final: take a new
     /// reader. A timeout of 100 ms or more keeps an idle reader nearly free.
     fn poll(&mut self, timeout: Duration) -> Result<Vec<Record>>;
 

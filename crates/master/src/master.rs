@@ -72,6 +72,7 @@ impl Master {
         if !health.is_ok() {
             return Err(health.to_string());
         }
+        self.backend().blockage().map_or(Ok(()), Err)?;
         self.partitions().iter().try_for_each(Partition::readiness)
     }
 

@@ -11,7 +11,8 @@ use tokio::sync::watch;
 pub(crate) fn router(backend: Backend, waiting: watch::Receiver<String>) -> Router {
     let reason = move || {
         let mut health = backend.health();
-        health.kafka.get_or_insert_with(|| waiting.borrow().clone());
+        let why = || backend.blockage().unwrap_or_else(|| waiting.borrow().clone());
+        health.kafka.get_or_insert_with(why);
         health.to_string()
     };
     let refuse = {

@@ -11,7 +11,9 @@ use super::Store;
 use super::log::Cursor;
 use super::topic::{State, Topic};
 use crate::topics::{BATCH_RECORDS, FirstFailure, check_size};
-use crate::{Delivery, Error, GroupEvent, Member, Reader, Record, Result, Writer, lock};
+use crate::{
+    Delivery, Error, GroupEvent, Member, ProblemKind, Reader, Record, Result, Writer, lock,
+};
 
 /// Writes to the file within `send`. That only copies to the page cache, so it needs no queue.
 pub(super) struct FileWriter {
@@ -23,7 +25,8 @@ impl FileWriter {
     /// The outer result is the refusal, and the inner one the delivery report.
     fn append(&self, topic: &str, partition: u32, payload: &[u8]) -> Result<Result<()>> {
         check_size(topic, payload)?;
-        match self.store.existing(topic)?.append(partition, payload) {
+        let outcome = self.store.existing(topic)?.append(partition, payload);
+        match self.store.reported(ProblemKind::Write, "write to", topic, outcome) {
             Err(cause @ Error::Storage { .. }) => {
                 let error = Error::Undelivered { topic: topic.into(), cause: cause.to_string() };
                 self.failure.record(error.clone());
@@ -60,14 +63,14 @@ impl Writer for FileWriter {
 }
 
 pub(super) struct FileReader {
-    _store: Arc<Store>,
+    store: Arc<Store>,
     topic: Arc<Topic>,
     cursor: Cursor,
 }
 
 impl FileReader {
     pub(super) fn new(store: Arc<Store>, topic: Arc<Topic>, from: u64) -> Self {
-        Self { _store: store, topic, cursor: Cursor::at(from) }
+        Self { store, topic, cursor: Cursor::at(from) }
     }
 }
 
@@ -78,7 +81,9 @@ impl Reader for FileReader {
         while let Some(state) = waiting {
             if let Some(log) = state.logs.first() {
                 log.offsets().check(&self.topic.name, self.cursor.offset)?;
-                let records = log.read(&mut self.cursor, 0, BATCH_RECORDS)?;
+                let records = log.read(&mut self.cursor, 0, BATCH_RECORDS);
+                let records =
+                    self.store.reported(ProblemKind::Read, "read", &self.topic.name, records)?;
                 if !records.is_empty() {
                     return Ok(records);
                 }
@@ -95,7 +100,7 @@ impl Reader for FileReader {
 
 /// Partitions are dealt out to the members in turn.
 pub(super) struct FileMember {
-    _store: Arc<Store>,
+    store: Arc<Store>,
     topic: Arc<Topic>,
     id: u64,
     woken: AtomicBool,
@@ -120,7 +125,7 @@ impl FileMember {
         state.start_commits();
         drop(state);
         topic.changed.notify_all();
-        Self { _store: store, topic, id, woken: AtomicBool::new(false), held: Mutex::default() }
+        Self { store, topic, id, woken: AtomicBool::new(false), held: Mutex::default() }
     }
 
     fn owns(&self, state: &State, partition: u32) -> bool {
@@ -156,7 +161,9 @@ impl FileMember {
             let cursor = cursors.entry(partition).or_insert_with(|| Cursor::at(0));
             cursor.offset =
                 cursor.offset.max(state.commits[partition as usize]).max(log.offsets().start);
-            let records = log.read(cursor, partition, room)?;
+            let records = log.read(cursor, partition, room);
+            let records =
+                self.store.reported(ProblemKind::Read, "read", &self.topic.name, records)?;
             if !records.is_empty() {
                 *turn = partition + 1;
                 room -= records.len();

@@ -28,9 +28,11 @@ use async_trait::async_trait;
 use self::clients::{FileMember, FileReader, FileWriter};
 pub(crate) use self::coordinator::MemoryCoordinator;
 use self::topic::Topic;
+use crate::problems::Problems;
 use crate::topics::check_topic_name;
 use crate::{
-    Error, Member, Offsets, PartitionLag, Reader, Result, TopicSpec, Topics, Writer, lock,
+    Error, Member, Offsets, PartitionLag, Problem, ProblemKind, Reader, Result, TopicSpec, Topics,
+    Writer, lock,
 };
 
 const TEND_INTERVAL: Duration = Duration::from_secs(1);
@@ -43,6 +45,7 @@ pub(crate) struct FileTopics(Arc<Store>);
 struct Store {
     dir: PathBuf,
     topics: Arc<TopicMap>,
+    problems: Problems,
     /// The janitor stops when the sender is dropped.
     janitor: Option<(flume::Sender<()>, JoinHandle<()>)>,
     lock: File,
@@ -61,7 +64,8 @@ impl FileTopics {
             TryLockError::Error(error) => failed(error),
         })?;
 
-        let mut store = Store { dir, topics: Arc::default(), janitor: None, lock };
+        let (topics, problems) = Default::default();
+        let mut store = Store { dir, topics, problems, janitor: None, lock };
         for entry in fs::read_dir(&store.dir).map_err(failed)? {
             let entry = entry.map_err(failed)?;
             let name = entry.file_name().to_string_lossy().into_owned();
@@ -70,27 +74,49 @@ impl FileTopics {
             }
         }
         let (stop, stopped) = flume::bounded(0);
-        let topics = store.topics.clone();
+        let (topics, problems) = (store.topics.clone(), store.problems.clone());
         let janitor = std::thread::Builder::new().name("log-janitor".into());
-        store.janitor =
-            Some((stop, janitor.spawn(move || tend(&topics, &stopped)).map_err(failed)?));
+        store.janitor = Some((
+            stop,
+            janitor.spawn(move || tend(&topics, &problems, &stopped)).map_err(failed)?,
+        ));
         Ok(Self(Arc::new(store)))
     }
 }
 
-fn tend(topics: &TopicMap, stopped: &flume::Receiver<()>) {
-    let mut failing = false;
+fn tend(topics: &TopicMap, problems: &Problems, stopped: &flume::Receiver<()>) {
     while stopped.recv_timeout(TEND_INTERVAL) == Err(flume::RecvTimeoutError::Timeout) {
         let topics: Vec<_> = lock(topics).values().cloned().collect();
-        let errors: Vec<_> = topics.iter().filter_map(|topic| topic.tend().err()).collect();
-        if let (Some(error), false) = (errors.first(), failing) {
-            tracing::error!("cannot maintain the embedded log: {error}");
+        for topic in topics {
+            if let Err(error) = topic.tend() {
+                let message = format!("cannot save topic {}: {error}", topic.name);
+                problems.report(Problem::error(ProblemKind::Write, &topic.name, message));
+            }
         }
-        failing = !errors.is_empty();
     }
 }
 
 impl Store {
+    /// Passes an outcome on, and reports it if the disk or a file failed. `verb` follows "cannot".
+    fn reported<T>(
+        &self,
+        kind: ProblemKind,
+        verb: &str,
+        topic: &str,
+        outcome: Result<T>,
+    ) -> Result<T> {
+        match &outcome {
+            Err(error @ Error::Storage { .. }) => {
+                let message = format!("cannot {verb} topic {topic}: {error}");
+                self.problems.report(Problem::error(kind, topic, message));
+            }
+            // Another reader of the topic may still be stuck.
+            Ok(_) if kind != ProblemKind::Read => self.problems.resolve(kind, topic),
+            _ => {}
+        }
+        outcome
+    }
+
     /// The topic, which has no partitions if it does not exist yet.
     fn topic(&self, name: &str) -> Result<Arc<Topic>> {
         check_topic_name(name)?;
@@ -123,7 +149,8 @@ impl Drop for Store {
 impl Topics for FileTopics {
     async fn ensure(&self, spec: &TopicSpec) -> Result<u32> {
         spec.check()?;
-        self.0.topic(&spec.name)?.ensure(spec)
+        let outcome = self.0.topic(&spec.name)?.ensure(spec);
+        self.0.reported(ProblemKind::Create, "create", &spec.name, outcome)
     }
 
     async fn offsets(&self, topic: &str) -> Result<Offsets> {
@@ -134,7 +161,7 @@ impl Topics for FileTopics {
         let topic = self.0.existing(topic)?;
         let log = &mut topic.with_partition(0)?.logs[0];
         log.offsets().check(&topic.name, before.max(log.offsets().start))?;
-        log.trim(before)
+        self.0.reported(ProblemKind::Trim, "trim", &topic.name, log.trim(before))
     }
 
     async fn group_lag(&self, topic: &str) -> Result<Vec<PartitionLag>> {
@@ -161,6 +188,10 @@ impl Topics for FileTopics {
 
     fn outage(&self) -> Option<String> {
         None
+    }
+
+    fn problems(&self) -> Vec<Problem> {
+        self.0.problems.current()
     }
 }
 

@@ -14,7 +14,8 @@ use tonic::Code;
 
 use crate::args::{entries, is_host_and_port, read_pem};
 use crate::health::{Fault, Monitor};
-use crate::{BackendArgs, Error, Result};
+use crate::problems::Problems;
+use crate::{BackendArgs, Error, Problem, ProblemKind, Result};
 
 const TRY_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long one member may keep a hedged request to itself.
@@ -30,6 +31,7 @@ pub(super) struct Endpoints {
     answered: AtomicBool,
     options: ConnectOptions,
     pub(super) monitor: Monitor,
+    pub(super) problems: Problems,
 }
 
 struct Endpoint {
@@ -70,6 +72,7 @@ impl Endpoints {
         }
         Ok(Self {
             monitor: Monitor::new(format!("etcd at {}", urls.join(","))),
+            problems: Problems::default(),
             members: urls
                 .into_iter()
                 .map(|url| Endpoint { url, client: Mutex::new(None) })
@@ -94,6 +97,10 @@ impl Endpoints {
                 Err(Failure::LeaseGone) => return Err(Error::LeaseGone),
                 Err(Failure::Member(_, why)) => cause = why,
                 Err(Failure::Refused(why)) => {
+                    // Every tenant sees this, and a key can name another one.
+                    let what = if subject.starts_with('/') { "a key" } else { subject };
+                    let message = format!("etcd refuses to {verb} {what}: {why}");
+                    self.problems.report(Problem::warning(ProblemKind::Etcd, verb, message));
                     cause = why;
                     break;
                 }

@@ -16,8 +16,8 @@ use tokio::time::{sleep, timeout};
 use self::endpoints::{Endpoints, EtcdResult};
 use crate::coordinator::{contends_for, lock_key};
 use crate::{
-    BackendArgs, Coordinator, Created, Entry, Error, LeaseId, Lock, Names, Renewal, Result,
-    Revision,
+    BackendArgs, Coordinator, Created, Entry, Error, LeaseId, Lock, Names, Problem, Renewal,
+    Result, Revision,
 };
 
 const RENEW_TIMEOUT: Duration = Duration::from_millis(950);
@@ -212,5 +212,9 @@ impl Coordinator for Etcd {
 
     fn outage(&self) -> Option<String> {
         self.0.monitor.outage()
+    }
+
+    fn problems(&self) -> Vec<Problem> {
+        self.0.problems.current()
     }
 }

@@ -1,16 +1,20 @@
 //! What every kind of Kafka client here needs.
 
 use std::ops::Deref;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
+use rdkafka::admin::AdminClient;
+use rdkafka::bindings::rd_kafka_t;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
+use rdkafka::producer::{Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
+use super::token::{Subscription, Tokens};
 use crate::health::Fault;
 use crate::{Error, Offsets, Record, Result, lock, spawn_thread};
 
@@ -49,6 +53,92 @@ impl ClientContext for Quiet {
 }
 
 impl ConsumerContext for Quiet {}
+
+impl Quiet {
+    /// The reason for an error that `poll` has just returned, which itself holds only a code.
+    pub(super) fn reason(&self, error: &KafkaError) -> String {
+        let reason = lock(&self.last_error).take().map_or_else(|| error.to_string(), |last| last.1);
+        match error.rdkafka_error_code() {
+            Some(
+                RDKafkaErrorCode::BadMessage
+                | RDKafkaErrorCode::BadCompression
+                | RDKafkaErrorCode::InvalidMessage,
+            ) => format!("a record is damaged on the broker: {reason}"),
+            _ => reason,
+        }
+    }
+}
+
+/// Whether a fetch has met something that will not pass by itself.
+pub(super) fn is_lasting(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode as Code;
+    matches!(
+        error.rdkafka_error_code(),
+        Some(
+            Code::TopicAuthorizationFailed
+                | Code::BadMessage
+                | Code::BadCompression
+                | Code::InvalidMessage
+                | Code::MessageSizeTooLarge
+                | Code::NotImplemented
+                | Code::UnsupportedCompressionType
+        )
+    )
+}
+
+/// One of rdkafka's clients, which owns a handle of librdkafka's.
+pub(super) trait Native {
+    fn handle(&self) -> *mut rd_kafka_t;
+}
+
+impl<C: ConsumerContext> Native for BaseConsumer<C> {
+    fn handle(&self) -> *mut rd_kafka_t {
+        self.client().native_ptr()
+    }
+}
+
+impl<C: ProducerContext + 'static> Native for ThreadedProducer<C> {
+    fn handle(&self) -> *mut rd_kafka_t {
+        self.client().native_ptr()
+    }
+}
+
+impl<C: ClientContext> Native for AdminClient<C> {
+    fn handle(&self) -> *mut rd_kafka_t {
+        self.inner().native_ptr()
+    }
+}
+
+/// A client that gets the token command's tokens, if there is such a command.
+pub(super) struct Client<T> {
+    /// It is declared first, so that it is dropped first.
+    _tokens: Option<Subscription>,
+    client: T,
+}
+
+impl<T: Native> Client<T> {
+    #[allow(unsafe_code, reason = "this type upholds what a subscription demands")]
+    pub(super) fn new(client: T, tokens: Option<&Arc<Tokens>>) -> Self {
+        // SAFETY: the subscription is dropped before the client, which is never replaced.
+        let _tokens = tokens.map(|tokens| unsafe { tokens.subscribe(client.handle()) });
+        Self { _tokens, client }
+    }
+}
+
+impl<C: ConsumerContext> Client<BaseConsumer<C>> {
+    /// Calls `notify` whenever the consumer's queue stops being empty.
+    pub(super) fn on_event(&mut self, notify: impl Fn() + Send + Sync + 'static) {
+        self.client.set_nonempty_callback(notify);
+    }
+}
+
+impl<T> Deref for Client<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.client
+    }
+}
 
 /// librdkafka sends lines only when the operator has set its `debug` option.
 pub(super) fn log(facility: &str, message: &str) {
@@ -110,7 +200,10 @@ pub(super) struct Layout {
     pub(super) brokers: usize,
     /// Zero if the topic does not exist.
     pub(super) partitions: u32,
+    /// The fewest that a partition has, and the fewest that one has in sync.
     pub(super) replicas: usize,
+    pub(super) in_sync: usize,
+    pub(super) has_leaders: bool,
 }
 
 /// Blocking questions about one topic. Ask them through a consumer that does not fetch: on a
@@ -131,7 +224,9 @@ impl<C: ConsumerContext> Inquiry<'_, C> {
             None | Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Ok(Layout {
                 brokers: metadata.brokers().len(),
                 partitions: topic.partitions().len() as u32,
-                replicas: topic.partitions().first().map_or(0, |p| p.replicas().len()),
+                replicas: topic.partitions().iter().map(|p| p.replicas().len()).min().unwrap_or(0),
+                in_sync: topic.partitions().iter().map(|p| p.isr().len()).min().unwrap_or(0),
+                has_leaders: topic.partitions().iter().all(|p| p.leader() >= 0),
             }),
             Some(code) => Err(failed(code.to_string())),
         }

@@ -1,11 +1,17 @@
 //! From flags to librdkafka's settings.
 
+use std::sync::Arc;
+
 use rdkafka::ClientConfig;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::error::KafkaError;
 
+use super::client::{Client, Native};
+use super::sasl;
+use super::token::Tokens;
 use crate::args::{entries, is_host_and_port, read_pem};
-use crate::{BackendArgs, Error, Result, SaslMechanism};
+use crate::problems::Problems;
+use crate::{BackendArgs, Error, Result};
 
 /// Settings that the promises of the traits rest on, with librdkafka's aliases for them.
 const RESERVED: [&str; 17] = [
@@ -49,6 +55,7 @@ pub(super) struct Settings {
     base: ClientConfig,
     /// The operator's own settings, which override a client's.
     options: Vec<(String, String)>,
+    pub(super) tokens: Option<Arc<Tokens>>,
 }
 
 impl Settings {
@@ -67,28 +74,33 @@ impl Settings {
         for (key, value) in COMMON {
             base.set(key, value);
         }
-        secure(&mut base, args)?;
-
-        let options = options(args)?;
+        let (options, tls) = (options(args)?, configure_tls(&mut base, args)?);
+        sasl::configure(&mut base, args, &options, tls)?;
         // librdkafka repeats itself for every client and every retry; the probe speaks for it.
         let debug = options.iter().any(|(key, _)| key == "debug");
         base.set_log_level(if debug { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Emerg });
         base.set("log_level", if debug { "7" } else { "0" });
-        Ok(Self { brokers, base, options })
+        Ok(Self { brokers, base, options, tokens: None })
+    }
+
+    /// Has every client that is made from now on sign in with this command's tokens.
+    pub(super) fn use_token_command(&mut self, command: &str, problems: &Problems) -> Result<()> {
+        self.tokens = Some(Tokens::start(command, sasl::extensions(&self.options)?, problems));
+        Ok(())
     }
 
     /// Makes a client with the common settings, then `own`, then the operator's.
-    pub(super) fn client<C, T>(&self, own: &[(&str, &str)], context: C) -> Result<T>
+    pub(super) fn client<C, T>(&self, own: &[(&str, &str)], context: C) -> Result<Client<T>>
     where
         C: rdkafka::ClientContext,
-        T: FromClientConfigAndContext<C>,
+        T: FromClientConfigAndContext<C> + Native,
     {
         let mut config = self.base.clone();
         let options = self.options.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         for (key, value) in own.iter().copied().chain(options) {
             config.set(key, value);
         }
-        config.create_with_context(context).map_err(|error| match error {
+        let client = config.create_with_context(context).map_err(|error| match error {
             // This error's own text repeats the value.
             KafkaError::ClientConfig(_, cause, key, value) => {
                 let cause = cause.replace(&format!("\"{value}\""), "<hidden>");
@@ -96,11 +108,13 @@ impl Settings {
             }
             KafkaError::ClientCreation(cause) => Error::Invalid(format!("Kafka settings: {cause}")),
             _ => Error::Invalid("Kafka settings: one holds a NUL character".into()),
-        })
+        })?;
+        Ok(Client::new(client, self.tokens.as_ref()))
     }
 }
 
-fn secure(config: &mut ClientConfig, args: &BackendArgs) -> Result<()> {
+/// Says whether TLS is on.
+fn configure_tls(config: &mut ClientConfig, args: &BackendArgs) -> Result<bool> {
     let mut tls = args.kafka_tls;
     for (flag, key, path) in [
         ("--kafka-ca", "ssl.ca.location", &args.kafka_ca),
@@ -113,23 +127,7 @@ fn secure(config: &mut ClientConfig, args: &BackendArgs) -> Result<()> {
             tls = true;
         }
     }
-    if let (Some(user), Some(password)) = (&args.kafka_user, &args.kafka_password) {
-        let mechanism = match args.kafka_sasl_mechanism {
-            SaslMechanism::ScramSha512 => "SCRAM-SHA-512",
-            SaslMechanism::ScramSha256 => "SCRAM-SHA-256",
-            SaslMechanism::Plain => "PLAIN",
-        };
-        config.set("sasl.mechanisms", mechanism);
-        config.set("sasl.username", user).set("sasl.password", &password.0);
-    }
-    let protocol = match (tls, args.kafka_user.is_some()) {
-        (false, false) => "plaintext",
-        (true, false) => "ssl",
-        (false, true) => "sasl_plaintext",
-        (true, true) => "sasl_ssl",
-    };
-    config.set("security.protocol", protocol);
-    Ok(())
+    Ok(tls)
 }
 
 fn options(args: &BackendArgs) -> Result<Vec<(String, String)>> {
@@ -155,7 +153,10 @@ fn options(args: &BackendArgs) -> Result<Vec<(String, String)>> {
                 "--kafka-option {key}: Duely's guarantees rest on this setting, so it is fixed"
             )));
         }
-        options.push((key.to_owned(), value.trim().to_owned()));
+        let value = value.trim();
+        // librdkafka knows a mechanism only in capitals.
+        let value = if key == "sasl.mechanisms" { value.to_uppercase() } else { value.to_owned() };
+        options.push((key.to_owned(), value));
     }
     Ok(options)
 }

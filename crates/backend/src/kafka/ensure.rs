@@ -1,146 +1,164 @@
 //! Creating a topic, or bringing one into line.
+//!
+//! Managed services refuse many settings. Only those that safety needs are demanded; each of the
+//! others is asked for by itself, and left out if it is refused.
 
-use std::collections::BTreeMap;
+use rdkafka::error::RDKafkaErrorCode as Code;
 
-use futures::executor::block_on;
-use rdkafka::admin::{
-    AlterConfig, ConfigEntry, ConfigSource, NewPartitions, NewTopic, ResourceSpecifier,
-    TopicReplication, TopicResult,
-};
-use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
+use super::Cluster;
+use super::admin::{Config, Described, Failure, TopicAdmin};
+use super::topic_settings::{Need, Setting, wanted};
+use crate::{Error, Result, TopicSpec};
 
-use super::{Cluster, admin_options};
-use crate::{Error, Result, Retention, TopicSpec};
-
-type Config = BTreeMap<String, String>;
-
-/// One pass. It succeeds only once it has read back what it wants; the caller repeats it.
+/// One pass. It succeeds only once it has read back what safety needs; the caller repeats it.
 pub(super) fn ensure(cluster: &Cluster, spec: &TopicSpec) -> Result<u32> {
-    let ask = cluster.ask(&spec.name);
+    let (ask, client) = (cluster.ask(&spec.name), cluster.admin()?);
+    let admin = TopicAdmin { client: &client, topic: &spec.name, timeout: ask.timeout };
+    let mut pass = Pass { admin, spec, refusals: Config::new() };
     let mut layout = ask.layout()?;
     if layout.partitions < spec.partitions {
-        if layout.partitions == 0 {
-            create(cluster, spec, layout.brokers)?;
-        } else {
-            let request = NewPartitions::new(&spec.name, spec.partitions as usize);
-            let outcome = cluster.admin()?.create_partitions([&request], &admin_options());
-            // That code says that someone else has added them.
-            check(spec, "grow", block_on(outcome), RDKafkaErrorCode::InvalidPartitions)?;
-        }
+        let has_changed = match layout.partitions {
+            0 => pass.create(cluster.replicas_for(layout.brokers)).map(|()| true)?,
+            _ => pass.grow()?,
+        };
         layout = ask.layout()?;
-        if layout.partitions < spec.partitions {
-            return Err(failed(spec, "create", "its partitions have not appeared yet"));
+        if has_changed && layout.partitions < spec.partitions {
+            let operation = pass.operation("create");
+            return Err(Error::unavailable(operation, "its partitions have not appeared yet"));
         }
     }
-
-    let entries = describe(cluster, spec)?;
-    if wrong_setting(spec, &entries).is_some() {
-        alter(cluster, spec, entries, layout.replicas)?;
-        if let Some(key) = wrong_setting(spec, &describe(cluster, spec)?) {
-            let cause = format!("{key} did not change; is AlterConfigs allowed on the topic?");
-            return Err(failed(spec, "configure", cause));
-        }
-    }
+    let config = pass.configure(layout.replicas)?;
     // A partition shows in the metadata a moment before its leader serves it.
     ask.edges(&(0..layout.partitions).collect::<Vec<_>>(), rdkafka::Offset::End)?;
+    cluster.checks.add(cluster, spec, &layout, config, pass.refusals);
     Ok(layout.partitions)
 }
 
-/// The settings that correctness needs.
-fn required(retention: Retention) -> Config {
-    let retention_ms = match retention {
-        Retention::Forever | Retention::UntilUsed => -1,
-        Retention::For(age) => i64::try_from(age.as_millis()).unwrap_or(-1),
-    };
-    config([
-        ("cleanup.policy", "delete".into()),
-        ("message.timestamp.type", "LogAppendTime".into()),
-        ("retention.bytes", "-1".into()),
-        ("retention.ms", retention_ms.to_string()),
-        ("segment.ms", retention.segment_age().as_millis().to_string()),
-        ("unclean.leader.election.enable", "false".into()),
-    ])
+struct Pass<'a> {
+    admin: TopicAdmin<'a>,
+    spec: &'a TopicSpec,
+    /// What the broker said of each setting that it refused.
+    refusals: Config,
 }
 
-/// The settings that an operator may change afterwards.
-fn defaults(replicas: usize) -> Config {
-    // A majority, except that one of two replicas may be down.
-    let in_sync = if replicas >= 3 { replicas / 2 + 1 } else { 1 };
-    config([
-        ("max.message.bytes", "1048588".into()),
-        ("min.insync.replicas", in_sync.to_string()),
-        ("segment.bytes", (32 << 20).to_string()),
-        ("segment.index.bytes", (1 << 20).to_string()),
-    ])
-}
-
-fn config<const N: usize>(pairs: [(&str, String); N]) -> Config {
-    pairs.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
-}
-
-fn wrong_setting(spec: &TopicSpec, entries: &[ConfigEntry]) -> Option<String> {
-    let holds = |key: &str, value: &str| {
-        entries.iter().any(|entry| entry.name == key && entry.value.as_deref() == Some(value))
-    };
-    required(spec.retention).into_iter().find(|(key, value)| !holds(key, value)).map(|(key, _)| key)
-}
-
-fn create(cluster: &Cluster, spec: &TopicSpec, brokers: usize) -> Result<()> {
-    let replicas = cluster.replication.map_or(brokers.clamp(1, 3), usize::from);
-    if replicas > brokers {
-        let cause = format!("--replication is {replicas}, but the number of brokers is {brokers}");
-        return Err(failed(spec, "create", cause));
+impl Pass<'_> {
+    fn create(&mut self, replicas: usize) -> Result<()> {
+        let (size, settings) =
+            ((self.spec.partitions, replicas), wanted(self.spec.retention, replicas));
+        let best = |setting: &Setting| (setting.key.to_owned(), setting.values[0].clone());
+        let create = |admin: &TopicAdmin, config: &Config, dry_run| {
+            admin.create(size, config, dry_run).or_else(|failure| match failure.code {
+                Code::TopicAlreadyExists => Ok(()),
+                _ => Err(failure),
+            })
+        };
+        let mut outcome = create(&self.admin, &settings.iter().map(best).collect(), false);
+        if outcome.as_ref().is_err_and(Failure::is_refusal) {
+            let (needed, optional): (Vec<_>, Vec<_>) =
+                settings.iter().partition(|setting| setting.need == Need::Safety);
+            let mut config: Config = needed.into_iter().map(best).collect();
+            for setting in optional {
+                let accepted = self.first_accepted(setting, |admin, value| {
+                    let mut trial = config.clone();
+                    trial.insert(setting.key.into(), value.into());
+                    create(admin, &trial, true)
+                })?;
+                config.extend(accepted.map(|value| (setting.key.into(), value)));
+            }
+            outcome = create(&self.admin, &config, false);
+        }
+        outcome.map_err(|mut failure| {
+            if failure.code == Code::InvalidReplicationFactor {
+                failure.message = format!("--replication is {replicas}: {}", failure.message);
+            }
+            self.failed("create", failure)
+        })
     }
-    let mut config = defaults(replicas);
-    config.extend(required(spec.retention));
-    let replication = TopicReplication::Fixed(replicas as i32);
-    let request = NewTopic::new(&spec.name, spec.partitions as i32, replication);
-    let request = config.iter().fold(request, |request, (key, value)| request.set(key, value));
-    let outcome = block_on(cluster.admin()?.create_topics([&request], &admin_options()));
-    check(spec, "create", outcome, RDKafkaErrorCode::TopicAlreadyExists)
-}
 
-fn describe(cluster: &Cluster, spec: &TopicSpec) -> Result<Vec<ConfigEntry>> {
-    let topic = ResourceSpecifier::Topic(&spec.name);
-    let answer = block_on(cluster.admin()?.describe_configs([&topic], &admin_options()));
-    let answer = answer.map_err(|error| failed(spec, "describe", error))?;
-    // A refusal comes as a resource with no entries.
-    match answer.into_iter().next() {
-        Some(Ok(resource)) if !resource.entries.is_empty() => Ok(resource.entries),
-        _ => Err(failed(spec, "describe", "no settings came; is DescribeConfigs allowed on it?")),
+    /// Says whether the topic now has the partitions. A queue works with fewer.
+    fn grow(&self) -> Result<bool> {
+        match self.admin.grow(self.spec.partitions) {
+            // That code says that someone else has added them.
+            Ok(()) | Err(Failure { code: Code::InvalidPartitions, .. }) => Ok(true),
+            Err(failure) if failure.is_refusal() => {
+                tracing::warn!("{}", self.failed("add partitions to", failure));
+                Ok(false)
+            }
+            Err(failure) => Err(self.failed("add partitions to", failure)),
+        }
     }
-}
 
-/// The request resets whatever it omits, so it repeats the operator's own settings.
-fn alter(
-    cluster: &Cluster,
-    spec: &TopicSpec,
-    entries: Vec<ConfigEntry>,
-    replicas: usize,
-) -> Result<()> {
-    let mut config = defaults(replicas);
-    let own = entries.into_iter().filter(|entry| entry.source == ConfigSource::DynamicTopic);
-    config.extend(own.filter_map(|entry| Some((entry.name, entry.value?))));
-    config.extend(required(spec.retention));
-    let request = AlterConfig::new(ResourceSpecifier::Topic(&spec.name));
-    let request = config.iter().fold(request, |request, (key, value)| request.set(key, value));
-    block_on(cluster.admin()?.alter_configs([&request], &admin_options()))
-        .map(drop)
-        .map_err(|error| failed(spec, "configure", error))
-}
-
-fn check(
-    spec: &TopicSpec,
-    verb: &str,
-    outcome: KafkaResult<Vec<TopicResult>>,
-    harmless: RDKafkaErrorCode,
-) -> Result<()> {
-    match outcome.map_err(|error| failed(spec, verb, error))?.pop() {
-        Some(Err((_, code))) if code != harmless => Err(failed(spec, verb, code)),
-        _ => Ok(()),
+    /// Corrects the settings, and returns them.
+    fn configure(&mut self, replicas: usize) -> Result<Config> {
+        let Described { values: mut config, own } = self.describe()?;
+        let settings = wanted(self.spec.retention, replicas);
+        if settings.iter().all(|setting| setting.holds(&config)) {
+            return Ok(config);
+        }
+        let (needed, optional): (Vec<_>, Vec<_>) =
+            settings.iter().partition(|setting| setting.is_for_safety());
+        for setting in optional {
+            let is_due = match setting.need {
+                Need::Initial => !own.iter().any(|key| key == setting.key),
+                _ => !setting.holds(&config),
+            };
+            if is_due && !self.refusals.contains_key(setting.key) {
+                let accepted =
+                    self.first_accepted(setting, |admin, value| admin.set(setting.key, value))?;
+                config.extend(accepted.map(|value| (setting.key.into(), value)));
+            }
+        }
+        if needed.iter().all(|setting| setting.holds(&config)) {
+            return Ok(config);
+        }
+        for setting in needed.iter().filter(|setting| !setting.holds(&config)) {
+            let verb =
+                format!("set {}={}, which keeps records safe, on", setting.key, setting.values[0]);
+            let outcome = self.admin.set(setting.key, &setting.values[0]);
+            outcome.map_err(|failure| self.failed(&verb, failure))?;
+        }
+        let config = self.describe()?.values;
+        match needed.iter().find(|setting| !setting.holds(&config)) {
+            None => Ok(config),
+            Some(setting) => {
+                let cause = format!("Kafka took the change, but {}", setting.difference(&config));
+                Err(Error::unavailable(self.operation("configure"), cause))
+            }
+        }
     }
-}
 
-fn failed(spec: &TopicSpec, verb: &str, cause: impl ToString) -> Error {
-    Error::unavailable(format!("{verb} topic {}", spec.name), cause)
+    /// Offers the setting's values in turn, and returns the first that the broker takes.
+    fn first_accepted(
+        &mut self,
+        setting: &Setting,
+        offer: impl Fn(&TopicAdmin, &str) -> Result<(), Failure>,
+    ) -> Result<Option<String>> {
+        for value in &setting.values {
+            match offer(&self.admin, value) {
+                Ok(()) => return Ok(Some(value.clone())),
+                Err(failure) if failure.is_refusal() => {
+                    self.refusals.entry(setting.key.into()).or_insert(failure.message);
+                }
+                Err(failure) => return Err(self.failed("configure", failure)),
+            }
+        }
+        Ok(None)
+    }
+
+    fn describe(&self) -> Result<Described> {
+        self.admin.describe().map_err(|failure| self.failed("read the settings of", failure))
+    }
+
+    fn operation(&self, verb: &str) -> String {
+        format!("{verb} topic {}", self.spec.name)
+    }
+
+    fn failed(&self, verb: &str, failure: Failure) -> Error {
+        let operation = self.operation(verb);
+        if failure.is_refusal() {
+            Error::Refused { operation, cause: failure.message }
+        } else {
+            Error::unavailable(operation, failure.message)
+        }
+    }
 }

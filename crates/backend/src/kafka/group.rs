@@ -10,9 +10,9 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::Cluster;
-use super::client::{Inquiry, at, log, partition_list};
+use super::client::{Client, Inquiry, at, log, partition_list};
 use super::member::{Progress, Share};
-use crate::{Result, lock, spawn_thread};
+use crate::{Error, Problem, ProblemKind, Result, lock, spawn_thread};
 
 /// The longest that a commit waits to be sent.
 const TICK: Duration = Duration::from_millis(100);
@@ -29,8 +29,6 @@ struct Membership {
     share: Arc<Share>,
     /// Partitions that are ours, but whose starting offsets are not known yet.
     pending: Mutex<BTreeSet<u32>>,
-    /// The last refusal logged, so that one that repeats takes one line.
-    complaint: Mutex<Option<RDKafkaErrorCode>>,
     /// Dropped with the consumer.
     _present: flume::Sender<()>,
 }
@@ -55,15 +53,11 @@ pub(super) fn join(
         ("enable.auto.offset.store", "false"),
     ];
     let (present, left) = flume::bounded(0);
-    let membership = Membership {
-        share: share.clone(),
-        pending: Mutex::default(),
-        complaint: Mutex::default(),
-        _present: present,
-    };
-    let mut consumer: GroupConsumer = cluster.settings.client(&own, membership)?;
+    let membership =
+        Membership { share: share.clone(), pending: Mutex::default(), _present: present };
+    let mut consumer: Client<GroupConsumer> = cluster.settings.client(&own, membership)?;
     let nudging = share.clone();
-    consumer.set_nonempty_callback(move || nudging.nudge());
+    consumer.on_event(move || nudging.nudge());
     let consumer = Arc::new(consumer);
     let weak = Arc::downgrade(&consumer);
     // A commit blocks through a rebalance, so the lag has a thread of its own.
@@ -80,7 +74,11 @@ fn inquiry(consumer: &GroupConsumer) -> Inquiry<'_, Membership> {
 fn attend(consumer: &GroupConsumer) {
     let Membership { share, pending, .. } = &**consumer.context();
     // A subscription to a missing topic would notice it only at the next metadata refresh.
-    while inquiry(consumer).partitions().is_err() || consumer.subscribe(&[&share.topic]).is_err() {
+    while let Err(error) = subscribe(consumer) {
+        // The leader makes the topic once the queue has work or a worker.
+        if !matches!(error, Error::NoTopic { .. }) {
+            report_failure(share, error);
+        }
         if share.is_leaving() {
             return;
         }
@@ -91,7 +89,9 @@ fn attend(consumer: &GroupConsumer) {
     while !share.is_leaving() {
         let mut busy = consumer.poll(TICK).is_some() || !lock(pending).is_empty();
         // It is tried again at the next tick.
-        let _ = start_pending(consumer);
+        if let Err(error) = start_pending(consumer) {
+            report_failure(share, error);
+        }
         if refreshed.elapsed() > REFRESH_INTERVAL {
             refreshed = Instant::now();
             lock(&share.state).owned.values_mut().for_each(|progress| progress.confirmed = None);
@@ -101,6 +101,18 @@ fn attend(consumer: &GroupConsumer) {
             share.wait_for_nudge(IDLE_TICK);
         }
     }
+}
+
+fn subscribe(consumer: &GroupConsumer) -> Result<()> {
+    let topic = &consumer.context().share.topic;
+    inquiry(consumer).partitions()?;
+    let failed = |error| Error::unavailable(format!("join the group {topic}"), error);
+    consumer.subscribe(&[topic]).map_err(failed)
+}
+
+/// Reports a step that will be tried again. The problem ends soon after the failures do.
+fn report_failure(share: &Share, error: Error) {
+    share.problems.report_if_lasting(Problem::error(ProblemKind::Group, &share.topic, error));
 }
 
 /// Finds where each newly assigned partition goes on from, and starts fetching it.
@@ -121,11 +133,11 @@ fn start_pending(consumer: &GroupConsumer) -> Result<()> {
     let started: Vec<_> = partitions.iter().copied().zip(progress).collect();
     let list = partition_list(&share.topic, started.iter().map(|(p, own)| (*p, at(own.next))));
     share.assign(started);
-    if share.fetcher.incremental_assign(&list).is_ok() {
-        lock(pending).clear();
-    } else {
+    if let Err(error) = share.fetcher.incremental_assign(&list) {
         share.revoke(&partitions);
+        return Err(Error::unavailable(format!("read {}", share.topic), error));
     }
+    lock(pending).clear();
     Ok(())
 }
 
@@ -147,17 +159,28 @@ fn unconfirmed<'a>(owned: impl Iterator<Item = (u32, &'a Progress)>) -> Vec<(u32
 }
 
 fn commit(consumer: &GroupConsumer, offsets: &[(u32, u64)]) -> bool {
-    let topic = &consumer.context().share.topic;
-    !offsets.is_empty() && {
-        let list = partition_list(topic, offsets.iter().map(|&(p, next)| (p, at(next))));
-        consumer.commit(&list, CommitMode::Sync).is_ok()
+    let share = &consumer.context().share;
+    if offsets.is_empty() {
+        return false;
     }
+    let list = partition_list(&share.topic, offsets.iter().map(|&(p, next)| (p, at(next))));
+    let outcome = consumer.commit(&list, CommitMode::Sync);
+    match &outcome {
+        Ok(()) => share.problems.resolve(ProblemKind::Group, &share.topic),
+        Err(error) => {
+            let operation = format!("commit to the group {}", share.topic);
+            report_failure(share, Error::unavailable(operation, error));
+        }
+    }
+    outcome.is_ok()
 }
 
-fn measure(consumer: &Weak<GroupConsumer>) {
+fn measure(consumer: &Weak<Client<GroupConsumer>>) {
     while let Some(consumer) = consumer.upgrade() {
         // In an outage the last figures stand.
-        let _ = measure_once(&consumer);
+        if let Err(error) = measure_once(&consumer) {
+            report_failure(&consumer.context().share, error);
+        }
         drop(consumer);
         std::thread::sleep(LAG_INTERVAL);
     }
@@ -202,16 +225,17 @@ impl ClientContext for Membership {
     fn error(&self, error: KafkaError, reason: &str) {
         use RDKafkaErrorCode as Code;
         // These do not pass by themselves, and the probe does not see them.
-        if let code @ Some(
+        if let Some(
             Code::GroupAuthorizationFailed
             | Code::TopicAuthorizationFailed
             | Code::InvalidSessionTimeout
             | Code::InconsistentGroupProtocol
             | Code::GroupMaxSizeReached,
         ) = error.rdkafka_error_code()
-            && std::mem::replace(&mut *lock(&self.complaint), code) != code
         {
-            tracing::error!("cannot join the group {}: {reason}", self.share.topic);
+            let Share { topic, problems, .. } = &*self.share;
+            let message = format!("cannot join the group {topic}: {reason}");
+            problems.report(Problem::error(ProblemKind::Group, topic, message));
         }
     }
 }

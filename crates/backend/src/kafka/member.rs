@@ -9,12 +9,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rdkafka::consumer::BaseConsumer;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 
-use super::client::{Detached, FETCHING, Quiet, record};
+use super::client::{Client, Detached, FETCHING, Quiet, is_lasting, record};
 use super::{Cluster, QuietConsumer, group};
+use crate::problems::Problems;
 use crate::topics::BATCH_RECORDS;
-use crate::{GroupEvent, Member, Offsets, PartitionLag, Result, lock};
+use crate::{GroupEvent, Member, Offsets, PartitionLag, Problem, ProblemKind, Result, lock};
 
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -33,6 +34,7 @@ pub(super) struct Share {
     pub(super) topic: String,
     pub(super) fetcher: QuietConsumer,
     pub(super) state: Mutex<State>,
+    pub(super) problems: Problems,
     leaving: AtomicBool,
     /// Wakes `poll`.
     bell: flume::Sender<()>,
@@ -119,6 +121,11 @@ impl Share {
             }
             match self.fetcher.poll(Duration::ZERO) {
                 None => return events,
+                Some(Err(error)) if is_lasting(&error) => {
+                    let (topic, reason) = (&self.topic, self.fetcher.context().reason(&error));
+                    let message = format!("cannot read topic {topic}: {reason}");
+                    self.problems.report(Problem::error(ProblemKind::Read, topic, message));
+                }
                 // The client recovers from these itself, and the probe reports an outage.
                 Some(Err(_)) => {}
                 Some(Ok(message)) => {
@@ -148,11 +155,11 @@ impl KafkaMember {
             ("queued.min.messages", "10000"),
             ("queued.max.messages.kbytes", "8192"),
         ];
-        let mut fetcher: BaseConsumer<Quiet> =
+        let mut fetcher: Client<BaseConsumer<Quiet>> =
             cluster.settings.client(&[&FETCHING[..], &own].concat(), Quiet::default())?;
         let (ring, bell) = flume::bounded(1);
         let hungry = Arc::new(AtomicBool::new(false));
-        fetcher.set_nonempty_callback({
+        fetcher.on_event({
             let (ring, hungry) = (ring.clone(), hungry.clone());
             move || {
                 if hungry.load(Ordering::SeqCst) {
@@ -164,6 +171,7 @@ impl KafkaMember {
             topic: topic.into(),
             fetcher: Detached::new(fetcher),
             state: Mutex::default(),
+            problems: cluster.problems.clone(),
             leaving: AtomicBool::new(false),
             bell: ring,
             nudges: flume::bounded(1),

@@ -1,5 +1,7 @@
 //! [`Topics`] on Kafka.
 
+mod admin;
+mod checks;
 mod client;
 mod config;
 mod ensure;
@@ -7,6 +9,10 @@ mod group;
 mod member;
 mod reader;
 mod skip;
+mod sasl;
+mod stalls;
+mod token;
+mod topic_settings;
 mod writer;
 
 use std::collections::HashMap;
@@ -18,13 +24,16 @@ use futures::executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
-use self::client::{Detached, Inquiry, Quiet, at, offsets_of, partition_list};
+use self::checks::Checks;
+use self::client::{Client, Detached, Inquiry, Quiet, at, offsets_of, partition_list};
 use self::config::Settings;
+use self::stalls::Readers;
 use crate::health::{Fault, Monitor};
+use crate::problems::Problems;
 use crate::topics::check_topic_name;
 use crate::{
-    BackendArgs, Error, Member, Names, Offsets, PartitionLag, Reader, Result, TopicSpec, Topics,
-    Writer, lock, spawn_thread,
+    BackendArgs, Error, Member, Names, Offsets, PartitionLag, Problem, ProblemKind, Reader, Result,
+    TopicSpec, Topics, Writer, lock, spawn_thread,
 };
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
@@ -32,12 +41,18 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 const PATIENCE: Duration = Duration::from_secs(6);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = Duration::from_millis(1500);
+/// The pause between two rounds of checks on topics and readers.
+const CHECK_INTERVAL: Duration = Duration::from_secs(4);
+/// Spares the brokers a caller that asks again at once for what they refuse.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
+/// A trim is tried again only after the next snapshot.
+const TRIM_PROBLEM_LASTS: Duration = Duration::from_secs(3600);
 /// Clients that are needed now and then are closed after this long unused.
 const IDLE_CLIENT: Duration = Duration::from_secs(20);
 const MAX_OBSERVERS: usize = 64;
 
-type QuietConsumer = Detached<BaseConsumer<Quiet>>;
-type Admin = Detached<AdminClient<Quiet>>;
+type QuietConsumer = Detached<Client<BaseConsumer<Quiet>>>;
+type Admin = Detached<Client<AdminClient<Quiet>>>;
 
 /// A client, and when it was last wanted.
 type Cached<T> = (Arc<T>, Instant);
@@ -48,7 +63,10 @@ struct Cluster {
     settings: Settings,
     names: Names,
     replication: Option<u16>,
-    monitor: Monitor,
+    monitor: Arc<Monitor>,
+    problems: Problems,
+    checks: Checks,
+    readers: Readers,
     /// Asks for metadata and offsets, and never fetches.
     inquirer: QuietConsumer,
     admin: Mutex<Option<Cached<Admin>>>,
@@ -58,10 +76,18 @@ struct Cluster {
 
 impl Kafka {
     pub(crate) fn connect(args: &BackendArgs, names: &Names) -> Result<Self> {
-        let settings = Settings::new(args)?;
+        let mut settings = Settings::new(args)?;
+        let monitor = Arc::new(Monitor::new(format!("Kafka at {}", settings.brokers)));
+        let problems = Problems::beside(monitor.clone());
+        if let Some(command) = &args.kafka_token_command {
+            settings.use_token_command(&command.0, &problems)?;
+        }
         let cluster = Arc::new(Cluster {
             inquirer: Detached::new(settings.client(&[], Quiet::default())?),
-            monitor: Monitor::new(format!("Kafka at {}", settings.brokers)),
+            monitor,
+            problems,
+            checks: Checks::default(),
+            readers: Readers::default(),
             settings,
             names: names.clone(),
             replication: args.replication,
@@ -70,6 +96,8 @@ impl Kafka {
         });
         let weak = Arc::downgrade(&cluster);
         spawn_thread("kafka-probe", move || watch(&weak))?;
+        let weak = Arc::downgrade(&cluster);
+        spawn_thread("kafka-check", move || check(&weak))?;
         Ok(Self(cluster))
     }
 
@@ -115,6 +143,15 @@ fn watch(cluster: &Weak<Cluster>) {
     }
 }
 
+fn check(cluster: &Weak<Cluster>) {
+    while let Some(cluster) = cluster.upgrade() {
+        cluster.readers.round(&cluster);
+        cluster.checks.round(&cluster);
+        drop(cluster);
+        std::thread::sleep(CHECK_INTERVAL);
+    }
+}
+
 /// Serves a client's queued errors, which would otherwise pile up through an outage.
 fn drain_events(consumer: &BaseConsumer<Quiet>) {
     while consumer.poll(Duration::ZERO).is_some() {}
@@ -125,13 +162,15 @@ impl Cluster {
         let answer = self.inquirer.fetch_metadata(Some(&self.names.journal(0)), PROBE_TIMEOUT);
         drain_events(&self.inquirer);
         let mut last_error = lock(&self.inquirer.context().last_error);
-        match (&answer, &*last_error) {
-            (Ok(_), _) => {
-                *last_error = None;
-                self.monitor.succeeded();
-            }
-            (Err(_), Some((fault, cause))) => self.monitor.failed(*fault, cause),
-            (Err(_), None) => self.monitor.failed(Fault::Unreachable, "no broker answers"),
+        if answer.is_ok() {
+            *last_error = None;
+            self.monitor.succeeded();
+        } else if let Some(cause) = self.settings.tokens.as_ref().and_then(|it| it.failure()) {
+            self.monitor.failed(Fault::NoToken, &cause);
+        } else if let Some((fault, cause)) = &*last_error {
+            self.monitor.failed(*fault, cause);
+        } else {
+            self.monitor.failed(Fault::Unreachable, "no broker answers");
         }
         answer.is_ok()
     }
@@ -142,6 +181,11 @@ impl Cluster {
             drain_events(observer);
             used.elapsed() < IDLE_CLIENT
         });
+    }
+
+    /// How many replicas a topic should have.
+    fn replicas_for(&self, brokers: usize) -> usize {
+        self.replication.map_or(brokers.clamp(1, 3), usize::from)
     }
 
     fn ask<'a>(&'a self, topic: &'a str) -> Inquiry<'a, Quiet> {
@@ -214,7 +258,17 @@ impl Topics for Kafka {
     async fn ensure(&self, spec: &TopicSpec) -> Result<u32> {
         spec.check()?;
         let owned = spec.clone();
-        self.run(&spec.name, move |cluster, _| ensure::ensure(cluster, &owned)).await
+        let outcome = self.run(&spec.name, move |cluster, _| ensure::ensure(cluster, &owned)).await;
+        let problem = |error| Problem::error(ProblemKind::Create, &spec.name, error);
+        match &outcome {
+            Ok(_) => self.0.problems.resolve(ProblemKind::Create, &spec.name),
+            Err(error @ Error::Refused { .. }) => {
+                self.0.problems.report(problem(error));
+                tokio::time::sleep(REFUSAL_PAUSE).await;
+            }
+            Err(error) => self.0.problems.report_if_lasting(problem(error)),
+        }
+        outcome
     }
 
     async fn offsets(&self, topic: &str) -> Result<Offsets> {
@@ -222,7 +276,16 @@ impl Topics for Kafka {
     }
 
     async fn trim(&self, topic: &str, before: u64) -> Result<()> {
-        self.run(topic, move |cluster, topic| cluster.trim(topic, before)).await
+        let outcome = self.run(topic, move |cluster, topic| cluster.trim(topic, before)).await;
+        match &outcome {
+            Err(error @ Error::Unavailable { .. }) if !self.0.problems.in_outage() => {
+                let message = format!("topic {topic} grows without limit: {error}");
+                let problem = Problem::warning(ProblemKind::Trim, topic, message);
+                self.0.problems.report_for(problem, TRIM_PROBLEM_LASTS);
+            }
+            _ => self.0.problems.resolve(ProblemKind::Trim, topic),
+        }
+        outcome
     }
 
     async fn group_lag(&self, topic: &str) -> Result<Vec<PartitionLag>> {
@@ -249,5 +312,9 @@ impl Topics for Kafka {
 
     fn outage(&self) -> Option<String> {
         self.0.monitor.outage()
+    }
+
+    fn problems(&self) -> Vec<Problem> {
+        self.0.problems.current()
     }
 }

@@ -6,12 +6,17 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
-use super::client::{Detached, FETCHING, Inquiry, Quiet, at, offsets_of, partition_list, record};
+use super::client::{
+    Detached, FETCHING, Inquiry, Quiet, at, is_lasting, offsets_of, partition_list, record,
+};
+use super::stalls::ReaderStatus;
 use super::{Cluster, QuietConsumer};
 use crate::topics::{BATCH_BYTES, BATCH_RECORDS};
 use crate::{Error, Reader, Record, Result, spawn_thread};
 
 const RETRY: Duration = Duration::from_millis(200);
+/// The pause before a record that could not be read is fetched again.
+const STUCK_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) struct KafkaReader {
     cluster: Arc<Cluster>,
@@ -21,8 +26,7 @@ pub(super) struct KafkaReader {
     /// Fetching has stopped until [`start`] has checked the position against the log.
     starting: Option<flume::Receiver<Result<()>>>,
     ended: Option<Error>,
-    /// The last fetch error logged, so that one that repeats takes one line.
-    complaint: Option<RDKafkaErrorCode>,
+    status: Arc<ReaderStatus>,
 }
 
 impl KafkaReader {
@@ -45,18 +49,19 @@ impl KafkaReader {
             position: from,
             starting: None,
             ended: None,
-            complaint: None,
+            status: cluster.readers.add(&cluster.problems, topic, from),
         };
-        reader.restart()?;
+        reader.restart(Duration::ZERO)?;
         Ok(reader)
     }
 
-    fn restart(&mut self) -> Result<()> {
+    fn restart(&mut self, pause: Duration) -> Result<()> {
         let (done, starting) = flume::bounded(1);
         let (cluster, consumer) = (self.cluster.clone(), Arc::downgrade(&self.consumer));
         let (topic, from) = (self.topic.clone(), self.position);
         self.starting = Some(starting);
         spawn_thread("kafka-seek", move || {
+            std::thread::sleep(pause);
             let _ = done.send(start(&cluster, &consumer, &topic, from));
         })
     }
@@ -71,30 +76,31 @@ impl KafkaReader {
                 outcome.map(|()| true)
             }
             Err(flume::RecvTimeoutError::Timeout) => Ok(false),
-            Err(flume::RecvTimeoutError::Disconnected) => self.restart().map(|()| false),
+            Err(flume::RecvTimeoutError::Disconnected) => {
+                self.restart(Duration::ZERO).map(|()| false)
+            }
         }
     }
 
     fn on_error(&mut self, error: &KafkaError) -> Result<()> {
         use RDKafkaErrorCode as Code;
-        match error.rdkafka_error_code() {
+        let reason = self.consumer.context().reason(error);
+        let pause = match error.rdkafka_error_code() {
             Some(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation) => {
-                let _ = self.consumer.unassign();
-                self.restart()?;
+                Duration::ZERO
             }
-            // These do not pass by themselves, and the probe does not see them.
-            code @ Some(
-                Code::TopicAuthorizationFailed
-                | Code::BadMessage
-                | Code::BadCompression
-                | Code::NotImplemented,
-            ) if code != self.complaint => {
-                self.complaint = code;
-                tracing::error!("cannot read {} at offset {}: {error}", self.topic, self.position);
+            // Fetching starts anew, because librdkafka would pass over some damaged records.
+            _ if is_lasting(error) => {
+                self.status.stuck(self.position, reason);
+                STUCK_RETRY
             }
-            _ => {}
-        }
-        Ok(())
+            _ => {
+                self.status.failed(reason);
+                return Ok(());
+            }
+        };
+        let _ = self.consumer.unassign();
+        self.restart(pause)
     }
 
     /// Moves past the markers of an outside producer's transactions, which take up offsets.
@@ -166,6 +172,7 @@ impl Reader for KafkaReader {
                 }
             }
         }
+        self.status.polled(self.position);
         Ok(batch)
     }
 

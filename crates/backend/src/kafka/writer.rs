@@ -14,9 +14,10 @@ use rdkafka::{ClientContext, Message};
 use tokio::sync::{Notify, oneshot};
 
 use super::Cluster;
-use super::client::{Detached, log};
+use super::client::{Client, Detached, log};
+use crate::problems::Problems;
 use crate::topics::{FirstFailure, check_size};
-use crate::{Delivery, Error, Result, Writer, spawn_thread};
+use crate::{Delivery, Error, Problem, ProblemKind, Result, Writer, spawn_thread};
 
 const SETTINGS: [(&str, &str); 7] = [
     ("enable.idempotence", "true"),
@@ -28,7 +29,7 @@ const SETTINGS: [(&str, &str); 7] = [
     ("queue.buffering.max.kbytes", "65536"),
 ];
 
-type SharedProducer = Detached<ThreadedProducer<Reports>>;
+type SharedProducer = Detached<Client<ThreadedProducer<Reports>>>;
 type Tracker = Option<oneshot::Sender<Result<()>>>;
 
 pub(super) struct KafkaWriter {
@@ -37,6 +38,7 @@ pub(super) struct KafkaWriter {
 
 #[derive(Default)]
 struct Reports {
+    problems: Problems,
     failure: FirstFailure,
     unacknowledged: AtomicUsize,
     drained: Notify,
@@ -51,6 +53,11 @@ impl Reports {
 
     fn fail(&self, topic: &str, cause: &KafkaError) -> Error {
         let error = Error::Undelivered { topic: topic.into(), cause: cause.to_string() };
+        use RDKafkaErrorCode::{PurgeInflight, PurgeQueue};
+        let is_abandoned = matches!(cause.rdkafka_error_code(), Some(PurgeQueue | PurgeInflight));
+        if !is_abandoned && !self.problems.in_outage() {
+            self.problems.report(Problem::error(ProblemKind::Write, topic, &error));
+        }
         self.failure.record(error.clone());
         error
     }
@@ -69,7 +76,10 @@ impl ProducerContext for Reports {
 
     fn delivery(&self, report: &DeliveryResult<'_>, tracker: Box<Tracker>) {
         let outcome = match report {
-            Ok(_) => Ok(()),
+            Ok(message) => {
+                self.problems.resolve(ProblemKind::Write, message.topic());
+                Ok(())
+            }
             Err((cause, message)) => Err(self.fail(message.topic(), cause)),
         };
         if let Some(tracker) = *tracker {
@@ -94,7 +104,8 @@ fn warm_up(producer: &Weak<SharedProducer>, topic: &str) {
 
 impl KafkaWriter {
     pub(super) fn new(cluster: &Cluster) -> Result<Self> {
-        let producer = cluster.settings.client(&SETTINGS, Reports::default())?;
+        let reports = Reports { problems: cluster.problems.clone(), ..Reports::default() };
+        let producer = cluster.settings.client(&SETTINGS, reports)?;
         let producer = Arc::new(Detached::new(producer));
         let (weak, topic) = (Arc::downgrade(&producer), cluster.names.journal(0));
         spawn_thread("kafka-warm-up", move || warm_up(&weak, &topic))?;

@@ -4,6 +4,8 @@ use clap::{CommandFactory, Parser};
 use duely_backend::BackendArgs;
 use duely_harness::free_port;
 
+const COMMAND: &str = "--kafka-token-command=echo hunter2";
+
 #[derive(Debug, Parser)]
 struct Program {
     #[command(flatten)]
@@ -24,7 +26,7 @@ fn every_flag_has_a_variable_and_help_hides_the_secret_ones() {
         let long = arg.get_long().unwrap();
         let variable = format!("DUELY_{}", long.to_uppercase().replace('-', "_"));
         assert_eq!(arg.get_env().unwrap(), variable.as_str());
-        if long.ends_with("password") || long.ends_with("option") {
+        if ["password", "option", "command"].iter().any(|end| long.ends_with(end)) {
             assert!(arg.is_hide_env_values_set(), "{long}");
         }
     }
@@ -52,7 +54,7 @@ async fn a_wrong_setting_is_named_without_its_secret() {
     };
     let (text, pem) = (file("text", "hunter2"), file("pem", "-----BEGIN X-----\nhunter2"));
     let absent = dir.path().join("absent").display().to_string();
-    let cases: [(&[&str], &str); 13] = [
+    let cases: [(&[&str], &str); 18] = [
         (&["--cluster", "a.b"], "--cluster \"a.b\": use"),
         (&["--kafka", " ,"], "--kafka: give at least one address"),
         (&["--kafka", "localhost"], "--kafka localhost: expected HOST:PORT"),
@@ -66,6 +68,11 @@ async fn a_wrong_setting_is_named_without_its_secret() {
         (&["--kafka-option", "sasl.pasword=hunter2"], "sasl.pasword: No such configuration"),
         (&["--kafka-option", "security.protocol=hunter2"], "security.protocol: Invalid value"),
         (&["--kafka-option", "acks=0"], "--kafka-option acks: Duely's guarantees"),
+        (&["--kafka-option", "sasl.mechanism=gssapi"], "Kerberos (GSSAPI) is not supported"),
+        (&["--kafka-option", "security.protocol=SASL_SSL"], "SASL needs a mechanism"),
+        (&["--kafka-option", "sasl.mechanisms=OAUTHBEARER"], "OAUTHBEARER needs tokens"),
+        (&[COMMAND, "--kafka-option=sasl.oauthbearer.method=oidc"], "source of tokens"),
+        (&[COMMAND, "--kafka-option=sasl.oauthbearer.extensions=hunter2"], "expected KEY=VALUE"),
     ];
     for (flags, expected) in cases {
         let error = parse(flags).connect().unwrap_err().to_string();

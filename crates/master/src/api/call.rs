@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
-use duely_core::{Command, Leader, Now, Reply, State};
 use duely_proto::formats::Fields;
+use duely_core::{Command, Leader, Now, Refusal, RefusalKind, Reply, State};
 use duely_proto::v1::Done;
 use futures::future::BoxFuture;
 use prost::Message;
@@ -187,7 +187,22 @@ impl Call {
             listed.await.map_err(refused)?;
         }
         let reply = self.partition.command(self.caller.actor().into(), command).await;
-        Ok(reply.map_err(refused)?.0)
+        Ok(reply.map_err(|refusal| self.refused(refusal))?.0)
+    }
+
+    /// The core knows only that it has stopped leading. The back end may know why.
+    fn refused(&self, mut refusal: Refusal) -> Status {
+        if let RefusalKind::Unknown | RefusalKind::NotLeader = refusal.kind
+            && let Some(cause) = self.api.master.backend().blockage()
+        {
+            refusal.message = match refusal.kind {
+                RefusalKind::Unknown => {
+                    format!("{cause}; the request may or may not have taken effect")
+                }
+                _ => format!("no master leads right now: {cause}"),
+            };
+        }
+        refused(refusal)
     }
 
     /// A command that has nothing to say but warnings.
@@ -204,7 +219,7 @@ impl Call {
         &self,
         read: impl FnOnce(&Leader, Now) -> T + Send + 'static,
     ) -> Result<(T, i64)> {
-        self.partition.inspect(read).await.map_err(refused)
+        self.partition.inspect(read).await.map_err(|refusal| self.refused(refusal))
     }
 
     /// A heavy read of the committed state, off the loop. `read` is given the time.

@@ -22,6 +22,7 @@ mod json;
 mod logs;
 mod methods;
 mod past;
+mod problems;
 mod rest;
 mod revise;
 mod runs;

@@ -11,8 +11,8 @@ use tonic::Code;
 
 use super::call::{Call, off_thread};
 use super::error::Result;
-use super::methods;
 use super::past::{Found, failed};
+use super::{methods, problems};
 
 /// The status is wanted most when things are broken, so it waits less than other calls do: for a
 /// leader to appear, for one to answer, and for etcd's list of masters.
@@ -47,7 +47,8 @@ pub(super) async fn get(call: Call, request: NamespaceRequest) -> Result<Status>
         }
         Err(cause) => return Err(cause),
     };
-    for found in own_findings(&call) {
+    let problems = problems::findings(&call.api.master, &namespace);
+    for found in own_findings(&call).into_iter().chain(problems) {
         if status.findings.iter().all(|known| known.cause != found.cause) {
             status.findings.push(found);
         }

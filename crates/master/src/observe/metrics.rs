@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use duely_backend::ProblemKind;
 use duely_history::{BOUNDS_US, QueueTotals, SEGMENTS};
 use duely_proto::time::Micros;
 use duely_proto::v1::{AttemptState, Queue, RunState, Worker, WorkerState};
@@ -25,6 +26,13 @@ pub async fn metrics(master: &Master) -> String {
         ("duely_etcd_up", "Whether etcd answers.", health.etcd.is_none()),
     ] {
         scrape.gauge(name, help, &[], f64::from(up));
+    }
+    let problems = master.backend().problems();
+    for (kind, label) in ProblemKind::ALL {
+        let count = problems.iter().filter(|problem| problem.kind == *kind).count();
+        let help =
+            "What is wrong although Kafka and etcd answer, such as topics that cannot be read.";
+        scrape.gauge("duely_backend_problems", help, &[("kind", label)], count as f64);
     }
     let version = [("version", &master.me().version[..])];
     scrape.gauge("duely_build_info", "The master's version.", &version, 1.0);

@@ -7,6 +7,7 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
+use duely_backend::ProblemKind;
 use duely_ledger::Load;
 use duely_proto::wire::Ending;
 use prometheus_client::metrics::counter::Counter;
@@ -30,6 +31,7 @@ pub(crate) struct Metrics {
     unconfirmed: Gauge,
     linked: Gauge,
     draining: Gauge,
+    problems: Family<[(&'static str, &'static str); 1], Gauge>,
     /// By the number of the ending.
     ended: Vec<Counter>,
     pub partitions: Gauge,
@@ -75,6 +77,7 @@ impl Metrics {
             unconfirmed: add(r, "unconfirmed", "Reports that no leader has confirmed"),
             linked: add(r, "linked", "1 while linked to a leader"),
             draining: add(r, "draining", "1 while draining"),
+            problems: add(r, "backend_problems", "What is wrong although Kafka and etcd answer"),
             partitions: add(r, "partitions", "Kafka partitions that this worker reads"),
             starved: add(r, "starved", "1 while below the memory or disk floor"),
             clock_offset: add(r, "clock_offset_seconds", "How far ahead of the leader's clock"),
@@ -105,6 +108,11 @@ fn metrics(host: &Host, intake: &Intake) -> String {
     metrics.demand.set((lag + metrics.running.get()) as f64 / f64::from(host.settings.slots));
     metrics.linked.set(host.leader.borrow().is_some().into());
     metrics.draining.set(host.draining.is_cancelled().into());
+    let problems = host.backend.problems();
+    for (kind, label) in ProblemKind::ALL {
+        let count = problems.iter().filter(|problem| problem.kind == *kind).count();
+        metrics.problems.get_or_create(&[("kind", label)]).set(count as i64);
+    }
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &metrics.registry)
         .expect("a string grows as needed");
@@ -117,6 +125,8 @@ fn readiness(host: &Host, intake: &Intake) -> (StatusCode, String) {
         "draining".into()
     } else if !health.is_ok() {
         health.to_string()
+    } else if let Some(problem) = host.backend.problems().into_iter().find(|it| it.is_error) {
+        problem.message
     } else if host.leader.borrow().is_none() {
         "no link to a leader".into()
     } else if let Some(trouble) = intake.trouble() {
