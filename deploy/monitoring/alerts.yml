@@ -24,6 +24,24 @@ groups:
         annotations:
           summary: '{{ $labels.instance }} cannot reach Kafka'
           description: A master starts nothing without Kafka.
+      - alert: DuelyTopicUnusable
+        expr: >-
+          duely_backend_problems{kind=~"read|write|create"} > 0 or
+          duely_worker_backend_problems{kind=~"read|write|group"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} cannot use a Kafka topic ({{ $labels.kind }})'
+          description: '`duely status`, or the /readyz of a worker, names the topic and the cause.'
+      - alert: DuelyBackendProblem
+        expr: >-
+          duely_backend_problems{kind!~"read|write|create"} > 0 or
+          duely_worker_backend_problems{kind!~"read|write|group"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} has a problem with Kafka or etcd ({{ $labels.kind }})'
+          description: '`duely status`, or the log of a worker, says what it is.'
       - alert: DuelyEtcdUnreachable
         expr: duely_etcd_up == 0
         for: 1m

@@ -14,6 +14,10 @@ logFormat: json
 
 kafka:
   brokers: [kafka:9092]
+  # Replicas of each new topic: 3 for production. Masters make no topic until Kafka has that many
+  # brokers. With 0 it is the number of `brokers` above, up to 3; if that list has one address, it is
+  # the number of brokers that are up when a topic is made.
+  replication: 0
   tls: false
   # A Secret with `ca.crt`. It turns TLS on.
   caSecret: ""
@@ -21,6 +25,8 @@ kafka:
   credentialsSecret: ""
   workerCredentialsSecret: ""
   saslMechanism: scram-sha-512
+  # In place of those Secrets: a shell command that prints an OAUTHBEARER token.
+  tokenCommand: ""
   # Other librdkafka settings.
   options: {}
 

@@ -48,6 +48,15 @@ app.kubernetes.io/component: worker
 {{- toJson $pools }}
 {{- end }}
 
+{{/* The replicas of each new topic. Empty if unknown: one address may stand for any number of brokers. */}}
+{{- define "duely.replication" -}}
+{{- if .Values.kafka.replication -}}
+{{ .Values.kafka.replication }}
+{{- else if gt (len .Values.kafka.brokers) 1 -}}
+{{ min 3 (len .Values.kafka.brokers) }}
+{{- end -}}
+{{- end }}
+
 {{/* Takes `name`, `secret` and `key`. */}}
 {{- define "duely.secretEnv" -}}
 - name: {{ .name }}
@@ -77,6 +86,9 @@ app.kubernetes.io/component: worker
 {{- if $values.tls.secret }}
 - {name: DUELY_TLS_CA, value: /etc/duely/tls/ca.crt}
 - {name: DUELY_TLS_NAME, value: {{ include "duely.serviceHost" .root }}}
+{{- end }}
+{{- with $values.kafka.tokenCommand }}
+- {name: DUELY_KAFKA_TOKEN_COMMAND, value: {{ . | quote }}}
 {{- end }}
 {{- with $values.kafka.options }}
 - name: DUELY_KAFKA_OPTION

@@ -34,6 +34,9 @@ spec:
             - --data-dir=/var/lib/duely
             - --partitions={{ $master.partitions }}
             - --dispatch-partitions={{ $partitions }}
+            {{- with include "duely.replication" . }}
+            - --replication={{ . }}
+            {{- end }}
             - --history-retention={{ $master.historyRetention }}
             - --log-retention={{ $master.logRetention }}
             {{- range concat (list $name (printf "%s.%s" $name .Release.Namespace) $host (printf "%s.cluster.local" $host)) $master.allowedHosts }}

@@ -29,6 +29,15 @@ fn the_chart_passes_strict_validation_and_its_pods_run_a_job() {
     a_job_in_its_own_pod_outlives_its_worker(&server);
 }
 
+#[test]
+fn the_chart_sets_the_number_of_replicas_and_the_token_command() {
+    let rendered = |kafka: Value| render(&json!({"kafka": kafka})).ok();
+    assert!(rendered(json!({"replication": 3})).contains("- --replication=3\n"));
+    assert!(rendered(json!({"brokers": ["a:9092", "b:9092"]})).contains("- --replication=2\n"));
+    let both = rendered(json!({"tokenCommand": "cat /token"}));
+    assert_eq!(both.matches(r#"DUELY_KAFKA_TOKEN_COMMAND, value: "cat /token""#).count(), 2);
+}
+
 fn the_plain_manifests_apply(server: &ApiServer) {
     let plain = std::fs::read_to_string(repository().join("deploy/manifests/duely.yaml")).unwrap();
     let misspelt = server.apply(&plain.replace("readOnlyRootFilesystem", "readOnlyRoot"));
