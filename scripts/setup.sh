@@ -3,7 +3,7 @@
 #
 #   setup.sh build      a C toolchain, protoc, and the OpenSSL and zlib headers
 #   setup.sh lint       rustfmt, Clippy and shellcheck
-#   setup.sh services   Java, and etcd and Kafka in ${XDG_CACHE_HOME:-~/.cache}/duely
+#   setup.sh services   a JDK, and etcd and Kafka in ${XDG_CACHE_HOME:-~/.cache}/duely
 #   setup.sh monitoring promtool, in the same place
 #   setup.sh kubernetes Helm, kubectl, kube-apiserver and Compose, from conda-forge, likewise
 #   setup.sh go         Go 1.21 or later, likewise, which fetches the version that a module asks for
@@ -95,7 +95,9 @@ lint() {
 services() {
   local pom=$scripts/kafka/pom.xml libs
   libs=kafka-$(cksum <"$pom" | cut -d' ' -f1)
-  has_java || missing+=(default-jre-headless)
+  # The tests compile a topic policy for the broker.
+  { has_java && have javac; } || missing+=(default-jdk-headless)
+  have prlimit || missing+=(util-linux)
   have openssl || missing+=(openssl)
   have curl || missing+=(curl)
   # For the examples.

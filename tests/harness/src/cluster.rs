@@ -196,7 +196,11 @@ impl Cluster {
 
     /// Starts `duely dev` as the node `dev`, and waits until it listens or exits.
     pub fn dev(&self, extra: &[&str]) -> Node {
-        let mut command = self.command(binary("duely"));
+        self.dev_from(self.command(binary("duely")), extra)
+    }
+
+    /// The same, with a [`command`](Self::command) that takes the arguments of `duely`.
+    pub fn dev_from(&self, mut command: Command, extra: &[&str]) -> Node {
         command.arg("dev");
         let flags = vec![("--data-dir", self.data_dir("dev").display().to_string())];
         self.start("dev", command, flags, extra, true)

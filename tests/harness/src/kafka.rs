@@ -8,7 +8,10 @@ use tempfile::TempDir;
 
 use crate::host::nth;
 use crate::kafka_client::java;
-use crate::{Certificates, Host, KafkaClient, Process, Proxy, free_port, output, temp_dir};
+use crate::{
+    Certificates, Host, KafkaClient, Process, Proxy, cached, free_port, output, repository,
+    temp_dir,
+};
 
 const COMMON: &str = include_str!("../../../scripts/kafka/common.properties");
 const CLUSTER_ID: &str = "ZHVlbHkta2Fma2EtdGVzdA";
@@ -16,14 +19,20 @@ const CLUSTER_ID: &str = "ZHVlbHkta2Fma2EtdGVzdA";
 /// How to start a [`Kafka`].
 #[derive(Clone)]
 pub struct KafkaOptions {
-    /// The number of brokers, each of which is also a controller.
+    /// The number of brokers.
     pub nodes: usize,
+    /// At most this many of them, the first ones, are also controllers.
+    pub controllers: usize,
     /// Where each runs, if not on loopback.
     pub hosts: Vec<Host>,
     /// Serve clients over TLS.
     pub tls: Option<Certificates>,
     /// Demand SCRAM-SHA-512, and accept this user and password.
     pub scram: Option<(String, String)>,
+    /// Demand OAUTHBEARER, and accept any unsigned JWT that has not expired.
+    pub oauth: bool,
+    /// Refuse topic settings as `scripts/kafka/ManagedPolicy.java` says.
+    pub topic_policy: bool,
     /// Put a [`Proxy`] between each broker and its clients: see [`Kafka::proxies`].
     pub proxied: bool,
     /// More `key=value` lines for each broker.
@@ -33,7 +42,17 @@ pub struct KafkaOptions {
 impl Default for KafkaOptions {
     fn default() -> Self {
         let (hosts, properties) = <_>::default();
-        Self { nodes: 1, hosts, tls: None, scram: None, proxied: false, properties }
+        Self {
+            nodes: 1,
+            controllers: usize::MAX,
+            hosts,
+            tls: None,
+            scram: None,
+            oauth: false,
+            topic_policy: false,
+            proxied: false,
+            properties,
+        }
     }
 }
 
@@ -74,11 +93,15 @@ impl Kafka {
         let proxies =
             proxied.map(|p| Proxy::to(&format!("{}:{}", p.host.address, p.client))).collect();
         let mut kafka = Self { nodes: Vec::new(), ports, proxies, options, dir: temp_dir() };
+        if kafka.options.topic_policy {
+            kafka.compile_policy();
+        }
         for index in 0..kafka.ports.len() {
             std::fs::write(kafka.config(index), kafka.properties(index))
                 .expect("a broker's config");
             kafka.format(index);
-            let mut command = java(&["-Xmx512m", "-Dlog4j2.level=INFO"], "kafka.Kafka");
+            let mut command =
+                java(&kafka.classes(), &["-Xmx512m", "-Dlog4j2.level=INFO"], "kafka.Kafka");
             command.arg(kafka.config(index));
             let command = kafka.ports[index].host.enter(command);
             kafka.nodes.push(Process::spawn(&format!("kafka{index}"), command, kafka.dir.path()));
@@ -134,6 +157,19 @@ impl Kafka {
         self.dir.path().join(format!("data/{index}"))
     }
 
+    /// The brokers' class path, besides Kafka's jars.
+    fn classes(&self) -> [PathBuf; 1] {
+        [self.dir.path().join("classes")]
+    }
+
+    fn compile_policy(&self) {
+        let mut javac = Command::new("javac");
+        javac.args(["-J-XX:TieredStopAtLevel=1", "-proc:none", "-d"]).args(self.classes());
+        javac.arg("-cp").arg(cached("kafka").join("*"));
+        javac.arg(repository().join("scripts/kafka/ManagedPolicy.java"));
+        output(javac, b"").ok();
+    }
+
     fn advertised(&self, index: usize) -> String {
         let Ports { host, client, .. } = &self.ports[index];
         let direct = format!("{}:{client}", host.address);
@@ -145,7 +181,7 @@ impl Kafka {
     }
 
     fn format(&self, index: usize) {
-        let mut command: Command = java(&[], "kafka.tools.StorageTool");
+        let mut command: Command = java(&self.classes(), &[], "kafka.tools.StorageTool");
         command.args(["format", "-t", CLUSTER_ID, "-c"]).arg(self.config(index));
         if let Some((user, password)) = &self.options.scram {
             command
@@ -156,20 +192,25 @@ impl Kafka {
 
     fn properties(&self, index: usize) -> String {
         let Ports { host: Host { address, .. }, client, internal, controller } = &self.ports[index];
-        let voters = self.ports.iter().enumerate();
+        let voters = self.ports.iter().enumerate().take(self.options.controllers);
         let voters: Vec<_> =
             voters.map(|(id, p)| format!("{id}@{}:{}", p.host.address, p.controller)).collect();
-        let protocol = match (&self.options.tls, &self.options.scram) {
-            (None, None) => "PLAINTEXT",
-            (Some(_), None) => "SSL",
-            (None, Some(_)) => "SASL_PLAINTEXT",
-            (Some(_), Some(_)) => "SASL_SSL",
+        let protocol = match (&self.options.tls, self.options.scram.is_some() || self.options.oauth)
+        {
+            (None, false) => "PLAINTEXT",
+            (Some(_), false) => "SSL",
+            (None, true) => "SASL_PLAINTEXT",
+            (Some(_), true) => "SASL_SSL",
+        };
+        let role = if index < self.options.controllers {
+            format!(",CONTROLLER://{address}:{controller}")
+        } else {
+            "\nprocess.roles=broker".into()
         };
         let mut text = format!(
             "{COMMON}node.id={index}\n\
              controller.quorum.voters={voters}\n\
-             listeners=CLIENT://{address}:{client},INTERNAL://{address}:{internal},\
-             CONTROLLER://{address}:{controller}\n\
+             listeners=CLIENT://{address}:{client},INTERNAL://{address}:{internal}{role}\n\
              advertised.listeners=CLIENT://{advertised},INTERNAL://{address}:{internal}\n\
              listener.security.protocol.map=CLIENT:{protocol},INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT\n\
              inter.broker.listener.name=INTERNAL\n\
@@ -192,6 +233,16 @@ impl Kafka {
             text += "sasl.enabled.mechanisms=SCRAM-SHA-512\n\
                      listener.name.client.scram-sha-512.sasl.jaas.config=\
                      org.apache.kafka.common.security.scram.ScramLoginModule required;\n";
+        }
+        if self.options.oauth {
+            text += "sasl.enabled.mechanisms=OAUTHBEARER\n\
+                     listener.name.client.oauthbearer.sasl.jaas.config=\
+                     org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required \
+                     unsecuredLoginStringClaim_sub=\"broker\";\n";
+        }
+        if self.options.topic_policy {
+            text += "create.topic.policy.class.name=ManagedPolicy\n\
+                     alter.config.policy.class.name=ManagedPolicy\n";
         }
         text + &self.options.properties.join("\n")
     }

@@ -1,11 +1,14 @@
 //! Looking into Kafka, and writing to it, from outside Duely.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
 use futures::executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::{FromClientConfig, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -15,17 +18,18 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use crate::{Output, PATIENCE, cached, eventually, output};
 
-/// A JVM on Kafka's jars, tuned to start cheaply and not to run fast.
-pub(crate) fn java(flags: &[&str], class: &str) -> Command {
+/// A JVM on Kafka's jars and `classes`, tuned to start cheaply and not to run fast.
+pub(crate) fn java(classes: &[PathBuf], flags: &[&str], class: &str) -> Command {
+    let class_path = std::env::join_paths(classes.iter().chain([&cached("kafka").join("*")]));
     let mut command = Command::new("java");
     command.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xms128m"]).args(flags);
-    command.arg("-cp").arg(cached("kafka").join("*")).arg(class);
+    command.arg("-cp").arg(class_path.expect("paths without a colon")).arg(class);
     command
 }
 
 /// Runs one of Kafka's own tools, named by its class below `org.apache.kafka.tools`.
 pub fn kafka_tool(class: &str, brokers: &str, args: &[&str]) -> Output {
-    let mut command = java(&[], &format!("org.apache.kafka.tools.{class}"));
+    let mut command = java(&[], &[], &format!("org.apache.kafka.tools.{class}"));
     command.args(["--bootstrap-server", brokers]).args(args);
     output(command, b"")
 }
@@ -57,8 +61,19 @@ impl KafkaClient {
 
     /// Appends messages to a partition, and waits until they are acknowledged.
     pub fn produce(&self, topic: &str, partition: u32, payloads: &[&[u8]]) {
-        let settings = [("message.timeout.ms", "60000"), ("max.in.flight", "1")];
-        let producer: FutureProducer = self.client(&settings);
+        self.produce_with(&[], topic, partition, payloads);
+    }
+
+    /// The same, with more of the producer's settings.
+    pub fn produce_with(
+        &self,
+        settings: &[(&str, &str)],
+        topic: &str,
+        partition: u32,
+        payloads: &[&[u8]],
+    ) {
+        let in_order = [("message.timeout.ms", "60000"), ("max.in.flight", "1")];
+        let producer: FutureProducer = self.client(&[&in_order, settings].concat());
         let send = |payload: &&[u8]| {
             let record =
                 FutureRecord::<(), _>::to(topic).partition(partition as i32).payload(*payload);
@@ -98,6 +113,19 @@ impl KafkaClient {
             consumer.fetch_watermarks(topic, partition as i32, Duration::from_secs(5))
         });
         (start as u64, end as u64)
+    }
+
+    /// Brings a topic up to this many partitions. A new one has the broker's default settings.
+    pub fn create_partitions(&self, topic: &str, partitions: u32) {
+        let admin: AdminClient<DefaultClientContext> = self.client(&[]);
+        let options = AdminOptions::new();
+        let new = NewTopic::new(topic, partitions as i32, TopicReplication::Fixed(1));
+        if block_on(admin.create_topics([&new], &options)).expect("an answer")[0].is_err() {
+            let more = NewPartitions::new(topic, partitions as usize);
+            let grown = block_on(admin.create_partitions([&more], &options)).expect("an answer");
+            assert!(grown[0].is_ok(), "{grown:?}");
+        }
+        self.offsets(topic, partitions - 1);
     }
 
     /// A topic's settings.

@@ -23,6 +23,7 @@ mod incidents;
 mod inspection;
 mod job_warnings;
 mod jobs_as_code;
+mod kafka;
 mod limits;
 mod locks;
 mod monitoring;
