@@ -1,21 +1,19 @@
 //! The thread that keeps one file in step with one topic.
 
-use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
-use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use duely_backend::{Error as BackendError, Reader, Record, Topics};
+use duely_backend::{Error as BackendError, Reader, Record};
 use duely_proto::fence::Position;
 use duely_proto::time::MILLI;
 use rusqlite::Connection;
-use tokio::sync::watch;
 
 use crate::error::{Error, Fault, Result};
-use crate::store::{self, Cursor, Store};
-use crate::{lock, now};
+use crate::feed::{Feed, OnMismatch};
+use crate::now;
+use crate::store::{self, Cursor};
 
 /// The least time between two commits that nobody waits for.
 const COMMIT_EVERY: Duration = Duration::from_millis(100);
@@ -39,7 +37,7 @@ pub(crate) trait Projection: Send + 'static {
 
     /// Forgets what was not committed. Records now come from `start`.
     fn restart(&mut self, start: Start);
-    /// The file was thrown away because the topic is not the one that filled it.
+    /// Offsets begin again: the topic is not the one that filled the file.
     fn forget(&mut self) {}
     /// Takes a record, and gives the position after it if a reader could go on from there.
     fn apply(&mut self, db: &Connection, record: &Record) -> Result<Option<Position>, Fault>;
@@ -60,108 +58,6 @@ pub(crate) enum Start {
     AfterTrim,
 }
 
-/// What others may know of a follower, and ask of it.
-pub(crate) struct Feed {
-    pub store: Arc<Store>,
-    pub corrupt: AtomicU64,
-    pub rebuilds: AtomicU64,
-    topics: Arc<dyn Topics>,
-    topic: String,
-    /// Queries see every record below this.
-    position: watch::Sender<i64>,
-    /// The highest offset that anyone has waited for.
-    wanted: AtomicI64,
-    /// Queries see every record appended before this time.
-    complete_us: AtomicI64,
-    /// The topic had nothing more when last asked.
-    idle: AtomicBool,
-    trouble: Mutex<Option<String>>,
-    stopping: AtomicBool,
-}
-
-impl Feed {
-    pub fn new(path: PathBuf, topics: Arc<dyn Topics>, topic: String) -> Arc<Feed> {
-        Arc::new(Feed {
-            store: Store::new(path),
-            corrupt: AtomicU64::new(0),
-            rebuilds: AtomicU64::new(0),
-            topics,
-            topic,
-            position: watch::Sender::new(0),
-            wanted: AtomicI64::new(0),
-            complete_us: AtomicI64::new(now()),
-            idle: AtomicBool::new(false),
-            trouble: Mutex::default(),
-            stopping: AtomicBool::new(false),
-        })
-    }
-
-    pub fn stop(&self) {
-        self.stopping.store(true, Relaxed);
-    }
-
-    pub fn position(&self) -> i64 {
-        *self.position.borrow()
-    }
-
-    pub fn lag(&self) -> Duration {
-        let behind = now() - self.complete_us.load(Relaxed);
-        Duration::from_micros(if self.idle.load(Relaxed) { 0 } else { behind.max(0) as u64 })
-    }
-
-    pub fn trouble(&self) -> Option<String> {
-        lock(&self.trouble).clone()
-    }
-
-    pub async fn reached(&self, wanted: i64, patience: Duration) -> Result<()> {
-        self.wanted.fetch_max(wanted, SeqCst);
-        // The caller would rather hear of a full disk now than wait for it to empty.
-        let patience = if self.trouble().is_some() { Duration::ZERO } else { patience };
-        let mut position = self.position.subscribe();
-        if tokio::time::timeout(patience, position.wait_for(|at| *at >= wanted)).await.is_ok() {
-            return Ok(());
-        }
-        Err(match self.trouble() {
-            _ if self.stopping.load(Relaxed) => Error::Stopped,
-            Some(cause) => Error::Unavailable { operation: "bring history up to date", cause },
-            None => Error::Behind { at: self.position(), wanted },
-        })
-    }
-
-    pub async fn caught_up(&self, patience: Duration) -> Result<()> {
-        let offsets = self.topics.offsets(&self.topic).await.map_err(|error| {
-            Error::Unavailable { operation: "bring history up to date", cause: error.to_string() }
-        })?;
-        self.reached(offsets.end as i64, patience).await
-    }
-
-    /// Counts a message that is passed over. A flood of them is logged ever more thinly.
-    pub fn pass_over(&self, offset: u64, cause: &dyn std::fmt::Display) {
-        let count = self.corrupt.fetch_add(1, Relaxed) + 1;
-        if count <= 100 || count.is_power_of_two() {
-            let topic = &self.topic;
-            tracing::warn!(topic, offset, count, %cause, "history passed over a corrupt message");
-        }
-    }
-
-    fn is_awaited(&self) -> bool {
-        self.wanted.load(SeqCst) > self.position()
-    }
-
-    fn report(&self, cause: &Fault) {
-        let file = self.store.path.display();
-        if lock(&self.trouble).replace(format!("{file}: {cause}")).is_none() {
-            tracing::error!(%file, %cause, "the history index cannot advance; scheduling goes on");
-        }
-    }
-
-    fn recovered(&self) {
-        if lock(&self.trouble).take().is_some() {
-            tracing::info!(file = %self.store.path.display(), "the history index advances again");
-        }
-    }
-}
-
 pub(crate) fn spawn<P: Projection>(feed: &Arc<Feed>, projection: P) -> Result<JoinHandle<()>> {
     let feed = feed.clone();
     let thread = std::thread::Builder::new().name(P::THREAD.into());
@@ -177,7 +73,7 @@ fn supervise<P: Projection>(feed: &Feed, mut projection: P) {
     let mut rebuilt: Option<Instant> = None;
     while !feed.stopping.load(Relaxed) {
         let Err(mut fault) = Follower::open(feed, &mut projection).and_then(Follower::run) else {
-            return;
+            continue;
         };
         feed.idle.store(false, Relaxed);
         if let Fault::Damaged(cause) = &fault {
@@ -245,8 +141,9 @@ impl<'a, P: Projection> Follower<'a, P> {
         })
     }
 
+    /// Returns `Ok` to stop, or to be opened again, which checks the topic.
     fn run(mut self) -> Result<(), Fault> {
-        while !self.feed.stopping.load(Relaxed) {
+        while !self.feed.stopping.load(Relaxed) && !self.feed.must_check.swap(false, Relaxed) {
             self.feed.store.check()?;
             let until_purge = self.next_purge.saturating_duration_since(Instant::now());
             let timeout = if self.is_dirty() { BUSY_POLL } else { IDLE_POLL.min(until_purge) };
@@ -309,30 +206,52 @@ impl<'a, P: Projection> Follower<'a, P> {
                 self.feed.position.send_replace(start as i64);
                 Ok(Vec::new())
             }
-            Err(error @ (BackendError::BehindStart { .. } | BackendError::PastEnd { .. })) => {
-                Err(self.disagree(error.to_string()))
+            Err(error @ BackendError::BehindStart { .. }) => {
+                self.forget();
+                Err(Fault::Damaged(error.to_string()))
             }
+            Err(error @ BackendError::PastEnd { .. }) => Err(self.mismatch(error.to_string())?),
             Err(error) => Err(Fault::Passing(error.to_string())),
         }
     }
 
-    fn disagree(&mut self, cause: String) -> Fault {
+    /// The topic is not the one that filled the file. Gives the fault that ends this follower.
+    fn mismatch(&mut self, cause: String) -> Result<Fault, Fault> {
+        Ok(match self.feed.on_mismatch {
+            OnMismatch::Rebuild => {
+                self.forget();
+                Fault::Damaged(cause)
+            }
+            OnMismatch::Stop => {
+                self.feed.is_mismatched.store(true, Relaxed);
+                self.commit()?;
+                Fault::Final(cause)
+            }
+            OnMismatch::ReadAgain => {
+                self.commit()?;
+                self.db.execute("DELETE FROM cursor", [])?;
+                self.forget();
+                self.feed.position.send_replace(0);
+                Fault::Passing(format!("{cause}; reading the topic again from its start"))
+            }
+        })
+    }
+
+    fn forget(&mut self) {
         self.projection.forget();
         self.feed.wanted.store(0, SeqCst);
-        Fault::Damaged(cause)
     }
 
     fn take(&mut self, records: &[Record]) -> Result<(), Fault> {
         for record in records {
-            let checksum = crc32fast::hash(&record.payload);
             if std::mem::take(&mut self.unproven) {
-                let stored = self.cursor.map(|cursor| (cursor.position.offset, cursor.checksum));
-                if stored != Some((record.offset as i64 + 1, checksum)) {
+                if !self.cursor.is_some_and(|cursor| cursor.follows(record)) {
                     let (offset, topic) = (record.offset, &self.feed.topic);
-                    return Err(self.disagree(format!("record {offset} of {topic} has changed")));
+                    return Err(self.mismatch(format!("record {offset} of {topic} has changed"))?);
                 }
             } else {
                 self.begin()?;
+                let checksum = crc32fast::hash(&record.payload);
                 match self.projection.apply(&self.db, record) {
                     Ok(Some(position)) => self.cursor = Some(Cursor { position, checksum }),
                     Ok(None) => {}

@@ -1,15 +1,17 @@
 //! The index of finished runs, attempts and logs on a master's disk.
 //!
 //! A [`History`] follows one partition's journal and `logs` topic, each on its own thread and into
-//! its own SQLite file. It is a cache: a file that is damaged, of another version, or in
-//! disagreement with its topic is thrown away and filled again. It decides nothing, and scheduling
+//! its own SQLite file. It is a cache: a file that is damaged or of another version is thrown away
+//! and filled again. So is the index of another journal, unless it is to be kept. It decides nothing, and scheduling
 //! never waits for it.
 //!
 //! Queries see what is committed to the index, which is about 100 ms behind. Call
 //! [`History::reached`] first to see a particular write. Queries by run id do not check the
 //! namespace: the caller does.
 
+mod bookmark;
 mod error;
+mod feed;
 mod follow;
 mod journal;
 mod latency;
@@ -30,6 +32,7 @@ use duely_proto::store::RunEnded;
 use duely_proto::v1::{Attempt, GetLatencyRequest, GetLatencyResponse};
 use tokio::sync::broadcast;
 
+pub use bookmark::Bookmark;
 pub use error::{Error, Result};
 pub use journal::Finished;
 pub use latency::{BOUNDS_US, Buckets, QueueTotals, SEGMENTS};
@@ -37,7 +40,7 @@ pub use logs::{LogInfo, LogPage};
 pub use query::{Outcomes, Page};
 pub use watch::RunWatch;
 
-use follow::Feed;
+use feed::{Feed, OnMismatch};
 
 /// How long [`History::reached`] waits.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -99,6 +102,8 @@ struct Shared {
     /// Negative while there is none.
     trim_point: AtomicI64,
     keep_items_from: AtomicI64,
+    /// The offset of a hole in the journal that the index has gone on without.
+    skipped_hole: Mutex<Option<i64>>,
 }
 
 impl Shared {
@@ -119,16 +124,46 @@ impl History {
         partition: u32,
         settings: Settings,
     ) -> Result<History> {
-        let (dir, Backend { topics, names, .. }) = (dir.as_ref(), backend);
+        History::open(dir.as_ref(), backend, partition, settings, OnMismatch::Rebuild)
+    }
+
+    /// Like [`start`](Self::start), but an index that another journal filled is kept, and stops.
+    pub fn start_keeping(
+        dir: impl AsRef<Path>,
+        backend: Backend,
+        partition: u32,
+        settings: Settings,
+    ) -> Result<History> {
+        History::open(dir.as_ref(), backend, partition, settings, OnMismatch::Stop)
+    }
+
+    fn open(
+        dir: &Path,
+        Backend { topics, names, .. }: Backend,
+        partition: u32,
+        settings: Settings,
+        on_mismatch: OnMismatch,
+    ) -> Result<History> {
         let shared = Arc::new(Shared {
             settings,
-            journal: Feed::new(dir.join("runs.db"), topics.clone(), names.journal(partition)),
-            logs: Feed::new(dir.join("logs.db"), topics, names.logs(partition)),
+            journal: Feed::new(
+                dir.join(bookmark::RUNS_FILE),
+                topics.clone(),
+                names.journal(partition),
+                on_mismatch,
+            ),
+            logs: Feed::new(
+                dir.join("logs.db"),
+                topics,
+                names.logs(partition),
+                OnMismatch::ReadAgain,
+            ),
             watches: Arc::default(),
             latency: Mutex::new(latency::Latency::new(now())),
             finished: broadcast::channel(256).0,
             trim_point: AtomicI64::new(-1),
             keep_items_from: AtomicI64::new(i64::MAX),
+            skipped_hole: Mutex::default(),
         });
         let owner = Owner { shared: shared.clone(), threads: Mutex::default() };
         let runs = follow::spawn(&shared.journal, journal::Runs::new(shared.clone()))?;
@@ -182,6 +217,22 @@ impl History {
     /// Why new output does not reach the index, if it does not.
     pub fn logs_trouble(&self) -> Option<String> {
         self.shared().logs.trouble()
+    }
+
+    /// Has each file check that its topic is still the one that filled it.
+    pub fn check_topics(&self) {
+        self.shared().journal.must_check.store(true, Relaxed);
+        self.shared().logs.must_check.store(true, Relaxed);
+    }
+
+    /// Whether an index that is to be kept has stopped, because the journal is another or shorter.
+    pub fn has_lost_its_journal(&self) -> bool {
+        self.shared().journal.is_mismatched.load(Relaxed)
+    }
+
+    /// The offset of the last hole in the journal that the index has skipped, once for each.
+    pub fn take_skipped_hole(&self) -> Option<i64> {
+        lock(&self.shared().skipped_hole).take()
     }
 
     /// Figures for metrics.

@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use duely_backend::Record;
 use duely_proto::fence::Position;
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 use tokio::sync::{RwLock, watch};
@@ -161,6 +162,12 @@ impl Store {
 }
 
 impl Cursor {
+    /// Whether this is the record just before the position.
+    pub fn follows(&self, record: &Record) -> bool {
+        self.position.offset == record.offset as i64 + 1
+            && self.checksum == crc32fast::hash(&record.payload)
+    }
+
     pub fn load(db: &Connection) -> Result<Option<Cursor>, Fault> {
         let sql = "SELECT offset, checksum, epoch, barrier, sequence FROM cursor";
         let cursor = db.query_row(sql, [], |row| {

@@ -69,11 +69,12 @@ impl Spread {
 pub(crate) async fn run(master: Master) {
     let partitions = master.partitions();
     let (mut pause, mut handed) = (CHECK_EVERY, None);
+    let mut trouble = master.trouble("read from etcd how the leaders are spread");
     loop {
         sleep(pause).await;
-        let Ok(spread) = Spread::read(master.backend(), partitions.len() as u32).await else {
-            continue;
-        };
+        let read = Spread::read(master.backend(), partitions.len() as u32).await;
+        let Ok(spread) = read.map_err(|error| trouble.failed(error)) else { continue };
+        trouble.succeeded();
         let surplus = spread.surplus(master.me().id).filter(|_| master.readiness().is_ok());
         // A partition that came back was offered to a master that cannot lead. Each try costs a
         // short gap, so try less and less often.

@@ -5,12 +5,13 @@
 
 use std::time::Duration;
 
-use duely_backend::{Backend, Error, Result, Retention, TopicSpec};
+use duely_backend::{Backend, Error, Names, Reader, Record, Result, Retention, TopicSpec};
 use duely_proto::frame::{self, FrameError};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::watch;
 
 use crate::Settings;
+use crate::problems::Problems;
 use crate::settings::MAX_PARTITIONS;
 use crate::trouble::Trouble;
 
@@ -33,17 +34,7 @@ pub(crate) async fn prepare(
             backend.names.cluster()
         )));
     }
-    let names = &backend.names;
-    let specs = (0..partitions).flat_map(|p| {
-        [
-            TopicSpec::log(names.journal(p), Retention::Forever),
-            TopicSpec::log(names.snapshots(p), Retention::UntilUsed),
-            TopicSpec::log(names.results(p), Retention::UntilUsed),
-            TopicSpec::log(names.submit(p), Retention::UntilUsed),
-            TopicSpec::log(names.rejects(p), Retention::For(REJECT_RETENTION)),
-            TopicSpec::log(names.logs(p), Retention::For(settings.log_retention)),
-        ]
-    });
+    let specs = (0..partitions).flat_map(|p| topics(settings, &backend.names, p));
     let create = |spec: TopicSpec| async move {
         persist(backend, waiting, || backend.topics.ensure(&spec)).await.map(drop)
     };
@@ -51,13 +42,30 @@ pub(crate) async fn prepare(
     Ok(partitions)
 }
 
+/// The topics of partition `p`.
+pub(crate) fn topics(settings: &Settings, names: &Names, p: u32) -> [TopicSpec; 6] {
+    [
+        TopicSpec::log(names.journal(p), Retention::Forever),
+        TopicSpec::log(names.snapshots(p), Retention::UntilUsed),
+        TopicSpec::log(names.results(p), Retention::UntilUsed),
+        TopicSpec::log(names.submit(p), Retention::UntilUsed),
+        TopicSpec::log(names.rejects(p), Retention::For(REJECT_RETENTION)),
+        TopicSpec::log(names.logs(p), Retention::For(settings.log_retention)),
+    ]
+}
+
+pub(crate) fn own_topic(names: &Names) -> TopicSpec {
+    TopicSpec::log(names.layout(), Retention::Forever)
+}
+
 /// Repeats one step until Kafka answers. On a slow broker, starting over might never finish.
-async fn persist<T, F: Future<Output = Result<T>>>(
+pub(crate) async fn persist<T, F: Future<Output = Result<T>>>(
     backend: &Backend,
     waiting: &watch::Sender<String>,
     step: impl Fn() -> F,
 ) -> Result<T> {
-    let mut trouble = Trouble::new(backend, "create the cluster's topics");
+    // There is no status yet: `waiting` takes its place.
+    let mut trouble = Trouble::new(backend, &Problems::default(), "set up the cluster's topics");
     loop {
         match step().await {
             Err(error) if error.is_transient() => {
@@ -70,16 +78,45 @@ async fn persist<T, F: Future<Output = Result<T>>>(
     }
 }
 
-/// The recorded number of partitions, which is `proposal` if there was none.
-async fn agree(backend: &Backend, proposal: u32) -> Result<u32> {
+/// The recorded number of partitions. If there is none, it records the number of journals, or
+/// `proposal` in a new cluster.
+pub(crate) async fn agree(backend: &Backend, proposal: u32) -> Result<u32> {
     let topic = backend.names.layout();
-    backend.topics.ensure(&TopicSpec::log(&topic, Retention::Forever)).await?;
+    backend.topics.ensure(&own_topic(&backend.names)).await?;
     loop {
         if let Some(partitions) = recorded(backend, &topic).await? {
             return Ok(partitions);
         }
+        let partitions = count_journals(backend).await?.unwrap_or(proposal);
         let writer = backend.topics.writer()?;
-        writer.send_tracked(&topic, 0, &frame::encode(LAYOUT, &proposal))?.await?;
+        writer.send_tracked(&topic, 0, &frame::encode(LAYOUT, &partitions))?.await?;
+    }
+}
+
+/// Journals are made only after the count is recorded, so any that exist have outlived the record.
+async fn count_journals(backend: &Backend) -> Result<Option<u32>> {
+    let mut count = 0;
+    while count < MAX_PARTITIONS {
+        match backend.topics.offsets(&backend.names.journal(count)).await {
+            Err(Error::NoTopic { .. }) => break,
+            extent => count += extent.map(|_| 1)?,
+        }
+    }
+    Ok((count > 0).then_some(count))
+}
+
+/// At least one record that is known to be there, and the reader again.
+pub(crate) async fn read_next(
+    mut reader: Box<dyn Reader>,
+    topic: &str,
+) -> Result<(Vec<Record>, Box<dyn Reader>)> {
+    let silent = |cause: String| Error::Unavailable { operation: format!("read {topic}"), cause };
+    let poll = move || (reader.poll(Duration::from_secs(5)), reader);
+    let polled = tokio::task::spawn_blocking(poll).await;
+    let (records, reader) = polled.map_err(|error| silent(error.to_string()))?;
+    match records? {
+        records if records.is_empty() => Err(silent("no answer in 5 s".into())),
+        records => Ok((records, reader)),
     }
 }
 
@@ -88,16 +125,9 @@ async fn recorded(backend: &Backend, topic: &str) -> Result<Option<u32>> {
     if extent.start == extent.end {
         return Ok(None);
     }
-    let silent = |cause: String| Error::Unavailable { operation: format!("read {topic}"), cause };
     let mut reader = backend.topics.reader(topic, extent.start)?;
     while reader.position() < extent.end {
-        let poll = move || (reader.poll(Duration::from_secs(5)), reader);
-        let polled = tokio::task::spawn_blocking(poll).await;
-        let (records, returned) = polled.map_err(|error| silent(error.to_string()))?;
-        let records = records?;
-        if records.is_empty() {
-            return Err(silent("no answer in 5 s".into()));
-        }
+        let (records, returned) = read_next(reader, topic).await?;
         for record in records {
             match frame::decode(LAYOUT, &record.payload) {
                 Ok(partitions @ 1..=MAX_PARTITIONS) => return Ok(Some(partitions)),

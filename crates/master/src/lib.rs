@@ -4,6 +4,7 @@
 
 pub mod api;
 mod balance;
+mod continuity;
 mod layout;
 pub mod link;
 mod master;
@@ -11,6 +12,8 @@ pub mod observe;
 mod partition;
 mod placement;
 mod presence;
+mod problems;
+mod recovery;
 mod settings;
 mod starting;
 mod supervisor;
@@ -32,6 +35,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use master::Master;
 pub use partition::{Leadership, Partition, Stats};
+pub use recovery::Recovery;
 pub use settings::Settings;
 
 use master::Host;
@@ -56,17 +60,19 @@ pub async fn run(
     let _lock = lock(&dir).with_context(|| format!("cannot use --data-dir {}", dir.display()))?;
     tracing::info!(name = me.name, cluster, address = me.address, version = me.version, "starting");
 
-    let Some(partitions) = stop.run_until_cancelled(prepare(&settings, &backend, &listener)).await
+    let Some(partitions) =
+        stop.run_until_cancelled(prepare(&settings, &backend, &dir, &listener)).await
     else {
         return Ok(());
     };
     let stopping = stop.child_token();
-    let host = Host { settings, backend, me, partitions: partitions?, stopping: stopping.clone() };
+    let (partitions, problems) = (partitions?, <_>::default());
+    let host = Host { settings, backend, me, partitions, problems, stopping: stopping.clone() };
 
     let (supervisor, _tasks) = Supervisor::new();
     let (lease_tasks, lease_guard) = supervisor.group();
     let (held, lease) = watch::channel(None);
-    lease_tasks.task("the lease", presence::hold_lease(host.backend.clone(), held));
+    lease_tasks.task("the lease", presence::hold_lease(&host, held));
     let master = start(host, &dir, &lease, &supervisor)?;
 
     // Callers keep their connections until the requests under way have their answers.
@@ -117,13 +123,15 @@ fn lock(dir: &Path) -> anyhow::Result<File> {
 async fn prepare(
     settings: &Settings,
     backend: &Backend,
+    dir: &Path,
     listener: &Listener,
-) -> duely_backend::Result<u32> {
+) -> anyhow::Result<u32> {
     let (waiting, reason) = watch::channel("waiting for Kafka to create the topics".to_owned());
     let done = CancellationToken::new();
     let topics = async {
         let _done = done.drop_guard_ref();
-        layout::prepare(settings, backend, &waiting).await
+        continuity::check(settings, backend, dir, &waiting).await?;
+        Ok(layout::prepare(settings, backend, &waiting).await?)
     };
     let probes = async {
         // On a quick start, early callers just wait in the listen queue.

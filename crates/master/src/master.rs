@@ -7,6 +7,8 @@ use duely_core::Directory;
 use duely_proto::wire::MasterInfo;
 use tokio_util::sync::CancellationToken;
 
+use crate::problems::{Problem, Problems};
+use crate::trouble::Trouble;
 use crate::{Partition, Settings, presence};
 
 /// A running master. Clones share it.
@@ -24,7 +26,15 @@ pub(crate) struct Host {
     pub backend: Backend,
     pub me: MasterInfo,
     pub partitions: u32,
+    pub problems: Problems,
     pub stopping: CancellationToken,
+}
+
+impl Host {
+    /// For a call that is made again until it works. `operation` completes "cannot ...".
+    pub fn trouble(&self, operation: impl Into<String>) -> Trouble {
+        Trouble::new(&self.backend, &self.problems, operation)
+    }
 }
 
 impl Master {
@@ -74,6 +84,15 @@ impl Master {
         }
         self.backend().blockage().map_or(Ok(()), Err)?;
         self.partitions().iter().try_for_each(Partition::readiness)
+    }
+
+    /// What is wrong besides an outage of Kafka or etcd, from the worst.
+    pub(crate) fn problems(&self) -> Vec<Problem> {
+        self.0.host.problems.list()
+    }
+
+    pub(crate) fn trouble(&self, operation: &str) -> Trouble {
+        self.0.host.trouble(operation)
     }
 
     /// Cancelled when the master begins to stop.

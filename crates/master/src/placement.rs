@@ -10,7 +10,6 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::Master;
-use crate::trouble::Trouble;
 
 /// Mends what someone else removed.
 const CHECK_EVERY: Duration = Duration::from_secs(10);
@@ -19,7 +18,7 @@ const RETRY: Duration = Duration::from_millis(500);
 pub(crate) async fn publish(master: Master, mut leases: watch::Receiver<Option<LeaseId>>) {
     let first = &master.partitions()[0];
     let (mut leadership, mut directory) = (first.leadership(), first.directory());
-    let mut trouble = Trouble::new(master.backend(), "publish the namespaces' partitions in etcd");
+    let mut trouble = master.trouble("publish the namespaces' partitions in etcd");
     loop {
         let leading = leadership.borrow_and_update().leading;
         let lease = leases.borrow_and_update().filter(|_| leading);

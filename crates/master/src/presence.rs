@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::Master;
+use crate::master::Host;
 use crate::trouble::Trouble;
 
 /// The shortest that etcd grants. It bounds the time to replace a dead leader.
@@ -17,9 +18,19 @@ const RENEW_EVERY: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_millis(100);
 
 /// Keeps a lease alive, and takes another whenever it is lost.
-pub(crate) async fn hold_lease(backend: Backend, held: watch::Sender<Option<LeaseId>>) {
+pub(crate) fn hold_lease(
+    host: &Host,
+    held: watch::Sender<Option<LeaseId>>,
+) -> impl Future<Output = ()> + use<> {
+    renew_or_replace(host.backend.clone(), host.trouble("get a lease from etcd"), held)
+}
+
+async fn renew_or_replace(
+    backend: Backend,
+    mut trouble: Trouble,
+    held: watch::Sender<Option<LeaseId>>,
+) {
     let etcd = &backend.coordinator;
-    let mut trouble = Trouble::new(&backend, "get a lease from etcd");
     loop {
         let lease = match etcd.grant(TTL).await {
             Ok(lease) => lease,
@@ -55,13 +66,18 @@ pub(crate) async fn register(master: Master, mut leases: watch::Receiver<Option<
         while !master.partitions().iter().all(|partition| partition.has_caught_up()) {
             sleep(Duration::from_millis(10)).await;
         }
+        let mut trouble = master.trouble("list itself among the masters in etcd");
         loop {
             let lease = *leases.borrow_and_update();
             if let Some(lease) = lease
-                && coordinator.put(&key, &value, lease).await.is_err()
+                && let Err(error) = coordinator.put(&key, &value, lease).await
             {
+                trouble.failed(error);
                 sleep(RENEW_EVERY).await;
-            } else if leases.changed().await.is_err() {
+                continue;
+            }
+            trouble.succeeded();
+            if leases.changed().await.is_err() {
                 return;
             }
         }

@@ -10,6 +10,7 @@ use duely_service::{hostname, parse_duration, parse_size};
 
 use crate::api::ApiArgs;
 use crate::observe::ObserveArgs;
+use crate::recovery::Recovery;
 
 const USUAL_PORT: u16 = 7420;
 pub(crate) const MAX_PARTITIONS: u32 = 64;
@@ -63,6 +64,10 @@ pub struct Settings {
     /// A master whose scheduling loop makes no progress for this long lets another lead
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_span)]
     pub watchdog: Duration,
+
+    /// Go on after a loss in Kafka. The master's error gives the value, which names that one loss
+    #[arg(long, value_name = "ACTION:PARTITION:NUMBER,..", value_delimiter = ',')]
+    pub recover: Vec<Recovery>,
 
     /// How long finished runs stay in history and in the journal
     #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = parse_span)]

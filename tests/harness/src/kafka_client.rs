@@ -153,6 +153,27 @@ impl KafkaClient {
         rows.filter_map(|row| Some((cell(&row, "PARTITION")? as u32, cell(&row, "LAG")))).collect()
     }
 
+    /// Creates a topic of one partition, with the broker's default settings.
+    pub fn create_topic(&self, topic: &str) {
+        use rdkafka::admin::{NewTopic, TopicReplication};
+        let admin: AdminClient<DefaultClientContext> = self.client(&[]);
+        let new = NewTopic::new(topic, 1, TopicReplication::Fixed(1));
+        let outcome = block_on(admin.create_topics([&new], &AdminOptions::new()));
+        outcome.expect("an answer").remove(0).expect("a new topic");
+        self.offsets(topic, 0);
+    }
+
+    /// Deletes a topic, and waits until the broker no longer lists it.
+    pub fn delete_topic(&self, topic: &str) {
+        let admin: AdminClient<DefaultClientContext> = self.client(&[]);
+        let outcome = block_on(admin.delete_topics(&[topic], &AdminOptions::new()));
+        outcome.expect("an answer").remove(0).expect("a topic to delete");
+        eventually(&format!("{topic} to go"), PATIENCE, || {
+            let listed = admin.inner().fetch_metadata(None, PATIENCE);
+            listed.is_ok_and(|listed| listed.topics().iter().all(|it| it.name() != topic))
+        });
+    }
+
     /// Deletes a cluster's topics if it can. It never panics, so a destructor may call it.
     pub fn delete_cluster(&self, cluster: &str) {
         let timeout = Duration::from_secs(10);

@@ -117,6 +117,22 @@ impl Runs {
         }
     }
 
+    /// `new` says that the record at `offset` has not been read before.
+    fn take(&mut self, db: &Connection, read: Read, offset: u64, new: bool) -> Result<(), Fault> {
+        let Read::Batch { start, batch } = read else { return Ok(()) };
+        match decode(batch.0) {
+            Ok((time, changes)) => {
+                if new && !changes.is_empty() {
+                    self.measure(time, &changes);
+                }
+                self.write(db, (start, time), &changes)?;
+            }
+            Err(error) if new => self.shared.journal.pass_over(offset, &error),
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
     fn write(
         &mut self,
         db: &Connection,
@@ -216,25 +232,22 @@ impl Projection for Runs {
     fn apply(&mut self, db: &Connection, record: &Record) -> Result<Option<Position>, Fault> {
         let new = record.offset >= self.counted;
         self.counted = self.counted.max(record.offset + 1);
-        let corrupt = match self.fence.read(record.offset as i64, &record.payload) {
-            Ok(Read::Batch { start, batch }) => match decode(batch.0) {
-                Ok((time, changes)) => {
-                    if new && !changes.is_empty() {
-                        self.measure(time, &changes);
-                    }
-                    self.write(db, (start, time), &changes)?;
-                    None
-                }
-                Err(error) => Some(error.to_string()),
-            },
-            Ok(_) => None,
-            Err(error @ FrameError::Corrupt(_)) => Some(error.to_string()),
+        match self.fence.read(record.offset as i64, &record.payload) {
+            Ok(read) => self.take(db, read, record.offset, new)?,
+            Err(error @ FrameError::Corrupt(_)) if new => {
+                self.shared.journal.pass_over(record.offset, &error);
+            }
+            Err(FrameError::Corrupt(_)) => {}
             Err(error @ FrameError::Newer(_)) => {
                 return Err(Fault::Final(format!("at journal offset {}, {error}", record.offset)));
             }
-        };
-        if let Some(cause) = corrupt.filter(|_| new) {
-            self.shared.journal.pass_over(record.offset, &cause);
+        }
+        // What follows a certain hole was committed, and a leader may have it from a snapshot.
+        while let Some(hole) = self.fence.hole().filter(|hole| hole.is_certain) {
+            *lock(&self.shared.skipped_hole) = Some(hole.offset);
+            for read in self.fence.skip_hole() {
+                self.take(db, read, record.offset, new)?;
+            }
         }
         Ok(self.fence.is_between_batches().then(|| self.fence.position()))
     }

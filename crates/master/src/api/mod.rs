@@ -152,7 +152,12 @@ impl Api {
                 None if Instant::now() < deadline => sleep(Duration::from_millis(5)).await,
                 None if loaded => return Ok(None),
                 None => {
-                    return Err(Status::unavailable("this master has not read the journal yet"));
+                    let why = self.master.readiness().err().map(|why| format!(": {why}"));
+                    let message = format!(
+                        "this master has not read the journal yet{}",
+                        why.unwrap_or_default()
+                    );
+                    return Err(Status::unavailable(message));
                 }
             }
         }

@@ -22,6 +22,8 @@ const FOR_ETCD: Duration = Duration::from_secs(1);
 /// The 99th percentile of lateness from which it is a warning, in milliseconds.
 const LATE_MS: f64 = 1_000.0;
 const HISTORY_LAG: Duration = Duration::from_secs(10);
+/// Of one master's problems, those past this many are only counted.
+const MOST_PROBLEMS: usize = 20;
 const BUSIEST_JOBS: usize = 20;
 
 fn finding(level: Level, cause: &str, sentence: String) -> Finding {
@@ -41,7 +43,11 @@ pub(super) async fn get(call: Call, request: NamespaceRequest) -> Result<Status>
     let mut status = match asked.map_err(silent).flatten() {
         Ok(status) => status,
         Err(cause) if cause.code() == Code::Unavailable && call.forwarded_for.is_none() => {
-            let sentence = format!("Jobs may not be starting: {}.", cause.message());
+            let mut sentence = format!("Jobs may not be starting: {}.", cause.message());
+            if let Some(why) = call.partition.last_step_down() {
+                let name = &call.api.master.me().name;
+                sentence += &format!(" Master {name} last gave up the lead because {why}.");
+            }
             let findings = vec![finding(Level::Error, "no_leader", sentence)];
             Status { findings, ..Status::default() }
         }
@@ -50,6 +56,11 @@ pub(super) async fn get(call: Call, request: NamespaceRequest) -> Result<Status>
     let problems = problems::findings(&call.api.master, &namespace);
     for found in own_findings(&call).into_iter().chain(problems) {
         if status.findings.iter().all(|known| known.cause != found.cause) {
+            status.findings.push(found);
+        }
+    }
+    for found in problems(&call) {
+        if !status.findings.contains(&found) {
             status.findings.push(found);
         }
     }
@@ -141,6 +152,18 @@ fn own_findings(call: &Call) -> Vec<Finding> {
         Some(finding(level, cause, format!("Master {name} {what}: {}.", why?)))
     })
     .collect()
+}
+
+fn problems(call: &Call) -> Vec<Finding> {
+    let (name, mut all) = (&call.api.master.me().name, call.api.master.problems());
+    let rest = all.split_off(all.len().min(MOST_PROBLEMS));
+    let shown =
+        all.iter().map(|it| finding(it.level, it.cause, format!("Master {name}: {}.", it.text)));
+    let counted = rest.first().map(|worst| {
+        let sentence = format!("Master {name} has {} more problems: see its log.", rest.len());
+        finding(worst.level, worst.cause, sentence)
+    });
+    shown.chain(counted).collect()
 }
 
 async fn masters(call: &Call) -> Vec<Master> {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use duely_backend::ProblemKind;
 use duely_history::{BOUNDS_US, QueueTotals, SEGMENTS};
 use duely_proto::time::Micros;
-use duely_proto::v1::{AttemptState, Queue, RunState, Worker, WorkerState};
+use duely_proto::v1::{AttemptState, Level, Queue, RunState, Worker, WorkerState};
 use futures::future::join_all;
 
 use super::exposition::Scrape;
@@ -34,6 +34,9 @@ pub async fn metrics(master: &Master) -> String {
             "What is wrong although Kafka and etcd answer, such as topics that cannot be read.";
         scrape.gauge("duely_backend_problems", help, &[("kind", label)], count as f64);
     }
+    let help = "Errors that `duely status` shows for this master, besides an outage.";
+    let errors = master.problems().iter().filter(|problem| problem.level == Level::Error).count();
+    scrape.gauge("duely_errors", help, &[], errors as f64);
     let version = [("version", &master.me().version[..])];
     scrape.gauge("duely_build_info", "The master's version.", &version, 1.0);
     process::collect(&mut scrape);
@@ -149,8 +152,11 @@ impl View {
             totals.into_iter().map(|it| ((it.namespace.clone(), it.queue.clone()), it)).collect();
         for it in self.queues {
             queue(scrape, &it);
-            // Prometheus sees a counter's first step only if it has seen the zero.
-            totals.entry((it.namespace, it.name)).or_default();
+            // Prometheus sees a counter's first step only if it has seen the zero. But the zeros
+            // take ten times the room of the rest, so a queue that nothing uses goes without.
+            if it.workers > 0 || it.backlog + it.held + it.running > 0 {
+                totals.entry((it.namespace, it.name)).or_default();
+            }
         }
         for ((namespace, queue), totals) in &totals {
             outcomes(scrape, [("namespace", namespace), ("queue", queue)], totals);

@@ -14,6 +14,7 @@ use duely_proto::time::MILLI;
 use prost::Message;
 
 use super::{POLL, Shared};
+use crate::supervisor::Supervisor;
 
 /// Snapshots whose last chunk is still awaited. Most were torn by their writer's death.
 const MAX_PARTIAL: usize = 16;
@@ -70,7 +71,7 @@ impl Catalog {
         }
         self.verified.retain(|snapshot| snapshot.chunks.start >= extent.start);
         let unread = Offsets { start: self.position.max(extent.start), end: extent.end };
-        scan(shared, unread, |record| {
+        scan(shared, &shared.supervisor, &topic, unread, |record| {
             let offset = record.offset as i64;
             match self.take(record) {
                 Ok(()) => {}
@@ -139,7 +140,8 @@ fn header(first: &SnapshotChunk) -> Option<SnapshotHeader> {
 /// Builds the state that a snapshot holds. Gives `None`, and logs why, if its content is unsound.
 pub(super) fn load(shared: &Shared, wanted: &Verified) -> Result<Option<Snapshot>, Interrupted> {
     let mut reader = SnapshotReader::new();
-    let outcome = scan(shared, wanted.chunks, |record| {
+    let topic = shared.backend().names.snapshots(shared.number);
+    let outcome = scan(shared, &shared.supervisor, &topic, wanted.chunks, |record| {
         let chunk = frame::decode::<SnapshotChunk>(frame::SNAPSHOT, &record.payload).ok();
         let chunk = chunk.filter(|chunk| chunk.id == wanted.id);
         match chunk.and_then(|chunk| reader.push(chunk).transpose()) {
@@ -155,18 +157,19 @@ pub(super) fn load(shared: &Shared, wanted: &Verified) -> Result<Option<Snapshot
 }
 
 /// Visits the records of a range until the visitor breaks with a value.
-fn scan<T>(
+pub(super) fn scan<T>(
     shared: &Shared,
+    tasks: &Supervisor,
+    topic: &str,
     range: Offsets,
     mut visit: impl FnMut(&Record) -> ControlFlow<T>,
 ) -> Result<Option<T>, Interrupted> {
     if range.start >= range.end {
         return Ok(None);
     }
-    let backend = shared.backend();
-    let mut reader = backend.topics.reader(&backend.names.snapshots(shared.number), range.start)?;
+    let mut reader = shared.backend().topics.reader(topic, range.start)?;
     while reader.position() < range.end {
-        if shared.supervisor.has_ended() {
+        if tasks.has_ended() {
             return Err(Interrupted::Stopping);
         }
         if let ControlFlow::Break(found) = reader.poll(POLL)?.iter().try_for_each(&mut visit) {

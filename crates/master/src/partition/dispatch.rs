@@ -13,7 +13,7 @@ use duely_proto::wire::Dispatch;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use prost::Message;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::time::sleep;
 
 use super::{RETRY, Shared};
@@ -23,6 +23,10 @@ use crate::trouble::Trouble;
 const BACKLOG: usize = 4096;
 /// Events of one queue that wait for its topic.
 const MAX_EARLY: usize = 200_000;
+/// Topics that are being created at once. Each takes a thread, and the broker's time.
+const MAX_OPENING: usize = 8;
+/// The pause before a topic that could not be created is tried again grows to this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// Events are kept as long as history is, within these bounds.
 const RETENTION: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(24 * 3600)];
 
@@ -61,7 +65,7 @@ enum Queue {
 }
 
 async fn run(shared: Arc<Shared>, mut batches: mpsc::Receiver<(QueueName, Vec<Dispatch>)>) {
-    let mut trouble = Trouble::new(shared.backend(), "publish dispatch events");
+    let mut trouble = shared.host.trouble("publish dispatch events");
     loop {
         // A failure may be that of a deleted topic, so each writer opens the queues anew.
         let mut queues = HashMap::new();
@@ -91,15 +95,20 @@ async fn publish(
     queues: &mut HashMap<QueueName, Queue>,
     trouble: &mut Trouble,
 ) -> Result<(), Error> {
-    let mut opening = FuturesUnordered::new();
+    let turns = Semaphore::new(MAX_OPENING);
+    let (mut opening, mut flushing) = (FuturesUnordered::new(), FuturesUnordered::new());
     loop {
         let (name, events) = tokio::select! {
             Some((name, open)) = opening.next() => {
-                trouble.succeeded();
                 match queues.insert(QueueName::clone(&name), open) {
                     Some(Queue::Opening(early)) => (name, early),
                     _ => continue,
                 }
+            }
+            Some(flushed) = flushing.next() => {
+                let () = flushed?;
+                trouble.succeeded();
+                continue;
             }
             batch = batches.recv() => match batch {
                 Some(batch) => batch,
@@ -110,18 +119,22 @@ async fn publish(
             Some(Queue::Open { topic, rotation }) => {
                 send(writer, topic, rotation, &events).await?;
                 shared.stats.dispatched.fetch_add(events.len() as u64, Relaxed);
+                // Only a delivery shows that a failure is over.
+                if trouble.is_failing() && flushing.is_empty() && !events.is_empty() {
+                    flushing.push(writer.flush());
+                }
             }
             Some(Queue::Opening(early)) if early.len() < MAX_EARLY => early.extend(events),
             Some(Queue::Opening(_)) => shared.inbox.control.send(failed(name)).await,
             None => {
-                opening.push(open(shared, name.clone()));
+                opening.push(open(shared, &turns, name.clone()));
                 queues.insert(name, Queue::Opening(events));
             }
         }
     }
 }
 
-async fn open(shared: &Shared, name: QueueName) -> (QueueName, Queue) {
+async fn open(shared: &Shared, turns: &Semaphore, name: QueueName) -> (QueueName, Queue) {
     let backend = shared.backend();
     let spec = TopicSpec {
         name: backend.names.dispatch(&name.0, &name.1),
@@ -130,8 +143,10 @@ async fn open(shared: &Shared, name: QueueName) -> (QueueName, Queue) {
             shared.host.settings.history_retention.clamp(RETENTION[0], RETENTION[1]),
         ),
     };
-    let mut trouble = Trouble::new(shared.backend(), format!("create {}", spec.name));
+    let mut trouble = shared.host.trouble(format!("create {}", spec.name));
+    let mut pause = RETRY;
     loop {
+        let turn = turns.acquire().await;
         match backend.topics.ensure(&spec).await {
             Ok(partitions) => {
                 trouble.succeeded();
@@ -142,7 +157,10 @@ async fn open(shared: &Shared, name: QueueName) -> (QueueName, Queue) {
             }
             Err(error) => trouble.failed(error),
         }
-        sleep(RETRY).await;
+        drop(turn);
+        sleep(pause).await;
+        // After an outage, every queue should open at once.
+        pause = if trouble.is_failing() { LONGEST_PAUSE.min(pause * 2) } else { RETRY };
     }
 }
 

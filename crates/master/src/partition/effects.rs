@@ -19,7 +19,6 @@ use super::probe::EndFinder;
 use super::term::Term;
 use super::void_tickets::VoidTickets;
 use super::{RETRY, Shared};
-use crate::trouble::Trouble;
 
 /// The producer that writes under one barrier.
 struct JournalWriter {
@@ -198,7 +197,7 @@ impl Outside {
 
 /// Keeps an unused producer connected, so that a new leader's barrier waits for no handshake.
 async fn keep_spare_writer(shared: Arc<Shared>, spares: mpsc::Sender<Arc<dyn Writer>>) {
-    let mut trouble = Trouble::new(shared.backend(), "make a Kafka producer");
+    let mut trouble = shared.host.trouble("make a Kafka producer");
     while let Ok(room) = spares.reserve().await {
         match shared.backend().topics.writer() {
             Ok(writer) => {

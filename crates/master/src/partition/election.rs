@@ -15,7 +15,6 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::scheduler::LONGEST_SLEEP;
 use super::{RETRY, Shared};
 use crate::balance::Spread;
-use crate::trouble::Trouble;
 
 /// A watch can go quiet, so the key is read at least this often.
 const POLL: Duration = Duration::from_secs(1);
@@ -78,10 +77,8 @@ struct Campaign {
 impl Campaign {
     async fn run(mut self) {
         let etcd = self.shared.backend().coordinator.clone();
-        let mut trouble = Trouble::new(
-            self.shared.backend(),
-            format!("take part in the election of {}", self.key),
-        );
+        let mut trouble =
+            self.shared.host.trouble(format!("take part in the election of {}", self.key));
         loop {
             let seen = match self.pass().await {
                 Ok(seen) => seen,

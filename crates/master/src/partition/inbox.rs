@@ -19,7 +19,13 @@ pub(super) enum FromJournal {
 /// Records of `results` or `submit`, read for the term of this epoch.
 pub(super) struct Feed {
     pub epoch: u64,
-    pub records: Vec<Record>,
+    pub messages: Vec<Message>,
+}
+
+pub(super) enum Message {
+    Record(Record),
+    /// The records after this one are of a topic that was made anew, and begin at this offset.
+    Rewind(u64),
 }
 
 /// The scheduling thread's end of a worker's link.

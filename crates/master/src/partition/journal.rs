@@ -2,19 +2,55 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use duely_backend::Error;
+use duely_proto::fence::Hole;
+use duely_proto::time::MILLI;
 
-use super::catalog::{self, Catalog, Interrupted};
+use super::catalog::{self, Catalog, Interrupted, Verified};
 use super::inbox::FromJournal;
-use super::{POLL, RETRY, Shared};
+use super::{POLL, RETRY, Shared, feed};
+use crate::recovery::{Action, Recovery};
 use crate::trouble::Trouble;
+
+/// How often a master whose journal has a hole looks for a snapshot from after it.
+const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 pub(super) fn start(shared: &Arc<Shared>) {
     let topic = shared.backend().names.journal(shared.number);
-    let trouble = Trouble::new(shared.backend(), format!("read {topic}"));
+    let trouble = shared.host.trouble(format!("read {topic}"));
     let follower = Follower { shared: shared.clone(), topic, trouble, next: 0, placed: false };
     shared.supervisor.thread(format!("journal-{}", shared.number), || follower.run());
+    shared.supervisor.task("the report of holes", report_holes(shared.clone()));
+}
+
+/// Which record is lost, and what the operator can do.
+pub(super) fn explain(shared: &Shared, hole: Hole) -> String {
+    let (partition, offset) = (shared.number, hole.offset);
+    let topic = shared.backend().names.journal(partition);
+    let fault = match hole.is_damaged {
+        true => format!("the record at offset {offset} of {topic} is damaged"),
+        false => format!("records are missing before offset {offset} of {topic}"),
+    };
+    let skip = Recovery { action: Action::SkipRecord, partition, number: offset as u64 };
+    format!(
+        "{fault}, so this master will not lead. If another still leads, keep it running: its next          snapshot mends this. If none does, restore the topic from a good copy; or, to go on          without the changes that the record held, start one master with --recover {skip}"
+    )
+}
+
+async fn report_holes(shared: Arc<Shared>) {
+    let (slot, mut holes) = (shared.host.problems.slot(), shared.hole.subscribe());
+    loop {
+        let hole = *holes.borrow_and_update();
+        match hole {
+            Some(hole) => slot.error("journal_damaged", explain(&shared, hole)),
+            None => slot.clear(),
+        }
+        if holes.changed().await.is_err() {
+            return;
+        }
+    }
 }
 
 struct Follower {
@@ -42,8 +78,8 @@ impl Follower {
                 }
                 Err(Interrupted::Backend(error @ Error::PastEnd { .. })) => {
                     return shared.supervisor.fail(format!(
-                        "{error}: Kafka has lost records that this master had read; restart it to \
-                         go on from what is left"
+                        "{error}: Kafka has lost records that this master had read; restore the \
+                         cluster's topics, and restart it"
                     ));
                 }
                 Err(Interrupted::Backend(error)) => {
@@ -56,7 +92,20 @@ impl Follower {
 
     fn follow(&mut self) -> Result<(), Interrupted> {
         let mut reader = self.shared.backend().topics.reader(&self.topic, self.next)?;
+        let (mut catalog, mut looked) = (Catalog::default(), Instant::now());
         while !self.shared.supervisor.has_ended() {
+            let hole = *self.shared.hole.borrow();
+            if let Some(hole) = hole.filter(|_| looked.elapsed() >= LOOK_EVERY) {
+                if catalog.update(&self.shared)? {
+                    let covers = |found: &&Verified| found.journal_offset as i64 > hole.offset;
+                    for found in catalog.newest_first().take_while(covers) {
+                        if self.load(found)? {
+                            return Ok(());
+                        }
+                    }
+                }
+                looked = Instant::now();
+            }
             let records = reader.poll(POLL)?;
             self.next = reader.position();
             if !records.is_empty() {
@@ -85,15 +134,7 @@ impl Follower {
                     journal.end
                 )));
             }
-            if let Some(snapshot) = catalog::load(&shared, found)? {
-                tracing::info!(
-                    partition = shared.number,
-                    offset,
-                    bytes = found.bytes,
-                    "loaded a snapshot"
-                );
-                self.give(FromJournal::Restore(Box::new(snapshot)))?;
-                self.next = offset;
+            if self.load(found)? {
                 break;
             }
         }
@@ -110,6 +151,19 @@ impl Follower {
             )));
         }
         Ok(())
+    }
+
+    /// Gives the core this snapshot, unless it is unsound.
+    fn load(&mut self, found: &Verified) -> Result<bool, Interrupted> {
+        let Some(snapshot) = catalog::load(&self.shared, found)? else { return Ok(false) };
+        let (partition, offset) = (self.shared.number, found.journal_offset);
+        tracing::info!(partition, offset, bytes = found.bytes, "loaded a snapshot");
+        for input in feed::TOPICS {
+            self.shared.progress(input).read_by_ms.fetch_max(found.written_us / MILLI, Relaxed);
+        }
+        self.give(FromJournal::Restore(Box::new(snapshot)))?;
+        self.next = offset;
+        Ok(true)
     }
 
     fn give(&self, message: FromJournal) -> Result<(), Interrupted> {

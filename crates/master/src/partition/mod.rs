@@ -5,7 +5,9 @@
 //! | `scheduler`, `effects` | steps the core and carries out its effects | every master |
 //! | `journal`, `catalog` | loads a snapshot, then follows the journal | every master |
 //! | `election` | campaigns, resigns, and watches the scheduling thread | every master |
-//! | `term` | reads `results`, `submit` and the roster; publishes rejects | the leader |
+//! | `topics` | notices a topic that is deleted or made anew | every master |
+//! | `feed` | reads `results` and `submit` | the leader |
+//! | `term` | reads the roster, and publishes rejects | the leader |
 //! | `dispatch` | creates queues' topics and publishes their events | the leader |
 //! | `snapshots`, `trim` | writes snapshots, and drops what they make needless | the leader |
 
@@ -13,6 +15,7 @@ mod catalog;
 mod dispatch;
 mod effects;
 mod election;
+mod feed;
 mod inbox;
 mod journal;
 mod notices;
@@ -23,6 +26,7 @@ mod stats;
 mod term;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod trim;
 mod void_tickets;
 
@@ -31,11 +35,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use duely_backend::{Backend, LeaseId, Offsets};
+use duely_backend::{Backend, Error, LeaseId, Offsets};
 use duely_core::{
-    Command, Config, Directory, Input, Leader, Node, Now, Refusal, RefusalKind, Reply, State,
+    Command, Config, Directory, Input, InputTopic, Leader, Node, Now, Refusal, RefusalKind, Reply,
+    State,
 };
 use duely_history::History;
+use duely_proto::fence::Hole;
 use duely_proto::wire::MasterInfo;
 use tokio::sync::{Semaphore, oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -43,9 +49,10 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use inbox::{FromLink, Outlet};
 pub use stats::Stats;
 
+use crate::continuity::history_dir;
 use crate::master::Host;
+use crate::recovery::Action;
 use crate::supervisor::Supervisor;
-use crate::trouble::Trouble;
 use inbox::{Call, Inbox, Requester};
 use notices::Notices;
 
@@ -84,6 +91,13 @@ struct Shared {
     directory: watch::Sender<Directory>,
     /// Where the journal ended when its reader last began.
     catch_up_to: AtomicI64,
+    /// What keeps the state from having all of the journal.
+    hole: watch::Sender<Option<Hole>>,
+    /// Why this master last stopped leading, or did not begin.
+    last_step_down: watch::Sender<Option<String>>,
+    /// How often a topic was found missing or shorter than before.
+    topics_lost: AtomicU64,
+    inputs: [feed::Progress; 2],
     /// The scheduling thread's rounds so far, for the watchdog.
     rounds: AtomicU64,
     hung: AtomicBool,
@@ -112,6 +126,7 @@ impl Partition {
             max_queues: settings.max_queues,
             max_clock_skew: settings.max_clock_skew.as_micros() as i64,
             earlier_workers_are_dead: settings.workers_share_process,
+            skip_holes: skipped_records(&host, number).map(|offset| offset as i64).collect(),
             ..Config::default()
         };
         let node = Node::new(config, rand::random(), None);
@@ -120,8 +135,8 @@ impl Partition {
             log_retention: settings.log_retention,
             ..Default::default()
         };
-        let dir = dir.join(format!("history-{number}"));
-        let history = History::start(dir, host.backend.clone(), number, retention)?;
+        let dir = history_dir(dir, number);
+        let history = History::start_keeping(dir, host.backend.clone(), number, retention)?;
         let (inbox, lanes) = inbox::inbox();
         let (notices, lines) = Notices::channel();
         let shared = Arc::new(Shared {
@@ -136,12 +151,17 @@ impl Partition {
             leadership: watch::Sender::default(),
             directory: watch::Sender::new(node.state().directory().clone()),
             catch_up_to: AtomicI64::new(i64::MAX),
+            hole: watch::Sender::default(),
+            last_step_down: watch::Sender::default(),
+            topics_lost: AtomicU64::new(0),
+            inputs: <_>::default(),
             rounds: AtomicU64::new(0),
             hung: AtomicBool::new(false),
             candidate: AtomicBool::new(false),
             stopped: CancellationToken::new(),
         });
         supervisor.task("the log", notices::log(shared.clone(), lines));
+        supervisor.task("the watch on topics", topics::watch(shared.clone()));
         let election = election::start(&shared, lease);
         let outside = effects::Outside::start(&shared, election);
         scheduler::start(&shared, node, lanes, outside);
@@ -219,6 +239,9 @@ impl Partition {
         if self.0.hung.load(Relaxed) {
             return Err(format!("the scheduling loop of partition {number} is stuck"));
         }
+        if let Some(hole) = *self.0.hole.borrow() {
+            return Err(journal::explain(&self.0, hole));
+        }
         match self.0.catch_up_to.load(Relaxed) {
             i64::MAX => Err(format!("loading the snapshot of partition {number}")),
             end => match end - self.0.position() {
@@ -228,6 +251,11 @@ impl Partition {
                 _ => Ok(()),
             },
         }
+    }
+
+    /// Why this master last stopped leading or did not begin. `None` while it leads.
+    pub(crate) fn last_step_down(&self) -> Option<String> {
+        self.0.last_step_down.borrow().clone().filter(|_| !self.0.leadership.borrow().leading)
     }
 
     /// Whether this master leads. If it holds the key and is about to, this waits a moment, which
@@ -267,7 +295,18 @@ impl Partition {
     }
 }
 
+/// The offsets of the journal's damaged records that `--recover` names.
+fn skipped_records(host: &Host, partition: u32) -> impl Iterator<Item = u64> {
+    let all = host.settings.recover.iter();
+    all.filter(move |it| (it.action, it.partition) == (Action::SkipRecord, partition))
+        .map(|it| it.number)
+}
+
 impl Shared {
+    fn progress(&self, input: InputTopic) -> &feed::Progress {
+        &self.inputs[input as usize]
+    }
+
     fn backend(&self) -> &Backend {
         &self.host.backend
     }
@@ -277,7 +316,7 @@ impl Shared {
     }
 
     fn has_caught_up(&self) -> bool {
-        self.position() >= self.catch_up_to.load(Relaxed)
+        self.position() >= self.catch_up_to.load(Relaxed) && self.hole.borrow().is_none()
     }
 
     /// Runs `look` on the scheduling thread. Gives `None` once that has ended.
@@ -292,13 +331,15 @@ impl Shared {
 
     /// A topic's extent, however long Kafka takes to answer.
     async fn extent(&self, topic: &str) -> Offsets {
-        let mut trouble = Trouble::new(self.backend(), format!("measure {topic}"));
+        let mut trouble = self.host.trouble(format!("measure {topic}"));
         loop {
             match self.backend().topics.offsets(topic).await {
                 Ok(extent) => {
                     trouble.succeeded();
                     return extent;
                 }
+                // The watch on topics says so, and what to do.
+                Err(Error::NoTopic { .. }) => trouble.succeeded(),
                 Err(error) => trouble.failed(error),
             }
             tokio::time::sleep(RETRY).await;

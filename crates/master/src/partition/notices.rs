@@ -56,7 +56,10 @@ pub(super) async fn log(shared: Arc<Shared>, mut notices: mpsc::Receiver<Notice>
             Notice::NewLeader { name, epoch } => {
                 tracing::info!(partition, leader = name, epoch, "a new leader has begun");
             }
-            Notice::SteppedDown(cause) => tracing::warn!(partition, "not leading: {cause}"),
+            Notice::SteppedDown(cause) => {
+                tracing::warn!(partition, "not leading: {cause}");
+                shared.last_step_down.send_replace(Some(cause));
+            }
             Notice::WorkerJoined { name } => tracing::info!(worker = name, "a worker joined"),
             Notice::WorkerLeft { name, cause } => {
                 tracing::info!(worker = name, cause, "a worker left");

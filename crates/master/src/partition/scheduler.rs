@@ -9,14 +9,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use duely_backend::Record;
-use duely_core::{Command, Input, Node, Now, Refusal};
+use duely_core::{Command, Input, InputTopic, Node, Now, Refusal};
 use duely_proto::time::MILLI;
 use duely_service::{mono_us, now_us};
 use tokio::sync::mpsc::Receiver;
 
 use super::effects::Outside;
-use super::inbox::{Call, Feed, FromJournal, FromLink, Lanes};
-use super::{Leadership, Shared};
+use super::inbox::{Call, Feed, FromJournal, FromLink, Lanes, Message};
+use super::{Leadership, Shared, feed};
 
 /// The most time that one lane gets in a round, give or take one input.
 const SHARE: Duration = Duration::from_micros(500);
@@ -63,19 +63,30 @@ fn spend(share: Duration, mut step: impl FnMut() -> Option<()>) -> bool {
 #[derive(Default)]
 struct Backlog {
     epoch: u64,
-    records: VecDeque<Record>,
+    records: VecDeque<Message>,
 }
 
 impl Backlog {
     /// The next record read for this term. An earlier term's reader may be ahead of what was
     /// committed, so taking its records would skip some.
-    fn next(&mut self, lane: &mut Receiver<Feed>, epoch: Option<u64>) -> Option<Record> {
+    fn next(&mut self, lane: &mut Receiver<Feed>, epoch: Option<u64>) -> Option<Message> {
         while self.records.is_empty() || Some(self.epoch) != epoch {
             self.records.clear();
             let feed = lane.try_recv().ok()?;
-            (self.epoch, self.records) = (feed.epoch, feed.records.into());
+            (self.epoch, self.records) = (feed.epoch, feed.messages.into());
         }
         self.records.pop_front()
+    }
+}
+
+fn input_of(topic: InputTopic, message: Message) -> Input {
+    let (offset, payload) = match message {
+        Message::Rewind(offset) => return Input::Rewind { topic, offset: offset as i64 },
+        Message::Record(record) => (record.offset as i64, record.payload.into()),
+    };
+    match topic {
+        InputTopic::Results => Input::Results { offset, payload },
+        InputTopic::Submit => Input::Submit { offset, payload },
     }
 }
 
@@ -173,7 +184,14 @@ impl Scheduler {
         };
         self.shared.stats.journal_bytes.fetch_add(payload.len() as u64, Relaxed);
         let appended = (append_ms > 0).then(|| append_ms.saturating_mul(MILLI));
+        let read = |node: &Node| feed::TOPICS.map(|input| feed::offset_in(node.state(), input));
+        let before = self.epoch().is_none().then(|| read(&self.node));
         self.step(Input::Journal { offset: offset as i64, appended, payload: payload.into() });
+        for (input, before) in feed::TOPICS.into_iter().zip(before.into_iter().flatten()) {
+            if feed::offset_in(self.node.state(), input) != before {
+                self.shared.progress(input).read_by_ms.fetch_max(append_ms, Relaxed);
+            }
+        }
         Some(())
     }
 
@@ -185,16 +203,15 @@ impl Scheduler {
 
     fn take_result(&mut self) -> Option<()> {
         let epoch = self.epoch();
-        let Record { offset, payload, .. } = self.results.next(&mut self.lanes.results, epoch)?;
-        self.step(Input::Results { offset: offset as i64, payload: payload.into() });
+        let message = self.results.next(&mut self.lanes.results, epoch)?;
+        self.step(input_of(InputTopic::Results, message));
         Some(())
     }
 
     fn take_submission(&mut self) -> Option<()> {
         let epoch = self.epoch().filter(|_| self.node.takes_submissions())?;
-        let Record { offset, payload, .. } =
-            self.submit.next(&mut self.lanes.submit, Some(epoch))?;
-        self.step(Input::Submit { offset: offset as i64, payload: payload.into() });
+        let message = self.submit.next(&mut self.lanes.submit, Some(epoch))?;
+        self.step(input_of(InputTopic::Submit, message));
         Some(())
     }
 
@@ -256,6 +273,9 @@ impl Scheduler {
         if !unchanged {
             let leader = leader.cloned();
             shared.leadership.send_replace(Leadership { leader, epoch: position.epoch, leading });
+        }
+        if *shared.hole.borrow() != node.hole() {
+            shared.hole.send_replace(node.hole());
         }
         shared.stats.journal_offset.store(position.offset, Relaxed);
     }

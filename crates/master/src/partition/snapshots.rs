@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 use duely_core::{Node, Snapshot};
 use duely_service::{mono_us, now_us};
 
-use super::Shared;
 use super::catalog::{Catalog, Interrupted};
 use super::trim::Trimmer;
-use crate::trouble::Trouble;
+use super::{Shared, feed, skipped_records};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_REST: Duration = Duration::from_millis(50);
@@ -38,10 +37,8 @@ impl Keeper {
         duely_service::give_way();
         let shared = self.shared.clone();
         let pause = (shared.host.settings.snapshot_interval / 4).min(LONGEST_PAUSE);
-        let mut trouble = Trouble::new(
-            shared.backend(),
-            format!("snapshot and trim partition {}", shared.number),
-        );
+        let mut trouble =
+            shared.host.trouble(format!("snapshot and trim partition {}", shared.number));
         while shared.supervisor.block_on(tokio::time::sleep(pause)).is_some() {
             match self.pass() {
                 Ok(()) => trouble.succeeded(),
@@ -57,6 +54,9 @@ impl Keeper {
         if !shared.has_caught_up() {
             return Ok(());
         }
+        // An offset into a topic that was made anew must not be trimmed to, or get a later date.
+        let is_checked = |input| shared.progress(input).is_checked.load(Relaxed);
+        let are_inputs_checked = feed::TOPICS.into_iter().all(is_checked);
         let committed = shared.supervisor.block_on(shared.peek(Node::snapshot));
         let Some(committed) = committed.flatten().ok_or(Interrupted::Stopping)? else {
             return Ok(());
@@ -64,15 +64,17 @@ impl Keeper {
         let items = committed.state().items_offset();
         shared.history.keep_items_from(items);
         self.trimmer.remember(shared.history.trim_point().map(|offset| offset as u64));
-        if !shared.leadership.borrow().leading {
+        if !shared.leadership.borrow().leading || !are_inputs_checked {
             return Ok(());
         }
 
+        let read = feed::TOPICS.map(|input| feed::offset_in(committed.state(), input));
         self.catalog.update(&shared)?;
         if self.is_due(&committed) {
             self.write(committed)?;
         }
-        let trim = self.trimmer.pass(&shared, &self.catalog, items.map(|offset| offset as u64));
+        let trim =
+            self.trimmer.pass(&shared, &self.catalog, items.map(|offset| offset as u64), read);
         Ok(shared.supervisor.block_on(trim).ok_or(Interrupted::Stopping)??)
     }
 
@@ -87,10 +89,16 @@ impl Keeper {
             (None, None) => (mono_us(), read),
         };
         let (reach, size) = newest.map_or((0, 0), |it| (it.journal_offset, it.bytes));
+        let offset = committed.position().offset as u64;
+        // Until there is a new snapshot, no other master can start.
+        let is_gone = newest.is_none() && self.shared.stats.snapshot_time_us.load(Relaxed) != 0;
+        let has_skipped = self.written.is_none()
+            && skipped_records(&self.shared.host, self.shared.number)
+                .any(|skipped| (reach..offset).contains(&skipped));
         // A large state is not written out more often than replaying the journal would cost.
         let wanted = age as u128 >= settings.snapshot_interval.as_micros()
             || grown >= settings.snapshot_bytes.max(size);
-        wanted && committed.position().offset as u64 > reach
+        (wanted || is_gone || has_skipped) && offset > reach
     }
 
     fn write(&mut self, snapshot: Snapshot) -> Result<(), Interrupted> {
@@ -111,6 +119,9 @@ impl Keeper {
         }
         drop(snapshot);
 
+        if self.catalog.newest_first().next().is_none() {
+            shared.stats.snapshot_time_us.store(0, Relaxed);
+        }
         self.catalog.update(shared)?;
         let partition = shared.number;
         match self.catalog.newest_first().find(|found| found.id == id) {

@@ -5,19 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use duely_backend::{Error, Result, Writer};
-use duely_core::Input;
+use duely_backend::{Result, Writer};
+use duely_core::{Input, InputTopic};
 use duely_proto::v1::Reject;
 use prost::Message;
 use tokio::sync::Notify;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tokio_util::sync::DropGuard;
 
-use super::inbox::{Feed, Inbox, Lane};
 use super::probe::EndFinder;
-use super::{POLL, RETRY, Shared};
-use crate::supervisor::Supervisor;
-use crate::trouble::Trouble;
+use super::{RETRY, Shared, feed};
 
 const ROSTER_EVERY: Duration = Duration::from_millis(250);
 
@@ -39,13 +36,8 @@ impl Term {
     pub fn begin(shared: &Arc<Shared>, epoch: u64, results_from: i64, submit_from: i64) -> Self {
         let (tasks, _tasks) = shared.supervisor.group();
         let (names, p) = (&shared.backend().names, shared.number);
-        let feed = |name: &str, topic, from: i64, lane| {
-            let feeder =
-                Feeder { shared: shared.clone(), tasks: tasks.clone(), topic, epoch, lane };
-            tasks.thread(format!("{name}-{p}"), move || feeder.run(from as u64));
-        };
-        feed("results", names.results(p), results_from, |inbox| &inbox.results);
-        feed("submit", names.submit(p), submit_from, |inbox| &inbox.submit);
+        feed::start(shared, &tasks, InputTopic::Results, epoch, results_from);
+        feed::start(shared, &tasks, InputTopic::Submit, epoch, submit_from);
 
         let answer = |probe, end| Input::ResultsEnd { probe, end };
         let results_end = EndFinder::start(shared, &tasks, names.results(p), answer);
@@ -67,66 +59,20 @@ impl Rejects {
     }
 }
 
-/// Moves one topic's records into a lane, as fast as the scheduling thread takes them.
-struct Feeder {
-    shared: Arc<Shared>,
-    tasks: Supervisor,
-    topic: String,
-    epoch: u64,
-    lane: fn(&Inbox) -> &Lane<Feed>,
-}
-
-impl Feeder {
-    fn run(self, mut from: u64) {
-        let mut trouble = Trouble::new(self.shared.backend(), format!("read {}", self.topic));
-        while let Err(error) = self.follow(&mut from, &mut trouble) {
-            match error {
-                // Duely trims only what a snapshot covers. Either a newer leader did, and this one
-                // is about to learn that it is deposed, or someone else did, and it is past help.
-                Error::BehindStart { start, .. } => {
-                    tracing::error!("{error}: the messages between were removed unread");
-                    from = start;
-                }
-                Error::PastEnd { .. } => {
-                    return self
-                        .tasks
-                        .fail(format!("{error}: Kafka has lost acknowledged records"));
-                }
-                _ => {
-                    trouble.failed(error);
-                    std::thread::sleep(RETRY);
-                }
-            }
-        }
-    }
-
-    /// Returns `Ok` when the term ends.
-    fn follow(&self, from: &mut u64, trouble: &mut Trouble) -> Result<()> {
-        if self.tasks.has_ended() {
-            return Ok(());
-        }
-        let mut reader = self.shared.backend().topics.reader(&self.topic, *from)?;
-        while !self.tasks.has_ended() {
-            let records = reader.poll(POLL)?;
-            *from = reader.position();
-            if !records.is_empty() {
-                trouble.succeeded();
-                let lane = (self.lane)(&self.shared.inbox);
-                self.tasks.block_on(lane.send(Feed { epoch: self.epoch, records }));
-            }
-        }
-        Ok(())
-    }
-}
-
 async fn poll_roster(shared: Arc<Shared>) {
     let backend = shared.backend();
     let prefix = backend.names.workers(shared.number);
     let mut ticks = interval(ROSTER_EVERY);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut trouble = shared.host.trouble("list the workers in etcd, to find those that are lost");
     loop {
         ticks.tick().await;
-        let ids = backend.coordinator.list(&prefix).await.ok().map(|entries| {
+        let listed = backend.coordinator.list(&prefix).await;
+        match &listed {
+            Ok(_) => trouble.succeeded(),
+            Err(error) => trouble.failed(error),
+        }
+        let ids = listed.ok().map(|entries| {
             let id = |key: &str| u64::from_str_radix(key.strip_prefix(&prefix)?, 16).ok();
             entries.iter().filter_map(|entry| id(&entry.key)).collect()
         });
@@ -136,7 +82,7 @@ async fn poll_roster(shared: Arc<Shared>) {
 
 async fn publish_rejects(shared: Arc<Shared>, rejects: Arc<Rejects>) {
     let topic = shared.backend().names.rejects(shared.number);
-    let mut trouble = Trouble::new(shared.backend(), format!("write to {topic}"));
+    let mut trouble = shared.host.trouble(format!("write to {topic}"));
     let mut writer = None;
     loop {
         rejects.added.notified().await;

@@ -35,12 +35,15 @@ impl Trimmer {
         self.points.first().copied()
     }
 
-    /// `items` is the offset of the oldest map items that an unfinished run needs.
+    /// `items` is the offset of the oldest map items that an unfinished run needs. The last
+    /// argument is how far `results` and `submit` have been read, which is less than a snapshot
+    /// says once the topic has been made anew.
     pub async fn pass(
         &mut self,
         shared: &Shared,
         catalog: &Catalog,
         items: Option<u64>,
+        [results, submit]: [u64; 2],
     ) -> Result<()> {
         let mut kept = catalog.newest_first();
         let (Some(newest), Some(second)) = (kept.next(), kept.next()) else { return Ok(()) };
@@ -48,12 +51,12 @@ impl Trimmer {
         let journal = self.cut(second.journal_offset.min(items.unwrap_or(u64::MAX)));
         let cuts = [
             (backend.names.journal(p), journal.unwrap_or(0)),
-            (backend.names.results(p), second.results_offset),
-            (backend.names.submit(p), second.submit_offset),
+            (backend.names.results(p), second.results_offset.min(results)),
+            (backend.names.submit(p), second.submit_offset.min(submit)),
             (backend.names.snapshots(p), second.chunks.start.min(newest.chunks.start)),
         ];
         for ((topic, before), done) in cuts.into_iter().zip(&mut self.done) {
-            if before > *done {
+            if before != *done {
                 backend.topics.trim(&topic, before).await?;
                 tracing::debug!(topic, before, "trimmed");
                 *done = before;

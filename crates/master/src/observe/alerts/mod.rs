@@ -63,7 +63,12 @@ async fn watch(master: &Master, partition: &Partition, outbox: &mpsc::Sender<Val
                     }
                     continue;
                 }
-                Err(RecvError::Lagged(_)) => continue,
+                Err(RecvError::Lagged(commits)) => {
+                    if leads(partition) && partition.history().lag() < LOOK_EVERY {
+                        tracing::warn!(commits, "runs ended too fast for alerts to look at them all");
+                    }
+                    continue;
+                }
                 Err(RecvError::Closed) => return,
             },
             _ = looks.tick() => {}
