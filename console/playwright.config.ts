@@ -1,14 +1,5 @@
-import { existsSync } from "node:fs";
-import { delimiter, join } from "node:path";
 import { defineConfig } from "@playwright/test";
-
-const chromium =
-  process.env.CHROMIUM ??
-  (process.env.PATH ?? "")
-    .split(delimiter)
-    .map((directory) => join(directory, "chromium"))
-    .find((path) => existsSync(path));
-if (!chromium) throw new Error("Put chromium on PATH, or its path in CHROMIUM.");
+import { findBrowser } from "./tests/browsers";
 
 export default defineConfig({
   testDir: "tests",
@@ -23,6 +14,9 @@ export default defineConfig({
     viewport: { width: 1440, height: 900 },
     timezoneId: "Asia/Tokyo",
     screenshot: "only-on-failure",
-    launchOptions: { executablePath: chromium, args: ["--disable-gpu", "--disable-quic"] },
+    launchOptions: {
+      executablePath: findBrowser("CHROMIUM", "chromium"),
+      args: ["--disable-gpu", "--disable-quic"],
+    },
   },
 });

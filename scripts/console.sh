@@ -46,6 +46,7 @@ case $1 in
     DUELY_TEST_BIN=$(cd "$2" && pwd)
     export DUELY_TEST_BIN
     [[ -n ${CHROMIUM:-} ]] || "$scripts/setup.sh" apt chromium chromium
+    [[ -n ${FIREFOX:-} ]] || "$scripts/setup.sh" apt firefox-esr firefox-esr
     enter
     npm test --silent -- "${@:3}"
     ;;

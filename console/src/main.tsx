@@ -6,7 +6,9 @@ import "./styles/theme.css";
 import "./styles/shell.css";
 import "./styles/controls.css";
 import "./styles/content.css";
+import "./styles/feedback.css";
 import "./styles/pages.css";
+import "./styles/editor.css";
 
 render(
   <QueryClientProvider client={queries}>

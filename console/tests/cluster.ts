@@ -60,9 +60,15 @@ export class Cluster {
     ];
   }
 
-  private async serve(program: string, args: string[], env?: Record<string, string>) {
+  /** Starts a server at `url`, or on a free port if that is empty. */
+  private async serve(
+    program: string,
+    args: string[],
+    env?: Record<string, string>,
+    data = "data",
+  ) {
     this.url ||= `http://127.0.0.1:${await freePort()}`;
-    const listen = ["--listen", new URL(this.url).host, "--data-dir", "data"];
+    const listen = ["--listen", new URL(this.url).host, "--data-dir", data];
     const child = this.start(program, [...args, ...listen], env);
     await expect(async () => {
       expect((await fetch(`${this.url}/readyz`)).status).toBe(200);
@@ -75,11 +81,12 @@ export class Cluster {
     return child;
   }
 
-  /** A master on etcd and Kafka that asks for tokens. */
-  master = () =>
-    this.serve("duely-master", [...this.services, "--name", "master-1"], {
-      DUELY_ADMIN_TOKEN: this.adminToken,
-    });
+  /** A master on etcd and Kafka that asks for tokens. `url` is the latest one's. */
+  master(name = "master-1") {
+    this.url = "";
+    const env = { DUELY_ADMIN_TOKEN: this.adminToken };
+    return this.serve("duely-master", [...this.services, "--name", name], env, name);
+  }
 
   /** `duely dev`, on the same port and data each time. */
   dev = () => this.serve("duely", ["dev"]);
@@ -99,6 +106,12 @@ export class Cluster {
     });
     if (!response.ok) throw new Error(`${method}: ${await response.text()}`);
     return (await response.json()) as Response<M>;
+  }
+
+  async apply(namespace: string, text: string) {
+    const { errors, jobs, calendars } = await this.call("CheckJobs", { namespace, text });
+    expect(errors).toEqual([]);
+    await this.call("Apply", { namespace, jobs: jobs.map((job) => job.spec), calendars });
   }
 
   touch(name: string) {

@@ -10,6 +10,8 @@ interface Tenant {
   open(route: string): Promise<void>;
   startWorker(): void;
   apply(text: string): Promise<void>;
+  /** Calls the API in this namespace. */
+  call: Cluster["call"];
   /** Returns the run's id. */
   submit(job: string, more?: Partial<Submission>): Promise<string>;
 }
@@ -63,11 +65,8 @@ export const test = base.extend<{ tenant: Tenant }, { cluster: Cluster }>({
         );
       },
       startWorker: () => void workers.push(cluster.worker(namespace)),
-      async apply(text) {
-        const { errors, jobs } = await cluster.call("CheckJobs", { namespace, text });
-        expect(errors).toEqual([]);
-        await cluster.call("Apply", { namespace, jobs: jobs.map((job) => job.spec) });
-      },
+      apply: (text) => cluster.apply(namespace, text),
+      call: (method, request) => cluster.call(method, { namespace, ...request }),
       async submit(job, more) {
         const { runs } = await cluster.call("Submit", { namespace, runs: [{ job, ...more }] });
         return runs[0]!.id;
@@ -88,4 +87,16 @@ export const runState = (page: Page) => page.locator(".page-title .state");
 export async function agree(page: Page, verb: string) {
   await page.getByRole("dialog").getByRole("button", { name: verb, exact: true }).click();
   await expect(page.getByRole("dialog")).toBeHidden();
+}
+
+export const dialog = (page: Page) => page.getByRole("dialog");
+export const editor = (page: Page) => page.getByRole("textbox", { name: "Job file" });
+/** The page's own notices, without the one about the connection. */
+export const notice = (page: Page) => page.locator("main > .notice");
+export const connection = (page: Page) => page.getByRole("status", { name: "Connection" });
+export const warnings = (page: Page) => card(page, "Warnings about your changes");
+
+export async function signIn(page: Page, token: string) {
+  await page.getByLabel("Token").fill(token);
+  await page.keyboard.press("Enter");
 }

@@ -1,6 +1,6 @@
 import { expect } from "@playwright/test";
 import { until } from "./cluster";
-import { agree, button, card, row, runState, test } from "./fixtures";
+import { agree, button, card, notice, row, runState, test } from "./fixtures";
 
 test("create a job, watch it run, read its log and retry its failure", async ({
   page,
@@ -30,7 +30,7 @@ run:
   // The browser is in Tokyo.
   const first = page.getByRole("list", { name: "Fire times" }).getByRole("listitem").first();
   await expect(first).toContainText("-02-29 11:00:00");
-  await page.getByRole("button", { name: "UTC" }).click();
+  await page.getByRole("button", { name: "UTC", exact: true }).click();
   await expect(first).toContainText("-02-29 02:00:00");
   await button(page, "Create").click();
 
@@ -73,7 +73,7 @@ test("concurrent edits conflict, and a version can be rolled back", async ({ pag
   await tenant.apply(job("theirs"));
 
   await button(page, "Save").click();
-  await expect(page.getByRole("alert")).toContainText("version");
+  await expect(page.getByRole("alert")).toContainText("greet");
   await page.reload();
   await expect(editor).toHaveValue(job("mine"));
   await expect(card(page, "Changes")).toContainText(/-.*theirs.*\+.*mine/);
@@ -99,7 +99,7 @@ test("pause, backfill, bulk cancel and delete", async ({ page, tenant }) => {
   await button(page, "Pause").click();
   await page.getByLabel("Note").fill("until the audit is over");
   await agree(page, "Pause");
-  await expect(page.locator(".notice")).toContainText("until the audit is over");
+  await expect(notice(page)).toContainText("until the audit is over");
   await button(page, "Resume").click();
   await agree(page, "Resume");
 

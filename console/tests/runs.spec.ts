@@ -1,6 +1,6 @@
 import { expect } from "@playwright/test";
 import { until } from "./cluster";
-import { agree, button, card, row, runState, test } from "./fixtures";
+import { agree, button, card, notice, row, runState, test } from "./fixtures";
 
 test("a failed shard is found in the graph, and marking it lets the next step run", async ({
   page,
@@ -76,20 +76,20 @@ test("a waiting run says why: no worker, a paused queue, a lock", async ({ page,
   await tenant.apply(`{name: settle, lock: ledger, run: {shell: '${until("never")}'}}`);
   const holder = await tenant.submit("settle");
   await tenant.open(`runs/${holder}`);
-  await expect(page.locator(".notice")).toContainText(/no (live )?worker/i);
+  await expect(notice(page)).toContainText(/no (live )?worker/i);
   await page.getByRole("link", { name: "See queues" }).click();
   await button(page, "Pause").click();
   await agree(page, "Pause");
   tenant.startWorker();
   await tenant.open(`runs/${holder}`);
-  await expect(page.locator(".notice")).toContainText("paused");
+  await expect(notice(page)).toContainText("paused");
   await page.getByRole("link", { name: "See queues" }).click();
   await button(page, "Resume").click();
   await agree(page, "Resume");
   await expect(row(page, "default")).toContainText("1 of 4");
 
   await tenant.open(`runs/${await tenant.submit("settle")}`);
-  await expect(page.locator(".notice")).toContainText("ledger");
+  await expect(notice(page)).toContainText("ledger");
   await page.getByRole("link", { name: "See locks" }).click();
   await expect(row(page, "ledger")).toContainText(holder);
 

@@ -1,11 +1,6 @@
-import { expect, type Page } from "@playwright/test";
+import { expect } from "@playwright/test";
 import { Cluster, kill } from "./cluster";
-import { button, card, test } from "./fixtures";
-
-async function signIn(page: Page, token: string) {
-  await page.getByLabel("Token").fill(token);
-  await page.keyboard.press("Enter");
-}
+import { button, card, editor, signIn, test } from "./fixtures";
 
 test("sign-in keeps the token from scripts, follows its role, and ends with it", async ({
   page,
@@ -42,6 +37,47 @@ test("sign-in keeps the token from scripts, follows its role, and ends with it",
 
   await cluster.call("RevokeToken", { name: viewer.name });
   await expect(page.getByRole("heading", { name: "Sign in" })).toBeVisible();
+});
+
+test("signing out leaves no draft and no namespace, in any tab", async ({
+  page,
+  tenant,
+  cluster,
+}) => {
+  await tenant.open("new-job");
+  const other = await page.context().newPage();
+  await other.goto(page.url());
+  for (const tab of [other, page]) await editor(tab).fill("name: private-plan");
+  await page.getByRole("button", { name: "Sign out" }).click();
+  for (const tab of [other, page]) {
+    await expect(tab).toHaveURL(`${cluster.url}/`);
+    await expect(tab.getByRole("heading", { name: "Sign in" })).toBeVisible();
+    expect(await tab.evaluate(() => sessionStorage.length)).toBe(0);
+  }
+
+  await signIn(page, cluster.adminToken);
+  await expect(page.getByLabel("Namespace")).toHaveValue("default");
+  await tenant.open("new-job");
+  await expect(editor(page)).toHaveValue(/nightly-report/);
+});
+
+test("after a session ends, a draft comes back for its author only", async ({
+  page,
+  tenant,
+  cluster,
+}) => {
+  const name = `other-${tenant.namespace}`;
+  const { secret } = await cluster.call("CreateToken", { name, role: "ROLE_OPERATOR" });
+  await tenant.open("new-job");
+  await editor(page).fill("name: private-plan");
+  for (const [token, text] of [
+    [secret, /nightly-report/],
+    [cluster.adminToken, /private-plan/],
+  ] as const) {
+    await page.context().clearCookies();
+    await signIn(page, token);
+    await expect(editor(page)).toHaveValue(text);
+  }
 });
 
 test("the theme follows the system until one is chosen, under a strict policy", async ({

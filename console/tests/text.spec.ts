@@ -3,7 +3,7 @@ import { expect, test } from "@playwright/test";
 import type { Attempt } from "../src/api/types";
 import { indented, relative, span } from "../src/lib/format";
 import { segmentsOf } from "../src/lib/segments";
-import { append, readable, type LogBuffer } from "../src/pages/run/log-buffer";
+import { LineFilter, append, readable, type LogBuffer } from "../src/pages/run/log-buffer";
 
 test("spans round into the next unit", () => {
   const spans = [0, 0.123, 9.96, 999.6, 1540, 59_600, 3_599_800, 90_000_000, -170_000].map(span);
@@ -73,4 +73,18 @@ test("a log keeps its end, within bounds, whatever its shape", () => {
   expect([many.cut, many.blocks.length, many.blocks.at(-1)?.task]).toEqual([true, 500, "map-1999"]);
 
   expect(readable("\x1b[31mERROR\x1b[0m a\r\nfine\r\nerror b", "Error")).toBe("ERROR a\nerror b");
+});
+
+test("a filter finds lines that arrive in pieces, or never end", () => {
+  const log = (text: string, task = "a") => ({ task, attempt: 1, text });
+  const filter = new LineFilter("needle");
+  expect(filter.take([log("hay\none nee"), log("dle\nNeedle", "b")])).toEqual([]);
+  expect(filter.take([log("dle here\nhay\n")])).toEqual([log("one needle here\n")]);
+  expect(filter.rest()).toEqual([log("Needle\n", "b")]);
+
+  expect(filter.take([log(`${"x".repeat(100_000)}needl`)])).toEqual([]);
+  expect(filter.take([log("e\n")])).toEqual([log("needle\n")]);
+
+  const tasks = Array.from({ length: 2000 }, (_, i) => log("needle", `map-${i}`));
+  expect([filter.take(tasks).length, filter.rest().length]).toEqual([1501, 500]);
 });

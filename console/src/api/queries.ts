@@ -1,6 +1,7 @@
 // Live data. Queries poll while their page is visible, and pause while it is hidden.
 import { QueryCache, QueryClient, keepPreviousData, useQuery } from "@tanstack/preact-query";
 import { namespace } from "../lib/route";
+import { createStore } from "../lib/store";
 import { call, hasCode, type Method, type Request, type Response } from "./client";
 
 const IDENTITY = ["WhoAmI"];
@@ -18,9 +19,25 @@ export const queries: QueryClient = new QueryClient({
   }),
 });
 
+/** What the operator should know about the changes made here. It stays until it is dismissed. */
+export const warnings = createStore<string[]>([]);
+export const warn = (...more: string[]) => warnings.set([...new Set([...warnings.get(), ...more])]);
+
+/** Whether what is on screen may be out of date, because the cluster does not answer. */
+export const outOfDate = createStore(false);
+
 /** Calls a method in the namespace that the URL names. */
 export const ask = <M extends Method>(method: M, request: Request<M>, signal?: AbortSignal) =>
   call(method, { namespace: namespace(), ...request }, signal);
+
+type MayWarn = { [M in Method]: Response<M> extends { warnings: string[] } ? M : never }[Method];
+
+/** Makes a change, and shows the warnings in the master's answer. */
+export async function change<M extends MayWarn>(method: M, request: Request<M>) {
+  const answer = await ask(method, request);
+  warn(...answer.warnings);
+  return answer;
+}
 
 interface Options<M extends Method> {
   /** Milliseconds between polls; false for none. */

@@ -60,14 +60,37 @@ export const clock = (instant: number) => wallClock(instant).slice(-12, -4);
 export const zoneName = () => (inUtc() ? "UTC" : Intl.DateTimeFormat().resolvedOptions().timeZone);
 export const exact = (instant: number) => `${wallClock(instant)} ${zoneName()}`;
 
-export const weekday = (instant: number) =>
-  new Date(instant).toLocaleDateString("en-US", { weekday: "short", timeZone: zoneName() });
+/** An instant's weekday and wall clock in any zone; nothing if the browser does not know the zone. */
+export function inZone(instant: number, timeZone: string) {
+  try {
+    const date = new Date(instant);
+    return {
+      weekday: date.toLocaleDateString("en-US", { weekday: "short", timeZone }),
+      // Swedish dates read "2026-03-08 02:30:00".
+      dateTime: date.toLocaleString("sv-SE", { timeZone }),
+    };
+  } catch {
+    return undefined;
+  }
+}
 
-/** The value of a datetime-local field, and back to a timestamp; nothing if it is not a time. */
+/** The value of a datetime-local field. */
 export const toField = (instant: number) => dateTime(instant).replace(" ", "T");
+
+/** A datetime-local field as a timestamp; nothing if it is empty, or a time that clocks skip. */
 export function fromField(value: string) {
   const date = new Date(inUtc() ? `${value}Z` : value);
-  return value && !isNaN(date.getTime()) ? date.toISOString() : undefined;
+  const exists = value && !isNaN(date.getTime()) && toField(date.getTime()).startsWith(value);
+  return exists ? date.toISOString() : undefined;
+}
+
+export const noSuchTime = (label: string, value: string) =>
+  `${label}: there is no ${value.replace("T", " ")} in ${zoneName()}.`;
+
+/** A time of day on a YYYY-MM-DD, in the zone that the user chose; nothing if it is no date. */
+export function onDay(day: string, time: string) {
+  const date = new Date(`${day}T${time}${inUtc() ? "Z" : ""}`);
+  return isNaN(date.getTime()) ? undefined : date.toISOString();
 }
 
 /** Indents JSON without parsing its numbers, which could lose digits. Other text stays as it is. */
@@ -79,7 +102,7 @@ export function indented(text: string) {
   }
   let depth = 0;
   const newline = () => `\n${"  ".repeat(Math.min(depth, 20))}`;
-  return text.replace(/"(?:[^"\\]|\\.)*"|\[\s*\]|\{\s*\}|[{}[\],:]|\s+/g, (token) => {
+  return text.replace(/"[^"\\]*(?:\\.[^"\\]*)*"|\[\s*\]|\{\s*\}|[{}[\],:]|\s+/g, (token) => {
     if (token === "{" || token === "[") depth++;
     if (token === "}" || token === "]") depth--;
     if (token === "{" || token === "[" || token === ",") return token + newline();

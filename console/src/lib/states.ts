@@ -58,3 +58,7 @@ export const slug = (state: State) => word(state).replace(" ", "_");
 /** The states that a URL's "failed,missed" names. */
 export const chosen = <T extends State>(states: T[], slugs = "") =>
   states.filter((state) => slugs.toLowerCase().split(",").includes(slug(state)));
+
+/** The words in a URL's "failed,missed" that name none of these states. */
+export const unknownStates = (states: State[], slugs = "") =>
+  slugs.split(",").filter((name) => name && !chosen(states, name).length);

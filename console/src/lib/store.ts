@@ -22,6 +22,17 @@ export function createStore<T>(initial: T) {
   return { get, set, useValue };
 }
 
+/** Removes all that this tab remembers. */
+export function forgetSession() {
+  try {
+    for (const key of Object.keys(sessionStorage)) {
+      if (key.startsWith("duely.")) sessionStorage.removeItem(key);
+    }
+  } catch {
+    // A browser that refuses storage has kept nothing.
+  }
+}
+
 /** Browsers may refuse storage, or have it full. The console then works without a memory. */
 export function remembered(storage: "localStorage" | "sessionStorage", key: string) {
   return {

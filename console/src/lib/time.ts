@@ -20,6 +20,20 @@ export function useSettled<T>(value: T, ms: number) {
   return settled;
 }
 
+/** How long the master may take before the console says that it is slow. */
+const SLOW_MS = 4000;
+
+/** Whether `waiting` has been true for several seconds on end. */
+export function useSlow(waiting: boolean) {
+  const [slow, setSlow] = useState(false);
+  useEffect(() => {
+    if (!waiting) return setSlow(false);
+    const timer = setTimeout(() => setSlow(true), SLOW_MS);
+    return () => clearTimeout(timer);
+  }, [waiting]);
+  return waiting && slow;
+}
+
 export const sleep = (ms: number) => new Promise((wake) => setTimeout(wake, ms));
 
 export async function untilVisible(signal: AbortSignal) {

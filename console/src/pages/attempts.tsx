@@ -5,7 +5,7 @@ import { useQueryString } from "../lib/route";
 import { segmentsOf } from "../lib/segments";
 import { ATTEMPT_STATES, chosen } from "../lib/states";
 import { useSettled } from "../lib/time";
-import { Ago, Card, Clip, JobLink, Page, RunLink, StateBadge } from "../ui/basics";
+import { Ago, Card, Clip, JobLink, Page, Prose, RunLink, StateBadge } from "../ui/basics";
 import { SearchBox, StateFilter } from "../ui/controls";
 import { Empty, Loaded } from "../ui/feedback";
 import { PAGE_SIZE, Pager, Table } from "../ui/table";
@@ -39,24 +39,32 @@ export function Attempts() {
                 columns={[
                   {
                     head: "Run",
-                    width: 110,
+                    width: 100,
                     cell: (a) => (
                       <RunLink id={a.run} task={a.task === "main" ? undefined : a.task} />
                     ),
                   },
-                  { head: "Job", width: 190, cell: (a) => <JobLink name={a.job} /> },
-                  { head: "Task", width: 130, cell: (a) => <Clip text={a.task} /> },
-                  { head: "Attempt", width: 76, right: true, cell: (a) => a.number },
-                  { head: "State", width: 120, cell: (a) => <StateBadge state={a.state} /> },
-                  { head: "Worker", width: 120, cell: (a) => <Clip text={a.worker} muted /> },
+                  {
+                    head: "Job",
+                    width: 140,
+                    cell: (a) => (
+                      <span class="prose">
+                        <JobLink name={a.job} />
+                      </span>
+                    ),
+                  },
+                  { head: "Task", width: 104, cell: (a) => <Clip text={a.task} /> },
+                  { head: "Attempt", width: 70, right: true, cell: (a) => a.number },
+                  { head: "State", width: 116, cell: (a) => <StateBadge state={a.state} /> },
+                  { head: "Worker", width: 96, cell: (a) => <Clip text={a.worker} muted /> },
                   {
                     head: "Duration",
-                    width: 96,
+                    width: 84,
                     right: true,
                     cell: (a) => span(segmentsOf(a, 0).lengths.execution),
                   },
-                  { head: "Ended", width: 104, right: true, cell: (a) => <Ago time={a.ended} /> },
-                  { head: "Error", cell: (a) => <Clip text={a.error} muted /> },
+                  { head: "Ended", width: 92, right: true, cell: (a) => <Ago time={a.ended} /> },
+                  { head: "Error", least: 210, cell: (a) => <Prose text={a.error} muted /> },
                 ]}
               />
               <Pager next={next_page} />

@@ -5,12 +5,13 @@ import { count, plural } from "../lib/format";
 import { go, useQueryString } from "../lib/route";
 import { word } from "../lib/states";
 import { useSettled } from "../lib/time";
-import { Ago, Badge, Card, Clip, Count, JobLink, None, Page } from "../ui/basics";
+import { Ago, Badge, Card, Clip, Count, JobLink, None, Page, Prose } from "../ui/basics";
 import { Action, SearchBox } from "../ui/controls";
 import { Empty, Loaded } from "../ui/feedback";
 import { Outcomes } from "../ui/schedule";
 import { PAGE_SIZE, Pager, Table } from "../ui/table";
-import { pauseJob, resumeJob, runNow } from "./job/actions";
+import { pauseJob, resumeJob } from "./job/actions";
+import { runNow } from "./job/run-now";
 
 const RECENT = 16;
 
@@ -97,14 +98,15 @@ export function Jobs() {
                 id={(job) => job.name}
                 empty={empty}
                 columns={[
-                  { head: "Job", width: 250, cell: (job) => <Name job={job} /> },
+                  { head: "Job", width: 220, cell: (job) => <Name job={job} /> },
                   {
                     head: "Schedule",
-                    cell: (job) => <Clip text={scheduleOf(job)} muted={!job.spec?.schedule} />,
+                    least: 240,
+                    cell: (job) => <Prose text={scheduleOf(job)} muted={!job.spec?.schedule} />,
                   },
                   {
                     head: "Next run",
-                    width: 130,
+                    width: 116,
                     cell: (job) =>
                       job.paused || job.broken ? (
                         <JobBadge job={job} />
@@ -114,13 +116,13 @@ export function Jobs() {
                   },
                   {
                     head: "Queue",
-                    width: 100,
+                    width: 90,
                     cell: (job) => <Clip text={job.spec?.queue || "default"} muted />,
                   },
                   {
                     head: "Active",
                     hint: "Runs that are due and unfinished",
-                    width: 76,
+                    width: 64,
                     right: true,
                     cell: (job) =>
                       job.active === "0" ? (
@@ -133,12 +135,12 @@ export function Jobs() {
                   },
                   {
                     head: "Recent runs",
-                    width: 156,
+                    width: 146,
                     cell: (job) => <Outcomes runs={job.recent} slots={RECENT} />,
                   },
                   {
                     head: <span class="unseen">Actions</span>,
-                    width: 144,
+                    width: 136,
                     right: true,
                     cell: (job) => <RowActions job={job} />,
                   },

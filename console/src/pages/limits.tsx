@@ -1,5 +1,5 @@
 import { Gauge, Plus } from "lucide-preact";
-import { ask, useLive } from "../api/queries";
+import { change, useLive } from "../api/queries";
 import type { Limit } from "../api/types";
 import { count } from "../lib/format";
 import { Badge, Card, Count, Meter, Page } from "../ui/basics";
@@ -33,7 +33,7 @@ const setLimit = (limit?: Limit) =>
     async act(field) {
       const name = limit?.name ?? field("name").trim();
       const value = field("value") ? Number(field("value")) : undefined;
-      await ask("SetLimit", { name, value });
+      await change("SetLimit", { name, value });
       return value === undefined ? `${name} is unlimited.` : `Set ${name} to ${count(value)}.`;
     },
   });

@@ -1,5 +1,5 @@
 import { Layers } from "lucide-preact";
-import { ask, useLive } from "../api/queries";
+import { change, useLive } from "../api/queries";
 import type { Queue } from "../api/types";
 import { count, span, spanOf } from "../lib/format";
 import { href } from "../lib/route";
@@ -10,6 +10,10 @@ import { Empty, Loaded } from "../ui/feedback";
 import { SearchedTable } from "../ui/table";
 import { NoteField } from "./job/actions";
 
+const QueueNote = ({ name }: { name: string }) => (
+  <NoteField now={useLive("ListQueues", {}).data?.queues.find((queue) => queue.name === name)} />
+);
+
 const pause = (name: string) =>
   confirm({
     title: `Pause the queue ${name}`,
@@ -19,10 +23,11 @@ const pause = (name: string) =>
         <p>
           No task of this queue starts until it is resumed. Running tasks go on, and new runs wait.
         </p>
-        <NoteField />
+        <QueueNote name={name} />
       </>
     ),
-    act: (field) => ask("PauseQueue", { name, note: field("note") }).then(() => `Paused ${name}.`),
+    act: (field) =>
+      change("PauseQueue", { name, note: field("note") }).then(() => `Paused ${name}.`),
   });
 
 const resume = (name: string) =>
@@ -30,7 +35,7 @@ const resume = (name: string) =>
     title: `Resume the queue ${name}`,
     verb: "Resume",
     body: <p>Its waiting tasks start as slots allow.</p>,
-    act: () => ask("ResumeQueue", { name }).then(() => `Resumed ${name}.`),
+    act: () => change("ResumeQueue", { name }).then(() => `Resumed ${name}.`),
   });
 
 function Condition({ queue }: { queue: Queue }) {

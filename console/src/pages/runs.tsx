@@ -1,15 +1,26 @@
 import { Ban, Inbox, RotateCcw } from "lucide-preact";
-import { ask, useLive } from "../api/queries";
+import { useLive } from "../api/queries";
 import type { Run } from "../api/types";
-import { instantOf, plural, span } from "../lib/format";
+import { instantOf, span } from "../lib/format";
 import { href, setFilter, useQueryString, type Query } from "../lib/route";
-import { RUN_STATES, chosen, isLive, word } from "../lib/states";
+import { RUN_STATES, chosen, isLive, unknownStates, word } from "../lib/states";
 import { useNow, useSettled } from "../lib/time";
-import { Card, Clip, Count, JobLink, None, Page, RunLink, StateBadge, When } from "../ui/basics";
-import { Action, SearchBox, Select, StateFilter, Tabs } from "../ui/controls";
-import { confirm } from "../ui/dialog";
-import { Empty, Loaded, Notice } from "../ui/feedback";
+import {
+  Card,
+  Clip,
+  Count,
+  JobLink,
+  None,
+  Page,
+  Prose,
+  RunLink,
+  StateBadge,
+  When,
+} from "../ui/basics";
+import { Action, IgnoredFilters, SearchBox, Select, StateFilter, Tabs } from "../ui/controls";
+import { Empty, Loaded } from "../ui/feedback";
 import { PAGE_SIZE, Pager, Table } from "../ui/table";
+import { bulk } from "./bulk";
 
 const AGES = [
   ["15m", "Due in the last 15 min", 900],
@@ -28,6 +39,12 @@ function filterOf(query: Query, job: string) {
   };
 }
 
+/** The URL's values that `filterOf` cannot read. `StateFilter` reports unknown states itself. */
+const ignoredIn = ({ since, attempts }: Query) => [
+  ...(since && !AGES.some(([name]) => name === since) ? [`since=${since}`] : []),
+  ...(attempts && !/^\d+$/.test(attempts) ? [`attempts=${attempts}`] : []),
+];
+
 export function durationOf(run: Run, now: number) {
   if (!run.started) return undefined;
   return Math.max(0, (run.ended ? instantOf(run.ended) : now) - instantOf(run.started));
@@ -38,8 +55,18 @@ export function Duration({ run }: { run: Run }) {
   return duration === undefined ? <None /> : <>{span(duration)}</>;
 }
 
-export const Late = ({ run: { due, started } }: { run: Run }) =>
-  due && started ? <>{span(Math.max(0, instantOf(started) - instantOf(due)))}</> : <None />;
+/** From due to started. A run that still waits gets later by the second. */
+export function Late({ run: { due, started, state } }: { run: Run }) {
+  const now = useNow();
+  if (!due) return <None />;
+  if (started) return <>{span(Math.max(0, instantOf(started) - instantOf(due)))}</>;
+  if (!isLive(state) || instantOf(due) > now) return <None />;
+  return (
+    <span class="inked" data-tone="warn" title="So far: it has not started">
+      {span(now - instantOf(due))}
+    </span>
+  );
+}
 
 export const RunTabs = ({ current }: { current: string }) => (
   <Tabs
@@ -72,6 +99,10 @@ export function RunList(props: { job?: string }) {
     },
   );
   const { states } = filterOf(query, job);
+  const ignored = ignoredIn(query);
+  const unclear = ignored.length > 0 || unknownStates(RUN_STATES, query.state).length > 0;
+  // The list lags the search box by a moment, and an action must not.
+  const filterNow = () => filterOf(query, props.job ?? query.job?.trim() ?? "");
   const filtered = query.job ?? query.state ?? query.since ?? query.attempts;
   const empty = (
     <Empty icon={Inbox} title={filtered ? "No run matches these filters" : "No runs yet"}>
@@ -110,21 +141,23 @@ export function RunList(props: { job?: string }) {
           <Action
             icon={RotateCcw}
             disabled={
-              states.length > 0 && states.every((s) => isLive(s) || s === "RUN_STATE_SUCCEEDED")
+              unclear ||
+              (states.length > 0 && states.every((s) => isLive(s) || s === "RUN_STATE_SUCCEEDED"))
             }
-            onClick={() => bulk("Retry", filterOf(query, job))}
+            onClick={() => bulk("Retry", filterNow())}
           >
             Retry matching
           </Action>
           <Action
             icon={Ban}
-            disabled={states.length > 0 && !states.some(isLive)}
-            onClick={() => bulk("Cancel", filterOf(query, job))}
+            disabled={unclear || (states.length > 0 && !states.some(isLive))}
+            onClick={() => bulk("Cancel", filterNow())}
           >
             Cancel matching
           </Action>
         </div>
         <StateFilter states={RUN_STATES} />
+        <IgnoredFilters filters={ignored} />
       </div>
       <Loaded query={runs}>
         {({ runs, next_page }) => (
@@ -134,24 +167,28 @@ export function RunList(props: { job?: string }) {
               id={(run) => run.id}
               empty={empty}
               columns={[
-                { head: "Run", width: 110, cell: (run) => <RunLink id={run.id} /> },
+                { head: "Run", width: 104, cell: (run) => <RunLink id={run.id} /> },
                 !props.job && {
                   head: "Job",
-                  width: 190,
-                  cell: (run) => <JobLink name={run.job} />,
+                  width: 150,
+                  cell: (run) => (
+                    <span class="prose">
+                      <JobLink name={run.job} />
+                    </span>
+                  ),
                 },
-                { head: "State", width: 116, cell: (run) => <StateBadge state={run.state} /> },
-                { head: "Due", width: 176, cell: (run) => <When time={run.due} /> },
-                { head: "Late by", width: 96, right: true, cell: (run) => <Late run={run} /> },
+                { head: "State", width: 112, cell: (run) => <StateBadge state={run.state} /> },
+                { head: "Due", width: 172, cell: (run) => <When time={run.due} /> },
+                { head: "Late by", width: 92, right: true, cell: (run) => <Late run={run} /> },
                 {
                   head: "Duration",
-                  width: 100,
+                  width: 92,
                   right: true,
                   cell: (run) => <Duration run={run} />,
                 },
                 {
                   head: "Attempts",
-                  width: 84,
+                  width: 76,
                   right: true,
                   cell: (run) => <Count value={run.attempt_count} />,
                 },
@@ -160,7 +197,7 @@ export function RunList(props: { job?: string }) {
                   width: 92,
                   cell: (run) => <Clip text={word(run.trigger)} muted />,
                 },
-                { head: "Reason", cell: (run) => <Clip text={run.reason} muted /> },
+                { head: "Reason", least: 210, cell: (run) => <Prose text={run.reason} muted /> },
               ]}
             />
             <Pager next={next_page} />
@@ -170,39 +207,3 @@ export function RunList(props: { job?: string }) {
     </Card>
   );
 }
-
-type Verb = "Retry" | "Cancel";
-type Filter = ReturnType<typeof filterOf>;
-
-function Matches({ verb, filter }: { verb: Verb; filter: Filter }) {
-  const retry = verb === "Retry";
-  const states = filter.states.filter((state) => isLive(state) !== retry).map(word);
-  const noun = `${states.join(" or ") || (retry ? "failed" : "unfinished")} run`;
-  return (
-    <Loaded query={useLive(`${verb}Many`, { filter, dry_run: true }, { every: false })}>
-      {({ matched, more }) => (
-        <Notice
-          tone="warn"
-          title={`Found ${more ? "over " : ""}${plural(matched, noun)} of ${filter.job || "any job"}.`}
-        >
-          {retry
-            ? "Only the tasks that did not succeed run again."
-            : "Running attempts are stopped."}
-        </Notice>
-      )}
-    </Loaded>
-  );
-}
-
-const bulk = (verb: Verb, filter: Filter) =>
-  confirm({
-    title: `${verb} all runs that match the filters`,
-    verb: `${verb} them`,
-    danger: verb === "Cancel",
-    body: <Matches verb={verb} filter={filter} />,
-    async act() {
-      const { changed, more } = await ask(`${verb}Many`, { filter });
-      const done = `${verb === "Retry" ? "Retried" : "Cancelled"} ${plural(changed, "run")}.`;
-      return more ? `${done} Repeat it for the rest.` : done;
-    },
-  });

@@ -1,5 +1,5 @@
 import { Server } from "lucide-preact";
-import { ask, useLive } from "../api/queries";
+import { change, useLive } from "../api/queries";
 import type { Worker } from "../api/types";
 import { plural, span, spanOf } from "../lib/format";
 import { namespace } from "../lib/route";
@@ -11,7 +11,11 @@ import { SearchedTable } from "../ui/table";
 
 const SKEW_WARNING_MS = 100;
 
-const drain = ({ name, running }: Worker) =>
+/** A name drains every worker that has it, so one of several goes by its id. */
+const addressOf = ({ name, id }: Worker, all: Worker[]) =>
+  all.filter((other) => other.name === name).length > 1 ? id : name;
+
+const drain = ({ name, running }: Worker, address: string) =>
   confirm({
     title: `Drain ${name}`,
     verb: "Drain",
@@ -23,7 +27,7 @@ const drain = ({ name, running }: Worker) =>
         {plural(running, "task")}.
       </p>
     ),
-    act: () => ask("DrainWorker", { name }).then(() => `${name} is draining.`),
+    act: () => change("DrainWorker", { name: address }).then(() => `${name} is draining.`),
   });
 
 const labelsOf = (worker: Worker) => Object.entries(worker.labels).map((pair) => pair.join("="));
@@ -114,7 +118,7 @@ export const Workers = () => (
                   <Action
                     kind="small"
                     disabled={worker.state === "WORKER_STATE_DRAINING"}
-                    onClick={() => drain(worker)}
+                    onClick={() => drain(worker, addressOf(worker, workers))}
                   >
                     Drain
                   </Action>

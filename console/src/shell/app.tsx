@@ -1,9 +1,7 @@
 import { Search } from "lucide-preact";
 import { useErrorBoundary, useLayoutEffect, useRef } from "preact/hooks";
-import { hasCode } from "../api/client";
-import { useIdentity, useLive } from "../api/queries";
+import { useIdentity } from "../api/queries";
 import type { WhoAmIResponse } from "../api/types";
-import { clock } from "../lib/format";
 import { theme, zone } from "../lib/preferences";
 import { href, namespace, route, setQuery } from "../lib/route";
 import { Attempts } from "../pages/attempts";
@@ -20,8 +18,9 @@ import { RunPage } from "../pages/run/run";
 import { Runs } from "../pages/runs";
 import { Workers } from "../pages/workers";
 import { Overlays, closeDialog } from "../ui/dialog";
-import { Empty, Failure, Loaded, Notice, errorOf } from "../ui/feedback";
+import { Empty, Failure, Loaded } from "../ui/feedback";
 import { useShortcuts } from "./keys";
+import { Outage } from "./outage";
 import { Sidebar } from "./sidebar";
 import { SignIn } from "./sign-in";
 
@@ -64,17 +63,6 @@ function Shell({ me }: { me: WhoAmIResponse }) {
       </main>
       <Overlays />
     </div>
-  );
-}
-
-function Outage() {
-  const status = useLive("GetStatus", {});
-  const error = errorOf(status);
-  if (!status.data || !error || hasCode(error, "unauthenticated")) return null;
-  return (
-    <Notice tone="bad" title={error.message} alert>
-      This page is as it was at {clock(status.dataUpdatedAt)}, and will catch up by itself.
-    </Notice>
   );
 }
 

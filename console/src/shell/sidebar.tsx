@@ -1,10 +1,11 @@
 import { Keyboard, LogOut, Monitor, Moon, Search, Sun } from "lucide-preact";
 import { signOut } from "../api/client";
-import { queries, useLive, useNamespaces } from "../api/queries";
+import { useLive, useNamespaces } from "../api/queries";
 import type { WhoAmIResponse } from "../api/types";
 import { theme, zone } from "../lib/preferences";
 import { go, href, namespace, route } from "../lib/route";
 import { toneOf, word } from "../lib/states";
+import { forgetSession } from "../lib/store";
 import { Segmented, Select } from "../ui/controls";
 import { Dialog, Refusal, openDialog } from "../ui/dialog";
 import { openJump } from "./jump";
@@ -17,11 +18,21 @@ export const Brand = () => (
   </a>
 );
 
+/** Leaves nothing for the next person: no draft, no answer in memory, and no place in the URL. */
+function startAfresh() {
+  forgetSession();
+  location.replace(location.pathname + location.search);
+}
+
+// The cookie is shared, so signing out in one tab signs out all of them.
+const otherTabs = new BroadcastChannel("duely.sign-out");
+otherTabs.onmessage = startAfresh;
+
 async function leave() {
   try {
     await signOut();
-    // Nothing that this token read may stay for the next one.
-    await queries.resetQueries();
+    otherTabs.postMessage(null);
+    startAfresh();
   } catch (error) {
     openDialog(
       <Dialog label="Still signed in">

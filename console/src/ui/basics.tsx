@@ -89,6 +89,16 @@ export const Clip = ({ text, muted }: { text?: string; muted?: boolean }) =>
     <None />
   );
 
+/** A sentence in a table, on as many lines as it needs, up to a few. */
+export const Prose = ({ text, muted }: { text?: string; muted?: boolean }) =>
+  text ? (
+    <span class={muted ? "prose muted" : "prose"} title={text}>
+      {text}
+    </span>
+  ) : (
+    <None />
+  );
+
 /** A time that is `ahead` reads "now" between its passing and the next poll. */
 export function Ago({ time, ahead }: { time?: string; ahead?: boolean }) {
   const now = useNow();
@@ -110,10 +120,26 @@ export const When = ({ time }: { time?: string }) =>
   );
 
 /** An HTTP follow-up's run is named "<job>:on_success", and links to that job. */
+export const jobHref = (name: string) =>
+  href(["jobs", name.replace(/:on_(success|failure|finish)$/, "")]);
+
 export const JobLink = ({ name }: { name: string }) => (
-  <a href={href(["jobs", name.replace(/:on_(success|failure|finish)$/, "")])} title={name}>
+  <a href={jobHref(name)} title={name}>
     {name}
   </a>
+);
+
+/** Links to the jobs, which may be only the first of `total`. */
+export const JobLinks = ({ names, total = names.length }: { names: string[]; total?: number }) => (
+  <>
+    {names.map((name, i) => (
+      <>
+        {i > 0 && ", "}
+        <JobLink name={name} />
+      </>
+    ))}
+    {total > names.length && ` and ${count(total - names.length)} more`}
+  </>
 );
 
 export const RunLink = ({ id, task }: { id: string; task?: string }) => (

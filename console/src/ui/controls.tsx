@@ -2,7 +2,7 @@ import { Search, type LucideIcon } from "lucide-preact";
 import type { ComponentChildren } from "preact";
 import { useMayChange } from "../api/queries";
 import { setFilter, setQuery, useQueryString } from "../lib/route";
-import { chosen, slug, toneOf, word, type State } from "../lib/states";
+import { chosen, slug, toneOf, unknownStates, word, type State } from "../lib/states";
 import type { Parent } from "./basics";
 
 interface ActionProps extends Parent {
@@ -67,6 +67,7 @@ export function Segmented<T extends string>({ label, value, choices, onChange }:
     <div class="segmented" role="group" aria-label={label}>
       {choices.map(([choice, shown, name]) => (
         <button
+          type="button"
           aria-pressed={choice === value}
           aria-label={name}
           title={name}
@@ -97,7 +98,8 @@ export function Select({ label, value, choices, onChange }: ChoiceProps<string>)
 
 /** Toggles the states in the URL's `state`. */
 export function StateFilter({ states }: { states: State[] }) {
-  const on = chosen(states, useQueryString().state);
+  const { state: slugs } = useQueryString();
+  const on = chosen(states, slugs);
   function toggle(state: State) {
     const next = states.filter((other) => on.includes(other) !== (other === state));
     setFilter({ state: next.map(slug).join(",") });
@@ -113,9 +115,18 @@ export function StateFilter({ states }: { states: State[] }) {
           {word(state)}
         </button>
       ))}
+      <IgnoredFilters filters={unknownStates(states, slugs).map((name) => `state=${name}`)} />
     </div>
   );
 }
+
+/** Says which of the URL's filters mean nothing, since the list is then wider than was asked. */
+export const IgnoredFilters = ({ filters }: { filters: string[] }) =>
+  filters.length ? (
+    <p class="ignored" data-tone="warn" role="alert">
+      Not understood, and so not applied: {filters.join(", ")}.
+    </p>
+  ) : null;
 
 export const Tabs = ({ tabs, current }: { tabs: [string, string][]; current: string }) => (
   <nav class="tabs" aria-label="Views">

@@ -12,6 +12,8 @@ export interface Column<T> {
   cell: (row: T) => ComponentChildren;
   /** In pixels. Columns without one share the rest. */
   width?: number;
+  /** The least width of a column without `width`. Below it, the table scrolls. */
+  least?: number;
   right?: boolean;
   hint?: string;
 }
@@ -33,7 +35,7 @@ function followRow(event: MouseEvent) {
 export function Table<T>({ rows, id, empty, ...props }: TableProps<T>) {
   if (!rows.length) return <>{empty}</>;
   const columns = props.columns.filter((column) => column !== false);
-  const least = columns.reduce((sum, column) => sum + (column.width ?? 120), 0);
+  const least = columns.reduce((sum, column) => sum + (column.width ?? column.least ?? 120), 0);
   return (
     <div class="scroll">
       <table style={{ minWidth: `${least}px` }}>

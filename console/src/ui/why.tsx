@@ -1,7 +1,9 @@
 import { useLive } from "../api/queries";
+import type { Finding } from "../api/types";
 import type { Tone } from "../lib/states";
 import { href } from "../lib/route";
-import { Notice } from "./feedback";
+import { jobHref } from "./basics";
+import { Notice, errorOf } from "./feedback";
 
 const TONES: Record<string, Tone> = {
   running: "busy",
@@ -33,9 +35,23 @@ const PLACES: Record<string, string> = {
   clock_skew: "workers",
 };
 
-export function CauseLink({ cause }: { cause: string }) {
+function CauseLink({ cause }: { cause: string }) {
   const place = PLACES[cause];
   return place ? <a href={href([place])}>See {place}</a> : null;
+}
+
+/** Leads to what a finding is about, or else to the page for its cause. */
+export function FindingLink({ finding }: { finding: Finding }) {
+  const { cause, subject_kind: kind, subject } = finding;
+  if (!subject) return <CauseLink cause={cause} />;
+  if (kind === "job") return <a href={jobHref(subject)}>Open {subject}</a>;
+  if (kind === "run") return <a href={href(["runs", subject])}>Open {subject}</a>;
+  if (!["queue", "limit", "lock", "worker"].includes(kind)) return <CauseLink cause={cause} />;
+  return (
+    <a href={href([`${kind}s`], { q: subject })}>
+      See {kind} {subject}
+    </a>
+  );
 }
 
 /** The master puts commands and field names in backticks. */
@@ -45,8 +61,9 @@ export const Sentence = ({ text }: { text: string }) => (
 
 /** The master's sentence on what a job or a run waits for. */
 export function Why({ subject }: { subject: string }) {
-  const why = useLive("Why", { subject }).data;
-  if (!why) return <Notice tone="idle" title="…" />;
+  const query = useLive("Why", { subject });
+  const why = query.data;
+  if (!why) return <Notice tone="idle" title={errorOf(query)?.message ?? "…"} />;
   const links = (
     <>
       {why.run && why.run !== subject && <a href={href(["runs", why.run])}>Open {why.run}</a>}

@@ -1,129 +1,158 @@
 import { Check } from "lucide-preact";
 import { useRef, useState } from "preact/hooks";
-import { ask, useLive } from "../../api/queries";
-import type { Job } from "../../api/types";
-import { plural } from "../../lib/format";
-import { go, href, namespace } from "../../lib/route";
-import { remembered } from "../../lib/store";
+import { hasCode } from "../../api/client";
+import { useLive } from "../../api/queries";
+import type { FileError, Job } from "../../api/types";
+import { href } from "../../lib/route";
 import { useSettled } from "../../lib/time";
 import { Card, JobLink, Page } from "../../ui/basics";
 import { Action } from "../../ui/controls";
-import { Refusal, changed } from "../../ui/dialog";
-import { Loaded, Notice } from "../../ui/feedback";
+import { NoAnswerYet, Refusal, confirm, failedUnseen } from "../../ui/dialog";
+import { Loaded, Notice, errorOf } from "../../ui/feedback";
+import { useDraftStore, type Base, type Draft } from "./draft";
 import { Preview, Problems } from "./preview";
+import { currentPage, save } from "./save";
 import { Source, showError } from "./source";
 import { TEMPLATES } from "./templates";
 
-/** The text being edited, and the version that it started from: 0 for a new job. */
-interface Draft {
-  text: string;
-  version: number;
-}
-
-/** A draft outlives a reload, a look at another page and a new sign-in, until the tab is closed. */
-function useDraft(name: string | undefined, stored: Draft) {
-  const memory = remembered("sessionStorage", `draft/${namespace()}/${name ?? ""}`);
-  const [edited, setEdited] = useState(() => JSON.parse(memory.read() ?? "null") as Draft | null);
-  function setDraft(draft: Draft | null) {
-    memory.write(draft && JSON.stringify(draft));
-    setEdited(draft);
-  }
-  return {
-    draft: edited ?? stored,
-    edited: edited !== null,
-    setDraft,
-    forget: () => memory.write(null),
-  };
-}
-
 export const Editor = ({ name }: { name?: string }) =>
-  name ? <Existing name={name} /> : <Workbench stored={{ text: TEMPLATES.Cron, version: 0 }} />;
+  name ? <Existing name={name} /> : <Form stored={{ text: TEMPLATES.Cron, bases: [] }} />;
 
-const Existing = ({ name }: { name: string }) => (
-  <Loaded query={useLive("GetJob", { name })}>
-    {({ job, yaml }) => <Workbench job={job} stored={{ text: yaml, version: job?.version ?? 0 }} />}
-  </Loaded>
-);
+/** The job as it stands, or its absence. */
+const baseOf = (name: string, job?: Job): Base => ({
+  name,
+  version: job?.version ?? 0,
+  revision: job?.revision ?? "",
+});
 
-/** Stores the draft, unless one of its jobs is no longer as the draft found it. */
-async function store({ text, version }: Draft, editing?: string) {
-  const { errors, jobs, calendars } = await ask("CheckJobs", { text });
-  if (errors.length) throw new Error("Nothing was saved: the file has problems.");
-  if (!jobs.length && !calendars.length)
-    throw new Error("Nothing was saved: the file holds no job.");
-  const expected_versions = Object.fromEntries(
-    jobs.map(({ name }) => [name, name === editing ? version : 0]),
+/** Once there is text on screen or in a draft, it stays, whatever becomes of the job. */
+function Existing({ name }: { name: string }) {
+  const query = useLive("GetJob", { name });
+  const { draft } = useDraftStore(name).useValue();
+  const { data } = query;
+  const stored = data ? { text: data.yaml, bases: [baseOf(name, data.job)] } : draft;
+  if (!stored) return <Loaded query={query}>{() => null}</Loaded>;
+  const deleted = hasCode(errorOf(query), "not_found");
+  return (
+    <Form name={name} job={deleted ? undefined : data?.job} deleted={deleted} stored={stored} />
   );
-  await ask("Apply", {
-    jobs: jobs.flatMap(({ spec }) => spec ?? []),
-    calendars,
-    expected_versions,
-  });
-  return jobs.map(({ name }) => name);
 }
 
-function Workbench({ job, stored }: { job?: Job; stored: Draft }) {
-  const { draft, edited, setDraft, forget } = useDraft(job?.name, stored);
+interface ConflictProps {
+  base: Base;
+  /** Unset when it was deleted. */
+  job?: Job;
+  onKeep: () => void;
+}
+
+/** Says what became of the job since the draft began. */
+function Conflict({ base, job, onKeep }: ConflictProps) {
+  const keep = <button onClick={onKeep}>Keep my text</button>;
+  if (!job) {
+    return base.version ? (
+      <Notice tone="warn" title={`${base.name} was deleted while you were editing.`} actions={keep}>
+        Keep your text to create the job again, or discard it.
+      </Notice>
+    ) : (
+      <Notice tone="idle" title={`${base.name} was deleted. Saving creates it again.`} />
+    );
+  }
+  if (job.revision === base.revision && job.version === base.version) return null;
+  const who = job.author || "Someone";
+  const title =
+    base.version && job.version > base.version
+      ? `${who} saved version ${job.version} while you were editing version ${base.version}.`
+      : `${job.name} was deleted and made again while you were editing. ${who} saved it last.`;
+  return (
+    <Notice tone="warn" title={title} actions={keep}>
+      Changes shows what your text would undo. Keep your text to save over theirs, or discard it.
+    </Notice>
+  );
+}
+
+interface FormProps {
+  /** The job being edited; unset for a new one. */
+  name?: string;
+  job?: Job;
+  deleted?: boolean;
+  /** What is shown until the first edit. */
+  stored: Draft;
+}
+
+function Form({ name, job, deleted, stored }: FormProps) {
+  const store = useDraftStore(name);
+  const { draft: edited, remembered } = store.useValue();
+  const draft = edited ?? stored;
+  const base = draft.bases.find((base) => base.name === name);
   const [saving, setSaving] = useState(false);
   const [refusal, setRefusal] = useState<Error>();
   const field = useRef<HTMLTextAreaElement>(null);
   const check = useLive("CheckJobs", { text: useSettled(draft.text, 250) }, { every: 15_000 });
-  const errors = check.data?.errors ?? [];
+  const { errors = [], warnings = [] } = check.data ?? {};
 
   function edit(next: Draft | null) {
     setRefusal(undefined);
-    setDraft(next);
+    store.set(next);
   }
-  async function save() {
+  function keepText() {
+    const bases = draft.bases.map((other) => (other === base ? baseOf(other.name, job) : other));
+    edit({ ...draft, bases });
+  }
+  const discard = () =>
+    confirm({
+      title: "Discard your changes",
+      verb: "Discard",
+      danger: true,
+      body: <p>What you typed since the last save is lost.</p>,
+      act() {
+        edit(null);
+        return "Discarded your changes.";
+      },
+    });
+  async function submit() {
     if (saving) return;
+    const page = currentPage();
+    setRefusal(undefined);
     setSaving(true);
     try {
-      const names = await store(draft, job?.name);
-      forget();
-      go(names.length === 1 ? ["jobs", ...names] : ["jobs"]);
-      changed(`Saved ${names.length === 1 ? names[0] : plural(names.length, "job")}.`);
+      await save(store, draft);
     } catch (error) {
+      if (currentPage() !== page) failedUnseen(`Saving ${name ?? "the new job"}`, error as Error);
       setRefusal(error as Error);
-      setSaving(false);
     }
+    setSaving(false);
   }
+  const show = (error: FileError) => showError(field.current!, error);
   function saveOnKey(event: KeyboardEvent) {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) void save();
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) void submit();
   }
 
   const templates = Object.entries(TEMPLATES).map(([name, text]) => (
-    <button class="small" onClick={() => edit({ text, version: 0 })}>
+    <button class="small" onClick={() => edit({ text, bases: [] })}>
       {name}
     </button>
   ));
   const untouched = Object.values(TEMPLATES).includes(draft.text);
   return (
     <Page
-      title={job ? "Edit" : "New job"}
-      trail={[<a href={href(["jobs"])}>Jobs</a>, ...(job ? [<JobLink name={job.name} />] : [])]}
+      title={name ? "Edit" : "New job"}
+      trail={[<a href={href(["jobs"])}>Jobs</a>, ...(name ? [<JobLink name={name} />] : [])]}
       actions={
         <>
-          <button disabled={!edited} onClick={() => edit(null)}>
+          <button disabled={!edited} onClick={discard}>
             Discard changes
           </button>
-          <Action kind="primary" icon={Check} onClick={() => void save()}>
-            {job ? "Save" : "Create"}
+          <Action kind="primary" icon={Check} onClick={() => void submit()}>
+            {draft.bases.length ? "Save" : "Create"}
           </Action>
         </>
       }
     >
       {refusal && <Refusal error={refusal} />}
-      {job && job.version !== draft.version && !saving && (
-        <Notice
-          tone="warn"
-          title={`${job.author || "Someone"} saved version ${job.version} while you were editing version ${draft.version}.`}
-          actions={
-            <button onClick={() => edit({ ...draft, version: job.version })}>Keep my text</button>
-          }
-        >
-          Changes shows what your text would undo. Keep your text to save over theirs, or discard
-          it.
-        </Notice>
+      <NoAnswerYet busy={saving} />
+      {base && (job || deleted) && !saving && <Conflict base={base} job={job} onKeep={keepText} />}
+      {!remembered && (
+        <Notice tone="warn" title="The browser cannot store this draft, so a reload loses it." />
       )}
       {job?.owner && (
         <Notice tone="idle" title={`This job is applied from files, as ${job.owner}.`}>
@@ -135,7 +164,7 @@ function Workbench({ job, stored }: { job?: Job; stored: Draft }) {
           title="Job file"
           note="YAML or JSON"
           tools={
-            !job &&
+            !draft.bases.length &&
             untouched && (
               <>
                 <span class="muted">Start from</span>
@@ -147,22 +176,27 @@ function Workbench({ job, stored }: { job?: Job; stored: Draft }) {
           <Source
             text={draft.text}
             errors={errors}
+            warnings={warnings}
             field={field}
             onChange={(text) => edit({ ...draft, text })}
           />
         </Card>
         <div class="stack">
           <Loaded query={check}>
-            {(checked) =>
-              checked.errors.length ? (
-                <Problems
-                  errors={checked.errors}
-                  onShow={(error) => showError(field.current!, error)}
-                />
-              ) : (
-                <Preview key={stored.version} checked={checked} editing={job?.name} />
-              )
-            }
+            {(checked) => (
+              <>
+                <Problems title="Problems" tone="bad" errors={errors} onShow={show} />
+                <Problems title="Warnings" tone="warn" errors={warnings} onShow={show} />
+                {!errors.length && (
+                  <Preview
+                    checked={checked}
+                    editing={job?.name}
+                    replaces={draft.bases.map(({ name }) => name)}
+                    against={job?.revision}
+                  />
+                )}
+              </>
+            )}
           </Loaded>
         </div>
       </div>

@@ -7,6 +7,7 @@ import { YamlLine } from "../../ui/code";
 interface SourceProps {
   text: string;
   errors: FileError[];
+  warnings: FileError[];
   field: RefObject<HTMLTextAreaElement | null>;
   onChange: (text: string) => void;
 }
@@ -33,9 +34,12 @@ export function showError(field: HTMLTextAreaElement, { line, column }: FileErro
   field.previousElementSibling?.children[line - 1]?.scrollIntoView({ block: "nearest" });
 }
 
-export function Source({ text, errors, field, onChange }: SourceProps) {
+export function Source({ text, errors, warnings, field, onChange }: SourceProps) {
   const lines = text.split("\n");
-  const wrong = new Set(errors.map((error) => error.line));
+  const tones = new Map<number, string>([
+    ...warnings.map(({ line }) => [line, "warn"] as const),
+    ...errors.map(({ line }) => [line, "bad"] as const),
+  ]);
   return (
     <div class="source">
       <div>
@@ -43,7 +47,7 @@ export function Source({ text, errors, field, onChange }: SourceProps) {
           {lines.length > COLOURED_LINES
             ? `${text}\n`
             : lines.map((line, i) => (
-                <div data-tone={wrong.has(i + 1) ? "bad" : undefined}>
+                <div data-tone={tones.get(i + 1)}>
                   <YamlLine line={line} />
                 </div>
               ))}

@@ -1,102 +1,28 @@
-// The dialogs that change a job, or start its runs.
-import { Plus } from "lucide-preact";
-import { useState } from "preact/hooks";
-import { ask, useLive } from "../../api/queries";
-import type { Job } from "../../api/types";
-import { fromField, plural, toField, zoneName } from "../../lib/format";
+// The dialogs that change a job. Each follows the job while it is open, so that its words stay true.
+import { change, useLive } from "../../api/queries";
+import { count, plural } from "../../lib/format";
 import { go } from "../../lib/route";
-import { useSettled } from "../../lib/time";
+import { JobLinks } from "../../ui/basics";
 import { Field } from "../../ui/controls";
-import { confirm } from "../../ui/dialog";
+import { Question, confirm, openDialog } from "../../ui/dialog";
 import { Notice } from "../../ui/feedback";
 
-function Parameters({ job: { spec } }: { job: Job }) {
-  const [extra, setExtra] = useState(0);
-  const required = spec?.required_params ?? [];
-  const defaults = new Map(Object.entries(spec?.params ?? {}));
-  return (
-    <fieldset class="parameters">
-      <legend>Parameters</legend>
-      {[...new Set([...required, ...defaults.keys()])].map((name) => (
-        <label>
-          <span class="mono">{name}</span>
-          <input type="hidden" name="name" value={name} />
-          <input
-            name="value"
-            defaultValue={defaults.get(name)}
-            required={required.includes(name)}
-            placeholder={required.includes(name) ? "required" : undefined}
-          />
-        </label>
-      ))}
-      {Array.from({ length: extra }, () => (
-        <div>
-          <input class="mono" name="name" aria-label="Parameter name" placeholder="name" />
-          <input name="value" aria-label="Parameter value" placeholder="value" />
-        </div>
-      ))}
-      <button type="button" class="small" onClick={() => setExtra(extra + 1)}>
-        <Plus size={13} /> Add a parameter
-      </button>
-    </fieldset>
-  );
-}
+/** The note for a pause. `now` is the job or queue, which someone else may have paused. */
+export const NoteField = ({ now }: { now?: { paused: boolean; pause_note: string } }) => (
+  <>
+    <Field label="Note" hint="for whoever finds it paused">
+      <input name="note" />
+    </Field>
+    {now?.paused && (
+      <Notice tone="warn" title="It is paused already.">
+        {now.pause_note && `Its note stays unless you write another: “${now.pause_note}”`}
+      </Notice>
+    )}
+  </>
+);
 
-/** The parameters to send: all but those left at the job's default. */
-function parametersOf(form: FormData, { spec }: Job) {
-  const values = form.getAll("value") as string[];
-  const given = (form.getAll("name") as string[])
-    .map((name, i) => [name.trim(), values[i] ?? ""] as const)
-    .filter(([name, value]) => name || value);
-  const twice = given.find(([name], i) => given.findIndex(([other]) => other === name) < i);
-  if (twice) throw new Error(`The parameter “${twice[0]}” is given twice.`);
-  return Object.fromEntries(
-    given.filter(
-      ([name, value]) => spec?.params[name] !== value || spec.required_params.includes(name),
-    ),
-  );
-}
-
-export const runNow = (job: Job) =>
-  confirm({
-    title: `Run ${job.name}`,
-    verb: "Run",
-    body: (
-      <>
-        <Parameters job={job} />
-        <details>
-          <summary>Input, key and start time</summary>
-          <Field label="Input">
-            <textarea class="mono" name="input" rows={3} spellcheck={false} />
-          </Field>
-          <Field label="Idempotency key" hint="the same key gives the same run">
-            <input name="key" />
-          </Field>
-          <Field label="Start at" hint={`${zoneName()}; empty for now`}>
-            <input name="at" type="datetime-local" step={1} />
-          </Field>
-        </details>
-      </>
-    ),
-    async act(field, form) {
-      const params = parametersOf(form, job);
-      const submission = {
-        job: job.name,
-        params,
-        input: field("input"),
-        key: field("key"),
-        at: fromField(field("at")),
-      };
-      const [run] = (await ask("Submit", { runs: [submission] })).runs;
-      go(["runs", run?.id ?? ""]);
-      return run?.duplicate ? "That key has a run already. This is it." : `Created ${run?.id}.`;
-    },
-  });
-
-export const NoteField = () => (
-  <Field label="Note" hint="for whoever finds it paused">
-    <input name="note" />
-  </Field>
+const JobNote = ({ name }: { name: string }) => (
+  <NoteField now={useLive("GetJob", { name }).data?.job} />
 );
 
 export const pauseJob = (name: string) =>
@@ -106,10 +32,10 @@ export const pauseJob = (name: string) =>
     body: (
       <>
         <p>Its schedule stops firing, and its waiting runs are held. Running attempts finish.</p>
-        <NoteField />
+        <JobNote name={name} />
       </>
     ),
-    act: (field) => ask("PauseJob", { name, note: field("note") }).then(() => `Paused ${name}.`),
+    act: (field) => change("PauseJob", { name, note: field("note") }).then(() => `Paused ${name}.`),
   });
 
 export const resumeJob = (name: string) =>
@@ -122,104 +48,78 @@ export const resumeJob = (name: string) =>
         pause do not run; backfill them if they should.
       </p>
     ),
-    act: () => ask("ResumeJob", { name }).then(() => `Resumed ${name}.`),
+    act: () => change("ResumeJob", { name }).then(() => `Resumed ${name}.`),
   });
 
-export const deleteJob = ({ name, pending }: Job) =>
-  confirm({
-    title: `Delete ${name}`,
-    verb: "Delete",
-    danger: true,
-    body: (
+function Delete({ name }: { name: string }) {
+  const { data, isFetchedAfterMount } = useLive("GetJob", { name });
+  const { pending = "0", named_by: namedBy = [], state } = data?.job ?? {};
+  const body = (
+    <>
       <p>
-        This removes the job and its versions, and cannot be undone. Its finished runs stay in
-        history.
+        This removes the job{state ? ", its state" : ""} and its versions, and cannot be undone. Its
+        finished runs stay in history.
         {pending !== "0" &&
           ` It has ${plural(pending, "unfinished run")}: those that wait are cancelled.`}
       </p>
-    ),
-    async act() {
-      await ask("DeleteJob", { name });
-      go(["jobs"]);
-      return `Deleted ${name}.`;
-    },
-  });
-
-export const rollBack = (name: string, version: number) =>
-  confirm({
-    title: `Roll back to version ${version}`,
-    verb: "Roll back",
-    body: (
-      <p>
-        The definition of version {version} becomes a new version of {name}. No version is lost.
-      </p>
-    ),
-    act: () =>
-      ask("RollbackJob", { name, version }).then(() => `Restored version ${version} of ${name}.`),
-  });
-
-function BackfillFields({ name }: { name: string }) {
-  const [from, setFrom] = useState(() => toField(Date.now() - 86_400_000));
-  const [to, setTo] = useState(() => toField(Date.now()));
-  const range = { from: fromField(useSettled(from, 200)), to: fromField(useSettled(to, 200)) };
-  const enabled = !!range.from && !!range.to;
-  const { data, error } = useLive(
-    "Backfill",
-    { name, ...range, dry_run: true },
-    { every: false, enabled },
-  );
-  return (
-    <>
-      <p>Creates one run for each time at which the schedule fires in this range, ends included.</p>
-      <div class="halves">
-        <Field label="From" hint={zoneName()}>
-          <input
-            name="from"
-            type="datetime-local"
-            step={1}
-            required
-            value={from}
-            onInput={(e) => setFrom(e.currentTarget.value)}
-          />
-        </Field>
-        <Field label="To" hint={zoneName()}>
-          <input
-            name="to"
-            type="datetime-local"
-            step={1}
-            required
-            value={to}
-            onInput={(e) => setTo(e.currentTarget.value)}
-          />
-        </Field>
-      </div>
-      <Field label="Runs at once">
-        <input name="parallel" type="number" min={1} max={10_000} defaultValue="1" required />
-      </Field>
-      {error ? (
-        <Notice tone="warn" title={error.message} />
-      ) : (
-        <Notice
-          tone="busy"
-          title={data && enabled ? `This creates ${plural(data.count, "run")}.` : "…"}
-        />
+      {namedBy.length > 0 && (
+        <Notice tone="warn" title={`It is a follow-up of ${plural(namedBy.length, "job")}.`}>
+          It will no longer run after <JobLinks names={namedBy} />.
+        </Notice>
       )}
     </>
   );
+  async function act() {
+    await change("DeleteJob", { name });
+    go(["jobs"]);
+    return `Deleted ${name}.`;
+  }
+  return (
+    <Question
+      title={`Delete ${name}`}
+      verb="Delete"
+      danger
+      disabled={!isFetchedAfterMount}
+      body={body}
+      act={act}
+    />
+  );
 }
 
-export const backfill = (name: string) =>
-  confirm({
-    title: `Backfill ${name}`,
-    verb: "Backfill",
-    body: <BackfillFields name={name} />,
-    async act(field) {
-      const range = { from: fromField(field("from")), to: fromField(field("to")) };
-      const { count } = await ask("Backfill", {
-        name,
-        ...range,
-        parallel: Number(field("parallel")),
-      });
-      return `Created ${plural(count, "run")}.`;
-    },
-  });
+export const deleteJob = (name: string) => openDialog(<Delete name={name} />);
+
+function RollBack({ name, version }: { name: string; version: number }) {
+  const { data, isFetchedAfterMount } = useLive("JobHistory", { name });
+  const { versions = [], max_versions: most = 0 } = data ?? {};
+  const body = (
+    <>
+      <p>
+        The definition of version {version} becomes a new version of {name}.
+        {versions.length < most && " No version is lost."}
+      </p>
+      {most > 0 && versions.length >= most && (
+        <Notice tone="warn" title={`Version ${versions.at(-1)?.version}, the oldest, is dropped.`}>
+          A job keeps {count(most)} versions.
+        </Notice>
+      )}
+    </>
+  );
+  async function act() {
+    const { changes } = await change("RollbackJob", { name, version });
+    return changes[0]?.action === "CHANGE_ACTION_UNCHANGED"
+      ? `${name} is the same as version ${version} already.`
+      : `Restored version ${version} of ${name}.`;
+  }
+  return (
+    <Question
+      title={`Roll back to version ${version}`}
+      verb="Roll back"
+      disabled={!isFetchedAfterMount}
+      body={body}
+      act={act}
+    />
+  );
+}
+
+export const rollBack = (name: string, version: number) =>
+  openDialog(<RollBack name={name} version={version} />);

@@ -1,20 +1,22 @@
 import { Pause, Pencil, Play, Rewind, Trash } from "lucide-preact";
 import { useLive } from "../../api/queries";
-import type { GetJobResponse, Job } from "../../api/types";
-import { count, span, spanOf, zoneName } from "../../lib/format";
+import type { FollowUp, GetJobResponse, Job } from "../../api/types";
+import { count, span, spanOf } from "../../lib/format";
 import { go, href, useQueryString } from "../../lib/route";
 import { word } from "../../lib/states";
-import { Ago, Badge, Card, Facts, Page } from "../../ui/basics";
+import { Ago, Badge, Card, Facts, JobLink, JobLinks, Page } from "../../ui/basics";
 import { Diff, Value, Yaml } from "../../ui/code";
 import { Action, Tabs } from "../../ui/controls";
 import { Loaded } from "../../ui/feedback";
-import { FireTimes } from "../../ui/schedule";
+import { FireTimes, zoneOf } from "../../ui/schedule";
 import { Why } from "../../ui/why";
 import { JobBadge, scheduleOf, shapeOf } from "../jobs";
 import { StepGraph } from "../run/graph";
 import { RunList } from "../runs";
-import { backfill, deleteJob, pauseJob, resumeJob, rollBack, runNow } from "./actions";
+import { deleteJob, pauseJob, resumeJob, rollBack } from "./actions";
+import { backfill } from "./backfill";
 import { History } from "./history";
+import { runNow } from "./run-now";
 
 const TABS = ["Runs", "Definition", "Versions"];
 
@@ -32,11 +34,11 @@ function Details({ job, yaml }: { job: Job; yaml: string }) {
   const tab = TABS.find((tab) => tab.toLowerCase() === query.tab) ?? "Runs";
   const actions = (
     <>
-      <Action kind="danger" icon={Trash} onClick={() => deleteJob(job)}>
+      <Action kind="danger" icon={Trash} onClick={() => deleteJob(name)}>
         Delete
       </Action>
       {spec?.schedule && !spec.schedule.after_last && (
-        <Action icon={Rewind} onClick={() => backfill(name)}>
+        <Action icon={Rewind} onClick={() => backfill(job)}>
           Backfill
         </Action>
       )}
@@ -65,15 +67,12 @@ function Details({ job, yaml }: { job: Job; yaml: string }) {
       <Why subject={name} />
       <div class="thirds">
         <History job={name} />
-        <Card
-          title="Schedule"
-          note={!job.paused && job.next.length > 0 && `times in ${zoneName()}`}
-        >
+        <Card title="Schedule" note={<Expression job={job} />}>
           <p class="lede">{scheduleOf(job)}</p>
           {job.paused ? (
             <p class="empty">Nothing fires until the job is resumed.</p>
           ) : (
-            <FireTimes times={job.next.slice(0, 5)} />
+            <FireTimes times={job.next.slice(0, 5)} zone={zoneOf(job)} />
           )}
         </Card>
         <Summary job={job} />
@@ -105,6 +104,18 @@ function Details({ job, yaml }: { job: Job; yaml: string }) {
   );
 }
 
+/** A cron expression as it was written, with its dialect. */
+function Expression({ job: { spec } }: { job: Job }) {
+  const dialect = (["cron", "quartz", "spring"] as const).find((name) => spec?.schedule?.[name]);
+  return dialect ? <code>{`${dialect}: ${spec?.schedule?.[dialect]}`}</code> : null;
+}
+
+/** Leaves out the URL, which may hold a password. The job file has it. */
+function followUp(next?: FollowUp) {
+  if (next?.job) return <JobLink name={next.job} />;
+  return next && `an HTTP request${next.queue && `, from the queue ${next.queue}`}`;
+}
+
 function Summary({ job }: { job: Job }) {
   const { spec } = job;
   const attempts = spec?.retry?.attempts ?? 1;
@@ -122,6 +133,10 @@ function Summary({ job }: { job: Job }) {
           ["Overlap", spec?.schedule && word(spec.overlap).replace("unspecified", "skip")],
           ["Lock", spec?.lock],
           ["Limit", spec?.limit],
+          ["On success", followUp(spec?.on_success)],
+          ["On failure", followUp(spec?.on_failure)],
+          ["On finish", followUp(spec?.on_finish)],
+          ["Follow-up of", job.named_by.length > 0 && <JobLinks names={job.named_by} />],
           ["Owner", job.owner],
           ["Unfinished runs", count(job.pending)],
           [

@@ -18,7 +18,7 @@ import {
 } from "../../ui/basics";
 import { Empty, Loaded, TONE_ICONS } from "../../ui/feedback";
 import { Table } from "../../ui/table";
-import { CauseLink, Sentence } from "../../ui/why";
+import { FindingLink, Sentence } from "../../ui/why";
 import { Lateness, Throughput, useWindow } from "./charts";
 
 export function Overview() {
@@ -84,13 +84,15 @@ function Health({ status }: { status: Status }) {
       </header>
       {status.findings.length > 0 && (
         <ul>
-          {status.findings.map(({ level, cause, sentence }) => (
+          {status.findings.map((finding) => (
             <li>
-              <Badge tone={toneOf(level)}>{cause.replaceAll("_", " ")}</Badge>
-              <span>
-                <Sentence text={sentence} />
-              </span>
-              <CauseLink cause={cause} />
+              <Badge tone={finding.level === "LEVEL_OK" ? "busy" : toneOf(finding.level)}>
+                {finding.cause.replaceAll("_", " ")}
+              </Badge>
+              <p>
+                <Sentence text={finding.sentence} />
+              </p>
+              <FindingLink finding={finding} />
             </li>
           ))}
         </ul>
@@ -165,8 +167,15 @@ function Failures() {
             id={(run) => run.id}
             columns={[
               { head: "Run", width: 96, cell: (run) => <RunLink id={run.id} /> },
-              { head: "Job", cell: (run) => <Clip text={run.job} /> },
-              { head: "Reason", cell: (run) => <Clip text={run.reason} muted /> },
+              {
+                head: "Job and reason",
+                cell: (run) => (
+                  <>
+                    <Clip text={run.job} />
+                    <small title={run.reason}>{run.reason}</small>
+                  </>
+                ),
+              },
               { head: "Ended", width: 104, right: true, cell: (run) => <Ago time={run.ended} /> },
             ]}
             empty={<Empty icon={CircleCheck} title="No failed run is on record" />}

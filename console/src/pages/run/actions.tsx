@@ -33,8 +33,10 @@ export const mark = (id: string, task = "") =>
     body: (
       <>
         <p>
-          Sets the outcome without running anything.
+          Sets the outcome by hand. If the {task ? "task" : "run"} is still running, it is stopped
+          and its processes are killed.
           {task && " A task marked succeeded lets the steps after it run."}
+          {" When this ends the run, the job's follow-ups for that outcome run."}
         </p>
         <Field label="Outcome">
           <select name="outcome">

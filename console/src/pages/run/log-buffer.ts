@@ -42,11 +42,60 @@ export function append(buffer: LogBuffer, logs: LogText[]): LogBuffer {
 const ESCAPES = /\x1b\[[0-9;?]*[ -/]*[@-~]/g;
 
 /** The text without terminal colours, and only the lines that contain `search`. */
-export function readable(text: string, search: string) {
+export function readable(text: string, search = "") {
   const plain = text.replace(ESCAPES, "").replace(/\r\n?/g, "\n");
   if (!search) return plain;
   const lines = plain
     .split("\n")
     .filter((line) => line.toLowerCase().includes(search.toLowerCase()));
   return lines.join("\n");
+}
+
+/** A line longer than this is searched in pieces of this size. */
+const LONGEST_LINE = 64_000;
+
+/**
+ * Picks the lines that contain `search` out of a log as it arrives. A line can come in several
+ * pieces, with other tasks' output between them, so each attempt's last line is held until it ends.
+ */
+export class LineFilter {
+  private readonly unfinished = new Map<string, LogText>();
+
+  constructor(private readonly search: string) {}
+
+  /** The matching lines that `logs` complete. */
+  take(logs: LogText[]) {
+    const whole: LogText[] = [];
+    for (const log of logs) {
+      const source = `${log.attempt} ${log.task}`;
+      const text = (this.unfinished.get(source)?.text ?? "") + log.text;
+      let end = Math.max(text.lastIndexOf("\n"), text.lastIndexOf("\r")) + 1;
+      let next = end;
+      // The pieces of a long line overlap by just too little to hold a match.
+      if (text.length - end > LONGEST_LINE) {
+        [end, next] = [text.length, text.length - this.search.length + 1];
+      }
+      whole.push({ ...log, text: text.slice(0, end) });
+      this.unfinished.delete(source);
+      if (next < text.length) this.unfinished.set(source, { ...log, text: text.slice(next) });
+    }
+    for (const [source, log] of this.unfinished) {
+      if (this.unfinished.size <= KEPT_BLOCKS) break;
+      this.unfinished.delete(source);
+      whole.push(log);
+    }
+    return this.matching(whole);
+  }
+
+  /** The matching lines that have no line break yet, and may never get one. */
+  rest() {
+    return this.matching([...this.unfinished.values()]);
+  }
+
+  private matching(logs: LogText[]) {
+    return logs.flatMap((log) => {
+      const lines = readable(log.text, this.search);
+      return lines ? [{ ...log, text: `${lines}\n` }] : [];
+    });
+  }
 }

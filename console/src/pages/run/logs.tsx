@@ -1,46 +1,70 @@
 import { Download } from "lucide-preact";
 import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
-import { ask } from "../../api/queries";
+import { ask, outOfDate } from "../../api/queries";
 import type { LogText, Run } from "../../api/types";
 import { useQueryString } from "../../lib/route";
 import { isLive } from "../../lib/states";
-import { sleep, untilVisible } from "../../lib/time";
+import { sleep, untilVisible, useSettled } from "../../lib/time";
 import { Badge, Card } from "../../ui/basics";
 import { SearchBox } from "../../ui/controls";
-import { append, readable, sameSource, type LogBuffer } from "./log-buffer";
+import { Sentence } from "../../ui/why";
+import { LineFilter, append, readable, sameSource, type LogBuffer } from "./log-buffer";
 
 /** After this many answers in a row with more to come, reading waits to be asked on. */
-const BURST = 8;
+const BURST = { plain: 8, filtered: 200 };
 const DOWNLOAD_CHARACTERS = 100_000_000;
 
-/** Follows a log with long polls, while the page is visible. */
-function useLog(run: Run, task?: string) {
-  const [buffer, setBuffer] = useState<LogBuffer>({ blocks: [], cut: false });
-  const [phase, setPhase] = useState<"loading" | "following" | "finished" | "behind">("loading");
+interface LogView {
+  buffer: LogBuffer;
+  /** "loading" lasts until all that there is has been read. */
+  phase: "loading" | "following" | "finished" | "behind";
+  /** The master's reason why nothing new comes. */
+  notice: string;
+}
+
+const UNREAD: LogView = { buffer: { blocks: [], cut: false }, phase: "loading", notice: "" };
+
+/**
+ * Follows a log with long polls, while the page is visible. Only its end is kept, so each new
+ * search reads it again from the start, and keeps the lines that match.
+ */
+function useLog(run: Run, task: string | undefined, search: string) {
+  const reading = useMemo(
+    () => ({
+      cursor: "",
+      kept: UNREAD.buffer,
+      filter: search ? new LineFilter(search) : undefined,
+    }),
+    [search],
+  );
+  const [view, setView] = useState({ ...UNREAD, of: reading });
   const [error, setError] = useState<Error>();
   const [resumed, setResumed] = useState(0);
-  const cursor = useRef("");
   const { id, ended } = run;
 
   // A retry changes `ended`, and so takes up a log that had finished.
   useEffect(() => {
     const stop = new AbortController();
     const { signal } = stop;
+    const { filter } = reading;
     async function follow() {
       for (let burst = 0, wait = "0s"; !signal.aborted;) {
         await untilVisible(signal);
         try {
-          const answer = await ask("GetLogs", { id, task, cursor: cursor.current, wait }, signal);
+          const answer = await ask("GetLogs", { id, task, cursor: reading.cursor, wait }, signal);
           if (signal.aborted) return;
-          cursor.current = answer.cursor;
-          wait = "10s";
+          const { logs, more, finished, notice } = answer;
+          reading.cursor = answer.cursor;
+          if (logs.length) reading.kept = append(reading.kept, filter?.take(logs) ?? logs);
+          burst = more ? burst + 1 : 0;
+          wait = more ? "0s" : "10s";
+          const behind = burst === (filter ? BURST.filtered : BURST.plain);
+          const phase = behind ? "behind" : more ? "loading" : finished ? "finished" : "following";
+          const buffer = filter ? append(reading.kept, filter.rest()) : reading.kept;
           setError(undefined);
-          if (answer.logs.length) setBuffer((buffer) => append(buffer, answer.logs));
-          if (answer.finished && !answer.more) return setPhase("finished");
-          burst = answer.more ? burst + 1 : 0;
-          if (burst === BURST) return setPhase("behind");
-          setPhase("following");
-          if (!answer.more) await sleep(250);
+          setView({ buffer, phase, notice, of: reading });
+          if (phase === "behind" || phase === "finished") return;
+          if (!more) await sleep(250);
         } catch (error) {
           if (signal.aborted) return;
           setError(error as Error);
@@ -50,8 +74,9 @@ function useLog(run: Run, task?: string) {
     }
     void follow();
     return () => stop.abort();
-  }, [id, task, ended, resumed]);
-  return { buffer, phase, error, setError, readOn: () => setResumed(resumed + 1) };
+  }, [id, task, ended, resumed, reading]);
+  const readOn = () => setResumed(resumed + 1);
+  return { ...(view.of === reading ? view : UNREAD), error, setError, readOn };
 }
 
 const sourceOf = (log: LogText, many: boolean) =>
@@ -73,6 +98,7 @@ async function download(id: string, task: string | undefined, many: boolean) {
       last = log;
     }
     ({ cursor, more } = answer);
+    if (!more && answer.notice) parts.push(`\n--- ${answer.notice} ---\n`);
   }
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob(parts, { type: "text/plain" }));
@@ -82,33 +108,34 @@ async function download(id: string, task: string | undefined, many: boolean) {
 }
 
 export function Logs({ run, task, many }: { run: Run; task?: string; many: boolean }) {
-  const { buffer, phase, error, setError, readOn } = useLog(run, task);
-  const { find = "" } = useQueryString();
+  const find = useSettled(useQueryString().find ?? "", 250);
+  const { buffer, phase, notice, error, setError, readOn } = useLog(run, task, find);
+  const stalled = outOfDate.useValue() || !!notice || !!error;
   const view = useRef<HTMLDivElement>(null);
   const atEnd = useRef(true);
   const blocks = useMemo(
     () =>
       buffer.blocks
-        .map((block) => ({ ...block, text: readable(block.text, find) }))
+        .map((block) => ({ ...block, text: readable(block.text) }))
         .filter(({ text }) => text),
-    [buffer, find],
+    [buffer],
   );
   useLayoutEffect(() => {
     if (atEnd.current) view.current?.scrollTo(0, view.current.scrollHeight);
   }, [blocks]);
 
   const live = isLive(run.state);
-  const nothing = buffer.blocks.length
-    ? `No line contains “${find}”.`
+  const nothing = find
+    ? `No line ${phase === "finished" ? "" : "so far "}contains “${find}”.`
     : live
       ? "No output yet."
       : "There is no output.";
   const tools = (
     <>
-      {live && phase === "following" && !error && <Badge tone="busy">live</Badge>}
+      {live && phase === "following" && !stalled && <Badge tone="busy">live</Badge>}
       <SearchBox label="Filter lines" name="find" keepPage />
       <button
-        disabled={!buffer.blocks.length}
+        disabled={!find && !buffer.blocks.length}
         onClick={() => void download(run.id, task, many).catch(setError)}
       >
         <Download size={14} /> Download
@@ -127,7 +154,13 @@ export function Logs({ run, task, many }: { run: Run; task?: string; many: boole
           (atEnd.current = log.scrollHeight - log.scrollTop - log.clientHeight < 24)
         }
       >
-        {buffer.cut && <p class="muted">Earlier output is left out here. Download has it.</p>}
+        {buffer.cut && (
+          <p class="muted">
+            {find
+              ? "Earlier matches are left out here. Download has them."
+              : "Earlier output is left out here. The filter searches it, and Download has it."}
+          </p>
+        )}
         {blocks.map((block, i) => (
           <div key={block.id}>
             {!sameSource(block, blocks[i - 1]) && (many || run.attempt_count > 1) && (
@@ -138,6 +171,13 @@ export function Logs({ run, task, many }: { run: Run; task?: string; many: boole
         ))}
         {!blocks.length && <p class="muted">{phase === "loading" ? "…" : nothing}</p>}
       </div>
+      {notice && (
+        <p class="pager inked" data-tone="warn" role="status">
+          <span>
+            <Sentence text={notice} />
+          </span>
+        </p>
+      )}
       {error && (
         <p class="pager" role="alert">
           {error.message}

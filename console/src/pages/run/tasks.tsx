@@ -36,7 +36,7 @@ function locate(name: string, at: number, stage?: Stage) {
   return numberOf(at, stage && phaseOf(stage) && /(^|\/)reduce$/.test(name) ? 3 : 0, 0);
 }
 
-type Counts = Pick<Stage, "tasks" | "running" | "succeeded" | "failed" | "items">;
+type Counts = Pick<Stage, "tasks" | "running" | "succeeded" | "failed" | "cancelled" | "items">;
 
 export const StageBar = ({ counts: { tasks, succeeded, failed, running } }: { counts: Counts }) => (
   <Bar
@@ -56,6 +56,7 @@ function total(stages: Stage[]): Counts {
     running: sum("running"),
     succeeded: sum("succeeded"),
     failed: sum("failed"),
+    cancelled: sum("cancelled"),
     items: sum("items"),
   };
 }
@@ -72,7 +73,7 @@ export function Tasks({ run, stage, task }: { run: Run; stage: number; task?: Ta
   const page = useSettled(query.page, 80) ?? numberOf(Math.max(stage, 0), 0, 0);
   const tasks = useLive("ListTasks", { id: run.id, states, page, limit: WINDOW }, pace(run));
   const within = (number: string) => !!number && (!only || stageOf(number) === stage);
-  const rest = counts.tasks - counts.succeeded - counts.failed - counts.running;
+  const rest = counts.tasks - counts.succeeded - counts.failed - counts.running - counts.cancelled;
   const note = [
     only?.name,
     plural(counts.tasks, "task"),
@@ -96,6 +97,11 @@ export function Tasks({ run, stage, task }: { run: Run; stage: number; task?: Ta
           <Key tone="busy">
             running <b>{count(counts.running)}</b>
           </Key>
+          {counts.cancelled > 0 && (
+            <Key tone="idle">
+              cancelled <b>{count(counts.cancelled)}</b>
+            </Key>
+          )}
           <Key tone="idle">
             {isLive(run.state) ? "waiting" : "not run"} <b>{count(Math.max(0, rest))}</b>
           </Key>
@@ -172,6 +178,14 @@ function moveFocus(event: KeyboardEvent) {
   cells[cells.indexOf(event.target as HTMLElement) + step]?.focus();
 }
 
+/** The start of a map task's items, short enough for a tooltip. */
+function firstItems({ items, item_count }: Task) {
+  const first = items
+    .slice(0, 3)
+    .map((item) => (item.length > 80 ? `${item.slice(0, 80)}…` : item));
+  return item_count > first.length ? [...first, `of ${plural(item_count, "item")}`] : first;
+}
+
 function Grid({ tasks, chosen, step }: { tasks: Task[]; chosen?: string; step?: string }) {
   const labelled = tasks.length <= LABELLED;
   // The grid is one stop for Tab; the arrow keys move within it.
@@ -187,7 +201,7 @@ function Grid({ tasks, chosen, step }: { tasks: Task[]; chosen?: string; step?: 
         <button
           key={task.number}
           data-tone={task.state === "RUN_STATE_QUEUED" ? "idle" : toneOf(task.state)}
-          title={`${task.name}: ${word(task.state)}`}
+          title={[`${task.name}: ${word(task.state)}`, ...firstItems(task)].join("\n")}
           aria-label={`${task.name}: ${word(task.state)}`}
           aria-pressed={task.name === chosen}
           tabIndex={task === stop ? 0 : -1}
@@ -254,7 +268,21 @@ function Chosen({ run, name, task }: { run: Run; name: string; task?: Task | nul
           ]}
         />
       )}
-      {attempt?.result && <Value text={attempt.result} />}
+      {!!task?.item_count && (
+        <section aria-label="Items">
+          <h4>
+            {task.items.length < task.item_count && `${count(task.items.length)} of `}
+            {plural(task.item_count, "item")}
+          </h4>
+          <Value text={task.items.join("\n")} />
+        </section>
+      )}
+      {attempt?.result && (
+        <section aria-label="The task's result">
+          <h4>Result</h4>
+          <Value text={attempt.result} />
+        </section>
+      )}
     </section>
   );
 }
