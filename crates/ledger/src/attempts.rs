@@ -6,8 +6,8 @@ use duely_proto::RunId;
 use duely_proto::wire::{Accepted, AttemptRef, Ending, Grant, Outcome, Report, report};
 
 use crate::Effect;
+use crate::liveness::Liveness;
 use crate::reports::Reports;
-use crate::signs::Signs;
 
 #[derive(Debug)]
 enum Stage {
@@ -181,18 +181,19 @@ impl Attempts {
         }
     }
 
-    fn deadlines(&self, signs: Signs) -> impl Iterator<Item = (u64, i64)> {
+    fn deadlines(&self, liveness: Liveness) -> impl Iterator<Item = (u64, i64)> {
         let unfenced = self.active.iter().filter(|(_, attempt)| !attempt.fenced);
-        unfenced.map(move |(id, attempt)| (*id, signs.deadline(attempt.lost_after, attempt.locked)))
+        unfenced
+            .map(move |(id, attempt)| (*id, liveness.deadline(attempt.lost_after, attempt.locked)))
     }
 
-    pub fn next_deadline(&self, signs: Signs) -> Option<i64> {
-        self.deadlines(signs).map(|(_, deadline)| deadline).min()
+    pub fn next_deadline(&self, liveness: Liveness) -> Option<i64> {
+        self.deadlines(liveness).map(|(_, deadline)| deadline).min()
     }
 
     /// Stops whatever the signs of life no longer cover.
-    pub fn fence(&mut self, now: i64, signs: Signs) {
-        let overdue: Vec<_> = self.deadlines(signs).filter(|(_, at)| *at <= now).collect();
+    pub fn fence(&mut self, now: i64, liveness: Liveness) {
+        let overdue: Vec<_> = self.deadlines(liveness).filter(|(_, at)| *at <= now).collect();
         for (claim, _) in overdue {
             self.stop(now, claim, Ending::Lost);
         }

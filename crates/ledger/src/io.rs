@@ -34,6 +34,7 @@ impl Default for Config {
 #[derive(Clone, Debug)]
 pub enum Input {
     /// A message of the dispatch topic. One that is corrupt has no ticket, and is only committed.
+    /// `partition` is Kafka's.
     /// Give no more of these than [`Ledger::room`](crate::Ledger::room) allows.
     Dispatch { partition: u32, offset: u64, ticket: Option<Ticket>, transit_us: i64 },
     /// These Kafka partitions are now another worker's.
@@ -77,7 +78,7 @@ pub enum Effect {
     Lock { claim: u64, key: String, holder: String },
     /// Free the lock. It follows every `Lock`, since a try that failed may have taken it.
     Unlock { claim: u64 },
-    /// Run the handler. A caller that starts it later checks [`Signs`](crate::Signs) again first.
+    /// Run the handler. A caller that starts it later checks [`Liveness`](crate::Liveness) again first.
     Start(Box<Grant>),
     /// Stop the handler, which then ends with the first `ending` given. [`Ending::Lost`] leaves no
     /// time for grace, and can follow another stop.

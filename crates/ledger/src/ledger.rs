@@ -10,26 +10,26 @@ use duely_proto::wire::{
 };
 
 use crate::attempts::{Attempts, unstarted};
-use crate::signs::{HARMLESS, MARGIN, NEVER, Signs, patience};
-use crate::tickets::{Place, Tickets};
+use crate::liveness::{Liveness, MARGIN, NEVER, SAFE_SILENCE, max_silence};
+use crate::tickets::{KafkaOffset, Tickets};
 use crate::{Config, Effect, Input, Load};
 
-const BEAT: i64 = 500 * MILLI;
+const HEARTBEAT: i64 = 500 * MILLI;
 /// Between heartbeats while a drain waits only for the leader's confirmation.
-const PARTING_BEAT: i64 = 50 * MILLI;
+const CONFIRM_HEARTBEAT: i64 = 50 * MILLI;
 /// How long a drain waits for that confirmation. The reports are in Kafka either way.
-const PARTING: i64 = 3 * SECOND;
+const CONFIRM_TIMEOUT: i64 = 3 * SECOND;
 /// A worker unheard for this long claims nothing, since it would hand most grants back. A shorter
 /// span would stop all work whenever etcd and the leader are merely slow.
-const UNHEARD: i64 = 5 * SECOND;
+const CLAIM_SILENCE: i64 = 5 * SECOND;
 /// How many heartbeats without an ack are remembered.
-const BEATS_IN_FLIGHT: usize = 128;
+const HEARTBEATS_IN_FLIGHT: usize = 128;
 
 /// A claim that has had no answer.
 #[derive(Debug)]
-struct Asked {
+struct OpenClaim {
     claim: Claim,
-    place: Option<Place>,
+    at: Option<KafkaOffset>,
     /// The worker's longest silence since it asked. The leader may have granted the claim and then
     /// given the attempt up, and a later sign of life does not undo that.
     silence: i64,
@@ -37,7 +37,7 @@ struct Asked {
 }
 
 #[derive(Debug)]
-struct Beat {
+struct SentHeartbeat {
     id: u64,
     sent: i64,
     /// An ack may call these ended only because their grants had not been made yet.
@@ -45,12 +45,12 @@ struct Beat {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Life {
+enum Lifecycle {
     Serving,
     Draining { until: i64 },
     Interrupting,
-    Parting { until: i64 },
-    Gone,
+    Confirming { until: i64 },
+    Stopped,
 }
 
 /// One worker's claims. Call [`step`](Self::step) for each input, and [`flush`](Self::flush) after
@@ -58,20 +58,20 @@ enum Life {
 #[derive(Debug)]
 pub struct Ledger {
     config: Config,
-    life: Life,
+    lifecycle: Lifecycle,
     linked: bool,
-    signs: Signs,
+    liveness: Liveness,
     /// No attempt's deadline is earlier.
     fence_at: i64,
     tickets: Tickets,
-    asked: BTreeMap<u64, Asked>,
+    asked: BTreeMap<u64, OpenClaim>,
     asked_fast: usize,
     last_claim: u64,
     unsent: Vec<Claim>,
     attempts: Attempts,
-    beats: VecDeque<Beat>,
-    last_beat: u64,
-    next_beat: i64,
+    heartbeats: VecDeque<SentHeartbeat>,
+    last_heartbeat: u64,
+    next_heartbeat: i64,
     progress: BTreeMap<u64, Progress>,
     starved: String,
     clock_offset: i64,
@@ -81,9 +81,9 @@ impl Ledger {
     pub fn new(config: Config) -> Ledger {
         Ledger {
             config,
-            life: Life::Serving,
+            lifecycle: Lifecycle::Serving,
             linked: false,
-            signs: Signs::default(),
+            liveness: Liveness::default(),
             fence_at: i64::MAX,
             tickets: Tickets::default(),
             asked: BTreeMap::new(),
@@ -91,9 +91,9 @@ impl Ledger {
             last_claim: 0,
             unsent: Vec::new(),
             attempts: Attempts::default(),
-            beats: VecDeque::new(),
-            last_beat: 0,
-            next_beat: NEVER,
+            heartbeats: VecDeque::new(),
+            last_heartbeat: 0,
+            next_heartbeat: NEVER,
             progress: BTreeMap::new(),
             starved: String::new(),
             clock_offset: 0,
@@ -105,7 +105,7 @@ impl Ledger {
         self.fence(now);
         match input {
             Input::Dispatch { partition, offset, ticket, transit_us } => {
-                if self.life == Life::Serving {
+                if self.lifecycle == Lifecycle::Serving {
                     self.tickets.add((partition, offset), ticket, transit_us);
                 }
             }
@@ -114,11 +114,11 @@ impl Ledger {
             Input::Unlinked => self.linked = false,
             Input::LeaseAlive { sent } => {
                 let until = sent + self.config.lease_ttl - MARGIN;
-                self.signs.lease_until = self.signs.lease_until.max(until);
+                self.liveness.lease_until = self.liveness.lease_until.max(until);
                 self.heard(now, sent);
             }
             Input::LeaseGone => {
-                (self.signs.lease_until, self.fence_at) = (NEVER, NEVER);
+                (self.liveness.lease_until, self.fence_at) = (NEVER, NEVER);
                 self.fence(now);
             }
             Input::Locked { claim, result } => self.attempts.locked(now, claim, result),
@@ -134,7 +134,7 @@ impl Ledger {
             }
             Input::Starved(why) => {
                 if why.is_empty() != self.starved.is_empty() {
-                    self.next_beat = now;
+                    self.next_heartbeat = now;
                 }
                 self.starved = why;
             }
@@ -148,17 +148,17 @@ impl Ledger {
         self.fence(now);
         while self.may_claim(now)
             && self.free().0 > 0
-            && let Some((ticket, place, transit_us)) = self.tickets.take()
+            && let Some((ticket, at, transit_us)) = self.tickets.take()
         {
-            self.ask(Claim { ticket: Some(ticket), transit_us, ..Claim::default() }, Some(place));
+            self.ask(Claim { ticket: Some(ticket), transit_us, ..Claim::default() }, Some(at));
         }
         let claims = std::mem::take(&mut self.unsent);
         if !claims.is_empty() {
             self.send(from_worker::Kind::Claims(Claims { claims }));
         }
         self.advance_drain(now);
-        if now >= self.next_beat && self.life != Life::Gone {
-            self.beat(now);
+        if now >= self.next_heartbeat && self.lifecycle != Lifecycle::Stopped {
+            self.heartbeat(now);
         }
         let mut effects = std::mem::take(&mut self.attempts.effects);
         self.tickets.commit(&mut effects);
@@ -166,17 +166,17 @@ impl Ledger {
         if !reports.is_empty() {
             effects.push(Effect::Report(reports));
         }
-        self.part(now, &mut effects);
+        self.finish_drain(now, &mut effects);
         effects
     }
 
     /// When [`flush`](Self::flush) must next be called, at the latest.
     pub fn next_wake(&self) -> i64 {
-        let wake = self.next_beat.min(self.fence_at);
-        match self.life {
-            Life::Draining { until } | Life::Parting { until } => wake.min(until),
-            Life::Serving | Life::Interrupting => wake,
-            Life::Gone => i64::MAX,
+        let wake = self.next_heartbeat.min(self.fence_at);
+        match self.lifecycle {
+            Lifecycle::Draining { until } | Lifecycle::Confirming { until } => wake.min(until),
+            Lifecycle::Serving | Lifecycle::Interrupting => wake,
+            Lifecycle::Stopped => i64::MAX,
         }
     }
 
@@ -185,8 +185,13 @@ impl Ledger {
         self.config.buffer.saturating_sub(self.tickets.len())
     }
 
-    pub fn signs(&self) -> Signs {
-        self.signs
+    pub fn liveness(&self) -> Liveness {
+        self.liveness
+    }
+
+    #[deprecated = "renamed to `liveness`"]
+    pub fn signs(&self) -> Liveness {
+        self.liveness
     }
 
     pub fn load(&self) -> Load {
@@ -204,7 +209,7 @@ impl Ledger {
                 self.linked = true;
                 self.attempts.effects.retain(|effect| !matches!(effect, Effect::Send(_)));
                 self.unsent = self.asked.values().map(|asked| asked.claim).collect();
-                self.next_beat = now;
+                self.next_heartbeat = now;
             }
             Some(to_worker::Kind::Answers(answers)) => self.answers(now, answers),
             Some(to_worker::Kind::Ack(ack)) => self.ack(now, ack),
@@ -239,18 +244,18 @@ impl Ledger {
 
     fn may_claim(&self, now: i64) -> bool {
         self.linked
-            && self.life == Life::Serving
+            && self.lifecycle == Lifecycle::Serving
             && self.starved.is_empty()
-            && now < self.signs.heard + UNHEARD
+            && now < self.liveness.heard + CLAIM_SILENCE
             && !self.attempts.reports.is_full()
     }
 
-    fn ask(&mut self, mut claim: Claim, place: Option<Place>) {
+    fn ask(&mut self, mut claim: Claim, at: Option<KafkaOffset>) {
         self.last_claim += 1;
         claim.id = self.last_claim;
         self.asked_fast += usize::from(claim.fast_only);
         self.unsent.push(claim);
-        self.asked.insert(claim.id, Asked { claim, place, silence: 0, killed: false });
+        self.asked.insert(claim.id, OpenClaim { claim, at, silence: 0, killed: false });
     }
 
     fn offer(&mut self, now: i64, offer: Offer) {
@@ -266,11 +271,11 @@ impl Ledger {
     }
 
     /// Closes a claim. Only its first answer finds it, which is why each id starts at most once.
-    fn answered(&mut self, claim: u64) -> Option<Asked> {
+    fn answered(&mut self, claim: u64) -> Option<OpenClaim> {
         let asked = self.asked.remove(&claim)?;
         self.asked_fast -= usize::from(asked.claim.fast_only);
-        if let Some(place) = asked.place {
-            self.tickets.settle(place);
+        if let Some(at) = asked.at {
+            self.tickets.settle(at);
         }
         Some(asked)
     }
@@ -284,71 +289,74 @@ impl Ledger {
         for claim in answers.refused {
             self.answered(claim);
         }
-        self.tickets.raise_floor(answers.floor);
+        self.tickets.void_below(answers.floor);
     }
 
-    fn granted(&mut self, now: i64, asked: &Asked, grant: Grant) {
+    fn granted(&mut self, now: i64, asked: &OpenClaim, grant: Grant) {
         let locked = !grant.lock.is_empty();
-        let silence = asked.silence.max(now - self.signs.heard);
+        let silence = asked.silence.max(now - self.liveness.heard);
         let declined = if asked.killed {
             unstarted(Ending::Killed, "")
-        } else if self.life != Life::Serving {
+        } else if self.lifecycle != Lifecycle::Serving {
             unstarted(Ending::HandedBack, "the worker is draining")
-        } else if silence >= patience(grant.lost_after_us) {
+        } else if silence >= max_silence(grant.lost_after_us) {
             unstarted(Ending::HandedBack, "the worker had been out of touch for too long")
-        } else if locked && now >= self.signs.lease_until {
+        } else if locked && now >= self.liveness.lease_until {
             unstarted(Ending::LockBusy, "the worker cannot reach etcd")
         } else {
-            self.fence_at = self.fence_at.min(self.signs.deadline(grant.lost_after_us, locked));
+            self.fence_at = self.fence_at.min(self.liveness.deadline(grant.lost_after_us, locked));
             return self.attempts.admit(grant, asked.claim.fast_only);
         };
         self.attempts.decline(now, grant, declined);
     }
 
     fn ack(&mut self, now: i64, ack: HeartbeatAck) {
-        self.tickets.raise_floor(ack.floor);
-        let Some(index) = self.beats.iter().position(|beat| beat.id == ack.id) else { return };
-        let Some(beat) = self.beats.drain(..=index).next_back() else { return };
-        self.heard(now, beat.sent);
+        self.tickets.void_below(ack.floor);
+        let Some(index) = self.heartbeats.iter().position(|heartbeat| heartbeat.id == ack.id)
+        else {
+            return;
+        };
+        let Some(heartbeat) = self.heartbeats.drain(..=index).next_back() else { return };
+        self.heard(now, heartbeat.sent);
         for claim in ack.ended {
-            if beat.unanswered.binary_search(&claim).is_err() {
+            if heartbeat.unanswered.binary_search(&claim).is_err() {
                 self.attempts.forget(now, claim);
             }
         }
     }
 
     fn heard(&mut self, now: i64, sent: i64) {
-        let silence = now - self.signs.heard;
-        if silence >= HARMLESS {
+        let silence = now - self.liveness.heard;
+        if silence >= SAFE_SILENCE {
             self.asked.values_mut().for_each(|asked| asked.silence = asked.silence.max(silence));
         }
-        self.signs.heard = self.signs.heard.max(sent);
+        self.liveness.heard = self.liveness.heard.max(sent);
     }
 
     fn fence(&mut self, now: i64) {
         if now >= self.fence_at {
-            self.attempts.fence(now, self.signs);
-            self.fence_at = self.attempts.next_deadline(self.signs).unwrap_or(i64::MAX);
+            self.attempts.fence(now, self.liveness);
+            self.fence_at = self.attempts.next_deadline(self.liveness).unwrap_or(i64::MAX);
         }
     }
 
-    fn beat(&mut self, now: i64) {
-        let parting = matches!(self.life, Life::Parting { .. });
-        self.next_beat = now + if parting { PARTING_BEAT } else { BEAT };
+    fn heartbeat(&mut self, now: i64) {
+        let confirming = matches!(self.lifecycle, Lifecycle::Confirming { .. });
+        self.next_heartbeat = now + if confirming { CONFIRM_HEARTBEAT } else { HEARTBEAT };
         self.attempts.reports.repeat_overdue(now);
         self.progress.retain(|claim, _| self.attempts.is_running(*claim));
         if !self.linked {
             return;
         }
-        self.last_beat += 1;
+        self.last_heartbeat += 1;
         let unanswered: Vec<u64> = self.asked.keys().copied().collect();
         let mut claims: Vec<u64> = self.attempts.listed().chain(unanswered.clone()).collect();
         claims.sort_unstable();
         claims.dedup();
-        if self.beats.len() == BEATS_IN_FLIGHT {
-            self.beats.pop_front();
+        if self.heartbeats.len() == HEARTBEATS_IN_FLIGHT {
+            self.heartbeats.pop_front();
         }
-        self.beats.push_back(Beat { id: self.last_beat, sent: now, unanswered });
+        self.heartbeats.push_back(SentHeartbeat { id: self.last_heartbeat, sent: now, unanswered });
         // Progress is repeated, since a new leader knows none.
         let progress = self
             .progress
@@ -360,10 +368,10 @@ impl Ledger {
             self.starved.clone()
         };
         self.send(from_worker::Kind::Heartbeat(Heartbeat {
-            id: self.last_beat,
+            id: self.last_heartbeat,
             claims,
             last_claim: self.last_claim,
-            draining: self.life != Life::Serving,
+            draining: self.lifecycle != Lifecycle::Serving,
             starved,
             clock_offset_us: self.clock_offset,
             progress: progress.collect(),
@@ -371,9 +379,10 @@ impl Ledger {
     }
 
     fn drain(&mut self, now: i64) {
-        if self.life == Life::Serving {
-            self.life = Life::Draining { until: now.saturating_add(self.config.drain_timeout) };
-            self.next_beat = now;
+        if self.lifecycle == Lifecycle::Serving {
+            self.lifecycle =
+                Lifecycle::Draining { until: now.saturating_add(self.config.drain_timeout) };
+            self.next_heartbeat = now;
             self.tickets.commit(&mut self.attempts.effects);
             self.tickets.revoke_all();
             self.attempts.effects.push(Effect::Draining);
@@ -381,27 +390,27 @@ impl Ledger {
     }
 
     fn advance_drain(&mut self, now: i64) {
-        if matches!(self.life, Life::Draining { until } if now >= until) {
-            self.life = Life::Interrupting;
+        if matches!(self.lifecycle, Lifecycle::Draining { until } if now >= until) {
+            self.lifecycle = Lifecycle::Interrupting;
             self.attempts.stop_all(now, Ending::Interrupted);
         }
-        if matches!(self.life, Life::Draining { .. } | Life::Interrupting)
+        if matches!(self.lifecycle, Lifecycle::Draining { .. } | Lifecycle::Interrupting)
             && self.attempts.is_idle()
         {
-            self.life = Life::Parting { until: now + PARTING };
-            self.next_beat = self.next_beat.min(now + PARTING_BEAT);
+            self.lifecycle = Lifecycle::Confirming { until: now + CONFIRM_TIMEOUT };
+            self.next_heartbeat = self.next_heartbeat.min(now + CONFIRM_HEARTBEAT);
         }
     }
 
-    fn part(&mut self, now: i64, effects: &mut Vec<Effect>) {
-        let Life::Parting { until } = self.life else { return };
+    fn finish_drain(&mut self, now: i64, effects: &mut Vec<Effect>) {
+        let Lifecycle::Confirming { until } = self.lifecycle else { return };
         let settled = self.asked.is_empty() && self.attempts.reports.len() == 0;
         if settled && self.linked {
             let kind = Some(from_worker::Kind::Goodbye(Goodbye {}));
             effects.push(Effect::Send(FromWorker { kind }));
         }
         if settled || now >= until {
-            self.life = Life::Gone;
+            self.lifecycle = Lifecycle::Stopped;
             effects.push(Effect::Drained);
         }
     }

@@ -13,10 +13,13 @@
 mod attempts;
 mod io;
 mod ledger;
+mod liveness;
 mod reports;
-mod signs;
 mod tickets;
 
 pub use io::{Config, Effect, Input, Load};
 pub use ledger::Ledger;
-pub use signs::Signs;
+pub use liveness::Liveness;
+
+#[deprecated = "renamed to `Liveness`"]
+pub type Signs = Liveness;

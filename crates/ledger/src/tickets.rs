@@ -7,10 +7,10 @@ use duely_proto::wire::Ticket;
 use crate::Effect;
 
 /// A Kafka partition, and an offset in it.
-pub(crate) type Place = (u32, u64);
+pub(crate) type KafkaOffset = (u32, u64);
 
 #[derive(Debug, Default)]
-struct Partition {
+struct KafkaPartition {
     /// Read, and neither answered nor void.
     open: BTreeSet<u64>,
     /// Past the highest offset read.
@@ -21,9 +21,10 @@ struct Partition {
 #[derive(Debug, Default)]
 pub(crate) struct Tickets {
     /// Each event's transit time. The oldest ticket is first, to be claimed or voided.
-    waiting: BTreeMap<(u64, u64, Place), i64>,
-    partitions: BTreeMap<u32, Partition>,
-    floor: Ticket,
+    waiting: BTreeMap<(u64, u64, KafkaOffset), i64>,
+    kafka_partitions: BTreeMap<u32, KafkaPartition>,
+    /// Tickets below this one are void.
+    lowest_valid: Ticket,
     moved: bool,
 }
 
@@ -32,53 +33,55 @@ impl Tickets {
         self.waiting.len()
     }
 
-    pub fn add(&mut self, place: Place, ticket: Option<Ticket>, transit: i64) {
-        let (partition, offset) = place;
+    pub fn add(&mut self, at: KafkaOffset, ticket: Option<Ticket>, transit: i64) {
+        let (partition, offset) = at;
         let partition = self
-            .partitions
+            .kafka_partitions
             .entry(partition)
-            .or_insert_with(|| Partition { committed: offset, ..Partition::default() });
+            .or_insert_with(|| KafkaPartition { committed: offset, ..KafkaPartition::default() });
         partition.next = partition.next.max(offset + 1);
-        match ticket.filter(|ticket| !ticket.is_below(&self.floor)) {
+        match ticket.filter(|ticket| !ticket.is_below(&self.lowest_valid)) {
             Some(ticket) => {
                 partition.open.insert(offset);
-                self.waiting.insert((ticket.epoch, ticket.number, place), transit);
+                self.waiting.insert((ticket.epoch, ticket.number, at), transit);
             }
             None => self.moved = true,
         }
     }
 
     /// Takes the oldest event. Its offset stays open until it is [settled](Self::settle).
-    pub fn take(&mut self) -> Option<(Ticket, Place, i64)> {
-        let ((epoch, number, place), transit) = self.waiting.pop_first()?;
-        Some((Ticket { epoch, number }, place, transit))
+    pub fn take(&mut self) -> Option<(Ticket, KafkaOffset, i64)> {
+        let ((epoch, number, at), transit) = self.waiting.pop_first()?;
+        Some((Ticket { epoch, number }, at, transit))
     }
 
-    pub fn settle(&mut self, (partition, offset): Place) {
-        if let Some(partition) = self.partitions.get_mut(&partition) {
+    pub fn settle(&mut self, (partition, offset): KafkaOffset) {
+        if let Some(partition) = self.kafka_partitions.get_mut(&partition) {
             self.moved |= partition.open.remove(&offset);
         }
     }
 
-    pub fn raise_floor(&mut self, floor: Option<Ticket>) {
-        let Some(floor) = floor.filter(|floor| self.floor.is_below(floor)) else { return };
-        self.floor = floor;
+    pub fn void_below(&mut self, lowest: Option<Ticket>) {
+        let Some(lowest) = lowest.filter(|lowest| self.lowest_valid.is_below(lowest)) else {
+            return;
+        };
+        self.lowest_valid = lowest;
         while let Some(first) = self.waiting.first_entry()
-            && (first.key().0, first.key().1) < (floor.epoch, floor.number)
+            && (first.key().0, first.key().1) < (lowest.epoch, lowest.number)
         {
-            let ((.., place), _) = first.remove_entry();
-            self.settle(place);
+            let ((.., at), _) = first.remove_entry();
+            self.settle(at);
         }
     }
 
-    /// Forgets the partitions. Their next owner reads again whatever was not committed.
+    /// Forgets these Kafka partitions. Their next owner reads again whatever was not committed.
     pub fn revoke(&mut self, revoked: &[u32]) {
-        self.partitions.retain(|partition, _| !revoked.contains(partition));
+        self.kafka_partitions.retain(|partition, _| !revoked.contains(partition));
         self.waiting.retain(|(.., (partition, _)), _| !revoked.contains(partition));
     }
 
     pub fn revoke_all(&mut self) {
-        self.partitions.clear();
+        self.kafka_partitions.clear();
         self.waiting.clear();
     }
 
@@ -86,7 +89,7 @@ impl Tickets {
         if !std::mem::take(&mut self.moved) {
             return;
         }
-        for (&partition, state) in &mut self.partitions {
+        for (&partition, state) in &mut self.kafka_partitions {
             let next = state.open.first().copied().unwrap_or(state.next);
             if next > state.committed {
                 state.committed = next;

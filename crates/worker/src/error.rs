@@ -32,8 +32,8 @@ pub enum Error {
         namespace: String,
     },
 
-    /// One of the worker's own duties ended. This is a bug.
-    #[error("the worker cannot go on, because one of its duties ended: {0}")]
+    /// One of the worker's own tasks ended. This is a bug.
+    #[error("the worker cannot go on, because one of its tasks ended: {0}")]
     Broken(String),
 }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use duely_backend::{Backend, LeaseId};
-use duely_ledger::{Input, Signs};
+use duely_ledger::{Input, Liveness};
 use duely_proto::wire::FromWorker;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
@@ -36,7 +36,7 @@ pub(crate) struct Host {
     pub items: ItemCache,
     pub spans: Option<Spans>,
     /// The ledger's, as of its last flush.
-    pub signs: Mutex<Signs>,
+    pub liveness: Mutex<Liveness>,
     /// Set while the link is up.
     pub leader: watch::Sender<Option<Arc<Leader>>>,
     /// The runtime of the link and the driver. Timers go here, where no handler can starve them.
@@ -61,7 +61,7 @@ impl Host {
             metrics: Metrics::new(&settings, &name),
             items: ItemCache::default(),
             spans: settings.otlp_endpoint.as_ref().map(Spans::new),
-            signs: Mutex::default(),
+            liveness: Mutex::default(),
             leader: watch::Sender::new(None),
             control: Handle::current(),
             draining: CancellationToken::new(),

@@ -15,14 +15,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::attempt::Executor;
 use crate::host::Host;
-use crate::node::{Driver, Intake, Link, floors, lease, placement, probes};
+use crate::node::{Driver, Intake, Link, lease, placement, probes, resources};
 use crate::sdk::{Handler, Handlers};
 use crate::{Context, Error, Failure, Settings};
 
 /// How long a stopping worker waits for Kafka to take its last reports.
 const FLUSH: Duration = Duration::from_secs(10);
-/// How long it waits for each courtesy that follows.
-const COURTESY: Duration = Duration::from_secs(1);
+/// How long it waits for each step of the clean-up that follows.
+const CLEANUP_STEP: Duration = Duration::from_secs(1);
 
 /// A worker that has not started yet.
 #[must_use = "a worker does nothing until it is run"]
@@ -123,21 +123,21 @@ impl Worker {
         let Settings { namespace, queue, slots, .. } = &host.settings;
 
         // Each of these runs until it is dropped, so one that ends has panicked.
-        let mut duties = JoinSet::new();
+        let mut tasks = JoinSet::new();
         let intake = Arc::new(Intake::new(&host));
         if let Some(listener) = listener {
             tracing::info!(address = %listener.local_addr(), "serving probes and metrics");
-            duties.spawn(listener.serve(probes::router(&host, &intake), CancellationToken::new()));
+            tasks.spawn(listener.serve(probes::router(&host, &intake), CancellationToken::new()));
         }
         tracing::info!(name = host.name, namespace, queue, slots, "the worker is starting");
-        // Before the link, so that a worker below its floor never claims.
-        host.tell(Input::Starved(floors::check(&host.settings))).await;
-        duties.spawn(floors::watch(host.clone()));
-        duties.spawn(lease::keep(host.clone()));
-        duties.spawn(link.watch_key());
-        duties.spawn(link.keep());
+        // Before the link, so that a worker short of memory or disk never claims.
+        host.tell(Input::Starved(resources::check(&host.settings))).await;
+        tasks.spawn(resources::watch(host.clone()));
+        tasks.spawn(lease::keep(host.clone()));
+        tasks.spawn(link.watch_key());
+        tasks.spawn(link.keep());
         if host.spans.is_some() {
-            duties.spawn(crate::node::export_spans(host.clone()));
+            tasks.spawn(crate::node::export_spans(host.clone()));
         }
         let reading = AbortOnDropHandle::new(tokio::spawn(intake.clone().run()));
         let _leave_group = host.draining.clone().drop_guard();
@@ -146,22 +146,22 @@ impl Worker {
         tokio::select! {
             () = driver.run(inbox, stop) => {}
             error = placement::moved(&host.settings, &host.backend) => return Err(error),
-            Some(ended) = duties.join_next() => return Err(Error::Broken(format!("{ended:?}"))),
+            Some(ended) = tasks.join_next() => return Err(Error::Broken(format!("{ended:?}"))),
         }
         let closing = link.close();
         let lease = driver.finish();
         if !matches!(timeout(FLUSH, host.outbox.flush()).await, Ok(Ok(()))) {
             tracing::warn!("Kafka did not confirm every report; such attempts will count as lost");
         }
-        let _ = timeout(COURTESY, closing).await;
-        duties.shutdown().await;
+        let _ = timeout(CLEANUP_STEP, closing).await;
+        tasks.shutdown().await;
         if let Some(lease) = lease {
-            let _ = timeout(COURTESY, host.backend.coordinator.revoke(lease)).await;
+            let _ = timeout(CLEANUP_STEP, host.backend.coordinator.revoke(lease)).await;
         }
         if let Some(spans) = &host.spans {
-            let _ = timeout(COURTESY, spans.flush(&host)).await;
+            let _ = timeout(CLEANUP_STEP, spans.flush(&host)).await;
         }
-        let _ = timeout(3 * COURTESY, reading).await;
+        let _ = timeout(3 * CLEANUP_STEP, reading).await;
         tracing::info!(name = host.name, "the worker has stopped");
         Ok(())
     }

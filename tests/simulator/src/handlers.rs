@@ -33,7 +33,7 @@ impl World {
         let (claim, attempt) = (grant.claim, grant.attempt.clone().unwrap_or_default());
         let (secret, lost_after) = (secret_of(&attempt.secret), grant.lost_after_us);
         let deadline =
-            self.workers[&pid].ledger.signs().deadline(lost_after, !grant.lock.is_empty());
+            self.workers[&pid].ledger.liveness().deadline(lost_after, !grant.lock.is_empty());
         if self.clocks(pid).mono >= deadline {
             let outcome = Outcome { ending: Ending::HandedBack.into(), ..Outcome::default() };
             return self
@@ -125,7 +125,7 @@ impl World {
         let mono = self.clocks(pid).mono;
         let worker = self.worker(pid);
         let Some(handler) = worker.handlers.remove(&claim) else { return };
-        let safe_for = worker.ledger.signs().deadline(handler.lost_after, false) - mono;
+        let safe_for = worker.ledger.liveness().deadline(handler.lost_after, false) - mono;
         if let Some(ending) = handler.stop {
             outcome = Outcome { ending: ending.into(), ..Outcome::default() };
         }

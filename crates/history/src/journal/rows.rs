@@ -124,18 +124,18 @@ pub fn items(db: &Connection, offset: i64, added: &ItemsAdded) -> Result<(), Fau
     Ok(())
 }
 
-/// `place` is the start of the entry's batch, and its index there.
+/// `position` is the start of the entry's batch, and its index there.
 pub fn audit(
     db: &Connection,
-    place: (i64, i64),
+    position: (i64, i64),
     time: i64,
     entry: &AuditEntry,
 ) -> Result<(), Fault> {
     let namespace = namespace_key(entry.namespace.as_bytes());
     db.prepare_cached("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?)")?.execute((
         namespace,
-        place.0,
-        place.1,
+        position.0,
+        position.1,
         time,
         entry.encode_to_vec(),
     ))?;

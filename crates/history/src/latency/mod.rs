@@ -33,7 +33,7 @@ const QUEUES: usize = 200;
 /// Stands for the names that there is no room for. No real name has brackets.
 const OTHER: &str = "(other)";
 
-fn floor(time: i64, step: i64) -> i64 {
+fn round_down(time: i64, step: i64) -> i64 {
     time - time.rem_euclid(step)
 }
 
@@ -66,7 +66,7 @@ impl Namespace {
     fn age(&mut self, now: i64) {
         let recent = self.fine.split_off(&(now - COARSE - 2 * FINE));
         for (time, slot) in std::mem::replace(&mut self.fine, recent) {
-            Arc::make_mut(self.coarse.entry(floor(time, COARSE)).or_default()).merge(&slot);
+            Arc::make_mut(self.coarse.entry(round_down(time, COARSE)).or_default()).merge(&slot);
         }
         self.coarse = self.coarse.split_off(&(now - HORIZON - COARSE));
         self.activity = self.activity.split_off(&(now - HORIZON - COARSE));
@@ -113,7 +113,7 @@ impl Latency {
         if ended < now - HORIZON {
             return;
         }
-        let activity = namespace.activity.entry(floor(ended, FINE)).or_default();
+        let activity = namespace.activity.entry(round_down(ended, FINE)).or_default();
         match attempt.state() {
             AttemptState::Succeeded => activity.succeeded += 1,
             _ => activity.failed += 1,
@@ -122,8 +122,8 @@ impl Latency {
         activity.started += 1;
         activity.sums.iter_mut().zip(spans.iter()).for_each(|(sum, (_, span))| *sum += span as f64);
         let slot = match ended < now - COARSE - 2 * FINE {
-            true => namespace.coarse.entry(floor(ended, COARSE)),
-            false => namespace.fine.entry(floor(ended, FINE)),
+            true => namespace.coarse.entry(round_down(ended, COARSE)),
+            false => namespace.fine.entry(round_down(ended, FINE)),
         };
         Arc::make_mut(slot.or_default()).record(attempt, &spans);
     }
@@ -149,8 +149,9 @@ impl Latency {
         let from = question.from;
         // What was merged is older than this, however far its slot reaches.
         let merged_before = self.aged - COARSE - FINE;
-        let coarse = namespace.coarse.range(floor(from, COARSE)..).filter(|_| from < merged_before);
-        let slots = namespace.fine.range(floor(from, FINE)..).chain(coarse);
+        let coarse =
+            namespace.coarse.range(round_down(from, COARSE)..).filter(|_| from < merged_before);
+        let slots = namespace.fine.range(round_down(from, FINE)..).chain(coarse);
         let activity = namespace.activity.range(from - 60 * SECOND..);
         Window {
             slots: slots.map(|(_, slot)| slot.clone()).collect(),

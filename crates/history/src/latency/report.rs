@@ -10,7 +10,7 @@ use duely_proto::v1::{Attempt, GetLatencyRequest, GetLatencyResponse, LatencyRow
 use super::row::Row;
 use super::segments::Spans;
 use super::slot::{By, SLOWEST, Slot, Table};
-use super::{Activity, FINE, HORIZON, floor};
+use super::{Activity, FINE, HORIZON, round_down};
 use crate::error::{Error, Result};
 
 /// How many names a report tells apart.
@@ -83,11 +83,11 @@ impl Window {
     }
 
     fn samples(&self, question: &Question, step: i64) -> Vec<Sample> {
-        let times = (floor(question.from, step)..=question.now).step_by(step as usize);
+        let times = (round_down(question.from, step)..=question.now).step_by(step as usize);
         let mut steps: BTreeMap<i64, Activity> =
             times.map(|time| (time, Activity::default())).collect();
         for (time, activity) in &self.activity {
-            if let Some(step) = steps.get_mut(&floor(*time, step)) {
+            if let Some(step) = steps.get_mut(&round_down(*time, step)) {
                 step.succeeded += activity.succeeded;
                 step.failed += activity.failed;
                 step.started += activity.started;

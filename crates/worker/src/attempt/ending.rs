@@ -25,7 +25,7 @@ pub(crate) struct Done {
     pub accepted: bool,
 }
 
-pub(crate) type Verdict = Result<Done, Failure>;
+pub(crate) type HandlerResult = Result<Done, Failure>;
 
 pub(crate) fn ending_word(ending: Ending) -> &'static str {
     match ending {
@@ -49,9 +49,9 @@ fn time(micros: i64) -> impl std::fmt::Display {
 
 impl Attempt {
     /// Ends the attempt, and frees its slot. Only the first call counts.
-    pub async fn finish(&self, verdict: Verdict) {
-        let accepted = verdict.as_ref().is_ok_and(|done| done.accepted);
-        let Some(mut outcome) = self.outcome(verdict) else { return };
+    pub async fn finish(&self, result: HandlerResult) {
+        let accepted = result.as_ref().is_ok_and(|done| done.accepted);
+        let Some(mut outcome) = self.outcome(result) else { return };
         self.changed.notify_waiters();
         let (claim, started_us) = (self.grant.claim, outcome.started_us);
         if accepted && outcome.ending() == Ending::Succeeded {
@@ -65,7 +65,7 @@ impl Attempt {
         self.host.tell(input).await;
     }
 
-    fn outcome(&self, verdict: Verdict) -> Option<Outcome> {
+    fn outcome(&self, result: HandlerResult) -> Option<Outcome> {
         let mut state = lock(&self.state);
         if std::mem::replace(&mut state.finished, true) {
             return None;
@@ -80,9 +80,9 @@ impl Attempt {
         outcome.started_us = self.host.clock.at(started.unwrap_or(now)).max(self.grant.granted_us);
         outcome.ended_us = outcome.started_us + (now - started.unwrap_or(now));
         outcome.exit_code =
-            verdict.as_ref().map_or_else(|fail| fail.exit_code, |done| done.exit_code);
+            result.as_ref().map_or_else(|fail| fail.exit_code, |done| done.exit_code);
         let mask = self.secrets().mask();
-        match (state.stop.take(), verdict) {
+        match (state.stop.take(), result) {
             (Some((ending, _)), _) if started.is_none() => {
                 let killed = ending == Ending::Killed;
                 outcome.set_ending(if killed { ending } else { Ending::HandedBack });

@@ -9,7 +9,7 @@ use duely_proto::wire::Grant;
 use futures::FutureExt;
 use tokio::runtime::{Builder, Runtime};
 
-use super::{Attempt, Done, Verdict};
+use super::{Attempt, Done, HandlerResult};
 use crate::host::Host;
 use crate::http::Http;
 use crate::process::Processes;
@@ -40,13 +40,17 @@ impl Threads {
         }
     }
 
-    fn run(&self, attempt: Arc<Attempt>, work: impl Future<Output = Verdict> + Send + 'static) {
+    fn run(
+        &self,
+        attempt: Arc<Attempt>,
+        work: impl Future<Output = HandlerResult> + Send + 'static,
+    ) {
         self.spawn(async move {
-            let verdict = match attempt.reveal_secrets() {
+            let result = match attempt.reveal_secrets() {
                 Ok(()) => AssertUnwindSafe(work).catch_unwind().await,
                 Err(failure) => Ok(Err(failure)),
             };
-            attempt.finish(verdict.unwrap_or_else(|panic| Err(Failure::panicked(&*panic)))).await;
+            attempt.finish(result.unwrap_or_else(|panic| Err(Failure::panicked(&*panic)))).await;
         });
     }
 }

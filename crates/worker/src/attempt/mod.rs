@@ -21,7 +21,7 @@ use duely_service::mono_us;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-pub(crate) use ending::{Done, Verdict, ending_word};
+pub(crate) use ending::{Done, HandlerResult, ending_word};
 pub(crate) use executor::Executor;
 pub(crate) use fanout::{ItemCache, OutcomeReader, Splitter};
 pub(crate) use secrets::{Revealed, Secrets};
@@ -105,9 +105,9 @@ impl Attempt {
     /// Call this right before the handler's first line. It is the last check that the attempt may
     /// start: the worker may have been frozen since the grant.
     pub fn begin(self: &Arc<Self>) -> Result<(), Failure> {
-        let signs = *lock(&self.host.signs);
+        let liveness = *lock(&self.host.liveness);
         let now = mono_us();
-        if now >= signs.deadline(self.grant.lost_after_us, !self.grant.lock.is_empty()) {
+        if now >= liveness.deadline(self.grant.lost_after_us, !self.grant.lock.is_empty()) {
             self.stop(Ending::Lost, None);
         }
         if self.is_stopped() {

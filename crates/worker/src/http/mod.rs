@@ -19,7 +19,7 @@ pub(crate) use template::URL_UNSAFE;
 
 use self::egress::{Egress, Refused};
 use self::request::Call;
-use crate::attempt::{Attempt, Verdict};
+use crate::attempt::{Attempt, HandlerResult};
 use crate::error::chain;
 use crate::{Error, Failure, Settings};
 
@@ -93,7 +93,7 @@ impl Http {
             .map_err(|cause| Failure::new(format!("cannot make an HTTP client: {cause}")))
     }
 
-    pub async fn run(self: Arc<Self>, attempt: Arc<Attempt>) -> Verdict {
+    pub async fn run(self: Arc<Self>, attempt: Arc<Attempt>) -> HandlerResult {
         let Some(Kind::Http(job)) = attempt.kind() else {
             return Err(Failure::permanent("no URL"));
         };
@@ -101,7 +101,7 @@ impl Http {
             let call = Call::new(&attempt, job).await?;
             let client = self.client()?;
             attempt.begin()?;
-            response::judge(&attempt, job, self.follow(client, call).await?).await
+            response::interpret(&attempt, job, self.follow(client, call).await?).await
         };
         attempt.unless_stopped(work).await
     }

@@ -11,7 +11,7 @@ use reqwest::{Response, StatusCode};
 use serde_json::value::RawValue;
 
 use crate::Failure;
-use crate::attempt::{Attempt, Done, Splitter, Verdict, values};
+use crate::attempt::{Attempt, Done, HandlerResult, Splitter, values};
 use crate::error::chain;
 
 /// How much of a body is read.
@@ -21,11 +21,11 @@ const SPLIT_BODY: usize = 32 << 20;
 /// How much of a body goes in an error.
 const EXCERPT: usize = 200;
 
-pub(super) async fn judge(
+pub(super) async fn interpret(
     attempt: &Arc<Attempt>,
     job: &v1::Http,
     mut response: Response,
-) -> Verdict {
+) -> HandlerResult {
     let status = response.status();
     let headers = std::mem::take(response.headers_mut());
     let header = |name: &str| headers.get(name).map(|value| value.as_bytes());

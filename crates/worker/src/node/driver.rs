@@ -127,7 +127,7 @@ impl Driver {
 
     fn flush(&mut self, now: i64) {
         let effects = self.ledger.flush(now);
-        *lock(&self.host.signs) = self.ledger.signs();
+        *lock(&self.host.liveness) = self.ledger.liveness();
         effects.into_iter().for_each(|effect| self.apply(effect));
         if !self.reports.is_empty() && now >= self.next_report {
             self.next_report = now + REPORT_GAP;

@@ -63,7 +63,7 @@ impl Intake {
         let _ = left.await;
     }
 
-    /// Waits for a leader first: a worker that cannot claim must not hold partitions.
+    /// Waits for a leader first: a worker that cannot claim must not hold Kafka partitions.
     async fn join(&self) -> Arc<dyn Member> {
         let _ = self.host.leader.subscribe().wait_for(Option::is_some).await;
         let mut outage = Outage::new(format!("join the group {}", self.topic));
@@ -103,13 +103,13 @@ impl Intake {
             let inputs = events.into_iter().filter_map(|event| match event {
                 GroupEvent::Record(record) => Some(self.decode(&record, ready_since, now)),
                 GroupEvent::Assigned(partitions) => {
-                    tracing::debug!(?partitions, "took over partitions");
-                    self.host.metrics.partitions.inc_by(partitions.len() as i64);
+                    tracing::debug!(?partitions, "took over Kafka partitions");
+                    self.host.metrics.kafka_partitions.inc_by(partitions.len() as i64);
                     None
                 }
                 GroupEvent::Revoked(partitions) => {
-                    tracing::debug!(?partitions, "gave up partitions");
-                    self.host.metrics.partitions.dec_by(partitions.len() as i64);
+                    tracing::debug!(?partitions, "gave up Kafka partitions");
+                    self.host.metrics.kafka_partitions.dec_by(partitions.len() as i64);
                     Some(Input::Revoked(partitions))
                 }
             });
@@ -118,7 +118,7 @@ impl Intake {
                 self.host.send_blocking(Event::Polled(inputs));
             }
         }
-        self.host.metrics.partitions.set(0);
+        self.host.metrics.kafka_partitions.set(0);
     }
 
     fn note<T>(&self, outcome: duely_backend::Result<T>) -> duely_backend::Result<T> {
@@ -133,7 +133,7 @@ impl Intake {
 
     fn decode(&self, record: &Record, ready_since: i64, now: i64) -> Input {
         self.read.fetch_add(1, Relaxed);
-        let (partition, offset) = (record.partition, record.offset);
+        let (kafka_partition, offset) = (record.partition, record.offset);
         let cause = match Dispatch::decode(&record.payload[..]) {
             Ok(Dispatch { ticket: None, .. }) => "it has no ticket",
             Ok(event) if event.partition != self.host.settings.partition => {
@@ -141,19 +141,19 @@ impl Intake {
             }
             Ok(Dispatch { ticket, offered_us, .. }) => {
                 let transit_us = now.saturating_sub(offered_us.max(ready_since)).max(0);
-                return Input::Dispatch { partition, offset, ticket, transit_us };
+                return Input::Dispatch { partition: kafka_partition, offset, ticket, transit_us };
             }
             Err(_) => "it does not decode",
         };
         self.host.metrics.corrupt.inc();
         tracing::warn!(
             topic = self.topic,
-            partition,
+            partition = kafka_partition,
             offset,
             cause,
             "passed over a corrupt message"
         );
-        Input::Dispatch { partition, offset, ticket: None, transit_us: 0 }
+        Input::Dispatch { partition: kafka_partition, offset, ticket: None, transit_us: 0 }
     }
 
     fn room(&self) -> usize {
@@ -173,9 +173,9 @@ impl Intake {
         }
     }
 
-    pub fn commit(&self, partition: u32, next: u64) {
+    pub fn commit(&self, kafka_partition: u32, next: u64) {
         if let Some(member) = self.member.get() {
-            member.commit(partition, next);
+            member.commit(kafka_partition, next);
         }
     }
 

@@ -2,7 +2,6 @@
 
 mod clock;
 mod driver;
-pub(crate) mod floors;
 mod intake;
 pub(crate) mod lease;
 mod link;
@@ -10,6 +9,7 @@ mod locks;
 mod outbox;
 pub(crate) mod placement;
 pub(crate) mod probes;
+pub(crate) mod resources;
 mod spans;
 
 pub(crate) use clock::Clock;

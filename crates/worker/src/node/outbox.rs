@@ -10,7 +10,7 @@ use prost::Message;
 use crate::host::lock;
 
 /// One topic, with a writer of its own so that a flood of logs never holds up a result.
-struct Lane {
+struct TopicWriter {
     topics: Arc<dyn Topics>,
     topic: String,
     writer: Mutex<Arc<dyn Writer>>,
@@ -18,10 +18,10 @@ struct Lane {
     failure: Arc<Mutex<Option<String>>>,
 }
 
-impl Lane {
-    fn new(backend: &Backend, topic: String) -> Result<Lane> {
+impl TopicWriter {
+    fn new(backend: &Backend, topic: String) -> Result<TopicWriter> {
         let writer = Mutex::new(backend.topics.writer()?);
-        Ok(Lane { topics: backend.topics.clone(), topic, writer, failure: Arc::default() })
+        Ok(TopicWriter { topics: backend.topics.clone(), topic, writer, failure: Arc::default() })
     }
 
     /// The writer. One that has failed is replaced, since its failure may be for good.
@@ -56,15 +56,15 @@ impl Lane {
 }
 
 pub(crate) struct Outbox {
-    results: Lane,
-    logs: Lane,
+    results: TopicWriter,
+    logs: TopicWriter,
 }
 
 impl Outbox {
     pub fn new(backend: &Backend, partition: u32) -> Result<Outbox> {
         Ok(Outbox {
-            results: Lane::new(backend, backend.names.results(partition))?,
-            logs: Lane::new(backend, backend.names.logs(partition))?,
+            results: TopicWriter::new(backend, backend.names.results(partition))?,
+            logs: TopicWriter::new(backend, backend.names.logs(partition))?,
         })
     }
 

@@ -34,7 +34,7 @@ pub(crate) struct Metrics {
     problems: Family<[(&'static str, &'static str); 1], Gauge>,
     /// By the number of the ending.
     ended: Vec<Counter>,
-    pub partitions: Gauge,
+    pub kafka_partitions: Gauge,
     pub starved: Gauge,
     pub clock_offset: Gauge<f64, AtomicU64>,
     pub corrupt: Counter,
@@ -52,7 +52,11 @@ impl Metrics {
         let mut registry = Registry::default();
         let r = &mut registry;
         let lag = Gauge::default();
-        r.register("kafka_consumer_lag", "Waiting events in this worker's partitions", lag.clone());
+        r.register(
+            "kafka_consumer_lag",
+            "Waiting events in this worker's Kafka partitions",
+            lag.clone(),
+        );
         let info: Family<Vec<(&str, String)>, Gauge> = add(r, "info", "Who this worker is");
         let labels = vec![
             ("worker", name.replace(['"', '\\'], "_")),
@@ -78,8 +82,8 @@ impl Metrics {
             linked: add(r, "linked", "1 while linked to a leader"),
             draining: add(r, "draining", "1 while draining"),
             problems: add(r, "backend_problems", "What is wrong although Kafka and etcd answer"),
-            partitions: add(r, "partitions", "Kafka partitions that this worker reads"),
-            starved: add(r, "starved", "1 while below the memory or disk floor"),
+            kafka_partitions: add(r, "partitions", "Kafka partitions that this worker reads"),
+            starved: add(r, "starved", "1 while below --min-free-memory or --min-free-disk"),
             clock_offset: add(r, "clock_offset_seconds", "How far ahead of the leader's clock"),
             corrupt: add(r, "corrupt_messages", "Dispatch messages that were passed over"),
             dropped_spans: add(r, "dropped_spans", "Spans that did not reach the collector"),

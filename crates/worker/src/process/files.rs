@@ -14,7 +14,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::dirs::Dirs;
 use crate::Failure;
-use crate::attempt::{Attempt, Done, OutcomeReader, Splitter, Verdict, values};
+use crate::attempt::{Attempt, Done, HandlerResult, OutcomeReader, Splitter, values};
 
 pub(super) const INPUT: &str = "input";
 pub(super) const RESULT: &str = "result";
@@ -163,7 +163,7 @@ impl Files {
     }
 
     /// Gathers what a process that succeeded has written.
-    pub async fn collect(&self, attempt: &Attempt) -> Verdict {
+    pub async fn collect(&self, attempt: &Attempt) -> HandlerResult {
         let what = "the result in DUELY_RESULT_FILE";
         let result = match attempt.batch() {
             Some(items) => {

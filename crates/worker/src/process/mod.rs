@@ -27,7 +27,7 @@ use self::descendants::Descendants;
 use self::environment::Environment;
 use self::files::Files;
 use self::guardian::Guardian;
-use crate::attempt::{Attempt, Verdict};
+use crate::attempt::{Attempt, HandlerResult};
 use crate::{Error, Failure, Settings};
 
 /// The exit code that fails an attempt with no retry: `EX_DATAERR`.
@@ -66,7 +66,7 @@ impl Processes {
         }))
     }
 
-    pub async fn run(self: Arc<Self>, attempt: Arc<Attempt>) -> Verdict {
+    pub async fn run(self: Arc<Self>, attempt: Arc<Attempt>) -> HandlerResult {
         self.wait_turn().await;
         // Boxed, so that the many that wait in a burst are small.
         Box::pin(self.run_now(attempt)).await
@@ -79,7 +79,7 @@ impl Processes {
         tokio::task::yield_now().await;
     }
 
-    async fn run_now(&self, attempt: Arc<Attempt>) -> Verdict {
+    async fn run_now(&self, attempt: Arc<Attempt>) -> HandlerResult {
         let mut files = Files::create(&self.dirs, self.guardian.dir(), &attempt).await?;
         let (child, processes, output) = self.spawn(&attempt, &files)?;
         let status = self.attend(&attempt, &mut files, child, processes, output).await;
@@ -87,7 +87,7 @@ impl Processes {
         let status =
             status.map_err(|cause| Failure::new(format!("cannot wait for it: {cause}")))?;
         let exit_code = status.code();
-        let verdict = match (exit_code, checkpoint) {
+        let result = match (exit_code, checkpoint) {
             (Some(0), _) if attempt.is_stopped() => Err(Failure::stopped()),
             (Some(0), Ok(())) => files.collect(&attempt).await,
             (Some(0), Err(failure)) => Err(failure),
@@ -98,7 +98,7 @@ impl Processes {
                 Err(explain(status))
             }
         };
-        verdict
+        result
             .map(|done| crate::attempt::Done { exit_code, ..done })
             .map_err(|failure| Failure { exit_code, ..failure })
     }

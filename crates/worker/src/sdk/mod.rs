@@ -16,7 +16,7 @@ pub use context::{Context, ItemOutcome, Outcomes, Phase};
 pub use failure::Failure;
 
 use crate::Error;
-use crate::attempt::{Attempt, Done, Verdict, values};
+use crate::attempt::{Attempt, Done, HandlerResult, values};
 
 type Call = dyn Fn(Context, String) -> BoxFuture<'static, Result<String, Failure>> + Send + Sync;
 
@@ -78,7 +78,7 @@ impl Handler {
         }))
     }
 
-    pub async fn run(self, attempt: Arc<Attempt>) -> Verdict {
+    pub async fn run(self, attempt: Arc<Attempt>) -> HandlerResult {
         let input = attempt.input().await?;
         let context = Context::new(attempt.clone());
         let result = tokio::select! {

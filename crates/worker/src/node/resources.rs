@@ -34,12 +34,12 @@ pub(crate) async fn watch(host: Arc<Host>) {
     }
 }
 
-/// Which floor the machine is below; empty if none. What cannot be measured passes.
+/// What the machine has too little of; empty if nothing. What cannot be measured passes.
 pub(crate) fn check(settings: &Settings) -> String {
-    let below = |what: &str, flag: &str, floor: u64, free: &dyn Fn() -> Option<u64>| {
-        let free = (floor > 0).then(free).flatten().filter(|free| *free < floor)?;
-        let (free, floor) = (free >> 20, floor.div_ceil(1 << 20));
-        Some(format!("{free} MiB of {what} is free, below {flag} of {floor} MiB"))
+    let below = |what: &str, flag: &str, minimum: u64, free: &dyn Fn() -> Option<u64>| {
+        let free = (minimum > 0).then(free).flatten().filter(|free| *free < minimum)?;
+        let (free, minimum) = (free >> 20, minimum.div_ceil(1 << 20));
+        Some(format!("{free} MiB of {what} is free, below {flag} of {minimum} MiB"))
     };
     let disk = || free_disk(&settings.temp_dir());
     below("memory", "--min-free-memory", settings.min_free_memory, &free_memory)
