@@ -2,6 +2,7 @@
 //!
 //! The [`Ledger`] decides when to claim, start, stop, report and commit. It has no socket, thread
 //! or clock: the worker and the simulator both give it [`Input`]s and carry out its [`Effect`]s.
+//! [`AttemptTimers`] does the same for the timeout, the stall and the grace of one attempt.
 //! Every time is in microseconds on one monotonic clock of the caller's.
 //!
 //! ```text
@@ -16,10 +17,12 @@ mod ledger;
 mod liveness;
 mod reports;
 mod tickets;
+mod timers;
 
 pub use io::{Config, Effect, Input, Load};
 pub use ledger::Ledger;
 pub use liveness::Liveness;
+pub use timers::{AttemptTimers, TimerAction};
 
 #[deprecated = "renamed to `Liveness`"]
 pub type Signs = Liveness;

@@ -5,4 +5,5 @@ mod buffer;
 mod claims;
 mod drain;
 mod liveness;
+mod timers;
 mod transcript;

@@ -70,31 +70,28 @@ impl Attempt {
         if std::mem::replace(&mut state.finished, true) {
             return None;
         }
-        let mut outcome = Outcome { checkpoint: state.checkpoint.take(), ..Outcome::default() };
-        if let Some(mut output) = state.output.take() {
+        let mut outcome =
+            Outcome { checkpoint: state.data.checkpoint.take(), ..Outcome::default() };
+        if let Some(mut output) = state.data.output.take() {
             self.send_output(&mut output, true);
             outcome.log_cut = output.cut;
         }
-        let (now, started) = (mono_us(), self.started.get().copied());
+        let (now, started) = (mono_us(), state.timers.started());
         // A start follows its grant, whatever the error in the measured offset.
         outcome.started_us = self.host.clock.at(started.unwrap_or(now)).max(self.grant.granted_us);
         outcome.ended_us = outcome.started_us + (now - started.unwrap_or(now));
         outcome.exit_code =
             result.as_ref().map_or_else(|fail| fail.exit_code, |done| done.exit_code);
         let mask = self.secrets().mask();
-        match (state.stop.take(), result) {
-            (Some((ending, _)), _) if started.is_none() => {
-                let killed = ending == Ending::Killed;
-                outcome.set_ending(if killed { ending } else { Ending::HandedBack });
-            }
-            (Some((ending, why)), _) => {
+        match (state.timers.ending(), result) {
+            (Some(ending), _) => {
                 outcome.set_ending(ending);
-                outcome.error = why.unwrap_or_else(|| self.explain(ending));
+                outcome.error = state.why_stopped.take().unwrap_or_else(|| self.explain(ending));
             }
             (None, Ok(done)) => {
                 outcome.set_ending(Ending::Succeeded);
                 (outcome.result, outcome.items) = (mask.json(done.result), done.items);
-                outcome.state = state.job_state.take().filter(|_| self.grant.state.is_some());
+                outcome.state = state.data.job_state.take().filter(|_| self.grant.state.is_some());
             }
             (None, Err(failure)) => {
                 outcome.set_ending(Ending::Failed);

@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use duely_ledger::Input;
+use duely_ledger::{AttemptTimers, Input, TimerAction};
 use duely_proto::v1::Progress;
 use duely_proto::wire::{Ending, Grant, LogChunk, Report, report};
 use duely_proto::{RunId, limits};
@@ -33,19 +33,21 @@ use crate::node::Trace;
 
 /// How long output, progress and a checkpoint wait for company.
 const LINGER: Duration = Duration::from_millis(100);
-/// The grace of an attempt that may soon be replaced. It fits in the ledger's margin.
-const NO_GRACE: Duration = Duration::from_millis(100);
-/// How long after its grace a handler that cannot be ended is left behind.
-const ABANDON: Duration = Duration::from_secs(2);
 const PROGRESS_TEXT: usize = 256;
 
-#[derive(Default)]
 struct State {
-    /// The first reason to stop, and the words for it if the usual ones will not do.
-    stop: Option<(Ending, Option<String>)>,
-    /// The grace is over.
-    forced: bool,
+    timers: AttemptTimers,
+    /// A task is following the timers.
+    timed: bool,
+    /// The words for the first reason to stop, if the usual ones will not do.
+    why_stopped: Option<String>,
     finished: bool,
+    data: Data,
+}
+
+/// What the handler has produced.
+#[derive(Default)]
+struct Data {
     output: Option<Box<Output>>,
     /// The latest checkpoint that this attempt made, and whether it still has to be sent.
     checkpoint: Option<String>,
@@ -57,6 +59,12 @@ struct State {
     publishing: bool,
 }
 
+impl State {
+    fn is_stopped(&self) -> bool {
+        self.timers.ending().is_some() || self.finished
+    }
+}
+
 pub(crate) struct Attempt {
     pub host: Arc<Host>,
     pub grant: Box<Grant>,
@@ -64,24 +72,31 @@ pub(crate) struct Attempt {
     trace: Option<Box<(Trace, String)>>,
     secrets: OnceLock<Revealed>,
     /// On the monotonic clock.
-    started: OnceLock<i64>,
     last_activity: AtomicI64,
     state: Mutex<State>,
-    /// Told of `stop`, `forced` and `finished`.
+    /// Told when the attempt is stopped, killed or finished.
     changed: Notify,
 }
 
 impl Attempt {
     fn new(host: Arc<Host>, grant: Box<Grant>) -> Arc<Attempt> {
         let trace = host.spans.as_ref().map(|_| Trace::under(&grant.traceparent));
+        let kill_grace = host.settings.kill_grace.as_micros().try_into().unwrap_or(i64::MAX);
+        let timers = AttemptTimers::new(&grant, kill_grace);
+        let state = State {
+            timers,
+            timed: false,
+            why_stopped: None,
+            finished: false,
+            data: Data::default(),
+        };
         Arc::new(Attempt {
             trace: trace.map(|trace| Box::new((trace, trace.header()))),
             host,
             grant,
             secrets: OnceLock::new(),
-            started: OnceLock::new(),
             last_activity: AtomicI64::new(0),
-            state: Mutex::default(),
+            state: Mutex::new(state),
             changed: Notify::new(),
         })
     }
@@ -106,57 +121,56 @@ impl Attempt {
     /// start: the worker may have been frozen since the grant.
     pub fn begin(self: &Arc<Self>) -> Result<(), Failure> {
         let liveness = *lock(&self.host.liveness);
-        let now = mono_us();
-        if now >= liveness.deadline(self.grant.lost_after_us, !self.grant.lock.is_empty()) {
-            self.stop(Ending::Lost, None);
-        }
-        if self.is_stopped() {
-            return Err(Failure::stopped());
-        }
-        self.started.get_or_init(|| now);
-        self.last_activity.store(now, Relaxed);
-        if self.grant.timeout_us > 0 || self.grant.stall_timeout_us > 0 {
-            self.host.control.spawn(self.clone().enforce_timeouts(now));
-        }
-        Ok(())
-    }
-
-    async fn enforce_timeouts(self: Arc<Self>, started: i64) {
-        let after =
-            |from: i64, span: i64| if span > 0 { from.saturating_add(span) } else { i64::MAX };
-        let timed_out = after(started, self.grant.timeout_us);
-        loop {
-            let stalled = after(self.last_activity.load(Relaxed), self.grant.stall_timeout_us);
-            let (left, ending) = match timed_out <= stalled {
-                true => (timed_out - mono_us(), Ending::TimedOut),
-                false => (stalled - mono_us(), Ending::Stalled),
-            };
-            let Ok(left @ 1..) = u64::try_from(left) else { return self.stop(ending, None) };
-            if timeout(Duration::from_micros(left), self.stopped()).await.is_ok() {
-                return;
-            }
-        }
+        let mut state = lock(&self.state);
+        let may_start = !state.finished && state.timers.start(mono_us(), liveness);
+        self.timers_changed(&mut state);
+        if may_start { Ok(()) } else { Err(Failure::stopped()) }
     }
 
     /// Asks the handler to end, and after the grace, makes it.
     pub fn stop(self: &Arc<Self>, ending: Ending, why: Option<String>) {
-        let abrupt = ending == Ending::Lost || why.is_some();
-        lock(&self.state).stop.get_or_insert((ending, why));
-        self.changed.notify_waiters();
-        let grace = if abrupt { NO_GRACE } else { self.host.settings.kill_grace };
-        let attempt = self.clone();
-        self.host.control.spawn(async move {
-            if timeout(grace, attempt.until(|state| state.finished)).await.is_ok() {
-                return;
+        let mut state = lock(&self.state);
+        if !state.is_stopped() {
+            state.why_stopped = why;
+        }
+        state.timers.stop(mono_us(), ending);
+        self.timers_changed(&mut state);
+    }
+
+    /// An attempt with no deadline needs no task to follow its timers.
+    fn timers_changed(self: &Arc<Self>, state: &mut State) {
+        if state.is_stopped() {
+            self.changed.notify_waiters();
+        }
+        if !state.timed && state.timers.next_wake(self.last_activity.load(Relaxed)).is_some() {
+            state.timed = true;
+            self.host.control.spawn(self.clone().follow_timers());
+        }
+    }
+
+    async fn follow_timers(self: Arc<Self>) {
+        loop {
+            let (changed, now) = (self.changed.notified(), mono_us());
+            let (action, wake) = {
+                let (mut state, active) = (lock(&self.state), self.last_activity.load(Relaxed));
+                if state.finished {
+                    return;
+                }
+                (state.timers.poll(now, active), state.timers.next_wake(active))
+            };
+            match action {
+                Some(TimerAction::Stop | TimerAction::Kill) => self.changed.notify_waiters(),
+                Some(TimerAction::Abandon) => {
+                    let (run, job) = (self.run_id(), &self.grant.job);
+                    tracing::warn!(%run, job, "a handler cannot be ended, and is left behind");
+                    return self.finish(Err(Failure::stopped())).await;
+                }
+                None => {
+                    let wait = wake.unwrap_or(i64::MAX).abs_diff(now);
+                    let _ = timeout(Duration::from_micros(wait), changed).await;
+                }
             }
-            lock(&attempt.state).forced = true;
-            attempt.changed.notify_waiters();
-            if timeout(ABANDON, attempt.until(|state| state.finished)).await.is_err() {
-                let (run, job) = (attempt.run_id(), &attempt.grant.job);
-                tracing::warn!(%run, job, "a handler cannot be ended, and is left behind");
-                attempt.finish(Err(Failure::stopped())).await;
-            }
-        });
+        }
     }
 
     async fn until(&self, holds: impl Fn(&State) -> bool) {
@@ -171,17 +185,17 @@ impl Attempt {
 
     pub fn is_stopped(&self) -> bool {
         let state = lock(&self.state);
-        state.stop.is_some() || state.finished
+        state.is_stopped()
     }
 
     /// Waits until the handler is asked to end, or has.
     pub async fn stopped(&self) {
-        self.until(|state| state.stop.is_some() || state.finished).await;
+        self.until(State::is_stopped).await;
     }
 
     /// Waits until the grace after a stop is over.
     pub async fn forced(&self) {
-        self.until(|state| state.forced).await;
+        self.until(|state| state.timers.is_killed()).await;
     }
 
     /// Gives up on `work` at a stop.
@@ -204,7 +218,7 @@ impl Attempt {
     /// Adds to the attempt's log.
     pub fn write(self: &Arc<Self>, bytes: &[u8]) {
         self.update(|state| {
-            let output = state.output.get_or_insert_with(|| {
+            let output = state.data.output.get_or_insert_with(|| {
                 Box::new(Output::new(self.host.settings.max_log, self.secrets().mask()))
             });
             output.write(bytes);
@@ -216,13 +230,14 @@ impl Attempt {
 
     /// Adds a line of the worker's own to the log.
     pub fn remark(self: &Arc<Self>, text: &str) {
-        let in_line = lock(&self.state).output.as_ref().is_some_and(|output| output.is_in_line());
+        let in_line =
+            lock(&self.state).data.output.as_ref().is_some_and(|output| output.is_in_line());
         self.write(format!("{}[duely: {text}]\n", if in_line { "\n" } else { "" }).as_bytes());
     }
 
     /// Notes that output was left unread.
     pub fn mark_cut(&self) {
-        if let Some(output) = &mut lock(&self.state).output {
+        if let Some(output) = &mut lock(&self.state).data.output {
             output.cut = true;
         }
     }
@@ -230,19 +245,21 @@ impl Attempt {
     pub fn progress(self: &Arc<Self>, fraction: f64, message: &str) {
         let fraction = if fraction.is_nan() { 0.0 } else { fraction.clamp(0.0, 1.0) };
         let message = values::shorten(self.secrets().mask().text(message), PROGRESS_TEXT);
-        self.update(|state| state.progress = Some(Progress { fraction, message }));
+        self.update(|state| state.data.progress = Some(Progress { fraction, message }));
     }
 
     pub fn checkpoint(self: &Arc<Self>, text: String) -> Result<(), Failure> {
         values::check_size("the checkpoint", text.len(), limits::VALUE)?;
-        if *lock(&self.state).checkpoint.as_ref().unwrap_or(&self.grant.checkpoint) != text {
-            self.update(|state| (state.checkpoint, state.checkpoint_due) = (Some(text), true));
+        if *lock(&self.state).data.checkpoint.as_ref().unwrap_or(&self.grant.checkpoint) != text {
+            self.update(|state| {
+                (state.data.checkpoint, state.data.checkpoint_due) = (Some(text), true)
+            });
         }
         Ok(())
     }
 
     pub fn set_job_state(&self, json: String) {
-        lock(&self.state).job_state = Some(json);
+        lock(&self.state).data.job_state = Some(json);
     }
 
     /// Makes a change that counts as activity, and sees that it is sent soon.
@@ -256,7 +273,7 @@ impl Attempt {
     }
 
     fn publish_soon(self: &Arc<Self>, state: &mut State) {
-        if !std::mem::replace(&mut state.publishing, true) {
+        if !std::mem::replace(&mut state.data.publishing, true) {
             self.host.control.spawn(self.clone().publish());
         }
     }
@@ -269,11 +286,11 @@ impl Attempt {
                 if state.finished {
                     return;
                 }
-                if let Some(output) = &mut state.output {
+                if let Some(output) = &mut state.data.output {
                     self.send_output(output, false);
                 }
-                let due = std::mem::take(&mut state.checkpoint_due);
-                (state.progress.take(), due.then(|| state.checkpoint.clone()).flatten())
+                let due = std::mem::take(&mut state.data.checkpoint_due);
+                (state.data.progress.take(), due.then(|| state.data.checkpoint.clone()).flatten())
             };
             if let Some(progress) = progress {
                 self.host.tell(Input::Progress { claim: self.grant.claim, progress }).await;
@@ -283,10 +300,10 @@ impl Attempt {
                 None => false,
             };
             let mut state = lock(&self.state);
-            state.checkpoint_due |= failed;
-            let unsent = state.output.as_ref().is_some_and(|output| output.has_news());
-            if !(state.checkpoint_due || state.progress.is_some() || unsent) {
-                state.publishing = false;
+            state.data.checkpoint_due |= failed;
+            let unsent = state.data.output.as_ref().is_some_and(|output| output.has_news());
+            if !(state.data.checkpoint_due || state.data.progress.is_some() || unsent) {
+                state.data.publishing = false;
                 return;
             }
         }

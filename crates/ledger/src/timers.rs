@@ -1,0 +1,151 @@
+//! When one attempt is stopped, killed and given up.
+//!
+//! ```text
+//!  started ─▶ asked to stop ─(grace)─▶ killed ─(2 s)─▶ abandoned
+//!             by the ledger, its timeout or a stall
+//! ```
+//!
+//! These are apart from the [`Ledger`](crate::Ledger), so that output and starts, which happen on
+//! the handlers' threads, need not pass through its loop.
+
+use duely_proto::time::{MILLI, SECOND};
+use duely_proto::wire::{Ending, Grant};
+
+use crate::Liveness;
+
+/// The grace of an attempt that may soon be replaced, or has broken a limit. It is shorter than the
+/// margin that [`Liveness::deadline`] leaves.
+const SHORT_GRACE: i64 = 100 * MILLI;
+/// How long a killed handler gets to end.
+const ABANDON_AFTER: i64 = 2 * SECOND;
+const NO_DEADLINE: i64 = i64::MAX;
+
+/// What the caller must do to the handler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimerAction {
+    /// It has timed out or stalled: ask it to end.
+    Stop,
+    /// Its grace is over: make it end.
+    Kill,
+    /// It cannot be ended: report the attempt's end without it.
+    Abandon,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Stage {
+    Working,
+    Stopping { kill_at: i64 },
+    Killed { abandon_at: i64 },
+    Abandoned,
+}
+
+/// One attempt's deadlines. `last_activity` is always when its handler last wrote output, progress
+/// or a checkpoint.
+#[derive(Clone, Debug)]
+pub struct AttemptTimers {
+    timeout: i64,
+    stall_timeout: i64,
+    lost_after: i64,
+    locked: bool,
+    kill_grace: i64,
+    started: Option<i64>,
+    /// The first reason to stop.
+    stop: Option<Ending>,
+    stage: Stage,
+}
+
+impl AttemptTimers {
+    pub fn new(grant: &Grant, kill_grace: i64) -> AttemptTimers {
+        AttemptTimers {
+            timeout: grant.timeout_us,
+            stall_timeout: grant.stall_timeout_us,
+            lost_after: grant.lost_after_us,
+            locked: !grant.lock.is_empty(),
+            kill_grace,
+            started: None,
+            stop: None,
+            stage: Stage::Working,
+        }
+    }
+
+    /// Whether the handler may start now. The worker may have been frozen since the grant.
+    pub fn start(&mut self, now: i64, liveness: Liveness) -> bool {
+        if now >= liveness.deadline(self.lost_after, self.locked) {
+            self.stop(now, Ending::Lost);
+        }
+        if self.stop.is_none() {
+            self.started.get_or_insert(now);
+        }
+        self.stop.is_none()
+    }
+
+    /// The handler has been asked to end. A later call can only shorten its grace.
+    pub fn stop(&mut self, now: i64, ending: Ending) {
+        self.stop.get_or_insert(ending);
+        let is_urgent = matches!(ending, Ending::Lost | Ending::Failed);
+        let until = now.saturating_add(if is_urgent { SHORT_GRACE } else { self.kill_grace });
+        match &mut self.stage {
+            Stage::Working => self.stage = Stage::Stopping { kill_at: until },
+            Stage::Stopping { kill_at } => *kill_at = until.min(*kill_at),
+            Stage::Killed { .. } | Stage::Abandoned => {}
+        }
+    }
+
+    /// When [`poll`](Self::poll) next has something to do, if ever.
+    pub fn next_wake(&self, last_activity: i64) -> Option<i64> {
+        let wake = match self.stage {
+            Stage::Working => self.first_limit(last_activity).0,
+            Stage::Stopping { kill_at } => kill_at,
+            Stage::Killed { abandon_at } => abandon_at,
+            Stage::Abandoned => NO_DEADLINE,
+        };
+        (wake != NO_DEADLINE).then_some(wake)
+    }
+
+    /// Takes the next step, if its time has come.
+    pub fn poll(&mut self, now: i64, last_activity: i64) -> Option<TimerAction> {
+        self.next_wake(last_activity).filter(|wake| *wake <= now)?;
+        Some(match self.stage {
+            Stage::Working => {
+                self.stop(now, self.first_limit(last_activity).1);
+                TimerAction::Stop
+            }
+            Stage::Stopping { .. } => {
+                self.stage = Stage::Killed { abandon_at: now.saturating_add(ABANDON_AFTER) };
+                TimerAction::Kill
+            }
+            Stage::Killed { .. } | Stage::Abandoned => {
+                self.stage = Stage::Abandoned;
+                TimerAction::Abandon
+            }
+        })
+    }
+
+    pub fn started(&self) -> Option<i64> {
+        self.started
+    }
+
+    pub fn is_killed(&self) -> bool {
+        matches!(self.stage, Stage::Killed { .. } | Stage::Abandoned)
+    }
+
+    /// How a stopped attempt ends, whatever its handler says. `None` if it was not stopped.
+    pub fn ending(&self) -> Option<Ending> {
+        let never_ran = |ending| self.started.is_none() && ending != Ending::Killed;
+        self.stop.map(|ending| if never_ran(ending) { Ending::HandedBack } else { ending })
+    }
+
+    /// The earlier of the timeout and the stall.
+    fn first_limit(&self, last_activity: i64) -> (i64, Ending) {
+        let after = |from: Option<i64>, span: i64| {
+            from.filter(|_| span > 0).map_or(NO_DEADLINE, |from| from.saturating_add(span))
+        };
+        let timed_out = after(self.started, self.timeout);
+        let stalled = after(self.started.map(|at| at.max(last_activity)), self.stall_timeout);
+        if timed_out <= stalled {
+            (timed_out, Ending::TimedOut)
+        } else {
+            (stalled, Ending::Stalled)
+        }
+    }
+}
