@@ -9,124 +9,103 @@ use duely_proto::{RunId, TaskId, or_default};
 use prost::Message;
 use rusqlite::Connection;
 
-use super::{PAGE_BYTES, Page, decode, page_size, parse_token, token};
+use super::{PAGE_BYTES, Page, decode, page_size, token};
+use crate::Result;
 use crate::error::Fault;
 use crate::journal::schema::{job_key, namespace_key, zone_ids};
-use crate::{History, Result};
 
-impl History {
-    /// A run's latest `limit` attempts, oldest first.
-    pub async fn attempts(&self, run: RunId, limit: usize) -> Result<Vec<Attempt>> {
-        self.read("read a run's attempts", move |db| {
-            let mut attempts = Vec::from_iter(in_run_row(db, run)?);
-            let mut latest = db.prepare_cached(
-                "SELECT body FROM tasks WHERE run = ? AND number > 0 ORDER BY id DESC",
-            )?;
-            let mut rows = latest.query([run.0 as i64])?;
-            while attempts.len() < limit
-                && let Some(row) = rows.next()?
-            {
-                attempts.extend(decode::<TaskSettled>(row, 0)?.attempt);
-            }
-            attempts.truncate(limit);
-            attempts.reverse();
-            Ok(attempts)
-        })
-        .await
+pub(super) fn of_run(db: &Connection, run: RunId, limit: usize) -> Result<Vec<Attempt>, Fault> {
+    let mut attempts = Vec::from_iter(in_run_row(db, run)?);
+    let mut latest =
+        db.prepare_cached("SELECT body FROM tasks WHERE run = ? AND number > 0 ORDER BY id DESC")?;
+    let mut rows = latest.query([run.0 as i64])?;
+    while attempts.len() < limit
+        && let Some(row) = rows.next()?
+    {
+        attempts.extend(decode::<TaskSettled>(row, 0)?.attempt);
     }
+    attempts.truncate(limit);
+    attempts.reverse();
+    Ok(attempts)
+}
 
-    /// The latest attempt of each of these tasks that has had one.
-    pub async fn latest_attempts(
-        &self,
-        run: RunId,
-        tasks: impl IntoIterator<Item = TaskId>,
-    ) -> Result<BTreeMap<TaskId, Attempt>> {
-        let tasks = Vec::from_iter(tasks);
-        self.read("read tasks' attempts", move |db| {
-            let mut latest = db.prepare_cached(
-                "SELECT body FROM tasks WHERE run = ? AND task = ? AND number > 0
+pub(super) fn latest(
+    db: &Connection,
+    run: RunId,
+    tasks: Vec<TaskId>,
+) -> Result<BTreeMap<TaskId, Attempt>, Fault> {
+    let mut latest = db.prepare_cached(
+        "SELECT body FROM tasks WHERE run = ? AND task = ? AND number > 0
                  ORDER BY number DESC LIMIT 1",
-            )?;
-            let mut found = BTreeMap::new();
-            for task in tasks {
-                let attempt = match latest.query((run.0 as i64, task.0 as i64))?.next()? {
-                    Some(row) => decode::<TaskSettled>(row, 0)?.attempt,
-                    None if task == TaskId::MIN => in_run_row(db, run)?,
-                    None => None,
-                };
-                found.extend(attempt.map(|attempt| (task, attempt)));
-            }
-            Ok(found)
-        })
-        .await
-    }
-
-    /// Every attempt of the first `limit` tasks in a range that have had any, by task and then by
-    /// number. A page's `next` is where the next range starts.
-    pub async fn task_attempts(
-        &self,
-        run: RunId,
-        tasks: RangeInclusive<TaskId>,
-        limit: usize,
-    ) -> Result<Page<(TaskId, Attempt), TaskId>> {
-        self.read("read tasks' attempts", move |db| {
-            let mut page = Page { rows: Vec::new(), next: None };
-            if tasks.contains(&TaskId::MIN) {
-                page.rows.extend(in_run_row(db, run)?.map(|attempt| (TaskId::MIN, attempt)));
-            }
-            let mut in_order = db.prepare_cached(
-                "SELECT task, body FROM tasks WHERE run = ? AND task BETWEEN ? AND ? AND number > 0
-                 ORDER BY task",
-            )?;
-            let signed = |task: &TaskId| i64::try_from(task.0).unwrap_or(i64::MAX);
-            let mut rows =
-                in_order.query((run.0 as i64, signed(tasks.start()), signed(tasks.end())))?;
-            let (mut count, mut bytes) = (page.rows.len(), 0);
-            while let Some(row) = rows.next()? {
-                let task = TaskId(row.get::<_, i64>(0)? as u64);
-                if page.rows.last().is_none_or(|(last, _)| *last != task) {
-                    if count >= limit || bytes >= PAGE_BYTES {
-                        page.next = Some(task);
-                        break;
-                    }
-                    count += 1;
-                }
-                let attempt = decode::<TaskSettled>(row, 1)?.attempt.unwrap_or_default();
-                bytes += attempt.encoded_len();
-                page.rows.push((task, attempt));
-            }
-            page.rows.sort_by_key(|(task, attempt)| (*task, attempt.number));
-            Ok(page)
-        })
-        .await
-    }
-
-    /// A namespace's attempts, the one whose end was recorded last first.
-    pub async fn list_attempts(
-        &self,
-        request: &ListAttemptsRequest,
-    ) -> Result<ListAttemptsResponse> {
-        let (namespace, job) = (or_default(&request.namespace).as_bytes(), request.job.as_bytes());
-        let mut search = Search {
-            namespace: namespace_key(namespace),
-            job: (!job.is_empty()).then(|| job_key(namespace, job)),
-            below: parse_token(&request.page)?,
-            limit: page_size(request.limit),
-            best: BTreeMap::new(),
+    )?;
+    let mut found = BTreeMap::new();
+    for task in tasks {
+        let attempt = match latest.query((run.0 as i64, task.0 as i64))?.next()? {
+            Some(row) => decode::<TaskSettled>(row, 0)?.attempt,
+            None if task == TaskId::MIN => in_run_row(db, run)?,
+            None => None,
         };
-        let states: Vec<i32> = (1..)
-            .take_while(|state| AttemptState::try_from(*state).is_ok())
-            .filter(|state| request.states.is_empty() || request.states.contains(state))
-            .collect();
-        self.read("list attempts", move |db| {
-            states.iter().try_for_each(|state| search.in_tasks(db, *state))?;
-            if states.contains(&AttemptState::Succeeded.into()) {
-                search.in_runs(db)?;
-            }
-            search.page(db)
-        })
-        .await
+        found.extend(attempt.map(|attempt| (task, attempt)));
     }
+    Ok(found)
+}
+
+pub(super) fn of_tasks(
+    db: &Connection,
+    run: RunId,
+    tasks: RangeInclusive<TaskId>,
+    limit: usize,
+) -> Result<Page<(TaskId, Attempt), TaskId>, Fault> {
+    let mut page = Page { rows: Vec::new(), next: None };
+    if tasks.contains(&TaskId::MIN) {
+        page.rows.extend(in_run_row(db, run)?.map(|attempt| (TaskId::MIN, attempt)));
+    }
+    let mut in_order = db.prepare_cached(
+        "SELECT task, body FROM tasks WHERE run = ? AND task BETWEEN ? AND ? AND number > 0
+                 ORDER BY task",
+    )?;
+    let signed = |task: &TaskId| i64::try_from(task.0).unwrap_or(i64::MAX);
+    let mut rows = in_order.query((run.0 as i64, signed(tasks.start()), signed(tasks.end())))?;
+    let (mut count, mut bytes) = (page.rows.len(), 0);
+    while let Some(row) = rows.next()? {
+        let task = TaskId(row.get::<_, i64>(0)? as u64);
+        if page.rows.last().is_none_or(|(last, _)| *last != task) {
+            if count >= limit || bytes >= PAGE_BYTES {
+                page.next = Some(task);
+                break;
+            }
+            count += 1;
+        }
+        let attempt = decode::<TaskSettled>(row, 1)?.attempt.unwrap_or_default();
+        bytes += attempt.encoded_len();
+        page.rows.push((task, attempt));
+    }
+    page.rows.sort_by_key(|(task, attempt)| (*task, attempt.number));
+    Ok(page)
+}
+
+pub(super) fn list(
+    db: &Connection,
+    request: &ListAttemptsRequest,
+    below: Key,
+) -> Result<ListAttemptsResponse, Fault> {
+    let (namespace, job) = (or_default(&request.namespace).as_bytes(), request.job.as_bytes());
+    let mut search = Search {
+        namespace: namespace_key(namespace),
+        job: (!job.is_empty()).then(|| job_key(namespace, job)),
+        below,
+        limit: page_size(request.limit),
+        best: BTreeMap::new(),
+    };
+    let states: Vec<i32> = (1..)
+        .take_while(|state| AttemptState::try_from(*state).is_ok())
+        .filter(|state| request.states.is_empty() || request.states.contains(state))
+        .collect();
+    states.iter().try_for_each(|state| search.in_tasks(db, *state))?;
+    if states.contains(&AttemptState::Succeeded.into()) {
+        search.in_runs(db)?;
+    }
+    search.page(db)
 }
 
 fn in_run_row(db: &Connection, run: RunId) -> Result<Option<Attempt>, Fault> {

@@ -2,53 +2,40 @@
 
 use duely_proto::time::Micros;
 use duely_proto::v1::{AuditEntry, ListAuditRequest, ListAuditResponse};
+use rusqlite::Connection;
 
-use super::{decode, page_size, parse_token, token};
+use super::{decode, page_size, token};
+use crate::error::Fault;
 use crate::journal::schema::namespace_key;
-use crate::{History, Result};
 
-impl History {
-    /// Like [`search_audit`](Self::search_audit), with no filter.
-    pub async fn audit(
-        &self,
-        namespace: &str,
-        limit: u32,
-        page: &str,
-    ) -> Result<ListAuditResponse> {
-        let (namespace, page) = (namespace.into(), page.into());
-        self.search_audit(ListAuditRequest { namespace, limit, page, ..Default::default() }).await
+pub(super) fn search(
+    db: &Connection,
+    mut request: ListAuditRequest,
+    mut last: [i64; 2],
+) -> Result<ListAuditResponse, Fault> {
+    let namespace = namespace_key(request.namespace.as_bytes());
+    for text in [&mut request.actor, &mut request.action, &mut request.search] {
+        *text = text.trim().to_lowercase();
     }
-
-    /// The matching entries of exactly the request's namespace, newest first.
-    pub async fn search_audit(&self, mut request: ListAuditRequest) -> Result<ListAuditResponse> {
-        let namespace = namespace_key(request.namespace.as_bytes());
-        let mut last = parse_token::<2>(&request.page)?;
-        for text in [&mut request.actor, &mut request.action, &mut request.search] {
-            *text = text.trim().to_lowercase();
-        }
-        self.read("list the audit trail", move |db| {
-            let mut entries = db.prepare_cached(
-                "SELECT offset, event, body FROM audit
+    let mut entries = db.prepare_cached(
+        "SELECT offset, event, body FROM audit
                  WHERE namespace = ? AND (offset, event) < (?, ?) ORDER BY offset DESC, event DESC",
-            )?;
-            let mut rows = entries.query((namespace, last[0], last[1]))?;
-            let mut page = ListAuditResponse::default();
-            while let Some(row) = rows.next()? {
-                let entry = decode(row, 2)?;
-                if !matches(&request, &entry) {
-                    continue;
-                }
-                if page.entries.len() == page_size(request.limit) {
-                    page.next_page = token(last);
-                    break;
-                }
-                last = [row.get(0)?, row.get(1)?];
-                page.entries.push(entry);
-            }
-            Ok(page)
-        })
-        .await
+    )?;
+    let mut rows = entries.query((namespace, last[0], last[1]))?;
+    let mut page = ListAuditResponse::default();
+    while let Some(row) = rows.next()? {
+        let entry = decode(row, 2)?;
+        if !matches(&request, &entry) {
+            continue;
+        }
+        if page.entries.len() == page_size(request.limit) {
+            page.next_page = token(last);
+            break;
+        }
+        last = [row.get(0)?, row.get(1)?];
+        page.entries.push(entry);
     }
+    Ok(page)
 }
 
 /// The filter's texts are in lower case. Both of its times are inclusive.

@@ -10,65 +10,37 @@ use rusqlite::Connection;
 use serde_json::value::RawValue;
 
 use super::decode;
+use crate::Result;
 use crate::error::{Error, Fault};
-use crate::{History, Result};
 
 /// A block of outcome lines ends once it is this long.
 const BLOCK: usize = 256 << 10;
 
-impl History {
-    /// The whole chunk of a list that holds item number `item`. To read a range, ask again for the
-    /// item after the chunk's last. An item that is not held is [`Error::Missing`].
-    pub async fn items(&self, run: RunId, list: u64, item: u32) -> Result<Items> {
-        self.read("read a run's items", move |db| chunk(db, run, list, item)).await?
-    }
-
-    /// The items of each range in turn, where a range comes with the id of its list. Once
-    /// `max_bytes` are read, the range under way ends early and the later ones are left out. A
-    /// range also ends at an item that is not held.
-    pub async fn item_ranges(
-        &self,
-        run: RunId,
-        ranges: Vec<(u64, Range<u32>)>,
-        max_bytes: usize,
-    ) -> Result<Vec<Vec<String>>> {
-        self.read("read tasks' items", move |db| {
-            let (mut all, mut bytes, mut last) = (Vec::new(), 0, None::<(u64, Items)>);
-            for (list, range) in ranges {
-                let mut items = Vec::new();
-                for number in range {
-                    let holds =
-                        |(of, chunk): &(u64, Items)| *of == list && at(chunk, number).is_some();
-                    if !last.as_ref().is_some_and(holds) {
-                        last = chunk(db, run, list, number)?.ok().map(|chunk| (list, chunk));
-                    }
-                    let item = last.as_ref().and_then(|(_, chunk)| at(chunk, number));
-                    let Some(item) = item.filter(|_| bytes < max_bytes) else { break };
-                    bytes += item.len();
-                    items.push(item.clone());
-                }
-                all.push(items);
-                if bytes >= max_bytes {
-                    break;
-                }
+pub(super) fn ranges(
+    db: &Connection,
+    run: RunId,
+    ranges: Vec<(u64, Range<u32>)>,
+    max_bytes: usize,
+) -> Result<Vec<Vec<String>>, Fault> {
+    let (mut all, mut bytes, mut last) = (Vec::new(), 0, None::<(u64, Items)>);
+    for (list, range) in ranges {
+        let mut items = Vec::new();
+        for number in range {
+            let holds = |(of, chunk): &(u64, Items)| *of == list && at(chunk, number).is_some();
+            if !last.as_ref().is_some_and(holds) {
+                last = chunk(db, run, list, number)?.ok().map(|chunk| (list, chunk));
             }
-            Ok(all)
-        })
-        .await
+            let item = last.as_ref().and_then(|(_, chunk)| at(chunk, number));
+            let Some(item) = item.filter(|_| bytes < max_bytes) else { break };
+            bytes += item.len();
+            items.push(item.clone());
+        }
+        all.push(items);
+        if bytes >= max_bytes {
+            break;
+        }
     }
-
-    /// The input of a stage's reduce task: a line for each of the list's `items`, which its map
-    /// tasks took `batch` at a time.
-    pub fn outcomes(
-        &self,
-        run: RunId,
-        stage: usize,
-        list: u64,
-        items: u32,
-        batch: u32,
-    ) -> Outcomes {
-        Outcomes { history: self.clone(), map: Map { run, stage, list, items, batch }, next: 0 }
-    }
+    Ok(all)
 }
 
 /// Item number `item` of a list, if this chunk of the list holds it.
@@ -76,7 +48,12 @@ fn at(chunk: &Items, item: u32) -> Option<&String> {
     chunk.items.get(item.checked_sub(chunk.first)? as usize)
 }
 
-fn chunk(db: &Connection, run: RunId, list: u64, item: u32) -> Result<Result<Items>, Fault> {
+pub(super) fn chunk(
+    db: &Connection,
+    run: RunId,
+    list: u64,
+    item: u32,
+) -> Result<Result<Items>, Fault> {
     let mut holder = db.prepare_cached(
         "SELECT body FROM items WHERE run = ? AND list = ? AND first <= ?
          ORDER BY first DESC LIMIT 1",
@@ -87,39 +64,18 @@ fn chunk(db: &Connection, run: RunId, list: u64, item: u32) -> Result<Result<Ite
     Ok(chunk.filter(holds).ok_or_else(|| Error::Missing(format!("item {item} of run {run}"))))
 }
 
-/// `{"item":..,"state":"succeeded"|"failed","result":..}` lines, in the order of the items.
-pub struct Outcomes {
-    history: History,
-    map: Map,
-    next: u32,
-}
-
-impl Outcomes {
-    /// The next few hundred KiB of whole lines, or `None` after the last.
-    pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
-        let (map, from) = (self.map, self.next);
-        if from >= map.items {
-            return Ok(None);
-        }
-        let (lines, next) =
-            self.history.read("read items' outcomes", move |db| map.block(db, from)).await??;
-        self.next = next;
-        Ok(Some(lines.into_bytes()))
-    }
-}
-
 #[derive(Clone, Copy)]
-struct Map {
-    run: RunId,
-    stage: usize,
-    list: u64,
-    items: u32,
-    batch: u32,
+pub(super) struct Map {
+    pub run: RunId,
+    pub stage: usize,
+    pub list: u64,
+    pub items: u32,
+    pub batch: u32,
 }
 
 impl Map {
     /// Lines from item `from` on, within one chunk, and the item after them.
-    fn block(&self, db: &Connection, from: u32) -> Result<Result<(String, u32)>, Fault> {
+    pub fn block(&self, db: &Connection, from: u32) -> Result<Result<(String, u32)>, Fault> {
         let chunk = match chunk(db, self.run, self.list, from)? {
             Ok(chunk) => chunk,
             Err(missing) => return Ok(Err(missing)),

@@ -1,5 +1,6 @@
 //! The queries on `runs.db`. Their page tokens are good on any master.
 
+mod api;
 mod attempts;
 mod audit;
 mod items;
@@ -7,11 +8,10 @@ mod runs;
 
 use duely_proto::limits;
 use prost::Message;
-use rusqlite::{Connection, Row};
+use rusqlite::Row;
 
-pub use items::Outcomes;
+pub use api::Outcomes;
 
-use crate::History;
 use crate::error::{Error, Fault, Result};
 
 /// A page ends early once it holds this much.
@@ -22,16 +22,6 @@ const PAGE_BYTES: usize = 16 << 20;
 pub struct Page<T, Next> {
     pub rows: Vec<T>,
     pub next: Option<Next>,
-}
-
-impl History {
-    async fn read<T: Send + 'static>(
-        &self,
-        operation: &'static str,
-        query: impl FnOnce(&Connection) -> Result<T, Fault> + Send + 'static,
-    ) -> Result<T> {
-        self.shared().journal.store.read(operation, query).await
-    }
 }
 
 fn decode<M: Message + Default>(row: &Row, column: usize) -> Result<M, Fault> {

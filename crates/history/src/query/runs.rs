@@ -10,73 +10,52 @@ use rusqlite::Connection;
 use super::{PAGE_BYTES, Page, decode};
 use crate::error::Fault;
 use crate::journal::schema::{ZONE_BITS, job_key, namespace_key, state_bit, zone_ids};
-use crate::{History, Result};
 
-impl History {
-    /// How a run ended. `None` for one that is unknown, unfinished, reopened or expired.
-    pub async fn run(&self, id: RunId) -> Result<Option<RunEnded>> {
-        self.read("read a run", move |db| {
-            let mut run = db.prepare_cached("SELECT body FROM runs WHERE id = ?")?;
-            run.query([id.0 as i64])?.next()?.map(|row| decode(row, 0)).transpose()
-        })
-        .await
-    }
+pub(super) fn get(db: &Connection, id: RunId) -> Result<Option<RunEnded>, Fault> {
+    let mut run = db.prepare_cached("SELECT body FROM runs WHERE id = ?")?;
+    run.query([id.0 as i64])?.next()?.map(|row| decode(row, 0)).transpose()
+}
 
-    /// Up to `limit` finished runs with ids below `before`, highest first. Both ends of the
-    /// filter's times are inclusive. A page's `next` is the `before` of the next.
-    pub async fn list_runs(
-        &self,
-        namespace: &str,
-        filter: &RunFilter,
-        before: RunId,
-        limit: usize,
-    ) -> Result<Page<RunEnded, RunId>> {
-        let search = Search::new(namespace, filter, before);
-        self.read("list runs", move |db| {
-            let (mut page, mut bytes, mut last) =
-                (Page { rows: Vec::new(), next: None }, 0, before);
-            search.each(db, |row| {
-                if page.rows.len() >= limit || bytes >= PAGE_BYTES {
-                    page.next = Some(last);
-                    return Ok(false);
-                }
-                let ended: RunEnded = decode(row, 0)?;
-                (bytes, last) = (bytes + ended.encoded_len(), RunId(ended.id));
-                page.rows.push(ended);
-                Ok(true)
-            })?;
-            Ok(page)
-        })
-        .await
-    }
+pub(super) fn list(
+    db: &Connection,
+    search: &Search,
+    before: RunId,
+    limit: usize,
+) -> Result<Page<RunEnded, RunId>, Fault> {
+    let (mut page, mut bytes, mut last) = (Page { rows: Vec::new(), next: None }, 0, before);
+    search.each(db, |row| {
+        if page.rows.len() >= limit || bytes >= PAGE_BYTES {
+            page.next = Some(last);
+            return Ok(false);
+        }
+        let ended: RunEnded = decode(row, 0)?;
+        (bytes, last) = (bytes + ended.encoded_len(), RunId(ended.id));
+        page.rows.push(ended);
+        Ok(true)
+    })?;
+    Ok(page)
+}
 
-    /// For each of these jobs in turn, its last `count` finished runs, newest first.
-    pub async fn recent(
-        &self,
-        namespace: &str,
-        jobs: Vec<String>,
-        count: u32,
-    ) -> Result<Vec<Vec<RunBrief>>> {
-        let namespace = namespace.to_owned();
-        self.read("list jobs' latest runs", move |db| {
-            let mut latest = db
-                .prepare_cached("SELECT id, state, due FROM runs WHERE job = ? ORDER BY id DESC")?;
-            let of_job = |job: &String| {
-                let briefs =
-                    latest.query_map([job_key(namespace.as_bytes(), job.as_bytes())], |row| {
-                        let id = RunId(row.get::<_, i64>(0)? as u64).to_string();
-                        Ok(RunBrief { id, state: row.get(1)?, due: Some(timestamp(row.get(2)?)) })
-                    })?;
-                Ok(briefs.take(count as usize).collect::<Result<_, _>>()?)
-            };
-            jobs.iter().map(of_job).collect()
-        })
-        .await
-    }
+pub(super) fn recent(
+    db: &Connection,
+    namespace: &str,
+    jobs: &[String],
+    count: u32,
+) -> Result<Vec<Vec<RunBrief>>, Fault> {
+    let mut latest =
+        db.prepare_cached("SELECT id, state, due FROM runs WHERE job = ? ORDER BY id DESC")?;
+    let of_job = |job: &String| {
+        let briefs = latest.query_map([job_key(namespace.as_bytes(), job.as_bytes())], |row| {
+            let id = RunId(row.get::<_, i64>(0)? as u64).to_string();
+            Ok(RunBrief { id, state: row.get(1)?, due: Some(timestamp(row.get(2)?)) })
+        })?;
+        Ok(briefs.take(count as usize).collect::<Result<_, _>>()?)
+    };
+    jobs.iter().map(of_job).collect()
 }
 
 /// A filter, in the terms of the tables.
-struct Search {
+pub(super) struct Search {
     namespace: i64,
     job: Option<i64>,
     states: i64,
@@ -87,7 +66,7 @@ struct Search {
 }
 
 impl Search {
-    fn new(namespace: &str, filter: &RunFilter, before: RunId) -> Search {
+    pub fn new(namespace: &str, filter: &RunFilter, before: RunId) -> Search {
         let (namespace, job) = (namespace.as_bytes(), filter.job.as_bytes());
         Search {
             namespace: namespace_key(namespace),

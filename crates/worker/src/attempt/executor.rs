@@ -137,21 +137,3 @@ impl Executor {
         }
     }
 }
-
-impl Attempt {
-    pub fn kind(&self) -> Option<&Kind> {
-        self.grant.action.as_ref()?.kind.as_ref()
-    }
-
-    pub(super) fn is_noop(&self) -> bool {
-        matches!(self.kind(), Some(Kind::Handler(name)) if name == NOOP_HANDLER)
-    }
-
-    fn reveal_secrets(&self) -> Result<(), Failure> {
-        if !self.grant.secrets.is_empty() {
-            let revealed = self.host.secrets.reveal(&self.grant.secrets)?;
-            self.secrets.get_or_init(|| revealed);
-        }
-        Ok(())
-    }
-}

@@ -15,8 +15,9 @@ use std::time::Duration;
 
 use duely_ledger::{AttemptTimers, Input, TimerAction};
 use duely_proto::v1::Progress;
+use duely_proto::v1::action::Kind;
 use duely_proto::wire::{Ending, Grant, LogChunk, Report, report};
-use duely_proto::{RunId, limits};
+use duely_proto::{NOOP_HANDLER, RunId, limits};
 use duely_service::mono_us;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -99,6 +100,22 @@ impl Attempt {
             state: Mutex::new(state),
             changed: Notify::new(),
         })
+    }
+
+    pub fn kind(&self) -> Option<&Kind> {
+        self.grant.action.as_ref()?.kind.as_ref()
+    }
+
+    fn is_noop(&self) -> bool {
+        matches!(self.kind(), Some(Kind::Handler(name)) if name == NOOP_HANDLER)
+    }
+
+    fn reveal_secrets(&self) -> Result<(), Failure> {
+        if !self.grant.secrets.is_empty() {
+            let revealed = self.host.secrets.reveal(&self.grant.secrets)?;
+            self.secrets.get_or_init(|| revealed);
+        }
+        Ok(())
     }
 
     pub fn run_id(&self) -> RunId {

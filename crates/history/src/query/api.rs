@@ -1,0 +1,162 @@
+//! The queries that callers can make. Each runs on the blocking pool, against one snapshot.
+
+use std::collections::BTreeMap;
+use std::ops::{Range, RangeInclusive};
+
+use duely_proto::store::RunEnded;
+use duely_proto::v1::{
+    Attempt, ListAttemptsRequest, ListAttemptsResponse, ListAuditRequest, ListAuditResponse,
+    RunBrief, RunFilter,
+};
+use duely_proto::wire::Items;
+use duely_proto::{RunId, TaskId};
+use rusqlite::Connection;
+
+use super::items::{self, Map};
+use super::{Page, attempts, audit, parse_token, runs};
+use crate::error::Fault;
+use crate::{History, Result};
+
+impl History {
+    /// How a run ended. `None` for one that is unknown, unfinished, reopened or expired.
+    pub async fn run(&self, id: RunId) -> Result<Option<RunEnded>> {
+        self.read("read a run", move |db| runs::get(db, id)).await
+    }
+
+    /// Up to `limit` finished runs with ids below `before`, highest first. Both ends of the
+    /// filter's times are inclusive. A page's `next` is the `before` of the next.
+    pub async fn list_runs(
+        &self,
+        namespace: &str,
+        filter: &RunFilter,
+        before: RunId,
+        limit: usize,
+    ) -> Result<Page<RunEnded, RunId>> {
+        let search = runs::Search::new(namespace, filter, before);
+        self.read("list runs", move |db| runs::list(db, &search, before, limit)).await
+    }
+
+    /// For each of these jobs in turn, its last `count` finished runs, newest first.
+    pub async fn recent(
+        &self,
+        namespace: &str,
+        jobs: Vec<String>,
+        count: u32,
+    ) -> Result<Vec<Vec<RunBrief>>> {
+        let namespace = namespace.to_owned();
+        self.read("list jobs' latest runs", move |db| runs::recent(db, &namespace, &jobs, count))
+            .await
+    }
+
+    /// A run's latest `limit` attempts, oldest first.
+    pub async fn attempts(&self, run: RunId, limit: usize) -> Result<Vec<Attempt>> {
+        self.read("read a run's attempts", move |db| attempts::of_run(db, run, limit)).await
+    }
+
+    /// The latest attempt of each of these tasks that has had one.
+    pub async fn latest_attempts(
+        &self,
+        run: RunId,
+        tasks: impl IntoIterator<Item = TaskId>,
+    ) -> Result<BTreeMap<TaskId, Attempt>> {
+        let tasks = Vec::from_iter(tasks);
+        self.read("read tasks' attempts", move |db| attempts::latest(db, run, tasks)).await
+    }
+
+    /// Every attempt of the first `limit` tasks in a range that have had any, by task and then by
+    /// number. A page's `next` is where the next range starts.
+    pub async fn task_attempts(
+        &self,
+        run: RunId,
+        tasks: RangeInclusive<TaskId>,
+        limit: usize,
+    ) -> Result<Page<(TaskId, Attempt), TaskId>> {
+        self.read("read tasks' attempts", move |db| attempts::of_tasks(db, run, tasks, limit)).await
+    }
+
+    /// A namespace's attempts, the one whose end was recorded last first.
+    pub async fn list_attempts(
+        &self,
+        request: &ListAttemptsRequest,
+    ) -> Result<ListAttemptsResponse> {
+        let (below, request) = (parse_token(&request.page)?, request.clone());
+        self.read("list attempts", move |db| attempts::list(db, &request, below)).await
+    }
+
+    /// The whole chunk of a list that holds item number `item`. To read a range, ask again for the
+    /// item after the chunk's last. An item that is not held is [`Error::Missing`].
+    pub async fn items(&self, run: RunId, list: u64, item: u32) -> Result<Items> {
+        self.read("read a run's items", move |db| items::chunk(db, run, list, item)).await?
+    }
+
+    /// The items of each range in turn, where a range comes with the id of its list. Once
+    /// `max_bytes` are read, the range under way ends early and the later ones are left out. A
+    /// range also ends at an item that is not held.
+    pub async fn item_ranges(
+        &self,
+        run: RunId,
+        ranges: Vec<(u64, Range<u32>)>,
+        max_bytes: usize,
+    ) -> Result<Vec<Vec<String>>> {
+        self.read("read tasks' items", move |db| items::ranges(db, run, ranges, max_bytes)).await
+    }
+
+    /// The input of a stage's reduce task: a line for each of the list's `items`, which its map
+    /// tasks took `batch` at a time.
+    pub fn outcomes(
+        &self,
+        run: RunId,
+        stage: usize,
+        list: u64,
+        items: u32,
+        batch: u32,
+    ) -> Outcomes {
+        Outcomes { history: self.clone(), map: Map { run, stage, list, items, batch }, next: 0 }
+    }
+
+    /// Like [`search_audit`](Self::search_audit), with no filter.
+    pub async fn audit(
+        &self,
+        namespace: &str,
+        limit: u32,
+        page: &str,
+    ) -> Result<ListAuditResponse> {
+        let (namespace, page) = (namespace.into(), page.into());
+        self.search_audit(ListAuditRequest { namespace, limit, page, ..Default::default() }).await
+    }
+
+    /// The matching entries of exactly the request's namespace, newest first.
+    pub async fn search_audit(&self, request: ListAuditRequest) -> Result<ListAuditResponse> {
+        let last = parse_token(&request.page)?;
+        self.read("list the audit trail", move |db| audit::search(db, request, last)).await
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        operation: &'static str,
+        query: impl FnOnce(&Connection) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T> {
+        self.shared().journal.store.read(operation, query).await
+    }
+}
+
+/// `{"item":..,"state":"succeeded"|"failed","result":..}` lines, in the order of the items.
+pub struct Outcomes {
+    history: History,
+    map: Map,
+    next: u32,
+}
+
+impl Outcomes {
+    /// The next few hundred KiB of whole lines, or `None` after the last.
+    pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
+        let (map, from) = (self.map, self.next);
+        if from >= map.items {
+            return Ok(None);
+        }
+        let (lines, next) =
+            self.history.read("read items' outcomes", move |db| map.block(db, from)).await??;
+        self.next = next;
+        Ok(Some(lines.into_bytes()))
+    }
+}
