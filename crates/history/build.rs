@@ -1,0 +1,68 @@
+//! Generates `journal::view`: the journal's messages with only the fields that the index reads.
+//!
+//! Decoding whole batches would cost far more, and the events would have to be encoded again to be
+//! stored. The fields are picked by name, so their numbers are written only in the `.proto` files.
+
+use prost_types::field_descriptor_proto::{Label, Type};
+use prost_types::{DescriptorProto, FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet};
+use tonic_prost_build::Config;
+
+/// Each message, and the fields to keep of it.
+const VIEW: [(&str, &[&str]); 4] = [
+    ("Batch", &["time_us", "events"]),
+    (
+        "Event",
+        &["items_added", "task_settled", "run_ended", "run_reopened", "namespace_deleted", "audit"],
+    ),
+    ("RunEnded", &["id", "run"]),
+    ("Run", &["namespace", "job", "state", "queue", "due", "attempt_count"]),
+];
+
+fn main() -> std::io::Result<()> {
+    println!("cargo:rerun-if-changed=../../proto");
+    let mut config = Config::new();
+    let all = config.load_fds(&["../../proto/duely/store/v1/journal.proto"], &["../../proto"])?;
+    let messages = VIEW.map(|(name, fields)| {
+        let mut declared = all.file.iter().flat_map(|file| &file.message_type);
+        let message = declared.find(|message| message.name() == name).expect("it is declared");
+        let field = |wanted: &&str| {
+            let field = message.field.iter().find(|field| field.name() == *wanted);
+            lighten(name, field.expect("it is declared").clone())
+        };
+        DescriptorProto {
+            name: Some(name.into()),
+            field: fields.iter().map(field).collect(),
+            oneof_decl: if name == "Event" { message.oneof_decl.clone() } else { Vec::new() },
+            ..Default::default()
+        }
+    });
+    let file = FileDescriptorProto {
+        name: Some("view.proto".into()),
+        package: Some("view".into()),
+        syntax: Some("proto3".into()),
+        message_type: messages.into(),
+        ..Default::default()
+    };
+    let timestamp = all.file.into_iter().filter(|file| file.name().ends_with("/timestamp.proto"));
+    config
+        .bytes(["."])
+        .compile_well_known_types()
+        .extern_path(".google.protobuf.Timestamp", "::duely_proto::time::Timestamp")
+        .compile_fds(FileDescriptorSet { file: timestamp.chain([file]).collect() })
+}
+
+/// Gives a field a type that has the same encoding and costs less to read.
+fn lighten(message: &str, mut field: FieldDescriptorProto) -> FieldDescriptorProto {
+    match (message, field.name(), field.r#type()) {
+        // Events stay encoded, and text is neither checked nor copied.
+        ("Event", ..) | (.., Type::String) => field.set_type(Type::Bytes),
+        (.., Type::Enum) => field.set_type(Type::Int32),
+        ("Batch", "events", _) => field.type_name = Some(".view.Event".into()),
+        ("RunEnded", "run", _) => {
+            field.type_name = Some(".view.Run".into());
+            field.set_label(Label::Required);
+        }
+        _ => {}
+    }
+    field
+}
