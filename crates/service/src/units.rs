@@ -2,23 +2,12 @@
 
 use std::time::Duration;
 
-const DAY_US: u64 = 86_400_000_000;
-/// Keeps every duration far from overflow, as microseconds or when added to an instant.
-const LONGEST_US: u64 = 36_500 * DAY_US;
+use duely_units::{Error, LONGEST_DURATION, Rounding};
 
-/// Reads `500ms`, `90s`, `1.5h`, `1h30m`, `7d` or `2w`. Only 0 needs no unit.
+/// Reads `500ms`, `90s`, `1.5h`, `1h30m`, `7d` or `2w`, in any letter case. Only 0 needs no unit.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let micros = sum(text, "such as 500ms, 90s, 1h30m or 7d", |unit| match unit {
-        "us" => Some(1),
-        "ms" => Some(1_000),
-        "s" => Some(1_000_000),
-        "m" | "min" => Some(60_000_000),
-        "h" => Some(3_600_000_000),
-        "d" => Some(DAY_US),
-        "w" => Some(7 * DAY_US),
-        _ => None,
-    })?;
-    if micros > LONGEST_US {
+    let micros = read(text, duely_units::duration, "such as 500ms, 90s, 1h30m or 7d")?;
+    if micros > LONGEST_DURATION {
         return Err("it is over the limit of 100 years".into());
     }
     Ok(Duration::from_micros(micros))
@@ -26,48 +15,23 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 
 /// Reads a number of bytes: `4096`, `64KiB`, `1.5GiB`, or `10MB` in powers of 1,000.
 pub fn parse_size(text: &str) -> Result<u64, String> {
-    sum(text, "such as 4096, 64KiB or 2GiB", |unit| match unit {
-        "" | "b" => Some(1),
-        "k" | "kb" => Some(1_000),
-        "m" | "mb" => Some(1_000_000),
-        "g" | "gb" => Some(1_000_000_000),
-        "t" | "tb" => Some(1_000_000_000_000),
-        "ki" | "kib" => Some(1 << 10),
-        "mi" | "mib" => Some(1 << 20),
-        "gi" | "gib" => Some(1 << 30),
-        "ti" | "tib" => Some(1 << 40),
-        _ => None,
-    })
+    read(text, duely_units::size, "such as 4096, 64KiB or 2GiB")
 }
 
-/// Adds up a row of numbers, each followed by a unit that `scale` knows.
-fn sum(text: &str, examples: &str, scale: fn(&str) -> Option<u64>) -> Result<u64, String> {
-    let text = text.trim().to_ascii_lowercase();
-    if text == "0" {
-        return Ok(0);
-    }
-    let (mut rest, mut total) = (text.as_str(), 0u64);
-    loop {
-        let (number, after) = split_while(rest, |c| c.is_ascii_digit() || c == '.');
-        let (unit, after) = split_while(after.trim_start(), char::is_alphabetic);
-        let number: f64 =
-            number.parse().map_err(|_| format!("expected a number and a unit, {examples}"))?;
-        let scale = scale(unit).ok_or_else(|| match unit {
-            "" => format!("it needs a unit, {examples}"),
-            _ => format!("{unit:?} is not a unit; use a value {examples}"),
-        })?;
-        let part = (number * scale as f64).round();
-        total = (total.checked_add(part as u64).filter(|total| *total < 1 << 62))
-            .ok_or("it is too large")?;
-        rest = after.trim_start();
-        if rest.is_empty() {
-            return Ok(total);
+type Parser = fn(&str, Rounding) -> Result<u64, Error>;
+
+fn read(text: &str, parse: Parser, examples: &str) -> Result<u64, String> {
+    match parse(&text.to_ascii_lowercase(), Rounding::Nearest) {
+        Ok(value) if value < 1 << 62 => Ok(value),
+        Ok(_) | Err(Error::TooLarge) => Err("it is too large".into()),
+        Err(Error::NoUnit) => Err(format!("it needs a unit, {examples}")),
+        Err(Error::UnknownUnit(unit)) => {
+            Err(format!("{unit:?} is not a unit; use a value {examples}"))
+        }
+        Err(Error::NoNumber | Error::CapitalM) => {
+            Err(format!("expected a number and a unit, {examples}"))
         }
     }
-}
-
-fn split_while(text: &str, keep: impl Fn(char) -> bool) -> (&str, &str) {
-    text.split_at(text.find(|c| !keep(c)).unwrap_or(text.len()))
 }
 
 #[cfg(test)]
@@ -79,7 +43,7 @@ mod tests {
 
     #[test]
     fn values_are_read_as_people_write_them() {
-        for (text, ms) in [("0", 0), ("90s", 90_000), (" 1H 30m ", 5_400_000), ("1.5s", 1_500)] {
+        for (text, ms) in [("0", 0), ("90s", 90_000), (" 1H 30M ", 5_400_000), ("1.5s", 1_500)] {
             assert_eq!(parse_duration(text), Ok(Duration::from_millis(ms)), "{text}");
         }
         for (text, bytes) in [("4096", 4096), ("64KiB", 65_536), ("1.5 MB", 1_500_000)] {
@@ -114,7 +78,7 @@ mod tests {
         #[test]
         fn any_text_gives_a_bounded_duration_or_a_reason(text in "[0-9.dhmsw é-]{0,24}") {
             match parse_duration(&text) {
-                Ok(span) => prop_assert!(span.as_micros() <= u128::from(LONGEST_US)),
+                Ok(span) => prop_assert!(span.as_micros() <= u128::from(LONGEST_DURATION)),
                 Err(reason) => prop_assert!(!reason.is_empty()),
             }
         }

@@ -20,15 +20,13 @@ pub(crate) use job::{check_job, follow_ups};
 
 use crate::error::{MAX_FAULTS, clip};
 use crate::template::is_key_char;
-use crate::units::DAY;
 use crate::{Invalid, format_duration};
 
 type Checked = Result<(), Invalid>;
 
 /// Three such names and their separators fit in the 249 characters of a Kafka topic's name.
 const SHORT_NAME: usize = 63;
-/// A hundred years: sums of times and durations stay far from overflow.
-const LONGEST_SPAN: i64 = 36_500 * DAY;
+const LONGEST_SPAN: i64 = duely_units::LONGEST_DURATION as i64;
 
 /// Returns a refusal of `field` unless the condition holds.
 macro_rules! require {
