@@ -1,111 +1,48 @@
-//! Writes block YAML with one value a line, which keeps diffs small.
+//! Writes YAML with one value a line, which keeps diffs small.
 
+use serde::{Serialize, Serializer};
 use serde_json::Value;
+use serde_saphyr::{DoubleQuoted, FlowSeq};
+
+/// The longest list of texts that goes on one line, in bytes.
+const SHORT_LIST: usize = 72;
 
 /// The lines of a mapping or a list, indented by this many spaces.
 pub(crate) fn emit(value: &Value, indent: usize) -> String {
-    let mut out = " ".repeat(indent);
-    block(value, indent, &mut out);
-    out
+    let options = serde_saphyr::ser_options! {
+        compact_list_indent: false,
+        // A long command stays on its line.
+        folded_wrap_chars: usize::MAX,
+    };
+    let text = serde_saphyr::to_string_with_options(&Styled(value), options)
+        .expect("any JSON value can be written as YAML");
+    let indented = |line| format!("{:1$}{line}", "", if line == "\n" { 0 } else { indent });
+    text.split_inclusive('\n').map(indented).collect()
 }
 
-/// Writes a collection's lines. The first is already indented.
-fn block(value: &Value, indent: usize, out: &mut String) {
-    let items = value.as_array().into_iter().flatten().map(|item| (None, item));
-    let members = value.as_object().into_iter().flatten().map(|(key, item)| (Some(key), item));
-    for (index, (key, item)) in items.chain(members).enumerate() {
-        if index > 0 {
-            pad(indent, out);
-        }
-        match key {
-            // A key of over 1,024 characters needs the explicit form.
-            Some(key) if key.len() > 128 => {
-                *out += &format!("? {}\n{:indent$}:", scalar(key, false), "");
+/// A value, in the style that the manual's examples have.
+struct Styled<'a>(&'a Value);
+
+impl Serialize for Styled<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::String(text) if is_expression(text) => DoubleQuoted(text).serialize(serializer),
+            Value::Array(items) if is_short(items) => FlowSeq(items).serialize(serializer),
+            Value::Array(items) => serializer.collect_seq(items.iter().map(Styled)),
+            Value::Object(members) => {
+                serializer.collect_map(members.iter().map(|(key, value)| (key, Styled(value))))
             }
-            Some(key) => *out += &format!("{}:", scalar(key, false)),
-            None => out.push('-'),
-        }
-        match (one_line(item), item) {
-            (Some(line), _) => *out += &format!(" {line}\n"),
-            (None, Value::String(text)) => literal(text, indent + 2, out),
-            (None, _) => {
-                out.push(if key.is_some() { '\n' } else { ' ' });
-                pad(if key.is_some() { indent + 2 } else { 0 }, out);
-                block(item, indent + 2, out);
-            }
+            other => other.serialize(serializer),
         }
     }
 }
 
-fn pad(indent: usize, out: &mut String) {
-    out.extend(std::iter::repeat_n(' ', indent));
+/// A cron expression gets quotes, so that an edit which puts `*` first leaves valid YAML.
+fn is_expression(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_digit()) && text.contains(' ') && !text.contains('\n')
 }
 
-fn one_line(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) if suits_literal(text) => None,
-        Value::String(text) => Some(scalar(text, false)),
-        Value::Array(items) => {
-            let items = items.iter().map(|item| Some(scalar(item.as_str()?, true)));
-            let line = format!("[{}]", items.collect::<Option<Vec<_>>>()?.join(", "));
-            (line.len() <= 72).then_some(line)
-        }
-        Value::Object(members) if !members.is_empty() => None,
-        _ => Some(value.to_string()),
-    }
-}
-
-/// Whether the text has several lines, and a `|` block gives it back exactly.
-fn suits_literal(text: &str) -> bool {
-    let body = text.strip_suffix('\n').unwrap_or(text);
-    text.contains('\n')
-        && body.starts_with(|c: char| !c.is_whitespace())
-        && !body.ends_with(char::is_whitespace)
-        && body.chars().all(|c| matches!(c, '\n' | '\t') || is_printable(c))
-}
-
-fn literal(text: &str, indent: usize, out: &mut String) {
-    *out += if text.ends_with('\n') { " |\n" } else { " |-\n" };
-    for line in text.lines() {
-        pad(if line.is_empty() { 0 } else { indent }, out);
-        *out += line;
-        out.push('\n');
-    }
-}
-
-fn is_printable(c: char) -> bool {
-    !c.is_control() && !matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
-}
-
-/// Text with no quotes only where every YAML reader, of version 1.1 too, takes it as that text.
-fn scalar(text: &str, in_brackets: bool) -> String {
-    const WORDS: [&str; 9] = ["null", "true", "false", "yes", "no", "on", "off", "y", "n"];
-    let is_word =
-        text.starts_with(|c: char| c.is_alphabetic() || c == '/') || text.starts_with("./");
-    // `10m`, `2000/s` and `512MiB`, but not `0xB`.
-    let is_quantity = text.starts_with(|c| matches!(c, '1'..='9'))
-        && text.ends_with(['s', 'm', 'h', 'd', 'B'])
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '/');
-    let is_plain = (is_word || is_quantity)
-        && !WORDS.iter().any(|word| word.eq_ignore_ascii_case(text))
-        && !text.ends_with([' ', ':'])
-        && !text.contains(": ")
-        && !text.contains(" #")
-        && !(in_brackets && text.contains([',', '[', ']', '{', '}', ':', '?', ' ']));
-    if text.chars().all(is_printable) {
-        if is_plain {
-            return text.to_owned();
-        } else if text.contains(['"', '\\']) {
-            return format!("'{}'", text.replace('\'', "''"));
-        }
-    }
-    let mut quoted = String::from('"');
-    for c in text.chars() {
-        match c {
-            '"' | '\\' | '\n' | '\t' => quoted.extend(c.escape_default()),
-            _ if is_printable(c) => quoted.push(c),
-            _ => quoted += &format!("\\u{:04x}", u32::from(c)),
-        }
-    }
-    quoted + "\""
+fn is_short(items: &[Value]) -> bool {
+    let lengths = items.iter().map(|item| Some(item.as_str()?.len() + ", ".len()));
+    lengths.sum::<Option<usize>>().is_some_and(|length| length <= SHORT_LIST)
 }
