@@ -53,8 +53,8 @@ pub(super) async fn get(call: Call, request: NamespaceRequest) -> Result<Status>
         }
         Err(cause) => return Err(cause),
     };
-    let problems = problems::findings(&call.api.master, &namespace);
-    for found in own_findings(&call).into_iter().chain(problems) {
+    let of_backend = problems::findings(&call.api.master, &namespace);
+    for found in own_findings(&call).into_iter().chain(of_backend) {
         if status.findings.iter().all(|known| known.cause != found.cause) {
             status.findings.push(found);
         }
