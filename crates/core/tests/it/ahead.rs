@@ -1,10 +1,9 @@
 //! Starts that are decided ahead of their time.
 
-use duely_core::{Command, Reply};
-use duely_proto::time::{MILLI, SECOND, duration};
-use duely_proto::v1::{self, CancelOutcome};
+use duely_proto::time::{MILLI, SECOND};
+use duely_proto::v1::{CancelOutcome, Submission};
 
-use crate::rig::{HOUR, Rig};
+use crate::rig::{HOUR, Rig, after};
 
 /// A run of `a` is due in 10 ms, and the one slot has been claimed for it.
 fn nearly_due() -> Rig {
@@ -13,23 +12,16 @@ fn nearly_due() -> Rig {
     submit(&mut rig, "a");
     rig.wait(90 * MILLI);
     assert_eq!(rig.claim_as(1, 1), None);
-    assert_eq!(rig.node.state().running_attempts("default").len(), 1);
+    assert_eq!(rig.running_attempts().len(), 1);
     rig
 }
 
 fn submit(rig: &mut Rig, job: &str) {
-    let when = Some(v1::submission::When::Delay(duration(100 * MILLI)));
-    let runs = vec![v1::Submission { job: job.into(), key: "k".into(), when, ..<_>::default() }];
-    rig.ask(Command::Submit(v1::SubmitRequest { runs, ..<_>::default() })).unwrap();
+    rig.submit_run(Submission { key: "k".into(), ..after(job, 100 * MILLI) });
 }
 
 fn cancel(rig: &mut Rig) -> CancelOutcome {
-    let key = v1::RunKey { job: "a".into(), key: "k".into() };
-    let target = Some(v1::cancel_request::Target::Key(key));
-    match rig.ask(Command::Cancel(v1::CancelRequest { target, ..<_>::default() })) {
-        Ok(Reply::Cancelled(answer)) => answer.outcome(),
-        other => panic!("cancel gave {other:?}"),
-    }
+    rig.cancel_key("a", "k").outcome()
 }
 
 #[test]
@@ -84,10 +76,10 @@ fn a_new_leader_holds_the_same_grant_until_the_same_instant() {
 #[test]
 fn a_step_back_of_the_clock_frees_the_slot() {
     let mut rig = nearly_due();
-    rig.now.wall -= HOUR;
+    rig.step_clock(-HOUR);
     rig.wait(100 * MILLI);
     assert_eq!(rig.answers(), (0, 1));
-    assert!(rig.node.state().running_attempts("default").is_empty());
+    assert!(rig.running_attempts().is_empty());
 }
 
 #[test]

@@ -23,11 +23,8 @@ fn damage(record: &mut [u8]) {
 
 /// Replaces the master with one that reads the whole journal and stands for election.
 fn restart(rig: &mut Rig, fresh: Node) {
-    rig.node = fresh;
     rig.effects.clear();
-    for (payload, offset) in rig.journal.clone().into_iter().zip(0..) {
-        rig.node.step(rig.now, Input::Journal { offset, appended: None, payload });
-    }
+    rig.replace_master(fresh);
     rig.send(Input::Elected);
 }
 
@@ -35,13 +32,14 @@ fn assert_refuses(rig: &mut Rig, offset: usize) {
     let length = rig.journal.len();
     restart(rig, node(7));
     assert_eq!(rig.node.hole().map(|hole| hole.offset), Some(offset as i64));
-    assert!(rig.node.leader().is_none() && rig.node.snapshot().is_none());
+    assert!(rig.epoch().is_none() && rig.node.snapshot().is_none());
     assert!(rig.effects.iter().any(|effect| matches!(effect, Effect::Resign)));
     assert_eq!(rig.journal.len(), length);
 }
 
 fn runs_of_leader(rig: &Rig) -> u64 {
-    rig.node.leader().expect("a leader").state().counts("default").pending_runs
+    assert!(rig.epoch().is_some());
+    rig.pending()
 }
 
 #[test]
@@ -107,7 +105,7 @@ fn an_idle_leader_shows_that_what_looks_like_its_next_record_is_junk() {
     let epoch = rig.node.position().epoch;
     rig.append(b"DUEJ and then nothing of use".to_vec());
     rig.wait(SECOND);
-    assert_eq!(rig.node.leader().unwrap().epoch(), epoch);
+    assert_eq!(rig.epoch().unwrap(), epoch);
     restart(&mut rig, node(7));
     assert_eq!(runs_of_leader(&rig), 1);
 }
@@ -120,7 +118,7 @@ fn a_leader_stops_when_the_barrier_that_deposed_it_is_damaged() {
     rig.append(barrier);
     rig.append(rival.write(b"").remove(0));
     rig.wait(SECOND);
-    assert!(rig.node.leader().is_none() && rig.node.hole().is_some());
+    assert!(rig.epoch().is_none() && rig.node.hole().is_some());
 }
 
 #[test]
@@ -128,7 +126,7 @@ fn no_barrier_is_written_to_a_journal_that_is_shorter_than_what_was_read() {
     let (mut rig, _) = with_runs(1);
     rig.journal.clear();
     rig.send(Input::WriteFailed { barrier: rig.node.position().barrier });
-    assert!(rig.node.leader().is_none() && rig.journal.is_empty());
+    assert!(rig.epoch().is_none() && rig.journal.is_empty());
 }
 
 #[test]
@@ -143,5 +141,5 @@ fn an_input_topic_that_was_made_anew_is_read_from_its_start_by_any_leader() {
     rig.send(Input::Results { offset: 0, payload: Vec::new() });
     rig.wait(SECOND);
     rig.fail_over(0);
-    assert_eq!((rig.node.state().results_offset(), rig.node.state().submit_offset()), (1, 0));
+    assert_eq!(rig.input_offsets(), (1, 0));
 }

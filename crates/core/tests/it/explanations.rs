@@ -74,7 +74,7 @@ fn a_name_that_nothing_uses_gets_a_warning() {
     for (name, warnings) in [("default", 0), ("defualt", 1)] {
         assert_eq!(rig.warnings(Command::PauseQueue(pause(name, ""))).len(), warnings, "{name}");
     }
-    assert!(rig.node.leader().unwrap().queues("default", rig.now).iter().all(|queue| queue.paused));
+    assert!(rig.queues().iter().all(|queue| queue.paused));
 }
 
 #[test]
@@ -86,8 +86,7 @@ fn cancelled_shards_are_counted_as_cancelled() {
     rig.end(&grants[0], Ending::Succeeded);
     rig.cancel(run);
     grants[1..].iter().for_each(|grant| rig.end(grant, Ending::Killed));
-    let mut ended = rig.ended(run);
-    duely_core::count_cancelled(&mut ended);
+    let ended = rig.ended(run);
     let v1::Stage { succeeded, cancelled, .. } = ended.stages[0];
     assert_eq!((ended.state(), succeeded, cancelled), (RunState::Cancelled, 1, 3));
 }

@@ -2,16 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use duely_core::{Command, Effect, Finished};
-use duely_proto::time::{MILLI, SECOND, duration};
-use duely_proto::v1::{self, CancelRequest, cancel_request};
-use duely_proto::wire::{Ending, Grant};
+use duely_core::{Command, Effect};
+use duely_proto::time::{MILLI, SECOND};
+use duely_proto::wire::Ending;
 
-use crate::rig::{MINUTE, Rig, pause, set_limit};
-
-fn run_of(grant: &Grant) -> u64 {
-    grant.attempt.as_ref().unwrap().run
-}
+use crate::rig::{MINUTE, Rig, after, pause, run_of, runs_of, set_limit};
 
 #[test]
 fn a_locks_waiters_go_in_order_across_failovers_with_rising_tokens() {
@@ -21,13 +16,13 @@ fn a_locks_waiters_go_in_order_across_failovers_with_rising_tokens() {
     let runs: Vec<_> = (0..5).map(|_| rig.submit("j", &[])).collect();
     let free = rig.submit("free", &[]);
     let mut grants = rig.claim_all(1);
-    assert_eq!(grants.iter().map(run_of).collect::<Vec<_>>(), [runs[0].0, free.0]);
+    assert_eq!(runs_of(&grants), [runs[0], free]);
     for (run, token) in runs[1..].iter().zip(2..) {
         rig.fail_over(SECOND);
         assert_eq!((rig.claim(1), rig.why(run)), (None, "lock".into()));
         rig.end(&grants[0], Ending::Succeeded);
         grants = rig.claim_all(1);
-        assert_eq!((grants.len(), run_of(&grants[0]), grants[0].fencing_token), (1, run.0, token));
+        assert_eq!((grants.len(), run_of(&grants[0]), grants[0].fencing_token), (1, *run, token));
     }
 }
 
@@ -37,12 +32,11 @@ fn a_cancelled_attempt_keeps_its_permit_until_it_stops_and_stays_cancelled() {
     rig.join(1, 2);
     let (first, second) = (rig.submit("j", &[]), rig.submit("j", &[]));
     let grant = rig.claim(1).unwrap();
-    let target = Some(cancel_request::Target::Id(first.to_string()));
-    rig.ask(Command::Cancel(CancelRequest { target, ..<_>::default() })).unwrap();
+    rig.cancel(first);
     assert_eq!((rig.claim(1), rig.why(second)), (None, "concurrency".into()));
     rig.end(&grant, Ending::Succeeded);
     assert_eq!(rig.transcript(), ["12:00:00 cancelled"]);
-    assert_eq!(run_of(&rig.claim(1).unwrap()), second.0);
+    assert_eq!(run_of(&rig.claim(1).unwrap()), second);
 }
 
 #[test]
@@ -142,16 +136,12 @@ fn a_retry_goes_to_another_worker_if_one_has_room() {
 fn a_run_that_is_cancelled_and_retried_ahead_of_its_time_waits_for_it() {
     let mut rig = Rig::with("{name: j, run: {handler: noop}}");
     rig.join(1, 1);
-    let when = Some(v1::submission::When::Delay(duration(5 * SECOND)));
-    let runs = vec![v1::Submission { job: "j".into(), when, ..<_>::default() }];
-    rig.ask(Command::Submit(v1::SubmitRequest { runs, ..<_>::default() })).unwrap();
-    let target = Some(cancel_request::Target::Id("r-1".into()));
-    rig.ask(Command::Cancel(CancelRequest { target, ..<_>::default() })).unwrap();
-    let runs = Finished { epoch: rig.node.position().epoch, runs: rig.ends() };
-    rig.ask(Command::Retry { namespace: String::new(), runs }).unwrap();
-    assert_eq!((rig.claim(1), rig.why("r-1")), (None, "not_due".into()));
+    let run = rig.submit_run(after("j", 5 * SECOND));
+    rig.cancel(run);
+    rig.retry(run).unwrap();
+    assert_eq!((rig.claim(1), rig.why(run)), (None, "not_due".into()));
     rig.wait(5 * SECOND);
-    assert_eq!(run_of(&rig.claim(1).unwrap()), 1);
+    assert_eq!(run_of(&rig.claim(1).unwrap()), run);
 }
 
 #[test]

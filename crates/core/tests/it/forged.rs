@@ -1,7 +1,7 @@
 //! Records with a sound checksum that no leader would write. A master must outlive them.
 
 use duely_proto::store::{JobAdvanced, JobPut, RunActivated, RunHead, event::Kind};
-use duely_proto::v1::{JobVersion, ListJobsRequest};
+use duely_proto::v1::JobVersion;
 
 use crate::rig::Rig;
 
@@ -9,8 +9,7 @@ use crate::rig::Rig;
 fn a_schedule_at_the_end_of_time_has_no_next_instant() {
     let mut rig = Rig::with("{name: j, run: {handler: noop}, schedule: {after_last: 5s}}");
     rig.forge(vec![Kind::JobAdvanced(JobAdvanced { id: 1, cursor_us: i64::MAX, skips: None })]);
-    let listed = rig.node.state().list_jobs(&ListJobsRequest::default(), rig.now.wall);
-    assert_eq!(listed.jobs[0].next, []);
+    assert_eq!(rig.jobs()[0].next, []);
 }
 
 #[test]
@@ -25,6 +24,6 @@ fn runs_that_are_older_than_their_job_leave_its_counts_in_range() {
     let activate = |run| Kind::RunActivated(RunActivated { run, ..<_>::default() });
     let before = [put.clone(), create(1), create(2), Kind::JobDeleted(1)];
     rig.forge([before, [put, create(3), activate(1), activate(2)]].concat());
-    let workload = rig.node.state().workload("default", 1);
+    let workload = rig.workload();
     assert_eq!((workload[0].scheduled, workload[0].queued), (0, 2));
 }

@@ -11,10 +11,6 @@ use crate::rig::{MINUTE, Rig, node, outcome, submission};
 
 const JOB: &str = "{name: j, run: {handler: noop}}";
 
-fn pending(rig: &Rig) -> u64 {
-    rig.node.state().counts("default").pending_runs
-}
-
 #[test]
 fn a_reply_waits_for_its_commit() {
     let mut rig = Rig::with(JOB);
@@ -35,11 +31,11 @@ fn after_a_write_of_unknown_fate_the_record_that_lands_late_is_inert() {
     let late = rig.stalled.take().unwrap();
     rig.send(Input::WriteFailed { barrier: before.barrier });
     assert_eq!(rig.reply().unwrap().unwrap_err().kind, RefusalKind::Unknown);
-    assert_eq!(rig.node.leader().unwrap().epoch(), before.epoch + 1);
+    assert_eq!(rig.epoch().unwrap(), before.epoch + 1);
     late.into_iter().for_each(|record| rig.append(record));
-    assert_eq!(pending(&rig), 0);
+    assert_eq!(rig.pending(), 0);
     rig.fail_over(0);
-    assert_eq!(pending(&rig), 0);
+    assert_eq!(rig.pending(), 0);
 }
 
 #[test]
@@ -54,8 +50,8 @@ fn a_write_that_is_lost_in_silence_is_noticed_at_the_next() {
     let next = rig.stalled.take().unwrap().remove(1);
     rig.append(next);
     rig.wait(SECOND);
-    assert_eq!(rig.node.leader().unwrap().epoch(), before.epoch + 1);
-    assert_eq!(pending(&rig), 0);
+    assert_eq!(rig.epoch().unwrap(), before.epoch + 1);
+    assert_eq!(rig.pending(), 0);
 }
 
 #[test]
@@ -73,8 +69,8 @@ fn a_master_whose_clock_is_far_from_the_brokers_refuses_to_lead() {
     (rig.node, rig.journal, rig.stalled) = (node(1), Vec::new(), Some(Vec::new()));
     rig.send(Input::Elected);
     let payload = rig.stalled.take().unwrap().remove(0);
-    rig.send(Input::Journal { offset: 0, appended: Some(rig.now.wall - 10 * MINUTE), payload });
-    assert!(rig.node.leader().is_none());
+    rig.send(Input::Journal { offset: 0, appended: Some(rig.wall() - 10 * MINUTE), payload });
+    assert!(rig.epoch().is_none());
     assert!(rig.effects.iter().any(|effect| matches!(effect, Effect::Resign)));
 }
 
@@ -85,7 +81,7 @@ fn a_record_of_a_newer_format_is_fatal_and_never_passed() {
     rig.append(frame::encode_as(frame::FORMAT + 1, frame::JOURNAL, &Record::default()));
     rig.append(Pen::open(0, 2, 5, <_>::default()).1);
     rig.send(Input::Elected);
-    assert_eq!((rig.node.position(), rig.node.leader().is_none()), (before, true));
+    assert_eq!((rig.node.position(), rig.epoch().is_none()), (before, true));
     assert!(
         rig.effects
             .iter()

@@ -6,7 +6,7 @@ use duely_proto::time::{MILLI, SECOND};
 use duely_proto::v1::{self, Namespace};
 use duely_proto::wire::Ending;
 
-use crate::rig::{Rig, apply_request, submission};
+use crate::rig::{Rig, apply_request, keyed, pause, submission};
 
 const JOB: &str = "{name: j, run: {handler: noop}}";
 
@@ -129,7 +129,7 @@ fn the_quota_on_queues_refuses_only_new_ones() {
     let refusal = rig.try_apply(job("e", "e")).unwrap_err().message;
     assert!(refusal.contains("would use 4 queues, over its quota of 2"), "{refusal}");
     rig.join_queue(1, 1, "e");
-    assert_eq!(rig.node.leader().unwrap().workers("default", rig.now), []);
+    assert_eq!(rig.workers(), []);
     // A job that moves frees its old queue, and a quota that is left unset stays.
     rig.set_quotas(Namespace { max_queues: Some(3), ..<_>::default() });
     rig.set_quotas(Namespace::default());
@@ -141,9 +141,33 @@ fn the_quota_on_queues_refuses_only_new_ones() {
 fn a_queue_gets_no_topic_until_a_task_is_ready_on_it() {
     let mut rig = Rig::with(JOB);
     let opened = |rig: &Rig| rig.effects.iter().any(|it| matches!(it, Effect::OpenQueue { .. }));
-    rig.ask(Command::PauseJob(crate::rig::pause("j", ""))).unwrap();
+    rig.ask(Command::PauseJob(pause("j", ""))).unwrap();
     assert!(matches!(rig.ask(submission("j", &[])), Ok(Reply::Submitted(_))));
     assert!(!opened(&rig));
-    rig.ask(Command::ResumeJob(crate::rig::pause("j", ""))).unwrap();
+    rig.ask(Command::ResumeJob(pause("j", ""))).unwrap();
     assert!(opened(&rig));
+}
+
+#[test]
+fn the_quota_on_jobs_refuses_a_file_whole() {
+    let jobs = |count| {
+        let job = |number| format!("- {{name: j{number}, run: {{handler: noop}}}}\n");
+        apply_request(&(0..count).map(job).collect::<String>())
+    };
+    let mut rig = Rig::new();
+    rig.set_quotas(Namespace { max_jobs: 2, ..<_>::default() });
+    let refusal = rig.try_apply(jobs(3)).unwrap_err();
+    assert_eq!((refusal.kind, rig.jobs().len()), (RefusalKind::Exhausted, 0));
+    rig.try_apply(jobs(2)).unwrap();
+    rig.set_quotas(Namespace { max_jobs: 1, ..<_>::default() });
+    rig.try_apply(jobs(2)).unwrap();
+}
+
+#[test]
+fn a_repeated_key_needs_no_room() {
+    let mut rig = Rig::with(JOB);
+    rig.set_quotas(Namespace { max_pending_runs: 1, ..rate(1) });
+    let run = rig.submit_run(keyed("j", "k"));
+    assert_eq!(rig.try_submit(vec![keyed("j", "k")]), Ok(vec![(run, true)]));
+    assert_eq!(rig.try_submit(vec![keyed("j", "new")]).unwrap_err().kind, RefusalKind::Exhausted);
 }

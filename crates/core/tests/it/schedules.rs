@@ -23,7 +23,7 @@ fn a_run_is_never_granted_before_its_instant() {
     rig.wait(10 * SECOND - 1);
     assert!(rig.claim(1).is_none());
     rig.wait(1);
-    assert_eq!(rig.claim(1).unwrap().due_us, rig.now.wall);
+    assert_eq!(rig.claim(1).unwrap().due_us, rig.wall());
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn misfire_all_runs_a_bounded_number_one_after_another_and_skip_runs_none() {
     rig.fail_over(150 * HOUR + 10 * MINUTE);
     assert_eq!(rig.claim_all(1).len(), 1);
     assert_eq!(rig.transcript(), ["13:00:00 missed x50"]);
-    assert_eq!(rig.node.state().counts("default").pending_runs, 100);
+    assert_eq!(rig.pending(), 100);
 
     let mut rig = working("schedule: {cron: '0 * * * *'}, misfire: skip");
     rig.fail_over(3 * HOUR + 10 * MINUTE);
@@ -55,13 +55,13 @@ fn misfire_all_runs_a_bounded_number_one_after_another_and_skip_runs_none() {
 #[test]
 fn a_clock_that_steps_forward_misfires_and_one_that_steps_back_repeats_nothing() {
     let mut rig = working("schedule: {every: 10m}");
-    rig.now.wall += 2 * HOUR + 5 * MINUTE;
+    rig.step_clock(2 * HOUR + 5 * MINUTE);
     rig.work(1, SECOND);
     assert_eq!(rig.transcript(), ["12:10:00 missed x11", "14:00:00 succeeded"]);
 
     let mut rig = working("schedule: {every: 2s}");
     rig.work(1, 5 * SECOND);
-    rig.now.wall -= 5 * SECOND;
+    rig.step_clock(-5 * SECOND);
     rig.work(1, 6 * SECOND);
     assert_eq!(
         rig.transcript(),
@@ -96,7 +96,7 @@ fn neither_a_pause_over_its_time_nor_an_edit_to_earlier_today_fires_a_job() {
 fn applying_a_job_again_as_it_falls_due_changes_nothing() {
     let mut rig = working("schedule: {every: 2s}");
     rig.wait(2 * SECOND - 1);
-    rig.now.wall += 1;
+    rig.step_clock(1);
     let change = &rig.apply(&job("schedule: {every: 2s}"))[0];
     assert_eq!((change.action(), change.version), (ChangeAction::Unchanged, 1));
     rig.work(1, SECOND);
@@ -107,10 +107,7 @@ fn applying_a_job_again_as_it_falls_due_changes_nothing() {
 fn an_hour_without_a_worker_leaves_a_bounded_backlog_and_few_records() {
     let mut rig = Rig::with(&job("schedule: {every: 1s}, overlap: allow"));
     rig.wait(HOUR);
-    assert_eq!(
-        (rig.node.state().counts("default").pending_runs, rig.why("j")),
-        (1_000, "no_worker".into())
-    );
+    assert_eq!((rig.pending(), rig.why("j")), (1_000, "no_worker".into()));
     let skipped = rig.finished();
     assert!(skipped.iter().all(|run| run.state() == RunState::Skipped));
     assert_eq!((skipped.len(), skipped.iter().map(|run| run.instants).sum()), (11, 2_600u64));
@@ -140,7 +137,7 @@ fn a_zone_that_this_master_does_not_know_breaks_only_its_own_job() {
     let version = JobVersion {
         version: 1,
         spec: Some(spec),
-        time: Some(timestamp(rig.now.wall)),
+        time: Some(timestamp(rig.wall())),
         ..<_>::default()
     };
     let put =
@@ -154,7 +151,7 @@ fn a_zone_that_this_master_does_not_know_breaks_only_its_own_job() {
         (rig.why("far"), rig.transcript()),
         ("broken".into(), vec!["12:00:02 succeeded".into()])
     );
-    assert_eq!(rig.node.leader().unwrap().findings("default", rig.now)[0].cause, "broken");
+    assert_eq!(rig.findings()[0], "Error broken job far");
 }
 
 #[test]
@@ -171,9 +168,9 @@ fn an_edit_keeps_an_instant_that_is_still_waiting_out_its_jitter() {
 #[test]
 fn an_edit_during_a_long_catch_up_accounts_for_every_instant() {
     let mut rig = working("schedule: {every: 10ms}, overlap: allow");
-    rig.now.wall += 5 * SECOND;
+    rig.step_clock(5 * SECOND);
     rig.apply(&job("overlap: allow"));
-    assert_eq!(rig.node.state().counts("default").pending_runs, 500);
+    assert_eq!(rig.pending(), 500);
 }
 
 #[test]
