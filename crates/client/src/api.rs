@@ -1,10 +1,10 @@
 //! One function for each method of the API.
 
-use std::sync::LazyLock;
+use std::any::Any;
 
-use duely_proto::formats::{FIRST, Fields};
+use duely_proto::formats::FIRST;
+use duely_proto::rpc::{self, Idempotency, Rpc};
 
-use crate::format::newer_fields;
 use crate::masters::Stub;
 use crate::{Client, Result, v1};
 
@@ -14,115 +14,57 @@ use crate::{Client, Result, v1};
 #[derive(Clone, Copy, Debug)]
 pub struct Api<'a>(pub(crate) &'a Client);
 
-// Each rule says whether a request may be repeated when its fate is unknown.
-
-fn reads<M>(_: &M) -> bool {
-    true
-}
-
-fn changes<M>(_: &M) -> bool {
-    false
-}
-
-fn has_keys(request: &v1::SubmitRequest) -> bool {
-    request.runs.iter().all(|run| !run.key.is_empty())
-}
-
-macro_rules! dry_run {
-    ($request:ident) => {
-        |request: &v1::$request| request.dry_run
-    };
+/// Whether a request may be sent again when its fate is unknown.
+fn is_repeatable<R: Rpc>(request: &R::Request) -> bool {
+    R::IDEMPOTENCY == Idempotency::NoSideEffects
+        || R::is_dry_run(request)
+        || (request as &dyn Any).downcast_ref().is_some_and(v1::SubmitRequest::is_keyed)
 }
 
 macro_rules! methods {
-    ($($method:ident: $name:ident($request:ident $(, $field:ident)?) -> $response:ident,
-       $repeatable:expr;)*) => {
+    ($($method:ident: $name:ident($request:ident) -> $response:ident, $level:ident,
+       [$($namespace:ident)?], [$($dry_run:ident)?];)*) => {
         impl Api<'_> {$(
             #[doc = concat!("Calls `", stringify!($method), "`.")]
             pub async fn $name(self, request: v1::$request) -> Result<v1::$response> {
                 let Client { masters, namespace } = self.0;
                 $(
                     let mut request = request;
-                    if request.$field.is_empty() {
-                        request.$field.clone_from(namespace);
+                    if request.$namespace.is_empty() {
+                        request.$namespace.clone_from(namespace);
                     }
                 )?
                 // Most methods, `Submit` among them, have no such fields and check nothing.
-                static NEWER: LazyLock<Option<Fields>> =
-                    LazyLock::new(|| newer_fields(stringify!($request)));
-                if let Some(field) = NEWER.as_ref().and_then(|it| it.newer_than(FIRST, &request)) {
+                let newer = rpc::$method::newer_fields();
+                if let Some(field) = newer.and_then(|it| it.newer_than(FIRST, &request)) {
                     self.0.check_format(stringify!($method), field.format, &field.path).await?;
                 }
                 let send = |mut stub: Stub, request| async move { stub.$name(request).await };
-                let repeatable = ($repeatable)(&request);
+                let repeatable = is_repeatable::<rpc::$method>(&request);
                 masters.call(stringify!($method), namespace, repeatable, request, send).await
             }
         )*}
-
-        #[cfg(test)]
-        const METHODS: &[&str] = &[$(stringify!($method)),*];
     };
 }
 
-methods! {
-    Apply: apply(ApplyRequest, namespace) -> ApplyResponse, dry_run!(ApplyRequest);
-    CheckJobs: check_jobs(CheckJobsRequest, namespace) -> CheckJobsResponse, reads;
-    ListJobs: list_jobs(ListJobsRequest, namespace) -> ListJobsResponse, reads;
-    GetJob: get_job(JobRequest, namespace) -> GetJobResponse, reads;
-    DeleteJob: delete_job(JobRequest, namespace) -> Done, changes;
-    PauseJob: pause_job(PauseRequest, namespace) -> Done, changes;
-    ResumeJob: resume_job(PauseRequest, namespace) -> Done, changes;
-    JobHistory: job_history(JobRequest, namespace) -> JobHistoryResponse, reads;
-    RollbackJob: rollback_job(RollbackJobRequest, namespace) -> ApplyResponse, changes;
-    Backfill: backfill(BackfillRequest, namespace) -> BackfillResponse, dry_run!(BackfillRequest);
-    ListCalendars: list_calendars(NamespaceRequest, namespace) -> ListCalendarsResponse, reads;
-    Submit: submit(SubmitRequest, namespace) -> SubmitResponse, has_keys;
-    GetRun: get_run(GetRunRequest, namespace) -> Run, reads;
-    ListRuns: list_runs(ListRunsRequest, namespace) -> ListRunsResponse, reads;
-    ListTasks: list_tasks(ListTasksRequest, namespace) -> ListTasksResponse, reads;
-    ListAttempts: list_attempts(ListAttemptsRequest, namespace) -> ListAttemptsResponse, reads;
-    GetLogs: get_logs(GetLogsRequest, namespace) -> GetLogsResponse, reads;
-    Cancel: cancel(CancelRequest, namespace) -> CancelResponse, changes;
-    RetryRun: retry_run(RunRequest, namespace) -> Run, changes;
-    Mark: mark(MarkRequest, namespace) -> Run, changes;
-    CancelMany: cancel_many(BulkRequest, namespace) -> BulkResponse, dry_run!(BulkRequest);
-    RetryMany: retry_many(BulkRequest, namespace) -> BulkResponse, dry_run!(BulkRequest);
-    HeartbeatAttempt: heartbeat_attempt(HeartbeatAttemptRequest) -> Done, changes;
-    CompleteAttempt: complete_attempt(CompleteAttemptRequest) -> Done, changes;
-    GetStatus: get_status(NamespaceRequest, namespace) -> Status, reads;
-    Why: why(WhyRequest, namespace) -> Explanation, reads;
-    GetLatency: get_latency(GetLatencyRequest, namespace) -> GetLatencyResponse, reads;
-    ListWorkers: list_workers(NamespaceRequest, namespace) -> ListWorkersResponse, reads;
-    DrainWorker: drain_worker(NameRequest, namespace) -> Done, changes;
-    ListQueues: list_queues(NamespaceRequest, namespace) -> ListQueuesResponse, reads;
-    PauseQueue: pause_queue(PauseRequest, namespace) -> Done, changes;
-    ResumeQueue: resume_queue(PauseRequest, namespace) -> Done, changes;
-    ListLimits: list_limits(NamespaceRequest, namespace) -> ListLimitsResponse, reads;
-    SetLimit: set_limit(SetLimitRequest, namespace) -> Done, changes;
-    ListLocks: list_locks(NamespaceRequest, namespace) -> ListLocksResponse, reads;
-    WhoAmI: who_am_i(Everything) -> WhoAmIResponse, reads;
-    ListNamespaces: list_namespaces(Everything) -> ListNamespacesResponse, reads;
-    PutNamespace: put_namespace(Namespace) -> Namespace, changes;
-    DeleteNamespace: delete_namespace(NamespaceRequest, namespace) -> Done, changes;
-    ListTokens: list_tokens(Everything) -> ListTokensResponse, reads;
-    CreateToken: create_token(Token) -> CreateTokenResponse, changes;
-    RevokeToken: revoke_token(RevokeTokenRequest) -> Done, changes;
-    ListAudit: list_audit(ListAuditRequest, namespace) -> ListAuditResponse, reads;
-}
+duely_proto::for_each_rpc!(methods);
 
 #[cfg(test)]
 mod tests {
-    #[test]
-    fn submissions_need_no_check_of_the_format() {
-        assert!(super::newer_fields("SubmitRequest").is_none());
-        assert!(super::newer_fields("BulkRequest").is_some());
-    }
+    use super::*;
 
     #[test]
-    fn every_method_of_the_service_is_here() {
-        let service = include_str!("../../../proto/duely/v1/api.proto");
-        let declared = service.lines().filter_map(|line| line.trim().strip_prefix("rpc "));
-        let declared: Vec<&str> = declared.filter_map(|line| line.split('(').next()).collect();
-        assert_eq!(super::METHODS, declared);
+    fn only_reads_dry_runs_and_keyed_submissions_are_repeated() {
+        let submit = |keys: [&str; 2]| {
+            let runs = keys.map(|key| v1::Submission { key: key.into(), ..<_>::default() }).into();
+            is_repeatable::<rpc::Submit>(&v1::SubmitRequest { runs, ..<_>::default() })
+        };
+        assert!(submit(["a", "b"]) && !submit(["a", ""]));
+        let retry = |dry_run| {
+            is_repeatable::<rpc::RetryMany>(&v1::BulkRequest { dry_run, ..<_>::default() })
+        };
+        assert!(retry(true) && !retry(false));
+        assert!(is_repeatable::<rpc::GetRun>(&<_>::default()));
+        assert!(!is_repeatable::<rpc::PauseJob>(&<_>::default()));
     }
 }

@@ -1,14 +1,9 @@
 //! Keeps a request away from masters that would ignore a part of it.
 
-use duely_proto::formats::{FIRST, Fields};
+use duely_proto::formats::FIRST;
 use tonic::Code;
 
 use crate::{Client, Error, Result, v1};
-
-/// For a request message, such as `BulkRequest`, that has fields which some release lacks.
-pub(crate) fn newer_fields(request: &str) -> Option<Fields> {
-    Fields::of(&format!("duely.v1.{request}")).filter(|fields| fields.can_be_newer_than(FIRST))
-}
 
 impl Client {
     /// The newest format that every live master knows, from 1. It asks a master each time.

@@ -8,6 +8,7 @@ pub mod frame;
 mod ids;
 pub mod limits;
 mod meaning;
+pub mod rpc;
 pub mod time;
 
 pub use generated::store::v1 as store;

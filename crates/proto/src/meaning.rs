@@ -1,7 +1,7 @@
 //! What unset fields mean, and the words for states.
 
 use crate::time::{Micros, SECOND};
-use crate::v1::{Action, AttemptState, JobSpec, Retry, RunState, action};
+use crate::v1::{Action, AttemptState, JobSpec, Retry, RunState, SubmitRequest, action};
 use crate::wire::Ticket;
 
 /// The namespace and the queue that an empty name stands for.
@@ -94,5 +94,12 @@ impl AttemptState {
 impl Ticket {
     pub fn is_below(&self, floor: &Ticket) -> bool {
         (self.epoch, self.number) < (floor.epoch, floor.number)
+    }
+}
+
+impl SubmitRequest {
+    /// Whether every run has a key, so that a second submission finds the first.
+    pub fn is_keyed(&self) -> bool {
+        self.runs.iter().all(|run| !run.key.is_empty())
     }
 }

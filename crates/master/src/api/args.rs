@@ -201,20 +201,20 @@ mod tests {
 
     #[test]
     fn only_loopback_is_served_without_tokens_unless_told() {
-        let verdict = |address: &str, change: fn(&mut ApiArgs)| {
+        let exposes = |address: &str, change: fn(&mut ApiArgs)| {
             let mut args = crate::Settings::default().api;
             change(&mut args);
             let address = address.parse().unwrap();
             args.exposes([address].into_iter(), &args.access().unwrap()).map_err(|e| e.to_string())
         };
         for address in ["127.0.0.1:1", "127.8.8.8:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
-            assert_eq!(verdict(address, |_| {}), Ok(false), "{address}");
+            assert_eq!(exposes(address, |_| {}), Ok(false), "{address}");
         }
         for address in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"] {
-            assert!(verdict(address, |_| {}).unwrap_err().ends_with("or --insecure"), "{address}");
-            assert_eq!(verdict(address, |args| args.insecure = true), Ok(true));
-            assert_eq!(verdict(address, |args| args.auth = true), Ok(true));
-            assert_eq!(verdict(address, |args| args.admin_token = SECRET.parse().ok()), Ok(true));
+            assert!(exposes(address, |_| {}).unwrap_err().ends_with("or --insecure"), "{address}");
+            assert_eq!(exposes(address, |args| args.insecure = true), Ok(true));
+            assert_eq!(exposes(address, |args| args.auth = true), Ok(true));
+            assert_eq!(exposes(address, |args| args.admin_token = SECRET.parse().ok()), Ok(true));
         }
     }
 

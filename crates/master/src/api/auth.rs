@@ -1,25 +1,21 @@
 //! Who is calling, and what they may do.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::http::{HeaderMap, header};
+use duely_proto::or_default;
 use duely_proto::v1::{Role, Token};
-use duely_proto::{limits, or_default};
 use sha2::{Digest, Sha256};
 use tonic::Status;
 
 use super::error::Result;
-use super::{Api, session};
 
 /// Names the author of a change on a cluster that asks for no token.
 pub(super) const USER_HEADER: &str = "x-duely-user";
 /// The name of the token that the operator supplies.
 pub(super) const ADMIN_NAME: &str = "admin";
 /// Lets secret scanners recognise a token that Duely made.
-const PREFIX: &str = "duely_";
-/// How often an open link's token is looked up again.
-const RECHECK: Duration = Duration::from_millis(250);
+pub(super) const PREFIX: &str = "duely_";
 
 /// The least that a method or a route asks of its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +31,7 @@ pub(super) enum Need {
     Worker,
 }
 
-/// The sender of a request. Every request that passed the gate has one in its extensions.
+/// The sender of a request. Every request that passed the guard has one in its extensions.
 #[derive(Clone)]
 pub struct Caller(Arc<Identity>);
 
@@ -45,7 +41,7 @@ enum Identity {
         name: String,
     },
     /// It has shown nothing.
-    Stranger,
+    Unauthenticated,
     Holder {
         token: Token,
         secret: String,
@@ -53,8 +49,16 @@ enum Identity {
 }
 
 impl Caller {
-    pub(super) fn stranger() -> Caller {
-        Caller(Arc::new(Identity::Stranger))
+    pub(super) fn unauthenticated() -> Caller {
+        Caller(Arc::new(Identity::Unauthenticated))
+    }
+
+    pub(super) fn trusted(name: String) -> Caller {
+        Caller(Arc::new(Identity::Trusted { name }))
+    }
+
+    pub(super) fn holder(token: Token, secret: &str) -> Caller {
+        Caller(Arc::new(Identity::Holder { token, secret: secret.into() }))
     }
 
     /// Whether it may claim and report this namespace's work.
@@ -62,7 +66,6 @@ impl Caller {
         self.require(Need::Worker).is_ok() && self.sees(namespace)
     }
 
-    /// The name that the audit trail records.
     /// The name of the caller's token, if that was a stored one and is no longer.
     pub fn revoked_token(&self, directory: &duely_core::Directory) -> Option<&str> {
         let (token, secret) = self.token().zip(self.secret())?;
@@ -70,10 +73,11 @@ impl Caller {
         (was_stored && directory.token(&hash(secret)).is_none()).then_some(&token.name)
     }
 
+    /// The name that the audit trail records.
     pub(super) fn actor(&self) -> &str {
         match &*self.0 {
             Identity::Trusted { name } => name,
-            Identity::Stranger => "attempt",
+            Identity::Unauthenticated => "attempt",
             Identity::Holder { token, .. } => &token.name,
         }
     }
@@ -96,7 +100,7 @@ impl Caller {
     pub(super) fn sees(&self, namespace: &str) -> bool {
         match &*self.0 {
             Identity::Trusted { .. } => true,
-            Identity::Stranger => false,
+            Identity::Unauthenticated => false,
             Identity::Holder { token, .. } => {
                 token.namespaces.is_empty()
                     || token.namespaces.iter().any(|own| own == or_default(namespace))
@@ -124,7 +128,7 @@ impl Caller {
         };
         let token = match &*self.0 {
             Identity::Trusted { .. } => return Ok(()),
-            Identity::Stranger => return Err(no_token()),
+            Identity::Unauthenticated => return Err(no_token()),
             Identity::Holder { token, .. } => token,
         };
         let name = &token.name;
@@ -144,7 +148,7 @@ impl Caller {
     }
 }
 
-fn no_token() -> Status {
+pub(super) fn no_token() -> Status {
     Status::unauthenticated(
         "this cluster needs a token: give --token or DUELY_TOKEN, or send Authorization: Bearer",
     )
@@ -171,51 +175,6 @@ pub(super) fn bearer(headers: &HeaderMap) -> Result<Option<&str>> {
     }
 }
 
-impl Api {
-    pub(super) async fn identify(&self, headers: &HeaderMap) -> Result<Caller> {
-        if !self.access.tokens {
-            return Ok(Caller(Arc::new(Identity::Trusted { name: claimed_name(headers) })));
-        }
-        match bearer(headers)? {
-            Some(secret) => self.holder(secret).await,
-            None => self.holder(&session::secret(headers)?.ok_or_else(no_token)?).await,
-        }
-    }
-
-    pub(super) async fn holder(&self, secret: &str) -> Result<Caller> {
-        // Hashes are compared, so the time that a comparison takes says nothing of a secret.
-        let hash = hash(secret);
-        let token = if self.access.admin == Some(hash) {
-            Some(Token { name: ADMIN_NAME.into(), role: Role::Admin.into(), ..Token::default() })
-        } else if secret.starts_with(PREFIX) {
-            self.look_up(|directory| directory.token(&hash).cloned()).await?
-        } else {
-            None
-        };
-        let token =
-            token.ok_or_else(|| Status::unauthenticated("the token is unknown or was revoked"))?;
-        Ok(Caller(Arc::new(Identity::Holder { token, secret: secret.into() })))
-    }
-
-    /// Resolves once the caller's token has been revoked.
-    pub(super) async fn revoked(self: Arc<Self>, caller: Caller) {
-        let stored = caller.secret().map(hash).filter(|hash| self.access.admin != Some(*hash));
-        let Some(hash) = stored else { return std::future::pending().await };
-        while self.master.directory().token(&hash).is_some() {
-            tokio::time::sleep(RECHECK).await;
-        }
-    }
-}
-
-fn claimed_name(headers: &HeaderMap) -> String {
-    let text = headers.get(USER_HEADER).map(|value| String::from_utf8_lossy(value.as_bytes()));
-    let name: String = text.unwrap_or_default().chars().filter(|c| !c.is_control()).collect();
-    match name[..name.floor_char_boundary(limits::NAME)].trim() {
-        "" => "anonymous".into(),
-        name => name.into(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -223,7 +182,7 @@ mod tests {
     fn holder(role: i32, namespaces: &[&str]) -> Caller {
         let namespaces = namespaces.iter().map(|name| name.to_string()).collect();
         let token = Token { role, namespaces, ..Token::default() };
-        Caller(Arc::new(Identity::Holder { token, secret: String::new() }))
+        Caller::holder(token, "")
     }
 
     #[test]
@@ -240,7 +199,7 @@ mod tests {
         assert_eq!(met(holder(Role::Admin.into(), &["a"])), [Viewer, Operator, Admin, Worker]);
         assert_eq!(met(holder(Role::Worker.into(), &[])), [Worker]);
         assert_eq!(met(holder(99, &[])), []);
-        assert_eq!(met(Caller::stranger()), []);
+        assert_eq!(met(Caller::unauthenticated()), []);
     }
 
     #[test]

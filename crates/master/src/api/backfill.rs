@@ -9,9 +9,14 @@ use duely_proto::{RunId, limits};
 
 use super::call::Call;
 use super::error::{Result, unexpected};
-use super::past::failed;
+use super::history::failed;
+use super::table::methods;
 
-pub(super) async fn backfill(call: Call, request: BackfillRequest) -> Result<BackfillResponse> {
+methods! {
+    Backfill: Operator, leader, backfill;
+}
+
+async fn backfill(call: Call, request: BackfillRequest) -> Result<BackfillResponse> {
     let (namespace, job) = (request.namespace.clone(), request.name.clone());
     let mut answer = match call.command(Command::Backfill(request)).await? {
         Reply::Backfilled(answer) => answer,
@@ -37,7 +42,7 @@ async fn add_earlier_runs(
             RunFilter { job, since, until: Some(timestamp(to + jitter)), ..<_>::default() };
         (jitter, state.unfinished_runs(&own, &filter, now), filter)
     };
-    let ((jitter, unfinished, filter), offset) = call.study(read).await?;
+    let ((jitter, unfinished, filter), offset) = call.read_state(read).await?;
     let mut earlier: BTreeMap<i64, _> =
         answer.instants.iter_mut().map(|it| (it.due.micros(), &mut it.earlier)).collect();
     // The runs come newest first, so the first for an instant is its latest.

@@ -9,25 +9,23 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 use tonic::Status;
 
-use super::Api;
 use super::error::{Problem, Result};
+use super::shared::Api;
 
 /// The limit for all but the requests that carry job files or batches of runs.
 pub(super) const SMALL: usize = 1024 * 1024;
-/// How many requests above [`SMALL`] a master holds at once.
-pub(super) const LARGE_AT_ONCE: usize = 8;
 /// A body gets this long, and one more second for each [`BYTES_A_SECOND`] that have arrived.
 const GRACE: Duration = Duration::from_secs(5);
 const BYTES_A_SECOND: f64 = 128.0 * 1024.0;
-/// How long a body may stall, and how long a large one waits for its turn.
+/// How long a body may stall, and how long a large one waits for a permit.
 const STALL: Duration = Duration::from_secs(10);
 /// A gRPC message follows a compression flag and its length.
 const GRPC_PREFIX: usize = 5;
 
-/// A whole body. Keep it until the request is answered: it holds a large request's turn.
+/// A whole body. Keep it until the request is answered: it holds a large request's permit.
 pub(super) struct Received {
     pub bytes: Bytes,
-    _turn: Option<OwnedSemaphorePermit>,
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 pub(super) async fn json(
@@ -67,24 +65,24 @@ fn check_size(size: usize, limit: usize) -> Result<()> {
 
 async fn read(api: &Api, body: Body, check: impl Fn(&[u8]) -> Result<()>) -> Result<Received> {
     let mut chunks = body.into_data_stream();
-    let (mut bytes, mut turn, mut start) = (Vec::new(), None, Instant::now());
+    let (mut bytes, mut held, mut start) = (Vec::new(), None, Instant::now());
     loop {
         let earned = Duration::from_secs_f64(bytes.len() as f64 / BYTES_A_SECOND);
         let deadline = (start + GRACE + earned).min(Instant::now() + STALL);
         let chunk = timeout_at(deadline, chunks.next())
             .await
             .map_err(|_| Status::deadline_exceeded("the request's body arrived too slowly"))?;
-        let Some(chunk) = chunk else { return Ok(Received { bytes: bytes.into(), _turn: turn }) };
+        let Some(chunk) = chunk else { return Ok(Received { bytes: bytes.into(), _permit: held }) };
         let chunk = chunk.map_err(|_| Status::invalid_argument("the request's body broke off"))?;
         bytes.extend_from_slice(&chunk);
         check(&bytes)?;
-        if bytes.len() > SMALL + GRPC_PREFIX && turn.is_none() {
+        if bytes.len() > SMALL + GRPC_PREFIX && held.is_none() {
             let asked = Instant::now();
             let Ok(Ok(permit)) = timeout_at(asked + STALL, api.large.clone().acquire_owned()).await
             else {
                 return Err(Status::unavailable("this master is busy with other large requests"));
             };
-            turn = Some(permit);
+            held = Some(permit);
             start += asked.elapsed();
         }
     }

@@ -15,8 +15,14 @@ use tonic::{Code, Status};
 
 use super::call::{Call, off_thread};
 use super::error::{Result, unexpected};
-use super::past::{bad_page, failed, run_id};
-use super::revise::Turn;
+use super::history::{bad_page, failed, run_id};
+use super::revise::FinishedRunsLock;
+use super::table::methods;
+
+methods! {
+    CancelMany: Operator, leader, cancel;
+    RetryMany: Operator, leader, retry;
+}
 
 /// How many runs one command changes, which bounds its time on the scheduling thread.
 const RUNS_A_COMMAND: usize = 1_000;
@@ -96,7 +102,7 @@ impl Bulk {
     }
 }
 
-pub(super) async fn cancel(call: Call, request: BulkRequest) -> Result<BulkResponse> {
+async fn cancel(call: Call, request: BulkRequest) -> Result<BulkResponse> {
     // Runs that are cancelled and still stopping would match again and again.
     let mut bulk = Bulk::new(request, &[RunState::Scheduled, RunState::Queued, RunState::Running])?;
     let (namespace, filter, only) = (bulk.namespace.clone(), bulk.filter.clone(), bulk.ids.clone());
@@ -110,7 +116,7 @@ pub(super) async fn cancel(call: Call, request: BulkRequest) -> Result<BulkRespo
             only.into_iter().rev().filter(matches).collect()
         }
     };
-    let (mut ids, _) = call.study(search).await?;
+    let (mut ids, _) = call.read_state(search).await?;
     (ids.len()..bulk.ids.len()).for_each(|_| bulk.left_out.add(NO_MATCH));
     let (all, rest) = (ids.len(), ids.get(limits::RUNS_A_REQUEST).map(|id| RunId(id.0 + 1)));
     ids.truncate(limits::RUNS_A_REQUEST);
@@ -127,10 +133,10 @@ pub(super) async fn cancel(call: Call, request: BulkRequest) -> Result<BulkRespo
     Ok(bulk.finish(rest))
 }
 
-pub(super) async fn retry(call: Call, request: BulkRequest) -> Result<BulkResponse> {
+async fn retry(call: Call, request: BulkRequest) -> Result<BulkResponse> {
     let mut bulk = Bulk::new(request, &[RunState::Failed])?;
-    // One turn serves every page: each holds other runs than those before it.
-    let turn = Turn::take(&call).await?;
+    // One lock serves every page: each holds other runs than those before it.
+    let lock = FinishedRunsLock::take(&call).await?;
     if !bulk.ids.is_empty() {
         let ids: Vec<RunId> = bulk.ids.iter().rev().copied().collect();
         for ids in ids.chunks(RUNS_A_COMMAND) {
@@ -140,12 +146,12 @@ pub(super) async fn retry(call: Call, request: BulkRequest) -> Result<BulkRespon
                     call.ended(&bulk.namespace, *id).await.map_err(|it| bulk.partway(it))?;
                 let matches = |run| matches_filter(run, &bulk.filter);
                 let is_wanted = ended.as_ref().and_then(|it| it.run.as_ref()).is_some_and(matches);
-                match ended.filter(|_| is_wanted && !turn.state.has_run(*id)) {
+                match ended.filter(|_| is_wanted && !lock.state.has_run(*id)) {
                     Some(ended) => runs.push(ended),
                     None => bulk.left_out.add(NO_MATCH),
                 }
             }
-            retry_page(&call, &mut bulk, &turn, runs).await?;
+            retry_page(&call, &mut bulk, &lock, runs).await?;
         }
         return Ok(bulk.finish(None));
     }
@@ -160,9 +166,9 @@ pub(super) async fn retry(call: Call, request: BulkRequest) -> Result<BulkRespon
         }
         let page = call.partition.history().list_runs(&bulk.namespace, &bulk.filter, before, room);
         let mut page = page.await.map_err(|error| bulk.partway(failed(error)))?;
-        page.rows.retain(|ended| !turn.state.has_run(RunId(ended.id)));
+        page.rows.retain(|ended| !lock.state.has_run(RunId(ended.id)));
         below = page.next;
-        retry_page(&call, &mut bulk, &turn, page.rows).await?;
+        retry_page(&call, &mut bulk, &lock, page.rows).await?;
     }
     Ok(bulk.finish(below))
 }
@@ -170,10 +176,10 @@ pub(super) async fn retry(call: Call, request: BulkRequest) -> Result<BulkRespon
 async fn retry_page(
     call: &Call,
     bulk: &mut Bulk,
-    turn: &Turn<'_>,
+    lock: &FinishedRunsLock<'_>,
     runs: Vec<RunEnded>,
 ) -> Result<()> {
-    let (namespace, state) = (bulk.namespace.clone(), turn.state.clone());
+    let (namespace, state) = (bulk.namespace.clone(), lock.state.clone());
     if bulk.dry_run {
         let check = move |ended: RunEnded| {
             (RunId(ended.id), state.retry_obstacle(&namespace, ended, duely_service::now_us()))
@@ -188,7 +194,7 @@ async fn retry_page(
         bulk.answer.matched = bulk.answer.ids.len() as u64;
     } else if !runs.is_empty() {
         bulk.answer.matched += runs.len() as u64;
-        let (runs, filter) = (Finished { epoch: turn.epoch, runs }, bulk.filter_words());
+        let (runs, filter) = (Finished { epoch: lock.epoch, runs }, bulk.filter_words());
         bulk.send(call, Command::RetryMany { namespace, runs, filter }).await?;
     }
     Ok(())

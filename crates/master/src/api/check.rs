@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use duely_core::State;
+use duely_proto::limits;
 use duely_proto::time::{Micros, timestamp};
 use duely_proto::v1::{
     ApplyRequest, Calendar, CheckJobsRequest, CheckJobsResponse, FileError, Job, JobSpec, schedule,
@@ -12,6 +13,11 @@ use duely_spec::{Days, Invalid, Source, Timetable, warnings};
 
 use super::call::{Call, off_thread};
 use super::error::Result;
+use super::table::methods;
+
+methods! {
+    CheckJobs: Viewer, local, check_jobs, body_limit(limits::REQUEST);
+}
 
 /// How many fire times `CheckJobs` previews.
 const PREVIEWED_TIMES: usize = 5;
@@ -20,7 +26,7 @@ const PREVIEWED_JOBS: usize = 1_000;
 /// How many warnings an answer holds. One more counts the rest.
 const WARNINGS: usize = 1_000;
 
-pub(super) async fn check_jobs(call: Call, request: CheckJobsRequest) -> Result<CheckJobsResponse> {
+async fn check_jobs(call: Call, request: CheckJobsRequest) -> Result<CheckJobsResponse> {
     let state = call.partition.state().await;
     off_thread(move || check_text(&state, &request)).await
 }

@@ -9,21 +9,33 @@ use tokio::time::{Instant, timeout_at};
 
 use super::call::Call;
 use super::error::Result;
+use super::table::methods;
+
+methods! {
+    ListWorkers: Viewer, leader, workers;
+    DrainWorker: Operator, leader, drain;
+    ListQueues: Viewer, leader, queues;
+    PauseQueue: Operator, leader, pause;
+    ResumeQueue: Operator, leader, resume;
+    ListLimits: Viewer, leader, limits;
+    SetLimit: Operator, leader, set_limit;
+    ListLocks: Viewer, leader, locks;
+}
 
 /// The list of queues is wanted most when Kafka is in trouble, so it does not wait long for it.
 const LAG_TIMEOUT: Duration = Duration::from_secs(2);
 const LAGS_AT_ONCE: usize = 8;
 
-pub(super) async fn workers(call: Call, request: NamespaceRequest) -> Result<ListWorkersResponse> {
+async fn workers(call: Call, request: NamespaceRequest) -> Result<ListWorkersResponse> {
     let read = call.inspect(move |leader, now| leader.workers(&request.namespace, now));
     Ok(ListWorkersResponse { workers: read.await?.0 })
 }
 
-pub(super) async fn drain(call: Call, request: NameRequest) -> Result<Done> {
+async fn drain(call: Call, request: NameRequest) -> Result<Done> {
     call.perform(Command::DrainWorker(request)).await
 }
 
-pub(super) async fn queues(call: Call, request: NamespaceRequest) -> Result<ListQueuesResponse> {
+async fn queues(call: Call, request: NamespaceRequest) -> Result<ListQueuesResponse> {
     let (queues, _) =
         call.inspect(move |leader, now| leader.queues(&request.namespace, now)).await?;
     let (backend, deadline) = (call.api.master.backend(), Instant::now() + LAG_TIMEOUT);
@@ -39,24 +51,24 @@ pub(super) async fn queues(call: Call, request: NamespaceRequest) -> Result<List
     Ok(ListQueuesResponse { queues: measured.buffered(LAGS_AT_ONCE).collect().await })
 }
 
-pub(super) async fn pause(call: Call, request: PauseRequest) -> Result<Done> {
+async fn pause(call: Call, request: PauseRequest) -> Result<Done> {
     super::jobs::halt(call, Command::PauseQueue(request)).await
 }
 
-pub(super) async fn resume(call: Call, request: PauseRequest) -> Result<Done> {
+async fn resume(call: Call, request: PauseRequest) -> Result<Done> {
     call.perform(Command::ResumeQueue(request)).await
 }
 
-pub(super) async fn limits(call: Call, request: NamespaceRequest) -> Result<ListLimitsResponse> {
+async fn limits(call: Call, request: NamespaceRequest) -> Result<ListLimitsResponse> {
     let read = call.inspect(move |leader, _| leader.limits(&request.namespace));
     Ok(ListLimitsResponse { limits: read.await?.0 })
 }
 
-pub(super) async fn set_limit(call: Call, request: SetLimitRequest) -> Result<Done> {
+async fn set_limit(call: Call, request: SetLimitRequest) -> Result<Done> {
     call.perform(Command::SetLimit(request)).await
 }
 
-pub(super) async fn locks(call: Call, request: NamespaceRequest) -> Result<ListLocksResponse> {
+async fn locks(call: Call, request: NamespaceRequest) -> Result<ListLocksResponse> {
     let read = call.inspect(move |leader, _| leader.locks(&request.namespace));
     Ok(ListLocksResponse { locks: read.await?.0 })
 }

@@ -25,11 +25,6 @@ const REFRESH_EVERY: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub(super) struct Formats(Mutex<Option<BTreeMap<u64, u32>>>);
 
-/// For a request message, such as `BulkRequest`, that has fields which some release lacks.
-pub(super) fn newer_fields(request: &str) -> Option<Fields> {
-    Fields::of(&format!("duely.v1.{request}")).filter(|fields| fields.can_be_newer_than(FIRST))
-}
-
 impl Formats {
     pub async fn keep_recent(&self, master: &Master) {
         loop {

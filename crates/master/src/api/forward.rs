@@ -1,8 +1,6 @@
 //! Sends a call on to the leader, with its caller's credentials.
 
-use std::collections::HashMap;
 use std::error::Error;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use axum::body::Bytes;
@@ -13,69 +11,15 @@ use duely_proto::wire::MasterInfo;
 use prost::Message;
 use tokio::time::sleep;
 use tonic::metadata::MetadataMap;
-use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Extensions, Request, Status};
 
 use super::auth::USER_HEADER;
-use super::call::Call;
+use super::call::{Call, FORWARDED_HEADER};
 use super::error::Result;
 use super::grpc;
 
-/// Marks a forwarded request, with the partition whose leader it is meant for.
-const FORWARDED_HEADER: &str = "x-duely-forwarded";
-pub(super) const TRACE_HEADER: &str = "traceparent";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// Ends the calls to a frozen leader that nobody replaces: how often to ping, and how long to wait.
-const KEEP_ALIVE: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(8));
 /// A leader that has handed over is still sending its last answers.
 const LAST_ANSWERS: Duration = Duration::from_millis(500);
-
-/// A connection to each partition's leader.
-pub(super) struct Peers {
-    tls: ClientTlsConfig,
-    /// By partition, with the id of the master that it goes to.
-    channels: Mutex<HashMap<u32, (u64, Channel)>>,
-}
-
-impl Peers {
-    pub fn new(tls: ClientTlsConfig) -> Peers {
-        Peers { tls, channels: Mutex::default() }
-    }
-
-    fn channel(&self, partition: u32, leader: &MasterInfo) -> Result<Channel, Box<dyn Error>> {
-        let mut channels = self.channels.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, channel)) = channels.get(&partition).filter(|(id, _)| *id == leader.id) {
-            return Ok(channel.clone());
-        }
-        let scheme = if leader.tls { "https" } else { "http" };
-        let mut endpoint = Endpoint::from_shared(format!("{scheme}://{}", leader.address))?
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(KEEP_ALIVE.0)
-            .keep_alive_timeout(KEEP_ALIVE.1);
-        if leader.tls {
-            endpoint = endpoint.tls_config(self.tls.clone().timeout(CONNECT_TIMEOUT))?;
-        }
-        let channel = endpoint.connect_lazy();
-        channels.insert(partition, (leader.id, channel.clone()));
-        Ok(channel)
-    }
-}
-
-/// The headers of a request that matter to the leader. While tokens are being turned on, master by
-/// master, the leader may ask for one that this master ignores.
-pub(super) fn context(headers: &HeaderMap) -> HeaderMap {
-    let mut context = HeaderMap::new();
-    for name in ["authorization", USER_HEADER, TRACE_HEADER] {
-        if let Some(value) = headers.get(name) {
-            context.insert(name, value.clone());
-        }
-    }
-    context
-}
-
-pub(super) fn forwarded_for(headers: &HeaderMap) -> Option<u32> {
-    headers.get(FORWARDED_HEADER)?.to_str().ok()?.parse().ok()
-}
 
 /// One try. UNAVAILABLE means that nothing was done, and UNKNOWN that the answer was lost.
 pub(super) async fn send(

@@ -3,19 +3,33 @@
 use std::time::Duration;
 
 use duely_core::{CheckedApply, Command, FORESIGHT, Reply};
+use duely_proto::limits;
 use duely_proto::v1::*;
 use tonic::Status;
 
 use super::call::{Call, off_thread};
 use super::check;
 use super::error::{Result, refused, unexpected};
-use super::past::failed;
+use super::history::failed;
+use super::table::methods;
+
+methods! {
+    Apply: Operator, leader, apply, body_limit(limits::REQUEST), repeatable_if(is_unconditional);
+    ListJobs: Viewer, leader, list;
+    GetJob: Viewer, leader, get;
+    DeleteJob: Operator, leader, delete;
+    PauseJob: Operator, leader, pause;
+    ResumeJob: Operator, leader, resume;
+    JobHistory: Viewer, leader, history;
+    RollbackJob: Operator, leader, rollback;
+    ListCalendars: Viewer, leader, calendars;
+}
 
 /// How many finished runs `GetJob` gives, and the most that `ListJobs` does for each job.
 const RECENT: (u32, u32) = (20, 100);
 
 /// Applying it twice then leaves the same jobs as once, and conflicts with nothing.
-pub(super) fn is_unconditional(request: &ApplyRequest) -> bool {
+fn is_unconditional(request: &ApplyRequest) -> bool {
     request.expected_versions.is_empty() && request.expected_revisions.is_empty()
 }
 
@@ -47,7 +61,7 @@ pub(super) async fn halt(call: Call, command: Command) -> Result<Done> {
     Ok(done)
 }
 
-pub(super) async fn apply(call: Call, request: ApplyRequest) -> Result<ApplyResponse> {
+async fn apply(call: Call, request: ApplyRequest) -> Result<ApplyResponse> {
     let state = call.partition.state().await;
     let (warnings, checked) =
         off_thread(move || (check::warnings(&state, &request), CheckedApply::new(request))).await?;
@@ -56,34 +70,36 @@ pub(super) async fn apply(call: Call, request: ApplyRequest) -> Result<ApplyResp
     Ok(answer)
 }
 
-pub(super) async fn rollback(call: Call, request: RollbackJobRequest) -> Result<ApplyResponse> {
+async fn rollback(call: Call, request: RollbackJobRequest) -> Result<ApplyResponse> {
     applied(&call, Command::RollbackJob(request)).await
 }
 
-pub(super) async fn delete(call: Call, request: JobRequest) -> Result<Done> {
+async fn delete(call: Call, request: JobRequest) -> Result<Done> {
     halt(call, Command::DeleteJob(request)).await
 }
 
-pub(super) async fn pause(call: Call, request: PauseRequest) -> Result<Done> {
+async fn pause(call: Call, request: PauseRequest) -> Result<Done> {
     halt(call, Command::PauseJob(request)).await
 }
 
-pub(super) async fn resume(call: Call, request: PauseRequest) -> Result<Done> {
+async fn resume(call: Call, request: PauseRequest) -> Result<Done> {
     call.perform(Command::ResumeJob(request)).await
 }
 
-pub(super) async fn list(call: Call, request: ListJobsRequest) -> Result<ListJobsResponse> {
+async fn list(call: Call, request: ListJobsRequest) -> Result<ListJobsResponse> {
     let (namespace, recent) = (request.namespace.clone(), request.recent.min(RECENT.1));
-    let (mut page, offset) = call.study(move |state, now| state.list_jobs(&request, now)).await?;
+    let (mut page, offset) =
+        call.read_state(move |state, now| state.list_jobs(&request, now)).await?;
     if recent > 0 {
         add_recent(&call, &namespace, &mut page.jobs, recent, offset).await?;
     }
     Ok(page)
 }
 
-pub(super) async fn get(call: Call, request: JobRequest) -> Result<GetJobResponse> {
+async fn get(call: Call, request: JobRequest) -> Result<GetJobResponse> {
     let JobRequest { namespace, name } = request.clone();
-    let (job, offset) = call.study(move |state, now| state.job(&namespace, &name, now)).await?;
+    let (job, offset) =
+        call.read_state(move |state, now| state.job(&namespace, &name, now)).await?;
     let mut job = job.ok_or_else(|| no_job(&request))?;
     // A job's definition can be read while history cannot.
     let jobs = std::slice::from_mut(&mut job);
@@ -107,21 +123,20 @@ async fn add_recent(
     Ok(())
 }
 
-pub(super) async fn history(call: Call, request: JobRequest) -> Result<JobHistoryResponse> {
+async fn history(call: Call, request: JobRequest) -> Result<JobHistoryResponse> {
     let JobRequest { namespace, name } = request.clone();
-    let (versions, _) = call.study(move |state, _| state.job_versions(&namespace, &name)).await?;
+    let (versions, _) =
+        call.read_state(move |state, _| state.job_versions(&namespace, &name)).await?;
     let versions = versions.ok_or_else(|| no_job(&request))?;
-    Ok(JobHistoryResponse { versions, max_versions: duely_proto::limits::VERSIONS as u32 })
+    Ok(JobHistoryResponse { versions, max_versions: limits::VERSIONS as u32 })
 }
 
 fn no_job(JobRequest { namespace, name }: &JobRequest) -> Status {
     Status::not_found(format!("namespace {namespace:?} has no job {name:?}"))
 }
 
-pub(super) async fn calendars(
-    call: Call,
-    request: NamespaceRequest,
-) -> Result<ListCalendarsResponse> {
-    let (calendars, _) = call.study(move |state, _| state.calendars(&request.namespace)).await?;
+async fn calendars(call: Call, request: NamespaceRequest) -> Result<ListCalendarsResponse> {
+    let (calendars, _) =
+        call.read_state(move |state, _| state.calendars(&request.namespace)).await?;
     Ok(ListCalendarsResponse { calendars })
 }

@@ -1,29 +1,14 @@
-//! JSON in and out, and `POST /v1/rpc/<Method>`.
+//! JSON in and out.
 
-use std::sync::Arc;
-
-use axum::extract::{Request, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tonic::Status;
 
-use super::call::Call;
-use super::error::{Problem, Result};
-use super::{Api, body, methods};
+use super::error::Result;
 
 pub(super) const PREFIX: &str = "/v1/rpc/";
-
-pub(super) async fn rpc(
-    State(api): State<Arc<Api>>,
-    request: Request,
-) -> Result<Response, Problem> {
-    let (parts, body) = request.into_parts();
-    let method = methods::find(parts.uri.path().trim_start_matches(PREFIX))?;
-    let body = body::json(&api, &parts.headers, body, method.body_limit()).await?;
-    Ok(method.json(&Call::new(api, &parts), body.bytes.clone()).await?)
-}
 
 /// Reads a body. It may begin with a byte order mark, and an empty one stands for `{}`.
 pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {

@@ -17,8 +17,13 @@ use tonic::Status;
 
 use super::call::Call;
 use super::error::Result;
-use super::past::{Found, failed, run_id};
+use super::history::{Found, failed, run_id};
 use super::runs::{self, LOOK_EVERY};
+use super::table::methods;
+
+methods! {
+    GetLogs: Viewer, leader, get;
+}
 
 /// How many tasks the window spans.
 const WINDOW: usize = 256;
@@ -77,7 +82,7 @@ struct Window {
     over: bool,
 }
 
-pub(super) async fn get(call: Call, request: GetLogsRequest) -> Result<GetLogsResponse> {
+async fn get(call: Call, request: GetLogsRequest) -> Result<GetLogsResponse> {
     let (id, until) = (run_id(&request.id)?, call.until(request.wait));
     let mut cursor = Cursor::parse(&request.cursor).ok_or_else(|| {
         Status::invalid_argument("cursor: use the `cursor` of the last answer, or leave it empty")

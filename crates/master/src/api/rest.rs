@@ -1,4 +1,4 @@
-//! The routes for people with `curl`. Each is a method of the table with a handier request.
+//! The routes for people with `curl`. Each is a method of the API with a handier request.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,7 +19,8 @@ use tonic::Status;
 
 use super::call::Call;
 use super::error::{Problem, Result};
-use super::{Api, auth, body, json, methods};
+use super::shared::Api;
+use super::{auth, body, jobs, json, revise, runs, status, tenants};
 
 type Answer = Result<Response, Problem>;
 
@@ -142,7 +143,7 @@ fn text(raw: Raw) -> Option<String> {
 async fn health(call: Call, mut params: Params) -> Answer {
     let request = v1::NamespaceRequest { namespace: params.text("namespace") };
     params.finish()?;
-    let status = methods::GetStatus.call(&call, request).await?;
+    let status = status::GetStatus.call(&call, request).await?;
     let word = |level| match level {
         Level::Ok => "ok",
         Level::Warning => "warning",
@@ -171,13 +172,13 @@ async fn list_jobs(call: Call, mut params: Params) -> Answer {
         recent: params.number("recent")?,
     };
     params.finish()?;
-    Ok(json::answer(&methods::ListJobs.call(&call, request).await?)?)
+    Ok(json::answer(&jobs::ListJobs.call(&call, request).await?)?)
 }
 
 async fn get_job(call: Call, Name(name): Name, mut params: Params) -> Answer {
     let request = v1::JobRequest { namespace: params.text("namespace"), name };
     params.finish()?;
-    Ok(json::answer(&methods::GetJob.call(&call, request).await?.job)?)
+    Ok(json::answer(&jobs::GetJob.call(&call, request).await?.job)?)
 }
 
 async fn list_runs(call: Call, mut params: Params) -> Answer {
@@ -195,14 +196,14 @@ async fn list_runs(call: Call, mut params: Params) -> Answer {
         page: params.text("page"),
     };
     params.finish()?;
-    Ok(json::answer(&methods::ListRuns.call(&call, request).await?)?)
+    Ok(json::answer(&runs::ListRuns.call(&call, request).await?)?)
 }
 
 async fn get_run(call: Call, Name(id): Name, mut params: Params) -> Answer {
     let (namespace, wait) = (params.text("namespace"), params.parsed("wait", span)?);
     params.finish()?;
     let request = v1::GetRunRequest { namespace, id, wait };
-    Ok(json::answer(&methods::GetRun.call(&call, request).await?)?)
+    Ok(json::answer(&runs::GetRun.call(&call, request).await?)?)
 }
 
 async fn list_audit(call: Call, mut params: Params) -> Answer {
@@ -217,7 +218,7 @@ async fn list_audit(call: Call, mut params: Params) -> Answer {
         page: params.text("page"),
     };
     params.finish()?;
-    Ok(json::answer(&methods::ListAudit.call(&call, request).await?)?)
+    Ok(json::answer(&tenants::ListAudit.call(&call, request).await?)?)
 }
 
 #[derive(Deserialize)]
@@ -258,12 +259,12 @@ impl NewRun {
 }
 
 async fn submit(call: Call, Name(job): Name, mut params: Params, request: Request) -> Answer {
-    call.caller.require(methods::Submit.need)?;
+    call.caller.require(revise::Submit.need)?;
     let namespace = params.text("namespace");
     params.finish()?;
     let runs = vec![read::<NewRun>(&call, request).await?.submission(job)?];
     let request = v1::SubmitRequest { namespace: namespace.clone(), runs };
-    let run = methods::Submit.call(&call, request).await?.runs.pop().unwrap_or_default();
+    let run = revise::Submit.call(&call, request).await?.runs.pop().unwrap_or_default();
     let code = if run.duplicate { StatusCode::OK } else { StatusCode::CREATED };
     let location = match namespace.as_str() {
         "" => format!("/v1/runs/{}", run.id),
@@ -293,7 +294,7 @@ async fn heartbeat(call: Call, request: Request) -> Answer {
     let (Heartbeat { token, progress, checkpoint }, bearer) = attempt_body(&call, request).await?;
     let token = token.unwrap_or(bearer);
     let request = v1::HeartbeatAttemptRequest { token, progress, checkpoint };
-    Ok(json::answer(&methods::HeartbeatAttempt.call(&call, request).await?)?)
+    Ok(json::answer(&revise::HeartbeatAttempt.call(&call, request).await?)?)
 }
 
 #[derive(Deserialize)]
@@ -315,7 +316,7 @@ async fn complete(call: Call, request: Request) -> Answer {
         result: text(body.result).unwrap_or_default(),
         state: text(body.state),
     };
-    Ok(json::answer(&methods::CompleteAttempt.call(&call, request).await?)?)
+    Ok(json::answer(&revise::CompleteAttempt.call(&call, request).await?)?)
 }
 
 #[cfg(test)]

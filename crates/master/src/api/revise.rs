@@ -1,24 +1,28 @@
 //! Changes to runs: submitting, cancelling, retrying and marking them.
 
 use duely_core::{Command, Finished, Reply, State};
-use duely_proto::RunId;
 use duely_proto::v1::cancel_request::Target;
 use duely_proto::v1::*;
+use duely_proto::{RunId, limits};
 use tokio::sync::MutexGuard;
 use tonic::{Code, Status};
 
-use super::call::Call;
+use super::call::{Call, TRACE_HEADER};
 use super::error::{Result, unexpected};
-use super::forward::TRACE_HEADER;
-use super::past::{Found, no_run, run_id};
+use super::history::{Found, no_run, run_id};
 use super::runs;
+use super::table::methods;
 
-/// A second submission then finds the first.
-pub(super) fn is_keyed(request: &SubmitRequest) -> bool {
-    request.runs.iter().all(|run| !run.key.is_empty())
+methods! {
+    Submit: Operator, leader, submit, body_limit(limits::REQUEST), repeatable_if(SubmitRequest::is_keyed);
+    Cancel: Operator, leader, cancel;
+    RetryRun: Operator, leader, retry;
+    Mark: Operator, leader, mark;
+    HeartbeatAttempt: AttemptToken, attempt, beat;
+    CompleteAttempt: AttemptToken, attempt, complete;
 }
 
-pub(super) async fn submit(call: Call, mut request: SubmitRequest) -> Result<SubmitResponse> {
+async fn submit(call: Call, mut request: SubmitRequest) -> Result<SubmitResponse> {
     let header = call.context.get(TRACE_HEADER).and_then(|value| value.to_str().ok());
     if let Some(trace) = header.filter(|trace| is_traceparent(trace)) {
         for run in request.runs.iter_mut().filter(|run| run.traceparent.is_empty()) {
@@ -37,15 +41,15 @@ fn is_traceparent(text: &str) -> bool {
     text.bytes().all(hex) && text.split('-').map(str::len).eq([2, 32, 16, 2])
 }
 
-pub(super) async fn beat(call: Call, request: HeartbeatAttemptRequest) -> Result<Done> {
+async fn beat(call: Call, request: HeartbeatAttemptRequest) -> Result<Done> {
     call.perform(Command::HeartbeatAttempt(request)).await
 }
 
-pub(super) async fn complete(call: Call, request: CompleteAttemptRequest) -> Result<Done> {
+async fn complete(call: Call, request: CompleteAttemptRequest) -> Result<Done> {
     call.perform(Command::CompleteAttempt(request)).await
 }
 
-pub(super) async fn cancel(call: Call, request: CancelRequest) -> Result<CancelResponse> {
+async fn cancel(call: Call, request: CancelRequest) -> Result<CancelResponse> {
     let id = match &request.target {
         Some(Target::Id(id)) => Some(run_id(id)?),
         _ => None,
@@ -72,33 +76,33 @@ pub(super) async fn cancel(call: Call, request: CancelRequest) -> Result<CancelR
 }
 
 /// The right to change finished runs, with history current, as [`Finished`] asks.
-pub(super) struct Turn<'a> {
-    _alone: MutexGuard<'a, ()>,
+pub(super) struct FinishedRunsLock<'a> {
+    _guard: MutexGuard<'a, ()>,
     pub epoch: u64,
     /// A run in here is not finished, whatever history has come to say since.
     pub state: State,
 }
 
-impl Turn<'_> {
-    pub async fn take(call: &Call) -> Result<Turn<'_>> {
-        let alone = call.api.revising[call.partition.number() as usize].lock().await;
+impl FinishedRunsLock<'_> {
+    pub async fn take(call: &Call) -> Result<FinishedRunsLock<'_>> {
+        let guard = call.api.revising[call.partition.number() as usize].lock().await;
         let ((epoch, state), offset) =
             call.inspect(|leader, _| (leader.epoch(), leader.state().clone())).await?;
         call.history_at(offset).await?;
-        Ok(Turn { _alone: alone, epoch, state })
+        Ok(FinishedRunsLock { _guard: guard, epoch, state })
     }
 
-    /// Holds the run if it had finished when the turn began.
+    /// Holds the run if it had finished when the lock was taken.
     async fn finished(&self, call: &Call, namespace: &str, id: RunId) -> Result<Finished> {
         let ended = call.ended(namespace, id).await?.filter(|_| !self.state.has_run(id));
         Ok(Finished { epoch: self.epoch, runs: ended.into_iter().collect() })
     }
 }
 
-pub(super) async fn retry(call: Call, request: RunRequest) -> Result<Run> {
+async fn retry(call: Call, request: RunRequest) -> Result<Run> {
     let (id, namespace) = (run_id(&request.id)?, request.namespace);
-    let turn = Turn::take(&call).await?;
-    let runs = turn.finished(&call, &namespace, id).await?;
+    let lock = FinishedRunsLock::take(&call).await?;
+    let runs = lock.finished(&call, &namespace, id).await?;
     if runs.runs.is_empty() {
         // This refuses a run that is unknown, or another namespace's.
         runs::find(&call, &namespace, id).await?;
@@ -107,17 +111,17 @@ pub(super) async fn retry(call: Call, request: RunRequest) -> Result<Run> {
         )));
     }
     call.command(Command::Retry { namespace: namespace.clone(), runs }).await?;
-    drop(turn);
+    drop(lock);
     changed(call, namespace, id).await
 }
 
-pub(super) async fn mark(call: Call, request: MarkRequest) -> Result<Run> {
+async fn mark(call: Call, request: MarkRequest) -> Result<Run> {
     let (id, namespace) = (run_id(&request.id)?, request.namespace.clone());
     let unfinished = Command::Mark { request: request.clone(), finished: Finished::default() };
     match call.command(unfinished).await {
         Err(status) if status.code() == Code::NotFound => {
-            let turn = Turn::take(&call).await?;
-            let finished = turn.finished(&call, &namespace, id).await?;
+            let lock = FinishedRunsLock::take(&call).await?;
+            let finished = lock.finished(&call, &namespace, id).await?;
             let marked = call.command(Command::Mark { request, finished }).await;
             marked.map_err(|status| match status.code() {
                 Code::NotFound => no_run(&namespace, id),

@@ -11,12 +11,20 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::call::{Call, off_thread};
 use super::error::Result;
-use super::past::{Found, bad_page, failed, page_size, run_id};
+use super::history::{Found, bad_page, failed, page_size, run_id};
+use super::table::methods;
+
+methods! {
+    GetRun: Viewer, leader, get;
+    ListRuns: Viewer, leader, list;
+    ListTasks: Viewer, leader, tasks;
+    ListAttempts: Viewer, leader, attempts;
+}
 
 /// How many attempts `GetRun` gives.
 const ATTEMPTS: usize = 100;
-/// How many runs are read in one visit to the scheduling loop.
-const RUNS_A_VISIT: usize = 100;
+/// How many runs are read on the scheduling loop at a time.
+const RUNS_A_READ: usize = 100;
 /// How many of each task's items a list of tasks shows.
 const FIRST_ITEMS: u32 = 3;
 /// A page ends early once it holds this much.
@@ -62,30 +70,30 @@ pub(super) async fn get(call: Call, request: GetRunRequest) -> Result<Run> {
 }
 
 /// Where a list of runs goes on: below this id, in one of its two parts.
-enum Mark {
+enum PageCursor {
     Unfinished(RunId),
     Finished(RunId),
 }
 
-impl Mark {
-    fn parse(page: &str) -> Option<Mark> {
+impl PageCursor {
+    fn parse(page: &str) -> Option<PageCursor> {
         match page.split_at_checked(1) {
-            None if page.is_empty() => Some(Mark::Unfinished(RunId::MAX)),
-            Some(("u", id)) => id.parse().ok().map(RunId).map(Mark::Unfinished),
-            Some(("f", id)) => id.parse().ok().map(RunId).map(Mark::Finished),
+            None if page.is_empty() => Some(PageCursor::Unfinished(RunId::MAX)),
+            Some(("u", id)) => id.parse().ok().map(RunId).map(PageCursor::Unfinished),
+            Some(("f", id)) => id.parse().ok().map(RunId).map(PageCursor::Finished),
             _ => None,
         }
     }
 
     fn page(self) -> String {
         match self {
-            Mark::Unfinished(id) => format!("u{}", id.0),
-            Mark::Finished(id) => format!("f{}", id.0),
+            PageCursor::Unfinished(id) => format!("u{}", id.0),
+            PageCursor::Finished(id) => format!("f{}", id.0),
         }
     }
 }
 
-pub(super) async fn list(call: Call, request: ListRunsRequest) -> Result<ListRunsResponse> {
+async fn list(call: Call, request: ListRunsRequest) -> Result<ListRunsResponse> {
     let mut page = read_page(call, request).await?;
     page.runs.iter_mut().for_each(duely_core::count_cancelled);
     Ok(page)
@@ -95,21 +103,24 @@ pub(super) async fn list(call: Call, request: ListRunsRequest) -> Result<ListRun
 async fn read_page(call: Call, request: ListRunsRequest) -> Result<ListRunsResponse> {
     let ListRunsRequest { namespace, filter, limit, page } = request;
     let (filter, limit) = (filter.unwrap_or_default(), page_size(limit));
-    let (below, finished_below) = match Mark::parse(&page).ok_or_else(bad_page)? {
-        Mark::Unfinished(below) => (below, RunId::MAX),
-        Mark::Finished(below) => (RunId::MIN, below),
+    let (below, finished_below) = match PageCursor::parse(&page).ok_or_else(bad_page)? {
+        PageCursor::Unfinished(below) => (below, RunId::MAX),
+        PageCursor::Finished(below) => (RunId::MIN, below),
     };
     let (own, wanted) = (namespace.clone(), filter.clone());
     let search = move |state: &State, now| {
         (state.find_runs(&own, &wanted, below, limit + 1, now), state.clone())
     };
-    let ((ids, state), offset) = call.study(search).await?;
+    let ((ids, state), offset) = call.read_state(search).await?;
 
     let (mut runs, mut bytes, mut last) = (Vec::new(), 0, below);
-    for ids in ids[..ids.len().min(limit)].chunks(RUNS_A_VISIT) {
+    for ids in ids[..ids.len().min(limit)].chunks(RUNS_A_READ) {
         for (id, run) in ids.iter().zip(read_each(&call, &namespace, ids).await?) {
             if bytes >= PAGE_BYTES {
-                return Ok(ListRunsResponse { runs, next_page: Mark::Unfinished(last).page() });
+                return Ok(ListRunsResponse {
+                    runs,
+                    next_page: PageCursor::Unfinished(last).page(),
+                });
             }
             let run =
                 run.filter(|run| filter.states.is_empty() || filter.states.contains(&run.state));
@@ -118,7 +129,7 @@ async fn read_page(call: Call, request: ListRunsRequest) -> Result<ListRunsRespo
         }
     }
     if ids.len() > limit {
-        return Ok(ListRunsResponse { runs, next_page: Mark::Unfinished(last).page() });
+        return Ok(ListRunsResponse { runs, next_page: PageCursor::Unfinished(last).page() });
     }
     if !filter.states.is_empty() && !filter.states().any(RunState::is_final) {
         return Ok(ListRunsResponse { runs, next_page: String::new() });
@@ -129,7 +140,8 @@ async fn read_page(call: Call, request: ListRunsRequest) -> Result<ListRunsRespo
     let finished = finished.await.map_err(failed)?;
     let rows = finished.rows.into_iter().filter(|ended| !state.has_run(RunId(ended.id)));
     runs.extend(rows.filter_map(|ended| ended.run));
-    let next_page = finished.next.map(|below| Mark::Finished(below).page()).unwrap_or_default();
+    let next_page =
+        finished.next.map(|below| PageCursor::Finished(below).page()).unwrap_or_default();
     Ok(ListRunsResponse { runs, next_page })
 }
 
@@ -165,7 +177,7 @@ pub(super) async fn bare_tasks(
     }
 }
 
-pub(super) async fn tasks(call: Call, request: ListTasksRequest) -> Result<ListTasksResponse> {
+async fn tasks(call: Call, request: ListTasksRequest) -> Result<ListTasksResponse> {
     let id = run_id(&request.id)?;
     let (mut page, offset) = bare_tasks(&call, request.clone()).await?;
     let lacking = page.tasks.iter().filter(|task| task.attempt.is_none());
@@ -219,10 +231,7 @@ async fn add_items(
     Ok(())
 }
 
-pub(super) async fn attempts(
-    call: Call,
-    request: ListAttemptsRequest,
-) -> Result<ListAttemptsResponse> {
+async fn attempts(call: Call, request: ListAttemptsRequest) -> Result<ListAttemptsResponse> {
     let ((), offset) = call.inspect(|_, _| ()).await?;
     call.history_at(offset).await?.list_attempts(&request).await.map_err(failed)
 }

@@ -11,8 +11,15 @@ use tonic::Code;
 
 use super::call::{Call, off_thread};
 use super::error::Result;
-use super::past::{Found, failed};
-use super::{methods, problems};
+use super::history::{Found, failed};
+use super::problems;
+use super::table::methods;
+
+methods! {
+    GetStatus: Viewer, local, get;
+    Why: Viewer, leader, why;
+    GetLatency: Viewer, leader, latency;
+}
 
 /// The status is wanted most when things are broken, so it waits less than other calls do: for a
 /// leader to appear, for one to answer, and for etcd's list of masters.
@@ -31,11 +38,11 @@ fn finding(level: Level, cause: &str, sentence: String) -> Finding {
 }
 
 /// The leader tells of the work, and the master that was asked adds what it sees itself.
-pub(super) async fn get(call: Call, request: NamespaceRequest) -> Result<Status> {
+async fn get(call: Call, request: NamespaceRequest) -> Result<Status> {
     let call = Call { patience: FOR_A_LEADER, ..call };
     let namespace = request.namespace.clone();
     let serve = |call, request| Box::pin(of_leader(call, request)) as _;
-    let asked = timeout(FOR_AN_ANSWER, methods::GetStatus.at_leader(&call, request, serve));
+    let asked = timeout(FOR_AN_ANSWER, GetStatus.at_leader(&call, request, serve));
     let masters =
         async { if call.forwarded_for.is_some() { Vec::new() } else { masters(&call).await } };
     let (asked, masters) = tokio::join!(asked, masters);
@@ -85,11 +92,11 @@ async fn of_leader(call: Call, request: NamespaceRequest) -> Result<Status> {
     });
     let ((epoch, queues, mut findings, state, now), offset) = read.await?;
     let namespace = request.namespace.clone();
-    let study = off_thread(move || {
+    let totals = off_thread(move || {
         let workload = state.workload(&namespace, BUSIEST_JOBS);
         (state.counts(&namespace), workload, state.running_attempts(&namespace))
     });
-    let (counts, workload, running) = study.await?;
+    let (counts, workload, running) = totals.await?;
 
     let question = GetLatencyRequest { namespace: request.namespace, ..<_>::default() };
     let report = call.history_near(offset).await.latency(question, running, now).await;
@@ -118,7 +125,7 @@ async fn of_leader(call: Call, request: NamespaceRequest) -> Result<Status> {
 /// Time behind a lock or a limit is what the job asked for, so it alone is no warning.
 fn lateness(row: &LatencyRow) -> Option<Finding> {
     let p99 = row.lateness.as_ref().map(|late| late.p99_ms).filter(|p99| *p99 >= LATE_MS)?;
-    let place = match row.dominant.as_str() {
+    let segment = match row.dominant.as_str() {
         "trigger" => "trigger segment: the leader was absent, or slow to offer them",
         "dispatch" => "dispatch segment: their offers were slow to reach a worker",
         "queue" => "queue segment: they waited for a free slot",
@@ -127,7 +134,7 @@ fn lateness(row: &LatencyRow) -> Option<Finding> {
     let late = duely_spec::format_duration((p99 / 100.0).round() as i64 * 100 * time::MILLI);
     let sentence = format!(
         "In the last five minutes tasks started {late} late at the 99th percentile, mostly in the \
-         {place}."
+         {segment}."
     );
     Some(finding(Level::Warning, "late", sentence))
 }
@@ -211,14 +218,14 @@ fn configuration(call: &Call) -> BTreeMap<String, String> {
     .into()
 }
 
-pub(super) async fn latency(call: Call, request: GetLatencyRequest) -> Result<GetLatencyResponse> {
+async fn latency(call: Call, request: GetLatencyRequest) -> Result<GetLatencyResponse> {
     let namespace = request.namespace.clone();
     let ((running, now), offset) =
-        call.study(move |state, now| (state.running_attempts(&namespace), now)).await?;
+        call.read_state(move |state, now| (state.running_attempts(&namespace), now)).await?;
     call.history_near(offset).await.latency(request, running, now).await.map_err(failed)
 }
 
-pub(super) async fn why(call: Call, request: WhyRequest) -> Result<Explanation> {
+async fn why(call: Call, request: WhyRequest) -> Result<Explanation> {
     let WhyRequest { namespace, subject } = request.clone();
     let explain = move |leader: &duely_core::Leader, now| leader.why(&namespace, &subject, now);
     let WhyRequest { namespace, subject } = request;
@@ -229,11 +236,11 @@ pub(super) async fn why(call: Call, request: WhyRequest) -> Result<Explanation> 
     };
     match call.find(&namespace, id, explain).await? {
         Found::Unfinished(explanation, _) => Ok(explanation),
-        Found::Finished { ended, .. } => Ok(epitaph(ended.run.unwrap_or_default())),
+        Found::Finished { ended, .. } => Ok(explain_finished(ended.run.unwrap_or_default())),
     }
 }
 
-fn epitaph(run: Run) -> Explanation {
+fn explain_finished(run: Run) -> Explanation {
     let (id, job, state) = (&run.id, &run.job, run.state());
     let verb = match state {
         RunState::Succeeded | RunState::Failed => state.word().to_owned(),

@@ -16,7 +16,7 @@ use super::error::Result;
 /// How long an answer that rests on history waits for it.
 const CATCH_UP: Duration = Duration::from_secs(5);
 /// How long an answer that history only adds to waits for it.
-const GLANCE: Duration = Duration::from_secs(2);
+const SHORT_WAIT: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const DEFAULT_PAGE: usize = 100;
 
@@ -42,7 +42,7 @@ impl Call {
     /// History, with a short wait: a master that is rebuilding it still tells of unfinished runs.
     pub async fn history_near(&self, offset: i64) -> &History {
         let history = self.partition.history();
-        let _ = timeout(GLANCE, history.reached(offset)).await;
+        let _ = timeout(SHORT_WAIT, history.reached(offset)).await;
         history
     }
 

@@ -12,7 +12,8 @@ use tonic::Status;
 
 use super::auth::{Caller, Need};
 use super::error::{Problem, Result};
-use super::{Api, grpc, json, methods};
+use super::shared::Api;
+use super::{grpc, json, rpc};
 
 pub(super) const LINK_PREFIX: &str = "/duely.wire.v1.Link/";
 
@@ -34,7 +35,7 @@ const SECURITY_HEADERS: [(&str, &str); 7] = [
 /// What a path asks for. One that is not named here asks for a viewer.
 fn need(path: &str) -> Need {
     if let Some(name) = path.strip_prefix(grpc::PREFIX).or(path.strip_prefix(json::PREFIX)) {
-        return methods::find(name).map_or(Need::Viewer, |method| method.need());
+        return rpc::find(name).map_or(Need::Viewer, |method| method.need());
     }
     match path {
         "/metrics" => Need::ClusterViewer,
@@ -46,7 +47,7 @@ fn need(path: &str) -> Need {
 
 async fn admit(api: &Api, need: Need, headers: &HeaderMap) -> Result<Caller> {
     if need == Need::AttemptToken {
-        return Ok(Caller::stranger());
+        return Ok(Caller::unauthenticated());
     }
     let caller = api.identify(headers).await?;
     caller.require(need)?;

@@ -1,0 +1,85 @@
+//! The port's routes, and the loop that serves them.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::from_fn_with_state;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use duely_proto::limits;
+use duely_proto::wire::link_server::LinkServer;
+use duely_service::Listener;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use super::error::Problem;
+use super::shared::Api;
+use super::{grpc, guard, json, rest, rpc, session};
+use crate::link::LinkService;
+use crate::{Master, observe};
+
+/// Serves everything on the listener from [`ApiArgs::bind`](super::ApiArgs::bind), until `stop`.
+pub async fn serve(
+    master: Master,
+    listener: Listener,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
+    let args = master.settings().api.clone();
+    let mut hosts = args.allowed_host.clone();
+    hosts.push(master.me().address.clone());
+    let api = Arc::new(Api::new(master)?);
+    let router = duely_service::guard(router(&api, args.public_metrics), &hosts);
+    tokio::select! {
+        () = listener.serve(router.layer(from_fn_with_state(api.clone(), guard::harden)), stop) => {}
+        () = api.formats.keep_recent(&api.master) => {}
+    }
+    Ok(())
+}
+
+fn router(api: &Arc<Api>, public_metrics: bool) -> Router {
+    let link = LinkServer::new(LinkService::new(api.master.clone()))
+        .max_decoding_message_size(limits::REQUEST);
+    let mut guarded = rest::routes()
+        .route(&format!("{}{{method}}", json::PREFIX), post(rpc::over_json))
+        .route(&format!("{}{{method}}", grpc::PREFIX), post(rpc::over_grpc))
+        .route_service(&format!("{}{{method}}", guard::LINK_PREFIX), link);
+    let mut open = Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(ready))
+        .route("/v1/session", post(session::sign_in).delete(session::sign_out));
+    match public_metrics {
+        true => open = open.route("/metrics", get(metrics)),
+        false => guarded = guarded.route("/metrics", get(metrics)),
+    }
+    guarded
+        .method_not_allowed_fallback(wrong_verb)
+        .fallback(no_route)
+        .layer(from_fn_with_state(api.clone(), guard::guard))
+        .merge(open)
+        .with_state(api.clone())
+        .merge(duely_console::router())
+}
+
+async fn ready(State(api): State<Arc<Api>>) -> Response {
+    match api.master.readiness() {
+        Ok(()) => "ok\n".into_response(),
+        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n").into_response(),
+    }
+}
+
+async fn metrics(State(api): State<Arc<Api>>) -> Response {
+    let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    ([(header::CONTENT_TYPE, kind)], observe::metrics(&api.master).await).into_response()
+}
+
+async fn no_route(request: Request) -> Response {
+    let message = format!("{} is not a route of this master", request.uri().path());
+    guard::refuse(request.headers(), Status::unimplemented(message))
+}
+
+async fn wrong_verb(request: Request) -> Problem {
+    let message = format!("{} does not take {}", request.uri().path(), request.method());
+    Problem::new(StatusCode::METHOD_NOT_ALLOWED, Status::unimplemented(message))
+}

@@ -1,0 +1,77 @@
+//! What all requests to one master share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use duely_core::Directory;
+use duely_proto::v1;
+use tokio::sync::{Mutex, Semaphore};
+use tokio::time::{Instant, sleep};
+use tonic::Status;
+
+use super::args::Access;
+use super::error::Result;
+use super::formats::Formats;
+use super::peers::Peers;
+use crate::Master;
+
+/// How long a token or a namespace that another master has just made may take to be known here.
+const DIRECTORY_LAG: Duration = Duration::from_millis(300);
+/// How many large requests a master holds at once.
+const LARGE_AT_ONCE: usize = 8;
+
+pub(super) struct Api {
+    pub master: Master,
+    pub access: Access,
+    pub peers: Peers,
+    pub formats: Formats,
+    /// A permit for each large request in memory.
+    pub large: Arc<Semaphore>,
+    /// For each partition: held while finished runs are read in order to change them.
+    pub revising: Vec<Mutex<()>>,
+}
+
+impl Api {
+    pub fn new(master: Master) -> anyhow::Result<Api> {
+        let args = &master.settings().api;
+        Ok(Api {
+            access: args.access()?,
+            peers: Peers::new(args.trust()?),
+            formats: Formats::default(),
+            large: Arc::new(Semaphore::new(LARGE_AT_ONCE)),
+            revising: master.partitions().iter().map(|_| Mutex::new(())).collect(),
+            master,
+        })
+    }
+
+    /// Looks among the namespaces and tokens, allowing for this master to be a moment behind.
+    pub async fn look_up<T>(&self, find: impl Fn(&Directory) -> Option<T>) -> Result<Option<T>> {
+        let deadline = Instant::now() + DIRECTORY_LAG;
+        loop {
+            // Halfway through the journal, a revoked token is valid and a namespace is missing.
+            let loaded = self.master.partitions()[0].has_caught_up();
+            match loaded.then(|| find(&self.master.directory())).flatten() {
+                Some(found) => return Ok(Some(found)),
+                None if Instant::now() < deadline => sleep(Duration::from_millis(5)).await,
+                None if loaded => return Ok(None),
+                None => {
+                    let why = self.master.readiness().err().map(|why| format!(": {why}"));
+                    let message = format!(
+                        "this master has not read the journal yet{}",
+                        why.unwrap_or_default()
+                    );
+                    return Err(Status::unavailable(message));
+                }
+            }
+        }
+    }
+
+    pub async fn namespace(&self, name: &str) -> Result<v1::Namespace> {
+        let found = match name {
+            // It is always there, so a master that cannot reach Kafka can still tell its status.
+            duely_proto::DEFAULT => self.master.directory().namespace(name),
+            _ => self.look_up(|directory| directory.namespace(name)).await?,
+        };
+        found.ok_or_else(|| Status::not_found(format!("namespace {name:?} does not exist")))
+    }
+}
