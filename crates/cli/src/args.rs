@@ -1,12 +1,15 @@
-//! The commands, and the flags that all of them take.
+//! The command line: which commands there are, and what runs each.
 
-use std::path::PathBuf;
-
-use clap::{Parser, Subcommand, ValueEnum};
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    access, apply, bench, change, dev, export, fleet, job, latency, lists, logs, next, submit,
+    access, apply, bench, change, dev, export, fleet, job, latency, lists, logs, next, show,
+    status, submit,
 };
+use crate::context::Context;
+use crate::global::Global;
+use crate::out;
 
 /// A distributed job scheduler. Start with `duely dev`.
 #[derive(Parser)]
@@ -16,34 +19,6 @@ pub struct Args {
     pub global: Global,
     #[command(subcommand)]
     pub command: Command,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Global options")]
-pub struct Global {
-    /// The masters to talk to; any one will do
-    #[arg(long, global = true, env = "DUELY_SERVER", value_name = "ADDR,..")]
-    #[arg(value_delimiter = ',', default_value = "127.0.0.1:7420")]
-    pub server: Vec<String>,
-    /// A token's secret, for a cluster that asks for one
-    #[arg(long, global = true, env = "DUELY_TOKEN", hide_env_values = true)]
-    pub token: Option<String>,
-    /// Use TLS, and trust the certificates in this PEM file
-    #[arg(long, global = true, env = "DUELY_TLS_CA", value_name = "FILE")]
-    pub tls_ca: Option<PathBuf>,
-    /// The namespace to work in [default: default]
-    #[arg(short, long, global = true, env = "DUELY_NAMESPACE")]
-    pub namespace: Option<String>,
-    /// The form of the output
-    #[arg(short, long, global = true, env = "DUELY_OUTPUT", value_name = "FORM")]
-    #[arg(default_value = "table", ignore_case = true)]
-    pub output: Format,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    Table,
-    Json,
 }
 
 #[derive(Subcommand)]
@@ -130,6 +105,47 @@ impl Command {
     /// Whether it has work for more than one thread.
     pub fn is_busy(&self) -> bool {
         matches!(self, Command::Dev(_))
+    }
+}
+
+pub async fn run(Args { global, command }: Args) -> Result<()> {
+    let cx = || Context::new(&global);
+    match command {
+        Command::Dev(dev) => dev.run(&global).await,
+        Command::Apply(apply) => apply.run(&cx()?).await,
+        Command::Export(export) => export.run(&cx()?).await,
+        Command::Import(import) => import.run(global.output),
+        Command::Schema => export::schema(),
+        Command::Job(job) => job.run(&cx()?).await,
+        Command::Calendars => job::calendars(&cx()?).await,
+        Command::Next(next) => next.run(global.output),
+        Command::Run(run) => run.run(&cx()?).await,
+        Command::Runs(runs) => runs.run(&cx()?).await,
+        Command::Show { run } => show::show(&cx()?, &run).await,
+        Command::Tasks(tasks) => tasks.run(&cx()?).await,
+        Command::Attempts(attempts) => attempts.run(&cx()?).await,
+        Command::Logs(logs) => logs.run(&cx()?).await,
+        Command::Retry(retry) => retry.run(&cx()?).await,
+        Command::Cancel(cancel) => cancel.run(&cx()?).await,
+        Command::Mark(mark) => mark.run(&cx()?).await,
+        Command::Status => status::status(&cx()?).await,
+        Command::Why { subject } => status::why(&cx()?, subject).await,
+        Command::Latency(latency) => latency.run(&cx()?).await,
+        Command::Workers => fleet::workers(&cx()?).await,
+        Command::Worker(worker) => worker.run(&cx()?).await,
+        Command::Queues => fleet::queues(&cx()?).await,
+        Command::Queue(queue) => queue.run(&cx()?).await,
+        Command::Limit(limit) => limit.run(&cx()?).await,
+        Command::Locks => fleet::locks(&cx()?).await,
+        Command::Namespace(namespace) => namespace.run(&cx()?).await,
+        Command::Token(token) => token.run(&cx()?).await,
+        Command::Audit(audit) => audit.run(&cx()?).await,
+        Command::Bench(bench) => bench.run(&cx()?).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "duely", &mut script);
+            out::print(script)
+        }
     }
 }
 

@@ -5,9 +5,9 @@ use duely_client::{Api, Client};
 use nix::unistd::{Uid, User};
 use serde_json::Value;
 
-use crate::Usage;
-use crate::args::{Format, Global};
+use crate::global::{Format, Global};
 use crate::out::{self, json::ToJson, table::Table, text::neutral};
+use crate::usage::Usage;
 
 pub struct Context {
     pub client: Client,

@@ -5,21 +5,19 @@ mod args;
 mod commands;
 mod context;
 mod files;
+mod global;
 mod out;
+mod usage;
 mod values;
 
 use std::process::ExitCode;
 
 use crate::args::Args;
 use crate::out::style::{BAD, paint_stderr};
+use crate::usage::Usage;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// A command line that makes no sense, found after parsing.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
 
 fn main() -> ExitCode {
     duely_worker::reap_if_init();
@@ -29,7 +27,7 @@ fn main() -> ExitCode {
         false => tokio::runtime::Builder::new_current_thread(),
     };
     let outcome = runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(commands::run(args));
+        let outcome = runtime.block_on(args::run(args));
         // A name lookup that hangs must not hold the exit up.
         runtime.shutdown_background();
         outcome

@@ -5,7 +5,7 @@ use duely_proto::time::{Micros, timestamp};
 use duely_proto::v1;
 use serde_json::json;
 
-use super::pages;
+use super::pages::pages;
 use crate::context::Context;
 use crate::out::json::{ToJson, word};
 use crate::out::table::cells;

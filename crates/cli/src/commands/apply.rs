@@ -9,7 +9,8 @@ use duely_spec::JobFile;
 use crate::context::Context;
 use crate::out::json::word;
 use crate::out::style::{self, paint};
-use crate::{Usage, files, values};
+use crate::usage::Usage;
+use crate::{files, values};
 
 #[derive(clap::Args)]
 pub struct Apply {

@@ -8,9 +8,9 @@ use duely_proto::v1::{self, cancel_request::Target};
 use serde_json::json;
 
 use super::lists::Filter;
-use crate::Usage;
 use crate::context::Context;
 use crate::out::{self, text::count, text::neutral};
+use crate::usage::Usage;
 
 const FILTERS: [&str; 5] = ["job", "state", "since", "until", "min_attempts"];
 

@@ -15,11 +15,12 @@ use prost::Message;
 use serde_json::json;
 
 use super::apply;
-use crate::args::{Format, Global};
+use crate::global::{Format, Global};
 use crate::out::table::{Cell, fields};
 use crate::out::text::count;
 use crate::out::{self, style::BOLD};
-use crate::{Usage, context, files};
+use crate::usage::Usage;
+use crate::{context, files};
 
 #[derive(clap::Args)]
 #[command(mut_arg("name", |arg| arg.default_value("dev").help("The master's and the worker's name")))]

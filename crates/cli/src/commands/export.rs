@@ -10,8 +10,8 @@ use duely_spec::{JobFile, crontab};
 use serde_json::{Value, json};
 
 use super::job;
-use crate::args::Format;
 use crate::context::Context;
+use crate::global::Format;
 use crate::{files, out};
 
 /// How many jobs a remark about what is left out names.

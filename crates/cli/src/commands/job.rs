@@ -5,8 +5,9 @@ use duely_proto::time::Micros;
 use duely_proto::v1;
 use serde_json::json;
 
+use super::apply;
 use super::backfill::Backfill;
-use super::{apply, pages};
+use super::pages::pages;
 use crate::context::{Context, List};
 use crate::out::style::{self, BOLD, DIM, paint};
 use crate::out::table::{Cell, cells};

@@ -45,7 +45,7 @@ impl Latency {
             "{} in the last {window}; 99% started within {} of their due time.\n{}\n{}\n{}",
             count(attempts(total), "attempt"),
             p99(total.lateness),
-            verdict(&total.dominant),
+            explain_dominant(&total.dominant),
             segments("SEGMENT", total),
             rows(&self.by, &answer.rows),
         );
@@ -56,7 +56,7 @@ impl Latency {
     }
 }
 
-fn verdict(dominant: &str) -> String {
+fn explain_dominant(dominant: &str) -> String {
     let meaning = match dominant {
         "trigger" => "the leader's own delay in offering a task",
         "dispatch" => "the way from the leader to a worker",

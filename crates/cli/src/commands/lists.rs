@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use duely_proto::time::{Timestamp, timestamp};
 use duely_proto::v1;
 
-use super::pages;
+use super::pages::pages;
 use crate::context::Context;
 use crate::out::table::{Cell, cells};
 use crate::out::text::{between, clip, neutral, now, relative};

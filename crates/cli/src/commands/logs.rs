@@ -4,8 +4,8 @@ use anyhow::Result;
 use duely_proto::time::{SECOND, duration};
 use duely_proto::v1;
 
-use crate::args::Format;
 use crate::context::Context;
+use crate::global::Format;
 use crate::out::json::ToJson;
 use crate::out::style::{DIM, paint_stderr};
 use crate::out::{self, text::neutral};

@@ -5,10 +5,11 @@ use duely_proto::v1::{self, schedule::Kind};
 use duely_schedule::Zone;
 use duely_spec::{Timetable, format_time};
 
-use crate::args::Format;
+use crate::global::Format;
 use crate::out::table::{Table, cells};
 use crate::out::text::{instant, now, relative};
-use crate::{Usage, out, values};
+use crate::usage::Usage;
+use crate::{out, values};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("expression").required(true))]

@@ -12,8 +12,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::show;
-use crate::args::Format;
 use crate::context::Context;
+use crate::global::Format;
 use crate::out::text::{absolute, count, neutral};
 use crate::out::{self, progress};
 use crate::{files, values};

@@ -24,7 +24,7 @@ use crate::values;
 const POLL: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Lane {
+enum LaneFlag {
     Batch,
     Fast,
 }
@@ -39,7 +39,7 @@ pub struct Bench {
     #[arg(long, value_name = "PER_SECOND", default_value_t = 1000)]
     rate: u32,
     #[arg(long, default_value = "batch")]
-    lane: Lane,
+    lane: LaneFlag,
     /// The queue whose workers run them
     #[arg(long, default_value = "default")]
     queue: String,
@@ -80,8 +80,8 @@ impl Bench {
     ) -> Result<T> {
         let kind = Some(v1::action::Kind::Handler(NOOP_HANDLER.into()));
         let lane = match self.lane {
-            Lane::Batch => v1::Lane::Batch,
-            Lane::Fast => v1::Lane::Fast,
+            LaneFlag::Batch => v1::Lane::Batch,
+            LaneFlag::Fast => v1::Lane::Fast,
         };
         let job = v1::JobSpec {
             name: name.into(),

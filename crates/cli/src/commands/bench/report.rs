@@ -44,9 +44,9 @@ fn ms(micros: i64) -> Value {
 #[derive(Clone)]
 pub struct Tally {
     plan: Plan,
-    /// Each run's place in the plan, sorted by id.
-    places: Rc<[(RunId, u32)]>,
-    /// By place: how often the run started, and when it first did.
+    /// Each run's index in the plan, sorted by id.
+    indexes: Rc<[(RunId, u32)]>,
+    /// By index: how often the run started, and when it first did.
     starts: Vec<(u8, i64)>,
     started: u64,
     attempts: u64,
@@ -56,12 +56,12 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(plan: Plan, ids: Vec<RunId>) -> Tally {
-        let mut places: Vec<_> = ids.into_iter().zip(0..).collect();
-        places.sort_unstable();
+        let mut indexes: Vec<_> = ids.into_iter().zip(0..).collect();
+        indexes.sort_unstable();
         Tally {
             plan,
-            starts: vec![(0, i64::MAX); places.len()],
-            places: places.into(),
+            starts: vec![(0, i64::MAX); indexes.len()],
+            indexes: indexes.into(),
             started: 0,
             attempts: 0,
             via_topic: 0,
@@ -75,19 +75,19 @@ impl Tally {
     }
 
     pub fn add(&mut self, attempt: &v1::Attempt) {
-        let find = |id| self.places.binary_search_by_key(&id, |&(id, _)| id).ok();
+        let find = |id| self.indexes.binary_search_by_key(&id, |&(id, _)| id).ok();
         let (Some(found), Some(started)) =
             (RunId::parse(&attempt.run).and_then(find), attempt.started)
         else {
             return;
         };
-        let place = self.places[found].1;
-        let (times, first) = &mut self.starts[place as usize];
+        let index = self.indexes[found].1;
+        let (times, first) = &mut self.starts[index as usize];
         self.started += u64::from(*times == 0);
         (*times, *first) = (times.saturating_add(1), started.micros().min(*first));
         self.attempts += 1;
         self.via_topic += u64::from(attempt.via_topic);
-        if place >= self.plan.warm_up() {
+        if index >= self.plan.warm_up() {
             let times = [attempt.due, attempt.offered, attempt.received, attempt.started];
             for (spans, pair) in self.segments.iter_mut().zip(times.windows(2)) {
                 spans.record(pair[1].micros() - pair[0].micros());
@@ -108,12 +108,12 @@ impl Tally {
             submit_rate,
             history_lag,
         };
-        for (place, &(times, first)) in (0..).zip(&self.starts) {
-            let (due, started) = (self.plan.due(place), if times == 0 { gave_up } else { first });
+        for (index, &(times, first)) in (0..).zip(&self.starts) {
+            let (due, started) = (self.plan.due(index), if times == 0 { gave_up } else { first });
             report.unstarted += u64::from(times == 0);
             report.doubled += u64::from(times > 1);
             report.last_start = report.last_start.max(started - self.plan.first_due);
-            if place >= self.plan.warm_up() || times == 0 {
+            if index >= self.plan.warm_up() || times == 0 {
                 report.lateness.record(started - due);
             }
         }
