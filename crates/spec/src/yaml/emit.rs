@@ -27,11 +27,25 @@ impl Serialize for Styled<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0 {
             Value::String(text) if is_expression(text) => DoubleQuoted(text).serialize(serializer),
-            Value::Array(items) if is_short(items) => FlowSeq(items).serialize(serializer),
+            Value::Array(items) if is_short(items) => {
+                FlowSeq(items.iter().map(FlowItem).collect::<Vec<_>>()).serialize(serializer)
+            }
             Value::Array(items) => serializer.collect_seq(items.iter().map(Styled)),
             Value::Object(members) => {
                 serializer.collect_map(members.iter().map(|(key, value)| (key, Styled(value))))
             }
+            other => other.serialize(serializer),
+        }
+    }
+}
+
+/// An item of a list in brackets, where YAML 1.1 takes any bare `?` for the start of a key.
+struct FlowItem<'a>(&'a Value);
+
+impl Serialize for FlowItem<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::String(text) if text.contains('?') => DoubleQuoted(text).serialize(serializer),
             other => other.serialize(serializer),
         }
     }

@@ -72,6 +72,17 @@ fn every_field_survives_an_export() {
     assert_eq!(parse("f", export(&JobFile::default()).as_bytes()), Ok(JobFile::default()));
 }
 
+#[test]
+fn text_that_yaml_1_1_would_misread_is_quoted() {
+    let misread = "y No on OFF ~ 007 0x1F 0b101 1_000 1:30 1:30.5 .5 .inf 2030-12-25 = << ?a a?b";
+    for text in misread.split(' ') {
+        let kind = Some(action::Kind::Exec(Exec { argv: vec![text.into()] }));
+        let run = Some(Action { kind, ..Action::default() });
+        let yaml = to_yaml(&JobSpec { run, ..JobSpec::default() }).replace('\'', "\"");
+        assert_eq!(yaml, format!("run:\n  exec: [\"{text}\"]\n"));
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(1500))]
 
