@@ -92,8 +92,8 @@ impl AttemptState {
 }
 
 impl Ticket {
-    pub fn is_below(&self, floor: &Ticket) -> bool {
-        (self.epoch, self.number) < (floor.epoch, floor.number)
+    pub fn is_below(&self, other: &Ticket) -> bool {
+        (self.epoch, self.number) < (other.epoch, other.number)
     }
 }
 

@@ -1,10 +1,12 @@
+//! Checks a calendar, and reads its days.
+
 use duely_proto::v1::Calendar;
 use duely_schedule::Days;
 use jiff::civil::Date;
 
-use super::{Report, check, check_count, check_long_name};
 use crate::Invalid;
 use crate::error::clip;
+use crate::rules::{Report, check, check_count, check_long_name};
 
 /// How many dates each of a calendar's lists holds.
 const DATES: usize = 10_000;

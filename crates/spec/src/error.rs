@@ -53,9 +53,9 @@ impl fmt::Display for FileError {
 
 impl std::error::Error for FileError {}
 
-/// A place in a file.
+/// A line and a column of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Place {
+pub(crate) struct Location {
     pub line: u32,
     pub column: u32,
 }
@@ -63,14 +63,14 @@ pub(crate) struct Place {
 /// A [`FileError`] that does not know its file yet.
 #[derive(Debug)]
 pub(crate) struct Fault {
-    pub place: Place,
+    pub location: Location,
     pub invalid: Invalid,
     /// For an unknown field: the one that was probably meant.
     pub meant: Option<&'static str>,
 }
 
-impl Place {
-    pub const START: Place = Place { line: 1, column: 1 };
+impl Location {
+    pub const START: Location = Location { line: 1, column: 1 };
 
     pub fn line_in(self, text: &str) -> &str {
         text.lines().nth((self.line as usize).saturating_sub(1)).unwrap_or_default()
@@ -81,7 +81,7 @@ impl Place {
     }
 
     pub fn refuse(self, invalid: Invalid) -> Fault {
-        Fault { place: self, invalid, meant: None }
+        Fault { location: self, invalid, meant: None }
     }
 }
 
@@ -91,7 +91,7 @@ impl Fault {
     }
 
     pub fn in_file(self, file: &str) -> FileError {
-        let (Place { line, column }, Invalid { field, cause }) = (self.place, self.invalid);
+        let (Location { line, column }, Invalid { field, cause }) = (self.location, self.invalid);
         FileError { file: file.to_owned(), line, column, field, cause }
     }
 }
@@ -129,10 +129,10 @@ impl Faults {
 
     /// In the order of the file. If there were too many, the last one says so.
     pub fn in_file(mut self, file: &str) -> Vec<FileError> {
-        self.0.sort_by_key(|fault| fault.place);
+        self.0.sort_by_key(|fault| fault.location);
         if let Some(extra) = self.0.get_mut(MAX_FAULTS) {
             let cause = format!("there are more mistakes; reading stopped after {MAX_FAULTS}");
-            *extra = extra.place.fault(cause);
+            *extra = extra.location.fault(cause);
         }
         self.0.into_iter().map(|fault| fault.in_file(file)).collect()
     }

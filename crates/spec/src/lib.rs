@@ -3,12 +3,14 @@
 //! Nothing here reads a clock, a file or the network, so the core can call all of it. Times and
 //! durations are in microseconds.
 
+mod calendar;
 pub mod crontab;
 mod day;
 mod error;
 mod file;
 mod format;
 pub mod json;
+mod rules;
 pub mod template;
 mod timetable;
 mod units;
@@ -16,12 +18,14 @@ mod validate;
 pub mod warnings;
 mod yaml;
 
+pub use calendar::{calendar_days, validate_calendar};
 pub use day::parse_day;
 pub use duely_schedule::Days;
 pub use error::{FileError, Invalid};
 pub use file::{
     JobFile, Source, calendar_diff, decode_text, diff, export, json_schema, parse, to_json, to_yaml,
 };
+pub use rules::{validate_name, validate_params};
 pub use timetable::{Timetable, describe, jitter};
 pub use units::{format_duration, format_time, parse_duration, parse_time, parse_time_in};
-pub use validate::{calendar_days, validate, validate_calendar, validate_name, validate_params};
+pub use validate::validate;

@@ -8,8 +8,9 @@ use duely_proto::v1::schedule::Kind;
 use duely_proto::v1::{Calendar, Schedule};
 use duely_schedule::{Cron, Days, Dialect, END_OF_TIME, Zone};
 
+use crate::calendar::calendar_days;
 use crate::error::clip;
-use crate::validate::{calendar_days, check_span, check_time};
+use crate::rules::{check_span, check_time};
 use crate::{Invalid, format_duration, format_time};
 
 /// A search ends after this many tries in a row on excluded weekdays, beyond the calendar's last

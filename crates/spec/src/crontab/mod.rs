@@ -13,7 +13,7 @@ use duely_schedule::{Cron, Dialect, Zone};
 use line::{Line, first_word, is_time, plain_times, split_at_percent, take_flags, wrapping_range};
 use prost::Message;
 
-use crate::error::{Fault, Faults, Place, clip};
+use crate::error::{Fault, Faults, Location, clip};
 use crate::validate::check_variable;
 use crate::{FileError, Invalid, JobFile, export, validate, yaml};
 
@@ -47,7 +47,7 @@ pub fn import(file_name: &str, bytes: &[u8], options: &Options) -> Result<Import
     let refuse = |fault: Fault| vec![fault.in_file(file_name)];
     let text = yaml::decode(bytes).map_err(refuse)?;
     let zone = options.timezone.as_deref().map(Zone::named).transpose();
-    let zone = zone.map_err(|error| refuse(Place::START.fault(error).within("timezone")))?;
+    let zone = zone.map_err(|error| refuse(Location::START.fault(error).within("timezone")))?;
     let mut importer =
         Importer { file_name, prefix: &options.prefix, line: 1, ..Importer::default() };
     importer.is_system = options.system.unwrap_or_else(|| importer.detect_system(&text));
@@ -58,7 +58,7 @@ pub fn import(file_name: &str, bytes: &[u8], options: &Options) -> Result<Import
     for (text, line) in text.lines().zip(1..) {
         importer.line = line;
         if let Err(invalid) = importer.read(text) {
-            faults.push(Place { line, column: 1 }.refuse(invalid));
+            faults.push(Location { line, column: 1 }.refuse(invalid));
         }
         if faults.is_full() || importer.size > limits::FILE {
             break;
@@ -72,7 +72,7 @@ pub fn import(file_name: &str, bytes: &[u8], options: &Options) -> Result<Import
             true => "the crontab is empty, so there are no jobs to import",
             false => "there are no jobs to import: it has only comments, settings or @reboot lines",
         };
-        return Err(refuse(Place::START.fault(cause)));
+        return Err(refuse(Location::START.fault(cause)));
     }
     let yaml = export(&JobFile { jobs: importer.jobs, calendars: Vec::new() });
     Ok(Import { yaml, warnings: importer.warnings })

@@ -68,7 +68,7 @@ fn merge(defaults: &Node, own: &Node, applies: &dyn Fn(&Entry) -> bool) -> Node 
             entry.value = merge_member(&default.key, &default.value, &entry.value);
         }
     }
-    Node { place: own.place, kind: Kind::Map(entries.into()) }
+    Node { location: own.location, kind: Kind::Map(entries.into()) }
 }
 
 fn merge_member(key: &str, defaults: &Node, own: &Node) -> Node {

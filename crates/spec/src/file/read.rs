@@ -6,14 +6,28 @@ use duely_proto::limits;
 use duely_proto::v1::{Calendar, JobSpec};
 use prost::Message;
 
-use super::{JobFile, defaults, follow_on, spaces};
+use super::{defaults, follow_on, spaces};
+use crate::calendar::check_calendar;
 use crate::error::{Fault, Faults, clip, suggest};
 use crate::format::{Fields, Form, Record};
-use crate::validate::{Report, check_calendar, check_job};
+use crate::rules::Report;
+use crate::validate::check_job;
 use crate::yaml::{self, Node};
 use crate::{FileError, Invalid};
 
 const SECTIONS: [&str; 3] = ["defaults", "calendars", "jobs"];
+
+/// What a file defines, in its order, with its defaults merged in.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct JobFile {
+    pub jobs: Vec<JobSpec>,
+    pub calendars: Vec<Calendar>,
+}
+
+/// The text of any file that people save: UTF-8 or UTF-16, less its BOM, with bare line feeds.
+pub fn decode_text(file_name: &str, bytes: &[u8]) -> Result<String, FileError> {
+    yaml::decode(bytes).map_err(|fault| fault.in_file(file_name))
+}
 
 /// Reads a job file, in YAML or JSON. `file_name` only labels the errors.
 ///
@@ -87,7 +101,7 @@ impl Reader {
 
     fn has(&self, fault: &Fault) -> bool {
         let is_same = |known: &Fault| {
-            known.place == fault.place && known.invalid.cause == fault.invalid.cause
+            known.location == fault.location && known.invalid.cause == fault.invalid.cause
         };
         self.faults.0.iter().any(is_same)
     }
@@ -95,7 +109,7 @@ impl Reader {
     fn refuse(&mut self, fault: Fault) -> Option<()> {
         // A mistake in the defaults, or under an anchor, shows in every job.
         let is_same = |known: &Fault| {
-            known.place == fault.place
+            known.location == fault.location
                 && known.invalid.cause == fault.invalid.cause
                 && known.invalid.field.ends_with(&fault.invalid.field)
         };
@@ -124,7 +138,7 @@ impl Reader {
         }
         for entry in entries.filter(|entry| !SECTIONS.contains(&&*entry.key)) {
             let cause = format!("unknown field; {}", suggest(&entry.key, SECTIONS));
-            self.refuse(entry.place.fault(cause).within(&entry.key))?;
+            self.refuse(entry.location.fault(cause).within(&entry.key))?;
         }
         for calendar in self.section(document, "calendars")? {
             let calendar = self.record(calendar, check_calendar, |it: &Calendar| &it.name)?;
@@ -157,7 +171,7 @@ impl Reader {
             let limit = limits::REQUEST >> 20;
             let cause =
                 format!("with defaults and aliases filled in, the jobs take over {limit} MiB");
-            self.faults.push(node.place.fault(cause));
+            self.faults.push(node.location.fault(cause));
             return None;
         }
         Some(())
@@ -180,13 +194,13 @@ impl Reader {
         let broken = broken.into_iter().map(|rule| node.locate(&rule.field).refuse(rule));
         unread.0.into_iter().chain(broken).try_for_each(|fault| self.refuse(fault))?;
 
-        let (name, place) = (name(&record), node.locate("name"));
+        let (name, location) = (name(&record), node.locate("name"));
         if !name.is_empty()
-            && let Some(line) = self.lines.insert((T::NAME, name.clone()), place.line)
+            && let Some(line) = self.lines.insert((T::NAME, name.clone()), location.line)
         {
             let cause =
                 format!("the {} `{}` is already defined on line {line}", T::NAME, clip(name));
-            self.refuse(place.fault(cause).within("name"))?;
+            self.refuse(location.fault(cause).within("name"))?;
         }
         Some(record)
     }
@@ -200,7 +214,7 @@ fn check_defaults(document: &Node, defaults: &Node, faults: &mut Faults) -> Resu
         return Err(document.locate("defaults").fault(cause));
     }
     if let Some(name) = defaults.entry("name") {
-        faults.push(name.place.fault("each job needs its own").within("name"));
+        faults.push(name.location.fault("each job needs its own").within("name"));
     }
     // `shards` is read against a mode, which each job may give itself.
     let entries = defaults.map().unwrap_or_default().iter().filter(|entry| &*entry.key != "shards");

@@ -1,6 +1,6 @@
 //! Spaces that look plain but are letters to YAML. Text copied from a web page often has them.
 
-use crate::error::{Faults, FileError, Place};
+use crate::error::{Faults, FileError, Location};
 
 fn name_of(c: char) -> Option<&'static str> {
     match c {
@@ -27,7 +27,7 @@ pub(super) fn repair(text: &str) -> (Faults, Option<String>) {
                 .filter(|_| matches!(position, Position::BeforeKey | Position::AfterKey))
             {
                 Some(name) => {
-                    found.get_or_insert((Place { line, column }, name, u32::from(c)));
+                    found.get_or_insert((Location { line, column }, name, u32::from(c)));
                     repaired += if name.contains("zero") { "" } else { " " };
                 }
                 None => {
@@ -36,8 +36,8 @@ pub(super) fn repair(text: &str) -> (Faults, Option<String>) {
                 }
             }
         }
-        if let Some((place, name, code)) = found {
-            faults.push(place.fault(format!(
+        if let Some((location, name, code)) = found {
+            faults.push(location.fault(format!(
                 "this is {name} (U+{code:04X}), which YAML takes for a letter; type a plain space"
             )));
         }
@@ -70,7 +70,7 @@ impl Position {
 
 /// Adds to an error that its line has such a space in a value.
 pub(super) fn mention(text: &str, error: &mut FileError) {
-    let line = Place { line: error.line, column: error.column }.line_in(text);
+    let line = Location { line: error.line, column: error.column }.line_in(text);
     if let Some(name) = line.chars().find_map(name_of).filter(|name| !error.cause.contains(name)) {
         error.cause += &format!(" (this line holds {name}; type a plain one)");
     }

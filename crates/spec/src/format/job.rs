@@ -1,17 +1,20 @@
 //! The fields of a job, a step and a calendar.
 
+use duely_proto::limits;
+use duely_proto::time::Duration;
 use duely_proto::v1::{
     Action, Calendar, Fanout, FollowUp, JobSpec, Lane, Misfire, Mode, Overlap, Retry, Schedule,
     Step,
 };
 
 use super::parts::Workers;
+use super::record::{Field, Fields, Form, Record, field};
 use super::values::{
     Boolean, Boxed, Choice, Count, Flag, List, Names, Natural, Optional, Pace, Shards, Signed,
     Size, Span, Table, Text,
 };
-use super::{Field, Fields, Form, Record, field};
 use crate::error::{Fault, Faults};
+use crate::rules::{Checked, check_enum, check_queue, check_span, require};
 use crate::yaml::Node;
 
 type Part<T> = Optional<Fields<T>>;
@@ -25,6 +28,7 @@ macro_rules! fanout_field {
             doc: $doc,
             read: |record, node, faults| $read(record.fanout.get_or_insert_default(), node, faults),
             write: |record| record.fanout.and_then($write),
+            check: |_| Ok(()),
             schema: <$form>::schema,
         }
     };
@@ -49,7 +53,7 @@ fn read_shards(fanout: &mut Fanout, node: &Node, faults: &mut Faults) -> Result<
     let shards = Shards::read(node, faults)?;
     // In the message, `auto` looks like no value, so only a file can be refused for it.
     if fanout.mode() != Mode::Sharded && !faults.0.iter().any(|it| it.invalid.field == "mode") {
-        return Err(node.place.fault("needs `mode: sharded`"));
+        return Err(node.location.fault("needs `mode: sharded`"));
     }
     fanout.shards = shards;
     Ok(())
@@ -81,6 +85,25 @@ impl Record for Fanout {
     ];
 }
 
+fn positive(field: &str, span: &Option<Duration>) -> Checked {
+    check_span(field, *span, 1)
+}
+
+fn known<E: TryFrom<i32>>(field: &str, number: &i32) -> Checked {
+    check_enum::<E>(field, *number)
+}
+
+fn check_lost_after(field: &str, span: &Option<Duration>) -> Checked {
+    check_span(field, *span, limits::MIN_LOST_AFTER_US)
+}
+
+fn check_memory(field: &str, bytes: &u64) -> Checked {
+    // Less is a forgotten unit: no process starts in it.
+    let is_enough = *bytes == 0 || *bytes >= 1 << 20;
+    require!(is_enough, field, "must be at least 1MiB; a number with no unit is in bytes");
+    Ok(())
+}
+
 const ELSEWHERE: &[(&str, &str)] = &[
     ("command cmd script shell", "run: {shell: ...}"),
     ("exec args", "run: {exec: [...]}"),
@@ -110,21 +133,27 @@ impl Record for JobSpec {
         field!(params: Table, "Default parameters. Values are text, exactly as written."),
         field!(required_params: Names, "Parameters that every run must have."),
         field!(secrets: Names, "Names that the worker resolves; values never leave it."),
-        field!(queue: Text, "The pool of workers. Default: default."),
-        field!(lane: Choice<Lane>, "`fast` passes a queue's backlog. Default: batch."),
+        field!(queue: Text, "The pool of workers. Default: default.", check_queue),
+        field!(lane: Choice<Lane>,
+            "`fast` passes a queue's backlog. Default: batch.", known::<Lane>),
         fanout_field!(mode),
         fanout_field!(shards),
         fanout_field!(map),
         field!(placement: Optional<Boxed<Workers>>, "Which workers may run it. Default: any."),
-        field!(timeout: Optional<Span>, "For each attempt, from its start."),
-        field!(stall_timeout: Optional<Span>, "Ends an attempt with no output or progress."),
-        field!(expires: Optional<Span>, "A run not started this long after it is due is missed."),
+        field!(timeout: Optional<Span>, "For each attempt, from its start.", positive),
+        field!(stall_timeout: Optional<Span>,
+            "Ends an attempt with no output or progress.", positive),
+        field!(expires: Optional<Span>,
+            "A run not started this long after it is due is missed.", positive),
         field!(retry: Part<Retry>, "What happens after a failed attempt."),
-        field!(overlap: Choice<Overlap>, "When the last run has not ended. Default: skip."),
-        field!(misfire: Choice<Misfire>, "For instants that are found late. Default: once."),
-        field!(misfire_after: Optional<Span>, "How late is a misfire. Default: 60s."),
+        field!(overlap: Choice<Overlap>,
+            "When the last run has not ended. Default: skip.", known::<Overlap>),
+        field!(misfire: Choice<Misfire>,
+            "For instants that are found late. Default: once.", known::<Misfire>),
+        field!(misfire_after: Optional<Span>, "How late is a misfire. Default: 60s.", positive),
         field!(lock: Text, "A key that one task holds at a time, with {param} or {item.field}."),
-        field!(lock_timeout: Optional<Span>, "How long a task waits for the lock before it fails."),
+        field!(lock_timeout: Optional<Span>,
+            "How long a task waits for the lock before it fails.", positive),
         field!(concurrency: Count, "This job's tasks at once in the cluster."),
         field!(per_worker: Count, "This job's tasks at once on one worker."),
         field!(rate: Optional<Pace>, "How fast this job's tasks start."),
@@ -134,8 +163,9 @@ impl Record for JobSpec {
         field!(on_success: Then, "Follows a run that succeeded."),
         field!(on_failure: Then, "Follows a run that failed."),
         field!(on_finish: Then, "Follows a run, whatever its outcome."),
-        field!(lost_after: Optional<Span>, "Silence before an attempt is replaced. Default: 8s."),
-        field!(memory: Size, "The memory that one attempt's processes may use."),
+        field!(lost_after: Optional<Span>,
+            "Silence before an attempt is replaced. Default: 8s.", check_lost_after),
+        field!(memory: Size, "The memory that one attempt's processes may use.", check_memory),
     ];
 }
 
@@ -149,12 +179,12 @@ impl Record for Step {
         field!(name: Text, "Unique in the job."),
         field!(run: Part<Action>, "What the step runs."),
         field!(after: Names, "The steps that must succeed first."),
-        field!(queue: Text, "Default: the job's."),
+        field!(queue: Text, "Default: the job's.", check_queue),
         fanout_field!(mode),
         fanout_field!(shards),
         fanout_field!(map),
         field!(placement: Optional<Workers>, "Default: the job's."),
-        field!(timeout: Optional<Span>, "Default: the job's."),
+        field!(timeout: Optional<Span>, "Default: the job's.", positive),
         field!(retry: Part<Retry>, "Default: the job's."),
     ];
 }

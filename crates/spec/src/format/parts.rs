@@ -7,8 +7,8 @@ use duely_proto::v1::{
 use jiff::civil::Date;
 use serde_json::{Value, json};
 
+use super::record::{Definitions, Field, Fields, Form, Record, case, field};
 use super::values::{Count, Exact, Flag, List, Method, Natural, Optional, Span, Table, Text};
-use super::{Definitions, Field, Fields, Form, Record, case, field};
 use crate::error::{Fault, Faults};
 use crate::timetable::zone_of;
 use crate::yaml::{Kind, Node};
@@ -35,6 +35,7 @@ impl Record for Schedule {
                 Some(schedule::Kind::At(at)) => write_time(Some(at)),
                 _ => None,
             },
+            check: |_| Ok(()),
             schema: time_schema,
         },
         Field {
@@ -46,6 +47,7 @@ impl Record for Schedule {
             doc: "Nothing fires before this time.",
             read: |it, node, _| read_time(it, node).map(|start| it.start = Some(start)),
             write: |it| write_time(it.start),
+            check: |_| Ok(()),
             schema: time_schema,
         },
         Field {
@@ -53,6 +55,7 @@ impl Record for Schedule {
             doc: "Nothing fires after this time. A bare date includes that whole day.",
             read: |it, node, _| read_end(it, node).map(|end| it.end = Some(end)),
             write: |it| write_time(it.end),
+            check: |_| Ok(()),
             schema: time_schema,
         },
         field!(jitter: Optional<Span>, "Delays every run by the job's own fixed part of this."),
@@ -63,14 +66,14 @@ impl Record for Schedule {
 
 fn read_zone(schedule: &mut Schedule, node: &Node, faults: &mut Faults) -> Result<(), Fault> {
     let zoned = Schedule { timezone: Text::read(node, faults)?, ..Schedule::default() };
-    zone_of(&zoned).map_err(|error| node.place.fault(error))?;
+    zone_of(&zoned).map_err(|error| node.location.fault(error))?;
     schedule.timezone = zoned.timezone;
     Ok(())
 }
 
 fn time_in_zone(schedule: &Schedule, node: &Node, text: &str) -> Result<i64, Fault> {
-    let zone = zone_of(schedule).map_err(|error| node.place.fault(error))?;
-    parse_time_in(text, &zone).map_err(|cause| node.place.fault(cause))
+    let zone = zone_of(schedule).map_err(|error| node.location.fault(error))?;
+    parse_time_in(text, &zone).map_err(|cause| node.location.fault(cause))
 }
 
 fn read_time(schedule: &Schedule, node: &Node) -> Result<Timestamp, Fault> {

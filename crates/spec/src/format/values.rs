@@ -7,7 +7,7 @@ use duely_proto::time::{Duration, Micros, SECOND, duration};
 use duely_proto::v1::{Lane, Misfire, Mode, Overlap, Rate};
 use serde_json::{Value, json};
 
-use super::{Definitions, Form};
+use super::record::{Definitions, Form};
 use crate::error::{Fault, Faults, clip, suggest};
 use crate::units::{format_rate, format_size, parse_rate, parse_size};
 use crate::yaml::Node;
@@ -25,7 +25,7 @@ macro_rules! scalar {
             fn read(node: &Node, _: &mut Faults) -> Result<$value, Fault> {
                 let read: fn(&str) -> Result<$value, String> = $read;
                 let text = node.scalar().ok_or_else(|| node.expected($what))?;
-                read(text).map_err(|cause| node.place.fault(cause))
+                read(text).map_err(|cause| node.location.fault(cause))
             }
 
             fn write(value: &$value) -> Option<Value> {
@@ -178,7 +178,7 @@ impl<E: Words> Form for Choice<E> {
         let found = E::WORDS.iter().zip(1..).find(|(known, _)| known.eq_ignore_ascii_case(&word));
         found.map(|(_, number)| number).ok_or_else(|| {
             let hint = suggest(&word, E::WORDS.iter().copied());
-            node.place.fault(format!("unknown value `{}`; {hint}", clip(&word)))
+            node.location.fault(format!("unknown value `{}`; {hint}", clip(&word)))
         })
     }
 

@@ -6,9 +6,9 @@ use duely_proto::limits;
 use duely_proto::v1::action::Kind;
 use duely_proto::v1::{Action, Http};
 
-use super::{Checked, Report, check, check_line, check_name, check_size, require};
 use crate::Invalid;
 use crate::error::clip;
+use crate::rules::{Checked, Report, check, check_line, check_name, check_size, require};
 
 /// Linux passes no longer argument or environment entry to a program.
 const ARGUMENT: usize = 128 * 1024 - 1;

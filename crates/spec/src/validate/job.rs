@@ -1,25 +1,20 @@
 use duely_proto::limits;
 use duely_proto::time::Micros;
-use duely_proto::v1::{
-    FollowUp, JobSpec, Lane, Misfire, Mode, Overlap, Schedule, follow_up, schedule,
-};
+use duely_proto::v1::{FollowUp, JobSpec, Mode, Schedule, follow_up, schedule};
 use prost::Message;
 
 use super::action::{check_action, check_http};
 use super::stage::{
-    check_fanout, check_has_default, check_placement, check_queue, check_retry, check_template,
-    mode_of,
+    check_fanout, check_has_default, check_placement, check_retry, check_template, mode_of,
 };
 use super::steps::check_steps;
-use super::{
-    Checked, Report, check, check_enum, check_keys, check_long_name, check_params, check_size,
+use crate::error::clip;
+use crate::format::Record;
+use crate::rules::{
+    Checked, Report, check, check_keys, check_long_name, check_params, check_queue, check_size,
     check_span, require,
 };
-use crate::error::clip;
 use crate::{Invalid, Timetable};
-
-/// Less than this is a forgotten unit: no process starts in it.
-const LEAST_MEMORY: u64 = 1 << 20;
 
 /// Checks all that can be told from a job alone, and gives the first rule that it breaks. Whether
 /// its calendar and the jobs that it follows up with exist is for the cluster to say.
@@ -46,7 +41,8 @@ pub(crate) fn check_job(report: &mut Report, job: &JobSpec) {
         }
     }
     check_work(report, job);
-    check_policies(report, job);
+    job.check_fields(report);
+    check_retry(report, job.retry);
     check_flow(report, job);
     for (field, follow_up) in follow_ups(job) {
         report.within(field, |report| check_follow_up(report, job, follow_up));
@@ -106,21 +102,6 @@ fn check_work(report: &mut Report, job: &JobSpec) {
     );
 }
 
-fn check_policies(report: &mut Report, job: &JobSpec) {
-    report.add(check_queue(&job.queue));
-    report.add(check_enum::<Lane>("lane", job.lane));
-    report.add(check_enum::<Overlap>("overlap", job.overlap));
-    report.add(check_enum::<Misfire>("misfire", job.misfire));
-    report.add(check_span("timeout", job.timeout, 1));
-    report.add(check_span("stall_timeout", job.stall_timeout, 1));
-    report.add(check_span("expires", job.expires, 1));
-    report.add(check_span("misfire_after", job.misfire_after, 1));
-    report.add(check_span("lost_after", job.lost_after, limits::MIN_LOST_AFTER_US));
-    let is_enough = job.memory == 0 || job.memory >= LEAST_MEMORY;
-    check!(report, is_enough, "memory", "must be at least 1MiB; a number with no unit is in bytes");
-    check_retry(report, job.retry);
-}
-
 fn check_flow(report: &mut Report, job: &JobSpec) {
     let fanouts: Vec<_> = match job.steps.is_empty() || job.run.is_some() {
         true => vec![job.fanout],
@@ -130,7 +111,6 @@ fn check_flow(report: &mut Report, job: &JobSpec) {
     report.add(check_template(job, "limit", &job.limit, &fanouts));
     let has_lock = !job.lock.is_empty();
     check!(report, job.lock_timeout.is_none() || has_lock, "lock_timeout", "needs `lock`");
-    report.add(check_span("lock_timeout", job.lock_timeout, 1));
     if let Some(rate) = job.rate {
         check!(report, rate.count > 0, "rate", "must allow at least one start");
         report.add(check_span("rate", rate.per, 1));
@@ -158,7 +138,7 @@ fn check_follow_up(report: &mut Report, job: &JobSpec, follow_up: &FollowUp) {
         Some(follow_up::Kind::Http(http)) => {
             report.within("http", |report| check_http(report, http));
             check_retry(report, follow_up.retry);
-            report.add(check_queue(&follow_up.queue));
+            report.add(check_queue("queue", &follow_up.queue));
         }
         None => {
             report.add(Err(Invalid::new("", "needs `job` or `http`")));

@@ -3,8 +3,8 @@
 use duely_proto::limits;
 use duely_proto::v1::{Fanout, JobSpec, Mode, Placement, Retry};
 
-use super::{Checked, Report, check, check_enum, check_line, check_span, require, validate_name};
 use crate::error::clip;
+use crate::rules::{Checked, Report, check, check_enum, check_line, check_span, require};
 use crate::template::{Piece, pieces};
 use crate::{Invalid, format_duration};
 
@@ -14,10 +14,6 @@ pub(super) fn mode_of(fanout: Option<Fanout>) -> Mode {
 
 fn is_map(fanout: Option<Fanout>) -> bool {
     matches!(mode_of(fanout), Mode::Map | Mode::MapReduce)
-}
-
-pub(super) fn check_queue(queue: &str) -> Checked {
-    validate_name("queue", duely_proto::or_default(queue))
 }
 
 pub(super) fn check_fanout(report: &mut Report, fanout: Option<Fanout>) {

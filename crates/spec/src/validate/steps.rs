@@ -6,10 +6,11 @@ use duely_proto::limits;
 use duely_proto::v1::{JobSpec, Step};
 
 use super::action::check_action;
-use super::stage::{check_fanout, check_placement, check_queue, check_retry};
-use super::{Report, check, check_count, check_long_name, check_span};
+use super::stage::{check_fanout, check_placement, check_retry};
 use crate::Invalid;
 use crate::error::{clip, suggest};
+use crate::format::Record;
+use crate::rules::{Report, check, check_count, check_long_name};
 
 pub(super) fn check_steps(report: &mut Report, job: &JobSpec) {
     let steps = &job.steps;
@@ -59,9 +60,8 @@ fn check_step(report: &mut Report, job: &JobSpec, step: &Step) {
     if let Some(run) = &step.run {
         report.within("run", |report| check_action(report, run));
     }
-    report.add(check_queue(&step.queue));
+    step.check_fields(report);
     check_fanout(report, step.fanout);
-    report.add(check_span("timeout", step.timeout, 1));
     check_retry(report, step.retry);
     if let Some(placement) = &step.placement {
         check_placement(report, job, placement, &[step.fanout]);

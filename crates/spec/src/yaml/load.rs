@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, Tag};
 
-use super::{Entry, Kind, Node};
-use crate::error::{Fault, Faults, Place, clip};
+use super::node::{Entry, Kind, Node};
+use crate::error::{Fault, Faults, Location, clip};
 
 const MAX_DEPTH: usize = 32;
 /// What a file may weigh with its aliases expanded: its text, and `NODE_WEIGHT` for each node.
@@ -23,7 +23,7 @@ struct Built {
 
 /// A list or a mapping whose end has not come.
 struct Open {
-    place: Place,
+    location: Location,
     anchor: usize,
     children: Vec<Node>,
     weight_before: usize,
@@ -45,7 +45,7 @@ pub(crate) fn load(text: &str) -> (Vec<Node>, Faults) {
     let mut loader = Loader::default();
     let outcome = Parser::new_from_str(text).try_for_each(|event| {
         let (event, span) = event.map_err(|error| syntax_fault(text, &error))?;
-        loader.take(event, place_of(&span.start))
+        loader.take(event, location_of(&span.start))
     });
     if let Err(fault) = outcome {
         loader.faults.push(fault);
@@ -54,8 +54,8 @@ pub(crate) fn load(text: &str) -> (Vec<Node>, Faults) {
 }
 
 impl Loader {
-    fn take(&mut self, event: Event, place: Place) -> Result<(), Fault> {
-        let is_text = check_tag(event.tag(), place)?;
+    fn take(&mut self, event: Event, location: Location) -> Result<(), Fault> {
+        let is_text = check_tag(event.tag(), location)?;
         match event {
             Event::Scalar { value, style, anchor_id, .. } => {
                 // The parser spells a missing value `~`.
@@ -64,22 +64,22 @@ impl Loader {
                 let is_plain = matches!(style, ScalarStyle::Plain { .. }) && !is_text;
                 let kind = if is_plain { Kind::Plain(text) } else { Kind::Quoted(text) };
                 let weight = NODE_WEIGHT + value.len();
-                self.weigh(weight, 0, place)?;
-                self.add(Built { node: Node { place, kind }, weight, depth: 0 }, anchor_id);
+                self.weigh(weight, 0, location)?;
+                self.add(Built { node: Node { location, kind }, weight, depth: 0 }, anchor_id);
             }
             Event::Alias { anchor_id, .. } => {
                 let built = self.anchors.get(&anchor_id).cloned();
                 let built =
-                    built.ok_or_else(|| place.fault("this alias is inside its own anchor"))?;
-                self.weigh(built.weight, built.depth, place)?;
+                    built.ok_or_else(|| location.fault("this alias is inside its own anchor"))?;
+                self.weigh(built.weight, built.depth, location)?;
                 self.add(built, 0);
             }
             Event::SequenceStart { anchor_id: anchor, .. }
             | Event::MappingStart { anchor_id: anchor, .. } => {
                 let weight_before = self.weight;
-                self.weigh(NODE_WEIGHT, 1, place)?;
+                self.weigh(NODE_WEIGHT, 1, location)?;
                 self.open.push(Open {
-                    place,
+                    location,
                     anchor,
                     children: Vec::new(),
                     weight_before,
@@ -93,13 +93,14 @@ impl Loader {
         Ok(())
     }
 
-    fn weigh(&mut self, weight: usize, depth: usize, place: Place) -> Result<(), Fault> {
+    fn weigh(&mut self, weight: usize, depth: usize, location: Location) -> Result<(), Fault> {
         self.weight += weight;
         if self.weight > MAX_WEIGHT {
             let limit = MAX_WEIGHT >> 20;
-            Err(place.fault(format!("with its aliases expanded, the file takes over {limit} MiB")))
+            Err(location
+                .fault(format!("with its aliases expanded, the file takes over {limit} MiB")))
         } else if self.open.len() + depth > MAX_DEPTH {
-            Err(too_deep(place))
+            Err(too_deep(location))
         } else {
             Ok(())
         }
@@ -109,8 +110,8 @@ impl Loader {
         &mut self,
         kind: fn(Vec<Node>, &mut Faults) -> Result<Kind, Fault>,
     ) -> Result<(), Fault> {
-        if let Some(Open { place, anchor, children, weight_before, depth }) = self.open.pop() {
-            let node = Node { place, kind: kind(children, &mut self.faults)? };
+        if let Some(Open { location, anchor, children, weight_before, depth }) = self.open.pop() {
+            let node = Node { location, kind: kind(children, &mut self.faults)? };
             self.add(Built { node, weight: self.weight - weight_before, depth }, anchor);
         }
         Ok(())
@@ -133,12 +134,12 @@ impl Loader {
 
 /// Whether the tag makes a scalar text. Any other tag would be dropped in silence, and so would the
 /// `!` of `shell: ! grep -q x`.
-fn check_tag(tag: Option<&Tag>, place: Place) -> Result<bool, Fault> {
+fn check_tag(tag: Option<&Tag>, location: Location) -> Result<bool, Fault> {
     match tag.map(Tag::core_suffix) {
         None | Some(Some("int" | "float" | "bool" | "null" | "map" | "seq")) => Ok(false),
         Some(Some("str")) => Ok(true),
         Some(_) => {
-            Err(place.fault("tags are not supported; put text that starts with `!` in quotes"))
+            Err(location.fault("tags are not supported; put text that starts with `!` in quotes"))
         }
     }
 }
@@ -154,50 +155,50 @@ fn mapping(children: Vec<Node>, faults: &mut Faults) -> Result<Kind, Fault> {
         };
         if let Some(line) = lines.get(&**text) {
             let cause = format!("is given twice, first on line {line}");
-            faults.push(key.place.fault(cause).within(text));
+            faults.push(key.location.fault(cause).within(text));
             continue;
         }
-        lines.insert(&**text, key.place.line);
+        lines.insert(&**text, key.location.line);
         if &**text == "<<" && matches!(key.kind, Kind::Plain(_)) {
             merged = value.list().unwrap_or(std::slice::from_ref(value));
         } else {
-            // A missing value has no place of its own.
-            let place = if value.is_null() { key.place } else { value.place };
-            let value = Node { place, kind: value.kind.clone() };
-            entries.push(Entry { key: text.clone(), place: key.place, value });
+            // A missing value has no location of its own.
+            let location = if value.is_null() { key.location } else { value.location };
+            let value = Node { location, kind: value.kind.clone() };
+            entries.push(Entry { key: text.clone(), location: key.location, value });
         }
     }
     for source in merged {
         let source = source.map().ok_or_else(|| source.expected("a mapping after `<<`"))?;
         let is_new = |entry: &&Entry| !lines.contains_key(&*entry.key);
         let new: Vec<&Entry> = source.iter().filter(is_new).collect();
-        lines.extend(new.iter().map(|entry| (&*entry.key, entry.place.line)));
+        lines.extend(new.iter().map(|entry| (&*entry.key, entry.location.line)));
         entries.extend(new.into_iter().cloned());
     }
     Ok(Kind::Map(entries.into()))
 }
 
-fn place_of(marker: &Marker) -> Place {
-    Place { line: marker.line() as u32, column: marker.col() as u32 + 1 }
+fn location_of(marker: &Marker) -> Location {
+    Location { line: marker.line() as u32, column: marker.col() as u32 + 1 }
 }
 
-fn too_deep(place: Place) -> Fault {
-    place.fault(format!("lists and mappings nest more than {MAX_DEPTH} deep"))
+fn too_deep(location: Location) -> Fault {
+    location.fault(format!("lists and mappings nest more than {MAX_DEPTH} deep"))
 }
 
 fn syntax_fault(text: &str, error: &ScanError) -> Fault {
-    let place = place_of(error.marker());
+    let location = location_of(error.marker());
     if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
-        return too_deep(place);
+        return too_deep(location);
     }
-    let line = place.line_in(text);
+    let line = location.line_in(text);
     let hint = if [": *", ": @"].iter().any(|start| line.contains(start)) {
         "; put a value that starts with `*` or `@` in quotes"
     } else if line.trim_start_matches(' ').starts_with('\t') {
         "; indent with spaces, not tabs"
     } else if line.starts_with("```") {
         "; remove the Markdown fence"
-    } else if text.lines().take(place.line as usize).any(|line| line.trim().starts_with("//")) {
+    } else if text.lines().take(location.line as usize).any(|line| line.trim().starts_with("//")) {
         "; a comment starts with `#`, not `//`"
     } else if error.info().contains("mapping values") {
         "; check the indentation, and put a value that holds `: ` in quotes"
@@ -205,5 +206,5 @@ fn syntax_fault(text: &str, error: &ScanError) -> Fault {
         ""
     };
     let cause: String = error.info().split(' ').map(clip).collect::<Vec<_>>().join(" ");
-    place.fault(format!("not valid YAML: {cause}{hint}"))
+    location.fault(format!("not valid YAML: {cause}{hint}"))
 }

@@ -2,7 +2,7 @@
 
 use duely_proto::limits;
 
-use crate::error::{Fault, Place};
+use crate::error::{Fault, Location};
 
 /// Reads UTF-8, or UTF-16 in either byte order, with or without a byte-order mark. Every line of
 /// the result ends in a bare line feed.
@@ -10,11 +10,11 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, Fault> {
     if bytes.len() > limits::FILE {
         let (size, limit) = (bytes.len(), limits::FILE >> 20);
         let cause = format!("the file has {size} bytes, and the limit is {limit} MiB; split it");
-        return Err(Place::START.fault(cause));
+        return Err(Location::START.fault(cause));
     }
     let mut text = match bytes {
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
-            return Err(Place::START.fault("the file is UTF-32; save it as UTF-8"));
+            return Err(Location::START.fault("the file is UTF-32; save it as UTF-8"));
         }
         [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
         [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes)?,
@@ -48,9 +48,9 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Fault> {
     }
 }
 
-fn end_of(text: &str) -> Place {
+fn end_of(text: &str) -> Location {
     let last_line = text.rsplit('\n').next().unwrap_or_default();
-    Place {
+    Location {
         line: text.matches('\n').count() as u32 + 1,
         column: last_line.chars().count() as u32 + 1,
     }
