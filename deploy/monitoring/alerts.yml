@@ -26,7 +26,7 @@ groups:
           description: A master starts nothing without Kafka.
       - alert: DuelyTopicUnusable
         expr: >-
-          duely_backend_problems{kind=~"read|write|create"} > 0 or
+          duely_backend_problems{kind=~"read|write|create|journal_damaged|topic_.*|retrying"} > 0 or
           duely_worker_backend_problems{kind=~"read|write|group"} > 0
         for: 1m
         labels: {severity: critical}
@@ -35,7 +35,7 @@ groups:
           description: '`duely status`, or the /readyz of a worker, names the topic and the cause.'
       - alert: DuelyBackendProblem
         expr: >-
-          duely_backend_problems{kind!~"read|write|create"} > 0 or
+          duely_backend_problems{kind!~"read|write|create|journal_damaged|topic_.*|retrying"} > 0 or
           duely_worker_backend_problems{kind!~"read|write|group"} > 0
         for: 15m
         labels: {severity: warning}
@@ -134,5 +134,5 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Worker {{ $labels.instance }} is below its memory or disk floor
+          summary: Worker {{ $labels.instance }} is below its minimum of free memory or disk
           description: It starts nothing until there is room again.

@@ -34,7 +34,7 @@ pub use coordinator::{Coordinator, Created, Entry, LeaseId, Lock, Renewal, Revis
 pub use error::{Error, Result};
 pub use health::Health;
 pub use names::Names;
-pub use problems::{Problem, ProblemKind};
+pub use problems::{Problem, ProblemKind, Problems};
 pub use topics::{
     Delivery, GroupEvent, MAX_MESSAGE_BYTES, Member, Offsets, PartitionLag, Reader, Record,
     Retention, TopicSpec, Topics, Unwanted, Writer,

@@ -15,6 +15,7 @@ const SHOWN_FOR: Duration = Duration::from_secs(30);
 const SHOWN_AT_LEAST: Duration = Duration::from_secs(3);
 /// Longer than Kafka takes to replace a broker that has died.
 const GRACE: Duration = Duration::from_secs(15);
+const UNTIL_RESOLVED: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 /// What kind of thing is wrong.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,6 +41,20 @@ pub enum ProblemKind {
     Token,
     /// etcd refuses a request.
     Etcd,
+    /// The journal lacks a committed record. Only a master reports this kind and those below.
+    JournalDamaged,
+    /// A topic has been deleted.
+    TopicMissing,
+    /// A topic was made anew, and only the operator can say where to read on.
+    TopicReplaced,
+    /// A topic has lost messages, and work has gone on without them.
+    LostMessages,
+    /// The last snapshot failed, so the journal is not trimmed.
+    SnapshotFailed,
+    /// Alerts do not reach their webhook.
+    AlertsUndelivered,
+    /// A call keeps failing, for a cause that no other problem gives.
+    Retrying,
 }
 
 impl ProblemKind {
@@ -55,7 +70,19 @@ impl ProblemKind {
         (Self::Trim, "trim"),
         (Self::Token, "token"),
         (Self::Etcd, "etcd"),
+        (Self::JournalDamaged, "journal_damaged"),
+        (Self::TopicMissing, "topic_missing"),
+        (Self::TopicReplaced, "topic_replaced"),
+        (Self::LostMessages, "lost_messages"),
+        (Self::SnapshotFailed, "snapshot_failed"),
+        (Self::AlertsUndelivered, "alerts_undelivered"),
+        (Self::Retrying, "retrying"),
     ];
+
+    /// Whether the back end finds this kind by itself, in any program.
+    pub fn is_of_backend(self) -> bool {
+        self < Self::JournalDamaged
+    }
 }
 
 /// One thing that is wrong.
@@ -64,7 +91,7 @@ impl ProblemKind {
 pub struct Problem {
     /// Its kind.
     pub kind: ProblemKind,
-    /// What it is about: a topic, for all kinds but `Token` and `Etcd`.
+    /// What it is about: a topic, or else an operation.
     pub subject: String,
     /// Whether it stops or loses work. Otherwise it is a warning.
     pub is_error: bool,
@@ -73,18 +100,21 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub(crate) fn error(kind: ProblemKind, subject: &str, message: impl ToString) -> Self {
+    /// A problem that stops or loses work.
+    pub fn error(kind: ProblemKind, subject: &str, message: impl ToString) -> Self {
         Self { kind, subject: subject.into(), is_error: true, message: message.to_string() }
     }
 
-    pub(crate) fn warning(kind: ProblemKind, subject: &str, message: impl ToString) -> Self {
+    /// A problem with which work goes on.
+    pub fn warning(kind: ProblemKind, subject: &str, message: impl ToString) -> Self {
         Self { is_error: false, ..Self::error(kind, subject, message) }
     }
 }
 
-/// One service's problems: at most one of each kind for each subject. Clones share them.
+/// What is wrong now: at most one problem of each kind for each subject. Each is logged when it is
+/// first shown. Clones share them.
 #[derive(Clone, Default)]
-pub(crate) struct Problems {
+pub struct Problems {
     entries: Arc<Mutex<BTreeMap<ProblemKind, BTreeMap<String, Entry>>>>,
     monitor: Option<Arc<Monitor>>,
 }
@@ -104,22 +134,33 @@ impl Problems {
     }
 
     /// Shows the problem for a short time, or until it is resolved.
-    pub(crate) fn report(&self, problem: Problem) {
+    pub fn report(&self, problem: Problem) {
         self.report_for(problem, SHOWN_FOR);
     }
 
     /// The same, for a problem that is not looked at again soon.
-    pub(crate) fn report_for(&self, problem: Problem, time: Duration) {
+    pub fn report_for(&self, problem: Problem, time: Duration) {
         self.record(problem, Duration::ZERO, time, Instant::now());
     }
 
+    /// The same, for a problem that stays until it is resolved.
+    pub fn report_until_resolved(&self, problem: Problem) {
+        self.report_for(problem, UNTIL_RESOLVED);
+    }
+
     /// For a failure that may pass by itself: it is shown once it has repeated for a while.
-    pub(crate) fn report_if_lasting(&self, problem: Problem) {
+    /// It is over if it does not repeat within `interval`.
+    pub fn report_if_repeated(&self, problem: Problem, interval: Duration) {
         if self.in_outage() {
             self.resolve(problem.kind, &problem.subject);
         } else {
-            self.record(problem, GRACE, GRACE, Instant::now());
+            self.record(problem, GRACE, interval, Instant::now());
         }
+    }
+
+    /// The same, for a call that is made again at once.
+    pub(crate) fn report_if_lasting(&self, problem: Problem) {
+        self.report_if_repeated(problem, GRACE);
     }
 
     pub(crate) fn in_outage(&self) -> bool {
@@ -145,14 +186,15 @@ impl Problems {
     }
 
     /// Ends a problem, if there is one. It is cheap enough to call after every success.
-    pub(crate) fn resolve(&self, kind: ProblemKind, subject: &str) {
+    pub fn resolve(&self, kind: ProblemKind, subject: &str) {
         if let Some(entry) = lock(&self.entries).get_mut(&kind).and_then(|e| e.get_mut(subject)) {
             let least = if entry.is_shown { SHOWN_AT_LEAST } else { Duration::ZERO };
             entry.expires = entry.last_report + least;
         }
     }
 
-    pub(crate) fn current(&self) -> Vec<Problem> {
+    /// The problems to show, by kind and subject.
+    pub fn current(&self) -> Vec<Problem> {
         self.at(Instant::now())
     }
 

@@ -5,13 +5,14 @@
 
 use std::time::Duration;
 
-use duely_backend::{Backend, Error, Names, Reader, Record, Result, Retention, TopicSpec};
+use duely_backend::{
+    Backend, Error, Names, Problems, Reader, Record, Result, Retention, TopicSpec,
+};
 use duely_proto::frame::{self, FrameError};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::watch;
 
 use crate::Settings;
-use crate::problems::Problems;
 use crate::settings::MAX_PARTITIONS;
 use crate::trouble::Trouble;
 

@@ -12,7 +12,6 @@ pub mod observe;
 mod partition;
 mod placement;
 mod presence;
-mod problems;
 mod recovery;
 mod settings;
 mod starting;

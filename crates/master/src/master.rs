@@ -1,15 +1,18 @@
 //! The handle through which the API, the link and the metrics see a running master.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use duely_backend::Backend;
+use duely_backend::{Backend, Problem, ProblemKind, Problems};
 use duely_core::Directory;
 use duely_proto::wire::MasterInfo;
 use tokio_util::sync::CancellationToken;
 
-use crate::problems::{Problem, Problems};
 use crate::trouble::Trouble;
 use crate::{Partition, Settings, presence};
+
+/// How long status tells of a loss that the master has gone on from.
+const LOSS_SHOWN: Duration = Duration::from_secs(600);
 
 /// A running master. Clones share it.
 #[derive(Clone)]
@@ -26,6 +29,7 @@ pub(crate) struct Host {
     pub backend: Backend,
     pub me: MasterInfo,
     pub partitions: u32,
+    /// Those that the back end cannot see.
     pub problems: Problems,
     pub stopping: CancellationToken,
 }
@@ -34,6 +38,12 @@ impl Host {
     /// For a call that is made again until it works. `operation` completes "cannot ...".
     pub fn trouble(&self, operation: impl Into<String>) -> Trouble {
         Trouble::new(&self.backend, &self.problems, operation)
+    }
+
+    /// Warns for a while that a topic has lost messages.
+    pub fn report_loss(&self, topic: &str, message: String) {
+        let problem = Problem::warning(ProblemKind::LostMessages, topic, message);
+        self.problems.report_for(problem, LOSS_SHOWN);
     }
 }
 
@@ -88,7 +98,13 @@ impl Master {
 
     /// What is wrong besides an outage of Kafka or etcd, from the worst.
     pub(crate) fn problems(&self) -> Vec<Problem> {
-        self.0.host.problems.list()
+        let mut problems = [self.backend().problems(), self.own_problems().current()].concat();
+        problems.sort_by_key(|problem| (!problem.is_error, problem.kind));
+        problems
+    }
+
+    pub(crate) fn own_problems(&self) -> &Problems {
+        &self.0.host.problems
     }
 
     pub(crate) fn trouble(&self, operation: &str) -> Trouble {

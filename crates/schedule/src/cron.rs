@@ -8,7 +8,7 @@ use jiff::civil::Date;
 use jiff::tz::Offset;
 
 use crate::zone::timestamp;
-use crate::{DAY_SECONDS, bits};
+use crate::{DAY_SECONDS, Error, bits, parse, warnings};
 
 pub(crate) const FIRST_YEAR: u32 = 1970;
 pub(crate) const LAST_YEAR: u32 = 2199;
@@ -78,6 +78,16 @@ pub(crate) struct MonthDays {
 }
 
 impl Cron {
+    /// Parses an expression, in any letter case. One that can never fire is refused.
+    pub fn parse(text: &str, dialect: Dialect) -> Result<Cron, Error> {
+        parse::parse(text, dialect)
+    }
+
+    /// Why a valid expression may not mean what its author intended, and what to write instead.
+    pub fn warning(text: &str, dialect: Dialect) -> Option<String> {
+        warnings::warning(text, dialect)
+    }
+
     /// Whether any date matches.
     pub(crate) fn can_fire(&self) -> bool {
         self.every_month().any(|first| self.days_of(first) != 0)

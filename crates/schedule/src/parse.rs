@@ -8,24 +8,21 @@ use crate::grammar::{MAX_LENGTH, read};
 use crate::warnings::from_eventbridge;
 use crate::zone::Zone;
 
-impl Cron {
-    /// Parses an expression, in any letter case. One that can never fire is refused.
-    pub fn parse(text: &str, dialect: Dialect) -> Result<Cron, Error> {
-        read(text, dialect).map_err(|error| {
-            if text.len() > MAX_LENGTH {
-                return error;
-            }
-            let words: Vec<&str> = text.split_whitespace().collect();
-            let cause = stray_character(text)
-                .or_else(|| eventbridge(&words))
-                .or_else(|| extra_words(&words, dialect))
-                .or_else(|| jenkins(&words))
-                .or_else(|| other_syntax(&words))
-                .or_else(|| stray_space(&words))
-                .or_else(|| other_dialect(text, dialect, &error));
-            cause.map_or(error, Error::Form)
-        })
-    }
+pub(crate) fn parse(text: &str, dialect: Dialect) -> Result<Cron, Error> {
+    read(text, dialect).map_err(|error| {
+        if text.len() > MAX_LENGTH {
+            return error;
+        }
+        let words: Vec<&str> = text.split_whitespace().collect();
+        let cause = stray_character(text)
+            .or_else(|| eventbridge(&words))
+            .or_else(|| extra_words(&words, dialect))
+            .or_else(|| jenkins(&words))
+            .or_else(|| other_syntax(&words))
+            .or_else(|| stray_space(&words))
+            .or_else(|| other_dialect(text, dialect, &error));
+        cause.map_or(error, Error::Form)
+    })
 }
 
 /// Word processors and web pages replace dashes and quotes with ones that look the same.

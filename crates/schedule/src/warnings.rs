@@ -3,22 +3,19 @@
 use crate::cron::{Cron, Dialect};
 use crate::grammar::read;
 
-impl Cron {
-    /// Why a valid expression may not mean what its author intended, and what to write instead.
-    pub fn warning(text: &str, dialect: Dialect) -> Option<String> {
-        let cron = read(text, dialect).ok()?;
-        let words: Vec<&str> = text.split_whitespace().collect();
-        let other = match dialect {
-            Dialect::Unix => return unix_warning(&cron, &words),
-            Dialect::Quartz => from_quartz(&words)?,
-            Dialect::Spring => return long_step(&words),
-        };
-        (!cron.has_same_dates(&other.1)).then(|| {
-            let why = "Quartz ignores a step after a name, whatever follows a name's third \
-                       letter, and all but the first day of a list with `#`";
-            compare(&cron, "Quartz", Dialect::Quartz, &other, why)
-        })
-    }
+pub(crate) fn warning(text: &str, dialect: Dialect) -> Option<String> {
+    let cron = read(text, dialect).ok()?;
+    let words: Vec<&str> = text.split_whitespace().collect();
+    let other = match dialect {
+        Dialect::Unix => return unix_warning(&cron, &words),
+        Dialect::Quartz => from_quartz(&words)?,
+        Dialect::Spring => return long_step(&words),
+    };
+    (!cron.has_same_dates(&other.1)).then(|| {
+        let why = "Quartz ignores a step after a name, whatever follows a name's third \
+                   letter, and all but the first day of a list with `#`";
+        compare(&cron, "Quartz", Dialect::Quartz, &other, why)
+    })
 }
 
 /// An expression to write instead, and its meaning.

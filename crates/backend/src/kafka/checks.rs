@@ -14,8 +14,6 @@ const TOPICS_PER_ROUND: usize = 64;
 /// Reading settings takes a client of its own, so it is done seldom while all is well.
 const SETTINGS_INTERVAL: Duration = Duration::from_secs(300);
 const SETTINGS_INTERVAL_WITH_PROBLEM: Duration = Duration::from_secs(10);
-/// Each check replaces what the last one found, so that needs no expiry of its own.
-const UNTIL_RESOLVED: Duration = Duration::from_secs(86_400);
 
 /// The topics, in the order in which they are checked next.
 #[derive(Default)]
@@ -98,7 +96,7 @@ impl Topic {
             match found.filter(|_| layout.partitions > 0) {
                 Some((is_error, what)) => {
                     let problem = Problem::error(kind, name, format!("topic {name} {what}"));
-                    cluster.problems.report_for(Problem { is_error, ..problem }, UNTIL_RESOLVED);
+                    cluster.problems.report_until_resolved(Problem { is_error, ..problem });
                     self.has_problem = true;
                 }
                 None => cluster.problems.resolve(kind, name),

@@ -29,8 +29,6 @@ const FOR_ETCD: Duration = Duration::from_secs(1);
 /// The 99th percentile of lateness from which it is a warning, in milliseconds.
 const LATE_MS: f64 = 1_000.0;
 const HISTORY_LAG: Duration = Duration::from_secs(10);
-/// Of one master's problems, those past this many are only counted.
-const MOST_PROBLEMS: usize = 20;
 const BUSIEST_JOBS: usize = 20;
 
 fn finding(level: Level, cause: &str, sentence: String) -> Finding {
@@ -60,17 +58,11 @@ async fn get(call: Call, request: NamespaceRequest) -> Result<Status> {
         }
         Err(cause) => return Err(cause),
     };
-    let of_backend = problems::findings(&call.api.master, &namespace);
-    for found in own_findings(&call).into_iter().chain(of_backend) {
-        if status.findings.iter().all(|known| known.cause != found.cause) {
-            status.findings.push(found);
-        }
-    }
-    for found in problems(&call) {
-        if !status.findings.contains(&found) {
-            status.findings.push(found);
-        }
-    }
+    let problems = problems::findings(&call.api.master, &namespace);
+    // The leader has told of its own, and every master sees the same Kafka.
+    let is_news = |found: &Finding| status.findings.iter().all(|known| known.cause != found.cause);
+    let news = Vec::from_iter(own_findings(&call).into_iter().chain(problems).filter(is_news));
+    status.findings.extend(news);
     status.findings.sort_by_key(|finding| -finding.level);
     Ok(Status {
         health: status.findings.first().map_or(Level::Ok.into(), |worst| worst.level),
@@ -159,18 +151,6 @@ fn own_findings(call: &Call) -> Vec<Finding> {
         Some(finding(level, cause, format!("Master {name} {what}: {}.", why?)))
     })
     .collect()
-}
-
-fn problems(call: &Call) -> Vec<Finding> {
-    let (name, mut all) = (&call.api.master.me().name, call.api.master.problems());
-    let rest = all.split_off(all.len().min(MOST_PROBLEMS));
-    let shown =
-        all.iter().map(|it| finding(it.level, it.cause, format!("Master {name}: {}.", it.text)));
-    let counted = rest.first().map(|worst| {
-        let sentence = format!("Master {name} has {} more problems: see its log.", rest.len());
-        finding(worst.level, worst.cause, sentence)
-    });
-    shown.chain(counted).collect()
 }
 
 async fn masters(call: &Call) -> Vec<Master> {

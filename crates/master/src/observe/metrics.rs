@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use duely_backend::ProblemKind;
 use duely_history::{BOUNDS_US, QueueTotals, SEGMENTS};
 use duely_proto::time::Micros;
-use duely_proto::v1::{AttemptState, Level, Queue, RunState, Worker, WorkerState};
+use duely_proto::v1::{AttemptState, Queue, RunState, Worker, WorkerState};
 use futures::future::join_all;
 
 use super::exposition::Scrape;
@@ -27,16 +27,13 @@ pub async fn metrics(master: &Master) -> String {
     ] {
         scrape.gauge(name, help, &[], f64::from(up));
     }
-    let problems = master.backend().problems();
+    let problems = master.problems();
     for (kind, label) in ProblemKind::ALL {
         let count = problems.iter().filter(|problem| problem.kind == *kind).count();
         let help =
             "What is wrong although Kafka and etcd answer, such as topics that cannot be read.";
         scrape.gauge("duely_backend_problems", help, &[("kind", label)], count as f64);
     }
-    let help = "Errors that `duely status` shows for this master, besides an outage.";
-    let errors = master.problems().iter().filter(|problem| problem.level == Level::Error).count();
-    scrape.gauge("duely_errors", help, &[], errors as f64);
     let version = [("version", &master.me().version[..])];
     scrape.gauge("duely_build_info", "The master's version.", &version, 1.0);
     process::collect(&mut scrape);

@@ -6,13 +6,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
-use duely_backend::{Error, Offsets, Record};
+use duely_backend::{Error, Offsets, Problem, ProblemKind, Record};
 use duely_core::{InputTopic, State};
 
 use super::catalog::Interrupted;
 use super::inbox::{Feed, Message};
 use super::{POLL, RETRY, Shared};
-use crate::problems::Slot;
 use crate::recovery::{Action, Recovery};
 use crate::supervisor::Supervisor;
 use crate::trouble::Trouble;
@@ -56,7 +55,6 @@ pub(super) fn start(
         shared: shared.clone(),
         tasks: tasks.clone(),
         trouble: shared.host.trouble(format!("read {topic}")),
-        doubt: shared.host.problems.slot(),
         input,
         topic,
         epoch,
@@ -71,7 +69,6 @@ struct Feeder {
     shared: Arc<Shared>,
     tasks: Supervisor,
     trouble: Trouble,
-    doubt: Slot,
     input: InputTopic,
     topic: String,
     epoch: u64,
@@ -109,13 +106,14 @@ impl Feeder {
         progress.is_checked.store(false, Relaxed);
         let extent = self.wait(shared.extent(&self.topic))?;
         let Some(offset) = self.first_unread(extent)? else {
-            self.doubt.error("topic_replaced", self.question());
+            let (problems, kind) = (&shared.host.problems, ProblemKind::TopicReplaced);
             while is_current(&self.tasks) {
+                problems.report(Problem::error(kind, &self.topic, self.question()));
                 std::thread::sleep(POLL);
             }
+            problems.resolve(kind, &self.topic);
             return Ok(());
         };
-        self.doubt.clear();
         if offset != self.from {
             self.rewind(offset)?;
         }
@@ -225,7 +223,7 @@ impl Feeder {
     }
 
     fn report_loss(&self, text: String) {
-        self.shared.host.problems.report_loss(&self.topic, text);
+        self.shared.host.report_loss(&self.topic, text);
     }
 
     fn send(&self, messages: Vec<Message>) -> Result<(), Interrupted> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use duely_backend::Error;
+use duely_backend::{Error, Problem, ProblemKind};
 use duely_proto::fence::Hole;
 use duely_proto::time::MILLI;
 
@@ -35,17 +35,27 @@ pub(super) fn explain(shared: &Shared, hole: Hole) -> String {
     };
     let skip = Recovery { action: Action::SkipRecord, partition, number: offset as u64 };
     format!(
-        "{fault}, so this master will not lead. If another still leads, keep it running: its next          snapshot mends this. If none does, restore the topic from a good copy; or, to go on          without the changes that the record held, start one master with --recover {skip}"
+        "{fault}, so this master will not lead. If another still leads, keep it running: its next \
+         snapshot mends this. If none does, restore the topic from a good copy; or, to go on \
+         without the changes that the record held, start one master with --recover {skip}"
     )
 }
 
 async fn report_holes(shared: Arc<Shared>) {
-    let (slot, mut holes) = (shared.host.problems.slot(), shared.hole.subscribe());
+    let (problems, mut holes) = (&shared.host.problems, shared.hole.subscribe());
+    let (kind, topic) =
+        (ProblemKind::JournalDamaged, shared.backend().names.journal(shared.number));
     loop {
         let hole = *holes.borrow_and_update();
         match hole {
-            Some(hole) => slot.error("journal_damaged", explain(&shared, hole)),
-            None => slot.clear(),
+            Some(hole) => {
+                problems.report_until_resolved(Problem::error(
+                    kind,
+                    &topic,
+                    explain(&shared, hole),
+                ));
+            }
+            None => problems.resolve(kind, &topic),
         }
         if holes.changed().await.is_err() {
             return;

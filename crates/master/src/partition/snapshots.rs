@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use duely_backend::{Problem, ProblemKind};
 use duely_core::{Node, Snapshot};
 use duely_service::{mono_us, now_us};
 
@@ -65,13 +66,19 @@ impl Keeper {
         shared.history.keep_items_from(items);
         self.trimmer.remember(shared.history.trim_point().map(|offset| offset as u64));
         if !shared.leadership.borrow().leading || !are_inputs_checked {
+            self.report(None);
             return Ok(());
         }
 
         let read = feed::TOPICS.map(|input| feed::offset_in(committed.state(), input));
         self.catalog.update(&shared)?;
         if self.is_due(&committed) {
-            self.write(committed)?;
+            match self.write(committed) {
+                Ok(true) => self.report(None),
+                Ok(false) => self.report(Some("it did not read back whole".into())),
+                Err(Interrupted::Backend(error)) => self.report(Some(error.to_string())),
+                Err(other) => return Err(other),
+            }
         }
         let trim =
             self.trimmer.pass(&shared, &self.catalog, items.map(|offset| offset as u64), read);
@@ -101,7 +108,17 @@ impl Keeper {
         (wanted || is_gone || has_skipped) && offset > reach
     }
 
-    fn write(&mut self, snapshot: Snapshot) -> Result<(), Interrupted> {
+    /// The next try may be minutes away, so a failure is shown until a snapshot succeeds.
+    fn report(&self, failure: Option<String>) {
+        let (problems, kind) = (&self.shared.host.problems, ProblemKind::SnapshotFailed);
+        let topic = self.shared.backend().names.snapshots(self.shared.number);
+        let Some(cause) = failure else { return problems.resolve(kind, &topic) };
+        let message = format!("the last snapshot in {topic} failed, so the journal grows: {cause}");
+        problems.report_until_resolved(Problem::warning(kind, &topic, message));
+    }
+
+    /// Says whether the snapshot read back whole.
+    fn write(&mut self, snapshot: Snapshot) -> Result<bool, Interrupted> {
         let shared = &self.shared;
         let (began, id) = (mono_us(), rand::random());
         // A failure also waits its turn, or torn snapshots would fill the topic.
@@ -123,15 +140,13 @@ impl Keeper {
             shared.stats.snapshot_time_us.store(0, Relaxed);
         }
         self.catalog.update(shared)?;
-        let partition = shared.number;
-        match self.catalog.newest_first().find(|found| found.id == id) {
-            Some(found) => {
-                shared.stats.snapshots.fetch_add(1, Relaxed);
-                let (offset, took_ms) = (found.journal_offset, (mono_us() - began) / 1000);
-                tracing::info!(partition, offset, bytes = found.bytes, took_ms, "wrote a snapshot");
-            }
-            None => tracing::warn!(partition, "a snapshot did not read back whole; it is unused"),
-        }
-        Ok(())
+        let Some(found) = self.catalog.newest_first().find(|found| found.id == id) else {
+            return Ok(false);
+        };
+        shared.stats.snapshots.fetch_add(1, Relaxed);
+        let (partition, offset) = (shared.number, found.journal_offset);
+        let took_ms = (mono_us() - began) / 1000;
+        tracing::info!(partition, offset, bytes = found.bytes, took_ms, "wrote a snapshot");
+        Ok(true)
     }
 }

@@ -7,11 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use duely_backend::{Error, Result, TopicSpec};
+use duely_backend::{Error, Problem, ProblemKind, Result, TopicSpec};
 
 use super::Shared;
 use crate::layout;
-use crate::problems::Slot;
 use crate::trouble::Trouble;
 
 const CHECK_EVERY: Duration = Duration::from_secs(2);
@@ -23,7 +22,6 @@ struct Watched {
     end: u64,
     /// It was missing or has shrunk, and has not been set up again yet.
     is_lost: bool,
-    missing: Slot,
     trouble: Trouble,
 }
 
@@ -34,7 +32,6 @@ pub(super) async fn watch(shared: Arc<Shared>) {
         is_followed: [names.journal(p), names.logs(p)].contains(&spec.name),
         end: 0,
         is_lost: false,
-        missing: host.problems.slot(),
         trouble: host.trouble(format!("check {}", spec.name)),
         spec,
     });
@@ -57,7 +54,7 @@ pub(super) async fn watch(shared: Arc<Shared>) {
 
 impl Watched {
     async fn check(&mut self, shared: &Shared) -> Result<()> {
-        let (backend, name) = (shared.backend(), &self.spec.name);
+        let (backend, problems, name) = (shared.backend(), &shared.host.problems, &self.spec.name);
         let end = match backend.topics.offsets(name).await {
             Err(Error::NoTopic { .. }) => None,
             extent => Some(extent?.end),
@@ -73,7 +70,12 @@ impl Watched {
                     "create it again with one partition, or restart a master, which creates it"
                 }
             };
-            self.missing.error("topic_missing", format!("topic {name} does not exist: {remedy}"));
+            let message = format!("topic {name} does not exist: {remedy}");
+            problems.report_until_resolved(Problem::error(
+                ProblemKind::TopicMissing,
+                name,
+                message,
+            ));
             return Ok(());
         };
         self.end = end;
@@ -83,10 +85,15 @@ impl Watched {
             if *name == backend.names.layout() {
                 layout::agree(backend, shared.host.partitions).await?;
             }
-            let text =
-                format!("topic {name} was deleted or has lost messages, and is in use again");
-            shared.host.problems.report_loss(name, text);
-            self.missing.clear();
+            // The topic's reader, if it has one, knows more of what the loss means.
+            let is_known =
+                |it: &Problem| it.kind == ProblemKind::LostMessages && it.subject == *name;
+            if !problems.current().iter().any(is_known) {
+                let text =
+                    format!("topic {name} was deleted or has lost messages, and is in use again");
+                shared.host.report_loss(name, text);
+            }
+            problems.resolve(ProblemKind::TopicMissing, name);
             self.is_lost = false;
         }
         Ok(())
@@ -106,6 +113,6 @@ fn check_history(shared: &Shared) {
             "its history lacks what the record at offset {offset} of {topic} held, which is \
              damaged or missing. If you restore the record, delete this master's --data-dir"
         );
-        shared.host.problems.report_loss(&topic, text);
+        shared.host.report_loss(&topic, text);
     }
 }

@@ -53,7 +53,8 @@ pub(crate) async fn find(
         let Some(listener) = listener else { return };
         let (backend, waiting) = (backend.clone(), waiting.clone());
         let why = async move || {
-            let why = backend.coordinator.outage().unwrap_or(waiting);
+            let refusal = || backend.coordinator.problems().pop().map(|problem| problem.message);
+            let why = backend.coordinator.outage().or_else(refusal).unwrap_or(waiting);
             (StatusCode::SERVICE_UNAVAILABLE, why + "\n")
         };
         let router = Router::new().route("/healthz", get("ok\n")).fallback(why);

@@ -113,7 +113,7 @@ fn metrics(host: &Host, intake: &Intake) -> String {
     metrics.linked.set(host.leader.borrow().is_some().into());
     metrics.draining.set(host.draining.is_cancelled().into());
     let problems = host.backend.problems();
-    for (kind, label) in ProblemKind::ALL {
+    for (kind, label) in ProblemKind::ALL.iter().filter(|(kind, _)| kind.is_of_backend()) {
         let count = problems.iter().filter(|problem| problem.kind == *kind).count();
         metrics.problems.get_or_create(&[("kind", label)]).set(count as i64);
     }

@@ -92,10 +92,10 @@ fn a_damaged_record_keeps_every_master_from_leading_until_the_operator_skips_it(
     let other = cluster.master("m2", &[]);
     let (health, sentence) =
         wait_finding(&cluster, "journal_damaged", &format!("offset {offset} "));
-    assert_eq!(health, "error");
+    assert!(health == "error" && !sentence.contains("  "), "{health}: {sentence}");
     let ready = other.get("/readyz");
     assert!(ready.status == 503 && ready.body.contains("is damaged"), "{}", ready.body);
-    assert_eq!(other.metric("duely_errors"), Some(1.0));
+    assert_eq!(other.metric(r#"duely_backend_problems{kind="journal_damaged"}"#), Some(1.0));
     assert_eq!(cluster.kafka().offsets(&cluster.topic("journal.0"), 0).1, journal.len() as u64);
 
     // The other master has no such flag, and goes on from this one's snapshot.

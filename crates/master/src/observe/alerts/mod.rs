@@ -35,7 +35,10 @@ pub async fn alerts(master: Master) {
         if let Some(webhook) = &master.settings().observe.alert_webhook {
             let (outbox, bodies) = mpsc::channel(BACKLOG);
             let watchers = master.partitions().iter().map(|it| watch(&master, it, &outbox));
-            tokio::join!(join_all(watchers), webhook::deliver(webhook, bodies));
+            tokio::join!(
+                join_all(watchers),
+                webhook::deliver(webhook, bodies, master.own_problems())
+            );
         }
         std::future::pending::<()>().await;
     };

@@ -36,7 +36,10 @@ pub(super) fn run_ended(book: &mut Book, run: &Finished, now: i64) {
     let key = |kind| key(kind, run.namespace(), run.job());
     let detail = |verb| {
         let reason = run.ended().and_then(|ended| ended.run).unwrap_or_default().reason;
-        let reason = String::from_iter(reason.chars().take(REASON));
+        let reason = match reason.char_indices().nth(REASON) {
+            Some((end, _)) => format!("{}…", &reason[..end]),
+            None => reason,
+        };
         let text = format!("Run {} of job {} {verb}: {reason}", run.id, run.job());
         Detail { text, run: run.id.to_string() }
     };

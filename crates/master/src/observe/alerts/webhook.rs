@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use duely_backend::{Problem, ProblemKind, Problems};
 use reqwest::{Client, StatusCode, redirect};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -40,20 +41,30 @@ pub(super) fn body(cluster: &str, notice: Notice, now: i64) -> Value {
     })
 }
 
-pub(super) async fn deliver(Webhook(url): &Webhook, mut bodies: mpsc::Receiver<Value>) {
+pub(super) async fn deliver(
+    Webhook(url): &Webhook,
+    mut bodies: mpsc::Receiver<Value>,
+    problems: &Problems,
+) {
+    let (kind, subject) = (ProblemKind::AlertsUndelivered, "--alert-webhook");
+    let report = |cause: &str| {
+        let message = format!("cannot deliver alerts to {subject}: {cause}");
+        problems.report_until_resolved(Problem::warning(kind, subject, message));
+    };
     duely_service::install_crypto();
     let client = match Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none()).build()
     {
         Ok(client) => client,
-        Err(error) => return tracing::error!(%error, "cannot make a client for --alert-webhook"),
+        Err(error) => return report(&error.to_string()),
     };
-    let mut outage = duely_service::Outage::new("deliver alerts to --alert-webhook");
     while let Some(body) = bodies.recv().await {
         let mut pauses = PAUSES.into_iter();
         loop {
             // The client's own messages can hold the URL, so only their kind is passed on.
             let (cause, passing) = match client.post(url.clone()).json(&body).send().await {
-                Ok(answer) if answer.status().is_success() => break outage.succeeded(),
+                Ok(answer) if answer.status().is_success() => {
+                    break problems.resolve(kind, subject);
+                }
                 Ok(answer) => {
                     (format!("it answered {}", answer.status()), may_pass(answer.status()))
                 }
@@ -61,10 +72,10 @@ pub(super) async fn deliver(Webhook(url): &Webhook, mut bodies: mpsc::Receiver<V
                 Err(error) if error.is_connect() => ("the connection or TLS failed".into(), true),
                 Err(_) => ("the request broke off".into(), true),
             };
+            report(&cause);
             let Some(pause) = pauses.next().filter(|_| passing) else {
                 break tracing::error!(alert = body["id"].as_str(), cause, "gave up on an alert");
             };
-            outage.failed(cause);
             tokio::time::sleep(Duration::from_secs(pause)).await;
         }
     }

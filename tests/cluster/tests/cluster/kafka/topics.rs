@@ -26,7 +26,8 @@ fn status_names_a_topic_with_partitions_that_nothing_reads() {
 
     cluster.kafka().produce(&submit, 2, &[&submission()]);
     cluster.kafka().create_partitions(&results, 2);
-    wait_finding(&cluster, "error", &[&submit, "unread in the others: 1", &results]);
+    wait_finding(&cluster, "error", &[&submit, "unread in the others: 1"]);
+    wait_finding(&cluster, "warning", &[&format!("{results} has 2 partitions")]);
 }
 
 #[test]
