@@ -163,14 +163,21 @@ impl KafkaClient {
         self.offsets(topic, 0);
     }
 
+    /// The topics whose names begin with `prefix`.
+    pub fn topics(&self, prefix: &str) -> Vec<String> {
+        let consumer: BaseConsumer = self.client(&[]);
+        let listed = consumer.fetch_metadata(None, PATIENCE).expect("a list of topics");
+        let names = listed.topics().iter().map(|topic| topic.name());
+        names.filter(|name| name.starts_with(prefix)).map(String::from).collect()
+    }
+
     /// Deletes a topic, and waits until the broker no longer lists it.
     pub fn delete_topic(&self, topic: &str) {
         let admin: AdminClient<DefaultClientContext> = self.client(&[]);
         let outcome = block_on(admin.delete_topics(&[topic], &AdminOptions::new()));
         outcome.expect("an answer").remove(0).expect("a topic to delete");
         eventually(&format!("{topic} to go"), PATIENCE, || {
-            let listed = admin.inner().fetch_metadata(None, PATIENCE);
-            listed.is_ok_and(|listed| listed.topics().iter().all(|it| it.name() != topic))
+            self.topics(topic).iter().all(|name| name != topic)
         });
     }
 

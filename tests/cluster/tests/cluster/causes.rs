@@ -3,7 +3,7 @@
 use duely_harness::{Cluster, PATIENCE, eventually, http, now_ms};
 use serde_json::json;
 
-use crate::everyday::{assert_has, duely, json};
+use crate::everyday::{assert_has, duely, json, millis};
 use crate::ticks::wait_past;
 use crate::work::{Work, text};
 
@@ -120,4 +120,56 @@ fn large_results_arrive_or_name_their_limit_and_cancelled_shards_are_counted() {
         let stage = cluster.duely_json(&["show", &held])["stages"][0].clone();
         if stage["cancelled"] == 3 { Ok(()) } else { Err(stage) }
     });
+}
+
+#[test]
+fn a_lock_wait_is_counted_from_its_start_after_a_restart() {
+    const TIMEOUT_MS: i64 = 10_000;
+    let cluster = Cluster::new().staffed(1, 1, 1);
+    cluster.jobs(&format!(
+        "
+- {{name: patient, lock: k, run: {{shell: sh span out - sh hold go}}}}
+- {{name: hasty, lock: k, lock_timeout: {TIMEOUT_MS}ms, run: {{handler: noop}}}}
+"
+    ));
+    cluster.submit("patient", vec![json!({}); 2]);
+    cluster.wait_starts("out", 1);
+    let (hasty, since) = (cluster.run("hasty", &[]), now_ms());
+    let master = cluster.leader();
+    master.kill9();
+    wait_past(since + TIMEOUT_MS);
+    master.restart();
+    cluster.leader();
+    let leading = now_ms();
+    let failed = cluster.wait_state(&hasty, "failed");
+    assert_has(text(&failed["reason"]), &["not free within 10s"]);
+    assert!(millis(&failed["ended"]) < leading + TIMEOUT_MS / 2, "{failed:#}");
+
+    let least = (now_ms() - since) / 1000;
+    let status = duely(&cluster, "status").stdout;
+    let waited = status.split("has waited ").nth(1).and_then(|rest| rest.split('.').next());
+    // A wait of a minute or more is written with other units, and is long enough.
+    let waited = waited.expect(&status).trim_end_matches('s').parse().unwrap_or(i64::MAX);
+    assert!(waited >= least, "{status}");
+}
+
+#[test]
+fn status_warns_while_alerts_do_not_reach_their_webhook() {
+    let server = http::Server::scripted([404, 200].map(|status| http::Response::new(status, "")));
+    let cluster = Cluster::new();
+    cluster.master("m1", &["--alert-webhook", &server.url("/s3cret"), "--alert-mute", "late"]);
+    cluster.hire("w1", 1, &[]);
+    cluster.jobs("- {name: a, run: {shell: exit 1}}\n- {name: b, run: {shell: exit 1}}");
+    let wait_warning = |is_wanted: bool| {
+        eventually("the warning to come or go", PATIENCE, || {
+            let status = duely(&cluster, "status").stdout;
+            assert!(!status.contains("s3cret"), "{status}");
+            let is_shown = status.contains("--alert-webhook: it answered 404");
+            if is_shown == is_wanted { Ok(()) } else { Err(status) }
+        });
+    };
+    cluster.run("a", &[]);
+    wait_warning(true);
+    cluster.run("b", &[]);
+    wait_warning(false);
 }

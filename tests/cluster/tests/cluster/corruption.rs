@@ -81,7 +81,8 @@ fn a_newer_format_stops_the_master(topic: &str, record: &[u8]) {
         assert_eq!(master.wait().code(), Some(1));
         let log = master.log();
         let last = log.lines().last().unwrap();
-        assert!(last.contains("format 2") && last.contains("upgrade this master"), "{log}");
+        let format = format!("has format {}", frame::FORMAT + 1);
+        assert!(last.contains(&format) && last.contains("upgrade this master"), "{log}");
         assert_eq!(log.matches("starting").count(), start, "{log}");
         master.restart();
     }

@@ -178,3 +178,21 @@ fn an_asynchronous_job_keeps_its_lock_until_it_is_cancelled() {
         cluster.etcdctl(&["get", "--prefix", &locks]).ok().is_empty()
     });
 }
+
+#[test]
+fn a_redirect_may_be_raw_utf8_and_keeps_credentials_and_an_empty_body_has_a_length() {
+    let server = Server::start(|index, request| match (index, request.header("host")) {
+        (0, Some(host)) => {
+            Response::new(307, "").with_header("Location", &format!("http://{host}/café"))
+        }
+        _ => Response::new(204, ""),
+    });
+    let (cluster, _) = started(&[]);
+    let url = server.url("/").replace("://", "://ann:pw@");
+    apply(&cluster, json!({"url": url, "body": ""}), "");
+    cluster.wait_state(&cluster.run("job", &[]), "succeeded");
+    let moved = &server.requests()[1];
+    assert_eq!(moved.path, "/caf%C3%A9");
+    assert_eq!(moved.header("authorization"), Some("Basic YW5uOnB3"));
+    assert_eq!(moved.header("content-length"), Some("0"));
+}

@@ -86,7 +86,9 @@ fn an_export_says_paused_and_names_what_it_leaves_out() {
     duely(&cluster, "job pause a --note repairs").ok();
     let export = duely(&cluster, "export");
     assert_has(&export.stderr, &["owner `team`", "pause note \"repairs\"", "state", "(job a)"]);
-    assert_has(&export.ok(), &["paused: true"]);
+    let elsewhere = master_only();
+    elsewhere.apply(&export.ok());
+    assert_eq!(json(&elsewhere, "job list")[0]["paused"], true);
     assert_eq!(json(&cluster, "export")["jobs"][0]["paused"], true);
 }
 
@@ -95,4 +97,43 @@ fn an_empty_crontab_gives_nothing_to_prune_with() {
     let import = piped(&Cluster::embedded(), "import crontab -", "");
     assert_eq!(import.stdout, "");
     assert_has(&import.fails(1), &["empty"]);
+}
+
+#[test]
+fn another_schedulers_expression_is_named_with_what_to_write() {
+    let offline = Cluster::embedded();
+    for (flag, text, code, words) in [
+        ("--cron", "0 12 * * ? *", 0, ["EventBridge", r#"quartz: "0 0 12 * * ? *""#]),
+        ("--cron", "0 15 10 ? * 2-6", 0, ["Quartz", r#"quartz: "0 15 10 ? * 2-6""#]),
+        ("--quartz", "0 0 9 ? * MON-FRI/2", 0, ["Quartz", r#"quartz: "0 0 9 ? * MON-FRI""#]),
+        ("--cron", "H/15 * * * *", 1, ["Jenkins", r#"cron: "*/15 * * * *""#]),
+        ("--cron", "rate(5 minutes)", 1, ["EventBridge", "every: 5m"]),
+        ("--cron", "cron(0 12 * * ? *)", 1, ["EventBridge", "0 0 12 * * ? *"]),
+        ("--cron", "0 9, 17 * * *", 1, ["a space", "0 9,17 * * *"]),
+        ("--cron", "0 9 * * * Europe/Oslo", 1, ["time zone", "timezone: Europe/Oslo"]),
+        ("--cron", "0 9 * * * # daily", 1, ["a comment", r#"cron: "0 9 * * *""#]),
+    ] {
+        let next = offline.duely(&["next", flag, text]);
+        assert_eq!(next.code, code, "{next}");
+        assert_has(&next.stderr, &words);
+    }
+    assert_eq!(offline.duely(&["next", "--quartz", "0 0/0 9 ? * *"]).code, 0);
+    let pasted = piped(&offline, "apply -f -", "name: a\nrun:\u{a0}{shell: x}\n");
+    assert_has(&pasted.fails(1), &["no-break space"]);
+}
+
+#[test]
+fn jitter_that_leaves_the_bounds_gets_a_warning() {
+    let file = "
+calendars: [{name: workdays, exclude_weekdays: [sat, sun]}]
+jobs:
+- {name: a, run: {handler: noop}, schedule: {cron: '0 * * * *', jitter: 50m, end: '2131-03-01 12:00:01'}}
+- {name: b, run: {handler: noop}, schedule: {cron: '59 59 23 * * *', jitter: 50m, calendar: workdays}}
+- {name: c, run: {handler: noop}, schedule: {cron: '0 12 * * *', jitter: 50m, calendar: workdays}}
+";
+    let applied = piped(&master_only(), "apply -f -", file);
+    let warnings = Vec::from_iter(applied.stderr.lines());
+    assert_eq!((applied.code, warnings.len()), (0, 2), "{applied}");
+    assert_has(warnings[0], &["2131-03-01T12:00:00Z", "apply before jitter"]);
+    assert_has(warnings[1], &["23:59:59Z", "apply before jitter"]);
 }

@@ -119,7 +119,9 @@ fn after_kafka_is_wiped_a_master_keeps_its_index_and_refuses_until_told() {
         cluster.wait_state(&run, "cancelled");
         if wipe == 1 {
             master.kill9();
-            ["journal.0", "layout"].map(|it| cluster.kafka().delete_topic(&cluster.topic(it)));
+            for topic in ["journal.0", "layout"] {
+                cluster.kafka().delete_topic(&cluster.topic(topic));
+            }
         } else {
             replace_topic(&cluster, "journal.0", &[]);
             assert_eq!(master.wait().code(), Some(1));

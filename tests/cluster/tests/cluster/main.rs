@@ -2,10 +2,13 @@
 
 mod access;
 mod api;
+mod batch_results;
 mod bulk;
+mod catch_up;
 mod causes;
 mod cli;
 mod corruption;
+mod crontab;
 mod deploy;
 mod detached;
 mod drain;

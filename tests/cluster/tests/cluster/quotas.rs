@@ -5,7 +5,7 @@ use duely_harness::{Cluster, PATIENCE, eventually};
 use prost::Message;
 use serde_json::json;
 
-use crate::everyday::{assert_has, duely, json};
+use crate::everyday::{assert_has, duely, json, piped};
 use crate::work::{Work, rows};
 
 #[test]
@@ -25,6 +25,25 @@ fn a_backlog_on_the_submit_topic_and_a_large_request_are_slowed_and_all_run() {
     master.restart();
     cluster.wait_runs("j", "succeeded", 121);
     assert_eq!(cluster.kafka().offsets(&cluster.topic("rejects.0"), 0), (0, 0));
+}
+
+#[test]
+fn one_tenants_backlog_does_not_hold_up_anothers() {
+    let cluster = Cluster::new().staffed(1, 1, 8);
+    cluster.jobs("- {name: j, run: {handler: noop}}");
+    duely(&cluster, "namespace create slow").ok();
+    duely(&cluster, "namespace set slow --max-submit-rate 1").ok();
+    piped(&cluster, "apply -f - --namespace slow", "{name: j, run: {handler: noop}}").ok();
+    let message = |namespace: &str| {
+        let kind = Some(Kind::Submit(v1::Submission { job: "j".into(), ..<_>::default() }));
+        v1::SubmitMessage { kind, namespace: namespace.into() }.encode_to_vec()
+    };
+    let (kafka, topic) = (cluster.kafka(), cluster.topic("submit.0"));
+    // At its rate, this backlog outlasts the test's patience many times over.
+    kafka.produce(&topic, 0, &[&message("slow")[..]; 1_000]);
+    kafka.produce(&topic, 0, &[&message("default")]);
+    cluster.wait_runs("j", "succeeded", 1);
+    assert_eq!(json(&cluster, "status --namespace slow")["pending_runs"], 1_000);
 }
 
 #[test]

@@ -252,3 +252,22 @@ fn no_secret_shows_in_logs_errors_metrics_exports_or_kafka() {
         assert_eq!(line, None, "{secret} shows");
     }
 }
+
+#[test]
+fn a_namespace_that_is_made_again_has_none_of_the_old_tokens() {
+    let cluster = Cluster::new();
+    let admin = Caller::of(&guarded(&cluster, "m1", &[])).holding(ADMIN);
+    for name in ["shop", "bank"] {
+        admin.ok("PutNamespace", json!({"name": name}));
+    }
+    let only = admin.holding(&mint(&admin, "only", "OPERATOR", &["shop"]));
+    let both = admin.holding(&mint(&admin, "both", "OPERATOR", &["shop", "bank"]));
+    only.ok("ListJobs", json!({"namespace": "shop"}));
+
+    let deleted = cluster.duely(&["namespace", "delete", "shop", "--token", ADMIN]);
+    assert!(deleted.code == 0 && deleted.stderr.contains("token only"), "{deleted}");
+    admin.ok("PutNamespace", json!({"name": "shop"}));
+    only.refusal("ListJobs", json!({"namespace": "shop"}), "unauthenticated");
+    both.refusal("ListJobs", json!({"namespace": "shop"}), "permission_denied");
+    both.ok("ListJobs", json!({"namespace": "bank"}));
+}

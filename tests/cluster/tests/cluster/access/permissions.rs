@@ -6,6 +6,7 @@ use duely_harness::{
 use serde_json::{Value, json};
 
 use crate::api::caller::Caller;
+use crate::work::Work;
 
 /// A broker on which the users `master` and `worker` may do only what the manual lists.
 fn kafka(cluster: &str) -> Kafka {
@@ -37,7 +38,7 @@ fn kafka(cluster: &str) -> Kafka {
         "--topic C.",
         "Create Read Write Delete Alter DescribeConfigs AlterConfigs",
     );
-    allow("master", "prefixed", "--group C.", "Describe");
+    allow("master", "prefixed", "--group C.", "Read");
     allow("worker", "prefixed", "--topic C.dispatch.shop. --group C.dispatch.shop.", "Read");
     allow("worker", "literal", "--topic C.results.0 --topic C.logs.0", "Write");
     allow("worker", "literal", "--topic C.journal.0", "Describe");
@@ -111,6 +112,13 @@ fn masters_and_workers_need_no_more_than_the_manual_grants() {
         first.kill9();
         cluster.leader();
     }
+    // With no worker to do it, the leader commits past the ticket of a cancelled run.
+    cluster.apply("{name: stranded, queue: empty, run: {handler: noop}}");
+    let stranded = api.submit("shop", "stranded");
+    cluster.wait_row(&["queues"], json!({"name": "empty", "lag": 1}));
+    cluster.duely(&["cancel", &stranded]).ok();
+    cluster.wait_row(&["queues"], json!({"name": "empty", "lag": 0}));
+
     let client = kafka.client();
     eventually("a trim", PATIENCE, || client.offsets("least.snapshots.0", 0).0 > 0);
     eventually("more partitions", PATIENCE, || {
