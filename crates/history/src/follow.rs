@@ -23,7 +23,7 @@ const IDLE_POLL: Duration = Duration::from_millis(250);
 const PURGE_EVERY: Duration = Duration::from_secs(1);
 /// How long purging goes on between two commits. Deleting a row costs less than adding one, so
 /// this keeps up with any rate that the index can take.
-const PURGE_TURN: Duration = Duration::from_millis(50);
+const PURGE_SLICE: Duration = Duration::from_millis(50);
 /// A record that was appended this recently is taken for the topic's last, until another comes.
 const FRESH_US: i64 = 250 * MILLI;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -298,12 +298,12 @@ impl<'a, P: Projection> Follower<'a, P> {
         Ok(())
     }
 
-    /// Purges for one turn, or until someone waits. While there is more to do, purging takes half
+    /// Purges for one time slice, or until someone waits. While there is more to do, purging takes half
     /// of this thread's time at most.
     fn purge(&mut self, now: i64) -> Result<(), Fault> {
         let began = Instant::now();
         let mut more = self.purge_step(now)?;
-        while more && began.elapsed() < PURGE_TURN && !self.feed.is_awaited() {
+        while more && began.elapsed() < PURGE_SLICE && !self.feed.is_awaited() {
             more = self.purge_step(now)?;
         }
         if !more && std::mem::take(&mut self.purged) {

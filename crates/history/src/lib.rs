@@ -2,8 +2,8 @@
 //!
 //! A [`History`] follows one partition's journal and `logs` topic, each on its own thread and into
 //! its own SQLite file. It is a cache: a file that is damaged or of another version is thrown away
-//! and filled again. So is the index of another journal, unless it is to be kept. It decides nothing, and scheduling
-//! never waits for it.
+//! and filled again. So is the index of another journal, unless it is to be kept. It decides
+//! nothing, and scheduling never waits for it.
 //!
 //! Queries see what is committed to the index, which is about 100 ms behind. Call
 //! [`History::reached`] first to see a particular write. Queries by run id do not check the

@@ -133,13 +133,13 @@ impl Store {
         let unavailable = move |cause| Error::Unavailable { operation, cause };
         let mut usable = self.usable.subscribe();
         drop(tokio::time::timeout(crate::PATIENCE, usable.wait_for(|usable| *usable)).await);
-        let turn = self.gate.clone().read_owned().await;
+        let permit = self.gate.clone().read_owned().await;
         if !*usable.borrow() {
             return Err(unavailable("this master's history index is not open".into()));
         }
         let store = self.clone();
         let task = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+            let _permit = permit;
             store.query(query).map_err(|fault| match fault {
                 Fault::Damaged(cause) => {
                     *lock(&store.damage) = Some(cause);

@@ -44,15 +44,15 @@ impl Spread {
     }
 
     /// Who should take a free partition: free ones go, in order, each to the least loaded master.
-    pub fn heir(&self, partition: u32) -> Option<u64> {
+    pub fn preferred(&self, partition: u32) -> Option<u64> {
         let mut loads = self.loads();
-        let mut heir = None;
+        let mut preferred = None;
         for _ in self.holders[..=partition as usize].iter().filter(|holder| holder.is_none()) {
             let (id, load) = loads.iter_mut().min_by_key(|(_, load)| **load)?;
             *load += 1;
-            heir = Some(*id);
+            preferred = Some(*id);
         }
-        heir
+        preferred
     }
 
     /// A partition that this master should hand over. Only the busiest does, one at a time.
@@ -100,7 +100,7 @@ mod tests {
     #[test]
     fn free_partitions_go_to_the_least_loaded() {
         let spread = spread(&[1, 2], &[1, 0, 1, 0, 0, 0]);
-        assert_eq!([1, 3, 4, 5].map(|p| spread.heir(p).unwrap()), [2, 2, 1, 2]);
+        assert_eq!([1, 3, 4, 5].map(|p| spread.preferred(p).unwrap()), [2, 2, 1, 2]);
     }
 
     #[test]

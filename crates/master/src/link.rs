@@ -20,7 +20,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::api::Caller;
-use crate::partition::{FromLink, Outlet};
+use crate::partition::{FromLink, LinkSender};
 use crate::{Master, Partition};
 
 /// Messages that wait for one worker. A link that overflows is closed, and the worker opens another.
@@ -112,9 +112,9 @@ impl Link for LinkService {
         let (close, closed) = oneshot::channel();
         let (end, ending) = oneshot::channel();
         let master = self.master.clone();
-        let outlet = Outlet { messages: messages.clone(), close };
+        let sender = LinkSender { messages: messages.clone(), close };
         tokio::spawn(async move {
-            partition.link(FromLink::Opened(link, outlet)).await;
+            partition.link(FromLink::Opened(link, sender)).await;
             partition.link(FromLink::Message(link, hello)).await;
             let status = tokio::select! {
                 status = relay(&partition, link, incoming, &messages) => status,

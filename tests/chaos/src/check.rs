@@ -9,11 +9,11 @@ use duely_proto::RunId;
 
 use crate::handlers::ITEMS;
 use crate::history::{History, Run};
-use crate::load::{Schedule, Told};
+use crate::load::{Acknowledged, Schedule};
 use crate::witness::{Line, Name};
 
 pub struct Evidence {
-    pub told: Told,
+    pub told: Acknowledged,
     pub lines: Vec<Line>,
     pub history: History,
     /// When each worker was frozen, and so could not stop its handlers.
@@ -197,7 +197,7 @@ mod tests {
             ..Run::default()
         };
         Evidence {
-            told: Told {
+            told: Acknowledged {
                 submitted: [("k1".into(), Some(RunId(1))), ("k2".into(), None)].into(),
                 cancelled: BTreeSet::new(),
                 schedules: vec![Schedule { job: "".into(), period: 10, from: 20, until: 45 }],

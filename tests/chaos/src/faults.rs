@@ -38,7 +38,7 @@ pub enum Fault {
 
 /// What the checker and the report need to know of the faults. Times are Unix microseconds.
 #[derive(Default)]
-pub struct Diary {
+pub struct FaultLog {
     pub struck: Vec<Fault>,
     pub freezes: Vec<(String, Range<i64>)>,
     pub etcd_outages: Vec<Range<i64>>,
@@ -64,13 +64,13 @@ impl Fault {
         site: &Site,
         rng: &mut ChaCha12Rng,
         longest: Duration,
-        diary: &Mutex<Diary>,
+        fault_log: &Mutex<FaultLog>,
     ) {
         let hold = rng.random_range(longest / 8..longest);
         let leader = site.leader().unwrap_or_else(|| rng.random_range(0..site.masters.len()));
         let (master, service) = (&site.masters[leader], rng.random_range(0..3));
         let worker = site.workers.choose(rng).expect("a worker");
-        let (began, diary) = (now_us(), || diary.lock().expect("no panic"));
+        let (began, fault_log) = (now_us(), || fault_log.lock().expect("no panic"));
         say(format_args!(
             "{self:?} for {hold:.1?}: m{leader}, {}, service {service}",
             worker.name()
@@ -82,7 +82,7 @@ impl Fault {
             Fault::FreezeWorker => {
                 freeze(worker, hold);
                 // It takes a moment after the thaw to stop what it should no longer run.
-                diary().freezes.push((worker.name().into(), began..now_us() + 500 * MILLI));
+                fault_log().freezes.push((worker.name().into(), began..now_us() + 500 * MILLI));
             }
             Fault::StopLeader => site.restart_gently(master),
             Fault::FullDisk => fill_disk(site, master, hold),
@@ -112,12 +112,12 @@ impl Fault {
                 site.etcd.kill();
                 let began = now_us();
                 sleep(span);
-                diary().etcd_outages.push(began..now_us());
+                fault_log().etcd_outages.push(began..now_us());
                 site.etcd.restart();
             }
             Fault::RollingRestart(with_services) => roll(site, with_services),
         }
-        diary().struck.push(self);
+        fault_log().struck.push(self);
     }
 }
 

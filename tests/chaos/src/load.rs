@@ -39,7 +39,7 @@ const IN_FLIGHT: usize = 16;
 
 /// What clients were told.
 #[derive(Default)]
-pub struct Told {
+pub struct Acknowledged {
     /// Each acknowledged key, with its run. Kafka's acknowledgement names none.
     pub submitted: BTreeMap<String, Option<RunId>>,
     /// The keys whose cancel was answered with "cancelled".
@@ -68,7 +68,7 @@ struct Clients {
     topic: String,
     rate: u64,
     beats: u64,
-    told: Mutex<Told>,
+    told: Mutex<Acknowledged>,
     acknowledged: AtomicU64,
 }
 
@@ -98,7 +98,10 @@ impl Load {
             topic: site.cluster.topic("submit.0"),
             rate,
             beats,
-            told: Mutex::new(Told { schedules: SCHEDULES.map(schedule).into(), ..<_>::default() }),
+            told: Mutex::new(Acknowledged {
+                schedules: SCHEDULES.map(schedule).into(),
+                ..<_>::default()
+            }),
             acknowledged: AtomicU64::new(0),
         });
         let (stop, began) = (CancellationToken::new(), Instant::now());
@@ -117,7 +120,7 @@ impl Load {
     }
 
     /// Ends the clients and the schedules, and waits until nothing is unfinished or held.
-    pub fn finish(self, site: &Site) -> Told {
+    pub fn finish(self, site: &Site) -> Acknowledged {
         self.stop.cancel();
         let answered = block_on(async { tokio::time::timeout(3 * PATIENCE, self.task).await });
         answered.expect("an answer to every request").expect("the clients to end well");

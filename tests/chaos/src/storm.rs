@@ -1,4 +1,4 @@
-//! Faults under load, and the verdict.
+//! Faults under load, and the checks afterwards.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -13,7 +13,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha12Rng;
 
 use crate::check::Evidence;
-use crate::faults::{Diary, Fault};
+use crate::faults::{Fault, FaultLog};
 use crate::history::History;
 use crate::load::Load;
 use crate::site::Site;
@@ -44,23 +44,23 @@ impl Storm {
             (self.faults, self.runs, self.rate) = (0, 0, 20);
         }
         let site = Site::start(&["--snapshot-interval", "1m"]);
-        let (load, diary, began) =
+        let (load, fault_log, began) =
             (Load::start(&site, self.rate, 4), Mutex::default(), Instant::now());
-        self.strike_alone(&site, &diary);
-        self.strike_together(&site, &load, &diary);
-        let (lasted, diary) = (began.elapsed(), diary.into_inner().expect("no panic"));
+        self.strike_alone(&site, &fault_log);
+        self.strike_together(&site, &load, &fault_log);
+        let (lasted, fault_log) = (began.elapsed(), fault_log.into_inner().expect("no panic"));
 
         say("all is healed; waiting for the work to end");
         let told = load.finish(&site);
         let (history, lines) = (read_history(&site), witness::read(&site.witness_file()));
-        let evidence = Evidence { told, lines, history, freezes: diary.freezes.clone() };
-        report(&evidence, &diary, lasted);
+        let evidence = Evidence { told, lines, history, freezes: fault_log.freezes.clone() };
+        report(&evidence, &fault_log, lasted);
         let findings = evidence.check().0;
         for (check, cases) in &findings {
             println!("{check}: {} times, such as {:#?}", cases.len(), &cases[..cases.len().min(5)]);
         }
         assert!(findings.is_empty(), "promises were broken");
-        for outage in &diary.etcd_outages {
+        for outage in &fault_log.etcd_outages {
             let (middle, end) = (outage.start.midpoint(outage.end), outage.end);
             let gap = witness::longest_gap(&evidence.lines, middle, end);
             assert!(gap < end - middle, "nothing started while etcd was down");
@@ -75,7 +75,7 @@ impl Storm {
     }
 
     /// The faults that touch everything.
-    fn strike_alone(&self, site: &Site, diary: &Mutex<Diary>) {
+    fn strike_alone(&self, site: &Site, fault_log: &Mutex<FaultLog>) {
         let outage = Duration::from_secs(if self.short { 10 } else { 60 });
         let rng = &mut ChaCha12Rng::seed_from_u64(self.seed);
         for fault in
@@ -83,14 +83,14 @@ impl Storm {
         {
             site.wait_leader();
             sleep(self.longest() / 2);
-            fault.strike(site, rng, self.longest(), diary);
+            fault.strike(site, rng, self.longest(), fault_log);
             site.wait_ready();
         }
     }
 
     /// Masters, workers, services and the network are each harmed by a thread of their own, so that
     /// faults overlap.
-    fn strike_together(&self, site: &Site, load: &Load, diary: &Mutex<Diary>) {
+    fn strike_together(&self, site: &Site, load: &Load, fault_log: &Mutex<FaultLog>) {
         use Fault::*;
         let decks = [
             vec![KillLeader, FreezeLeader, StopLeader, FullDisk, CorruptIndex],
@@ -99,7 +99,7 @@ impl Storm {
             Fault::cuts(),
         ];
         let is_enough = || {
-            diary.lock().expect("no panic").struck.len() >= self.faults
+            fault_log.lock().expect("no panic").struck.len() >= self.faults
                 && load.acknowledged() >= self.runs
         };
         let runtime = tokio::runtime::Handle::current();
@@ -114,7 +114,7 @@ impl Storm {
                         return;
                     }
                     sleep(rng.random_range(Duration::ZERO..rest));
-                    fault.strike(site, rng, self.longest(), diary);
+                    fault.strike(site, rng, self.longest(), fault_log);
                 }
             }
         };
@@ -144,11 +144,11 @@ fn check_other_indexes(site: &Site, first: &History) {
     }
 }
 
-fn report(evidence: &Evidence, diary: &Diary, lasted: Duration) {
+fn report(evidence: &Evidence, fault_log: &FaultLog, lasted: Duration) {
     let Evidence { told, history, lines, .. } = evidence;
     let mut kinds = BTreeMap::<String, usize>::new();
-    diary.struck.iter().for_each(|fault| *kinds.entry(fault.kind()).or_default() += 1);
-    println!("{} faults in {lasted:.0?}: {kinds:?}", diary.struck.len());
+    fault_log.struck.iter().for_each(|fault| *kinds.entry(fault.kind()).or_default() += 1);
+    println!("{} faults in {lasted:.0?}: {kinds:?}", fault_log.struck.len());
     let (runs, cancels) = (told.submitted.len(), told.cancelled.len());
     println!("{runs} runs and {cancels} cancels were acknowledged");
     let spans = history.runs.values().filter_map(|run| run.span);
@@ -160,7 +160,7 @@ fn report(evidence: &Evidence, diary: &Diary, lasted: Duration) {
     let ended = |how| history.attempts.iter().filter(|(_, state)| *state == how).count();
     let (lost, interrupted) = (ended(AttemptState::Lost), ended(AttemptState::Interrupted));
     println!("{} attempts: {lost} lost, {interrupted} interrupted", history.attempts.len());
-    for outage in &diary.etcd_outages {
+    for outage in &fault_log.etcd_outages {
         let gap = witness::longest_gap(lines, outage.start, outage.end);
         println!("While etcd was down, the longest gap in starts was {} ms", gap / MILLI);
     }

@@ -70,7 +70,7 @@ impl MemoryCoordinator {
 #[async_trait]
 impl Coordinator for MemoryCoordinator {
     async fn grant(&self, ttl: Duration) -> Result<LeaseId> {
-        // The same floor as etcd's, which callers count on when they pace their renewals.
+        // The same minimum as etcd's, which callers count on when they pace their renewals.
         let ttl = ttl.max(Duration::from_secs(2));
         let mut state = self.state();
         state.counter += 1;

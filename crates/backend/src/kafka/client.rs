@@ -208,13 +208,13 @@ pub(super) struct Layout {
 
 /// Blocking questions about one topic. Ask them through a consumer that does not fetch: on a
 /// connection they would wait behind its long poll.
-pub(super) struct Inquiry<'a, C: ConsumerContext> {
+pub(super) struct TopicQuery<'a, C: ConsumerContext> {
     pub(super) consumer: &'a BaseConsumer<C>,
     pub(super) topic: &'a str,
     pub(super) timeout: Duration,
 }
 
-impl<C: ConsumerContext> Inquiry<'_, C> {
+impl<C: ConsumerContext> TopicQuery<'_, C> {
     pub(super) fn layout(&self) -> Result<Layout> {
         let failed = |cause: String| Error::unavailable(format!("describe {}", self.topic), cause);
         let metadata = self.consumer.fetch_metadata(Some(self.topic), self.timeout);

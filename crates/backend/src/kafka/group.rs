@@ -10,7 +10,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::Cluster;
-use super::client::{Client, Inquiry, at, log, partition_list};
+use super::client::{Client, TopicQuery, at, log, partition_list};
 use super::member::{Progress, Share};
 use crate::{Error, Problem, ProblemKind, Result, lock, spawn_thread};
 
@@ -67,8 +67,8 @@ pub(super) fn join(
     Ok(left)
 }
 
-fn inquiry(consumer: &GroupConsumer) -> Inquiry<'_, Membership> {
-    Inquiry { consumer, topic: &consumer.context().share.topic, timeout: TIMEOUT }
+fn query(consumer: &GroupConsumer) -> TopicQuery<'_, Membership> {
+    TopicQuery { consumer, topic: &consumer.context().share.topic, timeout: TIMEOUT }
 }
 
 fn attend(consumer: &GroupConsumer) {
@@ -105,7 +105,7 @@ fn attend(consumer: &GroupConsumer) {
 
 fn subscribe(consumer: &GroupConsumer) -> Result<()> {
     let topic = &consumer.context().share.topic;
-    inquiry(consumer).partitions()?;
+    query(consumer).partitions()?;
     let failed = |error| Error::unavailable(format!("join the group {topic}"), error);
     consumer.subscribe(&[topic]).map_err(failed)
 }
@@ -122,10 +122,10 @@ fn start_pending(consumer: &GroupConsumer) -> Result<()> {
     if partitions.is_empty() {
         return Ok(());
     }
-    let committed = inquiry(consumer).committed(&partitions)?;
-    let extents = inquiry(consumer).extents(&partitions)?;
+    let committed = query(consumer).committed(&partitions)?;
+    let extents = query(consumer).extents(&partitions)?;
     // Refreshing the fetcher's metadata spares it a wait for partitions that it has not seen.
-    Inquiry { consumer: &*share.fetcher, topic: &share.topic, timeout: TIMEOUT }.layout()?;
+    TopicQuery { consumer: &*share.fetcher, topic: &share.topic, timeout: TIMEOUT }.layout()?;
     let progress = committed.into_iter().zip(extents).map(|(committed, offsets)| {
         let held = committed.filter(|next| (offsets.start..=offsets.end).contains(next));
         Progress { next: held.unwrap_or(offsets.start), confirmed: None, offsets }
@@ -193,12 +193,12 @@ fn measure_once(consumer: &GroupConsumer) -> Result<()> {
     if partitions.is_empty() {
         return Ok(());
     }
-    let ends = inquiry(consumer).edges(&partitions, Offset::End)?;
+    let ends = query(consumer).edges(&partitions, Offset::End)?;
     // With no backlog the starts do not matter.
     let starts = if ends == nexts {
         nexts.clone()
     } else {
-        inquiry(consumer).edges(&partitions, Offset::Beginning)?
+        query(consumer).edges(&partitions, Offset::Beginning)?
     };
     let mut state = lock(&share.state);
     for (index, partition) in partitions.iter().enumerate() {

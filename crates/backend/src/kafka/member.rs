@@ -21,7 +21,7 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct KafkaMember {
     share: Arc<Share>,
-    bell: flume::Receiver<()>,
+    wake_up: flume::Receiver<()>,
     woken: AtomicBool,
     /// Set while `poll` has room for records; without it their arrival wakes no one.
     hungry: Arc<AtomicBool>,
@@ -37,7 +37,7 @@ pub(super) struct Share {
     pub(super) problems: Problems,
     leaving: AtomicBool,
     /// Wakes `poll`.
-    bell: flume::Sender<()>,
+    wake_up: flume::Sender<()>,
     /// Wakes the group's thread when it is idle.
     nudges: (flume::Sender<()>, flume::Receiver<()>),
 }
@@ -65,7 +65,7 @@ impl Share {
             state.owned.insert(partition, progress);
             state.assigned.push(partition);
         }
-        self.ring();
+        self.waker();
     }
 
     pub(super) fn revoke(&self, partitions: &[u32]) -> Vec<(u32, Progress)> {
@@ -79,7 +79,7 @@ impl Share {
                 None => state.revoked.push(partition),
             }
         }
-        self.ring();
+        self.waker();
         taken
     }
 
@@ -100,8 +100,8 @@ impl Share {
         let _ = self.nudges.1.recv_timeout(timeout);
     }
 
-    fn ring(&self) {
-        let _ = self.bell.try_send(());
+    fn waker(&self) {
+        let _ = self.wake_up.try_send(());
     }
 
     /// Takes what is ready. The lock is held throughout, so records follow their `Assigned`.
@@ -137,7 +137,7 @@ impl Share {
                 }
             }
         }
-        self.ring();
+        self.waker();
         events
     }
 }
@@ -157,13 +157,13 @@ impl KafkaMember {
         ];
         let mut fetcher: Client<BaseConsumer<Quiet>> =
             cluster.settings.client(&[&FETCHING[..], &own].concat(), Quiet::default())?;
-        let (ring, bell) = flume::bounded(1);
+        let (waker, wake_up) = flume::bounded(1);
         let hungry = Arc::new(AtomicBool::new(false));
         fetcher.on_event({
-            let (ring, hungry) = (ring.clone(), hungry.clone());
+            let (waker, hungry) = (waker.clone(), hungry.clone());
             move || {
                 if hungry.load(Ordering::SeqCst) {
-                    let _ = ring.try_send(());
+                    let _ = waker.try_send(());
                 }
             }
         });
@@ -173,11 +173,11 @@ impl KafkaMember {
             state: Mutex::default(),
             problems: cluster.problems.clone(),
             leaving: AtomicBool::new(false),
-            bell: ring,
+            wake_up: waker,
             nudges: flume::bounded(1),
         });
         let left = group::join(cluster, &share, name)?;
-        Ok(Self { share, bell, woken: AtomicBool::new(false), hungry, left })
+        Ok(Self { share, wake_up, woken: AtomicBool::new(false), hungry, left })
     }
 }
 
@@ -189,7 +189,7 @@ impl Member for KafkaMember {
             let events = if self.share.is_leaving() { Vec::new() } else { self.share.take(max) };
             if self.woken.swap(false, Ordering::SeqCst)
                 || !events.is_empty()
-                || self.bell.recv_deadline(deadline).is_err()
+                || self.wake_up.recv_deadline(deadline).is_err()
             {
                 return Ok(events);
             }
@@ -198,7 +198,7 @@ impl Member for KafkaMember {
 
     fn wake(&self) {
         self.woken.store(true, Ordering::SeqCst);
-        self.share.ring();
+        self.share.waker();
     }
 
     fn commit(&self, partition: u32, next: u64) {

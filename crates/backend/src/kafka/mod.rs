@@ -25,7 +25,7 @@ use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use self::checks::Checks;
-use self::client::{Client, Detached, Inquiry, Quiet, at, offsets_of, partition_list};
+use self::client::{Client, Detached, Quiet, TopicQuery, at, offsets_of, partition_list};
 use self::config::Settings;
 use self::stalls::Readers;
 use crate::health::{Fault, Monitor};
@@ -68,7 +68,7 @@ struct Cluster {
     checks: Checks,
     readers: Readers,
     /// Asks for metadata and offsets, and never fetches.
-    inquirer: QuietConsumer,
+    metadata_client: QuietConsumer,
     admin: Mutex<Option<Cached<Admin>>>,
     /// A client can read the commits of its own group only, so each group needs one.
     observers: Mutex<HashMap<String, Cached<QuietConsumer>>>,
@@ -83,7 +83,7 @@ impl Kafka {
             settings.use_token_command(&command.0, &problems)?;
         }
         let cluster = Arc::new(Cluster {
-            inquirer: Detached::new(settings.client(&[], Quiet::default())?),
+            metadata_client: Detached::new(settings.client(&[], Quiet::default())?),
             monitor,
             problems,
             checks: Checks::default(),
@@ -159,9 +159,10 @@ fn drain_events(consumer: &BaseConsumer<Quiet>) {
 
 impl Cluster {
     fn probe(&self) -> bool {
-        let answer = self.inquirer.fetch_metadata(Some(&self.names.journal(0)), PROBE_TIMEOUT);
-        drain_events(&self.inquirer);
-        let mut last_error = lock(&self.inquirer.context().last_error);
+        let answer =
+            self.metadata_client.fetch_metadata(Some(&self.names.journal(0)), PROBE_TIMEOUT);
+        drain_events(&self.metadata_client);
+        let mut last_error = lock(&self.metadata_client.context().last_error);
         if answer.is_ok() {
             *last_error = None;
             self.monitor.succeeded();
@@ -188,8 +189,8 @@ impl Cluster {
         self.replication.map_or(brokers.clamp(1, 3), usize::from)
     }
 
-    fn ask<'a>(&'a self, topic: &'a str) -> Inquiry<'a, Quiet> {
-        Inquiry { consumer: &self.inquirer, topic, timeout: REQUEST_TIMEOUT }
+    fn ask<'a>(&'a self, topic: &'a str) -> TopicQuery<'a, Quiet> {
+        TopicQuery { consumer: &self.metadata_client, topic, timeout: REQUEST_TIMEOUT }
     }
 
     fn admin(&self) -> Result<Arc<Admin>> {
@@ -239,7 +240,7 @@ impl Cluster {
         let partitions = self.ask(topic).partitions()?;
         let observer = self.observer(topic)?;
         let committed =
-            Inquiry { consumer: &observer, ..self.ask(topic) }.committed(&partitions)?;
+            TopicQuery { consumer: &observer, ..self.ask(topic) }.committed(&partitions)?;
         let extents = self.ask(topic).extents(&partitions)?;
         let rows = partitions.into_iter().zip(extents).zip(committed);
         Ok(rows

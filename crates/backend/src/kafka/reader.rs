@@ -7,7 +7,7 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
 use super::client::{
-    Detached, FETCHING, Inquiry, Quiet, at, is_lasting, offsets_of, partition_list, record,
+    Detached, FETCHING, Quiet, TopicQuery, at, is_lasting, offsets_of, partition_list, record,
 };
 use super::stalls::ReaderStatus;
 use super::{Cluster, QuietConsumer};
@@ -116,7 +116,7 @@ impl KafkaReader {
 /// Waits until the topic exists, and starts fetching if the log holds `from`.
 fn start(cluster: &Cluster, consumer: &Weak<QuietConsumer>, topic: &str, from: u64) -> Result<()> {
     while let Some(consumer) = consumer.upgrade() {
-        let ask = Inquiry { consumer: &consumer, ..cluster.ask(topic) };
+        let ask = TopicQuery { consumer: &consumer, ..cluster.ask(topic) };
         match ask.partitions().and_then(|_| ask.extents(&[0])) {
             Ok(extents) => {
                 extents[0].check(topic, from)?;

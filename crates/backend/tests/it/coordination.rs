@@ -15,13 +15,13 @@ contract!(
     a_lock_has_one_owner,
 );
 
-async fn lease(bench: &Bench) -> LeaseId {
-    patiently(async || bench.coordinator.grant(LONG).await).await
+async fn lease(fixture: &Fixture) -> LeaseId {
+    patiently(async || fixture.coordinator.grant(LONG).await).await
 }
 
-async fn one_candidate_wins_a_key(bench: &Bench) {
-    let (etcd, key) = (&bench.coordinator, &bench.names.leader(0));
-    let (a, b) = (lease(bench).await, lease(bench).await);
+async fn one_candidate_wins_a_key(fixture: &Fixture) {
+    let (etcd, key) = (&fixture.coordinator, &fixture.names.leader(0));
+    let (a, b) = (lease(fixture).await, lease(fixture).await);
     let create =
         async |value: &[u8], lease| patiently(async || etcd.create(key, value, lease).await).await;
     let (won, lease, holder) = match tokio::join!(create(b"a", a), create(b"b", b)) {
@@ -37,9 +37,9 @@ async fn one_candidate_wins_a_key(bench: &Bench) {
     assert_eq!(etcd.get(key).await, Ok(None));
 }
 
-async fn keys_go_with_their_lease(bench: &Bench) {
-    let (etcd, names) = (&bench.coordinator, &bench.names);
-    let (a, b) = (lease(bench).await, lease(bench).await);
+async fn keys_go_with_their_lease(fixture: &Fixture) {
+    let (etcd, names) = (&fixture.coordinator, &fixture.names);
+    let (a, b) = (lease(fixture).await, lease(fixture).await);
     for (p, id, lease) in [(1, "y", a), (1, "x", b), (10, "z", b)] {
         patiently(async || etcd.put(&names.worker(p, id), id.as_bytes(), lease).await).await;
     }
@@ -50,24 +50,25 @@ async fn keys_go_with_their_lease(bench: &Bench) {
     patiently(async || etcd.revoke(a).await).await;
     assert_eq!(listed().await, ["x"]);
     assert_eq!(etcd.revoke(a).await, Ok(()));
-    assert_eq!(answer(bench, a).await, Renewal::Gone);
+    assert_eq!(answer(fixture, a).await, Renewal::Gone);
     assert_eq!(etcd.put(&names.master("m"), b"", a).await, Err(Error::LeaseGone));
     assert_eq!(etcd.create(&names.leader(0), b"", a).await, Err(Error::LeaseGone));
     assert_eq!(etcd.try_lock(&names.lock("n", "k"), "o", a).await, Err(Error::LeaseGone));
 }
 
-async fn answer(bench: &Bench, lease: LeaseId) -> Renewal {
+async fn answer(fixture: &Fixture, lease: LeaseId) -> Renewal {
     let deadline = Instant::now() + PATIENCE;
     loop {
-        let renewal = bench.coordinator.renew(lease).await;
+        let renewal = fixture.coordinator.renew(lease).await;
         if renewal != Renewal::Unreachable || Instant::now() > deadline {
             return renewal;
         }
     }
 }
 
-async fn a_renewed_lease_outlives_one_left_alone(bench: &Bench) {
-    let (etcd, key, ttl) = (&bench.coordinator, bench.names.master("m"), Duration::from_secs(4));
+async fn a_renewed_lease_outlives_one_left_alone(fixture: &Fixture) {
+    let (etcd, key, ttl) =
+        (&fixture.coordinator, fixture.names.master("m"), Duration::from_secs(4));
     let start = Instant::now();
     let (renewed, left) = (etcd.grant(ttl).await.unwrap(), etcd.grant(ttl).await.unwrap());
     etcd.put(&key, b"", left).await.unwrap();
@@ -78,7 +79,7 @@ async fn a_renewed_lease_outlives_one_left_alone(bench: &Bench) {
         }
     };
     let renewals = async {
-        while answer(bench, renewed).await == Renewal::Alive {
+        while answer(fixture, renewed).await == Renewal::Alive {
             tokio::time::sleep(4 * TICK).await;
         }
     };
@@ -86,12 +87,12 @@ async fn a_renewed_lease_outlives_one_left_alone(bench: &Bench) {
         () = expiry => assert!((ttl..PATIENCE).contains(&start.elapsed())),
         () = renewals => panic!("the renewed lease ended"),
     }
-    assert_eq!(answer(bench, left).await, Renewal::Gone);
-    assert_eq!(answer(bench, renewed).await, Renewal::Alive);
+    assert_eq!(answer(fixture, left).await, Renewal::Gone);
+    assert_eq!(answer(fixture, renewed).await, Renewal::Alive);
 }
 
-async fn waiting_ends_at_a_change_and_not_before(bench: &Bench) {
-    let (etcd, key, lease) = (&bench.coordinator, bench.names.leader(0), lease(bench).await);
+async fn waiting_ends_at_a_change_and_not_before(fixture: &Fixture) {
+    let (etcd, key, lease) = (&fixture.coordinator, fixture.names.leader(0), lease(fixture).await);
     let start = Instant::now();
     etcd.wait_change(&key, None, 4 * TICK).await;
     assert!(start.elapsed() >= 4 * TICK);
@@ -106,11 +107,11 @@ async fn waiting_ends_at_a_change_and_not_before(bench: &Bench) {
     assert!(start.elapsed() < PATIENCE, "a wait ran to its timeout");
 }
 
-async fn a_lock_has_one_owner(bench: &Bench) {
-    let etcd = &bench.coordinator;
-    let (a, b) = (lease(bench).await, lease(bench).await);
+async fn a_lock_has_one_owner(fixture: &Fixture) {
+    let etcd = &fixture.coordinator;
+    let (a, b) = (lease(fixture).await, lease(fixture).await);
     let (name, nested) =
-        (bench.names.lock("shop", "budget"), bench.names.lock("shop", "budget/42"));
+        (fixture.names.lock("shop", "budget"), fixture.names.lock("shop", "budget/42"));
     let holder = async |name: &str, owner: &str, lease| match patiently(async || {
         etcd.try_lock(name, owner, lease).await
     })

@@ -116,13 +116,13 @@ async fn trimming_frees_disk_and_it_and_commits_outlast_a_restart() {
     backend.topics.trim(&journal, 17).await.unwrap();
     assert!(size() < 6_000_000, "{} bytes are left", size());
     write(&backend, &queue, 1, 0..3).await;
-    Seat::join(&backend, &queue).member.commit(1, 2);
+    TestMember::join(&backend, &queue).member.commit(1, 2);
     drop(backend);
 
     let backend = Backend::embedded(dir.path()).unwrap();
     assert_eq!(backend.topics.offsets(&journal).await, Ok(Offsets { start: 17, end: 20 }));
     assert_eq!(read(&mut *backend.topics.reader(&journal, 17).unwrap(), 3).len(), 3);
-    assert_eq!(Seat::join(&backend, &queue).take(1), [2]);
+    assert_eq!(TestMember::join(&backend, &queue).take(1), [2]);
     backend.topics.trim(&journal, 20).await.unwrap();
     assert!(size() < 100);
     drop(backend);

@@ -14,8 +14,8 @@ use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn etcdctl_lock_and_ours_exclude_each_other() {
-    let (bench, dir) = (Bench::shared(), tempfile::tempdir().unwrap());
-    let (etcd, name) = (&bench.coordinator, bench.names.lock("shop", "budget/42"));
+    let (fixture, dir) = (Fixture::shared(), tempfile::tempdir().unwrap());
+    let (etcd, name) = (&fixture.coordinator, fixture.names.lock("shop", "budget/42"));
     let lease = patiently(async || etcd.grant(LONG).await).await;
     let try_lock = async || patiently(async || etcd.try_lock(&name, "attempt", lease).await).await;
     assert_eq!(try_lock().await, Lock::Held);
@@ -42,13 +42,13 @@ async fn etcdctl_lock_and_ours_exclude_each_other() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn kafkas_group_tool_reports_our_lag() {
-    let bench = Bench::shared();
-    let topic = queue(&bench, 2).await;
-    write(&bench, &topic, 1, 0..10).await;
-    let mut seat = Seat::join(&bench, &topic);
-    seat.wait_owned(2);
-    seat.member.commit(1, 3);
-    seat.wait_lag(7);
+    let fixture = Fixture::shared();
+    let topic = queue(&fixture, 2).await;
+    write(&fixture, &topic, 1, 0..10).await;
+    let mut consumer = TestMember::join(&fixture, &topic);
+    consumer.wait_owned(2);
+    consumer.member.commit(1, 3);
+    consumer.wait_lag(7);
     eventually("the tool to agree", PATIENCE, || {
         let lags = KafkaClient::new(&shared_kafka()).group_lag(&topic);
         if lags == BTreeMap::from([(0, Some(0)), (1, Some(7))]) {
@@ -61,15 +61,15 @@ async fn kafkas_group_tool_reports_our_lag() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_topic_made_by_someone_else_is_made_safe_and_keeps_its_tuning() {
-    let bench = Bench::shared();
-    let name = bench.names.journal(0);
+    let fixture = Fixture::shared();
+    let name = fixture.names.journal(0);
     let admin: AdminClient<_> =
         ClientConfig::new().set("bootstrap.servers", shared_kafka()).create().unwrap();
     let topic = NewTopic::new(&name, 1, TopicReplication::Fixed(1));
     let topic = topic.set("cleanup.policy", "compact").set("segment.bytes", "7000000");
     admin.create_topics([&topic], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
 
-    let config = KafkaClient::new(&shared_kafka()).config(&journal(&bench).await);
+    let config = KafkaClient::new(&shared_kafka()).config(&journal(&fixture).await);
     assert_eq!(config["cleanup.policy"], "delete");
     assert_eq!(config["retention.ms"], "-1");
     assert_eq!(config["message.timestamp.type"], "LogAppendTime");
@@ -78,8 +78,8 @@ async fn a_topic_made_by_someone_else_is_made_safe_and_keeps_its_tuning() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_reader_passes_aborted_transactions_and_reaches_the_end() {
-    let bench = Bench::shared();
-    let topic = journal(&bench).await;
+    let fixture = Fixture::shared();
+    let topic = journal(&fixture).await;
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", shared_kafka()).set("transactional.id", &topic);
     let producer: BaseProducer = config.create().unwrap();
@@ -91,12 +91,12 @@ async fn a_reader_passes_aborted_transactions_and_reaches_the_end() {
         let end = if commit { Producer::commit_transaction } else { Producer::abort_transaction };
         end(&producer, PATIENCE).unwrap();
     }
-    let mut reader = bench.topics.reader(&topic, 0).unwrap();
+    let mut reader = fixture.topics.reader(&topic, 0).unwrap();
     let mut records = Vec::new();
     eventually("the reader to pass three records and three markers", PATIENCE, || {
         records.extend(reader.poll(TICK).unwrap());
         if reader.position() == 6 { Ok(()) } else { Err(reader.position()) }
     });
     assert_eq!(numbers(&records), [2]);
-    assert_eq!(bench.topics.offsets(&topic).await.unwrap().end, 6);
+    assert_eq!(fixture.topics.offsets(&topic).await.unwrap().end, 6);
 }

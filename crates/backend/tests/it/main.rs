@@ -1,18 +1,18 @@
 //! The back end's tests. `contract!` runs a test on both implementations.
 
-/// Makes each `async fn name(&Bench)` a test on the embedded back end and on Kafka and etcd.
+/// Makes each `async fn name(&Fixture)` a test on the embedded back end and on Kafka and etcd.
 macro_rules! contract {
     ($($name:ident),* $(,)?) => {
         mod embedded {
             $(#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
             async fn $name() {
-                super::$name(&crate::support::Bench::embedded()).await;
+                super::$name(&crate::support::Fixture::embedded()).await;
             })*
         }
         mod real {
             $(#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
             async fn $name() {
-                super::$name(&crate::support::Bench::shared()).await;
+                super::$name(&crate::support::Fixture::shared()).await;
             })*
         }
     };

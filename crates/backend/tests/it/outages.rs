@@ -35,13 +35,13 @@ async fn clients_ride_out_the_death_of_kafka_and_notice_its_wipe() {
     let (journal, queue) = (journal(&backend).await, queue(&backend, 1).await);
     let writer = backend.topics.writer().unwrap();
     let mut reader = backend.topics.reader(&journal, 0).unwrap();
-    let mut seat = Seat::join(&backend, &queue);
+    let mut consumer = TestMember::join(&backend, &queue);
     write(&backend, &journal, 0, 0..2).await;
     write(&backend, &queue, 0, 0..2).await;
     writer.send_tracked(&journal, 0, b"2").unwrap().await.unwrap();
     assert_eq!(numbers(&read(&mut *reader, 3)), [0, 1, 2]);
-    assert_eq!(seat.take(2), [0, 1]);
-    seat.member.commit(0, 2);
+    assert_eq!(consumer.take(2), [0, 1]);
+    consumer.member.commit(0, 2);
 
     kafka.kill();
     let outage = eventually("the outage", PATIENCE, || backend.health().kafka);
@@ -73,7 +73,7 @@ async fn clients_ride_out_the_death_of_kafka_and_notice_its_wipe() {
     writer.flush().await.unwrap();
     assert_eq!(numbers(&read(&mut *reader, 1)), [3]);
     // The member may have lost its partition meanwhile, and then sees records again.
-    eventually("the new record", PATIENCE, || numbers(&seat.poll(9).records).contains(&2));
+    eventually("the new record", PATIENCE, || numbers(&consumer.poll(9).records).contains(&2));
     assert_logged_in_pairs(&format!("Kafka at {}", kafka.brokers()));
 
     kafka.wipe();
@@ -81,9 +81,11 @@ async fn clients_ride_out_the_death_of_kafka_and_notice_its_wipe() {
     crate::support::journal(&backend).await;
     crate::support::queue(&backend, 1).await;
     assert_eq!(read_error(&mut *reader), Error::PastEnd { topic: journal, offset: 4, end: 0 });
-    seat.wait_lag(0);
+    consumer.wait_lag(0);
     write(&backend, &queue, 0, 7..8).await;
-    eventually("the new log's record", PATIENCE, || numbers(&seat.poll(9).records).contains(&7));
+    eventually("the new log's record", PATIENCE, || {
+        numbers(&consumer.poll(9).records).contains(&7)
+    });
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
@@ -163,8 +165,8 @@ async fn three_brokers_replicate_and_lose_nothing_with_any_one() {
     let topic = queue(&backend, 3).await;
     assert_eq!(kafka.client().config(&topic)["min.insync.replicas"], "2");
     let mut reader = backend.topics.reader(&topic, 0).unwrap();
-    let mut seat = Seat::join(&backend, &topic);
-    seat.wait_owned(3);
+    let mut consumer = TestMember::join(&backend, &topic);
+    consumer.wait_owned(3);
 
     let writer = backend.topics.writer().unwrap();
     for number in 0..300 {
@@ -180,7 +182,7 @@ async fn three_brokers_replicate_and_lose_nothing_with_any_one() {
     writer.flush().await.unwrap();
     assert_eq!(numbers(&read(&mut *reader, 300)), Vec::from_iter(0..300));
     eventually("every record, some perhaps twice", PATIENCE, || {
-        let records = seat.poll(1000).records.iter();
+        let records = consumer.poll(1000).records.iter();
         records.map(|r| (r.partition, r.offset)).collect::<BTreeSet<_>>().len() == 900
     });
     let lags = patiently(async || backend.topics.group_lag(&topic).await).await;

@@ -41,7 +41,7 @@ async fn kafka_with_tls_and_scram() {
     let topic = queue(&backend, 1).await;
     write(&backend, &topic, 0, 0..2).await;
     assert_eq!(numbers(&read(&mut *backend.topics.reader(&topic, 0).unwrap(), 2)), [0, 1]);
-    assert_eq!(Seat::join(&backend, &topic).take(2), [0, 1]);
+    assert_eq!(TestMember::join(&backend, &topic).take(2), [0, 1]);
 
     let mut wrong = args.clone();
     wrong.kafka_password = Some(WRONG.into());

@@ -15,13 +15,13 @@ pub const TICK: Duration = Duration::from_millis(50);
 /// A lease that outlasts any test.
 pub const LONG: Duration = Duration::from_secs(300);
 
-pub struct Bench {
+pub struct Fixture {
     backend: Backend,
     /// The embedded back end's directory.
     dir: Option<TempDir>,
 }
 
-impl Bench {
+impl Fixture {
     pub fn embedded() -> Self {
         let dir = tempfile::tempdir().unwrap();
         Self { backend: Backend::embedded(dir.path()).unwrap(), dir: Some(dir) }
@@ -33,7 +33,7 @@ impl Bench {
     }
 }
 
-impl Deref for Bench {
+impl Deref for Fixture {
     type Target = Backend;
 
     fn deref(&self) -> &Backend {
@@ -41,7 +41,7 @@ impl Deref for Bench {
     }
 }
 
-impl Drop for Bench {
+impl Drop for Fixture {
     fn drop(&mut self) {
         if self.dir.is_none() {
             KafkaClient::new(&shared_kafka()).delete_cluster(self.names.cluster());
@@ -115,13 +115,13 @@ pub fn read_error(reader: &mut dyn Reader) -> Error {
 }
 
 /// A member and what it has been told, checked for order as it arrives.
-pub struct Seat {
+pub struct TestMember {
     pub member: Arc<dyn Member>,
     pub owned: BTreeSet<u32>,
     pub records: Vec<Record>,
 }
 
-impl Seat {
+impl TestMember {
     pub fn join(backend: &Backend, topic: &str) -> Self {
         let member = backend.topics.member(topic, "test").unwrap();
         Self { member, owned: BTreeSet::new(), records: Vec::new() }

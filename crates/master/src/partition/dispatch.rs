@@ -95,7 +95,7 @@ async fn publish(
     queues: &mut HashMap<QueueName, Queue>,
     trouble: &mut Trouble,
 ) -> Result<(), Error> {
-    let turns = Semaphore::new(MAX_OPENING);
+    let permits = Semaphore::new(MAX_OPENING);
     let (mut opening, mut flushing) = (FuturesUnordered::new(), FuturesUnordered::new());
     loop {
         let (name, events) = tokio::select! {
@@ -127,14 +127,14 @@ async fn publish(
             Some(Queue::Opening(early)) if early.len() < MAX_EARLY => early.extend(events),
             Some(Queue::Opening(_)) => shared.inbox.control.send(failed(name)).await,
             None => {
-                opening.push(open(shared, &turns, name.clone()));
+                opening.push(open(shared, &permits, name.clone()));
                 queues.insert(name, Queue::Opening(events));
             }
         }
     }
 }
 
-async fn open(shared: &Shared, turns: &Semaphore, name: QueueName) -> (QueueName, Queue) {
+async fn open(shared: &Shared, permits: &Semaphore, name: QueueName) -> (QueueName, Queue) {
     let backend = shared.backend();
     let spec = TopicSpec {
         name: backend.names.dispatch(&name.0, &name.1),
@@ -146,7 +146,7 @@ async fn open(shared: &Shared, turns: &Semaphore, name: QueueName) -> (QueueName
     let mut trouble = shared.host.trouble(format!("create {}", spec.name));
     let mut pause = RETRY;
     loop {
-        let turn = turns.acquire().await;
+        let permit = permits.acquire().await;
         match backend.topics.ensure(&spec).await {
             Ok(partitions) => {
                 trouble.succeeded();
@@ -157,7 +157,7 @@ async fn open(shared: &Shared, turns: &Semaphore, name: QueueName) -> (QueueName
             }
             Err(error) => trouble.failed(error),
         }
-        drop(turn);
+        drop(permit);
         sleep(pause).await;
         // After an outage, every queue should open at once.
         pause = if trouble.is_failing() { LONGEST_PAUSE.min(pause * 2) } else { RETRY };

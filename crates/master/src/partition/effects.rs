@@ -14,9 +14,9 @@ use tokio_util::sync::DropGuard;
 
 use super::dispatch::Dispatcher;
 use super::election::Election;
-use super::inbox::{Outlet, Requester};
+use super::inbox::{LinkSender, Requester};
+use super::leader_tasks::LeaderTasks;
 use super::probe::EndFinder;
-use super::term::Term;
 use super::void_tickets::VoidTickets;
 use super::{RETRY, Shared};
 
@@ -28,7 +28,7 @@ struct JournalWriter {
 }
 
 /// Everything outside the core that the scheduling thread holds.
-pub(super) struct Outside {
+pub(super) struct EffectRunner {
     /// Inputs that effects gave rise to, for the next round.
     pub feedback: Vec<Input>,
     shared: Arc<Shared>,
@@ -39,13 +39,13 @@ pub(super) struct Outside {
     journal: Option<JournalWriter>,
     spare_writers: mpsc::Receiver<Arc<dyn Writer>>,
     journal_end: EndFinder,
-    term: Option<Term>,
-    links: HashMap<LinkId, Outlet>,
+    leader_tasks: Option<LeaderTasks>,
+    links: HashMap<LinkId, LinkSender>,
     requests: HashMap<RequestId, Requester>,
     last_request: u64,
 }
 
-impl Outside {
+impl EffectRunner {
     pub fn start(shared: &Arc<Shared>, election: Election) -> Self {
         let (spares, spare_writers) = mpsc::channel(1);
         shared.supervisor.task("the spare writer", keep_spare_writer(shared.clone(), spares));
@@ -63,7 +63,7 @@ impl Outside {
             journal: None,
             spare_writers,
             journal_end,
-            term: None,
+            leader_tasks: None,
             links: HashMap::new(),
             requests: HashMap::new(),
             last_request: 0,
@@ -83,12 +83,13 @@ impl Outside {
             Effect::Append(record) => self.append(&record),
             Effect::Leading { epoch, results_offset, submit_offset } => {
                 self.shared.stats.terms.fetch_add(1, Relaxed);
-                self.term = Some(Term::begin(&self.shared, epoch, results_offset, submit_offset));
+                self.leader_tasks =
+                    Some(LeaderTasks::begin(&self.shared, epoch, results_offset, submit_offset));
             }
             Effect::Deposed => self.end_term(),
             Effect::ProbeResults(probe) => {
-                if let Some(term) = &self.term {
-                    term.results_end.ask(probe);
+                if let Some(tasks) = &self.leader_tasks {
+                    tasks.results_end.ask(probe);
                 }
             }
             Effect::OpenQueue { namespace, queue } => {
@@ -103,8 +104,8 @@ impl Outside {
                 self.void_tickets.skip(topic, oldest_valid);
             }
             Effect::Reject(reject) => {
-                if let Some(term) = &self.term {
-                    term.reject(reject);
+                if let Some(tasks) = &self.leader_tasks {
+                    tasks.reject(reject);
                 }
             }
             Effect::Send { link, message } => self.send(link, message),
@@ -134,10 +135,10 @@ impl Outside {
         id
     }
 
-    pub fn open_link(&mut self, link: LinkId, outlet: Outlet) {
-        self.links.insert(link, outlet);
+    pub fn open_link(&mut self, link: LinkId, sender: LinkSender) {
+        self.links.insert(link, sender);
         self.shared.stats.links.fetch_add(1, Relaxed);
-        if self.term.is_none() {
+        if self.leader_tasks.is_none() {
             self.close_link(link, "this master does not lead");
         }
     }
@@ -148,23 +149,23 @@ impl Outside {
 
     /// Says whether the link was open.
     pub fn close_link(&mut self, link: LinkId, reason: &str) -> bool {
-        let Some(outlet) = self.links.remove(&link) else { return false };
+        let Some(sender) = self.links.remove(&link) else { return false };
         self.shared.stats.links.fetch_sub(1, Relaxed);
-        let _ = outlet.close.send(reason.into());
+        let _ = sender.close.send(reason.into());
         true
     }
 
     fn send(&mut self, link: LinkId, message: ToWorker) {
-        let Some(outlet) = self.links.get(&link) else { return };
+        let Some(sender) = self.links.get(&link) else { return };
         // Dropping one message would break the order that the worker relies on.
-        if let Err(TrySendError::Full(_)) = outlet.messages.try_send(message) {
+        if let Err(TrySendError::Full(_)) = sender.messages.try_send(message) {
             self.close_link(link, "the worker does not read its link fast enough");
             self.feedback.push(Input::LinkClosed(link));
         }
     }
 
     fn end_term(&mut self) {
-        self.term = None;
+        self.leader_tasks = None;
         for link in self.links.keys().copied().collect::<Vec<_>>() {
             self.close_link(link, "this master no longer leads");
         }

@@ -19,7 +19,7 @@ use crate::balance::Spread;
 /// A watch can go quiet, so the key is read at least this often.
 const POLL: Duration = Duration::from_secs(1);
 /// How long a master leaves the key to others, after resigning or when it is another's turn.
-const COURTESY: Duration = Duration::from_millis(500);
+const HOLD_OFF: Duration = Duration::from_millis(500);
 
 /// What the core has asked for. A newer probe replaces an older one.
 #[derive(Clone, Copy, Default)]
@@ -53,7 +53,7 @@ pub(super) fn start(shared: &Arc<Shared>, lease: watch::Receiver<Option<LeaseId>
         done: Orders::default(),
         not_before: Instant::now(),
         elected: false,
-        gave_way: false,
+        has_held_off: false,
     };
     shared.supervisor.task("the election", campaign.run());
     shared.supervisor.task("the watchdog", watchdog(shared.clone(), Election(sender.clone())));
@@ -71,7 +71,7 @@ struct Campaign {
     /// The core has been told that this master holds the key.
     elected: bool,
     /// The key is free, and this master has already left it to a less loaded one for a while.
-    gave_way: bool,
+    has_held_off: bool,
 }
 
 impl Campaign {
@@ -108,7 +108,7 @@ impl Campaign {
             shared.candidate.store(false, Relaxed);
             etcd.delete_if(&self.key, &self.value).await?;
             self.done.resignations = orders.resignations;
-            self.not_before = Instant::now() + COURTESY;
+            self.not_before = Instant::now() + HOLD_OFF;
         }
 
         let entry = etcd.get(&self.key).await?;
@@ -124,7 +124,7 @@ impl Campaign {
         }
         match entry {
             Some(entry) => {
-                self.gave_way = false;
+                self.has_held_off = false;
                 Ok(Some(entry.revision))
             }
             None => self.campaign().await,
@@ -148,10 +148,11 @@ impl Campaign {
                 self.not_before = Instant::now() + Duration::from_millis(10);
                 return Ok(None);
             }
-            if host.partitions > 1 && !std::mem::replace(&mut self.gave_way, true) {
-                let heir = Spread::read(backend, host.partitions).await?.heir(shared.number);
-                if heir.is_some_and(|heir| heir != host.me.id) {
-                    self.not_before = Instant::now() + COURTESY;
+            if host.partitions > 1 && !std::mem::replace(&mut self.has_held_off, true) {
+                let preferred =
+                    Spread::read(backend, host.partitions).await?.preferred(shared.number);
+                if preferred.is_some_and(|preferred| preferred != host.me.id) {
+                    self.not_before = Instant::now() + HOLD_OFF;
                     return Ok(None);
                 }
             }

@@ -64,7 +64,7 @@ pub(super) fn start(
     tasks.thread(format!("{name}-{p}"), move || feeder.run());
 }
 
-/// Moves one topic's records into a lane, as fast as the scheduling thread takes them.
+/// Moves one topic's records into a channel, as fast as the scheduling thread takes them.
 struct Feeder {
     shared: Arc<Shared>,
     tasks: Supervisor,
@@ -227,11 +227,11 @@ impl Feeder {
     }
 
     fn send(&self, messages: Vec<Message>) -> Result<(), Interrupted> {
-        let lane = match self.input {
+        let channel = match self.input {
             InputTopic::Results => &self.shared.inbox.results,
             InputTopic::Submit => &self.shared.inbox.submit,
         };
-        self.wait(lane.send(Feed { epoch: self.epoch, messages }))
+        self.wait(channel.send(Feed { epoch: self.epoch, messages }))
     }
 
     fn wait<T>(&self, future: impl Future<Output = T>) -> Result<T, Interrupted> {

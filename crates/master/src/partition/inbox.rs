@@ -1,7 +1,7 @@
 //! The ways into a scheduling thread.
 //!
-//! Each source has a bounded lane of its own, so that a flood on one never delays another, and a
-//! full lane makes its sender wait.
+//! Each source has a bounded channel of its own, so that a flood on one never delays another, and a
+//! full channel makes its sender wait.
 
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
@@ -29,14 +29,14 @@ pub(super) enum Message {
 }
 
 /// The scheduling thread's end of a worker's link.
-pub(crate) struct Outlet {
+pub(crate) struct LinkSender {
     pub messages: mpsc::Sender<ToWorker>,
     /// Takes the reason for closing it.
     pub close: oneshot::Sender<String>,
 }
 
 pub(crate) enum FromLink {
-    Opened(LinkId, Outlet),
+    Opened(LinkId, LinkSender),
     Message(LinkId, FromWorker),
     /// The worker may no longer use the link, for this reason.
     Refused(LinkId, String),
@@ -57,13 +57,13 @@ pub(super) enum Call {
     Peek(Box<dyn FnOnce(&Node) + Send>),
 }
 
-/// The sending end of a lane.
-pub(crate) struct Lane<T> {
+/// The sending end of a channel.
+pub(crate) struct InboxSender<T> {
     sender: mpsc::Sender<T>,
     thread: Arc<OnceLock<Thread>>,
 }
 
-impl<T> Lane<T> {
+impl<T> InboxSender<T> {
     /// Waits for room. Once the scheduling thread has ended, the message is dropped.
     pub async fn send(&self, message: T) {
         if self.sender.send(message).await.is_ok()
@@ -75,16 +75,16 @@ impl<T> Lane<T> {
 }
 
 pub(super) struct Inbox {
-    pub journal: Lane<FromJournal>,
-    pub control: Lane<Input>,
-    pub links: Lane<FromLink>,
-    pub results: Lane<Feed>,
-    pub calls: Lane<Call>,
-    pub submit: Lane<Feed>,
+    pub journal: InboxSender<FromJournal>,
+    pub control: InboxSender<Input>,
+    pub links: InboxSender<FromLink>,
+    pub results: InboxSender<Feed>,
+    pub calls: InboxSender<Call>,
+    pub submit: InboxSender<Feed>,
 }
 
-/// The scheduling thread's end of every lane.
-pub(super) struct Lanes {
+/// The scheduling thread's end of every channel.
+pub(super) struct InboxReceivers {
     pub journal: mpsc::Receiver<FromJournal>,
     pub control: mpsc::Receiver<Input>,
     pub links: mpsc::Receiver<FromLink>,
@@ -94,22 +94,25 @@ pub(super) struct Lanes {
     thread: Arc<OnceLock<Thread>>,
 }
 
-impl Lanes {
+impl InboxReceivers {
     /// From now on, each message unparks the calling thread.
     pub fn attach(&self) {
         self.thread.get_or_init(std::thread::current);
     }
 }
 
-pub(super) fn inbox() -> (Inbox, Lanes) {
-    fn lane<T>(bound: usize, thread: &Arc<OnceLock<Thread>>) -> (Lane<T>, mpsc::Receiver<T>) {
+pub(super) fn inbox() -> (Inbox, InboxReceivers) {
+    fn channel<T>(
+        bound: usize,
+        thread: &Arc<OnceLock<Thread>>,
+    ) -> (InboxSender<T>, mpsc::Receiver<T>) {
         let (sender, receiver) = mpsc::channel(bound);
-        (Lane { sender, thread: thread.clone() }, receiver)
+        (InboxSender { sender, thread: thread.clone() }, receiver)
     }
     let thread = Arc::default();
-    let (journal, control) = (lane(8, &thread), lane(256, &thread));
-    let (links, calls) = (lane(1024, &thread), lane(256, &thread));
-    let (results, submit) = (lane(8, &thread), lane(2, &thread));
+    let (journal, control) = (channel(8, &thread), channel(256, &thread));
+    let (links, calls) = (channel(1024, &thread), channel(256, &thread));
+    let (results, submit) = (channel(8, &thread), channel(2, &thread));
     let inbox = Inbox {
         journal: journal.0,
         control: control.0,
@@ -118,7 +121,7 @@ pub(super) fn inbox() -> (Inbox, Lanes) {
         calls: calls.0,
         submit: submit.0,
     };
-    let lanes = Lanes {
+    let receivers = InboxReceivers {
         journal: journal.1,
         control: control.1,
         links: links.1,
@@ -127,5 +130,5 @@ pub(super) fn inbox() -> (Inbox, Lanes) {
         submit: submit.1,
         thread,
     };
-    (inbox, lanes)
+    (inbox, receivers)
 }

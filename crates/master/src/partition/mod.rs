@@ -7,7 +7,7 @@
 //! | `election` | campaigns, resigns, and watches the scheduling thread | every master |
 //! | `topics` | notices a topic that is deleted or made anew | every master |
 //! | `feed` | reads `results` and `submit` | the leader |
-//! | `term` | reads the roster, and publishes rejects | the leader |
+//! | `leader_tasks` | reads the roster, and publishes rejects | the leader |
 //! | `dispatch` | creates queues' topics and publishes their events | the leader |
 //! | `snapshots`, `trim` | writes snapshots, and drops what they make needless | the leader |
 
@@ -18,12 +18,12 @@ mod election;
 mod feed;
 mod inbox;
 mod journal;
+mod leader_tasks;
 mod notices;
 mod probe;
 mod scheduler;
 mod snapshots;
 mod stats;
-mod term;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -46,7 +46,7 @@ use duely_proto::wire::MasterInfo;
 use tokio::sync::{Semaphore, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use inbox::{FromLink, Outlet};
+pub(crate) use inbox::{FromLink, LinkSender};
 pub use stats::Stats;
 
 use crate::continuity::history_dir;
@@ -137,7 +137,7 @@ impl Partition {
         };
         let dir = history_dir(dir, number);
         let history = History::start_keeping(dir, host.backend.clone(), number, retention)?;
-        let (inbox, lanes) = inbox::inbox();
+        let (inbox, receivers) = inbox::inbox();
         let (notices, lines) = Notices::channel();
         let shared = Arc::new(Shared {
             number,
@@ -163,8 +163,8 @@ impl Partition {
         supervisor.task("the log", notices::log(shared.clone(), lines));
         supervisor.task("the watch on topics", topics::watch(shared.clone()));
         let election = election::start(&shared, lease);
-        let outside = effects::Outside::start(&shared, election);
-        scheduler::start(&shared, node, lanes, outside);
+        let runner = effects::EffectRunner::start(&shared, election);
+        scheduler::start(&shared, node, receivers, runner);
         journal::start(&shared);
         snapshots::start(&shared);
         Ok(Self(shared))

@@ -1,6 +1,6 @@
 //! The scheduling thread. It owns the core, and never waits for anything but its next input.
 //!
-//! A round takes a bounded share of each lane, flushes the core, and carries out the effects.
+//! A round takes a bounded share of each channel, flushes the core, and carries out the effects.
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,11 +14,11 @@ use duely_proto::time::MILLI;
 use duely_service::{mono_us, now_us};
 use tokio::sync::mpsc::Receiver;
 
-use super::effects::Outside;
-use super::inbox::{Call, Feed, FromJournal, FromLink, Lanes, Message};
+use super::effects::EffectRunner;
+use super::inbox::{Call, Feed, FromJournal, FromLink, InboxReceivers, Message};
 use super::{Leadership, Shared, feed};
 
-/// The most time that one lane gets in a round, give or take one input.
+/// The most time that one channel gets in a round, give or take one input.
 const SHARE: Duration = Duration::from_micros(500);
 /// The journal gets more: nothing is answered until it is read back.
 const JOURNAL_SHARE: Duration = Duration::from_millis(5);
@@ -30,12 +30,17 @@ const RESULTS_PATIENCE: Duration = Duration::from_secs(1);
 /// Bounds how late a step of the wall clock is noticed, and keeps the watchdog fed.
 pub(super) const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 
-pub(super) fn start(shared: &Arc<Shared>, node: Node, lanes: Lanes, outside: Outside) {
+pub(super) fn start(
+    shared: &Arc<Shared>,
+    node: Node,
+    receivers: InboxReceivers,
+    runner: EffectRunner,
+) {
     let scheduler = Scheduler {
         shared: shared.clone(),
         node,
-        lanes,
-        outside,
+        receivers,
+        runner,
         journal: VecDeque::new(),
         results: Backlog::default(),
         results_read: Instant::now(),
@@ -59,7 +64,7 @@ fn spend(share: Duration, mut step: impl FnMut() -> Option<()>) -> bool {
     false
 }
 
-/// Records taken from a lane and not yet given to the core.
+/// Records taken from a channel and not yet given to the core.
 #[derive(Default)]
 struct Backlog {
     epoch: u64,
@@ -69,10 +74,10 @@ struct Backlog {
 impl Backlog {
     /// The next record read for this term. An earlier term's reader may be ahead of what was
     /// committed, so taking its records would skip some.
-    fn next(&mut self, lane: &mut Receiver<Feed>, epoch: Option<u64>) -> Option<Message> {
+    fn next(&mut self, channel: &mut Receiver<Feed>, epoch: Option<u64>) -> Option<Message> {
         while self.records.is_empty() || Some(self.epoch) != epoch {
             self.records.clear();
-            let feed = lane.try_recv().ok()?;
+            let feed = channel.try_recv().ok()?;
             (self.epoch, self.records) = (feed.epoch, feed.messages.into());
         }
         self.records.pop_front()
@@ -93,8 +98,8 @@ fn input_of(topic: InputTopic, message: Message) -> Input {
 struct Scheduler {
     shared: Arc<Shared>,
     node: Node,
-    lanes: Lanes,
-    outside: Outside,
+    receivers: InboxReceivers,
+    runner: EffectRunner,
     journal: VecDeque<Record>,
     results: Backlog,
     /// When no result was last left to read.
@@ -104,7 +109,7 @@ struct Scheduler {
 
 impl Scheduler {
     fn run(mut self) {
-        self.lanes.attach();
+        self.receivers.attach();
         let _stopped = self.shared.stopped.clone().drop_guard();
         duely_service::be_prompt();
         // Linux lets a sleep run 50 µs over by default. Should this fail, it still does.
@@ -116,7 +121,7 @@ impl Scheduler {
             // Whoever gets a reply must find its change published.
             self.publish();
             for effect in effects {
-                if self.outside.carry_out(effect).is_break() {
+                if self.runner.carry_out(effect).is_break() {
                     return;
                 }
             }
@@ -133,16 +138,16 @@ impl Scheduler {
 
     /// Work that no sender will announce.
     fn has_work(&self) -> bool {
-        let submitted = !self.submit.records.is_empty() || !self.lanes.submit.is_empty();
-        !self.outside.feedback.is_empty() || submitted && self.node.takes_submissions()
+        let submitted = !self.submit.records.is_empty() || !self.receivers.submit.is_empty();
+        !self.runner.feedback.is_empty() || submitted && self.node.takes_submissions()
     }
 
     fn take_inputs(&mut self) -> bool {
-        for input in self.outside.feedback.drain(..) {
+        for input in self.runner.feedback.drain(..) {
             self.node.step(now(), input);
         }
-        let is_starting = !self.lanes.journal.is_empty()
-            || !self.lanes.links.is_empty()
+        let is_starting = !self.receivers.journal.is_empty()
+            || !self.receivers.links.is_empty()
             || self.node.next_wake(now()) == Some(0);
         spend(JOURNAL_SHARE, || self.take_journal())
             | spend(SHARE, || self.take_control())
@@ -158,7 +163,9 @@ impl Scheduler {
         let more = match (is_urgent, is_starting) {
             (true, _) => spend(RESULTS_SHARE, || self.take_result()),
             (false, false) => spend(SHARE, || self.take_result()),
-            (false, true) => !(self.results.records.is_empty() && self.lanes.results.is_empty()),
+            (false, true) => {
+                !(self.results.records.is_empty() && self.receivers.results.is_empty())
+            }
         };
         if !more {
             self.results_read = Instant::now();
@@ -176,7 +183,7 @@ impl Scheduler {
 
     fn take_journal(&mut self) -> Option<()> {
         let Some(Record { offset, payload, append_ms, .. }) = self.journal.pop_front() else {
-            match self.lanes.journal.try_recv().ok()? {
+            match self.receivers.journal.try_recv().ok()? {
                 FromJournal::Records(records) => self.journal = records.into(),
                 FromJournal::Restore(snapshot) => self.step(Input::Restore(snapshot)),
             }
@@ -196,35 +203,35 @@ impl Scheduler {
     }
 
     fn take_control(&mut self) -> Option<()> {
-        let input = self.lanes.control.try_recv().ok()?;
+        let input = self.receivers.control.try_recv().ok()?;
         self.step(input);
         Some(())
     }
 
     fn take_result(&mut self) -> Option<()> {
         let epoch = self.epoch();
-        let message = self.results.next(&mut self.lanes.results, epoch)?;
+        let message = self.results.next(&mut self.receivers.results, epoch)?;
         self.step(input_of(InputTopic::Results, message));
         Some(())
     }
 
     fn take_submission(&mut self) -> Option<()> {
         let epoch = self.epoch().filter(|_| self.node.takes_submissions())?;
-        let message = self.submit.next(&mut self.lanes.submit, Some(epoch))?;
+        let message = self.submit.next(&mut self.receivers.submit, Some(epoch))?;
         self.step(input_of(InputTopic::Submit, message));
         Some(())
     }
 
     fn take_link(&mut self) -> Option<()> {
-        match self.lanes.links.try_recv().ok()? {
-            FromLink::Opened(link, outlet) => self.outside.open_link(link, outlet),
-            FromLink::Message(link, message) if self.outside.has_link(link) => {
+        match self.receivers.links.try_recv().ok()? {
+            FromLink::Opened(link, sender) => self.runner.open_link(link, sender),
+            FromLink::Message(link, message) if self.runner.has_link(link) => {
                 self.step(Input::Link { link, message });
             }
             FromLink::Message(..) => {}
             FromLink::Refused(link, reason) => self.step(Input::LinkRefused { link, reason }),
             FromLink::Closed(link) => {
-                if self.outside.close_link(link, "the worker closed the link") {
+                if self.runner.close_link(link, "the worker closed the link") {
                     self.step(Input::LinkClosed(link));
                 }
             }
@@ -233,7 +240,7 @@ impl Scheduler {
     }
 
     fn take_call(&mut self) -> Option<()> {
-        let (actor, command, from) = match self.lanes.calls.try_recv().ok()? {
+        let (actor, command, from) = match self.receivers.calls.try_recv().ok()? {
             Call::Command { actor, command, from } => (actor, *command, from),
             Call::Inspect { look, from } => {
                 let Some(leader) = self.node.leader() else {
@@ -250,7 +257,7 @@ impl Scheduler {
                 return Some(());
             }
         };
-        let id = self.outside.expect_reply(from);
+        let id = self.runner.expect_reply(from);
         self.step(Input::Request { id, actor, command });
         Some(())
     }

@@ -16,16 +16,16 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_REST: Duration = Duration::from_millis(50);
 
 pub(super) fn start(shared: &Arc<Shared>) {
-    let keeper = Keeper {
+    let writer = SnapshotWriter {
         shared: shared.clone(),
         catalog: Catalog::default(),
         trimmer: Trimmer::default(),
         written: None,
     };
-    shared.supervisor.thread(format!("snapshot-{}", shared.number), || keeper.run());
+    shared.supervisor.thread(format!("snapshot-{}", shared.number), || writer.run());
 }
 
-struct Keeper {
+struct SnapshotWriter {
     shared: Arc<Shared>,
     catalog: Catalog,
     trimmer: Trimmer,
@@ -33,7 +33,7 @@ struct Keeper {
     written: Option<(i64, u64)>,
 }
 
-impl Keeper {
+impl SnapshotWriter {
     fn run(mut self) {
         duely_service::give_way();
         let shared = self.shared.clone();

@@ -132,7 +132,7 @@ impl Attempt {
         while !cache.fill(&range, &mut items) {
             let items = &mut items;
             let read = self.on_leader(|leader| async move {
-                let _turn = cache.fetching.lock().await;
+                let _fetching = cache.fetching.lock().await;
                 if cache.fill(&range, items) {
                     return Ok(());
                 }

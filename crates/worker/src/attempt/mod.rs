@@ -25,7 +25,7 @@ use tokio::time::{sleep, timeout};
 pub(crate) use ending::{Done, HandlerResult, ending_word};
 pub(crate) use executor::Executor;
 pub(crate) use fanout::{ItemCache, OutcomeReader, Splitter};
-pub(crate) use secrets::{Revealed, Secrets};
+pub(crate) use secrets::{AttemptSecrets, Secrets};
 
 use self::output::Output;
 use crate::Failure;
@@ -71,7 +71,7 @@ pub(crate) struct Attempt {
     pub grant: Box<Grant>,
     /// Set when the worker exports spans, with the `traceparent` that names this one.
     trace: Option<Box<(Trace, String)>>,
-    secrets: OnceLock<Revealed>,
+    secrets: OnceLock<AttemptSecrets>,
     /// On the monotonic clock.
     last_activity: AtomicI64,
     state: Mutex<State>,
@@ -129,8 +129,8 @@ impl Attempt {
     }
 
     /// The job's secrets. The executor resolves them before any handler runs.
-    pub fn secrets(&self) -> &Revealed {
-        static NONE: Revealed = Revealed::NONE;
+    pub fn secrets(&self) -> &AttemptSecrets {
+        static NONE: AttemptSecrets = AttemptSecrets::NONE;
         self.secrets.get().unwrap_or(&NONE)
     }
 

@@ -15,7 +15,7 @@ pub(crate) struct Secrets {
 }
 
 /// The secrets of one attempt.
-pub(crate) struct Revealed {
+pub(crate) struct AttemptSecrets {
     values: Vec<(String, String)>,
     mask: Mask,
 }
@@ -59,10 +59,13 @@ impl Secrets {
         names
     }
 
-    pub fn reveal(&self, names: &[String]) -> Result<Revealed, Failure> {
+    pub fn reveal(&self, names: &[String]) -> Result<AttemptSecrets, Failure> {
         let values = names.iter().map(|name| Ok((name.clone(), self.value(name)?)));
         let values: Vec<(String, String)> = values.collect::<Result<_, Failure>>()?;
-        Ok(Revealed { mask: Mask::new(values.iter().map(|(_, value)| value.as_str())), values })
+        Ok(AttemptSecrets {
+            mask: Mask::new(values.iter().map(|(_, value)| value.as_str())),
+            values,
+        })
     }
 
     fn value(&self, name: &str) -> Result<String, Failure> {
@@ -84,8 +87,8 @@ impl Secrets {
     }
 }
 
-impl Revealed {
-    pub(super) const NONE: Revealed = Revealed { values: Vec::new(), mask: Mask::NONE };
+impl AttemptSecrets {
+    pub(super) const NONE: AttemptSecrets = AttemptSecrets { values: Vec::new(), mask: Mask::NONE };
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.values.iter().map(|(name, value)| (name.as_str(), value.as_str()))

@@ -75,7 +75,7 @@ impl Processes {
     /// Lets the processes that have ended be reaped first. A burst would otherwise pile up their
     /// descriptors, and each new process would copy and close them all.
     async fn wait_turn(&self) {
-        let _turn = self.turns.acquire().await;
+        let _fetching = self.turns.acquire().await;
         tokio::task::yield_now().await;
     }
 

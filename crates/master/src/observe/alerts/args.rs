@@ -9,7 +9,7 @@ use clap::error::ErrorKind;
 use duely_service::parse_duration;
 use reqwest::Url;
 
-use super::book::Kind;
+use super::tracker::Kind;
 
 /// Where alerts go, and when they fire.
 #[derive(Debug, Clone, clap::Args)]

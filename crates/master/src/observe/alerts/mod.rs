@@ -1,11 +1,11 @@
 //! Webhook alerts. Only a partition's leader sends them.
 //!
-//! Standbys keep the same book of failed and missed runs, so that after a failover a job that is
+//! Standbys keep the same tracker of failed and missed runs, so that after a failover a job that is
 //! still failing is no news, and its recovery is.
 
 mod args;
-mod book;
 mod rules;
+mod tracker;
 mod webhook;
 
 use std::time::Duration;
@@ -23,7 +23,7 @@ pub use args::ObserveArgs;
 
 use super::{leads, namespaces, queues};
 use crate::{Master, Partition};
-use book::Book;
+use tracker::Tracker;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// How many notices wait for delivery. Further ones are only logged.
@@ -47,8 +47,8 @@ pub async fn alerts(master: Master) {
 
 async fn watch(master: &Master, partition: &Partition, outbox: &mpsc::Sender<Value>) {
     let (args, began) = (&master.settings().observe, now_us());
-    let mut book =
-        Book::new(rules::micros(args.alert_no_worker), rules::micros(args.alert_resolve_after));
+    let mut tracker =
+        Tracker::new(rules::micros(args.alert_no_worker), rules::micros(args.alert_resolve_after));
     let mut finished = partition.history().subscribe();
     let mut outage = Outage::new("queue alerts as fast as they come");
     // A history that is filled, or filled again, tells of runs that are no news.
@@ -61,7 +61,7 @@ async fn watch(master: &Master, partition: &Partition, outbox: &mpsc::Sender<Val
                 Ok(runs) => {
                     let (from, now) = (heard_until, now_us());
                     for run in runs.iter().filter(|run| run.time_us >= from) {
-                        rules::run_ended(&mut book, run, now);
+                        rules::run_ended(&mut tracker, run, now);
                         heard_until = heard_until.max(run.time_us - rules::RECENT);
                     }
                     continue;
@@ -77,14 +77,14 @@ async fn watch(master: &Master, partition: &Partition, outbox: &mpsc::Sender<Val
             _ = looks.tick() => {}
         }
         if !leads(partition) {
-            book.stand_by();
+            tracker.stand_by();
         } else if let Some(queues) = queues(master, partition).await {
             let (attempts, now) = (attempts(master, partition).await, now_us());
-            book.survey(rules::survey(args, &queues, &attempts, now), now);
+            tracker.survey(rules::survey(args, &queues, &attempts, now), now);
         }
         let now = now_us();
-        let wanted = |notice: &book::Notice| !args.alert_mute.contains(&notice.key.kind);
-        for notice in book.news(now).into_iter().filter(wanted).filter(|_| leads(partition)) {
+        let wanted = |notice: &tracker::Notice| !args.alert_mute.contains(&notice.key.kind);
+        for notice in tracker.news(now).into_iter().filter(wanted).filter(|_| leads(partition)) {
             let body = webhook::body(master.backend().names.cluster(), notice, now);
             let field = |name: &str| body[name].as_str();
             let (alert, status, run) = (field("id"), field("status"), field("run"));

@@ -8,7 +8,7 @@ use duely_proto::time::{Micros, SECOND};
 use duely_proto::v1::{Attempt, Queue, RunState};
 
 use super::ObserveArgs;
-use super::book::{Book, Detail, Key, Kind};
+use super::tracker::{Detail, Key, Kind, Tracker};
 
 /// A late start counts for this long, which is several looks.
 pub(super) const RECENT: i64 = 5 * SECOND;
@@ -32,7 +32,7 @@ fn words(span: i64) -> String {
     }
 }
 
-pub(super) fn run_ended(book: &mut Book, run: &Finished, now: i64) {
+pub(super) fn run_ended(tracker: &mut Tracker, run: &Finished, now: i64) {
     let key = |kind| key(kind, run.namespace(), run.job());
     let detail = |verb| {
         let reason = run.ended().and_then(|ended| ended.run).unwrap_or_default().reason;
@@ -45,13 +45,13 @@ pub(super) fn run_ended(book: &mut Book, run: &Finished, now: i64) {
     };
     match run.state {
         RunState::Failed => {
-            book.raise(key(Kind::RunFailed), now, || detail("failed"));
-            book.clear(&key(Kind::RunMissed), now);
+            tracker.raise(key(Kind::RunFailed), now, || detail("failed"));
+            tracker.clear(&key(Kind::RunMissed), now);
         }
-        RunState::Missed => book.raise(key(Kind::RunMissed), now, || detail("was missed")),
-        RunState::Succeeded if !book.is_empty() => {
-            book.clear(&key(Kind::RunFailed), now);
-            book.clear(&key(Kind::RunMissed), now);
+        RunState::Missed => tracker.raise(key(Kind::RunMissed), now, || detail("was missed")),
+        RunState::Succeeded if !tracker.is_empty() => {
+            tracker.clear(&key(Kind::RunFailed), now);
+            tracker.clear(&key(Kind::RunMissed), now);
         }
         _ => {}
     }

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::args::Webhook;
-use super::book::{Key, Notice};
 use super::rules;
+use super::tracker::{Key, Notice};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// The seconds between tries: about eight minutes in all.

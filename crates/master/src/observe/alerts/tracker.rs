@@ -76,15 +76,15 @@ struct Entry {
 }
 
 /// Times and spans are in microseconds.
-pub(super) struct Book {
+pub(super) struct Tracker {
     entries: BTreeMap<Key, Entry>,
     no_worker_after: i64,
     resolve_after: i64,
 }
 
-impl Book {
-    pub fn new(no_worker_after: i64, resolve_after: i64) -> Book {
-        Book { entries: BTreeMap::new(), no_worker_after, resolve_after }
+impl Tracker {
+    pub fn new(no_worker_after: i64, resolve_after: i64) -> Tracker {
+        Tracker { entries: BTreeMap::new(), no_worker_after, resolve_after }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -177,56 +177,56 @@ mod tests {
         Key { kind, namespace: "default".into(), subject: subject.into() }
     }
 
-    fn news(book: &mut Book, now: i64) -> String {
+    fn news(tracker: &mut Tracker, now: i64) -> String {
         let word = |notice: Notice| {
             format!("{}{}", if notice.firing { '+' } else { '-' }, notice.key.subject)
         };
-        book.news(now).into_iter().map(word).collect()
+        tracker.news(now).into_iter().map(word).collect()
     }
 
     #[test]
     fn a_job_that_flaps_alerts_once_and_recovers_once() {
-        let (mut book, job) = (Book::new(0, 10), key(Kind::RunFailed, "a"));
+        let (mut tracker, job) = (Tracker::new(0, 10), key(Kind::RunFailed, "a"));
         let mut told = String::new();
         for now in 0..30 {
             match now {
-                0 | 4 | 8 => book.raise(job.clone(), now, Detail::default),
-                _ => book.clear(&job, now),
+                0 | 4 | 8 => tracker.raise(job.clone(), now, Detail::default),
+                _ => tracker.clear(&job, now),
             }
-            told += &news(&mut book, now);
+            told += &news(&mut tracker, now);
             assert_eq!(told, if now < 19 { "+a" } else { "+a-a" }, "at {now}");
         }
     }
 
     #[test]
     fn a_job_that_keeps_failing_is_brought_up_again() {
-        let mut book = Book::new(0, 10);
+        let mut tracker = Tracker::new(0, 10);
         for (now, expected) in [(0, "+a"), (REMIND_AFTER - 1, ""), (REMIND_AFTER, "+a")] {
-            book.raise(key(Kind::RunFailed, "a"), now, Detail::default);
-            assert_eq!(news(&mut book, now), expected);
+            tracker.raise(key(Kind::RunFailed, "a"), now, Detail::default);
+            assert_eq!(news(&mut tracker, now), expected);
         }
     }
 
     #[test]
     fn a_short_absence_of_workers_is_no_news() {
-        let mut book = Book::new(5, 2);
+        let mut tracker = Tracker::new(5, 2);
         let steps =
             [(0, true), (4, false), (6, true), (10, true), (11, true), (12, false), (14, false)];
         let told = steps.map(|(now, wrong)| {
             let finding = wrong.then(|| (key(Kind::NoWorker, "q"), Detail::default()));
-            book.survey(finding.into_iter().collect(), now);
-            news(&mut book, now)
+            tracker.survey(finding.into_iter().collect(), now);
+            news(&mut tracker, now)
         });
         assert_eq!(told, ["", "", "", "", "+q", "", "-q"]);
     }
 
     #[test]
     fn a_flood_of_jobs_shares_one_alert() {
-        let mut book = Book::new(0, 10);
+        let mut tracker = Tracker::new(0, 10);
         for job in 0..5 * ROOM {
-            book.raise(key(Kind::RunFailed, &job.to_string()), 0, Detail::default);
+            tracker.raise(key(Kind::RunFailed, &job.to_string()), 0, Detail::default);
         }
-        assert_eq!(book.news(0).len(), ROOM + 1);
-        assert_eq!(news(&mut book, 2 * SECOND), "-(other)");
+        assert_eq!(tracker.news(0).len(), ROOM + 1);
+        assert_eq!(news(&mut tracker, 2 * SECOND), "-(other)");
     }
 }

@@ -1,5 +1,5 @@
 //! What runs only while this master leads: the readers of `results` and `submit`, the roster's
-//! poll, and the publishing of rejects. Dropping the [`Term`] stops them all.
+//! poll, and the publishing of rejects. Dropping the [`LeaderTasks`] stops them all.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,7 +18,7 @@ use super::{RETRY, Shared, feed};
 
 const ROSTER_EVERY: Duration = Duration::from_millis(250);
 
-pub(super) struct Term {
+pub(super) struct LeaderTasks {
     pub results_end: EndFinder,
     rejects: Arc<Rejects>,
     _tasks: DropGuard,
@@ -32,7 +32,7 @@ struct Rejects {
     added: Notify,
 }
 
-impl Term {
+impl LeaderTasks {
     pub fn begin(shared: &Arc<Shared>, epoch: u64, results_from: i64, submit_from: i64) -> Self {
         let (tasks, _tasks) = shared.supervisor.group();
         let (names, p) = (&shared.backend().names, shared.number);
