@@ -42,6 +42,18 @@ fn fatal(error: String) -> Outcome {
     Outcome { no_retry: true, ..ending(Ending::Failed, error) }
 }
 
+/// Refuses a result that the reduce could not match to the batch's items. None at all will do.
+fn check_batch_result(result: &str, items: u32) -> Result<(), Refusal> {
+    let results = serde_json::from_str::<Vec<&serde_json::value::RawValue>>(result);
+    let fits = results.is_ok_and(|all| all.is_empty() || all.len() == items as usize);
+    if fits || matches!(result.trim(), "" | "null") {
+        return Ok(());
+    }
+    Err(Refusal::invalid(format!(
+        "result: the batch has {items} items, so this must be an array with one result for each"
+    )))
+}
+
 /// Refuses a result, state or checkpoint that could not be stored or passed on.
 fn check_values(outcome: &Outcome) -> Result<(), Refusal> {
     let checkpoint = outcome.checkpoint.as_deref().unwrap_or_default();
@@ -389,6 +401,12 @@ impl Leader {
         let how = if error.is_empty() { Ending::Succeeded } else { Ending::Failed };
         let outcome = Outcome { no_retry, result, state, ..ending(how, error) };
         check_values(&outcome)?;
+        if let Some((_, stage)) = self.state.stage_of(at)
+            && at.task.phase() == Phase::Map
+            && stage.batch > 1
+        {
+            check_batch_result(&outcome.result, stage.items_of(at.task.index()))?;
+        }
         self.order_kill(at);
         self.take_outcome(at, outcome);
         Ok(Reply::Done)
