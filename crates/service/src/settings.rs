@@ -41,6 +41,8 @@ pub fn try_parse_from<T: Parser>(
     let given = lenient.try_get_matches_from_mut(&args).unwrap_or_default();
     let scope = match subcommand {
         None => Some((&lenient, &given)),
+        // A request for help gives empty matches, which panic in a debug build if asked by name.
+        Some(name) if given.subcommand_name() != Some(name) => None,
         Some(name) => lenient.find_subcommand(name).zip(given.subcommand_matches(name)),
     };
     let mut from_file = None;

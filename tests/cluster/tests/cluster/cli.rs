@@ -34,6 +34,13 @@ fn next_follows_the_daylight_saving_rules_without_a_server() {
 }
 
 #[test]
+fn help_needs_no_server() {
+    for line in ["--help", "runs -h", "job pause --help", "dev --help"] {
+        assert_has(&duely(&Cluster::embedded(), line).ok(), &["Usage: duely"]);
+    }
+}
+
+#[test]
 fn wrong_usage_exits_with_2_and_a_missing_master_with_1() {
     let offline = Cluster::embedded();
     for (line, cause) in [
