@@ -77,12 +77,13 @@ fn queues_and_bytes_have_quotas_with_defaults() {
     duely(&cluster, "namespace set default --max-queues 502").ok();
     duely(&cluster, "apply -f many.yaml").ok();
 
-    let submit = format!("run j --input {}", "1".repeat(10_000));
-    duely(&cluster, &submit).ok();
+    cluster.write("input", "1".repeat(10_000));
+    let submit = "run j --input input";
+    duely(&cluster, submit).ok();
     duely(&cluster, "namespace set default --max-pending-bytes 15000").ok();
-    assert_has(&duely(&cluster, &submit).fails(1), &["quota of 15000 pending bytes"]);
+    assert_has(&duely(&cluster, submit).fails(1), &["quota of 15000 pending bytes"]);
     duely(&cluster, "namespace set default --max-pending-bytes 0").ok();
-    duely(&cluster, &submit).ok();
-    assert_has(&duely(&cluster, &submit).fails(1), &["limit of 25600 pending bytes"]);
+    duely(&cluster, submit).ok();
+    assert_has(&duely(&cluster, submit).fails(1), &["limit of 25600 pending bytes"]);
     assert_eq!(json(&cluster, "namespace list")[0]["max_queues"], 502);
 }
