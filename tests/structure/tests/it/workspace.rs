@@ -12,7 +12,7 @@ const EXEMPT: &[&str] = &["crates/core"];
 /// How many files may hold one type's methods.
 const MOST_FILES: usize = 3;
 /// The types that break that rule, and in how many files they may lie.
-const SPREAD: &[(&str, usize)] = &[("cron::Cron", 5), ("oracle::Oracle", 7), ("world::World", 13)];
+const SPREAD: &[(&str, usize)] = &[("oracle::Oracle", 7), ("world::World", 13)];
 
 fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
