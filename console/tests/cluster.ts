@@ -3,7 +3,7 @@ import { spawn, type ChildProcess } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { mkdtempSync, openSync, readFileSync, readdirSync, rmSync, writeFileSync } from "node:fs";
-import { createServer, type AddressInfo } from "node:net";
+import { connect, createServer, type AddressInfo, type Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { expect } from "@playwright/test";
@@ -29,6 +29,36 @@ export async function kill(child: ChildProcess) {
   if (child.kill("SIGKILL")) await once(child, "exit");
 }
 
+/** A way to etcd that a test can cut and restore. */
+export async function etcdRelay() {
+  const { hostname, port } = new URL(required("DUELY_TEST_ETCD"));
+  const sockets = new Set<Socket>();
+  let isCut = false;
+  const server = createServer((near) => {
+    if (isCut) return near.destroy();
+    const far = connect(Number(port), hostname);
+    for (const [from, to] of [
+      [near, far],
+      [far, near],
+    ] as const) {
+      sockets.add(from);
+      from
+        .on("error", () => to.destroy())
+        .on("close", () => to.destroy())
+        .pipe(to);
+    }
+  });
+  await once(server.listen(0, "127.0.0.1").unref(), "listening");
+  return {
+    url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
+    cut() {
+      isCut = true;
+      for (const socket of sockets) socket.destroy();
+    },
+    restore: () => (isCut = false),
+  };
+}
+
 /** Every process runs in one directory, where a test can leave a file for a job to find. */
 export class Cluster {
   readonly dir = mkdtempSync(join(tmpdir(), "duely-console-"));
@@ -49,15 +79,8 @@ export class Cluster {
     return child;
   }
 
-  private get services() {
-    return [
-      "--etcd",
-      required("DUELY_TEST_ETCD"),
-      "--kafka",
-      required("DUELY_TEST_KAFKA"),
-      "--cluster",
-      this.name,
-    ];
+  private services(etcd = required("DUELY_TEST_ETCD")) {
+    return ["--etcd", etcd, "--kafka", required("DUELY_TEST_KAFKA"), "--cluster", this.name];
   }
 
   /** Starts a server at `url`, or on a free port if that is empty. */
@@ -82,20 +105,18 @@ export class Cluster {
   }
 
   /** A master on etcd and Kafka that asks for tokens. `url` is the latest one's. */
-  master(name = "master-1") {
+  master(name = "master-1", etcd?: string) {
     this.url = "";
     const env = { DUELY_ADMIN_TOKEN: this.adminToken };
-    return this.serve("duely-master", [...this.services, "--name", name], env, name);
+    return this.serve("duely-master", [...this.services(etcd), "--name", name], env, name);
   }
 
   /** `duely dev`, on the same port and data each time. */
   dev = () => this.serve("duely", ["dev"]);
 
-  worker(namespace: string) {
+  worker(namespace: string, token = this.adminToken) {
     const args = ["--name", "worker-1", "--namespace", namespace, "--slots", "4", "--allow-shell"];
-    return this.start("duely-worker", [...this.services, ...args], {
-      DUELY_TOKEN: this.adminToken,
-    });
+    return this.start("duely-worker", [...this.services(), ...args], { DUELY_TOKEN: token });
   }
 
   async call<M extends Method>(method: M, request: Request<M>) {

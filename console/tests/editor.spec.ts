@@ -1,5 +1,15 @@
 import { expect, type Page } from "@playwright/test";
-import { agree, button, card, dialog, editor, notice, test, warnings } from "./fixtures";
+import {
+  agree,
+  button,
+  card,
+  dialog,
+  editor,
+  expectToast,
+  notice,
+  test,
+  warnings,
+} from "./fixtures";
 
 const greet = (word: string) => `name: greet\nrun:\n  shell: echo ${word}\n`;
 
@@ -50,6 +60,34 @@ test("a warning is shown while typing and after saving, and does not refuse", as
   await expect(warnings(page)).toContainText("EventBridge");
   await warnings(page).getByRole("button", { name: "Dismiss" }).click();
   await expect(warnings(page)).toBeHidden();
+});
+
+test("a schedule that will never fire gets a warning", async ({ page, tenant }) => {
+  await tenant.open("new-job");
+  await editor(page).fill(
+    `name: past\nschedule: {every: 1d, end: "2020-01-01"}\nrun: {shell: date}\n`,
+  );
+  await expect(card(page, "Warnings")).toContainText(/Line 2.*never fire/);
+  await expect(card(page, "past").getByRole("listitem")).toHaveCount(0);
+});
+
+test("saving a job changes nothing that was not edited", async ({ page, tenant }) => {
+  await tenant.apply(`
+name: exact
+params: {version: 1.10, id: 9007199254740993, sql: "a \\r\\n\\tb \\n", __proto__: "null"}
+timeout: 1h1ms
+run:
+  http: {method: POST, url: "http://127.0.0.1:1/", body: {amt: 12345678901234567.89}}`);
+  await tenant.call("PauseJob", { name: "exact", note: "their reason" });
+  const { job, yaml } = await tenant.call("GetJob", { name: "exact" });
+  expect(yaml).toMatch(/12345678901234567\.89[^]*1\.10/);
+  await tenant.open("jobs/exact/edit");
+  await editor(page).fill(`${await editor(page).inputValue()}description: edited\n`);
+  await button(page, "Save").click();
+  await expect(page.locator(".about")).toHaveText("edited");
+  const saved = (await tenant.call("GetJob", { name: "exact" })).job;
+  expect(saved?.spec).toEqual({ ...job?.spec, description: "edited" });
+  expect(saved?.pause_note).toBe("their reason");
 });
 
 test("the preview can show the job's own zone", async ({ page, tenant }) => {
@@ -153,7 +191,7 @@ for (const route of ["new-job", "jobs/greet/edit"]) {
     await save.held;
     await page.keyboard.type("description: later");
     save.release();
-    await expect(page.getByText("What you typed meanwhile is not saved yet.")).toBeVisible();
+    await expectToast(page, "What you typed meanwhile is not saved yet.");
     await expect(editor(page)).toHaveValue(`${greet("saved")}description: later`);
     await expect(notice(page)).toHaveCount(0);
 

@@ -1,3 +1,4 @@
+import type { ChildProcess } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { test as base, expect, type Page } from "@playwright/test";
 import type { Submission } from "../src/api/types";
@@ -8,13 +9,22 @@ interface Tenant {
   namespace: string;
   /** Opens a page of the console, such as "runs?state=failed". */
   open(route: string): Promise<void>;
-  startWorker(): void;
+  /** With the admin's token, unless it is given another. */
+  startWorker(token?: string): ChildProcess;
   apply(text: string): Promise<void>;
   /** Calls the API in this namespace. */
   call: Cluster["call"];
   /** Returns the run's id. */
   submit(job: string, more?: Partial<Submission>): Promise<string>;
 }
+
+const RECORD_TOASTS = `window.toastsShown = new Set();
+  new MutationObserver(() => toastsShown.add(document.querySelector(".toasts > p")?.textContent))
+    .observe(document, { subtree: true, childList: true, characterData: true })`;
+
+/** A toast leaves after a few seconds, which a busy machine can miss, so this reads the record. */
+export const expectToast = (page: Page, text: string) =>
+  expect.poll(() => page.evaluate<string>("[...toastsShown].join()")).toContain(text);
 
 export const test = base.extend<{ tenant: Tenant }, { cluster: Cluster }>({
   cluster: [
@@ -39,6 +49,7 @@ export const test = base.extend<{ tenant: Tenant }, { cluster: Cluster }>({
     await page.exposeFunction("reportFault", (fault: string) => faults.push(fault));
     await page.addInitScript(`addEventListener("securitypolicyviolation", (event) =>
       reportFault(event.violatedDirective + " refused " + event.blockedURI))`);
+    await page.addInitScript(RECORD_TOASTS);
     page.on("pageerror", (error) => faults.push(String(error.stack)));
     page.on("dialog", (dialog) => faults.push(`a script opened ${dialog.type()}`));
     page.on("request", (request) => {
@@ -51,7 +62,7 @@ export const test = base.extend<{ tenant: Tenant }, { cluster: Cluster }>({
 
   tenant: async ({ page, cluster }, use, info) => {
     const namespace = `team-${randomBytes(4).toString("hex")}`;
-    const workers: ReturnType<Cluster["worker"]>[] = [];
+    const workers: ChildProcess[] = [];
     await cluster.call("PutNamespace", { name: namespace });
     await page.request.post(`${cluster.url}/v1/session`, {
       data: { token: cluster.adminToken },
@@ -64,7 +75,11 @@ export const test = base.extend<{ tenant: Tenant }, { cluster: Cluster }>({
           `${cluster.url}/#/${route}${route.includes("?") ? "&" : "?"}ns=${namespace}`,
         );
       },
-      startWorker: () => void workers.push(cluster.worker(namespace)),
+      startWorker(token) {
+        const worker = cluster.worker(namespace, token);
+        workers.push(worker);
+        return worker;
+      },
       apply: (text) => cluster.apply(namespace, text),
       call: (method, request) => cluster.call(method, { namespace, ...request }),
       async submit(job, more) {

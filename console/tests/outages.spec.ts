@@ -1,6 +1,6 @@
 // The console while masters freeze and fail. Each test has a cluster of its own.
 import { expect } from "@playwright/test";
-import { Cluster, kill, until } from "./cluster";
+import { Cluster, etcdRelay, kill, until } from "./cluster";
 import {
   agree,
   button,
@@ -40,7 +40,9 @@ test("a frozen master is reported before any call gives up", async ({ page, own 
 
 test("on a standby, the console follows a run through a failover", async ({ page, own }) => {
   const leader = await own.master("first");
-  await own.master("second");
+  const firstUrl = own.url;
+  const etcd = await etcdRelay();
+  await own.master("second", etcd.url);
   own.worker("default");
   const shell = `echo before; ${until("go")}; echo after`;
   await own.apply("default", JSON.stringify({ name: "long", lost_after: "5m", run: { shell } }));
@@ -51,9 +53,19 @@ test("on a standby, the console follows a run through a failover", async ({ page
   const log = page.getByRole("log");
   await expect(log).toHaveText("before");
 
+  const onLeader = await page.context().newPage();
+  await onLeader.goto(firstUrl);
+  await expect(card(onLeader, "Masters")).toContainText("second");
+
+  // Without etcd the standby cannot take over, so the gap lasts until the test has seen it.
+  etcd.cut();
   await kill(leader);
-  await expect(connection(page)).toContainText(/No master leads|has not answered/);
+  await expect(connection(page)).toContainText("No master leads");
   await expect(log).toHaveText("before");
+  await expect(card(page, "Log").getByText("live", { exact: true })).toBeHidden();
+  await expect(connection(onLeader)).toContainText(`second at ${new URL(own.url).host}`);
+  await onLeader.close();
+  etcd.restore();
   own.touch("go");
   await expect(runState(page)).toHaveText("succeeded");
   await expect(log).toHaveText("before after");

@@ -1,7 +1,7 @@
 // What the pages show is whole and true.
 import { expect, type Locator } from "@playwright/test";
 import { until } from "./cluster";
-import { agree, button, card, dialog, row, runState, test } from "./fixtures";
+import { agree, button, card, dialog, notice, row, runState, test } from "./fixtures";
 
 /** Whether an element, or one around it, cuts its text off or reaches past the window. */
 const isCut = (element: Locator) =>
@@ -95,16 +95,48 @@ test("a paused queue is shown on the Overview, and is no error", async ({ page, 
   await expect(card(page, "Health")).toContainText(/Healthy.*1 worker.*paused/);
 });
 
+test("a revoked worker token is named as the cause", async ({ page, tenant, cluster }) => {
+  const name = `worker-${tenant.namespace}`;
+  const { secret } = await cluster.call("CreateToken", { name, role: "ROLE_WORKER" });
+  tenant.startWorker(secret);
+  await tenant.apply("{name: waits, run: {handler: noop}}");
+  await tenant.open("");
+  await expect(card(page, "Health")).toContainText("1 worker");
+  await cluster.call("RevokeToken", { name });
+  await expect(card(page, "Health")).toContainText(/worker-1 is shut out.*token/);
+  await tenant.open(`runs/${await tenant.submit("waits")}`);
+  await expect(notice(page)).toContainText(/shut out.*token/);
+  await expect(notice(page).getByRole("link")).toHaveText("See workers");
+});
+
+test("a list that is cut says so", async ({ page, tenant }) => {
+  const names = Array.from({ length: 12 }, (_, i) => `sync-${i}`);
+  const job = { lock: "account/{id}", params: { id: "0" }, run: { shell: "sleep 120" } };
+  tenant.startWorker();
+  await tenant.apply(JSON.stringify(names.map((name) => ({ name, ...job }))));
+  const runs = Array.from({ length: 1001 }, (_, i) => ({ job: "sync-0", params: { id: `${i}` } }));
+  await tenant.call("Submit", { runs });
+  await tenant.open("locks");
+  await expect(page.getByText("Only the 1,000 locks with the most waiters")).toBeVisible();
+
+  await page.keyboard.press("Control+k");
+  await page.getByRole("combobox", { name: "A job, a run or a page" }).fill("sync");
+  await page.getByRole("option", { name: "All 12 jobs that match" }).click();
+  await expect(row(page, "sync-")).toHaveCount(12);
+});
+
 test("a live log past its limit says why it has stopped", async ({ page, tenant, cluster }) => {
   tenant.startWorker();
-  const shell = `seq -f "line %090g" 9000; ${until("log-go")}; echo the end`;
+  const shell = `seq -f "line %090g" 12000; ${until("log-go")}; echo the end`;
   await tenant.apply(JSON.stringify({ name: "chatty", run: { shell } }));
   await tenant.open(`runs/${await tenant.submit("chatty")}`);
-  await expect(card(page, "Log").getByRole("status")).toContainText(/\w/);
+  await expect(card(page, "Log").getByRole("status")).toContainText("--max-log");
   await expect(card(page, "Log").getByText("live", { exact: true })).toBeHidden();
   cluster.touch("log-go");
   await expect(page.getByRole("log").locator("pre").last()).toContainText("the end");
   await expect(card(page, "Log").getByRole("status")).toBeHidden();
+  await page.getByLabel("Filter lines").fill("absent");
+  await expect(card(page, "Log")).toContainText("too long to keep, and so is not searched");
 });
 
 test("the filter searches all of a long log", async ({ page, tenant }) => {
@@ -196,11 +228,13 @@ test("reasons and schedules fit a laptop, and dialogs and findings fit a phone",
   tenant,
 }) => {
   const schedule = `{cron: "15 2,14 29 2 *", timezone: America/Argentina/Buenos_Aires}`;
-  await tenant.apply(`{name: report, schedule: ${schedule}, run: {handler: noop}}`);
-  await tenant.submit("report");
+  const name = "monthly-invoice-reconciliation-for-europe";
+  await tenant.apply(`{name: ${name}, schedule: ${schedule}, run: {handler: noop}}`);
+  await tenant.submit(name);
   await page.setViewportSize({ width: 1280, height: 720 });
   for (const [route, text] of [
     ["jobs", /Buenos_Aires/],
+    ["jobs", name],
     ["runs", /worker/],
     ["audit", /^version 1/],
   ] as const) {
@@ -215,8 +249,11 @@ test("reasons and schedules fit a laptop, and dialogs and findings fit a phone",
   const sentence = card(page, "Health").locator("li p").first();
   expect(await isCut(sentence)).toBe(false);
   expect((await sentence.boundingBox())?.width).toBeGreaterThan(280);
-  await tenant.open("jobs/report");
+  await tenant.open(`jobs/${name}`);
   await button(page, "Backfill").click();
+  await page.getByLabel(/^From/).fill("1980-01-01T00:00");
+  await expect(dialog(page).getByRole("listitem").first()).toContainText("1980");
+  await expect(dialog(page).getByRole("button", { name: "Backfill" })).toBeInViewport({ ratio: 1 });
   for (const label of [/^From/, /^To/]) {
     const field = dialog(page).getByLabel(label);
     expect(await isCut(field)).toBe(false);

@@ -84,6 +84,13 @@ export function fromField(value: string) {
   return exists ? date.toISOString() : undefined;
 }
 
+/** Whether clocks go back soon after this instant, and show its time again. */
+export function isRepeated(instant: number) {
+  const offset = (at: number) => new Date(at).getTimezoneOffset() * 60_000;
+  const setBack = offset(instant + 86_400_000) - offset(instant);
+  return setBack > 0 && dateTime(instant + setBack) === dateTime(instant);
+}
+
 export const noSuchTime = (label: string, value: string) =>
   `${label}: there is no ${value.replace("T", " ")} in ${zoneName()}.`;
 

@@ -83,7 +83,15 @@ export function Audit() {
                     width: 140,
                     cell: (entry) => <span class="tag">{entry.action}</span>,
                   },
-                  { head: "Subject", width: 200, cell: (entry) => <Subject {...entry} /> },
+                  {
+                    head: "Subject",
+                    width: 200,
+                    cell: (entry) => (
+                      <span class="prose">
+                        <Subject {...entry} />
+                      </span>
+                    ),
+                  },
                   {
                     head: "Detail",
                     least: 240,

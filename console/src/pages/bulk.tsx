@@ -8,6 +8,7 @@ import { namespace } from "../lib/route";
 import { isLive, word } from "../lib/states";
 import { Question, openDialog } from "../ui/dialog";
 import { Notice } from "../ui/feedback";
+import { WHAT_CANCEL_DOES, WHAT_RETRY_DOES } from "./run/actions";
 
 type Verb = "Retry" | "Cancel";
 type Scope = Pick<Request<"RetryMany">, "namespace"> & { filter: RunFilter };
@@ -33,7 +34,7 @@ async function findRuns(verb: Verb, scope: Scope, signal: AbortSignal) {
   let page = "";
   do {
     const answer = await call(`${verb}Many`, { ...scope, dry_run: true, page }, signal);
-    if (answer.ids.length < Number(answer.matched)) {
+    if (answer.matched !== "0" && !answer.ids.length) {
       throw new Error("The leader is of an earlier release. Finish the upgrade, then try again.");
     }
     for (const id of answer.ids) found.ids.push(id);
@@ -55,7 +56,7 @@ function Matches({ verb, filter, found }: { verb: Verb; filter: RunFilter; found
         tone="warn"
         title={`Found ${plural(found.ids.length, noun)} of ${filter.job || "any job"}.`}
       >
-        {retry ? "Only the tasks that did not succeed run again." : "Running attempts are stopped."}{" "}
+        {retry ? WHAT_RETRY_DOES : WHAT_CANCEL_DOES}{" "}
         {found.more
           ? "More runs match than can be handled at once: repeat this for the rest."
           : "Runs that come to match from now on are left alone."}

@@ -1,5 +1,5 @@
 import { Server } from "lucide-preact";
-import { change, useLive } from "../api/queries";
+import { ask, change, useLive } from "../api/queries";
 import type { Worker } from "../api/types";
 import { plural, span, spanOf } from "../lib/format";
 import { namespace } from "../lib/route";
@@ -11,23 +11,32 @@ import { SearchedTable } from "../ui/table";
 
 const SKEW_WARNING_MS = 100;
 
-/** A name drains every worker that has it, so one of several goes by its id. */
-const addressOf = ({ name, id }: Worker, all: Worker[]) =>
-  all.filter((other) => other.name === name).length > 1 ? id : name;
+/**
+ * The audit trail shows the address, so a name serves best. But a name drains every worker that has
+ * it by now, a successor too, so it is used only while it means this one alone.
+ */
+async function addressOf({ name, id }: Worker) {
+  const { workers } = await ask("ListWorkers", {});
+  if (!workers.some((other) => other.id === id)) throw new Error(`This ${name} has left already.`);
+  return workers.filter((other) => other.name === name).length > 1 ? id : name;
+}
 
-const drain = ({ name, running }: Worker, address: string) =>
+const drain = (worker: Worker) =>
   confirm({
-    title: `Drain ${name}`,
+    title: `Drain ${worker.name}`,
     verb: "Drain",
     danger: true,
     body: (
       <p>
         It takes no new work, finishes what it can within its drain timeout, and exits. What it
         interrupts runs again elsewhere, without spending a retry. It is running{" "}
-        {plural(running, "task")}.
+        {plural(worker.running, "task")}.
       </p>
     ),
-    act: () => change("DrainWorker", { name: address }).then(() => `${name} is draining.`),
+    async act() {
+      await change("DrainWorker", { name: await addressOf(worker) });
+      return `${worker.name} is draining.`;
+    },
   });
 
 const labelsOf = (worker: Worker) => Object.entries(worker.labels).map((pair) => pair.join("="));
@@ -118,7 +127,7 @@ export const Workers = () => (
                   <Action
                     kind="small"
                     disabled={worker.state === "WORKER_STATE_DRAINING"}
-                    onClick={() => drain(worker, addressOf(worker, workers))}
+                    onClick={() => drain(worker)}
                   >
                     Drain
                   </Action>

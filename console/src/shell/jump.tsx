@@ -1,11 +1,20 @@
 // One box that leads to any job, run or page.
-import { CalendarClock, ListChecks } from "lucide-preact";
+import { CalendarClock, ListChecks, Search, type LucideIcon } from "lucide-preact";
 import { useState } from "preact/hooks";
 import { useLive } from "../api/queries";
-import { go } from "../lib/route";
+import { count } from "../lib/format";
+import { go, type Query } from "../lib/route";
 import { useSettled } from "../lib/time";
 import { Dialog, closeDialog, openDialog } from "../ui/dialog";
 import { SECTIONS } from "./sections";
+
+interface Place {
+  name: string;
+  kind: string;
+  icon: LucideIcon;
+  to: string[];
+  query?: Query;
+}
 
 export const openJump = () => openDialog(<Jump />);
 
@@ -14,11 +23,12 @@ function Jump() {
   const [moved, setMoved] = useState(0);
   const search = text.trim().toLowerCase();
   const request = { search: useSettled(search, 100), limit: 8 };
-  const jobs = useLive("ListJobs", request, { every: false, enabled: !!search }).data?.jobs ?? [];
+  const found = useLive("ListJobs", request, { every: false, enabled: !!search }).data;
+  const jobs = search ? (found?.jobs ?? []) : [];
   const run = /^(?:r-)?(\d+)$/.exec(search)?.[1];
-  const options = [
+  const options: Place[] = [
     ...(run ? [{ name: `r-${run}`, kind: "Run", icon: ListChecks, to: ["runs", `r-${run}`] }] : []),
-    ...(search ? jobs : []).map(({ name }) => ({
+    ...jobs.map(({ name }) => ({
       name,
       kind: "Job",
       icon: CalendarClock,
@@ -26,13 +36,17 @@ function Jump() {
     })),
     ...SECTIONS.map(({ name, icon, path }) => ({ name, kind: "Page", icon, to: [path] })),
   ].filter(({ name }) => name.toLowerCase().includes(search));
+  if (jobs.length && found?.next_page && request.search === search) {
+    const name = `All ${count(found.total)} jobs that match`;
+    options.push({ name, kind: "Page", icon: Search, to: ["jobs"], query: { q: search } });
+  }
   const at = Math.max(0, Math.min(moved, options.length - 1));
 
   function choose(index: number) {
     const option = options[index];
     if (!option) return;
     closeDialog();
-    go(option.to);
+    go(option.to, option.query);
   }
   function onKey(event: KeyboardEvent) {
     if (event.key === "ArrowDown") setMoved(at + 1);

@@ -31,9 +31,11 @@ export const openShortcuts = () =>
             </div>
           ))}
         </dl>
-        <div class="actions">
-          <button>Close</button>
-        </div>
+        <footer>
+          <div class="actions">
+            <button>Close</button>
+          </div>
+        </footer>
       </form>
     </Dialog>,
   );

@@ -16,12 +16,16 @@ export function Outage() {
   const trouble = !!error || slow || leaderless;
   useEffect(() => outOfDate.set(trouble), [trouble]);
 
+  const masters = data?.masters.map(({ name, address }) => `${name} at ${address}`) ?? [];
   const age = `This page is as it was at ${clock(status.dataUpdatedAt)}, and will catch up by itself.`;
   return (
     <div class="outage" role="status" aria-label="Connection">
       {error ? (
         <Notice tone="bad" title={error.message} alert>
           {age}
+          {hasCode(error, "unreachable") &&
+            masters.length > 1 &&
+            ` Every master serves the console: ${masters.join(", ")}.`}
         </Notice>
       ) : leaderless ? (
         <Notice tone="bad" title="No master leads this namespace.">

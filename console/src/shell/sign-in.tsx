@@ -1,7 +1,7 @@
 import type { TargetedSubmitEvent } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { call, hasCode, signIn } from "../api/client";
-import { queries } from "../api/queries";
+import { queries, warnings } from "../api/queries";
 import { Field } from "../ui/controls";
 import { Notice } from "../ui/feedback";
 import { Brand } from "./sidebar";
@@ -14,6 +14,8 @@ async function enter(token: string) {
       "The token is good, but the browser did not keep the cookie. Allow cookies here.",
     );
   });
+  // They were meant for whoever was here when the session ended.
+  warnings.set([]);
   await queries.resetQueries();
 }
 

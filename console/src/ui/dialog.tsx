@@ -153,16 +153,22 @@ export function Question({ title, body, verb, danger, disabled, act }: QuestionP
       <form onSubmit={(event) => void submit(event)} onInvalidCapture={explainInvalid}>
         <h2>{title}</h2>
         {body}
-        {error && <Refusal error={error} />}
-        <NoAnswerYet busy={busy} />
-        <div class="actions">
-          <button type="button" onClick={closeDialog}>
-            Close
-          </button>
-          <button class={danger ? "danger solid" : "primary"} aria-busy={busy} disabled={disabled}>
-            {verb}
-          </button>
-        </div>
+        <footer>
+          {error && <Refusal error={error} />}
+          <NoAnswerYet busy={busy} />
+          <div class="actions">
+            <button type="button" onClick={closeDialog}>
+              Close
+            </button>
+            <button
+              class={danger ? "danger solid" : "primary"}
+              aria-busy={busy}
+              disabled={disabled}
+            >
+              {verb}
+            </button>
+          </div>
+        </footer>
       </form>
     </Dialog>
   );

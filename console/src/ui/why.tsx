@@ -19,6 +19,7 @@ const TONES: Record<string, Tone> = {
   no_worker: "bad",
   no_handler: "bad",
   silent_worker: "bad",
+  worker_refused: "bad",
 };
 
 /** The page on which each cause can be looked into. */
@@ -32,7 +33,9 @@ const PLACES: Record<string, string> = {
   placement: "workers",
   worker_starved: "workers",
   silent_worker: "workers",
+  worker_refused: "workers",
   clock_skew: "workers",
+  late: "latency",
 };
 
 function CauseLink({ cause }: { cause: string }) {

@@ -162,7 +162,7 @@ function Form({ name, job, deleted, stored }: FormProps) {
       <div class="editor" onKeyDown={saveOnKey}>
         <Card
           title="Job file"
-          note="YAML or JSON"
+          note="YAML or JSON; comments are not saved"
           tools={
             !draft.bases.length &&
             untouched && (

@@ -31,6 +31,9 @@ function rangeOf(kind: Kind, [first, last]: Ends) {
   return to ? { from, to } : noSuchTime("To", last);
 }
 
+const timesOf = (plan?: BackfillResponse) =>
+  JSON.stringify([plan?.count, plan?.instants.map(({ due }) => due)]);
+
 function Instants({ plan }: { plan: BackfillResponse }) {
   const { instants, timezone } = plan;
   const again = instants.filter(({ earlier }) => earlier).length;
@@ -127,7 +130,15 @@ function Backfill({ job }: { job: Job }) {
     </>
   );
   async function act(field: (name: string) => string) {
-    const made = await ask("Backfill", { ...request, parallel: Number(field("parallel")) });
+    // The ends that were shown, since a day that is not over goes on gaining times.
+    // A leader of the first release does not give them.
+    const agreed = plan?.to ? { name, from: plan.from, to: plan.to } : request;
+    const now = await ask("Backfill", { ...agreed, dry_run: true });
+    if (timesOf(now) !== timesOf(plan)) {
+      await dryRun.refetch();
+      throw new Error("Nothing was created: the schedule has changed. These are its times now.");
+    }
+    const made = await ask("Backfill", { ...agreed, parallel: Number(field("parallel")) });
     return `Created ${plural(made.count, "run")}.`;
   }
   return (

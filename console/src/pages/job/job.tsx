@@ -1,6 +1,6 @@
 import { Pause, Pencil, Play, Rewind, Trash } from "lucide-preact";
 import { useLive } from "../../api/queries";
-import type { FollowUp, GetJobResponse, Job } from "../../api/types";
+import type { FollowUp, GetJobResponse, Job, JobVersion } from "../../api/types";
 import { count, span, spanOf } from "../../lib/format";
 import { go, href, useQueryString } from "../../lib/route";
 import { word } from "../../lib/states";
@@ -152,36 +152,46 @@ function Summary({ job }: { job: Job }) {
   );
 }
 
+function Version({ job, of: { version, author, time, diff } }: { job: Job; of: JobVersion }) {
+  return (
+    <Card
+      title={`Version ${version}`}
+      note={
+        <>
+          {author && `${author}, `}
+          <Ago time={time} />
+        </>
+      }
+      tools={
+        version === job.version ? (
+          <Badge tone="good">current</Badge>
+        ) : (
+          <Action kind="small" onClick={() => rollBack(job.name, version)}>
+            Roll back to this
+          </Action>
+        )
+      }
+    >
+      {diff ? (
+        <Diff text={diff} />
+      ) : (
+        <p class="empty">There is no earlier version to compare it with.</p>
+      )}
+    </Card>
+  );
+}
+
 const Versions = ({ job }: { job: Job }) => (
   <Loaded query={useLive("JobHistory", { name: job.name }, { every: 5000 })}>
-    {({ versions }) =>
-      versions.map(({ version, author, time, diff }) => (
-        <Card
-          key={version}
-          title={`Version ${version}`}
-          note={
-            <>
-              {author && `${author}, `}
-              <Ago time={time} />
-            </>
-          }
-          tools={
-            version === job.version ? (
-              <Badge tone="good">current</Badge>
-            ) : (
-              <Action kind="small" onClick={() => rollBack(job.name, version)}>
-                Roll back to this
-              </Action>
-            )
-          }
-        >
-          {diff ? (
-            <Diff text={diff} />
-          ) : (
-            <p class="empty">There is no earlier version to compare it with.</p>
-          )}
-        </Card>
-      ))
-    }
+    {({ versions, max_versions: most }) => (
+      <>
+        {versions.map((one) => (
+          <Version key={one.version} job={job} of={one} />
+        ))}
+        {versions.length === most && (
+          <p class="muted">A job keeps {count(most)} versions. Each new one drops the oldest.</p>
+        )}
+      </>
+    )}
   </Loaded>
 );

@@ -1,12 +1,13 @@
 // The dialog that starts one run of a job.
 import { Plus } from "lucide-preact";
 import { useState } from "preact/hooks";
-import { ask } from "../../api/queries";
+import { ask, useLive } from "../../api/queries";
 import type { Job } from "../../api/types";
-import { fromField, noSuchTime, zoneName } from "../../lib/format";
+import { fromField, inZone, isRepeated, noSuchTime, zoneName } from "../../lib/format";
 import { go } from "../../lib/route";
 import { Field } from "../../ui/controls";
 import { confirm } from "../../ui/dialog";
+import { Notice } from "../../ui/feedback";
 
 const MOST_ROWS = 8;
 const rowsFor = (text: string) => Math.min(MOST_ROWS, text.split("\n").length);
@@ -95,12 +96,47 @@ function parametersOf(form: FormData, job: Job) {
   );
 }
 
+/** The fields show the job as it was when the dialog opened, and the run takes it as it is. */
+function Outdated({ shown }: { shown: Job }) {
+  const { data, isFetchedAfterMount } = useLive("GetJob", { name: shown.name });
+  const job = isFetchedAfterMount ? data?.job : undefined;
+  if (!job || (job.revision === shown.revision && job.version === shown.version)) return null;
+  return (
+    <Notice tone="warn" title={`${job.author || "Someone"} has changed this job meanwhile.`}>
+      The run uses version {job.version}, with its defaults for the values that you leave untouched.
+    </Notice>
+  );
+}
+
+function StartAt() {
+  const [value, setValue] = useState("");
+  const at = fromField(value);
+  return (
+    <>
+      <Field label="Start at" hint={`${zoneName()}; empty for now`}>
+        <input
+          name="at"
+          type="datetime-local"
+          step={1}
+          onInput={(event) => setValue(event.currentTarget.value)}
+        />
+      </Field>
+      {at && isRepeated(Date.parse(at)) && (
+        <Notice tone="warn" title="Clocks go back that day, and pass this time twice.">
+          The run starts at the first, which is {inZone(Date.parse(at), "UTC")?.dateTime} UTC.
+        </Notice>
+      )}
+    </>
+  );
+}
+
 export const runNow = (job: Job) =>
   confirm({
     title: `Run ${job.name}`,
     verb: "Run",
     body: (
       <>
+        <Outdated shown={job} />
         <Parameters job={job} />
         <details>
           <summary>Input, key and start time</summary>
@@ -110,9 +146,7 @@ export const runNow = (job: Job) =>
           <Field label="Idempotency key" hint="the same key gives the same run">
             <input name="key" />
           </Field>
-          <Field label="Start at" hint={`${zoneName()}; empty for now`}>
-            <input name="at" type="datetime-local" step={1} />
-          </Field>
+          <StartAt />
         </details>
       </>
     ),

@@ -3,12 +3,20 @@ import { ask } from "../../api/queries";
 import { Field } from "../../ui/controls";
 import { confirm } from "../../ui/dialog";
 
+export const WHAT_CANCEL_DOES =
+  "Running attempts are stopped, and waiting tasks never start. If the job has an on_finish " +
+  "follow-up, it runs.";
+
+export const WHAT_RETRY_DOES =
+  "The tasks that did not succeed run again, under the same task keys. They use the job's " +
+  "current version, unless its steps or parameters no longer fit the run.";
+
 export const cancelRun = (id: string) =>
   confirm({
     title: `Cancel ${id}`,
     verb: "Cancel the run",
     danger: true,
-    body: <p>Its running attempts are stopped, and its waiting tasks never start.</p>,
+    body: <p>{WHAT_CANCEL_DOES}</p>,
     async act() {
       const { outcome } = await ask("Cancel", { id });
       return outcome === "CANCEL_OUTCOME_CANCELLED"
@@ -21,7 +29,7 @@ export const retryRun = (id: string) =>
   confirm({
     title: `Retry ${id}`,
     verb: "Retry",
-    body: <p>The tasks that did not succeed run again, under the same task keys.</p>,
+    body: <p>{WHAT_RETRY_DOES}</p>,
     act: () => ask("RetryRun", { id }).then(() => `Retrying ${id}.`),
   });
 

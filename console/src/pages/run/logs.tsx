@@ -171,6 +171,9 @@ export function Logs({ run, task, many }: { run: Run; task?: string; many: boole
         ))}
         {!blocks.length && <p class="muted">{phase === "loading" ? "…" : nothing}</p>}
       </div>
+      {find && run.attempts.some((one) => one.log_cut && (!task || one.task === task)) && (
+        <p class="pager">Part of this log was too long to keep, and so is not searched.</p>
+      )}
       {notice && (
         <p class="pager inked" data-tone="warn" role="status">
           <span>
