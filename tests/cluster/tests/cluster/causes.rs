@@ -47,7 +47,8 @@ fn why_counts_who_is_ahead_and_a_lock_wait_outlasts_a_failover() {
 - {name: j, run: {handler: noop}}
 ",
     );
-    let locked = cluster.submit("locked", vec![json!({}); 2]);
+    // A starved worker can lose its lease, which passes the lock on. The last of these still waits.
+    let locked = cluster.submit("locked", vec![json!({}); 8]);
     cluster.wait_starts("out", 1);
     let runs = cluster.submit("j", vec![json!({}); 30]);
     assert_has(text(&cluster.wait_why(&runs[29], "slots_full")["sentence"]), &["29 are ahead"]);
@@ -56,7 +57,7 @@ fn why_counts_who_is_ahead_and_a_lock_wait_outlasts_a_failover() {
     wait_past(waiting_since + 2_000);
     cluster.fail_over();
     let least = (now_ms() - waiting_since) / 1000;
-    let why = cluster.wait_why(&locked[1], "lock");
+    let why = cluster.wait_why(&locked[7], "lock");
     let used = text(&why["sentence"]).split("has used ").nth(1).unwrap().split(' ').next().unwrap();
     // A wait of a minute or more is written with other units, and is long enough.
     assert!(used.trim_end_matches('s').parse().unwrap_or(i64::MAX) >= least, "{why}");
@@ -132,7 +133,7 @@ fn a_lock_wait_is_counted_from_its_start_after_a_restart() {
 - {{name: hasty, lock: k, lock_timeout: {TIMEOUT_MS}ms, run: {{handler: noop}}}}
 "
     ));
-    cluster.submit("patient", vec![json!({}); 2]);
+    cluster.submit("patient", vec![json!({}); 8]);
     cluster.wait_starts("out", 1);
     let (hasty, since) = (cluster.run("hasty", &[]), now_ms());
     let master = cluster.leader();
