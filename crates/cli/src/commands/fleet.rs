@@ -52,7 +52,7 @@ pub async fn queues(cx: &Context) -> Result<()> {
         "QUEUE", "STATE", "BACKLOG", "OLDEST", "HELD", "RUNNING", "WORKERS", "FREE", "LAG",
         "REMARK",
     ];
-    cx.list(queues, "No queue has a job or a worker.", headings, |queue| {
+    cx.list(queues, "No queue has had a task or a worker under this leader.", headings, |queue| {
         let remark = match queue.unservable {
             tasks if tasks == 0 || queue.paused => queue.pause_note.clone(),
             tasks => format!("no worker can run {}", count(tasks, "task")),
