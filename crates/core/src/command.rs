@@ -7,6 +7,8 @@ use duely_proto::store::RunEnded;
 use duely_proto::wire::MasterInfo;
 use duely_proto::{RunId, v1};
 
+use crate::refusal::Refusal;
+
 /// A request that changes state. Each takes effect whole or not at all.
 #[derive(Debug)]
 pub enum Command {
@@ -22,7 +24,7 @@ pub enum Command {
     RollbackJob(v1::RollbackJobRequest),
     Backfill(v1::BackfillRequest),
     Submit(v1::SubmitRequest),
-    /// By id, [`RefusalKind::NotFound`] also means that the run has finished.
+    /// By id, `NotFound` also means that the run has finished.
     Cancel(v1::CancelRequest),
     /// Cancels those of the runs that are unfinished.
     CancelMany {
@@ -43,7 +45,7 @@ pub enum Command {
         /// How the runs were chosen, for the audit trail.
         filter: String,
     },
-    /// `finished` holds the run if it is not under way. [`RefusalKind::NotFound`] asks for it.
+    /// `finished` holds the run if it is not under way. `NotFound` asks for it.
     Mark {
         request: v1::MarkRequest,
         finished: Finished,
@@ -54,9 +56,9 @@ pub enum Command {
     PauseQueue(v1::PauseRequest),
     ResumeQueue(v1::PauseRequest),
     SetLimit(v1::SetLimitRequest),
-    /// Partition 0 places the namespace. If it goes elsewhere, send the answer on to that partition.
+    /// One step of a [`NamespaceChange`](crate::NamespaceChange).
     PutNamespace(v1::Namespace),
-    /// Send it to the namespace's partition first, and then to partition 0.
+    /// Likewise.
     DeleteNamespace(v1::NamespaceRequest),
     /// For partition 0.
     CreateToken {
@@ -112,8 +114,8 @@ impl CheckedApply {
         let jobs = request.jobs.iter().map(|job| ("job", &job.name, duely_spec::validate(job)));
         let calendars = (request.calendars.iter())
             .map(|calendar| ("calendar", &calendar.name, duely_spec::validate_calendar(calendar)));
-        for (kind, name, verdict) in jobs.chain(calendars) {
-            verdict.map_err(|cause| Refusal::invalid(format!("{kind} {name:?}: {cause}")))?;
+        for (kind, name, validity) in jobs.chain(calendars) {
+            validity.map_err(|cause| Refusal::invalid(format!("{kind} {name:?}: {cause}")))?;
             if !seen.insert((kind, name)) {
                 return Err(Refusal::invalid(format!("{kind} {name:?}: name: it is given twice")));
             }
@@ -166,61 +168,5 @@ impl LeftOut {
 
     pub fn into_messages(self) -> Vec<v1::LeftOut> {
         self.0.into_iter().map(|(reason, count)| v1::LeftOut { reason, count }).collect()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
-pub struct Refusal {
-    pub kind: RefusalKind,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RefusalKind {
-    Invalid,
-    NotFound,
-    /// Someone else changed it first, or it exists already.
-    Conflict,
-    /// The subject is in the wrong state for this.
-    Precondition,
-    /// A quota or a bound was reached.
-    Exhausted,
-    /// This master does not lead, and did nothing. The request can be sent again.
-    NotLeader,
-    /// Leadership ended before the commit was seen: the request may or may not have taken effect.
-    Unknown,
-}
-
-impl Refusal {
-    pub fn new(kind: RefusalKind, message: impl Into<String>) -> Refusal {
-        Refusal { kind, message: message.into() }
-    }
-
-    pub fn invalid(message: impl Into<String>) -> Refusal {
-        Refusal::new(RefusalKind::Invalid, message)
-    }
-
-    pub fn not_found(message: impl Into<String>) -> Refusal {
-        Refusal::new(RefusalKind::NotFound, message)
-    }
-
-    pub fn precondition(message: impl Into<String>) -> Refusal {
-        Refusal::new(RefusalKind::Precondition, message)
-    }
-
-    pub fn exhausted(message: impl Into<String>) -> Refusal {
-        Refusal::new(RefusalKind::Exhausted, message)
-    }
-
-    pub fn not_leader() -> Refusal {
-        Refusal::new(RefusalKind::NotLeader, "this master does not lead")
-    }
-
-    pub(crate) fn check_size(field: &str, text: &str, limit: usize) -> Result<(), Refusal> {
-        if text.len() <= limit {
-            return Ok(());
-        }
-        Err(Refusal::invalid(format!("{field}: {} bytes is over the limit of {limit}", text.len())))
     }
 }

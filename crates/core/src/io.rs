@@ -4,14 +4,9 @@ use duely_proto::time::SECOND;
 use duely_proto::v1::Reject;
 use duely_proto::wire::{Dispatch, FromWorker, MasterInfo, Ticket, ToWorker};
 
-use crate::{Command, Refusal, Reply, Snapshot};
-
-/// The two clocks, in microseconds. Due times are on `wall`; silences are measured on `mono`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Now {
-    pub wall: i64,
-    pub mono: i64,
-}
+use crate::command::{Command, Reply};
+use crate::refusal::Refusal;
+use crate::snapshot::Snapshot;
 
 /// Spans are in microseconds.
 #[derive(Clone, Debug)]
@@ -36,6 +31,8 @@ pub struct Config {
     pub earlier_workers_are_dead: bool,
     /// The offsets of the holes in the journal that the operator has agreed to go on without.
     pub skip_holes: Vec<i64>,
+    /// The name of the token in `--admin-token-file`, if there is one. It is not in the journal.
+    pub file_token: Option<&'static str>,
 }
 
 impl Default for Config {
@@ -52,6 +49,7 @@ impl Default for Config {
             commit_timeout: 10 * SECOND,
             earlier_workers_are_dead: false,
             skip_holes: Vec::new(),
+            file_token: None,
         }
     }
 }

@@ -1,26 +1,55 @@
 //! The scheduler as a pure state machine: no I/O, no clock, no unseeded randomness.
 //!
 //! - [`State`] is what the journal says. It changes only by applying events, on every master alike.
-//! - [`Leader`] decides: it turns inputs and the time into events. Its timers, gates and ready
-//!   lines are derived from the state when it takes over, and are never stored.
+//! - [`Leader`] decides, by routing inputs and the time to its subjects. Each subject has a folder,
+//!   and owns what it derives from the state. None of that is stored.
 //! - [`Node`] is one master's part in one partition: it follows the journal, takes and loses the
 //!   lead, and holds effects back until what they rest on is committed.
+//!
+//! No modules import each other in a circle. `docs/architecture.md` gives their order.
 
+mod ahead;
+mod attempts;
+mod checks;
 mod command;
+mod context;
+mod dispatch;
+mod formats;
+mod gates;
 mod io;
+mod jobs;
 mod leader;
-mod line;
+mod liveness;
 mod node;
+mod operator;
+mod placement;
+mod queues;
+mod records;
+mod refusal;
+mod runs;
+mod schedules;
 mod snapshot;
 mod state;
-mod term;
+mod submissions;
+mod tasks;
+mod tenants;
+mod time;
+mod trim;
 mod view;
 mod words;
+mod workers;
 
-pub use command::{CheckedApply, Command, Finished, LeftOut, Refusal, RefusalKind, Reply};
-pub use io::{Config, Effect, Input, InputTopic, LinkId, Notice, Now, Probe, RequestId};
-pub use leader::{FORESIGHT, Leader};
+pub use ahead::FORESIGHT;
+pub use command::{CheckedApply, Command, Finished, LeftOut, Reply};
+pub use io::{Config, Effect, Input, InputTopic, LinkId, Notice, Probe, RequestId};
+pub use leader::Leader;
 pub use node::Node;
+pub use operator::{Amendment, Baseline, NextStep};
+pub use records::{count_cancelled, finished_tasks, matches_filter};
+pub use refusal::{Refusal, RefusalKind};
 pub use snapshot::{Snapshot, SnapshotError, SnapshotReader};
-pub use state::{Directory, State};
-pub use view::{Counts, Fanout, count_cancelled, finished_tasks, matches_filter};
+pub use state::{Counts, Directory, State};
+pub use tenants::NamespaceChange;
+pub use time::Now;
+pub use trim::{TopicOffsets, Trimmer};
+pub use view::Fanout;

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use duely_proto::fence::Position;
 use duely_proto::store::snapshot_entry::Kind;
 use duely_proto::store::{
-    SnapshotChunk, SnapshotEntry, SnapshotHeader, StoredJob, StoredKey, StoredLimit, StoredPause,
-    StoredRun, StoredToken, StoredVersion, StoredWorker,
+    SnapshotChunk, SnapshotEntry, SnapshotHeader, StoredJob, StoredLimit, StoredPause, StoredRun,
+    StoredToken, StoredVersion, StoredWorker,
 };
 use duely_proto::wire::MasterInfo;
 use duely_proto::{RunId, frame};
 use prost::Message;
 
-use crate::state::{Definition, Job, JobId, Progress, Run, State, Version};
+use crate::state::{Definition, Job, JobId, Progress, Run, State, Version, add_run};
+use crate::time::Time;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Snapshot {
@@ -74,18 +75,9 @@ impl Snapshot {
         let workers = state.workers.values().map(|worker| {
             Kind::Worker(StoredWorker {
                 info: Some((*worker.info).clone()),
-                joined_us: worker.joined,
+                joined_us: worker.joined.0,
                 last_claim: worker.last_claim,
                 draining: worker.draining,
-            })
-        });
-        let keys = state.keys.iter().map(|((job, name), key)| {
-            Kind::Key(StoredKey {
-                job: job.0,
-                key: name.to_string(),
-                run: key.run.map_or(0, |run| run.0),
-                started: key.started,
-                expires_us: key.expires,
             })
         });
         std::iter::once(Kind::Header(header))
@@ -93,7 +85,7 @@ impl Snapshot {
             .chain(workers)
             .chain(state.jobs.values().map(|job| Kind::Job(stored_job(job))))
             .chain(runs(state))
-            .chain(keys)
+            .chain(state.keys.stored().map(Kind::Key))
             .chain(state.rejects.values().map(|reject| Kind::Reject((**reject).clone())))
     }
 }
@@ -139,13 +131,13 @@ fn stored_job(job: &Job) -> StoredJob {
         owner: job.owner.clone(),
         versions: job.versions.iter().map(|version| version.stored()).collect(),
         pause_note: job.pause_note.clone(),
-        anchor_us: job.anchor,
-        cursor_us: job.cursor,
+        anchor_us: job.anchor.0,
+        cursor_us: job.cursor.0,
         skips: job.skips.as_deref().cloned(),
         state: job.state.as_deref().unwrap_or_default().into(),
-        last_start_us: job.last_start,
-        last_end_us: job.last_end,
-        next_due_us: job.next_due,
+        last_start_us: job.last_start.0,
+        last_end_us: job.last_end.0,
+        next_due_us: job.next_due.0,
     }
 }
 
@@ -213,11 +205,11 @@ impl SnapshotReader {
                 let definition = state.definition_of(&head).or_else(orphan);
                 let definition = definition.ok_or(SnapshotError("a run's job is missing"))?;
                 let progress = progress.as_ref().map(Progress::from_stored);
-                state.add_run(RunId(head.id), Run::new(definition, &head, progress));
+                add_run(state, RunId(head.id), Run::new(definition, &head, progress));
             }
-            Kind::Key(key) => state.put_key(&key),
+            Kind::Key(key) => state.keys.put(&key),
             Kind::Worker(StoredWorker { info, joined_us, last_claim, draining }) => {
-                state.add_worker(&info.unwrap_or_default(), joined_us, last_claim, draining);
+                state.add_worker(&info.unwrap_or_default(), Time(joined_us), last_claim, draining);
             }
             Kind::Calendar(calendar) => state.put_calendar(&calendar),
             Kind::PausedQueue(pause) => {
@@ -262,13 +254,13 @@ fn add_job(state: &mut State, stored: StoredJob) -> Result<(), SnapshotError> {
         owner: stored.owner,
         versions: stored.versions.iter().map(|v| Version::new(id, namespace.clone(), v)).collect(),
         pause_note: stored.pause_note,
-        anchor: stored.anchor_us,
-        cursor: stored.cursor_us,
-        next_due: stored.next_due_us,
+        anchor: Time(stored.anchor_us),
+        cursor: Time(stored.cursor_us),
+        next_due: Time(stored.next_due_us),
         skips: stored.skips.map(Box::new),
         state: Some(stored.state).filter(|state| !state.is_empty()).map(Into::into),
-        last_start: stored.last_start_us,
-        last_end: stored.last_end_us,
+        last_start: Time(stored.last_start_us),
+        last_end: Time(stored.last_end_us),
         tally: <_>::default(),
     });
     Ok(())

@@ -1,16 +1,18 @@
 //! Numbers, times and long texts, as they stand in sentences.
 
-use duely_proto::time::SECOND;
+use duely_proto::v1::Explanation;
+
+use crate::time::{Span, Time};
 
 /// A span: to the second, or to the millisecond when it is shorter.
-pub(crate) fn span(micros: i64) -> String {
-    let unit = if micros >= SECOND { SECOND } else { 1000 };
-    duely_spec::format_duration(micros.max(0) / unit * unit)
+pub(crate) fn span(span: Span) -> String {
+    let unit = if span >= Span::secs(1) { Span::secs(1) } else { Span::millis(1) };
+    span.max(Span::ZERO).truncated(unit).to_string()
 }
 
 /// A time, to the second.
-pub(crate) fn moment(micros: i64) -> String {
-    duely_spec::format_time(micros / SECOND * SECOND)
+pub(crate) fn moment(time: Time) -> String {
+    time.rounded_down(Span::secs(1)).to_string()
 }
 
 /// "1 task", "2 tasks".
@@ -26,4 +28,14 @@ pub(crate) fn shortened(text: &str, limit: usize) -> String {
         true => text.into(),
         false => format!("{}{MARK}", &text[..text.floor_char_boundary(limit - MARK.len())]),
     }
+}
+
+/// A note in brackets, to follow other words.
+pub(crate) fn with_note(note: &str) -> String {
+    if note.is_empty() { String::new() } else { format!(" ({note})") }
+}
+
+/// An answer of `duely why`. Scripts match on the cause, so a released one never changes.
+pub(crate) fn because(cause: &str, sentence: String, advice: impl Into<String>) -> Explanation {
+    Explanation { cause: cause.into(), sentence, advice: advice.into(), run: String::new() }
 }

@@ -1,4 +1,4 @@
-//! Deriving timers and lines from the state, the most urgent first.
+//! Deriving timers and waiting tasks from the state, the most urgent first.
 //!
 //! Reading every schedule would keep a new leader of a million jobs from starting anything for
 //! seconds. It takes up at once only what is under way or soon due, and the rest a slice at a time.
@@ -6,79 +6,82 @@
 use std::ops::RangeInclusive;
 
 use duely_proto::RunId;
-use duely_proto::time::SECOND;
+use duely_proto::store::event::Kind;
+use rand::Rng;
 
-use super::Leader;
+use crate::context::{Change, Context};
+use crate::runs::Runs;
+use crate::schedules::Schedules;
 use crate::state::JobId;
+use crate::time::{Span, Time};
 
 /// Far longer than the rest takes.
-const SOON: i64 = 60 * SECOND;
+const SOON: Span = Span::secs(60);
 /// Each is under a millisecond's work.
 const JOBS_A_PASS: usize = 100;
 const RUNS_A_PASS: usize = 2_000;
 
 /// What a new leader has yet to take up.
 #[derive(Default)]
-pub(super) struct Inheritance {
+pub(super) struct Takeover {
     /// The next is last.
     jobs: Vec<JobId>,
     /// Of these, the pending runs that are due after `soon`.
     runs: Option<RangeInclusive<RunId>>,
-    soon: i64,
+    soon: Time,
 }
 
-impl Inheritance {
-    pub fn is_empty(&self) -> bool {
-        self.jobs.is_empty() && self.runs.is_none()
-    }
-}
-
-impl Leader {
-    pub(super) fn inherit(&mut self) {
-        let (state, soon) = (self.state.clone(), self.now.wall + SOON);
-        self.line.is_inheriting = true;
-        for (id, run) in state.runs.iter() {
-            if run.progress.is_some() || run.due <= soon {
-                self.adopt_run(id, run);
-            }
+impl Takeover {
+    pub fn begin(cx: &mut Context, runs: &mut Runs) -> Takeover {
+        if cx.state().identity == 0 {
+            let identity = cx.rng().next_u64().max(1);
+            cx.record(Kind::Founded(identity));
         }
-        self.line.is_inheriting = false;
+        let (state, soon) = (cx.state().clone(), cx.wall() + SOON);
+        for (id, run) in
+            state.runs.iter().filter(|(_, run)| run.progress.is_some() || run.due <= soon)
+        {
+            runs.adopt(cx, id, run, Change::RunInherited(id));
+        }
         // The last leader's times only set the order: this one reads each schedule for itself.
         let (mut jobs, mut urgent) = (Vec::with_capacity(state.jobs.len()), Vec::new());
         for (id, job) in &state.jobs {
-            match job.next_due {
-                due @ 1.. if due <= soon => urgent.push((due, *id)),
+            match job.next_due.if_set() {
+                Some(due) if due <= soon => urgent.push((due, *id)),
                 _ => jobs.push(*id),
             }
         }
         urgent.sort_unstable();
         jobs.extend(urgent.into_iter().rev().map(|(_, id)| id));
         let runs = state.runs.iter().next_back().map(|(last, _)| RunId::MIN..=last);
-        self.inheritance = Inheritance { jobs, runs, soon };
-        self.inherit_more();
+        Takeover { jobs, runs, soon }
     }
 
-    pub(super) fn inherit_more(&mut self) {
-        if self.inheritance.is_empty() {
+    pub fn is_done(&self) -> bool {
+        self.jobs.is_empty() && self.runs.is_none()
+    }
+
+    /// Takes up the next slice.
+    pub fn proceed(&mut self, cx: &mut Context, schedules: &mut Schedules, runs: &mut Runs) {
+        if self.is_done() {
             return;
         }
-        let jobs = &mut self.inheritance.jobs;
-        for id in jobs.split_off(jobs.len().saturating_sub(JOBS_A_PASS)).into_iter().rev() {
-            self.set_clock(id);
+        for id in self.jobs.drain(self.jobs.len().saturating_sub(JOBS_A_PASS)..).rev() {
+            schedules.reload(cx, runs, id);
         }
-        if let Some(range) = self.inheritance.runs.take() {
-            let (runs, last) = (self.state.runs.clone(), *range.end());
-            let mut rest = runs.between(*range.start(), last);
+        if let Some(range) = self.runs.take() {
+            let (all, last) = (cx.state().runs.clone(), *range.end());
+            let mut rest = all.between(*range.start(), last);
             for (id, run) in rest.by_ref().take(RUNS_A_PASS) {
-                let is_left = run.progress.is_none() && run.due > self.inheritance.soon;
-                if is_left && !self.run_alarms.contains_key(&id) {
-                    self.adopt_run(id, run);
+                if run.progress.is_none() && run.due > self.soon && !runs.has_timer(id) {
+                    runs.adopt(cx, id, run, Change::RunInherited(id));
                 }
             }
-            self.inheritance.runs = rest.next().map(|(next, _)| next..=last);
+            self.runs = rest.next().map(|(next, _)| next..=last);
         }
-        if self.inheritance.is_empty() {
-            self.inheritance = Inheritance::default();
+        if self.is_done() {
+            // This frees the list of jobs.
+            *self = Takeover::default();
         }
     }
 }

@@ -6,12 +6,15 @@ use duely_proto::store::{
     AttemptDetached, AttemptStarted, Checkpointed, ItemsAdded, RunActivated, RunEnded, RunHead,
     StageOpened, StoredAttempt, StoredKey, StoredProgress, StoredTask, TaskSettled,
 };
-use duely_proto::time::Micros;
 use duely_proto::v1::{RunState, Trigger};
 use duely_proto::wire::Phase;
 use duely_proto::{RunId, TaskId};
 
-use super::{Definition, JobId, Progress, Run, Stage, State, TaskRef};
+use super::ids::{JobId, TaskRef};
+use super::root::State;
+use super::run::{Progress, Run};
+use super::stage::Stage;
+use crate::time::{Span, Time};
 use crate::words::shortened;
 
 /// How much of an error a failed task keeps. The whole of it is in history.
@@ -19,7 +22,7 @@ const ERROR_KEPT: usize = 200;
 
 /// All that the counts outside a run depend on.
 #[derive(Clone, Copy, PartialEq)]
-struct Footprint {
+struct Counted {
     job: JobId,
     trigger: Trigger,
     activated: bool,
@@ -28,9 +31,9 @@ struct Footprint {
     items_offset: Option<i64>,
 }
 
-impl Footprint {
-    fn of(run: &Run) -> Footprint {
-        Footprint {
+impl Counted {
+    fn of(run: &Run) -> Counted {
+        Counted {
             job: run.definition.job,
             trigger: run.trigger,
             activated: run.progress.is_some(),
@@ -41,255 +44,235 @@ impl Footprint {
     }
 }
 
-impl State {
-    pub(super) fn create_run(&mut self, head: &RunHead, progress: Option<&StoredProgress>) {
-        let Some(definition) = self.definition_of(head) else { return };
-        if let Some(key) = head.extras.as_ref().map(|extras| &extras.key).filter(|k| !k.is_empty())
-        {
-            let known = self.keys.get(&(definition.job, key.as_str().into()));
-            // A reopened run does not take its key back from a later one.
-            if known.and_then(|known| known.run).is_none_or(|run| run.0 == head.id) {
-                let (job, key, run) = (head.job, key.clone(), head.id);
-                self.put_key(&StoredKey { job, key, run, started: false, expires_us: 0 });
-            }
-        }
-        self.add_run(
-            RunId(head.id),
-            Run::new(definition, head, progress.map(Progress::from_stored)),
-        );
-    }
-
-    pub(crate) fn definition_of(&self, head: &RunHead) -> Option<Arc<Definition>> {
-        match head.extras.as_ref().and_then(|extras| extras.definition.as_deref()) {
-            Some(own) => Definition::from_stored(own),
-            None => self.jobs.get(&JobId(head.job))?.version(head.version),
+pub(super) fn create_run(state: &mut State, head: &RunHead, progress: Option<&StoredProgress>) {
+    let Some(definition) = state.definition_of(head) else { return };
+    if let Some(key) = head.extras.as_ref().map(|extras| &extras.key).filter(|k| !k.is_empty()) {
+        let known = state.keys.get(definition.job, key);
+        // A reopened run does not take its key back from a later one.
+        if known.and_then(|known| known.run).is_none_or(|run| run.0 == head.id) {
+            let (job, key, run) = (head.job, key.clone(), head.id);
+            state.keys.put(&StoredKey { job, key, run, started: false, expires_us: 0 });
         }
     }
+    add_run(state, RunId(head.id), Run::new(definition, head, progress.map(Progress::from_stored)));
+}
 
-    pub(crate) fn add_run(&mut self, id: RunId, run: Run) {
-        if self.runs.contains_key(&id) {
-            return;
-        }
-        self.last_run = self.last_run.max(id.0);
-        self.pending_bytes += run.bytes();
-        self.edit_tenant(&run.definition.namespace, |tenant| {
-            tenant.pending_runs += 1;
-            tenant.pending_bytes += run.bytes();
-        });
-        self.recount(id, None, Some(Footprint::of(&run)));
-        for (number, stage) in run.progress.iter().flat_map(|p| p.stages.iter().enumerate()) {
-            for (index, task) in stage.open.iter() {
-                if let Some(attempt) = task.attempt.as_ref().filter(|a| a.left_worker.is_none()) {
-                    let at = TaskRef { run: id, task: TaskId::new(number, stage.phase, *index) };
-                    self.edit_worker(attempt.worker, |worker| {
-                        worker.claims.insert(attempt.claim, at);
-                    });
-                }
+pub(crate) fn add_run(state: &mut State, id: RunId, run: Run) {
+    if state.runs.contains_key(&id) {
+        return;
+    }
+    state.last_run = state.last_run.max(id.0);
+    state.pending_bytes += run.bytes();
+    state.edit_tenant(&run.definition.namespace, |tenant| {
+        tenant.pending_runs += 1;
+        tenant.pending_bytes += run.bytes();
+    });
+    recount(state, id, None, Some(Counted::of(&run)));
+    for (number, stage) in run.progress.iter().flat_map(|p| p.stages.iter().enumerate()) {
+        for (index, task) in stage.open.iter() {
+            if let Some(attempt) = task.attempt.as_ref().filter(|a| a.left_worker.is_none()) {
+                let at = TaskRef { run: id, task: TaskId::new(number, stage.phase, *index) };
+                state.edit_worker(attempt.worker, |worker| {
+                    worker.claims.insert(attempt.claim, at);
+                });
             }
         }
-        self.runs.add(id, run);
     }
+    state.runs.add(id, run);
+}
 
-    pub(super) fn activate_run(&mut self, event: &RunActivated) {
-        self.edit_run(RunId(event.run), |run| {
-            let progress = || Progress::new(&run.definition, event.since_us, event.held_us);
-            run.progress = run.progress.take().or_else(|| Some(Arc::new(progress())));
-        });
-    }
+pub(super) fn activate_run(state: &mut State, event: &RunActivated) {
+    edit_run(state, RunId(event.run), |run| {
+        let progress = || Progress::new(&run.definition, Time(event.since_us), Span(event.held_us));
+        run.progress = run.progress.take().or_else(|| Some(Arc::new(progress())));
+    });
+}
 
-    pub(super) fn open_stage(&mut self, event: &StageOpened) {
-        self.edit_progress(RunId(event.run), |progress| {
-            if let Some(stage) = progress.stages.get_mut(event.stage as usize) {
-                stage.begin_phase(event.phase(), event.tasks, event.since_us);
-                stage.targets = event.targets.clone();
-            }
-        });
-    }
-
-    pub(super) fn add_items(&mut self, event: &ItemsAdded) {
-        let Some(items) = &event.items else { return };
-        self.edit_progress(RunId(event.run), |progress| {
-            let Some(stage) = progress.stages.get_mut(event.stage as usize) else { return };
-            progress.items_offset.get_or_insert(event.floor);
-            if items.first == 0 {
-                stage.keys.clear();
-            }
-            stage.list = event.list;
-            stage.items = items.first.saturating_add(items.items.len() as u32);
-            let keys = event.keys.iter().cloned().map(Arc::new);
-            stage.keys.extend((items.first..stage.items).zip(keys));
-        });
-    }
-
-    pub(super) fn start_attempt(&mut self, event: &AttemptStarted) {
-        let at = TaskRef::new(event.run, event.task);
-        let (Some(attempt), Some((run, _))) = (&event.attempt, self.stage_of(at)) else { return };
-        let job = run.definition.job;
-        self.edit_stage(at, |progress, number| {
-            if progress.started == 0 {
-                progress.started = attempt.granted_us;
-            }
-            progress.stages[number].update(at.task.index(), |task| {
-                task.set_state(RunState::Running);
-                task.attempts = task.attempts.saturating_add(1);
-                task.attempt = Some(Box::new(attempt.clone()));
-            });
-        });
-        self.edit_worker(attempt.worker, |worker| {
-            worker.last_claim = worker.last_claim.max(attempt.claim);
-            worker.claims.insert(attempt.claim, at);
-        });
-        self.last_fencing_token = self.last_fencing_token.max(attempt.fencing_token);
-        if self.jobs.get(&job).is_some_and(|job| job.spec().rate.is_some()) {
-            self.edit_job(job, |job| job.last_start = attempt.granted_us);
+pub(super) fn open_stage(state: &mut State, event: &StageOpened) {
+    edit_progress(state, RunId(event.run), |progress| {
+        if let Some(stage) = progress.stages.get_mut(event.stage as usize) {
+            stage.begin_phase(event.phase(), event.tasks, Time(event.since_us));
+            stage.targets = event.targets.clone();
         }
-    }
+    });
+}
 
-    pub(super) fn keep_checkpoint(&mut self, event: &Checkpointed) {
-        let at = TaskRef::new(event.run, event.task);
-        self.edit_task(at, |task| task.checkpoint = event.checkpoint.clone());
-    }
-
-    pub(super) fn detach_attempt(&mut self, event: &AttemptDetached) {
-        let at = TaskRef::new(event.run, event.task);
-        let Some(attempt) = self.attempt(at) else { return };
-        let left_worker = event.leaves_worker.then(|| self.worker_name(attempt));
-        if event.leaves_worker {
-            self.free_claim(at);
+pub(super) fn add_items(state: &mut State, event: &ItemsAdded) {
+    let Some(items) = &event.items else { return };
+    edit_progress(state, RunId(event.run), |progress| {
+        let Some(stage) = progress.stages.get_mut(event.stage as usize) else { return };
+        progress.items_offset.get_or_insert(event.floor);
+        if items.first == 0 {
+            stage.keys.clear();
         }
-        self.edit_task(at, |task| {
-            if let Some(attempt) = &mut task.attempt {
-                **attempt = StoredAttempt {
-                    accepted_us: event.started_us,
-                    left_worker,
-                    ..*attempt.clone()
-                };
-            }
-        });
-    }
+        stage.list = event.list;
+        stage.items = items.first.saturating_add(items.items.len() as u32);
+        let keys = event.keys.iter().cloned().map(Arc::new);
+        stage.keys.extend((items.first..stage.items).zip(keys));
+    });
+}
 
-    pub(super) fn settle_task(&mut self, event: &TaskSettled) {
-        let at = TaskRef::new(event.run, event.task);
-        self.free_claim(at);
-        self.edit_stage(at, |progress, number| {
-            let stage = &mut progress.stages[number];
-            stage.update(at.task.index(), |task| settle(task, event));
-            if let Some(attempt) = &event.attempt {
-                keep_result(stage, at.task, event.state(), &attempt.result);
-                let started = attempt.started.micros();
-                let is_first = progress.most_attempts == 0;
-                progress.started = if is_first { started } else { progress.started.min(started) };
-                progress.most_attempts = progress.most_attempts.max(attempt.number);
-            } else if progress.most_attempts == 0 && progress.running() == 0 {
-                progress.started = 0;
-            }
-            if event.job_state.is_some() {
-                progress.job_state = event.job_state.clone();
-            }
+pub(super) fn start_attempt(state: &mut State, event: &AttemptStarted) {
+    let at = TaskRef::new(event.run, event.task);
+    let (Some(attempt), Some((run, _))) = (&event.attempt, state.stage_of(at)) else { return };
+    let job = run.definition.job;
+    edit_stage(state, at, |progress, number| {
+        progress.started = progress.started.or(Time(attempt.granted_us).if_set());
+        progress.stages[number].update(at.task.index(), |task| {
+            task.set_state(RunState::Running);
+            task.attempts = task.attempts.saturating_add(1);
+            task.attempt = Some(Box::new(attempt.clone()));
         });
+    });
+    state.edit_worker(attempt.worker, |worker| {
+        worker.last_claim = worker.last_claim.max(attempt.claim);
+        worker.claims.insert(attempt.claim, at);
+    });
+    state.last_fencing_token = state.last_fencing_token.max(attempt.fencing_token);
+    if state.jobs.get(&job).is_some_and(|job| job.spec().rate.is_some()) {
+        state.edit_job(job, |job| job.last_start = Time(attempt.granted_us));
     }
+}
 
-    pub(super) fn end_run(&mut self, event: &RunEnded) {
-        let id = RunId(event.id);
-        self.last_run = self.last_run.max(event.id);
-        let (Some(record), Some(run)) = (&event.run, self.runs.remove(&id)) else { return };
-        let job = run.definition.job;
-        self.pending_bytes -= run.bytes();
-        self.edit_tenant(&run.definition.namespace, |tenant| {
-            tenant.pending_runs = tenant.pending_runs.saturating_sub(1);
-            tenant.pending_bytes = tenant.pending_bytes.saturating_sub(run.bytes());
-        });
-        self.recount(id, Some(Footprint::of(&run)), None);
-        self.edit_job(job, |job| {
-            if run.trigger == Trigger::Schedule || run.has_started() {
-                job.last_end = record.ended.micros();
-            }
-            let state = run.progress.as_ref().and_then(|progress| progress.job_state.as_deref());
-            if let Some(state) = state.filter(|_| record.state() == RunState::Succeeded) {
-                job.state = Some(state).filter(|state| !state.is_empty()).map(Into::into);
-            }
-        });
-        let owns = |key: &str| self.keys.get(&(job, key.into())).is_some_and(|k| k.run == Some(id));
-        if !record.key.is_empty() && owns(&record.key) {
-            self.put_key(&StoredKey {
-                job: job.0,
-                key: record.key.clone(),
-                run: event.id,
-                started: run.has_started(),
-                expires_us: event.key_expires_us,
-            });
+pub(super) fn keep_checkpoint(state: &mut State, event: &Checkpointed) {
+    let at = TaskRef::new(event.run, event.task);
+    edit_task(state, at, |task| task.checkpoint = event.checkpoint.clone());
+}
+
+pub(super) fn detach_attempt(state: &mut State, event: &AttemptDetached) {
+    let at = TaskRef::new(event.run, event.task);
+    let Some(attempt) = state.attempt(at) else { return };
+    let left_worker = event.leaves_worker.then(|| state.worker_name(attempt));
+    if event.leaves_worker {
+        free_claim(state, at);
+    }
+    edit_task(state, at, |task| {
+        if let Some(attempt) = &mut task.attempt {
+            **attempt =
+                StoredAttempt { accepted_us: event.started_us, left_worker, ..*attempt.clone() };
         }
-    }
+    });
+}
 
-    fn free_claim(&mut self, at: TaskRef) {
-        let on_worker = self.attempt(at).filter(|attempt| attempt.left_worker.is_none());
-        if let Some((worker, claim)) = on_worker.map(|attempt| (attempt.worker, attempt.claim)) {
-            self.edit_worker(worker, |worker| {
-                worker.claims.remove(&claim);
-            });
+pub(super) fn settle_task(state: &mut State, event: &TaskSettled) {
+    let at = TaskRef::new(event.run, event.task);
+    free_claim(state, at);
+    edit_stage(state, at, |progress, number| {
+        let stage = &mut progress.stages[number];
+        stage.update(at.task.index(), |task| settle(task, event));
+        if let Some(attempt) = &event.attempt {
+            keep_result(stage, at.task, event.state(), &attempt.result);
+            let started = Time::of(attempt.started).if_set();
+            let is_first = progress.most_attempts == 0;
+            progress.started = if is_first { started } else { progress.started.min(started) };
+            progress.most_attempts = progress.most_attempts.max(attempt.number);
+        } else if progress.most_attempts == 0 && progress.running() == 0 {
+            progress.started = None;
         }
-    }
-
-    fn edit_run(&mut self, id: RunId, edit: impl FnOnce(&mut Run)) {
-        let Some(run) = self.runs.get_mut(&id) else { return };
-        let before = Footprint::of(run);
-        edit(run);
-        let after = Footprint::of(run);
-        if before != after {
-            self.recount(id, Some(before), Some(after));
+        if event.job_state.is_some() {
+            progress.job_state = event.job_state.clone();
         }
-    }
+    });
+}
 
-    pub(super) fn edit_progress(&mut self, id: RunId, edit: impl FnOnce(&mut Progress)) {
-        self.edit_run(id, |run| {
-            if let Some(progress) = &mut run.progress {
-                edit(Arc::make_mut(progress));
-            }
-        });
-    }
-
-    /// `edit` gets the number of the task's stage, and is called only if that is in its phase.
-    fn edit_stage(&mut self, at: TaskRef, edit: impl FnOnce(&mut Progress, usize)) {
-        self.edit_progress(at.run, |progress| {
-            let stage = progress.stages.get(at.task.stage());
-            if stage.is_some_and(|stage| stage.opened && stage.phase == at.task.phase()) {
-                edit(progress, at.task.stage());
-            }
-        });
-    }
-
-    fn edit_task(&mut self, at: TaskRef, edit: impl FnOnce(&mut StoredTask)) {
-        self.edit_stage(at, |progress, number| {
-            progress.stages[number].update(at.task.index(), edit)
-        });
-    }
-
-    fn recount(&mut self, id: RunId, before: Option<Footprint>, after: Option<Footprint>) {
-        let Some(job) = before.or(after).map(|footprint| footprint.job) else { return };
-        let floors = [before, after].map(|side| side.and_then(|footprint| footprint.items_offset));
-        if floors[0] != floors[1] {
-            floors[0].and_then(|offset| self.item_floors.remove(&(offset, id)));
-            floors[1].and_then(|offset| self.item_floors.insert((offset, id)));
+pub(super) fn end_run(state: &mut State, event: &RunEnded) {
+    let id = RunId(event.id);
+    state.last_run = state.last_run.max(event.id);
+    let (Some(record), Some(run)) = (&event.run, state.runs.remove(&id)) else { return };
+    let job = run.definition.job;
+    state.pending_bytes -= run.bytes();
+    state.edit_tenant(&run.definition.namespace, |tenant| {
+        tenant.pending_runs = tenant.pending_runs.saturating_sub(1);
+        tenant.pending_bytes = tenant.pending_bytes.saturating_sub(run.bytes());
+    });
+    recount(state, id, Some(Counted::of(&run)), None);
+    state.edit_job(job, |job| {
+        if run.trigger == Trigger::Schedule || run.has_started() {
+            job.last_end = Time::of(record.ended);
         }
-        self.edit_job(job, |job| {
-            let tally = &mut job.tally;
-            let change = |holds: fn(Footprint) -> bool| {
-                i64::from(after.is_some_and(holds)) - i64::from(before.is_some_and(holds))
-            };
-            let waits =
-                |run: Footprint| run.trigger == Trigger::Schedule && run.activated && !run.started;
-            tally.pending = tally.pending.saturating_add_signed(change(|_| true));
-            tally.running = tally.running.saturating_add_signed(change(|run| run.running));
-            tally.unstarted = tally.unstarted.saturating_add_signed(change(waits));
-            let is_backfill = before.or(after).is_some_and(|run| run.trigger == Trigger::Backfill);
-            let set = if is_backfill { &mut tally.backfills } else { &mut tally.active };
-            match change(|run| run.activated) {
-                1 => drop(set.insert(id)),
-                -1 => drop(set.remove(&id)),
-                _ => {}
-            }
+        let left = run.progress.as_ref().and_then(|progress| progress.job_state.as_deref());
+        if let Some(left) = left.filter(|_| record.state() == RunState::Succeeded) {
+            job.state = Some(left).filter(|left| !left.is_empty()).map(Into::into);
+        }
+    });
+    let owns = |key: &str| state.keys.get(job, key).is_some_and(|k| k.run == Some(id));
+    if !record.key.is_empty() && owns(&record.key) {
+        state.keys.put(&StoredKey {
+            job: job.0,
+            key: record.key.clone(),
+            run: event.id,
+            started: run.has_started(),
+            expires_us: event.key_expires_us,
         });
     }
+}
+
+fn free_claim(state: &mut State, at: TaskRef) {
+    let on_worker = state.attempt(at).filter(|attempt| attempt.left_worker.is_none());
+    if let Some((worker, claim)) = on_worker.map(|attempt| (attempt.worker, attempt.claim)) {
+        state.edit_worker(worker, |worker| {
+            worker.claims.remove(&claim);
+        });
+    }
+}
+
+fn edit_run(state: &mut State, id: RunId, edit: impl FnOnce(&mut Run)) {
+    let Some(run) = state.runs.get_mut(&id) else { return };
+    let before = Counted::of(run);
+    edit(run);
+    let after = Counted::of(run);
+    if before != after {
+        recount(state, id, Some(before), Some(after));
+    }
+}
+
+pub(super) fn edit_progress(state: &mut State, id: RunId, edit: impl FnOnce(&mut Progress)) {
+    edit_run(state, id, |run| {
+        if let Some(progress) = &mut run.progress {
+            edit(Arc::make_mut(progress));
+        }
+    });
+}
+
+/// `edit` gets the number of the task's stage, and is called only if that is in its phase.
+fn edit_stage(state: &mut State, at: TaskRef, edit: impl FnOnce(&mut Progress, usize)) {
+    edit_progress(state, at.run, |progress| {
+        let stage = progress.stages.get(at.task.stage());
+        if stage.is_some_and(|stage| stage.opened && stage.phase == at.task.phase()) {
+            edit(progress, at.task.stage());
+        }
+    });
+}
+
+fn edit_task(state: &mut State, at: TaskRef, edit: impl FnOnce(&mut StoredTask)) {
+    edit_stage(state, at, |progress, number| progress.stages[number].update(at.task.index(), edit));
+}
+
+fn recount(state: &mut State, id: RunId, before: Option<Counted>, after: Option<Counted>) {
+    let Some(job) = before.or(after).map(|counted| counted.job) else { return };
+    let offsets = [before, after].map(|side| side.and_then(|counted| counted.items_offset));
+    if offsets[0] != offsets[1] {
+        offsets[0].and_then(|offset| state.item_offsets.remove(&(offset, id)));
+        offsets[1].and_then(|offset| state.item_offsets.insert((offset, id)));
+    }
+    state.edit_job(job, |job| {
+        let tally = &mut job.tally;
+        let change = |holds: fn(Counted) -> bool| {
+            i64::from(after.is_some_and(holds)) - i64::from(before.is_some_and(holds))
+        };
+        let waits =
+            |run: Counted| run.trigger == Trigger::Schedule && run.activated && !run.started;
+        tally.pending = tally.pending.saturating_add_signed(change(|_| true));
+        tally.running = tally.running.saturating_add_signed(change(|run| run.running));
+        tally.unstarted = tally.unstarted.saturating_add_signed(change(waits));
+        let is_backfill = before.or(after).is_some_and(|run| run.trigger == Trigger::Backfill);
+        let set = if is_backfill { &mut tally.backfills } else { &mut tally.active };
+        match change(|run| run.activated) {
+            1 => drop(set.insert(id)),
+            -1 => drop(set.remove(&id)),
+            _ => {}
+        }
+    });
 }
 
 fn settle(task: &mut StoredTask, event: &TaskSettled) {

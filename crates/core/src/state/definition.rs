@@ -1,23 +1,31 @@
 //! One version of a job, and what it asks of each stage of a run.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use duely_proto::or_default;
 use duely_proto::store::StoredVersion;
-use duely_proto::time::{Micros, timestamp};
 use duely_proto::v1::{Action, Fanout, JobSpec, JobVersion, Lane, Mode, Placement, Retry};
 
-use super::{JobId, Name};
+use super::ids::{JobId, Name};
+use crate::time::{Span, Time};
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub(crate) struct Definition {
     pub job: JobId,
     pub namespace: Name,
     pub version: u32,
     pub author: String,
-    pub time: i64,
+    pub time: Time,
     /// Boxed, because its version's weak pointer keeps the rest allocated.
     pub spec: Box<JobSpec>,
+    is_plain: OnceLock<bool>,
+}
+
+impl PartialEq for Definition {
+    fn eq(&self, other: &Definition) -> bool {
+        (self.job, &self.namespace, self.version, &self.author, self.time, &self.spec)
+            == (other.job, &other.namespace, other.version, &other.author, other.time, &other.spec)
+    }
 }
 
 /// A step with the job's values filled in, or the whole of a job without steps.
@@ -29,7 +37,8 @@ pub(crate) struct Plan<'a> {
     /// Never unspecified.
     pub mode: Mode,
     pub fanout: Fanout,
-    pub timeout: i64,
+    /// Zero for none.
+    pub timeout: Span,
     pub retry: Retry,
     pub placement: Option<&'a Placement>,
 }
@@ -41,8 +50,9 @@ impl Definition {
             namespace,
             version: version.version,
             author: version.author,
-            time: version.time.micros(),
+            time: Time::of(version.time),
             spec: Box::new(version.spec.unwrap_or_default()),
+            is_plain: OnceLock::new(),
         })
     }
 
@@ -56,13 +66,23 @@ impl Definition {
             version: self.version,
             spec: Some((*self.spec).clone()),
             author: self.author.clone(),
-            time: Some(timestamp(self.time)),
+            time: Some(self.time.timestamp()),
             diff: String::new(),
         }
     }
 
     pub fn is_fast(&self) -> bool {
         self.spec.lane() == Lane::Fast
+    }
+
+    /// Whether its runs are known to need nothing but one free slot, at their due time. Only such
+    /// a run can be decided ahead.
+    pub fn is_plain(&self) -> bool {
+        *self.is_plain.get_or_init(|| *self.spec == plain_part(&self.spec))
+    }
+
+    pub fn lost_after(&self) -> Span {
+        Span(self.spec.lost_after_us())
     }
 
     pub fn stages(&self) -> usize {
@@ -84,11 +104,81 @@ impl Definition {
             queue: or_default(queue.unwrap_or(&spec.queue)),
             mode: if fanout.mode() == Mode::Unspecified { Mode::Single } else { fanout.mode() },
             fanout,
-            timeout: step.and_then(|step| step.timeout).or(spec.timeout).micros(),
+            timeout: Span::of(step.and_then(|step| step.timeout).or(spec.timeout)),
             retry: step.and_then(|step| step.retry).or(spec.retry).unwrap_or_default(),
             placement: (step.and_then(|step| step.placement.as_ref()))
                 .or(spec.placement.as_deref())
                 .filter(|placement| **placement != Placement::default()),
+        }
+    }
+}
+
+/// The job with only those fields that are known never to keep a due task from starting. A job that
+/// sets any other field is not plain, so a field that is added later is safe by default.
+fn plain_part(spec: &JobSpec) -> JobSpec {
+    let spec = spec.clone();
+    let is_single = |fanout: &Fanout| matches!(fanout.mode(), Mode::Single | Mode::Unspecified);
+    JobSpec {
+        name: spec.name,
+        description: spec.description,
+        schedule: spec.schedule,
+        run: spec.run,
+        params: spec.params,
+        required_params: spec.required_params,
+        secrets: spec.secrets,
+        queue: spec.queue,
+        lane: spec.lane,
+        priority: spec.priority,
+        fanout: spec.fanout.filter(is_single),
+        placement: spec.placement.filter(|placement| **placement == Placement::default()),
+        timeout: spec.timeout,
+        stall_timeout: spec.stall_timeout,
+        lost_after: spec.lost_after,
+        memory: spec.memory,
+        expires: spec.expires,
+        retry: spec.retry,
+        overlap: spec.overlap,
+        misfire: spec.misfire,
+        misfire_after: spec.misfire_after,
+        on_success: spec.on_success,
+        on_failure: spec.on_failure,
+        on_finish: spec.on_finish,
+        ..JobSpec::default()
+    }
+}
+
+#[cfg(test)]
+impl Definition {
+    /// The one job of a job file.
+    pub fn parse(job: u32, yaml: &str) -> Arc<Definition> {
+        let spec = duely_spec::parse("job.yaml", yaml.as_bytes()).unwrap().jobs.pop();
+        Definition::new(JobId(job), "default".into(), JobVersion { spec, ..<_>::default() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_is_plain_only_if_all_that_it_sets_is_known_to_be() {
+        let is_plain = |fields: &str| {
+            Definition::parse(1, &format!("{{name: a, run: {{handler: h}}, {fields}}}")).is_plain()
+        };
+        for fields in ["priority: 3", "timeout: 1m", "lane: fast", "schedule: {every: 1s}"] {
+            assert!(is_plain(fields), "{fields}");
+        }
+        for fields in [
+            "lock: l",
+            "limit: l",
+            "concurrency: 1",
+            "per_worker: 1",
+            "rate: 1/s",
+            "stateful: true",
+            "mode: broadcast",
+            "placement: {worker: w}",
+        ] {
+            assert!(!is_plain(fields), "{fields}");
         }
     }
 }

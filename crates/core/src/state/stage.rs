@@ -10,8 +10,9 @@ use duely_proto::v1::{Mode, RunState};
 use duely_proto::wire::Phase;
 use imbl::OrdMap;
 
-use super::Plan;
+use super::definition::Plan;
 use super::results::Results;
+use crate::time::Time;
 
 type Tasks = OrdMap<u32, Arc<StoredTask>>;
 
@@ -25,7 +26,7 @@ pub(crate) struct Stage {
     pub phase: Phase,
     pub tasks: u32,
     pub fresh: u32,
-    pub since: i64,
+    pub since: Time,
     pub open: Tasks,
     /// Of `open`, by state.
     pub running: u32,
@@ -125,7 +126,7 @@ impl Stage {
     /// How an unfinished task of the current phase waits, and how many attempts it has had.
     pub fn waiting(&self, index: u32) -> (Waiting, u32) {
         let task = self.open.get(&index);
-        let untouched = || Waiting { since_us: self.since, ..Waiting::default() };
+        let untouched = || Waiting { since_us: self.since.0, ..Waiting::default() };
         let waiting = task.and_then(|task| task.waiting.clone()).unwrap_or_else(untouched);
         (waiting, task.map_or(0, |task| task.attempts))
     }
@@ -143,7 +144,7 @@ impl Stage {
         if self.name.is_empty() { part } else { format!("{}/{part}", self.name) }
     }
 
-    pub fn begin_phase(&mut self, phase: Phase, tasks: u32, since: i64) {
+    pub fn begin_phase(&mut self, phase: Phase, tasks: u32, since: Time) {
         let before = std::mem::take(&mut self.open);
         if phase == Phase::Reduce {
             self.tolerated = before;
@@ -191,7 +192,7 @@ impl Stage {
             phase: self.phase.into(),
             tasks: self.tasks,
             fresh: self.fresh,
-            since_us: self.since,
+            since_us: self.since.0,
             open: list(&self.open),
             tolerated: list(&self.tolerated),
             targets: self.targets.clone(),
@@ -217,7 +218,7 @@ impl Stage {
             phase: stored.phase(),
             tasks: stored.tasks,
             fresh,
-            since: stored.since_us,
+            since: Time(stored.since_us),
             open: map(&stored.open, fresh),
             tolerated: map(&stored.tolerated, u32::MAX),
             targets: stored.targets.clone(),

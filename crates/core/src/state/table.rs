@@ -26,8 +26,8 @@ impl<T> Page<T> {
     /// Where the value for the low bits of `key` is, or else would go.
     fn find(&self, key: u64) -> Result<usize, usize> {
         let bit = 1 << (key % 64);
-        let place = (self.present & (bit - 1)).count_ones() as usize;
-        if self.present & bit == 0 { Err(place) } else { Ok(place) }
+        let position = (self.present & (bit - 1)).count_ones() as usize;
+        if self.present & bit == 0 { Err(position) } else { Ok(position) }
     }
 
     fn get(&self, key: u64) -> Option<&T> {
@@ -35,17 +35,17 @@ impl<T> Page<T> {
     }
 
     fn get_mut(&mut self, key: u64) -> Option<&mut T> {
-        let place = self.find(key).ok()?;
-        self.values.get_mut(place)
+        let position = self.find(key).ok()?;
+        self.values.get_mut(position)
     }
 
     fn get_or_add(&mut self, key: u64, new: impl FnOnce() -> T) -> &mut T {
-        let place = self.find(key).unwrap_or_else(|place| {
+        let position = self.find(key).unwrap_or_else(|position| {
             self.present |= 1 << (key % 64);
-            self.values.insert(place, new());
-            place
+            self.values.insert(position, new());
+            position
         });
-        &mut self.values[place]
+        &mut self.values[position]
     }
 
     fn remove(&mut self, key: u64) -> Option<T> {

@@ -3,7 +3,7 @@
 use duely_proto::or_default;
 use duely_proto::v1::{FollowUp, JobSpec, follow_up};
 
-use super::Name;
+use super::ids::Name;
 
 /// Something that the current version of a job names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

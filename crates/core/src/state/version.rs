@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use duely_proto::v1::{JobSpec, JobVersion};
 use prost::Message;
 
-use super::{Definition, JobId, Name};
+use super::definition::Definition;
+use super::ids::{JobId, Name};
 
 #[derive(Debug)]
 pub(crate) struct Version {

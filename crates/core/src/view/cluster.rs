@@ -2,185 +2,188 @@
 
 use std::collections::BTreeMap;
 
-use duely_proto::time::{Micros, duration, timestamp};
+use duely_proto::time::timestamp;
 use duely_proto::v1::{self, WorkerState};
 
-use crate::line::{Class, Gate, GateKey, Place, Queue};
-use crate::{Leader, Now};
+use super::sources::View;
+use crate::gates::{GateKey, Usage};
+use crate::placement::Class;
+use crate::state::Worker;
+use crate::tasks::Status;
+use crate::time::{Span, Time};
+use crate::workers::Session;
 
 /// How many locks are listed.
 const LOCKS: usize = 1_000;
 
-impl Leader {
-    pub fn workers(&self, namespace: &str, now: Now) -> Vec<v1::Worker> {
-        let of_namespace =
-            self.state.workers.iter().filter(|(_, worker)| worker.info.namespace == namespace);
-        let mut workers: Vec<v1::Worker> = of_namespace
-            .filter_map(|(id, worker)| {
-                let (peer, info) = (self.peers.get(id)?, &*worker.info);
-                let state = match () {
-                    _ if peer.is_silent(now) => WorkerState::Silent,
-                    _ if worker.draining => WorkerState::Draining,
-                    _ if !peer.starved.is_empty() => WorkerState::Starved,
-                    _ => WorkerState::Ready,
-                };
-                Some(v1::Worker {
-                    name: info.name.clone(),
-                    id: format!("{:016x}", info.id),
-                    namespace: info.namespace.clone(),
-                    queue: info.queue.clone(),
-                    state: state.into(),
-                    slots: info.slots,
-                    fast_slots: info.fast_slots,
-                    running: worker.claims.len() as u32,
-                    handlers: info.handlers.clone(),
-                    labels: info.labels.clone(),
-                    clock_offset: Some(duration(peer.clock_offset)),
-                    joined: Some(timestamp(worker.joined)),
-                    last_seen: Some(timestamp(now.wall - (now.mono - peer.heard))),
-                    reason: if peer.is_silent(now) { &peer.refusal } else { &peer.starved }.clone(),
-                    version: info.version.clone(),
-                })
-            })
-            .collect();
-        workers.sort_by(|a, b| (&a.name, &a.id).cmp(&(&b.name, &b.id)));
-        workers
-    }
+/// The tasks of one queue and class that wait only for a worker.
+pub(super) struct Backlog<'a> {
+    pub queue: &'a str,
+    pub class: Class,
+    pub oldest: Time,
+    pub tasks: u64,
+}
 
-    pub(super) fn queues_of<'a>(
-        &'a self,
-        namespace: &'a str,
-    ) -> impl Iterator<Item = (usize, &'a Queue)> {
-        self.line.queues.iter().enumerate().filter(move |(_, queue)| queue.namespace == namespace)
-    }
+pub(crate) fn workers(view: &View, namespace: &str) -> Vec<v1::Worker> {
+    let own = view.workers.all(view.state).filter(|(it, _)| it.info.namespace == namespace);
+    let mut workers: Vec<_> = own.map(|(it, session)| worker(view, it, session)).collect();
+    workers.sort_by(|a, b| (&a.name, &a.id).cmp(&(&b.name, &b.id)));
+    workers
+}
 
-    /// The queues that are paused, or have had a task or a worker under this leader.
-    pub fn queues(&self, namespace: &str, now: Now) -> Vec<v1::Queue> {
-        let blank = |name: &str| v1::Queue {
-            namespace: namespace.into(),
-            name: name.into(),
-            ..<_>::default()
-        };
-        let mut queues = BTreeMap::new();
-        for (number, queue) in self.queues_of(namespace) {
-            let mut view = blank(&queue.name);
-            for (worker, peer) in self.workers_of(namespace, &queue.name) {
-                view.running += worker.claims.len() as u64;
-                view.workers += u32::from(peer.live);
-                view.slots += if peer.live { worker.info.slots } else { 0 };
-                view.free_slots += self.room(worker, peer).all + peer.claims.len() as u32;
-            }
-            for (class, bench) in &queue.benches {
-                view.backlog += bench.ages.len() as u64;
-                view.unservable += if self.able(number, class).next().is_none() {
-                    bench.ages.len() as u64
-                } else {
-                    0
-                };
-            }
-            let oldest = queue.benches.values().filter_map(|bench| bench.ages.first()).min();
-            view.oldest_wait =
-                Some(duration(oldest.map_or(0, |(offered, _)| (now.wall - offered).max(0))));
-            view.held = queue.seated.saturating_sub(view.backlog + view.running);
-            queues.insert(queue.name.as_str(), view);
-        }
-        // Tasks that were set aside for want of a worker are backlog too: it is what brings one.
-        for (queue, _, since, tasks) in self.stranded(namespace) {
-            let view = queues.entry(queue).or_insert_with(|| blank(queue));
-            (view.backlog, view.unservable) = (view.backlog + tasks, view.unservable + tasks);
-            view.held = view.held.saturating_sub(tasks);
-            let oldest = view.oldest_wait.micros().max(now.wall - since);
-            view.oldest_wait = Some(duration(oldest));
-        }
-        for (name, note) in
-            self.state.tenants.get(namespace).into_iter().flat_map(|tenant| &tenant.paused_queues)
-        {
-            let view = queues.entry(name).or_insert_with(|| blank(name));
-            (view.paused, view.pause_note) = (true, note.clone());
-        }
-        queues.into_values().collect()
+fn worker(view: &View, worker: &Worker, session: &Session) -> v1::Worker {
+    let (info, is_silent) = (&*worker.info, session.is_silent(view.now.mono));
+    let state = match () {
+        _ if is_silent => WorkerState::Silent,
+        _ if worker.draining => WorkerState::Draining,
+        _ if !session.starved.is_empty() => WorkerState::Starved,
+        _ => WorkerState::Ready,
+    };
+    v1::Worker {
+        name: info.name.clone(),
+        id: format!("{:016x}", info.id),
+        namespace: info.namespace.clone(),
+        queue: info.queue.clone(),
+        state: state.into(),
+        slots: info.slots,
+        fast_slots: info.fast_slots,
+        running: worker.claims.len() as u32,
+        handlers: info.handlers.clone(),
+        labels: info.labels.clone(),
+        clock_offset: Some(session.clock_offset.duration()),
+        joined: Some(worker.joined.timestamp()),
+        last_seen: Some(view.now.wall_at(session.heard).timestamp()),
+        reason: if is_silent { &session.refusal } else { &session.starved }.clone(),
+        version: info.version.clone(),
     }
+}
 
-    /// Tasks that no worker can run and that are on no bench: their queue and class, the oldest's
-    /// time, and how many there are.
-    pub(super) fn stranded<'a>(&'a self, namespace: &'a str) -> Vec<(&'a str, Class, i64, u64)> {
-        let mut groups = BTreeMap::new();
-        let mut add = |queue: &'a str, class: &Class, since: i64| {
-            let (oldest, tasks) = groups.entry((queue, class.clone())).or_insert((since, 0));
-            (*oldest, *tasks) = (since.min(*oldest), *tasks + 1);
-        };
-        for entry in self.line.stranded.iter().filter_map(|at| self.line.entries.get(at)) {
-            if &*entry.definition.namespace == namespace {
-                add(&self.line.queues[entry.queue].name, &entry.class, entry.rank.since);
-            }
+pub(crate) fn queues(view: &View, namespace: &str) -> Vec<v1::Queue> {
+    let oldest_wait = Some(Span::ZERO.duration());
+    let blank =
+        |name: &str| v1::Queue { namespace: namespace.into(), name: name.into(), ..<_>::default() };
+    let mut rows = BTreeMap::new();
+    for queue in view.queues.of_namespace(namespace) {
+        let mut row = v1::Queue { oldest_wait, ..blank(&queue.name) };
+        for (worker, session) in view.workers.of_queue(view.state, namespace, &queue.name) {
+            row.running += worker.claims.len() as u64;
+            row.workers += u32::from(session.is_live);
+            row.slots += if session.is_live { worker.info.slots } else { 0 };
+            row.free_slots +=
+                view.slots.free(worker, session).all + view.slots.claimed(worker) as u32;
         }
-        for run in self.workerless.iter().filter_map(|id| self.state.run_in(namespace, *id)) {
-            let stages =
-                run.progress.iter().flat_map(|progress| progress.stages.iter().enumerate());
-            let mut unopened = stages.filter(|(number, stage)| {
-                !stage.opened && self.able_workers(&run.definition, *number).is_empty()
-            });
-            if let Some((number, _)) = unopened.next() {
-                add(
-                    run.definition.plan(number).queue,
-                    &Class::of_stage(&run.definition, number),
-                    run.due,
-                );
-            }
-        }
-        groups
-            .into_iter()
-            .map(|((queue, class), (since, tasks))| (queue, class, since, tasks))
-            .collect()
+        row.held = queue.tasks.saturating_sub(row.running);
+        rows.insert(queue.name.as_str(), row);
     }
-
-    pub fn limits(&self, namespace: &str) -> Vec<v1::Limit> {
-        let set = self.state.tenants.get(namespace).into_iter().flat_map(|tenant| &tenant.limits);
-        let limit =
-            |name: &str, value| v1::Limit { name: name.into(), value, running: 0, waiting: 0 };
-        let mut limits: BTreeMap<&str, v1::Limit> =
-            set.map(|(name, value)| (&**name, limit(name, Some(*value)))).collect();
-        for (key, gate) in &self.line.gates {
-            if let GateKey::Limit(of, name) = key
-                && &**of == namespace
-            {
-                let view = limits.entry(name).or_insert_with(|| limit(name, None));
-                let running = gate
-                    .holders
-                    .iter()
-                    .filter(|at| self.line.entries[at].place == Place::Running)
-                    .count();
-                (view.running, view.waiting) =
-                    (running as u32, (gate.holders.len() - running + gate.waiters.len()) as u64);
-            }
-        }
-        limits.into_values().collect()
+    let ready = ready_backlogs(view, namespace).map(|backlog| {
+        let is_servable = view
+            .workers
+            .able(view.state, namespace, backlog.queue, &backlog.class)
+            .next()
+            .is_some();
+        (backlog, is_servable)
+    });
+    // Tasks that were set aside for want of a worker are backlog too: it is what brings one.
+    let set_aside = set_aside_backlogs(view, namespace).map(|backlog| (backlog, false));
+    for (Backlog { queue, oldest, tasks, .. }, is_servable) in ready.chain(set_aside) {
+        let row = rows.entry(queue).or_insert_with(|| blank(queue));
+        row.backlog += tasks;
+        row.unservable += if is_servable { 0 } else { tasks };
+        row.held = row.held.saturating_sub(tasks);
+        row.oldest_wait = Some(Span::of(row.oldest_wait).max(view.now.wall - oldest).duration());
     }
+    for (name, note) in
+        view.state.tenants.get(namespace).into_iter().flat_map(|it| &it.paused_queues)
+    {
+        let row = rows.entry(name).or_insert_with(|| blank(name));
+        (row.paused, row.pause_note) = (true, note.clone());
+    }
+    rows.into_values().collect()
+}
 
-    fn lock_gates<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (&'a str, &'a Gate)> {
-        self.line.gates.iter().filter_map(move |(key, gate)| match key {
-            GateKey::Lock(of, name) if &**of == namespace => Some((&**name, gate)),
-            _ => None,
+pub(super) fn ready_backlogs<'a>(
+    view: &'a View,
+    namespace: &'a str,
+) -> impl Iterator<Item = Backlog<'a>> {
+    view.queues.of_namespace(namespace).flat_map(|queue| {
+        queue.ready.iter().filter_map(|(class, ready)| {
+            let (class, tasks) = ((**class).clone(), ready.len() as u64);
+            Some(Backlog { queue: &queue.name, class, oldest: ready.oldest()?, tasks })
         })
-    }
+    })
+}
 
-    /// The locks that are held, those with the longest lines first.
-    pub fn locks(&self, namespace: &str) -> Vec<v1::Lock> {
-        let mut gates: Vec<_> = self.lock_gates(namespace).collect();
-        gates.sort_by_key(|(_, gate)| std::cmp::Reverse(gate.waiters.len()));
-        let view = |(key, gate): (&str, &Gate)| {
-            let holder = self.line.entries.get(gate.holders.first()?)?;
-            let attempt = self.state.attempt(holder.rank.at);
-            Some(v1::Lock {
-                key: key.into(),
-                run: holder.rank.at.run.to_string(),
-                job: holder.definition.spec.name.clone(),
-                worker: attempt.map(|attempt| self.state.worker_name(attempt)).unwrap_or_default(),
-                fencing_token: attempt.map_or(0, |attempt| attempt.fencing_token),
-                since: attempt.map(|attempt| timestamp(attempt.granted_us)),
-                waiting: gate.waiters.len() as u64,
-            })
-        };
-        gates.into_iter().filter_map(view).take(LOCKS).collect()
+/// The tasks and stages that are not made ready, because no worker could run them.
+pub(super) fn set_aside_backlogs<'a>(
+    view: &'a View,
+    namespace: &'a str,
+) -> impl Iterator<Item = Backlog<'a>> {
+    let mut groups = BTreeMap::new();
+    let mut add = |queue: &'a str, class: Class, since: Time| {
+        let (oldest, tasks) = groups.entry((queue, class)).or_insert((since, 0));
+        (*oldest, *tasks) = (since.min(*oldest), *tasks + 1);
+    };
+    for entry in view.tasks.without_worker().filter(|it| &*it.definition.namespace == namespace) {
+        add(&view.queues[entry.queue].name, (*entry.class).clone(), entry.rank.since);
     }
+    for run in view.runs.without_worker().iter().filter_map(|id| view.state.run_in(namespace, *id))
+    {
+        let definition = &run.definition;
+        let mut unopened =
+            run.stages().filter(|(_, stage)| !stage.opened).map(|(number, _)| number);
+        let lacks_worker = |number: &usize| {
+            view.workers.able_for_stage(view.state, definition, *number).is_empty()
+        };
+        if let Some(number) = unopened.find(lacks_worker) {
+            add(definition.plan(number).queue, Class::of_stage(definition, number), run.due);
+        }
+    }
+    groups.into_iter().map(|((queue, class), (oldest, tasks))| Backlog {
+        queue,
+        class,
+        oldest,
+        tasks,
+    })
+}
+
+pub(crate) fn limits(view: &View, namespace: &str) -> Vec<v1::Limit> {
+    let set = view.state.tenants.get(namespace).into_iter().flat_map(|tenant| &tenant.limits);
+    let blank = |name: &str, value| v1::Limit { name: name.into(), value, running: 0, waiting: 0 };
+    let mut rows: BTreeMap<&str, v1::Limit> =
+        set.map(|(name, value)| (&**name, blank(name, Some(*value)))).collect();
+    for (key, usage) in view.tasks.gates().in_use() {
+        if let GateKey::Limit(limit) = key
+            && &*limit.namespace == namespace
+        {
+            let holders = usage.holders.iter().filter_map(|at| view.tasks.get(*at));
+            let running = holders.filter(|entry| entry.status == Status::Running).count();
+            let row = rows.entry(&limit.name).or_insert_with(|| blank(&limit.name, None));
+            row.running = running as u32;
+            row.waiting = (usage.holders.len() - running + usage.waiters.len()) as u64;
+        }
+    }
+    rows.into_values().collect()
+}
+
+pub(crate) fn locks(view: &View, namespace: &str) -> Vec<v1::Lock> {
+    let own = view.tasks.gates().in_use().filter_map(|(key, usage)| match key {
+        GateKey::Lock(lock) if &*lock.namespace == namespace => Some((&*lock.name, usage)),
+        _ => None,
+    });
+    let mut locks: Vec<_> = own.collect();
+    locks.sort_by_key(|(_, usage)| std::cmp::Reverse(usage.waiters.len()));
+    let row = |(key, usage): (&str, &Usage)| {
+        let holder = view.tasks.get(*usage.holders.first()?)?;
+        let attempt = view.state.attempt(holder.rank.at);
+        Some(v1::Lock {
+            key: key.into(),
+            run: holder.rank.at.run.to_string(),
+            job: holder.definition.spec.name.clone(),
+            worker: attempt.map(|attempt| view.state.worker_name(attempt)).unwrap_or_default(),
+            fencing_token: attempt.map_or(0, |attempt| attempt.fencing_token),
+            since: attempt.map(|attempt| timestamp(attempt.granted_us)),
+            waiting: usage.waiters.len() as u64,
+        })
+    };
+    locks.into_iter().filter_map(row).take(LOCKS).collect()
 }

@@ -1,0 +1,164 @@
+//! What an attempt's end means for its task: success, failure, or another attempt.
+
+use duely_proto::limits;
+use duely_proto::store::event::Kind;
+use duely_proto::store::{Checkpointed, TaskSettled, Waiting};
+use duely_proto::v1::{self, AttemptState, Retry, RunState};
+use duely_proto::wire::{Ending, Outcome};
+use rand::RngExt;
+
+use crate::context::Context;
+use crate::records::attempt_record;
+use crate::state::TaskRef;
+use crate::tasks::{give_up, settle};
+use crate::time::{Span, Time};
+use crate::words::shortened;
+
+/// How soon a lock that is held outside Duely is tried again.
+const LOCK_RETRY: Span = Span::millis(500);
+/// The longest that a handler can put its own retry off.
+const MOST_RETRY_AFTER: Span = Span::secs(24 * 3600);
+
+pub(crate) fn ending(ending: Ending, error: impl Into<String>) -> Outcome {
+    Outcome { ending: ending.into(), error: error.into(), ..Outcome::default() }
+}
+
+/// A failure that another attempt would only repeat.
+pub(super) fn fatal(error: String) -> Outcome {
+    Outcome { no_retry: true, ..ending(Ending::Failed, error) }
+}
+
+pub(super) fn keep_checkpoint(cx: &mut Context, at: TaskRef, checkpoint: String) {
+    if cx.state().task(at).is_some_and(|task| task.checkpoint != checkpoint) {
+        cx.record(Kind::Checkpointed(Checkpointed { run: at.run.0, task: at.task.0, checkpoint }));
+    }
+}
+
+/// Ends the task's running attempt, and decides whether there will be another.
+pub(super) fn end_attempt(
+    cx: &mut Context,
+    at: TaskRef,
+    mut outcome: Outcome,
+    progress: Option<v1::Progress>,
+) {
+    if let Some(checkpoint) =
+        outcome.checkpoint.take().filter(|_| outcome.ending() != Ending::Succeeded)
+    {
+        keep_checkpoint(cx, at, checkpoint);
+    }
+    let Some(((run, stage), started)) = cx.state().stage_of(at).zip(cx.state().attempt(at)) else {
+        return;
+    };
+    let (waiting, _) = stage.waiting(at.task.index());
+    outcome.error = shortened(&outcome.error, limits::TEXT);
+    if matches!(outcome.ending(), Ending::HandedBack | Ending::LockBusy) && started.accepted_us == 0
+    {
+        let lock_timeout = run.definition.spec.lock_timeout.map(Span::of);
+        return take_back(cx, at, waiting, lock_timeout, outcome);
+    }
+    let state = match outcome.ending() {
+        _ if run.stopping().is_some() => AttemptState::Cancelled,
+        Ending::Succeeded => AttemptState::Succeeded,
+        Ending::Failed | Ending::Unspecified => AttemptState::Failed,
+        Ending::TimedOut => AttemptState::TimedOut,
+        Ending::Stalled => AttemptState::Stalled,
+        Ending::Lost => AttemptState::Lost,
+        Ending::Killed | Ending::Interrupted | Ending::HandedBack | Ending::LockBusy => {
+            AttemptState::Interrupted
+        }
+    };
+    let has_succeeded = state == AttemptState::Succeeded;
+    let job_state = outcome.state.take().filter(|_| run.definition.spec.stateful && has_succeeded);
+    let (retry, Waiting { failures, losses, .. }) =
+        (run.definition.plan(at.task.stage()).retry, waiting);
+    let so_far = Waiting { avoid: started.worker, failures, losses, ..<_>::default() };
+    let waiting = next_attempt(cx, state, &outcome, &retry, so_far);
+    let attempt =
+        attempt_record(cx.state(), at).map(|it| finished(it, state, outcome, progress, cx.wall()));
+    let task_state = match waiting {
+        _ if has_succeeded => RunState::Succeeded,
+        Some(_) => RunState::Queued,
+        None => RunState::Failed,
+    };
+    settle(cx, at, task_state, TaskSettled { attempt, waiting, job_state, ..<_>::default() });
+}
+
+/// How the task waits for its next attempt, if it gets one.
+fn next_attempt(
+    cx: &mut Context,
+    state: AttemptState,
+    outcome: &Outcome,
+    retry: &Retry,
+    mut waiting: Waiting,
+) -> Option<Waiting> {
+    let mut delay = Span::ZERO;
+    let gets_another = match state {
+        AttemptState::Succeeded => false,
+        // So that the task is unfinished, should its run be retried.
+        AttemptState::Cancelled => true,
+        AttemptState::Interrupted => retry.reruns_after_loss() > 0,
+        AttemptState::Lost => {
+            waiting.losses += 1;
+            waiting.losses <= retry.reruns_after_loss()
+        }
+        _ => {
+            waiting.failures += 1;
+            let asked = Span(outcome.retry_after_us).min(MOST_RETRY_AFTER);
+            delay = backoff(cx, retry, waiting.failures).max(asked);
+            !outcome.no_retry && waiting.failures < retry.attempts_in_all()
+        }
+    };
+    gets_another.then(|| Waiting { since_us: (cx.wall() + delay).0, ..waiting })
+}
+
+/// Doubles with each failure, with up to a quarter more at random so that retries spread out.
+fn backoff(cx: &mut Context, retry: &Retry, failures: u32) -> Span {
+    let (first, most) = (Span(retry.backoff_us().max(0)), Span(retry.max_backoff_us().max(0)));
+    let doubled = first * (1 << (failures - 1).min(40));
+    let least = doubled.min((most / 5 * 4).max(first.min(most)));
+    Span(cx.rng().random_range(least.0..=(least + least / 4).min(most).0))
+}
+
+fn finished(
+    attempt: v1::Attempt,
+    state: AttemptState,
+    outcome: Outcome,
+    progress: Option<v1::Progress>,
+    now: Time,
+) -> v1::Attempt {
+    // A worker's times are only as good as its clock offset, so they are kept in order.
+    let began = Time(outcome.started_us).min(now).max(Time::of(attempt.started));
+    let ended = Time(outcome.ended_us).if_set().unwrap_or(now).min(now).max(began);
+    v1::Attempt {
+        state: state.into(),
+        started: Some(began.timestamp()),
+        ended: Some(ended.timestamp()),
+        progress,
+        exit_code: outcome.exit_code,
+        error: outcome.error,
+        log_cut: outcome.log_cut,
+        result: if state == AttemptState::Cancelled { String::new() } else { outcome.result },
+        ..attempt
+    }
+}
+
+/// A grant came back unstarted. The task keeps its rank, and spends nothing.
+fn take_back(
+    cx: &mut Context,
+    at: TaskRef,
+    mut waiting: Waiting,
+    lock_timeout: Option<Span>,
+    outcome: Outcome,
+) {
+    (waiting.lock_holder, waiting.lock_retry_us) = <_>::default();
+    if outcome.ending() == Ending::LockBusy {
+        if let Some(timeout) =
+            lock_timeout.filter(|span| cx.wall() - Time(waiting.since_us) >= *span)
+        {
+            let reason = format!("its lock was not free within {timeout}: {}", outcome.error);
+            return give_up(cx, at, RunState::Failed, reason);
+        }
+        (waiting.lock_holder, waiting.lock_retry_us) = (outcome.error, (cx.wall() + LOCK_RETRY).0);
+    }
+    settle(cx, at, RunState::Queued, TaskSettled { waiting: Some(waiting), ..<_>::default() });
+}

@@ -1,0 +1,10 @@
+//! Running attempts: what workers and asynchronous services report, and what follows from an end.
+
+pub(crate) mod callbacks;
+mod ending;
+mod items;
+pub(crate) mod reports;
+mod running;
+
+pub(crate) use ending::ending;
+pub(crate) use running::Attempts;

@@ -1,0 +1,123 @@
+//! What workers write to `results`.
+
+use duely_proto::limits;
+use duely_proto::store::AttemptDetached;
+use duely_proto::store::event::Kind;
+use duely_proto::wire::{Ending, Outcome, Reports, report};
+use prost::Message;
+
+use super::ending::{ending, fatal, keep_checkpoint};
+use super::items;
+use super::running::Attempts;
+use crate::context::Context;
+use crate::io::Notice;
+use crate::refusal::Refusal;
+use crate::state::TaskRef;
+use crate::time::Time;
+use crate::workers::Workers;
+
+/// Takes the next message of `results`. An offset that was seen before is ignored.
+pub(crate) fn take(
+    cx: &mut Context,
+    attempts: &mut Attempts,
+    workers: &Workers,
+    offset: i64,
+    payload: &[u8],
+) {
+    if offset < attempts.next_offset {
+        return;
+    }
+    attempts.next_offset = offset + 1;
+    cx.write_soon();
+    let reports = match Reports::decode(payload) {
+        Ok(Reports { reports }) if !reports.is_empty() => reports,
+        other => {
+            let cause =
+                other.map_or_else(|cause| cause.to_string(), |_| "it holds no report".into());
+            return cx.notice(Notice::Corrupt { topic: "results", offset, cause });
+        }
+    };
+    for report in reports {
+        // Without a task, the attempt has ended already, or the sender was never granted it.
+        let at = report.attempt.and_then(|attempt| cx.state().task_of_attempt(&attempt));
+        if let Some((at, report)) = at.zip(report.kind)
+            && let Err(outcome) = take_report(cx, attempts, at, report)
+        {
+            attempts.abort(cx, workers, at, *outcome);
+        }
+    }
+}
+
+/// The error is the outcome of an attempt that must not go on.
+fn take_report(
+    cx: &mut Context,
+    attempts: &mut Attempts,
+    at: TaskRef,
+    report: report::Kind,
+) -> Result<(), Box<Outcome>> {
+    match report {
+        report::Kind::Outcome(outcome) => take_outcome(cx, attempts, at, outcome),
+        report::Kind::Items(items) => items::take(cx, at, items).map_err(fatal)?,
+        report::Kind::Checkpoint(checkpoint) => {
+            let fits = Refusal::check_size("checkpoint", &checkpoint, limits::VALUE);
+            fits.map_err(|refusal| fatal(refusal.message))?;
+            keep_checkpoint(cx, at, checkpoint);
+        }
+        report::Kind::Accepted(accepted) => detach(cx, attempts, at, Time(accepted.started_us))?,
+    }
+    Ok(())
+}
+
+pub(super) fn take_outcome(
+    cx: &mut Context,
+    attempts: &mut Attempts,
+    at: TaskRef,
+    outcome: Outcome,
+) {
+    let Outcome { started_us, ended_us, .. } = outcome;
+    let outcome = match check_values(&outcome) {
+        Ok(()) => items::check_complete(cx, at, outcome),
+        Err(refusal) => Outcome { started_us, ended_us, ..fatal(refusal.message) },
+    };
+    attempts.end(cx, at, outcome);
+}
+
+/// A service has accepted an asynchronous job, and reports on it from here on.
+fn detach(
+    cx: &mut Context,
+    attempts: &mut Attempts,
+    at: TaskRef,
+    started: Time,
+) -> Result<(), Box<Outcome>> {
+    let Some(attempt) = cx.state().attempt(at).filter(|it| it.accepted_us == 0) else {
+        return Ok(());
+    };
+    cx.record(Kind::AttemptDetached(AttemptDetached {
+        run: at.run.0,
+        task: at.task.0,
+        started_us: started.min(cx.wall()).max(Time(attempt.granted_us)).0,
+        // The worker keeps an attempt whose lock it holds.
+        leaves_worker: attempt.fencing_token == 0,
+    }));
+    if cx.state().runs[&at.run].stopping().is_some() {
+        return Err(ending(Ending::Killed, "").into());
+    }
+    attempts.callbacks.insert(at, cx.mono());
+    Ok(())
+}
+
+/// Refuses a result, state or checkpoint that could not be stored or passed on.
+pub(super) fn check_values(outcome: &Outcome) -> Result<(), Refusal> {
+    let checkpoint = outcome.checkpoint.as_deref().unwrap_or_default();
+    Refusal::check_size("checkpoint", checkpoint, limits::VALUE)?;
+    for (field, text) in
+        [("result", &*outcome.result), ("state", outcome.state.as_deref().unwrap_or_default())]
+    {
+        Refusal::check_size(field, text, limits::VALUE)?;
+        if !text.is_empty() {
+            serde_json::from_str::<&serde_json::value::RawValue>(text)
+                .map_err(|cause| Refusal::invalid(format!("{field}: it is not JSON: {cause}")))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! The checks that several kinds of request share.
+
+use std::collections::BTreeMap;
+
+use duely_proto::v1::Namespace;
+use duely_proto::{RunId, limits, or_default};
+use duely_spec::template;
+
+use crate::refusal::Refusal;
+use crate::state::{Definition, JobId, State};
+
+/// The namespace that a request names, if this partition holds it.
+pub(crate) fn find_namespace(state: &State, name: &str) -> Result<Namespace, Refusal> {
+    let name = or_default(name);
+    let known = state.directory.namespace(name);
+    known.filter(|known| known.partition == state.partition).ok_or_else(|| {
+        Refusal::not_found(format!(
+            "there is no namespace {name:?}: create it with `duely namespace create`"
+        ))
+    })
+}
+
+pub(crate) fn find_job(state: &State, namespace: &str, name: &str) -> Result<JobId, Refusal> {
+    let job = state.job_named(namespace, name).map(|(id, _)| id);
+    job.ok_or_else(|| {
+        Refusal::not_found(format!("there is no job {name:?} in namespace {namespace}"))
+    })
+}
+
+pub(crate) fn check_name(kind: &str, name: &str) -> Result<(), Refusal> {
+    duely_spec::validate_name(kind, name).map_err(|cause| Refusal::invalid(cause.to_string()))
+}
+
+/// Checks a run's own parameters against the limits, and against what its job needs.
+pub(crate) fn check_params(
+    definition: &Definition,
+    own: &BTreeMap<String, String>,
+) -> Result<(), Refusal> {
+    let size: usize = own.iter().map(|(name, value)| name.len() + value.len()).sum();
+    if own.len() > limits::PARAMS {
+        return Err(Refusal::invalid(format!(
+            "params: {} of them is over the limit of {}",
+            own.len(),
+            limits::PARAMS
+        )));
+    } else if size > limits::PARAMS_SIZE {
+        return Err(Refusal::invalid(format!(
+            "params: {size} bytes is over the limit of {}",
+            limits::PARAMS_SIZE
+        )));
+    } else if own.keys().any(|name| name.is_empty() || name.len() > limits::NAME) {
+        return Err(Refusal::invalid(format!(
+            "params: a name must have 1 to {} bytes",
+            limits::NAME
+        )));
+    }
+    let spec = &definition.spec;
+    let is_missing = |name: &&String| !own.contains_key(*name) && !spec.params.contains_key(*name);
+    if let Some(name) = spec.required_params.iter().find(is_missing) {
+        return Err(Refusal::invalid(format!("params: job {:?} requires {name:?}", spec.name)));
+    }
+    let hashes = (0..definition.stages()).filter_map(|stage| definition.plan(stage).placement);
+    let templates = [("lock", &spec.lock), ("limit", &spec.limit)]
+        .into_iter()
+        .chain(hashes.map(|p| ("placement.hash", &p.hash)));
+    for (field, text) in
+        templates.filter(|(_, text)| !text.is_empty() && !template::uses_item(text))
+    {
+        let mut params = spec.params.clone();
+        params.extend(own.clone());
+        fill_key(field, text, &params, None)
+            .map_err(|cause| Refusal::invalid(format!("params: {cause}")))?;
+    }
+    Ok(())
+}
+
+/// A lock's, limit's or placement's key, filled in.
+pub(crate) fn fill_key(
+    field: &str,
+    text: &str,
+    params: &BTreeMap<String, String>,
+    item: Option<&serde_json::value::RawValue>,
+) -> Result<String, String> {
+    match template::render(text, params, item) {
+        Err(cause) => Err(format!("the job's {field} cannot be filled in: {cause}")),
+        Ok(key) if key.is_empty() || key.len() > limits::KEY => {
+            Err(format!("the job's {field} must come to between 1 and {} bytes", limits::KEY))
+        }
+        Ok(key) => Ok(key),
+    }
+}
+
+pub(crate) fn parse_run_id(text: &str) -> Result<RunId, Refusal> {
+    RunId::parse(text)
+        .ok_or_else(|| Refusal::invalid(format!("id: {text:?} is not a run's id, such as r-42")))
+}
+
+pub(crate) fn no_unfinished_run(id: RunId) -> Refusal {
+    Refusal::not_found(format!("there is no unfinished run {id}"))
+}
+
+/// What a request to pause or to resume comes to.
+pub(crate) enum PauseChange {
+    /// So a pause without a note leaves the first note.
+    Nothing,
+    Change {
+        warning: Option<String>,
+    },
+}
+
+impl PauseChange {
+    /// `earlier` is the note of the pause that stands, if one does.
+    pub fn of(earlier: Option<&str>, pause: bool, note: &str) -> PauseChange {
+        match (earlier, pause) {
+            (None, false) => PauseChange::Nothing,
+            (Some(earlier), true) if note.is_empty() || note == earlier => PauseChange::Nothing,
+            (Some(earlier), true) if !earlier.is_empty() => {
+                let warning =
+                    format!("it was paused already, and this replaces the note {earlier:?}");
+                PauseChange::Change { warning: Some(warning) }
+            }
+            _ => PauseChange::Change { warning: None },
+        }
+    }
+}

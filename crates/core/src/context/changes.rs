@@ -1,0 +1,72 @@
+//! What one subject tells the others. The leader routes each change to those that it concerns.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use duely_proto::{RunId, v1};
+
+use crate::ahead::Timing;
+use crate::io::LinkId;
+use crate::state::{Definition, JobId, Name, TaskRef, WorkerId};
+
+/// Each is on record already, if it is stored at all. By the time that a subject hears of it, more
+/// may have happened: the run may even have ended.
+pub(crate) enum Change {
+    /// The run is due, and no earlier run stands in its way.
+    RunActivated(RunId, Timing),
+    /// An earlier leader left the run under way.
+    RunInherited(RunId),
+    RunReopened(RunId),
+    StageOpened {
+        run: RunId,
+        stage: usize,
+        timing: Timing,
+    },
+    /// The task has ended, or waits for another attempt. `fresh` is its stage's mark from before.
+    TaskSettled {
+        at: TaskRef,
+        fresh: u32,
+    },
+    /// The run's outcome is decided, and its running attempts must stop.
+    RunStopping {
+        run: RunId,
+        waits_for_workers: bool,
+    },
+    /// `followed` is there if the run's job has follow-ups.
+    RunEnded {
+        run: RunId,
+        job: JobId,
+        followed: Option<Box<EndedRun>>,
+    },
+    /// These jobs were edited, paused, resumed or deleted.
+    JobsChanged(BTreeSet<JobId>),
+    /// The queue was paused or resumed.
+    QueueChanged {
+        namespace: String,
+        queue: String,
+    },
+    LimitSet {
+        namespace: Name,
+        name: Name,
+    },
+    NamespaceDeleted(String),
+    LinkOpened(WorkerId, LinkId),
+    LinkClosed(WorkerId),
+    /// A worker has begun or ceased to count as live.
+    LiveWorkersChanged,
+}
+
+impl Change {
+    /// Whether it bears on what is started from now on, and how.
+    pub fn concerns_future_runs(&self) -> bool {
+        matches!(self, Change::JobsChanged(_) | Change::QueueChanged { .. })
+    }
+}
+
+/// What a run's follow-ups are made from.
+pub(crate) struct EndedRun {
+    pub definition: Arc<Definition>,
+    /// How many follow-ups led to it.
+    pub depth: u32,
+    pub record: v1::Run,
+}

@@ -1,0 +1,102 @@
+//! Starting an attempt, and telling its worker what to run.
+
+use duely_proto::store::event::Kind;
+use duely_proto::store::{AttemptStarted, StoredAttempt};
+use duely_proto::time::Micros;
+use duely_proto::v1::Mode;
+use duely_proto::wire::{AttemptRef, Claim, Grant, ItemRange, Phase};
+use rand::RngExt;
+
+use crate::context::Context;
+use crate::records::task_key;
+use crate::state::{State, TaskRef, WorkerId};
+use crate::tasks::{Entry, Start, Tasks};
+use crate::time::{Mono, Span};
+
+/// `link_offer` is when the worker was last offered work over its link.
+pub(super) fn record_start(
+    cx: &mut Context,
+    at: TaskRef,
+    start: Start,
+    worker: WorkerId,
+    claim: &Claim,
+    link_offer: Mono,
+) {
+    let granted = if start.is_ahead { start.offered.max(cx.wall()) } else { cx.wall() };
+    // The claim's dispatch event need not be the one that went out for this task, but it took as
+    // long as that one would have. An offer on the link is timed by its round trip.
+    let transit = match claim.ticket {
+        Some(_) => Span(claim.transit_us),
+        None => cx.mono() - link_offer,
+    };
+    let attempt = Some(StoredAttempt {
+        worker: worker.0,
+        claim: claim.id,
+        secret: cx.rng().random::<[u8; 16]>().to_vec(),
+        fencing_token: if start.has_lock { cx.state().last_fencing_token + 1 } else { 0 },
+        offered_us: start.offered.min(granted).0,
+        received_us: (start.offered + transit.max(Span::ZERO)).min(granted).0,
+        granted_us: granted.0,
+        held_us: start.held.0,
+        via_topic: claim.ticket.is_some(),
+        ..StoredAttempt::default()
+    });
+    cx.record(Kind::AttemptStarted(AttemptStarted { run: at.run.0, task: at.task.0, attempt }));
+}
+
+/// All that a worker needs to run the task's current attempt.
+pub(super) fn grant(state: &State, tasks: &Tasks, at: TaskRef) -> Option<Grant> {
+    let ((run, stage), task) = state.stage_of(at).zip(state.task(at))?;
+    let (attempt, progress) = (task.attempt.as_deref()?, run.progress.as_deref()?);
+    let (spec, plan, extras) =
+        (&run.definition.spec, run.definition.plan(at.task.stage()), run.extras());
+    let (phase, index) = (at.task.phase(), at.task.index());
+    let is_split_up = matches!(stage.mode, Mode::Sharded | Mode::Broadcast);
+    let kept = || state.jobs.get(&run.definition.job)?.state.as_deref();
+    Some(Grant {
+        claim: attempt.claim,
+        attempt: Some(AttemptRef {
+            run: at.run.0,
+            task: at.task.0,
+            secret: attempt.secret.clone(),
+        }),
+        job: spec.name.clone(),
+        task_name: stage.task_name(at.task),
+        task_key: task_key(state.identity, at),
+        number: task.attempts,
+        action: plan.action.cloned(),
+        params: run.params_with(extras.params),
+        input: match phase {
+            Phase::Map | Phase::Reduce => String::new(),
+            _ if plan.after.is_empty() => extras.input,
+            _ => progress.step_input(&run.definition, at.task.stage()).ok()?,
+        },
+        due_us: run.due.0,
+        granted_us: attempt.granted_us,
+        timeout_us: plan.timeout.0,
+        stall_timeout_us: spec.stall_timeout.micros(),
+        lost_after_us: spec.lost_after_us(),
+        secrets: spec.secrets.clone(),
+        shard: if is_split_up { index } else { 0 },
+        shards: if is_split_up { stage.tasks } else { 1 },
+        phase: phase.into(),
+        items: (phase == Phase::Map).then(|| ItemRange {
+            list: stage.list,
+            first: index * stage.batch,
+            count: stage.items_of(index),
+            batched: stage.batch > 1,
+        }),
+        lock: tasks.get(at).and_then(Entry::lock).unwrap_or_default().into(),
+        fencing_token: attempt.fencing_token,
+        state: spec
+            .stateful
+            .then(|| progress.job_state.as_deref().or_else(kept).unwrap_or_default().into()),
+        checkpoint: task.checkpoint.clone(),
+        memory: spec.memory,
+        traceparent: extras.traceparent,
+        step: plan.name.into(),
+        follow_up: extras.definition.is_some(),
+        offered_us: attempt.offered_us,
+        received_us: attempt.received_us,
+    })
+}

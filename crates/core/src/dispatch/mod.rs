@@ -1,0 +1,313 @@
+//! Offering ready tasks, and answering claims: the only way that an attempt starts.
+
+mod claimants;
+mod grant;
+mod held;
+mod offers;
+mod slots;
+mod tickets;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use claimants::{Claimant, Claimants};
+use duely_proto::RunId;
+use duely_proto::wire::{
+    Answers, Claim, Ending, Grant, Heartbeat, HeartbeatAck, Offer, Ticket, to_worker,
+};
+use grant::{grant, record_start};
+use held::{HeldGrant, HeldGrants};
+use offers::Offers;
+use prost::Message;
+pub(crate) use slots::Slots;
+
+use crate::attempts::{Attempts, ending};
+use crate::context::{Context, to_worker};
+use crate::io::LinkId;
+use crate::queues::{QueueId, Queues};
+use crate::state::{State, TaskRef, WorkerId};
+use crate::tasks::Tasks;
+use crate::time::{Clocks, Mono};
+use crate::workers::Workers;
+
+/// Grants go out in messages of about this size.
+const ANSWER_BYTES: usize = 1 << 20;
+
+#[derive(Default)]
+pub(crate) struct Dispatch {
+    claimants: Claimants,
+    offers: BTreeMap<QueueId, Offers>,
+    held: HeldGrants,
+}
+
+impl Dispatch {
+    pub fn slots<'a>(
+        &'a self,
+        state: &'a State,
+        workers: &'a Workers,
+        tasks: &'a Tasks,
+        now: Mono,
+    ) -> Slots<'a> {
+        Slots { state, now, workers, tasks, claimants: &self.claimants }
+    }
+
+    /// Whether the run's start is on record, but no worker has been told of it.
+    pub fn withholds(&self, state: &State, id: RunId) -> bool {
+        state.runs.get(&id).is_some_and(|run| {
+            run.progress.as_ref().is_some_and(|progress| progress.most_attempts == 0)
+                && run.running_tasks(id).all(|at| self.held.holds(state, at))
+        })
+    }
+
+    pub fn link_opened(&mut self, cx: &Context, queues: &mut Queues, id: WorkerId, link: LinkId) {
+        let info = &cx.state().workers[&id].info;
+        let queue = queues.find_or_add(&info.namespace, &info.queue);
+        self.claimants.insert(id, Claimant::new(link, queue));
+    }
+
+    /// The worker repeats its claims on its next link.
+    pub fn link_closed(&mut self, id: WorkerId) {
+        self.claimants.remove(&id);
+        self.held.forget_worker(id);
+    }
+
+    /// Some of the queue's dispatch events may not have reached Kafka.
+    pub fn publishing_failed(&mut self, queues: &Queues, namespace: &str, queue: &str) {
+        if let Some(offers) = queues.find(namespace, queue).and_then(|id| self.offers.get_mut(&id))
+        {
+            offers.tickets.doubt_all();
+        }
+    }
+
+    /// Answers a heartbeat with the claims that the worker can forget.
+    pub fn acknowledge(&self, cx: &mut Context, id: WorkerId, beat: &Heartbeat) {
+        let Some(claimant) = self.claimants.get(&id) else { return };
+        let unanswered: BTreeSet<u64> = claimant.claims.iter().map(|claim| claim.id).collect();
+        let running = &cx.state().workers[&id].claims;
+        let ended =
+            beat.claims.iter().filter(|it| !running.contains_key(*it) && !unanswered.contains(it));
+        let floor = Some(self.oldest_valid_ticket(cx, claimant.queue));
+        let ack = HeartbeatAck { id: beat.id, ended: ended.copied().collect(), floor };
+        cx.send_after_next_record(to_worker(claimant.link, to_worker::Kind::Ack(ack)));
+    }
+
+    /// Keeps new claims for [`Dispatch::serve_claims`], and answers repeated ones.
+    pub fn take_claims(
+        &mut self,
+        cx: &mut Context,
+        tasks: &Tasks,
+        attempts: &mut Attempts,
+        id: WorkerId,
+        claims: Vec<Claim>,
+    ) {
+        let Some(claimant) = self.claimants.get_mut(&id) else { return };
+        let (tickets, mut answers) =
+            (&mut self.offers.entry(claimant.queue).or_default().tickets, Answers::default());
+        for claim in claims {
+            match claim.ticket.filter(|ticket| ticket.epoch == cx.epoch()) {
+                Some(ticket) => tickets.redeem(ticket.number),
+                None => claimant.offered.clear(),
+            }
+            let worker = &cx.state().workers[&id];
+            // A claim is repeated when its answer may have been lost, and must get the same one.
+            if let Some(at) = worker.claims.get(&claim.id).copied() {
+                cx.write_soon();
+                if cx.state().runs[&at.run].stopping().is_some() {
+                    attempts.end(cx, at, ending(Ending::HandedBack, ""));
+                    answers.refused.push(claim.id);
+                } else if !self.held.hold_if_early(cx, at) {
+                    answers.grants.extend(grant(cx.state(), tasks, at));
+                }
+            } else if claim.id <= worker.last_claim {
+                answers.refused.push(claim.id);
+            } else if claimant.claims.back().is_none_or(|last| last.id < claim.id) {
+                claimant.claims.push_back(claim);
+            }
+        }
+        self.answer(cx, id, answers, false);
+    }
+
+    /// Gives each waiting claim a task, or refuses it.
+    pub fn serve_claims(
+        &mut self,
+        cx: &mut Context,
+        tasks: &mut Tasks,
+        queues: &mut Queues,
+        workers: &Workers,
+    ) {
+        // The oldest ticket goes first, so that the same worker does not always come last.
+        let first_ticket = |(id, claimant): (&WorkerId, &Claimant)| {
+            Some((claimant.claims.front()?.ticket.map(|ticket| ticket.number), *id))
+        };
+        let order: BTreeSet<_> = self.claimants.iter().filter_map(first_ticket).collect();
+        for (_, id) in order {
+            self.serve_worker(cx, tasks, queues, workers, id);
+        }
+    }
+
+    fn serve_worker(
+        &mut self,
+        cx: &mut Context,
+        tasks: &mut Tasks,
+        queues: &mut Queues,
+        workers: &Workers,
+        id: WorkerId,
+    ) {
+        let Some(claimant) = self.claimants.get_mut(&id) else { return };
+        let (queue, link_offer, claims) =
+            (claimant.queue, claimant.offered_at, std::mem::take(&mut claimant.claims));
+        let (mut answers, mut is_exhausted) =
+            (Answers::default(), cx.state().workers[&id].draining);
+        for claim in claims {
+            let slots = self.slots(cx.state(), workers, tasks, cx.mono());
+            let choose = || slots.choose(&cx.state().workers[&id], &queues[queue], claim.fast_only);
+            if let Some(at) = (!is_exhausted).then(choose).flatten()
+                && let Some(fresh) = cx.state().stage_of(at).map(|(_, stage)| stage.fresh)
+                && let Some(start) = tasks.start(cx, queues, workers, at)
+            {
+                record_start(cx, at, start, id, &claim, link_offer);
+                tasks.slide_window(cx, queues, workers, at, fresh);
+                if !self.held.hold_if_early(cx, at) {
+                    answers.grants.extend(grant(cx.state(), tasks, at));
+                }
+                continue;
+            }
+            let offers = self.offers.entry(queue).or_default();
+            if !is_exhausted && !queues[queue].ready.is_empty() {
+                offers.last_mismatch = Some(cx.mono());
+            }
+            is_exhausted |= !claim.fast_only;
+            offers.tickets.passed_over(claim.ticket.is_some());
+            answers.refused.push(claim.id);
+        }
+        self.answer(cx, id, answers, false);
+    }
+
+    pub fn make_offers(
+        &mut self,
+        cx: &mut Context,
+        tasks: &Tasks,
+        queues: &mut Queues,
+        workers: &Workers,
+    ) {
+        let mut last = None;
+        while let Some(queue) = queues.next_active(last) {
+            last = Some(queue);
+            self.offers.entry(queue).or_default().publish_tickets(cx, queues, queue);
+            let slots = self.slots(cx.state(), workers, tasks, cx.mono());
+            for (id, offered) in self.offers[&queue].for_links(&slots, &queues[queue], cx.now()) {
+                let Some(claimant) = self.claimants.get_mut(&id) else { continue };
+                let count = offered.iter().map(|(_, count)| count).sum();
+                let fast =
+                    offered.iter().filter(|(class, _)| class.fast).map(|(_, count)| count).sum();
+                cx.send_now(to_worker(
+                    claimant.link,
+                    to_worker::Kind::Offer(Offer { count, fast }),
+                ));
+                (claimant.offered, claimant.offered_at) = (offered, cx.mono());
+            }
+        }
+    }
+
+    /// Replaces tickets that came to nothing, and lets idle queues drop out of the passes.
+    pub fn renew_tickets(
+        &mut self,
+        cx: &mut Context,
+        tasks: &Tasks,
+        queues: &mut Queues,
+        workers: &Workers,
+    ) {
+        let mut last = None;
+        while let Some(id) = queues.next_active(last) {
+            last = Some(id);
+            let (state, queue, offers) =
+                (cx.state(), &queues[id], self.offers.entry(id).or_default());
+            let slots = Slots { state, now: cx.mono(), workers, tasks, claimants: &self.claimants };
+            let live = || workers.live(state, &queue.namespace, &queue.name);
+            offers
+                .tickets
+                .renew(cx.mono(), || live().any(|(it, session)| slots.free(it, session).batch > 0));
+            // A queue with a worker stays active, in case that worker leaves void tickets behind.
+            if live().next().is_none() {
+                offers.skip_void_tickets(cx, queue);
+                if queue.tasks == 0 && offers.tickets.is_empty() {
+                    queues.deactivate(id);
+                }
+            }
+        }
+    }
+
+    pub fn next_release(&self, now: Clocks) -> Option<Mono> {
+        self.held.next_release(now)
+    }
+
+    /// Sends the held grants whose time has come.
+    pub fn release_grants(&mut self, cx: &mut Context, tasks: &Tasks, attempts: &mut Attempts) {
+        let mut answers = BTreeMap::<(WorkerId, bool), Answers>::new();
+        for held in self.held.take_due(cx.now()) {
+            if held.is_current(cx.state()) && cx.state().runs[&held.at.run].stopping().is_none() {
+                let answers = answers.entry((held.worker, cx.outbox().is_committed(held.batch)));
+                answers.or_default().grants.extend(grant(cx.state(), tasks, held.at));
+            } else {
+                self.take_back(cx, attempts, &held);
+            }
+        }
+        for ((worker, is_committed), answers) in answers {
+            self.answer(cx, worker, answers, is_committed);
+        }
+    }
+
+    /// Takes back the run's grants that have not gone, so that it counts as unstarted.
+    pub fn recall(&mut self, cx: &mut Context, attempts: &mut Attempts, id: RunId) {
+        let running = cx.state().runs.get(&id).into_iter().flat_map(|run| run.running_tasks(id));
+        let take = |at: TaskRef| self.held.take(cx.state(), at);
+        for held in running.filter_map(take).collect::<Vec<_>>() {
+            self.take_back(cx, attempts, &held);
+        }
+    }
+
+    /// After the clock has stepped back, frees the slots that would wait for it to catch up.
+    pub fn recall_distant(&mut self, cx: &mut Context, attempts: &mut Attempts) {
+        while let Some(held) = self.held.take_distant(cx.wall()) {
+            self.take_back(cx, attempts, &held);
+        }
+    }
+
+    fn take_back(&self, cx: &mut Context, attempts: &mut Attempts, held: &HeldGrant) {
+        if held.is_current(cx.state()) {
+            attempts.end(cx, held.at, ending(Ending::HandedBack, ""));
+        }
+        self.answer(
+            cx,
+            held.worker,
+            Answers { refused: vec![held.claim], ..<_>::default() },
+            false,
+        );
+    }
+
+    fn oldest_valid_ticket(&self, cx: &Context, queue: QueueId) -> Ticket {
+        let number = self.offers.get(&queue).map_or(0, |offers| offers.tickets.oldest_valid());
+        Ticket { epoch: cx.epoch(), number }
+    }
+
+    /// The answers wait for the open batch, unless all that they rest on `is_committed`.
+    fn answer(&self, cx: &mut Context, id: WorkerId, mut answers: Answers, is_committed: bool) {
+        let Some(claimant) = self.claimants.get(&id) else { return };
+        while !(answers.grants.is_empty() && answers.refused.is_empty()) {
+            let mut size = 0;
+            let fits = |grant: &&Grant| {
+                let before = size;
+                size += grant.encoded_len();
+                before < ANSWER_BYTES
+            };
+            let grants = answers.grants.split_off(answers.grants.iter().take_while(fits).count());
+            let mut part =
+                std::mem::replace(&mut answers, Answers { grants, ..Answers::default() });
+            part.floor = Some(self.oldest_valid_ticket(cx, claimant.queue));
+            let effect = to_worker(claimant.link, to_worker::Kind::Answers(part));
+            match is_committed {
+                true => cx.send_now(effect),
+                false => cx.send_after_commit(effect),
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Telling workers that there is work: on the dispatch topic, and over their links.
+//!
+//! An offer promises nothing, since only a grant starts an attempt. So it waits for no commit.
+
+use std::sync::Arc;
+
+use duely_proto::wire::{Dispatch, Ticket};
+
+use super::claimants::Claimant;
+use super::slots::Slots;
+use super::tickets::Tickets;
+use crate::context::Context;
+use crate::io::Effect;
+use crate::placement::Class;
+use crate::queues::{Queue, QueueId, Queues};
+use crate::state::WorkerId;
+use crate::time::{Clocks, Mono, Span, Time};
+
+/// A task that its dispatch event has not started in this long is offered over the link as well.
+/// Its event may lie in the Kafka partition of a worker that is busy or dead.
+const STUCK: Span = Span::millis(250);
+/// An offer on the link that has brought no claim in this long is made again, to whoever is next.
+const OFFER_LAPSE: Span = Span::millis(100);
+/// For how long a queue is offered over the link after a claim had to leave its tasks to others.
+const AFTER_MISMATCH: Span = Span::millis(250);
+
+/// So many tasks of each class.
+pub(super) type LinkOffer = Vec<(Arc<Class>, u32)>;
+
+/// What has been offered of one queue.
+#[derive(Default)]
+pub(super) struct Offers {
+    pub tickets: Tickets,
+    /// When a claim last got nothing although tasks were ready.
+    pub last_mismatch: Option<Mono>,
+    /// The ticket below which the master was last told to skip, for want of a worker.
+    skipped_to: Option<u64>,
+}
+
+impl Offers {
+    /// Has one ticket out for each ready task that is offered on the topic.
+    pub fn publish_tickets(&mut self, cx: &mut Context, queues: &mut Queues, id: QueueId) {
+        let events: Vec<Dispatch> = (self.tickets.reconcile(queues[id].ticketed, cx.mono()))
+            .map(|number| Dispatch {
+                ticket: Some(Ticket { epoch: cx.epoch(), number }),
+                offered_us: cx.wall().0,
+                partition: cx.config().partition,
+            })
+            .collect();
+        if !events.is_empty() {
+            queues.open(cx, id);
+            let (namespace, queue) = (queues[id].namespace.clone(), queues[id].name.clone());
+            cx.send_now(Effect::Dispatch { namespace, queue, events });
+        }
+    }
+
+    /// For a queue without a worker, which would otherwise keep void tickets as lag.
+    pub fn skip_void_tickets(&mut self, cx: &mut Context, queue: &Queue) {
+        let number = self.tickets.oldest_valid();
+        // Earlier leaders' tickets are void too.
+        let has_void = number > 0 || (queue.is_open && cx.epoch() > 1);
+        if has_void && self.skipped_to.replace(number) != Some(number) {
+            cx.send_now(Effect::SkipVoidTickets {
+                namespace: queue.namespace.clone(),
+                queue: queue.name.clone(),
+                oldest_valid: Ticket { epoch: cx.epoch(), number },
+            });
+        }
+    }
+
+    /// What to offer to each of the queue's workers over its link.
+    pub fn for_links(
+        &self,
+        slots: &Slots,
+        queue: &Queue,
+        now: Clocks,
+    ) -> Vec<(WorkerId, LinkOffer)> {
+        let had_mismatch = self.last_mismatch.is_some_and(|at| now.mono - at < AFTER_MISMATCH);
+        let is_urgent = |class: &Class, oldest: Time| {
+            !class.is_ticketed()
+                || class.avoid.is_some()
+                || had_mismatch
+                || now.wall - oldest >= STUCK
+        };
+        let mut urgent: Vec<_> = (queue.ready.iter())
+            .filter(|(class, ready)| ready.oldest().is_some_and(|oldest| is_urgent(class, oldest)))
+            .map(|(class, ready)| (class, ready, ready.len() as u32))
+            .collect();
+        if urgent.is_empty() {
+            return Vec::new();
+        }
+        // The fast lane first; and the worker that was asked longest ago, which passes over a dead one.
+        urgent.sort_by_key(|(class, ..)| !class.fast);
+        let is_asked =
+            |it: &Claimant| !it.offered.is_empty() && now.mono - it.offered_at < OFFER_LAPSE;
+        let (asked, mut idle): (Vec<_>, Vec<_>) =
+            (slots.workers.live(slots.state, &queue.namespace, &queue.name))
+                .filter_map(|(worker, session)| {
+                    Some((worker, session, slots.claimants.get(&worker.id())?))
+                })
+                .partition(|(.., claimant)| is_asked(claimant));
+        idle.sort_by_key(|(.., claimant)| claimant.offered_at);
+        for (class, count) in asked.iter().flat_map(|(.., claimant)| &claimant.offered) {
+            for (.., left) in urgent.iter_mut().filter(|(other, ..)| *other == class) {
+                *left = left.saturating_sub(*count);
+            }
+        }
+        let mut offers = Vec::new();
+        for (worker, session, _) in idle {
+            let (mut free, mut offer) = (slots.free(worker, session), LinkOffer::new());
+            for (class, ready, left) in &mut urgent {
+                let count = free.of(class).min(*left);
+                if count > 0
+                    && class.admits(&worker.info)
+                    && slots.first_for(worker, class, ready).is_some()
+                {
+                    (*left, free) = (*left - count, free.less(class, count));
+                    offer.push(((*class).clone(), count));
+                }
+            }
+            offers.extend((!offer.is_empty()).then(|| (worker.id(), offer)));
+        }
+        offers
+    }
+}

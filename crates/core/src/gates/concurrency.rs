@@ -1,0 +1,49 @@
+//! `concurrency` and `per_worker`: how many of one job's tasks may run at once.
+
+use duely_proto::v1::Explanation;
+
+use super::gate::{Allowance, Gate, Wait};
+use crate::state::{JobId, Name, State};
+use crate::words::because;
+use crate::workers::Workers;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Concurrency(pub JobId);
+
+impl Gate for Concurrency {
+    fn allowance(&self, state: &State, _: &Workers) -> Allowance {
+        let Some(job) = state.jobs.get(&self.0) else { return Allowance::Unlimited };
+        Allowance::Permits(job.spec().concurrency as usize)
+    }
+
+    fn explain(&self, Wait { capacity, waiters, .. }: &Wait) -> Explanation {
+        let sentence =
+            format!("The job's concurrency limit of {capacity} is used up; {waiters} in line.");
+        because("concurrency", sentence, "Raise `concurrency`, or wait.")
+    }
+}
+
+/// `per_worker` times the workers of a queue, since more could not be claimed anyway. Dispatch
+/// keeps each single worker within the limit.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct PerWorker {
+    pub job: JobId,
+    pub queue: Name,
+}
+
+impl Gate for PerWorker {
+    fn allowance(&self, state: &State, workers: &Workers) -> Allowance {
+        let Some(job) = state.jobs.get(&self.job) else { return Allowance::Unlimited };
+        let live = workers.live(state, &job.latest().namespace, &self.queue).count();
+        Allowance::Permits(job.spec().per_worker as usize * live.max(1))
+    }
+
+    fn explain(&self, Wait { waiters, .. }: &Wait) -> Explanation {
+        let sentence = format!("Each worker is at the job's per_worker limit; {waiters} in line.");
+        because("per_worker", sentence, "Add workers, or raise `per_worker`.")
+    }
+
+    fn depends_on_workers(&self) -> bool {
+        true
+    }
+}

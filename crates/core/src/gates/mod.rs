@@ -1,0 +1,17 @@
+//! What a task must pass before it is ready: its lock, its job's concurrency, a shared limit and
+//! its job's rate.
+//!
+//! To add a kind of gate, implement `Gate` in a file of its own, and add it to `key.rs`.
+
+mod bucket;
+mod concurrency;
+mod gate;
+mod key;
+mod limit;
+mod lock;
+mod rate;
+mod waiting;
+
+pub(crate) use gate::{Release, Wait};
+pub(crate) use key::GateKey;
+pub(crate) use waiting::{Gates, Usage};

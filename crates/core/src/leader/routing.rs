@@ -1,0 +1,297 @@
+//! Which subject takes each input, command, timer and change.
+
+use duely_proto::wire::{FromWorker, from_worker};
+
+use super::subjects::Leader;
+use crate::ahead::Timing;
+use crate::attempts::{callbacks, reports};
+use crate::command::{Command, Reply};
+use crate::context::{Change, Context, Deferred, Outbox, Timer};
+use crate::gates::GateKey;
+use crate::io::{Effect, Input, InputTopic, LinkId, RequestId};
+use crate::jobs::JobEditor;
+use crate::operator::{cancel, controls, mark, retry};
+use crate::refusal::Refusal;
+use crate::runs::follow_ups;
+use crate::schedules::backfill;
+use crate::submissions::{expire_keys, submit};
+use crate::tenants::{namespaces, tokens};
+use crate::time::{Clocks, Mono, Span};
+use crate::view::why::explain_expiry;
+
+/// How often the duties that have no timer of their own are done.
+const TICK: Span = Span::millis(100);
+/// How many timers go off in one pass, so that a burst holds up no commit or claim.
+const TIMERS_A_PASS: usize = 1_000;
+
+impl Leader {
+    pub(crate) fn take_over(cx: Context) -> Leader {
+        let mut leader = Leader::new(cx);
+        leader.route_changes();
+        leader.takeover.proceed(&mut leader.cx, &mut leader.schedules, &mut leader.runs);
+        leader.runs.workers_changed(&mut leader.cx, &leader.workers);
+        leader.route_changes();
+        leader
+    }
+
+    pub(crate) fn step(&mut self, now: Clocks, input: Input) {
+        let Leader { cx, submit_topic, runs, dispatch, attempts, workers, liveness, .. } = self;
+        cx.set_clocks(now);
+        match input {
+            Input::Results { offset, payload } => {
+                reports::take(cx, attempts, workers, offset, &payload)
+            }
+            Input::Submit { offset, payload } => {
+                submit_topic.take(cx, runs, dispatch, offset, &payload)
+            }
+            Input::Rewind { topic: InputTopic::Results, offset } => {
+                liveness.forget_results_end();
+                attempts.rewind(cx, offset);
+            }
+            Input::Rewind { topic: InputTopic::Submit, offset } => submit_topic.rewind(cx, offset),
+            Input::RejectSent { offset } => submit_topic.reject_sent(cx, offset),
+            Input::ResultsEnd { probe, end } => liveness.take_results_end(probe, end),
+            Input::Roster(roster) => liveness.take_roster(cx, roster),
+            Input::DispatchFailed { namespace, queue } => {
+                dispatch.publishing_failed(&self.queues, &namespace, &queue)
+            }
+            Input::Link { link, message } => self.route_message(link, message),
+            Input::LinkRefused { link, reason } => workers.link_refused(link, reason),
+            Input::LinkClosed(link) => workers.link_closed(cx, link),
+            Input::Request { id, actor, command } => self.answer(id, &actor, command),
+            // The rest are the node's.
+            _ => {}
+        }
+        self.route_changes();
+    }
+
+    /// Does all that the inputs since the last call, and the time, have made possible.
+    pub(crate) fn work(&mut self, now: Clocks) {
+        self.cx.set_clocks(now);
+        self.dispatch.release_grants(&mut self.cx, &self.tasks, &mut self.attempts);
+        self.takeover.proceed(&mut self.cx, &mut self.schedules, &mut self.runs);
+        self.runs.release_slowed(&mut self.cx);
+        self.route_changes();
+        for _ in 0..TIMERS_A_PASS {
+            let Some(timer) = self.cx.next_due_timer() else { break };
+            self.route_timer(timer);
+            self.route_changes();
+        }
+        if now.mono >= self.next_tick {
+            self.next_tick = now.mono + TICK;
+            self.tick();
+        }
+        while self.runs.activate_unblocked(&mut self.cx) || self.tasks.skip_orphan(&mut self.cx) {
+            self.route_changes();
+        }
+        let Leader { cx, tasks, queues, dispatch, workers, .. } = self;
+        tasks.open_gates(cx, queues, workers);
+        dispatch.serve_claims(cx, tasks, queues, workers);
+        dispatch.make_offers(cx, tasks, queues, workers);
+    }
+
+    /// When [`Leader::work`] is next needed.
+    pub(crate) fn next_work(&self, now: Clocks) -> Mono {
+        let times = [
+            self.cx.next_timer_at().map(|at| now.mono_at(at)),
+            (!self.takeover.is_done()).then_some(now.mono),
+            self.dispatch.next_release(now),
+            self.runs.rates().next_release(self.cx.state()),
+        ];
+        times.into_iter().flatten().fold(self.next_tick, Mono::min)
+    }
+
+    /// Closes the open batch, with the offsets that it consumed.
+    pub(crate) fn seal(&mut self, now: Clocks) -> (Vec<u8>, Vec<Deferred>) {
+        self.cx.set_clocks(now);
+        self.attempts.record_offset(&mut self.cx);
+        self.submit_topic.record_offset(&mut self.cx);
+        self.cx.outbox_mut().seal(now)
+    }
+
+    pub(crate) fn takes_submissions(&self) -> bool {
+        self.submit_topic.has_room(&self.cx)
+    }
+
+    pub(crate) fn outbox(&self) -> &Outbox {
+        self.cx.outbox()
+    }
+
+    pub(crate) fn outbox_mut(&mut self) -> &mut Outbox {
+        self.cx.outbox_mut()
+    }
+
+    fn tick(&mut self) {
+        let Leader { cx, runs, dispatch, attempts, workers, liveness, .. } = self;
+        dispatch.recall_distant(cx, attempts);
+        liveness.check(cx, workers, attempts);
+        callbacks::end_overdue(cx, attempts, workers);
+        runs.forget_past(cx);
+        expire_keys(cx);
+        self.route_changes();
+        self.dispatch.renew_tickets(&mut self.cx, &self.tasks, &mut self.queues, &self.workers);
+    }
+
+    fn answer(&mut self, id: RequestId, actor: &str, command: Command) {
+        let before = self.cx.outbox().len();
+        let result = self.route_command(actor, command);
+        // The next few milliseconds' runs may have been decided already. The reply waits until they
+        // are due, so that the change holds for every run that is due after it.
+        let delay = match self.cx.announced().any(Change::concerns_future_runs) {
+            true => self.runs.decided_for(&self.cx),
+            false => Span::ZERO,
+        };
+        self.route_changes();
+        let (changed, not_before) = (self.cx.outbox().len() != before, self.cx.mono() + delay);
+        let effect = Effect::Reply { id, offset: 0, result };
+        self.cx.send_after_commit(Deferred { effect, changed, not_before });
+    }
+
+    fn route_command(&mut self, actor: &str, command: Command) -> Result<Reply, Refusal> {
+        let Leader {
+            cx, schedules, runs, tasks, queues, dispatch, attempts, workers, formats, ..
+        } = self;
+        let mut jobs = JobEditor::new(cx, schedules, runs, actor);
+        match command {
+            Command::Sync => Ok(Reply::Done),
+            Command::MastersListed(live) => {
+                formats.take_masters(cx, live);
+                Ok(Reply::Done)
+            }
+            Command::Apply(checked) => jobs.apply(queues, formats, checked).map(Reply::Applied),
+            Command::RollbackJob(request) => {
+                jobs.roll_back(queues, formats, request).map(Reply::Applied)
+            }
+            Command::DeleteJob(request) => jobs.delete(&request),
+            Command::PauseJob(request) => jobs.pause(request, true),
+            Command::ResumeJob(request) => jobs.pause(request, false),
+            Command::Backfill(request) => {
+                backfill(cx, runs, actor, &request).map(Reply::Backfilled)
+            }
+            Command::Submit(request) => submit(cx, runs, actor, request).map(Reply::Submitted),
+            Command::Cancel(request) => {
+                cancel::one(cx, runs, dispatch, actor, request).map(Reply::Cancelled)
+            }
+            Command::CancelMany { namespace, runs: ids, filter } => {
+                Ok(cancel::many(cx, runs, actor, &namespace, &ids, filter))
+            }
+            Command::Retry { namespace, runs: finished } => {
+                retry::one(cx, runs, actor, &namespace, finished)
+            }
+            Command::RetryMany { namespace, runs: finished, filter } => {
+                retry::many(cx, runs, actor, &namespace, finished, filter)
+            }
+            Command::Mark { request, finished } => {
+                mark::mark(cx, runs, attempts, workers, actor, &request, finished)
+            }
+            Command::HeartbeatAttempt(request) => callbacks::take_heartbeat(cx, attempts, request),
+            Command::CompleteAttempt(request) => {
+                callbacks::complete(cx, attempts, workers, request)
+            }
+            Command::DrainWorker(request) => workers.drain(cx, actor, &request),
+            Command::PauseQueue(request) => controls::pause_queue(cx, queues, actor, request, true),
+            Command::ResumeQueue(request) => {
+                controls::pause_queue(cx, queues, actor, request, false)
+            }
+            Command::SetLimit(request) => controls::set_limit(cx, tasks.gates(), actor, request),
+            Command::PutNamespace(namespace) => namespaces::put(cx, formats, actor, namespace),
+            Command::DeleteNamespace(request) => namespaces::delete(cx, actor, &request.namespace),
+            Command::CreateToken { token, hash } => tokens::create(cx, actor, token, hash),
+            Command::RevokeToken(request) => tokens::revoke(cx, actor, request.name),
+        }
+    }
+
+    fn route_message(&mut self, link: LinkId, message: FromWorker) {
+        let Leader { cx, tasks, queues, dispatch, attempts, workers, .. } = self;
+        match (message.kind, workers.hear(cx, link)) {
+            (Some(from_worker::Kind::Hello(hello)), None) => {
+                workers.take_hello(cx, queues, link, hello)
+            }
+            (_, None) => {
+                workers.close_link(cx, link, "this leader has had no hello on the link".into())
+            }
+            (Some(from_worker::Kind::Claims(claims)), Some(id)) => {
+                dispatch.take_claims(cx, tasks, attempts, id, claims.claims)
+            }
+            (Some(from_worker::Kind::Heartbeat(beat)), Some(id)) => {
+                attempts.take_heartbeat(cx, id, &beat);
+                workers.take_heartbeat(cx, id, &beat);
+                dispatch.acknowledge(cx, id, &beat);
+            }
+            (Some(from_worker::Kind::Goodbye(_)), Some(id)) => {
+                attempts.take_back_unlisted(cx, id, &[], u64::MAX);
+                workers.remove(cx, id, "it stopped");
+            }
+            _ => {}
+        }
+    }
+
+    fn route_timer(&mut self, timer: Timer) {
+        let Leader { cx, schedules, runs, tasks, queues, workers, .. } = self;
+        match timer {
+            Timer::JobNearlyDue(job) => schedules.nearly_due(cx, runs, job),
+            Timer::JobDue(job) => schedules.due(cx, runs, job),
+            Timer::RunNearlyDue(run) => runs.nearly_due(cx, run),
+            Timer::RunDue(run) => runs.due(cx, run),
+            Timer::RunExpires(run) => {
+                if let Some(cause) = explain_expiry(&self.view(self.cx.now()), run) {
+                    self.runs.expire(&mut self.cx, run, &cause);
+                }
+            }
+            Timer::TaskWaited(at) => tasks.wake(cx, queues, workers, at),
+            Timer::GateRefilled => tasks.refill_gates(cx),
+        }
+    }
+
+    /// Goes on until the subjects announce nothing more.
+    fn route_changes(&mut self) {
+        let Leader { cx, schedules, runs, tasks, queues, dispatch, attempts, workers, .. } = self;
+        while let Some(change) = cx.next_change() {
+            match change {
+                Change::RunActivated(run, timing) => runs.advance(cx, workers, run, timing),
+                Change::RunInherited(run) => {
+                    tasks.adopt(cx, queues, workers, run, true);
+                    attempts.inherit(cx, run);
+                }
+                Change::RunReopened(run) => {
+                    tasks.adopt(cx, queues, workers, run, false);
+                    runs.advance(cx, workers, run, Timing::WhenDue);
+                }
+                Change::StageOpened { run, stage, timing } => {
+                    tasks.stage_opened(cx, queues, workers, run, stage, timing)
+                }
+                Change::TaskSettled { at, fresh } => {
+                    tasks.task_settled(cx, queues, workers, at, fresh);
+                    runs.task_settled(cx, workers, at.run);
+                }
+                Change::RunStopping { run, waits_for_workers } => {
+                    dispatch.recall(cx, attempts, run);
+                    tasks.drop_waiting(cx, queues, run);
+                    attempts.stop_run(cx, workers, run, waits_for_workers);
+                }
+                Change::RunEnded { run, job, followed } => {
+                    tasks.drop_waiting(cx, queues, run);
+                    schedules.run_ended(cx, runs, job);
+                    followed.iter().for_each(|it| follow_ups::create(cx, runs, workers, run, it));
+                }
+                Change::JobsChanged(jobs) => {
+                    runs.jobs_changed(&jobs);
+                    tasks.jobs_changed(cx, queues, workers, &jobs);
+                }
+                Change::QueueChanged { namespace, queue } => {
+                    tasks.queue_changed(cx, queues, workers, &namespace, &queue)
+                }
+                Change::LimitSet { namespace, name } => {
+                    tasks.gate_changed(cx, queues, workers, GateKey::limit(namespace, name))
+                }
+                Change::NamespaceDeleted(namespace) => runs.namespace_deleted(&namespace),
+                Change::LinkOpened(worker, link) => dispatch.link_opened(cx, queues, worker, link),
+                Change::LinkClosed(worker) => dispatch.link_closed(worker),
+                Change::LiveWorkersChanged => {
+                    tasks.workers_changed(cx, queues, workers);
+                    runs.workers_changed(cx, workers);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! What a leader is made of.
+
+use super::takeover::Takeover;
+use crate::attempts::Attempts;
+use crate::context::Context;
+use crate::dispatch::Dispatch;
+use crate::formats::Formats;
+use crate::liveness::Liveness;
+use crate::queues::Queues;
+use crate::runs::Runs;
+use crate::schedules::Schedules;
+use crate::submissions::SubmitTopic;
+use crate::tasks::Tasks;
+use crate::time::{Clocks, Mono};
+use crate::view::View;
+use crate::workers::Workers;
+
+/// The deciding side of the master that leads a partition.
+pub struct Leader {
+    pub(super) cx: Context,
+    pub(super) schedules: Schedules,
+    pub(super) submit_topic: SubmitTopic,
+    pub(super) runs: Runs,
+    pub(super) tasks: Tasks,
+    pub(super) queues: Queues,
+    pub(super) dispatch: Dispatch,
+    pub(super) attempts: Attempts,
+    pub(super) workers: Workers,
+    pub(super) liveness: Liveness,
+    pub(super) formats: Formats,
+    pub(super) takeover: Takeover,
+    pub(super) next_tick: Mono,
+}
+
+impl Leader {
+    pub(super) fn new(mut cx: Context) -> Leader {
+        let (mut queues, mut runs) = (Queues::default(), Runs::default());
+        Leader {
+            workers: Workers::inherit(&mut cx, &mut queues),
+            takeover: Takeover::begin(&mut cx, &mut runs),
+            submit_topic: SubmitTopic::inherit(&mut cx),
+            attempts: Attempts::new(cx.state()),
+            liveness: Liveness::new(cx.mono()),
+            schedules: Schedules::default(),
+            tasks: Tasks::default(),
+            dispatch: Dispatch::default(),
+            formats: Formats::default(),
+            next_tick: cx.mono(),
+            queues,
+            runs,
+            cx,
+        }
+    }
+
+    pub(super) fn view(&self, now: Clocks) -> View<'_> {
+        let Leader { cx, schedules, runs, tasks, queues, attempts, workers, liveness, .. } = self;
+        let (state, slots) =
+            (cx.state(), self.dispatch.slots(cx.state(), workers, tasks, now.mono));
+        View { state, now, schedules, runs, tasks, queues, slots, attempts, workers, liveness }
+    }
+}

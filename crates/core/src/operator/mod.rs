@@ -1,0 +1,10 @@
+//! What an operator does to runs, queues and limits. These commands keep no state of their own.
+
+mod amendment;
+pub(crate) mod cancel;
+pub(crate) mod controls;
+pub(crate) mod mark;
+mod reopen;
+pub(crate) mod retry;
+
+pub use amendment::{Amendment, Baseline, NextStep};

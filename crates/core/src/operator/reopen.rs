@@ -1,0 +1,100 @@
+//! What a finished run would be like under way again.
+
+use duely_proto::RunId;
+use duely_proto::store::{RunEnded, RunExtras, StoredRun, Waiting};
+use duely_proto::v1::{RunState, Trigger};
+
+use crate::checks::check_params;
+use crate::refusal::Refusal;
+use crate::state::{Definition, Progress, State, outputs};
+use crate::time::{Span, Time};
+
+/// A finished run as it would be under way again. With `rerun`, its failed tasks wait anew.
+pub(super) fn reopened(
+    state: &State,
+    ns: &str,
+    ended: RunEnded,
+    rerun: bool,
+    now: Time,
+) -> Result<StoredRun, Refusal> {
+    let record = ended.run.filter(|run| run.namespace == ns);
+    let record = record.ok_or_else(|| Refusal::not_found("it is not in this namespace"))?;
+    let refuse = |cause: &str| Refusal::precondition(cause);
+    let Some(StoredRun { head: Some(mut head), progress: Some(progress) }) = ended.remains else {
+        return Err(refuse(match record.trigger() {
+            Trigger::FollowUp => "it stands for a follow-up that was never created",
+            _ => "it only stands for instants that did not run; use `duely job backfill`",
+        }));
+    };
+    if state.has_run(RunId(ended.id)) {
+        return Err(refuse("it is under way"));
+    }
+    let mut progress = Progress::from_stored(&progress);
+    if record.state() == RunState::Succeeded {
+        outputs::restore(&mut progress.stages, &record.result);
+    }
+    let (params, input, key, traceparent) =
+        (record.params, record.input, record.key, record.traceparent);
+    let extras = RunExtras {
+        params,
+        input,
+        key,
+        traceparent,
+        ..head.extras.map(|extras| *extras).unwrap_or_default()
+    };
+    if extras.definition.is_none() {
+        let (job_id, job) =
+            state.job_named(ns, &record.job).ok_or_else(|| refuse("its job has been deleted"))?;
+        // A job is usually retried because it has been mended, so the current version comes first.
+        let own = job.version(head.version).filter(|_| job_id.0 == head.job);
+        let suits = |d: &std::sync::Arc<Definition>| {
+            fits(d, &progress) && check_params(d, &extras.params).is_ok()
+        };
+        let definition = Some(job.current()).filter(suits).or(own);
+        let definition =
+            definition.ok_or_else(|| refuse("its job's steps or modes have changed since"))?;
+        if (job.spec().stateful || definition.spec.stateful) && job.tally.activated() > 0 {
+            return Err(refuse("its job is stateful, and another of its runs is under way"));
+        }
+        (head.job, head.version) = (job_id.0, definition.version);
+    }
+    head.extras = (extras != RunExtras::default()).then(|| Box::new(extras));
+    let definition = state.definition_of(&head).ok_or_else(|| refuse("its job is gone"))?;
+    // One that was cancelled ahead of its time waits for that time again.
+    if Time(head.due_us) > now && progress.stages.iter().all(|stage| !stage.opened) {
+        return Ok(StoredRun { head: Some(head), progress: None });
+    }
+    // It may have fallen due under a leader whose clock was ahead of this one's.
+    let since = now.max(Time(head.due_us));
+    (progress.since, progress.held, progress.stopping) = (since, Span::ZERO, None);
+    for (number, stage) in progress.stages.iter_mut().enumerate() {
+        let has_passed =
+            stage.state(definition.plan(number).fanout.max_failed) == RunState::Succeeded;
+        stage.since = since;
+        for (index, task) in stage.open.clone() {
+            if task.state() == RunState::Queued
+                || (rerun && !has_passed && task.state() == RunState::Failed)
+            {
+                stage.update(index, |task| {
+                    task.set_state(RunState::Queued);
+                    task.waiting = Some(Waiting { since_us: since.0, ..Waiting::default() });
+                });
+            }
+        }
+    }
+    Ok(StoredRun { head: Some(head), progress: Some(progress.stored()) })
+}
+
+/// Whether a run's tasks so far would mean the same under this version.
+fn fits(definition: &Definition, progress: &Progress) -> bool {
+    definition.stages() == progress.stages.len()
+        && progress.stages.iter().enumerate().all(|(number, stage)| {
+            let plan = definition.plan(number);
+            (plan.name, plan.mode, plan.fanout.batch.max(1))
+                == (&stage.name, stage.mode, stage.batch)
+        })
+}
+
+pub(super) fn cannot_reopen(id: RunId, refusal: Refusal) -> Refusal {
+    Refusal::new(refusal.kind, format!("run {id} cannot be reopened: {}", refusal.message))
+}

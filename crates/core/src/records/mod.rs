@@ -1,0 +1,16 @@
+//! Runs, tasks and attempts as the API's messages, from the state alone. Nothing here changes it.
+
+mod attempts;
+mod endings;
+mod filter;
+mod runs;
+mod tasks;
+
+pub(crate) use attempts::attempt_record;
+pub(crate) use endings::{failure, run_ended, unrun_record};
+pub use filter::matches_filter;
+pub(crate) use filter::run_matches;
+pub use runs::count_cancelled;
+pub(crate) use runs::run_record;
+pub use tasks::finished_tasks;
+pub(crate) use tasks::{find_task, page_size, task_key, task_page};

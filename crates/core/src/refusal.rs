@@ -1,0 +1,61 @@
+//! Why a request was not carried out.
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub kind: RefusalKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RefusalKind {
+    Invalid,
+    NotFound,
+    /// Someone else changed it first, or it exists already.
+    Conflict,
+    /// The subject is in the wrong state for this.
+    Precondition,
+    /// A quota or a bound was reached.
+    Exhausted,
+    /// This master does not lead, and did nothing. The request can be sent again.
+    NotLeader,
+    /// Leadership ended before the commit was seen: the request may or may not have taken effect.
+    Unknown,
+}
+
+impl Refusal {
+    pub fn new(kind: RefusalKind, message: impl Into<String>) -> Refusal {
+        Refusal { kind, message: message.into() }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Refusal {
+        Refusal::new(RefusalKind::Invalid, message)
+    }
+
+    pub fn not_found(message: impl Into<String>) -> Refusal {
+        Refusal::new(RefusalKind::NotFound, message)
+    }
+
+    pub fn conflict(message: impl Into<String>) -> Refusal {
+        Refusal::new(RefusalKind::Conflict, message)
+    }
+
+    pub fn precondition(message: impl Into<String>) -> Refusal {
+        Refusal::new(RefusalKind::Precondition, message)
+    }
+
+    pub fn exhausted(message: impl Into<String>) -> Refusal {
+        Refusal::new(RefusalKind::Exhausted, message)
+    }
+
+    pub fn not_leader() -> Refusal {
+        Refusal::new(RefusalKind::NotLeader, "this master does not lead")
+    }
+
+    pub(crate) fn check_size(field: &str, text: &str, limit: usize) -> Result<(), Refusal> {
+        if text.len() <= limit {
+            return Ok(());
+        }
+        Err(Refusal::invalid(format!("{field}: {} bytes is over the limit of {limit}", text.len())))
+    }
+}

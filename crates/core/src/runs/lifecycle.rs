@@ -1,0 +1,281 @@
+//! Moving a run on, from its due time to its end.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use duely_proto::RunId;
+use duely_proto::store::event::Kind;
+use duely_proto::store::{RunActivated, RunStopping};
+use duely_proto::v1::{RunState, Trigger};
+
+use super::lookahead::{Lookahead, look_at};
+use super::overlap::WaitingRuns;
+use super::stages::{self, Next};
+use crate::ahead::Timing;
+use crate::context::{Change, Context, EndedRun, Timer, TimerHandle};
+use crate::records::run_ended;
+use crate::state::{Definition, JobId, Run, Stopping, follow_ups};
+use crate::tenants::SubmitRates;
+use crate::time::{Span, Time};
+use crate::workers::Workers;
+
+#[derive(Default)]
+pub(crate) struct Runs {
+    /// Each run has one timer at most: for its due time, and then for its expiry.
+    timers: BTreeMap<RunId, TimerHandle>,
+    waiting: WaitingRuns,
+    /// Runs with a stage that cannot count its tasks until there is a worker.
+    without_worker: BTreeSet<RunId>,
+    pub(super) rates: SubmitRates,
+    lookahead: Lookahead,
+}
+
+impl Runs {
+    pub fn waiting(&self) -> &WaitingRuns {
+        &self.waiting
+    }
+
+    pub fn without_worker(&self) -> &BTreeSet<RunId> {
+        &self.without_worker
+    }
+
+    pub fn rates(&self) -> &SubmitRates {
+        &self.rates
+    }
+
+    pub fn has_timer(&self, id: RunId) -> bool {
+        self.timers.contains_key(&id)
+    }
+
+    /// How long it is until every run that was decided ahead is due.
+    pub fn decided_for(&self, cx: &Context) -> Span {
+        self.lookahead.reach(cx.wall())
+    }
+
+    /// Whether a run that is nearly due may be made ready now.
+    pub fn may_go_ahead(&mut self, cx: &Context, definition: &Definition, due: Time) -> bool {
+        self.lookahead.allows(cx, definition, due)
+    }
+
+    /// Has a run that was admitted go on at its due time.
+    pub(super) fn plan(
+        &mut self,
+        cx: &mut Context,
+        id: RunId,
+        definition: &Definition,
+        due: Time,
+        timing: Timing,
+    ) {
+        match timing == Timing::Ahead || due <= cx.wall() {
+            true => self.fall_due(cx, id, timing),
+            false => self.await_due(cx, id, definition, due),
+        }
+    }
+
+    /// Takes up a run that an earlier leader left, or that has been reopened. `change` tells the
+    /// other subjects which, if the run is under way.
+    pub fn adopt(&mut self, cx: &mut Context, id: RunId, run: &Run, change: Change) {
+        if run.progress.is_none() {
+            return self.await_due(cx, id, &run.definition, run.due);
+        }
+        if run.is_early(cx.wall()) {
+            self.lookahead.note_decided(run.due);
+        }
+        if run.stages().any(|(_, stage)| !stage.opened) {
+            self.without_worker.insert(id);
+        }
+        self.await_expiry(cx, id);
+        cx.announce(change);
+    }
+
+    pub fn nearly_due(&mut self, cx: &mut Context, id: RunId) {
+        let Some(run) = cx.state().runs.get(&id) else { return };
+        let (due, is_fast) = (run.due, run.definition.is_fast());
+        let is_one_off = run.trigger == Trigger::Submit && !run.is_slowed_past(due);
+        if is_one_off && self.lookahead.allows(cx, &run.definition, due) {
+            return self.fall_due(cx, id, Timing::Ahead);
+        }
+        self.set_timer(cx, id, is_fast, due, Timer::RunDue(id));
+    }
+
+    pub fn due(&mut self, cx: &mut Context, id: RunId) {
+        match cx.state().runs.get(&id).is_some_and(|run| run.is_slowed_past(cx.wall())) {
+            true => self.slow_down(cx, id),
+            false => self.fall_due(cx, id, Timing::WhenDue),
+        }
+    }
+
+    /// Keeps a run back until its namespace's submit rate lets it go on.
+    pub(super) fn slow_down(&mut self, cx: &mut Context, id: RunId) {
+        self.rates.slow_down(&cx.state().runs[&id].definition.namespace, id);
+        self.await_expiry(cx, id);
+    }
+
+    pub fn release_slowed(&mut self, cx: &mut Context) {
+        for id in self.rates.release(cx) {
+            if let Some(Run { definition, due, .. }) = cx.state().runs.get(&id).cloned() {
+                self.plan(cx, id, &definition, due, Timing::WhenDue);
+            }
+        }
+    }
+
+    /// Activates the runs that no earlier run blocks any more. True if there was any.
+    pub fn activate_unblocked(&mut self, cx: &mut Context) -> bool {
+        let mut was_any = false;
+        while let Some(id) = self.waiting.take_unblocked(cx.state()) {
+            was_any = true;
+            activate(cx, id, true, Timing::WhenDue);
+        }
+        was_any
+    }
+
+    /// Opens each stage and phase that can be opened, and ends the run when none is left to work.
+    pub fn advance(&mut self, cx: &mut Context, workers: &Workers, id: RunId, timing: Timing) {
+        self.without_worker.remove(&id);
+        loop {
+            match stages::next(cx, workers, id) {
+                Some(Next::Open(opening)) => {
+                    cx.announce(Change::StageOpened {
+                        run: id,
+                        stage: opening.stage as usize,
+                        timing,
+                    });
+                    cx.record(Kind::StageOpened(opening));
+                }
+                Some(Next::WaitForWorker) => {
+                    self.without_worker.insert(id);
+                    return;
+                }
+                Some(Next::End(state, reason)) => return self.end(cx, id, state, reason),
+                Some(Next::WaitForTasks) | None => return,
+            }
+        }
+    }
+
+    pub fn task_settled(&mut self, cx: &mut Context, workers: &Workers, id: RunId) {
+        self.advance(cx, workers, id, Timing::WhenDue);
+        // A run whose grant came back counts as unstarted again.
+        if cx.state().runs.get(&id).is_some_and(|run| run.expiry().is_some()) {
+            self.await_expiry(cx, id);
+        }
+    }
+
+    pub fn workers_changed(&mut self, cx: &mut Context, workers: &Workers) {
+        for id in self.without_worker.clone() {
+            self.advance(cx, workers, id, Timing::WhenDue);
+        }
+    }
+
+    pub fn jobs_changed(&mut self, jobs: &BTreeSet<JobId>) {
+        jobs.iter().for_each(|job| self.waiting.recheck(*job));
+    }
+
+    pub fn namespace_deleted(&mut self, namespace: &str) {
+        self.rates.forget_namespace(namespace);
+    }
+
+    pub fn forget_past(&mut self, cx: &Context) {
+        self.lookahead.forget_past(cx.wall());
+    }
+
+    /// Ends a run that has not started in time. `cause` says what it waited for.
+    pub fn expire(&mut self, cx: &mut Context, id: RunId, cause: &str) {
+        self.miss(cx, id, &format!(". {cause}"));
+    }
+
+    /// Decides the run's outcome. It ends at once, or as soon as its running attempts have stopped;
+    /// until then they keep their locks and permits.
+    pub fn stop(&mut self, cx: &mut Context, id: RunId, state: RunState, reason: String) {
+        if cx.state().runs.get(&id).is_some_and(|run| run.stopping().is_none()) {
+            self.decide_outcome(cx, id, Stopping { state, reason }, true);
+        }
+    }
+
+    /// Ends a run without waiting for workers, whatever outcome was decided before.
+    pub fn force_end(&mut self, cx: &mut Context, id: RunId, state: RunState, reason: String) {
+        self.decide_outcome(cx, id, Stopping { state, reason }, false);
+    }
+
+    fn decide_outcome(
+        &mut self,
+        cx: &mut Context,
+        id: RunId,
+        outcome: Stopping,
+        waits_for_workers: bool,
+    ) {
+        if cx.state().runs[&id].running() == 0 {
+            return self.end(cx, id, outcome.state, outcome.reason);
+        }
+        cx.record(Kind::RunStopping(RunStopping { run: id.0, verdict: Some(outcome.stored()) }));
+        cx.announce(Change::RunStopping { run: id, waits_for_workers });
+    }
+
+    fn fall_due(&mut self, cx: &mut Context, id: RunId, timing: Timing) {
+        let Some(run) = cx.state().runs.get(&id) else { return };
+        if run.expiry().is_some_and(|at| at < cx.wall()) {
+            return self.miss(cx, id, ": it was found too late");
+        }
+        if timing == Timing::Ahead {
+            self.lookahead.note_decided(run.due);
+        }
+        let is_blocked = self.waiting.add_if_blocked(cx.state(), id, run);
+        self.await_expiry(cx, id);
+        if !is_blocked {
+            activate(cx, id, false, timing);
+        }
+    }
+
+    fn miss(&mut self, cx: &mut Context, id: RunId, detail: &str) {
+        let span = Span::of(cx.state().runs[&id].definition.spec.expires);
+        self.stop(
+            cx,
+            id,
+            RunState::Missed,
+            format!("not started within {span} of its due time{detail}"),
+        );
+    }
+
+    fn end(&mut self, cx: &mut Context, id: RunId, state: RunState, reason: String) {
+        cx.cancel_timer(self.timers.remove(&id));
+        self.without_worker.remove(&id);
+        let run = &cx.state().runs[&id];
+        let (definition, job) = (&run.definition, run.definition.job);
+        self.waiting.remove(id, run);
+        self.waiting.recheck(job);
+        self.rates.forget_run(&definition.namespace, id);
+        let ended = run_ended(id, run, state, reason, cx.wall(), Span(cx.config().key_window));
+        let followed = follow_ups(&definition.spec).next().and(ended.run.as_ref()).map(|record| {
+            let (definition, depth) = (definition.clone(), run.extras().depth);
+            Box::new(EndedRun { definition, depth, record: record.clone() })
+        });
+        cx.record(Kind::RunEnded(Box::new(ended)));
+        cx.announce(Change::RunEnded { run: id, job, followed });
+    }
+
+    fn await_due(&mut self, cx: &mut Context, id: RunId, definition: &Definition, due: Time) {
+        let (at, timer) = match due > cx.wall() {
+            true => (look_at(definition, due), Timer::RunNearlyDue(id)),
+            false => (due, Timer::RunDue(id)),
+        };
+        self.set_timer(cx, id, definition.is_fast(), at, timer);
+    }
+
+    fn await_expiry(&mut self, cx: &mut Context, id: RunId) {
+        match cx.state().runs.get(&id).and_then(Run::expiry) {
+            Some(at) => self.set_timer(cx, id, true, at, Timer::RunExpires(id)),
+            None => cx.cancel_timer(self.timers.remove(&id)),
+        }
+    }
+
+    fn set_timer(&mut self, cx: &mut Context, id: RunId, is_fast: bool, at: Time, timer: Timer) {
+        let earlier = self.timers.insert(id, cx.set_timer(is_fast, at, timer));
+        cx.cancel_timer(earlier);
+    }
+}
+
+fn activate(cx: &mut Context, id: RunId, was_blocked: bool, timing: Timing) {
+    let run = &cx.state().runs[&id];
+    let since = run.due.max(Time(run.extras().asked_us).min(cx.wall()));
+    let held = if was_blocked { cx.wall() - since } else { Span::ZERO };
+    cx.record(Kind::RunActivated(RunActivated { run: id.0, since_us: since.0, held_us: held.0 }));
+    cx.announce(Change::RunActivated(id, timing));
+}

@@ -1,0 +1,89 @@
+//! What an activated run does next.
+
+use duely_proto::RunId;
+use duely_proto::store::StageOpened;
+use duely_proto::v1::{Mode, RunState};
+use duely_proto::wire::Phase;
+
+use crate::context::Context;
+use crate::records::failure;
+use crate::state::{Progress, Run};
+use crate::workers::Workers;
+
+pub(super) enum Next {
+    Open(StageOpened),
+    /// A stage cannot count its tasks until there is a worker.
+    WaitForWorker,
+    WaitForTasks,
+    End(RunState, String),
+}
+
+/// `None` for a run that has ended, or has not been activated.
+pub(super) fn next(cx: &Context, workers: &Workers, id: RunId) -> Option<Next> {
+    let run = cx.state().runs.get(&id)?;
+    let progress = run.progress.as_deref()?;
+    if let Some(stopping) = &progress.stopping {
+        return Some(match progress.running() {
+            0 => Next::End(stopping.state, stopping.reason.clone()),
+            _ => Next::WaitForTasks,
+        });
+    }
+    let mut lacks_worker = false;
+    for (number, _) in run.stages().filter(|(_, stage)| stage.unfinished() == 0) {
+        match opening(cx, workers, run, progress, number) {
+            Some(opening) if opening.tasks == 0 && opening.phase() == Phase::Main => {
+                lacks_worker = true
+            }
+            Some(opening) => return Some(Next::Open(StageOpened { run: id.0, ..opening })),
+            None => {}
+        }
+    }
+    Some(if lacks_worker {
+        Next::WaitForWorker
+    } else if progress.stages.iter().any(|stage| stage.unfinished() > 0) {
+        Next::WaitForTasks
+    } else {
+        match failure(run, progress) {
+            Some(reason) => Next::End(RunState::Failed, reason),
+            None => Next::End(RunState::Succeeded, String::new()),
+        }
+    })
+}
+
+/// The first or the next phase of a stage that has no task left, if it can begin.
+fn opening(
+    cx: &Context,
+    workers: &Workers,
+    run: &Run,
+    progress: &Progress,
+    number: usize,
+) -> Option<StageOpened> {
+    let (stage, plan) = (&progress.stages[number], run.definition.plan(number));
+    let mut opening =
+        StageOpened { stage: number as u32, since_us: cx.wall().max(run.due).0, ..<_>::default() };
+    if stage.opened {
+        let (phase, tasks) =
+            stage.next_phase().filter(|_| stage.phase_passed(plan.fanout.max_failed))?;
+        return Some(StageOpened { phase: phase.into(), tasks, ..opening });
+    }
+    if plan.after.is_empty() {
+        opening.since_us = progress.since.0;
+    } else if !progress.is_reached(&run.definition, number)
+        || progress.step_input(&run.definition, number).is_err()
+    {
+        // A step that cannot be given its input stays unopened, and fails the run.
+        return None;
+    }
+    let able = || workers.able_for_stage(cx.state(), &run.definition, number);
+    match plan.mode {
+        Mode::Map | Mode::MapReduce => (opening.phase, opening.tasks) = (Phase::Split.into(), 1),
+        Mode::Sharded if plan.fanout.shards > 0 => opening.tasks = plan.fanout.shards,
+        Mode::Sharded => opening.tasks = able().len() as u32,
+        Mode::Broadcast => {
+            opening.targets = able().iter().map(|worker| worker.0).collect();
+            opening.tasks = opening.targets.len() as u32;
+        }
+        Mode::Single | Mode::Unspecified => opening.tasks = 1,
+    }
+    Some(opening)
+}

@@ -1,0 +1,140 @@
+//! What becomes of an instant that is due, by its job's `misfire` and `overlap`.
+
+use duely_proto::RunId;
+use duely_proto::v1::{Misfire, Overlap, RunState, Trigger};
+
+use super::instants::{Firing, Instants, after_last};
+use super::skips::{self, MOST_CAUGHT_UP, advance_cursor};
+use crate::ahead::Timing;
+use crate::context::Context;
+use crate::runs::admission::{NewRun, Source, admit};
+use crate::runs::{Runs, Series};
+use crate::state::{JobId, State};
+use crate::time::{Span, Time};
+
+/// How many instants of one job are dealt with before other timers go off.
+const INSTANTS_A_PASS: u64 = 100 + MOST_CAUGHT_UP;
+/// An instant that is found this late fell due while the leader was absent.
+const LATE: Span = Span::secs(1);
+/// How many runs `overlap: queue` keeps waiting, and how many `overlap: allow` leaves unstarted.
+const MOST_QUEUED: usize = 100;
+const MOST_UNSTARTED: u64 = 1_000;
+
+/// The job's next firing, unless it is paused or has none.
+pub(super) fn upcoming(state: &State, runs: &Runs, instants: &Instants) -> Option<Firing> {
+    let id = instants.definition.job;
+    let job = state.jobs.get(&id).filter(|job| job.pause_note.is_none())?;
+    if after_last(&instants.definition).is_some() && runs.waiting().len(Series::Regular(id)) > 0 {
+        return None;
+    }
+    instants.next_firing(job, job.cursor)
+}
+
+/// Fires the next instant ahead of time, if no run that ends meanwhile could change what becomes of
+/// it. False if it has to wait until it is due.
+pub(super) fn fire_ahead(
+    cx: &mut Context,
+    runs: &mut Runs,
+    instants: &Instants,
+    next: Firing,
+) -> bool {
+    let definition = &instants.definition;
+    let tally = &cx.state().jobs[&definition.job].tally;
+    let is_clear = runs.waiting().len(Series::Regular(definition.job)) == 0
+        && match definition.spec.overlap() {
+            Overlap::Allow => tally.unstarted < MOST_UNSTARTED,
+            _ => tally.active.is_empty(),
+        };
+    let may = is_clear && next.due > cx.wall() && runs.may_go_ahead(cx, definition, next.due);
+    if may {
+        create_run(cx, runs, instants, next, Timing::Ahead);
+    }
+    may
+}
+
+/// Accounts for some of the instants that are due.
+pub(super) fn fire_due(cx: &mut Context, runs: &mut Runs, instants: &Instants) {
+    let (definition, now) = (&instants.definition, cx.wall());
+    let (mut has_missed, mut is_catching_up) = (false, false);
+    for _ in 0..INSTANTS_A_PASS {
+        let Some(next) = upcoming(cx.state(), runs, instants).filter(|next| next.due <= now) else {
+            break;
+        };
+        let late = now - next.due;
+        let is_misfire =
+            late > Span(definition.spec.misfire_after_us()) && after_last(definition).is_none();
+        let is_overtaken = || {
+            let following = instants.next_firing(&cx.state().jobs[&definition.job], next.instant);
+            following.is_some_and(|following| following.due <= now)
+        };
+        is_catching_up = definition.spec.misfire() == Misfire::All
+            && (is_catching_up || is_misfire || late > LATE || is_overtaken());
+        if is_misfire && !has_missed {
+            has_missed = true;
+            skips::miss(cx, instants, next.instant);
+        } else {
+            fire(cx, runs, instants, next, is_catching_up);
+        }
+    }
+}
+
+fn fire(
+    cx: &mut Context,
+    runs: &mut Runs,
+    instants: &Instants,
+    firing: Firing,
+    is_catching_up: bool,
+) {
+    let definition = &instants.definition;
+    let (tally, series) =
+        (&cx.state().jobs[&definition.job].tally, Series::Regular(definition.job));
+    let queued = runs.waiting().len(series);
+    let earlier = tally.active.get_min().copied().or(runs.waiting().of(series).next());
+    let obstacle = match (definition.spec.overlap(), earlier) {
+        (Overlap::Allow, _) if tally.unstarted + queued as u64 >= MOST_UNSTARTED => {
+            Some(format!("{MOST_UNSTARTED} earlier runs have not started"))
+        }
+        (Overlap::Allow, _) | (_, None) => None,
+        _ if queued >= MOST_QUEUED => {
+            Some(format!("{MOST_QUEUED} earlier runs are waiting their turn"))
+        }
+        // Under `misfire: all`, late instants run one after another.
+        _ if is_catching_up => None,
+        (Overlap::Queue, _) => None,
+        (Overlap::Replace, _) => {
+            replace_runs(cx, runs, definition.job, firing.due);
+            None
+        }
+        (Overlap::Skip | Overlap::Unspecified, Some(run)) => {
+            Some(format!("overlap: the earlier run {run} had not finished"))
+        }
+    };
+    match obstacle {
+        Some(reason) => skips::skip(cx, definition, firing, reason),
+        None => create_run(cx, runs, instants, firing, Timing::WhenDue),
+    }
+}
+
+fn create_run(
+    cx: &mut Context,
+    runs: &mut Runs,
+    instants: &Instants,
+    firing: Firing,
+    timing: Timing,
+) {
+    let definition = instants.definition.clone();
+    advance_cursor(cx, definition.job, firing.instant, None);
+    let run = NewRun { definition, due: firing.due, extras: <_>::default() };
+    admit(cx, runs, Source::Schedule(timing), vec![run]).expect("no quota binds a schedule");
+}
+
+fn replace_runs(cx: &mut Context, runs: &mut Runs, job: JobId, due: Time) {
+    let active = cx.state().jobs[&job].tally.active.iter().copied();
+    let earlier: Vec<RunId> = runs.waiting().of(Series::Regular(job)).chain(active).collect();
+    for id in earlier {
+        // What someone asked for by hand is waited for, not thrown away.
+        if cx.state().runs.get(&id).is_some_and(|run| run.trigger == Trigger::Schedule) {
+            runs.stop(cx, id, RunState::Cancelled, format!("replaced by the run due at {due}"));
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! One unfinished task, and how its place follows from the state.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use duely_proto::store::event::Kind;
+use duely_proto::store::{TaskSettled, Waiting};
+use duely_proto::v1::RunState;
+use sha2::{Digest, Sha256};
+
+use super::keys::TaskKeys;
+use crate::context::{Context, Timer, TimerHandle};
+use crate::gates::GateKey;
+use crate::placement::{Class, Rank};
+use crate::queues::{QueueId, Queues, ReadyTask};
+use crate::state::{Definition, JobId, Stage, State, TaskRef, WorkerId};
+use crate::time::{Span, Time};
+use crate::workers::Workers;
+
+/// How many of a stage's untouched tasks have an entry at a time.
+pub(super) const WINDOW: u32 = 10_000;
+
+pub(crate) struct Entry {
+    pub definition: Arc<Definition>,
+    pub rank: Rank,
+    pub queue: QueueId,
+    pub class: Arc<Class>,
+    pub status: Status,
+    /// When it began to wait for its gates.
+    pub entered: Time,
+    pub(super) gates: Vec<GateKey>,
+    /// It holds the gates before this one.
+    pub(super) passed: usize,
+    /// When it counts as offered, if that is not the moment at which it passes its last gate.
+    pub(super) offered: Option<Time>,
+    /// The pass over the gates in which it came to its present one.
+    pub(super) queued_in: u64,
+    /// Something other than a want of slots has kept it waiting.
+    pub(super) was_held: bool,
+    pub(super) is_ahead: bool,
+    /// When to try again for a lock that was held outside Duely.
+    pub(super) lock_retry: Option<Time>,
+    pub(super) timer: Option<TimerHandle>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Status {
+    Backoff,
+    Paused(Pause),
+    /// No live worker could run it, so it keeps no lock or permit from others.
+    NoWorker,
+    /// It is a broadcast's copy, and its worker has left.
+    Orphaned,
+    AtGate,
+    /// It is the first to wait for a lock that something outside Duely holds.
+    LockHeldOutside,
+    Ready {
+        offered: Time,
+    },
+    Running,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Pause {
+    Queue(QueueId),
+    Job(JobId),
+}
+
+/// How a task comes to need an entry.
+#[derive(Clone, Copy)]
+pub(crate) enum Arrival<'a> {
+    New,
+    /// It is made ready before it is due.
+    Ahead,
+    /// It has waited for room in its stage's window.
+    FromBeyondWindow,
+    /// An earlier leader left it.
+    Inherited,
+    /// It had this entry, and something that decides its place has changed.
+    Again(&'a Entry),
+}
+
+impl Entry {
+    /// `None` if the task neither runs nor waits to.
+    pub(super) fn new(
+        cx: &mut Context,
+        queues: &mut Queues,
+        workers: &Workers,
+        at: TaskRef,
+        arrival: Arrival,
+    ) -> Option<Entry> {
+        let (state, now) = (cx.state(), cx.wall());
+        let (run, stage) = state.stage_of(at)?;
+        let is_running = match stage.task_state(at.task.phase(), at.task.index()) {
+            RunState::Running => true,
+            RunState::Queued if run.stopping().is_none() => false,
+            _ => return None,
+        };
+        let (definition, (waiting, attempts)) =
+            (run.definition.clone(), stage.waiting(at.task.index()));
+        let (queue, since) = (definition.plan(at.task.stage()).queue, Time(waiting.since_us));
+        let TaskKeys { lock, limit, hash } = TaskKeys::of(run, stage, at.task);
+        let class = Class::of_stage(&definition, at.task.stage());
+        let able = || workers.able_for_stage(state, &definition, at.task.stage());
+        let class = match (stage.targets.get(at.task.index() as usize), hash) {
+            (Some(target), _) => {
+                // A run that is retried under a new version may not suit a worker that is still there.
+                let target = Some(WorkerId(*target)).filter(|target| able().contains(target));
+                Class { is_targeted: true, target, ..class }
+            }
+            (None, Some(key)) => {
+                Class { is_targeted: true, target: by_hash(state, able(), &key, attempts), ..class }
+            }
+            (None, None) => {
+                Class { avoid: (waiting.avoid != 0).then_some(WorkerId(waiting.avoid)), ..class }
+            }
+        };
+        let waited_for_earlier_runs =
+            run.progress.as_ref().is_some_and(|it| it.held > Span::ZERO && it.since == since);
+        let is_ahead = matches!(arrival, Arrival::Ahead);
+        let mut entry = Entry {
+            rank: Rank { priority: Reverse(definition.spec.priority), since, at },
+            queue: queues.find_or_add(&definition.namespace, queue),
+            gates: GateKey::of_task(state, &definition, queue, lock, limit),
+            class: Arc::new(class),
+            status: Status::Running,
+            entered: now,
+            passed: 0,
+            offered: is_ahead.then(|| since.max(now)),
+            queued_in: 0,
+            was_held: waited_for_earlier_runs
+                || waiting.lock_retry_us != 0
+                || matches!(arrival, Arrival::FromBeyondWindow),
+            is_ahead,
+            lock_retry: (!waiting.lock_holder.is_empty()).then_some(Time(waiting.lock_retry_us)),
+            timer: None,
+            definition,
+        };
+        if !is_running {
+            entry.status = entry.first_wait(state, workers, stage, now);
+        }
+        if let Arrival::Again(old) = arrival {
+            entry.go_on_from(old);
+        }
+        if entry.status == Status::Backoff {
+            entry.timer = Some(cx.set_timer(entry.class.fast, since, Timer::TaskWaited(at)));
+        } else if entry.status == Status::AtGate
+            && entry.lock_retry.is_none()
+            && stage.tasks <= WINDOW
+        {
+            entry.keep_lock_timeout(cx, waiting, arrival);
+        }
+        Some(entry)
+    }
+
+    /// The first thing that a task which is not running waits for.
+    fn first_wait(&self, state: &State, workers: &Workers, stage: &Stage, now: Time) -> Status {
+        let Entry { definition, class, .. } = self;
+        let (namespace, queue) =
+            (&definition.namespace, definition.plan(self.rank.at.task.stage()).queue);
+        let would_block_others = || {
+            self.gates.iter().any(|key| key.gate().shared_as().is_some())
+                && workers.able(state, namespace, queue, class).next().is_none()
+        };
+        if !stage.targets.is_empty() && class.target.is_none() {
+            Status::Orphaned
+        } else if self.rank.since > now && !self.is_ahead {
+            Status::Backoff
+        } else if state.jobs.get(&definition.job).is_some_and(|job| job.pause_note.is_some()) {
+            Status::Paused(Pause::Job(definition.job))
+        } else if state.queue_pause(namespace, queue).is_some() {
+            Status::Paused(Pause::Queue(self.queue))
+        } else if (class.is_targeted && class.target.is_none()) || would_block_others() {
+            Status::NoWorker
+        } else {
+            Status::AtGate
+        }
+    }
+
+    fn go_on_from(&mut self, old: &Entry) {
+        self.was_held |= old.was_held || matches!(old.status, Status::Paused(_) | Status::AtGate);
+        if matches!(old.status, Status::AtGate | Status::LockHeldOutside | Status::Ready { .. }) {
+            self.entered = old.entered;
+            self.offered = old.ready().map(|ready| ready.offered);
+        }
+    }
+
+    /// A new leader goes on with a `lock_timeout` from what the journal says. A wait that begins
+    /// well after that, as when a pause is lifted, goes on record.
+    fn keep_lock_timeout(&mut self, cx: &mut Context, waiting: Waiting, arrival: Arrival) {
+        if self.definition.spec.lock_timeout.is_none() {
+            return;
+        }
+        let on_record = Time(waiting.since_us.max(waiting.lock_retry_us));
+        if matches!(arrival, Arrival::Inherited) {
+            self.entered = on_record.min(self.entered);
+        } else if self.entered - on_record > Span::secs(1) {
+            let waiting = Some(Waiting { lock_retry_us: self.entered.0, ..waiting });
+            let (run, task, state) =
+                (self.rank.at.run.0, self.rank.at.task.0, RunState::Queued.into());
+            let event = TaskSettled { run, task, state, waiting, ..<_>::default() };
+            cx.record(Kind::TaskSettled(Box::new(event)));
+        }
+    }
+
+    pub(super) fn ready(&self) -> Option<ReadyTask> {
+        let Status::Ready { offered } = self.status else { return None };
+        Some(ReadyTask { rank: self.rank, job: self.definition.job, offered })
+    }
+
+    /// The gate at which it waits.
+    pub fn gate(&self) -> Option<&GateKey> {
+        self.gates.get(self.passed).filter(|_| self.status == Status::AtGate)
+    }
+
+    pub fn lock(&self) -> Option<&str> {
+        match self.gates.first()? {
+            GateKey::Lock(lock) => Some(&lock.name),
+            _ => None,
+        }
+    }
+
+    pub(super) fn depends_on_workers(&self) -> bool {
+        self.status != Status::Running
+            && (self.class.is_targeted
+                || self.gates.iter().any(|key| key.gate().depends_on_workers()))
+    }
+}
+
+/// Rendezvous hashing, by name so that a worker gets its keys back after a restart. Only the keys of
+/// a worker that comes or goes move, and each retry goes to the next in the order.
+fn by_hash(
+    state: &State,
+    mut workers: Vec<WorkerId>,
+    key: &str,
+    attempts: u32,
+) -> Option<WorkerId> {
+    workers.sort_by_cached_key(|id| {
+        let name = &state.workers[id].info.name;
+        <[u8; 32]>::from(
+            Sha256::new().chain_update(name).chain_update([0]).chain_update(key).finalize(),
+        )
+    });
+    workers.get(attempts as usize % workers.len().max(1)).copied()
+}

@@ -1,0 +1,386 @@
+//! Where each unfinished task waits.
+//!
+//! A task gets an entry, passes its gates in order, and is then ready for a claim. None of this is
+//! stored: a task's rank and its gates follow from the journalled state, so a new leader derives
+//! the same order, and a permit cannot outlive its task.
+
+mod entry;
+mod keys;
+mod settle;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use duely_proto::v1::RunState;
+use duely_proto::{RunId, TaskId};
+use entry::{Arrival, WINDOW};
+pub(crate) use entry::{Entry, Pause, Status};
+pub(crate) use settle::{give_up, settle};
+
+use crate::ahead::Timing;
+use crate::context::{Context, Timer};
+use crate::gates::{GateKey, Gates, Release};
+use crate::queues::Queues;
+use crate::state::{JobId, TaskRef};
+use crate::time::{Span, Time};
+use crate::workers::Workers;
+
+#[derive(Default)]
+pub(crate) struct Tasks {
+    entries: BTreeMap<TaskRef, Entry>,
+    gates: Gates,
+    /// How many passes over the gates there have been.
+    passes: u64,
+    // The rest index the entries by their status.
+    /// By the time from which they have waited.
+    paused: BTreeMap<Pause, BTreeSet<(Time, TaskRef)>>,
+    without_worker: BTreeSet<TaskRef>,
+    orphaned: BTreeSet<TaskRef>,
+    running_fast: BTreeSet<TaskRef>,
+}
+
+/// What a task's wait came to.
+pub(crate) struct Start {
+    pub offered: Time,
+    /// How long something other than a want of slots kept it waiting.
+    pub held: Span,
+    pub has_lock: bool,
+    /// It was made ready ahead of its time, which is `offered`.
+    pub is_ahead: bool,
+}
+
+impl Tasks {
+    pub fn get(&self, at: TaskRef) -> Option<&Entry> {
+        self.entries.get(&at)
+    }
+
+    pub fn of_run(&self, run: RunId) -> impl Iterator<Item = &Entry> {
+        self.entries.range(TaskRef::all_of(run)).map(|(_, entry)| entry)
+    }
+
+    pub fn gates(&self) -> &Gates {
+        &self.gates
+    }
+
+    pub fn paused(&self) -> &BTreeMap<Pause, BTreeSet<(Time, TaskRef)>> {
+        &self.paused
+    }
+
+    pub fn without_worker(&self) -> impl Iterator<Item = &Entry> {
+        self.without_worker.iter().filter_map(|at| self.entries.get(at))
+    }
+
+    pub fn running_fast(&self) -> &BTreeSet<TaskRef> {
+        &self.running_fast
+    }
+
+    pub fn stage_opened(
+        &mut self,
+        cx: &mut Context,
+        queues: &mut Queues,
+        workers: &Workers,
+        run: RunId,
+        stage: usize,
+        timing: Timing,
+    ) {
+        let arrival = if timing == Timing::Ahead { Arrival::Ahead } else { Arrival::New };
+        for at in window(cx, run, stage, None) {
+            self.add(cx, queues, workers, at, arrival_at(at, arrival));
+        }
+    }
+
+    /// Takes up the tasks of a run that was reopened, or that an earlier leader left.
+    pub fn adopt(
+        &mut self,
+        cx: &mut Context,
+        queues: &mut Queues,
+        workers: &Workers,
+        id: RunId,
+        is_inherited: bool,
+    ) {
+        let arrival = if is_inherited { Arrival::Inherited } else { Arrival::New };
+        let Some(run) = cx.state().runs.get(&id).cloned() else { return };
+        for (number, stage) in run.stages().filter(|(_, stage)| stage.opened) {
+            for index in stage.open.keys() {
+                let at = TaskRef { run: id, task: TaskId::new(number, stage.phase, *index) };
+                self.add(cx, queues, workers, at, arrival);
+            }
+            for at in window(cx, id, number, None) {
+                self.add(cx, queues, workers, at, arrival_at(at, arrival));
+            }
+        }
+    }
+
+    /// `fresh` is its stage's mark from before it was settled.
+    pub fn task_settled(
+        &mut self,
+        cx: &mut Context,
+        queues: &mut Queues,
+        workers: &Workers,
+        at: TaskRef,
+        fresh: u32,
+    ) {
+        self.remove(cx, queues, at);
+        self.add(cx, queues, workers, at, Arrival::New);
+        self.slide_window(cx, queues, workers, at, fresh);
+    }
+
+    /// Adds the tasks that have come into the window of `at`'s stage since its mark was `fresh`.
+    pub fn slide_window(
+        &mut self,
+        cx: &mut Context,
+        queues: &mut Queues,
+        workers: &Workers,
+        at: TaskRef,
+        fresh: u32,
+    ) {
+        for at in window(cx, at.run, at.task.stage(), Some(fresh)) {
+            self.add(cx, queues, workers, at, Arrival::FromBeyondWindow);
+        }
+    }
+
+    /// Removes those tasks of a stopping or ended run that have no attempt running.
+    pub fn drop_waiting(&mut self, cx: &mut Context, queues: &mut Queues, run: RunId) {
+        let waiting = self.of_run(run).map(|entry| entry.rank.at);
+        for at in waiting.filter(|at| cx.state().attempt(*at).is_none()).collect::<Vec<_>>() {
+            self.remove(cx, queues, at);
+        }
+    }
+
+    pub fn jobs_changed(
+        &mut self,
+        cx: &mut Context,
+        queues: &mut Queues,
+        workers: &Workers,
+        jobs: &BTreeSet<JobId>,
+    ) {
+        for deleted in jobs.iter().filter(|job| !cx.state().jobs.contains_key(*job)) {
+            self.gates.forget(&GateKey::rate(*deleted));
+        }
+        let tasks = self.select(|entry| jobs.contains(&entry.definition.job));
+        self.reconsider(cx, queues, workers, tasks);
+    }
+
+    pub fn queue_changed(
+        &mut self,
+        cx: &mut Context,
+        queues: &mut Queues,
+        workers: &Workers,
+        namespace: &str,
+        queue: &str,
+    ) {
+        let Some(queue) = queues.find(namespace, queue) else { return };
+        self.reconsider(cx, queues, workers, self.select(|entry| entry.queue == queue));
+    }
+
+    pub fn workers_changed(&mut self, cx: &mut Context, queues: &mut Queues, workers: &Workers) {
+        self.reconsider(cx, queues, workers, self.select(Entry::depends_on_workers));
+    }
+
+    /// After a gate has shrunk, those who passed it but have not started ask again.
+    pub fn gate_changed(
+        &mut self,
+        cx: &mut Context,
+        queues: &mut Queues,
+        workers: &Workers,
+        key: GateKey,
+    ) {
+        let holders = self.gates.resize(cx, workers, key);
+        self.reconsider(cx, queues, workers, holders);
+    }
+
+    pub fn refill_gates(&mut self, cx: &Context) {
+        self.gates.refill(cx.wall());
+    }
+
+    /// Lets waiters through wherever there is room.
+    pub fn open_gates(&mut self, cx: &mut Context, queues: &mut Queues, workers: &Workers) {
+        while let Some(passed) = self.gates.open_next(cx, workers) {
+            for at in passed {
+                let Some(entry) = self.entries.get_mut(&at) else { continue };
+                entry.passed += 1;
+                if entry.queued_in < self.passes {
+                    (entry.was_held, entry.offered) = (true, None);
+                }
+                self.move_on(cx, queues, at);
+            }
+        }
+        self.passes += 1;
+    }
+
+    /// The task's timer has gone off.
+    pub fn wake(&mut self, cx: &mut Context, queues: &mut Queues, workers: &Workers, at: TaskRef) {
+        // A lock that has just come free is not waited for in vain.
+        self.open_gates(cx, queues, workers);
+        let Some(entry) = self.entries.get(&at) else { return };
+        if entry.status == Status::Backoff {
+            self.reconsider(cx, queues, workers, vec![at]);
+        } else if entry.status == Status::LockHeldOutside {
+            self.move_on(cx, queues, at);
+        } else if let Some(gate) = entry.gate().map(GateKey::gate)
+            && let Some(timeout) = gate.timeout(&entry.definition)
+        {
+            let (kind, name) = gate.shared_as().unwrap_or_default();
+            give_up(
+                cx,
+                at,
+                RunState::Failed,
+                format!("{kind} {name} was not free within {timeout}"),
+            );
+        }
+    }
+
+    /// Skips a copy of a broadcast whose worker has left. True if there was one.
+    pub fn skip_orphan(&mut self, cx: &mut Context) -> bool {
+        let orphan = self.orphaned.pop_first();
+        orphan.map(|at| give_up(cx, at, RunState::Skipped, "its worker has left".into())).is_some()
+    }
+
+    /// Turns a ready task into a running one.
+    pub fn start(
+        &mut self,
+        cx: &mut Context,
+        queues: &mut Queues,
+        workers: &Workers,
+        at: TaskRef,
+    ) -> Option<Start> {
+        let entry = self.entries.get_mut(&at)?;
+        let ready = entry.ready()?;
+        queues.remove_ready(entry.queue, &entry.class, ready);
+        entry.status = Status::Running;
+        if entry.class.fast {
+            self.running_fast.insert(at);
+        }
+        for key in
+            entry.gates.extract_if(.., |key| key.gate().release() == Release::WhenAttemptStarts)
+        {
+            self.gates.spend(cx, workers, &key, at);
+        }
+        entry.passed = entry.gates.len();
+        let held = if entry.was_held { ready.offered - entry.rank.since } else { Span::ZERO };
+        let (held, has_lock) = (held.max(Span::ZERO), entry.lock().is_some());
+        Some(Start { offered: ready.offered, held, has_lock, is_ahead: entry.is_ahead })
+    }
+
+    fn select(&self, is_chosen: impl Fn(&Entry) -> bool) -> Vec<TaskRef> {
+        self.entries.iter().filter(|(_, entry)| is_chosen(entry)).map(|(at, _)| *at).collect()
+    }
+
+    /// Works out anew where tasks wait. An offer that is out for one lapses with its place, which is
+    /// how a pause or a lower limit takes hold at once.
+    fn reconsider(
+        &mut self,
+        cx: &mut Context,
+        queues: &mut Queues,
+        workers: &Workers,
+        tasks: Vec<TaskRef>,
+    ) {
+        let entries: Vec<Entry> =
+            tasks.into_iter().filter_map(|at| self.remove(cx, queues, at)).collect();
+        for old in &entries {
+            self.add(cx, queues, workers, old.rank.at, Arrival::Again(old));
+        }
+    }
+
+    /// Puts a waiting or running task where its state says that it belongs.
+    fn add(
+        &mut self,
+        cx: &mut Context,
+        queues: &mut Queues,
+        workers: &Workers,
+        at: TaskRef,
+        arrival: Arrival,
+    ) {
+        if self.entries.contains_key(&at) {
+            return;
+        }
+        let Some(mut entry) = Entry::new(cx, queues, workers, at, arrival) else { return };
+        queues.task_added(entry.queue);
+        let status = entry.status;
+        match status {
+            Status::Paused(pause) => {
+                drop(self.paused.entry(pause).or_default().insert((entry.rank.since, at)))
+            }
+            Status::NoWorker => drop(self.without_worker.insert(at)),
+            Status::Orphaned => drop(self.orphaned.insert(at)),
+            Status::Running => {
+                self.running_fast.extend(entry.class.fast.then_some(at));
+                entry.gates.retain(|key| key.gate().release() == Release::WhenAttemptEnds);
+                entry.gates.iter().for_each(|key| self.gates.hold(key, at));
+                entry.passed = entry.gates.len();
+            }
+            _ => {}
+        }
+        self.entries.insert(at, entry);
+        if status == Status::AtGate {
+            self.move_on(cx, queues, at);
+        }
+    }
+
+    /// Takes a task's entry out, and frees whatever it holds.
+    fn remove(&mut self, cx: &mut Context, queues: &mut Queues, at: TaskRef) -> Option<Entry> {
+        let entry = self.entries.remove(&at)?;
+        cx.cancel_timer(entry.timer);
+        for key in entry.gates[..entry.passed].iter().chain(entry.gate()) {
+            self.gates.leave(key, entry.rank);
+        }
+        queues.task_removed(entry.queue);
+        if let Some(ready) = entry.ready() {
+            queues.remove_ready(entry.queue, &entry.class, ready);
+        }
+        match entry.status {
+            Status::Paused(pause) => {
+                let tasks = self.paused.entry(pause).or_default();
+                tasks.remove(&(entry.rank.since, at));
+                if tasks.is_empty() {
+                    self.paused.remove(&pause);
+                }
+            }
+            Status::NoWorker => drop(self.without_worker.remove(&at)),
+            Status::Orphaned => drop(self.orphaned.remove(&at)),
+            Status::Running => drop(self.running_fast.remove(&at)),
+            _ => {}
+        }
+        Some(entry)
+    }
+
+    /// Sends a task that is new, or has passed a gate, to its next gate or to its queue.
+    fn move_on(&mut self, cx: &mut Context, queues: &mut Queues, at: TaskRef) {
+        let Some(entry) = self.entries.get_mut(&at) else { return };
+        cx.cancel_timer(entry.timer.take());
+        let mut wake_at = entry.lock_retry.filter(|retry| entry.passed > 0 && *retry > cx.wall());
+        if wake_at.is_some() {
+            entry.status = Status::LockHeldOutside;
+        } else if let Some(key) = entry.gates.get(entry.passed) {
+            (entry.status, entry.queued_in) = (Status::AtGate, self.passes);
+            wake_at = key.gate().timeout(&entry.definition).map(|timeout| entry.entered + timeout);
+            self.gates.wait(key, entry.rank);
+        } else {
+            entry.status = Status::Ready { offered: entry.offered.unwrap_or(cx.wall()) };
+            entry
+                .ready()
+                .into_iter()
+                .for_each(|it| queues.add_ready(entry.queue, &entry.class, it));
+        }
+        entry.timer =
+            wake_at.map(|time| cx.set_timer(entry.class.fast, time, Timer::TaskWaited(at)));
+    }
+}
+
+/// The untouched tasks that have come into a stage's window since its `fresh` mark was at `before`,
+/// or else all that are in it.
+fn window(
+    cx: &Context,
+    run: RunId,
+    number: usize,
+    before: Option<u32>,
+) -> impl Iterator<Item = TaskRef> + use<> {
+    let stage = cx.state().runs.get(&run).and_then(|run| run.progress.as_ref()?.stages.get(number));
+    let (phase, fresh, tasks) = stage.map(|it| (it.phase, it.fresh, it.tasks)).unwrap_or_default();
+    let from = before.map_or(fresh, |before| before.saturating_add(WINDOW));
+    (from..tasks.min(fresh.saturating_add(WINDOW)))
+        .map(move |index| TaskRef { run, task: TaskId::new(number, phase, index) })
+}
+
+fn arrival_at(at: TaskRef, within_first_window: Arrival) -> Arrival {
+    if at.task.index() < WINDOW { within_first_window } else { Arrival::FromBeyondWindow }
+}

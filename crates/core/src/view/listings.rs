@@ -1,0 +1,215 @@
+//! What can be read from the state alone, and so from a clone of it on another thread.
+//!
+//! Times that callers give and get here are plain microseconds.
+
+use duely_proto::store::RunEnded;
+use duely_proto::v1::{self, RunFilter};
+use duely_proto::wire::AttemptRef;
+use duely_proto::{RunId, or_default};
+
+use crate::operator::retry::retried;
+use crate::records::{attempt_record, page_size, run_matches};
+use crate::schedules::{Instants, jitter};
+use crate::state::{Job, Name, Run, Stage, State, Use};
+use crate::time::Time;
+
+/// How many due times a job shows, alone and in a list.
+const NEXT: usize = 5;
+const NEXT_IN_LIST: usize = 3;
+
+/// The items of the stage that an attempt belongs to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fanout {
+    pub namespace: String,
+    pub list: u64,
+    pub items: u32,
+    pub batch: u32,
+}
+
+impl State {
+    /// In order of name.
+    pub fn list_jobs(&self, request: &v1::ListJobsRequest, now: i64) -> v1::ListJobsResponse {
+        let Some(tenant) = self.tenants.get(or_default(&request.namespace)) else {
+            return <_>::default();
+        };
+        let search = request.search.trim().to_lowercase();
+        let matches = |name: &str| search.is_empty() || name.to_lowercase().contains(&search);
+        let total = if search.is_empty() {
+            tenant.jobs.len()
+        } else {
+            tenant.jobs.keys().filter(|name| matches(name)).count()
+        };
+        let from = Name::from(request.page.as_str());
+        let mut rest = tenant.jobs.range(from..).filter(|(name, _)| matches(name));
+        let page =
+            rest.by_ref().take(page_size(request.limit)).filter_map(|(_, id)| self.jobs.get(id));
+        let jobs = page.map(|job| job_record(self, job, Time(now), NEXT_IN_LIST)).collect();
+        let next_page = rest.next().map(|(name, _)| name.to_string()).unwrap_or_default();
+        v1::ListJobsResponse { jobs, next_page, total: total as u64 }
+    }
+
+    pub fn job(&self, namespace: &str, name: &str, now: i64) -> Option<v1::Job> {
+        let (_, job) = self.job_named(namespace, name)?;
+        Some(v1::Job {
+            state: job.state.as_deref().unwrap_or_default().into(),
+            named_by: self.user_names(namespace, &Use::Job(name.into())).collect(),
+            ..job_record(self, job, Time(now), NEXT)
+        })
+    }
+
+    /// How long after each of its instants a job's run is due.
+    pub fn jitter(&self, namespace: &str, name: &str) -> i64 {
+        self.job_named(namespace, name).map_or(0, |(_, job)| jitter(&job.current()).0)
+    }
+
+    /// The time that the job's `every` would count from, if this definition were applied at `now`.
+    /// `None` for a new job.
+    pub fn anchor_after_apply(&self, namespace: &str, spec: &v1::JobSpec, now: i64) -> Option<i64> {
+        let (_, job) = self.job_named(namespace, &spec.name)?;
+        let kind = |spec: &v1::JobSpec| spec.schedule.as_ref().map(|it| it.kind.clone());
+        Some(if kind(&job.spec()) == kind(spec) { job.anchor.0 } else { now })
+    }
+
+    /// Newest first.
+    pub fn job_versions(&self, namespace: &str, name: &str) -> Option<Vec<v1::JobVersion>> {
+        let versions = &self.job_named(namespace, name)?.1.versions;
+        let with_diff = |at: usize| {
+            let before = at.checked_sub(1).and_then(|at| versions[at].stored().spec);
+            let version = versions[at].stored();
+            v1::JobVersion {
+                diff: duely_spec::diff(before.as_ref(), version.spec.as_ref()),
+                ..version
+            }
+        };
+        Some((0..versions.len()).rev().map(with_diff).collect())
+    }
+
+    pub fn calendars(&self, namespace: &str) -> Vec<v1::Calendar> {
+        let stored =
+            self.tenants.get(namespace).into_iter().flat_map(|tenant| tenant.calendars.values());
+        stored.filter_map(|stored| stored.calendar.clone()).collect()
+    }
+
+    /// The jobs with the most runs that are due.
+    pub fn workload(&self, namespace: &str, limit: usize) -> Vec<v1::Workload> {
+        let mut busy: Vec<_> = self
+            .jobs_of(namespace)
+            .map(|(_, job)| job)
+            .filter(|job| job.tally.pending > 0)
+            .collect();
+        busy.sort_by_key(|job| std::cmp::Reverse((job.tally.activated(), job.tally.pending)));
+        let row = |job: &&std::sync::Arc<Job>| v1::Workload {
+            job: job.spec().name.clone(),
+            scheduled: job.tally.pending.saturating_sub(job.tally.activated()),
+            queued: job.tally.activated().saturating_sub(job.tally.running),
+            running: job.tally.running,
+        };
+        busy.iter().take(limit).map(row).collect()
+    }
+
+    /// The list, the count of items and the batch size of each stage of an unfinished run.
+    pub fn item_lists(&self, namespace: &str, id: RunId) -> Option<Vec<(u64, u32, u32)>> {
+        let stages = self.run_in(namespace, id)?.progress.iter().flat_map(|it| &it.stages);
+        Some(stages.map(|stage| (stage.list, stage.items, stage.batch)).collect())
+    }
+
+    /// Unfinished runs below `before`, newest first.
+    pub fn find_runs(
+        &self,
+        namespace: &str,
+        filter: &RunFilter,
+        before: RunId,
+        limit: usize,
+        now: i64,
+    ) -> Vec<RunId> {
+        let matches = |run: &Run| run_matches(run, namespace, filter, Time(now));
+        self.runs
+            .between(RunId::MIN, before)
+            .rev()
+            .filter(|(id, run)| *id < before && matches(run))
+            .map(|(id, _)| id)
+            .take(limit)
+            .collect()
+    }
+
+    /// Whether a run is unfinished, and passes the filter.
+    pub fn run_matches(&self, namespace: &str, filter: &RunFilter, id: RunId, now: i64) -> bool {
+        self.runs.get(&id).is_some_and(|run| run_matches(run, namespace, filter, Time(now)))
+    }
+
+    /// All unfinished runs that pass the filter, newest first, each with what made it.
+    pub fn unfinished_runs(
+        &self,
+        namespace: &str,
+        filter: &RunFilter,
+        now: i64,
+    ) -> Vec<(v1::Trigger, v1::RunBrief)> {
+        let runs = self
+            .runs
+            .iter()
+            .rev()
+            .filter(|(_, run)| run_matches(run, namespace, filter, Time(now)));
+        let brief = |(id, run): (RunId, &Run)| {
+            let (state, due) = (run.state(Time(now)).into(), Some(run.due.timestamp()));
+            (run.trigger, v1::RunBrief { id: id.to_string(), state, due })
+        };
+        runs.map(brief).collect()
+    }
+
+    pub fn running_attempts(&self, namespace: &str) -> Vec<v1::Attempt> {
+        let workers = self.workers.values().filter(|worker| worker.info.namespace == namespace);
+        workers
+            .flat_map(|worker| worker.claims.values())
+            .filter_map(|at| attempt_record(self, *at))
+            .collect()
+    }
+
+    /// `None` unless the attempt is running and the secret is its own.
+    pub fn fanout(&self, attempt: &AttemptRef) -> Option<Fanout> {
+        let (run, &Stage { list, items, batch, .. }) =
+            self.stage_of(self.task_of_attempt(attempt)?)?;
+        Some(Fanout { namespace: run.definition.namespace.to_string(), list, items, batch })
+    }
+
+    /// Why a finished run cannot be retried, if it cannot. The words do not name the run.
+    pub fn retry_obstacle(&self, namespace: &str, ended: RunEnded, now: i64) -> Option<String> {
+        retried(self, namespace, ended, Time(now)).err().map(|refusal| refusal.message)
+    }
+}
+
+fn job_record(state: &State, job: &Job, now: Time, count: usize) -> v1::Job {
+    let current = job.current();
+    let (next, broken) = match Instants::of(state, job) {
+        None => <_>::default(),
+        Some(Err(cause)) => (Vec::new(), cause.into()),
+        Some(Ok(instants)) => {
+            let from = if job.pause_note.is_some() { job.cursor.max(now) } else { job.cursor };
+            let first = instants.next_firing(job, from);
+            let firings = std::iter::successors(first, |it| instants.next_firing(job, it.instant));
+            (firings.take(count).map(|it| it.due.timestamp()).collect(), String::new())
+        }
+    };
+    v1::Job {
+        namespace: current.namespace.to_string(),
+        name: current.spec.name.clone(),
+        version: current.version,
+        spec: Some((*current.spec).clone()),
+        author: current.author.clone(),
+        updated: Some(current.time.timestamp()),
+        revision: job.revision(),
+        owner: job.owner.clone(),
+        paused: job.pause_note.is_some(),
+        pause_note: job.pause_note.clone().unwrap_or_default(),
+        broken,
+        schedule_words: current
+            .spec
+            .schedule
+            .as_ref()
+            .map(duely_spec::describe)
+            .unwrap_or_default(),
+        next,
+        pending: job.tally.pending,
+        active: job.tally.activated(),
+        ..v1::Job::default()
+    }
+}

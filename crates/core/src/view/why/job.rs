@@ -1,0 +1,120 @@
+//! Why a job has not run.
+
+use duely_proto::RunId;
+use duely_proto::v1::Explanation;
+
+use super::run::explain_run;
+use super::task::MOST_WEIGHED;
+use crate::runs::Series;
+use crate::schedules::Instants;
+use crate::state::{Job, JobId};
+use crate::time::Time;
+use crate::view::sources::View;
+use crate::words::{because, count, moment, span, with_note};
+
+/// Explains an unfinished run, given its id, or else a job.
+pub(crate) fn explain(view: &View, namespace: &str, subject: &str) -> Option<Explanation> {
+    let run = RunId::parse(subject).and_then(|id| Some((id, view.state.run_in(namespace, id)?)));
+    match (run, view.state.job_named(namespace, subject)) {
+        (Some((id, run)), _) => Some(explain_run(view, id, run)),
+        (None, Some((id, job))) => Some(explain_job(view, id, job)),
+        (None, None) => None,
+    }
+}
+
+fn explain_job(view: &View, id: JobId, job: &Job) -> Explanation {
+    let spec = job.spec();
+    let name = &spec.name;
+    let instants = match Instants::of(view.state, job) {
+        Some(Err(cause)) => {
+            return because(
+                "broken",
+                format!("Its schedule cannot fire: {cause}."),
+                "Mend the job and apply it again.",
+            );
+        }
+        instants => instants.and_then(Result::ok),
+    };
+    if let Some(note) = &job.pause_note {
+        return because(
+            "paused",
+            format!("The job is paused{}.", with_note(note)),
+            format!("Run `duely job resume {name}`."),
+        );
+    }
+    if let Some(explanation) = explain_due_runs(view, id, job) {
+        return explanation;
+    }
+    let later = if job.tally.pending > 0 {
+        format!(" {} submitted for later.", count(job.tally.pending, "run"))
+    } else {
+        String::new()
+    };
+    let Some(instants) = instants else {
+        let cause = if later.is_empty() { "no_schedule" } else { "not_due" };
+        return because(
+            cause,
+            format!("The job has no schedule, and nothing of it is due.{later}"),
+            format!("Run `duely run {name}`."),
+        );
+    };
+    let Some(due) = instants.next_firing(job, job.cursor).map(|next| next.due) else {
+        return because(
+            "schedule_finished",
+            format!("Its schedule has no instant left.{later}"),
+            "Change the schedule, or run the job by hand.",
+        );
+    };
+    let next = format!("is due at {}, in {}", moment(due), span(due - view.now.wall));
+    let calendar = spec.schedule.as_ref().map_or("", |schedule| &schedule.calendar);
+    match (job.skips.as_deref(), instants.excluded_next(job.cursor)) {
+        (Some(skips), _) if skips.recorded == 0 => because(
+            "misfire",
+            format!(
+                "{} from {} on went on record as missed: {}. The next run {next}.",
+                count(skips.count, "instant"),
+                moment(Time(skips.first_us)),
+                skips.reason
+            ),
+            format!("Run `duely job backfill {name}` to make up for them, or change `misfire`."),
+        ),
+        (Some(skips), _) => because(
+            "overlap",
+            format!("Its last instant was skipped: {}. The next run {next}.", skips.reason),
+            "Set `overlap` if that is not what you want.",
+        ),
+        (None, Some(excluded)) => because(
+            "calendar",
+            format!("Calendar {calendar} excludes {}, so the next run {next}.", moment(excluded)),
+            "Add the day to the calendar's working days, or run the job by hand.",
+        ),
+        (None, None) => because("not_due", format!("Nothing is late: the next run {next}."), ""),
+    }
+}
+
+/// The job's due run that says most: one that is kept waiting, before one that runs.
+fn explain_due_runs(view: &View, id: JobId, job: &Job) -> Option<Explanation> {
+    let waiting = Series::both(id).into_iter().filter_map(|it| view.runs.waiting().of(it).next());
+    let due = job
+        .tally
+        .active
+        .iter()
+        .chain(&job.tally.backfills)
+        .copied()
+        .take(MOST_WEIGHED)
+        .chain(waiting);
+    let explanations =
+        due.filter_map(|run| Some(explain_run(view, run, view.state.runs.get(&run)?)));
+    let mut best = explanations
+        .min_by_key(|explanation| matches!(&*explanation.cause, "running" | "dispatching"))?;
+    best.sentence = format!("Run {}: {}", best.run, best.sentence);
+    if let Some(skips) = job.skips.as_deref().filter(|skips| skips.recorded > 0) {
+        let skipped = count(u64::from(skips.recorded) + skips.count, "instant");
+        best.sentence += &format!(" {skipped} skipped meanwhile: {}.", skips.reason);
+        if best.cause == "running" {
+            (best.cause, best.advice) =
+                ("overlap".into(), "Wait for it, cancel it, or set `overlap`.".into());
+        }
+    }
+    Some(best)
+}

@@ -1,0 +1,11 @@
+//! Why a job, a run or a task is where it is, in a sentence, and what to do about it.
+
+mod job;
+mod run;
+mod task;
+mod workers;
+
+pub(crate) use job::explain;
+pub(crate) use run::explain_expiry;
+pub(super) use run::{explain_run, explain_task};
+pub(super) use workers::{Waiter, explain_workers};

@@ -1,0 +1,133 @@
+//! Why a run has not ended.
+
+use duely_proto::RunId;
+use duely_proto::v1::{Explanation, Trigger};
+
+use super::task::{MOST_WEIGHED, explain_attempt, explain_entry};
+use super::workers::{MOST_COUNTED, Waiter, ahead, explain_workers};
+use crate::placement::Class;
+use crate::state::{Run, TaskRef};
+use crate::tasks::{Entry, Status};
+use crate::tenants::SubmitRates;
+use crate::view::sources::View;
+use crate::words::{because, count, moment, span};
+
+/// What a run has waited for, if it is still to expire.
+pub(crate) fn explain_expiry(view: &View, id: RunId) -> Option<String> {
+    let run = view.state.runs.get(&id).filter(|run| run.expiry().is_some())?;
+    Some(explain_run(view, id, run).sentence)
+}
+
+pub(crate) fn explain_run(view: &View, id: RunId, run: &Run) -> Explanation {
+    let weight = |entry: &&Entry| match entry.status {
+        Status::Running if explain_attempt(view, entry.rank.at).cause.contains("worker") => 0,
+        Status::Running => 3,
+        Status::Backoff => 2,
+        _ => 1,
+    };
+    let telling =
+        view.tasks.of_run(id).take(MOST_WEIGHED).min_by_key(weight).map(|entry| entry.rank.at);
+    let explanation = match (run.stopping(), telling) {
+        (Some(stopping), _) => {
+            let attempts = count(run.running(), "attempt");
+            because(
+                "stopping",
+                format!("It was {}; waiting for {attempts} to stop.", stopping.reason),
+                "",
+            )
+        }
+        (None, _) if run.is_early(view.now.wall) => explain_inactive(view, id, run),
+        (None, Some(at)) => {
+            let mut explanation = explain_task(view, at, run);
+            if let Some((_, stage)) =
+                view.state.stage_of(at).filter(|(_, stage)| stage.task_name(at.task) != "main")
+            {
+                let running = match run.running() {
+                    0 => String::new(),
+                    tasks => format!("{} running. ", count(tasks, "task")),
+                };
+                explanation.sentence =
+                    format!("{running}Task {}: {}", stage.task_name(at.task), explanation.sentence);
+            }
+            explanation
+        }
+        (None, None) => {
+            let unopened = (run.stages())
+                .filter(|(_, stage)| !stage.opened)
+                .map(|(number, _)| explain_stage(view, id, run, number));
+            unopened
+                .min_by_key(|explanation| explanation.cause == "upstream")
+                .unwrap_or_else(|| explain_inactive(view, id, run))
+        }
+    };
+    Explanation { run: id.to_string(), ..explanation }
+}
+
+/// A run that has not been activated.
+fn explain_inactive(view: &View, id: RunId, run: &Run) -> Explanation {
+    if run.due > view.now.wall {
+        return because(
+            "not_due",
+            format!("It is due at {}, in {}.", moment(run.due), span(run.due - view.now.wall)),
+            "",
+        );
+    }
+    let namespace = &run.definition.namespace;
+    if let Some(slowed) = view.runs.rates().slowed(namespace).filter(|it| it.contains(&id)) {
+        let rate = SubmitRates::rate(view.state, namespace);
+        let ahead = ahead(slowed.range(..id).take(MOST_COUNTED).count());
+        return because(
+            "quota",
+            format!("Namespace {namespace}'s quota lets {rate} submissions go in a second{ahead}."),
+            format!(
+                "Wait, or raise it with `duely namespace set {namespace} --max-submit-rate N`."
+            ),
+        );
+    }
+    let job = view.state.jobs.get(&run.definition.job);
+    let earlier = job.and_then(|job| match run.trigger {
+        Trigger::Backfill => job.tally.backfills.get_min().or(job.tally.active.get_min()),
+        _ => job.tally.active.get_min().or(job.tally.backfills.get_min()),
+    });
+    let rule = match run.trigger {
+        _ if run.definition.spec.stateful || job.is_some_and(|job| job.spec().stateful) => {
+            "the job is stateful, so its runs never overlap"
+        }
+        Trigger::Backfill => "the backfill is paced",
+        _ => "the job's runs do not overlap",
+    };
+    match earlier {
+        Some(earlier) => because(
+            "overlap",
+            format!("It waits for run {earlier} to finish: {rule}."),
+            format!("See `duely why {earlier}`."),
+        ),
+        None => because("dispatching", "It has just fallen due.".into(), ""),
+    }
+}
+
+/// A stage that has not been opened.
+fn explain_stage(view: &View, id: RunId, run: &Run, number: usize) -> Explanation {
+    let Some(progress) = &run.progress else { return explain_inactive(view, id, run) };
+    let (definition, plan) = (&run.definition, run.definition.plan(number));
+    let is_pending = |step: &&String| !progress.has_succeeded(definition, step);
+    let pending: Vec<&str> = plan.after.iter().filter(is_pending).map(String::as_str).collect();
+    if pending.is_empty() {
+        return explain_workers(
+            view,
+            &definition.namespace,
+            plan.queue,
+            &Class::of_stage(definition, number),
+            Waiter::Backlog(1),
+        );
+    }
+    because("upstream", format!("It waits for the upstream step {}.", pending.join(" and ")), "")
+}
+
+pub(crate) fn explain_task(view: &View, at: TaskRef, run: &Run) -> Explanation {
+    match (view.state.stage_of(at), view.tasks.get(at)) {
+        (None, _) => explain_stage(view, at.run, run, at.task.stage()),
+        (_, None) => because("dispatching", "It waits behind the run's earlier tasks.".into(), ""),
+        (_, Some(entry)) => explain_entry(view, entry),
+    }
+}

@@ -1,0 +1,140 @@
+//! Why no worker has taken a task that waits for nothing else.
+
+use duely_proto::v1::Explanation;
+
+use crate::placement::Class;
+use crate::tasks::Entry;
+use crate::view::sources::View;
+use crate::words::{because, count, span};
+
+/// How far the tasks or runs ahead of one are counted.
+pub(super) const MOST_COUNTED: usize = 10_000;
+
+/// The end of a sentence on a wait.
+pub(super) fn ahead(number: usize) -> String {
+    match number {
+        0 => ", and it is next".into(),
+        1 => ", and 1 is ahead of it".into(),
+        MOST_COUNTED.. => format!(", and {MOST_COUNTED} or more are ahead of it"),
+        _ => format!(", and {number} are ahead of it"),
+    }
+}
+
+/// What waits for a worker.
+#[derive(Clone, Copy)]
+pub(crate) enum Waiter<'a> {
+    Task(&'a Entry),
+    /// This many tasks of one class.
+    Backlog(usize),
+}
+
+pub(super) fn shut_out(worker: &str, refusal: &str) -> Explanation {
+    because(
+        "worker_refused",
+        format!("Worker {worker} is shut out: {refusal}."),
+        "Give it a new token, from `duely token create NAME --role worker`, and restart it.",
+    )
+}
+
+pub(crate) fn explain_workers(
+    view: &View,
+    namespace: &str,
+    queue: &str,
+    class: &Class,
+    waiter: Waiter,
+) -> Explanation {
+    let all: Vec<_> = view.workers.live(view.state, namespace, queue).collect();
+    let able: Vec<_> = all.iter().filter(|(worker, _)| class.admits(&worker.info)).collect();
+    let heard: Vec<_> =
+        able.iter().filter(|(_, session)| !session.is_silent(view.now.mono)).collect();
+    let (job, before) = match waiter {
+        Waiter::Backlog(tasks) => (None, tasks.saturating_sub(1)),
+        Waiter::Task(entry) => {
+            let (job, ready) = (entry.definition.job, view.queues[entry.queue].ready.get(class));
+            (Some(job), ready.map_or(0, |ready| ready.ahead_of(job, entry.rank, MOST_COUNTED)))
+        }
+    };
+    // A slot that has just come free goes to a task that is ahead.
+    let room = heard.iter().map(|(it, session)| {
+        view.slots.free(it, session).of(class) as usize + view.slots.claimed(it)
+    });
+    let room: usize = room.sum();
+    let start = format!("Start one with `duely-worker --namespace {namespace} --queue {queue}`.");
+    if all.is_empty() {
+        because("no_worker", format!("There is no worker for queue {queue}."), start)
+    } else if !all.iter().any(|(worker, _)| worker.info.handlers.contains(&class.capability)) {
+        let (what, advice) = match class.capability.strip_prefix("handler:") {
+            Some(name) => (format!("the handler {name}"), "Start a worker that registers it."),
+            None => (
+                format!("the {} handler", class.capability),
+                "Start a worker with `--allow-shell`.",
+            ),
+        };
+        because("no_handler", format!("No worker of queue {queue} has {what}."), advice)
+    } else if !all.iter().any(|(worker, _)| class.is_handled_by(&worker.info)) {
+        let secrets = class.secrets.join(", ");
+        because(
+            "no_handler",
+            format!("No worker of queue {queue} with its handler offers the secrets {secrets}."),
+            "Offer them with the worker's `--secret` or `--secrets-dir`.",
+        )
+    } else if able.is_empty() {
+        let labels: Vec<String> =
+            class.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let wanted = match () {
+            _ if !class.worker.is_empty() => format!("is named {}", class.worker),
+            _ if !labels.is_empty() => format!("has the labels {}", labels.join(", ")),
+            _ => "has a slot outside the fast lane".into(),
+        };
+        because(
+            "placement",
+            format!("No worker of queue {queue} that can run it {wanted}."),
+            "Start such a worker, or change the job's `placement`.",
+        )
+    } else if let Some((worker, session)) =
+        able.iter().find(|(_, session)| heard.is_empty() && !session.refusal.is_empty())
+    {
+        shut_out(&worker.info.name, &session.refusal)
+    } else if heard.is_empty() {
+        let (worker, session) = able[0];
+        because(
+            "silent_worker",
+            format!(
+                "Worker {}, which would run it, has been silent for {}.",
+                worker.info.name,
+                span(view.now.mono - session.heard)
+            ),
+            "See its log: it may be down, cut off, or refused for its token.",
+        )
+    } else if heard.iter().all(|(_, session)| !session.starved.is_empty()) {
+        let (worker, session) = heard[0];
+        because(
+            "worker_starved",
+            format!("Worker {} claims nothing: {}.", worker.info.name, session.starved),
+            "Free its memory or disk, or add workers.",
+        )
+    } else if room <= before {
+        let slots =
+            count(heard.iter().map(|(worker, _)| worker.claims.len()).sum::<usize>(), "task");
+        let sentence = format!(
+            "All slots of queue {queue} that it could use are full: {slots} running on {}{}.",
+            count(heard.len(), "worker"),
+            if job.is_some() { ahead(before) } else { String::new() }
+        );
+        because(
+            "slots_full",
+            sentence,
+            "Add workers or raise `--slots`; `duely runs --state running` shows what fills them.",
+        )
+    } else if job
+        .is_some_and(|job| heard.iter().all(|(worker, _)| view.slots.is_at_per_worker(worker, job)))
+    {
+        because(
+            "per_worker",
+            "Each worker that can run it is at the job's per_worker limit.".into(),
+            "Add workers, or raise `per_worker`.",
+        )
+    } else {
+        because("dispatching", "It has been offered, and a worker has room for it.".into(), "")
+    }
+}
