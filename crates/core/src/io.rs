@@ -31,8 +31,8 @@ pub struct Config {
     pub earlier_workers_are_dead: bool,
     /// The offsets of the holes in the journal that the operator has agreed to go on without.
     pub skip_holes: Vec<i64>,
-    /// The name of the token in `--admin-token-file`, if there is one. It is not in the journal.
-    pub file_token: Option<&'static str>,
+    /// The master was given an admin token of the operator's own. That one is not in the journal.
+    pub has_admin_token: bool,
 }
 
 impl Default for Config {
@@ -49,7 +49,7 @@ impl Default for Config {
             commit_timeout: 10 * SECOND,
             earlier_workers_are_dead: false,
             skip_holes: Vec::new(),
-            file_token: None,
+            has_admin_token: false,
         }
     }
 }

@@ -50,6 +50,7 @@ pub use refusal::{Refusal, RefusalKind};
 pub use snapshot::{Snapshot, SnapshotError, SnapshotReader};
 pub use state::{Counts, Directory, State};
 pub use tenants::NamespaceChange;
+pub use tenants::tokens::ADMIN_TOKEN_NAME;
 pub use time::Now;
 pub use trim::{TopicOffsets, Trimmer};
 pub use view::Fanout;

@@ -1,5 +1,7 @@
 //! Why a request was not carried out.
 
+use duely_proto::RunId;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
@@ -34,6 +36,13 @@ impl Refusal {
 
     pub fn not_found(message: impl Into<String>) -> Refusal {
         Refusal::new(RefusalKind::NotFound, message)
+    }
+
+    /// Neither the state nor history has the run.
+    pub fn unknown_run(namespace: &str, id: RunId) -> Refusal {
+        Refusal::not_found(format!(
+            "namespace {namespace:?} has no run {id}, or it has expired from history"
+        ))
     }
 
     pub fn conflict(message: impl Into<String>) -> Refusal {

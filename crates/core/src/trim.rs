@@ -16,6 +16,20 @@ pub struct TopicOffsets {
     pub snapshots: u64,
 }
 
+impl TopicOffsets {
+    /// What the committed state still needs, whatever the snapshots say: the items of unfinished
+    /// maps, and the input that it has not read. A topic that was made anew has been read less far
+    /// than a snapshot says.
+    pub fn needed_by(committed: &State) -> TopicOffsets {
+        TopicOffsets {
+            journal: committed.items_offset().map_or(u64::MAX, |offset| offset as u64),
+            results: committed.results_offset as u64,
+            submit: committed.submit_offset as u64,
+            snapshots: u64::MAX,
+        }
+    }
+}
+
 /// Decides where a partition's topics are cut.
 #[derive(Debug, Default)]
 pub struct Trimmer {
@@ -42,17 +56,15 @@ impl Trimmer {
     /// that starts on it would read.
     pub fn cuts(
         &mut self,
-        committed: &State,
+        needed: TopicOffsets,
         snapshots: impl IntoIterator<Item = TopicOffsets>,
     ) -> Option<TopicOffsets> {
         let mut snapshots = snapshots.into_iter();
         let (newest, second) = (snapshots.next()?, snapshots.next()?);
-        let items = committed.items_offset().map_or(u64::MAX, |offset| offset as u64);
         Some(TopicOffsets {
-            journal: self.point_before(second.journal.min(items)).unwrap_or(0),
-            // A topic that was made anew has been read less far than a snapshot says.
-            results: second.results.min(committed.results_offset as u64),
-            submit: second.submit.min(committed.submit_offset as u64),
+            journal: self.point_before(second.journal.min(needed.journal)).unwrap_or(0),
+            results: second.results.min(needed.results),
+            submit: second.submit.min(needed.submit),
             snapshots: second.snapshots.min(newest.snapshots),
         })
     }
@@ -102,8 +114,8 @@ mod tests {
         (1..100).for_each(|point| trimmer.allow(point));
         let mut state = State { results_offset: 90, submit_offset: 3, ..State::default() };
         state.item_offsets.insert((20, RunId(1)));
-        assert_eq!(trimmer.cuts(&state, [all(80)]), None);
-        let cuts = trimmer.cuts(&state, [all(80), all(50), all(10)]);
+        assert_eq!(trimmer.cuts(TopicOffsets::needed_by(&state), [all(80)]), None);
+        let cuts = trimmer.cuts(TopicOffsets::needed_by(&state), [all(80), all(50), all(10)]);
         assert_eq!(cuts, Some(TopicOffsets { journal: 20, submit: 3, ..all(50) }));
     }
 }

@@ -104,7 +104,7 @@ impl Amendment {
             finished.runs.first().and_then(|ended| ended.run.as_ref()).map(|run| run.state());
         match (self.clone(), state) {
             (_, None) if baseline.state.run_in(namespace, id).is_none() => {
-                refuse(Refusal::not_found(format!("namespace {namespace:?} has no run {id}")))
+                refuse(Refusal::unknown_run(namespace, id))
             }
             (Amendment::Retry(_), None) => refuse(Refusal::precondition(format!(
                 "run {id} cannot be retried: it has not ended yet"

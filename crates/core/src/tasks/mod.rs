@@ -298,7 +298,7 @@ impl Tasks {
         let status = entry.status;
         match status {
             Status::Paused(pause) => {
-                drop(self.paused.entry(pause).or_default().insert((entry.rank.since, at)))
+                self.paused.entry(pause).or_default().insert((entry.rank.since, at));
             }
             Status::NoWorker => drop(self.without_worker.insert(at)),
             Status::Orphaned => drop(self.orphaned.insert(at)),

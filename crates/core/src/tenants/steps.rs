@@ -60,7 +60,7 @@ impl NamespaceChange {
         )
     }
 
-    /// Whether a master with this directory has seen the change, whose first step got `reply`.
+    /// Whether a master with this directory has seen the change, whose last step got `reply`.
     pub fn is_shown_by(&self, directory: &Directory, reply: &Reply) -> bool {
         match (self, reply) {
             (NamespaceChange::Delete(request), _) => {

@@ -10,6 +10,9 @@ use crate::command::Reply;
 use crate::context::Context;
 use crate::refusal::Refusal;
 
+/// The name of the token in `--admin-token-file`.
+pub const ADMIN_TOKEN_NAME: &str = "admin";
+
 pub(crate) fn create(
     cx: &mut Context,
     actor: &str,
@@ -17,7 +20,7 @@ pub(crate) fn create(
     hash: [u8; 32],
 ) -> Result<Reply, Refusal> {
     check_name("token", &token.name)?;
-    if cx.config().file_token.is_some_and(|name| name.eq_ignore_ascii_case(&token.name)) {
+    if cx.config().has_admin_token && token.name.eq_ignore_ascii_case(ADMIN_TOKEN_NAME) {
         return Err(Refusal::invalid("name: it belongs to the token of --admin-token-file"));
     } else if token.role() == Role::Unspecified {
         return Err(Refusal::invalid("role: it must be viewer, operator, admin or worker"));
@@ -42,7 +45,7 @@ pub(crate) fn create(
 
 pub(crate) fn revoke(cx: &mut Context, actor: &str, name: String) -> Result<Reply, Refusal> {
     if cx.state().directory.token_hash(&name).is_none() {
-        return Err(match cx.config().file_token == Some(&name) {
+        return Err(match cx.config().has_admin_token && name == ADMIN_TOKEN_NAME {
             true => Refusal::precondition(
                 "that token is not stored: change --admin-token-file, and restart the masters",
             ),

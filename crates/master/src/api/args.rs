@@ -134,6 +134,10 @@ impl ApiArgs {
         Ok(exposed)
     }
 
+    pub(crate) fn has_admin_token(&self) -> bool {
+        self.admin_token_file.is_some() || self.admin_token.is_some()
+    }
+
     /// The operator's own admin token, for a client in the master's process.
     pub fn admin_secret(&self) -> anyhow::Result<Option<String>> {
         let flag = |path: &Path| format!("--admin-token-file {}", path.display());

@@ -12,8 +12,6 @@ use super::error::Result;
 
 /// Names the author of a change on a cluster that asks for no token.
 pub(super) const USER_HEADER: &str = "x-duely-user";
-/// The name of the token that the operator supplies.
-pub(super) const ADMIN_NAME: &str = "admin";
 /// Lets secret scanners recognise a token that Duely made.
 pub(super) const PREFIX: &str = "duely_";
 

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use duely_core::{Command, Finished, LeftOut, Reply, State, matches_filter};
+use duely_core::{Command, LeftOut, Reply, State, matches_filter};
 use duely_proto::store::RunEnded;
 use duely_proto::time::Micros;
 use duely_proto::v1::{BulkRequest, BulkResponse, RunFilter, RunState};
@@ -146,7 +146,7 @@ async fn retry(call: Call, request: BulkRequest) -> Result<BulkResponse> {
                     call.ended(&bulk.namespace, *id).await.map_err(|it| bulk.partway(it))?;
                 let matches = |run| matches_filter(run, &bulk.filter);
                 let is_wanted = ended.as_ref().and_then(|it| it.run.as_ref()).is_some_and(matches);
-                match ended.filter(|_| is_wanted && !lock.state.has_run(*id)) {
+                match ended.filter(|ended| is_wanted && lock.baseline.is_finished(ended)) {
                     Some(ended) => runs.push(ended),
                     None => bulk.left_out.add(NO_MATCH),
                 }
@@ -166,7 +166,7 @@ async fn retry(call: Call, request: BulkRequest) -> Result<BulkResponse> {
         }
         let page = call.partition.history().list_runs(&bulk.namespace, &bulk.filter, before, room);
         let mut page = page.await.map_err(|error| bulk.partway(failed(error)))?;
-        page.rows.retain(|ended| !lock.state.has_run(RunId(ended.id)));
+        page.rows.retain(|ended| lock.baseline.is_finished(ended));
         below = page.next;
         retry_page(&call, &mut bulk, &lock, page.rows).await?;
     }
@@ -179,7 +179,7 @@ async fn retry_page(
     lock: &FinishedRunsLock<'_>,
     runs: Vec<RunEnded>,
 ) -> Result<()> {
-    let (namespace, state) = (bulk.namespace.clone(), lock.state.clone());
+    let (namespace, state) = (bulk.namespace.clone(), lock.baseline.state().clone());
     if bulk.dry_run {
         let check = move |ended: RunEnded| {
             (RunId(ended.id), state.retry_obstacle(&namespace, ended, duely_service::now_us()))
@@ -194,7 +194,7 @@ async fn retry_page(
         bulk.answer.matched = bulk.answer.ids.len() as u64;
     } else if !runs.is_empty() {
         bulk.answer.matched += runs.len() as u64;
-        let (runs, filter) = (Finished { epoch: lock.epoch, runs }, bulk.filter_words());
+        let (runs, filter) = (lock.baseline.finished(runs), bulk.filter_words());
         bulk.send(call, Command::RetryMany { namespace, runs, filter }).await?;
     }
     Ok(())

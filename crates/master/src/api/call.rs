@@ -57,19 +57,23 @@ impl Call {
     }
 
     pub async fn command(&self, command: Command) -> Result<Reply> {
+        self.ask_core(command).await.map_err(|refusal| self.refused(refusal))
+    }
+
+    /// Like [`Call::command`], for a caller that hands the refusal back to the core.
+    pub async fn ask_core(&self, command: Command) -> Result<Reply, Refusal> {
         // Without the list, the leader refuses a field that it has not stored before.
         if command.newer_field().is_some()
             && let Ok(Ok(masters)) = timeout(FOR_ETCD, self.api.master.masters()).await
         {
             let listed = self.partition.command(String::new(), Command::MastersListed(masters));
-            listed.await.map_err(refused)?;
+            listed.await?;
         }
-        let reply = self.partition.command(self.caller.actor().into(), command).await;
-        Ok(reply.map_err(|refusal| self.refused(refusal))?.0)
+        Ok(self.partition.command(self.caller.actor().into(), command).await?.0)
     }
 
     /// The core knows only that it has stopped leading. The back end may know why.
-    fn refused(&self, mut refusal: Refusal) -> Status {
+    pub fn refused(&self, mut refusal: Refusal) -> Status {
         if let RefusalKind::Unknown | RefusalKind::NotLeader = refusal.kind
             && let Some(cause) = self.api.master.backend().blockage()
         {

@@ -52,7 +52,7 @@ async fn queues(call: Call, request: NamespaceRequest) -> Result<ListQueuesRespo
 }
 
 async fn pause(call: Call, request: PauseRequest) -> Result<Done> {
-    super::jobs::halt(call, Command::PauseQueue(request)).await
+    call.perform(Command::PauseQueue(request)).await
 }
 
 async fn resume(call: Call, request: PauseRequest) -> Result<Done> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use duely_core::{Leader, Now};
+use duely_core::{Leader, Now, Refusal};
 use duely_history::{Error, History};
 use duely_proto::store::RunEnded;
 use duely_proto::time::Micros;
@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 use tonic::Status;
 
 use super::call::Call;
-use super::error::Result;
+use super::error::{Result, refused};
 
 /// How long an answer that rests on history waits for it.
 const CATCH_UP: Duration = Duration::from_secs(5);
@@ -99,9 +99,7 @@ pub(super) fn failed(error: Error) -> Status {
 }
 
 pub(super) fn no_run(namespace: &str, id: RunId) -> Status {
-    Status::not_found(format!(
-        "namespace {namespace:?} has no run {id}, or it has expired from history"
-    ))
+    refused(Refusal::unknown_run(namespace, id))
 }
 
 pub(super) fn run_id(text: &str) -> Result<RunId> {

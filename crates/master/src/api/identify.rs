@@ -8,7 +8,7 @@ use duely_proto::limits;
 use duely_proto::v1::{Role, Token};
 use tonic::Status;
 
-use super::auth::{ADMIN_NAME, Caller, PREFIX, USER_HEADER, bearer, hash, no_token};
+use super::auth::{Caller, PREFIX, USER_HEADER, bearer, hash, no_token};
 use super::cookie;
 use super::error::Result;
 use super::shared::Api;
@@ -31,7 +31,11 @@ impl Api {
         // Hashes are compared, so the time that a comparison takes says nothing of a secret.
         let hash = hash(secret);
         let token = if self.access.admin == Some(hash) {
-            Some(Token { name: ADMIN_NAME.into(), role: Role::Admin.into(), ..Token::default() })
+            Some(Token {
+                name: duely_core::ADMIN_TOKEN_NAME.into(),
+                role: Role::Admin.into(),
+                ..Token::default()
+            })
         } else if secret.starts_with(PREFIX) {
             self.look_up(|directory| directory.token(&hash).cloned()).await?
         } else {

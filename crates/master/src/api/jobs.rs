@@ -1,8 +1,6 @@
 //! Jobs and calendars.
 
-use std::time::Duration;
-
-use duely_core::{CheckedApply, Command, FORESIGHT, Reply};
+use duely_core::{CheckedApply, Command, Reply};
 use duely_proto::limits;
 use duely_proto::v1::*;
 use tonic::Status;
@@ -35,30 +33,9 @@ fn is_unconditional(request: &ApplyRequest) -> bool {
 
 async fn applied(call: &Call, command: Command) -> Result<ApplyResponse> {
     match call.command(command).await? {
-        Reply::Applied(answer) => {
-            let alters = |change: &Change| {
-                matches!(change.action(), ChangeAction::Updated | ChangeAction::Deleted)
-            };
-            if answer.changes.iter().any(alters) {
-                outlast_foresight().await;
-            }
-            Ok(answer)
-        }
+        Reply::Applied(answer) => Ok(answer),
         other => Err(unexpected(other)),
     }
-}
-
-/// The leader may have decided the next few milliseconds' runs before it heard of a change. The
-/// answer waits for those to pass, so that the change holds for every run that is due after it.
-async fn outlast_foresight() {
-    tokio::time::sleep(Duration::from_micros(FORESIGHT.unsigned_abs())).await;
-}
-
-/// Carries out a command that keeps runs from starting.
-pub(super) async fn halt(call: Call, command: Command) -> Result<Done> {
-    let done = call.perform(command).await?;
-    outlast_foresight().await;
-    Ok(done)
 }
 
 async fn apply(call: Call, request: ApplyRequest) -> Result<ApplyResponse> {
@@ -75,11 +52,11 @@ async fn rollback(call: Call, request: RollbackJobRequest) -> Result<ApplyRespon
 }
 
 async fn delete(call: Call, request: JobRequest) -> Result<Done> {
-    halt(call, Command::DeleteJob(request)).await
+    call.perform(Command::DeleteJob(request)).await
 }
 
 async fn pause(call: Call, request: PauseRequest) -> Result<Done> {
-    halt(call, Command::PauseJob(request)).await
+    call.perform(Command::PauseJob(request)).await
 }
 
 async fn resume(call: Call, request: PauseRequest) -> Result<Done> {

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use duely_core::{Command, Directory, Reply};
+use duely_core::{Command, Directory, NamespaceChange, Reply};
 use duely_proto::v1::*;
 use tokio::time::{Instant, sleep};
-use tonic::{Code, Status};
+use tonic::Status;
 
 use super::auth;
 use super::call::Call;
-use super::error::{Result, unexpected};
+use super::error::{Result, refused, unexpected};
 use super::history::failed;
 use super::table::methods;
 
@@ -51,64 +51,67 @@ async fn list(call: Call, _: Everything) -> Result<ListNamespacesResponse> {
     Ok(ListNamespacesResponse { namespaces })
 }
 
-/// Partition 0 places the namespace, and then its own partition learns its quotas. The master that
-/// was asked takes both steps; a forwarded request is one of them.
 async fn put(call: Call, request: Namespace) -> Result<Namespace> {
-    let step = async |number, request| {
-        let serve = |call, request| Box::pin(put_here(call, request)) as _;
-        PutNamespace.at_leader(&call.in_partition(number)?, request, serve).await
-    };
-    if let Some(number) = call.forwarded_for {
-        return step(number, request).await;
-    }
-    let placed = step(0, request.clone()).await?;
-    if placed.partition != 0 {
-        step(placed.partition, request).await.map_err(half_done)?;
-    }
-    await_visible(&call, |directory| directory.namespace(&placed.name).as_ref() == Some(&placed))
-        .await;
-    Ok(placed)
-}
-
-async fn put_here(call: Call, request: Namespace) -> Result<Namespace> {
-    let number = call.partition.number();
-    if number != 0 {
-        let placed = call.api.namespace(&request.name).await.map(|placed| placed.partition);
-        if placed.ok() != Some(number) {
-            return Err(Status::unavailable("this master has not seen the namespace placed here"));
-        }
-    }
-    match call.command(Command::PutNamespace(request)).await? {
+    match change_namespace(&call, NamespaceChange::Put(request)).await? {
         Reply::Namespace(namespace) => Ok(namespace),
         other => Err(unexpected(other)),
     }
 }
 
-/// The namespace's own partition checks that it is empty, and then partition 0 forgets it.
 async fn delete(call: Call, request: NamespaceRequest) -> Result<Done> {
-    let step = async |number| {
-        let serve = |call: Call, request| {
-            Box::pin(async move { call.perform(Command::DeleteNamespace(request)).await }) as _
-        };
-        let call = call.in_partition(number)?;
-        DeleteNamespace.at_leader(&call, request.clone(), serve).await
-    };
-    if let Some(number) = call.forwarded_for {
-        return step(number).await;
+    match change_namespace(&call, NamespaceChange::Delete(request)).await? {
+        Reply::Warned(warnings) => Ok(Done { warnings }),
+        other => Err(unexpected(other)),
     }
-    let done = match call.partition.number() {
-        0 => step(0).await?,
-        own => {
-            step(own).await?;
-            step(0).await.map_err(half_done)?
-        }
-    };
-    await_visible(&call, |directory| directory.namespace(&request.namespace).is_none()).await;
-    Ok(done)
 }
 
-fn half_done(status: Status) -> Status {
-    Status::unknown(format!("the change is half made, so repeat it: {}", status.message()))
+/// The master that was asked delivers each step. A forwarded request is one of them.
+async fn change_namespace(call: &Call, change: NamespaceChange) -> Result<Reply> {
+    if let Some(number) = call.forwarded_for {
+        return deliver(call, number, change).await;
+    }
+    let first = change.first_partition(&call.api.master.directory());
+    let mut reply = deliver(call, first, change.clone()).await?;
+    if let Some(second) = change.second_partition(first, &reply) {
+        let half_made = |status: Status| refused(NamespaceChange::half_made(status.message()));
+        reply = deliver(call, second, change.clone()).await.map_err(half_made)?;
+    }
+    await_visible(call, |directory| change.is_shown_by(directory, &reply)).await;
+    Ok(reply)
+}
+
+/// Has one partition's leader take its step.
+async fn deliver(call: &Call, number: u32, change: NamespaceChange) -> Result<Reply> {
+    let call = call.in_partition(number)?;
+    Ok(match change {
+        NamespaceChange::Put(request) => {
+            let serve = |call, request| Box::pin(put_here(call, request)) as _;
+            Reply::Namespace(PutNamespace.at_leader(&call, request, serve).await?)
+        }
+        NamespaceChange::Delete(request) => {
+            let serve = |call, request| Box::pin(delete_here(call, request)) as _;
+            Reply::Warned(DeleteNamespace.at_leader(&call, request, serve).await?.warnings)
+        }
+    })
+}
+
+async fn put_here(call: Call, request: Namespace) -> Result<Namespace> {
+    if call.partition.number() != 0 {
+        // This gives the directory a moment to show the namespace. The core says if it does not.
+        let _ = call.api.namespace(&request.name).await;
+    }
+    match call.command(step_here(&call, NamespaceChange::Put(request))?).await? {
+        Reply::Namespace(namespace) => Ok(namespace),
+        other => Err(unexpected(other)),
+    }
+}
+
+async fn delete_here(call: Call, request: NamespaceRequest) -> Result<Done> {
+    call.perform(step_here(&call, NamespaceChange::Delete(request))?).await
+}
+
+fn step_here(call: &Call, change: NamespaceChange) -> Result<Command> {
+    change.command(call.partition.number(), &call.api.master.directory()).map_err(refused)
 }
 
 async fn tokens(call: Call, _: Everything) -> Result<ListTokensResponse> {
@@ -116,11 +119,6 @@ async fn tokens(call: Call, _: Everything) -> Result<ListTokensResponse> {
 }
 
 async fn create(call: Call, token: Token) -> Result<CreateTokenResponse> {
-    if call.api.access.admin.is_some() && token.name.eq_ignore_ascii_case(auth::ADMIN_NAME) {
-        return Err(Status::invalid_argument(
-            "name: it belongs to the token of --admin-token-file",
-        ));
-    }
     let secret = auth::new_secret();
     match call.command(Command::CreateToken { token, hash: auth::hash(&secret) }).await? {
         Reply::Token(token) => Ok(CreateTokenResponse { token: Some(token), secret }),
@@ -133,14 +131,7 @@ async fn revoke(call: Call, request: RevokeTokenRequest) -> Result<Done> {
     let serve = |call: Call, request| {
         Box::pin(async move { call.perform(Command::RevokeToken(request)).await }) as _
     };
-    match RevokeToken.at_leader(&call.in_partition(0)?, request, serve).await {
-        Err(status) if status.code() == Code::NotFound && name == auth::ADMIN_NAME => {
-            return Err(Status::failed_precondition(
-                "that token is not stored: change --admin-token-file, and restart the masters",
-            ));
-        }
-        outcome => outcome?,
-    };
+    RevokeToken.at_leader(&call.in_partition(0)?, request, serve).await?;
     await_visible(&call, |directory| directory.tokens().iter().all(|token| token.name != name))
         .await;
     Ok(Done::default())

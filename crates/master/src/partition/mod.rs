@@ -127,6 +127,7 @@ impl Partition {
             max_clock_skew: settings.max_clock_skew.as_micros() as i64,
             earlier_workers_are_dead: settings.workers_share_process,
             skip_holes: skipped_records(&host, number).map(|offset| offset as i64).collect(),
+            has_admin_token: settings.api.has_admin_token(),
             ..Config::default()
         };
         let node = Node::new(config, rand::random(), None);

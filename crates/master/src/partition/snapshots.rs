@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use duely_backend::{Problem, ProblemKind};
-use duely_core::{Node, Snapshot};
+use duely_core::{Node, Snapshot, TopicOffsets};
 use duely_service::{mono_us, now_us};
 
 use super::catalog::{Catalog, Interrupted};
-use super::trim::Trimmer;
+use super::trim::Trimming;
 use super::{Shared, feed, skipped_records};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -19,7 +19,7 @@ pub(super) fn start(shared: &Arc<Shared>) {
     let writer = SnapshotWriter {
         shared: shared.clone(),
         catalog: Catalog::default(),
-        trimmer: Trimmer::default(),
+        trimming: Trimming::default(),
         written: None,
     };
     shared.supervisor.thread(format!("snapshot-{}", shared.number), || writer.run());
@@ -28,7 +28,7 @@ pub(super) fn start(shared: &Arc<Shared>) {
 struct SnapshotWriter {
     shared: Arc<Shared>,
     catalog: Catalog,
-    trimmer: Trimmer,
+    trimming: Trimming,
     /// When this master last began a snapshot, and how much of the journal it had read by then.
     written: Option<(i64, u64)>,
 }
@@ -62,15 +62,16 @@ impl SnapshotWriter {
         let Some(committed) = committed.flatten().ok_or(Interrupted::Stopping)? else {
             return Ok(());
         };
-        let items = committed.state().items_offset();
-        shared.history.keep_items_from(items);
-        self.trimmer.remember(shared.history.trim_point().map(|offset| offset as u64));
+        shared.history.keep_items_from(committed.state().items_offset());
+        if let Some(offset) = shared.history.trim_point() {
+            self.trimming.trimmer.allow(offset as u64);
+        }
         if !shared.leadership.borrow().leading || !are_inputs_checked {
             self.report(None);
             return Ok(());
         }
 
-        let read = feed::TOPICS.map(|input| feed::offset_in(committed.state(), input));
+        let needed = TopicOffsets::needed_by(committed.state());
         self.catalog.update(&shared)?;
         if self.is_due(&committed) {
             match self.write(committed) {
@@ -80,8 +81,7 @@ impl SnapshotWriter {
                 Err(other) => return Err(other),
             }
         }
-        let trim =
-            self.trimmer.pass(&shared, &self.catalog, items.map(|offset| offset as u64), read);
+        let trim = self.trimming.pass(&shared, &self.catalog, needed);
         Ok(shared.supervisor.block_on(trim).ok_or(Interrupted::Stopping)??)
     }
 
