@@ -6,7 +6,6 @@ use std::time::Duration;
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use duely_core::{Command, Leader, Now, Refusal, RefusalKind, Reply, State};
-use duely_proto::formats::Fields;
 use duely_proto::v1::Done;
 use tokio::time::timeout;
 use tonic::Status;

@@ -7,8 +7,6 @@ use duely_structure::{Crate, file_circles, folder_circles};
 /// Where no files, and no top-level folders, may import each other in a circle.
 const WITHOUT_CIRCLES: &[&str] =
     &["crates/cli/src", "crates/core/src", "crates/master/src/api", "crates/spec/src"];
-/// The crates that neither rule is held against.
-const EXEMPT: &[&str] = &["crates/core"];
 /// How many files may hold one type's methods.
 const MOST_FILES: usize = 3;
 /// The types that break that rule, and in how many files they may lie.
@@ -18,16 +16,12 @@ fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
 }
 
-fn is_exempt(path: &Path) -> bool {
-    EXEMPT.iter().any(|exempt| path.starts_with(repository().join(exempt)))
-}
-
 /// The `lib.rs` and `main.rs` of every package.
 fn roots() -> Vec<PathBuf> {
     let folders = ["crates", "examples", "tests"].map(|it| repository().join(it).read_dir());
     let packages = folders.into_iter().flat_map(Result::unwrap).map(|it| it.unwrap().path());
     let roots = packages.flat_map(|it| [it.join("src/lib.rs"), it.join("src/main.rs")]);
-    roots.filter(|root| root.exists() && !is_exempt(root)).collect()
+    roots.filter(|root| root.exists()).collect()
 }
 
 #[test]
@@ -35,9 +29,6 @@ fn no_modules_import_each_other_in_a_circle() {
     let mut found = Vec::new();
     for name in WITHOUT_CIRCLES {
         let within = repository().join(name);
-        if is_exempt(&within) {
-            continue;
-        }
         let own = roots().into_iter().filter(|root| within.starts_with(root.parent().unwrap()));
         let uses = own.flat_map(|root| Crate::read(&root).uses()).collect();
         let (files, folders) = (file_circles(&uses, &within), folder_circles(&uses, &within));
