@@ -8,6 +8,11 @@ use serde_json::{Value, json};
 use super::caller::{Caller, column, text};
 use super::working;
 
+/// A bulk action's `matched`, `changed` and `more`.
+fn counts(answer: Value) -> Value {
+    json!([answer["matched"], answer["changed"], answer["more"]])
+}
+
 #[test]
 fn a_run_is_listed_once_while_it_ends() {
     let cluster = Cluster::new();
@@ -118,7 +123,7 @@ fn finished_runs_are_explained_retried_and_marked() {
     );
 
     let counted = api.ok("RetryMany", json!({"filter": {"job": "flaky"}, "dry_run": true}));
-    assert_eq!(counted, json!({"matched": "2", "changed": "0", "more": false}));
+    assert_eq!(counts(counted), json!(["2", "0", false]));
     assert_eq!(api.ok("RetryMany", json!({"filter": {"job": "flaky"}}))["changed"], "2");
     ids.iter().for_each(|id| drop(api.wait_run("", id, "SUCCEEDED")));
     assert_eq!(cluster.lines("out").len(), 7);
@@ -144,7 +149,6 @@ fn a_bulk_cancel_says_when_there_is_more() {
         api.ok("Submit", json!({"runs": vec![json!({"job": "later", "delay": "3600s"}); count]}));
     }
     assert_eq!(api.ok("CancelMany", json!({"dry_run": true}))["matched"], "10005");
-    let answer = |count: &str, more| json!({"matched": count, "changed": count, "more": more});
-    assert_eq!(api.ok("CancelMany", json!({})), answer("10000", true));
-    assert_eq!(api.ok("CancelMany", json!({})), answer("5", false));
+    assert_eq!(counts(api.ok("CancelMany", json!({}))), json!(["10000", "10000", true]));
+    assert_eq!(counts(api.ok("CancelMany", json!({}))), json!(["5", "5", false]));
 }
