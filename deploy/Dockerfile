@@ -2,7 +2,8 @@
 #   docker build -f deploy/Dockerfile -t duely:0.1.0 .
 FROM rust:1.95-slim-bookworm AS build
 RUN apt-get update && apt-get install -y --no-install-recommends \
-    build-essential libprotobuf-dev libssl-dev perl pkg-config protobuf-compiler zlib1g-dev
+    build-essential libcurl4-openssl-dev libprotobuf-dev libssl-dev perl pkg-config \
+    protobuf-compiler zlib1g-dev
 WORKDIR /src
 COPY . .
 RUN cargo build --locked --release -p duely -p duely-master -p duely-worker \

@@ -82,6 +82,8 @@ build() {
   have protoc || missing+=(protobuf-compiler)
   has_proto_imports || missing+=(libprotobuf-dev)
   pkg-config --exists openssl 2>/dev/null || missing+=(libssl-dev)
+  # librdkafka's configure leaves OIDC out unless it finds libcurl here. Cargo links its own copy.
+  pkg-config --exists libcurl 2>/dev/null || missing+=(libcurl4-openssl-dev)
   has_header zlib.h || missing+=(zlib1g-dev)
   install_missing
 }
