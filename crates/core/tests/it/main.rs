@@ -17,6 +17,7 @@ mod operating;
 mod placement;
 mod policies;
 mod quotas;
+mod regressions;
 mod results;
 mod rig;
 mod schedules;

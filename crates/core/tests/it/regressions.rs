@@ -1,0 +1,62 @@
+//! Rare combinations of clock steps, edits and retries, which sweeps of the simulator reach.
+
+use duely_proto::time::{MILLI, SECOND};
+use duely_proto::wire::{Ending, Outcome};
+
+use crate::rig::{MINUTE, Rig, run_of, runs_of, tasks_of};
+
+#[test]
+fn a_retry_under_a_clock_that_is_behind_the_runs_time_waits_for_that_time() {
+    let mut rig = Rig::with("{name: j, run: {handler: noop}, lock: k}").and_workers(1, 1);
+    let run = rig.submit("j", &[]);
+    rig.cancel(run);
+    rig.step_clock(-5 * SECOND);
+    rig.take_over();
+    rig.retry(run).unwrap();
+    rig.wait(5 * SECOND - MILLI);
+    assert_eq!(rig.claim(1), None);
+    rig.wait(MILLI);
+    assert_eq!(run_of(&rig.claim(1).unwrap()), run);
+}
+
+#[test]
+fn a_step_back_of_the_clock_just_after_a_submission_delays_it_only_until_its_time() {
+    let mut rig = Rig::with("{name: j, run: {handler: noop}, stateful: true}").and_workers(1, 1);
+    let runs = rig.submit_many("j", 2);
+    let first = rig.claim(1).unwrap();
+    rig.step_clock(-5 * SECOND);
+    rig.succeed(&first, "");
+    assert_eq!(rig.claim(1), None);
+    rig.wait(5 * SECOND);
+    assert_eq!(runs_of(&rig.run_all(1)), runs[1..]);
+}
+
+#[test]
+fn a_broadcast_that_is_retried_under_a_version_that_a_worker_cannot_run_skips_that_copy() {
+    let mut rig = Rig::with("{name: j, run: {handler: noop}, mode: broadcast}").and_workers(1, 1);
+    rig.join_as(2, 1, |worker| worker.handlers.push("handler:rare".into()));
+    let run = rig.submit("j", &[]);
+    for worker in [1, 2] {
+        let grant = rig.claim(worker).unwrap();
+        rig.end(&grant, Ending::Failed);
+    }
+    rig.apply("{name: j, run: {handler: rare}, mode: broadcast}");
+    rig.retry(run).unwrap();
+    assert_eq!((rig.claim(1), tasks_of(&rig.run_all(2))), (None, vec!["copy-1"]));
+    rig.wait(MINUTE);
+    assert_eq!(rig.task_states(run), ["copy-0 skipped", "copy-1 succeeded"]);
+    assert_eq!(rig.state(run), "succeeded");
+}
+
+#[test]
+fn runs_that_wait_keep_apart_and_pass_their_state_on_when_their_job_stops_being_stateful() {
+    let mut rig = Rig::with("{name: j, run: {handler: noop}, stateful: true}").and_workers(1, 4);
+    rig.submit_many("j", 3);
+    rig.apply("{name: j, run: {handler: noop}}");
+    for (given, left) in [("", "1"), ("1", "2"), ("2", "3")] {
+        let [grant] = &rig.claim_all(1)[..] else { panic!("one run at a time") };
+        assert_eq!(grant.state.as_deref(), Some(given));
+        let outcome = Outcome { state: Some(left.into()), ..<_>::default() };
+        rig.end_with(grant, Ending::Succeeded, outcome);
+    }
+}
