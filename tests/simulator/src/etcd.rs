@@ -1,20 +1,28 @@
-//! Leases, and the leader key, the roster and the locks under them.
+//! Leases, and the keys under them: of masters, leaders, workers and locks.
 
 use std::collections::BTreeMap;
 
-use crate::world::{ETCD, Pid, World};
+use duely_proto::time::SECOND;
+
+use crate::world::{ETCD, MOST_PARTITIONS, Member, Pid, World};
+
+const MASTER_TTL: i64 = 2 * SECOND;
 
 pub type Lease = u64;
+/// A namespace, and a lock's name in it.
+pub type LockKey = (&'static str, String);
 
 #[derive(Default)]
 pub struct Etcd {
     /// When each ends, and its length.
     leases: BTreeMap<Lease, (i64, i64)>,
     last_lease: Lease,
-    pub leader: Option<(Pid, Lease)>,
-    pub roster: BTreeMap<Pid, Lease>,
+    /// A master has one lease, for all of its partitions.
+    masters: BTreeMap<Pid, Lease>,
+    pub leaders: [Option<(Pid, Lease)>; MOST_PARTITIONS],
+    pub workers: BTreeMap<Member, Lease>,
     /// Each with its holder's lease and claim.
-    pub locks: BTreeMap<String, (Lease, u64)>,
+    pub locks: BTreeMap<LockKey, (Lease, u64)>,
 }
 
 impl Etcd {
@@ -28,6 +36,25 @@ impl Etcd {
         self.leases.get_mut(&lease).map(|(ends, ttl)| *ends = (now + *ttl).max(*ends)).is_some()
     }
 
+    /// Renews a master's lease, or replaces it if it has ended.
+    pub fn keep_master_alive(&mut self, now: i64, pid: Pid) -> Lease {
+        let renewed = self.masters.get(&pid).copied().filter(|lease| self.renew(now, *lease));
+        let lease = renewed.unwrap_or_else(|| self.grant(now, MASTER_TTL));
+        self.masters.insert(pid, lease);
+        lease
+    }
+
+    /// How many more leader keys a master holds than the live one that holds fewest.
+    pub fn lead_over_least_loaded(&self, pid: Pid) -> usize {
+        let load = |pid: &Pid| self.leaders.iter().flatten().filter(|key| key.0 == *pid).count();
+        load(&pid).saturating_sub(self.masters.keys().map(load).min().unwrap_or(0))
+    }
+
+    pub fn roster_of(&self, partition: usize) -> Vec<u64> {
+        let workers = self.workers.keys().filter(|worker| worker.partition == partition);
+        workers.map(|worker| worker.pid as u64).collect()
+    }
+
     /// As a newly elected etcd leader does: every lease starts again, with a little extra.
     pub fn extend_all(&mut self, from: i64) {
         self.leases.values_mut().for_each(|(ends, ttl)| *ends = (from + *ttl).max(*ends));
@@ -35,8 +62,9 @@ impl Etcd {
 
     pub fn revoke(&mut self, lease: Lease) {
         self.leases.remove(&lease);
-        self.leader.take_if(|(_, under)| *under == lease);
-        self.roster.retain(|_, under| *under != lease);
+        self.masters.retain(|_, under| *under != lease);
+        self.leaders = self.leaders.map(|key| key.filter(|(_, under)| *under != lease));
+        self.workers.retain(|_, under| *under != lease);
         self.locks.retain(|_, (under, _)| *under != lease);
     }
 
@@ -50,28 +78,26 @@ impl Etcd {
         *self = Etcd { last_lease: self.last_lease, ..Etcd::default() };
     }
 
-    pub fn try_lock(&mut self, key: &str, lease: Lease, claim: u64) -> Result<(), String> {
+    pub fn try_lock(&mut self, key: LockKey, lease: Lease, claim: u64) -> Result<(), String> {
         if !self.leases.contains_key(&lease) {
             return Err("the lease is gone".into());
         }
-        match *self.locks.entry(key.into()).or_insert((lease, claim)) {
+        match *self.locks.entry(key).or_insert((lease, claim)) {
             holder if holder == (lease, claim) => Ok(()),
             (lease, _) => Err(format!("held under lease {lease}")),
         }
     }
 }
 
-impl World {
-    pub fn ask_etcd<T: 'static>(
-        &mut self,
-        pid: Pid,
-        serve: impl FnOnce(&mut Etcd, i64) -> T + 'static,
-        answer: impl FnOnce(&mut World, Option<T>) + 'static,
-    ) {
-        let serve = |world: &mut World| {
-            world.etcd.expire(world.now);
-            serve(&mut world.etcd, world.now)
-        };
-        self.call((pid, ETCD), serve, answer);
-    }
+pub fn ask<T: 'static>(
+    world: &mut World,
+    pid: Pid,
+    serve: impl FnOnce(&mut Etcd, i64) -> T + 'static,
+    answer: impl FnOnce(&mut World, Option<T>) + 'static,
+) {
+    let serve = |world: &mut World| {
+        world.etcd.expire(world.now);
+        serve(&mut world.etcd, world.now)
+    };
+    world.call((pid, ETCD), serve, answer);
 }

@@ -2,10 +2,10 @@
 //!
 //! Real [`Node`](duely_core::Node)s and [`Ledger`](duely_ledger::Ledger)s run over simulated Kafka,
 //! etcd, links, clients and handlers. One seed decides the cluster, the workload, every delay and
-//! every fault. A life has a storm, in which faults come and only safety is checked, and then a
-//! calm, in which all work must end.
+//! every fault. At first faults come, and only safety is checked. Then they heal, and all work must
+//! end. Some seeds have two partitions, which share the masters, etcd, Kafka and the network.
 
-/// Fails the life in the name of a check.
+/// Fails the simulation in the name of a check.
 macro_rules! check {
     ($holds:expr, $name:literal, $($detail:tt)+) => {
         if !$holds {
@@ -16,31 +16,35 @@ macro_rules! check {
 
 /// Prints a line of the trace, if one was asked for.
 macro_rules! trace {
-    ($teller:expr, $($line:tt)+) => {
-        if $teller.tracing {
-            println!("{:>10.6} {}", $teller.now as f64 / 1e6, format_args!($($line)+));
+    ($source:expr, $($line:tt)+) => {
+        if $source.tracing {
+            println!("{:>10.6} {}", $source.now as f64 / 1e6, format_args!($($line)+));
         }
     };
 }
 
-mod audit;
 mod clients;
 mod damage;
-mod dice;
 mod dispatch;
+mod election;
 mod etcd;
 mod faults;
 mod fields;
 pub mod fuzz;
 mod handlers;
+mod isolation;
 mod jobs;
 mod kafka;
 mod links;
 mod master;
 mod oracle;
+mod progress;
+mod random;
+mod scenario;
 mod snapshots;
 pub mod stored;
 mod worker;
+mod workload;
 mod world;
 
 use std::collections::BTreeMap;
@@ -48,16 +52,28 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use faults::Fault;
+use random::Random;
+use scenario::Scenario;
 use world::World;
 
 /// How often each thing happened.
-pub type Tally = BTreeMap<&'static str, u64>;
+pub type Counts = BTreeMap<&'static str, u64>;
 
-/// A life that passed every check.
+pub fn add_counts(total: &mut Counts, more: Counts) {
+    more.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count);
+}
+
+/// A simulation that passed every check.
 #[derive(Debug, PartialEq)]
-pub struct Life {
-    pub tally: Tally,
+pub struct Simulation {
+    pub counts: Counts,
     pub faults: Vec<Fault>,
+    pub partitions: Vec<Topics>,
+}
+
+/// The messages of one partition.
+#[derive(Debug, PartialEq)]
+pub struct Topics {
     /// Every record that reached the journal, whether it counted or not.
     pub journal: Vec<Vec<u8>>,
     pub results: Vec<Vec<u8>>,
@@ -68,7 +84,7 @@ pub struct Life {
 #[derive(Debug)]
 pub struct Failure {
     pub seed: u64,
-    /// Simulated microseconds since the life began.
+    /// Simulated microseconds since the simulation began.
     pub at: i64,
     pub message: String,
 }
@@ -81,13 +97,28 @@ impl fmt::Display for Failure {
     }
 }
 
-/// Lives one seed. With `tracing`, all that happens goes to standard output.
-pub fn simulate(seed: u64, tracing: bool) -> Result<Life, Failure> {
-    let mut world = World::new(seed, tracing);
-    match catch_unwind(AssertUnwindSafe(|| world.live())) {
-        Ok(()) => Ok(world.into_life()),
+/// Simulates one seed. With `tracing`, all that happens goes to standard output.
+pub fn simulate(seed: u64, tracing: bool) -> Result<Simulation, Failure> {
+    let mut rng = Random::new(seed);
+    let mut world = World::new(Scenario::new(&mut rng), rng, tracing);
+    match catch_unwind(AssertUnwindSafe(|| run(&mut world))) {
+        Ok(()) => Ok(world.finish()),
         Err(panic) => Err(Failure { seed, at: world.now, message: panic_message(&*panic) }),
     }
+}
+
+fn run(world: &mut World) {
+    (0..world.scenario.masters).for_each(|_| master::start(world));
+    for partition in 0..world.scenario.partitions {
+        workload::start(world, partition);
+        snapshots::take_regularly(world, partition);
+    }
+    if world.scenario.partitions > 1 {
+        world.count("simulations with two partitions");
+    }
+    faults::start(world);
+    progress::check_regularly(world);
+    world.run_until(progress::is_over);
 }
 
 fn panic_message(panic: &(dyn std::any::Any + Send)) -> String {

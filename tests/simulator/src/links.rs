@@ -5,14 +5,16 @@ use duely_ledger::Input;
 use duely_proto::time::SECOND;
 use duely_proto::wire::{FromWorker, Hello, ToWorker, from_worker};
 
-use crate::world::{ETCD, Pid, World};
+use crate::world::{ETCD, Member, World};
+use crate::{isolation, master, worker};
 
 /// A worker gives up a link that has been quiet for this long.
 const QUIET: i64 = 2 * SECOND;
 
+#[derive(Clone, Copy)]
 pub struct Link {
-    master: Pid,
-    worker: Pid,
+    master: Member,
+    worker: Member,
     open_at_master: bool,
     /// When the last message sent each way arrives.
     up_by: i64,
@@ -20,127 +22,122 @@ pub struct Link {
     heard: i64,
 }
 
-impl World {
-    /// A worker asks etcd who leads, or else tries any master.
-    pub fn connect(&mut self, pid: Pid) {
-        let named = self.etcd.leader.filter(|_| self.blocked(pid, ETCD) == 0);
-        let named = named.map(|(master, _)| master).filter(|_| self.dice.percent(85));
-        let master = named.or_else(|| self.dice.any(self.masters.keys().copied()));
-        let Some(master) = master.filter(|master| self.masters.contains_key(master)) else {
-            return self.reconnect(pid);
-        };
-        let (id, heard) = (LinkId(self.links.len() as u64), self.now);
-        self.links.push(Link {
-            master,
-            worker: pid,
-            open_at_master: true,
-            up_by: 0,
-            down_by: 0,
-            heard,
-        });
-        let worker = self.worker(pid);
-        worker.link = Some(id);
-        let hello = Hello { worker: Some(worker.info.clone()), stream: id.0 + 1 };
-        self.send_up(id, FromWorker { kind: Some(from_worker::Kind::Hello(hello)) });
-        self.watch_link(pid, id);
-    }
+fn link(world: &mut World, id: LinkId) -> &mut Link {
+    &mut world.links[id.0 as usize]
+}
 
-    fn reconnect(&mut self, pid: Pid) {
-        let pause = self.dice.millis(20, 400);
-        self.on(pid, pause, move |world| world.connect(pid));
-    }
+/// A worker asks etcd who leads, or else tries any master.
+pub fn connect(world: &mut World, worker: Member) {
+    let wrong = isolation::misroute(world, worker.partition, "links to the wrong partition");
+    let partition = wrong.unwrap_or(worker.partition);
+    let named = world.etcd.leaders[partition].filter(|_| world.blocked(worker.pid, ETCD) == 0);
+    let named = named.map(|(pid, _)| pid).filter(|_| world.rng.percent(85));
+    let pid = named.or_else(|| world.rng.any(world.masters.keys().copied()));
+    let Some(pid) = pid.filter(|pid| world.masters.contains_key(pid)) else {
+        return reconnect(world, worker);
+    };
+    let (id, master, heard) =
+        (LinkId(world.links.len() as u64), Member { pid, partition }, world.now);
+    world.links.push(Link { master, worker, open_at_master: true, up_by: 0, down_by: 0, heard });
+    world.worker(worker).link = Some(id);
+    let hello = Hello { worker: Some(world.worker(worker).info.clone()), stream: id.0 + 1 };
+    send_to_master(world, id, FromWorker { kind: Some(from_worker::Kind::Hello(hello)) });
+    watch(world, id);
+}
 
-    fn watch_link(&mut self, pid: Pid, id: LinkId) {
-        let left = self.links[id.0 as usize].heard + QUIET - self.now;
-        if left <= 0 {
-            self.close_at_worker(id);
-        } else if self.workers[&pid].link == Some(id) {
-            self.on(pid, left, move |world| world.watch_link(pid, id));
+fn reconnect(world: &mut World, worker: Member) {
+    let pause = world.rng.millis(20, 400);
+    world.on(worker.pid, pause, move |world| connect(world, worker));
+}
+
+fn watch(world: &mut World, id: LinkId) {
+    let Link { worker, heard, .. } = *link(world, id);
+    let left = heard + QUIET - world.now;
+    if left <= 0 {
+        close_at_worker(world, id);
+    } else if world.worker(worker).link == Some(id) {
+        world.on(worker.pid, left, move |world| watch(world, id));
+    }
+}
+
+/// Runs an event at the master, after all that the worker sent before.
+fn upstream(world: &mut World, id: LinkId, event: impl FnOnce(&mut World) + 'static) {
+    let Link { master, worker, up_by, .. } = *link(world, id);
+    let at = up_by.max(world.now + world.transit(worker.pid, master.pid));
+    link(world, id).up_by = at;
+    world.on(master.pid, at - world.now, move |world| {
+        if link(world, id).open_at_master {
+            event(world);
+        }
+    });
+}
+
+fn downstream(world: &mut World, id: LinkId, event: impl FnOnce(&mut World) + 'static) {
+    let Link { master, worker, down_by, .. } = *link(world, id);
+    let at = down_by.max(world.now + world.transit(master.pid, worker.pid));
+    link(world, id).down_by = at;
+    world.on(worker.pid, at - world.now, move |world| {
+        if world.worker(worker).link == Some(id) {
+            link(world, id).heard = world.now;
+            event(world);
+        }
+    });
+}
+
+pub fn send_to_master(world: &mut World, id: LinkId, message: FromWorker) {
+    let Link { master, worker, .. } = *link(world, id);
+    upstream(world, id, move |world| {
+        trace!(world, "{worker} to {master}: {:?}", message.kind);
+        master::give(world, master, duely_core::Input::Link { link: id, message });
+    });
+}
+
+pub fn send_to_worker(world: &mut World, id: LinkId, message: ToWorker) {
+    let Link { master, worker, open_at_master, .. } = *link(world, id);
+    let is_own = master.partition == worker.partition;
+    check!(is_own, "no-crossover", "{master} sends {message:?} to worker {worker}");
+    if !open_at_master {
+        return;
+    }
+    // A stream that breaks as an answer is on its way makes the worker repeat its claims.
+    if world.now < world.faults.links_break_until && world.rng.percent(20) {
+        return close_at_master(world, id);
+    }
+    downstream(world, id, move |world| {
+        trace!(world, "{master} to {worker}: {:?}", message.kind);
+        worker::give(world, worker, Input::Link(message));
+    });
+}
+
+pub fn close_at_master(world: &mut World, id: LinkId) {
+    let master = link(world, id).master;
+    if std::mem::take(&mut link(world, id).open_at_master) {
+        master::give_later(world, master, 0, duely_core::Input::LinkClosed(id));
+        downstream(world, id, move |world| close_at_worker(world, id));
+    }
+}
+
+pub fn close_all(world: &mut World, master: Member) {
+    for id in (0..world.links.len() as u64).map(LinkId) {
+        if link(world, id).master == master {
+            close_at_master(world, id);
         }
     }
+}
 
-    /// Takes a step at the master, after all that the worker sent before.
-    fn upstream(&mut self, id: LinkId, step: impl FnOnce(&mut World, Pid) + 'static) {
-        let Link { master, worker, up_by, .. } = self.links[id.0 as usize];
-        let at = up_by.max(self.now + self.transit(worker, master));
-        self.links[id.0 as usize].up_by = at;
-        self.on(master, at - self.now, move |world| {
-            if world.links[id.0 as usize].open_at_master {
-                step(world, master);
-            }
-        });
+fn close_at_worker(world: &mut World, id: LinkId) {
+    let worker = link(world, id).worker;
+    if world.worker(worker).link.take_if(|link| *link == id).is_some() {
+        trace!(world, "worker {worker} has lost its link");
+        hang_up(world, id);
+        reconnect(world, worker);
+        worker::give(world, worker, Input::Unlinked);
     }
+}
 
-    fn downstream(&mut self, id: LinkId, step: impl FnOnce(&mut World, Pid) + 'static) {
-        let Link { master, worker, down_by, .. } = self.links[id.0 as usize];
-        let at = down_by.max(self.now + self.transit(master, worker));
-        self.links[id.0 as usize].down_by = at;
-        self.on(worker, at - self.now, move |world| {
-            if world.workers[&worker].link == Some(id) {
-                world.links[id.0 as usize].heard = world.now;
-                step(world, worker);
-            }
-        });
-    }
-
-    pub fn send_up(&mut self, link: LinkId, message: FromWorker) {
-        self.upstream(link, move |world, master| {
-            trace!(
-                world,
-                "{} to {master}: {:?}", world.links[link.0 as usize].worker, message.kind
-            );
-            world.tell(master, duely_core::Input::Link { link, message });
-        });
-    }
-
-    pub fn send_down(&mut self, link: LinkId, message: ToWorker) {
-        if !self.links[link.0 as usize].open_at_master {
-            return;
-        }
-        // A stream that breaks as an answer is on its way makes the worker repeat its claims.
-        if self.now < self.weather.brittle_links_until && self.dice.percent(20) {
-            return self.close_at_master(link);
-        }
-        self.downstream(link, move |world, worker| {
-            trace!(
-                world,
-                "{} to {worker}: {:?}", world.links[link.0 as usize].master, message.kind
-            );
-            world.inform(worker, Input::Link(message));
-        });
-    }
-
-    pub fn close_at_master(&mut self, id: LinkId) {
-        let link = &mut self.links[id.0 as usize];
-        if std::mem::take(&mut link.open_at_master) {
-            let master = link.master;
-            self.on(master, 0, move |world| world.tell(master, duely_core::Input::LinkClosed(id)));
-            self.downstream(id, move |world, _| world.close_at_worker(id));
-        }
-    }
-
-    pub fn close_links_of(&mut self, master: Pid) {
-        for id in 0..self.links.len() {
-            if self.links[id].master == master {
-                self.close_at_master(LinkId(id as u64));
-            }
-        }
-    }
-
-    fn close_at_worker(&mut self, id: LinkId) {
-        let pid = self.links[id.0 as usize].worker;
-        if self.worker(pid).link.take_if(|link| *link == id).is_some() {
-            trace!(self, "worker {pid} has lost its link");
-            self.hang_up(id);
-            self.reconnect(pid);
-            self.inform(pid, Input::Unlinked);
-        }
-    }
-
-    /// The worker's end is gone. The master does not always find out.
-    pub fn hang_up(&mut self, id: LinkId) {
-        if self.dice.percent(80) {
-            self.upstream(id, move |world, _| world.close_at_master(id));
-        }
+/// The worker's end is gone. The master does not always find out.
+pub fn hang_up(world: &mut World, id: LinkId) {
+    if world.rng.percent(80) {
+        upstream(world, id, move |world| close_at_master(world, id));
     }
 }

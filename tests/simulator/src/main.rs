@@ -8,19 +8,19 @@ use std::time::{Duration, Instant};
 
 use clap::{Parser, ValueEnum};
 use duely_simulator::fuzz::{Fuzzer, Target};
-use duely_simulator::{Tally, simulate, stored};
+use duely_simulator::{Counts, add_counts, simulate, stored};
 
 /// A seed that takes longer than this has hung, and one that needs more has no bound.
 const MOST_SECONDS: u32 = 60;
 const MOST_KIB: u64 = 1 << 20;
 
-/// The seed that is being lived or fuzzed.
+/// The seed that is being simulated or fuzzed.
 static CURRENT: AtomicU64 = AtomicU64::new(0);
 
-/// Drives Duely's core and ledger through faults, one simulated life for each seed.
+/// Drives Duely's core and ledger through faults, one simulation for each seed.
 #[derive(Parser)]
 struct Args {
-    /// Live only this seed.
+    /// Simulate only this seed.
     #[arg(long, conflicts_with_all = ["from", "seeds"])]
     seed: Option<u64>,
     /// Print all that happens.
@@ -29,7 +29,7 @@ struct Args {
     /// The first seed of a sweep.
     #[arg(long, default_value_t = 0)]
     from: u64,
-    /// How many seeds a sweep lives.
+    /// How many seeds a sweep has.
     #[arg(long, default_value_t = 10_000)]
     seeds: u64,
     /// Stop after this many failures.
@@ -52,23 +52,30 @@ fn main() -> ExitCode {
     }
     std::thread::spawn(watch);
     let (first, count) = args.seed.map_or((args.from, args.seeds), |seed| (seed, 1));
-    let (began, mut tally, mut faults) = (Instant::now(), Tally::new(), BTreeMap::new());
+    let (began, mut counts, mut faults) = (Instant::now(), Counts::new(), BTreeMap::new());
     let (mut fuzzer, mut passed, mut failed) = (Fuzzer::default(), 0u64, 0);
     for seed in (0..count).map(|at| first.wrapping_add(at)) {
         CURRENT.store(seed, Relaxed);
         let outcome = match args.fuzz {
             Some(target) => fuzz(&mut fuzzer, target, seed),
-            None => simulate(seed, args.trace).map_err(|failure| failure.to_string()).map(|life| {
-                life.faults.iter().for_each(|fault| *faults.entry(*fault).or_insert(0u64) += 1);
-                life.tally.into_iter().chain([("faults", life.faults.len() as u64)]).collect()
-            }),
+            None => {
+                simulate(seed, args.trace).map_err(|failure| failure.to_string()).map(|passed| {
+                    passed
+                        .faults
+                        .iter()
+                        .for_each(|fault| *faults.entry(*fault).or_insert(0u64) += 1);
+                    passed
+                        .counts
+                        .into_iter()
+                        .chain([("faults", passed.faults.len() as u64)])
+                        .collect()
+                })
+            }
         };
         match outcome {
-            Ok(counts) => {
+            Ok(more) => {
                 passed += 1;
-                counts
-                    .into_iter()
-                    .for_each(|(what, count)| *tally.entry(what).or_default() += count);
+                add_counts(&mut counts, more);
             }
             Err(failure) => {
                 println!("{failure}");
@@ -84,13 +91,13 @@ fn main() -> ExitCode {
             );
         }
     }
-    tally.iter().for_each(|(what, count)| println!("{count:>12}  {what}"));
+    counts.iter().for_each(|(what, count)| println!("{count:>12}  {what}"));
     faults.iter().for_each(|(fault, count)| println!("{count:>12}  {fault:?}"));
     println!("{passed} seeds passed and {failed} failed, in {:.1?}", began.elapsed());
     if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn fuzz(fuzzer: &mut Fuzzer, target: Target, seed: u64) -> Result<Tally, String> {
+fn fuzz(fuzzer: &mut Fuzzer, target: Target, seed: u64) -> Result<Counts, String> {
     let name = target.to_possible_value().expect("each target has a name");
     match fuzzer.case(target, seed) {
         Ok(accepted) => Ok([(if accepted { "accepted" } else { "refused" }, 1)].into()),

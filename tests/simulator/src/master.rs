@@ -1,255 +1,240 @@
-//! A master: a real node, and what the program around it does with its effects.
+//! A master: a real node for each partition, and what the program does with their effects.
 
-use duely_core::{Config, Effect, Input, Node, Notice, Probe};
-use duely_proto::time::{MILLI, SECOND};
+use duely_core::{Config, Effect, Input, Node, Notice};
+use duely_proto::time::MILLI;
 use duely_proto::wire::{MasterInfo, to_worker};
 
-use crate::etcd::Lease;
-use crate::world::{KAFKA, Pid, World};
+use crate::election::{self, Election};
+use crate::oracle::handlers::grant_sent;
+use crate::world::{JOURNAL_BROKERS, KAFKA, Member, Pid, World};
+use crate::{clients, dispatch, etcd, isolation, kafka, links, snapshots};
 
-const LEASE_TTL: i64 = 2 * SECOND;
-const POLL: i64 = 500 * MILLI;
-/// How long a master that has resigned leaves the key to others.
-const COURTESY: i64 = 500 * MILLI;
 const ROSTER_EVERY: i64 = 250 * MILLI;
 
 pub struct Master {
+    /// By partition.
+    pub replicas: Vec<Replica>,
+}
+
+/// A master's part in one partition.
+pub struct Replica {
     pub node: Node,
     /// Of its producer, and when that will have delivered all it was given.
     pub barrier: u64,
     pub written_by: i64,
     pub fetching: bool,
     pub awaits_repair: bool,
-    pub term: Option<Term>,
-    election: Election,
+    pub has_stopped: bool,
+    pub leadership: Option<Leadership>,
+    pub election: Election,
 }
 
 /// What runs only while it leads.
-pub struct Term {
+pub struct Leadership {
     pub epoch: u64,
     pub began: i64,
+    /// The next offsets to read.
     pub results: i64,
     pub submit: i64,
-    pub feeding: bool,
+    pub fetching: bool,
 }
 
-#[derive(Default)]
-struct Election {
-    lease: Lease,
-    elected: bool,
-    resign: bool,
-    confirm: Option<Probe>,
-    not_before: i64,
-    /// A call to etcd is under way.
-    calling: bool,
-    /// Tells the timer of the latest pass from earlier ones.
-    passes: u64,
-}
-
-impl Master {
+impl Replica {
     /// Whether anything waits for its reading of the journal.
     pub fn is_busy(&self) -> bool {
-        self.term.is_some() || self.election.elected
+        self.leadership.is_some() || self.election.holds_key
     }
 }
 
 impl World {
-    pub fn master(&mut self, pid: Pid) -> &mut Master {
-        self.masters.get_mut(&pid).expect("it is running")
+    pub fn replica(&mut self, member: Member) -> &mut Replica {
+        &mut self.masters.get_mut(&member.pid).expect("it is running").replicas[member.partition]
     }
 
-    /// A master starts with nothing: its disk is only a cache.
-    pub fn start_master(&mut self) {
-        let pid = self.spawn();
+    /// Each running master's part in a partition.
+    pub fn replicas(&self, partition: usize) -> impl Iterator<Item = (Member, &Replica)> {
+        let masters = self.masters.iter();
+        masters.map(move |(&pid, master)| (Member { pid, partition }, &master.replicas[partition]))
+    }
+
+    pub fn node(&self, member: Member) -> &Node {
+        &self.masters[&member.pid].replicas[member.partition].node
+    }
+
+    pub fn master_pids(&self) -> Vec<Pid> {
+        self.masters.keys().copied().collect()
+    }
+
+    /// A master's parts in all partitions.
+    pub fn members(&self, pid: Pid) -> impl Iterator<Item = Member> + use<> {
+        (0..self.partitions.len()).map(move |partition| Member { pid, partition })
+    }
+
+    /// Any master that believes it leads, and now and then one that knows better.
+    pub fn any_leader(&mut self, partition: usize) -> Option<Member> {
+        let is_careless = self.is_faulty() && self.rng.percent(3);
+        let leaders =
+            self.replicas(partition).filter(|(_, it)| is_careless || it.leadership.is_some());
+        let leaders: Vec<Member> = leaders.map(|(member, _)| member).collect();
+        self.rng.any(leaders)
+    }
+
+    pub fn has_leader(&self, partition: usize) -> bool {
+        self.replicas(partition).any(|(_, replica)| replica.leadership.is_some())
+    }
+}
+
+/// A master starts with nothing: its disk is only a cache.
+pub fn start(world: &mut World) {
+    let pid = world.spawn();
+    let replica = |member: Member| {
         let me = MasterInfo { id: pid as u64, name: format!("m{pid}"), ..MasterInfo::default() };
-        let config = Config { me, ..self.weather.config.clone() };
-        let node = Node::new(config, self.dice.bytes(), self.load_snapshot());
-        trace!(self, "master {pid} starts at offset {}", node.position().offset);
-        let election = Election::default();
-        let master = Master {
+        let config = Config { me, ..world.scenario.config_of(member.partition) };
+        let snapshot = snapshots::newest(&world.partitions[member.partition].kafka);
+        let node = Node::new(config, world.rng.bytes(), snapshot);
+        trace!(world, "master {member} starts at offset {}", node.position().offset);
+        Replica {
             node,
             barrier: 0,
             written_by: 0,
             fetching: false,
             awaits_repair: false,
-            term: None,
-            election,
-        };
-        self.masters.insert(pid, master);
-        self.fetch_journal(pid);
-        self.campaign(pid);
-    }
-
-    /// Ends a master, and starts another a little later.
-    pub fn end_master(&mut self, pid: Pid) {
-        self.close_links_of(pid);
-        self.masters.remove(&pid);
-        self.bury(pid);
-        self.abandon_requests_to(pid);
-        let pause = self.dice.millis(50, 3_000);
-        self.after(pause, World::start_master);
-    }
-
-    pub fn tell(&mut self, pid: Pid, input: Input) {
-        let now = self.clocks(pid);
-        self.oracle.clock_read(now.wall);
-        self.master(pid).node.step(now, input);
-        self.stir(pid, World::run_master);
-    }
-
-    pub fn run_master(&mut self, pid: Pid) {
-        let now = self.clocks(pid);
-        self.oracle.clock_read(now.wall);
-        let node = &mut self.masters.get_mut(&pid).expect("it is running").node;
-        let (effects, wake) = (node.flush(now), node.next_wake(now));
-        let sealed = effects.iter().rev().find_map(|effect| match effect {
-            Effect::Append(record) => Some(record),
-            _ => None,
-        });
-        if let Some((record, leader)) = sealed.zip(node.leader()) {
-            self.oracle.sealed(record, leader.state());
+            has_stopped: false,
+            leadership: None,
+            election: Election::default(),
         }
-        let mut is_barrier = false;
-        for effect in effects {
-            match effect {
-                Effect::OpenWriter { barrier } => {
-                    let master = self.master(pid);
-                    (master.barrier, master.written_by, is_barrier) = (barrier, 0, true);
-                }
-                Effect::Append(record) => self.write_journal(pid, record, is_barrier),
-                Effect::Stopped => {
-                    trace!(self, "master {pid} has stopped");
-                    self.etcd.leader.take_if(|(holder, _)| *holder == pid);
-                    return self.end_master(pid);
-                }
-                effect => self.carry_out(pid, effect),
-            }
-        }
-        wake.into_iter().for_each(|delay| self.wake(pid, delay, World::run_master));
+    };
+    let members = (0..world.scenario.partitions).map(|partition| Member { pid, partition });
+    let replicas = members.map(replica).collect();
+    world.masters.insert(pid, Master { replicas });
+    for member in world.members(pid) {
+        kafka::fetch_journal(world, member);
+        election::campaign(world, member);
     }
+    election::start_balancing(world, pid);
+}
 
-    fn carry_out(&mut self, pid: Pid, effect: Effect) {
-        if !matches!(effect, Effect::Notice(Notice::Committed { .. }) | Effect::Send { .. }) {
-            trace!(self, "master {pid}: {effect:?}");
-        }
+/// Ends a master, and starts another a little later.
+pub fn restart(world: &mut World, pid: Pid) {
+    world.members(pid).for_each(|member| links::close_all(world, member));
+    world.masters.remove(&pid);
+    world.kill(pid);
+    world.clients.abandon_requests_to(pid);
+    let pause = world.rng.millis(50, 3_000);
+    world.after(pause, start);
+}
+
+pub fn give(world: &mut World, member: Member, input: Input) {
+    let now = world.clocks(member.pid);
+    world.oracle(member.partition).clock_read(now.wall);
+    world.replica(member).node.step(now, input);
+    world.run_soon(member, run);
+}
+
+pub fn give_later(world: &mut World, member: Member, delay: i64, input: Input) {
+    world.on(member.pid, delay, move |world| give(world, member, input));
+}
+
+/// One pass of a partition's scheduling loop.
+pub fn run(world: &mut World, member: Member) {
+    let (now, Member { pid, partition }) = (world.clocks(member.pid), member);
+    let oracle = &mut world.partitions[partition].oracle;
+    oracle.clock_read(now.wall);
+    let node = &mut world.masters.get_mut(&pid).expect("it is running").replicas[partition].node;
+    let (effects, wake) = (node.flush(now), node.next_wake(now));
+    let sealed = effects.iter().rev().find_map(|effect| match effect {
+        Effect::Append(record) => Some(record),
+        _ => None,
+    });
+    if let Some((record, leader)) = sealed.zip(node.leader()) {
+        oracle.sealed(record, leader.state());
+    }
+    let mut is_barrier = false;
+    for effect in effects {
         match effect {
-            Effect::ProbeJournal(probe) => self.call(
-                (pid, KAFKA),
-                |world| world.kafka.journal.len() as i64,
-                move |world, end| {
-                    end.into_iter()
-                        .for_each(|end| world.tell(pid, Input::JournalEnd { probe, end }));
-                },
-            ),
-            Effect::ProbeResults(probe) => self.call(
-                (pid, KAFKA),
-                |world| world.kafka.results.len() as i64,
-                move |world, end| {
-                    end.into_iter()
-                        .for_each(|end| world.tell(pid, Input::ResultsEnd { probe, end }));
-                },
-            ),
-            Effect::ConfirmKey(probe) => {
-                self.master(pid).election.confirm = Some(probe);
-                self.campaign(pid);
+            Effect::OpenWriter { barrier } => {
+                let replica = world.replica(member);
+                (replica.barrier, replica.written_by, is_barrier) = (barrier, 0, true);
             }
-            Effect::Resign => {
-                self.master(pid).election.resign = true;
-                self.campaign(pid);
-            }
-            Effect::Leading { epoch, results_offset: results, submit_offset: submit } => {
-                let began = self.now;
-                self.master(pid).term =
-                    Some(Term { epoch, began, results, submit, feeding: false });
-                self.feed_leaders();
-                self.poll_roster(pid, epoch);
-            }
-            Effect::Deposed => {
-                self.master(pid).term = None;
-                self.close_links_of(pid);
-            }
-            Effect::Dispatch { namespace, queue, events } => {
-                self.dispatch(pid, namespace, queue, events);
-            }
-            Effect::Reject(reject) => self.publish_reject(pid, reject.offset),
-            Effect::Send { link, message } => {
-                if let Some(to_worker::Kind::Answers(answers)) = &message.kind {
-                    let wall = self.clocks(pid).wall;
-                    answers.grants.iter().for_each(|it| self.oracle.grant_sent(pid, wall, it));
+            Effect::Append(record) => kafka::write_journal(world, member, record, is_barrier),
+            Effect::Stopped => {
+                trace!(world, "master {member} has stopped");
+                world.replica(member).has_stopped = true;
+                world.etcd.leaders[partition].take_if(|(holder, _)| *holder == pid);
+                if world.masters[&pid].replicas.iter().all(|replica| replica.has_stopped) {
+                    return restart(world, pid);
                 }
-                self.send_down(link, message);
             }
-            Effect::Close { link, .. } => self.close_at_master(link),
-            Effect::Reply { id, result, .. } => self.take_reply(id, result),
-            Effect::Fatal(message) => panic!("[no-fatal] master {pid}: {message}"),
-            Effect::Notice(_) | Effect::OpenQueue { .. } | Effect::SkipVoidTickets { .. } => {}
-            Effect::OpenWriter { .. } | Effect::Append(_) | Effect::Stopped => {
-                unreachable!("the loop carries these out")
-            }
+            effect => carry_out(world, member, effect),
         }
     }
+    wake.into_iter().for_each(|delay| world.wake(member, delay, run));
+}
 
-    fn poll_roster(&mut self, pid: Pid, epoch: u64) {
-        let is_current = move |world: &World| {
-            world.masters[&pid].term.as_ref().is_some_and(|term| term.epoch == epoch)
-        };
-        self.ask_etcd(
-            pid,
-            |etcd, _| etcd.roster.keys().map(|id| *id as u64).collect(),
-            move |world, roster| {
-                if is_current(world) {
-                    world.on(pid, ROSTER_EVERY, move |world| world.poll_roster(pid, epoch));
-                    world.tell(pid, Input::Roster(roster));
-                }
-            },
-        );
+fn carry_out(world: &mut World, member: Member, effect: Effect) {
+    let Member { pid, partition } = member;
+    if !matches!(effect, Effect::Notice(Notice::Committed { .. }) | Effect::Send { .. }) {
+        trace!(world, "master {member}: {effect:?}");
     }
-
-    /// One pass of the election: keep the lease, resign if told to, and take the key if it is free.
-    fn campaign(&mut self, pid: Pid) {
-        let (now, reaches_journal) = (self.now, self.blocked(KAFKA, pid) == 0);
-        let Master { election, term, node, .. } = self.master(pid);
-        let reaches_journal = reaches_journal && node.hole().is_none();
-        if std::mem::replace(&mut election.calling, true) {
-            return;
+    let take_answer = move |world: &mut World, answer: Option<Input>| {
+        answer.into_iter().for_each(|input| give(world, member, input));
+    };
+    match effect {
+        Effect::ProbeJournal(probe) => {
+            let end = move |world: &mut World| Input::JournalEnd {
+                probe,
+                end: world.partitions[partition].kafka.journal_end(),
+            };
+            world.call((pid, JOURNAL_BROKERS[partition]), end, take_answer);
         }
-        let (lease, confirm) = (election.lease, election.confirm.take());
-        let resign = std::mem::take(&mut election.resign);
-        let stands = !resign && now >= election.not_before && (reaches_journal || term.is_some());
-        let pass = move |etcd: &mut crate::etcd::Etcd, now| {
-            let lease = if etcd.renew(now, lease) { lease } else { etcd.grant(now, LEASE_TTL) };
-            etcd.leader.take_if(|(holder, _)| resign && *holder == pid);
-            let creates = stands && etcd.leader.is_none();
-            if creates {
-                etcd.leader = Some((pid, lease));
+        Effect::ProbeResults(probe) => {
+            let end = move |world: &mut World| {
+                let end = world.partitions[partition].kafka.results.len() as i64;
+                Input::ResultsEnd { probe, end }
+            };
+            world.call((pid, KAFKA), end, take_answer);
+        }
+        Effect::ConfirmKey(probe) => election::confirm(world, member, probe),
+        Effect::Resign => election::resign(world, member),
+        Effect::Leading { epoch, results_offset: results, submit_offset: submit } => {
+            let leadership =
+                Leadership { epoch, began: world.now, results, submit, fetching: false };
+            world.replica(member).leadership = Some(leadership);
+            kafka::fetch_inputs(world, partition);
+            poll_roster(world, member, epoch);
+        }
+        Effect::Deposed => {
+            world.replica(member).leadership = None;
+            links::close_all(world, member);
+        }
+        Effect::Dispatch { namespace, queue, events } => {
+            isolation::check_dispatch(partition, &namespace, &events);
+            dispatch::publish(world, member, namespace, queue, events);
+        }
+        Effect::Reject(reject) => kafka::publish_reject(world, member, reject.offset),
+        Effect::Send { link, message } => {
+            if let Some(to_worker::Kind::Answers(answers)) = &message.kind {
+                let (wall, oracle) = (world.clocks(pid).wall, world.oracle(partition));
+                answers.grants.iter().for_each(|grant| grant_sent(oracle, pid, wall, grant));
             }
-            (lease, etcd.leader.is_some_and(|(holder, _)| holder == pid), creates)
-        };
-        self.ask_etcd(pid, pass, move |world, answer| {
-            let now = world.now;
-            let election = &mut world.master(pid).election;
-            let mut inputs = Vec::new();
-            if let Some((lease, held, created)) = answer {
-                election.lease = lease;
-                election.not_before = if resign { now + COURTESY } else { election.not_before };
-                inputs.extend(confirm.map(|probe| Input::KeyConfirmed { probe, held }));
-                if (!std::mem::replace(&mut election.elected, held) && held) || created {
-                    inputs.push(Input::Elected);
-                }
-            } else {
-                election.resign |= resign;
-            }
-            (election.calling, election.passes) = (false, election.passes + 1);
-            let has_orders = election.resign || election.confirm.is_some();
-            let (passes, pause) = (election.passes, if has_orders { MILLI } else { POLL });
-            world.on(pid, pause, move |world| {
-                if world.masters[&pid].election.passes == passes {
-                    world.campaign(pid);
-                }
-            });
-            for input in inputs {
-                world.on(pid, 0, move |world| world.tell(pid, input));
-            }
-        });
+            links::send_to_worker(world, link, message);
+        }
+        Effect::Close { link, .. } => links::close_at_master(world, link),
+        Effect::Reply { id, result, .. } => clients::take_reply(world, id, result),
+        Effect::Fatal(message) => panic!("[no-fatal] master {member}: {message}"),
+        Effect::Notice(_) | Effect::OpenQueue { .. } | Effect::SkipVoidTickets { .. } => {}
+        Effect::OpenWriter { .. } | Effect::Append(_) | Effect::Stopped => {
+            unreachable!("the loop carries these out")
+        }
     }
+}
+
+fn poll_roster(world: &mut World, member: Member, epoch: u64) {
+    let read = move |etcd: &mut etcd::Etcd, _| etcd.roster_of(member.partition);
+    etcd::ask(world, member.pid, read, move |world, roster| {
+        if world.replica(member).leadership.as_ref().is_some_and(|it| it.epoch == epoch) {
+            world.on(member.pid, ROSTER_EVERY, move |world| poll_roster(world, member, epoch));
+            give(world, member, Input::Roster(roster));
+        }
+    });
 }

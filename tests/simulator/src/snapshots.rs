@@ -4,7 +4,8 @@ use duely_core::{Snapshot, SnapshotReader};
 use duely_proto::frame;
 use duely_proto::store::SnapshotChunk;
 
-use crate::dice::Dice;
+use crate::kafka::Kafka;
+use crate::random::Random;
 use crate::world::World;
 
 /// Reads one snapshot's chunks. `None` unless they are all there and sound.
@@ -31,65 +32,65 @@ fn recut(chunks: &[Vec<u8>], size: usize) -> Vec<Vec<u8>> {
     bytes.chunks(size).zip(0..).map(chunk).collect()
 }
 
-fn tear(chunks: &mut Vec<Vec<u8>>, dice: &mut Dice) {
-    let at = dice.below(chunks.len());
-    let byte = dice.below(chunks[at].len());
-    match dice.below(4) {
+fn tear(chunks: &mut Vec<Vec<u8>>, rng: &mut Random) {
+    let at = rng.below(chunks.len());
+    let byte = rng.below(chunks[at].len());
+    match rng.below(4) {
         0 => chunks.truncate(at),
         1 => drop(chunks.remove(at)),
         2 => chunks[at].truncate(byte),
-        _ => chunks[at][byte] ^= 1 << dice.below(8),
+        _ => chunks[at][byte] ^= 1 << rng.below(8),
     }
 }
 
-impl World {
-    /// Any master's snapshot must be the journal's state at its offset, and survive its chunks.
-    pub fn take_snapshot(&mut self) {
-        let pause = self.dice.millis(500, 4_000);
-        self.after(pause, World::take_snapshot);
-        let Some((snapshot, mut chunks)) = self.snapshot_of_any() else { return };
-        let offset = snapshot.position().offset;
-        check!(
-            snapshot.state() == self.oracle.state_at(offset),
-            "snapshot-equals-replay",
-            "a snapshot at {offset} is not the journal's state there"
-        );
-        if chunks.len() > 1 {
-            self.count("snapshots in several chunks");
-        } else if self.dice.percent(50) {
-            chunks = recut(&chunks, 100 + self.dice.below(2_000));
-        }
-        let restored = read(&chunks);
-        check!(
-            restored.as_ref() == Some(&snapshot),
-            "snapshot-round-trip",
-            "at {offset}:\nwritten {snapshot:?}\nread    {restored:?}"
-        );
-        self.count("snapshots");
-        self.kafka.snapshots.push(chunks);
-        self.kafka.verified.insert(offset);
-        let second_newest = self.kafka.verified.iter().nth_back(1);
-        self.kafka.start = second_newest.copied().unwrap_or(0);
+/// Any master's snapshot must be the journal's state at its offset, and survive its chunks.
+pub fn take_regularly(world: &mut World, partition: usize) {
+    let pause = world.rng.millis(500, 4_000);
+    world.after(pause, move |world| take_regularly(world, partition));
+    let Some((snapshot, mut chunks)) = of_any_master(world, partition) else { return };
+    let offset = snapshot.position().offset;
+    check!(
+        snapshot.state() == world.oracle(partition).state_at(offset),
+        "snapshot-equals-replay",
+        "a snapshot at {offset} is not the journal's state there"
+    );
+    if chunks.len() > 1 {
+        world.count("snapshots in several chunks");
+    } else if world.rng.percent(50) {
+        chunks = recut(&chunks, 100 + world.rng.below(2_000));
     }
+    let restored = read(&chunks);
+    check!(
+        restored.as_ref() == Some(&snapshot),
+        "snapshot-round-trip",
+        "at {offset}:\nwritten {snapshot:?}\nread    {restored:?}"
+    );
+    world.count("snapshots");
+    let kafka = &mut world.partitions[partition].kafka;
+    kafka.snapshots.push(chunks);
+    kafka.verified.insert(offset);
+    let second_newest = kafka.verified.iter().nth_back(1);
+    kafka.start = second_newest.copied().unwrap_or(0);
+}
 
-    pub fn write_torn_snapshot(&mut self) {
-        let Some((_, chunks)) = self.snapshot_of_any() else { return };
-        let mut chunks = recut(&chunks, 500);
-        tear(&mut chunks, &mut self.dice);
-        check!(read(&chunks).is_none(), "torn-snapshot", "a torn snapshot was taken for whole");
-        self.kafka.snapshots.push(chunks);
-    }
+pub fn write_torn(world: &mut World, partition: usize) {
+    let Some((_, chunks)) = of_any_master(world, partition) else { return };
+    let mut chunks = recut(&chunks, 500);
+    tear(&mut chunks, &mut world.rng);
+    check!(read(&chunks).is_none(), "torn-snapshot", "a torn snapshot was taken for whole");
+    world.partitions[partition].kafka.snapshots.push(chunks);
+}
 
-    fn snapshot_of_any(&mut self) -> Option<(Snapshot, Vec<Vec<u8>>)> {
-        let snapshot = self.dice.any(self.masters.values())?.node.snapshot()?;
-        let chunks = snapshot.chunks(self.kafka.snapshots.len() as u64).collect();
-        Some((snapshot, chunks))
-    }
+fn of_any_master(world: &mut World, partition: usize) -> Option<(Snapshot, Vec<Vec<u8>>)> {
+    let snapshot = world.rng.any(world.masters.values())?.replicas[partition].node.snapshot()?;
+    let id = world.partitions[partition].kafka.snapshots.len() as u64;
+    let chunks = snapshot.chunks(id).collect();
+    Some((snapshot, chunks))
+}
 
-    /// The whole snapshot that reaches furthest.
-    pub fn load_snapshot(&self) -> Option<Snapshot> {
-        let furthest = self.kafka.verified.last()?;
-        let mut whole = self.kafka.snapshots.iter().rev().filter_map(|chunks| read(chunks));
-        whole.find(|snapshot| snapshot.position().offset == *furthest)
-    }
+/// The whole snapshot that reaches furthest.
+pub fn newest(kafka: &Kafka) -> Option<Snapshot> {
+    let furthest = kafka.verified.last()?;
+    let mut whole = kafka.snapshots.iter().rev().filter_map(|chunks| read(chunks));
+    whole.find(|snapshot| snapshot.position().offset == *furthest)
 }

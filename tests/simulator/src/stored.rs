@@ -13,8 +13,10 @@ use duely_proto::time::{Micros, SECOND};
 use duely_proto::{DEFAULT, RunId, frame, v1};
 use prost::Message;
 
-use crate::world::{DAWN, World};
-use crate::{fields, snapshots};
+use crate::random::Random;
+use crate::scenario::Scenario;
+use crate::world::{START_TIME, World};
+use crate::{fields, snapshots, workload};
 
 /// How many kinds of event and of snapshot entry there are in the format that is written today.
 const EVENT_KINDS: usize = 36;
@@ -70,11 +72,11 @@ fn describe(state: &State, offset: i64, text: &mut String) -> std::fmt::Result {
     let (results, submit) = (state.results_offset(), state.submit_offset());
     writeln!(text, "journal {offset}, results {results}, submit {submit}")?;
     let request = v1::ListJobsRequest { namespace: DEFAULT.into(), ..<_>::default() };
-    for job in state.list_jobs(&request, DAWN).jobs {
+    for job in state.list_jobs(&request, START_TIME).jobs {
         let v1::Job { name, version, paused, pending, .. } = job;
         writeln!(text, "  job {name} version {version}, paused {paused}, {pending} pending")?;
     }
-    let runs = state.find_runs(DEFAULT, &<_>::default(), RunId::MAX, 1_000, DAWN);
+    let runs = state.find_runs(DEFAULT, &<_>::default(), RunId::MAX, 1_000, START_TIME);
     writeln!(text, "  runs {:?}", runs.iter().map(|id| id.0).collect::<Vec<_>>())?;
     for v1::Attempt { run, task, number, worker, started, .. } in state.running_attempts(DEFAULT) {
         writeln!(
@@ -107,10 +109,11 @@ pub fn open(dir: &Path) -> io::Result<Opened> {
     Ok(Opened { event_kinds: event_kinds(&journal).len(), entry_kinds: entries.len(), contents })
 }
 
-/// Writes a new data set, from the first busy life that uses the whole format.
+/// Writes a new data set, from the first busy simulation that uses the whole format.
 pub fn write(dir: &Path) -> io::Result<()> {
-    let (journal, snapshots) =
-        (0..5_000).find_map(busy_life).ok_or(io::Error::other("no life uses every kind"))?;
+    let (journal, snapshots) = (0..5_000)
+        .find_map(simulate_busy)
+        .ok_or(io::Error::other("no simulation uses every kind"))?;
     fs::create_dir_all(dir)?;
     fs::write(dir.join("journal"), fields::delimit(&journal))?;
     fs::write(dir.join("snapshots"), fields::delimit(&snapshots))?;
@@ -119,17 +122,17 @@ pub fn write(dir: &Path) -> io::Result<()> {
 
 type Topic = Vec<Vec<u8>>;
 
-fn busy_life(seed: u64) -> Option<(Topic, Topic)> {
-    let mut world = World::new(seed, false);
-    world.weather.make_busy(8 * SECOND);
+fn simulate_busy(seed: u64) -> Option<(Topic, Topic)> {
+    let mut rng = Random::new(seed);
+    let mut world = World::new(Scenario::busy(&mut rng), rng, false);
     for tick in 0..50 {
         world.after(tick * SECOND / 8, move |world| {
-            world.administer();
-            world.operate();
+            workload::administer(world, 0);
+            workload::operate(world, 0);
         });
     }
-    world.live();
-    let journal = world.into_life().journal;
+    crate::run(&mut world);
+    let journal = world.finish().partitions.remove(0).journal;
     if event_kinds(&journal).len() < EVENT_KINDS {
         return None;
     }
@@ -145,5 +148,7 @@ fn busy_life(seed: u64) -> Option<(Topic, Topic)> {
         covered.extend(kinds);
         chosen.push(best.clone());
     }
+    // Those may all be from before the format was raised.
+    chosen.push(all.last()?.1.clone());
     Some((journal, chosen))
 }

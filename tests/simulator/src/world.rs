@@ -1,23 +1,30 @@
 //! Time, processes and the network between them.
+//!
+//! The other modules each have one part of the cluster: its state, and its events as functions
+//! that take the [`World`].
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
+use std::fmt;
 
 use duely_core::Now;
+use duely_proto::DEFAULT;
 use duely_proto::time::SECOND;
 
-use crate::audit::Audit;
 use crate::clients::Clients;
-use crate::dice::Dice;
 use crate::dispatch::Group;
 use crate::etcd::Etcd;
-use crate::faults::Weather;
+use crate::faults::ActiveFaults;
+use crate::isolation::Isolation;
 use crate::kafka::Kafka;
 use crate::links::Link;
 use crate::master::Master;
 use crate::oracle::Oracle;
+use crate::progress::Progress;
+use crate::random::Random;
+use crate::scenario::Scenario;
 use crate::worker::Worker;
-use crate::{Life, Tally};
+use crate::{Counts, Simulation};
 
 /// A process. One that restarts gets a new number, which is also its id as a master or a worker.
 pub type Pid = usize;
@@ -27,27 +34,48 @@ pub const EVERYONE: Pid = 0;
 pub const KAFKA: Pid = 1;
 pub const ETCD: Pid = 2;
 /// The broker that serves `results` to its reader, which can be slow on its own.
-pub const RESULTS: Pid = 3;
+pub const RESULTS_BROKER: Pid = 3;
+/// The broker of each partition's journal, which can fail on its own.
+pub const JOURNAL_BROKERS: [Pid; MOST_PARTITIONS] = [4, 5];
 
-/// The true time at which every life begins: 2030-01-01, a few seconds before midnight.
-pub const DAWN: i64 = 1_893_542_393 * SECOND;
+pub const MOST_PARTITIONS: usize = 2;
+/// The namespace that has each partition's jobs. Their jobs, queues and locks have the same names.
+pub const NAMESPACES: [&str; MOST_PARTITIONS] = [DEFAULT, "second"];
+
+/// The true time at which every simulation begins: 2030-01-01, a few seconds before midnight.
+pub const START_TIME: i64 = 1_893_542_393 * SECOND;
 /// How long a call waits for its answer.
 const CALL_TIMEOUT: i64 = SECOND;
-/// A life that takes more steps than this has a loop that spins.
-const MOST_STEPS: u64 = 1_000_000;
+/// A simulation that has more events than this has a loop that spins.
+const MOST_EVENTS: u64 = 1_000_000;
 
-type Step = Box<dyn FnOnce(&mut World)>;
+type Event = Box<dyn FnOnce(&mut World)>;
+
+/// A process's part in one partition. A master has a part in each, and a worker only in its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Member {
+    pub pid: Pid,
+    pub partition: usize,
+}
+
+impl fmt::Display for Member {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/p{}", self.pid, self.partition)
+    }
+}
 
 #[derive(Default)]
-pub struct Host {
+pub struct Process {
     dead: bool,
     /// What has come due while it is frozen.
-    backlog: Option<Vec<Step>>,
+    backlog: Option<Vec<Event>>,
+    /// When its last freeze ends.
+    pub frozen_until: i64,
     /// How far its wall clock is ahead of the true time.
     pub skew: i64,
     booted: i64,
-    /// When its loop next runs.
-    pub wake: Option<i64>,
+    /// When its loop for each partition next runs.
+    wakes: [Option<i64>; MOST_PARTITIONS],
 }
 
 /// Nothing gets from one to the other before `until`.
@@ -57,167 +85,190 @@ pub struct Cut {
     pub until: i64,
 }
 
+/// What each partition has for itself. All else is shared.
+pub struct Partition {
+    pub kafka: Kafka,
+    /// The consumer group of each queue.
+    pub groups: [Group; 2],
+    pub oracle: Oracle,
+    pub progress: Progress,
+}
+
 pub struct World {
     pub now: i64,
     pub tracing: bool,
-    pub dice: Dice,
-    pub tally: Tally,
-    agenda: BinaryHeap<Reverse<(i64, usize)>>,
-    steps: Vec<Option<(Pid, Step)>>,
-    pub hosts: Vec<Host>,
+    pub rng: Random,
+    pub counts: Counts,
+    pub scenario: Scenario,
+    pub faults: ActiveFaults,
+    /// The time and the number of each event to come.
+    queue: BinaryHeap<Reverse<(i64, usize)>>,
+    events: Vec<Option<(Pid, Event)>>,
+    pub processes: Vec<Process>,
     pub cuts: Vec<Cut>,
-    pub weather: Weather,
-    pub kafka: Kafka,
-    pub groups: [Group; 2],
+    pub partitions: Vec<Partition>,
     pub etcd: Etcd,
     pub masters: BTreeMap<Pid, Master>,
-    pub workers: BTreeMap<Pid, Worker>,
+    pub workers: BTreeMap<Member, Worker>,
     pub links: Vec<Link>,
     pub clients: Clients,
-    pub oracle: Oracle,
-    pub audit: Audit,
+    pub isolation: Isolation,
 }
 
 impl World {
-    pub fn new(seed: u64, tracing: bool) -> World {
-        let mut dice = Dice::new(seed);
-        let weather = Weather::new(&mut dice);
+    pub fn new(scenario: Scenario, rng: Random, tracing: bool) -> World {
+        let partition = |number| Partition {
+            kafka: Kafka::default(),
+            groups: <_>::default(),
+            oracle: Oracle::new(scenario.config_of(number), tracing),
+            progress: Progress::default(),
+        };
         World {
             now: 0,
             tracing,
-            tally: Tally::new(),
-            agenda: BinaryHeap::new(),
-            steps: Vec::new(),
-            hosts: (EVERYONE..=RESULTS).map(|_| Host::default()).collect(),
+            rng,
+            counts: Counts::new(),
+            faults: ActiveFaults::default(),
+            queue: BinaryHeap::new(),
+            events: Vec::new(),
+            processes: (EVERYONE..=JOURNAL_BROKERS[1]).map(|_| Process::default()).collect(),
             cuts: Vec::new(),
-            kafka: Kafka::default(),
-            groups: <_>::default(),
+            partitions: (0..scenario.partitions).map(partition).collect(),
             etcd: Etcd::default(),
             masters: BTreeMap::new(),
             workers: BTreeMap::new(),
             links: Vec::new(),
             clients: Clients::default(),
-            oracle: Oracle::new(weather.config.clone(), tracing),
-            audit: Audit::default(),
-            weather,
-            dice,
+            isolation: Isolation::default(),
+            scenario,
         }
     }
 
-    pub fn live(&mut self) {
-        (0..self.weather.masters).for_each(|_| self.start_master());
-        (0..self.weather.workers).for_each(|seat| self.start_worker(seat));
-        self.begin_workload();
-        self.begin_storm();
-        self.audit();
-        self.take_snapshot();
+    /// Runs events in the order of their times, until `is_over` holds.
+    pub fn run_until(&mut self, is_over: fn(&World) -> bool) {
         let mut taken = 0;
-        while !self.audit.is_over {
-            let Reverse((at, number)) = self.agenda.pop().expect("the audit always comes again");
-            (self.now, self.oracle.now, taken) = (at, at, taken + 1);
-            check!(taken < MOST_STEPS, "no-spinning", "the life took {taken} steps");
-            let (pid, step) = self.steps[number].take().expect("a step is taken once");
-            match &mut self.hosts[pid] {
-                Host { dead: true, .. } => {}
-                Host { backlog: Some(backlog), .. } => backlog.push(step),
-                _ => step(self),
+        while !is_over(self) {
+            let Reverse((at, number)) = self.queue.pop().expect("some events always come again");
+            (self.now, taken) = (at, taken + 1);
+            self.oracles().for_each(|oracle| oracle.now = at);
+            check!(taken < MOST_EVENTS, "no-spinning", "the simulation took {taken} events");
+            let (pid, event) = self.events[number].take().expect("an event runs once");
+            match &mut self.processes[pid] {
+                Process { dead: true, .. } => {}
+                Process { backlog: Some(backlog), .. } => backlog.push(event),
+                _ => event(self),
             }
         }
-        self.tally.extend([("steps", taken), ("simulated seconds", (self.now / SECOND) as u64)]);
+        self.counts.extend([("events", taken), ("simulated seconds", (self.now / SECOND) as u64)]);
     }
 
-    pub fn into_life(mut self) -> Life {
-        self.tally.append(&mut self.oracle.tally);
-        for (offset, sound) in self.kafka.damaged {
-            self.kafka.journal[offset as usize].1 = sound;
+    pub fn finish(self) -> Simulation {
+        let (mut counts, mut partitions) = (self.counts, Vec::new());
+        for Partition { kafka, oracle, .. } in self.partitions {
+            crate::add_counts(&mut counts, oracle.counts);
+            partitions.push(kafka.into_topics());
         }
-        Life {
-            tally: self.tally,
-            faults: self.weather.struck,
-            journal: self.kafka.journal.into_iter().map(|(_, record)| record).collect(),
-            results: self.kafka.results,
-            submit: self.kafka.submit,
-        }
+        Simulation { counts, faults: self.faults.injected, partitions }
     }
 
     pub fn count(&mut self, what: &'static str) {
-        *self.tally.entry(what).or_default() += 1;
+        *self.counts.entry(what).or_default() += 1;
     }
 
-    /// Takes a step later, whatever becomes of any process.
-    pub fn after(&mut self, delay: i64, step: impl FnOnce(&mut World) + 'static) {
-        self.on(EVERYONE, delay, step);
+    pub fn oracle(&mut self, partition: usize) -> &mut Oracle {
+        &mut self.partitions[partition].oracle
     }
 
-    /// Takes a step later in a process: never if it has died, and not while it is frozen.
-    pub fn on(&mut self, pid: Pid, delay: i64, step: impl FnOnce(&mut World) + 'static) {
-        self.agenda.push(Reverse((self.now + delay.max(0), self.steps.len())));
-        self.steps.push(Some((pid, Box::new(step))));
+    pub fn oracles(&mut self) -> impl Iterator<Item = &mut Oracle> {
+        self.partitions.iter_mut().map(|partition| &mut partition.oracle)
     }
 
-    /// Has a process's loop run after `delay` at the latest.
-    pub fn wake(&mut self, pid: Pid, delay: i64, run: fn(&mut World, Pid)) {
-        let at = self.now + delay.max(1);
-        if self.hosts[pid].wake.is_none_or(|planned| at < planned) {
-            self.hosts[pid].wake = Some(at);
+    /// Whether faults and new work still come.
+    pub fn is_faulty(&self) -> bool {
+        self.now < self.scenario.heals_at
+    }
+
+    /// Runs an event later, whatever becomes of any process.
+    pub fn after(&mut self, delay: i64, event: impl FnOnce(&mut World) + 'static) {
+        self.on(EVERYONE, delay, event);
+    }
+
+    /// Runs an event later in a process: never if it has died, and not while it is frozen.
+    pub fn on(&mut self, pid: Pid, delay: i64, event: impl FnOnce(&mut World) + 'static) {
+        self.queue.push(Reverse((self.now + delay.max(0), self.events.len())));
+        self.events.push(Some((pid, Box::new(event))));
+    }
+
+    /// Has a member's loop run after `delay` at the latest.
+    pub fn wake(&mut self, member: Member, delay: i64, run: fn(&mut World, Member)) {
+        let (at, Member { pid, partition }) = (self.now + delay.max(1), member);
+        if self.processes[pid].wakes[partition].is_none_or(|planned| at < planned) {
+            self.processes[pid].wakes[partition] = Some(at);
             self.on(pid, at - self.now, move |world| {
-                if world.hosts[pid].wake.take_if(|planned| *planned == at).is_some() {
-                    run(world, pid);
+                if world.processes[pid].wakes[partition].take_if(|it| *it == at).is_some() {
+                    run(world, member);
                 }
             });
         }
     }
 
     /// Runs a loop after an input: at once, or late enough for more inputs to join it.
-    pub fn stir(&mut self, pid: Pid, run: fn(&mut World, Pid)) {
-        if self.dice.percent(75) {
-            return run(self, pid);
+    pub fn run_soon(&mut self, member: Member, run: fn(&mut World, Member)) {
+        if self.rng.percent(75) {
+            return run(self, member);
         }
-        let delay = self.dice.millis(0, 2);
-        self.wake(pid, delay, run);
+        let delay = self.rng.millis(0, 2);
+        self.wake(member, delay, run);
     }
 
     pub fn spawn(&mut self) -> Pid {
-        let booted = self.now - self.dice.millis(0, 100_000);
-        self.hosts.push(Host { booted, ..Host::default() });
-        self.hosts.len() - 1
+        let booted = self.now - self.rng.millis(0, 100_000);
+        self.processes.push(Process { booted, ..Process::default() });
+        self.processes.len() - 1
     }
 
-    pub fn bury(&mut self, pid: Pid) {
-        (self.hosts[pid].dead, self.hosts[pid].backlog) = (true, None);
+    pub fn kill(&mut self, pid: Pid) {
+        (self.processes[pid].dead, self.processes[pid].backlog) = (true, None);
     }
 
     pub fn freeze(&mut self, pid: Pid, span: i64) {
-        if self.hosts[pid].backlog.is_some() {
+        let (process, until) = (&mut self.processes[pid], self.now + span);
+        if process.backlog.is_some() {
             return;
         }
-        self.hosts[pid].backlog = Some(Vec::new());
-        self.oracle.frozen(pid, self.now + span);
+        (process.backlog, process.frozen_until) = (Some(Vec::new()), until);
+        self.oracles().for_each(|oracle| oracle.handlers.frozen(pid, until));
         self.after(span, move |world| {
             trace!(world, "{pid} thaws");
             // They all run now, before anything that comes due later.
-            for step in world.hosts[pid].backlog.take().unwrap_or_default() {
-                if !world.hosts[pid].dead {
-                    step(world);
+            for event in world.processes[pid].backlog.take().unwrap_or_default() {
+                if !world.processes[pid].dead {
+                    event(world);
                 }
             }
         });
     }
 
     pub fn clocks(&self, pid: Pid) -> Now {
-        let host = &self.hosts[pid];
-        Now { wall: DAWN + self.now + host.skew, mono: self.now - host.booted }
+        let process = &self.processes[pid];
+        Now { wall: START_TIME + self.now + process.skew, mono: self.now - process.booted }
     }
 
     pub fn latency(&mut self) -> i64 {
-        let is_slow = self.now < self.weather.slow_until && self.dice.percent(30);
-        if is_slow { self.dice.millis(10, 400) } else { self.dice.millis(1, 12) / 4 }
+        let is_slow = self.now < self.faults.slow_until && self.rng.percent(30);
+        if is_slow { self.rng.millis(10, 400) } else { self.rng.millis(1, 12) / 4 }
     }
 
-    /// For how long nothing gets from one to the other.
+    pub fn cut_both_ways(&mut self, one: Pid, other: Pid, until: i64) {
+        self.cuts
+            .extend([Cut { from: one, to: other, until }, Cut { from: other, to: one, until }]);
+    }
+
+    /// For how long nothing gets from one to the other. A cut from Kafka is one from each broker.
     pub fn blocked(&self, from: Pid, to: Pid) -> i64 {
-        let bars = |end: Pid, pid: Pid| end == pid || end == EVERYONE;
-        let cuts = self.cuts.iter().filter(|cut| bars(cut.from, from) && bars(cut.to, to));
+        let is_broker = |pid: Pid| pid == RESULTS_BROKER || JOURNAL_BROKERS.contains(&pid);
+        let covers = |end, pid| end == pid || end == EVERYONE || (end == KAFKA && is_broker(pid));
+        let cuts = self.cuts.iter().filter(|cut| covers(cut.from, from) && covers(cut.to, to));
         cuts.map(|cut| cut.until - self.now).fold(0, i64::max)
     }
 
@@ -234,7 +285,7 @@ impl World {
         answer: impl FnOnce(&mut World, Option<T>) + 'static,
     ) {
         if self.blocked(pid, service) > 0 {
-            let refused_after = self.dice.of(&[CALL_TIMEOUT / 10, CALL_TIMEOUT]);
+            let refused_after = self.rng.of(&[CALL_TIMEOUT / 10, CALL_TIMEOUT]);
             return self.on(pid, refused_after, |world| answer(world, None));
         }
         let there = self.latency();

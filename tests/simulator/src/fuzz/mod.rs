@@ -1,4 +1,4 @@
-//! A seeded mutation fuzzer for all that Duely parses. Simulated lives supply the sound inputs.
+//! A seeded mutation fuzzer for all that Duely parses. Simulations supply the sound inputs.
 
 mod mutate;
 mod records;
@@ -6,11 +6,11 @@ mod texts;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::dice::Dice;
-use crate::{Life, panic_message, simulate};
+use crate::random::Random;
+use crate::{Topics, panic_message, simulate};
 
-/// How many cases in a row take their inputs from one life.
-const CASES_A_LIFE: u64 = 200;
+/// How many cases in a row take their inputs from one simulation.
+const CASES_A_SIMULATION: u64 = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Target {
@@ -26,28 +26,29 @@ pub enum Target {
 
 #[derive(Default)]
 pub struct Fuzzer {
-    life: Option<(u64, Life)>,
+    /// A seed, and the messages of its first partition.
+    topics: Option<(u64, Topics)>,
 }
 
 impl Fuzzer {
     /// Runs one case. It gives whether the input was accepted, or else the panic.
     pub fn case(&mut self, target: Target, case: u64) -> Result<bool, String> {
-        let dice = &mut Dice::new(case);
+        let rng = &mut Random::new(case);
         let run = || match target {
-            Target::JobFile => texts::job_file(dice),
-            Target::Crontab => texts::crontab(dice),
-            Target::Schedule => texts::schedule(dice),
-            Target::Journal => records::journal(dice, self.life(case)),
-            Target::Snapshot => records::snapshot(dice, self.life(case)),
-            Target::Messages => records::messages(dice, self.life(case)),
+            Target::JobFile => texts::job_file(rng),
+            Target::Crontab => texts::crontab(rng),
+            Target::Schedule => texts::schedule(rng),
+            Target::Journal => records::journal(rng, self.topics(case)),
+            Target::Snapshot => records::snapshot(rng, self.topics(case)),
+            Target::Messages => records::messages(rng, self.topics(case)),
         };
         catch_unwind(AssertUnwindSafe(run)).map_err(|panic| panic_message(&*panic))
     }
 
-    fn life(&mut self, case: u64) -> &Life {
-        let seed = case / CASES_A_LIFE;
-        self.life.take_if(|(lived, _)| *lived != seed);
-        let live = || (seed, simulate(seed, false).unwrap_or_else(|failure| panic!("{failure}")));
-        &self.life.get_or_insert_with(live).1
+    fn topics(&mut self, case: u64) -> &Topics {
+        let seed = case / CASES_A_SIMULATION;
+        self.topics.take_if(|(simulated, _)| *simulated != seed);
+        let simulate = || simulate(seed, false).unwrap_or_else(|failure| panic!("{failure}"));
+        &self.topics.get_or_insert_with(|| (seed, simulate().partitions.remove(0))).1
     }
 }

@@ -5,9 +5,9 @@ use duely_proto::v1::{JobSpec, Schedule, schedule::Kind};
 use duely_spec::{JobFile, Timetable, crontab};
 
 use super::mutate;
-use crate::dice::Dice;
 use crate::jobs;
-use crate::world::DAWN;
+use crate::random::Random;
+use crate::world::START_TIME;
 
 const FILE: &str = r#"
 calendars:
@@ -36,14 +36,14 @@ const CRONS: [&str; 4] = ["30 2 * * *", "*/7 1-23/2 1,15 JAN-JUN MON-FRI", "0 0 
 const QUARTZES: [&str; 4] =
     ["0 15 10 ? * 6L 2030-2035", "0 0 12 L-3W * ?", "*/5 * * ? * 2#5", "0 30 1 LW 2/3 ? *"];
 const ZONES: [&str; 4] = ["", "America/Santiago", "Australia/Lord_Howe", "Pacific/Apia"];
-const TIMES: [i64; 6] = [i64::MIN, -1, 0, DAWN, 253_370_764_000 * SECOND, i64::MAX];
+const TIMES: [i64; 6] = [i64::MIN, -1, 0, START_TIME, 253_370_764_000 * SECOND, i64::MAX];
 
 /// A file that is accepted holds valid jobs, and comes back the same from its export.
-pub fn job_file(dice: &mut Dice) -> bool {
+pub fn job_file(rng: &mut Random) -> bool {
     let file =
-        JobFile { jobs: vec![jobs::job(dice, 1, DAWN)], calendars: vec![jobs::calendar(dice)] };
-    let sound = if dice.percent(30) { FILE.into() } else { duely_spec::export(&file) };
-    let sound = match dice.percent(5) {
+        JobFile { jobs: vec![jobs::job(rng, 1, START_TIME)], calendars: vec![jobs::calendar(rng)] };
+    let sound = if rng.percent(30) { FILE.into() } else { duely_spec::export(&file) };
+    let sound = match rng.percent(5) {
         true => "\u{feff}"
             .encode_utf16()
             .chain(sound.encode_utf16())
@@ -51,7 +51,7 @@ pub fn job_file(dice: &mut Dice) -> bool {
             .collect(),
         false => sound.into_bytes(),
     };
-    let Ok(file) = duely_spec::parse("f.yaml", &mutate::text(dice, sound)) else { return false };
+    let Ok(file) = duely_spec::parse("f.yaml", &mutate::text(rng, sound)) else { return false };
     file.jobs.iter().for_each(|job| assert_eq!(duely_spec::validate(job), Ok(())));
     let exported = duely_spec::export(&file);
     assert_eq!(duely_spec::parse("f.yaml", exported.as_bytes()), Ok(file), "{exported}");
@@ -59,10 +59,10 @@ pub fn job_file(dice: &mut Dice) -> bool {
 }
 
 /// An import is a job file.
-pub fn crontab(dice: &mut Dice) -> bool {
+pub fn crontab(rng: &mut Random) -> bool {
     let options =
-        crontab::Options { system: dice.of(&[None, Some(false), Some(true)]), ..<_>::default() };
-    let text = mutate::text(dice, CRONTAB.into());
+        crontab::Options { system: rng.of(&[None, Some(false), Some(true)]), ..<_>::default() };
+    let text = mutate::text(rng, CRONTAB.into());
     let Ok(import) = crontab::import("crontab", &text, &options) else { return false };
     let parsed = duely_spec::parse("f.yaml", import.yaml.as_bytes());
     assert!(parsed.is_ok(), "{parsed:?} from\n{}", import.yaml);
@@ -70,24 +70,24 @@ pub fn crontab(dice: &mut Dice) -> bool {
 }
 
 /// A schedule that is accepted only moves forward, and counts what it fires.
-pub fn schedule(dice: &mut Dice) -> bool {
-    let changed = |dice: &mut Dice, choices: &[&str]| {
-        let sound = dice.of(choices).into();
-        String::from_utf8_lossy(&mutate::text(dice, sound)).into_owned()
+pub fn schedule(rng: &mut Random) -> bool {
+    let changed = |rng: &mut Random, choices: &[&str]| {
+        let sound = rng.of(choices).into();
+        String::from_utf8_lossy(&mutate::text(rng, sound)).into_owned()
     };
-    let kind = match dice.below(10) {
-        0 => duely_spec::parse_time(&changed(dice, &["2030-01-02T03:04:05.678+08:00"]))
+    let kind = match rng.below(10) {
+        0 => duely_spec::parse_time(&changed(rng, &["2030-01-02T03:04:05.678+08:00"]))
             .map(|at| Kind::At(duely_proto::time::timestamp(at))),
-        1 => duely_spec::parse_duration(&changed(dice, &["1d2h3m4s5ms"]))
+        1 => duely_spec::parse_duration(&changed(rng, &["1d2h3m4s5ms"]))
             .map(|span| Kind::Every(duely_proto::time::duration(span))),
-        2..6 => Ok(Kind::Cron(changed(dice, &CRONS))),
-        _ => Ok(Kind::Quartz(changed(dice, &QUARTZES))),
+        2..6 => Ok(Kind::Cron(changed(rng, &CRONS))),
+        _ => Ok(Kind::Quartz(changed(rng, &QUARTZES))),
     };
-    let schedule = Schedule { kind: kind.ok(), timezone: dice.of(&ZONES).into(), ..<_>::default() };
+    let schedule = Schedule { kind: kind.ok(), timezone: rng.of(&ZONES).into(), ..<_>::default() };
     duely_spec::describe(&schedule);
     duely_spec::to_yaml(&JobSpec { schedule: Some(schedule.clone()), ..<_>::default() });
-    let Ok(timetable) = Timetable::new(&schedule, DAWN, None) else { return false };
-    let after = dice.of(&TIMES);
+    let Ok(timetable) = Timetable::new(&schedule, START_TIME, None) else { return false };
+    let after = rng.of(&TIMES);
     if let Some(next) = timetable.next_after(after) {
         assert!(next > after, "{schedule:?} after {after}");
         assert_eq!(

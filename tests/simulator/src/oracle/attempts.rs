@@ -9,7 +9,7 @@ use duely_proto::v1::{AttemptState, RunState};
 use duely_proto::wire::{Ending, Phase};
 
 use super::runs::Run;
-use super::{Oracle, Secret, secret_of};
+use super::{Oracle, Secret, handlers, secret_of};
 
 #[derive(Debug, Default)]
 pub struct Attempt {
@@ -89,7 +89,7 @@ impl Oracle {
             limit: fill(&run.spec.limit, run, task_id),
             ..Attempt::default()
         };
-        let job = self.jobs.get(&attempt.job).filter(|job| !job.deleted);
+        let job = self.jobs.live(attempt.job);
         attempt.job_state = kept.or_else(|| Some(job?.state.clone())).unwrap_or_default();
         let claim = (stored.worker, stored.claim);
         check!(self.claims.insert(claim), "claim-once", "claim {claim:?} is granted twice");
@@ -144,7 +144,7 @@ impl Oracle {
         let queue = self.runs[&new.run].queue(TaskId(new.task).stage());
         check!(!self.paused_queues.contains(queue), "pauses", "{new:?} starts in a paused queue");
 
-        let Some(job) = self.jobs.get(&new.job).filter(|job| !job.deleted) else { return };
+        let Some(job) = self.jobs.live(new.job) else { return };
         check!(!job.paused, "pauses", "{new:?} starts while its job is paused");
         let beside = |other: &Attempt| {
             other.job == new.job && other.worker == new.worker && !other.has_left_worker
@@ -163,7 +163,7 @@ impl Oracle {
     fn check_rate(&mut self, id: u32, stored: &StoredAttempt) {
         let (epoch, all_steady) = (self.epoch(), self.stepped.is_empty());
         let is_steady = !self.stepped.contains(&self.leader);
-        let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.deleted) else { return };
+        let Some(job) = self.jobs.live_mut(id) else { return };
         let Some(rate) = job.spec().rate.filter(|rate| rate.count <= 20) else { return };
         if let Some((earlier, last)) = job.last_start.replace((epoch, stored.granted_us))
             && (all_steady || (is_steady && earlier == epoch))
@@ -229,7 +229,7 @@ impl Oracle {
         if let Some(secret) = running {
             let overruled = is_marked || (is_stopping && self.marked.contains(&id));
             self.open.remove(&secret);
-            self.attempt_ended(secret, event, overruled);
+            handlers::check_recorded_end(self, secret, event, overruled);
             self.spend(secret, event, is_marked || is_stopping);
         } else {
             check!(event.attempt.is_none(), "attempt-once", "{event:?} ends no running attempt");

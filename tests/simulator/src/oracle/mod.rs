@@ -1,12 +1,14 @@
-//! The judge. It reads each record as it reaches the journal, keeps its own simple account of jobs,
-//! runs and attempts, and holds that against the promises and against what handlers and clients saw.
+//! One partition's oracle. It reads each record as it reaches the journal, keeps its own simple
+//! account of jobs, runs and attempts, and checks that against the guarantees. `handlers` and
+//! `replies` check it against what handlers did and what clients were told.
 
 mod attempts;
+mod deadlines;
+pub mod handlers;
 mod quotas;
+pub mod replies;
 mod runs;
 mod schedules;
-mod told;
-mod witness;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -16,16 +18,20 @@ use duely_proto::fence::{Fence, Read};
 use duely_proto::frame;
 use duely_proto::store::event::Kind;
 use duely_proto::store::{Batch, Record};
+use duely_proto::time::SECOND;
 use duely_proto::v1::JobSpec;
 use duely_proto::wire::WorkerInfo;
 
-use crate::Tally;
+use crate::Counts;
 use crate::jobs::closes_a_cycle;
-use crate::world::Pid;
+use crate::world::{NAMESPACES, Pid};
 use attempts::Attempt;
+pub use deadlines::{Deadlines, Moment};
+use handlers::Handlers;
 use quotas::Quotas;
+use replies::Submissions;
 use runs::Run;
-use schedules::Job;
+use schedules::{Job, Jobs};
 
 /// An attempt's secret, which names it.
 pub type Secret = u128;
@@ -35,7 +41,7 @@ pub fn secret_of(bytes: &[u8]) -> Secret {
 }
 
 /// What keeps work from ending, until an operator lifts it.
-pub struct Holds {
+pub struct Blockers {
     /// The jobs that would go on making runs: by a schedule, or in a cycle of follow-ups.
     pub endless: Vec<JobSpec>,
     pub paused_jobs: Vec<String>,
@@ -46,13 +52,14 @@ pub struct Holds {
 pub struct Oracle {
     pub now: i64,
     pub tracing: bool,
-    pub tally: Tally,
+    pub counts: Counts,
     /// When an attempt last started or a run last ended.
     pub last_progress: i64,
     last_commit: i64,
     /// When its writer began the last batch, which may have landed much later.
     last_batch: i64,
-    config: Config,
+    partition: u32,
+    namespace: &'static str,
     fence: Fence,
     /// The offsets of the records that counted.
     counted: BTreeSet<i64>,
@@ -65,12 +72,11 @@ pub struct Oracle {
     /// The latest time that any master's clock has shown, and the masters whose clock has jumped.
     latest_wall: i64,
     stepped: BTreeSet<Pid>,
-    /// Until when each process is frozen.
-    frozen: BTreeMap<Pid, i64>,
-    wiped_at: Option<i64>,
 
     quotas: Quotas,
-    jobs: BTreeMap<u32, Job>,
+    pub jobs: Jobs,
+    /// The jobs whose runs the last batch made ready ahead of their time.
+    pub decided_ahead: Vec<Rc<JobSpec>>,
     paused_queues: BTreeSet<String>,
     limits: BTreeMap<String, u32>,
     /// Each worker, and whether it is draining.
@@ -82,36 +88,32 @@ pub struct Oracle {
     owed: BTreeMap<u64, usize>,
     /// By job and key: the run, and when the key is forgotten.
     keys: BTreeMap<(u32, String), (u64, Option<i64>)>,
-    /// The run that each submission became, by the number in its input.
-    submitted: BTreeMap<u64, u64>,
-    refused: BTreeSet<u64>,
-    rejects: BTreeSet<i64>,
+    pub submissions: Submissions,
     marked: BTreeSet<u64>,
     reopenable: BTreeSet<u64>,
 
     attempts: BTreeMap<Secret, Attempt>,
-    /// The attempts that are running by the journal, and those whose handlers really are.
+    /// The attempts that are running, by the journal.
     open: BTreeSet<Secret>,
-    working: BTreeSet<Secret>,
+    pub handlers: Handlers,
     claims: BTreeSet<(u64, u64)>,
     last_token: u64,
-    /// By lock: the token of the last handler to start, and until when another program holds it.
-    tokens_seen: BTreeMap<String, u64>,
-    outside: BTreeMap<String, i64>,
     lists: BTreeMap<u64, Vec<String>>,
 }
 
 impl Oracle {
     pub fn new(config: Config, tracing: bool) -> Oracle {
         let replica = Node::new(config.clone(), [0; 32], None);
+        let namespace = NAMESPACES[config.partition as usize];
         Oracle {
             now: 0,
             tracing,
-            tally: <_>::default(),
+            counts: <_>::default(),
             last_progress: 0,
             last_commit: 0,
             last_batch: 0,
-            config,
+            partition: config.partition,
+            namespace,
             fence: <_>::default(),
             counted: <_>::default(),
             states: vec![replica.state().clone()],
@@ -120,10 +122,9 @@ impl Oracle {
             leader: 0,
             latest_wall: 0,
             stepped: <_>::default(),
-            frozen: <_>::default(),
-            wiped_at: None,
-            quotas: <_>::default(),
-            jobs: <_>::default(),
+            quotas: Quotas::new(config.max_pending_runs),
+            jobs: Jobs::default(),
+            decided_ahead: Vec::new(),
             paused_queues: <_>::default(),
             limits: <_>::default(),
             workers: <_>::default(),
@@ -132,18 +133,14 @@ impl Oracle {
             finished: <_>::default(),
             owed: <_>::default(),
             keys: <_>::default(),
-            submitted: <_>::default(),
-            refused: <_>::default(),
-            rejects: <_>::default(),
+            submissions: <_>::default(),
             marked: <_>::default(),
             reopenable: <_>::default(),
             attempts: <_>::default(),
             open: <_>::default(),
-            working: <_>::default(),
+            handlers: <_>::default(),
             claims: <_>::default(),
             last_token: 0,
-            tokens_seen: <_>::default(),
-            outside: <_>::default(),
             lists: <_>::default(),
         }
     }
@@ -160,6 +157,11 @@ impl Oracle {
         &self.states[offset as usize]
     }
 
+    /// The state at the journal's end.
+    pub fn committed(&self) -> &State {
+        self.replica.state()
+    }
+
     pub fn counted(&self, offset: i64) -> bool {
         self.counted.contains(&offset)
     }
@@ -172,12 +174,12 @@ impl Oracle {
         self.stepped.insert(pid);
     }
 
-    pub fn holds(&self) -> Holds {
-        let jobs = || self.jobs.values().filter(|job| !job.deleted);
+    pub fn blockers(&self) -> Blockers {
+        let jobs = || self.jobs.all_live().map(|(_, job)| job);
         let zeros = self.limits.iter().filter(|(_, value)| **value == 0);
         let endless =
             jobs().map(Job::spec).filter(|it| it.schedule.is_some() || closes_a_cycle(it));
-        Holds {
+        Blockers {
             endless: endless.map(|spec| (**spec).clone()).collect(),
             paused_jobs: jobs()
                 .filter(|job| job.paused)
@@ -188,22 +190,27 @@ impl Oracle {
         }
     }
 
-    pub fn spec_of(&self, name: &str) -> Option<&JobSpec> {
-        self.job_named(name).map(|id| Rc::as_ref(self.jobs[&id].spec()))
+    pub fn may_be_marked(&mut self, run: u64) {
+        self.marked.insert(run);
     }
 
-    fn job_named(&self, name: &str) -> Option<u32> {
-        let mut jobs = self.jobs.iter();
-        jobs.find(|(_, job)| !job.deleted && job.spec().name == name).map(|(id, _)| *id)
+    pub fn may_be_reopened(&mut self, run: u64) {
+        self.reopenable.insert(run);
+    }
+
+    pub fn check_schedules_keep_up(&self, until: i64) {
+        self.jobs.check_they_keep_up(until.min(self.last_batch - SECOND));
     }
 
     fn count(&mut self, what: &'static str) {
-        *self.tally.entry(what).or_default() += 1;
+        *self.counts.entry(what).or_default() += 1;
     }
 
     /// A leader has sealed the batch that ends in this record, and has this state.
     pub fn sealed(&mut self, record: &[u8], state: &State) {
         let record: Record = frame::decode(frame::JOURNAL, record).expect("a leader wrote it");
+        let (own, named) = (self.partition, record.partition);
+        check!(named == own, "no-crossover", "a record of partition {own} names {named}");
         self.sealed.insert((record.barrier, record.sequence), state.clone());
     }
 
@@ -212,13 +219,18 @@ impl Oracle {
         self.replica.step(Now::default(), input);
         self.replica.flush(Now::default());
         self.states.push(self.replica.state().clone());
-        let read = self.fence.read(offset, record);
+        let (partition, read) = (self.partition, self.fence.read(offset, record));
         if matches!(read, Ok(Read::Barrier(_) | Read::Batch { .. } | Read::Piece)) {
             self.counted.insert(offset);
         }
         match read {
             Ok(Read::Barrier(leader)) => {
-                trace!(self, "JOURNAL {offset}: {} opens epoch {}", leader.name, self.epoch());
+                trace!(
+                    self,
+                    "JOURNAL p{partition} {offset}: {} opens epoch {}",
+                    leader.name,
+                    self.epoch()
+                );
                 self.count("epochs");
                 self.leader = leader.id as Pid;
             }
@@ -227,7 +239,7 @@ impl Oracle {
             }
             Ok(Read::Piece) => self.count("batches in several records"),
             Ok(Read::Inert | Read::AfterGap) | Err(_) => {
-                trace!(self, "JOURNAL {offset}: inert");
+                trace!(self, "JOURNAL p{partition} {offset}: inert");
                 self.count("inert records");
             }
         }
@@ -241,8 +253,9 @@ impl Oracle {
             return;
         }
         for kind in batch.events.into_iter().filter_map(|event| event.kind) {
-            trace!(self, "JOURNAL {offset}: {kind:?}");
-            self.judge(kind);
+            trace!(self, "JOURNAL p{} {offset}: {kind:?}", self.partition);
+            self.check_namespace(&kind);
+            self.check_event(kind);
         }
         check!(
             self.owed.values().all(|owed| *owed == 0),
@@ -251,7 +264,7 @@ impl Oracle {
             self.owed
         );
         self.owed.clear();
-        self.check_cursors();
+        self.jobs.check_cursors();
         let replayed = self.replica.state();
         check!(
             writers.as_ref().is_none_or(|state| state == replayed),
@@ -260,12 +273,27 @@ impl Oracle {
         );
     }
 
-    fn judge(&mut self, event: Kind) {
+    /// Only partition 0's directory names another partition's namespace.
+    fn check_namespace(&self, event: &Kind) {
+        let named = match event {
+            Kind::JobPut(put) => Some(&put.namespace),
+            Kind::CalendarPut(put) => Some(&put.namespace),
+            Kind::RunEnded(ended) => ended.run.as_ref().map(|run| &run.namespace),
+            Kind::WorkerJoined(worker) => Some(&worker.namespace),
+            Kind::QueuePaused(paused) => paused.queue.as_ref().map(|queue| &queue.namespace),
+            Kind::LimitSet(limit) => Some(&limit.namespace),
+            _ => None,
+        };
+        let is_own = named.is_none_or(|name| name == self.namespace);
+        check!(is_own, "no-crossover", "partition {} records {event:?}", self.partition);
+    }
+
+    fn check_event(&mut self, event: Kind) {
         match event {
-            Kind::JobPut(put) => self.job_put(*put),
-            Kind::JobDeleted(id) => self.job(id).deleted = true,
-            Kind::JobPaused(paused) => self.job(paused.id).paused = paused.note.is_some(),
-            Kind::JobAdvanced(advanced) => self.job_advanced(advanced.id, advanced.cursor_us),
+            Kind::JobPut(put) => self.jobs.put(*put),
+            Kind::JobDeleted(id) => self.jobs.get_mut(id).deleted = true,
+            Kind::JobPaused(paused) => self.jobs.get_mut(paused.id).paused = paused.note.is_some(),
+            Kind::JobAdvanced(advanced) => self.jobs.advance(advanced.id, advanced.cursor_us),
             Kind::RunCreated(head) => self.run_created(head),
             Kind::RunActivated(activated) => self.run_activated(activated.run),
             Kind::StageOpened(opened) => self.stage_opened(&opened),
@@ -296,11 +324,11 @@ impl Oracle {
             }
             Kind::RejectQueued(reject) => {
                 let offset = reject.offset;
-                check!(self.rejects.insert(offset), "message-once", "{offset} is rejected twice");
+                self.submissions.rejected(offset);
                 let is_for_rate = reject.reason.contains("submissions a second");
                 check!(!is_for_rate, "slowed-not-rejected", "{offset}: {}", reject.reason);
             }
-            Kind::NamespacePut(namespace) if namespace.name == "default" => {
+            Kind::NamespacePut(namespace) if namespace.name == self.namespace => {
                 self.quotas.set(namespace);
             }
             Kind::FormatRaised(_) => self.count("formats raised"),

@@ -6,10 +6,10 @@ use duely_proto::store::RunExtras;
 use duely_proto::v1::{Namespace, RunState, Trigger};
 use prost::Message;
 
-use super::Oracle;
-
 #[derive(Default)]
 pub struct Quotas {
+    /// The limit of the whole partition.
+    max_pending_runs: u64,
     namespace: Namespace,
     /// What each unfinished run counts for.
     bytes: BTreeMap<u64, u64>,
@@ -18,6 +18,10 @@ pub struct Quotas {
 }
 
 impl Quotas {
+    pub fn new(max_pending_runs: u64) -> Quotas {
+        Quotas { max_pending_runs, ..Quotas::default() }
+    }
+
     pub fn set(&mut self, namespace: Namespace) {
         self.namespace = namespace;
     }
@@ -27,30 +31,28 @@ impl Quotas {
         self.alerts_due.remove(&id);
         self.alerts_due.extend(matches!(state, RunState::Failed | RunState::Missed).then_some(id));
     }
-}
 
-impl Oracle {
-    pub(super) fn check_quotas(&mut self, id: u64, trigger: Trigger, extras: &RunExtras) {
+    pub fn run_created(&mut self, id: u64, trigger: Trigger, extras: &RunExtras) {
         let is_exempt = match trigger {
             Trigger::Schedule => true,
-            Trigger::FollowUp => self.quotas.alerts_due.remove(&extras.parent),
+            Trigger::FollowUp => self.alerts_due.remove(&extras.parent),
             _ => false,
         };
         self.add_pending(id, extras.encoded_len() as u64, is_exempt);
     }
 
     /// A run that is marked as a whole is reopened only to end again.
-    pub(super) fn check_quotas_to_reopen(&mut self, id: u64, extras: Option<&RunExtras>) {
+    pub fn run_reopened(&mut self, id: u64, extras: Option<&RunExtras>, is_marked: bool) {
         let bytes = extras.map_or(0, RunExtras::encoded_len) as u64;
-        self.add_pending(id, bytes, self.marked.contains(&id));
+        self.add_pending(id, bytes, is_marked);
     }
 
     fn add_pending(&mut self, id: u64, own_bytes: u64, is_exempt: bool) {
-        let Quotas { namespace, bytes: pending, .. } = &mut self.quotas;
+        let Quotas { max_pending_runs, namespace, bytes: pending, .. } = self;
         pending.insert(id, own_bytes);
         let (runs, bytes) = (pending.len() as u64, pending.values().sum::<u64>());
         let within = |used: u64, most: u64| is_exempt || most == 0 || used <= most;
-        let has_room = within(runs, self.config.max_pending_runs)
+        let has_room = within(runs, *max_pending_runs)
             && within(runs, namespace.max_pending_runs)
             && (own_bytes == 0 || within(bytes, namespace.max_pending_bytes()));
         check!(has_room, "bounded", "r-{id} makes {runs} runs of {bytes} bytes, past a quota");

@@ -1,14 +1,15 @@
-//! Runs: made once, in their turn, stage by stage, ended once, and followed up once.
+//! Runs: made once, in their order, stage by stage, ended once, and followed up once.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use duely_proto::store::{ItemsAdded, RunEnded, RunHead, StageOpened, StoredRun};
-use duely_proto::v1::{Fanout, JobSpec, Mode, Overlap, Retry, RunState, Trigger};
+use duely_proto::time::Micros;
+use duely_proto::v1::{self, Fanout, JobSpec, Mode, Overlap, Retry, RunState, Trigger};
 use duely_proto::wire::Phase;
 use duely_proto::{RunId, TaskId, log_id, or_default};
 
-use super::{Oracle, Secret, told};
+use super::{Oracle, Secret};
 use crate::handlers::item;
 
 pub struct Run {
@@ -97,6 +98,11 @@ impl Oracle {
         self.finished.values().map(Box::as_ref)
     }
 
+    /// Of runs, and of the records that stand for runs which never were.
+    pub fn run_ids(&self) -> impl Iterator<Item = u64> {
+        self.unfinished().chain(self.finished.keys().copied())
+    }
+
     pub(super) fn unfinished_run(&mut self, id: u64) -> &mut Run {
         check!(self.unfinished.contains(&id), "final-is-final", "r-{id} is not under way");
         self.runs.get_mut(&id).expect("it was created")
@@ -105,7 +111,7 @@ impl Oracle {
     fn spec_in(&self, head: &RunHead) -> Rc<JobSpec> {
         let own = head.extras.as_ref().and_then(|extras| extras.definition.as_ref());
         let own = own.and_then(|own| own.version.clone()?.spec).map(Rc::new);
-        let kept = || self.jobs.get(&head.job)?.versions.get(&head.version).cloned();
+        let kept = || self.jobs.get(head.job)?.versions.get(&head.version).cloned();
         own.or_else(kept).unwrap_or_else(|| panic!("[one-history] {head:?} names no version"))
     }
 
@@ -113,16 +119,23 @@ impl Oracle {
         let (id, spec, trigger) = (head.id, self.spec_in(&head), head.trigger());
         let is_new = !self.runs.contains_key(&id) && !self.finished.contains_key(&id);
         check!(is_new, "one-history", "r-{id} is created twice");
+        let is_own = RunId(id).partition() == self.partition;
+        check!(
+            is_own,
+            "unique-ids",
+            "r-{id} would be routed away from partition {}",
+            self.partition
+        );
         self.count("runs");
         let extras = head.extras.map(|extras| *extras).unwrap_or_default();
         match trigger {
             Trigger::Schedule => self.account(head.job, 1, head.due_us),
-            Trigger::FollowUp => self.pay_follow_up(extras.parent),
+            Trigger::FollowUp => self.follow_up_made(extras.parent),
             _ => {}
         }
-        self.check_quotas(id, trigger, &extras);
+        self.quotas.run_created(id, trigger, &extras);
         if trigger == Trigger::Submit {
-            self.run_submitted(told::number_of(&extras.input), id);
+            self.submissions.became_run(&extras.input, id);
         }
         if !extras.key.is_empty() {
             let earlier = self.keys.insert((head.job, extras.key.clone()), (id, None));
@@ -146,7 +159,33 @@ impl Oracle {
         self.unfinished.insert(id);
     }
 
-    fn pay_follow_up(&mut self, parent: u64) {
+    /// `count` instants, the last of them due at `last`, have become a run or a record.
+    fn account(&mut self, id: u32, count: u64, last: i64) {
+        check!(
+            last <= self.latest_wall + duely_core::FORESIGHT,
+            "never-early",
+            "job {id} fired {last} far ahead of every clock"
+        );
+        *self.counts.entry("instants").or_default() += count;
+        self.jobs.account(id, count, last);
+    }
+
+    /// A record of skipped or missed instants, which may extend an earlier one.
+    fn account_for_record(&mut self, id: u64, record: &v1::Run) {
+        let (job, _) = self.jobs.named(&record.job).expect("only a job that exists skips instants");
+        let earlier = self.finished.get(&id).and_then(|ended| ended.run.as_ref());
+        check!(
+            !record.reason.is_empty()
+                && !self.runs.contains_key(&id)
+                && earlier.is_none_or(|old| (&old.job, old.due) == (&record.job, record.due)),
+            "instant-once",
+            "{record:?} replaces {earlier:?}"
+        );
+        let known = earlier.map_or(0, |old| old.instants);
+        self.account(job, record.instants - known, record.last_instant.micros());
+    }
+
+    fn follow_up_made(&mut self, parent: u64) {
         self.count("follow-ups");
         let owed = self.owed.entry(parent).or_default();
         check!(*owed > 0, "follow-up-once", "r-{parent} is followed up once too often");
@@ -161,8 +200,7 @@ impl Oracle {
             "never-early",
             "r-{id} is active long before it is due"
         );
-        if let Some(spec) = self.jobs.get(&run.job).filter(|job| !job.deleted).map(|job| job.spec())
-        {
+        if let Some(spec) = self.jobs.live(run.job).map(|job| job.spec()) {
             let others = self.unfinished.iter().map(|other| &self.runs[other]);
             let others = others.filter(|other| other.job == run.job && other.active);
             let backfills =
@@ -176,6 +214,7 @@ impl Oracle {
             };
             check!(has_room, "overlap-policy", "r-{id} is active beside {all} others");
         }
+        self.decided_ahead.extend((run.due > self.latest_wall).then(|| run.spec.clone()));
         self.unfinished_run(id).active = true;
     }
 
@@ -195,7 +234,7 @@ impl Oracle {
                 })
             }
         };
-        check!(is_due && run.active && !run.stopping, "stage-order", "{opened:?} is out of turn");
+        check!(is_due && run.active && !run.stopping, "stage-order", "{opened:?} is out of order");
         let (split, batch) =
             (earlier.and_then(|stage| stage.split), run.fanout(number).batch.max(1));
         let targets = opened.targets.clone();
@@ -233,7 +272,7 @@ impl Oracle {
             } else {
                 "follow-ups that could not be created"
             });
-            self.pay_follow_up(RunId::parse(&record.parent).map_or(0, |parent| parent.0));
+            self.follow_up_made(RunId::parse(&record.parent).map_or(0, |parent| parent.0));
         } else {
             self.account_for_record(id, record);
         }
@@ -275,7 +314,7 @@ impl Oracle {
         {
             *expires = Some(ended.key_expires_us);
         }
-        let job = self.jobs.get_mut(&run.job).filter(|job| !job.deleted);
+        let job = self.jobs.live_mut(run.job);
         let is_news = record.started.is_some() || job.is_some();
         if let Some((job, kept)) =
             job.zip(run.job_state.clone()).filter(|_| state == RunState::Succeeded)
@@ -297,7 +336,7 @@ impl Oracle {
         let was_asked = self.reopenable.contains(&id) && self.finished.remove(&id).is_some();
         check!(was_asked, "final-is-final", "r-{id} is reopened, and nobody asked for that");
         self.count("runs reopened");
-        self.check_quotas_to_reopen(id, head.extras.as_deref());
+        self.quotas.run_reopened(id, head.extras.as_deref(), self.marked.contains(&id));
         self.unfinished.insert(id);
         let run = self.runs.get_mut(&id).expect("it was created");
         (run.job, run.spec, run.active, run.stopping) =

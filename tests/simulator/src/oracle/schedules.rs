@@ -3,13 +3,10 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use duely_proto::DEFAULT;
 use duely_proto::store::JobPut;
-use duely_proto::time::{Micros, SECOND};
-use duely_proto::v1::{self, Calendar, JobSpec, schedule};
+use duely_proto::time::Micros;
+use duely_proto::v1::{Calendar, JobSpec, schedule};
 use duely_spec::Timetable;
-
-use super::Oracle;
 
 #[derive(Default)]
 pub struct Job {
@@ -49,15 +46,48 @@ impl Job {
     }
 }
 
-impl Oracle {
-    pub(super) fn job(&mut self, id: u32) -> &mut Job {
-        self.jobs.get_mut(&id).unwrap_or_else(|| panic!("[one-history] there is no job {id}"))
+/// Every job that the journal has had, by id.
+#[derive(Default)]
+pub struct Jobs(BTreeMap<u32, Job>);
+
+impl Jobs {
+    pub fn get(&self, id: u32) -> Option<&Job> {
+        self.0.get(&id)
     }
 
-    pub(super) fn job_put(&mut self, put: JobPut) {
+    pub fn get_mut(&mut self, id: u32) -> &mut Job {
+        self.0.get_mut(&id).unwrap_or_else(|| panic!("[one-history] there is no job {id}"))
+    }
+
+    /// The job, unless it has been deleted.
+    pub fn live(&self, id: u32) -> Option<&Job> {
+        self.get(id).filter(|job| !job.deleted)
+    }
+
+    pub fn live_mut(&mut self, id: u32) -> Option<&mut Job> {
+        self.0.get_mut(&id).filter(|job| !job.deleted)
+    }
+
+    pub fn all_live(&self) -> impl Iterator<Item = (u32, &Job)> {
+        self.0.iter().filter(|(_, job)| !job.deleted).map(|(id, job)| (*id, job))
+    }
+
+    pub fn named(&self, name: &str) -> Option<(u32, &Job)> {
+        self.all_live().find(|(_, job)| job.spec().name == name)
+    }
+
+    pub fn spec_of(&self, name: &str) -> Option<&JobSpec> {
+        self.named(name).map(|(_, job)| Rc::as_ref(job.spec()))
+    }
+
+    pub fn has_version(&self, spec: &JobSpec, version: u32) -> bool {
+        self.0.values().filter_map(|job| job.versions.get(&version)).any(|kept| **kept == *spec)
+    }
+
+    pub fn put(&mut self, put: JobPut) {
         let Some(version) = put.version else { return };
         let (time, spec) = (version.time.micros(), Rc::new(version.spec.unwrap_or_default()));
-        let job = self.jobs.entry(put.id).or_default();
+        let job = self.0.entry(put.id).or_default();
         let old = job.versions.values().next_back().cloned();
         let is_next = version.version as usize == job.versions.len() + 1 && !job.deleted;
         check!(
@@ -80,8 +110,11 @@ impl Oracle {
             }
             job.accounted = job.cursor;
             let schedule = spec.schedule.as_ref();
-            job.jitter =
-                duely_spec::jitter(DEFAULT, &spec.name, schedule.map_or(0, |s| s.jitter.micros()));
+            job.jitter = duely_spec::jitter(
+                &put.namespace,
+                &spec.name,
+                schedule.map_or(0, |s| s.jitter.micros()),
+            );
             let has_instants = !matches!(kind(&spec), Some(schedule::Kind::AfterLast(_)));
             job.timetable = schedule.filter(|_| has_instants).map(|schedule| {
                 let days = Calendar { name: "days".into(), ..Calendar::default() };
@@ -91,8 +124,8 @@ impl Oracle {
         job.versions.insert(version.version, spec);
     }
 
-    pub(super) fn job_advanced(&mut self, id: u32, cursor: i64) {
-        let job = self.job(id);
+    pub fn advance(&mut self, id: u32, cursor: i64) {
+        let job = self.get_mut(id);
         if cursor < job.cursor {
             // A new job whose one instant has just passed still gets it.
             let kind = job.spec().schedule.as_ref().and_then(|schedule| schedule.kind.as_ref());
@@ -106,26 +139,19 @@ impl Oracle {
     }
 
     /// At the end of a batch, no cursor has passed an instant that has nothing to show for it.
-    pub(super) fn check_cursors(&self) {
-        let moved = self.jobs.values().filter(|job| job.cursor > job.accounted);
+    pub fn check_cursors(&self) {
+        let moved = self.0.values().filter(|job| job.cursor > job.accounted);
         moved.for_each(|job| job.check_nothing_owed_until(job.cursor));
     }
 
-    pub fn check_schedules_keep_up(&self, until: i64) {
-        let until = until.min(self.last_batch - SECOND);
-        let firing = self.jobs.values().filter(|job| !job.deleted && !job.paused);
+    pub fn check_they_keep_up(&self, until: i64) {
+        let firing = self.0.values().filter(|job| !job.deleted && !job.paused);
         firing.for_each(|job| job.check_nothing_owed_until(until - job.jitter));
     }
 
     /// `count` instants, the last of them due at `last`, have become a run or a record.
-    pub(super) fn account(&mut self, id: u32, count: u64, last: i64) {
-        check!(
-            last <= self.latest_wall + duely_core::FORESIGHT,
-            "never-early",
-            "job {id} fired {last} far ahead of every clock"
-        );
-        *self.tally.entry("instants").or_default() += count;
-        let job = self.job(id);
+    pub fn account(&mut self, id: u32, count: u64, last: i64) {
+        let job = self.get_mut(id);
         let (after, last, name) = (job.accounted, last - job.jitter, &job.spec().name);
         let expected = job.timetable.as_ref().map(|times| times.count_between(after, last));
         check!(
@@ -134,20 +160,5 @@ impl Oracle {
             "{name} accounts for {count} up to {last}; after {after} come {expected:?}"
         );
         job.accounted = last;
-    }
-
-    /// A record of skipped or missed instants, which may extend an earlier one.
-    pub(super) fn account_for_record(&mut self, id: u64, record: &v1::Run) {
-        let job = self.job_named(&record.job).expect("only a job that exists skips instants");
-        let earlier = self.finished.get(&id).and_then(|ended| ended.run.as_ref());
-        check!(
-            !record.reason.is_empty()
-                && !self.runs.contains_key(&id)
-                && earlier.is_none_or(|old| (&old.job, old.due) == (&record.job, record.due)),
-            "instant-once",
-            "{record:?} replaces {earlier:?}"
-        );
-        let known = earlier.map_or(0, |old| old.instants);
-        self.account(job, record.instants - known, record.last_instant.micros());
     }
 }

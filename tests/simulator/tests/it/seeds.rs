@@ -1,53 +1,63 @@
 //! The quick, fixed set of seeds.
+//!
+//! Any change to the core's timing or to the workload gives a seed another story. So a fault that a
+//! sweep finds is kept as a transcript test of the core, and not as its seed.
 
 use std::collections::BTreeSet;
 
-use duely_simulator::{Fault, Life, simulate};
+use duely_simulator::{Fault, Simulation, simulate};
 
-fn live(seed: u64) -> Life {
+fn passing(seed: u64) -> Simulation {
     simulate(seed, false).unwrap_or_else(|failure| panic!("{failure}"))
 }
 
 #[test]
 fn the_promises_hold_through_every_kind_of_fault() {
     let (mut faults, mut happenings) = (BTreeSet::new(), BTreeSet::new());
-    for life in (0..150).map(live) {
-        faults.extend(life.faults);
-        happenings.extend(life.tally.into_keys());
+    for simulation in (0..150).map(passing) {
+        faults.extend(simulation.faults);
+        happenings.extend(simulation.counts.into_keys());
     }
     assert_eq!(Vec::from_iter(faults), Fault::ALL);
-    // A check proves nothing unless the lives get as far as what it checks.
+    // A check proves nothing unless the simulations get as far as what it checks.
     for rare in [
         "attempts lost",
         "attempts under a lock",
+        "deletes that race a run decided ahead",
+        "edits that race a run decided ahead",
         "follow-ups",
         "follow-ups skipped by a quota",
         "formats raised",
         "grants handed back",
         "grants held until their instant",
+        "handlers abandoned",
+        "handlers killed after their grace",
+        "handlers stalled",
+        "handlers timed out",
+        "handovers to spread the leaders",
         "inert records",
         "instants",
+        "job pauses that race a run decided ahead",
+        "links to the wrong partition",
         "masters stopped by a damaged record",
+        "queue pauses that race a run decided ahead",
+        "reports on the wrong topic",
+        "requests to the wrong partition",
+        "runs completed during the other partition's outage",
         "runs reopened",
+        "starts while the other partition had no leader",
+        "submissions on the wrong topic",
     ] {
-        assert!(happenings.contains(rare), "no life had {rare}");
+        assert!(happenings.contains(rare), "no simulation had {rare}");
     }
 }
 
 #[test]
-fn a_seed_lives_the_same_life_each_time() {
-    for seed in 0..3 {
-        assert_eq!(live(seed), live(seed));
-    }
-    assert_ne!(live(0).journal, live(1).journal);
-}
-
-#[test]
-fn seeds_that_once_failed_pass() {
-    // A run is retried ahead of its time; an edit meets jitter; a retry meets a slower clock; a
-    // broadcast is retried under a version that its worker cannot run; a clock steps back just after
-    // a submission; a job stops being stateful while its runs wait; a write lands after the storm.
-    for seed in [8, 20, 535, 3134, 10996, 35417, 18381] {
-        live(seed);
+fn a_seed_gives_the_same_simulation_each_time() {
+    for partitions in [1, 2] {
+        let mut all = (0..150).map(|seed| (seed, passing(seed)));
+        let (seed, first) = all.find(|(_, it)| it.partitions.len() == partitions).unwrap();
+        assert_eq!(passing(seed), first);
+        assert_ne!(passing(seed + 1).partitions, first.partitions);
     }
 }

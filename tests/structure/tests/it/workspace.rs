@@ -9,8 +9,6 @@ const WITHOUT_CIRCLES: &[&str] =
     &["crates/cli/src", "crates/core/src", "crates/master/src/api", "crates/spec/src"];
 /// How many files may hold one type's methods.
 const MOST_FILES: usize = 3;
-/// The types that break that rule, and in how many files they may lie.
-const SPREAD: &[(&str, usize)] = &[("oracle::Oracle", 7), ("world::World", 13)];
 
 fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
@@ -43,7 +41,6 @@ fn no_modules_import_each_other_in_a_circle() {
 fn no_type_has_its_methods_in_more_than_three_files() {
     let types: Vec<_> = roots().iter().flat_map(|root| Crate::read(root).method_files()).collect();
     assert!(!types.is_empty(), "no crate was read");
-    let most = |name: &str| SPREAD.iter().find(|it| it.0 == name).map_or(MOST_FILES, |it| it.1);
-    let spread: Vec<_> = types.iter().filter(|(name, files)| files.len() > most(name)).collect();
+    let spread: Vec<_> = types.iter().filter(|(_, files)| files.len() > MOST_FILES).collect();
     assert!(spread.is_empty(), "split these types by subject: {spread:#?}");
 }

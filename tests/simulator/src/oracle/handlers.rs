@@ -1,0 +1,207 @@
+//! What handlers really did, checked against the journal.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use duely_proto::store::TaskSettled;
+use duely_proto::time::{MILLI, SECOND};
+use duely_proto::v1::AttemptState;
+use duely_proto::wire::{Ending, Grant, Outcome, Report, report};
+use duely_proto::{TaskId, log_id};
+
+use super::attempts::Attempt;
+use super::{Oracle, Secret, secret_of};
+use crate::handlers::result;
+use crate::world::Pid;
+
+/// How long after its thaw a worker may take to stop what it should no longer run.
+const THAW: i64 = 150 * MILLI;
+/// A wipe frees locks and roster keys before their leases end. A worker that cannot reach etcd
+/// then goes on for its lease's length or its `lost_after`, which is at most this.
+const WIPE: i64 = 8 * SECOND;
+
+/// Which handlers are really running, and the faults that excuse one.
+#[derive(Default)]
+pub struct Handlers {
+    working: BTreeSet<Secret>,
+    /// By lock: the token of the last handler to start, and until when another program holds it.
+    tokens_seen: BTreeMap<String, u64>,
+    outside: BTreeMap<String, i64>,
+    /// Until when each process is frozen.
+    frozen: BTreeMap<Pid, i64>,
+    wiped_at: Option<i64>,
+}
+
+impl Handlers {
+    pub fn frozen(&mut self, pid: Pid, until: i64) {
+        self.frozen.insert(pid, until);
+    }
+
+    pub fn etcd_wiped(&mut self, now: i64) {
+        self.wiped_at = Some(now);
+        self.outside.clear();
+    }
+
+    pub fn died(&mut self, secret: Secret) {
+        self.working.remove(&secret);
+    }
+}
+
+fn is_just_wiped(oracle: &Oracle) -> bool {
+    oracle.handlers.wiped_at.is_some_and(|at| oracle.now < at + WIPE)
+}
+
+/// The two stated exceptions, in which a handler can outlast its right to run.
+fn is_excused(oracle: &Oracle, attempt: &Attempt) -> bool {
+    let thaws = oracle.handlers.frozen.get(&(attempt.worker as Pid));
+    thaws.is_some_and(|at| oracle.now < at + THAW) || is_just_wiped(oracle)
+}
+
+fn check_lock_is_free(oracle: &Oracle, lock: &str) {
+    let mut working = oracle.handlers.working.iter().map(|secret| &oracle.attempts[secret]);
+    let holder = working.find(|other| other.lock == lock && !is_excused(oracle, other));
+    check!(holder.is_none(), "lock-excludes", "{lock} is taken while {holder:?} works under it");
+}
+
+pub fn locked_outside(oracle: &mut Oracle, lock: &str, until: i64) {
+    check_lock_is_free(oracle, lock);
+    oracle.handlers.outside.insert(lock.into(), until);
+}
+
+/// A master lets a grant go, while its clock shows `wall`.
+pub fn grant_sent(oracle: &mut Oracle, pid: Pid, wall: i64, grant: &Grant) {
+    let secret = secret_of(&grant.attempt.clone().unwrap_or_default().secret);
+    let Some(attempt) = oracle.attempts.get(&secret) else {
+        panic!("[start-is-committed] the journal has no start for {grant:?}");
+    };
+    // A clock that has stepped back may have shown the time already.
+    let wall = if oracle.stepped.contains(&pid) { oracle.latest_wall } else { wall };
+    check!(wall >= attempt.granted, "never-early", "{attempt:?} is let go at {wall}");
+    if (attempt.granted, wall) == (grant.due_us, grant.due_us) {
+        oracle.count("grants held until their instant");
+    }
+}
+
+pub fn started(oracle: &mut Oracle, pid: Pid, grant: &Grant) {
+    let named = grant.attempt.clone().unwrap_or_default();
+    let secret = secret_of(&named.secret);
+    let Some(attempt) = oracle.attempts.get(&secret) else {
+        panic!("[start-is-committed] the journal has no start for {grant:?}");
+    };
+    let granted = (named.run, named.task, pid as u64, grant.number, &grant.lock);
+    let journalled = (attempt.run, attempt.task, attempt.worker, attempt.number, &attempt.lock);
+    check!(granted == journalled, "start-is-committed", "{grant:?} is not {attempt:?}");
+    check!(!attempt.started, "attempt-once", "{attempt:?} starts twice");
+    let is_current = attempt.recorded.is_none() || attempt.overruled;
+    check!(is_current || is_just_wiped(oracle), "attempt-once", "{attempt:?} starts after its end");
+    let is_given_state = grant.state.as_ref().is_none_or(|state| *state == attempt.job_state);
+    check!(
+        is_given_state || attempt.overruled || oracle.jobs.live(attempt.job).is_none(),
+        "true-outcome",
+        "{attempt:?} gets state {:?}",
+        grant.state
+    );
+    check_items(oracle, attempt, grant);
+    if !attempt.lock.is_empty() {
+        let (lock, token) = (&attempt.lock, grant.fencing_token);
+        check_lock_is_free(oracle, lock);
+        let is_outside = oracle.handlers.outside.get(lock).is_some_and(|until| oracle.now < *until);
+        check!(
+            !is_outside || is_just_wiped(oracle),
+            "lock-excludes",
+            "another program holds {lock}"
+        );
+        let seen = oracle.handlers.tokens_seen.entry(lock.clone()).or_default();
+        check!(
+            token > *seen || attempt.recorded.is_some(),
+            "tokens-rise",
+            "{lock}: {token} after {seen}"
+        );
+        *seen = token.max(*seen);
+    }
+    oracle.count("handlers started");
+    oracle.handlers.working.insert(secret);
+    attempt_mut(oracle, secret).started = true;
+}
+
+fn check_items(oracle: &Oracle, attempt: &Attempt, grant: &Grant) {
+    let (Some(range), task) = (grant.items, TaskId(attempt.task)) else { return };
+    let run = &oracle.runs[&attempt.run];
+    let split = run.stages[&task.stage()].split.expect("a map follows its split");
+    let (batch, items) = (run.fanout(task.stage()).batch.max(1), oracle.attempts[&split].items);
+    let first = task.index() * batch;
+    check!(
+        (range.list, range.first, range.count)
+            == (log_id(&split.to_be_bytes()), first, batch.min(items - first)),
+        "items-once",
+        "{attempt:?} is given {range:?}"
+    );
+}
+
+fn attempt_mut(oracle: &mut Oracle, secret: Secret) -> &mut Attempt {
+    oracle.attempts.get_mut(&secret).expect("it was granted")
+}
+
+pub fn accepted(oracle: &mut Oracle, secret: Secret) {
+    oracle.handlers.working.remove(&secret);
+    attempt_mut(oracle, secret).accepted = true;
+}
+
+pub fn ended(oracle: &mut Oracle, secret: Secret, outcome: &Outcome, safe_until: i64) {
+    oracle.handlers.working.remove(&secret);
+    let attempt = attempt_mut(oracle, secret);
+    (attempt.ending, attempt.safe_until) = (Some(outcome.ending()), safe_until);
+    (attempt.no_retry, attempt.items) = (outcome.no_retry, outcome.items);
+}
+
+/// A report has reached `results`.
+pub fn reported(oracle: &mut Oracle, report: &Report) {
+    if let (Some(named), Some(report::Kind::Outcome(_))) = (&report.attempt, &report.kind) {
+        let now = oracle.now;
+        let attempt = attempt_mut(oracle, secret_of(&named.secret));
+        attempt.reported_in_time |= now < attempt.safe_until;
+    }
+}
+
+/// The journal says how an attempt ended.
+pub(super) fn check_recorded_end(
+    oracle: &mut Oracle,
+    secret: Secret,
+    event: &TaskSettled,
+    overruled: bool,
+) {
+    let state = event.attempt.as_ref().map_or(AttemptState::Unspecified, |record| record.state());
+    let attempt = attempt_mut(oracle, secret);
+    (attempt.recorded, attempt.overruled) = (Some(state), overruled);
+    let attempt = &oracle.attempts[&secret];
+    check!(
+        !oracle.handlers.working.contains(&secret) || overruled || is_excused(oracle, attempt),
+        "ended-means-stopped",
+        "{attempt:?} is recorded as ended while its handler runs"
+    );
+    let is_true = |ending| attempt.ending == Some(ending) || attempt.accepted;
+    let holds = match state {
+        AttemptState::Unspecified => !attempt.started,
+        AttemptState::Succeeded => {
+            let recorded = event.attempt.as_ref().map(|record| &record.result);
+            is_true(Ending::Succeeded) && recorded == Some(&result(secret))
+        }
+        AttemptState::Failed => is_true(Ending::Failed),
+        AttemptState::TimedOut => is_true(Ending::TimedOut),
+        AttemptState::Stalled => is_true(Ending::Stalled),
+        AttemptState::Interrupted => is_true(Ending::Interrupted),
+        AttemptState::Cancelled => oracle.runs[&attempt.run].stopping || overruled,
+        AttemptState::Lost | AttemptState::Running => state == AttemptState::Lost,
+    };
+    check!(holds, "true-outcome", "{attempt:?} is recorded as {event:?}");
+    if state == AttemptState::Lost {
+        let had_finished = attempt.reported_in_time && attempt.ending != Some(Ending::Lost);
+        check!(
+            !had_finished || is_just_wiped(oracle),
+            "finished-is-not-lost",
+            "{attempt:?} is declared lost, though its outcome was on `results`"
+        );
+        oracle.count("attempts lost");
+    } else if state == AttemptState::Unspecified {
+        oracle.count("grants handed back");
+    }
+}

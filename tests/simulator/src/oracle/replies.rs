@@ -1,0 +1,116 @@
+//! What clients were told, checked against the journal as it stood at that moment.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use duely_proto::v1::{
+    CancelOutcome, CancelResponse, JobSpec, Submission, SubmitMessage, Submitted, Trigger,
+    submit_message,
+};
+use duely_proto::{RunId, or_default};
+use prost::Message;
+
+use super::Oracle;
+use super::runs::Run;
+
+/// The number that sets a submission apart from all others.
+fn number_of(input: &str) -> u64 {
+    input.split(' ').next().and_then(|number| number.parse().ok()).expect("a client wrote it")
+}
+
+/// What became of each submission.
+#[derive(Default)]
+pub struct Submissions {
+    /// The run of each, by the number in its input.
+    runs: BTreeMap<u64, u64>,
+    refused: BTreeSet<u64>,
+    /// By their offsets on `submit`.
+    rejects: BTreeSet<i64>,
+}
+
+impl Submissions {
+    pub(super) fn became_run(&mut self, input: &str, run: u64) {
+        let number = number_of(input);
+        let earlier = self.runs.insert(number, run);
+        check!(earlier.is_none(), "message-once", "r-{run} repeats submission {number}");
+        check!(!self.refused.contains(&number), "refused-is-undone", "{number} became r-{run}");
+    }
+
+    pub fn refused(&mut self, asked: &Submission) {
+        let number = number_of(&asked.input);
+        check!(!self.runs.contains_key(&number), "refused-is-undone", "{number} became a run");
+        self.refused.insert(number);
+    }
+
+    pub(super) fn rejected(&mut self, offset: i64) {
+        check!(self.rejects.insert(offset), "message-once", "{offset} is rejected twice");
+    }
+
+    pub fn rejects(&self) -> &BTreeSet<i64> {
+        &self.rejects
+    }
+
+    pub fn reject_published(&self, offset: i64) {
+        let is_recorded = self.rejects.contains(&offset);
+        check!(is_recorded, "message-once", "{offset} is rejected off the record");
+    }
+}
+
+fn acknowledged<'a>(oracle: &'a Oracle, id: &str) -> &'a Run {
+    let run = RunId::parse(id).and_then(|id| oracle.runs.get(&id.0));
+    run.unwrap_or_else(|| panic!("[acknowledged-is-kept] the journal has no run {id}"))
+}
+
+pub fn check_submitted(oracle: &Oracle, asked: &Submission, told: &Submitted) {
+    let (run, number) = (acknowledged(oracle, &told.id), number_of(&asked.input));
+    let own = oracle.submissions.runs.get(&number).map(|id| RunId(*id).to_string());
+    check!(
+        (&run.spec.name, &run.key) == (&asked.job, &asked.key)
+            && own == (!told.duplicate).then(|| told.id.clone()),
+        "acknowledged-is-kept",
+        "submission {number} was told {told:?}, and became {own:?}"
+    );
+}
+
+pub fn check_applied(oracle: &Oracle, spec: &JobSpec, version: u32) {
+    let is_kept = oracle.jobs.has_version(spec, version);
+    check!(is_kept, "acknowledged-is-kept", "{} {version}", spec.name);
+}
+
+pub fn check_backfilled(oracle: &Oracle, id: &str) {
+    let trigger = acknowledged(oracle, id).trigger;
+    check!(trigger == Trigger::Backfill, "acknowledged-is-kept", "{id} is no backfill");
+}
+
+pub fn check_cancelled(oracle: &Oracle, told: &CancelResponse) {
+    if told.outcome() == CancelOutcome::Cancelled {
+        let (run, id) =
+            (acknowledged(oracle, &told.id), RunId::parse(&told.id).map_or(0, |id| id.0));
+        let is_stopped =
+            run.stopping || !oracle.unfinished.contains(&id) || oracle.reopenable.contains(&id);
+        check!(is_stopped, "acknowledged-is-kept", "r-{id} goes on after it was cancelled");
+    }
+}
+
+/// Each message became one run, or one reject, or named a key that had a run already.
+pub fn check_submit_topic(oracle: &Oracle, messages: &[Vec<u8>]) {
+    for (message, offset) in messages.iter().zip(0..) {
+        let SubmitMessage { namespace, kind } =
+            SubmitMessage::decode(&message[..]).unwrap_or_default();
+        let is_rejected = oracle.submissions.rejects.contains(&offset);
+        let is_accounted = match kind {
+            None => is_rejected,
+            Some(submit_message::Kind::Cancel(_)) => true,
+            Some(submit_message::Kind::Submit(asked)) => {
+                let has_key = |run: &Run| (&run.spec.name, &run.key) == (&asked.job, &asked.key);
+                let is_duplicate = || !asked.key.is_empty() && oracle.runs.values().any(has_key);
+                match oracle.submissions.runs.contains_key(&number_of(&asked.input)) {
+                    true => !is_rejected,
+                    false => is_rejected || is_duplicate(),
+                }
+            }
+        };
+        check!(is_accounted, "message-once", "message {offset} of `submit` had no one effect");
+        let is_own = or_default(&namespace) == oracle.namespace;
+        check!(is_own || is_rejected, "no-crossover", "message {offset} of `submit` was obeyed");
+    }
+}

@@ -1,0 +1,253 @@
+//! Looking at the masters from outside, and demanding that all work ends once the faults have.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use duely_core::{Command, Leader, Now, finished_tasks};
+use duely_ledger::Load;
+use duely_proto::time::SECOND;
+use duely_proto::{RunId, v1};
+
+use crate::clients::request;
+use crate::isolation;
+use crate::oracle::replies;
+use crate::workload::{self, pause, set_limit};
+use crate::world::{Member, NAMESPACES, Partition, World};
+
+/// How long a healed partition may go with no attempt starting and no run ending.
+const MOST_IDLE: i64 = 45 * SECOND;
+/// How long after the last run has ended the workers may hold or owe anything.
+const MOST_CLEAN_UP: i64 = 15 * SECOND;
+/// A fault's late effects, such as a barrier that lands late, are over this long after the healing.
+const LAST_EFFECT: i64 = 7 * SECOND;
+/// How long a run may be "dispatching" after that, while nothing else starts.
+const MOST_DISPATCHING: i64 = 2 * SECOND;
+
+/// How far a partition is from the end of the simulation.
+#[derive(Default)]
+pub struct Progress {
+    /// All its work has ended, and nothing is left over.
+    is_done: bool,
+    /// When the outage that follows the faults ends, if there is one.
+    outage_ends: i64,
+    /// Since when each run has had no better reason to wait than that it is on its way.
+    dispatching: BTreeMap<RunId, i64>,
+}
+
+type Reasons = Vec<(RunId, v1::Explanation)>;
+
+/// Calls every view, and gives each unfinished run's explanation.
+pub fn call_views(leader: &Leader, namespace: &str, now: Now) -> Reasons {
+    let state = leader.state();
+    leader.workers(namespace, now);
+    leader.queues(namespace, now);
+    leader.limits(namespace);
+    leader.locks(namespace);
+    leader.findings(namespace, now);
+    state.calendars(namespace);
+    state.workload(namespace, 10);
+    state.running_attempts(namespace);
+    let request = v1::ListJobsRequest { namespace: namespace.into(), ..<_>::default() };
+    for job in state.list_jobs(&request, now.wall).jobs {
+        let why = leader.why(namespace, &job.name, now).unwrap_or_default();
+        check!(!why.sentence.is_empty(), "explained", "job {} has no explanation", job.name);
+    }
+    let runs = state.find_runs(namespace, &<_>::default(), RunId::MAX, 10_000, now.wall);
+    let explain = |id: RunId| {
+        let request = v1::ListTasksRequest {
+            namespace: namespace.into(),
+            id: id.to_string(),
+            ..<_>::default()
+        };
+        let is_shown =
+            leader.run(namespace, id, now).is_some() && leader.tasks(&request, now).is_some();
+        let why = leader.why(namespace, &request.id, now).unwrap_or_default();
+        check!(
+            is_shown && !why.cause.is_empty() && !why.sentence.is_empty(),
+            "explained",
+            "{id} has no explanation"
+        );
+        (id, why)
+    };
+    runs.into_iter().map(explain).collect()
+}
+
+pub fn is_over(world: &World) -> bool {
+    world.scenario.outage_of.is_none() && are_all_done(world)
+}
+
+fn are_all_done(world: &World) -> bool {
+    world.partitions.iter().all(|partition| partition.progress.is_done)
+}
+
+pub fn check_regularly(world: &mut World) {
+    let (least, most) = if world.is_faulty() { (0, 2_000) } else { (300, 900) };
+    let pause = world.rng.millis(least, most);
+    world.after(pause, check_regularly);
+    world.cuts.retain(|cut| cut.until > world.now);
+    for partition in 0..world.partitions.len() {
+        let reasons = check_masters(world, partition);
+        if world.now >= healed_at(world, partition) && !world.partitions[partition].progress.is_done
+        {
+            let leader = settled_leader(world, partition);
+            leader.into_iter().for_each(|leader| unblock_work(world, leader));
+            demand_progress(world, partition, leader, &reasons);
+        }
+    }
+    if are_all_done(world) {
+        isolation::check_run_ids(world);
+        if is_steady(world)
+            && let Some(down) = world.scenario.outage_of.take()
+        {
+            let outage_ends = isolation::begin_outage(world, down);
+            for partition in &mut world.partitions {
+                partition.progress = Progress { outage_ends, ..Progress::default() };
+            }
+        }
+    }
+}
+
+/// Whether no fault has anything more in store, so that an outage would be all that is wrong.
+fn is_steady(world: &World) -> bool {
+    let is_sound = |partition| {
+        let has_hole = world.replicas(partition).any(|(_, replica)| replica.node.hole().is_some());
+        !has_hole && settled_leader(world, partition).is_some()
+    };
+    world.now > world.scenario.heals_at + LAST_EFFECT
+        && world.masters.len() == world.scenario.masters
+        && (0..world.partitions.len()).all(is_sound)
+}
+
+fn healed_at(world: &World, partition: usize) -> i64 {
+    world.scenario.heals_at.max(world.partitions[partition].progress.outage_ends)
+}
+
+/// Checks each standby's state and each leader's views. Gives why the unfinished runs wait.
+fn check_masters(world: &World, partition: usize) -> Reasons {
+    let (oracle, mut reasons) = (&world.partitions[partition].oracle, Vec::new());
+    for (member, replica) in world.replicas(partition) {
+        let (node, offset) = (&replica.node, replica.node.position().offset);
+        match node.leader() {
+            Some(leader) => {
+                reasons = call_views(leader, NAMESPACES[partition], world.clocks(member.pid));
+            }
+            None => check!(
+                node.hole().is_some() || node.state() == oracle.state_at(offset),
+                "standby-equals-replay",
+                "master {member} at {offset} does not have the journal's state there"
+            ),
+        }
+    }
+    reasons
+}
+
+/// The one master that believes it leads, if the journal agrees.
+fn settled_leader(world: &World, partition: usize) -> Option<Member> {
+    let replicas = world.replicas(partition);
+    let mut leaders = replicas.filter_map(|(member, it)| Some((member, it.leadership.as_ref()?)));
+    let (member, leadership) = leaders.next()?;
+    let is_current = leadership.epoch == world.partitions[partition].oracle.epoch();
+    (leaders.next().is_none() && is_current).then_some(member)
+}
+
+/// As an operator would: ends the schedules and cycles, and lifts each pause and each limit of zero.
+fn unblock_work(world: &mut World, leader: Member) {
+    let partition = leader.partition;
+    let began = world.replica(leader).leadership.as_ref().expect("it leads").began;
+    let steady_since = began.max(healed_at(world, partition));
+    if world.now < steady_since + SECOND || world.clients.are_waiting(partition) {
+        return;
+    }
+    let oracle = &world.partitions[partition].oracle;
+    if steady_since < oracle.last_commit() - SECOND {
+        let wall_then = world.clocks(leader.pid).wall - (world.now - oracle.last_commit());
+        oracle.check_schedules_keep_up(wall_then - SECOND);
+    }
+    let blockers = oracle.blockers();
+    let jobs = blockers.paused_jobs.iter().map(|it| Command::ResumeJob(pause(partition, it)));
+    let queues = blockers.paused_queues.iter().map(|it| Command::ResumeQueue(pause(partition, it)));
+    let limits = blockers.zero_limits.iter().map(|it| set_limit(partition, it, None));
+    jobs.chain(queues).chain(limits).for_each(|command| request(world, partition, command));
+    for job in blockers.endless {
+        // A job that it follows up with may have been deleted, and an apply would be refused.
+        let (schedule, on_success, on_failure, on_finish) = <_>::default();
+        let job = v1::JobSpec { schedule, on_success, on_failure, on_finish, ..job };
+        workload::apply(world, partition, vec![job], false);
+    }
+}
+
+fn demand_progress(world: &mut World, partition: usize, leader: Option<Member>, why: &Reasons) {
+    let oracle = &world.partitions[partition].oracle;
+    let idle = world.now - oracle.last_progress.max(healed_at(world, partition));
+    let has_work = oracle.unfinished().next().is_some() || !oracle.blockers().endless.is_empty();
+    let Some(leader) = leader.filter(|_| !has_work) else {
+        check!(
+            idle < MOST_IDLE,
+            "all-work-ends",
+            "p{partition} is led by {leader:?}, with {why:?}"
+        );
+        return watch_dispatching(world, partition, why, idle);
+    };
+    world.etcd.expire(world.now);
+    let left = leftovers(world, leader);
+    check!(idle < MOST_IDLE + MOST_CLEAN_UP, "nothing-left", "p{partition}: {}", left.join(", "));
+    if left.is_empty() {
+        finish(world, leader);
+    }
+}
+
+fn watch_dispatching(world: &mut World, partition: usize, reasons: &Reasons, idle: i64) {
+    let (now, is_quiet) = (world.now, world.now > healed_at(world, partition) + LAST_EFFECT);
+    let dispatching = &mut world.partitions[partition].progress.dispatching;
+    let waiting = reasons.iter().filter(|(_, why)| is_quiet && why.cause == "dispatching");
+    let since = |id: &RunId| *dispatching.get(id).unwrap_or(&now);
+    for (id, why) in waiting.clone() {
+        let waited = idle.min(now - since(id));
+        check!(waited < MOST_DISPATCHING, "explained", "{id} has waited {waited} us: {why:?}");
+    }
+    *dispatching = waiting.map(|(id, _)| (*id, since(id))).collect();
+}
+
+/// Whatever is still held, owed or unread, now that every run has ended.
+fn leftovers(world: &World, member @ Member { pid, partition }: Member) -> Vec<String> {
+    let Some(leader) = world.node(member).leader() else { return vec!["a failover".into()] };
+    let now = world.clocks(pid);
+    let Partition { kafka, groups, oracle, .. } = &world.partitions[partition];
+    let (committed, namespace, mut left) = (oracle.committed(), NAMESPACES[partition], Vec::new());
+    let mut note =
+        |is_left: bool, what: &dyn Debug| left.extend(is_left.then(|| format!("{what:?}")));
+    note(leader.state() != committed, &"the leader's state is not the journal's");
+    note(world.clients.are_waiting(partition), &"a request has had no reply");
+    note(committed.submit_offset() != kafka.submit.len() as i64, &"`submit` is unread");
+    note(committed.results_offset() != kafka.results.len() as i64, &"`results` is unread");
+    note(committed.items_offset().is_some(), &"items are kept");
+    note(*oracle.submissions.rejects() != kafka.rejects, &"a reject is unpublished");
+    world.etcd.locks.keys().for_each(|key| note(key.0 == namespace, key));
+    let workers = world.workers_of(partition).count();
+    note(workers < world.scenario.workers, &"a worker has not come back");
+    leader.locks(namespace).iter().for_each(|lock| note(true, lock));
+    for limit in leader.limits(namespace) {
+        note(limit.running > 0 || limit.waiting > 0, &limit);
+    }
+    for queue in leader.queues(namespace, now) {
+        note(queue.backlog + queue.held + queue.running > 0, &queue);
+    }
+    let known = leader.workers(namespace, now);
+    note(known.len() < workers, &"a worker has not joined");
+    known.iter().for_each(|worker| note(worker.state() != v1::WorkerState::Ready, worker));
+    for (member, worker) in world.workers_of(partition) {
+        note(worker.ledger.load() != Load::default(), &(member, worker.ledger.load()));
+    }
+    groups.iter().for_each(|group| note(group.lag() > 0, &("consumer lag", group.lag())));
+    left
+}
+
+fn finish(world: &mut World, leader: Member) {
+    let Partition { kafka, oracle, progress, .. } = &mut world.partitions[leader.partition];
+    replies::check_submit_topic(oracle, &kafka.submit);
+    if let Some(ended) = world.rng.any(oracle.finished()) {
+        finished_tasks(ended, oracle.committed().identity(), &<_>::default());
+    }
+    oracle.committed().job_versions(NAMESPACES[leader.partition], "j0");
+    progress.is_done = true;
+}

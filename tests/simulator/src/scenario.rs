@@ -1,0 +1,75 @@
+//! What a seed decides before the simulation begins.
+
+use duely_core::Config;
+use duely_proto::time::SECOND;
+
+use crate::faults::Fault;
+use crate::random::Random;
+
+pub struct Scenario {
+    pub config: Config,
+    pub partitions: usize,
+    pub masters: usize,
+    /// In each partition, like `jobs`.
+    pub workers: usize,
+    pub jobs: usize,
+    /// The longest pause between two requests, in milliseconds.
+    pub client_pause: i64,
+    /// One request is too large for one message, and so are the snapshots after it.
+    pub has_large_request: bool,
+    /// Only some kinds of fault come, so that a rare mix gets many tries.
+    pub faults: Vec<Fault>,
+    /// The longest pause between two faults, in milliseconds.
+    pub fault_pause: i64,
+    /// No fault and no new work comes from this time on.
+    pub heals_at: i64,
+    /// At the end, this partition loses its leader and the other must go on.
+    pub outage_of: Option<usize>,
+}
+
+impl Scenario {
+    pub fn new(rng: &mut Random) -> Scenario {
+        let config = Config {
+            key_window: rng.of(&[SECOND, 3600 * SECOND]),
+            max_pending_runs: rng.of(&[12, 40]),
+            max_clock_skew: 10 * SECOND,
+            commit_timeout: rng.of(&[SECOND, 3 * SECOND, 10 * SECOND]),
+            ..Config::default()
+        };
+        let (share, has_two) = (rng.of(&[10, 25, 50, 100]), rng.percent(15));
+        Scenario {
+            config,
+            partitions: if has_two { 2 } else { 1 },
+            masters: rng.of(&[1, 2, 2, 3]),
+            workers: if has_two { rng.of(&[2, 2, 3]) } else { rng.of(&[2, 3, 3, 4]) },
+            jobs: if has_two { rng.of(&[1, 2, 3]) } else { rng.of(&[1, 2, 3, 5]) },
+            client_pause: rng.of(&[250, 500, 900]),
+            has_large_request: rng.percent(1),
+            faults: Fault::ALL.iter().copied().filter(|_| rng.percent(share)).collect(),
+            fault_pause: rng.of(&[800, 2_000, 3_500]),
+            heals_at: rng.millis(4_000, 12_000),
+            outage_of: (has_two && rng.percent(30)).then(|| rng.below(2)),
+        }
+    }
+
+    /// One partition that does a little of everything, and writes nothing corrupt.
+    pub fn busy(rng: &mut Random) -> Scenario {
+        let usual = Scenario::new(rng);
+        Scenario {
+            config: Config { key_window: SECOND, ..usual.config },
+            partitions: 1,
+            jobs: 5,
+            client_pause: 120,
+            has_large_request: false,
+            faults: vec![Fault::MasterCrash, Fault::WorkerCrash, Fault::UnsureWrites],
+            heals_at: 8 * SECOND,
+            outage_of: None,
+            ..usual
+        }
+    }
+
+    pub fn config_of(&self, partition: usize) -> Config {
+        let (partition, partitions) = (partition as u32, self.partitions as u32);
+        Config { partition, partitions, ..self.config.clone() }
+    }
+}
