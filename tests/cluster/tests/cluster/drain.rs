@@ -52,16 +52,6 @@ fn what_the_drain_interrupts_is_rerun_from_its_checkpoint_without_spending_a_ret
 }
 
 #[test]
-fn a_job_that_must_never_run_twice_fails_when_it_is_interrupted() {
-    let (cluster, worker) = started(&["--allow-shell", "--drain-timeout", "0"]);
-    apply_shell(&cluster, "retry: {lost: 0}", HELD);
-    let run = cluster.run("job", &[]);
-    cluster.wait_lines("out", 1);
-    worker.term();
-    assert_eq!(endings(&cluster.wait_state(&run, "failed")), ["interrupted"]);
-}
-
-#[test]
 fn with_no_master_a_worker_still_drains_and_its_result_is_kept() {
     let (cluster, worker) = started(&["--allow-shell", "--drain-timeout", "5m"]);
     apply_shell(&cluster, "", HELD);

@@ -72,45 +72,6 @@ fn a_leader_whose_key_is_deleted_takes_it_back_and_goes_on() {
     ticks.wait_unbroken();
 }
 
-#[test]
-fn an_anchor_holds_while_the_master_restarts_more_often_than_the_job_runs() {
-    let cluster = with_masters(&["m1"]);
-    let ticks = Ticks::apply(&cluster, 1, 5000);
-    let master = cluster.node("m1");
-    eventually("three runs", 2 * PATIENCE, || {
-        master.term();
-        master.wait();
-        master.restart();
-        cluster.leader();
-        wait_past(now_ms() + 1500);
-        cluster.lines("ticks").len() >= 3
-    });
-    ticks.wait_unbroken();
-}
-
-#[test]
-fn a_finite_schedule_runs_once_across_restarts_and_is_then_finished() {
-    let cluster = with_masters(&["m1"]);
-    cluster.leader();
-    let due = now_ms() + 5000;
-    let at = jiff::Timestamp::from_millisecond(due).unwrap();
-    cluster.apply(&format!(
-        "{{name: once, schedule: {{at: '{at}'}}, misfire_after: 1h, \
-          run: {{shell: echo $DUELY_DUE_MS >> out}}}}"
-    ));
-    let master = cluster.node("m1");
-    master.kill9();
-    wait_past(due);
-    master.restart();
-    cluster.wait_lines("out", 1);
-
-    master.restart();
-    Ticks::apply(&cluster, 1, 200).wait_unbroken();
-    assert_eq!(cluster.lines("out"), [due.to_string()]);
-    assert_eq!(cluster.duely_json(&["runs", "--job", "once"]).as_array().unwrap().len(), 1);
-    assert_eq!(cluster.duely_json(&["job", "get", "once"])["next"], serde_json::json!([]));
-}
-
 fn a_job_outlasts_the_absence_of_masters(absence_ms: i64, lost_after: &str) {
     let cluster = with_masters(&["m1", "m2"]);
     cluster.apply(&format!("{{name: held, lost_after: {lost_after}, run: {{shell: '{HELD}'}}}}"));

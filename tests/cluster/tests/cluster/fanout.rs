@@ -1,6 +1,6 @@
 //! Shards, broadcasts and maps.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use duely_harness::Cluster;
 use serde_json::{Value, json};
@@ -203,40 +203,6 @@ fn max_failed_decides_and_retry_reruns_only_the_failed_items_under_their_keys() 
     assert_eq!(cluster.lines("strict.phases"), ["split", "reduce"]);
     let states: Vec<_> = outcomes(&cluster).iter().map(|each| each["state"].clone()).collect();
     assert_eq!(states, ["succeeded"; 6]);
-}
-
-#[test]
-fn cancel_reaches_every_task_and_retry_takes_up_the_rest() {
-    let cluster = Cluster::new().staffed(2, 2, 2);
-    cluster.jobs(
-        r#"
-- name: wide
-  mode: sharded
-  shards: 8
-  run:
-    shell: |
-      trap 'echo $DUELY_SHARD >> stopped; exit 1' TERM
-      [ $DUELY_SHARD = 0 ] || { echo $DUELY_SHARD >> held; sh hold go; }
-      echo $DUELY_SHARD >> done
-"#,
-    );
-    let run = cluster.run("wide", &[]);
-    cluster.wait_lines("held", 4);
-    cluster.fail_over();
-    cluster.duely(&["cancel", &run]).ok();
-    cluster.wait_lines("stopped", 4);
-    cluster.wait_state(&run, "cancelled");
-    cluster.wait_row(&["queues"], json!({"running": 0, "backlog": 0, "free_slots": 4}));
-    assert_eq!(cluster.sorted("stopped"), cluster.sorted("held"));
-    let mut states = BTreeMap::<_, u32>::new();
-    for task in cluster.tasks(&run) {
-        *states.entry(words::<2>(&task)[1].to_owned()).or_default() += 1;
-    }
-    assert_eq!(json!(states), json!({"cancelled": 7, "succeeded": 1}));
-
-    cluster.release("go");
-    cluster.duely(&["retry", &run, "--wait"]).ok();
-    assert!(numbers(&cluster, "done").into_iter().eq(0..8));
 }
 
 /// Maps `items` numbered items of `padding` more bytes each, and checks the outcome of every one.

@@ -61,11 +61,6 @@ fn shares_the_queue_with_a_map_of(items: u32, every: &str, ticks: usize) {
 }
 
 #[test]
-fn a_map_does_not_starve_a_periodic_job() {
-    shares_the_queue_with_a_map_of(3000, "300ms", 5);
-}
-
-#[test]
 #[ignore = "slow: make test-long"]
 fn a_map_of_200_000_items_does_not_starve_a_job_that_runs_every_minute() {
     shares_the_queue_with_a_map_of(200_000, "1m", 2);

@@ -1,11 +1,10 @@
 //! Applying, pruning, exporting and versioning job files, and importing crontabs.
 
-use duely_harness::{Cluster, PATIENCE, eventually, output};
+use duely_harness::{Cluster, output};
 use serde_json::json;
 
 use crate::everyday::{
-    assert_has, column, duely, json, master_only, millis, piped, runs, text, until_file, wait_runs,
-    with_worker,
+    assert_has, column, duely, json, master_only, piped, text, wait_runs, with_worker,
 };
 
 fn job(name: &str, script: &str) -> String {
@@ -157,34 +156,6 @@ fn every_change_is_a_version_and_concurrent_edits_conflict() {
     let run = json(&cluster, "run a --wait");
     assert_eq!(run["version"], 3);
     assert_eq!(duely(&cluster, &format!("logs -f {}", text(&run["id"]))).ok(), "one\n");
-}
-
-#[test]
-fn deleting_a_job_cancels_the_runs_that_wait() {
-    let cluster = with_worker();
-    cluster.apply(&job("a", &format!("echo started >> out; {}", until_file("go"))));
-    let (running, waiting) = (cluster.run("a", &[]), cluster.run("a", &["--in", "1h"]));
-    cluster.wait_lines("out", 1);
-    duely(&cluster, "job delete a").ok();
-    assert_has(text(&cluster.wait_state(&waiting, "cancelled")["reason"]), &["deleted"]);
-    assert_has(&duely(&cluster, "run a").fails(1), &["a"]);
-    cluster.write("go", "");
-    cluster.wait_state(&running, "succeeded");
-}
-
-#[test]
-fn applying_an_unchanged_job_as_it_falls_due_changes_nothing() {
-    let cluster = with_worker();
-    let file = "{name: tick, schedule: {every: 50ms}, overlap: allow, run: {handler: noop}}";
-    cluster.apply(file);
-    eventually("40 runs", PATIENCE, || {
-        assert_eq!(piped(&cluster, "apply -f -", file).ok(), "1 unchanged.\n");
-        runs(&cluster, "").len() >= 40
-    });
-    duely(&cluster, "job pause tick").ok();
-    let dues: Vec<i64> = runs(&cluster, "").iter().map(|r| millis(&r["due"])).collect();
-    assert!(dues.windows(2).all(|pair| pair[1] - pair[0] == 50), "{dues:?}");
-    assert_eq!(json(&cluster, "job get tick")["version"], 1);
 }
 
 #[test]

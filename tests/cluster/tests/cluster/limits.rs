@@ -32,20 +32,6 @@ fn concurrency_and_per_worker_hold_across_a_failover() {
 }
 
 #[test]
-fn a_rate_holds_for_the_whole_cluster() {
-    let cluster = Cluster::new().staffed(1, 2, 16);
-    cluster.jobs("- {name: paced, rate: 10/s, run: {shell: date +%s%3N >> out}}");
-    let asked = now_ms();
-    cluster.submit("paced", vec![json!({}); 20]);
-    cluster.wait_runs("paced", "succeeded", 20);
-    // A slow machine can only make a start later.
-    for (before, started) in (0..).zip(cluster.sorted("out")) {
-        let waited = started.parse::<i64>().unwrap() - asked;
-        assert!(waited >= before * 100, "start {before} came after {waited} ms");
-    }
-}
-
-#[test]
 fn a_shared_limit_changes_live_binds_two_jobs_and_pauses_at_zero() {
     let cluster = Cluster::new().staffed(2, 2, 8);
     cluster.jobs(

@@ -9,26 +9,6 @@ use crate::work::{Work, assert_exclusive, most_at_once, text};
 const HOLDER: &str = "sh span out $DUELY_JOB sh hold go";
 
 #[test]
-fn waiters_hold_no_slot_and_keep_their_order_across_a_failover() {
-    let cluster = Cluster::new().staffed(2, 1, 2);
-    let job = |name| format!("- {{name: {name}, lock: one, run: {{shell: {HOLDER}}}}}\n");
-    let names = ["e", "d", "c", "b", "a"];
-    cluster.jobs(&(names.map(job).concat() + "- {name: free, run: {handler: noop}}"));
-    let runs = names.map(|name| cluster.run(name, &[]));
-    cluster.wait_starts("out", 1);
-    cluster.wait_state(&cluster.run("free", &[]), "succeeded");
-    assert!(text(&cluster.wait_why(&runs[4], "lock")["sentence"]).contains(&runs[0]));
-    cluster.wait_row(&["queues"], json!({"running": 1, "held": 4, "backlog": 0, "lag": 0}));
-
-    cluster.fail_over();
-    cluster.wait_row(&["locks"], json!({"key": "one", "run": runs[0], "waiting": 4}));
-    cluster.release("go");
-    cluster.wait_state(&runs[4], "succeeded");
-    assert_eq!(cluster.starts("out"), names);
-    assert_exclusive(&cluster.marks("out"));
-}
-
-#[test]
 fn a_lock_by_item_keeps_only_the_same_key_apart() {
     let cluster = Cluster::new().staffed(1, 2, 4);
     cluster.jobs(

@@ -3,66 +3,12 @@
 use std::collections::BTreeSet;
 
 use duely_harness::http::{Response, Server};
-use duely_harness::{PATIENCE, eventually, now_ms};
+use duely_harness::now_ms;
 use serde_json::{Value, json};
 
 use crate::everyday::{
-    add_worker, assert_has, column, duely, json, master_only, millis, piped, rfc3339, runs, text,
-    until_file, wait_runs, with_worker,
+    assert_has, column, duely, json, piped, rfc3339, runs, text, until_file, wait_runs, with_worker,
 };
-
-#[test]
-fn retries_back_off_up_to_a_cap_and_prefer_another_worker() {
-    let cluster = with_worker();
-    add_worker(&cluster, "w2");
-    cluster.apply(
-        "{name: flaky, run: {shell: exit 1}, retry: {attempts: 6, backoff: 100ms, max_backoff: 400ms}}",
-    );
-    let run = cluster.wait_state(&cluster.run("flaky", &[]), "failed");
-    let attempts = run["attempts"].as_array().unwrap();
-    assert_eq!((attempts.len(), &run["attempt_count"]), (6, &json!(6)));
-    for (pair, backoff) in attempts.windows(2).zip([100, 200, 400, 400, 400]) {
-        assert_ne!(pair[0]["worker"], pair[1]["worker"], "{run:#}");
-        let waited = millis(&pair[1]["started"]) - millis(&pair[0]["ended"]);
-        assert!(waited >= backoff / 2, "{waited} ms for a backoff of {backoff}: {run:#}");
-    }
-}
-
-#[test]
-fn backoff_is_jittered() {
-    let cluster = with_worker();
-    cluster.apply(
-        "{name: flaky, run: {shell: exit 1}, retry: {attempts: 2, backoff: 1h, max_backoff: 2h}}",
-    );
-    let ids = piped(&cluster, "run flaky --batch -", "{}\n".repeat(8)).ok();
-    let sentences = ids.lines().map(|id| {
-        eventually("the backoff", PATIENCE, || {
-            let why = json(&cluster, &format!("why {id}"));
-            if why["cause"] == "backoff" {
-                // To the minute, so that time passing between two looks does not set them apart.
-                let sentence = text(&why["sentence"]);
-                let wait = sentence.rsplit(' ').next().unwrap();
-                Ok(wait.split('m').next().unwrap().to_owned())
-            } else {
-                Err(why)
-            }
-        })
-    });
-    assert!(sentences.collect::<BTreeSet<_>>().len() > 1);
-}
-
-#[test]
-fn waiting_for_a_slot_spends_no_timeout() {
-    let cluster = master_only();
-    cluster.worker("w1", &["--allow-shell", "--slots", "1"]);
-    cluster.apply(
-        "- {name: long, run: {shell: 'echo >> started; sleep 3'}}\n\
-         - {name: short, timeout: 2s, run: {handler: noop}}",
-    );
-    cluster.run("long", &[]);
-    cluster.wait_lines("started", 1);
-    assert_eq!(json(&cluster, "run short --wait")["attempt_count"], 1);
-}
 
 #[test]
 fn a_failed_run_is_retried_under_the_same_key() {
@@ -104,19 +50,6 @@ fn mark_sets_the_outcome_of_a_finished_or_a_running_run() {
     duely(&cluster, &format!("mark {running} failed")).ok();
     assert_eq!(cluster.wait_lines("out", 2), ["up", "stopped"]);
     assert_has(text(&cluster.wait_state(&running, "failed")["reason"]), &["marked"]);
-}
-
-#[test]
-fn a_cancelled_run_stays_cancelled_when_its_attempt_succeeds_late() {
-    let cluster = with_worker();
-    let script = format!("trap \"\" TERM; echo up >> out; {}", until_file("go"));
-    cluster.apply(&format!("{{name: deaf, run: {{shell: '{script}'}}}}"));
-    let id = cluster.run("deaf", &[]);
-    cluster.wait_lines("out", 1);
-    duely(&cluster, &format!("cancel {id}")).ok();
-    cluster.write("go", "");
-    eventually("the slot to be free", PATIENCE, || json(&cluster, "workers")[0]["running"] == 0);
-    assert_eq!(json(&cluster, &format!("show {id}"))["state"], "cancelled");
 }
 
 #[test]

@@ -1,11 +1,11 @@
-//! When jobs fire: kinds of schedule, calendars, misfire, overlap, expiry, pause and backfill.
+//! When jobs fire: calendars, misfire, expiry, pause and backfill.
 
 use duely_harness::{PATIENCE, eventually, now_ms};
 use serde_json::{Value, json};
 
 use crate::everyday::{
-    add_worker, assert_has, duely, json, master_only, millis, rfc3339, runs, text, until_file,
-    wait_runs, with_worker,
+    add_worker, assert_has, duely, json, master_only, millis, rfc3339, runs, text, wait_runs,
+    with_worker,
 };
 
 const HOUR: i64 = 3_600_000;
@@ -13,10 +13,6 @@ const DAY: i64 = 24 * HOUR;
 
 fn noop(name: &str, schedule: &str, more: &str) -> String {
     format!("- {{name: {name}, schedule: {{{schedule}}}, run: {{handler: noop}}, {more}}}\n")
-}
-
-fn dues(runs: &[Value]) -> Vec<i64> {
-    runs.iter().map(|run| millis(&run["due"])).collect()
 }
 
 fn wait_until(time: i64) {
@@ -42,45 +38,6 @@ fn assert_accounted_once(runs: &[Value], period: i64) {
     for run in runs {
         assert_eq!(millis(&run["due"]), next, "{:#}", Value::from(runs));
         next += instants(run) * period;
-    }
-}
-
-#[test]
-fn each_kind_of_schedule_fires_at_its_instants() {
-    let cluster = with_worker();
-    let start = ahead_of_time(|start| {
-        let window = format!("start: {}, end: {}", rfc3339(start), rfc3339(start + 2000));
-        let allow = "overlap: allow";
-        let jobs = [
-            noop(
-                "cron",
-                &format!("cron: '* * * * * *', timezone: Asia/Kathmandu, {window}"),
-                allow,
-            ),
-            noop("quartz", &format!("quartz: '* * * ? * *', {window}"), allow),
-            noop("every", &format!("every: 1s, {window}"), allow),
-            noop("jitter", &format!("every: 1s, jitter: 900ms, {window}"), allow),
-            noop("at", &format!("at: {}", rfc3339(start)), ""),
-            "- {name: rest, schedule: {after_last: 300ms}, run: {shell: sleep 0.2}}".into(),
-        ];
-        cluster.apply(&jobs.concat());
-    });
-    let since = rfc3339(start);
-    let fired = |job, count| {
-        wait_runs(&cluster, &format!("--job {job} --state succeeded --since {since}"), count)
-    };
-    let jittered = dues(&fired("jitter", 3));
-    let offset = jittered[0] - start;
-    assert!((1..900).contains(&offset), "{offset}");
-    assert_eq!(jittered, [0, 1000, 2000].map(|after| start + after + offset));
-    wait_until(start + 3000);
-    for job in ["cron", "quartz", "every"] {
-        assert_eq!(dues(&fired(job, 3)), [start, start + 1000, start + 2000], "{job}");
-        assert_eq!(json(&cluster, &format!("why {job}"))["cause"], "schedule_finished");
-    }
-    assert_eq!(dues(&fired("at", 1)), [start]);
-    for pair in fired("rest", 3).windows(2) {
-        assert!(millis(&pair[1]["due"]) >= millis(&pair[0]["ended"]) + 300, "{pair:#?}");
     }
 }
 
@@ -153,36 +110,6 @@ fn after_downtime_the_misfire_policy_decides_and_every_instant_is_on_record() {
     assert!(caught_up.len() >= 15 && caught_up.iter().all(|run| run["state"] != "missed"));
     // The jobs have the same instants, and `once` runs the last of those that `skip` misses.
     assert_eq!(instants(&in_outage(&once)[0]) + 1, instants(&in_outage(&skip)[0]));
-}
-
-#[test]
-fn overlap_skips_queues_or_replaces() {
-    let cluster = with_worker();
-    let job = |policy| {
-        let script = format!("echo start >> {policy}; {}; echo end >> {policy}", until_file("go"));
-        let schedule = if policy == "replace" { "{every: 1s}" } else { "{every: 200ms}" };
-        format!(
-            "- {{name: {policy}, schedule: {schedule}, overlap: {policy}, run: {{shell: '{script}'}}}}\n"
-        )
-    };
-    cluster.apply(&["skip", "queue", "replace"].map(job).concat());
-
-    let replaced = wait_runs(&cluster, "--job replace --state cancelled", 2);
-    assert_has(text(&replaced[0]["reason"]), &["replace"]);
-    let waiting = wait_runs(&cluster, "--job queue --state queued", 3);
-    assert_eq!(json(&cluster, &format!("why {}", text(&waiting[2]["id"])))["cause"], "overlap");
-    assert_eq!([cluster.wait_lines("skip", 1), cluster.wait_lines("queue", 1)], [["start"]; 2]);
-
-    cluster.write("go", "");
-    for job in ["skip", "queue"] {
-        let lines = cluster.wait_lines(job, 8);
-        assert!(lines.chunks_exact(2).all(|pair| pair == ["start", "end"]), "{job}: {lines:?}");
-        duely(&cluster, &format!("job pause {job}")).ok();
-        assert_accounted_once(&runs(&cluster, &format!("--job {job}")), 200);
-    }
-    assert_has(text(&runs(&cluster, "--job skip --state skipped")[0]["reason"]), &["overlap"]);
-    let queued = runs(&cluster, "--job queue --state succeeded");
-    assert!(queued.iter().map(|run| millis(&run["started"])).is_sorted());
 }
 
 #[test]

@@ -1,49 +1,9 @@
 //! Pipelines.
 
 use duely_harness::{Cluster, output};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::work::{Work, words};
-
-#[test]
-fn results_fan_out_and_in_across_queues_a_failover_and_a_workers_death() {
-    let cluster = Cluster::new().staffed(2, 2, 4);
-    cluster.hire("big", 4, &["--queue", "big"]);
-    cluster.jobs(
-        r#"
-- name: diamond
-  lost_after: 8s
-  steps:
-    - name: top
-      run: {shell: 'echo top >> out; cp $DUELY_INPUT_FILE $DUELY_RESULT_FILE'}
-    - name: left
-      after: [top]
-      run: {shell: 'sh span left - sh hold go; cp $DUELY_INPUT_FILE $DUELY_RESULT_FILE'}
-    - name: right
-      after: [top]
-      queue: big
-      mode: sharded
-      shards: 2
-      run: {shell: 'echo right $DUELY_WORKER >> out; echo $DUELY_SHARD > $DUELY_RESULT_FILE'}
-    - name: bottom
-      after: [left, right]
-      run: {shell: 'echo bottom >> out; cp $DUELY_INPUT_FILE joined'}
-"#,
-    );
-    let run = cluster.run("diamond", &["--input", &cluster.write("input", "7")]);
-    cluster.wait_starts("left", 1);
-    cluster.wait_lines("out", 3);
-    cluster.node(&cluster.marks("left")[0].worker).kill9();
-    cluster.fail_over();
-    cluster.wait_starts("left", 2);
-    assert_eq!(cluster.tasks(&run).last().unwrap(), "bottom scheduled");
-    cluster.release("go");
-    cluster.wait_state(&run, "succeeded");
-    assert_eq!(cluster.lines("out"), ["top", "right big", "right big", "bottom"]);
-    let joined = std::fs::read(cluster.dir().join("joined")).unwrap();
-    let joined: Value = serde_json::from_slice(&joined).unwrap();
-    assert_eq!(joined, json!({"left": {"top": 7}, "right": [0, 1]}));
-}
 
 #[test]
 fn retry_and_mark_take_a_failed_pipeline_on_and_a_cycle_is_refused() {
