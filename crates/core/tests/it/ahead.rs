@@ -1,9 +1,10 @@
 //! Starts that are decided ahead of their time.
 
+use duely_core::{CheckedApply, Command, Input};
 use duely_proto::time::{MILLI, SECOND};
 use duely_proto::v1::{CancelOutcome, Submission};
 
-use crate::rig::{HOUR, Rig, after};
+use crate::rig::{HOUR, Rig, after, apply_request, delete, pause};
 
 /// A run of `a` is due in 10 ms, and the one slot has been claimed for it.
 fn nearly_due() -> Rig {
@@ -94,4 +95,35 @@ fn a_plain_run_does_not_get_ahead_of_one_that_outranks_it() {
     assert_eq!(rig.claim(1), None);
     rig.wait(10 * MILLI);
     assert_eq!(rig.claim(1).unwrap().job, "b");
+}
+
+#[test]
+fn the_answer_to_a_change_waits_until_the_runs_decided_before_it_are_due() {
+    let edit = apply_request("{name: a, priority: 1, run: {handler: noop}}");
+    for change in [
+        Command::Apply(CheckedApply::new(edit).unwrap()),
+        Command::PauseJob(pause("a", "")),
+        Command::PauseQueue(pause("default", "")),
+        delete("a"),
+    ] {
+        let mut rig = nearly_due();
+        rig.request(change);
+        rig.wait(10 * MILLI - 1);
+        assert_eq!(rig.reply(), None);
+        rig.wait(1);
+        assert!(rig.reply().unwrap().is_ok());
+    }
+}
+
+#[test]
+fn that_answer_waits_under_a_new_leader_and_through_a_handover_but_a_new_job_does_not() {
+    let mut rig = nearly_due();
+    rig.take_over();
+    rig.apply("{name: b, run: {handler: noop}}");
+    rig.request(delete("a"));
+    rig.send(Input::Yield);
+    assert_eq!(rig.reply(), None);
+    rig.wait(10 * MILLI);
+    assert!(rig.reply().unwrap().is_ok());
+    assert!(rig.node.leader().is_none());
 }

@@ -1,6 +1,7 @@
 //! The core as transcripts: commands and time go in, and records come out.
 
 mod ahead;
+mod amendments;
 mod attempts;
 mod backfill;
 mod damage;
@@ -13,6 +14,7 @@ mod gates;
 mod holes;
 mod leadership;
 mod maps;
+mod namespaces;
 mod operating;
 mod placement;
 mod policies;

@@ -1,5 +1,6 @@
 //! What users ask of the leader.
 
+use duely_core::{Amendment, NextStep};
 use duely_core::{CheckedApply, Command, Effect, Finished, Input, Refusal, Reply, RequestId};
 use duely_proto::time::duration;
 use duely_proto::v1::{self, cancel_request::Target};
@@ -129,15 +130,28 @@ impl Rig {
     }
 
     pub fn retry(&mut self, run: RunId) -> Result<Reply, Refusal> {
-        let runs = self.as_finished(&[run]);
-        self.ask(Command::Retry { namespace: String::new(), runs })
+        self.amend(Amendment::Retry(v1::RunRequest { id: run.to_string(), ..<_>::default() }))
     }
 
     pub fn mark(&mut self, run: RunId, task: &str, state: v1::RunState) -> Result<Reply, Refusal> {
         let (id, task, state) = (run.to_string(), task.into(), state.into());
-        let request = v1::MarkRequest { id, task, state, ..<_>::default() };
-        let finished = self.as_finished(&[run]);
-        self.ask(Command::Mark { request, finished })
+        self.amend(Amendment::Mark(v1::MarkRequest { id, task, state, ..<_>::default() }))
+    }
+
+    /// Takes the steps that a master's API would.
+    pub fn amend(&mut self, amendment: Amendment) -> Result<Reply, Refusal> {
+        let mut step = amendment.begin();
+        loop {
+            step = match step {
+                NextStep::Try(command) => amendment.after_reply(self.ask(command)),
+                NextStep::ReadHistory(id) => {
+                    let baseline = self.node.leader().unwrap().baseline();
+                    amendment.after_history(id, &baseline, self.as_finished(&[id]).runs.pop())
+                }
+                NextStep::Send(command) => return self.ask(command),
+                NextStep::Answer(answer) => return answer,
+            };
+        }
     }
 }
 
