@@ -16,7 +16,9 @@ trap 'rm -rf "$copy"' EXIT
     tar -xmf - -C "$copy"
 cd "$copy"
 
-[ $# -gt 0 ] || set -- duplicate-claim read-results lock-queue barrier-check damaged-record
+if [ $# -eq 0 ]; then
+    for patch in "$here"/*.patch; do set -- "$@" "$(basename "$patch" .patch)"; done
+fi
 status=0
 for name in "$@"; do
     git apply "$here/$name.patch"

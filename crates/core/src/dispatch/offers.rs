@@ -89,7 +89,8 @@ impl Offers {
         if urgent.is_empty() {
             return Vec::new();
         }
-        // The fast lane first; and the worker that was asked longest ago, which passes over a dead one.
+        // The fast lane first; and the worker that was asked longest ago, which passes over a dead
+        // one.
         urgent.sort_by_key(|(class, ..)| !class.fast);
         let is_asked =
             |it: &Claimant| !it.offered.is_empty() && now.mono - it.offered_at < OFFER_LAPSE;

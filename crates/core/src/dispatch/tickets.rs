@@ -1,8 +1,8 @@
 //! A queue's dispatch events that have not been claimed.
 //!
-//! The leader keeps exactly one out for each ready task, so the consumer group's lag is the backlog.
-//! No ticket belongs to a task. When there are too many the oldest are void, which the leader says
-//! with one number, that of the oldest valid one.
+//! The leader keeps exactly one out for each ready task, so the consumer group's lag is the
+//! backlog. No ticket belongs to a task. When there are too many the oldest are void, which the
+//! leader says with one number, that of the oldest valid one.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -93,7 +93,8 @@ impl Queues {
         self.active.remove(&id);
     }
 
-    /// Has the queue's topic created. That waits for a worker or a ready task, since a topic is costly.
+    /// Has the queue's topic created. That waits for a worker or a ready task, since a topic is
+    /// costly.
     pub fn open(&mut self, cx: &mut Context, id: QueueId) {
         let queue = &mut self.queues[id.0];
         if !std::mem::replace(&mut queue.is_open, true) {

@@ -58,7 +58,8 @@ pub(crate) fn run_record(id: RunId, run: &Run, state: RunState, with_stages: boo
     }
 }
 
-/// How a stage or a task shows, given the state of its run: none stays unfinished in a finished run.
+/// How a stage or a task shows, given the state of its run: none stays unfinished in a finished
+/// run.
 pub(super) fn left_as(state: RunState, run: RunState) -> RunState {
     match run {
         _ if state.is_final() || !run.is_final() => state,

@@ -20,7 +20,8 @@ pub(crate) fn task_key(identity: u64, at: TaskRef) -> String {
     format!("d{:010x}-{}-{}", identity >> 24, at.run.0, at.task.0)
 }
 
-/// The stage's phases so far, each with its number of tasks. One that has not begun shows as a task.
+/// The stage's phases so far, each with its number of tasks. One that has not begun shows as a
+/// task.
 fn phases(stage: &Stage) -> Vec<(Phase, u32)> {
     match stage.phase {
         _ if !stage.opened => vec![(Phase::Main, 1)],

@@ -29,8 +29,8 @@ pub(crate) fn look_at(definition: &Definition, due: Time) -> Time {
 }
 
 impl Lookahead {
-    /// Whether a run that is nearly due may be made ready now. It must not take the slot of one that
-    /// outranks it and has to wait for its time.
+    /// Whether a run that is nearly due may be made ready now. It must not take the slot of one
+    /// that outranks it and has to wait for its time.
     pub fn allows(&mut self, cx: &Context, definition: &Definition, due: Time) -> bool {
         let (namespace, queue) = (&definition.namespace, definition.plan(0).queue);
         let Some(job) = cx.state().jobs.get(&definition.job) else { return false };

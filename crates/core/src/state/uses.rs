@@ -1,4 +1,5 @@
-//! The things that a job names, so that each can be traced back to its jobs without reading them all.
+//! The things that a job names, so that each can be traced back to its jobs without reading them
+//! all.
 
 use duely_proto::or_default;
 use duely_proto::v1::{FollowUp, JobSpec, follow_up};

@@ -104,7 +104,8 @@ impl Entry {
         let able = || workers.able_for_stage(state, &definition, at.task.stage());
         let class = match (stage.targets.get(at.task.index() as usize), hash) {
             (Some(target), _) => {
-                // A run that is retried under a new version may not suit a worker that is still there.
+                // A run that is retried under a new version may not suit a worker that is still
+                // there.
                 let target = Some(WorkerId(*target)).filter(|target| able().contains(target));
                 Class { is_targeted: true, target, ..class }
             }
@@ -227,8 +228,8 @@ impl Entry {
     }
 }
 
-/// Rendezvous hashing, by name so that a worker gets its keys back after a restart. Only the keys of
-/// a worker that comes or goes move, and each retry goes to the next in the order.
+/// Rendezvous hashing, by name so that a worker gets its keys back after a restart. Only the keys
+/// of a worker that comes or goes move, and each retry goes to the next in the order.
 fn by_hash(
     state: &State,
     mut workers: Vec<WorkerId>,

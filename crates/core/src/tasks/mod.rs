@@ -265,8 +265,8 @@ impl Tasks {
         self.entries.iter().filter(|(_, entry)| is_chosen(entry)).map(|(at, _)| *at).collect()
     }
 
-    /// Works out anew where tasks wait. An offer that is out for one lapses with its place, which is
-    /// how a pause or a lower limit takes hold at once.
+    /// Works out anew where tasks wait. An offer that is out for one lapses with its place, which
+    /// is how a pause or a lower limit takes hold at once.
     fn reconsider(
         &mut self,
         cx: &mut Context,
