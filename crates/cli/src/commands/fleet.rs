@@ -147,7 +147,10 @@ impl Limit {
 }
 
 pub async fn locks(cx: &Context) -> Result<()> {
-    let locks = cx.api().list_locks(Default::default()).await?.locks;
+    let v1::ListLocksResponse { locks, total } = cx.api().list_locks(Default::default()).await?;
+    if total > locks.len() as u64 {
+        cx.warn(&[format!("only {} of {total} locks are listed, by most waiters", locks.len())]);
+    }
     let headings = ["LOCK", "RUN", "JOB", "WORKER", "TOKEN", "TAKEN", "WAITING"];
     cx.list(locks, "No lock is held or awaited.", headings, |lock| {
         let v1::Lock { key, run, job, worker, fencing_token, since, waiting } = lock;

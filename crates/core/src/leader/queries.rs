@@ -61,7 +61,11 @@ impl Leader {
         cluster::limits(&self.view(self.cx.now()), namespace)
     }
 
-    /// The locks that are held, those with the most waiters first.
+    pub fn lock_count(&self, namespace: &str) -> usize {
+        cluster::held_locks(&self.view(self.cx.now()), namespace).count()
+    }
+
+    /// Up to 1,000 of the locks that are held, those with the most waiters first.
     pub fn locks(&self, namespace: &str) -> Vec<v1::Lock> {
         cluster::locks(&self.view(self.cx.now()), namespace)
     }

@@ -165,12 +165,20 @@ pub(crate) fn limits(view: &View, namespace: &str) -> Vec<v1::Limit> {
     rows.into_values().collect()
 }
 
-pub(crate) fn locks(view: &View, namespace: &str) -> Vec<v1::Lock> {
-    let own = view.tasks.gates().in_use().filter_map(|(key, usage)| match key {
-        GateKey::Lock(lock) if &*lock.namespace == namespace => Some((&*lock.name, usage)),
+pub(crate) fn held_locks<'a>(
+    view: &'a View,
+    namespace: &'a str,
+) -> impl Iterator<Item = (&'a str, &'a Usage)> {
+    view.tasks.gates().in_use().filter_map(move |(key, usage)| match key {
+        GateKey::Lock(lock) if &*lock.namespace == namespace && !usage.holders.is_empty() => {
+            Some((&*lock.name, usage))
+        }
         _ => None,
-    });
-    let mut locks: Vec<_> = own.collect();
+    })
+}
+
+pub(crate) fn locks(view: &View, namespace: &str) -> Vec<v1::Lock> {
+    let mut locks: Vec<_> = held_locks(view, namespace).collect();
     locks.sort_by_key(|(_, usage)| std::cmp::Reverse(usage.waiters.len()));
     let row = |(key, usage): (&str, &Usage)| {
         let holder = view.tasks.get(*usage.holders.first()?)?;

@@ -197,3 +197,13 @@ fn a_paused_queue_starts_nothing_across_a_failover_and_others_go_on() {
     rig.ask(Command::ResumeQueue(pause("default", ""))).unwrap();
     assert_eq!(runs_of(&rig.run_all(1)), runs[1..]);
 }
+
+#[test]
+fn the_list_of_locks_is_bounded_and_the_count_is_not() {
+    let mut rig = Rig::with("{name: a, params: {n: '0'}, lock: 'l/{n}', run: {handler: noop}}");
+    rig.join(1, 1);
+    for number in 0..1_001 {
+        rig.submit("a", &[("n", &number.to_string())]);
+    }
+    assert_eq!((rig.locks().len(), rig.lock_count()), (1_000, 1_001));
+}

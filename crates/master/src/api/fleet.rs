@@ -69,6 +69,9 @@ async fn set_limit(call: Call, request: SetLimitRequest) -> Result<Done> {
 }
 
 async fn locks(call: Call, request: NamespaceRequest) -> Result<ListLocksResponse> {
-    let read = call.inspect(move |leader, _| leader.locks(&request.namespace));
-    Ok(ListLocksResponse { locks: read.await?.0 })
+    let read = call.inspect(move |leader, _| ListLocksResponse {
+        locks: leader.locks(&request.namespace),
+        total: leader.lock_count(&request.namespace) as u64,
+    });
+    Ok(read.await?.0)
 }

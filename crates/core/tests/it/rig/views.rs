@@ -88,6 +88,10 @@ impl Rig {
         self.leader().locks(DEFAULT)
     }
 
+    pub fn lock_count(&self) -> usize {
+        self.leader().lock_count(DEFAULT)
+    }
+
     pub fn why(&self, subject: impl ToString) -> String {
         self.explain(subject).cause
     }
