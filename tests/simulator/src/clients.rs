@@ -2,23 +2,27 @@
 
 use std::collections::BTreeMap;
 
-use duely_core::{Command, Input, Refusal, RefusalKind, Reply, RequestId};
-use duely_proto::v1::{JobSpec, Namespace, Submission};
+use duely_core::{
+    Amendment, Command, Input, NamespaceChange, Refusal, RefusalKind, Reply, RequestId,
+};
+use duely_proto::v1::{JobSpec, Submission};
 
 use crate::oracle::replies;
+use crate::steps::{self, HistoryRead};
 use crate::world::{Member, Pid, World};
-use crate::{isolation, master, workload};
+use crate::{isolation, master};
 
 /// What a reply is checked against, or leads to.
 pub enum Expecting {
     Nothing,
     Jobs(Vec<JobSpec>),
     Runs(Vec<Submission>),
-    /// The sync that precedes a change to finished runs, in this epoch.
-    Synced(u64),
+    /// The first try of an amendment, on a run that may be unfinished.
+    Tried(Amendment),
+    /// The sync that precedes a change to a finished run.
+    Synced(Box<HistoryRead>),
     Reopened,
-    /// Partition 0 places this namespace, and its own partition is then told.
-    Placed(Namespace),
+    FirstStep(NamespaceChange),
     /// It went to the wrong partition.
     Refusal,
 }
@@ -91,8 +95,13 @@ pub fn send(world: &mut World, leader: Member, command: Command, expecting: Expe
     world.clients.pending.insert(id, (leader, expecting));
     world.on(leader.pid, delay, move |world| {
         trace!(world, "request {} to {leader}: {command:?}", id.0);
-        master::give(world, leader, Input::Request { id, actor: "sim".into(), command });
+        master::give(world, leader, Input::Request { id, actor: actor_of(id), command });
     });
+}
+
+/// Each request has its own, so that the journal's audit entries show what it did.
+fn actor_of(id: RequestId) -> String {
+    format!("sim-{}", id.0)
 }
 
 pub fn take_reply(world: &mut World, id: RequestId, result: Result<Reply, Refusal>) {
@@ -100,17 +109,21 @@ pub fn take_reply(world: &mut World, id: RequestId, result: Result<Reply, Refusa
         panic!("[one-reply] request {} was answered twice", id.0);
     };
     world.count(if result.is_ok() { "requests acknowledged" } else { "requests refused" });
-    let oracle = world.oracle(leader.partition);
+    let (wall, oracle) = (world.clocks(leader.pid).wall, world.oracle(leader.partition));
+    if result.is_ok() {
+        replies::check_change_holds(oracle, &actor_of(id), leader.pid, wall);
+    }
     match (expecting, result) {
         (Expecting::Refusal, Ok(reply)) => {
             panic!("[no-crossover] {leader} answers request {}, not its own, with {reply:?}", id.0);
         }
-        (Expecting::Synced(epoch), Ok(_)) => workload::reopen(world, leader, epoch),
-        (Expecting::Placed(asked), Ok(Reply::Namespace(placed))) => {
-            isolation::check_placement(&placed);
-            if placed.partition != 0 {
-                request(world, placed.partition as usize, Command::PutNamespace(asked));
-            }
+        (Expecting::Tried(amendment), result) => {
+            let step = amendment.after_reply(result);
+            steps::take(world, leader.partition, amendment, step);
+        }
+        (Expecting::Synced(read), Ok(_)) => read.finish(world, leader.partition),
+        (Expecting::FirstStep(change), Ok(reply)) => {
+            steps::go_on_with(world, leader.partition, change, &reply)
         }
         (Expecting::Runs(runs), Ok(Reply::Submitted(response))) => {
             let answered = runs.iter().zip(&response.runs);

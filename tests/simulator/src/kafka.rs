@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use duely_core::Input;
+use duely_core::{Input, TopicOffsets, Trimmer};
 use duely_proto::frame;
 use duely_proto::store::Record;
 use duely_proto::time::SECOND;
@@ -24,12 +24,13 @@ pub struct Kafka {
     pub journal: Vec<(i64, Vec<u8>)>,
     /// The sound form of each record that is damaged, or was.
     pub damaged: BTreeMap<i64, Vec<u8>>,
-    /// The journal is trimmed below this.
-    pub start: i64,
+    /// Each topic is trimmed below this.
+    pub starts: TopicOffsets,
+    pub trimmer: Trimmer,
     /// Each snapshot's chunks, whole or not.
     pub snapshots: Vec<Vec<Vec<u8>>>,
-    /// How far each whole snapshot reaches.
-    pub verified: BTreeSet<i64>,
+    /// Where a master that starts on each whole snapshot reads on, by how far that reaches.
+    pub verified: BTreeMap<i64, TopicOffsets>,
     pub results: Vec<Vec<u8>>,
     pub submit: Vec<Vec<u8>>,
     /// The offsets that the messages on `rejects` name.
@@ -106,7 +107,7 @@ fn read_journal(world: &mut World, reader: Member) {
     let (now, kafka) = (world.clocks(reader.pid), &world.partitions[reader.partition].kafka);
     let master = world.masters.get_mut(&reader.pid).expect("it is running");
     let Replica { node, fetching, .. } = &mut master.replicas[reader.partition];
-    let is_behind_a_trim = node.position().offset < kafka.start;
+    let is_behind_a_trim = node.position().offset < kafka.starts.journal as i64;
     if is_behind_a_trim {
         let snapshot = snapshots::newest(kafka).expect("a trimmed journal has a snapshot");
         node.step(now, Input::Restore(Box::new(snapshot)));

@@ -42,6 +42,7 @@ mod progress;
 mod random;
 mod scenario;
 mod snapshots;
+mod steps;
 pub mod stored;
 mod worker;
 mod workload;

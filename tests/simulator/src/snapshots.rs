@@ -1,12 +1,12 @@
 //! The `snapshots` topic, and the trimming that it allows.
 
-use duely_core::{Snapshot, SnapshotReader};
+use duely_core::{Snapshot, SnapshotReader, TopicOffsets};
 use duely_proto::frame;
 use duely_proto::store::SnapshotChunk;
 
 use crate::kafka::Kafka;
 use crate::random::Random;
-use crate::world::World;
+use crate::world::{Partition, World};
 
 /// Reads one snapshot's chunks. `None` unless they are all there and sound.
 pub fn read(chunks: &[Vec<u8>]) -> Option<Snapshot> {
@@ -66,11 +66,26 @@ pub fn take_regularly(world: &mut World, partition: usize) {
         "at {offset}:\nwritten {snapshot:?}\nread    {restored:?}"
     );
     world.count("snapshots");
-    let kafka = &mut world.partitions[partition].kafka;
+    let Partition { kafka, oracle, .. } = &mut world.partitions[partition];
+    let (journal, snapshots) = (offset as u64, kafka.snapshots.len() as u64);
+    let reads_from =
+        TopicOffsets { journal, snapshots, ..TopicOffsets::needed_by(snapshot.state()) };
     kafka.snapshots.push(chunks);
-    kafka.verified.insert(offset);
-    let second_newest = kafka.verified.iter().nth_back(1);
-    kafka.start = second_newest.copied().unwrap_or(0);
+    kafka.verified.insert(offset, reads_from);
+    kafka.trimmer.allow(journal);
+    let needed = TopicOffsets::needed_by(oracle.committed());
+    if let Some(cuts) = kafka.trimmer.cuts(needed, kafka.verified.values().rev().copied()) {
+        kafka.starts = cuts;
+    }
+    // The newest may turn out to be unsound.
+    for own in kafka.verified.values().rev().take(2) {
+        let TopicOffsets { journal, results, submit, snapshots } = kafka.starts;
+        let is_kept = journal <= own.journal
+            && results <= own.results
+            && submit <= own.submit
+            && snapshots <= own.snapshots;
+        check!(is_kept, "trim-keeps", "{:?} cuts into the snapshot {own:?}", kafka.starts);
+    }
 }
 
 pub fn write_torn(world: &mut World, partition: usize) {
@@ -90,7 +105,7 @@ fn of_any_master(world: &mut World, partition: usize) -> Option<(Snapshot, Vec<V
 
 /// The whole snapshot that reaches furthest.
 pub fn newest(kafka: &Kafka) -> Option<Snapshot> {
-    let furthest = kafka.verified.last()?;
+    let furthest = kafka.verified.keys().last()?;
     let mut whole = kafka.snapshots.iter().rev().filter_map(|chunks| read(chunks));
     whole.find(|snapshot| snapshot.position().offset == *furthest)
 }

@@ -1,6 +1,6 @@
 //! What users and operators ask for. Each partition has its own workers, jobs and requests.
 
-use duely_core::{CheckedApply, Command, Finished};
+use duely_core::{Amendment, CheckedApply, Command, NamespaceChange};
 use duely_proto::time::{MILLI, SECOND, duration, timestamp};
 use duely_proto::v1::cancel_request::Target;
 use duely_proto::v1::{self, JobSpec, RunState, Submission, submission, submit_message};
@@ -10,8 +10,8 @@ use prost::Message;
 
 use crate::clients::{self, Expecting, request, request_expecting, request_later};
 use crate::jobs::{self, LIMITS, QUEUES, job_name};
-use crate::world::{Member, NAMESPACES, START_TIME, World};
-use crate::{isolation, kafka, worker};
+use crate::world::{NAMESPACES, START_TIME, World};
+use crate::{isolation, kafka, steps, worker};
 
 const TASK_NAMES: [&str; 8] = ["", "", "main", "shard-1", "map-0", "split", "s0", "s1/copy-0"];
 
@@ -56,8 +56,7 @@ fn has_namespace(world: &World, partition: usize) -> bool {
 }
 
 fn put_namespace(world: &mut World, namespace: v1::Namespace) {
-    let command = Command::PutNamespace(namespace.clone());
-    request_expecting(world, 0, command, Expecting::Placed(namespace));
+    steps::change_namespace(world, NamespaceChange::Put(namespace));
 }
 
 fn act(world: &mut World, partition: usize) {
@@ -74,14 +73,8 @@ fn act(world: &mut World, partition: usize) {
             edit_job(world, partition, number);
         }
         54..68 => cancel(world, partition),
-        68..76 if !world.clients.are_reopening(partition) => {
-            if let Some(leader) = world.any_leader(partition)
-                && let Some(epoch) = world.node(leader).leader().map(|it| it.epoch())
-            {
-                clients::send(world, leader, Command::Sync, Expecting::Synced(epoch));
-            }
-        }
-        68..94 => operate(world, partition),
+        68..76 => amend_finished(world, partition),
+        76..94 => operate(world, partition),
         _ => administer(world, partition),
     }
 }
@@ -193,49 +186,52 @@ fn any_unfinished(world: &mut World, partition: usize) -> RunId {
     RunId(world.rng.any(world.partitions[partition].oracle.unfinished()).unwrap_or(first))
 }
 
-fn cancel(world: &mut World, partition: usize) {
-    let namespace = namespace(partition);
-    let cancel = |namespace, target| Command::Cancel(v1::CancelRequest { namespace, target });
-    let command = match world.rng.below(8) {
-        0..3 => cancel(namespace, Some(Target::Id(any_unfinished(world, partition).to_string()))),
-        3..5 => cancel(namespace, Some(Target::Key(any_key(world)))),
-        5 => {
-            let runs = vec![any_unfinished(world, partition), any_unfinished(world, partition)];
-            Command::CancelMany { namespace, runs, filter: String::new() }
-        }
-        _ => {
-            let run = any_unfinished(world, partition);
-            mark(world, partition, run, Finished::default())
-        }
-    };
-    request(world, partition, command);
+fn cancel_request(partition: usize, target: Target) -> Amendment {
+    Amendment::Cancel(v1::CancelRequest { namespace: namespace(partition), target: Some(target) })
 }
 
-fn mark(world: &mut World, partition: usize, run: RunId, finished: Finished) -> Command {
+fn cancel(world: &mut World, partition: usize) {
+    let run = any_unfinished(world, partition);
+    let amendment = match world.rng.below(8) {
+        0..3 => cancel_request(partition, Target::Id(run.to_string())),
+        3..5 => cancel_request(partition, Target::Key(any_key(world))),
+        5 => {
+            let (namespace, runs) =
+                (namespace(partition), vec![run, any_unfinished(world, partition)]);
+            return request(
+                world,
+                partition,
+                Command::CancelMany { namespace, runs, filter: String::new() },
+            );
+        }
+        _ => mark(world, partition, run),
+    };
+    steps::amend(world, partition, amendment);
+}
+
+fn mark(world: &mut World, partition: usize, run: RunId) -> Amendment {
     world.oracle(partition).may_be_marked(run.0);
-    let request = v1::MarkRequest {
+    Amendment::Mark(v1::MarkRequest {
         namespace: namespace(partition),
         id: run.to_string(),
         state: world.rng.of(&[RunState::Succeeded, RunState::Failed]).into(),
         task: world.rng.of(&TASK_NAMES).into(),
-    };
-    Command::Mark { request, finished }
+    })
 }
 
-/// Retries or marks a finished run. History has all that the sync covered, because the oracle has.
-pub fn reopen(world: &mut World, leader: Member, epoch: u64) {
-    let oracle = &mut world.partitions[leader.partition].oracle;
-    let failed = oracle
-        .finished()
-        .filter(|ended| ended.run.as_ref().is_some_and(|run| run.state() != RunState::Succeeded));
-    let Some(ended) = world.rng.any(failed).cloned() else { return };
-    let (run, runs) = (RunId(ended.id), Finished { epoch, runs: vec![ended] });
-    oracle.may_be_reopened(run.0);
-    let command = match world.rng.percent(70) {
-        true => Command::Retry { namespace: namespace(leader.partition), runs },
-        false => mark(world, leader.partition, run, runs),
+/// Retries, marks or cancels a finished run that did not succeed.
+fn amend_finished(world: &mut World, partition: usize) {
+    let finished = world.partitions[partition].oracle.finished();
+    let failed =
+        finished.filter(|it| it.run.as_ref().is_some_and(|run| run.state() != RunState::Succeeded));
+    let Some(run) = world.rng.any(failed).map(|ended| RunId(ended.id)) else { return };
+    let (namespace, id) = (namespace(partition), run.to_string());
+    let amendment = match world.rng.below(10) {
+        0..6 => Amendment::Retry(v1::RunRequest { namespace, id }),
+        6..9 => mark(world, partition, run),
+        _ => cancel_request(partition, Target::Id(id)),
     };
-    clients::send(world, leader, command, Expecting::Reopened);
+    steps::amend(world, partition, amendment);
 }
 
 fn request_and_undo(world: &mut World, partition: usize, command: Command, undo: Command) {
@@ -311,7 +307,10 @@ pub fn administer(world: &mut World, partition: usize) {
         1 if has_namespace(world, world.partitions.len() - 1) => {
             put_namespace(world, v1::Namespace { name: other, ..<_>::default() });
         }
-        2 => request(world, 0, Command::DeleteNamespace(v1::NamespaceRequest { namespace: other })),
+        2 => {
+            let request = v1::NamespaceRequest { namespace: other };
+            steps::change_namespace(world, NamespaceChange::Delete(request));
+        }
         3 => {
             let token = v1::Token { name, role: v1::Role::Viewer.into(), ..<_>::default() };
             let hash = world.rng.bytes();

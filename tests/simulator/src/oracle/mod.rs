@@ -77,6 +77,10 @@ pub struct Oracle {
     pub jobs: Jobs,
     /// The jobs whose runs the last batch made ready ahead of their time.
     pub decided_ahead: Vec<Rc<JobSpec>>,
+    /// The latest due time of a run that this epoch has activated.
+    decided_until: i64,
+    /// What that was at each edit, pause or delete, by the actor who asked for it.
+    changes: BTreeMap<String, i64>,
     paused_queues: BTreeSet<String>,
     limits: BTreeMap<String, u32>,
     /// Each worker, and whether it is draining.
@@ -125,6 +129,8 @@ impl Oracle {
             quotas: Quotas::new(config.max_pending_runs),
             jobs: Jobs::default(),
             decided_ahead: Vec::new(),
+            decided_until: 0,
+            changes: <_>::default(),
             paused_queues: <_>::default(),
             limits: <_>::default(),
             workers: <_>::default(),
@@ -232,7 +238,7 @@ impl Oracle {
                     self.epoch()
                 );
                 self.count("epochs");
-                self.leader = leader.id as Pid;
+                (self.leader, self.decided_until) = (leader.id as Pid, 0);
             }
             Ok(Read::Batch { batch, .. }) => {
                 self.read_batch(offset, batch.decode().expect("a leader wrote it"));
@@ -330,6 +336,12 @@ impl Oracle {
             }
             Kind::NamespacePut(namespace) if namespace.name == self.namespace => {
                 self.quotas.set(namespace);
+            }
+            Kind::Audit(entry) => {
+                let is_edit = entry.action == "job.apply" && entry.detail != "version 1";
+                if is_edit || matches!(&*entry.action, "job.delete" | "job.pause" | "queue.pause") {
+                    self.changes.insert(entry.actor, self.decided_until);
+                }
             }
             Kind::FormatRaised(_) => self.count("formats raised"),
             _ => {}

@@ -11,6 +11,7 @@ use prost::Message;
 
 use super::Oracle;
 use super::runs::Run;
+use crate::world::Pid;
 
 /// The number that sets a submission apart from all others.
 fn number_of(input: &str) -> u64 {
@@ -74,6 +75,18 @@ pub fn check_submitted(oracle: &Oracle, asked: &Submission, told: &Submitted) {
 pub fn check_applied(oracle: &Oracle, spec: &JobSpec, version: u32) {
     let is_kept = oracle.jobs.has_version(spec, version);
     check!(is_kept, "acknowledged-is-kept", "{} {version}", spec.name);
+}
+
+/// An edit, a pause or a delete holds for every run that is due after its answer. So no run that was
+/// decided before it may be due after `wall`, the time of that answer on its master's clock.
+pub fn check_change_holds(oracle: &mut Oracle, actor: &str, master: Pid, wall: i64) {
+    if let Some(due) = oracle.changes.remove(actor).filter(|_| !oracle.stepped.contains(&master)) {
+        check!(
+            due <= wall,
+            "change-holds",
+            "{actor} is answered at {wall}, before a run due at {due}"
+        );
+    }
 }
 
 pub fn check_backfilled(oracle: &Oracle, id: &str) {

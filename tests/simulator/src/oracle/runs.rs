@@ -215,6 +215,7 @@ impl Oracle {
             check!(has_room, "overlap-policy", "r-{id} is active beside {all} others");
         }
         self.decided_ahead.extend((run.due > self.latest_wall).then(|| run.spec.clone()));
+        self.decided_until = self.decided_until.max(run.due);
         self.unfinished_run(id).active = true;
     }
 
