@@ -112,11 +112,16 @@ pub(crate) async fn read_next(
     topic: &str,
 ) -> Result<(Vec<Record>, Box<dyn Reader>)> {
     let silent = |cause: String| Error::Unavailable { operation: format!("read {topic}"), cause };
-    let poll = move || (reader.poll(Duration::from_secs(5)), reader);
+    // One reader must keep asking for this long before the back end can say why it is stuck.
+    let poll = move || {
+        let mut polls = (0..30).map(|_| reader.poll(Duration::from_secs(1)));
+        let answer = polls.find(|polled| !polled.as_ref().is_ok_and(Vec::is_empty));
+        (answer.unwrap_or(Ok(Vec::new())), reader)
+    };
     let polled = tokio::task::spawn_blocking(poll).await;
     let (records, reader) = polled.map_err(|error| silent(error.to_string()))?;
     match records? {
-        records if records.is_empty() => Err(silent("no answer in 5 s".into())),
+        records if records.is_empty() => Err(silent("no answer in 30 s".into())),
         records => Ok((records, reader)),
     }
 }
