@@ -4,7 +4,7 @@ use duely_proto::RunId;
 use duely_proto::store::{RunEnded, RunExtras, StoredRun, Waiting};
 use duely_proto::v1::{RunState, Trigger};
 
-use crate::checks::check_params;
+use crate::checks::{check_params, find_namespace};
 use crate::refusal::Refusal;
 use crate::state::{Definition, Progress, State, outputs};
 use crate::time::{Span, Time};
@@ -17,6 +17,7 @@ pub(super) fn reopened(
     rerun: bool,
     now: Time,
 ) -> Result<StoredRun, Refusal> {
+    find_namespace(state, ns)?;
     let record = ended.run.filter(|run| run.namespace == ns);
     let record = record.ok_or_else(|| Refusal::not_found("it is not in this namespace"))?;
     let refuse = |cause: &str| Refusal::precondition(cause);

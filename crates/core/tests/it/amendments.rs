@@ -65,3 +65,12 @@ fn history_that_was_read_under_an_earlier_leader_reopens_nothing() {
     let NextStep::Send(command) = retry.after_history(run, &baseline, ended) else { panic!() };
     assert_eq!(rig.ask(command).unwrap_err().kind, RefusalKind::NotLeader);
 }
+
+#[test]
+fn a_run_of_another_partitions_namespace_is_not_reopened() {
+    let (mut rig, run) = failed_run();
+    let mut runs = rig.as_finished(&[run]);
+    runs.runs[0].run.as_mut().unwrap().namespace = "team".into();
+    let refusal = rig.ask(Command::Retry { namespace: "team".into(), runs }).unwrap_err();
+    assert!(refusal.message.contains("there is no namespace \"team\""), "{refusal}");
+}
