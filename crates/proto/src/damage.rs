@@ -62,8 +62,9 @@ impl Damage {
         let (epoch, barrier, sequence) = next;
         let is_barrier = matches!(record.kind, Some(record::Kind::Leader(_)));
         let (damaged, is_certain) = if counts {
-            // A barrier's sequence is 0 when its writer does not say how far it had read.
-            let is_unexplained = record.sequence == 0 && self.hole.is_some();
+            // A barrier's writer may have stopped reading before the hole, so its sequence alone
+            // does not show that the hole is harmless. It must say so, with `more`.
+            let is_unexplained = self.hole.is_some() && !record.more;
             if !(is_barrier && (record.sequence > sequence || is_unexplained)) {
                 *self = Damage { last_likely: self.last_likely, ..Damage::default() };
                 return false;

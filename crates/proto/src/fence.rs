@@ -179,24 +179,29 @@ impl Pen {
     /// Gives the pen, and the barrier record that opens its epoch.
     pub fn open(partition: u32, epoch: u64, barrier: u64, leader: MasterInfo) -> (Pen, Vec<u8>) {
         let pen = Pen { partition, epoch, barrier, sequence: 0, format: formats::FIRST };
-        pen.with_barrier(leader)
+        pen.with_barrier(leader, false)
     }
 
-    /// Like [`Pen::open`], for the epoch after `read`. Its barrier carries the sequence on, which
-    /// lets later readers notice that the last records of the old epoch are gone.
+    /// Like [`Pen::open`], for the epoch after what `fence` has read. Its barrier carries the
+    /// sequence on, which lets later readers notice that the last records of the old epoch are gone.
+    ///
+    /// If `fence` has a hole, the barrier says that nothing committed was lost there. Only the old
+    /// epoch's own leader can know that.
     pub fn after(
         partition: u32,
-        read: Position,
+        fence: &Fence,
         barrier: u64,
         leader: MasterInfo,
     ) -> (Pen, Vec<u8>) {
+        let read = fence.position();
         let (epoch, sequence) = (read.epoch.wrapping_add(1), read.sequence.wrapping_add(1));
-        Pen { partition, epoch, barrier, sequence, format: formats::FIRST }.with_barrier(leader)
+        let pen = Pen { partition, epoch, barrier, sequence, format: formats::FIRST };
+        pen.with_barrier(leader, fence.hole().is_some())
     }
 
-    fn with_barrier(self, leader: MasterInfo) -> (Pen, Vec<u8>) {
+    fn with_barrier(self, leader: MasterInfo, closes_hole: bool) -> (Pen, Vec<u8>) {
         let leader = MasterInfo { format: 0, ..leader };
-        let record = self.record(record::Kind::Leader(leader), 0, false);
+        let record = self.record(record::Kind::Leader(leader), 0, closes_hole);
         (self, record)
     }
 

@@ -381,9 +381,9 @@ impl Node {
         if let Some(Hole { offset, .. }) = self.hole() {
             return self.stand_down(&format!("the journal lacks a record at offset {offset}"));
         }
-        let (read, barrier) = (self.position(), self.rng.next_u64());
+        let barrier = self.rng.next_u64();
         let (pen, record) =
-            Pen::after(self.config.partition, read, barrier, self.config.me.clone());
+            Pen::after(self.config.partition, &self.fence, barrier, self.config.me.clone());
         self.effects.extend([Effect::OpenWriter { barrier }, Effect::Append(record)]);
         let step = Step::Announcing { pen, written: now.wall };
         self.role = Role::Candidate { step, moved: now.mono };

@@ -6,7 +6,7 @@ use duely_proto::{RunId, or_default};
 
 use super::reopen::{cannot_reopen, reopened};
 use crate::attempts::Attempts;
-use crate::checks::{no_unfinished_run, parse_run_id};
+use crate::checks::{find_namespace, no_unfinished_run, parse_run_id};
 use crate::command::{Finished, Reply};
 use crate::context::Context;
 use crate::records::find_task;
@@ -33,6 +33,7 @@ pub(crate) fn mark(
             "state: a run or a task can be marked only succeeded or failed",
         ));
     }
+    find_namespace(cx.state(), ns)?;
     let is_whole = request.task.is_empty();
     let task_in =
         |progress| (!is_whole).then(|| markable(id, progress, &request.task, state)).transpose();

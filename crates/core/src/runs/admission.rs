@@ -53,12 +53,18 @@ pub(crate) fn admit(
     let Some(namespace) = new.first().map(|run| &run.definition.namespace) else {
         return Ok(Vec::new());
     };
-    if !matches!(source, Source::Schedule(_) | Source::Alert) {
-        let bytes = new.iter().map(|run| run.extras.encoded_len() as u64).sum();
-        check_room(cx, namespace, new.len() as u64, bytes)?;
-    }
     let is_submitted = matches!(source, Source::Api | Source::Topic);
     let rate = if is_submitted { SubmitRates::rate(cx.state(), namespace) } else { 0 };
+    if !matches!(source, Source::Schedule(_) | Source::Alert) {
+        // A run that is slowed also stores until when.
+        let slowed = if rate == 0 {
+            0
+        } else {
+            RunExtras { asked_us: i64::MAX, ..<_>::default() }.encoded_len()
+        };
+        let bytes = new.iter().map(|run| (run.extras.encoded_len() + slowed) as u64).sum();
+        check_room(cx, namespace, new.len() as u64, bytes)?;
+    }
     if source == Source::Api {
         runs.rates.check(cx, namespace, new.len(), rate)?;
     }

@@ -1,7 +1,7 @@
 //! Journals with damaged or missing records, and input topics that were made anew.
 
 use duely_core::{Config, Effect, Input, InputTopic, Node};
-use duely_proto::fence::Pen;
+use duely_proto::fence::{Fence, Pen};
 use duely_proto::time::SECOND;
 
 use crate::rig::{Rig, node, submission};
@@ -113,7 +113,8 @@ fn an_idle_leader_shows_that_what_looks_like_its_next_record_is_junk() {
 #[test]
 fn a_leader_stops_when_the_barrier_that_deposed_it_is_damaged() {
     let (mut rig, _) = with_runs(1);
-    let (mut rival, mut barrier) = Pen::after(0, rig.node.position(), 5, <_>::default());
+    let (mut rival, mut barrier) =
+        Pen::after(0, &Fence::at(rig.node.position()), 5, <_>::default());
     damage(&mut barrier);
     rig.append(barrier);
     rig.append(rival.write(b"").remove(0));

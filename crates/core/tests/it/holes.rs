@@ -11,14 +11,15 @@ fn read(records: &[Vec<u8>]) -> Fence {
 
 /// A barrier and this many batches.
 fn epoch(batches: u8) -> (Pen, Vec<Vec<u8>>) {
-    let (mut pen, barrier) = Pen::after(0, <_>::default(), 0x0123_4567_89ab_cdef, <_>::default());
+    let (mut pen, barrier) =
+        Pen::after(0, &Fence::default(), 0x0123_4567_89ab_cdef, <_>::default());
     let mut records = vec![barrier];
     records.extend((1..=batches).flat_map(|batch| pen.write(&[batch])));
     (pen, records)
 }
 
 fn next_barrier(records: &[Vec<u8>]) -> Vec<u8> {
-    Pen::after(0, read(records).position(), 11, <_>::default()).1
+    Pen::after(0, &read(records), 11, <_>::default()).1
 }
 
 fn damaged(offset: i64, is_certain: bool) -> Option<Hole> {
@@ -68,7 +69,10 @@ fn the_next_barrier_shows_whether_the_last_record_of_an_epoch_was_committed() {
     let silent = Pen::open(0, 2, 11, <_>::default()).1;
     let hole = |tail: &[Vec<u8>]| read(&[&sound[..2], tail].concat()).hole();
     let cut = sound[2][..20].to_vec();
-    assert_eq!(hole(&[cut.clone(), before]), None);
+    let by_its_writer = next_barrier(&[&sound[..2], std::slice::from_ref(&cut)].concat());
+    assert_eq!(hole(&[cut.clone(), by_its_writer]), None);
+    // The record landed, and counted, after this barrier's writer had read to the end.
+    assert_eq!(hole(&[cut.clone(), before]), damaged(2, true));
     assert_eq!(hole(&[cut, silent]), damaged(2, true));
     assert_eq!(hole(&[b"junk".to_vec(), after.clone()]), damaged(2, true));
     assert_eq!(hole(&[after]), Some(Hole { offset: 2, is_damaged: false, is_certain: true }));
@@ -77,7 +81,7 @@ fn the_next_barrier_shows_whether_the_last_record_of_an_epoch_was_committed() {
 #[test]
 fn a_rivals_barrier_does_not_stand_in_for_a_damaged_one() {
     let (_, mut records) = epoch(1);
-    records.insert(1, Pen::after(0, <_>::default(), 11, <_>::default()).1);
+    records.insert(1, Pen::after(0, &Fence::default(), 11, <_>::default()).1);
     records[0].pop();
     assert_eq!(read(&records).hole(), damaged(0, true));
 }

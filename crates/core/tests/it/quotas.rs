@@ -171,3 +171,16 @@ fn a_repeated_key_needs_no_room() {
     assert_eq!(rig.try_submit(vec![keyed("j", "k")]), Ok(vec![(run, true)]));
     assert_eq!(rig.try_submit(vec![keyed("j", "new")]).unwrap_err().kind, RefusalKind::Exhausted);
 }
+
+#[test]
+fn what_a_slowed_run_stores_counts_towards_the_quota_on_bytes() {
+    let mut rig = Rig::with("{name: a, run: {handler: noop}}");
+    rig.set_quotas(v1::Namespace {
+        max_submit_rate: 1,
+        max_pending_bytes: Some(25),
+        ..<_>::default()
+    });
+    (0..10).for_each(|_| rig.produce("default", "a"));
+    let counts = rig.node.state().counts("default");
+    assert_eq!((counts.pending_runs, counts.pending_bytes), (3, 18));
+}
