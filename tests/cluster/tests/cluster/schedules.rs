@@ -167,7 +167,9 @@ fn a_backfill_runs_each_instant_of_its_range_at_the_given_pace() {
          run: {shell: 'echo $DUELY_DUE_MS >> out; sleep 0.1; echo end >> out'}}",
     );
     let range = "job backfill report --from 2020-01-01 --to 2023-01-01";
-    assert_eq!(json(&cluster, &format!("{range} --dry-run")), json!({"count": 4, "runs": []}));
+    let plan = json(&cluster, &format!("{range} --dry-run"));
+    assert_eq!((&plan["count"], &plan["runs"]), (&json!(4), &json!([])));
+    assert_eq!(plan["instants"][3]["due"], "2023-01-01T00:00:00.000000Z");
     assert_eq!(json(&cluster, &format!("{range} --wait"))["count"], 4);
     let years = ["1577836800000", "1609459200000", "1640995200000", "1672531200000"];
     assert_eq!(cluster.lines("out"), years.map(|due| [due, "end"]).concat());

@@ -49,7 +49,8 @@ pub fn a_damaged_record_is_named_and_never_skipped(cluster: &Cluster, kafka: &Ka
     master.kill9();
     flip(kafka, &journal, LENGTH);
     let master = cluster.master("m1", &[]);
-    wait_unready(&master, &[&format!("cannot read topic {journal} at offset 0")]);
+    let cause = format!("cannot read topic {journal} at offset");
+    wait_unready(&master, &[&cause, "but Kafka sends no records"]);
     flip(kafka, &journal, LENGTH);
     master.wait_ready();
 }
