@@ -221,6 +221,10 @@ impl Oracle {
     }
 
     pub fn read(&mut self, offset: i64, appended: i64, record: &[u8]) {
+        // A master cannot always tell junk from a damaged record. Here nothing is damaged yet.
+        let is_junk = frame::decode::<Record>(frame::JOURNAL, record).is_err();
+        let inert = is_junk.then(|| frame::encode(frame::JOURNAL, &Record::default()));
+        let record = inert.as_deref().unwrap_or(record);
         let input = Input::Journal { offset, appended: Some(appended), payload: record.to_vec() };
         self.replica.step(Now::default(), input);
         self.replica.flush(Now::default());
