@@ -90,7 +90,7 @@ export function Latency() {
             </Card>
           ) : (
             <>
-              {latency.total && <Verdict total={latency.total} />}
+              {latency.total && <Conclusion total={latency.total} />}
               <Card title="Lateness" note="mean, from due to started">
                 <Lateness latency={latency} />
               </Card>
@@ -112,7 +112,7 @@ export function Latency() {
 }
 
 /** Under a second, lateness is the ordinary cost of dispatch and needs no advice. */
-function Verdict({ total: { lateness, dominant } }: { total: LatencyRow }) {
+function Conclusion({ total: { lateness, dominant } }: { total: LatencyRow }) {
   const p99 = lateness?.p99_ms ?? 0;
   const title = `Half of all attempts started within ${span(lateness?.p50_ms ?? 0)} of their due time, and 99% within ${span(p99)}.`;
   return (

@@ -37,7 +37,7 @@ fn peer(name: &str, poll_ms: u32, runs: u32, rate: u32) -> f64 {
     figure.unwrap_or_else(|| panic!("no {field} in {line}"))
 }
 
-fn verdict(is_met: bool) -> &'static str {
+fn met_or_missed(is_met: bool) -> &'static str {
     if is_met { "met" } else { "missed" }
 }
 
@@ -70,7 +70,7 @@ pub fn compare(plot: &Path) {
             figures.get("p50_ms"),
             cells.join(" | "),
             own / best,
-            verdict(own / best <= target),
+            met_or_missed(own / best <= target),
             figures.get("via_topic") * 100.0,
         );
         drain = f64::from(runs) * 1000.0 / best;

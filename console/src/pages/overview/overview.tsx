@@ -57,7 +57,7 @@ export function Overview() {
   );
 }
 
-const VERDICTS = {
+const HEADLINES = {
   LEVEL_UNSPECIFIED: "Health is unknown",
   LEVEL_OK: "Healthy",
   LEVEL_WARNING: "Needs attention",
@@ -71,7 +71,7 @@ function Health({ status }: { status: Status }) {
     <section class="card health" data-tone={tone} aria-label="Health">
       <header>
         <Icon size={18} />
-        <h2>{VERDICTS[status.health]}</h2>
+        <h2>{HEADLINES[status.health]}</h2>
         <span class="muted">
           {status.leader ? `${status.leader} leads` : "No master leads"}, with{" "}
           {plural(status.workers, "worker")}.
