@@ -106,7 +106,8 @@ impl Site {
     /// The index of the master that says it leads, if one does just now.
     pub fn leader(&self) -> Option<usize> {
         let ask = self.client.api().get_status(v1::NamespaceRequest::default());
-        let status = block_on(async { tokio::time::timeout(Duration::from_secs(2), ask).await });
+        // On a busy machine, status first waits 2 s for history.
+        let status = block_on(async { tokio::time::timeout(Duration::from_secs(5), ask).await });
         let name = status.ok()?.ok()?.leader;
         self.masters.iter().position(|master| master.name() == name)
     }
