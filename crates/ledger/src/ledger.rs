@@ -209,6 +209,9 @@ impl Ledger {
                 self.linked = true;
                 self.attempts.effects.retain(|effect| !matches!(effect, Effect::Send(_)));
                 self.unsent = self.asked.values().map(|asked| asked.claim).collect();
+                // A leader refuses a repeated claim whose run is stopping. But one that has since
+                // forgotten this worker may grant it another task, which the old order is not for.
+                self.asked.values_mut().for_each(|asked| asked.killed = false);
                 self.next_heartbeat = now;
             }
             Some(to_worker::Kind::Answers(answers)) => self.answers(now, answers),

@@ -119,8 +119,10 @@ impl Dispatch {
                 }
             } else if claim.id <= worker.last_claim {
                 answers.refused.push(claim.id);
-            } else if claimant.claims.back().is_none_or(|last| last.id < claim.id) {
-                claimant.claims.push_back(claim);
+            } else if let Err(position) =
+                claimant.claims.binary_search_by_key(&claim.id, |it| it.id)
+            {
+                claimant.claims.insert(position, claim);
             }
         }
         self.answer(cx, id, answers, false);

@@ -1,7 +1,7 @@
 //! Rare combinations of clock steps, edits and retries, which sweeps of the simulator reach.
 
 use duely_proto::time::{MILLI, SECOND};
-use duely_proto::wire::{Ending, Outcome};
+use duely_proto::wire::{Claim, Claims, Ending, Outcome, from_worker};
 
 use crate::rig::{MINUTE, Rig, run_of, runs_of, tasks_of};
 
@@ -59,4 +59,13 @@ fn runs_that_wait_keep_apart_and_pass_their_state_on_when_their_job_stops_being_
         let outcome = Outcome { state: Some(left.into()), ..<_>::default() };
         rig.end_with(grant, Ending::Succeeded, outcome);
     }
+}
+
+#[test]
+fn claims_that_arrive_out_of_order_are_each_answered_once() {
+    let mut rig = Rig::with("{name: j, run: {handler: noop}}").and_workers(1, 2);
+    rig.submit_many("j", 3);
+    let claims = [2, 1, 2].map(|id| Claim { id, ..Claim::default() }).into();
+    rig.say(1, from_worker::Kind::Claims(Claims { claims }));
+    assert_eq!(rig.answers(), (2, 0));
 }

@@ -149,6 +149,19 @@ fn a_kill_stops_once_and_one_that_overtakes_its_grant_prevents_the_start() {
 }
 
 #[test]
+fn a_kill_from_an_earlier_link_does_not_apply_to_what_a_repeated_claim_is_granted() {
+    let transcript = "
+        > offer 1
+        < claim 1
+        > kill 1; unlinked; welcome
+        < claim 1
+        < beat [1]
+        > grant 1
+        < start 1";
+    check(1, 0, transcript);
+}
+
+#[test]
 fn an_attempt_that_the_leader_has_ended_keeps_its_slot_until_it_is_gone() {
     let transcript = "
         > ticket 0; ticket 1

@@ -263,7 +263,7 @@ impl Rig {
         self.say(worker, from_worker::Kind::Hello(hello));
     }
 
-    fn say(&mut self, worker: u64, kind: from_worker::Kind) {
+    pub fn say(&mut self, worker: u64, kind: from_worker::Kind) {
         let message = wire::FromWorker { kind: Some(kind) };
         self.send(Input::Link { link: LinkId(worker), message });
     }
