@@ -50,16 +50,17 @@ impl Class {
         !self.fast && !self.is_targeted && self.labels.is_empty() && self.worker.is_empty()
     }
 
-    pub fn is_handled_by(&self, worker: &WorkerInfo) -> bool {
+    /// `secrets` are those that the worker offers now.
+    pub fn is_handled_by(&self, worker: &WorkerInfo, secrets: &[String]) -> bool {
         worker.handlers.contains(&self.capability)
-            && self.secrets.iter().all(|name| worker.secrets.contains(name))
+            && self.secrets.iter().all(|name| secrets.contains(name))
     }
 
-    pub fn admits(&self, worker: &WorkerInfo) -> bool {
+    pub fn admits(&self, worker: &WorkerInfo, secrets: &[String]) -> bool {
         self.target.is_none_or(|target| target.0 == worker.id)
             && (self.worker.is_empty() || self.worker == worker.name)
             && (self.fast || worker.slots > worker.fast_slots)
             && self.labels.iter().all(|(name, value)| worker.labels.get(name) == Some(value))
-            && self.is_handled_by(worker)
+            && self.is_handled_by(worker, secrets)
     }
 }

@@ -106,9 +106,9 @@ fn queue_for_alert(state: &State, workers: &Workers, from: &Definition, spec: &J
     let class =
         Class { capability: "http".into(), secrets: spec.secrets.clone(), ..Class::default() };
     let able = (workers.all(state))
-        .filter(|(_, session)| session.is_live)
+        .filter(|(it, session)| session.is_live && class.admits(&it.info, &session.secrets))
         .map(|(worker, _)| &worker.info)
-        .filter(|info| *info.namespace == *from.namespace && class.admits(info))
+        .filter(|info| *info.namespace == *from.namespace)
         .filter(|info| state.queue_pause(&info.namespace, &info.queue).is_none());
     let own = or_default(&spec.queue);
     let queues = able.map(|info| info.queue.as_str());

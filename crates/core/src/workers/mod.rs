@@ -35,7 +35,8 @@ impl Workers {
     pub fn inherit(cx: &mut Context, queues: &mut Queues) -> Workers {
         let mut sessions = BTreeMap::new();
         for (id, worker) in cx.state().workers.clone() {
-            sessions.insert(id, Session { heard: cx.mono(), is_live: true, ..Session::default() });
+            let (heard, secrets) = (cx.mono(), worker.info.secrets.clone());
+            sessions.insert(id, Session { heard, is_live: true, secrets, ..Session::default() });
             let queue = queues.find_or_add(&worker.info.namespace, &worker.info.queue);
             queues.open(cx, queue);
         }
@@ -78,7 +79,8 @@ impl Workers {
         queue: &'a str,
         class: &'a Class,
     ) -> impl Iterator<Item = (&'a Worker, &'a Session)> {
-        self.live(state, namespace, queue).filter(|(worker, _)| class.admits(&worker.info))
+        self.live(state, namespace, queue)
+            .filter(|(worker, session)| class.admits(&worker.info, &session.secrets))
     }
 
     /// The live workers that could run a stage's tasks.
@@ -106,9 +108,10 @@ impl Workers {
         link: LinkId,
         hello: Hello,
     ) {
-        let stream = hello.stream;
-        let joined = self.join(cx, queues, hello.worker.unwrap_or_default());
-        if let Err(refusal) = joined.and_then(|id| self.open_link(cx, id, link, stream)) {
+        let (info, stream) = (hello.worker.unwrap_or_default(), hello.stream);
+        let secrets = info.secrets.clone();
+        let joined = self.join(cx, queues, info);
+        if let Err(refusal) = joined.and_then(|id| self.open_link(cx, id, link, stream, secrets)) {
             self.close_link(cx, link, refusal.message);
         }
     }
@@ -124,7 +127,7 @@ impl Workers {
         check_worker(&info)?;
         let id = WorkerId(info.id);
         match cx.state().workers.get(&id) {
-            Some(known) if *known.info == info => return Ok(id),
+            Some(known) if is_same_worker(&known.info, &info) => return Ok(id),
             Some(_) => return Err(Refusal::invalid("id: another worker has it")),
             None => {}
         }
@@ -144,6 +147,7 @@ impl Workers {
         id: WorkerId,
         link: LinkId,
         stream: u64,
+        secrets: Vec<String>,
     ) -> Result<(), Refusal> {
         let session = self.sessions.entry(id).or_default();
         if stream < session.stream {
@@ -151,6 +155,10 @@ impl Workers {
         }
         (session.stream, session.heard) = (stream, cx.mono());
         session.refusal.clear();
+        if session.secrets != secrets {
+            session.secrets = secrets;
+            cx.announce(Change::LiveWorkersChanged);
+        }
         if let Some(old) = session.link {
             self.close_link(cx, old, "the worker has opened another link".into());
         }
@@ -259,6 +267,11 @@ impl Workers {
             cx.send_after_commit(to_worker(link, order));
         }
     }
+}
+
+/// Only its secrets can change while a worker runs: it says hello again when they do.
+fn is_same_worker(known: &WorkerInfo, info: &WorkerInfo) -> bool {
+    *known == WorkerInfo { secrets: known.secrets.clone(), ..info.clone() }
 }
 
 fn check_worker(info: &WorkerInfo) -> Result<(), Refusal> {

@@ -15,6 +15,8 @@ pub(crate) struct Session {
     pub heard: Mono,
     /// Counted on for placement, broadcasts and `shards: auto`.
     pub is_live: bool,
+    /// The secrets that its last hello offered, or else those that it joined with.
+    pub secrets: Vec<String>,
     /// The memory or disk that it lacks; empty if it lacks none.
     pub starved: String,
     /// Why the master ended its last link, such as a revoked token; empty if it did not.

@@ -37,6 +37,27 @@ fn a_task_waits_for_a_worker_that_may_run_it_and_spends_no_attempt() {
     join_and_run(&mut rig, 6, "no", "default", "secret");
 }
 
+#[test]
+fn a_worker_keeps_its_attempts_when_its_secrets_come_and_go() {
+    let mut rig = Rig::with("{name: secret, secrets: [TOKEN], run: {handler: noop}}");
+    rig.join(1, 4);
+    let first = rig.submit("secret", &[]);
+    assert_eq!((rig.claim(1), rig.why(first)), (None, "no_handler".into()));
+    rig.relink(1, |worker| worker.secrets.push("TOKEN".into()));
+    let running = rig.claim(1).unwrap();
+
+    // The journal has the worker without the secret, so the next leader learns it from the hello.
+    rig.fail_over(SECOND);
+    rig.submit("secret", &[]);
+    assert_eq!(rig.run_all(1).len(), 1);
+
+    rig.relink(1, |worker| worker.secrets.clear());
+    let last = rig.submit("secret", &[]);
+    assert_eq!((rig.claim(1), rig.why(last)), (None, "no_handler".into()));
+    rig.end(&running, Ending::Succeeded);
+    assert_eq!(rig.endings(first), ["succeeded"]);
+}
+
 /// Maps the items 0 to 39, and gives the worker of each.
 fn homes(rig: &mut Rig) -> BTreeMap<u32, u64> {
     let run = rig.submit("sticky", &[]);

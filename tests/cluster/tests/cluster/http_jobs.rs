@@ -93,6 +93,25 @@ fn secrets_fill_the_url_and_headers_and_proxy_variables_are_ignored() {
 }
 
 #[test]
+fn a_worker_offers_a_secret_whose_file_appears_while_it_runs() {
+    let (server, cluster) = (Server::scripted([Response::new(200, "")]), Cluster::new());
+    cluster.master("m1", &[]);
+    cluster.write("secrets/OLD", "unused");
+    cluster.worker("w1", &["--secrets-dir", "secrets"]);
+    let http = json!({"url": server.url("/"), "headers": {"Key": "${secret.NEW}"}});
+    apply(&cluster, http, "secrets: [NEW]");
+    let run = cluster.run("job", &[]);
+    eventually("the run to wait for its secret", PATIENCE, || {
+        Some(cluster.duely(&["why", &run]).ok()).filter(|why| why.contains("the secrets NEW"))
+    });
+    // As Kubernetes does, so that the worker never sees an empty file.
+    std::fs::rename(cluster.write("staged", "s3cr3t-key"), cluster.dir().join("secrets/NEW"))
+        .unwrap();
+    cluster.wait_state(&run, "succeeded");
+    assert_eq!(server.requests()[0].header("key"), Some("s3cr3t-key"));
+}
+
+#[test]
 fn the_allow_list_holds_for_redirects_and_follow_ups() {
     let outside = Server::scripted([Response::new(200, "")]);
     let inside =

@@ -44,7 +44,8 @@ pub(crate) fn explain_workers(
     waiter: Waiter,
 ) -> Explanation {
     let all: Vec<_> = view.workers.live(view.state, namespace, queue).collect();
-    let able: Vec<_> = all.iter().filter(|(worker, _)| class.admits(&worker.info)).collect();
+    let able: Vec<_> =
+        all.iter().filter(|(it, session)| class.admits(&it.info, &session.secrets)).collect();
     let heard: Vec<_> =
         able.iter().filter(|(_, session)| !session.is_silent(view.now.mono)).collect();
     let (job, before) = match waiter {
@@ -71,7 +72,7 @@ pub(crate) fn explain_workers(
             ),
         };
         because("no_handler", format!("No worker of queue {queue} has {what}."), advice)
-    } else if !all.iter().any(|(worker, _)| class.is_handled_by(&worker.info)) {
+    } else if !all.iter().any(|(it, session)| class.is_handled_by(&it.info, &session.secrets)) {
         let secrets = class.secrets.join(", ");
         because(
             "no_handler",

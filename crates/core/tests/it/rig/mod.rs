@@ -258,6 +258,13 @@ impl Rig {
         self.kill(worker);
     }
 
+    /// The worker closes its link, and opens another to say something else of itself.
+    pub fn relink(&mut self, worker: u64, change: impl FnOnce(&mut wire::WorkerInfo)) {
+        self.send(Input::LinkClosed(LinkId(worker)));
+        change(self.infos.get_mut(&worker).unwrap());
+        self.hello(worker);
+    }
+
     fn hello(&mut self, worker: u64) {
         let hello = wire::Hello { worker: Some(self.infos[&worker].clone()), stream: 1 };
         self.say(worker, from_worker::Kind::Hello(hello));
