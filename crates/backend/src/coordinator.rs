@@ -93,7 +93,8 @@ pub trait Coordinator: Send + Sync {
     /// Ends the lease and deletes its keys. A lease that has already ended is no error.
     async fn revoke(&self, lease: LeaseId) -> Result<()>;
 
-    /// Sets the key, under the lease.
+    /// Sets the key, under the lease. A try that a stalled member held back may land later, so
+    /// keep to one value for a key and a lease, or check the key again.
     async fn put(&self, key: &str, value: &[u8], lease: LeaseId) -> Result<()>;
 
     /// Sets the key, under the lease, only if it is absent. Finding the same value under the same

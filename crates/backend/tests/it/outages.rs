@@ -136,6 +136,10 @@ async fn any_one_etcd_member_may_freeze_and_history_may_be_compacted() {
         etcd.node(index).cont();
     }
 
+    // A put that a frozen member held may land at any time from now on, and would rightly end a
+    // wait. So the key to watch is another, and is written in the one way that cannot repeat.
+    let key = backend.names.leader(1);
+    patiently(async || coordinator.create(&key, b"", lease).await).await;
     let seen = patiently(async || coordinator.get(&key).await).await.unwrap().revision;
     for _ in 0..3 {
         patiently(async || coordinator.put(&backend.names.master("m"), b"", lease).await).await;
