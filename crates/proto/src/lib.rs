@@ -14,6 +14,7 @@ pub mod time;
 pub use generated::store::v1 as store;
 pub use generated::v1;
 pub use generated::wire::v1 as wire;
+pub use generated::worker::v1 as direct;
 pub use ids::{AttemptToken, RunId, TaskId, log_id};
 pub use meaning::{DEFAULT, NOOP_HANDLER, or_default};
 
@@ -31,6 +32,12 @@ mod generated {
         /// What masters and workers say to each other.
         pub mod v1 {
             include!(concat!(env!("OUT_DIR"), "/duely.wire.v1.rs"));
+        }
+    }
+    pub mod worker {
+        /// What direct workers and their gateways say to each other.
+        pub mod v1 {
+            include!(concat!(env!("OUT_DIR"), "/duely.worker.v1.rs"));
         }
     }
     pub mod store {
