@@ -11,10 +11,12 @@ use duely_proto::wire::{
 
 use crate::attempts::{Attempts, unstarted};
 use crate::liveness::{Liveness, MARGIN, NEVER, SAFE_SILENCE, max_silence};
+use crate::reports::TOO_MANY;
+use crate::slots::free_slots;
 use crate::tickets::{KafkaOffset, Tickets};
 use crate::{Config, Effect, Input, Load};
 
-const HEARTBEAT: i64 = 500 * MILLI;
+pub(crate) const HEARTBEAT: i64 = 500 * MILLI;
 /// Between heartbeats while a drain waits only for the leader's confirmation.
 const CONFIRM_HEARTBEAT: i64 = 50 * MILLI;
 /// How long a drain waits for that confirmation. The reports are in Kafka either way.
@@ -236,13 +238,10 @@ impl Ledger {
         }
     }
 
-    /// The free slots: ordinary ones, and those kept for the fast lane.
     fn free(&self) -> (usize, usize) {
         let (held, held_fast) = self.attempts.slots();
-        let (used, used_fast) = (held + self.asked.len(), held_fast + self.asked_fast);
-        let ordinary = self.config.slots.saturating_sub(self.config.fast_slots) as usize;
-        let fast = self.config.fast_slots.min(self.config.slots) as usize;
-        (ordinary.saturating_sub(used - used_fast), fast.saturating_sub(used_fast))
+        let used = (held + self.asked.len(), held_fast + self.asked_fast);
+        free_slots(self.config.slots, self.config.fast_slots, used)
     }
 
     fn may_claim(&self, now: i64) -> bool {
@@ -365,11 +364,8 @@ impl Ledger {
             .progress
             .iter()
             .map(|(&claim, progress)| ClaimProgress { claim, progress: Some(progress.clone()) });
-        let starved = if self.attempts.reports.is_full() {
-            "too many of its results are unconfirmed".into()
-        } else {
-            self.starved.clone()
-        };
+        let starved =
+            if self.attempts.reports.is_full() { TOO_MANY.into() } else { self.starved.clone() };
         self.send(from_worker::Kind::Heartbeat(Heartbeat {
             id: self.last_heartbeat,
             claims,

@@ -2,6 +2,7 @@
 //!
 //! The [`Ledger`] decides when to claim, start, stop, report and commit. It has no socket, thread
 //! or clock: the worker and the simulator both give it [`Input`]s and carry out its [`Effect`]s.
+//! The [`DirectLedger`] does that for a direct worker, which has only its stream to a gateway.
 //! [`AttemptTimers`] does the same for the timeout, the stall and the grace of one attempt.
 //! Every time is in microseconds on one monotonic clock of the caller's.
 //!
@@ -12,13 +13,16 @@
 //! ```
 
 mod attempts;
+mod direct;
 mod io;
 mod ledger;
 mod liveness;
 mod reports;
+mod slots;
 mod tickets;
 mod timers;
 
+pub use direct::{DirectConfig, DirectEffect, DirectInput, DirectLedger, DirectLiveness};
 pub use io::{Config, Effect, Input, Load};
 pub use ledger::Ledger;
 pub use liveness::Liveness;

@@ -8,7 +8,9 @@ use duely_proto::wire::{Report, report};
 const FIRST_WAIT: i64 = 3 * SECOND;
 const LONGEST_WAIT: i64 = 24 * SECOND;
 /// Past this many bytes the worker stops claiming, so that the reports stay bounded.
-const MAX_BYTES: usize = 64 << 20;
+pub(crate) const MAX_BYTES: usize = 64 << 20;
+/// What its heartbeats then say.
+pub(crate) const TOO_MANY: &str = "too many of its results are unconfirmed";
 
 #[derive(Debug)]
 struct Unconfirmed {

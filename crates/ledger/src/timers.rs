@@ -8,6 +8,7 @@
 //! These are apart from the [`Ledger`](crate::Ledger), so that output and starts, which happen on
 //! the handlers' threads, need not pass through its loop.
 
+use duely_proto::direct::Start;
 use duely_proto::time::{MILLI, SECOND};
 use duely_proto::wire::{Ending, Grant};
 
@@ -68,9 +69,21 @@ impl AttemptTimers {
         }
     }
 
+    /// For an attempt of a direct worker, which begins with [`start_before`](Self::start_before).
+    /// The endings of both protocols have the same numbers.
+    pub fn direct(start: &Start, kill_grace: i64) -> AttemptTimers {
+        let Start { timeout_us, stall_timeout_us, .. } = *start;
+        AttemptTimers::new(&Grant { timeout_us, stall_timeout_us, ..Grant::default() }, kill_grace)
+    }
+
     /// Whether the handler may start now. The worker may have been frozen since the grant.
     pub fn start(&mut self, now: i64, liveness: Liveness) -> bool {
-        if now >= liveness.deadline(self.lost_after, self.locked) {
+        self.start_before(now, liveness.deadline(self.lost_after, self.locked))
+    }
+
+    /// Like [`start`](Self::start), with a deadline from either kind of liveness.
+    pub fn start_before(&mut self, now: i64, deadline: i64) -> bool {
+        if now >= deadline {
             self.stop(now, Ending::Lost);
         }
         if self.stop.is_none() {

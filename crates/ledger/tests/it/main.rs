@@ -3,6 +3,7 @@
 
 mod buffer;
 mod claims;
+mod direct;
 mod drain;
 mod liveness;
 mod timers;
