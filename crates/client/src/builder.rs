@@ -3,15 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use duely_proto::or_default;
+use duely_proto::{ServerAddress, or_default};
 use tonic::metadata::{AsciiMetadataValue, MetadataMap};
-use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Uri};
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 
 use crate::error::root_cause;
 use crate::masters::{Master, Masters};
 use crate::{Client, Error, Result};
-
-const DEFAULT_PORT: u16 = 7420;
 
 /// Made by [`Client::builder`].
 #[must_use]
@@ -82,23 +80,15 @@ impl Builder {
 
     fn master(&self, server: &str, silence: Duration) -> Result<Master> {
         let bad = |cause: &str| Error::Settings(format!("the server address {server:?}: {cause}"));
-        let (tls, rest) = match server.split_once("://") {
-            None => (self.ca.is_some(), server),
-            Some(("https", rest)) => (true, rest),
-            Some(("http", rest)) if self.ca.is_none() => (false, rest),
-            Some(("http", _)) => return Err(bad("a CA certificate was given, so use https")),
-            Some(_) => return Err(bad("the scheme must be http or https")),
-        };
-        let address = host_and_port(rest).ok_or_else(|| bad("expected HOST:PORT"))?;
-        let url = format!("{}://{address}", if tls { "https" } else { "http" });
-        let mut endpoint = (Endpoint::from_shared(url)
+        let server = ServerAddress::parse(server, self.ca.is_some()).map_err(bad)?;
+        let mut endpoint = (Endpoint::from_shared(server.url())
             .map_err(|error| bad(&root_cause(&error)))?)
         .connect_timeout(silence)
         .http2_keep_alive_interval(Duration::from_secs(1))
         .keep_alive_timeout(silence)
         .initial_stream_window_size(4 << 20)
         .initial_connection_window_size(8 << 20);
-        if tls {
+        if server.tls {
             let config = match &self.ca {
                 Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
                 None => ClientTlsConfig::new().with_native_roots(),
@@ -106,7 +96,7 @@ impl Builder {
             endpoint = (endpoint.tls_config(config.timeout(silence)))
                 .map_err(|error| bad(&format!("cannot set TLS up: {}", root_cause(&error))))?;
         }
-        Ok(Master::new(address, endpoint.connect_lazy()))
+        Ok(Master::new(server.address, endpoint.connect_lazy()))
     }
 
     fn headers(&self) -> Result<MetadataMap> {
@@ -125,29 +115,5 @@ impl Builder {
             }
         }
         Ok(headers)
-    }
-}
-
-fn host_and_port(text: &str) -> Option<String> {
-    let text = text.trim_end_matches('/');
-    let uri: Uri = format!("http://{text}").parse().ok()?;
-    let host = uri.host().filter(|host| !host.is_empty())?;
-    match text.strip_prefix(host)? {
-        "" => Some(format!("{host}:{DEFAULT_PORT}")),
-        port => Some(format!("{host}:{}", port.strip_prefix(':')?.parse::<u16>().ok()?)),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_address_is_a_host_and_perhaps_a_port() {
-        assert_eq!(host_and_port("duely").as_deref(), Some("duely:7420"));
-        assert_eq!(host_and_port("[::1]:80/").as_deref(), Some("[::1]:80"));
-        for bad in ["", ":1", "a:b", "a:70000", "a:1/v1", "me@a:1", "a b"] {
-            assert_eq!(host_and_port(bad), None, "{bad}");
-        }
     }
 }

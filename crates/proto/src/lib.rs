@@ -1,6 +1,7 @@
 //! Duely's protobuf messages and gRPC services, and the small facts that every program must agree
 //! on: ids, limits, defaults and the framing of stored records.
 
+mod address;
 mod damage;
 pub mod fence;
 pub mod formats;
@@ -11,6 +12,7 @@ mod meaning;
 pub mod rpc;
 pub mod time;
 
+pub use address::ServerAddress;
 pub use generated::store::v1 as store;
 pub use generated::v1;
 pub use generated::wire::v1 as wire;

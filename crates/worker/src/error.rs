@@ -4,7 +4,7 @@
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A setting, or a handler's name, is wrong.
+    /// A setting, a handler's name or a declared job is wrong.
     #[error("{0}")]
     Invalid(String),
 
@@ -31,6 +31,10 @@ pub enum Error {
         /// The namespace's name.
         namespace: String,
     },
+
+    /// A master did not accept a direct worker's token, when the worker had only just started.
+    #[error("the server refuses this worker: {0}")]
+    Refused(String),
 
     /// One of the worker's own tasks ended. This is a bug.
     #[error("the worker cannot go on, because one of its tasks ended: {0}")]

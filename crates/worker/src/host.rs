@@ -1,93 +1,68 @@
-//! What every part of a running worker shares.
+//! What every part of a running worker shares, however it reaches its cluster.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use duely_backend::{Backend, LeaseId};
-use duely_ledger::{Input, Liveness};
-use duely_proto::wire::FromWorker;
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::attempt::{ItemCache, Secrets};
-use crate::node::{Clock, Leader, Metrics, Outbox, Spans};
+use crate::node::{Clock, Metrics, Spans};
+use crate::peer::Peer;
 use crate::{Error, Settings};
 
-/// What the driver hears.
-pub(crate) enum Event {
-    Input(Input),
-    /// What one poll of the dispatch topic gave.
-    Polled(Vec<Input>),
-    /// The way out of a new stream. Dropping it ends the stream.
-    Linked(mpsc::Sender<FromWorker>),
-    /// The lease that locks are to be taken under.
-    Leased(LeaseId),
-}
+/// How long a stopping worker waits for each step of its clean-up.
+pub(crate) const CLEANUP_STEP: Duration = Duration::from_secs(1);
 
 pub(crate) struct Host {
     pub settings: Settings,
     pub id: u64,
     pub name: String,
-    pub backend: Backend,
     pub clock: Clock,
     pub secrets: Secrets,
-    pub outbox: Outbox,
     pub metrics: Metrics,
     pub items: ItemCache,
     pub spans: Option<Spans>,
-    /// The ledger's, as of its last flush.
-    pub liveness: Mutex<Liveness>,
-    /// Set while the link is up.
-    pub leader: watch::Sender<Option<Arc<Leader>>>,
-    /// The runtime of the link and the driver. Timers go here, where no handler can starve them.
+    /// Set while a leader has welcomed the worker's stream.
+    pub peer: watch::Sender<Option<Arc<Peer>>>,
+    /// The runtime of the stream and the driver. Timers go here, where no handler can starve them.
     pub control: Handle,
     pub draining: CancellationToken,
-    events: mpsc::Sender<Event>,
 }
 
 impl Host {
-    pub fn new(
-        settings: Settings,
-        backend: Backend,
-    ) -> Result<(Arc<Host>, mpsc::Receiver<Event>), Error> {
-        let (events, inbox) = mpsc::channel(settings.slots as usize + 1024);
+    pub fn new(settings: Settings) -> Result<Arc<Host>, Error> {
         let unnamed = || format!("{}-{}", duely_service::hostname(), std::process::id());
         let name = settings.name.clone().unwrap_or_else(unnamed);
-        let host = Host {
+        Ok(Arc::new(Host {
             id: rand::random::<u64>().max(1),
             clock: Clock::default(),
             secrets: Secrets::new(&settings)?,
-            outbox: Outbox::new(&backend, settings.partition)?,
             metrics: Metrics::new(&settings, &name),
             items: ItemCache::default(),
             spans: settings.otlp_endpoint.as_ref().map(Spans::new),
-            liveness: Mutex::default(),
-            leader: watch::Sender::new(None),
+            peer: watch::Sender::new(None),
             control: Handle::current(),
             draining: CancellationToken::new(),
-            events,
             name,
             settings,
-            backend,
-        };
-        Ok((Arc::new(host), inbox))
+        }))
     }
 
-    /// Waits for room in the driver's inbox. Once the driver has ended, nobody needs to know.
-    pub async fn send(&self, event: Event) {
-        let _ = self.events.send(event).await;
-    }
-
-    pub fn send_blocking(&self, event: Event) {
-        let _ = self.events.blocking_send(event);
-    }
-
-    pub async fn tell(&self, input: Input) {
-        self.send(Event::Input(input)).await;
+    /// The last step of a worker that has drained.
+    pub async fn flush_spans(&self) {
+        if let Some(spans) = &self.spans {
+            let _ = tokio::time::timeout(CLEANUP_STEP, spans.flush(self)).await;
+        }
     }
 }
 
 /// Locks a mutex even after a panic under it: one handler's panic must not spread.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) fn micros(span: Duration) -> i64 {
+    i64::try_from(span.as_micros()).unwrap_or(i64::MAX)
 }

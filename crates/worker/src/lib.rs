@@ -23,16 +23,20 @@
 //! }
 //! ```
 //!
-//! A job then says `run: {handler: charge}`. To run a worker inside a program that has its own
-//! flags and runtime, start from [`Worker::new`].
+//! A job then says `run: {handler: charge}`, in a file or in [`Jobs`]. With `--server` the program is
+//! a direct worker, and with `--kafka` and `--etcd` it consumes from Kafka. To run a worker inside a
+//! program that has its own flags and runtime, start from [`Worker::new`].
 
 #![warn(missing_docs)]
 
 mod attempt;
+mod cluster;
+mod direct;
 mod error;
 mod host;
 mod http;
 mod node;
+mod peer;
 mod process;
 mod program;
 mod sdk;
@@ -43,7 +47,7 @@ pub use duely_backend::{Backend, BackendArgs};
 pub use error::Error;
 pub use http::HostRule;
 pub use program::{main, reap_if_init};
-pub use sdk::{Context, Failure, ItemOutcome, Outcomes, Phase};
+pub use sdk::{Context, Failure, ItemOutcome, Jobs, LockGuard, Outcomes, Phase};
 pub use settings::Settings;
 pub use tokio_util::sync::CancellationToken;
 pub use worker::Worker;

@@ -2,12 +2,12 @@
 
 use std::process::{Command, ExitCode};
 
-use duely_backend::BackendArgs;
 use duely_service::LogArgs;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
+use crate::cluster::ClusterArgs;
 use crate::{Error, Settings, Worker};
 
 /// Runs the jobs of one queue of a Duely cluster
@@ -17,7 +17,7 @@ struct Flags {
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
-    backend: BackendArgs,
+    cluster: ClusterArgs,
     #[command(flatten)]
     log: LogArgs,
 }
@@ -52,7 +52,10 @@ fn run(flags: Flags, register: impl FnOnce(Worker) -> Worker) -> Result<(), Erro
     let result = runtime.block_on(async {
         let worker = register(Worker::new(flags.settings));
         let stop = duely_service::stop_on_signal().map_err(Error::system("handle signals"))?;
-        worker.run(flags.backend.connect()?, stop).await
+        match flags.cluster {
+            ClusterArgs::Direct(servers) => worker.run_direct(servers, stop).await,
+            ClusterArgs::Kafka(backend) => worker.run(backend.connect()?, stop).await,
+        }
     });
     runtime.shutdown_background();
     result

@@ -130,7 +130,7 @@ pub struct Settings {
     #[arg(long, value_name = "FILE", help_heading = "HTTP jobs")]
     pub http_ca: Option<PathBuf>,
 
-    /// Where asynchronous HTTP jobs reach the masters [default: the leader's address]
+    /// Where asynchronous HTTP jobs reach the masters [default: the address of its own master]
     #[arg(long, value_name = "URL", help_heading = "HTTP jobs")]
     pub callback_url: Option<reqwest::Url>,
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use duely_ledger::Input;
 use duely_proto::limits;
 use duely_proto::wire::{Ending, Outcome};
 use duely_service::mono_us;
@@ -53,16 +52,12 @@ impl Attempt {
         let accepted = result.as_ref().is_ok_and(|done| done.accepted);
         let Some(mut outcome) = self.outcome(result) else { return };
         self.changed.notify_waiters();
-        let (claim, started_us) = (self.grant.claim, outcome.started_us);
         if accepted && outcome.ending() == Ending::Succeeded {
             outcome.set_ending(Ending::Unspecified);
         }
         self.record(&outcome);
-        let input = match outcome.ending() {
-            Ending::Unspecified => Input::Accepted { claim, started_us },
-            _ => Input::Ended { claim, outcome },
-        };
-        self.host.tell(input).await;
+        let has_started = lock(&self.state).timers.started().is_some();
+        self.uplink.end(&self.grant, outcome, has_started).await;
     }
 
     fn outcome(&self, result: HandlerResult) -> Option<Outcome> {
@@ -77,8 +72,12 @@ impl Attempt {
             outcome.log_cut = output.cut;
         }
         let (now, started) = (mono_us(), state.timers.started());
-        // A start follows its grant, whatever the error in the measured offset.
-        outcome.started_us = self.host.clock.at(started.unwrap_or(now)).max(self.grant.granted_us);
+        outcome.started_us = self.host.clock.at(started.unwrap_or(now));
+        // A start follows its grant, whatever the error in the measured offset. A direct worker
+        // measures none, and reports by its own clock.
+        if !self.uplink.is_direct() {
+            outcome.started_us = outcome.started_us.max(self.grant.granted_us);
+        }
         outcome.ended_us = outcome.started_us + (now - started.unwrap_or(now));
         outcome.exit_code =
             result.as_ref().map_or_else(|fail| fail.exit_code, |done| done.exit_code);
@@ -112,10 +111,9 @@ impl Attempt {
                 format!("no output or progress for {:#}", span(self.grant.stall_timeout_us))
             }
             Ending::Interrupted => format!("worker {} was drained", self.host.name),
-            Ending::Lost if !self.grant.lock.is_empty() => {
-                format!("worker {} could no longer be sure of the lock", self.host.name)
+            Ending::Lost => {
+                format!("worker {} {}", self.host.name, self.uplink.why_lost(&self.grant))
             }
-            Ending::Lost => format!("worker {} reached neither etcd nor a leader", self.host.name),
             _ => String::new(),
         }
     }

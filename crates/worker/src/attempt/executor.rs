@@ -9,7 +9,7 @@ use duely_proto::wire::Grant;
 use futures::FutureExt;
 use tokio::runtime::{Builder, Runtime};
 
-use super::{Attempt, Done, HandlerResult};
+use super::{Attempt, Done, HandlerResult, Uplink};
 use crate::host::Host;
 use crate::http::Http;
 use crate::process::Processes;
@@ -102,8 +102,8 @@ impl Executor {
         processes.chain(["http"]).map(String::from).chain(named).collect()
     }
 
-    pub fn start(&self, grant: Box<Grant>) -> Arc<Attempt> {
-        let attempt = Attempt::new(self.host.clone(), grant);
+    pub fn start(&self, grant: Box<Grant>, uplink: Uplink) -> Arc<Attempt> {
+        let attempt = Attempt::new(self.host.clone(), grant, uplink);
         let (outer, inner) = (attempt.clone(), attempt.clone());
         let action = attempt.grant.action.as_ref();
         match (attempt.kind(), &self.processes, &self.custom) {

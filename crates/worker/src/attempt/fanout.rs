@@ -4,17 +4,17 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use duely_ledger::Input;
 use duely_proto::limits;
 use duely_proto::v1::Progress;
-use duely_proto::wire::{ItemRange, Items, Lines, Phase, ReadItemsRequest, report};
+use duely_proto::wire::{ItemRange, Items, Phase};
+use futures::TryStreamExt;
 use tokio::time::sleep;
-use tonic::{Code, Status, Streaming};
+use tonic::{Code, Status};
 
 use super::{Attempt, PROGRESS_TEXT, values};
 use crate::Failure;
 use crate::host::lock;
-use crate::node::Leader;
+use crate::peer::{Lines, Peer};
 
 const CACHED_CHUNKS: usize = 32;
 const RETRY: Duration = Duration::from_millis(200);
@@ -75,7 +75,7 @@ impl Splitter {
     pub async fn flush(&mut self, attempt: &Attempt) -> Result<u32, Failure> {
         if !self.chunk.items.is_empty() {
             let delivered = async {
-                while !attempt.deliver(report::Kind::Items(self.chunk.clone())).await {
+                while !attempt.uplink.items(&attempt.grant, self.chunk.clone()).await {
                     sleep(RETRY).await;
                 }
                 Ok(())
@@ -131,7 +131,7 @@ impl Attempt {
         };
         while !cache.fill(&range, &mut items) {
             let items = &mut items;
-            let read = self.on_leader(|leader| async move {
+            let read = self.on_peer(|peer| async move {
                 let _fetching = cache.fetching.lock().await;
                 if cache.fill(&range, items) {
                     return Ok(());
@@ -139,10 +139,8 @@ impl Attempt {
                 let had = items.len() as u32;
                 let rest =
                     ItemRange { first: range.first + had, count: range.count - had, ..range };
-                let request =
-                    ReadItemsRequest { attempt: self.grant.attempt.clone(), range: Some(rest) };
-                let mut chunks = leader.client.clone().read_items(leader.request(request)).await?;
-                while let Some(chunk) = chunks.get_mut().message().await? {
+                let mut chunks = peer.read_items(self.token(), rest).await?;
+                while let Some(chunk) = chunks.try_next().await? {
                     take(&chunk, &range, items);
                     cache.add(range.list, chunk);
                 }
@@ -172,17 +170,17 @@ impl Attempt {
         self.grant.items.filter(|range| range.batched).map(|range| range.count)
     }
 
-    /// Waits for a leader, and gives up on `call` when the link moves: that leader may be frozen.
-    async fn on_leader<T, F>(&self, call: impl FnOnce(Arc<Leader>) -> F) -> Result<T, Status>
+    /// Waits for a leader, and gives up on `call` when the link moves: that master may be frozen.
+    async fn on_peer<T, F>(&self, call: impl FnOnce(Arc<Peer>) -> F) -> Result<T, Status>
     where
         F: Future<Output = Result<T, Status>>,
     {
-        let mut leaders = self.host.leader.subscribe();
-        let leader = leaders.wait_for(Option::is_some).await.ok().and_then(|leader| leader.clone());
+        let mut peers = self.host.peer.subscribe();
+        let peer = peers.wait_for(Option::is_some).await.ok().and_then(|peer| peer.clone());
         let moved = || Status::unavailable("the leader has changed");
         tokio::select! {
-            result = call(leader.ok_or_else(moved)?) => result,
-            _ = leaders.changed() => Err(moved()),
+            result = call(peer.ok_or_else(moved)?) => result,
+            _ = peers.changed() => Err(moved()),
         }
     }
 
@@ -191,7 +189,9 @@ impl Attempt {
         use Code::{Aborted, Cancelled, DeadlineExceeded, ResourceExhausted, Unavailable, Unknown};
         let passing =
             [Aborted, Cancelled, DeadlineExceeded, ResourceExhausted, Unavailable, Unknown];
-        let broken_connection = std::error::Error::source(status).is_some();
+        // A proxy before a gateway turns a broken connection into INTERNAL.
+        let broken_connection = std::error::Error::source(status).is_some()
+            || (self.uplink.is_direct() && status.code() == Code::Internal);
         tries.refused += u32::from(!broken_connection && !passing.contains(&status.code()));
         if tries.refused == REFUSALS {
             return Err(Failure::new(format!("cannot read {what}: {}", status.message())));
@@ -205,7 +205,7 @@ impl Attempt {
                 fraction: 0.0,
                 message: values::shorten(format!("waiting to read {what}: {cause}"), PROGRESS_TEXT),
             };
-            self.host.tell(Input::Progress { claim: self.grant.claim, progress }).await;
+            self.uplink.progress(&self.grant, progress).await;
         }
         sleep(RETRY).await;
         Ok(())
@@ -215,7 +215,7 @@ impl Attempt {
 /// A reduce task's input. Every leader sends the same bytes, so a new stream resumes the old.
 #[derive(Default)]
 pub(crate) struct OutcomeReader {
-    stream: Option<(Arc<Leader>, Streaming<Lines>)>,
+    stream: Option<(Arc<Peer>, Lines)>,
     /// How many bytes the caller has had, and how many of them this stream has yet to repeat.
     read: usize,
     repeated: usize,
@@ -227,7 +227,7 @@ impl OutcomeReader {
     pub async fn next(&mut self, attempt: &Attempt) -> Result<Option<Vec<u8>>, Failure> {
         let mut tries = Tries::default();
         while !self.ended {
-            let read = attempt.on_leader(|leader| self.read_from(attempt, leader));
+            let read = attempt.on_peer(|peer| self.read_from(attempt, peer));
             match attempt.unless_stopped(async { Ok(read.await) }).await? {
                 Ok(Some(mut data)) => {
                     let skip = self.repeated.min(data.len());
@@ -252,17 +252,16 @@ impl OutcomeReader {
     async fn read_from(
         &mut self,
         attempt: &Attempt,
-        leader: Arc<Leader>,
+        peer: Arc<Peer>,
     ) -> Result<Option<Vec<u8>>, Status> {
         let (_, stream) = match self.stream.take() {
-            Some(open) if Arc::ptr_eq(&open.0, &leader) => self.stream.insert(open),
+            Some(open) if Arc::ptr_eq(&open.0, &peer) => self.stream.insert(open),
             _ => {
-                let request = leader.request(attempt.grant.attempt.clone().unwrap_or_default());
-                let stream = leader.client.clone().read_outcomes(request).await?.into_inner();
+                let stream = peer.read_outcomes(attempt.token()).await?;
                 self.repeated = self.read;
-                self.stream.insert((leader, stream))
+                self.stream.insert((peer, stream))
             }
         };
-        Ok(stream.message().await?.map(|lines| lines.data))
+        stream.next().await
     }
 }

@@ -6,6 +6,7 @@ mod fanout;
 mod mask;
 mod output;
 mod secrets;
+mod uplink;
 pub(crate) mod values;
 
 use std::sync::atomic::AtomicI64;
@@ -13,10 +14,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use duely_ledger::{AttemptTimers, Input, TimerAction};
+use duely_ledger::{AttemptTimers, TimerAction};
 use duely_proto::v1::Progress;
 use duely_proto::v1::action::Kind;
-use duely_proto::wire::{Ending, Grant, LogChunk, Report, report};
+use duely_proto::wire::{Ending, Grant};
 use duely_proto::{NOOP_HANDLER, RunId, limits};
 use duely_service::mono_us;
 use tokio::sync::Notify;
@@ -26,6 +27,7 @@ pub(crate) use ending::{Done, HandlerResult, ending_word};
 pub(crate) use executor::Executor;
 pub(crate) use fanout::{ItemCache, OutcomeReader, Splitter};
 pub(crate) use secrets::{AttemptSecrets, Secrets};
+pub(crate) use uplink::Uplink;
 
 use self::output::Output;
 use crate::Failure;
@@ -69,6 +71,7 @@ impl State {
 pub(crate) struct Attempt {
     pub host: Arc<Host>,
     pub grant: Box<Grant>,
+    pub uplink: Uplink,
     /// Set when the worker exports spans, with the `traceparent` that names this one.
     trace: Option<Box<(Trace, String)>>,
     secrets: OnceLock<AttemptSecrets>,
@@ -80,7 +83,7 @@ pub(crate) struct Attempt {
 }
 
 impl Attempt {
-    fn new(host: Arc<Host>, grant: Box<Grant>) -> Arc<Attempt> {
+    fn new(host: Arc<Host>, grant: Box<Grant>, uplink: Uplink) -> Arc<Attempt> {
         let trace = host.spans.as_ref().map(|_| Trace::under(&grant.traceparent));
         let kill_grace = host.settings.kill_grace.as_micros().try_into().unwrap_or(i64::MAX);
         let timers = AttemptTimers::new(&grant, kill_grace);
@@ -95,6 +98,7 @@ impl Attempt {
             trace: trace.map(|trace| Box::new((trace, trace.header()))),
             host,
             grant,
+            uplink,
             secrets: OnceLock::new(),
             last_activity: AtomicI64::new(0),
             state: Mutex::new(state),
@@ -122,6 +126,11 @@ impl Attempt {
         RunId(self.grant.attempt.as_ref().map_or(0, |attempt| attempt.run))
     }
 
+    /// Names the attempt, and proves that this worker has it.
+    pub fn token(&self) -> String {
+        self.uplink.token(&self.grant)
+    }
+
     /// The W3C trace context for the handler.
     pub fn traceparent(&self) -> Option<&str> {
         let text = self.trace.as_ref().map_or(&self.grant.traceparent, |trace| &trace.1);
@@ -137,9 +146,9 @@ impl Attempt {
     /// Call this right before the handler's first line. It is the last check that the attempt may
     /// start: the worker may have been frozen since the grant.
     pub fn begin(self: &Arc<Self>) -> Result<(), Failure> {
-        let liveness = *lock(&self.host.liveness);
+        let deadline = self.uplink.deadline(&self.grant);
         let mut state = lock(&self.state);
-        let may_start = !state.finished && state.timers.start(mono_us(), liveness);
+        let may_start = !state.finished && state.timers.start_before(mono_us(), deadline);
         self.timers_changed(&mut state);
         if may_start { Ok(()) } else { Err(Failure::stopped()) }
     }
@@ -310,10 +319,10 @@ impl Attempt {
                 (state.data.progress.take(), due.then(|| state.data.checkpoint.clone()).flatten())
             };
             if let Some(progress) = progress {
-                self.host.tell(Input::Progress { claim: self.grant.claim, progress }).await;
+                self.uplink.progress(&self.grant, progress).await;
             }
             let failed = match checkpoint {
-                Some(text) => !self.deliver(report::Kind::Checkpoint(text)).await,
+                Some(text) => !self.uplink.checkpoint(&self.grant, text).await,
                 None => false,
             };
             let mut state = lock(&self.state);
@@ -326,20 +335,8 @@ impl Attempt {
         }
     }
 
-    /// Sends a report on `results`, and says whether Kafka took it.
-    async fn deliver(&self, kind: report::Kind) -> bool {
-        let report = Report { attempt: self.grant.attempt.clone(), kind: Some(kind) };
-        match self.host.outbox.track(report) {
-            Ok(delivery) => delivery.await.is_ok(),
-            Err(_) => false,
-        }
-    }
-
     fn send_output(&self, output: &mut Output, end: bool) {
-        let Some(attempt) = &self.grant.attempt else { return };
-        output.drain(end, |sequence, data, last| {
-            let (secret, run) = (attempt.secret.clone(), attempt.run);
-            self.host.outbox.log(LogChunk { secret, sequence, data, last, run })
-        });
+        output
+            .drain(end, |sequence, data, last| self.uplink.log(&self.grant, sequence, data, last));
     }
 }

@@ -1,7 +1,7 @@
 //! An HTTP job's request.
 
+use duely_proto::v1;
 use duely_proto::wire::Phase;
-use duely_proto::{AttemptToken, v1};
 use percent_encoding::utf8_percent_encode;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Method, RequestBuilder, Url};
@@ -141,9 +141,9 @@ async fn callback_base(attempt: &Attempt) -> String {
     if let Some(url) = &attempt.host.settings.callback_url {
         return url.as_str().trim_end_matches('/').into();
     }
-    let mut leaders = attempt.host.leader.subscribe();
-    let leader = leaders.wait_for(Option::is_some).await;
-    leader.ok().and_then(|leader| Some(leader.as_ref()?.url.clone())).unwrap_or_default()
+    let mut peers = attempt.host.peer.subscribe();
+    let peer = peers.wait_for(Option::is_some).await;
+    peer.ok().and_then(|peer| Some(peer.as_ref()?.url.clone())).unwrap_or_default()
 }
 
 impl Call {
@@ -171,9 +171,8 @@ impl Call {
             private.insert(HeaderName::try_from(name).map_err(|_| unfit("no valid name"))?, value);
         }
         if job.r#async {
-            let token = attempt.grant.attempt.as_ref().map(AttemptToken::encode);
             let base = callback_base(attempt).await;
-            put(&mut private, "duely-token", &token.unwrap_or_default());
+            put(&mut private, "duely-token", &attempt.token());
             put(&mut private, "duely-callback-url", &format!("{base}/v1/attempts/complete"));
             put(&mut private, "duely-heartbeat-url", &format!("{base}/v1/attempts/heartbeat"));
         }

@@ -33,6 +33,15 @@ impl Clock {
         mono.saturating_add(self.ahead_of_mono.load(Relaxed))
     }
 
+    /// Follows this machine's clock, for a direct worker: its leader corrects the times.
+    pub fn follow_own(&self) {
+        let own = now_us() - mono_us();
+        // The two readings are a moment apart, which must not make the time waver.
+        if own.abs_diff(self.ahead_of_mono.load(Relaxed)) > SLACK_US.cast_unsigned() {
+            self.ahead_of_mono.store(own, Relaxed);
+        }
+    }
+
     /// Takes in a pong, and returns how far this machine's clock is ahead of the leader's.
     pub fn observe(&self, samples: &mut Samples, sent: i64, leader: i64) -> i64 {
         let (received, wall) = (mono_us(), now_us());

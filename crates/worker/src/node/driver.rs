@@ -16,8 +16,9 @@ use tokio_util::sync::CancellationToken;
 use super::intake::{self, Intake};
 use super::lease;
 use super::locks::Lock;
-use crate::attempt::{Attempt, Executor};
-use crate::host::{Event, Host, lock};
+use super::state::{Event, Node};
+use crate::attempt::{Attempt, Executor, Uplink};
+use crate::host::{Host, lock, micros};
 
 /// The least time between two messages on `results`. A report after a pause goes out at once.
 const REPORT_GAP: i64 = 4 * MILLI;
@@ -26,6 +27,7 @@ const BURST: usize = 1024;
 
 pub(crate) struct Driver {
     host: Arc<Host>,
+    node: Arc<Node>,
     ledger: Ledger,
     executor: Executor,
     intake: Arc<Intake>,
@@ -41,8 +43,12 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub fn new(host: Arc<Host>, executor: Executor, intake: Arc<Intake>) -> Driver {
-        let micros = |span: Duration| i64::try_from(span.as_micros()).unwrap_or(i64::MAX);
+    pub fn new(
+        host: Arc<Host>,
+        node: Arc<Node>,
+        executor: Executor,
+        intake: Arc<Intake>,
+    ) -> Driver {
         let ledger = Ledger::new(Config {
             slots: host.settings.slots,
             fast_slots: host.settings.fast_slots,
@@ -52,6 +58,7 @@ impl Driver {
         });
         Driver {
             host,
+            node,
             ledger,
             executor,
             intake,
@@ -98,7 +105,7 @@ impl Driver {
 
     /// Sends the last reports, ends the stream and the executor, and returns the lease.
     pub fn finish(mut self) -> Option<LeaseId> {
-        self.host.outbox.report(std::mem::take(&mut self.reports));
+        self.node.outbox.report(std::mem::take(&mut self.reports));
         self.lease
     }
 
@@ -127,11 +134,11 @@ impl Driver {
 
     fn flush(&mut self, now: i64) {
         let effects = self.ledger.flush(now);
-        *lock(&self.host.liveness) = self.ledger.liveness();
+        *lock(&self.node.liveness) = self.ledger.liveness();
         effects.into_iter().for_each(|effect| self.apply(effect));
         if !self.reports.is_empty() && now >= self.next_report {
             self.next_report = now + REPORT_GAP;
-            self.host.outbox.report(std::mem::take(&mut self.reports));
+            self.node.outbox.report(std::mem::take(&mut self.reports));
         }
         let load = self.ledger.load();
         self.intake.release(self.dispatched - load.buffered as u64);
@@ -149,7 +156,7 @@ impl Driver {
             Effect::Commit { partition, next } => self.intake.commit(partition, next),
             Effect::Lock { claim, key, holder } => {
                 let lease = self.lease.expect("the ledger locks only under a live lease");
-                let lock = Lock::new(&self.host, claim, &key, &holder, lease);
+                let lock = Lock::new(&self.host, &self.node, claim, &key, &holder, lease);
                 self.locks.insert(claim, lock.clone());
                 tokio::spawn(lock.take());
             }
@@ -159,7 +166,8 @@ impl Driver {
                 }
             }
             Effect::Start(grant) => {
-                self.attempts.insert(grant.claim, self.executor.start(grant));
+                let uplink = Uplink::Kafka(self.node.clone());
+                self.attempts.insert(grant.claim, self.executor.start(grant, uplink));
             }
             Effect::Stop { claim, ending } => {
                 if let Some(attempt) = self.attempts.get(&claim) {

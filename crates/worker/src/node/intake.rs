@@ -11,7 +11,8 @@ use duely_proto::wire::Dispatch;
 use duely_service::Outage;
 use prost::Message;
 
-use crate::host::{Event, Host, lock};
+use super::state::{Event, Node};
+use crate::host::{Host, lock};
 
 /// How many dispatch events may be on their way to a slot.
 pub(super) const BUFFER: usize = 4096;
@@ -19,6 +20,7 @@ const POLL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Intake {
     host: Arc<Host>,
+    node: Arc<Node>,
     topic: String,
     member: OnceLock<Arc<dyn Member>>,
     /// How many events have been read, and how many of them have left the buffer.
@@ -30,10 +32,11 @@ pub(crate) struct Intake {
 }
 
 impl Intake {
-    pub fn new(host: &Arc<Host>) -> Intake {
+    pub fn new(host: &Arc<Host>, node: &Arc<Node>) -> Intake {
         Intake {
-            topic: host.backend.names.dispatch(&host.settings.namespace, &host.settings.queue),
+            topic: node.backend.names.dispatch(&host.settings.namespace, &host.settings.queue),
             host: host.clone(),
+            node: node.clone(),
             member: OnceLock::new(),
             read: AtomicU64::new(0),
             released: AtomicU64::new(0),
@@ -65,10 +68,10 @@ impl Intake {
 
     /// Waits for a leader first: a worker that cannot claim must not hold Kafka partitions.
     async fn join(&self) -> Arc<dyn Member> {
-        let _ = self.host.leader.subscribe().wait_for(Option::is_some).await;
+        let _ = self.host.peer.subscribe().wait_for(Option::is_some).await;
         let mut outage = Outage::new(format!("join the group {}", self.topic));
         loop {
-            match self.note(self.host.backend.topics.member(&self.topic, &self.host.name)) {
+            match self.note(self.node.backend.topics.member(&self.topic, &self.host.name)) {
                 Ok(member) => {
                     outage.succeeded();
                     return self.member.get_or_init(|| member).clone();
@@ -115,7 +118,7 @@ impl Intake {
             });
             let inputs: Vec<Input> = inputs.collect();
             if !inputs.is_empty() {
-                self.host.send_blocking(Event::Polled(inputs));
+                self.node.send_blocking(Event::Polled(inputs));
             }
         }
         self.host.metrics.kafka_partitions.set(0);

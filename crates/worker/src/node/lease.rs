@@ -8,22 +8,23 @@ use duely_ledger::Input;
 use duely_service::{Outage, mono_us};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::host::{Event, Host};
+use super::state::{Event, Node};
+use crate::host::Host;
 
 pub(super) const TTL: Duration = Duration::from_secs(3);
 const RENEW: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_millis(200);
 
 /// Keeps the worker's key alive, and registers again under the same id whenever it is gone.
-pub(crate) async fn keep(host: Arc<Host>) {
-    let key = host.backend.names.worker(host.settings.partition, &format!("{:016x}", host.id));
+pub(crate) async fn keep(host: Arc<Host>, node: Arc<Node>) {
+    let key = node.backend.names.worker(host.settings.partition, &format!("{:016x}", host.id));
     let mut outage = Outage::new("register in etcd");
     loop {
-        let lease = match register(&host, &key).await {
+        let lease = match register(&node, &key, &host.name).await {
             Ok(lease) => lease,
             Err(cause) => {
                 // The back end reports an outage itself.
-                if host.backend.coordinator.outage().is_none() {
+                if node.backend.coordinator.outage().is_none() {
                     outage.failed(cause);
                 }
                 sleep(RETRY).await;
@@ -32,31 +33,31 @@ pub(crate) async fn keep(host: Arc<Host>) {
         };
         outage.succeeded();
         tokio::select! {
-            () = renew(&host, lease) => {}
-            () = key_deleted(&host, &key) => {}
+            () = renew(&node, lease) => {}
+            () = key_deleted(&node, &key) => {}
         }
-        host.tell(Input::LeaseGone).await;
+        node.tell(Input::LeaseGone).await;
         tracing::warn!(%lease, "the worker's registration in etcd is gone; registering again");
     }
 }
 
-async fn register(host: &Host, key: &str) -> duely_backend::Result<LeaseId> {
+async fn register(node: &Node, key: &str, name: &str) -> duely_backend::Result<LeaseId> {
     let sent = mono_us();
-    let lease = host.backend.coordinator.grant(TTL).await?;
-    host.backend.coordinator.put(key, host.name.as_bytes(), lease).await?;
-    host.send(Event::Leased(lease)).await;
-    host.tell(Input::LeaseAlive { sent }).await;
+    let lease = node.backend.coordinator.grant(TTL).await?;
+    node.backend.coordinator.put(key, name.as_bytes(), lease).await?;
+    node.send(Event::Leased(lease)).await;
+    node.tell(Input::LeaseAlive { sent }).await;
     Ok(lease)
 }
 
 /// Returns once the lease has ended.
-async fn renew(host: &Host, lease: LeaseId) {
+async fn renew(node: &Node, lease: LeaseId) {
     loop {
         // Pauses count from the request, as the TTL does: a slow answer must not add to them.
         let (sent, began) = (mono_us(), Instant::now());
-        let pause = match host.backend.coordinator.renew(lease).await {
+        let pause = match node.backend.coordinator.renew(lease).await {
             Renewal::Alive => {
-                host.tell(Input::LeaseAlive { sent }).await;
+                node.tell(Input::LeaseAlive { sent }).await;
                 RENEW
             }
             Renewal::Unreachable => RETRY,
@@ -68,8 +69,8 @@ async fn renew(host: &Host, lease: LeaseId) {
 
 /// Returns once the key is missing. Someone can delete it from under a lease that lives on, and
 /// the leader looks only at the key.
-async fn key_deleted(host: &Host, key: &str) {
-    let etcd = &host.backend.coordinator;
+async fn key_deleted(node: &Node, key: &str) {
+    let etcd = &node.backend.coordinator;
     loop {
         match etcd.get(key).await {
             Ok(Some(entry)) => etcd.wait_change(key, Some(entry.revision), 10 * TTL).await,

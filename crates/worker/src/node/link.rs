@@ -6,25 +6,26 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use duely_ledger::Input;
-use duely_proto::limits;
 use duely_proto::wire::link_client::LinkClient;
 use duely_proto::wire::{
     FromWorker, Hello, MasterInfo, Ping, ToWorker, WorkerInfo, from_worker, to_worker,
 };
+use duely_proto::{ServerAddress, limits};
 use duely_service::mono_us;
 use prost::Message;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, interval, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::metadata::AsciiMetadataValue;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
-use tonic::{Code, Request, Status, Streaming};
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Status, Streaming};
 
 use super::clock::Samples;
 use super::lease;
+use super::state::{Event, Node};
 use crate::Error;
 use crate::error::chain;
-use crate::host::{Event, Host, lock};
+use crate::host::{Host, lock};
+use crate::peer::{Credentials, Peer, Reader, cause_of};
 
 const PING: Duration = Duration::from_secs(1);
 /// A leader answers pings at once, so one this silent is frozen or cut off.
@@ -39,30 +40,11 @@ const FIRST_PINGS: usize = 3;
 /// How many messages wait for the stream, and how many of the leader's for those pings.
 const BACKLOG: usize = 1024;
 
-/// The master at the other end of the link.
-pub(crate) struct Leader {
-    /// `http://HOST:PORT`, or `https://`.
-    pub url: String,
-    /// For bulk reads, on a connection of their own: a slow reader must not hold up the link.
-    pub client: LinkClient<Channel>,
-    token: Option<AsciiMetadataValue>,
-}
-
-impl Leader {
-    pub fn request<T>(&self, message: T) -> Request<T> {
-        let mut request = Request::new(message);
-        if let Some(token) = &self.token {
-            request.metadata_mut().insert("authorization", token.clone());
-        }
-        request
-    }
-}
-
 pub(crate) struct Link {
     host: Arc<Host>,
+    node: Arc<Node>,
     handlers: Vec<String>,
-    token: Option<AsciiMetadataValue>,
-    authority: Option<Certificate>,
+    credentials: Credentials,
     /// The holder of the leader key, as last read.
     holder: watch::Sender<Option<MasterInfo>>,
     /// Every master, as last read, for when etcd cannot say who leads.
@@ -79,22 +61,16 @@ fn ping() -> FromWorker {
 }
 
 impl Link {
-    pub fn new(host: &Arc<Host>, handlers: Vec<String>) -> Result<Arc<Link>, Error> {
-        let token = host.settings.token.as_ref().map(|token| {
-            let mut value = AsciiMetadataValue::try_from(format!("Bearer {}", token.trim()))
-                .map_err(|_| Error::Invalid("--token has characters that no token has".into()))?;
-            value.set_sensitive(true);
-            Ok::<_, Error>(value)
-        });
-        let authority = host.settings.tls_ca.as_ref().map(|path| {
-            crate::http::read_authorities("--tls-ca", path)
-                .map(|(pem, _)| Certificate::from_pem(pem))
-        });
+    pub fn new(
+        host: &Arc<Host>,
+        node: &Arc<Node>,
+        handlers: Vec<String>,
+    ) -> Result<Arc<Link>, Error> {
         Ok(Arc::new(Link {
             host: host.clone(),
+            node: node.clone(),
             handlers,
-            token: token.transpose()?,
-            authority: authority.transpose()?,
+            credentials: Credentials::new(&host.settings)?,
             holder: watch::Sender::new(None),
             masters: Mutex::default(),
             closed: AtomicBool::new(false),
@@ -105,7 +81,7 @@ impl Link {
     pub fn watch_key(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
         let link = self.clone();
         async move {
-            let (etcd, names) = (&link.host.backend.coordinator, &link.host.backend.names);
+            let (etcd, names) = (&link.node.backend.coordinator, &link.node.backend.names);
             let key = names.leader(link.host.settings.partition);
             let decode = |value: &[u8]| MasterInfo::decode(value).ok();
             loop {
@@ -138,7 +114,7 @@ impl Link {
     /// Opens no more streams. The future waits for the current one to end.
     pub fn close(&self) -> impl Future<Output = ()> + use<> {
         self.closed.store(true, Relaxed);
-        let mut leader = self.host.leader.subscribe();
+        let mut leader = self.host.peer.subscribe();
         async move { drop(leader.wait_for(Option::is_none).await) }
     }
 
@@ -159,7 +135,7 @@ impl Link {
                     Some(master) => self.serve(master, stream).await,
                     None => Status::not_found("no master has been elected"),
                 };
-                if self.unlink(&chain_of(&status)).await {
+                if self.unlink(&cause_of(&status)).await {
                     (failing_since, complaint) = (Instant::now(), None);
                     return sleep(Duration::from_millis(5)).await;
                 }
@@ -167,12 +143,12 @@ impl Link {
                     matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied);
                 let failing = failing_since.elapsed();
                 // One line for each kind of trouble. Of etcd's, the back end has told.
-                let told = target.is_none() && self.host.backend.coordinator.outage().is_some();
+                let told = target.is_none() && self.node.backend.coordinator.outage().is_some();
                 let kind = Some(status.code());
                 if (refused || failing >= PING) && !told && complaint != kind && target == holder {
                     complaint = kind;
                     let master = target.as_ref().map(|master| master.address.as_str());
-                    tracing::warn!(master, cause = chain_of(&status), "waiting for a leader");
+                    tracing::warn!(master, cause = cause_of(&status), "waiting for a leader");
                 }
                 let pause = if refused {
                     1000
@@ -203,30 +179,21 @@ impl Link {
 
     /// Whether the link was up.
     async fn unlink(&self, cause: &str) -> bool {
-        let was_up = self.host.leader.send_if_modified(|leader| leader.take().is_some());
+        let was_up = self.host.peer.send_if_modified(|leader| leader.take().is_some());
         if was_up && !self.closed.load(Relaxed) {
             tracing::info!(cause, "the link to the leader has ended");
-            self.host.tell(Input::Unlinked).await;
+            self.node.tell(Input::Unlinked).await;
         }
         was_up
     }
 
     fn endpoint(&self, master: &MasterInfo) -> Result<(String, Endpoint), Status> {
-        if self.authority.is_some() && !master.tls {
+        if self.credentials.has_authority() && !master.tls {
             return Err(Status::permission_denied("--tls-ca is set, and the master has no TLS"));
         }
-        let url = format!("http{}://{}", if master.tls { "s" } else { "" }, master.address);
-        let unusable = |cause: tonic::transport::Error| Status::invalid_argument(chain(&cause));
-        let mut endpoint = Endpoint::from_shared(url.clone()).map_err(unusable)?;
-        if master.tls {
-            let tls = match &self.authority {
-                Some(authority) => ClientTlsConfig::new().ca_certificate(authority.clone()),
-                None => ClientTlsConfig::new().with_native_roots(),
-            };
-            let tls = self.host.settings.tls_name.iter().fold(tls, ClientTlsConfig::domain_name);
-            endpoint = endpoint.tls_config(tls).map_err(unusable)?;
-        }
-        Ok((url, endpoint.connect_timeout(SILENCE).tcp_nodelay(true)))
+        let address = ServerAddress { address: master.address.clone(), tls: master.tls };
+        let endpoint = self.credentials.endpoint(&address).map_err(Status::invalid_argument)?;
+        Ok((address.url(), endpoint.connect_timeout(SILENCE)))
     }
 
     fn hello(&self, stream: u64, secrets: Vec<String>) -> FromWorker {
@@ -263,11 +230,11 @@ impl Link {
             Err(_) => return Status::deadline_exceeded("the master does not answer"),
         };
         tracing::info!(leader = master.name, address = master.address, "linked to the leader");
-        self.host.leader.send_replace(Some(Arc::new(leader)));
+        self.host.peer.send_replace(Some(Arc::new(leader)));
         let pings = out.downgrade();
-        self.host.send(Event::Linked(out)).await;
+        self.node.send(Event::Linked(out)).await;
         for input in early {
-            self.host.tell(input).await;
+            self.node.tell(input).await;
         }
 
         let mut tick = interval(PING);
@@ -279,7 +246,7 @@ impl Link {
                 message = next(&mut inbound) => match message {
                     Ok(message) => {
                         silent = Duration::ZERO;
-                        self.host.tell(self.input(message, &mut samples)).await;
+                        self.node.tell(self.input(message, &mut samples)).await;
                     }
                     Err(status) => return status,
                 },
@@ -316,11 +283,11 @@ impl Link {
         let (url, endpoint) = self.endpoint(master)?;
         let channel =
             endpoint.connect().await.map_err(|cause| Status::unavailable(chain(&cause)))?;
-        let leader =
-            Leader { url, client: client(endpoint.connect_lazy()), token: self.token.clone() };
+        let reader = Reader::Leader(client(endpoint.connect_lazy()));
+        let leader = Peer { url, reader, credentials: self.credentials.clone() };
         let (out, outbound) = mpsc::channel(BACKLOG);
         let _ = out.try_send(hello);
-        let request = leader.request(ReceiverStream::new(outbound));
+        let request = self.credentials.request(ReceiverStream::new(outbound));
         let mut inbound = client(channel).open(request).await?.into_inner();
 
         let welcome = next(&mut inbound).await?;
@@ -342,7 +309,7 @@ impl Link {
 }
 
 struct Greeted {
-    leader: Leader,
+    leader: Peer,
     out: mpsc::Sender<FromWorker>,
     inbound: Streaming<ToWorker>,
     /// The welcome, and what came while the clock was measured.
@@ -351,11 +318,4 @@ struct Greeted {
 
 async fn next(inbound: &mut Streaming<ToWorker>) -> Result<ToWorker, Status> {
     inbound.message().await?.ok_or_else(|| Status::unavailable("the master ended the stream"))
-}
-
-fn chain_of(status: &Status) -> String {
-    match std::error::Error::source(status) {
-        Some(cause) => chain(cause),
-        None => status.message().into(),
-    }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use duely_backend::{Error, LeaseId, Lock as Tried};
 use duely_ledger::Input;
 
+use super::state::Node;
 use crate::host::Host;
 
 /// How a Duely worker's name for itself, as a holder, begins.
@@ -17,7 +18,7 @@ const RETRY: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub(super) struct Lock {
-    host: Arc<Host>,
+    node: Arc<Node>,
     claim: u64,
     name: String,
     owner: String,
@@ -25,11 +26,18 @@ pub(super) struct Lock {
 }
 
 impl Lock {
-    pub fn new(host: &Arc<Host>, claim: u64, key: &str, holder: &str, lease: LeaseId) -> Lock {
+    pub fn new(
+        host: &Host,
+        node: &Arc<Node>,
+        claim: u64,
+        key: &str,
+        holder: &str,
+        lease: LeaseId,
+    ) -> Lock {
         Lock {
-            name: host.backend.names.lock(&host.settings.namespace, key),
+            name: node.backend.names.lock(&host.settings.namespace, key),
             owner: format!("{OURS}{} ({holder}, claim {claim})", host.name),
-            host: host.clone(),
+            node: node.clone(),
             claim,
             lease,
         }
@@ -37,11 +45,11 @@ impl Lock {
 
     pub async fn take(self) {
         let result = self.try_briefly().await;
-        self.host.tell(Input::Locked { claim: self.claim, result }).await;
+        self.node.tell(Input::Locked { claim: self.claim, result }).await;
     }
 
     async fn try_briefly(&self) -> Result<(), String> {
-        let (etcd, began) = (&self.host.backend.coordinator, Instant::now());
+        let (etcd, began) = (&self.node.backend.coordinator, Instant::now());
         loop {
             let holder = match etcd.try_lock(&self.name, &self.owner, self.lease).await {
                 Ok(Tried::Held) => return Ok(()),
@@ -61,9 +69,9 @@ impl Lock {
     /// Lets the report go after one try, and goes on trying: the lease may well outlive an outage,
     /// and would keep the lock for ever.
     pub async fn release(self) {
-        let etcd = &self.host.backend.coordinator;
+        let etcd = &self.node.backend.coordinator;
         let mut released = etcd.unlock(&self.name, &self.owner, self.lease).await.is_ok();
-        self.host.tell(Input::Unlocked { claim: self.claim }).await;
+        self.node.tell(Input::Unlocked { claim: self.claim }).await;
         while !released {
             tokio::time::sleep(RETRY).await;
             let outcome = etcd.unlock(&self.name, &self.owner, self.lease).await;

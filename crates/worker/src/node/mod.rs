@@ -1,7 +1,10 @@
 //! The worker as a member of its cluster: everything that runs whether or not attempts do.
+//!
+//! A direct worker uses only the clock, the probes, the resources and the spans of these.
 
 mod clock;
 mod driver;
+mod health;
 mod intake;
 pub(crate) mod lease;
 mod link;
@@ -11,11 +14,13 @@ pub(crate) mod placement;
 pub(crate) mod probes;
 pub(crate) mod resources;
 mod spans;
+mod state;
 
 pub(crate) use clock::Clock;
 pub(crate) use driver::Driver;
+pub(crate) use health::NodeHealth;
 pub(crate) use intake::Intake;
-pub(crate) use link::{Leader, Link};
-pub(crate) use outbox::Outbox;
+pub(crate) use link::Link;
 pub(crate) use probes::Metrics;
 pub(crate) use spans::{Span, Spans, Trace, export_spans};
+pub(crate) use state::Node;

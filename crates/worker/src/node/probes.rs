@@ -7,7 +7,7 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
-use duely_backend::ProblemKind;
+use duely_backend::{Problem, ProblemKind};
 use duely_ledger::Load;
 use duely_proto::wire::Ending;
 use prometheus_client::metrics::counter::Counter;
@@ -15,12 +15,26 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 
-use super::Intake;
 use crate::Settings;
 use crate::attempt::ending_word;
 use crate::host::Host;
 
 const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// What the probes ask of the worker's way to its cluster.
+pub(crate) trait Health: Send + Sync + 'static {
+    /// Why the worker can take no work, if it cannot.
+    fn trouble(&self) -> Option<String>;
+
+    /// This worker's own share of the consumer group's lag.
+    fn lag(&self) -> u64 {
+        0
+    }
+
+    fn problems(&self) -> Vec<Problem> {
+        Vec::new()
+    }
+}
 
 pub(crate) struct Metrics {
     registry: Registry,
@@ -101,18 +115,23 @@ impl Metrics {
         self.running.get() > 0
     }
 
+    /// Whether it has anything to report, now or soon.
+    pub fn has_work(&self) -> bool {
+        self.unconfirmed.get() + self.running.get() > 0
+    }
+
     pub fn ended(&self, ending: Ending) {
         self.ended[ending as usize].inc();
     }
 }
 
-fn metrics(host: &Host, intake: &Intake) -> String {
-    let (metrics, lag) = (&host.metrics, intake.lag() as i64);
+fn metrics(host: &Host, health: &dyn Health) -> String {
+    let (metrics, lag) = (&host.metrics, health.lag() as i64);
     metrics.lag.set(lag);
     metrics.demand.set((lag + metrics.running.get()) as f64 / f64::from(host.settings.slots));
-    metrics.linked.set(host.leader.borrow().is_some().into());
+    metrics.linked.set(host.peer.borrow().is_some().into());
     metrics.draining.set(host.draining.is_cancelled().into());
-    let problems = host.backend.problems();
+    let problems = health.problems();
     for (kind, label) in ProblemKind::ALL.iter().filter(|(kind, _)| kind.is_of_backend()) {
         let count = problems.iter().filter(|problem| problem.kind == *kind).count();
         metrics.problems.get_or_create(&[("kind", label)]).set(count as i64);
@@ -123,35 +142,21 @@ fn metrics(host: &Host, intake: &Intake) -> String {
     text
 }
 
-fn readiness(host: &Host, intake: &Intake) -> (StatusCode, String) {
-    let health = host.backend.health();
-    let why = if host.draining.is_cancelled() {
-        "draining".into()
-    } else if !health.is_ok() {
-        health.to_string()
-    } else if let Some(problem) = host.backend.problems().into_iter().find(|it| it.is_error) {
-        problem.message
-    } else if host.leader.borrow().is_none() {
-        "no link to a leader".into()
-    } else if let Some(trouble) = intake.trouble() {
-        trouble
-    } else if let Some(trouble) = host.outbox.trouble()
-        && host.metrics.unconfirmed.get() + host.metrics.running.get() > 0
-    {
-        trouble
-    } else {
-        return (StatusCode::OK, "ok\n".into());
-    };
-    (StatusCode::SERVICE_UNAVAILABLE, why + "\n")
+fn readiness(host: &Host, health: &dyn Health) -> (StatusCode, String) {
+    let draining = host.draining.is_cancelled().then(|| "draining".to_owned());
+    match draining.or_else(|| health.trouble()) {
+        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
+        None => (StatusCode::OK, "ok\n".into()),
+    }
 }
 
-pub(crate) fn router(host: &Arc<Host>, intake: &Arc<Intake>) -> Router {
-    let probed = (host.clone(), intake.clone());
-    let (measured, intake) = probed.clone();
-    let metrics = move || async move { ([(CONTENT_TYPE, FORMAT)], metrics(&measured, &intake)) };
+pub(crate) fn router(host: &Arc<Host>, health: impl Health) -> Router {
+    let probed = (host.clone(), Arc::new(health));
+    let (measured, health) = probed.clone();
+    let metrics = move || async move { ([(CONTENT_TYPE, FORMAT)], metrics(&measured, &*health)) };
     let router = Router::new()
         .route("/healthz", get(|| async { "ok\n" }))
-        .route("/readyz", get(move || async move { readiness(&probed.0, &probed.1) }))
+        .route("/readyz", get(move || async move { readiness(&probed.0, &*probed.1) }))
         .route("/metrics", get(metrics));
     duely_service::guard(router, &host.settings.allowed_hosts)
 }

@@ -4,8 +4,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use duely_ledger::Input;
-
 use crate::Settings;
 use crate::host::Host;
 
@@ -15,7 +13,11 @@ static GROUPS: LazyLock<Vec<Group>> = LazyLock::new(|| {
     groups(Path::new("/sys/fs/cgroup"), &membership)
 });
 
-pub(crate) async fn watch(host: Arc<Host>) {
+/// Gives `tell` the answer of [`check`] every second.
+pub(crate) async fn watch<F: Future<Output = ()>>(
+    host: Arc<Host>,
+    mut tell: impl FnMut(String) -> F,
+) {
     let mut starved = false;
     loop {
         // A disk that hangs must not take the heartbeats with it.
@@ -29,7 +31,7 @@ pub(crate) async fn watch(host: Arc<Host>) {
         }
         starved = !why.is_empty();
         host.metrics.starved.set(starved.into());
-        host.tell(Input::Starved(why)).await;
+        tell(why).await;
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
-use super::{Failure, encode};
+use super::{Failure, LockGuard, encode};
 use crate::attempt::{Attempt, OutcomeReader, Splitter, values};
 
 /// Which part of a run a task is.
@@ -150,6 +150,15 @@ impl Context {
     /// With a lock, a number that rises with each holder. Have the guarded store refuse lower ones.
     pub fn fencing_token(&self) -> Option<u64> {
         (!self.grant().lock.is_empty()).then_some(self.grant().fencing_token)
+    }
+
+    /// Waits for a named lock, which the attempt then holds until the guard is dropped.
+    ///
+    /// It excludes jobs whose `lock` has the same name too. If the lock comes into doubt, the
+    /// attempt is stopped. The wait fails at a deadlock, when the attempt must stop, and on a worker
+    /// that is not direct. To give up waiting, drop the future.
+    pub async fn lock(&self, name: &str) -> Result<LockGuard, Failure> {
+        LockGuard::take(&self.attempt, name).await
     }
 
     /// A secret that the job lists.

@@ -2,6 +2,8 @@
 
 mod context;
 mod failure;
+mod jobs;
+mod lock;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,6 +16,9 @@ use serde::de::DeserializeOwned;
 
 pub use context::{Context, ItemOutcome, Outcomes, Phase};
 pub use failure::Failure;
+pub(crate) use jobs::Declaration;
+pub use jobs::Jobs;
+pub use lock::LockGuard;
 
 use crate::Error;
 use crate::attempt::{Attempt, Done, HandlerResult, values};

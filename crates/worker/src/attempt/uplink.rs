@@ -1,0 +1,112 @@
+//! An attempt's way to its cluster, which is all that differs between the two kinds of worker.
+
+use std::sync::Arc;
+
+use duely_ledger::Input;
+use duely_proto::AttemptToken;
+use duely_proto::v1::Progress;
+use duely_proto::wire::{Ending, Grant, Items, LogChunk, Outcome, Report, report};
+
+use crate::direct::DirectUplink;
+use crate::host::lock;
+use crate::node::Node;
+
+pub(crate) enum Uplink {
+    Kafka(Arc<Node>),
+    Direct(DirectUplink),
+}
+
+/// Sends a report on `results`, and says whether Kafka took it.
+async fn deliver(node: &Node, grant: &Grant, kind: report::Kind) -> bool {
+    match node.outbox.track(Report { attempt: grant.attempt.clone(), kind: Some(kind) }) {
+        Ok(delivery) => delivery.await.is_ok(),
+        Err(_) => false,
+    }
+}
+
+impl Uplink {
+    pub fn is_direct(&self) -> bool {
+        matches!(self, Uplink::Direct(_))
+    }
+
+    /// Names the attempt, and proves that this worker has it.
+    pub fn token(&self, grant: &Grant) -> String {
+        match self {
+            Uplink::Kafka(_) => {
+                grant.attempt.as_ref().map(AttemptToken::encode).unwrap_or_default()
+            }
+            Uplink::Direct(direct) => direct.token().into(),
+        }
+    }
+
+    /// The instant from which the attempt must not start.
+    pub fn deadline(&self, grant: &Grant) -> i64 {
+        match self {
+            Uplink::Kafka(node) => {
+                lock(&node.liveness).deadline(grant.lost_after_us, !grant.lock.is_empty())
+            }
+            Uplink::Direct(direct) => direct.deadline(),
+        }
+    }
+
+    /// What the worker did that made it stop the attempt as lost.
+    pub fn why_lost(&self, grant: &Grant) -> &'static str {
+        let has_named_lock = matches!(self, Uplink::Direct(direct) if direct.has_named_lock());
+        match self {
+            _ if has_named_lock || !grant.lock.is_empty() => "could no longer be sure of the lock",
+            Uplink::Kafka(_) => "reached neither etcd nor a leader",
+            Uplink::Direct(_) => "was out of touch with the cluster for too long",
+        }
+    }
+
+    pub async fn progress(&self, grant: &Grant, progress: Progress) {
+        match self {
+            Uplink::Kafka(node) => {
+                node.tell(Input::Progress { claim: grant.claim, progress }).await;
+            }
+            Uplink::Direct(direct) => direct.progress(progress).await,
+        }
+    }
+
+    /// Returns `false` if the caller must send it again.
+    pub async fn checkpoint(&self, grant: &Grant, checkpoint: String) -> bool {
+        match self {
+            Uplink::Kafka(node) => deliver(node, grant, report::Kind::Checkpoint(checkpoint)).await,
+            Uplink::Direct(direct) => {
+                direct.checkpoint(checkpoint).await;
+                true
+            }
+        }
+    }
+
+    /// Waits until the chunk is safe. Returns `false` if the caller must send it again.
+    pub async fn items(&self, grant: &Grant, chunk: Items) -> bool {
+        match self {
+            Uplink::Kafka(node) => deliver(node, grant, report::Kind::Items(chunk)).await,
+            Uplink::Direct(direct) => direct.items(chunk).await,
+        }
+    }
+
+    /// Whether the piece was queued.
+    pub fn log(&self, grant: &Grant, sequence: u32, data: Vec<u8>, last: bool) -> bool {
+        match self {
+            Uplink::Kafka(node) => grant.attempt.as_ref().is_none_or(|attempt| {
+                let (secret, run) = (attempt.secret.clone(), attempt.run);
+                node.outbox.log(LogChunk { secret, sequence, data, last, run })
+            }),
+            Uplink::Direct(direct) => direct.log(sequence, data, last),
+        }
+    }
+
+    /// An outcome with no ending stands for an asynchronous HTTP job that was accepted.
+    pub async fn end(&self, grant: &Grant, outcome: Outcome, has_started: bool) {
+        let (claim, started_us) = (grant.claim, outcome.started_us);
+        match self {
+            Uplink::Kafka(node) if outcome.ending() == Ending::Unspecified => {
+                node.tell(Input::Accepted { claim, started_us }).await;
+            }
+            Uplink::Kafka(node) => node.tell(Input::Ended { claim, outcome }).await,
+            Uplink::Direct(direct) => direct.end(outcome, has_started).await,
+        }
+    }
+}

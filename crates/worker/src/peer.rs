@@ -1,0 +1,144 @@
+//! The master at the other end of the worker's stream: how to reach it, and reading from it.
+
+use duely_proto::direct::gateway_client::GatewayClient;
+use duely_proto::wire::link_client::LinkClient;
+use duely_proto::wire::{self, AttemptRef, ItemRange, Items};
+use duely_proto::{AttemptToken, ServerAddress, direct};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::{Request, Status, Streaming};
+
+use crate::error::chain;
+use crate::{Error, Settings};
+
+/// What the worker shows to masters, and what it demands of them.
+#[derive(Clone)]
+pub(crate) struct Credentials {
+    token: Option<AsciiMetadataValue>,
+    authority: Option<Certificate>,
+    tls_name: Option<String>,
+}
+
+impl Credentials {
+    pub fn new(settings: &Settings) -> Result<Credentials, Error> {
+        let token = settings.token.as_ref().map(|token| {
+            let mut value = AsciiMetadataValue::try_from(format!("Bearer {}", token.trim()))
+                .map_err(|_| Error::Invalid("--token has characters that no token has".into()))?;
+            value.set_sensitive(true);
+            Ok::<_, Error>(value)
+        });
+        let authority = settings.tls_ca.as_ref().map(|path| {
+            crate::http::read_authorities("--tls-ca", path)
+                .map(|(pem, _)| Certificate::from_pem(pem))
+        });
+        Ok(Credentials {
+            token: token.transpose()?,
+            authority: authority.transpose()?,
+            tls_name: settings.tls_name.clone(),
+        })
+    }
+
+    pub fn has_authority(&self) -> bool {
+        self.authority.is_some()
+    }
+
+    pub fn endpoint(&self, master: &ServerAddress) -> Result<Endpoint, String> {
+        let mut endpoint = Endpoint::from_shared(master.url()).map_err(|cause| chain(&cause))?;
+        if master.tls {
+            let tls = match &self.authority {
+                Some(authority) => ClientTlsConfig::new().ca_certificate(authority.clone()),
+                None => ClientTlsConfig::new().with_native_roots(),
+            };
+            let tls = self.tls_name.iter().fold(tls, ClientTlsConfig::domain_name);
+            endpoint = endpoint.tls_config(tls).map_err(|cause| chain(&cause))?;
+        }
+        Ok(endpoint.tcp_nodelay(true))
+    }
+
+    pub fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        if let Some(token) = &self.token {
+            request.metadata_mut().insert("authorization", token.clone());
+        }
+        request
+    }
+}
+
+/// For bulk reads, on a connection of their own: a slow reader must not hold up the stream.
+pub(crate) enum Reader {
+    Leader(LinkClient<Channel>),
+    Gateway(GatewayClient<Channel>),
+}
+
+pub(crate) struct Peer {
+    /// `http://HOST:PORT`, or `https://`.
+    pub url: String,
+    pub reader: Reader,
+    pub credentials: Credentials,
+}
+
+/// A reduce task's input, in blocks.
+pub(crate) enum Lines {
+    Leader(Streaming<wire::Lines>),
+    Gateway(Streaming<direct::Lines>),
+}
+
+fn attempt_of(token: &str) -> AttemptRef {
+    AttemptToken::decode(token).unwrap_or_default()
+}
+
+impl Peer {
+    /// `token` is the attempt's.
+    pub async fn read_items(
+        &self,
+        token: String,
+        range: ItemRange,
+    ) -> Result<BoxStream<'static, Result<Items, Status>>, Status> {
+        match &self.reader {
+            Reader::Leader(client) => {
+                let (attempt, range) = (Some(attempt_of(&token)), Some(range));
+                let request = self.credentials.request(wire::ReadItemsRequest { attempt, range });
+                Ok(client.clone().read_items(request).await?.into_inner().boxed())
+            }
+            Reader::Gateway(client) => {
+                let ItemRange { list, first, count, batched } = range;
+                let range = Some(direct::ItemRange { list, first, count, batched });
+                let request = self.credentials.request(direct::ReadItemsRequest { token, range });
+                let chunks = client.clone().read_items(request).await?.into_inner();
+                Ok(chunks.map_ok(|direct::Items { first, items }| Items { first, items }).boxed())
+            }
+        }
+    }
+
+    pub async fn read_outcomes(&self, token: String) -> Result<Lines, Status> {
+        match &self.reader {
+            Reader::Leader(client) => {
+                let request = self.credentials.request(attempt_of(&token));
+                Ok(Lines::Leader(client.clone().read_outcomes(request).await?.into_inner()))
+            }
+            Reader::Gateway(client) => {
+                let request = self.credentials.request(direct::ReadOutcomesRequest { token });
+                Ok(Lines::Gateway(client.clone().read_outcomes(request).await?.into_inner()))
+            }
+        }
+    }
+}
+
+impl Lines {
+    pub async fn next(&mut self) -> Result<Option<Vec<u8>>, Status> {
+        Ok(match self {
+            Lines::Leader(stream) => stream.message().await?.map(|lines| lines.data),
+            Lines::Gateway(stream) => stream.message().await?.map(|lines| lines.data),
+        })
+    }
+}
+
+/// Why a call failed, in words.
+pub(crate) fn cause_of(status: &Status) -> String {
+    match std::error::Error::source(status) {
+        Some(cause) => chain(cause),
+        None => status.message().into(),
+    }
+}
