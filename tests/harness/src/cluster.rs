@@ -194,6 +194,12 @@ impl Cluster {
         self.start(name, command, self.flags(name), extra, false)
     }
 
+    /// The same, as a direct worker of the masters that have been started.
+    pub fn direct_worker_from(&self, command: Command, name: &str, extra: &[&str]) -> Node {
+        let flags = vec![("--server", self.servers()), ("--name", name.into())];
+        self.start(name, command, flags, extra, false)
+    }
+
     /// Starts `duely dev` as the node `dev`, and waits until it listens or exits.
     pub fn dev(&self, extra: &[&str]) -> Node {
         self.dev_from(self.command(binary("duely")), extra)

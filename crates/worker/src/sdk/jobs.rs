@@ -118,3 +118,42 @@ impl Declaration {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sdk::Handler;
+
+    fn prepare(jobs: Jobs) -> Result<Declaration, Error> {
+        let mut handlers = Handlers::default();
+        handlers.add("charge", Handler::from_blocking(|_, (): ()| Ok(())));
+        jobs.prepare(&handlers)
+    }
+
+    #[test]
+    fn a_job_runs_the_handler_of_its_name_unless_it_says_otherwise() {
+        let jobs =
+            Jobs::owned_by("shop").job("charge", ()).job("ls", json!({"run": {"shell": "ls"}}));
+        assert_eq!(
+            prepare(jobs).unwrap().message.jobs,
+            [
+                r#"{"name":"charge","run":{"handler":"charge"}}"#,
+                r#"{"run":{"shell":"ls"},"name":"ls"}"#
+            ]
+        );
+    }
+
+    #[test]
+    fn a_job_that_cannot_be_sent_is_named_with_its_line() {
+        let shop = || Jobs::owned_by("shop");
+        for (jobs, cause) in [
+            (shop().job("charge", [1]), "must be a JSON object"),
+            (shop().job("charge", json!({"name": "other"})), r#"name: its fields call it "other""#),
+            (shop().job("refund", ()), r#"add a handler called "refund""#),
+            (shop().job("charge", ()).job("charge", ()), "an earlier job has it too"),
+        ] {
+            let error = prepare(jobs).err().unwrap().to_string();
+            assert!(error.contains("jobs.rs:") && error.ends_with(cause), "{error}");
+        }
+    }
+}

@@ -11,6 +11,7 @@ mod corruption;
 mod crontab;
 mod deploy;
 mod detached;
+mod direct_program;
 mod drain;
 mod everyday;
 mod exact_values;
