@@ -24,8 +24,16 @@ pub enum Fault {
     StopLeader,
     FullDisk,
     CorruptIndex,
-    KillWorker,
-    FreezeWorker,
+    /// Of a master that holds a direct worker's stream: a standby, if one does.
+    KillGateway,
+    FreezeGateway,
+    /// Of one of the workers of this kind.
+    KillWorker(Role),
+    FreezeWorker(Role),
+    /// A direct worker hears no master, though they hear it.
+    Deafen,
+    /// No master hears a direct worker.
+    Mute,
     LoseBroker,
     LoseEtcdMember,
     /// Packets are lost from the first role to the second.
@@ -47,11 +55,25 @@ pub struct FaultLog {
 impl Fault {
     /// A cut each way between each pair of roles that talk.
     pub fn cuts() -> Vec<Fault> {
-        use Role::{Client, Etcd, Kafka, Master, Worker};
+        use Role::{Client, DirectWorker, Etcd, Kafka, Master, Worker};
         let pairs = [(Master, Worker), (Master, Kafka), (Master, Etcd), (Worker, Kafka)];
         let pairs = pairs.into_iter().chain([(Worker, Etcd), (Client, Master), (Client, Kafka)]);
+        let pairs = pairs.chain([(Master, DirectWorker)]);
         let within = [Master, Kafka, Etcd].map(|role| Fault::Cut(role, role));
         pairs.flat_map(|(a, b)| [Fault::Cut(a, b), Fault::Cut(b, a)]).chain(within).collect()
+    }
+
+    /// Whether the site has the kinds of worker that it concerns.
+    pub fn applies(self, site: &Site) -> bool {
+        let has = |role| !site.hosts(role).is_empty();
+        match self {
+            Fault::KillGateway | Fault::FreezeGateway | Fault::Deafen | Fault::Mute => {
+                has(Role::DirectWorker)
+            }
+            Fault::KillWorker(role) | Fault::FreezeWorker(role) => has(role),
+            Fault::Cut(from, to) => has(from) && has(to),
+            _ => true,
+        }
     }
 
     pub fn kind(self) -> String {
@@ -69,7 +91,13 @@ impl Fault {
         let hold = rng.random_range(longest / 8..longest);
         let leader = site.leader().unwrap_or_else(|| rng.random_range(0..site.masters.len()));
         let (master, service) = (&site.masters[leader], rng.random_range(0..3));
-        let worker = site.workers.choose(rng).expect("a worker");
+        let workers = match self {
+            Fault::KillWorker(role) | Fault::FreezeWorker(role) => site.workers_of(role),
+            Fault::Deafen | Fault::Mute => site.workers_of(Role::DirectWorker),
+            _ => &site.workers,
+        };
+        let chosen = rng.random_range(0..workers.len());
+        let worker = &workers[chosen];
         let (began, fault_log) = (now_us(), || fault_log.lock().expect("no panic"));
         say(format_args!(
             "{self:?} for {hold:.1?}: m{leader}, {}, service {service}",
@@ -77,9 +105,11 @@ impl Fault {
         ));
         match self {
             Fault::KillLeader => kill(master, hold),
-            Fault::KillWorker => kill(worker, hold),
+            Fault::KillGateway => kill(gateway(site, master), hold),
+            Fault::FreezeGateway => freeze(gateway(site, master), hold),
+            Fault::KillWorker(_) => kill(worker, hold),
             Fault::FreezeLeader => freeze(master, hold),
-            Fault::FreezeWorker => {
+            Fault::FreezeWorker(_) => {
                 freeze(worker, hold);
                 // It takes a moment after the thaw to stop what it should no longer run.
                 fault_log().freezes.push((worker.name().into(), began..now_us() + 500 * MILLI));
@@ -97,11 +127,14 @@ impl Fault {
                 sleep(hold);
                 site.etcd.restart();
             }
-            Fault::Cut(from, to) => {
-                let pairs = pairs(site, (from, to), leader, rng);
-                pairs.iter().for_each(|(from, to)| network::cut(from, to));
-                sleep(hold);
-                pairs.iter().for_each(|(from, to)| network::mend(from, to));
+            Fault::Cut(from, to) => cut(&pairs(site, (from, to), leader, rng), hold),
+            Fault::Deafen | Fault::Mute => {
+                let lone = &site.hosts(Role::DirectWorker)[chosen];
+                let pair = |master: &Host| match self {
+                    Fault::Deafen => (master.clone(), lone.clone()),
+                    _ => (lone.clone(), master.clone()),
+                };
+                cut(&site.hosts(Role::Master).iter().map(pair).collect::<Vec<_>>(), hold);
             }
             Fault::KafkaDown(span) => {
                 site.kafka.kill();
@@ -133,6 +166,20 @@ fn freeze(node: &Node, hold: Duration) {
     node.stop();
     sleep(hold);
     node.cont();
+}
+
+fn gateway<'a>(site: &'a Site, leader: &'a Node) -> &'a Node {
+    let direct = site.workers_of(Role::DirectWorker).iter();
+    let mut gateways = direct.filter_map(|worker| site.gateway_of(worker));
+    let gateway = gateways.find(|master| master.name() != leader.name()).unwrap_or(leader);
+    say(format_args!("the gateway is {}", gateway.name()));
+    gateway
+}
+
+fn cut(pairs: &[(Host, Host)], hold: Duration) {
+    pairs.iter().for_each(|(from, to)| network::cut(from, to));
+    sleep(hold);
+    pairs.iter().for_each(|(from, to)| network::mend(from, to));
 }
 
 /// One host is cut off from all of the other role: the leader if masters take part, or else a

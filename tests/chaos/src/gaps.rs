@@ -8,7 +8,7 @@ use duely_harness::{Node, PATIENCE, daily_jobs, eventually};
 use duely_proto::RunId;
 use duely_proto::time::MILLI;
 
-use crate::site::Site;
+use crate::site::{Site, direct_count};
 use crate::{block_on, now_us, say, witness};
 
 const JOBS: &str = "
@@ -26,11 +26,14 @@ pub struct Gaps {
     /// How often each case is measured.
     #[arg(long, default_value_t = 10)]
     times: usize,
+    /// How many of the four workers are direct.
+    #[arg(long, default_value_t = 0, value_parser = direct_count())]
+    direct: usize,
 }
 
 impl Gaps {
     pub fn run(self) {
-        let site = Site::start(&[]);
+        let site = Site::start(&[], self.direct);
         site.cluster.apply(JOBS);
         for request in daily_jobs(self.jobs, "note") {
             block_on(site.client.api().apply(request)).expect("the jobs are applied");

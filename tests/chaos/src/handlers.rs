@@ -12,6 +12,7 @@ use serde_json::Value;
 use crate::{now_us, witness};
 
 const WORKER: &str = "CHAOS_WORKER";
+const DIRECT: &str = "direct";
 /// A split writes the numbers from 1 to this.
 pub const ITEMS: u64 = 10;
 
@@ -19,8 +20,8 @@ static FILE: LazyLock<File> = LazyLock::new(|| {
     File::options().create(true).append(true).open(witness::FILE).expect("the witness file")
 });
 
-pub fn make_worker(command: &mut Command) {
-    command.env(WORKER, "1");
+pub fn make_worker(command: &mut Command, is_direct: bool) {
+    command.env(WORKER, if is_direct { DIRECT } else { "consuming" });
 }
 
 pub fn is_worker() -> bool {
@@ -29,15 +30,22 @@ pub fn is_worker() -> bool {
 
 pub fn serve() -> ExitCode {
     duely_worker::main(|worker| {
-        worker.handler("note", note).split("note", split).reduce("note", sum)
+        let worker = worker.handler("note", note).split("note", split).reduce("note", sum);
+        match std::env::var_os(WORKER).is_some_and(|kind| kind == DIRECT) {
+            true => worker.handler("note_under_lock", note_under_lock),
+            false => worker,
+        }
     })
 }
 
-/// One write in append mode, so lines of different workers do not mix and a kill tears none.
 fn write(what: &str, context: &Context) {
+    write_with_token(what, context, context.fencing_token());
+}
+
+/// One write in append mode, so lines of different workers do not mix and a kill tears none.
+fn write_with_token(what: &str, context: &Context, token: Option<u64>) {
     let now = now_us();
     let due = context.due().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
-    let token = context.fencing_token();
     let line = format!(
         "{what} {now} {due} {} {} {} {} {} {}\n",
         context.run_id(),
@@ -50,11 +58,25 @@ fn write(what: &str, context: &Context) {
     (&*FILE).write_all(line.as_bytes()).expect("room in the witness file");
 }
 
-async fn note(context: Context, input: Value) -> Result<Value, Failure> {
-    write("start", &context);
+async fn work(context: &Context) {
     if let Some(ms) = context.param("ms").and_then(|ms| ms.parse().ok()) {
         let _ = tokio::time::timeout(Duration::from_millis(ms), context.cancelled()).await;
     }
+}
+
+/// Its lines enclose only the time for which it holds the lock.
+async fn note_under_lock(context: Context, (): ()) -> Result<(), Failure> {
+    let name = format!("account-{}", context.param("account").unwrap_or_default());
+    let lock = context.lock(&name).await?;
+    write_with_token("start", &context, Some(lock.fencing_token()));
+    work(&context).await;
+    write_with_token("end", &context, Some(lock.fencing_token()));
+    Ok(())
+}
+
+async fn note(context: Context, input: Value) -> Result<Value, Failure> {
+    write("start", &context);
+    work(&context).await;
     write("end", &context);
     if context.param("fail").is_some() && context.attempt_number() == 1 {
         return Err(Failure::new("the first attempt always fails"));

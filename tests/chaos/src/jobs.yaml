@@ -11,6 +11,8 @@ jobs:
   - {name: urgent, priority: 5}
   - {name: long, params: {ms: "5000"}}
   - {name: locked, lock: "account-{account}", params: {ms: "30", account: "0"}}
+  # Its handler takes the same locks by name, so only direct workers have it.
+  - {name: named, run: {handler: note_under_lock}, params: {ms: "30", account: "0"}}
   - {name: capped, concurrency: 2, limit: shared, rate: 100/s, params: {ms: "20"}}
   - {name: placed, placement: {hash: "{account}"}, params: {account: "0"}}
   - name: flaky

@@ -17,7 +17,7 @@ use rdkafka::producer::{FutureProducer, FutureRecord};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::site::Site;
+use crate::site::{Role, Site};
 use crate::{block_on, now_us};
 
 const JOBS: &str = include_str!("jobs.yaml");
@@ -34,6 +34,8 @@ const SCHEDULES: [(&str, i64, &str); 7] = [
 /// Each beat has one run of the next of these, beside the plain ones.
 const MIX: &str = "quick urgent long locked locked locked locked capped capped placed flaky \
                    shards everywhere sum counter shell pipeline";
+/// With direct workers, the mix has these too.
+const DIRECT_MIX: [&str; 2] = ["named", "named"];
 /// How many beats' requests may be unanswered. Past that the load falls behind, and catches up.
 const IN_FLIGHT: usize = 16;
 
@@ -68,6 +70,7 @@ struct Clients {
     topic: String,
     rate: u64,
     beats: u64,
+    mix: Vec<&'static str>,
     told: Mutex<Acknowledged>,
     acknowledged: AtomicU64,
 }
@@ -92,12 +95,17 @@ impl Load {
         };
         let mut config = rdkafka::ClientConfig::new();
         config.set("bootstrap.servers", site.kafka.brokers()).set("log_level", "0");
+        let mut mix: Vec<&str> = MIX.split(' ').collect();
+        if !site.workers_of(Role::DirectWorker).is_empty() {
+            mix.extend(DIRECT_MIX);
+        }
         let clients = Arc::new(Clients {
             client: site.client.clone(),
             producer: config.set("message.timeout.ms", "10000").create().expect("a producer"),
             topic: site.cluster.topic("submit.0"),
             rate,
             beats,
+            mix,
             told: Mutex::new(Acknowledged {
                 schedules: SCHEDULES.map(schedule).into(),
                 ..<_>::default()
@@ -162,10 +170,8 @@ impl Clients {
             let delay = Duration::from_millis(number % 2 * (number * 37 % 3000));
             (format!("k{number}"), NewRun::of("once").after(delay))
         });
-        let mixed = MIX
-            .split(' ')
-            .nth(beat as usize % MIX.split(' ').count())
-            .map(|job| (format!("m{beat}"), NewRun::of(job).param("account", beat % 2)));
+        let job = self.mix[beat as usize % self.mix.len()];
+        let mixed = [(format!("m{beat}"), NewRun::of(job).param("account", beat % 2))];
         tokio::join!(
             self.submit(plain.chain(mixed).collect()),
             self.submit_and_cancel(beat),

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use clap::builder::RangedU64ValueParser;
 use duely_client::{Client, v1};
 use duely_harness::{
     Cluster, Etcd, EtcdOptions, Host, Kafka, KafkaOptions, Node, PATIENCE, binary, eventually,
@@ -20,34 +21,47 @@ pub const DISK: &str = "8g";
 pub enum Role {
     Client,
     Master,
+    /// One that consumes from Kafka.
     Worker,
+    DirectWorker,
     Kafka,
     Etcd,
+}
+
+/// Reads the flag that says how many workers are direct.
+pub fn direct_count() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(0..=WORKERS as u64)
 }
 
 pub struct Site {
     pub client: Client,
     pub masters: Vec<Node>,
+    /// The direct ones come last.
     pub workers: Vec<Node>,
     pub cluster: Cluster,
     pub kafka: Kafka,
     pub etcd: Etcd,
     /// In the order of [`Role`].
-    hosts: [Vec<Host>; 5],
+    hosts: [Vec<Host>; 6],
 }
 
 impl Site {
-    /// `flags` are for the masters.
-    pub fn start(flags: &[&str]) -> Site {
-        say("starting three etcd members, three brokers, three masters and four workers");
+    /// `flags` are for the masters, and `direct` of the workers are direct.
+    pub fn start(flags: &[&str], direct: usize) -> Site {
+        say(format_args!(
+            "starting three etcd members, three brokers, three masters and four workers, \
+             {direct} of them direct"
+        ));
+        let consuming = WORKERS - direct;
         let hosts = [
             vec![network::create()],
             network::hosts(10, MASTERS),
-            network::hosts(20, WORKERS),
+            network::hosts(20, consuming),
+            network::hosts(20 + consuming, direct),
             network::hosts(30, 3),
             network::hosts(40, 3),
         ];
-        let [_, master_hosts, worker_hosts, kafka_hosts, etcd_hosts] = hosts.clone();
+        let [_, master_hosts, worker_hosts, direct_hosts, kafka_hosts, etcd_hosts] = hosts.clone();
         let etcd = Etcd::with(EtcdOptions { nodes: 3, hosts: etcd_hosts, ..<_>::default() });
         let kafka = Kafka::with(KafkaOptions { nodes: 3, hosts: kafka_hosts, ..<_>::default() });
         let cluster = Cluster::on(&etcd.urls(), &kafka.brokers());
@@ -68,14 +82,23 @@ impl Site {
         let worker = |(host, number): (&Host, usize)| {
             let (name, listen) = (format!("w{number}"), format!("{}:7421", host.address));
             let mut command: Command = cluster.command(std::env::current_exe().expect("its path"));
-            handlers::make_worker(&mut command);
+            handlers::make_worker(&mut command, number >= consuming);
             let flags =
                 ["--listen", &listen, "--slots", "1000", "--allow-shell", "--drain-timeout", "2s"];
             // A line for each of a million attempts would bury the lines that matter.
             let quiet = ["--log-level", "info,duely_worker::attempt=warn"];
-            cluster.worker_from(host.enter(command), &name, &[&flags[..], &quiet].concat())
+            let (command, flags) = (host.enter(command), [&flags[..], &quiet].concat());
+            if number < consuming {
+                return cluster.worker_from(command, &name, &flags);
+            }
+            // Each begins at another master, so that standbys hold streams too.
+            let mut servers: Vec<&str> = masters.iter().map(Node::address).collect();
+            servers.rotate_left(number % MASTERS);
+            let servers = ["--server", &servers.join(",")];
+            cluster.direct_worker_from(command, &name, &[&flags[..], &servers].concat())
         };
-        let workers: Vec<Node> = worker_hosts.iter().zip(0..).map(worker).collect();
+        let workers: Vec<Node> =
+            worker_hosts.iter().chain(&direct_hosts).zip(0..).map(worker).collect();
         let client = Client::builder(masters.iter().map(Node::address)).build().expect("a client");
         let site = Site { client, masters, workers, cluster, kafka, etcd, hosts };
         site.wait_ready();
@@ -96,6 +119,19 @@ impl Site {
 
     pub fn hosts(&self, role: Role) -> &[Host] {
         &self.hosts[role as usize]
+    }
+
+    /// The workers of one kind.
+    pub fn workers_of(&self, role: Role) -> &[Node] {
+        let (consuming, direct) = self.workers.split_at(self.hosts(Role::Worker).len());
+        if role == Role::DirectWorker { direct } else { consuming }
+    }
+
+    /// The master that last welcomed a direct worker.
+    pub fn gateway_of(&self, worker: &Node) -> Option<&Node> {
+        let log = worker.log();
+        let line = log.lines().rfind(|line| line.contains("linked to the leader"))?;
+        self.masters.iter().find(|master| line.contains(master.address()))
     }
 
     /// Where the handlers write.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use duely_harness::Node;
 
 use crate::load::Load;
-use crate::site::Site;
+use crate::site::{Site, direct_count};
 use crate::{say, witness};
 
 /// Each thing's name, and how large it is.
@@ -29,11 +29,14 @@ pub struct Soak {
     /// Runs submitted a second.
     #[arg(long, default_value_t = 50)]
     rate: u64,
+    /// How many of the four workers are direct.
+    #[arg(long, default_value_t = 0, value_parser = direct_count())]
+    direct: usize,
 }
 
 impl Soak {
     pub fn run(self) {
-        let site = Site::start(RETENTION.as_flattened());
+        let site = Site::start(RETENTION.as_flattened(), self.direct);
         let (load, began) = (Load::start(&site, self.rate, 2), Instant::now());
         let (span, mut thirds) =
             (Duration::from_secs(self.minutes * 60), [(); 3].map(|()| Sample::new()));

@@ -16,7 +16,7 @@ use crate::check::Evidence;
 use crate::faults::{Fault, FaultLog};
 use crate::history::History;
 use crate::load::Load;
-use crate::site::Site;
+use crate::site::{Role, Site, direct_count};
 use crate::{block_on, say, witness};
 
 #[derive(clap::Args)]
@@ -33,6 +33,9 @@ pub struct Storm {
     /// Runs submitted a second.
     #[arg(long, default_value_t = 1_300)]
     rate: u64,
+    /// How many of the four workers are direct.
+    #[arg(long, default_value_t = 2, value_parser = direct_count())]
+    direct: usize,
     /// It sets the order and the length of the faults, though not what they meet.
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -43,7 +46,7 @@ impl Storm {
         if self.short {
             (self.faults, self.runs, self.rate) = (0, 0, 20);
         }
-        let site = Site::start(&["--snapshot-interval", "1m"]);
+        let site = Site::start(&["--snapshot-interval", "1m"], self.direct);
         let (load, fault_log, began) =
             (Load::start(&site, self.rate, 4), Mutex::default(), Instant::now());
         self.strike_alone(&site, &fault_log);
@@ -60,6 +63,7 @@ impl Storm {
             println!("{check}: {} times, such as {:#?}", cases.len(), &cases[..cases.len().min(5)]);
         }
         assert!(findings.is_empty(), "promises were broken");
+        check_each_kind_worked(&site, &evidence);
         for outage in &fault_log.etcd_outages {
             let (middle, end) = (outage.start.midpoint(outage.end), outage.end);
             let gap = witness::longest_gap(&evidence.lines, middle, end);
@@ -93,10 +97,22 @@ impl Storm {
     fn strike_together(&self, site: &Site, load: &Load, fault_log: &Mutex<FaultLog>) {
         use Fault::*;
         let decks = [
-            vec![KillLeader, FreezeLeader, StopLeader, FullDisk, CorruptIndex],
-            vec![KillWorker, FreezeWorker],
+            vec![
+                KillLeader,
+                FreezeLeader,
+                StopLeader,
+                FullDisk,
+                CorruptIndex,
+                KillGateway,
+                FreezeGateway,
+            ],
+            [Role::Worker, Role::DirectWorker]
+                .into_iter()
+                .flat_map(|role| [KillWorker(role), FreezeWorker(role)])
+                .collect(),
             vec![LoseBroker, LoseEtcdMember],
-            Fault::cuts(),
+            // One thread makes all cuts, so that none mends another's.
+            [Fault::cuts(), vec![Deafen, Mute]].concat(),
         ];
         let is_enough = || {
             fault_log.lock().expect("no panic").struck.len() >= self.faults
@@ -104,6 +120,7 @@ impl Storm {
         };
         let runtime = tokio::runtime::Handle::current();
         let play = |mut deck: Vec<Fault>, seed: u64| {
+            deck.retain(|fault| fault.applies(site));
             let (_entered, rng) = (runtime.enter(), &mut ChaCha12Rng::seed_from_u64(seed));
             // The longer the deck, the shorter the rest: a broker needs time to catch up.
             let rest = self.longest() * if self.short { 2 } else { 3 } / deck.len() as u32;
@@ -123,6 +140,18 @@ impl Storm {
                 scope.spawn(move || play(deck, self.seed.wrapping_mul(5).wrapping_add(number)));
             }
         });
+    }
+}
+
+/// The checks prove nothing of a kind of worker that never ran anything under a lock.
+fn check_each_kind_worked(site: &Site, evidence: &Evidence) {
+    for role in [Role::Worker, Role::DirectWorker] {
+        let workers = site.workers_of(role);
+        let is_own = |line: &&witness::Line| workers.iter().any(|it| it.name() == &*line.worker);
+        let starts = evidence.lines.iter().filter(|line| line.is_start).filter(is_own);
+        let (all, locked) = (starts.clone().count(), starts.filter(|it| it.lock.is_some()).count());
+        println!("{} × {role:?}: {all} starts, {locked} of them under a lock", workers.len());
+        assert!(workers.is_empty() || locked > 0, "no {role:?} ever held a lock");
     }
 }
 
