@@ -106,6 +106,8 @@ pub struct CheckedApply {
     /// The `paused` of each job, which is no part of the version that is stored.
     pub(crate) paused: Vec<Option<bool>>,
     pub(crate) newer_field: Option<NewerField>,
+    /// It comes from the code of a worker, and not from a file.
+    pub(crate) is_declared: bool,
 }
 
 impl CheckedApply {
@@ -126,7 +128,7 @@ impl CheckedApply {
         Refusal::check_size("owner", &request.owner, duely_proto::limits::KEY)?;
         let paused = request.jobs.iter_mut().map(|job| job.paused.take()).collect();
         let newer_field = newer_in("duely.v1.JobSpec", &request.jobs);
-        Ok(CheckedApply { request, paused, newer_field })
+        Ok(CheckedApply { request, paused, newer_field, is_declared: false })
     }
 }
 

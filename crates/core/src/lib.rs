@@ -13,6 +13,7 @@ mod attempts;
 mod checks;
 mod command;
 mod context;
+mod declarations;
 mod dispatch;
 mod formats;
 mod gates;

@@ -129,6 +129,7 @@ fn stored_job(job: &Job) -> StoredJob {
         id: job.latest().job.0,
         namespace: job.latest().namespace.to_string(),
         owner: job.owner.clone(),
+        declared: job.is_declared,
         versions: job.versions.iter().map(|version| version.stored()).collect(),
         pause_note: job.pause_note.clone(),
         anchor_us: job.anchor.0,
@@ -252,6 +253,7 @@ fn add_job(state: &mut State, stored: StoredJob) -> Result<(), SnapshotError> {
     let (id, namespace) = (JobId(stored.id), state.shared_name(&stored.namespace));
     state.add_job(Job {
         owner: stored.owner,
+        is_declared: stored.declared,
         versions: stored.versions.iter().map(|v| Version::new(id, namespace.clone(), v)).collect(),
         pause_note: stored.pause_note,
         anchor: Time(stored.anchor_us),

@@ -1,9 +1,9 @@
-//! What workers write to `results`.
+//! What workers report: on `results`, or over the link if they are direct.
 
 use duely_proto::limits;
 use duely_proto::store::AttemptDetached;
 use duely_proto::store::event::Kind;
-use duely_proto::wire::{Ending, Outcome, Reports, report};
+use duely_proto::wire::{ClaimReport, Committed, Ending, Outcome, Reports, report, to_worker};
 use prost::Message;
 
 use super::ending::{ending, fatal, keep_checkpoint};
@@ -12,8 +12,8 @@ use super::running::Attempts;
 use crate::context::Context;
 use crate::io::Notice;
 use crate::refusal::Refusal;
-use crate::state::TaskRef;
-use crate::time::Time;
+use crate::state::{TaskRef, WorkerId};
+use crate::time::{Span, Time};
 use crate::workers::Workers;
 
 /// Takes the next message of `results`. An offset that was seen before is ignored.
@@ -46,6 +46,43 @@ pub(crate) fn take(
             attempts.abort(cx, workers, at, *outcome);
         }
     }
+}
+
+/// Takes a direct worker's reports, and tells it once they are committed.
+pub(crate) fn take_from_link(
+    cx: &mut Context,
+    attempts: &mut Attempts,
+    workers: &Workers,
+    worker: WorkerId,
+    reports: Vec<ClaimReport>,
+) {
+    let offset = workers.session(worker).map_or(Span::ZERO, |session| session.clock_offset);
+    let ids = reports.iter().map(|report| report.id).filter(|id| *id != 0).collect();
+    for ClaimReport { claim, report, .. } in reports {
+        // Without a task, the attempt has ended already.
+        let at = cx.state().workers[&worker].claims.get(&claim).copied();
+        if let Some((at, report)) = at.zip(report.and_then(|report| report.kind))
+            && let Err(outcome) = take_report(cx, attempts, at, on_leaders_clock(report, offset))
+        {
+            attempts.abort(cx, workers, at, *outcome);
+        }
+    }
+    // Only a commit shows that this master still leads, and so that it had no use for a report.
+    cx.write_soon();
+    workers.send_after_commit(cx, worker, to_worker::Kind::Committed(Committed { reports: ids }));
+}
+
+fn on_leaders_clock(mut report: report::Kind, offset: Span) -> report::Kind {
+    let shift = |time: &mut i64| *time = Time(*time).if_set().map_or(0, |it| (it - offset).0);
+    match &mut report {
+        report::Kind::Outcome(Outcome { started_us, ended_us, .. }) => {
+            shift(started_us);
+            shift(ended_us);
+        }
+        report::Kind::Accepted(accepted) => shift(&mut accepted.started_us),
+        report::Kind::Items(_) | report::Kind::Checkpoint(_) => {}
+    }
+    report
 }
 
 /// The error is the outcome of an attempt that must not go on.

@@ -1,10 +1,12 @@
-//! Offering ready tasks, and answering claims: the only way that an attempt starts.
+//! Offering ready tasks, and answering claims.
 
 mod claimants;
+mod claims;
 mod grant;
 mod held;
 mod offers;
 mod slots;
+mod standing;
 mod tickets;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,13 +14,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use claimants::{Claimant, Claimants};
 use duely_proto::RunId;
 use duely_proto::wire::{
-    Answers, Claim, Ending, Grant, Heartbeat, HeartbeatAck, Offer, Ticket, to_worker,
+    Answers, Ending, Grant, Heartbeat, HeartbeatAck, Offer, Ticket, to_worker,
 };
-use grant::{grant, record_start};
+use grant::grant;
 use held::{HeldGrant, HeldGrants};
 use offers::Offers;
 use prost::Message;
 pub(crate) use slots::Slots;
+use standing::Standing;
 
 use crate::attempts::{Attempts, ending};
 use crate::context::{Context, to_worker};
@@ -35,6 +38,9 @@ const ANSWER_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub(crate) struct Dispatch {
     claimants: Claimants,
+    /// The consuming workers whose claims wait for the next pass.
+    claiming: BTreeSet<WorkerId>,
+    standing: BTreeMap<QueueId, Standing>,
     offers: BTreeMap<QueueId, Offers>,
     held: HeldGrants,
 }
@@ -62,11 +68,17 @@ impl Dispatch {
         let info = &cx.state().workers[&id].info;
         let queue = queues.find_or_add(&info.namespace, &info.queue);
         self.claimants.insert(id, Claimant::new(link, queue));
+        if !info.direct {
+            self.offers.entry(queue).or_default().consumers.insert(id);
+        }
     }
 
     /// The worker repeats its claims on its next link.
     pub fn link_closed(&mut self, id: WorkerId) {
-        self.claimants.remove(&id);
+        if let Some(Claimant { queue, .. }) = self.claimants.remove(&id) {
+            self.offers.entry(queue).or_default().consumers.remove(&id);
+            self.standing.entry(queue).and_modify(|standing| standing.remove(id));
+        }
         self.held.forget_worker(id);
     }
 
@@ -88,100 +100,6 @@ impl Dispatch {
         let floor = Some(self.oldest_valid_ticket(cx, claimant.queue));
         let ack = HeartbeatAck { id: beat.id, ended: ended.copied().collect(), floor };
         cx.send_after_next_record(to_worker(claimant.link, to_worker::Kind::Ack(ack)));
-    }
-
-    /// Keeps new claims for [`Dispatch::serve_claims`], and answers repeated ones.
-    pub fn take_claims(
-        &mut self,
-        cx: &mut Context,
-        tasks: &Tasks,
-        attempts: &mut Attempts,
-        id: WorkerId,
-        claims: Vec<Claim>,
-    ) {
-        let Some(claimant) = self.claimants.get_mut(&id) else { return };
-        let (tickets, mut answers) =
-            (&mut self.offers.entry(claimant.queue).or_default().tickets, Answers::default());
-        for claim in claims {
-            match claim.ticket.filter(|ticket| ticket.epoch == cx.epoch()) {
-                Some(ticket) => tickets.redeem(ticket.number),
-                None => claimant.offered.clear(),
-            }
-            let worker = &cx.state().workers[&id];
-            // A claim is repeated when its answer may have been lost, and must get the same one.
-            if let Some(at) = worker.claims.get(&claim.id).copied() {
-                cx.write_soon();
-                if cx.state().runs[&at.run].stopping().is_some() {
-                    attempts.end(cx, at, ending(Ending::HandedBack, ""));
-                    answers.refused.push(claim.id);
-                } else if !self.held.hold_if_early(cx, at) {
-                    answers.grants.extend(grant(cx.state(), tasks, at));
-                }
-            } else if claim.id <= worker.last_claim {
-                answers.refused.push(claim.id);
-            } else if let Err(position) =
-                claimant.claims.binary_search_by_key(&claim.id, |it| it.id)
-            {
-                claimant.claims.insert(position, claim);
-            }
-        }
-        self.answer(cx, id, answers, false);
-    }
-
-    /// Gives each waiting claim a task, or refuses it.
-    pub fn serve_claims(
-        &mut self,
-        cx: &mut Context,
-        tasks: &mut Tasks,
-        queues: &mut Queues,
-        workers: &Workers,
-    ) {
-        // The oldest ticket goes first, so that the same worker does not always come last.
-        let first_ticket = |(id, claimant): (&WorkerId, &Claimant)| {
-            Some((claimant.claims.front()?.ticket.map(|ticket| ticket.number), *id))
-        };
-        let order: BTreeSet<_> = self.claimants.iter().filter_map(first_ticket).collect();
-        for (_, id) in order {
-            self.serve_worker(cx, tasks, queues, workers, id);
-        }
-    }
-
-    fn serve_worker(
-        &mut self,
-        cx: &mut Context,
-        tasks: &mut Tasks,
-        queues: &mut Queues,
-        workers: &Workers,
-        id: WorkerId,
-    ) {
-        let Some(claimant) = self.claimants.get_mut(&id) else { return };
-        let (queue, link_offer, claims) =
-            (claimant.queue, claimant.offered_at, std::mem::take(&mut claimant.claims));
-        let (mut answers, mut is_exhausted) =
-            (Answers::default(), cx.state().workers[&id].draining);
-        for claim in claims {
-            let slots = self.slots(cx.state(), workers, tasks, cx.mono());
-            let choose = || slots.choose(&cx.state().workers[&id], &queues[queue], claim.fast_only);
-            if let Some(at) = (!is_exhausted).then(choose).flatten()
-                && let Some(fresh) = cx.state().stage_of(at).map(|(_, stage)| stage.fresh)
-                && let Some(start) = tasks.start(cx, queues, workers, at)
-            {
-                record_start(cx, at, start, id, &claim, link_offer);
-                tasks.slide_window(cx, queues, workers, at, fresh);
-                if !self.held.hold_if_early(cx, at) {
-                    answers.grants.extend(grant(cx.state(), tasks, at));
-                }
-                continue;
-            }
-            let offers = self.offers.entry(queue).or_default();
-            if !is_exhausted && !queues[queue].ready.is_empty() {
-                offers.last_mismatch = Some(cx.mono());
-            }
-            is_exhausted |= !claim.fast_only;
-            offers.tickets.passed_over(claim.ticket.is_some());
-            answers.refused.push(claim.id);
-        }
-        self.answer(cx, id, answers, false);
     }
 
     pub fn make_offers(
@@ -210,7 +128,8 @@ impl Dispatch {
         }
     }
 
-    /// Replaces tickets that came to nothing, and lets idle queues drop out of the passes.
+    /// Replaces tickets that came to nothing, has standing claims looked at again, and lets idle
+    /// queues drop out of the passes.
     pub fn renew_tickets(
         &mut self,
         cx: &mut Context,
@@ -224,11 +143,15 @@ impl Dispatch {
             let (state, queue, offers) =
                 (cx.state(), &queues[id], self.offers.entry(id).or_default());
             let slots = Slots { state, now: cx.mono(), workers, tasks, claimants: &self.claimants };
-            let live = || workers.live(state, &queue.namespace, &queue.name);
+            let live = || {
+                let live = workers.live(state, &queue.namespace, &queue.name);
+                live.filter(|(worker, _)| !worker.info.direct)
+            };
+            self.standing.entry(id).and_modify(Standing::ask_all);
             offers
                 .tickets
                 .renew(cx.mono(), || live().any(|(it, session)| slots.free(it, session).batch > 0));
-            // A queue with a worker stays active, in case that worker leaves void tickets behind.
+            // A queue with a consumer stays active, in case that one leaves void tickets behind.
             if live().next().is_none() {
                 offers.skip_void_tickets(cx, queue);
                 if queue.tasks == 0 && offers.tickets.is_empty() {

@@ -2,6 +2,7 @@
 //!
 //! An offer promises nothing, since only a grant starts an attempt. So it waits for no commit.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use duely_proto::wire::{Dispatch, Ticket};
@@ -31,6 +32,8 @@ pub(super) type LinkOffer = Vec<(Arc<Class>, u32)>;
 #[derive(Default)]
 pub(super) struct Offers {
     pub tickets: Tickets,
+    /// The workers with a link that consume the queue's topic. Direct workers need no offer.
+    pub consumers: BTreeSet<WorkerId>,
     /// When a claim last got nothing although tasks were ready.
     pub last_mismatch: Option<Mono>,
     /// The ticket below which the master was last told to skip, for want of a worker.
@@ -54,7 +57,7 @@ impl Offers {
         }
     }
 
-    /// For a queue without a worker, which would otherwise keep void tickets as lag.
+    /// For a queue whose topic no worker consumes, which would otherwise keep void tickets as lag.
     pub fn skip_void_tickets(&mut self, cx: &mut Context, queue: &Queue) {
         let number = self.tickets.oldest_valid();
         // Earlier leaders' tickets are void too.
@@ -94,12 +97,12 @@ impl Offers {
         urgent.sort_by_key(|(class, ..)| !class.fast);
         let is_asked =
             |it: &Claimant| !it.offered.is_empty() && now.mono - it.offered_at < OFFER_LAPSE;
+        let live = |id: &WorkerId| {
+            let session = slots.workers.session(*id).filter(|session| session.is_live)?;
+            Some((slots.state.workers.get(id)?, session, slots.claimants.get(id)?))
+        };
         let (asked, mut idle): (Vec<_>, Vec<_>) =
-            (slots.workers.live(slots.state, &queue.namespace, &queue.name))
-                .filter_map(|(worker, session)| {
-                    Some((worker, session, slots.claimants.get(&worker.id())?))
-                })
-                .partition(|(.., claimant)| is_asked(claimant));
+            self.consumers.iter().filter_map(live).partition(|(.., claimant)| is_asked(claimant));
         idle.sort_by_key(|(.., claimant)| claimant.offered_at);
         for (class, count) in asked.iter().flat_map(|(.., claimant)| &claimant.offered) {
             for (.., left) in urgent.iter_mut().filter(|(other, ..)| *other == class) {

@@ -5,7 +5,7 @@ use duely_proto::v1::Mode;
 use super::claimants::Claimants;
 use crate::placement::Class;
 use crate::queues::{Position, Queue, ReadyTasks};
-use crate::state::{JobId, State, TaskRef, Worker};
+use crate::state::{JobId, State, TaskRef, Worker, WorkerId};
 use crate::tasks::Tasks;
 use crate::time::Mono;
 use crate::workers::{Session, Workers};
@@ -42,15 +42,20 @@ pub(crate) struct Slots<'a> {
 }
 
 impl Slots<'_> {
-    /// The slots that the worker has claimed for, and has had no answer on.
+    /// The slots that the worker has claimed for, and is about to get an answer on.
     pub fn claimed(&self, worker: &Worker) -> usize {
-        self.claimants.get(&worker.id()).map_or(0, |claimant| claimant.claims.len())
+        let claimant = self.claimants.get(&worker.id()).filter(|_| !worker.info.direct);
+        claimant.map_or(0, |claimant| claimant.claims.len())
     }
 
     /// None, for a worker that cannot claim just now.
     pub fn free(&self, worker: &Worker, session: &Session) -> FreeSlots {
-        if worker.draining || session.is_silent(self.now) || !session.starved.is_empty() {
+        if !self.can_take(worker, session) {
             return FreeSlots::default();
+        } else if worker.info.direct {
+            let standing = || self.claimants.get(&worker.id()).into_iter().flat_map(|it| &it.claims);
+            let batch = standing().filter(|claim| !claim.fast_only).count() as u32;
+            return FreeSlots { all: standing().count() as u32, batch };
         }
         let all =
             worker.info.slots.saturating_sub((worker.claims.len() + self.claimed(worker)) as u32);
@@ -59,6 +64,19 @@ impl Slots<'_> {
         let reserved = worker.info.fast_slots as usize;
         let unused = (reserved - own.take(reserved).count()) as u32;
         FreeSlots { all: all.max(unused), batch: all.saturating_sub(unused) }
+    }
+
+    fn can_take(&self, worker: &Worker, session: &Session) -> bool {
+        !worker.draining && !session.is_silent(self.now) && session.starved.is_empty()
+    }
+
+    /// The task that one of a direct worker's standing claims gets.
+    pub(super) fn choose_for_standing(&self, id: WorkerId, queue: &Queue) -> Option<TaskRef> {
+        let (worker, claims) = (self.state.workers.get(&id)?, &self.claimants.get(&id)?.claims);
+        if claims.is_empty() || !self.can_take(worker, self.workers.session(id)?) {
+            return None;
+        }
+        self.choose(worker, queue, claims.iter().all(|claim| claim.fast_only))
     }
 
     pub fn is_at_per_worker(&self, worker: &Worker, job: JobId) -> bool {

@@ -66,6 +66,8 @@ pub(crate) struct Wait<'a> {
     pub definition: &'a Definition,
     /// For how long it has waited at its gates.
     pub waited: Span,
+    /// Its handler waits, for a named lock.
+    pub is_running: bool,
     pub capacity: usize,
     pub first_holder: Option<TaskRef>,
     /// How many wait there, in words.

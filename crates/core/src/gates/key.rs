@@ -28,6 +28,10 @@ impl GateKey {
         }
     }
 
+    pub fn lock(namespace: Name, name: Name) -> GateKey {
+        GateKey::Lock(Lock { namespace, name })
+    }
+
     pub fn limit(namespace: Name, name: Name) -> GateKey {
         GateKey::Limit(Limit { namespace, name })
     }
@@ -50,9 +54,7 @@ impl GateKey {
         let (concurrency, per_worker, rate) =
             current.map_or((0, 0, None), |spec| (spec.concurrency, spec.per_worker, spec.rate));
         [
-            lock.map(|name| {
-                GateKey::Lock(Lock { namespace: namespace.clone(), name: name.into() })
-            }),
+            lock.map(|name| GateKey::lock(namespace.clone(), name.into())),
             (concurrency > 0).then_some(GateKey::Concurrency(Concurrency(job))),
             (per_worker > 0).then(|| GateKey::PerWorker(PerWorker { job, queue: queue.into() })),
             limit.map(|name| GateKey::limit(namespace.clone(), name.into())),

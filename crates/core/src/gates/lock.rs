@@ -3,8 +3,8 @@
 use duely_proto::v1::Explanation;
 
 use super::gate::{Allowance, Gate, Wait};
-use crate::state::{Definition, Name, State};
-use crate::time::{Span, Time};
+use crate::state::{Definition, Name, State, lock_of};
+use crate::time::Span;
 use crate::words::{because, span};
 use crate::workers::Workers;
 
@@ -26,7 +26,7 @@ impl Gate for Lock {
         };
         let how = match state.attempt(holder) {
             Some(attempt) => {
-                let held = span(wait.now - Time(attempt.granted_us));
+                let held = span(wait.now - lock_of(attempt, name).1);
                 format!("on worker {} for {held}", state.worker_name(attempt))
             }
             None => "which has yet to start".into(),
@@ -35,7 +35,7 @@ impl Gate for Lock {
         let mut sentence = format!(
             "It waits for lock {name}, held by run {run} of job {job}, {how}; {waiters} in line."
         );
-        if let Some(timeout) = self.timeout(wait.definition) {
+        if let Some(timeout) = self.timeout(wait.definition).filter(|_| !wait.is_running) {
             let (waited, timeout) = (span(wait.waited), span(timeout));
             sentence += &format!(" It has used {waited} of its lock_timeout of {timeout}.");
         }

@@ -79,12 +79,12 @@ impl Gates {
         self.await_refill(cx, workers, key);
     }
 
-    /// Lets waiters through the next gate that has changed, and gives them. `None`: there is none.
-    pub fn open_next(&mut self, cx: &mut Context, workers: &Workers) -> Option<Vec<TaskRef>> {
+    /// Lets waiters through the next gate that has changed, and gives it with them.
+    pub fn open_next(&mut self, cx: &mut Context, workers: &Workers) -> Option<(GateKey, Vec<TaskRef>)> {
         let key = self.changed.pop_first()?;
         let capacity = self.capacity(cx.state(), workers, &key, cx.wall());
         let mut passed = Vec::new();
-        let Some(usage) = self.usage.get_mut(&key) else { return Some(passed) };
+        let Some(usage) = self.usage.get_mut(&key) else { return Some((key, passed)) };
         while usage.holders.len() < capacity
             && let Some(Rank { at, .. }) = usage.waiters.pop_first()
         {
@@ -96,7 +96,7 @@ impl Gates {
         } else if usage.holders.is_empty() {
             self.usage.remove(&key);
         }
-        Some(passed)
+        Some((key, passed))
     }
 
     /// The gate's allowance has changed. Gives its holders, if they are now too many.
@@ -170,7 +170,7 @@ mod tests {
 
     fn passing(cx: &mut Context, gates: &mut Gates) -> Vec<u64> {
         let passed = std::iter::from_fn(|| gates.open_next(cx, &Workers::default()));
-        passed.flatten().map(|at| at.run.0).collect()
+        passed.flat_map(|(_, tasks)| tasks).map(|at| at.run.0).collect()
     }
 
     #[test]

@@ -8,11 +8,11 @@ use duely_proto::v1::{
 use duely_proto::{limits, or_default};
 
 use super::editor::JobEditor;
-use super::objections::{check_conflicts, check_outcome};
+use super::objections::{check_conflicts, check_declared, check_outcome};
 use super::preview::{NAMED, calendar_changes, job_changes};
 use crate::checks::{PauseChange, find_job, find_namespace};
 use crate::command::{CheckedApply, Reply};
-use crate::formats::Formats;
+use crate::formats::{DIRECT_WORKERS, Formats, raise_to};
 use crate::queues::Queues;
 use crate::refusal::Refusal;
 use crate::state::Use;
@@ -23,7 +23,7 @@ impl JobEditor<'_> {
         &mut self,
         queues: &Queues,
         formats: &Formats,
-        CheckedApply { request, paused, newer_field }: CheckedApply,
+        CheckedApply { request, paused, newer_field, is_declared }: CheckedApply,
     ) -> Result<ApplyResponse, Refusal> {
         let namespace = find_namespace(self.cx.state(), &request.namespace)?;
         let ns = namespace.name.as_str();
@@ -31,6 +31,7 @@ impl JobEditor<'_> {
         let mut changes = calendar_changes(self.cx.state(), ns, &request);
         let first_job = changes.len();
         changes.extend(job_changes(self.cx.state(), ns, &request));
+        check_declared(self.cx.state(), ns, &request)?;
         check_outcome(self.cx, queues, &namespace, &request, &changes)?;
         formats.check(self.cx, newer_field.as_ref())?;
         // The pauses that differ from what stands, in the order of the jobs.
@@ -42,7 +43,10 @@ impl JobEditor<'_> {
             .collect();
         if !request.dry_run {
             formats.raise(self.cx, newer_field.as_ref());
-            self.carry_out(request, changes.split_at(first_job), &pauses);
+            if is_declared {
+                raise_to(self.cx, DIRECT_WORKERS);
+            }
+            self.carry_out(request, is_declared, changes.split_at(first_job), &pauses);
         }
         for (change, paused) in changes[first_job..].iter_mut().zip(pauses) {
             let Some(paused) = paused else { continue };
@@ -73,7 +77,7 @@ impl JobEditor<'_> {
         let drops_oldest = job.versions.len() >= limits::VERSIONS;
         let jobs = vec![(*definition.spec).clone()];
         let request = ApplyRequest { namespace: request.namespace, jobs, ..<_>::default() };
-        let checked = CheckedApply { request, paused: vec![None], newer_field: None };
+        let checked = CheckedApply { request, paused: vec![None], newer_field: None, is_declared: false };
         let mut answer = self.apply(queues, formats, checked)?;
         if drops_oldest && answer.changes.iter().any(|change| change.version != current) {
             let most = limits::VERSIONS;
@@ -85,17 +89,22 @@ impl JobEditor<'_> {
     pub fn delete(&mut self, request: &JobRequest) -> Result<Reply, Refusal> {
         let (ns, name) = (or_default(&request.namespace), &request.name);
         let id = find_job(self.cx.state(), ns, name)?;
+        let job = &self.cx.state().jobs[&id];
+        let comes_back = job.is_declared.then(|| {
+            format!("application {:?} declares job {name}, and its next start brings it back", job.owner)
+        });
         self.remove_jobs(&BTreeSet::from([id]));
         self.jobs_changed(BTreeSet::from([id]));
         let used = Use::Job(name.as_str().into());
         let users: Vec<String> = self.cx.state().user_names(ns, &used).take(NAMED).collect();
-        Ok(Reply::with_warnings((!users.is_empty()).then(|| {
+        let is_named = (!users.is_empty()).then(|| {
             format!(
                 "job {name} is the follow-up of {} ({}), and each such follow-up will now fail",
                 count(self.cx.state().users(ns, &used).len(), "job"),
                 users.join(", ")
             )
-        })))
+        });
+        Ok(Reply::with_warnings(is_named.into_iter().chain(comes_back)))
     }
 
     pub fn pause(&mut self, request: PauseRequest, pause: bool) -> Result<Reply, Refusal> {

@@ -12,7 +12,7 @@ use duely_proto::{RunId, or_default};
 use crate::context::{self, Context};
 use crate::runs::Runs;
 use crate::schedules::{Schedules, advance_cursor, skip_paused};
-use crate::state::{JobId, Use};
+use crate::state::{Job, JobId, Use};
 use crate::time::{Span, Time};
 
 /// Serves one command. Jobs have no derived state of their own: their timers are in [`Schedules`].
@@ -36,6 +36,7 @@ impl<'a> JobEditor<'a> {
     pub(super) fn carry_out(
         &mut self,
         request: ApplyRequest,
+        is_declared: bool,
         (calendars, jobs): (&[Change], &[Change]),
         pauses: &[Option<bool>],
     ) {
@@ -54,7 +55,9 @@ impl<'a> JobEditor<'a> {
                 self.set_paused(id, paused, String::new());
                 touched.insert(id);
             }
-            let put = self.put_job(ns, &request.owner, known, spec, change);
+            let old = known.map(|id| &*self.cx.state().jobs[&id]);
+            let owner = job_owner(&request.owner, is_declared, request.force, old);
+            let put = self.put_job(ns, owner, known, spec, change);
             match put.filter(|_| known.is_none()) {
                 Some(created) => {
                     if *paused == Some(true) {
@@ -110,18 +113,17 @@ impl<'a> JobEditor<'a> {
     fn put_job(
         &mut self,
         ns: &str,
-        owner: &str,
+        (owner, declared): (String, bool),
         known: Option<JobId>,
         spec: JobSpec,
         change: &Change,
     ) -> Option<JobId> {
         let id = known.unwrap_or(JobId(self.cx.state().last_job + 1));
         let old = self.cx.state().jobs.get(&id).cloned();
-        let owner = kept_owner(owner, old.as_ref().map(|job| job.owner.as_str()));
         let mut put =
-            JobPut { id: id.0, namespace: ns.into(), owner, version: None, rescheduled: false };
+            JobPut { id: id.0, namespace: ns.into(), owner, declared, ..JobPut::default() };
         if change.action() == ChangeAction::Unchanged {
-            if old.is_some_and(|job| job.owner != put.owner) {
+            if old.is_some_and(|job| job.owner != put.owner || job.is_declared != declared) {
                 self.cx.audit(
                     self.actor,
                     ns,
@@ -199,6 +201,15 @@ impl<'a> JobEditor<'a> {
         let (job, action) =
             (self.cx.state().jobs[&id].current(), if pause { "job.pause" } else { "job.resume" });
         self.cx.audit(self.actor, &job.namespace, action, &job.spec.name, note);
+    }
+}
+
+/// A job's owner after an apply, and whether that is an application.
+fn job_owner(asked: &str, is_declared: bool, force: bool, old: Option<&Job>) -> (String, bool) {
+    match old {
+        Some(job) if job.is_declared && !force => (job.owner.clone(), true),
+        Some(job) if !job.is_declared => (kept_owner(asked, Some(&job.owner)), is_declared),
+        _ => (asked.into(), is_declared),
     }
 }
 

@@ -62,7 +62,9 @@ pub(super) fn check_conflicts(
         }
     }
     let jobs = (request.jobs.iter())
-        .filter_map(|job| Some(("job", &job.name, &state.job_named(ns, &job.name)?.1.owner)));
+        .filter_map(|spec| Some((&spec.name, state.job_named(ns, &spec.name)?.1)))
+        .filter(|(_, job)| !job.is_declared)
+        .map(|(name, job)| ("job", name, &job.owner));
     let calendars = (request.calendars.iter())
         .filter_map(|c| Some(("calendar", &c.name, &state.calendar(ns, &c.name)?.owner)));
     let is_taking = !request.force && !request.owner.is_empty();
@@ -75,6 +77,27 @@ pub(super) fn check_conflicts(
         )),
         None => Ok(()),
     }
+}
+
+/// Refuses to change a job that code declares, since a worker's start would undo that.
+pub(super) fn check_declared(
+    state: &State,
+    ns: &str,
+    request: &ApplyRequest,
+) -> Result<(), Refusal> {
+    for spec in request.jobs.iter().filter(|_| !request.force) {
+        if let Some((_, job)) = state.job_named(ns, &spec.name)
+            && job.is_declared
+            && *job.spec() != *spec
+        {
+            return Err(Refusal::conflict(format!(
+                "job {:?} is declared in the code of application {:?}: change it there, or force \
+                 an apply to take it over",
+                spec.name, job.owner
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Refuses an apply that would leave a job naming something absent, or pass the quota.

@@ -77,7 +77,8 @@ pub(super) fn job_changes(state: &State, ns: &str, request: &ApplyRequest) -> Ve
     if request.prune {
         let given: BTreeSet<&str> = request.jobs.iter().map(|job| job.name.as_str()).collect();
         for (_, job) in state.jobs_of(ns) {
-            if job.owner == request.owner && !given.contains(job.spec().name.as_str()) {
+            let is_own = job.owner == request.owner && !job.is_declared;
+            if is_own && !given.contains(job.spec().name.as_str()) {
                 let deleted = change_of(state, ns, "job", &job.spec().name, ChangeAction::Deleted);
                 changes.push(Change { diff: diff(Some(&job.spec()), None), ..deleted });
             }

@@ -1,12 +1,13 @@
 //! Which subject takes each input, command, timer and change.
 
-use duely_proto::wire::{FromWorker, from_worker};
+use duely_proto::wire::{FromWorker, Hello, from_worker};
 
 use super::subjects::Leader;
 use crate::ahead::Timing;
 use crate::attempts::{callbacks, reports};
 use crate::command::{Command, Reply};
 use crate::context::{Change, Context, Deferred, Outbox, Timer};
+use crate::declarations::Applier;
 use crate::gates::GateKey;
 use crate::io::{Effect, Input, InputTopic, LinkId, RequestId};
 use crate::jobs::JobEditor;
@@ -18,6 +19,7 @@ use crate::submissions::{expire_keys, submit};
 use crate::tenants::{namespaces, tokens};
 use crate::time::{Clocks, Mono, Span};
 use crate::view::why::explain_expiry;
+use crate::workers::{Objection, check_worker};
 
 /// How often the duties that have no timer of their own are done.
 const TICK: Span = Span::millis(100);
@@ -129,6 +131,9 @@ impl Leader {
         runs.forget_past(cx);
         expire_keys(cx);
         self.route_changes();
+        let Leader { cx, schedules, runs, queues, formats, .. } = self;
+        self.declarations.review(Applier { cx, schedules, runs, queues, formats }, &self.workers);
+        self.route_changes();
         self.dispatch.renew_tickets(&mut self.cx, &self.tasks, &mut self.queues, &self.workers);
     }
 
@@ -203,10 +208,9 @@ impl Leader {
 
     fn route_message(&mut self, link: LinkId, message: FromWorker) {
         let Leader { cx, tasks, queues, dispatch, attempts, workers, .. } = self;
+        let is_direct = |cx: &Context, id| cx.state().workers[&id].info.direct;
         match (message.kind, workers.hear(cx, link)) {
-            (Some(from_worker::Kind::Hello(hello)), None) => {
-                workers.take_hello(cx, queues, link, hello)
-            }
+            (Some(from_worker::Kind::Hello(hello)), None) => self.route_hello(link, hello),
             (_, None) => {
                 workers.close_link(cx, link, "this leader has had no hello on the link".into())
             }
@@ -218,11 +222,28 @@ impl Leader {
                 workers.take_heartbeat(cx, id, &beat);
                 dispatch.acknowledge(cx, id, &beat);
             }
+            (Some(from_worker::Kind::Reports(list)), Some(id)) if is_direct(cx, id) => {
+                reports::take_from_link(cx, attempts, workers, id, list.reports)
+            }
+            (Some(from_worker::Kind::Locks(list)), Some(id)) if is_direct(cx, id) => {
+                tasks.take_locks(cx, queues, workers, id, &list)
+            }
             (Some(from_worker::Kind::Goodbye(_)), Some(id)) => {
                 attempts.take_back_unlisted(cx, id, &[], u64::MAX);
                 workers.remove(cx, id, "it stopped");
             }
             _ => {}
+        }
+    }
+
+    fn route_hello(&mut self, link: LinkId, Hello { worker, stream, declaration }: Hello) {
+        let Leader { cx, schedules, runs, queues, workers, declarations, formats, .. } = self;
+        let mut info = worker.unwrap_or_default();
+        let checked = check_worker(cx, queues, formats, &mut info).map_err(Objection::from);
+        let applier = Applier { cx, schedules, runs, queues, formats };
+        match checked.and_then(|()| declarations.take(applier, workers, &info, declaration)) {
+            Ok(warnings) => workers.welcome(cx, queues, (link, stream), info, warnings),
+            Err(objection) => workers.refuse(cx, link, &info, objection),
         }
     }
 
@@ -275,6 +296,7 @@ impl Leader {
                     followed.iter().for_each(|it| follow_ups::create(cx, runs, workers, run, it));
                 }
                 Change::JobsChanged(jobs) => {
+                    self.declarations.review_soon();
                     runs.jobs_changed(&jobs);
                     tasks.jobs_changed(cx, queues, workers, &jobs);
                 }
@@ -288,6 +310,7 @@ impl Leader {
                 Change::LinkOpened(worker, link) => dispatch.link_opened(cx, queues, worker, link),
                 Change::LinkClosed(worker) => dispatch.link_closed(worker),
                 Change::LiveWorkersChanged => {
+                    self.declarations.review_soon();
                     tasks.workers_changed(cx, queues, workers);
                     runs.workers_changed(cx, workers);
                 }

@@ -3,6 +3,7 @@
 use super::takeover::Takeover;
 use crate::attempts::Attempts;
 use crate::context::Context;
+use crate::declarations::Declarations;
 use crate::dispatch::Dispatch;
 use crate::formats::Formats;
 use crate::liveness::Liveness;
@@ -27,6 +28,7 @@ pub struct Leader {
     pub(super) attempts: Attempts,
     pub(super) workers: Workers,
     pub(super) liveness: Liveness,
+    pub(super) declarations: Declarations,
     pub(super) formats: Formats,
     pub(super) takeover: Takeover,
     pub(super) next_tick: Mono,
@@ -44,6 +46,7 @@ impl Leader {
             schedules: Schedules::default(),
             tasks: Tasks::default(),
             dispatch: Dispatch::default(),
+            declarations: Declarations::default(),
             formats: Formats::default(),
             next_tick: cx.mono(),
             queues,
@@ -56,6 +59,7 @@ impl Leader {
         let Leader { cx, schedules, runs, tasks, queues, attempts, workers, liveness, .. } = self;
         let (state, slots) =
             (cx.state(), self.dispatch.slots(cx.state(), workers, tasks, now.mono));
-        View { state, now, schedules, runs, tasks, queues, slots, attempts, workers, liveness }
+        let declarations = &self.declarations;
+        View { state, now, schedules, runs, tasks, queues, slots, attempts, workers, liveness, declarations }
     }
 }

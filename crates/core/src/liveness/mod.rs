@@ -155,7 +155,10 @@ impl Liveness {
                 continue;
             };
             let quiet = time - session.heard.max(*since);
-            let is_dead = cx.config().earlier_workers_are_dead && session.heard == self.began;
+            // A direct worker is a process of its own, and may have outlived the master.
+            let is_dead = cx.config().earlier_workers_are_dead
+                && session.heard == self.began
+                && !worker.info.direct;
             let is_lost = |at: &&TaskRef| {
                 let run = cx.state().runs.get(&at.run);
                 run.is_some_and(|run| is_dead || quiet >= run.definition.lost_after())

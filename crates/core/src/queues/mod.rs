@@ -27,6 +27,8 @@ pub(crate) struct Queue {
     pub tasks: u64,
     /// Its ready tasks that are offered on the dispatch topic.
     pub ticketed: u64,
+    /// How many times a task has become ready.
+    pub made_ready: u64,
     /// Its topic has been asked for.
     pub is_open: bool,
     last_in_rotation: u64,
@@ -115,6 +117,7 @@ impl Queues {
     pub fn add_ready(&mut self, id: QueueId, class: &Arc<Class>, task: ReadyTask) {
         let queue = &mut self.queues[id.0];
         queue.ready.entry(class.clone()).or_default().insert(task, &mut queue.last_in_rotation);
+        queue.made_ready += 1;
         queue.ticketed += u64::from(class.is_ticketed());
     }
 

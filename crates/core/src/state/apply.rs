@@ -59,6 +59,8 @@ pub(crate) fn apply(state: &mut State, time: Time, event: &Kind) {
         Kind::AttemptStarted(started) => runs::start_attempt(state, started),
         Kind::Checkpointed(checkpointed) => runs::keep_checkpoint(state, checkpointed),
         Kind::AttemptDetached(detached) => runs::detach_attempt(state, detached),
+        Kind::LockTaken(taken) => runs::take_lock(state, taken),
+        Kind::LockReleased(released) => runs::release_lock(state, released),
         Kind::TaskSettled(settled) => runs::settle_task(state, settled),
         Kind::RunStopping(stopping) => {
             runs::edit_progress(state, RunId(stopping.run), |progress| {
@@ -117,6 +119,7 @@ fn put_job(state: &mut State, put: &JobPut) {
         let (owner, versions) = (put.owner.clone(), vec![version.clone()]);
         return state.add_job(Job {
             owner,
+            is_declared: put.declared,
             versions,
             anchor: time,
             cursor: time,
@@ -128,7 +131,7 @@ fn put_job(state: &mut State, put: &JobPut) {
         state.note_uses(&new.definition());
     }
     state.edit_job(id, |job| {
-        job.owner = put.owner.clone();
+        (job.owner, job.is_declared) = (put.owner.clone(), put.declared);
         let Some(version) = version else { return };
         if put.rescheduled {
             (job.anchor, job.cursor) = (time, job.cursor.max(time));

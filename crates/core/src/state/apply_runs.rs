@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use duely_proto::store::{
-    AttemptDetached, AttemptStarted, Checkpointed, ItemsAdded, RunActivated, RunEnded, RunHead,
+    AttemptDetached, AttemptStarted, Checkpointed, ItemsAdded, LockChanged, RunActivated, RunEnded, RunHead,
     StageOpened, StoredAttempt, StoredKey, StoredProgress, StoredTask, TaskSettled,
 };
 use duely_proto::v1::{RunState, Trigger};
@@ -137,6 +137,21 @@ pub(super) fn start_attempt(state: &mut State, event: &AttemptStarted) {
 pub(super) fn keep_checkpoint(state: &mut State, event: &Checkpointed) {
     let at = TaskRef::new(event.run, event.task);
     edit_task(state, at, |task| task.checkpoint = event.checkpoint.clone());
+}
+
+pub(super) fn take_lock(state: &mut State, event: &LockChanged) {
+    let Some(lock) = &event.lock else { return };
+    state.last_fencing_token = state.last_fencing_token.max(lock.fencing_token);
+    edit_task(state, TaskRef::new(event.run, event.task), |task| {
+        task.attempt.iter_mut().for_each(|attempt| attempt.locks.push(lock.clone()));
+    });
+}
+
+pub(super) fn release_lock(state: &mut State, event: &LockChanged) {
+    let Some(lock) = &event.lock else { return };
+    edit_task(state, TaskRef::new(event.run, event.task), |task| {
+        task.attempt.iter_mut().for_each(|attempt| attempt.locks.retain(|it| it.id != lock.id));
+    });
 }
 
 pub(super) fn detach_attempt(state: &mut State, event: &AttemptDetached) {

@@ -14,6 +14,8 @@ use crate::time::Time;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Job {
     pub owner: String,
+    /// The owner is an application, whose code declares the job.
+    pub is_declared: bool,
     /// Oldest first, and never empty.
     pub versions: Vec<Arc<Version>>,
     pub pause_note: Option<String>,

@@ -30,7 +30,7 @@ pub use directory::Directory;
 pub(crate) use ids::{JobId, Name, TaskRef, WorkerId};
 pub(crate) use job::Job;
 pub use root::State;
-pub(crate) use run::{Progress, Run, Stopping};
+pub(crate) use run::{Progress, Run, Stopping, lock_of};
 pub(crate) use stage::Stage;
 pub use tenant::Counts;
 pub(crate) use uses::{Use, follow_ups};

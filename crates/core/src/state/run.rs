@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use duely_proto::store::{RunExtras, RunHead, StoredProgress, StoredRun, Verdict};
+use duely_proto::store::{RunExtras, RunHead, StoredAttempt, StoredProgress, StoredRun, Verdict};
 use duely_proto::v1::{RunState, Trigger};
 use duely_proto::{RunId, TaskId, limits};
 use prost::Message;
@@ -156,6 +156,14 @@ impl Run {
         let reopened = self.progress.as_ref().map(|progress| progress.since);
         let from = reopened.filter(|since| *since > self.due.max(Time(self.extras().asked_us)));
         Some(from.unwrap_or(self.due) + span)
+    }
+}
+
+/// The fencing token of a lock that the attempt holds, and since when it does.
+pub(crate) fn lock_of(attempt: &StoredAttempt, name: &str) -> (u64, Time) {
+    match attempt.locks.iter().find(|lock| lock.name == name) {
+        Some(named) => (named.fencing_token, Time(named.since_us)),
+        None => (attempt.fencing_token, Time(attempt.granted_us)),
     }
 }
 

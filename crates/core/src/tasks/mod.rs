@@ -6,21 +6,25 @@
 
 mod entry;
 mod keys;
+mod named_locks;
 mod settle;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use duely_proto::v1::RunState;
+use duely_proto::wire;
 use duely_proto::{RunId, TaskId};
 use entry::{Arrival, WINDOW};
 pub(crate) use entry::{Entry, Pause, Status};
+use named_locks::NamedLocks;
+pub(crate) use named_locks::{LockStep, NamedLock};
 pub(crate) use settle::{give_up, settle};
 
 use crate::ahead::Timing;
 use crate::context::{Context, Timer};
 use crate::gates::{GateKey, Gates, Release};
 use crate::queues::Queues;
-use crate::state::{JobId, TaskRef};
+use crate::state::{JobId, TaskRef, WorkerId};
 use crate::time::{Span, Time};
 use crate::workers::Workers;
 
@@ -28,6 +32,7 @@ use crate::workers::Workers;
 pub(crate) struct Tasks {
     entries: BTreeMap<TaskRef, Entry>,
     gates: Gates,
+    named_locks: NamedLocks,
     /// How many passes over the gates there have been.
     passes: u64,
     // The rest index the entries by their status.
@@ -73,6 +78,11 @@ impl Tasks {
         &self.running_fast
     }
 
+    /// The locks that the task's handler holds or waits for.
+    pub fn named_locks(&self, at: TaskRef) -> impl Iterator<Item = &NamedLock> {
+        self.named_locks.of(at)
+    }
+
     pub fn stage_opened(
         &mut self,
         cx: &mut Context,
@@ -103,6 +113,7 @@ impl Tasks {
             for index in stage.open.keys() {
                 let at = TaskRef { run: id, task: TaskId::new(number, stage.phase, *index) };
                 self.add(cx, queues, workers, at, arrival);
+                self.named_locks.adopt(cx, &mut self.gates, at);
             }
             for at in window(cx, id, number, None) {
                 self.add(cx, queues, workers, at, arrival_at(at, arrival));
@@ -119,6 +130,7 @@ impl Tasks {
         at: TaskRef,
         fresh: u32,
     ) {
+        self.named_locks.forget(&mut self.gates, at);
         self.remove(cx, queues, at);
         self.add(cx, queues, workers, at, Arrival::New);
         self.slide_window(cx, queues, workers, at, fresh);
@@ -188,15 +200,44 @@ impl Tasks {
         self.reconsider(cx, queues, workers, holders);
     }
 
+    /// Takes a worker's list of the named locks that its attempts hold or wait for.
+    pub fn take_locks(
+        &mut self,
+        cx: &mut Context,
+        queues: &mut Queues,
+        workers: &Workers,
+        worker: WorkerId,
+        list: &wire::NamedLocks,
+    ) {
+        let claims = cx.state().workers[&worker].claims.clone();
+        let listed = list.locks.iter().map(|lock| lock.id).collect();
+        for at in claims.values() {
+            self.named_locks.release_unlisted(cx, &mut self.gates, *at, (&listed, list.as_of));
+        }
+        for lock in &list.locks {
+            let Some(at) = claims.get(&lock.claim) else { continue };
+            let awaited = self.named_locks.take_listed(cx, &mut self.gates, workers, *at, lock);
+            // A holder that has not started may be waiting for this very handler's slot.
+            let holders = awaited.and_then(|key| self.gates.usage(&key)).map(|it| &it.holders);
+            let unstarted = holders.into_iter().flatten().filter(|at| cx.state().attempt(**at).is_none());
+            let unstarted = unstarted.copied().collect();
+            self.reconsider(cx, queues, workers, unstarted);
+        }
+    }
+
     pub fn refill_gates(&mut self, cx: &Context) {
         self.gates.refill(cx.wall());
     }
 
     /// Lets waiters through wherever there is room.
     pub fn open_gates(&mut self, cx: &mut Context, queues: &mut Queues, workers: &Workers) {
-        while let Some(passed) = self.gates.open_next(cx, workers) {
+        while let Some((key, passed)) = self.gates.open_next(cx, workers) {
             for at in passed {
                 let Some(entry) = self.entries.get_mut(&at) else { continue };
+                if entry.status == Status::Running {
+                    self.named_locks.grant(cx, &mut self.gates, workers, at, &key);
+                    continue;
+                }
                 entry.passed += 1;
                 if entry.queued_in < self.passes {
                     (entry.was_held, entry.offered) = (true, None);

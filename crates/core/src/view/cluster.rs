@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use duely_proto::time::timestamp;
 use duely_proto::v1::{self, WorkerState};
 
 use super::sources::View;
 use crate::gates::{GateKey, Usage};
 use crate::placement::Class;
-use crate::state::Worker;
+use crate::state::{Worker, lock_of};
 use crate::tasks::Status;
 use crate::time::{Span, Time};
 use crate::workers::Session;
@@ -55,6 +54,7 @@ fn worker(view: &View, worker: &Worker, session: &Session) -> v1::Worker {
         last_seen: Some(view.now.wall_at(session.heard).timestamp()),
         reason: if is_silent { &session.refusal } else { &session.starved }.clone(),
         version: info.version.clone(),
+        direct: info.direct,
     }
 }
 
@@ -183,13 +183,14 @@ pub(crate) fn locks(view: &View, namespace: &str) -> Vec<v1::Lock> {
     let row = |(key, usage): (&str, &Usage)| {
         let holder = view.tasks.get(*usage.holders.first()?)?;
         let attempt = view.state.attempt(holder.rank.at);
+        let held = attempt.map(|attempt| lock_of(attempt, key));
         Some(v1::Lock {
             key: key.into(),
             run: holder.rank.at.run.to_string(),
             job: holder.definition.spec.name.clone(),
             worker: attempt.map(|attempt| view.state.worker_name(attempt)).unwrap_or_default(),
-            fencing_token: attempt.map_or(0, |attempt| attempt.fencing_token),
-            since: attempt.map(|attempt| timestamp(attempt.granted_us)),
+            fencing_token: held.map_or(0, |(token, _)| token),
+            since: held.map(|(_, since)| since.timestamp()),
             waiting: usage.waiters.len() as u64,
         })
     };

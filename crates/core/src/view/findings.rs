@@ -46,11 +46,21 @@ pub(crate) fn findings(view: &View, namespace: &str) -> Vec<Finding> {
     backlogs.sort_by_key(|finding| std::cmp::Reverse(finding.level));
     let workers = workers(view, namespace);
     let gates = |is_fault| listed(gate_findings(view, namespace, is_fault));
+    let refused = view.workers.refused(view.now.mono, namespace).map(|(name, reason)| {
+        let sentence = format!("Worker {name} cannot join: {reason}.");
+        finding(Level::Warning, "worker_refused", ("worker", name), sentence)
+    });
+    let overruled = view.declarations.overruled(namespace).map(|(job, reason)| {
+        let sentence = format!("Code and cluster differ: {reason}.");
+        finding(Level::Warning, "declaration", ("job", job), sentence)
+    });
     let mut findings = [
         listed(broken),
         listed(backlogs.into_iter()),
         gates(true),
         listed(workers.iter().flat_map(|worker| worker_findings(worker, view.now.wall))),
+        listed(refused),
+        listed(overruled),
         listed(pause_findings(view, namespace)),
         gates(false),
         listed(inactive_run_findings(view, namespace)),
@@ -105,7 +115,9 @@ fn gate_findings<'a>(
         });
         let at = outside.copied().or(usage.waiters.first().map(|rank| rank.at))?;
         let (entry, run) = (view.tasks.get(at)?, view.state.run_in(namespace, at.run)?);
-        let (job, waited) = (&run.definition.spec.name, view.now.wall - entry.rank.since);
+        let named = view.tasks.named_locks(at).find(|lock| lock.key == *key);
+        let since = named.map_or(entry.rank.since, |lock| lock.since);
+        let (job, waited) = (&run.definition.spec.name, view.now.wall - since);
         let shared = key.gate().shared_as();
         let is_shut = || gates.capacity(view.state, view.workers, key, view.now.wall) == 0;
         let stops_work = shared.is_some() && (key.gate().is_exclusive() || is_shut());

@@ -198,6 +198,7 @@ fn job_record(state: &State, job: &Job, now: Time, count: usize) -> v1::Job {
         updated: Some(current.time.timestamp()),
         revision: job.revision(),
         owner: job.owner.clone(),
+        declared: job.is_declared,
         paused: job.pause_note.is_some(),
         pause_note: job.pause_note.clone().unwrap_or_default(),
         broken,

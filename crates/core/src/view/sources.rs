@@ -1,6 +1,7 @@
 //! What the views are made from.
 
 use crate::attempts::Attempts;
+use crate::declarations::Declarations;
 use crate::dispatch::Slots;
 use crate::liveness::Liveness;
 use crate::queues::Queues;
@@ -23,4 +24,5 @@ pub(crate) struct View<'a> {
     pub attempts: &'a Attempts,
     pub workers: &'a Workers,
     pub liveness: &'a Liveness,
+    pub declarations: &'a Declarations,
 }

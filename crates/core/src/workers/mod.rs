@@ -1,26 +1,27 @@
 //! Workers and their links: who is there, who counts as live, and the orders that they get.
 
+mod hello;
 mod session;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use duely_proto::store::event::Kind;
 use duely_proto::v1::NameRequest;
-use duely_proto::wire::{Drain, Heartbeat, Hello, Kill, Welcome, WorkerInfo, to_worker};
+use duely_proto::wire::{Drain, Heartbeat, Invalid, Kill, Welcome, WorkerInfo, to_worker};
 use duely_proto::{limits, or_default};
-use prost::Message;
+use hello::RefusedWorkers;
+pub(crate) use hello::{Objection, check_worker};
 pub(crate) use session::Session;
 
-use crate::checks::{check_name, find_namespace};
 use crate::command::Reply;
 use crate::context::{Change, Context, to_worker};
+use crate::formats::{DIRECT_WORKERS, raise_to};
 use crate::io::{Effect, LinkId, Notice};
 use crate::placement::Class;
 use crate::queues::Queues;
 use crate::refusal::Refusal;
 use crate::state::{Definition, State, TaskRef, Worker, WorkerId};
-use crate::tenants::quotas::check_queues;
-use crate::time::Span;
+use crate::time::{Mono, Span, Time};
 use crate::words::shortened;
 
 #[derive(Default)]
@@ -28,6 +29,7 @@ pub(crate) struct Workers {
     /// One for each worker in the state.
     sessions: BTreeMap<WorkerId, Session>,
     links: BTreeMap<LinkId, WorkerId>,
+    refused: RefusedWorkers,
 }
 
 impl Workers {
@@ -40,7 +42,7 @@ impl Workers {
             let queue = queues.find_or_add(&worker.info.namespace, &worker.info.queue);
             queues.open(cx, queue);
         }
-        Workers { sessions, links: BTreeMap::new() }
+        Workers { sessions, ..Workers::default() }
     }
 
     pub fn session(&self, id: WorkerId) -> Option<&Session> {
@@ -101,58 +103,61 @@ impl Workers {
         Some(id)
     }
 
-    pub fn take_hello(
-        &mut self,
-        cx: &mut Context,
-        queues: &mut Queues,
-        link: LinkId,
-        hello: Hello,
-    ) {
-        let (info, stream) = (hello.worker.unwrap_or_default(), hello.stream);
-        let secrets = info.secrets.clone();
-        let joined = self.join(cx, queues, info);
-        if let Err(refusal) = joined.and_then(|id| self.open_link(cx, id, link, stream, secrets)) {
-            self.close_link(cx, link, refusal.message);
-        }
+    /// The workers whose hello was lately refused, each with the reason.
+    pub fn refused<'a>(
+        &'a self,
+        now: Mono,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = (&'a str, &'a str)> {
+        self.refused.recent(now, namespace)
     }
 
-    fn join(
+    pub fn refuse(&mut self, cx: &mut Context, link: LinkId, info: &WorkerInfo, why: Objection) {
+        let reason = why.reason();
+        self.refused.add(cx.mono(), info, &reason);
+        if let (Objection::Invalid(errors), true) = (why, info.direct) {
+            // It may rest on a job that is not committed yet.
+            cx.send_after_commit(to_worker(link, to_worker::Kind::Invalid(Invalid { errors })));
+        }
+        self.close_link(cx, link, reason);
+    }
+
+    /// Takes a hello that has passed [`check_worker`].
+    pub fn welcome(
         &mut self,
         cx: &mut Context,
         queues: &mut Queues,
-        mut info: WorkerInfo,
-    ) -> Result<WorkerId, Refusal> {
-        info.namespace = find_namespace(cx.state(), &info.namespace)?.name;
-        info.queue = or_default(&info.queue).into();
-        check_worker(&info)?;
-        let id = WorkerId(info.id);
-        match cx.state().workers.get(&id) {
-            Some(known) if is_same_worker(&known.info, &info) => return Ok(id),
-            Some(_) => return Err(Refusal::invalid("id: another worker has it")),
-            None => {}
+        (link, stream): (LinkId, u64),
+        info: WorkerInfo,
+        warnings: Vec<String>,
+    ) {
+        let (id, secrets) = (WorkerId(info.id), info.secrets.clone());
+        self.refused.remove(&info);
+        if !cx.state().workers.contains_key(&id) {
+            cx.notice(Notice::WorkerJoined { name: info.name.clone() });
+            let queue = queues.find_or_add(&info.namespace, &info.queue);
+            queues.open(cx, queue);
+            if info.direct {
+                raise_to(cx, DIRECT_WORKERS);
+            }
+            cx.record(Kind::WorkerJoined(info));
         }
-        let wanted = BTreeSet::from([info.queue.as_str().into()]);
-        check_queues(cx, queues, &info.namespace, wanted, &BTreeSet::new())?;
-        cx.notice(Notice::WorkerJoined { name: info.name.clone() });
-        let queue = queues.find_or_add(&info.namespace, &info.queue);
-        queues.open(cx, queue);
-        cx.record(Kind::WorkerJoined(info));
-        self.sessions.insert(id, Session::default());
-        Ok(id)
+        if stream < self.sessions.entry(id).or_default().stream {
+            return self.close_link(cx, link, "stream: the worker has opened a later one".into());
+        }
+        let welcome = Welcome { epoch: cx.epoch(), leader: cx.config().me.name.clone(), warnings };
+        self.open_link(cx, id, (link, stream), secrets, welcome);
     }
 
     fn open_link(
         &mut self,
         cx: &mut Context,
         id: WorkerId,
-        link: LinkId,
-        stream: u64,
+        (link, stream): (LinkId, u64),
         secrets: Vec<String>,
-    ) -> Result<(), Refusal> {
+        welcome: Welcome,
+    ) {
         let session = self.sessions.entry(id).or_default();
-        if stream < session.stream {
-            return Err(Refusal::invalid("stream: the worker has opened a later one"));
-        }
         (session.stream, session.heard) = (stream, cx.mono());
         session.refusal.clear();
         if session.secrets != secrets {
@@ -165,21 +170,26 @@ impl Workers {
         self.sessions.entry(id).or_default().link = Some(link);
         self.links.insert(link, id);
         cx.announce(Change::LinkOpened(id, link));
-        let welcome = Welcome { epoch: cx.epoch(), leader: cx.config().me.name.clone() };
-        cx.send_now(to_worker(link, to_worker::Kind::Welcome(welcome)));
+        let (worker, welcome) =
+            (cx.state().workers[&id].clone(), to_worker(link, to_worker::Kind::Welcome(welcome)));
+        if worker.info.direct {
+            // It says that the worker's jobs are applied.
+            cx.write_soon();
+            cx.send_after_commit(welcome);
+        } else {
+            cx.send_now(welcome);
+        }
         self.review(cx, id, false);
 
         // Orders given on an earlier link may not have arrived.
-        let worker = cx.state().workers[&id].clone();
         if worker.draining {
-            self.order(cx, id, to_worker::Kind::Drain(Drain {}));
+            self.send_after_commit(cx, id, to_worker::Kind::Drain(Drain {}));
         }
         for at in worker.claims.values() {
             if cx.state().runs.get(&at.run).is_some_and(|run| run.stopping().is_some()) {
                 self.order_kill(cx, *at);
             }
         }
-        Ok(())
     }
 
     pub fn take_heartbeat(&mut self, cx: &mut Context, id: WorkerId, beat: &Heartbeat) {
@@ -189,7 +199,10 @@ impl Workers {
         self.review(cx, id, false);
         if let Some(session) = self.sessions.get_mut(&id) {
             session.starved = shortened(&beat.starved, limits::KEY);
-            session.clock_offset = Span(beat.clock_offset_us);
+            match Time(beat.time_us).if_set() {
+                Some(sent) => session.measure_clock(sent - cx.wall()),
+                None => session.clock_offset = Span(beat.clock_offset_us),
+            }
         }
     }
 
@@ -248,7 +261,7 @@ impl Workers {
         }
         for id in ids {
             cx.record(Kind::WorkerDraining(id.0));
-            self.order(cx, id, to_worker::Kind::Drain(Drain {}));
+            self.send_after_commit(cx, id, to_worker::Kind::Drain(Drain {}));
             self.review(cx, id, false);
         }
         cx.audit(actor, ns, "worker.drain", name, String::new());
@@ -258,29 +271,14 @@ impl Workers {
     pub fn order_kill(&self, cx: &mut Context, at: TaskRef) {
         if let Some(attempt) = cx.state().attempt(at).filter(|it| it.left_worker.is_none()) {
             let kill = Kill { claims: vec![attempt.claim] };
-            self.order(cx, WorkerId(attempt.worker), to_worker::Kind::Kill(kill));
+            self.send_after_commit(cx, WorkerId(attempt.worker), to_worker::Kind::Kill(kill));
         }
     }
 
-    fn order(&self, cx: &mut Context, worker: WorkerId, order: to_worker::Kind) {
+    /// Does nothing for a worker that has no link.
+    pub fn send_after_commit(&self, cx: &mut Context, worker: WorkerId, message: to_worker::Kind) {
         if let Some(link) = self.sessions.get(&worker).and_then(|session| session.link) {
-            cx.send_after_commit(to_worker(link, order));
+            cx.send_after_commit(to_worker(link, message));
         }
     }
-}
-
-/// Only its secrets can change while a worker runs: it says hello again when they do.
-fn is_same_worker(known: &WorkerInfo, info: &WorkerInfo) -> bool {
-    *known == WorkerInfo { secrets: known.secrets.clone(), ..info.clone() }
-}
-
-fn check_worker(info: &WorkerInfo) -> Result<(), Refusal> {
-    check_name("queue", &info.queue)?;
-    Refusal::check_size("name", &info.name, limits::KEY)?;
-    if info.id == 0 || info.name.is_empty() || info.encoded_len() > limits::VALUE {
-        return Err(Refusal::invalid(
-            "worker: it needs an id and a name, and at most 64 KiB in all",
-        ));
-    }
-    Ok(())
 }

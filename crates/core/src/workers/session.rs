@@ -1,10 +1,14 @@
 //! What a leader knows of a worker, beyond the journal.
 
+use std::collections::VecDeque;
+
 use crate::io::LinkId;
 use crate::time::{Mono, Span};
 
 /// A worker that has said nothing for this long is silent: four heartbeats.
 const SILENCE: Span = Span::secs(2);
+/// From how many heartbeats a direct worker's clock is measured.
+const CLOCK_SAMPLES: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct Session {
@@ -21,10 +25,19 @@ pub(crate) struct Session {
     pub starved: String,
     /// Why the master ended its last link, such as a revoked token; empty if it did not.
     pub refusal: String,
+    /// How far its clock is ahead of the leader's.
     pub clock_offset: Span,
+    pub(super) clock_samples: VecDeque<Span>,
 }
 
 impl Session {
+    /// A sample is short of the offset by the time that its heartbeat took, so the largest is best.
+    pub(super) fn measure_clock(&mut self, sample: Span) {
+        self.clock_samples.truncate(CLOCK_SAMPLES - 1);
+        self.clock_samples.push_front(sample);
+        self.clock_offset = self.clock_samples.iter().copied().fold(sample, Span::max);
+    }
+
     pub fn is_silent(&self, now: Mono) -> bool {
         self.link.is_none() || now - self.heard > SILENCE
     }

@@ -5,8 +5,8 @@ use duely_proto::v1::Explanation;
 use super::workers::{Waiter, explain_workers, shut_out};
 use crate::gates::{GateKey, Wait};
 use crate::state::{TaskRef, WorkerId};
-use crate::tasks::{Entry, Pause, Status};
-use crate::time::Time;
+use crate::tasks::{Entry, LockStep, NamedLock, Pause, Status};
+use crate::time::{Span, Time};
 use crate::view::sources::View;
 use crate::words::{because, count, span, with_note};
 
@@ -19,7 +19,7 @@ pub(super) fn explain_entry(view: &View, entry: &Entry) -> Explanation {
     let waiting = view.state.stage_of(at).map(|(_, stage)| stage.waiting(at.task.index()));
     let (waiting, attempts) = waiting.unwrap_or_default();
     if let Some(key) = entry.gate() {
-        return explain_gate(view, entry, key);
+        return explain_gate(view, entry, key, entry.entered);
     }
     match entry.status {
         Status::Running => explain_attempt(view, at),
@@ -68,7 +68,7 @@ pub(super) fn explain_entry(view: &View, entry: &Entry) -> Explanation {
     }
 }
 
-fn explain_gate(view: &View, entry: &Entry, key: &GateKey) -> Explanation {
+fn explain_gate(view: &View, entry: &Entry, key: &GateKey, since: Time) -> Explanation {
     let (gates, now) = (view.tasks.gates(), view.now.wall);
     let usage = gates.usage(key);
     let holders =
@@ -85,11 +85,25 @@ fn explain_gate(view: &View, entry: &Entry, key: &GateKey) -> Explanation {
         state: view.state,
         now,
         definition: &entry.definition,
-        waited: now - entry.entered,
+        waited: now - since,
+        is_running: entry.status == Status::Running,
         capacity: gates.capacity(view.state, view.workers, key, now),
         first_holder: holders().next().map(|holder| holder.rank.at),
         waiters: count(usage.map_or(0, |usage| usage.waiters.len()), "task"),
     })
+}
+
+/// Why a handler does not have a lock that it has asked for, if it does not.
+fn explain_lock(view: &View, at: TaskRef, lock: &NamedLock) -> Option<Explanation> {
+    match lock.step {
+        LockStep::Waiting => Some(explain_gate(view, view.tasks.get(at)?, &lock.key, lock.since)),
+        LockStep::Granted if view.now.wall - lock.since >= Span::secs(1) => Some(because(
+            "lock",
+            format!("It waits for lock {}, which could not be taken in etcd.", lock.name),
+            "The worker's log says who holds the key.",
+        )),
+        LockStep::Granted | LockStep::Held => None,
+    }
 }
 
 pub(super) fn explain_attempt(view: &View, at: TaskRef) -> Explanation {
@@ -111,11 +125,12 @@ pub(super) fn explain_attempt(view: &View, at: TaskRef) -> Explanation {
         .session(WorkerId(attempt.worker))
         .filter(|session| session.is_silent(view.now.mono));
     let Some(session) = silent else {
-        return because(
-            "running",
-            format!("Attempt {} has been running on worker {worker} for {age}.", task.attempts),
-            "",
-        );
+        let running =
+            format!("Attempt {} has been running on worker {worker} for {age}.", task.attempts);
+        return match view.tasks.named_locks(at).find_map(|lock| explain_lock(view, at, lock)) {
+            Some(why) => Explanation { sentence: format!("{running} {}", why.sentence), ..why },
+            None => because("running", running, ""),
+        };
     };
     if !session.refusal.is_empty() {
         return shut_out(&worker, &session.refusal);

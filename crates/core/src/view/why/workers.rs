@@ -1,5 +1,6 @@
 //! Why no worker has taken a task that waits for nothing else.
 
+use duely_proto::NOOP_HANDLER;
 use duely_proto::v1::Explanation;
 
 use crate::placement::Class;
@@ -60,8 +61,15 @@ pub(crate) fn explain_workers(
         view.slots.free(it, session).of(class) as usize + view.slots.claimed(it)
     });
     let room: usize = room.sum();
-    let start = format!("Start one with `duely-worker --namespace {namespace} --queue {queue}`.");
-    if all.is_empty() {
+    let handler = class.capability.strip_prefix("handler:").filter(|name| *name != NOOP_HANDLER);
+    if let Some(name) = handler.filter(|_| all.is_empty()) {
+        because(
+            "no_worker",
+            format!("There is no worker for queue {queue}. It needs one with the handler {name}."),
+            format!("Start a worker that registers it, for queue {queue} of namespace {namespace}."),
+        )
+    } else if all.is_empty() {
+        let start = format!("Start one with `duely-worker --namespace {namespace} --queue {queue}`.");
         because("no_worker", format!("There is no worker for queue {queue}."), start)
     } else if !all.iter().any(|(worker, _)| worker.info.handlers.contains(&class.capability)) {
         let (what, advice) = match class.capability.strip_prefix("handler:") {
