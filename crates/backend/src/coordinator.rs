@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use crate::{Problem, Result};
+use crate::{Error, Problem, Result};
 
 /// A lease. It displays in hexadecimal, as `etcdctl` shows it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -79,13 +79,24 @@ pub(crate) fn contends_for(name: &str, key: &str) -> bool {
 /// A small, linearizable store of keys that vanish with their lease.
 ///
 /// A call tries each endpoint for up to a second or two, then fails with
-/// [`Error::Unavailable`](crate::Error::Unavailable). A write may have happened all the same, so
+/// [`Error::Unavailable`]. A write may have happened all the same, so
 /// every write is safe to repeat. A write under a dead lease fails with
-/// [`Error::LeaseGone`](crate::Error::LeaseGone).
+/// [`Error::LeaseGone`].
 #[async_trait]
 pub trait Coordinator: Send + Sync {
     /// Starts a lease. etcd rounds `ttl` up to whole seconds, and to 2 s at least.
     async fn grant(&self, ttl: Duration) -> Result<LeaseId>;
+
+    /// Starts a lease with this id, unless there is one. Either way it lasts at least its TTL from
+    /// when it was last found to be gone. Only direct workers need this.
+    async fn grant_as(&self, lease: LeaseId, _ttl: Duration) -> Result<()> {
+        Err(Error::Invalid(format!("this coordinator cannot grant the lease {lease} by its id")))
+    }
+
+    /// The keys that live under the lease. Only direct workers need this.
+    async fn keys_under(&self, lease: LeaseId) -> Result<Vec<String>> {
+        Err(Error::Invalid(format!("this coordinator cannot list the keys of the lease {lease}")))
+    }
 
     /// Restarts the lease's TTL. Returns within a second.
     async fn renew(&self, lease: LeaseId) -> Renewal;

@@ -21,6 +21,7 @@ mod error;
 mod etcd;
 mod health;
 mod kafka;
+mod locks;
 mod names;
 mod problems;
 mod topics;
@@ -33,6 +34,7 @@ pub use args::{BackendArgs, KafkaOption, SaslMechanism, Secret};
 pub use coordinator::{Coordinator, Created, Entry, LeaseId, Lock, Renewal, Revision};
 pub use error::{Error, Result};
 pub use health::Health;
+pub use locks::Contender;
 pub use names::Names;
 pub use problems::{Problem, ProblemKind, Problems};
 pub use topics::{

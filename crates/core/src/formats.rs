@@ -9,7 +9,7 @@ use crate::refusal::Refusal;
 use crate::time::{Mono, Span};
 
 /// The format that direct workers, their locks and their jobs need.
-pub(crate) const DIRECT_WORKERS: u32 = 2;
+pub const DIRECT_WORKERS: u32 = 2;
 /// For how long a list of the live masters is trusted.
 const LIST_LASTS: Span = Span::secs(10);
 

@@ -42,6 +42,7 @@ mod workers;
 
 pub use ahead::FORESIGHT;
 pub use command::{CheckedApply, Command, Finished, LeftOut, Reply};
+pub use formats::DIRECT_WORKERS;
 pub use io::{Config, Effect, Input, InputTopic, LinkId, Notice, Probe, RequestId};
 pub use leader::Leader;
 pub use node::Node;

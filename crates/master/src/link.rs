@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use duely_core::{Fanout, LinkId};
+use duely_core::{Command, Fanout, LinkId};
 use duely_proto::wire::link_server::Link;
 use duely_proto::wire::{
     AttemptRef, FromWorker, Items, Lines, Ping, Pong, ReadItemsRequest, ToWorker, from_worker,
@@ -14,7 +14,7 @@ use duely_proto::wire::{
 };
 use duely_proto::{RunId, TaskId, or_default};
 use duely_service::now_us;
-use futures::stream::{self, BoxStream, StreamExt};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -26,9 +26,10 @@ use crate::{Master, Partition};
 /// Messages that wait for one worker. A link that overflows is closed, and the worker opens another.
 const BACKLOG: usize = 4096;
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+const FOR_ETCD: Duration = Duration::from_secs(1);
 
 type Result<T> = std::result::Result<T, Status>;
-type Replies<T> = BoxStream<'static, Result<T>>;
+pub(crate) type Replies<T> = BoxStream<'static, Result<T>>;
 
 /// The gRPC service. Each request must carry its [`Caller`] in its extensions.
 pub struct LinkService {
@@ -41,7 +42,7 @@ impl LinkService {
         Self { master }
     }
 
-    fn partition(&self, number: u32) -> Result<Partition> {
+    pub(crate) fn partition(&self, number: u32) -> Result<Partition> {
         let partition = self.master.partitions().get(number as usize).cloned();
         partition.ok_or_else(|| Status::not_found(format!("there is no partition {number}")))
     }
@@ -72,23 +73,16 @@ impl LinkService {
             None => Err(Status::not_found(format!("run {run} has no such running attempt"))),
         }
     }
-}
 
-#[tonic::async_trait]
-impl Link for LinkService {
-    type OpenStream = Replies<ToWorker>;
-    type ReadItemsStream = Replies<Items>;
-    type ReadOutcomesStream = Replies<Lines>;
-
-    async fn open(
+    /// Opens a link, for a worker or for its gateway.
+    pub(crate) async fn link(
         &self,
-        request: Request<Streaming<FromWorker>>,
-    ) -> Result<Response<Self::OpenStream>> {
+        caller: Caller,
+        mut incoming: Replies<FromWorker>,
+    ) -> Result<Replies<ToWorker>> {
         static LAST_LINK: AtomicU64 = AtomicU64::new(0);
 
-        let caller = caller(&request)?;
-        let mut incoming = request.into_inner();
-        let first = tokio::time::timeout(HELLO_TIMEOUT, incoming.message()).await;
+        let first = tokio::time::timeout(HELLO_TIMEOUT, incoming.try_next()).await;
         let hello =
             first.map_err(|_| Status::deadline_exceeded("no hello came"))??.unwrap_or_default();
         let Some(from_worker::Kind::Hello(duely_proto::wire::Hello {
@@ -105,6 +99,9 @@ impl Link for LinkService {
         let partition = self.partition_of(namespace)?;
         if !partition.leads_soon().await {
             return Err(Status::unavailable("this master does not lead"));
+        }
+        if worker.direct {
+            list_masters(&self.master, &partition).await;
         }
 
         let link = LinkId(LAST_LINK.fetch_add(1, Relaxed));
@@ -128,19 +125,17 @@ impl Link for LinkService {
             partition.link(FromLink::Closed(link)).await;
             let _ = end.send(status);
         });
-        let ending = stream::once(ending).filter_map(async |status| status.ok().flatten().map(Err));
-        Ok(Response::new(ReceiverStream::new(outgoing).map(Ok).chain(ending).boxed()))
+        Ok(replies_until(outgoing, ending))
     }
 
-    async fn read_items(
+    pub(crate) async fn items(
         &self,
-        request: Request<ReadItemsRequest>,
-    ) -> Result<Response<Self::ReadItemsStream>> {
-        let caller = caller(&request)?;
-        let ReadItemsRequest { attempt, range } = request.into_inner();
+        caller: &Caller,
+        ReadItemsRequest { attempt, range }: ReadItemsRequest,
+    ) -> Result<Replies<Items>> {
         let (attempt, range) = (attempt.unwrap_or_default(), range.unwrap_or_default());
         let run = RunId(attempt.run);
-        let (partition, fanout, offset) = self.fanout(&caller, attempt).await?;
+        let (partition, fanout, offset) = self.fanout(caller, attempt).await?;
         let end = range.first.checked_add(range.count);
         let end = end.filter(|end| *end <= fanout.items && range.list == fanout.list);
         let end =
@@ -163,17 +158,12 @@ impl Link for LinkService {
                 Ok(Some((chunk, after)))
             }
         });
-        Ok(Response::new(chunks.boxed()))
+        Ok(chunks.boxed())
     }
 
-    async fn read_outcomes(
-        &self,
-        request: Request<AttemptRef>,
-    ) -> Result<Response<Self::ReadOutcomesStream>> {
-        let caller = caller(&request)?;
-        let attempt = request.into_inner();
+    pub(crate) async fn outcomes(&self, caller: &Caller, attempt: AttemptRef) -> Result<Replies<Lines>> {
         let (run, stage) = (RunId(attempt.run), TaskId(attempt.task).stage());
-        let (partition, fanout, offset) = self.fanout(&caller, attempt).await?;
+        let (partition, fanout, offset) = self.fanout(caller, attempt).await?;
         let history = partition.history();
         history.reached(offset).await.map_err(status)?;
         let outcomes = history.outcomes(run, stage, fanout.list, fanout.items, fanout.batch);
@@ -181,7 +171,54 @@ impl Link for LinkService {
             let block = outcomes.next().await.map_err(status)?;
             Ok(block.map(|data| (Lines { data }, outcomes)))
         });
-        Ok(Response::new(blocks.boxed()))
+        Ok(blocks.boxed())
+    }
+}
+
+#[tonic::async_trait]
+impl Link for LinkService {
+    type OpenStream = Replies<ToWorker>;
+    type ReadItemsStream = Replies<Items>;
+    type ReadOutcomesStream = Replies<Lines>;
+
+    async fn open(
+        &self,
+        request: Request<Streaming<FromWorker>>,
+    ) -> Result<Response<Self::OpenStream>> {
+        self.link(caller(&request)?, request.into_inner().boxed()).await.map(Response::new)
+    }
+
+    async fn read_items(
+        &self,
+        request: Request<ReadItemsRequest>,
+    ) -> Result<Response<Self::ReadItemsStream>> {
+        self.items(&caller(&request)?, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn read_outcomes(
+        &self,
+        request: Request<AttemptRef>,
+    ) -> Result<Response<Self::ReadOutcomesStream>> {
+        self.outcomes(&caller(&request)?, request.into_inner()).await.map(Response::new)
+    }
+}
+
+/// The messages, and then the status that ends them, if there is one.
+pub(crate) fn replies_until<T: Send + 'static>(
+    messages: mpsc::Receiver<T>,
+    ending: oneshot::Receiver<Option<Status>>,
+) -> Replies<T> {
+    let ending = stream::once(ending).filter_map(async |status| status.ok().flatten().map(Err));
+    ReceiverStream::new(messages).map(Ok).chain(ending).boxed()
+}
+
+/// Gives the leader the live masters, without which it lets no first direct worker join.
+async fn list_masters(master: &Master, partition: &Partition) {
+    if partition.state().await.format() < duely_core::DIRECT_WORKERS
+        && let Ok(Ok(masters)) = tokio::time::timeout(FOR_ETCD, master.masters()).await
+    {
+        // A leader that cannot take this cannot take the hello either, and says so then.
+        let _ = partition.command(String::new(), Command::MastersListed(masters)).await;
     }
 }
 
@@ -189,11 +226,11 @@ impl Link for LinkService {
 async fn relay(
     partition: &Partition,
     link: LinkId,
-    mut incoming: Streaming<FromWorker>,
+    mut incoming: Replies<FromWorker>,
     messages: &mpsc::Sender<ToWorker>,
 ) -> Option<Status> {
     loop {
-        let message = match incoming.message().await {
+        let message = match incoming.try_next().await {
             Ok(message) => message?,
             Err(status) => return Some(status),
         };
@@ -212,7 +249,7 @@ async fn relay(
     }
 }
 
-fn caller<T>(request: &Request<T>) -> Result<Caller> {
+pub(crate) fn caller<T>(request: &Request<T>) -> Result<Caller> {
     let caller = request.extensions().get::<Caller>().cloned();
     caller.ok_or_else(|| Status::unauthenticated("the caller is unknown"))
 }

@@ -8,6 +8,8 @@ use crate::wire::Ticket;
 pub const DEFAULT: &str = "default";
 /// The handler that every worker has, and that does nothing.
 pub const NOOP_HANDLER: &str = "noop";
+/// How the value of each lock key that Duely takes in etcd begins.
+pub const LOCK_OWNER: &str = "Duely worker ";
 
 /// A namespace's or queue's name, or [`DEFAULT`] for an empty one.
 pub fn or_default(name: &str) -> &str {
@@ -101,5 +103,14 @@ impl SubmitRequest {
     /// Whether every run has a key, so that a second submission finds the first.
     pub fn is_keyed(&self) -> bool {
         self.runs.iter().all(|run| !run.key.is_empty())
+    }
+}
+
+impl std::fmt::Display for crate::direct::DeclarationError {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self.job.as_str() {
+            "" => out.write_str(&self.message),
+            job => write!(out, "job {job:?}: {}", self.message),
+        }
     }
 }

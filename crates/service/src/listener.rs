@@ -169,7 +169,8 @@ fn protocols(limits: &Limits) -> Builder<TokioExecutor> {
         .keep_alive_interval(KEEP_ALIVE.0)
         .keep_alive_timeout(KEEP_ALIVE.1)
         .max_header_list_size(MAX_HEADER_BYTES)
-        .max_concurrent_streams(1024)
+        // Another master opens a link for each of its direct workers, all on one connection.
+        .max_concurrent_streams(32_768)
         .initial_stream_window_size(1 << 20)
         .initial_connection_window_size(4 << 20);
     http

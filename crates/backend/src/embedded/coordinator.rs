@@ -1,6 +1,6 @@
 //! Leases and keys in memory.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -24,6 +24,8 @@ pub(crate) struct MemoryCoordinator {
 struct State {
     keys: BTreeMap<String, Entry>,
     leases: HashMap<LeaseId, Lease>,
+    /// Each lease, by when it expires.
+    expiries: BTreeSet<(Instant, LeaseId)>,
     /// The last revision or lease id given out.
     counter: i64,
 }
@@ -31,12 +33,28 @@ struct State {
 struct Lease {
     ttl: Duration,
     expires: Instant,
+    keys: BTreeSet<String>,
 }
 
 impl State {
-    fn end(&mut self, lease: LeaseId) {
-        self.leases.remove(&lease);
-        self.keys.retain(|_, entry| entry.lease != lease);
+    fn begin(&mut self, id: LeaseId, ttl: Duration) {
+        // The same minimum as etcd's, which callers count on when they pace their renewals.
+        let ttl = ttl.max(Duration::from_secs(2));
+        let expires = deadline(ttl);
+        self.leases.insert(id, Lease { ttl, expires, keys: BTreeSet::new() });
+        self.expiries.insert((expires, id));
+    }
+
+    fn end(&mut self, id: LeaseId) {
+        let Some(lease) = self.leases.remove(&id) else { return };
+        self.expiries.remove(&(lease.expires, id));
+        lease.keys.iter().for_each(|key| self.delete(key));
+    }
+
+    fn delete(&mut self, key: &str) {
+        if let Some(lease) = self.keys.remove(key).and_then(|it| self.leases.get_mut(&it.lease)) {
+            lease.keys.remove(key);
+        }
     }
 
     fn with_prefix<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a Entry> {
@@ -49,7 +67,7 @@ impl MemoryCoordinator {
     fn state(&self) -> MutexGuard<'_, State> {
         let mut state = lock(&self.state);
         let now = Instant::now();
-        while let Some((&id, _)) = state.leases.iter().find(|(_, lease)| lease.expires <= now) {
+        while let Some(&(_, id)) = state.expiries.first().filter(|(expires, _)| *expires <= now) {
             state.end(id);
         }
         state
@@ -59,6 +77,8 @@ impl MemoryCoordinator {
         if !state.leases.contains_key(&lease) {
             return Err(Error::LeaseGone);
         }
+        state.delete(key);
+        state.leases.entry(lease).and_modify(|lease| lease.keys.extend([key.into()]));
         state.counter += 1;
         let (value, revision) = (Bytes::copy_from_slice(value), Revision(state.counter));
         state.keys.insert(key.into(), Entry { key: key.into(), value, lease, revision });
@@ -70,19 +90,31 @@ impl MemoryCoordinator {
 #[async_trait]
 impl Coordinator for MemoryCoordinator {
     async fn grant(&self, ttl: Duration) -> Result<LeaseId> {
-        // The same minimum as etcd's, which callers count on when they pace their renewals.
-        let ttl = ttl.max(Duration::from_secs(2));
         let mut state = self.state();
         state.counter += 1;
         let id = LeaseId(state.counter);
-        state.leases.insert(id, Lease { ttl, expires: deadline(ttl) });
+        state.begin(id, ttl);
         Ok(id)
     }
 
-    async fn renew(&self, lease: LeaseId) -> Renewal {
+    async fn grant_as(&self, lease: LeaseId, ttl: Duration) -> Result<()> {
         let mut state = self.state();
-        let Some(lease) = state.leases.get_mut(&lease) else { return Renewal::Gone };
+        if !state.leases.contains_key(&lease) {
+            state.begin(lease, ttl);
+        }
+        Ok(())
+    }
+
+    async fn keys_under(&self, lease: LeaseId) -> Result<Vec<String>> {
+        Ok(self.state().leases.get(&lease).into_iter().flat_map(|it| &it.keys).cloned().collect())
+    }
+
+    async fn renew(&self, id: LeaseId) -> Renewal {
+        let State { leases, expiries, .. } = &mut *self.state();
+        let Some(lease) = leases.get_mut(&id) else { return Renewal::Gone };
+        expiries.remove(&(lease.expires, id));
         lease.expires = deadline(lease.ttl);
+        expiries.insert((lease.expires, id));
         Renewal::Alive
     }
 
@@ -117,7 +149,7 @@ impl Coordinator for MemoryCoordinator {
         let mut state = self.state();
         let holds = state.keys.get(key).is_some_and(|entry| entry.value == value);
         if holds {
-            state.keys.remove(key);
+            state.delete(key);
             self.changed.notify_waiters();
         }
         Ok(holds)

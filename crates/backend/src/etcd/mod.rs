@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use etcd_client::{
-    Client, Compare, CompareOp, GetOptions, KeyValue, PutOptions, Txn, TxnOp, TxnOpResponse,
+    Client, Compare, CompareOp, GetOptions, KeyValue, LeaseGrantOptions, LeaseTimeToLiveOptions, PutOptions, Txn, TxnOp, TxnOpResponse,
     WatchOptions, WatchStream,
 };
 use tokio::time::{sleep, timeout};
@@ -68,6 +68,10 @@ async fn probe(endpoints: Weak<Endpoints>, key: String) {
     }
 }
 
+fn seconds(ttl: Duration) -> i64 {
+    (ttl.as_secs_f64().ceil() as i64).max(2)
+}
+
 fn under(lease: LeaseId) -> Option<PutOptions> {
     Some(PutOptions::new().with_lease(lease.0))
 }
@@ -114,9 +118,28 @@ async fn saw_change(mut stream: WatchStream) -> bool {
 #[async_trait]
 impl Coordinator for Etcd {
     async fn grant(&self, ttl: Duration) -> Result<LeaseId> {
-        let seconds = (ttl.as_secs_f64().ceil() as i64).max(2);
-        let request = |mut etcd: Client| async move { etcd.lease_grant(seconds, None).await };
+        let request = |mut etcd: Client| async move { etcd.lease_grant(seconds(ttl), None).await };
         Ok(LeaseId(self.0.call("grant", "a lease", request).await?.id()))
+    }
+
+    async fn grant_as(&self, lease: LeaseId, ttl: Duration) -> Result<()> {
+        let request = |mut etcd: Client| async move {
+            let options = LeaseGrantOptions::new().with_id(lease.0);
+            match etcd.lease_grant(seconds(ttl), Some(options)).await {
+                Err(etcd_client::Error::GRpcStatus(status))
+                    if status.message().ends_with("lease already exists") => Ok(()),
+                answer => answer.map(drop),
+            }
+        };
+        self.0.call("grant", "a lease", request).await
+    }
+
+    async fn keys_under(&self, lease: LeaseId) -> Result<Vec<String>> {
+        let request = |mut etcd: Client| async move {
+            etcd.lease_time_to_live(lease.0, Some(LeaseTimeToLiveOptions::new().with_keys())).await
+        };
+        let answer = self.0.call("read", "a lease", request).await?;
+        Ok(answer.keys().iter().map(|key| String::from_utf8_lossy(key).into_owned()).collect())
     }
 
     async fn renew(&self, lease: LeaseId) -> Renewal {

@@ -34,8 +34,7 @@ impl Objection {
     pub(super) fn reason(&self) -> String {
         match self {
             Objection::ForNow(reason) => reason.clone(),
-            Objection::Invalid(errors) if errors[0].job.is_empty() => errors[0].message.clone(),
-            Objection::Invalid(errors) => format!("job {:?}: {}", errors[0].job, errors[0].message),
+            Objection::Invalid(errors) => errors[0].to_string(),
         }
     }
 }

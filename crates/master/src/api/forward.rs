@@ -13,10 +13,11 @@ use tokio::time::sleep;
 use tonic::metadata::MetadataMap;
 use tonic::{Extensions, Request, Status};
 
-use super::auth::USER_HEADER;
+use super::auth::{Caller, USER_HEADER};
 use super::call::{Call, FORWARDED_HEADER};
 use super::error::Result;
 use super::grpc;
+use crate::{Leadership, Master};
 
 /// A leader that has handed over is still sending its last answers.
 const LAST_ANSWERS: Duration = Duration::from_millis(500);
@@ -31,25 +32,15 @@ pub(super) async fn send(
     if call.forwarded_for.is_some() {
         return Err(Status::unavailable("no master leads right now"));
     }
-    let me = call.api.master.me();
     let mut leadership = call.partition.leadership();
-    let leader = leadership.borrow().leader.clone().filter(|leader| leader.id != me.id);
-    let leader = leader.ok_or_else(|| no_leader(call))?;
-    let (name, address) = (&leader.name, &leader.address);
-    let unreachable = |cause: &dyn Error| {
-        let cause = root_cause(cause);
-        Status::unavailable(format!("cannot reach the leader, {name} at {address}: {cause}"))
-    };
+    let leader = other_leader(&call.api.master, &leadership.borrow().clone())?.clone();
+    let name = &leader.name;
+    let unreachable = |cause: &dyn Error| unreachable(&leader, cause);
     let lost = |cause: &str| {
         Status::unknown(format!(
             "the leader, {name}, {cause}: the request may or may not have taken effect"
         ))
     };
-    if me.tls && !leader.tls {
-        return Err(Status::unavailable(format!(
-            "the leader, {name}, serves no TLS, and this master sends nothing in the clear"
-        )));
-    }
     if let Some(fields) = newer_fields {
         call.api.formats.check(&call.api.master, &leader, fields, request).await?;
     }
@@ -58,7 +49,9 @@ pub(super) async fn send(
     let channel = call.api.peers.channel(call.partition.number(), &leader);
     let channel = channel.map_err(|cause| unreachable(&*cause))?;
     let mut client = tonic::client::Grpc::new(channel).max_decoding_message_size(usize::MAX);
-    let request = Request::from_parts(credentials(call)?, Extensions::new(), message);
+    let mut headers = HeaderMap::clone(&call.context);
+    headers.insert(FORWARDED_HEADER, call.partition.number().into());
+    let request = Request::from_parts(credentials(&call.caller, headers)?, Extensions::new(), message);
     let path = PathAndQuery::try_from(format!("{}{method}", grpc::PREFIX))
         .map_err(|cause| Status::internal(cause.to_string()))?;
     let exchange = async {
@@ -89,25 +82,42 @@ pub(super) async fn send(
     }
 }
 
-fn credentials(call: &Call) -> Result<MetadataMap> {
-    let mut headers = HeaderMap::clone(&call.context);
-    headers.insert(FORWARDED_HEADER, call.partition.number().into());
-    if let Some(secret) = call.caller.secret() {
+/// The master to turn to, for one that does not lead.
+pub(super) fn other_leader<'a>(master: &Master, seen: &'a Leadership) -> Result<&'a MasterInfo> {
+    let leader = seen.leader.as_ref().filter(|leader| leader.id != master.me().id);
+    let leader = leader.ok_or_else(|| no_leader(master))?;
+    if master.me().tls && !leader.tls {
+        return Err(Status::unavailable(format!(
+            "the leader, {}, serves no TLS, and this master sends nothing in the clear",
+            leader.name
+        )));
+    }
+    Ok(leader)
+}
+
+pub(super) fn unreachable(leader: &MasterInfo, cause: &dyn Error) -> Status {
+    let (MasterInfo { name, address, .. }, cause) = (leader, root_cause(cause));
+    Status::unavailable(format!("cannot reach the leader, {name} at {address}: {cause}"))
+}
+
+/// These headers, with those that show who the caller is.
+pub(super) fn credentials(caller: &Caller, mut headers: HeaderMap) -> Result<MetadataMap> {
+    if let Some(secret) = caller.secret() {
         let mut value = HeaderValue::try_from(format!("Bearer {secret}"))
             .map_err(|_| Status::unauthenticated("the token does not fit into a header"))?;
         value.set_sensitive(true);
         headers.insert(header::AUTHORIZATION, value);
         // A leader that asks for no token yet takes this for the author.
         headers.remove(USER_HEADER);
-        if let Ok(name) = HeaderValue::try_from(call.caller.actor()) {
+        if let Ok(name) = HeaderValue::try_from(caller.actor()) {
             headers.insert(USER_HEADER, name);
         }
     }
     Ok(MetadataMap::from_headers(headers))
 }
 
-fn no_leader(call: &Call) -> Status {
-    match call.api.master.readiness() {
+fn no_leader(master: &Master) -> Status {
+    match master.readiness() {
         Ok(()) => Status::unavailable("no master leads right now"),
         Err(reason) => Status::unavailable(format!("no master leads right now: {reason}")),
     }
@@ -117,6 +127,6 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
     std::iter::successors(Some(error), |error| (*error).source())
 }
 
-fn root_cause(error: &dyn Error) -> String {
+pub(super) fn root_cause(error: &dyn Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }

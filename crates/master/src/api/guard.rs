@@ -16,6 +16,7 @@ use super::shared::Api;
 use super::{grpc, json, rpc};
 
 pub(super) const LINK_PREFIX: &str = "/duely.wire.v1.Link/";
+pub(super) const GATEWAY_PREFIX: &str = "/duely.worker.v1.Gateway/";
 
 const SECURITY_HEADERS: [(&str, &str); 7] = [
     (
@@ -40,7 +41,7 @@ fn need(path: &str) -> Need {
     match path {
         "/metrics" => Need::ClusterViewer,
         "/v1/attempts/heartbeat" | "/v1/attempts/complete" => Need::AttemptToken,
-        _ if path.starts_with(LINK_PREFIX) => Need::Worker,
+        _ if path.starts_with(LINK_PREFIX) || path.starts_with(GATEWAY_PREFIX) => Need::Worker,
         _ => Need::Viewer,
     }
 }

@@ -1,7 +1,6 @@
 //! Finds out who sent a request.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::http::HeaderMap;
 use duely_proto::limits;
@@ -12,9 +11,6 @@ use super::auth::{Caller, PREFIX, USER_HEADER, bearer, hash, no_token};
 use super::cookie;
 use super::error::Result;
 use super::shared::Api;
-
-/// How often an open link's token is looked up again.
-const RECHECK: Duration = Duration::from_millis(250);
 
 impl Api {
     pub(super) async fn identify(&self, headers: &HeaderMap) -> Result<Caller> {
@@ -50,9 +46,8 @@ impl Api {
     pub(super) async fn revoked(self: Arc<Self>, caller: Caller) {
         let stored = caller.secret().map(hash).filter(|hash| self.access.admin != Some(*hash));
         let Some(hash) = stored else { return std::future::pending().await };
-        while self.master.directory().token(&hash).is_some() {
-            tokio::time::sleep(RECHECK).await;
-        }
+        let mut directory = self.master.partitions()[0].directory();
+        let _ = directory.wait_for(|directory| directory.token(&hash).is_none()).await;
     }
 }
 

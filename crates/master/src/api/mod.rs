@@ -1,4 +1,4 @@
-//! The master's one port: gRPC, JSON, the workers' links, the console and the probes.
+//! The master's one port: gRPC, JSON, the workers' links and streams, the console and the probes.
 //!
 //! A request passes the `guard`, has its `body` read, and becomes a `call` of a `method`. A call
 //! that needs the leader is answered here or is sent `forward`.
@@ -9,6 +9,7 @@ mod body;
 mod entry_limit;
 mod error;
 mod grpc;
+mod gateway;
 mod guard;
 mod json;
 mod rest;

@@ -8,6 +8,7 @@ use axum::http::{StatusCode, header};
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use duely_proto::direct::gateway_server::GatewayServer;
 use duely_proto::limits;
 use duely_proto::wire::link_server::LinkServer;
 use duely_service::Listener;
@@ -15,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use super::error::Problem;
+use super::gateway::GatewayService;
 use super::shared::Api;
 use super::{grpc, guard, json, rest, rpc, session};
 use crate::link::LinkService;
@@ -30,7 +32,7 @@ pub async fn serve(
     let mut hosts = args.allowed_host.clone();
     hosts.push(master.me().address.clone());
     let api = Arc::new(Api::new(master)?);
-    let router = duely_service::guard(router(&api, args.public_metrics), &hosts);
+    let router = duely_service::guard(router(&api, args.public_metrics)?, &hosts);
     tokio::select! {
         () = listener.serve(router.layer(from_fn_with_state(api.clone(), guard::harden)), stop) => {}
         () = api.formats.keep_recent(&api.master) => {}
@@ -38,13 +40,15 @@ pub async fn serve(
     Ok(())
 }
 
-fn router(api: &Arc<Api>, public_metrics: bool) -> Router {
+fn router(api: &Arc<Api>, public_metrics: bool) -> anyhow::Result<Router> {
     let link = LinkServer::new(LinkService::new(api.master.clone()))
         .max_decoding_message_size(limits::REQUEST);
+    let gateway = GatewayServer::new(GatewayService::new(api)?).max_decoding_message_size(limits::REQUEST);
     let mut guarded = rest::routes()
         .route(&format!("{}{{method}}", json::PREFIX), post(rpc::over_json))
         .route(&format!("{}{{method}}", grpc::PREFIX), post(rpc::over_grpc))
-        .route_service(&format!("{}{{method}}", guard::LINK_PREFIX), link);
+        .route_service(&format!("{}{{method}}", guard::LINK_PREFIX), link)
+        .route_service(&format!("{}{{method}}", guard::GATEWAY_PREFIX), gateway);
     let mut open = Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
@@ -53,13 +57,13 @@ fn router(api: &Arc<Api>, public_metrics: bool) -> Router {
         true => open = open.route("/metrics", get(metrics)),
         false => guarded = guarded.route("/metrics", get(metrics)),
     }
-    guarded
+    Ok(guarded
         .method_not_allowed_fallback(wrong_verb)
         .fallback(no_route)
         .layer(from_fn_with_state(api.clone(), guard::guard))
         .merge(open)
         .with_state(api.clone())
-        .merge(duely_console::router())
+        .merge(duely_console::router()))
 }
 
 async fn ready(State(api): State<Arc<Api>>) -> Response {

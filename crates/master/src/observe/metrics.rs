@@ -64,6 +64,7 @@ fn journal(scrape: &mut Scrape, partition: &Partition) {
             stats.journal_offset.load(Relaxed) as f64,
         ),
         ("duely_links", "Workers' open links.", read(&stats.links)),
+        ("duely_direct_streams", "Streams of direct workers.", read(&stats.direct_streams)),
         ("duely_snapshot_bytes", "The size of the newest snapshot.", read(&stats.snapshot_bytes)),
         ("duely_snapshot_timestamp_seconds", "When it was written; 0 for none.", snapshot_time),
     ] {
@@ -72,6 +73,8 @@ fn journal(scrape: &mut Scrape, partition: &Partition) {
     for (name, help, count) in [
         ("duely_journal_bytes", "Bytes read from the journal.", &stats.journal_bytes),
         ("duely_dispatched", "Dispatch events published.", &stats.dispatched),
+        ("duely_lease_renewals", "Renewals of direct workers' leases.", &stats.lease_renewals),
+        ("duely_dropped_log_pieces", "Pieces of direct workers' logs that found no room.", &stats.dropped_log_pieces),
         ("duely_rejects", "Messages of the submit topic that were refused.", &stats.rejects),
         ("duely_snapshots", "Snapshots written and verified.", &stats.snapshots),
     ] {

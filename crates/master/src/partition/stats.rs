@@ -43,6 +43,12 @@ pub struct Stats {
     pub terms: AtomicU64,
     /// Workers' links that are open.
     pub links: AtomicU64,
+    /// The direct workers' streams that this master holds, whoever leads.
+    pub direct_streams: AtomicU64,
+    /// How often it has asked etcd to renew a direct worker's lease.
+    pub lease_renewals: AtomicU64,
+    /// Pieces of direct workers' logs for which there was no room.
+    pub dropped_log_pieces: AtomicU64,
 }
 
 impl Stats {

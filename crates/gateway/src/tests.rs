@@ -1,0 +1,182 @@
+//! The orders of events that a session must get right. The simulator tries the rest.
+
+use duely_proto::direct::server_message::Kind as ToWorker;
+use duely_proto::direct::{self, Ack, Ending, Heartbeat, Stop, worker_message};
+use duely_proto::time::{MILLI, SECOND};
+use duely_proto::wire::{self, from_worker, to_worker};
+
+use crate::{Effect, End, Input, LockKey, Session, link_hello};
+
+struct Rig {
+    session: Session,
+    now: i64,
+}
+
+impl Rig {
+    /// A welcomed worker with a fresh lease and the open claim 2.
+    fn new() -> Rig {
+        let worker = wire::WorkerInfo { name: "w".into(), ..<_>::default() };
+        let mut rig = Rig { session: Session::new(0, &worker), now: 0 };
+        rig.leader(to_worker::Kind::Welcome(<_>::default()));
+        rig.beat(Heartbeat { id: 1, ..<_>::default() });
+        rig.step(Input::Renewed(Ok(Vec::new())));
+        rig.ack(1);
+        rig.worker(worker_message::Kind::Claim(direct::Claim { id: 2, fast_only: false }));
+        rig
+    }
+
+    fn step(&mut self, input: Input) -> Vec<Effect> {
+        self.session.step(self.now, input);
+        self.session.flush(self.now)
+    }
+
+    fn worker(&mut self, kind: worker_message::Kind) -> Vec<Effect> {
+        self.step(Input::Worker(direct::WorkerMessage { kind: Some(kind) }))
+    }
+
+    fn leader(&mut self, kind: to_worker::Kind) -> Vec<Effect> {
+        self.step(Input::Leader(wire::ToWorker { kind: Some(kind) }))
+    }
+
+    fn beat(&mut self, beat: Heartbeat) -> Vec<Effect> {
+        self.worker(worker_message::Kind::Heartbeat(beat))
+    }
+
+    fn ack(&mut self, id: u64) -> Vec<Effect> {
+        self.leader(to_worker::Kind::Ack(wire::HeartbeatAck { id, ..<_>::default() }))
+    }
+
+    fn grant(&mut self, lock: &str) -> Vec<Effect> {
+        let (lock, lost_after_us) = (lock.into(), 2 * SECOND);
+        let grants = vec![wire::Grant { claim: 2, lock, lost_after_us, ..<_>::default() }];
+        self.leader(to_worker::Kind::Answers(wire::Answers { grants, ..<_>::default() }))
+    }
+}
+
+fn told(effects: &[Effect]) -> Vec<ToWorker> {
+    let Some(Effect::ToWorker(list)) = effects.first() else { return Vec::new() };
+    list.messages.iter().filter_map(|message| message.kind.clone()).collect()
+}
+
+fn reported(effects: &[Effect]) -> Option<&wire::report::Kind> {
+    effects.iter().find_map(|effect| match effect {
+        Effect::ToLeader(wire::FromWorker { kind: Some(from_worker::Kind::Reports(list)) }) => {
+            list.reports[0].report.as_ref()?.kind.as_ref()
+        }
+        _ => None,
+    })
+}
+
+fn ending(effects: &[Effect]) -> Option<wire::Ending> {
+    let wire::report::Kind::Outcome(outcome) = reported(effects)? else { return None };
+    Some(outcome.ending())
+}
+
+fn key(owner: &str) -> LockKey {
+    LockKey { name: "db".into(), owner: format!("Duely worker w {owner}") }
+}
+
+fn holding(id: u64) -> Heartbeat {
+    let locks = vec![direct::Lock { id: 2, claim: 2, name: "db".into(), fencing_token: 9 }];
+    Heartbeat { id, started: vec![2], locks, ..<_>::default() }
+}
+
+#[test]
+fn a_start_waits_for_its_key_and_the_key_goes_only_on_the_workers_word() {
+    let mut rig = Rig::new();
+    assert_eq!(rig.grant("db"), [Effect::Lock { id: 2, key: key("#2.2") }]);
+    let started = rig.step(Input::Locked { id: 2, result: Ok(()) });
+    assert!(matches!(told(&started)[..], [ToWorker::Start(_)]));
+    let unlock = Effect::Unlock(key("#2.2"));
+    // This one was sent before the start arrived.
+    assert!(!rig.beat(Heartbeat { id: 3, open: vec![2], ..<_>::default() }).contains(&unlock));
+    assert!(!rig.leader(to_worker::Kind::Kill(wire::Kill { claims: vec![2] })).contains(&unlock));
+    assert!(!rig.beat(holding(4)).contains(&unlock));
+    assert!(rig.beat(Heartbeat { id: 5, started: vec![2], ..<_>::default() }).contains(&unlock));
+}
+
+#[test]
+fn a_busy_key_sends_the_task_back_and_frees_the_slot() {
+    let mut rig = Rig::new();
+    rig.grant("db");
+    let effects = rig.step(Input::Locked { id: 2, result: Err("held outside Duely".into()) });
+    assert_eq!(told(&effects), [ToWorker::Refused(2)]);
+    assert_eq!(ending(&effects), Some(wire::Ending::LockBusy));
+}
+
+#[test]
+fn a_lease_that_has_lost_a_key_stops_its_attempt_before_the_ack() {
+    let mut rig = Rig::new();
+    assert!(rig.beat(holding(3)).contains(&Effect::Renew { check_keys: true }));
+    let ack = |heartbeat| ToWorker::Ack(Ack { heartbeat, locks: true });
+    assert_eq!(told(&rig.step(Input::Renewed(Ok(vec![key("#2.2")])))), [ack(3)]);
+    rig.beat(holding(4));
+    let stop = ToWorker::Stop(Stop { claim: 2, ending: Ending::Lost.into() });
+    assert_eq!(told(&rig.step(Input::Renewed(Ok(vec![key("#7.7")])))), [stop, ack(4)]);
+}
+
+#[test]
+fn a_key_that_an_earlier_gateway_left_is_released_once_a_later_heartbeat_lacks_it() {
+    let mut rig = Rig::new();
+    rig.beat(holding(3));
+    rig.step(Input::Renewed(Ok(vec![key("#2.2"), key("#2.5")])));
+    assert!(!rig.beat(holding(4)).contains(&Effect::Unlock(key("#2.5"))));
+    assert!(rig.beat(holding(6)).contains(&Effect::Unlock(key("#2.5"))));
+}
+
+#[test]
+fn a_grant_that_comes_after_a_long_silence_is_handed_back_although_an_ack_came_first() {
+    for (silence, is_started) in [(1_400 * MILLI, true), (1_500 * MILLI, false)] {
+        let mut rig = Rig::new();
+        rig.now += silence;
+        rig.beat(Heartbeat { id: 3, open: vec![2], ..<_>::default() });
+        rig.ack(3);
+        let effects = rig.grant("");
+        assert_eq!(matches!(told(&effects)[..], [ToWorker::Start(_)]), is_started);
+        assert_eq!(ending(&effects), (!is_started).then_some(wire::Ending::HandedBack));
+    }
+}
+
+#[test]
+fn an_idle_worker_is_renewed_at_every_fourth_heartbeat_and_never_without_one() {
+    let mut rig = Rig::new();
+    let mut renewed = Vec::new();
+    for id in 3..=10 {
+        rig.now += 500 * MILLI;
+        assert!(rig.session.flush(rig.now).is_empty());
+        if rig.beat(Heartbeat { id, ..<_>::default() }).contains(&Effect::Renew { check_keys: false }) {
+            renewed.push(id);
+            rig.step(Input::Renewed(Ok(Vec::new())));
+        }
+        rig.ack(id);
+    }
+    assert_eq!(renewed, [6, 10]);
+    assert_eq!(rig.session.flush(rig.now + 5 * SECOND), [Effect::End(End::NoLeader)]);
+}
+
+#[test]
+fn items_go_on_one_a_line_and_one_that_is_not_json_fails_its_split() {
+    let mut rig = Rig::new();
+    let mut report = |item: &str| {
+        let items = direct::Items { first: 4, items: vec![item.into()] };
+        let kind = Some(direct::report::Kind::Items(items));
+        rig.worker(worker_message::Kind::Report(direct::Report { id: 3, claim: 2, kind }))
+    };
+    let items = wire::Items { first: 4, items: vec!["[1, 2]".into()] };
+    assert_eq!(reported(&report("[1,\n2]")), Some(&wire::report::Kind::Items(items)));
+    let effects = report("{");
+    let Some(wire::report::Kind::Outcome(outcome)) = reported(&effects) else { panic!() };
+    assert!(outcome.no_retry && outcome.error.starts_with("item 4: it is not JSON"));
+}
+
+#[test]
+fn a_hello_with_bad_slots_or_actions_names_the_field() {
+    let error = |slots, fast_slots, action: &str| {
+        let actions = vec![action.into()];
+        link_hello(direct::Hello { slots, fast_slots, actions, ..<_>::default() }).err()
+    };
+    assert_eq!(error(1, 1, "http"), None);
+    assert!(error(0, 0, "http").unwrap().starts_with("slots:"));
+    assert!(error(1, 2, "http").unwrap().starts_with("fast_slots:"));
+    assert!(error(1, 0, "handler:x").unwrap().starts_with("actions:"));
+}
