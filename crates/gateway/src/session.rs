@@ -237,7 +237,8 @@ impl Session {
 
     /// Gives back a grant of which the worker has not been told.
     fn hand_back(&mut self, claim: u64, ending: wire::Ending, cause: &str) {
-        let outcome = wire::Outcome { ending: ending.into(), error: cause.into(), ..<_>::default() };
+        let outcome =
+            wire::Outcome { ending: ending.into(), error: cause.into(), ..<_>::default() };
         self.outbox.report(0, claim, wire::report::Kind::Outcome(outcome));
         self.refuse(claim);
     }
@@ -281,7 +282,9 @@ impl Session {
                 self.acknowledge(now, beat, true);
                 self.locks.take_wanted(&mut self.outbox, true);
             }
-            Err(cause) => self.locks.wanted().into_iter().for_each(|id| self.lock_failed(id, &cause)),
+            Err(cause) => {
+                self.locks.wanted().into_iter().for_each(|id| self.lock_failed(id, &cause))
+            }
         }
     }
 

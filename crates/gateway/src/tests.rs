@@ -144,7 +144,10 @@ fn an_idle_worker_is_renewed_at_every_fourth_heartbeat_and_never_without_one() {
     for id in 3..=10 {
         rig.now += 500 * MILLI;
         assert!(rig.session.flush(rig.now).is_empty());
-        if rig.beat(Heartbeat { id, ..<_>::default() }).contains(&Effect::Renew { check_keys: false }) {
+        if rig
+            .beat(Heartbeat { id, ..<_>::default() })
+            .contains(&Effect::Renew { check_keys: false })
+        {
             renewed.push(id);
             rig.step(Input::Renewed(Ok(Vec::new())));
         }

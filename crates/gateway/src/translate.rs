@@ -171,7 +171,10 @@ pub(crate) fn log(log: direct::Log) -> Result<wire::LogChunk, String> {
     let direct::Log { token, sequence, data, last } = log;
     let attempt = AttemptToken::decode(&token).ok_or("log.token: it is not from a start")?;
     if data.len() > MOST_LOG_BYTES {
-        return Err(format!("log.data: {} bytes is over the limit of {MOST_LOG_BYTES}", data.len()));
+        return Err(format!(
+            "log.data: {} bytes is over the limit of {MOST_LOG_BYTES}",
+            data.len()
+        ));
     }
     Ok(wire::LogChunk { secret: attempt.secret, sequence, data, last, run: attempt.run })
 }

@@ -25,7 +25,7 @@ mod timers;
 pub use direct::{DirectConfig, DirectEffect, DirectInput, DirectLedger, DirectLiveness};
 pub use io::{Config, Effect, Input, Load};
 pub use ledger::Ledger;
-pub use liveness::Liveness;
+pub use liveness::{Liveness, SAFE_SILENCE, max_silence};
 pub use timers::{AttemptTimers, TimerAction};
 
 #[deprecated = "renamed to `Liveness`"]

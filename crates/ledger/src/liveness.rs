@@ -6,12 +6,12 @@ use duely_proto::time::{MILLI, SECOND};
 /// The least time left for killing an attempt before anyone may replace it.
 pub(crate) const MARGIN: i64 = 500 * MILLI;
 /// A silence that no job's `lost_after` minds.
-pub(crate) const SAFE_SILENCE: i64 = MIN_LOST_AFTER_US - MARGIN;
+pub const SAFE_SILENCE: i64 = MIN_LOST_AFTER_US - MARGIN;
 /// A time before every other, which sums do not overflow.
 pub(crate) const NEVER: i64 = i64::MIN / 4;
 
 /// How long the worker may go unheard while it runs an attempt with this `lost_after`.
-pub(crate) fn max_silence(lost_after: i64) -> i64 {
+pub fn max_silence(lost_after: i64) -> i64 {
     let lost_after = lost_after.clamp(MIN_LOST_AFTER_US, i64::MAX / 4);
     lost_after - (lost_after / 8).clamp(MARGIN, 2 * SECOND)
 }

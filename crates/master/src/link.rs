@@ -161,7 +161,11 @@ impl LinkService {
         Ok(chunks.boxed())
     }
 
-    pub(crate) async fn outcomes(&self, caller: &Caller, attempt: AttemptRef) -> Result<Replies<Lines>> {
+    pub(crate) async fn outcomes(
+        &self,
+        caller: &Caller,
+        attempt: AttemptRef,
+    ) -> Result<Replies<Lines>> {
         let (run, stage) = (RunId(attempt.run), TaskId(attempt.task).stage());
         let (partition, fanout, offset) = self.fanout(caller, attempt).await?;
         let history = partition.history();

@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 
 use duely_ledger::Input;
+use duely_proto::time::SECOND;
 use duely_proto::wire::{Dispatch, Ticket};
 
 use crate::jobs::QUEUES;
+use crate::worker::{Kind, Worker};
 use crate::world::{KAFKA, Member, World};
-use crate::{master, worker};
+use crate::{consuming, master};
 
 const KAFKA_PARTITIONS: usize = 3;
 
@@ -21,6 +23,10 @@ pub struct Group {
 }
 
 impl Group {
+    pub fn has_members(&self) -> bool {
+        !self.members.is_empty()
+    }
+
     pub fn lag(&self) -> u64 {
         self.logs.iter().zip(self.committed).map(|(log, next)| log.len() as u64 - next).sum()
     }
@@ -67,8 +73,11 @@ pub fn append(world: &mut World, partition: usize, queue: usize, ticket: Option<
 }
 
 pub fn fetch(world: &mut World, member: Member) {
-    let Some(worker) = world.workers.get_mut(&member) else { return };
-    let logs = &world.partitions[member.partition].groups[worker.queue].logs;
+    let Some(Worker { queue, kind: Kind::Consuming(worker), .. }) = world.workers.get_mut(&member)
+    else {
+        return;
+    };
+    let logs = &world.partitions[member.partition].groups[*queue].logs;
     let mut positions = worker.consumer.positions.iter().zip(logs);
     let has_news = positions.any(|(next, log)| next.is_some_and(|at| at < log.len() as u64));
     if has_news && worker.ledger.room() > 0 && !worker.consumer.fetching {
@@ -80,8 +89,11 @@ pub fn fetch(world: &mut World, member: Member) {
 
 fn read(world: &mut World, member: Member) {
     let now = world.clocks(member.pid).mono;
-    let worker = world.workers.get_mut(&member).expect("it is running");
-    let logs = &world.partitions[member.partition].groups[worker.queue].logs;
+    let Some(Worker { queue, kind: Kind::Consuming(worker), .. }) = world.workers.get_mut(&member)
+    else {
+        return;
+    };
+    let logs = &world.partitions[member.partition].groups[*queue].logs;
     worker.consumer.fetching = false;
     for (number, log) in logs.iter().enumerate() {
         while worker.ledger.room() > 0
@@ -93,19 +105,35 @@ fn read(world: &mut World, member: Member) {
             *next += 1;
         }
     }
-    world.run_soon(member, worker::run);
+    world.run_soon(member, consuming::run);
 }
 
 /// The broker refuses a commit from an earlier generation.
 pub fn commit(world: &mut World, member: Member, kafka_partition: u32, next: u64) {
-    let worker = world.worker(member);
-    let (queue, generation) = (worker.queue, worker.consumer.generation);
+    let (queue, generation) =
+        (world.worker(member).queue, world.consuming(member).consumer.generation);
     let delay = world.transit(member.pid, KAFKA);
     world.after(delay, move |world| {
         let group = &mut world.partitions[member.partition].groups[queue];
         if group.generation == generation {
             let committed = &mut group.committed[kafka_partition as usize];
             *committed = next.max(*committed);
+        }
+    });
+}
+
+/// A second later, the leader commits past void tickets. Kafka lets it only while the group is empty.
+pub fn skip_void(world: &mut World, leader: Member, queue: &str, oldest_valid: Ticket) {
+    let number = QUEUES.iter().position(|known| *known == queue).expect("a job's queue");
+    world.on(leader.pid, SECOND, move |world| {
+        if world.blocked(leader.pid, KAFKA) > 0 {
+            return skip_void(world, leader, QUEUES[number], oldest_valid);
+        }
+        let Group { logs, committed, members, .. } =
+            &mut world.partitions[leader.partition].groups[number];
+        let is_void = |ticket: &&Option<Ticket>| ticket.is_none_or(|it| it.is_below(&oldest_valid));
+        for (log, next) in logs.iter().zip(committed).filter(|_| members.is_empty()) {
+            *next += log[*next as usize..].iter().take_while(is_void).count() as u64;
         }
     });
 }
@@ -131,12 +159,16 @@ pub fn rebalance(world: &mut World, partition: usize, queue: usize) {
         let delay = world.transit(KAFKA, member.pid) + world.rng.millis(0, 300);
         world.on(member.pid, delay, move |world| {
             let committed = world.partitions[partition].groups[queue].committed;
-            let consumer = &mut world.worker(member).consumer;
+            let consumer = &mut world.consuming(member).consumer;
             if consumer.generation < generation {
                 consumer.generation = generation;
                 consumer.positions =
                     std::array::from_fn(|at| (owners[at] == Some(member)).then_some(committed[at]));
-                worker::give(world, member, Input::Revoked((0..KAFKA_PARTITIONS as u32).collect()));
+                consuming::give(
+                    world,
+                    member,
+                    Input::Revoked((0..KAFKA_PARTITIONS as u32).collect()),
+                );
             }
         });
     }

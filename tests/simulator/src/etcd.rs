@@ -21,8 +21,8 @@ pub struct Etcd {
     masters: BTreeMap<Pid, Lease>,
     pub leaders: [Option<(Pid, Lease)>; MOST_PARTITIONS],
     pub workers: BTreeMap<Member, Lease>,
-    /// Each with its holder's lease and claim.
-    pub locks: BTreeMap<LockKey, (Lease, u64)>,
+    /// Each with its holder's lease and name.
+    pub locks: BTreeMap<LockKey, (Lease, String)>,
 }
 
 impl Etcd {
@@ -30,6 +30,25 @@ impl Etcd {
         self.last_lease += 1;
         self.leases.insert(self.last_lease, (now + ttl, ttl));
         self.last_lease
+    }
+
+    /// A direct worker's, whichever master grants it.
+    pub fn lease_of(worker: Member) -> Lease {
+        (1 << 32) + worker.pid as Lease
+    }
+
+    pub fn grant_as(&mut self, lease: Lease, now: i64, ttl: i64) {
+        self.leases.entry(lease).or_insert((now + ttl, ttl));
+    }
+
+    pub fn put_worker(&mut self, worker: Member, lease: Lease) -> Result<(), String> {
+        self.check_lease(lease)?;
+        self.workers.insert(worker, lease);
+        Ok(())
+    }
+
+    fn check_lease(&self, lease: Lease) -> Result<(), String> {
+        self.leases.contains_key(&lease).then_some(()).ok_or_else(|| "the lease is gone".into())
     }
 
     pub fn renew(&mut self, now: i64, lease: Lease) -> bool {
@@ -78,16 +97,37 @@ impl Etcd {
         *self = Etcd { last_lease: self.last_lease, ..Etcd::default() };
     }
 
-    pub fn try_lock(&mut self, key: LockKey, lease: Lease, claim: u64) -> Result<(), String> {
-        if !self.leases.contains_key(&lease) {
-            return Err("the lease is gone".into());
-        }
-        match *self.locks.entry(key).or_insert((lease, claim)) {
-            holder if holder == (lease, claim) => Ok(()),
+    pub fn try_lock(&mut self, key: LockKey, lease: Lease, owner: String) -> Result<(), String> {
+        self.check_lease(lease)?;
+        match self.locks.entry(key).or_insert((lease, owner.clone())) {
+            holder if *holder == (lease, owner) => Ok(()),
             (lease, _) => Err(format!("held under lease {lease}")),
         }
     }
 }
+
+/// Goes on trying for as long as the process lives. `tried` runs after the first try.
+pub fn unlock(
+    world: &mut World,
+    pid: Pid,
+    held: (LockKey, Lease, String),
+    tried: impl FnOnce(&mut World) + 'static,
+) {
+    let (key, lease, owner) = held.clone();
+    let delete = move |etcd: &mut Etcd, _| {
+        etcd.locks.retain(|name, holder| (name, holder.0, &holder.1) != (&key, lease, &owner));
+    };
+    ask(world, pid, delete, move |world, done| {
+        if done.is_none() {
+            world.on(pid, SECOND / 2, move |world| {
+                unlock(world, pid, held, nothing as fn(&mut World))
+            });
+        }
+        tried(world);
+    });
+}
+
+fn nothing(_: &mut World) {}
 
 pub fn ask<T: 'static>(
     world: &mut World,

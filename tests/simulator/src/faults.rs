@@ -72,6 +72,25 @@ pub struct ActiveFaults {
     pub unsure_writes_until: i64,
     pub late_barriers_until: i64,
     pub unreliable_offers_until: i64,
+    pub had_no_master: bool,
+}
+
+impl ActiveFaults {
+    /// Whether all faults so far have been of kinds that must stop no direct worker's handler.
+    pub fn spare_direct_workers(&self) -> bool {
+        use Fault::*;
+        let harmful = [
+            MasterFreeze,
+            WorkerFreeze,
+            MasterCutOff,
+            WorkerCutOff,
+            BreakingLinks,
+            SlowNetwork,
+            EtcdOutage,
+            EtcdWipe,
+        ];
+        !self.had_no_master && !self.injected.iter().any(|fault| harmful.contains(fault))
+    }
 }
 
 /// Injects faults until the scenario heals. Clocks that are too far off to lead are then set right.
@@ -127,10 +146,10 @@ fn inject(world: &mut World, fault: Fault) {
         }
         Fault::WorkerCrash => worker::restart(world, worker),
         Fault::WorkerFreeze => world.freeze(worker.pid, span),
-        Fault::WorkerDrain => worker::give_later(world, worker, 0, duely_ledger::Input::Drain),
+        Fault::WorkerDrain => world.on(worker.pid, 0, move |world| worker::drain(world, worker)),
         Fault::WorkerStarved => {
             for (delay, why) in [(0, "it is short of memory"), (span, "")] {
-                worker::give_later(world, worker, delay, duely_ledger::Input::Starved(why.into()));
+                world.on(worker.pid, delay, move |world| worker::starve(world, worker, why));
             }
         }
         Fault::MasterCutOff => {
@@ -174,8 +193,12 @@ fn inject(world: &mut World, fault: Fault) {
         Fault::OutsideLock => {
             world.etcd.expire(world.now);
             let (name, lease) = (world.rng.of(&LOCKS), world.etcd.grant(world.now, span));
-            if world.etcd.try_lock((NAMESPACES[partition], name.into()), lease, 0).is_ok() {
-                oracle::handlers::locked_outside(world.oracle(partition), name, until);
+            if world
+                .etcd
+                .try_lock((NAMESPACES[partition], name.into()), lease, String::new())
+                .is_ok()
+            {
+                oracle::locks::taken_outside(world.oracle(partition), name, until);
             }
         }
         Fault::ClockSkew => {
@@ -212,7 +235,11 @@ fn write_junk(world: &mut World, partition: usize) {
         0 => kafka::append_journal(world, partition, junk),
         1 => world.partitions[partition].kafka.results.push(junk),
         2 => world.partitions[partition].kafka.submit.push(junk),
-        _ => dispatch::append(world, partition, 0, None),
+        // With no consumer, junk counts as lag until the next void ticket.
+        _ if world.partitions[partition].groups[0].has_members() => {
+            dispatch::append(world, partition, 0, None);
+        }
+        _ => {}
     }
     kafka::fetch_inputs(world, partition);
 }

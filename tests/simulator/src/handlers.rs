@@ -1,18 +1,20 @@
 //! What attempts do: work, fail, hang, write items and checkpoints, or go on in a service.
 
 use duely_core::Command;
-use duely_ledger::{AttemptTimers, Input, TimerAction};
+use duely_ledger::{AttemptTimers, TimerAction};
 use duely_proto::AttemptToken;
 use duely_proto::time::MILLI;
 use duely_proto::v1::{CompleteAttemptRequest, HeartbeatAttemptRequest, Progress, action};
 use duely_proto::wire::{AttemptRef, Ending, Grant, Items, Outcome, Phase, Report, report};
 
+use crate::named_locks::{self, LockPlan};
 use crate::oracle::{self, Deadlines, Moment, Secret, secret_of};
 use crate::random::Random;
-use crate::world::{Member, START_TIME, World};
-use crate::{clients, isolation, kafka, worker};
+use crate::worker::Kind;
+use crate::world::{Member, World};
+use crate::{clients, isolation, worker};
 
-const KILL_GRACE: i64 = 500 * MILLI;
+pub const KILL_GRACE: i64 = 500 * MILLI;
 
 pub struct Handler {
     pub secret: Secret,
@@ -26,10 +28,11 @@ pub struct Handler {
     last_activity: i64,
     /// It was killed and does nothing more, but has not ended either.
     is_stuck: bool,
+    pub locks: LockPlan,
 }
 
 /// A handler, by its worker and its claim.
-type HandlerId = (Member, u64);
+pub type HandlerId = (Member, u64);
 
 /// An item of a split. It names its attempt, so that the lists of two attempts cannot be confused.
 pub fn item(secret: Secret, index: u32) -> String {
@@ -42,7 +45,7 @@ pub fn result(secret: Secret) -> String {
 }
 
 /// The handler, unless it has ended or is stuck.
-fn working(world: &mut World, (member, claim): HandlerId) -> Option<&mut Handler> {
+pub fn working(world: &mut World, (member, claim): HandlerId) -> Option<&mut Handler> {
     world.worker(member).handlers.get_mut(&claim).filter(|handler| !handler.is_stuck)
 }
 
@@ -52,14 +55,14 @@ fn times(world: &World, member: Member) -> (i64, Moment) {
     (world.clocks(member.pid).mono, Moment { at: world.now, is_thawing })
 }
 
-pub fn start(world: &mut World, member: Member, grant: Grant) {
+/// `timers` have been asked already whether it may start.
+pub fn start(world: &mut World, member: Member, grant: Grant, timers: AttemptTimers) {
     let (claim, attempt) = (grant.claim, grant.attempt.clone().unwrap_or_default());
     let (id, pid, secret) = ((member, claim), member.pid, secret_of(&attempt.secret));
-    let (now, mut timers) = (world.clocks(pid).mono, AttemptTimers::new(&grant, KILL_GRACE));
-    if !timers.start(now, world.worker(member).ledger.liveness()) {
-        let ending = timers.ending().unwrap_or_default().into();
-        let outcome = Outcome { ending, ..Outcome::default() };
-        return worker::give_later(world, member, 0, Input::Ended { claim, outcome });
+    let now = world.clocks(pid).mono;
+    if let Some(ending) = timers.ending() {
+        let outcome = Outcome { ending: ending.into(), ..Outcome::default() };
+        return world.on(pid, 0, move |world| worker::report_end(world, member, claim, outcome));
     }
     trace!(world, "worker {member} starts r-{} {} #{}", attempt.run, grant.task_name, grant.number);
     isolation::handler_started(world, member.partition, &grant);
@@ -68,11 +71,12 @@ pub fn start(world: &mut World, member: Member, grant: Grant) {
         secret,
         attempt,
         lost_after: grant.lost_after_us,
-        started: START_TIME + world.now,
+        started: world.clocks(pid).wall,
         timers,
         deadlines: Deadlines::new(world.now, &grant, KILL_GRACE),
         last_activity: now,
         is_stuck: false,
+        locks: LockPlan::default(),
     };
     world.worker(member).handlers.insert(claim, handler);
     follow_timers(world, id);
@@ -88,7 +92,9 @@ pub fn start(world: &mut World, member: Member, grant: Grant) {
         outcome.items = world.rng.between(0, 6);
         return world.on(pid, takes, move |world| write_items(world, id, 0, outcome));
     }
-    if is_long {
+    if world.worker(member).is_direct() && world.rng.percent(20) {
+        return named_locks::begin(world, id, outcome);
+    } else if is_long {
         world.on(pid, takes / 2, move |world| report_progress(world, id));
     }
     world.on(pid, takes, move |world| exit(world, id, outcome));
@@ -118,9 +124,9 @@ fn report_progress(world: &mut World, id @ (member, claim): HandlerId) {
     handler.last_activity = now;
     let kind = Some(report::Kind::Checkpoint(result(handler.secret)));
     let report = Report { attempt: Some(handler.attempt.clone()), kind };
-    kafka::publish_reports(world, member, vec![report], |_| {});
+    worker::report(world, id, report, |_| {});
     let progress = Progress { fraction: 0.5, message: "half".into() };
-    worker::give(world, member, Input::Progress { claim, progress });
+    worker::report_progress(world, member, claim, progress);
 }
 
 /// Each chunk is delivered before the next is sent, and all of them before the outcome.
@@ -132,7 +138,7 @@ fn write_items(world: &mut World, id @ (member, _): HandlerId, first: u32, outco
     let Some(handler) = working(world, id) else { return };
     let items = Items { first, items: (first..end).map(|at| item(handler.secret, at)).collect() };
     let (attempt, kind) = (Some(handler.attempt.clone()), Some(report::Kind::Items(items)));
-    kafka::publish_reports(world, member, vec![Report { attempt, kind }], move |world| {
+    worker::report(world, id, Report { attempt, kind }, move |world| {
         let pause = world.rng.millis(0, 60);
         world.on(member.pid, pause, move |world| write_items(world, id, end, outcome));
     });
@@ -194,16 +200,22 @@ fn remove(world: &mut World, id @ (member, claim): HandlerId) -> Option<Handler>
     world.worker(member).handlers.remove(&claim)
 }
 
-fn exit(world: &mut World, id @ (member, claim): HandlerId, mut outcome: Outcome) {
+pub fn exit(world: &mut World, id @ (member, claim): HandlerId, mut outcome: Outcome) {
     let Some(handler) = remove(world, id) else { return };
-    let deadline = world.worker(member).ledger.liveness().deadline(handler.lost_after, false);
-    let safe_until = world.now + deadline - world.clocks(member.pid).mono;
+    let now = world.clocks(member.pid);
+    // A direct worker's outcome is safe only once it is committed.
+    let safe_until = match &world.workers[&member].kind {
+        Kind::Consuming(it) => {
+            world.now + it.ledger.liveness().deadline(handler.lost_after, false) - now.mono
+        }
+        Kind::Direct(_) => 0,
+    };
     if let Some(ending) = handler.timers.ending() {
         outcome = Outcome { ending: ending.into(), ..Outcome::default() };
     }
-    (outcome.started_us, outcome.ended_us) = (handler.started, START_TIME + world.now);
+    (outcome.started_us, outcome.ended_us) = (handler.started, now.wall);
     oracle::handlers::ended(world.oracle(member.partition), handler.secret, &outcome, safe_until);
-    worker::give(world, member, Input::Ended { claim, outcome });
+    worker::report_end(world, member, claim, outcome);
 }
 
 /// The service answers 202. It then completes the attempt with its token, or goes silent.
@@ -224,5 +236,5 @@ fn hand_to_service(world: &mut World, id @ (member, claim): HandlerId) {
     if world.rng.percent(92) {
         clients::request_later(world, partition, takes, Command::CompleteAttempt(done));
     }
-    worker::give(world, member, Input::Accepted { claim, started_us: handler.started });
+    worker::report_accepted(world, member, claim, handler.started);
 }

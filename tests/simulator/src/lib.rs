@@ -1,9 +1,10 @@
 //! A deterministic simulator of a Duely cluster.
 //!
-//! Real [`Node`](duely_core::Node)s and [`Ledger`](duely_ledger::Ledger)s run over simulated Kafka,
-//! etcd, links, clients and handlers. One seed decides the cluster, the workload, every delay and
-//! every fault. At first faults come, and only safety is checked. Then they heal, and all work must
-//! end. Some seeds have two partitions, which share the masters, etcd, Kafka and the network.
+//! Real [`Node`](duely_core::Node)s, ledgers of both kinds of worker and gateways' sessions run over
+//! simulated Kafka, etcd, links, clients and handlers. One seed decides the cluster, the workload,
+//! every delay and every fault. At first faults come, and only safety is checked. Then they heal, and
+//! all work must end. Some seeds have two partitions, which share the masters, etcd, Kafka and the
+//! network.
 
 /// Fails the simulation in the name of a check.
 macro_rules! check {
@@ -24,19 +25,24 @@ macro_rules! trace {
 }
 
 mod clients;
+mod consuming;
 mod damage;
+mod deploys;
+mod direct;
 mod dispatch;
 mod election;
 mod etcd;
 mod faults;
 mod fields;
 pub mod fuzz;
+mod gateway;
 mod handlers;
 mod isolation;
 mod jobs;
 mod kafka;
 mod links;
 mod master;
+mod named_locks;
 mod oracle;
 mod progress;
 mod random;

@@ -1,12 +1,14 @@
-//! The streams from workers to masters. Each keeps its order, and loses its tail when it breaks.
+//! The links to masters, from workers and gateways. Each keeps its order, and loses its tail when
+//! it breaks.
 
 use duely_core::LinkId;
 use duely_ledger::Input;
 use duely_proto::time::SECOND;
 use duely_proto::wire::{FromWorker, Hello, ToWorker, from_worker};
 
-use crate::world::{ETCD, Member, World};
-use crate::{isolation, master, worker};
+use crate::gateway::{self, StreamId};
+use crate::world::{ETCD, Member, Pid, World};
+use crate::{consuming, isolation, master};
 
 /// A worker gives up a link that has been quiet for this long.
 const QUIET: i64 = 2 * SECOND;
@@ -15,11 +17,20 @@ const QUIET: i64 = 2 * SECOND;
 pub struct Link {
     master: Member,
     worker: Member,
+    /// For a direct worker: the master that opened it, and the stream that it is for.
+    gateway: Option<(Pid, StreamId)>,
     open_at_master: bool,
     /// When the last message sent each way arrives.
     up_by: i64,
     down_by: i64,
     heard: i64,
+}
+
+impl Link {
+    /// The process at its other end.
+    fn opener(&self) -> Pid {
+        self.gateway.map_or(self.worker.pid, |(pid, _)| pid)
+    }
 }
 
 fn link(world: &mut World, id: LinkId) -> &mut Link {
@@ -36,13 +47,24 @@ pub fn connect(world: &mut World, worker: Member) {
     let Some(pid) = pid.filter(|pid| world.masters.contains_key(pid)) else {
         return reconnect(world, worker);
     };
-    let (id, master, heard) =
-        (LinkId(world.links.len() as u64), Member { pid, partition }, world.now);
-    world.links.push(Link { master, worker, open_at_master: true, up_by: 0, down_by: 0, heard });
-    world.worker(worker).link = Some(id);
-    let hello = Hello { worker: Some(world.worker(worker).info.clone()), stream: id.0 + 1 };
-    send_to_master(world, id, FromWorker { kind: Some(from_worker::Kind::Hello(hello)) });
+    let (stream, info) = (world.links.len() as u64 + 1, world.worker(worker).info.clone());
+    let hello = Hello { worker: Some(info), stream, declaration: None };
+    let id = open(world, Member { pid, partition }, worker, None, hello);
+    world.consuming(worker).link = Some(id);
     watch(world, id);
+}
+
+pub fn open(
+    world: &mut World,
+    master: Member,
+    worker: Member,
+    gateway: Option<(Pid, StreamId)>,
+    hello: Hello,
+) -> LinkId {
+    let (id, heard, (up_by, down_by)) = (LinkId(world.links.len() as u64), world.now, (0, 0));
+    world.links.push(Link { master, worker, gateway, open_at_master: true, up_by, down_by, heard });
+    send_to_master(world, id, FromWorker { kind: Some(from_worker::Kind::Hello(hello)) });
+    id
 }
 
 fn reconnect(world: &mut World, worker: Member) {
@@ -55,15 +77,15 @@ fn watch(world: &mut World, id: LinkId) {
     let left = heard + QUIET - world.now;
     if left <= 0 {
         close_at_worker(world, id);
-    } else if world.worker(worker).link == Some(id) {
+    } else if world.consuming(worker).link == Some(id) {
         world.on(worker.pid, left, move |world| watch(world, id));
     }
 }
 
 /// Runs an event at the master, after all that the worker sent before.
 fn upstream(world: &mut World, id: LinkId, event: impl FnOnce(&mut World) + 'static) {
-    let Link { master, worker, up_by, .. } = *link(world, id);
-    let at = up_by.max(world.now + world.transit(worker.pid, master.pid));
+    let this @ Link { master, up_by, .. } = *link(world, id);
+    let at = up_by.max(world.now + world.transit(this.opener(), master.pid));
     link(world, id).up_by = at;
     world.on(master.pid, at - world.now, move |world| {
         if link(world, id).open_at_master {
@@ -73,11 +95,15 @@ fn upstream(world: &mut World, id: LinkId, event: impl FnOnce(&mut World) + 'sta
 }
 
 fn downstream(world: &mut World, id: LinkId, event: impl FnOnce(&mut World) + 'static) {
-    let Link { master, worker, down_by, .. } = *link(world, id);
-    let at = down_by.max(world.now + world.transit(master.pid, worker.pid));
+    let this @ Link { master, worker, down_by, .. } = *link(world, id);
+    let at = down_by.max(world.now + world.transit(master.pid, this.opener()));
     link(world, id).down_by = at;
-    world.on(worker.pid, at - world.now, move |world| {
-        if world.worker(worker).link == Some(id) {
+    world.on(this.opener(), at - world.now, move |world| {
+        let is_current = match this.gateway {
+            Some((_, stream)) => gateway::has_link(world, stream, id),
+            None => world.consuming(worker).link == Some(id),
+        };
+        if is_current {
             link(world, id).heard = world.now;
             event(world);
         }
@@ -93,7 +119,7 @@ pub fn send_to_master(world: &mut World, id: LinkId, message: FromWorker) {
 }
 
 pub fn send_to_worker(world: &mut World, id: LinkId, message: ToWorker) {
-    let Link { master, worker, open_at_master, .. } = *link(world, id);
+    let Link { master, worker, gateway, open_at_master, .. } = *link(world, id);
     let is_own = master.partition == worker.partition;
     check!(is_own, "no-crossover", "{master} sends {message:?} to worker {worker}");
     if !open_at_master {
@@ -105,7 +131,10 @@ pub fn send_to_worker(world: &mut World, id: LinkId, message: ToWorker) {
     }
     downstream(world, id, move |world| {
         trace!(world, "{master} to {worker}: {:?}", message.kind);
-        worker::give(world, worker, Input::Link(message));
+        match gateway {
+            Some((_, it)) => gateway::give_all(world, it, [duely_gateway::Input::Leader(message)]),
+            None => consuming::give(world, worker, Input::Link(message)),
+        }
     });
 }
 
@@ -126,12 +155,14 @@ pub fn close_all(world: &mut World, master: Member) {
 }
 
 fn close_at_worker(world: &mut World, id: LinkId) {
-    let worker = link(world, id).worker;
-    if world.worker(worker).link.take_if(|link| *link == id).is_some() {
+    let Link { worker, gateway, .. } = *link(world, id);
+    if let Some((_, stream)) = gateway {
+        gateway::end(world, stream, false);
+    } else if world.consuming(worker).link.take_if(|link| *link == id).is_some() {
         trace!(world, "worker {worker} has lost its link");
         hang_up(world, id);
         reconnect(world, worker);
-        worker::give(world, worker, Input::Unlinked);
+        consuming::give(world, worker, Input::Unlinked);
     }
 }
 

@@ -7,7 +7,7 @@ use duely_proto::wire::{MasterInfo, to_worker};
 use crate::election::{self, Election};
 use crate::oracle::handlers::grant_sent;
 use crate::world::{JOURNAL_BROKERS, KAFKA, Member, Pid, World};
-use crate::{clients, dispatch, etcd, isolation, kafka, links, snapshots};
+use crate::{clients, dispatch, etcd, gateway, isolation, kafka, links, snapshots};
 
 const ROSTER_EVERY: i64 = 250 * MILLI;
 
@@ -117,7 +117,9 @@ pub fn start(world: &mut World) {
 /// Ends a master, and starts another a little later.
 pub fn restart(world: &mut World, pid: Pid) {
     world.members(pid).for_each(|member| links::close_all(world, member));
+    gateway::close_all(world, pid);
     world.masters.remove(&pid);
+    world.faults.had_no_master |= world.masters.is_empty();
     world.kill(pid);
     world.clients.abandon_requests_to(pid);
     let pause = world.rng.millis(50, 3_000);
@@ -222,7 +224,10 @@ fn carry_out(world: &mut World, member: Member, effect: Effect) {
         Effect::Close { link, .. } => links::close_at_master(world, link),
         Effect::Reply { id, result, .. } => clients::take_reply(world, id, result),
         Effect::Fatal(message) => panic!("[no-fatal] master {member}: {message}"),
-        Effect::Notice(_) | Effect::OpenQueue { .. } | Effect::SkipVoidTickets { .. } => {}
+        Effect::SkipVoidTickets { queue, oldest_valid, .. } => {
+            dispatch::skip_void(world, member, &queue, oldest_valid);
+        }
+        Effect::Notice(_) | Effect::OpenQueue { .. } => {}
         Effect::OpenWriter { .. } | Effect::Append(_) | Effect::Stopped => {
             unreachable!("the loop carries these out")
         }

@@ -9,10 +9,10 @@ use duely_proto::time::SECOND;
 use duely_proto::{RunId, v1};
 
 use crate::clients::request;
-use crate::isolation;
 use crate::oracle::replies;
 use crate::workload::{self, pause, set_limit};
 use crate::world::{Member, NAMESPACES, Partition, World};
+use crate::{deploys, isolation};
 
 /// How long a healed partition may go with no attempt starting and no run ending.
 const MOST_IDLE: i64 = 45 * SECOND;
@@ -236,8 +236,9 @@ fn leftovers(world: &World, member @ Member { pid, partition }: Member) -> Vec<S
     note(known.len() < workers, &"a worker has not joined");
     known.iter().for_each(|worker| note(worker.state() != v1::WorkerState::Ready, worker));
     for (member, worker) in world.workers_of(partition) {
-        note(worker.ledger.load() != Load::default(), &(member, worker.ledger.load()));
+        note(worker.load() != Load::default(), &(member, worker.load()));
     }
+    deploys::outdated(world, partition).iter().for_each(|job| note(true, job));
     groups.iter().for_each(|group| note(group.lag() > 0, &("consumer lag", group.lag())));
     left
 }

@@ -13,6 +13,9 @@ pub struct Scenario {
     /// In each partition, like `jobs`.
     pub workers: usize,
     pub jobs: usize,
+    /// Which of the workers are direct, and whether those declare jobs.
+    pub direct: [bool; 4],
+    pub declares_jobs: bool,
     /// The longest pause between two requests, in milliseconds.
     pub client_pause: i64,
     /// One request is too large for one message, and so are the snapshots after it.
@@ -37,8 +40,11 @@ impl Scenario {
             ..Config::default()
         };
         let (share, has_two) = (rng.of(&[10, 25, 50, 100]), rng.percent(15));
+        let direct_share = rng.of(&[0, 0, 50, 50, 100]);
         Scenario {
             config,
+            direct: [(); 4].map(|()| rng.percent(direct_share)),
+            declares_jobs: rng.percent(40),
             partitions: if has_two { 2 } else { 1 },
             masters: rng.of(&[1, 2, 2, 3]),
             workers: if has_two { rng.of(&[2, 2, 3]) } else { rng.of(&[2, 3, 3, 4]) },
@@ -59,6 +65,8 @@ impl Scenario {
             config: Config { key_window: SECOND, ..usual.config },
             partitions: 1,
             jobs: 5,
+            direct: [true, false, false, true],
+            declares_jobs: true,
             client_pause: 120,
             has_large_request: false,
             faults: vec![Fault::MasterCrash, Fault::WorkerCrash, Fault::UnsureWrites],

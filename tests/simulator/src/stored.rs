@@ -19,7 +19,7 @@ use crate::world::{START_TIME, World};
 use crate::{fields, snapshots, workload};
 
 /// How many kinds of event and of snapshot entry there are in the format that is written today.
-const EVENT_KINDS: usize = 36;
+const EVENT_KINDS: usize = 38;
 const ENTRY_KINDS: usize = 12;
 
 /// What a data set turned out to hold.

@@ -1,36 +1,44 @@
-//! A worker: a real ledger, and what the program around it does with its effects.
+//! A worker of either kind, as its handlers and the faults see it.
 
 use std::collections::BTreeMap;
 
-use duely_core::LinkId;
-use duely_ledger::{Config, Effect, Input, Ledger};
-use duely_proto::time::{MILLI, SECOND};
-use duely_proto::wire::WorkerInfo;
+use duely_ledger::{DirectInput, Input, Load};
+use duely_proto::v1::Progress;
+use duely_proto::wire::{Outcome, Report, WorkerInfo};
 
-use crate::dispatch::{self, Consumer};
-use crate::etcd::{self, Etcd, Lease, LockKey};
-use crate::handlers::{self, Handler};
+use crate::consuming::{self, Consuming};
+use crate::direct::{self, Direct};
+use crate::handlers::Handler;
 use crate::jobs::QUEUES;
+use crate::kafka;
 use crate::world::{Member, NAMESPACES, World};
-use crate::{kafka, links};
-
-const LEASE_TTL: i64 = 3 * SECOND;
-const RENEW: i64 = 500 * MILLI;
-const RETRY: i64 = 200 * MILLI;
 
 pub struct Worker {
-    pub ledger: Ledger,
-    config: Config,
     pub info: WorkerInfo,
-    /// Among its partition's workers. It decides its name, queue and abilities across restarts.
-    index: usize,
+    /// Among its partition's workers. It decides its name, kind, queue and abilities across restarts.
+    pub index: usize,
     pub queue: usize,
-    pub link: Option<LinkId>,
-    pub consumer: Consumer,
     pub handlers: BTreeMap<u64, Handler>,
-    lease: Lease,
-    /// The locks that it has tried for, by claim.
-    locks: BTreeMap<u64, (LockKey, Lease)>,
+    pub kind: Kind,
+}
+
+pub enum Kind {
+    Consuming(Box<Consuming>),
+    Direct(Box<Direct>),
+}
+
+impl Worker {
+    pub fn is_direct(&self) -> bool {
+        matches!(self.kind, Kind::Direct(_))
+    }
+
+    /// What it holds or owes. A direct worker's standing claims are neither.
+    pub fn load(&self) -> Load {
+        match &self.kind {
+            Kind::Consuming(it) => it.ledger.load(),
+            Kind::Direct(it) => Load { asked: 0, ..it.ledger.load() },
+        }
+    }
 }
 
 impl World {
@@ -47,171 +55,88 @@ impl World {
 pub fn start(world: &mut World, partition: usize, index: usize) {
     let (member, queue) = (Member { pid: world.spawn(), partition }, usize::from(index == 1));
     let fast_slots = u32::from(world.rng.percent(30));
-    let config = Config {
-        slots: world.rng.between(2, 5) + fast_slots,
-        fast_slots,
-        buffer: world.rng.of(&[2, 8, 4096]),
-        lease_ttl: LEASE_TTL,
-        drain_timeout: world.rng.millis(100, 2_000),
-    };
     let handlers = &["http", "handler:work", "handler:rare"][..if index == 2 { 2 } else { 3 }];
-    let info = WorkerInfo {
+    let mut info = WorkerInfo {
         id: member.pid as u64,
         name: format!("w{index}"),
         namespace: NAMESPACES[partition].into(),
         queue: QUEUES[queue].into(),
-        slots: config.slots,
+        slots: world.rng.between(2, 5) + fast_slots,
         fast_slots,
         handlers: handlers.iter().map(|&name| name.into()).collect(),
         labels: (index != 3).then(|| ("disk".into(), "ssd".into())).into_iter().collect(),
         secrets: (index < 3).then(|| "TOKEN".into()).into_iter().collect(),
-        version: String::new(),
-        lease_ttl_us: LEASE_TTL,
+        direct: world.scenario.direct[index],
+        ..WorkerInfo::default()
     };
-    trace!(world, "worker {member} starts as {} with {config:?}", info.name);
-    let worker = Worker {
-        ledger: Ledger::new(config.clone()),
-        config,
-        info,
-        index,
-        queue,
-        link: None,
-        consumer: Consumer::default(),
-        handlers: BTreeMap::new(),
-        lease: 0,
-        locks: BTreeMap::new(),
+    let (kind, begin): (_, fn(&mut World, Member)) = match info.direct {
+        true => (Kind::Direct(Direct::new(world, member, &mut info).into()), direct::run),
+        false => (Kind::Consuming(Consuming::new(world, &mut info).into()), consuming::begin),
     };
-    world.workers.insert(member, worker);
-    register(world, member);
-    dispatch::join_group(world, queue, member);
-    links::connect(world, member);
+    trace!(world, "worker {member} starts: {info:?}");
+    world.workers.insert(member, Worker { info, index, queue, handlers: BTreeMap::new(), kind });
+    begin(world, member);
 }
 
 /// Ends a worker with its handlers, and starts another in its place a little later.
 pub fn restart(world: &mut World, member: Member) {
-    let Worker { index, queue, link, handlers, .. } =
+    let Worker { index, queue, handlers, kind, .. } =
         world.workers.remove(&member).expect("it is running");
     world.kill(member.pid);
     let seen = &mut world.oracle(member.partition).handlers;
     handlers.values().for_each(|handler| seen.died(handler.secret));
-    link.into_iter().for_each(|link| links::hang_up(world, link));
-    let (session, pause) = (world.rng.millis(1_000, 4_000), world.rng.millis(50, 4_000));
-    world.after(session, move |world| dispatch::leave_group(world, queue, member));
+    match kind {
+        Kind::Consuming(it) => it.die(world, member, queue),
+        Kind::Direct(it) => it.die(world),
+    }
+    let pause = world.rng.millis(50, 4_000);
     world.after(pause, move |world| start(world, member.partition, index));
 }
 
-pub fn give(world: &mut World, member: Member, input: Input) {
-    let now = world.clocks(member.pid).mono;
-    world.worker(member).ledger.step(now, input);
-    world.run_soon(member, run);
-}
-
-pub fn give_later(world: &mut World, member: Member, delay: i64, input: Input) {
-    world.on(member.pid, delay, move |world| give(world, member, input));
-}
-
-/// One pass of the worker's loop.
-pub fn run(world: &mut World, member: Member) {
-    let now = world.clocks(member.pid).mono;
-    let worker = world.worker(member);
-    let (effects, wake) = (worker.ledger.flush(now), worker.ledger.next_wake());
-    let (load, config, queue) = (worker.ledger.load(), &worker.config, worker.queue);
-    check!(
-        load.asked + load.running <= config.slots as usize && load.buffered <= config.buffer,
-        "bounded",
-        "worker {member} has {load:?} under {config:?}"
-    );
-    for effect in effects {
-        if !matches!(effect, Effect::Send(_) | Effect::Commit { .. } | Effect::Start(_)) {
-            trace!(world, "worker {member}: {effect:?}");
-        }
-        match effect {
-            Effect::Send(message) => {
-                if let Some(link) = world.worker(member).link {
-                    links::send_to_master(world, link, message);
-                }
-            }
-            Effect::Commit { partition, next } => dispatch::commit(world, member, partition, next),
-            Effect::Lock { claim, key, .. } => lock(world, member, claim, key),
-            Effect::Unlock { claim } => {
-                let (key, lease) = world.worker(member).locks.remove(&claim).expect("it was tried");
-                unlock(world, member, (key, lease, claim), true);
-            }
-            Effect::Start(grant) => handlers::start(world, member, *grant),
-            Effect::Stop { claim, ending } => handlers::stop(world, member, claim, ending),
-            Effect::Report(_)
-                if world.now < world.faults.unsure_writes_until && world.rng.percent(20) => {}
-            Effect::Report(reports) => kafka::publish_reports(world, member, reports, |_| {}),
-            Effect::Draining => dispatch::leave_group(world, queue, member),
-            Effect::Drained => {
-                let lease = world.worker(member).lease;
-                etcd::ask(world, member.pid, move |etcd, _| etcd.revoke(lease), |_, _| {});
-                return restart(world, member);
-            }
-        }
+/// Gives the worker whichever of the two inputs is of its kind.
+fn give(world: &mut World, member: Member, consuming: Input, direct: DirectInput) {
+    match world.worker(member).is_direct() {
+        true => direct::give(world, member, direct),
+        false => consuming::give(world, member, consuming),
     }
-    dispatch::fetch(world, member);
-    world.wake(member, wake - now, run);
 }
 
-fn register(world: &mut World, member: Member) {
-    let (pid, sent) = (member.pid, world.clocks(member.pid).mono);
-    let put_key = move |etcd: &mut Etcd, now| {
-        let lease = etcd.grant(now, LEASE_TTL);
-        etcd.workers.insert(member, lease);
-        lease
-    };
-    etcd::ask(world, pid, put_key, move |world, lease| {
-        let Some(lease) = lease else {
-            return world.on(pid, RETRY, move |world| register(world, member));
-        };
-        trace!(world, "worker {member} has lease {lease}");
-        world.worker(member).lease = lease;
-        world.on(pid, RENEW, move |world| renew(world, member));
-        give(world, member, Input::LeaseAlive { sent });
-    });
+pub fn drain(world: &mut World, member: Member) {
+    give(world, member, Input::Drain, DirectInput::Drain);
 }
 
-fn renew(world: &mut World, member: Member) {
-    let (pid, lease) = (member.pid, world.worker(member).lease);
-    let sent = world.clocks(pid).mono;
-    let answer = move |world: &mut World, alive| match alive {
-        None => world.on(pid, RETRY, move |world| renew(world, member)),
-        Some(true) => {
-            world.on(pid, RENEW, move |world| renew(world, member));
-            give(world, member, Input::LeaseAlive { sent });
-        }
-        Some(false) => {
-            register(world, member);
-            give(world, member, Input::LeaseGone);
-        }
-    };
-    etcd::ask(world, pid, move |etcd, now| etcd.renew(now, lease), answer);
+pub fn starve(world: &mut World, member: Member, why: &str) {
+    give(world, member, Input::Starved(why.into()), DirectInput::Starved(why.into()));
 }
 
-fn lock(world: &mut World, member: Member, claim: u64, name: String) {
-    let (key, worker) = ((NAMESPACES[member.partition], name), world.worker(member));
-    let lease = worker.lease;
-    worker.locks.insert(claim, (key.clone(), lease));
-    let take = move |etcd: &mut Etcd, _| etcd.try_lock(key, lease, claim);
-    etcd::ask(world, member.pid, take, move |world, result| {
-        let result = result.unwrap_or_else(|| Err("etcd is unreachable".into()));
-        give(world, member, Input::Locked { claim, result });
-    });
+pub fn report_progress(world: &mut World, member: Member, claim: u64, progress: Progress) {
+    let Progress { fraction, message } = progress.clone();
+    let direct = DirectInput::Progress(duely_proto::direct::Progress { claim, fraction, message });
+    give(world, member, Input::Progress { claim, progress }, direct);
 }
 
-/// Answers the ledger after the first try, and goes on trying.
-fn unlock(world: &mut World, member: Member, held: (LockKey, Lease, u64), is_first: bool) {
-    let (key, lease, claim) = held.clone();
-    let delete = move |etcd: &mut Etcd, _| {
-        etcd.locks.retain(|name, holder| (name, *holder) != (&key, (lease, claim)));
-    };
-    etcd::ask(world, member.pid, delete, move |world, done| {
-        if done.is_none() {
-            world.on(member.pid, RENEW, move |world| unlock(world, member, held, false));
-        }
-        if is_first {
-            give(world, member, Input::Unlocked { claim });
-        }
-    });
+/// `started_us` is on the worker's clock.
+pub fn report_accepted(world: &mut World, member: Member, claim: u64, started_us: i64) {
+    let direct = DirectInput::Accepted { claim, started_us };
+    give(world, member, Input::Accepted { claim, started_us }, direct);
+}
+
+pub fn report_end(world: &mut World, member: Member, claim: u64, outcome: Outcome) {
+    match world.worker(member).is_direct() {
+        true => direct::report_end(world, member, claim, outcome),
+        false => consuming::give(world, member, Input::Ended { claim, outcome }),
+    }
+}
+
+/// Reports a checkpoint or items. `delivered` runs once items may be followed by more.
+pub fn report(
+    world: &mut World,
+    (member, claim): (Member, u64),
+    report: Report,
+    delivered: impl FnOnce(&mut World) + 'static,
+) {
+    match world.worker(member).is_direct() {
+        true => direct::report(world, member, claim, report, Box::new(delivered)),
+        false => kafka::publish_reports(world, member, vec![report], delivered),
+    }
 }

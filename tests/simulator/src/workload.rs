@@ -10,8 +10,8 @@ use prost::Message;
 
 use crate::clients::{self, Expecting, request, request_expecting, request_later};
 use crate::jobs::{self, LIMITS, QUEUES, job_name};
-use crate::world::{NAMESPACES, START_TIME, World};
-use crate::{isolation, kafka, steps, worker};
+use crate::world::{Member, NAMESPACES, START_TIME, World};
+use crate::{deploys, isolation, kafka, steps, worker};
 
 const TASK_NAMES: [&str; 8] = ["", "", "main", "shard-1", "map-0", "split", "s0", "s1/copy-0"];
 
@@ -74,6 +74,7 @@ fn act(world: &mut World, partition: usize) {
         }
         54..68 => cancel(world, partition),
         68..76 => amend_finished(world, partition),
+        76..78 if world.scenario.declares_jobs => deploys::pause_one(world, partition),
         76..94 => operate(world, partition),
         _ => administer(world, partition),
     }
@@ -82,7 +83,10 @@ fn act(world: &mut World, partition: usize) {
 pub fn apply(world: &mut World, partition: usize, jobs: Vec<JobSpec>, with_calendar: bool) {
     let calendars = with_calendar.then(|| jobs::calendar(&mut world.rng)).into_iter().collect();
     let namespace = namespace(partition);
-    let file = v1::ApplyRequest { namespace, jobs: jobs.clone(), calendars, ..<_>::default() };
+    // Once the faults are over, a declared job is taken over in order to end its schedule.
+    let force = !world.is_faulty();
+    let file =
+        v1::ApplyRequest { namespace, jobs: jobs.clone(), calendars, force, ..<_>::default() };
     let checked = CheckedApply::new(file).expect("the jobs are valid");
     request_expecting(world, partition, Command::Apply(checked), Expecting::Jobs(jobs));
 }
@@ -277,13 +281,17 @@ pub fn operate(world: &mut World, partition: usize) {
     request(world, partition, command);
 }
 
+pub fn list_masters(world: &mut World, leader: Member) {
+    let master = |pid| MasterInfo { id: pid as u64, format: formats::NEWEST, ..<_>::default() };
+    let listed = Command::MastersListed(world.master_pids().into_iter().map(master).collect());
+    clients::send(world, leader, listed, Expecting::Nothing);
+}
+
 /// The quota on bytes is a field of format 2, so each leader is first given the live masters.
 fn set_quotas(world: &mut World, partition: usize) {
-    let master = |pid| MasterInfo { id: pid as u64, format: formats::NEWEST, ..<_>::default() };
     for told in 0..=partition {
         let Some(leader) = world.any_leader(told) else { return };
-        let listed = Command::MastersListed(world.master_pids().into_iter().map(master).collect());
-        clients::send(world, leader, listed, Expecting::Nothing);
+        list_masters(world, leader);
     }
     let quotas = v1::Namespace {
         name: NAMESPACES[partition].into(),

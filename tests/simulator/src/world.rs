@@ -15,6 +15,7 @@ use crate::clients::Clients;
 use crate::dispatch::Group;
 use crate::etcd::Etcd;
 use crate::faults::ActiveFaults;
+use crate::gateway::Stream;
 use crate::isolation::Isolation;
 use crate::kafka::Kafka;
 use crate::links::Link;
@@ -111,6 +112,7 @@ pub struct World {
     pub masters: BTreeMap<Pid, Master>,
     pub workers: BTreeMap<Member, Worker>,
     pub links: Vec<Link>,
+    pub streams: Vec<Stream>,
     pub clients: Clients,
     pub isolation: Isolation,
 }
@@ -138,6 +140,7 @@ impl World {
             masters: BTreeMap::new(),
             workers: BTreeMap::new(),
             links: Vec::new(),
+            streams: Vec::new(),
             clients: Clients::default(),
             isolation: Isolation::default(),
             scenario,

@@ -8,8 +8,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use etcd_client::{
-    Client, Compare, CompareOp, GetOptions, KeyValue, LeaseGrantOptions, LeaseTimeToLiveOptions, PutOptions, Txn, TxnOp, TxnOpResponse,
-    WatchOptions, WatchStream,
+    Client, Compare, CompareOp, GetOptions, KeyValue, LeaseGrantOptions, LeaseTimeToLiveOptions,
+    PutOptions, Txn, TxnOp, TxnOpResponse, WatchOptions, WatchStream,
 };
 use tokio::time::{sleep, timeout};
 
@@ -127,7 +127,10 @@ impl Coordinator for Etcd {
             let options = LeaseGrantOptions::new().with_id(lease.0);
             match etcd.lease_grant(seconds(ttl), Some(options)).await {
                 Err(etcd_client::Error::GRpcStatus(status))
-                    if status.message().ends_with("lease already exists") => Ok(()),
+                    if status.message().ends_with("lease already exists") =>
+                {
+                    Ok(())
+                }
                 answer => answer.map(drop),
             }
         };

@@ -212,7 +212,9 @@ impl Declarations {
         let mut seen = BTreeSet::new();
         (live.into_iter())
             .filter_map(|worker| Some((worker, self.by_worker.get(&worker.id())?.clone())))
-            .filter(|(worker, declared)| seen.insert((&worker.info.namespace, Arc::as_ptr(declared))))
+            .filter(|(worker, declared)| {
+                seen.insert((&worker.info.namespace, Arc::as_ptr(declared)))
+            })
             .collect()
     }
 }

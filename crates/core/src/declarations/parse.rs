@@ -58,7 +58,9 @@ pub(super) fn parse(
         }
         let (name, starts_paused) = (spec.name.clone(), spec.paused.take() == Some(true));
         let warnings = duely_spec::warnings::of_job(&spec);
-        declared.warnings.extend(warnings.iter().map(|it| duely_spec::warnings::sentence(&name, it)));
+        declared
+            .warnings
+            .extend(warnings.iter().map(|it| duely_spec::warnings::sentence(&name, it)));
         if declared.jobs.insert(name.clone(), DeclaredJob { spec, starts_paused }).is_some() {
             errors.push(error(&name, "name: it is declared twice"));
         }
@@ -76,7 +78,8 @@ fn parse_job(text: &str) -> Result<JobSpec, Vec<DeclarationError>> {
     };
     let file = duely_spec::parse("", text.as_bytes())
         .map_err(|faults| faults.into_iter().map(fault).collect::<Vec<_>>())?;
-    let (Ok([spec]), true) = (<[JobSpec; 1]>::try_from(file.jobs), file.calendars.is_empty()) else {
+    let (Ok([spec]), true) = (<[JobSpec; 1]>::try_from(file.jobs), file.calendars.is_empty())
+    else {
         return Err(vec![error(name, "jobs: each must be one job")]);
     };
     // A worker's token must not be a way to run commands on other workers.

@@ -53,7 +53,8 @@ impl Slots<'_> {
         if !self.can_take(worker, session) {
             return FreeSlots::default();
         } else if worker.info.direct {
-            let standing = || self.claimants.get(&worker.id()).into_iter().flat_map(|it| &it.claims);
+            let standing =
+                || self.claimants.get(&worker.id()).into_iter().flat_map(|it| &it.claims);
             let batch = standing().filter(|claim| !claim.fast_only).count() as u32;
             return FreeSlots { all: standing().count() as u32, batch };
         }

@@ -80,7 +80,11 @@ impl Gates {
     }
 
     /// Lets waiters through the next gate that has changed, and gives it with them.
-    pub fn open_next(&mut self, cx: &mut Context, workers: &Workers) -> Option<(GateKey, Vec<TaskRef>)> {
+    pub fn open_next(
+        &mut self,
+        cx: &mut Context,
+        workers: &Workers,
+    ) -> Option<(GateKey, Vec<TaskRef>)> {
         let key = self.changed.pop_first()?;
         let capacity = self.capacity(cx.state(), workers, &key, cx.wall());
         let mut passed = Vec::new();

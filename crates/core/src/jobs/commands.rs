@@ -77,7 +77,8 @@ impl JobEditor<'_> {
         let drops_oldest = job.versions.len() >= limits::VERSIONS;
         let jobs = vec![(*definition.spec).clone()];
         let request = ApplyRequest { namespace: request.namespace, jobs, ..<_>::default() };
-        let checked = CheckedApply { request, paused: vec![None], newer_field: None, is_declared: false };
+        let checked =
+            CheckedApply { request, paused: vec![None], newer_field: None, is_declared: false };
         let mut answer = self.apply(queues, formats, checked)?;
         if drops_oldest && answer.changes.iter().any(|change| change.version != current) {
             let most = limits::VERSIONS;
@@ -91,7 +92,10 @@ impl JobEditor<'_> {
         let id = find_job(self.cx.state(), ns, name)?;
         let job = &self.cx.state().jobs[&id];
         let comes_back = job.is_declared.then(|| {
-            format!("application {:?} declares job {name}, and its next start brings it back", job.owner)
+            format!(
+                "application {:?} declares job {name}, and its next start brings it back",
+                job.owner
+            )
         });
         self.remove_jobs(&BTreeSet::from([id]));
         self.jobs_changed(BTreeSet::from([id]));

@@ -60,6 +60,18 @@ impl Leader {
         let (state, slots) =
             (cx.state(), self.dispatch.slots(cx.state(), workers, tasks, now.mono));
         let declarations = &self.declarations;
-        View { state, now, schedules, runs, tasks, queues, slots, attempts, workers, liveness, declarations }
+        View {
+            state,
+            now,
+            schedules,
+            runs,
+            tasks,
+            queues,
+            slots,
+            attempts,
+            workers,
+            liveness,
+            declarations,
+        }
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use duely_proto::store::{
-    AttemptDetached, AttemptStarted, Checkpointed, ItemsAdded, LockChanged, RunActivated, RunEnded, RunHead,
-    StageOpened, StoredAttempt, StoredKey, StoredProgress, StoredTask, TaskSettled,
+    AttemptDetached, AttemptStarted, Checkpointed, ItemsAdded, LockChanged, RunActivated, RunEnded,
+    RunHead, StageOpened, StoredAttempt, StoredKey, StoredProgress, StoredTask, TaskSettled,
 };
 use duely_proto::v1::{RunState, Trigger};
 use duely_proto::wire::Phase;

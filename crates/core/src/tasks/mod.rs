@@ -219,7 +219,8 @@ impl Tasks {
             let awaited = self.named_locks.take_listed(cx, &mut self.gates, workers, *at, lock);
             // A holder that has not started may be waiting for this very handler's slot.
             let holders = awaited.and_then(|key| self.gates.usage(&key)).map(|it| &it.holders);
-            let unstarted = holders.into_iter().flatten().filter(|at| cx.state().attempt(**at).is_none());
+            let unstarted =
+                holders.into_iter().flatten().filter(|at| cx.state().attempt(**at).is_none());
             let unstarted = unstarted.copied().collect();
             self.reconsider(cx, queues, workers, unstarted);
         }

@@ -135,7 +135,8 @@ impl NamedLocks {
 
         // Those who wait for that lock now wait for this task, which may wait for one of them.
         let waits = self.0[&at].iter().filter(|(_, lock)| lock.step == LockStep::Waiting);
-        let deadlocked = waits.filter_map(|(id, lock)| Some((*id, self.deadlock(gates, at, lock)?)));
+        let deadlocked =
+            waits.filter_map(|(id, lock)| Some((*id, self.deadlock(gates, at, lock)?)));
         for (id, error) in deadlocked.collect::<Vec<_>>() {
             if let Some(lock) = self.0.get_mut(&at).and_then(|locks| locks.remove(&id)) {
                 gates.leave(&lock.key, lock.rank);

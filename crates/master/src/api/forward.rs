@@ -51,7 +51,8 @@ pub(super) async fn send(
     let mut client = tonic::client::Grpc::new(channel).max_decoding_message_size(usize::MAX);
     let mut headers = HeaderMap::clone(&call.context);
     headers.insert(FORWARDED_HEADER, call.partition.number().into());
-    let request = Request::from_parts(credentials(&call.caller, headers)?, Extensions::new(), message);
+    let request =
+        Request::from_parts(credentials(&call.caller, headers)?, Extensions::new(), message);
     let path = PathAndQuery::try_from(format!("{}{method}", grpc::PREFIX))
         .map_err(|cause| Status::internal(cause.to_string()))?;
     let exchange = async {

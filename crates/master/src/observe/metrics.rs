@@ -74,7 +74,11 @@ fn journal(scrape: &mut Scrape, partition: &Partition) {
         ("duely_journal_bytes", "Bytes read from the journal.", &stats.journal_bytes),
         ("duely_dispatched", "Dispatch events published.", &stats.dispatched),
         ("duely_lease_renewals", "Renewals of direct workers' leases.", &stats.lease_renewals),
-        ("duely_dropped_log_pieces", "Pieces of direct workers' logs that found no room.", &stats.dropped_log_pieces),
+        (
+            "duely_dropped_log_pieces",
+            "Pieces of direct workers' logs that found no room.",
+            &stats.dropped_log_pieces,
+        ),
         ("duely_rejects", "Messages of the submit topic that were refused.", &stats.rejects),
         ("duely_snapshots", "Snapshots written and verified.", &stats.snapshots),
     ] {

@@ -1,5 +1,5 @@
-//! Commits past void dispatch events for queues that have no worker to do it, so that consumer lag
-//! stays the backlog and an autoscaler starts no worker for nothing.
+//! Commits past void dispatch events for queues that have no consuming worker to do it, so that
+//! consumer lag stays the backlog and an autoscaler starts no worker for nothing.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -57,7 +57,9 @@ impl VoidTickets {
                 match shared.backend().topics.skip_unwanted(&topic, is_void).await {
                     Ok(()) => {}
                     Err(_) if tries + 1 < TRIES => {
-                        self.wanted().entry(topic).or_insert((oldest_valid, tries + 1));
+                        // A try during an outage does not count.
+                        let tries = tries + u32::from(shared.backend().health().kafka.is_none());
+                        self.wanted().entry(topic).or_insert((oldest_valid, tries));
                         self.added.notify_one();
                     }
                     Err(Error::NoTopic { .. }) => {}

@@ -1,6 +1,8 @@
 //! Attempts as the journal has them: one at a time, within every limit, and spending only what
 //! they used.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use duely_core::FORESIGHT;
 use duely_proto::TaskId;
 use duely_proto::store::{AttemptDetached, AttemptStarted, StoredAttempt, TaskSettled};
@@ -22,6 +24,8 @@ pub struct Attempt {
     pub granted: i64,
     pub has_left_worker: bool,
     pub lock: String,
+    /// Those that the journal has it hold, by id, with their tokens.
+    pub named_locks: BTreeMap<u64, (String, u64)>,
     pub limit: String,
     /// The state that a stateful job must be given.
     pub job_state: String,
@@ -32,6 +36,8 @@ pub struct Attempt {
 
     pub started: bool,
     pub accepted: bool,
+    /// The named locks that its handler believes it holds.
+    pub locks_used: BTreeSet<String>,
     pub ending: Option<Ending>,
     pub no_retry: bool,
     pub items: u32,
@@ -97,9 +103,7 @@ impl Oracle {
         self.check_limits(&attempt);
         self.check_rate(attempt.job, &stored);
         if !attempt.lock.is_empty() {
-            let (token, last) = (stored.fencing_token, self.last_token);
-            check!(token > last, "tokens-rise", "token {token} follows {last}");
-            self.last_token = token;
+            self.check_lock_granted(&attempt.lock, stored.fencing_token);
             self.count("attempts under a lock");
         }
         self.count("attempts");
@@ -136,8 +140,6 @@ impl Oracle {
         let count = |alike: &dyn Fn(&Attempt) -> bool| {
             self.open.iter().filter(|secret| alike(&self.attempts[secret])).count() as u32
         };
-        let is_free = new.lock.is_empty() || count(&|other| other.lock == new.lock) == 0;
-        check!(is_free, "lock-queue", "{new:?} is granted while its lock is held");
         let limit = self.limits.get(&new.limit);
         let has_room = limit.is_none_or(|most| count(&|other| other.limit == new.limit) < *most);
         check!(has_room, "limits", "{new:?} passes its shared limit of {limit:?}");

@@ -9,7 +9,7 @@ use duely_proto::wire::{Ending, Grant, Outcome, Report, report};
 use duely_proto::{TaskId, log_id};
 
 use super::attempts::Attempt;
-use super::{Oracle, Secret, secret_of};
+use super::{Oracle, Secret, locks, secret_of};
 use crate::handlers::result;
 use crate::world::Pid;
 
@@ -22,10 +22,10 @@ const WIPE: i64 = 8 * SECOND;
 /// Which handlers are really running, and the faults that excuse one.
 #[derive(Default)]
 pub struct Handlers {
-    working: BTreeSet<Secret>,
+    pub(super) working: BTreeSet<Secret>,
     /// By lock: the token of the last handler to start, and until when another program holds it.
-    tokens_seen: BTreeMap<String, u64>,
-    outside: BTreeMap<String, i64>,
+    pub(super) tokens_seen: BTreeMap<String, u64>,
+    pub(super) outside: BTreeMap<String, i64>,
     /// Until when each process is frozen.
     frozen: BTreeMap<Pid, i64>,
     wiped_at: Option<i64>,
@@ -46,25 +46,14 @@ impl Handlers {
     }
 }
 
-fn is_just_wiped(oracle: &Oracle) -> bool {
+pub(super) fn is_just_wiped(oracle: &Oracle) -> bool {
     oracle.handlers.wiped_at.is_some_and(|at| oracle.now < at + WIPE)
 }
 
 /// The two stated exceptions, in which a handler can outlast its right to run.
-fn is_excused(oracle: &Oracle, attempt: &Attempt) -> bool {
+pub(super) fn is_excused(oracle: &Oracle, attempt: &Attempt) -> bool {
     let thaws = oracle.handlers.frozen.get(&(attempt.worker as Pid));
     thaws.is_some_and(|at| oracle.now < at + THAW) || is_just_wiped(oracle)
-}
-
-fn check_lock_is_free(oracle: &Oracle, lock: &str) {
-    let mut working = oracle.handlers.working.iter().map(|secret| &oracle.attempts[secret]);
-    let holder = working.find(|other| other.lock == lock && !is_excused(oracle, other));
-    check!(holder.is_none(), "lock-excludes", "{lock} is taken while {holder:?} works under it");
-}
-
-pub fn locked_outside(oracle: &mut Oracle, lock: &str, until: i64) {
-    check_lock_is_free(oracle, lock);
-    oracle.handlers.outside.insert(lock.into(), until);
 }
 
 /// A master lets a grant go, while its clock shows `wall`.
@@ -101,22 +90,8 @@ pub fn started(oracle: &mut Oracle, pid: Pid, grant: &Grant) {
         grant.state
     );
     check_items(oracle, attempt, grant);
-    if !attempt.lock.is_empty() {
-        let (lock, token) = (&attempt.lock, grant.fencing_token);
-        check_lock_is_free(oracle, lock);
-        let is_outside = oracle.handlers.outside.get(lock).is_some_and(|until| oracle.now < *until);
-        check!(
-            !is_outside || is_just_wiped(oracle),
-            "lock-excludes",
-            "another program holds {lock}"
-        );
-        let seen = oracle.handlers.tokens_seen.entry(lock.clone()).or_default();
-        check!(
-            token > *seen || attempt.recorded.is_some(),
-            "tokens-rise",
-            "{lock}: {token} after {seen}"
-        );
-        *seen = token.max(*seen);
+    if !grant.lock.is_empty() {
+        locks::check_use(oracle, secret, &grant.lock, grant.fencing_token);
     }
     oracle.count("handlers started");
     oracle.handlers.working.insert(secret);
@@ -160,6 +135,21 @@ pub fn reported(oracle: &mut Oracle, report: &Report) {
         let attempt = attempt_mut(oracle, secret_of(&named.secret));
         attempt.reported_in_time |= now < attempt.safe_until;
     }
+}
+
+/// A direct worker has been told that it can forget an outcome.
+pub fn outcome_committed(oracle: &mut Oracle, secret: Secret) {
+    let attempt = &oracle.attempts[&secret];
+    let is_settled = attempt.recorded.is_some() || attempt.has_left_worker;
+    check!(is_settled, "committed-is-recorded", "the journal has no end for {attempt:?}");
+    oracle.count("outcomes committed over a link");
+}
+
+/// A direct worker stops an attempt as lost, although nothing has kept it from a master.
+pub fn check_is_overruled(oracle: &mut Oracle, secret: Secret) {
+    let attempt = &oracle.attempts[&secret];
+    let has_ended = attempt.overruled || (attempt.accepted && attempt.recorded.is_some());
+    check!(has_ended, "outlives-masters", "{attempt:?} is stopped as lost");
 }
 
 /// The journal says how an attempt ended.

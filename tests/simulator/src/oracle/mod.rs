@@ -4,7 +4,9 @@
 
 mod attempts;
 mod deadlines;
+mod declarations;
 pub mod handlers;
+pub mod locks;
 mod quotas;
 pub mod replies;
 mod runs;
@@ -300,7 +302,10 @@ impl Oracle {
 
     fn check_event(&mut self, event: Kind) {
         match event {
-            Kind::JobPut(put) => self.jobs.put(*put),
+            Kind::JobPut(put) => {
+                self.check_declared(&put);
+                self.jobs.put(*put);
+            }
             Kind::JobDeleted(id) => self.jobs.get_mut(id).deleted = true,
             Kind::JobPaused(paused) => self.jobs.get_mut(paused.id).paused = paused.note.is_some(),
             Kind::JobAdvanced(advanced) => self.jobs.advance(advanced.id, advanced.cursor_us),
@@ -310,6 +315,8 @@ impl Oracle {
             Kind::ItemsAdded(added) => self.items_added(added),
             Kind::AttemptStarted(started) => self.attempt_started(started),
             Kind::AttemptDetached(detached) => self.attempt_detached(&detached),
+            Kind::LockTaken(taken) => self.lock_changed(taken, true),
+            Kind::LockReleased(released) => self.lock_changed(released, false),
             Kind::TaskSettled(settled) => self.task_settled(&settled),
             Kind::RunStopping(stopping) => self.unfinished_run(stopping.run).stopping = true,
             Kind::RunEnded(ended) => self.run_ended(ended),
@@ -342,6 +349,9 @@ impl Oracle {
                 self.quotas.set(namespace);
             }
             Kind::Audit(entry) => {
+                let is_by_worker = entry.actor.starts_with("worker ");
+                let lifts_pause = is_by_worker && entry.action == "job.resume";
+                check!(!lifts_pause, "pauses", "{} resumes {}", entry.actor, entry.subject);
                 let is_edit = entry.action == "job.apply" && entry.detail != "version 1";
                 if is_edit || matches!(&*entry.action, "job.delete" | "job.pause" | "queue.pause") {
                     self.changes.insert(entry.actor, self.decided_until);

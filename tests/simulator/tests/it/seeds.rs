@@ -23,6 +23,9 @@ fn the_promises_hold_through_every_kind_of_fault() {
     for rare in [
         "attempts lost",
         "attempts under a lock",
+        "deadlocks refused",
+        "declared jobs rolled back",
+        "declared jobs rolled out",
         "deletes that race a run decided ahead",
         "edits that race a run decided ahead",
         "follow-ups",
@@ -40,6 +43,8 @@ fn the_promises_hold_through_every_kind_of_fault() {
         "job pauses that race a run decided ahead",
         "links to the wrong partition",
         "masters stopped by a damaged record",
+        "named locks",
+        "outcomes committed over a link",
         "queue pauses that race a run decided ahead",
         "reports on the wrong topic",
         "requests to the wrong partition",

@@ -66,10 +66,13 @@ pub(crate) fn explain_workers(
         because(
             "no_worker",
             format!("There is no worker for queue {queue}. It needs one with the handler {name}."),
-            format!("Start a worker that registers it, for queue {queue} of namespace {namespace}."),
+            format!(
+                "Start a worker that registers it, for queue {queue} of namespace {namespace}."
+            ),
         )
     } else if all.is_empty() {
-        let start = format!("Start one with `duely-worker --namespace {namespace} --queue {queue}`.");
+        let start =
+            format!("Start one with `duely-worker --namespace {namespace} --queue {queue}`.");
         because("no_worker", format!("There is no worker for queue {queue}."), start)
     } else if !all.iter().any(|(worker, _)| worker.info.handlers.contains(&class.capability)) {
         let (what, advice) = match class.capability.strip_prefix("handler:") {

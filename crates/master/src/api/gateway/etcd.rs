@@ -57,11 +57,13 @@ impl Registration {
             let (name, _) = key.strip_prefix(&prefix)?.rsplit_once('/')?;
             let (name, key) = (name.to_owned(), key.clone());
             Some(async move {
-                let owner = etcd.get(&key).await?.map(|it| String::from_utf8_lossy(&it.value).into());
+                let owner =
+                    etcd.get(&key).await?.map(|it| String::from_utf8_lossy(&it.value).into());
                 Ok(owner.map(|owner| LockKey { name, owner }))
             })
         };
-        let found: Result<Vec<_>> = try_join_all(keys.iter().filter_map(read).collect::<Vec<_>>()).await;
+        let found: Result<Vec<_>> =
+            try_join_all(keys.iter().filter_map(read).collect::<Vec<_>>()).await;
         Ok(found?.into_iter().flatten().collect())
     }
 
@@ -79,6 +81,10 @@ impl Registration {
     }
 
     fn contender(&self, LockKey { name, owner }: LockKey) -> Contender {
-        Contender { name: self.backend.names.lock(&self.namespace, &name), owner, lease: self.lease }
+        Contender {
+            name: self.backend.names.lock(&self.namespace, &name),
+            owner,
+            lease: self.lease,
+        }
     }
 }

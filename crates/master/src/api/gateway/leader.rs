@@ -131,7 +131,9 @@ fn replies<T: Send + 'static>(
 ) -> Result<Replies<T>> {
     let name = leader.name.clone();
     let explain = move |status: Status| match std::error::Error::source(&status) {
-        Some(cause) => Status::unavailable(format!("lost the leader, {name}: {}", root_cause(cause))),
+        Some(cause) => {
+            Status::unavailable(format!("lost the leader, {name}: {}", root_cause(cause)))
+        }
         None => Status::new(status.code(), status.message()),
     };
     Ok(response.map_err(&explain)?.into_inner().map_err(explain).boxed())

@@ -74,7 +74,8 @@ impl Gateway for GatewayService {
         let first = tokio::time::timeout(HELLO_TIMEOUT, incoming.message()).await;
         let first = first.map_err(|_| Status::deadline_exceeded("no hello came"))??;
         let mut messages = first.unwrap_or_default().messages.into_iter();
-        let Some(worker_message::Kind::Hello(hello)) = messages.next().and_then(|it| it.kind) else {
+        let Some(worker_message::Kind::Hello(hello)) = messages.next().and_then(|it| it.kind)
+        else {
             return Err(Status::invalid_argument("a stream must begin with a hello"));
         };
         let hello = duely_gateway::link_hello(hello).map_err(Status::invalid_argument)?;

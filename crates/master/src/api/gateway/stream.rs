@@ -145,9 +145,10 @@ impl Stream {
     fn carry_out(&mut self, effect: Effect) -> Result<()> {
         let registration = self.registration.clone();
         match effect {
-            Effect::ToWorker(message) => self.to_worker.try_send(message).map_err(|_| {
-                Status::unavailable("the worker does not read its stream")
-            })?,
+            Effect::ToWorker(message) => self
+                .to_worker
+                .try_send(message)
+                .map_err(|_| Status::unavailable("the worker does not read its stream"))?,
             // Only a goodbye can come before there is a link.
             Effect::ToLeader(message) => {
                 let sent = self.link.as_ref().map_or(Ok(()), |link| link.sender.try_send(message));
@@ -166,14 +167,18 @@ impl Stream {
             Effect::Lock { id, key } => self.calls.push(Box::pin(async move {
                 Input::Locked { id, result: registration.lock(key).await }
             })),
-            Effect::Unlock(key) => drop(tokio::spawn(async move { registration.unlock(key).await })),
+            Effect::Unlock(key) => {
+                drop(tokio::spawn(async move { registration.unlock(key).await }))
+            }
             Effect::Revoke => {
                 self.has_left = true;
                 self.calls.clear();
                 tokio::spawn(async move { registration.revoke().await });
             }
             Effect::End(End::Invalid(cause)) => return Err(Status::invalid_argument(cause)),
-            Effect::End(End::NoLeader) => return Err(Status::unavailable(&*self.obstacle.borrow())),
+            Effect::End(End::NoLeader) => {
+                return Err(Status::unavailable(&*self.obstacle.borrow()));
+            }
         }
         Ok(())
     }
