@@ -39,7 +39,11 @@ const drain = (worker: Worker) =>
     },
   });
 
-const labelsOf = (worker: Worker) => Object.entries(worker.labels).map((pair) => pair.join("="));
+const tagsOf = (worker: Worker) => [
+  ...(worker.direct ? ["direct"] : []),
+  ...Object.entries(worker.labels).map((pair) => pair.join("=")),
+  ...worker.handlers,
+];
 
 function Offset({ worker }: { worker: Worker }) {
   const offset = spanOf(worker.clock_offset);
@@ -52,7 +56,7 @@ function Offset({ worker }: { worker: Worker }) {
 }
 
 function Abilities({ worker }: { worker: Worker }) {
-  const tags = [...labelsOf(worker), ...worker.handlers];
+  const tags = tagsOf(worker);
   return (
     <span class="tags" title={tags.join(", ")}>
       {tags.map((tag) => (
@@ -81,13 +85,11 @@ export const Workers = () => (
           <SearchedTable
             rows={workers}
             id={(worker) => worker.id}
-            text={(worker) =>
-              [worker.name, worker.queue, ...labelsOf(worker), ...worker.handlers].join(" ")
-            }
+            text={(worker) => [worker.name, worker.queue, ...tagsOf(worker)].join(" ")}
             empty={
               <Empty icon={Server} title="No worker is connected">
                 <p>Runs wait until one is. Start one with</p>
-                <code>duely-worker --etcd URL --kafka HOST:PORT --namespace {namespace()}</code>
+                <code>duely-worker --server HOST:PORT --namespace {namespace()}</code>
               </Empty>
             }
             columns={[

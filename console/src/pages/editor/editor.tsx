@@ -154,7 +154,12 @@ function Form({ name, job, deleted, stored }: FormProps) {
       {!remembered && (
         <Notice tone="warn" title="The browser cannot store this draft, so a reload loses it." />
       )}
-      {job?.owner && (
+      {job?.declared && (
+        <Notice tone="warn" title={`This job is declared in the code of ${job.owner}.`}>
+          Change it there. A change that is saved here is refused.
+        </Notice>
+      )}
+      {job?.owner && !job.declared && (
         <Notice tone="idle" title={`This job is applied from files, as ${job.owner}.`}>
           The next apply of those files replaces what you save here.
         </Notice>

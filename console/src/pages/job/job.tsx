@@ -137,7 +137,7 @@ function Summary({ job }: { job: Job }) {
           ["On failure", followUp(spec?.on_failure)],
           ["On finish", followUp(spec?.on_finish)],
           ["Follow-up of", job.named_by.length > 0 && <JobLinks names={job.named_by} />],
-          ["Owner", job.owner],
+          [job.declared ? "Declared by" : "Owner", job.owner],
           ["Unfinished runs", count(job.pending)],
           [
             "Version",

@@ -26,7 +26,7 @@ pub struct Apply {
     /// Delete the jobs and calendars of --owner that the files lack
     #[arg(long)]
     prune: bool,
-    /// Take over jobs that have another owner
+    /// Take over jobs that have another owner, or that code declares
     #[arg(long)]
     force: bool,
     /// Refuse unless the job is at this version; 0 means that it must not exist

@@ -62,7 +62,11 @@ fn left_out(jobs: &[v1::Job]) -> Vec<String> {
         let mut add =
             |applies: bool, kind: fmt::Arguments| kinds.extend(applies.then(|| kind.to_string()));
         let v1::Job { owner, pause_note, .. } = job;
-        add(!owner.is_empty(), format_args!("the owner `{owner}`, which `apply --owner` sets"));
+        add(job.declared, format_args!("that the code of application `{owner}` declares it"));
+        add(
+            !owner.is_empty() && !job.declared,
+            format_args!("the owner `{owner}`, which `apply --owner` sets"),
+        );
         add(!pause_note.is_empty(), format_args!("the pause note {pause_note:?}"));
         add(spec.stateful, format_args!("the state that runs have saved"));
         add(job.version > 1, format_args!("earlier versions"));

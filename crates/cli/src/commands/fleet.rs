@@ -16,6 +16,8 @@ pub async fn workers(cx: &Context) -> Result<()> {
     cx.list(workers, "No worker is connected.", headings, |worker| {
         let handlers = worker.handlers.iter().map(|name| name.trim_start_matches("handler:"));
         let offset = worker.clock_offset.micros();
+        let kind = if worker.direct { "direct" } else { "" };
+        let remarks = [kind, &pairs(&worker.labels), &worker.reason].map(str::to_owned);
         cells![
             &worker.name,
             &worker.queue,
@@ -24,7 +26,7 @@ pub async fn workers(cx: &Context) -> Result<()> {
             format!("{}{}", if offset < 0 { "" } else { "+" }, span(offset)),
             relative(worker.joined),
             handlers.collect::<Vec<_>>().join(","),
-            format!("{} {}", pairs(&worker.labels), worker.reason).trim(),
+            remarks.into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>().join(" "),
         ]
     })
 }

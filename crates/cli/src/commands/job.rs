@@ -159,7 +159,7 @@ fn comments(job: &v1::Job) -> String {
     };
     let lines = [
         ("Version", format!("{}, by {} at {}", job.version, job.author, absolute(job.updated))),
-        ("Owner", job.owner.clone()),
+        (if job.declared { "Declared in the code of" } else { "Owner" }, job.owner.clone()),
         ("Schedule", job.schedule_words.clone()),
         ("Next", next.collect::<Vec<_>>().join(", ")),
         ("Paused", paused.into()),

@@ -5,6 +5,8 @@ mod amendments;
 mod attempts;
 mod backfill;
 mod damage;
+mod declarations;
+mod direct;
 mod editing;
 mod explanations;
 mod flow;

@@ -4,6 +4,7 @@
 //! and the workers; `commands` has what users ask, and `views` what they are shown.
 
 mod commands;
+mod direct;
 mod views;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -38,6 +39,7 @@ pub struct Rig {
     /// Who makes the requests.
     pub actor: &'static str,
     infos: BTreeMap<u64, wire::WorkerInfo>,
+    declarations: BTreeMap<u64, duely_proto::direct::Declaration>,
     /// Each queue's dispatch events that have not been declared void.
     tickets: BTreeMap<String, Vec<Ticket>>,
     counter: u64,
@@ -58,6 +60,7 @@ impl Rig {
             etcd_is_up: true,
             actor: "test",
             infos: BTreeMap::new(),
+            declarations: BTreeMap::new(),
             tickets: BTreeMap::new(),
             counter: 0,
             results: 0,
@@ -145,6 +148,9 @@ impl Rig {
             Effect::SkipVoidTickets { queue, oldest_valid, .. } => (queue, *oldest_valid),
             Effect::Send { link, message } => match message.kind {
                 Some(to_worker::Kind::Ack(wire::HeartbeatAck { floor: Some(oldest), .. })) => {
+                    if self.infos[&link.0].direct {
+                        return;
+                    }
                     (&self.infos[&link.0].queue, oldest)
                 }
                 _ => return,
@@ -266,7 +272,9 @@ impl Rig {
     }
 
     fn hello(&mut self, worker: u64) {
-        let hello = wire::Hello { worker: Some(self.infos[&worker].clone()), stream: 1 };
+        let declaration = self.declarations.get(&worker).cloned();
+        let hello =
+            wire::Hello { worker: Some(self.infos[&worker].clone()), stream: 1, declaration };
         self.say(worker, from_worker::Kind::Hello(hello));
     }
 

@@ -1,6 +1,6 @@
 //! Reaching a partition's leader in a worker's place and with its token, here or on another master.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use duely_proto::formats::Fields;
@@ -17,7 +17,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Request, Status, Streaming};
 
-use super::Shared;
+use super::shared::Shared;
 use crate::api::Caller;
 use crate::api::error::Result;
 use crate::api::forward::{self, root_cause};
@@ -35,7 +35,7 @@ static HELLO: LazyLock<Fields> =
 
 #[derive(Clone)]
 pub(super) struct Route {
-    pub shared: std::sync::Arc<Shared>,
+    pub shared: Arc<Shared>,
     pub partition: Partition,
     pub caller: Caller,
 }

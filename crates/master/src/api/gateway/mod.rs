@@ -5,6 +5,7 @@
 mod etcd;
 mod leader;
 mod logs;
+mod shared;
 mod stream;
 
 use std::sync::Arc;
@@ -20,35 +21,20 @@ use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
 use self::leader::Route;
-use self::logs::Logs;
+use self::shared::Shared;
 use super::Caller;
 use super::error::Result;
-use super::peers::Peers;
 use super::shared::Api;
-use crate::link::{LinkService, Replies, caller};
+use crate::link::{Replies, caller};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The gRPC service. Each request must carry its [`Caller`] in its extensions.
 pub(super) struct GatewayService(Arc<Shared>);
 
-struct Shared {
-    api: Arc<Api>,
-    links: LinkService,
-    /// Links have connections of their own, so that no large request or slow read holds up a
-    /// heartbeat.
-    link_peers: Peers,
-    logs: Logs,
-}
-
 impl GatewayService {
     pub fn new(api: &Arc<Api>) -> anyhow::Result<GatewayService> {
-        Ok(GatewayService(Arc::new(Shared {
-            links: LinkService::new(api.master.clone()),
-            link_peers: Peers::new(api.master.settings().api.trust()?),
-            logs: Logs::new(api.master.clone()),
-            api: api.clone(),
-        })))
+        Shared::new(api).map(Arc::new).map(GatewayService)
     }
 
     /// The attempt that a token names, and the way to its leader.

@@ -1,0 +1,28 @@
+//! What all of a master's streams share.
+
+use std::sync::Arc;
+
+use super::logs::Logs;
+use crate::api::peers::Peers;
+use crate::api::shared::Api;
+use crate::link::LinkService;
+
+pub(super) struct Shared {
+    pub api: Arc<Api>,
+    pub links: LinkService,
+    /// Links have connections of their own, so that no large request or slow read holds up a
+    /// heartbeat.
+    pub link_peers: Peers,
+    pub logs: Logs,
+}
+
+impl Shared {
+    pub fn new(api: &Arc<Api>) -> anyhow::Result<Shared> {
+        Ok(Shared {
+            links: LinkService::new(api.master.clone()),
+            link_peers: Peers::new(api.master.settings().api.trust()?),
+            logs: Logs::new(api.master.clone()),
+            api: api.clone(),
+        })
+    }
+}
