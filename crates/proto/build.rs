@@ -38,6 +38,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ".duely.store.v1.Event.kind.job_put",
         ".duely.store.v1.Event.kind.task_settled",
         ".duely.store.v1.Event.kind.run_ended",
+        ".duely.wire.v1.Hello.declaration",
     ] {
         builder = builder.boxed(field);
     }

@@ -35,7 +35,8 @@ pub fn link_hello(hello: direct::Hello) -> Result<wire::Hello, String> {
         lease_ttl_us: LEASE_TTL,
         direct: true,
     };
-    Ok(wire::Hello { worker: Some(worker), stream: hello.stream, declaration: hello.declaration })
+    let declaration = hello.declaration.map(Box::new);
+    Ok(wire::Hello { worker: Some(worker), stream: hello.stream, declaration })
 }
 
 pub(crate) fn heartbeat(beat: &direct::Heartbeat) -> wire::Heartbeat {

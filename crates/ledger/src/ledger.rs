@@ -228,7 +228,8 @@ impl Ledger {
                 }
             }
             Some(to_worker::Kind::Drain(_)) => self.drain(now),
-            Some(to_worker::Kind::Pong(_)) | None => {}
+            // A pong is the link's, and the rest are for direct workers.
+            Some(_) | None => {}
         }
     }
 
@@ -374,6 +375,7 @@ impl Ledger {
             starved,
             clock_offset_us: self.clock_offset,
             progress: progress.collect(),
+            time_us: 0,
         }));
     }
 

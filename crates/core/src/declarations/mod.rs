@@ -79,7 +79,7 @@ impl Declarations {
         applier: Applier,
         workers: &Workers,
         info: &WorkerInfo,
-        declaration: Option<Declaration>,
+        declaration: Option<Box<Declaration>>,
     ) -> Result<Vec<String>, Objection> {
         if !info.direct {
             return Ok(Vec::new());
@@ -98,7 +98,7 @@ impl Declarations {
 
     fn read(
         &mut self,
-        declaration: Option<Declaration>,
+        declaration: Option<Box<Declaration>>,
         queue: &str,
     ) -> Result<Arc<Declared>, Objection> {
         let declaration = declaration.unwrap_or_default();

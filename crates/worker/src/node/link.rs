@@ -210,8 +210,9 @@ impl Link {
             secrets,
             version: env!("CARGO_PKG_VERSION").into(),
             lease_ttl_us: lease::TTL.as_micros() as i64,
+            direct: false,
         });
-        FromWorker { kind: Some(from_worker::Kind::Hello(Hello { worker, stream })) }
+        FromWorker { kind: Some(from_worker::Kind::Hello(Hello { worker, stream, declaration: None })) }
     }
 
     /// Runs one stream, and says why it ended.

@@ -71,6 +71,9 @@ impl Script {
                 }
                 self.send(to_worker::Kind::Answers(answers));
             }
+            from_worker::Kind::Reports(_) | from_worker::Kind::Locks(_) => {
+                panic!("only a gateway sends {message:?}")
+            }
             from_worker::Kind::Heartbeat(beat) => {
                 let ended = self.granted.iter().filter(|(_, run)| self.ended.contains(run));
                 let ended = ended.map(|(claim, _)| *claim).collect();

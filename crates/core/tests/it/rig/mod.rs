@@ -272,7 +272,7 @@ impl Rig {
     }
 
     fn hello(&mut self, worker: u64) {
-        let declaration = self.declarations.get(&worker).cloned();
+        let declaration = self.declarations.get(&worker).cloned().map(Box::new);
         let hello =
             wire::Hello { worker: Some(self.infos[&worker].clone()), stream: 1, declaration };
         self.say(worker, from_worker::Kind::Hello(hello));

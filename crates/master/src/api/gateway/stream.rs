@@ -151,9 +151,10 @@ impl Stream {
                 .map_err(|_| Status::unavailable("the worker does not read its stream"))?,
             // Only a goodbye can come before there is a link.
             Effect::ToLeader(message) => {
-                let sent = self.link.as_ref().map_or(Ok(()), |link| link.sender.try_send(message));
                 // A closed link says why in its answers.
-                if let Err(mpsc::error::TrySendError::Full(_)) = sent {
+                if let Some(link) = &self.link
+                    && let Err(mpsc::error::TrySendError::Full(_)) = link.sender.try_send(message)
+                {
                     return Err(Status::unavailable("the leader is too far behind"));
                 }
             }
