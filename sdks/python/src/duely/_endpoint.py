@@ -1,0 +1,118 @@
+"""The masters' addresses and the credentials, for clients and workers alike."""
+
+import os
+import ssl
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import grpc
+
+from duely._errors import SettingsError
+
+_DEFAULT_PORT = 7420
+_CHANNEL_OPTIONS = {
+    "grpc.max_receive_message_length": 64 << 20,
+    # Without this, gRPC would give a new channel the connection of one that has gone silent.
+    "grpc.use_local_subchannel_pool": 1,
+    "grpc.enable_http_proxy": 0,
+    "grpc.initial_reconnect_backoff_ms": 100,
+    "grpc.max_reconnect_backoff_ms": 500,
+    # Despite its name, this is how long connecting may take.
+    "grpc.min_reconnect_backoff_ms": 4000,
+}
+
+
+def variable(name: str) -> str | None:
+    """The variable `DUELY_<name>`, unless it is empty."""
+    return os.environ.get(f"DUELY_{name}") or None
+
+
+@dataclass(frozen=True)
+class Address:
+    target: str
+    tls: bool
+
+
+class Endpoint:
+    """An argument that is `None` comes from its variable."""
+
+    def __init__(
+        self,
+        server: str | Sequence[str] | None,
+        token: str | None,
+        namespace: str | None,
+        tls_ca: str | os.PathLike[str] | None,
+        tls_name: str | None,
+    ) -> None:
+        self.namespace = namespace or variable("NAMESPACE") or "default"
+        self._tls_name = tls_name or variable("TLS_NAME")
+        self._ca = _read_ca(tls_ca or variable("TLS_CA"))
+
+        server = variable("SERVER") or "127.0.0.1" if server is None else server
+        servers = server.split(",") if isinstance(server, str) else server
+        self.addresses = [self._address(text.strip()) for text in servers if text.strip()]
+        if not self.addresses:
+            raise SettingsError("server: no address was given")
+
+        token = (variable("TOKEN") or "" if token is None else token).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise SettingsError("token: it holds a character that is not printable ASCII")
+        self.metadata: tuple[tuple[str, str], ...] = ()
+        if token:
+            self.metadata = (("authorization", f"Bearer {token}"),)
+
+    def __str__(self) -> str:
+        return ", ".join(address.target for address in self.addresses)
+
+    def connect(self, address: Address, *, silence: float | None = None) -> grpc.Channel:
+        """A connection of its own. Calls fail when pings go unanswered for `silence` seconds."""
+        options: dict[str, int | str] = dict(_CHANNEL_OPTIONS)
+        if silence is not None:
+            options["grpc.keepalive_time_ms"] = 2000
+            options["grpc.keepalive_timeout_ms"] = int(silence * 1000)
+            options["grpc.http2.ping_timeout_ms"] = int(silence * 1000)
+            options["grpc.http2.max_pings_without_data"] = 0
+        # The scheme keeps a host that is named `unix` or `xds` a host.
+        target = f"dns:///{address.target}"
+        if not address.tls:
+            return grpc.insecure_channel(target, list(options.items()))
+        if self._tls_name:
+            options["grpc.ssl_target_name_override"] = self._tls_name
+        roots = self._ca or _read_ca(ssl.get_default_verify_paths().cafile)
+        credentials = grpc.ssl_channel_credentials(roots)
+        return grpc.secure_channel(target, credentials, list(options.items()))
+
+    def _address(self, text: str) -> Address:
+        def bad(cause: str) -> SettingsError:
+            return SettingsError(f"server: the address {text!r}: {cause}")
+
+        scheme, _, rest = text.rpartition("://")
+        if scheme not in ("", "http", "https"):
+            raise bad("the scheme must be http or https")
+        if scheme == "http" and self._ca:
+            raise bad("a CA certificate was given, so use https")
+        rest = rest.rstrip("/")
+        try:
+            url = urlsplit(f"//{rest}")
+            host, port = url.hostname, url.port
+        except ValueError:
+            raise bad("expected HOST:PORT") from None
+        if not host or url.netloc != rest or any(c in rest for c in "@ \t"):
+            raise bad("expected HOST:PORT")
+        host = f"[{host}]" if ":" in host else host
+        port = _DEFAULT_PORT if port is None else port
+        return Address(f"{host}:{port}", tls=scheme == "https" or self._ca is not None)
+
+
+def _read_ca(file: str | os.PathLike[str] | None) -> bytes | None:
+    if file is None:
+        return None
+    try:
+        pem = Path(file).read_bytes()
+    except OSError as error:
+        raise SettingsError(f"tls_ca: cannot read {file}: {error.strerror}") from None
+    if b"-----BEGIN CERTIFICATE-----" not in pem:
+        raise SettingsError(f"tls_ca: {file} holds no PEM certificate")
+    return pem

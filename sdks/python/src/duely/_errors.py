@@ -1,0 +1,82 @@
+"""What a handler raises, and what the SDK raises."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from duely._durations import Duration, seconds
+
+if TYPE_CHECKING:
+    from duely._runs import Run
+
+
+class Failure(Exception):
+    """Fails the attempt with this message. It is retried if the job has attempts left.
+
+    `retry_after` is the least wait before the next attempt.
+    """
+
+    def __init__(self, message: str = "", *, retry_after: Duration = 0) -> None:
+        super().__init__(message)
+        self.retry_after = seconds("retry_after", retry_after)
+
+
+class PermanentFailure(Failure):
+    """Fails the attempt, and the task gets no other."""
+
+
+class AttemptStopped(BaseException):
+    """Ends a wait, such as for a lock, when the attempt must stop.
+
+    Like `asyncio.CancelledError`, it passes through `except Exception`.
+    """
+
+
+class DuelyError(Exception):
+    """The base of the errors that the SDK raises."""
+
+
+class SettingsError(DuelyError, ValueError):
+    """An argument or a `DUELY_` variable cannot be used."""
+
+
+class DeclarationError(DuelyError):
+    """A job or a handler is declared wrongly. Each line names a function and a field."""
+
+
+class LockError(DuelyError):
+    """The server refused a named lock, as it does to prevent a deadlock."""
+
+
+class UnreachableError(DuelyError):
+    """No master answered. A request that is not safe to repeat was not sent."""
+
+
+class UncertainError(DuelyError):
+    """The answer was lost, so the request may or may not have taken effect."""
+
+
+class RefusedError(DuelyError):
+    """A master refused. `code` is the API's error code, such as `not_found`."""
+
+    def __init__(self, message: str, code: str) -> None:
+        super().__init__(message, code)
+        self.code = code
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class RunFailedError(DuelyError):
+    """An awaited run ended in another state than `succeeded`."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.run = run
+
+    def __str__(self) -> str:
+        run = self.run
+        text = f"run {run.id} of {run.job} ended as {run.state}"
+        if run.reason:
+            text += f": {run.reason}"
+        return text if run.error in text else f"{text}: {run.error}"

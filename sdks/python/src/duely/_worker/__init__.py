@@ -1,0 +1,1 @@
+"""A direct worker, as docs/worker-protocol.md describes it."""
