@@ -45,6 +45,7 @@ class Splitter:
         self._latest = Delivery(completed(None))
 
     def add(self, item: str) -> Delivery:
+        self._host.touch()
         size = len(item.encode())
         with self._mutex:
             if len(self._chunk) == _CHUNK_ITEMS or self._bytes + size > _CHUNK_BYTES:
@@ -101,6 +102,7 @@ class Outcomes(Generic[ItemT, ResultT]):
             yield [rest]
 
     def _read(self, line: bytes) -> ItemOutcome[ItemT, ResultT]:
+        self._host.touch()
         try:
             outcome: ItemOutcome[ItemT, ResultT] = self._decode(line.decode())
         except ValueError as error:

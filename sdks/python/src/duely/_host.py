@@ -45,6 +45,9 @@ class Host(Protocol):
     def send_items(self, items: list[str]) -> Future[None]:
         """Done when the items are committed."""
 
+    def touch(self) -> None:
+        """Puts off `stall_timeout`."""
+
     def read_outcomes(self) -> Iterator[bytes]:
         """Blocks of lines, which may end in the middle of one."""
 

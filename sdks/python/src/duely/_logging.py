@@ -23,7 +23,7 @@ class AttemptHandler(logging.Handler):
                 self.handleError(record)
 
 
-_attempts = AttemptHandler()
+attempts = AttemptHandler()
 
 
 def capture() -> None:
@@ -37,4 +37,4 @@ def capture() -> None:
         root.addHandler(console)
         if root.level == logging.WARNING:
             root.setLevel(logging.INFO)
-    root.addHandler(_attempts)
+    root.addHandler(attempts)

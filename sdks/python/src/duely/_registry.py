@@ -17,22 +17,37 @@ from duely.worker.v1 import worker_pb2 as pb
 
 Phase = pb.Phase.ValueType
 
-_JOB_ATTRIBUTE = "__duely_job__"
-_FANS_OUT_ATTRIBUTE = "__duely_fans_out__"
+_ATTRIBUTE = "__duely__"
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
+
+
+@dataclass(frozen=True)
+class Registration:
+    """What a decorator notes on its function. `fields` are its job's, if that is known."""
+
+    name: str
+    phase: Phase
+    fields: Mapping[str, Any]
+
+    @property
+    def fans_out(self) -> bool:
+        """Whether a run's result is something else than what the function returns."""
+        return "steps" in self.fields or self.fields.get("mode") not in (None, "single")
+
+
+def registration(function: object) -> Registration | None:
+    found = getattr(function, _ATTRIBUTE, None)
+    return found if isinstance(found, Registration) else None
 
 
 def job_name(job: str | Function) -> str:
     """The name of a job, given as that or as its function."""
-    name = job if isinstance(job, str) else getattr(job, _JOB_ATTRIBUTE, None)
-    if not isinstance(name, str):
+    if isinstance(job, str):
+        return job
+    known = registration(job)
+    if known is None:
         raise TypeError(f"expected a job's name, or a function with @app.job(), not {job!r}")
-    return name
-
-
-def has_plain_result(function: Function) -> bool:
-    """Whether a run's result is what the function returns, which in a fan-out it is not."""
-    return not getattr(function, _FANS_OUT_ATTRIBUTE, False)
+    return known.name
 
 
 @dataclass(frozen=True)
@@ -55,11 +70,9 @@ class Registry:
             raise DeclarationError(f"{describe(function)}: name: {other} is named {name} too")
         self._functions[name, phase] = (function, process)
         # A bound method takes no attribute, so its job goes by name only.
-        if phase == pb.PHASE_MAIN and inspect.isfunction(function):
+        if inspect.isfunction(function):
             fields = self.jobs[name].fields if name in self.jobs else {}
-            fans_out = "steps" in fields or fields.get("mode") not in (None, "single")
-            setattr(function, _JOB_ATTRIBUTE, name)
-            setattr(function, _FANS_OUT_ATTRIBUTE, fans_out)
+            setattr(function, _ATTRIBUTE, Registration(name, phase, fields))
 
     def add_job(self, where: str, name: str, fields: Mapping[str, object]) -> None:
         _check_name(where, name)

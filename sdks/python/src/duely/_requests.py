@@ -14,7 +14,7 @@ from duely._durations import Duration, seconds
 from duely._errors import RunFailedError
 from duely._handler import Function, hint
 from duely._masters import Request
-from duely._registry import has_plain_result, job_name
+from duely._registry import job_name, registration
 from duely._runs import NewRun, Run, Submitted, submission
 from duely.v1 import api_pb2, run_pb2
 
@@ -67,7 +67,8 @@ def result(namespace: str, run_id: str, returns: Any, timeout: Duration | None) 
 
 
 def call(namespace: str, run: NewRun, returns: Any, timeout: Duration | None) -> Operation[Any]:
-    if returns is None and not isinstance(run.job, str) and has_plain_result(run.job):
+    known = registration(run.job)
+    if returns is None and callable(run.job) and known and not known.fans_out:
         returns = hint(run.job, "return")
     # A bad argument must be refused before there is a run.
     _values.decoder(Any if returns is None else returns)

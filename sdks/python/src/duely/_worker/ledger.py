@@ -1,0 +1,338 @@
+"""The protocol's rules: slots, claims, deadlines and locks. It does no I/O, and reads no clock."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from duely._errors import AttemptStopped, LockError
+from duely._host import pending
+from duely._logging import logger
+from duely._worker.attempt import Attempt, Ending, NamedLock
+from duely._worker.outbox import Outbox
+from duely._worker.output import Output
+from duely.worker.v1 import worker_pb2 as pb
+
+_HEARTBEAT_INTERVAL = 0.5
+# An ack for an older heartbeat than this is passed over.
+_ACK_WAIT = 60.0
+_LOST_GRACE = 0.1
+# How long a handler may outlast its grace before it is reported without having ended.
+_KILL_WAIT = 2.0
+_LOG_BYTES = 192 << 10
+# A longer gap between two ticks is worth telling of.
+_PAUSE = 1.5
+
+
+@dataclass(frozen=True, slots=True)
+class Now:
+    monotonic: float
+    unix_us: int
+
+
+class Ledger:
+    """Its caller holds one mutex around every call."""
+
+    def __init__(
+        self, slots: int, fast_slots: int, kill_grace: float, run: Callable[[Attempt], None]
+    ) -> None:
+        self.outbox = Outbox()
+        self.running: dict[int, Attempt] = {}
+        self.draining = False
+        self._run = run
+        self._kill_grace = kill_grace
+        # Whether each free slot, and each open claim, is for the fast lane only.
+        self._free = [True] * fast_slots + [False] * (slots - fast_slots)
+        self._open: dict[int, bool] = {}
+        self._started: set[int] = set()
+        self._logging: dict[int, Attempt] = {}
+        self._heartbeats: dict[int, float] = {}
+        self._next_heartbeat = -math.inf
+        self._alive = self._locked = -math.inf
+        self._last_tick = math.inf
+        self._pause = (-math.inf, "")
+
+    # The stream.
+
+    def connect(self, now: Now) -> None:
+        self.outbox.disconnect()
+        self.outbox.send(self._heartbeat(now))
+
+    def welcome(self, now: Now) -> None:
+        self.outbox.send(self._heartbeat(now))
+        self.outbox.welcome()
+        for claim, fast_only in self._open.items():
+            self.outbox.send(pb.WorkerMessage(claim=pb.Claim(id=claim, fast_only=fast_only)))
+        self._claim()
+
+    def has_news(self, monotonic: float) -> bool:
+        logs = bool(self._logging) and self.outbox.welcomed
+        return self.outbox.has_ready or logs or monotonic >= self._next_heartbeat
+
+    def take(self, now: Now) -> list[pb.WorkerMessage]:
+        """What to send next, in order."""
+        messages = self.outbox.take()
+        # A heartbeat describes the worker after all that was sent before it, so it never overtakes.
+        if self.outbox.has_ready:
+            return messages
+        if now.monotonic >= self._next_heartbeat:
+            messages.append(self._heartbeat(now))
+        if self._logging and self.outbox.welcomed:
+            messages += self._take_logs()
+            messages += self.outbox.take()
+        return messages
+
+    def receive(self, message: pb.ServerMessage, now: Now) -> None:
+        match message.WhichOneof("kind"):
+            case "start":
+                self._start(message.start, now)
+            case "committed":
+                self._committed(message.committed)
+            case "ack":
+                self._ack(message.ack, now)
+            case "refused" if message.refused in self._open:
+                # The next tick claims it again, so that refusals cannot make a busy loop.
+                self._free.append(self._open.pop(message.refused))
+            case "stop" if message.stop.claim in self.running:
+                ending = message.stop.ending
+                cause = "its lock was lost" if ending == pb.ENDING_LOST else ""
+                self.stop(self.running[message.stop.claim], ending, now, cause)
+            case "lock":
+                self._lock_answer(message.lock, now)
+
+    def tick(self, now: Now) -> None:
+        self._check_all(now)
+        for attempt in list(self.running.values()):
+            if attempt.outcome is not None:
+                continue
+            self._report_checkpoint(attempt)
+            if attempt.output is not None and attempt.output.has_news:
+                self._logging[attempt.claim] = attempt
+            if now.monotonic >= attempt.kill_at:
+                attempt.kill_at = math.inf
+                attempt.kill()
+            if now.monotonic >= attempt.abandon_at:
+                text = "the handler did not stop, and was left running; process=True would kill it"
+                logger.warning("%s: %s", attempt, text)
+                self.write(attempt, f"[duely: {text}]\n".encode(), now)
+                self.finish(attempt, pb.Outcome(), now)
+        self._claim()
+
+    def drain(self) -> None:
+        self.draining = True
+        self._next_heartbeat = -math.inf
+
+    # An attempt.
+
+    def begin(self, attempt: Attempt, now: Now) -> bool:
+        """Whether the handler's first line may run."""
+        self._check(attempt, now)
+        if attempt.outcome is not None:
+            return False
+        attempt.began = attempt.active = now.monotonic
+        attempt.began_us = now.unix_us
+        return True
+
+    def write(self, attempt: Attempt, data: bytes, now: Now) -> None:
+        if attempt.outcome is None:
+            attempt.active = now.monotonic
+            attempt.output = attempt.output or Output(attempt.start.token)
+            attempt.output.write(data)
+
+    def acquire(self, attempt: Attempt, ticket: int, name: str) -> Future[int]:
+        answer: Future[int] = pending()
+        if attempt.stopped.is_set() or attempt.outcome is not None:
+            answer.set_exception(AttemptStopped())
+            return answer
+        listed = pb.Lock(id=next(self.outbox.ids), claim=attempt.claim, name=name)
+        attempt.locks[ticket] = NamedLock(listed, answer)
+        self._next_heartbeat = -math.inf
+        return answer
+
+    def release(self, attempt: Attempt, ticket: int) -> None:
+        if attempt.locks.pop(ticket, None):
+            self._next_heartbeat = -math.inf
+
+    def send_items(self, attempt: Attempt, items: list[str], now: Now) -> Future[None]:
+        committed: Future[None] = pending()
+        if attempt.stopped.is_set() or attempt.outcome is not None:
+            committed.set_exception(AttemptStopped())
+            return committed
+        attempt.active = now.monotonic
+        attempt.chunks.append((pb.Items(first=attempt.items, items=items), committed))
+        attempt.items += len(items)
+        if len(attempt.chunks) == 1:
+            self._report_chunk(attempt)
+        return committed
+
+    def stop(self, attempt: Attempt, ending: Ending, now: Now, cause: str = "") -> None:
+        if attempt.outcome is not None:
+            return
+        # A later reason does not change the ending, but may shorten the grace.
+        grace = min(_LOST_GRACE if ending == pb.ENDING_LOST else math.inf, self._kill_grace)
+        if now.monotonic + grace + _KILL_WAIT < attempt.abandon_at:
+            attempt.kill_at = now.monotonic + grace
+            attempt.abandon_at = attempt.kill_at + _KILL_WAIT
+        if attempt.stopped.is_set():
+            return
+        attempt.ending, attempt.cause = ending, cause
+        attempt.stopped.set()
+        attempt.end_waits()
+        if attempt.began is None:
+            if ending != pb.ENDING_CANCELLED:
+                attempt.ending, attempt.cause = pb.ENDING_HANDED_BACK, ""
+            self._end(attempt, pb.Outcome(), now)
+            return
+        if cause:
+            logger.warning("stopping %s: %s", attempt, cause)
+            self.write(attempt, f"[duely: stopping, because {cause}]\n".encode(), now)
+        attempt.interrupt()
+
+    def finish(self, attempt: Attempt, outcome: pb.Outcome, now: Now) -> None:
+        """The handler has ended. Only the first call counts."""
+        if attempt.outcome is None:
+            self._end(attempt, outcome, now)
+
+    def _end(self, attempt: Attempt, outcome: pb.Outcome, now: Now) -> None:
+        if attempt.stopped.is_set():
+            outcome = pb.Outcome(ending=attempt.ending, error=attempt.cause)
+        elif outcome.ending == pb.ENDING_SUCCEEDED:
+            outcome.items = attempt.items
+            if attempt.state is not None:
+                outcome.state = attempt.state
+        if attempt.began is not None:
+            outcome.started_us, outcome.ended_us = attempt.began_us, now.unix_us
+        attempt.outcome = outcome
+        attempt.end_waits()
+        self._report_checkpoint(attempt)
+        if attempt.output is not None:
+            attempt.output.close()
+            outcome.log_cut = attempt.output.cut
+            if attempt.output.has_news:
+                # The slot stays taken meanwhile, which bounds the logs that wait for a stream.
+                self._logging[attempt.claim] = attempt
+                return
+        self._report_outcome(attempt)
+
+    def _report_outcome(self, attempt: Attempt) -> None:
+        del self.running[attempt.claim]
+        self.outbox.report(pb.Report(claim=attempt.claim, outcome=attempt.outcome))
+        self._free.append(attempt.fast_only)
+        self._claim()
+
+    def _report_checkpoint(self, attempt: Attempt) -> None:
+        if attempt.checkpoint is not None:
+            self.outbox.forget(attempt.checkpoint_report)
+            report = pb.Report(claim=attempt.claim, checkpoint=attempt.checkpoint)
+            attempt.checkpoint, attempt.checkpoint_report = None, self.outbox.report(report)
+
+    def _report_chunk(self, attempt: Attempt) -> None:
+        self.outbox.report(pb.Report(claim=attempt.claim, items=attempt.chunks[0][0]))
+
+    def _take_logs(self) -> list[pb.WorkerMessage]:
+        """One piece from each attempt in turn."""
+        messages, room = [], _LOG_BYTES
+        while self._logging and room > 0:
+            attempt = self._logging.pop(next(iter(self._logging)))
+            assert attempt.output is not None
+            piece = attempt.output.take()
+            messages.append(pb.WorkerMessage(log=piece))
+            room -= len(piece.data)
+            if piece.last:
+                self._report_outcome(attempt)
+            elif attempt.output.has_news:
+                self._logging[attempt.claim] = attempt
+        return messages
+
+    def _claim(self) -> None:
+        outbox = self.outbox
+        while self._free and outbox.welcomed and not self.draining and not outbox.is_full:
+            claim, fast_only = next(outbox.ids), self._free.pop()
+            self._open[claim] = fast_only
+            outbox.send(pb.WorkerMessage(claim=pb.Claim(id=claim, fast_only=fast_only)))
+
+    def _heartbeat(self, now: Now) -> pb.WorkerMessage:
+        attempts = self.running.values()
+        heartbeat = pb.Heartbeat(
+            id=next(self.outbox.ids),
+            time_us=now.unix_us,
+            open=self._open,
+            started=sorted(self._started),
+            locks=[lock for attempt in attempts for lock in attempt.listed_locks()],
+            progress=[attempt.progress for attempt in attempts if attempt.progress],
+            draining=self.draining,
+        )
+        sent = self._heartbeats
+        sent[heartbeat.id] = now.monotonic
+        while sent[oldest := next(iter(sent))] < now.monotonic - _ACK_WAIT:
+            del sent[oldest]
+        self._next_heartbeat = now.monotonic + _HEARTBEAT_INTERVAL
+        return pb.WorkerMessage(heartbeat=heartbeat)
+
+    def _start(self, start: pb.Start, now: Now) -> None:
+        if start.claim not in self._open:
+            return
+        attempt = self.running[start.claim] = Attempt(start, self._open.pop(start.claim))
+        self._started.add(start.claim)
+        if self.draining:
+            self.stop(attempt, pb.ENDING_HANDED_BACK, now)
+        else:
+            self._run(attempt)
+
+    def _committed(self, report_id: int) -> None:
+        report = self.outbox.forget(report_id)
+        if report is None:
+            return
+        if report.HasField("outcome"):
+            self._started.discard(report.claim)
+        elif report.HasField("items"):
+            attempt = self.running.get(report.claim)
+            if attempt is not None and attempt.chunks:
+                attempt.chunks.popleft()[1].set_result(None)
+                if attempt.chunks:
+                    self._report_chunk(attempt)
+
+    def _ack(self, ack: pb.Ack, now: Now) -> None:
+        # First, so that a late ack revives nothing.
+        self._check_all(now)
+        sent = self._heartbeats.get(ack.heartbeat, -math.inf)
+        self._alive = max(self._alive, sent)
+        if ack.locks:
+            self._locked = max(self._locked, sent)
+
+    def _lock_answer(self, answer: pb.LockAnswer, now: Now) -> None:
+        for attempt in self.running.values():
+            for ticket, lock in attempt.locks.items():
+                if lock.listed.id != answer.id or lock.answer.done():
+                    continue
+                if answer.fencing_token:
+                    lock.listed.fencing_token = answer.fencing_token
+                    self._check(attempt, now)
+                    if not lock.answer.done():
+                        lock.answer.set_result(answer.fencing_token)
+                else:
+                    self.release(attempt, ticket)
+                    lock.answer.set_exception(LockError(answer.error))
+                return
+
+    def _check_all(self, now: Now) -> None:
+        gap = now.monotonic - self._last_tick
+        self._last_tick = now.monotonic
+        if gap > _PAUSE:
+            text = (
+                f"the worker could not run for {gap:.1f} s: its process was frozen, or a handler "
+                "kept Python's global lock, and needs process=True"
+            )
+            logger.warning(text)
+            self._pause = (now.monotonic, text)
+        for attempt in list(self.running.values()):
+            self._check(attempt, now)
+
+    def _check(self, attempt: Attempt, now: Now) -> None:
+        if ending := attempt.overdue(now.monotonic):
+            self.stop(attempt, ending, now)
+        if cause := attempt.cut_off(now.monotonic, self._alive, self._locked):
+            paused_at, pause = self._pause
+            if paused_at > min(self._alive, self._locked):
+                cause = f"{cause}; {pause}"
+            self.stop(attempt, pb.ENDING_LOST, now, cause)
