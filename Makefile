@@ -8,6 +8,7 @@
 # make manifests  render deploy/manifests after a change in the chart
 # make simulate   a sweep of the simulator; also simulate-teeth and fuzz (docs/guarantees.md)
 # make console    rebuild crates/console/dist after a change in console/
+# make python-protos  regenerate the Python SDK's messages after a change in proto/
 #
 # Each target gets the tools that it lacks, or names the command that does.
 
@@ -72,6 +73,19 @@ lint-shell:
 
 lint-python:
 	examples/python/run.sh --lint
+	sdks/python/run.sh lint
+
+TESTS += test-python
+.PHONY: test-python python-protos
+test-python:
+	@scripts/setup.sh build services kubernetes
+	cargo build --locked --workspace --all-targets
+	DUELY_PROGRAM=$(abspath $(BIN))/duely $(WITH_SERVICES) \
+	    sdks/python/run.sh pytest -q -p no:cacheprovider sdks/python/tests $(ARGS)
+
+python-protos:
+	@scripts/setup.sh build
+	sdks/python/run.sh protos
 
 # --all-targets builds the programs, the examples and the tests with one set of dependencies.
 test-rust:

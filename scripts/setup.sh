@@ -7,6 +7,7 @@
 #   setup.sh monitoring promtool, in the same place
 #   setup.sh kubernetes Helm, kubectl, kube-apiserver and Compose, from conda-forge, likewise
 #   setup.sh go         Go 1.21 or later, likewise, which fetches the version that a module asks for
+#   setup.sh python REQUIREMENTS SDK   a virtual environment, likewise, whose path it prints
 #   setup.sh apt COMMAND PACKAGE   any other program, from a Debian package
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
@@ -135,6 +136,28 @@ golang() {
   ln -sf "$cache/go/bin/go" "$cache/go/bin/gofmt" "$cache/bin/"
 }
 
+# python_environment REQUIREMENTS SDK: the SDK's folder is linked in, so edits to it apply at once.
+python_environment() {
+  local python=${PYTHON:-python3} venv
+  "$python" -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+  install_missing
+  venv=$cache/python-$({ command -v "$python" && echo "$2" && cat "$1" "$2/pyproject.toml"; } |
+    cksum | cut -d' ' -f1)
+  mkdir -p "$cache"
+  # A virtual environment cannot be moved into place, so concurrent runs take turns.
+  (
+    flock 9
+    [[ -e $venv/complete ]] && exit 0
+    say "Fetching the Python packages in $1"
+    "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
+      die "the Python SDK needs Python 3.10 or later; set PYTHON to one"
+    "$python" -m venv --clear "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check -r "$1" -e "$2" >&2
+    touch "$venv/complete"
+  ) 9>"$venv.lock"
+  echo "$venv"
+}
+
 kubernetes() {
   local dir=$cache/kubernetes conda
   [[ -e $dir/complete ]] && return 0
@@ -158,13 +181,18 @@ while (($#)); do
     monitoring) unpack promtool prometheus ;;
     kubernetes) kubernetes ;;
     go) golang ;;
+    python)
+      (($# >= 3)) || die "usage: setup.sh python REQUIREMENTS SDK"
+      python_environment "$2" "$3"
+      shift 2
+      ;;
     apt)
       (($# >= 3)) || die "usage: setup.sh apt COMMAND PACKAGE"
       have "$2" || missing+=("$3")
       install_missing
       shift 2
       ;;
-    *) die "usage: setup.sh [build] [lint] [services] [monitoring] [kubernetes] [go] [apt COMMAND PACKAGE]" ;;
+    *) die "usage: setup.sh [build] [lint] [services] [monitoring] [kubernetes] [go] [python REQUIREMENTS SDK] [apt COMMAND PACKAGE]" ;;
   esac
   shift
 done

@@ -152,5 +152,5 @@ class Worker:
 
     def _warn_of_other_queues(self) -> None:
         jobs, queue = self._registry.jobs.values(), self._settings.queue
-        if jobs and all((job.fields.get("queue") or "default") != queue for job in jobs):
+        if jobs and all(job.fields.get("queue") not in (None, queue) for job in jobs):
             logger.warning("this worker serves the queue %s, but none of its jobs has it", queue)
