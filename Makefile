@@ -118,6 +118,12 @@ bench:
 	$(BUILD_RELEASE)
 	scripts/services.sh run $(RELEASE_BIN)/duely-benchmarks $(ARGS)
 
+.PHONY: bench-python
+bench-python:
+	@scripts/setup.sh build services
+	$(BUILD_RELEASE)
+	scripts/services.sh run tests/bench/peers/python/run.sh $(RELEASE_BIN)
+
 lint-peers:
 	@tests/bench/peers/run.sh lint
 

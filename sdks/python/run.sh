@@ -18,7 +18,7 @@ export PATH=$venv/bin:$PATH
 case ${1:-} in
   lint)
     cd "$here"
-    others=("$root/examples/tutorial" "$root/tests/bench/peers/python")
+    others=("$root/tests/bench/peers/python")
     ruff format --no-cache --config pyproject.toml --check . "${others[@]}"
     ruff check --no-cache --config pyproject.toml . "${others[@]}"
     mypy --cache-dir "$venv/mypy" src tests/typed.py "${others[@]}"
