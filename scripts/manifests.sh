@@ -20,7 +20,10 @@ case ${1:-} in
   render) render >"$manifests" ;;
   lint)
     for mode in hpa keda none; do
-      helm lint --strict --quiet "$chart" --kube-version 1.34.0 --set "autoscaling.mode=$mode"
+      for serve in false true; do
+        helm lint --strict --quiet "$chart" --kube-version 1.34.0 \
+          --set "autoscaling.mode=$mode,serve.enabled=$serve"
+      done
     done
     docker-compose config --quiet
     render | diff -u "$manifests" - || die "$manifests is stale: run \`make manifests\`"

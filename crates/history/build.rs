@@ -8,12 +8,22 @@ use prost_types::{DescriptorProto, FieldDescriptorProto, FileDescriptorProto, Fi
 use tonic_prost_build::Config;
 
 /// Each message, and the fields to keep of it.
-const VIEW: [(&str, &[&str]); 4] = [
+const VIEW: [(&str, &[&str]); 5] = [
     ("Batch", &["time_us", "events"]),
     (
         "Event",
-        &["items_added", "task_settled", "run_ended", "run_reopened", "namespace_deleted", "audit"],
+        &[
+            "items_added",
+            "task_settled",
+            "run_ended",
+            "run_reopened",
+            "namespace_deleted",
+            "audit",
+            "restore_staged",
+            "restore_dropped",
+        ],
     ),
+    ("RestoreStaged", &["history"]),
     ("RunEnded", &["id", "run"]),
     ("Run", &["namespace", "job", "state", "queue", "due", "attempt_count"]),
 ];
@@ -55,7 +65,7 @@ fn main() -> std::io::Result<()> {
 fn lighten(message: &str, mut field: FieldDescriptorProto) -> FieldDescriptorProto {
     match (message, field.name(), field.r#type()) {
         // Events stay encoded, and text is neither checked nor copied.
-        ("Event", ..) | (.., Type::String) => field.set_type(Type::Bytes),
+        ("Event" | "RestoreStaged", ..) | (.., Type::String) => field.set_type(Type::Bytes),
         (.., Type::Enum) => field.set_type(Type::Int32),
         ("Batch", "events", _) => field.type_name = Some(".view.Event".into()),
         ("RunEnded", "run", _) => {

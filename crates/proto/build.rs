@@ -8,10 +8,11 @@ use heck::ToSnakeCase;
 use prost::Message;
 use prost_types::FileDescriptorSet;
 
-const FILES: [&str; 5] = [
+const FILES: [&str; 6] = [
     "../../proto/duely/v1/api.proto",
     "../../proto/duely/wire/v1/link.proto",
     "../../proto/duely/worker/v1/worker.proto",
+    "../../proto/duely/store/v1/backup.proto",
     "../../proto/duely/store/v1/journal.proto",
     "../../proto/duely/store/v1/state.proto",
 ];

@@ -59,8 +59,19 @@ impl Backend {
     /// Topics survive `kill -9`; leases and keys live in memory. The directory stays locked
     /// against other processes until the last clone, writer, reader and member is dropped.
     pub fn embedded(dir: impl AsRef<Path>) -> Result<Self> {
+        Self::open_embedded(dir.as_ref(), embedded::Syncing::EachSecond)
+    }
+
+    /// Like [`embedded`](Self::embedded), but a record is on the disk before any reader gets it,
+    /// unless its topic expires by age. A master acknowledges only what it has read back, so all
+    /// of that survives a power cut.
+    pub fn embedded_synced(dir: impl AsRef<Path>) -> Result<Self> {
+        Self::open_embedded(dir.as_ref(), embedded::Syncing::BeforeRead)
+    }
+
+    fn open_embedded(dir: &Path, syncing: embedded::Syncing) -> Result<Self> {
         Ok(Self {
-            topics: Arc::new(embedded::FileTopics::open(dir.as_ref())?),
+            topics: Arc::new(embedded::FileTopics::open(dir, syncing)?),
             coordinator: Arc::new(embedded::MemoryCoordinator::default()),
             names: Names::new("duely")?,
         })

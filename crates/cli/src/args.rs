@@ -4,8 +4,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    access, apply, bench, change, dev, export, fleet, job, latency, lists, logs, next, show,
-    status, submit,
+    access, apply, backup, bench, change, dev, export, fleet, job, latency, lists, logs, next,
+    restore, serve, show, status, submit,
 };
 use crate::context::Context;
 use crate::global::Global;
@@ -25,6 +25,8 @@ pub struct Args {
 pub enum Command {
     /// Run a master, a worker and the console in one process, with no other service
     Dev(Box<dev::Dev>),
+    /// Run a small production server, with no other service
+    Serve(Box<serve::Serve>),
     /// Create or update jobs and calendars from files, all or none
     Apply(apply::Apply),
     /// Print jobs and calendars as a job file
@@ -95,6 +97,10 @@ pub enum Command {
     Token(access::Token),
     /// Show who changed, ran or cancelled what
     Audit(access::Audit),
+    /// Write all that a running server or cluster holds to one file
+    Backup(backup::Backup),
+    /// Load a backup into a server or a cluster that has no job or run
+    Restore(restore::Restore),
     /// Measure how late runs start under a given load
     Bench(bench::Bench),
     /// Print a completion script for a shell
@@ -104,7 +110,7 @@ pub enum Command {
 impl Command {
     /// Whether it has work for more than one thread.
     pub fn is_busy(&self) -> bool {
-        matches!(self, Command::Dev(_))
+        matches!(self, Command::Dev(_) | Command::Serve(_))
     }
 }
 
@@ -112,6 +118,7 @@ pub async fn run(Args { global, command }: Args) -> Result<()> {
     let cx = || Context::new(&global);
     match command {
         Command::Dev(dev) => dev.run(&global).await,
+        Command::Serve(serve) => serve.run(&global).await,
         Command::Apply(apply) => apply.run(&cx()?).await,
         Command::Export(export) => export.run(&cx()?).await,
         Command::Import(import) => import.run(global.output),
@@ -140,6 +147,8 @@ pub async fn run(Args { global, command }: Args) -> Result<()> {
         Command::Namespace(namespace) => namespace.run(&cx()?).await,
         Command::Token(token) => token.run(&cx()?).await,
         Command::Audit(audit) => audit.run(&cx()?).await,
+        Command::Backup(backup) => backup.run(&cx()?).await,
+        Command::Restore(restore) => restore.run(&cx()?).await,
         Command::Bench(bench) => bench.run(&cx()?).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

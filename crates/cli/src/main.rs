@@ -21,7 +21,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     duely_worker::reap_if_init();
-    let args: Args = duely_service::parse_in("dev");
+    let args: Args = duely_service::parse_in_any(&["dev", "serve"]);
     let mut runtime = match args.command.is_busy() {
         true => tokio::runtime::Builder::new_multi_thread(),
         false => tokio::runtime::Builder::new_current_thread(),

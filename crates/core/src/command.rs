@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use duely_proto::formats::{self, Fields, NewerField};
 use duely_proto::store::RunEnded;
-use duely_proto::wire::MasterInfo;
-use duely_proto::{RunId, v1};
+use duely_proto::wire::{LogChunk, MasterInfo};
+use duely_proto::{RunId, backup, v1};
 
 use crate::refusal::Refusal;
 
@@ -66,6 +66,13 @@ pub enum Command {
         hash: [u8; 32],
     },
     RevokeToken(v1::RevokeTokenRequest),
+    /// Puts on record that the backup with this id is being taken.
+    Backup(u64),
+    Restore {
+        request: v1::RestoreRequest,
+        /// Whether history has a finished run. Only the step `begin` needs it.
+        has_history: bool,
+    },
 }
 
 impl Command {
@@ -74,6 +81,10 @@ impl Command {
         match self {
             Command::Apply(checked) => checked.newer_field.clone(),
             Command::PutNamespace(namespace) => newer_in("duely.v1.Namespace", [namespace]),
+            Command::Restore { request, .. } => {
+                matches!(request.step, Some(v1::restore_request::Step::Begin(_)))
+                    .then(|| NewerField { path: "restore".into(), format: backup::FIRST_FORMAT })
+            }
             _ => None,
         }
     }
@@ -146,6 +157,8 @@ pub enum Reply {
     Changed(u64, LeftOut),
     Namespace(v1::Namespace),
     Token(v1::Token),
+    /// The step is done once the caller has written these to `logs`.
+    Restored(v1::RestoreResponse, Vec<LogChunk>),
 }
 
 impl Reply {

@@ -10,6 +10,7 @@
 
 mod ahead;
 mod attempts;
+mod backups;
 mod checks;
 mod command;
 mod context;
@@ -41,6 +42,7 @@ mod words;
 mod workers;
 
 pub use ahead::FORESIGHT;
+pub use backups::backup_records;
 pub use command::{CheckedApply, Command, Finished, LeftOut, Reply};
 pub use formats::DIRECT_WORKERS;
 pub use io::{Config, Effect, Input, InputTopic, LinkId, Notice, Probe, RequestId};

@@ -1,20 +1,19 @@
 //! The committed state at one point of the journal, to and from chunks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use duely_proto::fence::Position;
+use duely_proto::frame;
 use duely_proto::store::snapshot_entry::Kind;
 use duely_proto::store::{
-    SnapshotChunk, SnapshotEntry, SnapshotHeader, StoredJob, StoredLimit, StoredPause, StoredRun,
-    StoredToken, StoredVersion, StoredWorker,
+    SnapshotChunk, SnapshotEntry, SnapshotHeader, StoredJob, StoredLimit, StoredPause, StoredToken,
+    StoredVersion, StoredWorker,
 };
 use duely_proto::wire::MasterInfo;
-use duely_proto::{RunId, frame};
 use prost::Message;
 
-use crate::state::{Definition, Job, JobId, Progress, Run, State, Version, add_run};
-use crate::time::Time;
+use crate::state::{Definition, Job, Partial, State, load_chunk};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Snapshot {
@@ -38,6 +37,11 @@ impl Snapshot {
 
     /// The framed messages that make up the snapshot, each encoded when it is asked for.
     pub fn chunks(&self, id: u64) -> impl Iterator<Item = Vec<u8>> + '_ {
+        let frame = |chunk| frame::encode_as(self.state.format(), frame::SNAPSHOT, &chunk);
+        self.unframed_chunks(id).map(frame)
+    }
+
+    pub(crate) fn unframed_chunks(&self, id: u64) -> impl Iterator<Item = SnapshotChunk> + '_ {
         let mut entries = self.entries().fuse();
         let (mut bytes, mut next) = (Vec::new(), Some(0));
         std::iter::from_fn(move || {
@@ -51,8 +55,7 @@ impl Snapshot {
             let piece = bytes.drain(..bytes.len().min(frame::PIECE)).collect();
             let (last, offset) = (bytes.is_empty(), self.position.offset);
             next = (!last).then_some(index + 1);
-            let chunk = SnapshotChunk { id, index, last, offset, piece };
-            Some(frame::encode_as(self.state.format(), frame::SNAPSHOT, &chunk))
+            Some(SnapshotChunk { id, index, last, offset, piece })
         })
     }
 
@@ -71,6 +74,7 @@ impl Snapshot {
             results_offset: state.results_offset,
             submit_offset: state.submit_offset,
             format: state.raised_format,
+            restored: state.restored,
         };
         let workers = state.workers.values().map(|worker| {
             Kind::Worker(StoredWorker {
@@ -145,11 +149,8 @@ fn stored_job(job: &Job) -> StoredJob {
 /// Builds a snapshot from its chunks, one at a time.
 #[derive(Default)]
 pub struct SnapshotReader {
-    next: u32,
-    /// The start of an entry that the last chunk cut short.
-    bytes: Vec<u8>,
-    snapshot: Option<Snapshot>,
-    orphans: BTreeMap<(JobId, u32), Arc<Definition>>,
+    state: State,
+    partial: Partial,
 }
 
 impl SnapshotReader {
@@ -159,111 +160,12 @@ impl SnapshotReader {
 
     /// Takes the next chunk, and gives the snapshot after its last. A chunk seen before is ignored.
     pub fn push(&mut self, chunk: SnapshotChunk) -> Result<Option<Snapshot>, SnapshotError> {
-        if chunk.index < self.next {
-            return Ok(None);
-        } else if chunk.index > self.next {
-            return Err(SnapshotError("a chunk is missing"));
-        }
-        self.next += 1;
-        let mut bytes = std::mem::take(&mut self.bytes);
-        bytes.extend(chunk.piece);
-        let mut rest = &bytes[..];
-        loop {
-            let mut body = rest;
-            let length = prost::decode_length_delimiter(&mut body).ok();
-            let Some((entry, after)) = length.and_then(|at| body.split_at_checked(at)) else {
-                break;
-            };
-            let kind = SnapshotEntry::decode(entry).ok().and_then(|entry| entry.kind);
-            self.take(kind.ok_or(SnapshotError("an entry does not decode"))?, chunk.offset)?;
-            rest = after;
-        }
-        self.bytes = rest.to_vec();
-        match (chunk.last, self.bytes.is_empty()) {
-            (false, _) => Ok(None),
-            (true, false) => Err(SnapshotError("it ends within an entry")),
-            (true, true) => self.snapshot.take().map(Some).ok_or(SnapshotError("it is empty")),
-        }
+        load_chunk(&mut self.state, &mut self.partial, &chunk).map_err(SnapshotError)?;
+        let is_whole = self.partial.is_whole;
+        Ok(self.partial.header.take_if(|_| is_whole).map(|header| {
+            let SnapshotHeader { epoch, barrier, sequence, leader, .. } = header;
+            let position = Position { offset: chunk.offset, epoch, barrier, sequence };
+            Snapshot { state: std::mem::take(&mut self.state), position, leader }
+        }))
     }
-
-    fn take(&mut self, kind: Kind, offset: i64) -> Result<(), SnapshotError> {
-        let Some(Snapshot { state, .. }) = &mut self.snapshot else {
-            let Kind::Header(header) = kind else { return Err(SnapshotError("it has no header")) };
-            self.snapshot = Some(begin(header, offset));
-            return Ok(());
-        };
-        match kind {
-            Kind::Header(_) => return Err(SnapshotError("it has two headers")),
-            Kind::Job(stored) => add_job(state, stored)?,
-            Kind::Version(stored) => {
-                let definition =
-                    Definition::from_stored(&stored).ok_or(SnapshotError("a version is empty"))?;
-                self.orphans.insert((definition.job, definition.version), definition);
-            }
-            Kind::Run(StoredRun { head, progress }) => {
-                let head = head.ok_or(SnapshotError("a run is empty"))?;
-                let orphan = || self.orphans.get(&(JobId(head.job), head.version)).cloned();
-                let definition = state.definition_of(&head).or_else(orphan);
-                let definition = definition.ok_or(SnapshotError("a run's job is missing"))?;
-                let progress = progress.as_ref().map(Progress::from_stored);
-                add_run(state, RunId(head.id), Run::new(definition, &head, progress));
-            }
-            Kind::Key(key) => state.keys.put(&key),
-            Kind::Worker(StoredWorker { info, joined_us, last_claim, draining }) => {
-                state.add_worker(&info.unwrap_or_default(), Time(joined_us), last_claim, draining);
-            }
-            Kind::Calendar(calendar) => state.put_calendar(&calendar),
-            Kind::PausedQueue(pause) => {
-                state.pause_queue(&pause.namespace, &pause.queue, Some(pause.note));
-            }
-            Kind::Limit(limit) => state.set_limit(&limit),
-            Kind::Namespace(namespace) => {
-                state.directory.namespaces.insert(namespace.name.clone(), namespace);
-            }
-            Kind::Token(token) => state.put_token(&token),
-            Kind::Reject(reject) => drop(state.rejects.insert(reject.offset, Arc::new(reject))),
-        }
-        Ok(())
-    }
-}
-
-fn begin(header: SnapshotHeader, offset: i64) -> Snapshot {
-    let SnapshotHeader { epoch, barrier, sequence, .. } = header;
-    let state = State {
-        identity: header.identity,
-        raised_format: header.format,
-        last_job: header.last_job,
-        last_run: header.last_run,
-        last_fencing_token: header.last_fencing_token,
-        results_offset: header.results_offset,
-        submit_offset: header.submit_offset,
-        ..State::new(header.partition)
-    };
-    Snapshot {
-        state,
-        position: Position { offset, epoch, barrier, sequence },
-        leader: header.leader,
-    }
-}
-
-fn add_job(state: &mut State, stored: StoredJob) -> Result<(), SnapshotError> {
-    if stored.versions.is_empty() {
-        return Err(SnapshotError("a job has no version"));
-    }
-    let (id, namespace) = (JobId(stored.id), state.shared_name(&stored.namespace));
-    state.add_job(Job {
-        owner: stored.owner,
-        is_declared: stored.declared,
-        versions: stored.versions.iter().map(|v| Version::new(id, namespace.clone(), v)).collect(),
-        pause_note: stored.pause_note,
-        anchor: Time(stored.anchor_us),
-        cursor: Time(stored.cursor_us),
-        next_due: Time(stored.next_due_us),
-        skips: stored.skips.map(Box::new),
-        state: Some(stored.state).filter(|state| !state.is_empty()).map(Into::into),
-        last_start: Time(stored.last_start_us),
-        last_end: Time(stored.last_end_us),
-        tally: <_>::default(),
-    });
-    Ok(())
 }

@@ -11,6 +11,7 @@
 
 mod bookmark;
 mod error;
+mod export;
 mod feed;
 mod follow;
 mod journal;
@@ -34,6 +35,7 @@ use tokio::sync::broadcast;
 
 pub use bookmark::Bookmark;
 pub use error::{Error, Result};
+pub use export::Export;
 pub use journal::Finished;
 pub use latency::{BOUNDS_US, Buckets, QueueTotals, SEGMENTS};
 pub use logs::{LogInfo, LogPage};

@@ -153,11 +153,28 @@ impl Store {
 
     fn query<T>(&self, query: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T, Fault> {
         let idle = lock(&self.idle).pop();
-        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let mut db = idle.map_or_else(|| Connection::open_with_flags(&self.path, flags), Ok)?;
+        let mut db = idle.map_or_else(|| self.open_to_read(), Ok)?;
         let answer = query(&*db.transaction()?)?;
         lock(&self.idle).push(db);
         Ok(answer)
+    }
+
+    /// A connection that sees the file as it is now, for as long as it is kept. It blocks.
+    pub fn hold(&self) -> Result<Connection, Fault> {
+        let _shared = self.gate.blocking_read();
+        if !*self.usable.borrow() {
+            return Err(Fault::Passing("this master's history index is not open".into()));
+        }
+        let db = self.open_to_read()?;
+        db.execute_batch("BEGIN")?;
+        // A transaction takes its view at its first read.
+        Cursor::load(&db)?;
+        Ok(db)
+    }
+
+    fn open_to_read(&self) -> rusqlite::Result<Connection> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        Connection::open_with_flags(&self.path, flags)
     }
 }
 

@@ -2,6 +2,7 @@
 //! on: ids, limits, defaults and the framing of stored records.
 
 mod address;
+pub mod backup;
 mod damage;
 pub mod fence;
 pub mod formats;

@@ -26,5 +26,5 @@ pub use listener::{Limits, ListenError, Listener};
 pub use log::{LogArgs, LogFormat, Outage};
 pub use priority::{be_prompt, give_way};
 pub use process::{hostname, install_crypto, raise_file_limit, stop_on_signal};
-pub use settings::{parse, parse_in, try_parse_from};
+pub use settings::{parse, parse_in, parse_in_any, try_parse_from};
 pub use units::{parse_duration, parse_size};

@@ -26,6 +26,17 @@ pub fn parse_in<T: Parser>(subcommand: &str) -> T {
     try_parse_from(Some(subcommand), std::env::args_os()).unwrap_or_else(|error| error.exit())
 }
 
+/// Like [`parse_in`], for several such subcommands.
+pub fn parse_in_any<T: Parser>(subcommands: &[&str]) -> T {
+    // With no flag for help, a request for it does not hide which subcommand it is about.
+    let lenient = T::command().ignore_errors(true).disable_help_flag(true);
+    let given = lenient.try_get_matches().unwrap_or_default();
+    // `help NAME` gives no matches either.
+    let last = std::env::args_os().last().and_then(|word| word.into_string().ok());
+    let named = given.subcommand_name().or(last.as_deref());
+    parse_in(named.filter(|name| subcommands.contains(name)).unwrap_or(subcommands[0]))
+}
+
 /// What [`parse`] and [`parse_in`] do, with given arguments and without exiting.
 pub fn try_parse_from<T: Parser>(
     subcommand: Option<&str>,

@@ -12,6 +12,13 @@ image:
 cluster: duely
 logFormat: json
 
+# One `duely serve` on a persistent volume, in place of the masters. It needs no Kafka and no etcd,
+# so all workers are direct. It takes the values under `master`, except `replicas`.
+serve:
+  enabled: false
+  # Default: the Kubernetes cluster's default class.
+  storageClassName: ""
+
 kafka:
   brokers: [kafka:9092]
   # Replicas of each new topic: 3 for production. Masters make no topic until Kafka has that many
@@ -59,7 +66,8 @@ master:
   allowedHosts: []
   # A Secret whose `url` gets the alerts.
   alertWebhookSecret: ""
-  # The history index. It is a cache, which a new pod fills from Kafka.
+  # The history index. It is a cache, which a new pod fills from Kafka. With `serve`, the size of the
+  # volume that holds everything.
   dataSize: 20Gi
   resources:
     requests: {cpu: 500m, memory: 512Mi}
@@ -76,12 +84,17 @@ workers:
 
 workerDefaults:
   namespace: default
-  # An image of your own, with your jobs' tools or Rust handlers, and its program.
+  # A direct worker gets the masters' address in place of Kafka's and etcd's. Its settings come as
+  # DUELY_* variables and not as flags, so that its program can be in any language.
+  direct: false
+  # An image of your own, with your jobs' tools or handlers, and its program.
   image: ""
   command: [duely-worker]
   # A Secret whose `token` has the worker role: `duely token create NAME --role worker`.
   tokenSecret: duely-worker
   port: 7421
+  # Turn this off for a program that does not serve /healthz and /readyz on that port.
+  probes: true
   slots: 64
   fastSlots: 0
   allowShell: false
@@ -132,6 +145,6 @@ networkPolicy:
   monitoring:
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: monitoring}
-  # Egress rules for workers, on top of DNS and the masters. They must allow Kafka and etcd. Empty
-  # leaves egress open.
+  # Egress rules for workers, on top of DNS and the masters. Unless all workers are direct, they
+  # must allow Kafka and etcd. Empty leaves egress open.
   workerEgress: []

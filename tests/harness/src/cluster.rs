@@ -212,6 +212,18 @@ impl Cluster {
         self.start("dev", command, flags, extra, true)
     }
 
+    /// Starts `duely serve` as the node `serve`, and otherwise as [`dev`](Self::dev) does.
+    pub fn serve(&self, extra: &[&str]) -> Node {
+        self.serve_from(self.command(binary("duely")), extra)
+    }
+
+    /// The same, with a [`command`](Self::command) that takes the arguments of `duely`.
+    pub fn serve_from(&self, mut command: Command, extra: &[&str]) -> Node {
+        command.args(["serve", "--name", "serve"]);
+        let flags = vec![("--data-dir", self.data_dir("serve").display().to_string())];
+        self.start("serve", command, flags, extra, true)
+    }
+
     fn services(&self) -> (&str, &str) {
         let (etcd, kafka) = self.services.as_ref().expect("a cluster on etcd and Kafka");
         (etcd, kafka)

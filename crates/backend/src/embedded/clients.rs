@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::Store;
 use super::log::Cursor;
+use super::sync::Written;
 use super::topic::{State, Topic};
+use super::{Store, Syncing};
 use crate::topics::{BATCH_RECORDS, FirstFailure, check_size};
 use crate::{
     Delivery, Error, GroupEvent, Member, ProblemKind, Reader, Record, Result, Writer, lock,
@@ -72,6 +73,20 @@ impl FileReader {
     pub(super) fn new(store: Arc<Store>, topic: Arc<Topic>, from: u64) -> Self {
         Self { store, topic, cursor: Cursor::at(from) }
     }
+
+    /// Gives records that have just been read. If they cannot be synced, they count as unread.
+    fn once_synced(
+        &mut self,
+        written: Option<Written>,
+        records: Vec<Record>,
+    ) -> Result<Vec<Record>> {
+        let Some(written) = written else { return Ok(records) };
+        let synced = written.sync_to(self.cursor.offset);
+        if synced.is_err() {
+            self.cursor = Cursor::at(records[0].offset);
+        }
+        self.store.reported(ProblemKind::Read, "sync", &self.topic.name, synced).map(|()| records)
+    }
 }
 
 impl Reader for FileReader {
@@ -85,7 +100,10 @@ impl Reader for FileReader {
                 let records =
                     self.store.reported(ProblemKind::Read, "read", &self.topic.name, records)?;
                 if !records.is_empty() {
-                    return Ok(records);
+                    let must_sync = self.store.syncing == Syncing::BeforeRead && !state.expires();
+                    let written = log.written().filter(|_| must_sync);
+                    drop(state);
+                    return self.once_synced(written, records);
                 }
             }
             waiting = self.topic.wait(state, deadline);

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::segment::{self, FILE_HEADER_LEN, SegmentReader};
+use super::sync::{SegmentFile, Written, create_dirs};
 use super::{read_numbers, replace_file, write_numbers};
 use crate::topics::BATCH_BYTES;
 use crate::{Error, Offsets, Record, Result, Retention};
@@ -30,10 +31,9 @@ struct Segment {
 }
 
 struct Active {
-    file: Arc<File>,
+    segment: Arc<SegmentFile>,
     bytes: u64,
     opened: Instant,
-    unsynced: bool,
 }
 
 impl Log {
@@ -59,7 +59,7 @@ impl Log {
             tracing::warn!("{}: cutting {torn} bytes of an unfinished write", path.display());
             file.set_len(intact.bytes).map_err(failed)?;
         }
-        log.activate(file, intact.bytes);
+        log.activate(SegmentFile::new(file, path), intact.bytes);
         Ok(log)
     }
 
@@ -75,9 +75,8 @@ impl Log {
         Ok(())
     }
 
-    fn activate(&mut self, file: File, bytes: u64) {
-        let file = Arc::new(file);
-        self.active = Some(Active { file, bytes, opened: Instant::now(), unsynced: false });
+    fn activate(&mut self, segment: Arc<SegmentFile>, bytes: u64) {
+        self.active = Some(Active { segment, bytes, opened: Instant::now() });
     }
 
     pub(super) fn offsets(&self) -> Offsets {
@@ -97,13 +96,12 @@ impl Log {
         let now = SystemTime::now();
         let append_ms = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
         let frame = segment::frame(append_ms as i64, payload);
-        if let Err(error) = active.file.write_all_at(&frame, active.bytes) {
+        if let Err(error) = active.segment.file.write_all_at(&frame, active.bytes) {
             // If this fails too, the next append overwrites the fragment.
-            let _ = active.file.set_len(active.bytes);
+            let _ = active.segment.file.set_len(active.bytes);
             return Err(Error::storage(segment::path(&self.dir, segment.base), error));
         }
         active.bytes += frame.len() as u64;
-        active.unsynced = true;
         segment.last_append = now;
         self.offsets.end += 1;
         Ok(())
@@ -117,22 +115,21 @@ impl Log {
         }
         // Only the last segment may ever be torn.
         self.sync()?;
-        fs::create_dir_all(&self.dir).map_err(|error| Error::storage(&self.dir, error))?;
-        let file = replace_file(&segment::path(&self.dir, base), &segment::file_header())?;
+        create_dirs(&self.dir).map_err(|error| Error::storage(&self.dir, error))?;
+        let path = segment::path(&self.dir, base);
+        let file = replace_file(&path, &segment::file_header())?;
         self.segments.push_back(Segment { base, last_append: SystemTime::now() });
-        self.activate(file, FILE_HEADER_LEN as u64);
+        self.activate(SegmentFile::new(file, path), FILE_HEADER_LEN as u64);
         Ok(())
     }
 
-    fn sync(&mut self) -> Result<()> {
-        let Some(active) = &self.active else { return Ok(()) };
-        active.file.sync_data().map_err(|error| Error::storage(&self.dir, error))
+    fn sync(&self) -> Result<()> {
+        self.written().map_or(Ok(()), |written| written.sync())
     }
 
-    /// The active file, if it has been written to since the last call.
-    pub(super) fn take_unsynced(&mut self) -> Option<Arc<File>> {
-        let active = self.active.as_mut()?;
-        std::mem::take(&mut active.unsynced).then(|| active.file.clone())
+    /// The means to sync what has been written so far, with the log unlocked.
+    pub(super) fn written(&self) -> Option<Written> {
+        Some(Written { segment: self.active.as_ref()?.segment.clone(), end: self.offsets.end })
     }
 
     /// Removes the records below `before`, which is at most the end.

@@ -7,12 +7,14 @@
 //! ```
 //!
 //! A record is in its file before it is acknowledged, so it survives the death of the process. It
-//! is synced within a second, which bounds what a power cut can take.
+//! is synced within a second, which bounds what a power cut can take. With [`Syncing::BeforeRead`],
+//! a power cut takes nothing that has been read.
 
 mod clients;
 mod coordinator;
 mod log;
 mod segment;
+mod sync;
 mod topic;
 
 use std::collections::HashMap;
@@ -40,10 +42,20 @@ const NUMBERS_VERSION: u32 = 1;
 
 type TopicMap = Mutex<HashMap<String, Arc<Topic>>>;
 
+/// When records reach the disk.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Syncing {
+    EachSecond,
+    /// Also before a reader gets them, except in topics that expire. The reader waits for the disk
+    /// and the writer does not, so all that is written meanwhile shares the next sync.
+    BeforeRead,
+}
+
 pub(crate) struct FileTopics(Arc<Store>);
 
 struct Store {
     dir: PathBuf,
+    syncing: Syncing,
     topics: Arc<TopicMap>,
     problems: Problems,
     /// The janitor stops when the sender is dropped.
@@ -52,10 +64,10 @@ struct Store {
 }
 
 impl FileTopics {
-    pub(crate) fn open(root: &Path) -> Result<Self> {
+    pub(crate) fn open(root: &Path, syncing: Syncing) -> Result<Self> {
         let dir = root.join("topics");
         let failed = |error: io::Error| Error::storage(root, error);
-        fs::create_dir_all(&dir).map_err(failed)?;
+        sync::create_dirs(&dir).map_err(failed)?;
         let lock = File::create(root.join("lock")).map_err(failed)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => {
@@ -65,7 +77,7 @@ impl FileTopics {
         })?;
 
         let (topics, problems) = Default::default();
-        let mut store = Store { dir, topics, problems, janitor: None, lock };
+        let mut store = Store { dir, syncing, topics, problems, janitor: None, lock };
         for entry in fs::read_dir(&store.dir).map_err(failed)? {
             let entry = entry.map_err(failed)?;
             let name = entry.file_name().to_string_lossy().into_owned();

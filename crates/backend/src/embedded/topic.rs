@@ -1,11 +1,11 @@
 //! One topic: its partitions, its settings and its group's commits.
 
-use std::fs;
 use std::path::PathBuf;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::log::Log;
+use super::sync::create_dirs;
 use super::{read_numbers, write_numbers};
 use crate::{Error, PartitionLag, Result, Retention, TopicSpec, lock};
 
@@ -36,6 +36,11 @@ pub(super) struct State {
 }
 
 impl State {
+    /// Whether its records expire by age, as output and tickets do. No promise rests on those.
+    pub(super) fn expires(&self) -> bool {
+        matches!(self.retention, Retention::For(_))
+    }
+
     pub(super) fn lag(&self, partition: u32) -> PartitionLag {
         let committed = self.commits.get(partition as usize).copied();
         PartitionLag { partition, offsets: self.logs[partition as usize].offsets(), committed }
@@ -99,7 +104,7 @@ impl Topic {
             if let Retention::For(age) = spec.retention {
                 settings.push(u64::try_from(age.as_millis()).unwrap_or(u64::MAX));
             }
-            fs::create_dir_all(&self.dir).map_err(|error| Error::storage(&self.dir, error))?;
+            create_dirs(&self.dir).map_err(|error| Error::storage(&self.dir, error))?;
             write_numbers(&self.dir.join(SETTINGS_FILE), &settings)?;
             state.retention = spec.retention;
             for partition in had..partitions {
@@ -152,11 +157,9 @@ impl Topic {
         if let Retention::For(age) = state.retention {
             state.logs.iter_mut().try_for_each(|log| log.expire(age))?;
         }
-        let unsynced: Vec<_> = state.logs.iter_mut().filter_map(Log::take_unsynced).collect();
+        let written: Vec<_> = state.logs.iter().filter_map(Log::written).collect();
         drop(state);
-        for file in unsynced {
-            file.sync_data().map_err(|error| Error::storage(&self.dir, error))?;
-        }
+        written.iter().try_for_each(|log| log.sync())?;
         self.save_commits()
     }
 }

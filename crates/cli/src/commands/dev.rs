@@ -4,17 +4,18 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow, bail};
+use anyhow::{Context as _, Result, bail};
 use duely_client::Client;
 use duely_proto::v1;
 use duely_proto::wire::MasterInfo;
-use duely_service::{LogArgs, parse_duration, parse_size};
+use duely_service::LogArgs;
 use duely_spec::JobFile;
-use duely_worker::{Backend, CancellationToken, HostRule, Worker};
+use duely_worker::{Backend, CancellationToken};
 use prost::Message;
 use serde_json::json;
 
 use super::apply;
+use super::embedded::{self, WorkerFlags};
 use crate::global::{Format, Global};
 use crate::out::table::{Cell, fields};
 use crate::out::text::count;
@@ -26,6 +27,8 @@ use crate::{context, files};
 #[command(mut_arg("name", |arg| arg.default_value("dev").help("The master's and the worker's name")))]
 #[command(mut_arg("data_dir", |arg| arg.default_value(".duely").help("Where everything is stored")))]
 #[command(mut_arg("dispatch_partitions", |arg| arg.default_value("1").hide(true)))]
+#[command(mut_arg("slots", |arg| arg.value_parser(clap::value_parser!(u32).range(1..=100_000))))]
+#[command(mut_arg("drain_timeout", |arg| arg.default_value("1s")))]
 pub struct Dev {
     /// Apply this job file, or directory of them, at start; may be repeated
     #[arg(short, long = "file", value_name = "FILE|DIR")]
@@ -36,66 +39,6 @@ pub struct Dev {
     master: duely_master::Settings,
     #[command(flatten)]
     log: LogArgs,
-}
-
-/// Those of `duely-worker`'s flags that make sense beside the only master.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Worker")]
-struct WorkerFlags {
-    /// The queue that the worker serves
-    #[arg(long, value_name = "NAME", default_value = "default")]
-    queue: String,
-    /// How many attempts run at once
-    #[arg(long, value_name = "N", default_value_t = 64)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    slots: u32,
-    /// Of --slots, how many are kept for the fast lane
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    fast_slots: u32,
-    /// A label that `placement` can ask for
-    #[arg(long, value_name = "KEY=VALUE,..", value_delimiter = ',')]
-    #[arg(value_parser = crate::values::pair)]
-    label: Vec<(String, String)>,
-    /// How long attempts may go on after Ctrl-C; the rest run again at the next start
-    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_duration)]
-    drain_timeout: Duration,
-    /// Offer this variable of the environment to jobs, as a secret
-    #[arg(long, value_name = "NAME,..", value_delimiter = ',')]
-    secret: Vec<String>,
-    /// Offer each file of this directory as a secret
-    #[arg(long, value_name = "DIR")]
-    secrets_dir: Option<PathBuf>,
-    /// Pass these variables on to processes; a final * matches any rest
-    #[arg(long, value_name = "NAME,..", value_delimiter = ',')]
-    pass_env: Vec<String>,
-    /// The most memory that one attempt's processes may use
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    max_memory: Option<u64>,
-    /// Let HTTP jobs reach only these: names, *.domains, addresses and networks
-    #[arg(long, value_name = "HOST,..", value_delimiter = ',')]
-    http_allow: Vec<HostRule>,
-    /// Never let HTTP jobs reach these
-    #[arg(long, value_name = "HOST,..", value_delimiter = ',')]
-    http_deny: Vec<HostRule>,
-}
-
-impl WorkerFlags {
-    fn settings(self) -> duely_worker::Settings {
-        let mut settings = duely_worker::Settings::default();
-        settings.allow_shell = true;
-        settings.queue = self.queue;
-        settings.slots = self.slots;
-        settings.fast_slots = self.fast_slots;
-        settings.labels = self.label;
-        settings.drain_timeout = self.drain_timeout;
-        settings.secrets = self.secret;
-        settings.secrets_dir = self.secrets_dir;
-        settings.pass_env = self.pass_env;
-        settings.max_memory = self.max_memory;
-        settings.http_allow = self.http_allow;
-        settings.http_deny = self.http_deny;
-        settings
-    }
 }
 
 impl Dev {
@@ -112,49 +55,25 @@ impl Dev {
         master.data_dir = Some(dir.join("index"));
         master.workers_share_process = true;
 
-        let mut worker = self.worker.settings();
-        worker.name.clone_from(&master.name);
-        worker.namespace =
-            duely_proto::or_default(global.namespace.as_deref().unwrap_or("")).into();
-        worker.token = master.api.admin_secret()?.or(global.token.clone());
-        worker.tls_ca.clone_from(&master.api.tls_ca);
+        let mut worker = self.worker.settings(&master, global)?;
+        worker.allow_shell = true;
         if master.api.auth && worker.token.is_none() {
             bail!(Usage("--auth needs --admin-token-file, for the worker to sign in with".into()));
         }
 
-        // The master outlives the worker, to record how its attempts ended.
-        let (stop, worker_done) = (duely_service::stop_on_signal()?, CancellationToken::new());
-        let leading = tokio::spawn(duely_master::run(master, backend.clone(), worker_done.clone()));
-        let working = async {
-            let _done = worker_done.drop_guard();
+        let working = async |stop: CancellationToken| {
             let Some(started) = stop.run_until_cancelled(start(&backend, &worker, jobs)).await
             else {
                 return Ok(());
             };
             let (client, started) = started?;
-            let working = Worker::new(worker.clone()).run(backend, stop.clone());
             let announcing = async {
                 stop.run_until_cancelled(joined(&client)).await.transpose()?;
                 started.print(global.output, &worker, &dir)
             };
-            tokio::try_join!(async { working.await.map_err(refusal) }, announcing)?;
-            // `duely worker drain` ends the worker alone.
-            stop.cancelled().await;
-            Ok(())
+            tokio::try_join!(embedded::work(worker.clone(), &backend, &stop), announcing).map(drop)
         };
-        let leading = async {
-            let _stop = stop.drop_guard_ref();
-            leading.await?
-        };
-        let (led, worked): (Result<()>, Result<()>) = tokio::join!(leading, working);
-        led.and(worked)
-    }
-}
-
-fn refusal(error: duely_worker::Error) -> anyhow::Error {
-    match error {
-        duely_worker::Error::Invalid(cause) => anyhow!(Usage(cause)),
-        other => other.into(),
+        embedded::run(master, &backend, working).await
     }
 }
 

@@ -44,7 +44,7 @@ impl Context {
         let (outbox, timers) = (Outbox::new(at.offset), Timers::new(now.wall));
         Context {
             config,
-            epoch: at.epoch,
+            epoch: state.epoch(at.epoch),
             state,
             now,
             rng,

@@ -5,6 +5,7 @@ use duely_proto::wire::{FromWorker, Hello, from_worker};
 use super::subjects::Leader;
 use crate::ahead::Timing;
 use crate::attempts::{callbacks, reports};
+use crate::backups::{lose_former_attempts, note_backup};
 use crate::command::{Command, Reply};
 use crate::context::{Change, Context, Deferred, Outbox, Timer};
 use crate::declarations::Applier;
@@ -112,7 +113,12 @@ impl Leader {
     }
 
     pub(crate) fn takes_submissions(&self) -> bool {
-        self.submit_topic.has_room(&self.cx)
+        self.submit_topic.has_room(&self.cx) && !self.cx.state().is_restoring()
+    }
+
+    /// Whether it must decide nothing more, because a restore has replaced its state.
+    pub fn must_hand_over(&self) -> bool {
+        self.restores.has_finished()
     }
 
     pub(crate) fn outbox(&self) -> &Outbox {
@@ -130,6 +136,7 @@ impl Leader {
         callbacks::end_overdue(cx, attempts, workers);
         runs.forget_past(cx);
         expire_keys(cx);
+        self.restores.drop_if_silent(cx);
         self.route_changes();
         let Leader { cx, schedules, runs, queues, formats, .. } = self;
         self.declarations.review(Applier { cx, schedules, runs, queues, formats }, &self.workers);
@@ -156,6 +163,7 @@ impl Leader {
         let Leader {
             cx, schedules, runs, tasks, queues, dispatch, attempts, workers, formats, ..
         } = self;
+        self.restores.allow(cx, &command)?;
         let mut jobs = JobEditor::new(cx, schedules, runs, actor);
         match command {
             Command::Sync => Ok(Reply::Done),
@@ -203,6 +211,10 @@ impl Leader {
             Command::DeleteNamespace(request) => namespaces::delete(cx, actor, &request.namespace),
             Command::CreateToken { token, hash } => tokens::create(cx, actor, token, hash),
             Command::RevokeToken(request) => tokens::revoke(cx, actor, request.name),
+            Command::Backup(backup) => Ok(note_backup(cx, actor, backup)),
+            Command::Restore { request, has_history } => {
+                self.restores.take(cx, formats, actor, request, has_history)
+            }
         }
     }
 
@@ -273,6 +285,7 @@ impl Leader {
                 Change::RunInherited(run) => {
                     tasks.adopt(cx, queues, workers, run, true);
                     attempts.inherit(cx, run);
+                    lose_former_attempts(cx, attempts, run);
                 }
                 Change::RunReopened(run) => {
                     tasks.adopt(cx, queues, workers, run, false);

@@ -2,6 +2,7 @@
 
 use super::takeover::Takeover;
 use crate::attempts::Attempts;
+use crate::backups::Restores;
 use crate::context::Context;
 use crate::declarations::Declarations;
 use crate::dispatch::Dispatch;
@@ -30,6 +31,7 @@ pub struct Leader {
     pub(super) liveness: Liveness,
     pub(super) declarations: Declarations,
     pub(super) formats: Formats,
+    pub(super) restores: Restores,
     pub(super) takeover: Takeover,
     pub(super) next_tick: Mono,
 }
@@ -48,6 +50,7 @@ impl Leader {
             dispatch: Dispatch::default(),
             declarations: Declarations::default(),
             formats: Formats::default(),
+            restores: Restores::new(cx.mono()),
             next_tick: cx.mono(),
             queues,
             runs,

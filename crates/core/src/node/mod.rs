@@ -99,6 +99,11 @@ impl Node {
         self.fence.position()
     }
 
+    /// The epoch of the last barrier read, as workers and users see it.
+    pub fn epoch(&self) -> u64 {
+        self.leader().map_or_else(|| self.state.epoch(self.position().epoch), Leader::epoch)
+    }
+
     /// The place in the journal that keeps this master from leading, until a snapshot covers it.
     pub fn hole(&self) -> Option<Hole> {
         // The epoch's own leader has acknowledged nothing that it did not read back.
@@ -123,14 +128,15 @@ impl Node {
         self.leader().map_or(&self.state, Leader::state)
     }
 
-    /// Committed state only. There is none within a batch that comes in pieces.
+    /// Committed state only. There is none within a batch that comes in pieces, or within a restore.
     pub fn snapshot(&self) -> Option<Snapshot> {
         let (state, position) = match self.term() {
             Some(term) => term.base().clone(),
             None if self.fence.is_between_batches() => (self.state.clone(), self.position()),
             None => return None,
         };
-        Some(Snapshot { state, position, leader: self.last_leader.clone() })
+        let leader = self.last_leader.clone();
+        (!state.is_restoring()).then_some(Snapshot { state, position, leader })
     }
 
     /// Whether there is room for more from the `submit` topic.
@@ -193,7 +199,12 @@ impl Node {
                 let result = Err(Refusal::new(RefusalKind::Exhausted, message));
                 self.effects.push(Effect::Reply { id, offset: 0, result });
             }
-            (input, Role::Leading(term)) if term.yield_by.is_none() => term.leader.step(now, input),
+            (input, Role::Leading(term)) if term.yield_by.is_none() => {
+                term.leader.step(now, input);
+                if term.leader.must_hand_over() {
+                    self.step_aside(now);
+                }
+            }
             (Input::Request { id, .. }, _) => {
                 self.effects.push(Effect::Reply {
                     id,
@@ -318,7 +329,7 @@ impl Node {
     }
 
     fn read_barrier(&mut self, now: Clocks, leader: MasterInfo, appended: Option<Time>) {
-        let Position { epoch, barrier, .. } = self.position();
+        let (epoch, barrier) = (self.state().epoch(self.position().epoch), self.position().barrier);
         self.effects.push(Effect::Notice(Notice::NewLeader { name: leader.name.clone(), epoch }));
         let deposed = format!("{} has opened epoch {epoch}", leader.name);
         self.last_leader = Some(leader);
@@ -392,7 +403,8 @@ impl Node {
     fn lead(&mut self, now: Clocks, pen: Pen) {
         let (at, state) = (self.position(), std::mem::take(&mut self.state));
         let (results_offset, submit_offset) = (state.results_offset, state.submit_offset);
-        self.effects.push(Effect::Leading { epoch: at.epoch, results_offset, submit_offset });
+        let epoch = state.epoch(at.epoch);
+        self.effects.push(Effect::Leading { epoch, results_offset, submit_offset });
         let rng = ChaCha12Rng::from_rng(&mut self.rng);
         let leader =
             Leader::take_over(Context::new(self.config.clone(), at, state.clone(), rng, now));

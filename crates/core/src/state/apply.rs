@@ -7,6 +7,7 @@ use duely_proto::store::event::Kind;
 use duely_proto::store::{Batch, JobPut};
 use duely_proto::{RunId, limits};
 
+use super::apply_restore as restore;
 use super::apply_runs as runs;
 use super::definition::Definition;
 use super::ids::{JobId, WorkerId};
@@ -102,6 +103,10 @@ pub(crate) fn apply(state: &mut State, time: Time, event: &Kind) {
             state.rejects.insert(reject.offset, Arc::new(reject.clone()));
         }
         Kind::RejectSent(offset) => drop(state.rejects.remove(offset)),
+        Kind::RestoreBegun(begun) => restore::begin(state, begun),
+        Kind::RestoreStaged(staged) => restore::stage(state, staged),
+        Kind::RestoreDropped(_) => (state.restoring, state.staged) = (None, None),
+        Kind::RestoreFinished(finished) => restore::finish(state, finished),
         // For history alone.
         Kind::Audit(_) => {}
     }

@@ -57,7 +57,7 @@ pub(super) fn create_run(state: &mut State, head: &RunHead, progress: Option<&St
     add_run(state, RunId(head.id), Run::new(definition, head, progress.map(Progress::from_stored)));
 }
 
-pub(crate) fn add_run(state: &mut State, id: RunId, run: Run) {
+pub(super) fn add_run(state: &mut State, id: RunId, run: Run) {
     if state.runs.contains_key(&id) {
         return;
     }

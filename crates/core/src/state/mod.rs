@@ -5,6 +5,7 @@
 //! decided but not committed.
 
 mod apply;
+mod apply_restore;
 mod apply_runs;
 mod definition;
 mod directory;
@@ -12,7 +13,9 @@ mod edit;
 mod ids;
 mod job;
 mod keys;
+mod load;
 pub(crate) mod outputs;
+mod partial;
 mod results;
 mod root;
 mod run;
@@ -24,11 +27,13 @@ mod version;
 mod worker;
 
 pub(crate) use apply::{apply, apply_batch};
-pub(crate) use apply_runs::add_run;
+pub(crate) use apply_restore::FORMER_WORKER;
 pub(crate) use definition::Definition;
 pub use directory::Directory;
 pub(crate) use ids::{JobId, Name, TaskRef, WorkerId};
 pub(crate) use job::Job;
+pub(crate) use load::load_chunk;
+pub(crate) use partial::{Partial, Restoring};
 pub use root::State;
 pub(crate) use run::{Progress, Run, Stopping, lock_of};
 pub(crate) use stage::Stage;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use duely_proto::RunId;
-use duely_proto::store::{RunHead, StoredAttempt, StoredCalendar, StoredTask};
+use duely_proto::store::{Restored, RunHead, StoredAttempt, StoredCalendar, StoredTask};
 use duely_proto::v1::Reject;
 use duely_proto::wire::AttemptRef;
 use duely_spec::Days;
@@ -14,6 +14,7 @@ use super::directory::Directory;
 use super::ids::{JobId, Name, TaskRef, WorkerId};
 use super::job::Job;
 use super::keys::Keys;
+use super::partial::Restoring;
 use super::run::Run;
 use super::stage::Stage;
 use super::table::Table;
@@ -45,6 +46,10 @@ pub struct State {
     pub(crate) workers: OrdMap<WorkerId, Worker>,
     /// Refusals from the `submit` topic that are not yet known to be on `rejects`.
     pub(crate) rejects: OrdMap<i64, Arc<Reject>>,
+    pub(crate) restored: Option<Restored>,
+    pub(crate) restoring: Option<Arc<Restoring>>,
+    /// The backup's state, as far as the restore that is under way has brought it.
+    pub(crate) staged: Option<Arc<State>>,
 }
 
 impl State {
@@ -60,6 +65,16 @@ impl State {
     /// The format of the records and snapshots that are written from here on.
     pub fn format(&self) -> u32 {
         self.raised_format.max(duely_proto::formats::FIRST)
+    }
+
+    /// Whether a restore has begun, and has been neither finished nor dropped.
+    pub fn is_restoring(&self) -> bool {
+        self.restoring.is_some()
+    }
+
+    /// The epoch that workers and users see, given that of a barrier. A restore moves it on.
+    pub(crate) fn epoch(&self, of_barrier: u64) -> u64 {
+        of_barrier.saturating_add(self.restored.map_or(0, |restored| restored.epochs))
     }
 
     pub fn directory(&self) -> &Directory {

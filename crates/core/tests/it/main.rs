@@ -4,6 +4,7 @@ mod ahead;
 mod amendments;
 mod attempts;
 mod backfill;
+mod backups;
 mod damage;
 mod declarations;
 mod direct;

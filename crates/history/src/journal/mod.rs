@@ -14,7 +14,7 @@ use duely_backend::Record;
 use duely_proto::RunId;
 use duely_proto::fence::{Fence, Position, Read};
 use duely_proto::frame::FrameError;
-use duely_proto::store::{ItemsAdded, RunEnded, StoredRun, TaskSettled};
+use duely_proto::store::{ItemsAdded, RestoreDropped, RunEnded, StoredRun, TaskSettled};
 use duely_proto::time::SECOND;
 use duely_proto::v1::{AttemptState, AuditEntry, RunState};
 use prost::{DecodeError, Message};
@@ -64,24 +64,57 @@ enum Change {
     Items(ItemsAdded),
     Audit(AuditEntry),
     NamespaceDeleted(Bytes),
+    /// Batches from a backup, each with its time.
+    Restored(Vec<(i64, Vec<Change>)>),
+    /// With the offset from which restored rows came.
+    RestoreDropped(i64),
+}
+
+/// Where a batch's changes come from.
+struct Origin {
+    /// Of the batch in the journal.
+    start: i64,
+    /// The place of the next change in that batch, which orders audit entries.
+    next_entry: i64,
+    /// They happened elsewhere, so no listener hears of them.
+    is_restored: bool,
 }
 
 /// Decodes a whole batch before any of it is applied. Gives its time too.
-fn decode(batch: Vec<u8>) -> Result<(i64, Vec<Change>), DecodeError> {
-    let batch = view::Batch::decode(Bytes::from(batch))?;
-    let changes = batch.events.into_iter().filter_map(|event| event.kind).map(|kind| {
-        Ok(match kind {
-            view::Kind::TaskSettled(body) => Change::Settled(Message::decode(&body[..])?, body),
-            view::Kind::RunEnded(body) => Change::Ended(Message::decode(body.clone())?, body),
-            view::Kind::RunReopened(body) => {
-                Change::Reopened(StoredRun::decode(body)?.head.unwrap_or_default().id)
-            }
-            view::Kind::ItemsAdded(body) => Change::Items(Message::decode(body)?),
-            view::Kind::Audit(body) => Change::Audit(Message::decode(body)?),
-            view::Kind::NamespaceDeleted(name) => Change::NamespaceDeleted(name),
-        })
-    });
+fn decode(
+    batch: Bytes,
+    wanted: fn(&view::Kind) -> bool,
+) -> Result<(i64, Vec<Change>), DecodeError> {
+    let batch = view::Batch::decode(batch)?;
+    let changes =
+        batch.events.into_iter().filter_map(|event| event.kind).filter(wanted).map(|kind| {
+            Ok(match kind {
+                view::Kind::TaskSettled(body) => Change::Settled(Message::decode(&body[..])?, body),
+                view::Kind::RunEnded(body) => Change::Ended(Message::decode(body.clone())?, body),
+                view::Kind::RunReopened(body) => {
+                    Change::Reopened(StoredRun::decode(body)?.head.unwrap_or_default().id)
+                }
+                view::Kind::ItemsAdded(body) => Change::Items(Message::decode(body)?),
+                view::Kind::Audit(body) => Change::Audit(Message::decode(body)?),
+                view::Kind::NamespaceDeleted(name) => Change::NamespaceDeleted(name),
+                view::Kind::RestoreStaged(body) => {
+                    let batches = view::RestoreStaged::decode(body)?.history.into_iter();
+                    Change::Restored(
+                        batches.map(|it| decode(it, is_restorable)).collect::<Result<_, _>>()?,
+                    )
+                }
+                view::Kind::RestoreDropped(body) => {
+                    Change::RestoreDropped(RestoreDropped::decode(body)?.floor)
+                }
+            })
+        });
     Ok((batch.time_us, changes.collect::<Result<_, DecodeError>>()?))
+}
+
+/// A backup only adds rows.
+fn is_restorable(kind: &view::Kind) -> bool {
+    use view::Kind::{Audit, ItemsAdded, RunEnded, TaskSettled};
+    matches!(kind, TaskSettled(_) | RunEnded(_) | ItemsAdded(_) | Audit(_))
 }
 
 /// Whether this could be the whole story of its run, and so share the run's row.
@@ -120,12 +153,14 @@ impl Runs {
     /// `new` says that the record at `offset` has not been read before.
     fn take(&mut self, db: &Connection, read: Read, offset: u64, new: bool) -> Result<(), Fault> {
         let Read::Batch { start, batch } = read else { return Ok(()) };
-        match decode(batch.0) {
+        match decode(batch.0.into(), |_| true) {
             Ok((time, changes)) => {
                 if new && !changes.is_empty() {
                     self.measure(time, &changes);
                 }
-                self.write(db, (start, time), &changes)?;
+                self.mark(db, time, start)?;
+                let mut origin = Origin { start, next_entry: 0, is_restored: false };
+                self.write(db, &mut origin, time, &changes)?;
             }
             Err(error) if new => self.shared.journal.pass_over(offset, &error),
             Err(_) => {}
@@ -133,22 +168,30 @@ impl Runs {
         Ok(())
     }
 
-    fn write(
-        &mut self,
-        db: &Connection,
-        (start, time): (i64, i64),
-        changes: &[Change],
-    ) -> Result<(), Fault> {
+    fn mark(&mut self, db: &Connection, time: i64, start: i64) -> Result<(), Fault> {
         // Marks need only be close together compared with the retention.
         let spacing = (micros(self.shared.settings.run_retention) / 100).clamp(SECOND, 60 * SECOND);
         if time.saturating_sub(self.last_mark) >= spacing {
             rows::mark(db, time, start)?;
             self.last_mark = time;
         }
-        let listened = self.shared.finished.receiver_count() > 0;
+        Ok(())
+    }
+
+    fn write(
+        &mut self,
+        db: &Connection,
+        origin: &mut Origin,
+        time: i64,
+        changes: &[Change],
+    ) -> Result<(), Fault> {
+        let start = origin.start;
+        let listened = !origin.is_restored && self.shared.finished.receiver_count() > 0;
         // Plain successes wait here for the end of their run.
         let mut held = HashMap::<u64, (&TaskSettled, &[u8])>::new();
-        for (change, index) in changes.iter().zip(0..) {
+        for change in changes {
+            let index = origin.next_entry;
+            origin.next_entry += 1;
             match change {
                 Change::Settled(settled, body) => {
                     if let Some(earlier) = held.remove(&settled.run) {
@@ -187,6 +230,17 @@ impl Runs {
                     held.drain().try_for_each(|(_, settled)| self.rows.task(db, time, settled))?;
                     self.rows.seal(db)?;
                     purge::namespace(db, schema::namespace_key(name))?;
+                }
+                Change::Restored(batches) => {
+                    let next_entry = schema::FIRST_RESTORED_ENTRY * (index + 1);
+                    let mut origin = Origin { start, next_entry, is_restored: true };
+                    for (time, changes) in batches {
+                        self.write(db, &mut origin, *time, changes)?;
+                    }
+                }
+                Change::RestoreDropped(floor) => {
+                    self.rows.seal(db)?;
+                    purge::restored(db, *floor)?;
                 }
             }
         }

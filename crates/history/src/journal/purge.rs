@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, OptionalExtension};
 
-use super::schema::zone_ids;
+use super::schema::{FIRST_RESTORED_ENTRY, zone_ids};
 use crate::error::Fault;
 
 /// About how many rows of each table one step deletes.
@@ -33,6 +33,18 @@ pub fn namespace(db: &Connection, key: i64) -> Result<(), Fault> {
     // The attempts of runs that have just expired.
     db.execute("DELETE FROM tasks WHERE namespace = ?", [key])?;
     db.execute("DELETE FROM audit WHERE namespace = ?", [key])?;
+    Ok(())
+}
+
+/// Deletes what a restore that began at `floor` has brought. The partition had no run of its own.
+pub fn restored(db: &Connection, floor: i64) -> Result<(), Fault> {
+    for table in ["runs", "zones", "tasks", "items", "expired"] {
+        db.execute(&format!("DELETE FROM {table}"), [])?;
+    }
+    db.execute(
+        "DELETE FROM audit WHERE offset >= ? AND event >= ?",
+        [floor, FIRST_RESTORED_ENTRY],
+    )?;
     Ok(())
 }
 

@@ -3,6 +3,9 @@
 /// Runs whose ids differ only in this many low bits share a zone.
 pub const ZONE_BITS: u32 = 9;
 
+/// An audit entry whose `event` is this or more came from a backup.
+pub const FIRST_RESTORED_ENTRY: i64 = 1 << 32;
+
 /// `runs` has one index, for jobs. Every other search goes through `zones`, which sums up each
 /// namespace's runs in each stretch of ids, and costs one write a commit instead of one a run.
 ///

@@ -24,7 +24,7 @@ pub struct Page<T, Next> {
     pub next: Option<Next>,
 }
 
-fn decode<M: Message + Default>(row: &Row, column: usize) -> Result<M, Fault> {
+pub(crate) fn decode<M: Message + Default>(row: &Row, column: usize) -> Result<M, Fault> {
     let blob = row.get_ref(column)?.as_blob().map_err(|error| Fault::Damaged(error.to_string()))?;
     Ok(M::decode(blob)?)
 }

@@ -1,5 +1,6 @@
 //! History on the embedded back end, fed with journals that the tests write.
 
+mod backups;
 mod faults;
 mod items;
 mod latency;

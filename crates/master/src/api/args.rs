@@ -85,6 +85,11 @@ impl fmt::Debug for AdminToken {
     }
 }
 
+/// The secret of a new token: 256 random bits.
+pub fn new_secret() -> String {
+    auth::new_secret()
+}
+
 /// What the flags say of access, with their files read.
 pub(super) struct Access {
     /// Callers must show a token.
@@ -134,7 +139,8 @@ impl ApiArgs {
         Ok(exposed)
     }
 
-    pub(crate) fn has_admin_token(&self) -> bool {
+    /// Whether the operator has given an admin token of their own.
+    pub fn has_admin_token(&self) -> bool {
         self.admin_token_file.is_some() || self.admin_token.is_some()
     }
 

@@ -33,8 +33,10 @@ mod peers;
 
 // The methods, by subject, and what they share.
 mod backfill;
+mod backups;
 mod bulk;
 mod check;
+mod exports;
 mod fleet;
 mod history;
 mod jobs;
@@ -46,6 +48,6 @@ mod status;
 mod table;
 mod tenants;
 
-pub use self::args::{AdminToken, ApiArgs};
+pub use self::args::{AdminToken, ApiArgs, new_secret};
 pub use self::auth::Caller;
 pub use self::server::serve;

@@ -12,11 +12,14 @@ use super::endpoint::Endpoint;
 use super::error::{Problem, Result, shortened};
 use super::grpc::{self, Encoded, is_grpc, refuse};
 use super::shared::Api;
-use super::{backfill, body, bulk, check, fleet, jobs, json, logs, revise, runs, status, tenants};
+use super::{
+    backfill, backups, body, bulk, check, fleet, jobs, json, logs, revise, runs, status, tenants,
+};
 
 fn all() -> impl Iterator<Item = &'static dyn Endpoint> {
     let subjects = [
         backfill::METHODS,
+        backups::METHODS,
         bulk::METHODS,
         check::METHODS,
         fleet::METHODS,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use duely_backend::Writer;
 use duely_core::Directory;
 use duely_proto::v1;
 use tokio::sync::{Mutex, Semaphore};
@@ -11,6 +12,7 @@ use tonic::Status;
 
 use super::args::Access;
 use super::error::Result;
+use super::exports::Exports;
 use super::formats::Formats;
 use super::peers::Peers;
 use crate::Master;
@@ -25,6 +27,9 @@ pub(super) struct Api {
     pub access: Access,
     pub peers: Peers,
     pub formats: Formats,
+    pub exports: Exports,
+    /// Kept between the steps of a restore, since a new one is slow to send its first message.
+    pub log_writer: Mutex<Option<Arc<dyn Writer>>>,
     /// A permit for each large request in memory.
     pub large: Arc<Semaphore>,
     /// For each partition: held while finished runs are read in order to change them.
@@ -38,6 +43,8 @@ impl Api {
             access: args.access()?,
             peers: Peers::new(args.trust()?),
             formats: Formats::default(),
+            exports: Exports::default(),
+            log_writer: Mutex::default(),
             large: Arc::new(Semaphore::new(LARGE_AT_ONCE)),
             revising: master.partitions().iter().map(|_| Mutex::new(())).collect(),
             master,

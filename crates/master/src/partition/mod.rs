@@ -38,7 +38,7 @@ use std::time::Duration;
 use duely_backend::{Backend, Error, LeaseId, Offsets};
 use duely_core::{
     Command, Config, Directory, Input, InputTopic, Leader, Node, Now, Refusal, RefusalKind, Reply,
-    State,
+    Snapshot, State,
 };
 use duely_history::History;
 use duely_proto::fence::Hole;
@@ -214,6 +214,11 @@ impl Partition {
             // The master is exiting, and its callers are about to be dropped.
             None => std::future::pending().await,
         }
+    }
+
+    /// The committed state. On a leader it is up to a second old.
+    pub(crate) async fn snapshot(&self) -> Option<Snapshot> {
+        self.0.peek(Node::snapshot).await.flatten()
     }
 
     /// This master's index of finished runs and logs.

@@ -243,7 +243,7 @@ impl Scheduler {
         let (actor, command, from) = match self.receivers.calls.try_recv().ok()? {
             Call::Command { actor, command, from } => (actor, *command, from),
             Call::Inspect { look, from } => {
-                let Some(leader) = self.node.leader() else {
+                let Some(leader) = self.node.leader().filter(|it| !it.must_hand_over()) else {
                     let _ = from.reply.send(Err(Refusal::not_leader()));
                     return Some(());
                 };
@@ -275,11 +275,11 @@ impl Scheduler {
             node.last_leader().filter(|it| leading || it.address != shared.host.me.address);
         let unchanged = {
             let known = shared.leadership.borrow();
-            (known.epoch, known.leading) == (position.epoch, leading)
+            (known.epoch, known.leading) == (node.epoch(), leading)
         };
         if !unchanged {
             let leader = leader.cloned();
-            shared.leadership.send_replace(Leadership { leader, epoch: position.epoch, leading });
+            shared.leadership.send_replace(Leadership { leader, epoch: node.epoch(), leading });
         }
         if *shared.hole.borrow() != node.hole() {
             shared.hole.send_replace(node.hole());

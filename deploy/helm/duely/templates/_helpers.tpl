@@ -6,6 +6,11 @@
 {{ include "duely.fullname" . }}.{{ .Release.Namespace }}.svc
 {{- end }}
 
+{{/* The Service of direct workers. */}}
+{{- define "duely.gatewayHost" -}}
+{{ include "duely.fullname" . }}-gateway.{{ .Release.Namespace }}.svc
+{{- end }}
+
 {{/* Tells this release's series from another's in Prometheus. */}}
 {{- define "duely.releaseLabel" -}}
 {{ printf "%s.%s" .Release.Name .Release.Namespace | trunc 63 | trimAll "-." }}
@@ -42,6 +47,7 @@ app.kubernetes.io/component: worker
 {{- end }}
 {{- $_ := set $pool $field $value }}
 {{- end }}
+{{- $_ := set $pool "direct" (or $pool.direct $.Values.serve.enabled) }}
 {{- $_ := set $pool "name" (printf "%s-worker-%s" (include "duely.fullname" $) ($key | lower | replace "_" "-") | trunc 63 | trimSuffix "-") }}
 {{- $pools = append $pools $pool }}
 {{- end }}
@@ -64,14 +70,22 @@ app.kubernetes.io/component: worker
     secretKeyRef: {name: {{ .secret | quote }}, key: {{ .key }}}
 {{- end }}
 
-{{/* What masters and workers share. Takes `root`, and the role's `kafka` and `etcd` Secrets. */}}
+{{/* What masters and all workers share. */}}
 {{- define "duely.env" -}}
-{{- $values := .root.Values -}}
 - name: DUELY_NAME
   valueFrom:
     fieldRef: {fieldPath: metadata.name}
+- {name: DUELY_LOG_FORMAT, value: {{ .Values.logFormat | quote }}}
+{{- if .Values.tls.secret }}
+- {name: DUELY_TLS_CA, value: /etc/duely/tls/ca.crt}
+- {name: DUELY_TLS_NAME, value: {{ include "duely.serviceHost" . }}}
+{{- end }}
+{{- end }}
+
+{{/* How to reach Kafka and etcd. Takes `root`, and the role's `kafka` and `etcd` Secrets. */}}
+{{- define "duely.backendEnv" -}}
+{{- $values := .root.Values -}}
 - {name: DUELY_CLUSTER, value: {{ $values.cluster | quote }}}
-- {name: DUELY_LOG_FORMAT, value: {{ $values.logFormat | quote }}}
 - {name: DUELY_ETCD, value: {{ join "," $values.etcd.urls | quote }}}
 - {name: DUELY_KAFKA, value: {{ join "," $values.kafka.brokers | quote }}}
 {{- if $values.kafka.tls }}
@@ -82,10 +96,6 @@ app.kubernetes.io/component: worker
 {{- end }}
 {{- if $values.etcd.caSecret }}
 - {name: DUELY_ETCD_CA, value: /etc/duely/etcd/ca.crt}
-{{- end }}
-{{- if $values.tls.secret }}
-- {name: DUELY_TLS_CA, value: /etc/duely/tls/ca.crt}
-- {name: DUELY_TLS_NAME, value: {{ include "duely.serviceHost" .root }}}
 {{- end }}
 {{- with $values.kafka.tokenCommand }}
 - {name: DUELY_KAFKA_TOKEN_COMMAND, value: {{ . | quote }}}
@@ -108,11 +118,53 @@ app.kubernetes.io/component: worker
 {{- end }}
 {{- end }}
 
-{{/* The Secrets that are mounted under /etc/duely, as a JSON object by directory. */}}
-{{- define "duely.mounted" -}}
-{{- toJson (dict "kafka" .Values.kafka.caSecret "etcd" .Values.etcd.caSecret "tls" .Values.tls.secret) }}
+{{/* A pool's settings, as a JSON list of flags without their dashes. Takes `root` and `pool`. */}}
+{{- define "duely.workerFlags" -}}
+{{- $values := .root.Values }}
+{{- $pool := .pool }}
+{{- $callback := printf "%s://%s:%v" (ternary "http" "https" (empty $values.tls.secret)) (include "duely.serviceHost" .root) $values.master.port }}
+{{- $flags := list
+  (printf "listen=0.0.0.0:%d" (int $pool.port))
+  (printf "namespace=%v" $pool.namespace)
+  (printf "queue=%v" $pool.queue)
+  (printf "slots=%d" (int $pool.slots))
+  (printf "fast-slots=%d" (int $pool.fastSlots))
+  (printf "drain-timeout=%ds" (int $pool.drainTimeoutSeconds))
+  (printf "callback-url=%s" $callback)
+}}
+{{- if $pool.allowShell }}
+{{- $flags = append $flags "allow-shell" }}
+{{- end }}
+{{- if $pool.serviceAccountName }}
+{{- $flags = append $flags "pass-env=KUBERNETES_*" }}
+{{- end }}
+{{- if $pool.jobSecrets }}
+{{- $flags = append $flags "secrets-dir=/etc/duely/secrets" }}
+{{- end }}
+{{- $labels := list }}
+{{- range $key, $value := $pool.labels }}
+{{- $labels = append $labels (printf "%s=%v" $key $value) }}
+{{- end }}
+{{- with $labels }}
+{{- $flags = append $flags (printf "label=%s" (join "," .)) }}
+{{- end }}
+{{- with $pool.httpAllow }}
+{{- $flags = append $flags (printf "http-allow=%s" (join "," .)) }}
+{{- end }}
+{{- toJson $flags }}
 {{- end }}
 
+{{/*
+The Secrets that are mounted under /etc/duely, as a JSON object by directory. Takes `root`, and
+`backend`: whether the pod reaches Kafka and etcd.
+*/}}
+{{- define "duely.mounted" -}}
+{{- $values := .root.Values }}
+{{- $backend := dict "kafka" $values.kafka.caSecret "etcd" $values.etcd.caSecret }}
+{{- toJson (merge (dict "tls" $values.tls.secret) (ternary $backend dict .backend)) }}
+{{- end }}
+
+{{/* Takes what `duely.mounted` does. */}}
 {{- define "duely.mounts" -}}
 - {name: tmp, mountPath: /tmp}
 {{- range $name, $secret := include "duely.mounted" . | fromJson }}
@@ -122,9 +174,9 @@ app.kubernetes.io/component: worker
 {{- end }}
 {{- end }}
 
-{{/* Takes `root`, and `serves`: whether the pod gets the TLS key as well as the authorities. */}}
+{{/* Also takes `serves`: whether the pod gets the TLS key as well as the authorities. */}}
 {{- define "duely.volumes" -}}
-{{- range $name, $secret := include "duely.mounted" .root | fromJson }}
+{{- range $name, $secret := include "duely.mounted" . | fromJson }}
 {{- if $secret }}
 - name: {{ $name }}
   secret:
@@ -170,11 +222,12 @@ tolerations: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
 
-{{/* Takes `root`, `role` and the probes' `scheme`. */}}
+{{/* Takes `root`, `role` and the probes' `scheme`, which is empty for no probes. */}}
 {{- define "duely.container" -}}
 imagePullPolicy: {{ .root.Values.image.pullPolicy }}
 ports:
   - {name: http, containerPort: {{ .role.port }}}
+{{- if .scheme }}
 # Loading a large snapshot takes a while.
 startupProbe:
   httpGet: {path: /healthz, port: http, scheme: {{ .scheme }}}
@@ -188,6 +241,7 @@ readinessProbe:
   httpGet: {path: /readyz, port: http, scheme: {{ .scheme }}}
   periodSeconds: 5
   timeoutSeconds: 3
+{{- end }}
 resources: {{- toYaml .role.resources | nindent 2 }}
 securityContext:
   allowPrivilegeEscalation: false

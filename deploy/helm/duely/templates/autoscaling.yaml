@@ -1,6 +1,7 @@
 {{- /*
 Lag alone would scale away workers that are busy with long jobs, since they show none. So both forms
-take the greater of lag and the leader's demand: (backlog + running) / slots.
+take the greater of lag and the leader's demand: (backlog + running) / slots. A direct worker
+reads no topic and has no lag of its own to report, so its HPA goes by demand alone.
 */}}
 {{- $scaling := .Values.autoscaling }}
 {{- if not (has $scaling.mode (list "hpa" "keda" "none")) }}
@@ -20,10 +21,12 @@ spec:
   minReplicas: {{ $pool.minReplicas }}
   maxReplicas: {{ $pool.maxReplicas }}
   metrics:
+    {{- if not $pool.direct }}
     - type: Pods
       pods:
         metric: {name: kafka_consumer_lag}
         target: {type: AverageValue, averageValue: {{ int $pool.lagTarget | quote }}}
+    {{- end }}
     - type: External
       external:
         metric:
@@ -53,6 +56,7 @@ spec:
       behavior:
         scaleDown: {stabilizationWindowSeconds: {{ $scaling.scaleDownStabilizationSeconds }}}
   triggers:
+    {{- if not $.Values.serve.enabled }}
     - type: kafka
       metadata:
         bootstrapServers: {{ join "," $.Values.kafka.brokers | quote }}
@@ -66,6 +70,7 @@ spec:
       {{- with $scaling.keda.kafkaAuthentication }}
       authenticationRef: {name: {{ . | quote }}}
       {{- end }}
+    {{- end }}
     - type: prometheus
       metadata:
         serverAddress: {{ $scaling.keda.prometheusAddress | quote }}

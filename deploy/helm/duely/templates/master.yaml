@@ -2,20 +2,38 @@
 {{- $labels := include "duely.masterSelector" . }}
 {{- $host := include "duely.serviceHost" . }}
 {{- $master := .Values.master }}
+{{- $serve := .Values.serve.enabled }}
+{{- $secrets := dict "root" . "backend" (not $serve) "serves" true }}
 {{- /* A queue's topic needs a Kafka partition for each worker, and one surging in a rollout. */}}
 {{- $partitions := 24 }}
 {{- range include "duely.pools" . | fromJsonArray }}
 {{- $partitions = max $partitions (add1 .maxReplicas) (add1 .replicas) }}
 {{- end }}
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ ternary "StatefulSet" "Deployment" $serve }}
 metadata:
   name: {{ $name }}-master
   labels: {{- $labels | nindent 4 }}
 spec:
+  {{- if $serve }}
+  replicas: 1
+  serviceName: {{ $name }}
+  # Otherwise a pod that never becomes ready would hold up the upgrade that mends it.
+  podManagementPolicy: Parallel
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with .Values.serve.storageClassName }}
+        storageClassName: {{ . | quote }}
+        {{- end }}
+        resources:
+          requests: {storage: {{ $master.dataSize }}}
+  {{- else }}
   replicas: {{ $master.replicas }}
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  {{- end }}
   selector:
     matchLabels: {{- $labels | nindent 6 }}
   template:
@@ -27,19 +45,23 @@ spec:
       containers:
         - name: master
           image: {{ include "duely.image" . | quote }}
-          command: [duely-master]
+          command: {{ ternary "[duely, serve]" "[duely-master]" $serve }}
           args:
             - --listen=0.0.0.0:{{ $master.port }}
             - --advertise=$(POD_IP)
             - --data-dir=/var/lib/duely
             - --partitions={{ $master.partitions }}
+            {{- if $serve }}
+            - --slots=0
+            {{- else }}
             - --dispatch-partitions={{ $partitions }}
             {{- with include "duely.replication" . }}
             - --replication={{ . }}
             {{- end }}
+            {{- end }}
             - --history-retention={{ $master.historyRetention }}
             - --log-retention={{ $master.logRetention }}
-            {{- range concat (list $name (printf "%s.%s" $name .Release.Namespace) $host (printf "%s.cluster.local" $host)) $master.allowedHosts }}
+            {{- range concat (list $name (printf "%s.%s" $name .Release.Namespace) $host (printf "%s.cluster.local" $host) (include "duely.gatewayHost" .)) $master.allowedHosts }}
             - {{ printf "--allowed-host=%s" . | quote }}
             {{- end }}
             {{- if .Values.tls.secret }}
@@ -58,7 +80,10 @@ spec:
             - name: POD_IP
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
-            {{- include "duely.env" (dict "root" . "kafka" .Values.kafka.credentialsSecret "etcd" .Values.etcd.credentialsSecret) | nindent 12 }}
+            {{- include "duely.env" . | nindent 12 }}
+            {{- if not $serve }}
+            {{- include "duely.backendEnv" (dict "root" . "kafka" .Values.kafka.credentialsSecret "etcd" .Values.etcd.credentialsSecret) | nindent 12 }}
+            {{- end }}
             {{- if not .Values.auth.insecure }}
             {{- $secret := required "auth.adminTokenSecret: name a Secret, or set auth.insecure" .Values.auth.adminTokenSecret }}
             {{- include "duely.secretEnv" (dict "name" "DUELY_ADMIN_TOKEN" "secret" $secret "key" "token") | nindent 12 }}
@@ -72,13 +97,15 @@ spec:
           {{- include "duely.container" (dict "root" . "role" $master "scheme" (ternary "HTTP" "HTTPS" (empty .Values.tls.secret))) | nindent 10 }}
           volumeMounts:
             - {name: data, mountPath: /var/lib/duely}
-            {{- include "duely.mounts" . | nindent 12 }}
+            {{- include "duely.mounts" $secrets | nindent 12 }}
       volumes:
+        {{- if not $serve }}
         - name: data
           emptyDir: {sizeLimit: {{ $master.dataSize }}}
+        {{- end }}
         - name: tmp
           emptyDir: {}
-        {{- include "duely.volumes" (dict "root" . "serves" true) | trim | nindent 8 }}
+        {{- include "duely.volumes" $secrets | trim | nindent 8 }}
 ---
 apiVersion: v1
 kind: Service
@@ -89,5 +116,19 @@ spec:
   selector: {{- $labels | nindent 4 }}
   ports:
     - {name: http, port: {{ $master.port }}, targetPort: http}
+---
+# For direct workers. An outage of Kafka or etcd makes every master unready, and a worker that then
+# reached none would stop its attempts.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $name }}-gateway
+  labels: {{- $labels | nindent 4 }}
+spec:
+  publishNotReadyAddresses: true
+  selector: {{- $labels | nindent 4 }}
+  ports:
+    # Under the name `http`, Prometheus would read each master twice.
+    - {name: grpc, port: {{ $master.port }}, targetPort: http}
 ---
 {{ include "duely.disruptionBudget" (dict "name" (printf "%s-master" $name) "labels" $labels) }}

@@ -1,8 +1,9 @@
-{{- $callback := printf "%s://%s:%v" (ternary "http" "https" (empty .Values.tls.secret)) (include "duely.serviceHost" .) .Values.master.port }}
+{{- $gateway := printf "%s://%s:%v" (ternary "http" "https" (empty .Values.tls.secret)) (include "duely.gatewayHost" .) .Values.master.port }}
 {{- $kafka := .Values.kafka.workerCredentialsSecret | default .Values.kafka.credentialsSecret }}
 {{- $etcd := .Values.etcd.workerCredentialsSecret | default .Values.etcd.credentialsSecret }}
 {{- range $pool := include "duely.pools" . | fromJsonArray }}
 {{- $labels := printf "%s\nduely/pool: %s" (include "duely.workerSelector" $) $pool.name }}
+{{- $secrets := dict "root" $ "backend" (not $pool.direct) "serves" false }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -31,43 +32,36 @@ spec:
         - name: worker
           image: {{ $pool.image | default (include "duely.image" $) | quote }}
           command: {{ toJson $pool.command }}
+          {{- $flags := include "duely.workerFlags" (dict "root" $ "pool" $pool) | fromJsonArray }}
+          {{- if or $pool.extraArgs (not $pool.direct) }}
           args:
-            - --listen=0.0.0.0:{{ $pool.port }}
-            - --namespace={{ $pool.namespace }}
-            - --queue={{ $pool.queue }}
-            - --slots={{ int $pool.slots }}
-            - --fast-slots={{ int $pool.fastSlots }}
-            - --drain-timeout={{ int $pool.drainTimeoutSeconds }}s
-            - --callback-url={{ $callback }}
-            {{- if $pool.allowShell }}
-            - --allow-shell
-            {{- end }}
-            {{- if $pool.serviceAccountName }}
-            - --pass-env=KUBERNETES_*
-            {{- end }}
-            {{- if $pool.jobSecrets }}
-            - --secrets-dir=/etc/duely/secrets
-            {{- end }}
-            {{- range $key, $value := $pool.labels }}
-            - {{ printf "--label=%s=%v" $key $value | quote }}
-            {{- end }}
-            {{- range $pool.httpAllow }}
-            - {{ printf "--http-allow=%s" . | quote }}
+            {{- range ternary list $flags $pool.direct }}
+            - {{ printf "--%s" . | quote }}
             {{- end }}
             {{- range $pool.extraArgs }}
             - {{ . | quote }}
             {{- end }}
+          {{- end }}
           env:
-            {{- include "duely.env" (dict "root" $ "kafka" $kafka "etcd" $etcd) | nindent 12 }}
+            {{- include "duely.env" $ | nindent 12 }}
+            {{- if $pool.direct }}
+            - {name: DUELY_SERVER, value: {{ $gateway | quote }}}
+            {{- range $flags }}
+            {{- $flag := splitn "=" 2 . }}
+            - {name: DUELY_{{ $flag._0 | upper | replace "-" "_" }}, value: {{ $flag._1 | default "true" | quote }}}
+            {{- end }}
+            {{- else }}
+            {{- include "duely.backendEnv" (dict "root" $ "kafka" $kafka "etcd" $etcd) | nindent 12 }}
+            {{- end }}
             {{- if not $.Values.auth.insecure }}
             {{- include "duely.secretEnv" (dict "name" "DUELY_TOKEN" "secret" $pool.tokenSecret "key" "token") | nindent 12 }}
             {{- end }}
             {{- with $pool.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          {{- include "duely.container" (dict "root" $ "role" $pool "scheme" "HTTP") | nindent 10 }}
+          {{- include "duely.container" (dict "root" $ "role" $pool "scheme" (ternary "HTTP" "" $pool.probes)) | nindent 10 }}
           volumeMounts:
-            {{- include "duely.mounts" $ | nindent 12 }}
+            {{- include "duely.mounts" $secrets | nindent 12 }}
             {{- if $pool.jobSecrets }}
             - {name: secrets, mountPath: /etc/duely/secrets, readOnly: true}
             {{- end }}
@@ -78,7 +72,7 @@ spec:
         - name: secrets
           secret: {secretName: {{ . | quote }}}
         {{- end }}
-        {{- include "duely.volumes" (dict "root" $ "serves" false) | trim | nindent 8 }}
+        {{- include "duely.volumes" $secrets | trim | nindent 8 }}
 ---
 {{ include "duely.disruptionBudget" (dict "name" $pool.name "labels" $labels) }}
 {{- end }}

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use duely_harness::{Cluster, PATIENCE, eventually};
 
-fn files(dir: &Path) -> Vec<PathBuf> {
+pub fn files(dir: &Path) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
     paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
 }

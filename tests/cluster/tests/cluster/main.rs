@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod backups;
 mod batch_results;
 mod bulk;
 mod catch_up;
@@ -42,6 +43,7 @@ mod recovery;
 mod run_life;
 mod schedules;
 mod sdk;
+mod serve;
 mod spread;
 mod steps;
 mod ticks;

@@ -26,6 +26,8 @@ pub struct Mark {
 pub trait Work {
     /// Starts masters `m1..` and shell workers `w1..`, and waits until the leader knows them all.
     fn staffed(self, masters: usize, workers: usize, slots: u32) -> Self;
+    /// Writes the scripts `hold` and `span`.
+    fn write_scripts(&self);
     /// Starts a shell worker, without waiting.
     fn hire(&self, name: &str, slots: u32, extra: &[&str]) -> Node;
     /// Waits until exactly this many workers are ready.
@@ -58,8 +60,7 @@ pub trait Work {
 
 impl Work for Cluster {
     fn staffed(self, masters: usize, workers: usize, slots: u32) -> Self {
-        self.write("hold", HOLD);
-        self.write("span", SPAN);
+        self.write_scripts();
         for number in 1..=masters {
             self.master(&format!("m{number}"), &[]);
         }
@@ -68,6 +69,11 @@ impl Work for Cluster {
         }
         self.wait_workers(workers);
         self
+    }
+
+    fn write_scripts(&self) {
+        self.write("hold", HOLD);
+        self.write("span", SPAN);
     }
 
     fn hire(&self, name: &str, slots: u32, extra: &[&str]) -> Node {

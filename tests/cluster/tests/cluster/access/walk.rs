@@ -57,6 +57,7 @@ impl Method {
             _ if !self.path.starts_with("duely.v1.") => Least::Worker,
             "HeartbeatAttempt" | "CompleteAttempt" => Least::AttemptToken,
             "ListAudit" => Least::Admin,
+            "Backup" | "Restore" => Least::ClusterAdmin,
             "ListNamespaces" | "JobHistory" | "CheckJobs" | "Why" | "WhoAmI" => Least::Viewer,
             name if name.contains("Token") || name.contains("Namespace") => Least::ClusterAdmin,
             name if name.starts_with("List") || name.starts_with("Get") => Least::Viewer,

@@ -26,6 +26,7 @@ fn the_chart_passes_strict_validation_and_its_pods_run_a_job() {
     the_plain_manifests_apply(&server);
     every_option_applies(&server);
     the_pods_run_a_job(&cluster, &server);
+    one_server_and_its_direct_workers_run_a_job(&server);
     a_job_in_its_own_pod_outlives_its_worker(&server);
 }
 
@@ -68,7 +69,7 @@ fn every_option_applies(server: &ApiServer) {
         "image": {"pullSecrets": ["pull"]},
         "kafka": secured, "etcd": secured, "tls": {"secret": "tls"},
         "master": {"alertWebhookSecret": "hook", "allowedHosts": ["*.example.com"], "nodeSelector": {"a": "b"}},
-        "workers": {"Video_2": {"maxReplicas": 50, "serviceAccountName": "jobs", "labels": {"gpu": true}, "httpAllow": ["*.example.com"], "tolerations": [{"operator": "Exists"}]}},
+        "workers": {"Video_2": {"maxReplicas": 50, "serviceAccountName": "jobs", "labels": {"gpu": true}, "httpAllow": ["*.example.com"], "tolerations": [{"operator": "Exists"}]}, "app": {"direct": true, "probes": false}},
         "autoscaling": {"mode": "keda", "keda": {"kafkaAuthentication": "kafka"}},
         "serviceMonitor": {"tokenSecret": "viewer"},
         "networkPolicy": {"workerEgress": [{"to": [{"namespaceSelector": {}}]}]},
@@ -82,21 +83,32 @@ fn every_option_applies(server: &ApiServer) {
         &named(&objects, "Deployment", "duely-master").unwrap()["spec"]["template"]["spec"];
     assert!(list(&master["containers"][0]["args"]).contains(&json!("--dispatch-partitions=51")));
 
+    let direct = named(&objects, "Deployment", "duely-worker-app").unwrap().to_string();
+    assert!(direct.contains("https://duely-gateway.duely.svc:7420"), "{direct}");
+    assert!(["KAFKA", "ETCD", "/etc/duely/kafka", "Probe"].iter().all(|it| !direct.contains(it)));
+    let lists_unready =
+        |name| &named(&objects, "Service", name).unwrap()["spec"]["publishNotReadyAddresses"];
+    assert_eq!(["duely-gateway", "duely"].map(lists_unready), [&json!(true), &Value::Null]);
+
     values["workers"]["Video_2"]["slot"] = json!(1);
     assert!(render(&values).fails(1).contains("workers.Video_2.slot: there is no such setting"));
 }
 
-/// The certificate does not name the address that the masters advertise, as in a real cluster.
-fn the_pods_run_a_job(cluster: &Cluster, server: &ApiServer) {
-    let certificates = Certificates::for_names("DNS:duely.duely.svc,DNS:localhost");
+fn secrets(certificates: &Certificates) -> Secrets {
     let read = |path: String| std::fs::read_to_string(path).unwrap();
-    let mut secrets = Secrets::from([
+    Secrets::from([
         (("duely-admin", "token"), ADMIN.into()),
         (("tls", "ca.crt"), read(certificates.ca())),
         (("tls", "tls.crt"), read(certificates.cert())),
         (("tls", "tls.key"), read(certificates.key())),
         (("jobs", "GREETING"), "hello".into()),
-    ]);
+    ])
+}
+
+/// The certificate does not name the address that the masters advertise, as in a real cluster.
+fn the_pods_run_a_job(cluster: &Cluster, server: &ApiServer) {
+    let certificates = Certificates::for_names("DNS:duely.duely.svc,DNS:localhost");
+    let mut secrets = secrets(&certificates);
     let ports = [(); 3].map(|()| free_port());
     let deployment = |name: &str, master_port: u16| {
         let values = json!({
@@ -149,6 +161,51 @@ fn the_pods_run_a_job(cluster: &Cluster, server: &ApiServer) {
     assert_eq!(cluster.lines("out"), ["hello", "hello"]);
     worker.term();
     assert!(worker.wait().success());
+}
+
+fn one_server_and_its_direct_workers_run_a_job(server: &ApiServer) {
+    let cluster = Cluster::embedded();
+    let certificates = Certificates::for_names("DNS:duely.duely.svc,DNS:localhost");
+    let (mut secrets, ports) = (secrets(&certificates), [free_port(), free_port()]);
+    let values = json!({
+        "serve": {"enabled": true, "storageClassName": "fast"},
+        "tls": {"secret": "tls"},
+        "master": {"port": ports[0]},
+        "workers": {"default": {"port": ports[1], "allowShell": true, "jobSecrets": "jobs", "slots": 3, "labels": {"a": 1, "b": "x=y"}}},
+    });
+    let manifests = render(&values).ok().replace("duely-gateway.duely.svc:", "127.0.0.1:");
+    assert!(
+        !manifests.to_lowercase().contains("duely_kafka") && !manifests.contains("consumer_lag")
+    );
+    let objects: Value = serde_json::from_str(&server.apply(&manifests).ok()).unwrap();
+    assert!(named(&objects, "Deployment", "duely-master").is_none());
+    let set = named(&objects, "StatefulSet", "duely-master").unwrap();
+    let serving = start_pod(&cluster, set, "master-0", &secrets);
+
+    cluster.set_env("DUELY_TOKEN", ADMIN);
+    cluster.set_env("DUELY_TLS_CA", &certificates.ca());
+    let address = format!("https://localhost:{}", ports[0]);
+    let duely = |args: &[&str]| cluster.try_json(&[args, &["--server", &address]].concat());
+    cluster.write(
+        "job.yaml",
+        "{name: greet, secrets: [GREETING], run: {shell: echo $GREETING >> out}}",
+    );
+    eventually("the server to take a job", PATIENCE, || duely(&["apply", "-f", "job.yaml"]));
+    let token = duely(&["token", "create", "pods", "--role", "worker"]).unwrap();
+    secrets.insert(("duely-worker", "token"), text(&token["secret"]).into());
+
+    // Its volume holds the job and the token.
+    serving.restart();
+    let pool = named(&objects, "Deployment", "duely-worker-default").unwrap();
+    let _worker = start_pod(&cluster, pool, "worker-0", &secrets);
+    eventually("the worker to be ready", PATIENCE, || {
+        http::get(&format!("http://127.0.0.1:{}/readyz", ports[1])).is_ok_and(|it| it.status == 200)
+    });
+    duely(&["run", "greet", "--wait"]).unwrap();
+    assert_eq!(cluster.lines("out"), ["hello"]);
+    let workers = duely(&["workers"]).unwrap();
+    let seen = list(&workers).iter().map(|it| json!([it["name"], it["slots"], it["labels"]]));
+    assert_eq!(seen.collect::<Vec<_>>(), [json!(["worker-0", 3, {"a": "1", "b": "x=y"}])]);
 }
 
 fn a_job_in_its_own_pod_outlives_its_worker(server: &ApiServer) {

@@ -107,7 +107,7 @@ fn open_kind(group: &str, version: &str, kind: &str) -> Value {
 /// Secrets, by name and key.
 pub type Secrets = BTreeMap<(&'static str, &'static str), String>;
 
-/// Starts a Deployment's container with its own arguments and environment, and nothing else. Its
+/// Starts a workload's container with its own arguments and environment, and nothing else. Its
 /// volumes are directories of the test, and the paths into them are rewritten to match.
 pub fn start_pod(cluster: &Cluster, deployment: &Value, name: &str, secrets: &Secrets) -> Process {
     let pod = &deployment["spec"]["template"]["spec"];
@@ -115,6 +115,8 @@ pub fn start_pod(cluster: &Cluster, deployment: &Value, name: &str, secrets: &Se
     let mut paths = Vec::new();
     for mount in list(&container["volumeMounts"]) {
         let volume = list(&pod["volumes"]).iter().find(|volume| volume["name"] == mount["name"]);
+        let mut claims = list(&deployment["spec"]["volumeClaimTemplates"]).iter();
+        let volume = volume.or(claims.find(|claim| claim["metadata"]["name"] == mount["name"]));
         let (secret, dir) = (
             &volume.expect("the mount's volume")["secret"],
             format!("{name}/{}", text(&mount["name"])),
@@ -155,6 +157,7 @@ pub fn start_pod(cluster: &Cluster, deployment: &Value, name: &str, secrets: &Se
             .fold(place(text(arg)), |arg, (name, value)| arg.replace(&format!("$({name})"), value))
     };
     let mut command = Command::new(binary(text(&container["command"][0])));
+    command.args(list(&container["command"])[1..].iter().map(text));
     command.args(list(&container["args"]).iter().map(expand)).current_dir(cluster.dir());
     command.env_clear().env("PATH", "/usr/bin:/bin").envs(env);
     Process::spawn(name, command, cluster.dir())
