@@ -1,0 +1,133 @@
+"""Runs every test once for each sample, in a namespace of its own."""
+
+import contextlib
+import itertools
+import shlex
+from pathlib import Path
+
+import pytest
+
+from harness import servers
+from harness.api import Api
+from harness.gateway import Gateway
+from harness.process import Ports
+from harness.proxy import Proxy
+from harness.sample import Sample, Trace
+
+LOG_LINES = 40
+
+
+def pytest_addoption(parser):
+    parser.addoption("--programs", help="the directory with duely and duely-master")
+    parser.addoption(
+        "--sample",
+        action="append",
+        default=[],
+        metavar="NAME=COMMAND",
+        help="a sample worker to test; may be repeated",
+    )
+
+
+def pytest_configure(config):
+    samples = config.getoption("--sample")
+    if not config.getoption("--programs"):
+        raise pytest.UsageError("--programs: give the directory with duely and duely-master")
+    if not samples or not all("=" in sample for sample in samples):
+        raise pytest.UsageError("--sample: give at least one, as NAME=COMMAND")
+
+
+def pytest_generate_tests(metafunc):
+    samples = dict(sample.split("=", 1) for sample in metafunc.config.getoption("--sample"))
+    metafunc.parametrize("command", map(shlex.split, samples.values()), ids=list(samples))
+
+
+@pytest.fixture(scope="session")
+def programs(pytestconfig):
+    return Path(pytestconfig.getoption("--programs")).resolve()
+
+
+@pytest.fixture(scope="session")
+def ports():
+    with Ports() as ports:
+        yield ports
+
+
+@pytest.fixture(scope="session")
+def shared_server(programs, ports, tmp_path_factory):
+    server = servers.dev(programs, tmp_path_factory.mktemp("server"), Api(ports.address()))
+    try:
+        server.wait_leader()
+        yield server
+    finally:
+        server.kill()
+
+
+@pytest.fixture
+def api(shared_server):
+    return shared_server.new_namespace()
+
+
+@pytest.fixture
+def own():
+    """Makes a process the test's own: it is killed afterwards, and a failure shows its log."""
+    processes = []
+
+    def own(process):
+        processes.append(process)
+        return process
+
+    yield own
+    for process in processes:
+        process.kill()
+        print(f"---- end of {process.log_path}", *process.log().splitlines()[-LOG_LINES:], sep="\n")
+
+
+@pytest.fixture
+def launch(command, ports, tmp_path, own):
+    """Starts a sample with these variables, and does not wait."""
+    numbers = itertools.count(1)
+
+    def launch(**env):
+        defaults = {"DUELY_NAME": f"w{next(numbers)}", "DUELY_LISTEN": ports.address()}
+        return own(Sample(command, tmp_path, {"DUELY_SLOTS": "4", **defaults, **env}))
+
+    return launch
+
+
+@pytest.fixture
+def join(api, launch):
+    """Starts a sample in the test's namespace, and waits until it is healthy."""
+
+    def join(**env):
+        sample = launch(**{"DUELY_SERVER": api.address, "DUELY_NAMESPACE": api.namespace, **env})
+        sample.wait_healthy()
+        return sample
+
+    return join
+
+
+@pytest.fixture
+def worker(join):
+    return join()
+
+
+@pytest.fixture
+def proxy(api):
+    with contextlib.closing(Proxy(api.address)) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def gateway():
+    with contextlib.closing(Gateway()) as gateway:
+        yield gateway
+
+
+@pytest.fixture
+def trace(tmp_path):
+    return Trace(tmp_path / "trace")
+
+
+@pytest.fixture
+def other_trace(tmp_path):
+    return Trace(tmp_path / "other-trace")

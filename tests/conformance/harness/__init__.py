@@ -1,0 +1,1 @@
+"""Servers, sample workers and faults for the conformance tests."""

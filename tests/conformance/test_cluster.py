@@ -1,0 +1,43 @@
+"""Masters die under a sample, on real etcd and Kafka."""
+
+import time
+
+from harness import servers
+from harness.api import attempt_states
+from harness.waiting import eventually
+
+
+def test_handlers_keep_their_locks_through_the_death_of_each_master(
+    programs, ports, tmp_path, own, launch, trace, other_trace
+):
+    cluster = servers.unique_name()
+    first = own(servers.master(programs, tmp_path, cluster, "m1", ports.address()))
+    first.wait_leader()
+    second = own(servers.master(programs, tmp_path, cluster, "m2", ports.address()))
+    second.wait_leader()
+    worker = launch(DUELY_SERVER=f"{first.api.address},{second.api.address}")
+    first.api.define("locked", run={"handler": "hold"}, lock="ledger")
+    runs = [
+        first.api.submit("locked", trace.input()),
+        first.api.start("hold", other_trace.input(lock="stock")),
+    ]
+    trace.wait("started")
+    other_trace.wait("started", "locked")
+
+    # Whichever master the worker began with, the second to die holds its stream.
+    for dying, heir in [(first, second), (second, first)]:
+        dying.kill()
+        eventually(f"{heir.name} to lead", lambda heir=heir: heir.api.leader() == heir.name)
+        assert heir.api.result(heir.api.start("echo", heir.name)) == heir.name
+        dying.restart()
+        dying.wait_leader()
+
+    # Longer than a lock may go unconfirmed.
+    time.sleep(3)
+    assert worker.is_healthy()
+    trace.go()
+    other_trace.go()
+    for run in runs:
+        assert attempt_states(first.api.wait(run, "succeeded")) == ["succeeded"]
+    assert trace.events() == ["started", "done"]
+    assert other_trace.events() == ["started", "locked", "done"]

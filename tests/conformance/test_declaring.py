@@ -1,0 +1,56 @@
+"""Jobs that the sample's code declares."""
+
+import json
+
+import pytest
+
+from harness.waiting import eventually
+
+
+@pytest.fixture
+def declare(api, launch):
+    def declare(job, **env):
+        place = {"DUELY_SERVER": api.address, "DUELY_NAMESPACE": api.namespace}
+        return launch(SAMPLE_JOB=json.dumps(job), **place, **env)
+
+    return declare
+
+
+def test_a_declared_job_is_applied_under_its_owner_and_fires(api, declare):
+    job = {"name": "tick", "schedule": {"every": "200ms"}, "retry": {"attempts": 3}, "lock": "k"}
+    declare(job, SAMPLE_OWNER="shop").wait_healthy()
+    [stored] = api.call("ListJobs")["jobs"]
+    assert (stored["name"], stored["owner"]) == ("tick", "shop")
+    assert (stored["spec"]["retry"]["attempts"], stored["spec"]["lock"]) == (3, "k")
+    done = {"states": ["RUN_STATE_SUCCEEDED"]}
+    runs = eventually("a run", lambda: api.call("ListRuns", filter=done)["runs"])
+    assert api.result(runs[0]["id"]) == "declared"
+
+
+def test_a_declared_job_runs_on_the_queue_of_its_worker(api, declare):
+    declare({"name": "send"}, DUELY_QUEUE="mail").wait_healthy()
+    assert api.result(api.submit("send")) == "declared"
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [({"schedule": {"cron": "61 * * * *"}}, "schedule.cron"), ({"timout": "1s"}, "timout")],
+    ids=["value", "field"],
+)
+def test_a_bad_declaration_fails_at_start_with_its_function_and_field(api, declare, fields, named):
+    refusal = declare({"name": "nightly", **fields}).refusal()
+    assert any("declared" in line and named in line for line in refusal.splitlines())
+    assert api.call("ListJobs")["jobs"] == []
+
+
+def test_a_warning_about_a_declared_job_is_logged(declare):
+    worker = declare({"name": "noon", "schedule": {"cron": "0 15 10 ? * 2-6"}})
+    worker.wait_healthy()
+    worker.wait_log("Quartz")
+
+
+def test_the_job_of_a_file_is_taken_over_only_on_request(api, declare):
+    api.define("nightly", run={"handler": "noop"})
+    assert "nightly" in declare({"name": "nightly"}).refusal()
+    declare({"name": "nightly"}, SAMPLE_TAKE_OVER="1").wait_healthy()
+    assert api.result(api.submit("nightly")) == "declared"
