@@ -105,10 +105,22 @@ test-console:
 	cargo build --locked --workspace --all-targets
 	$(WITH_SERVICES) scripts/console.sh test $(BIN)
 
+LINTS += lint-conformance
+TESTS += test-conformance
+.PHONY: lint-conformance test-conformance
+lint-conformance:
+	@tests/conformance/run.sh --lint
+
+test-conformance:
+	@scripts/setup.sh build services
+	cargo build --locked --workspace --all-targets
+	$(WITH_SERVICES) tests/conformance/run.sh $(BIN) -n $(TEST_THREADS) $(if $(ARGS),-k '$(ARGS)')
+
 # The tests themselves are a debug build, which `make test` has made already.
 test-long:
 	@scripts/setup.sh build services
 	$(BUILD_RELEASE)
+	scripts/build-released.sh
 	DUELY_TEST_BIN=$(abspath $(RELEASE_BIN)) $(WITH_SERVICES) \
 	    cargo test --locked --workspace --test cluster -- --ignored --test-threads=1 $(ARGS)
 

@@ -52,7 +52,7 @@ unpack() {
   fi
   (cd "$scratch" && "${apt[@]}" download "$package" >&2)
   dpkg-deb -x "$scratch/${package}_"*.deb "$scratch/root"
-  mv "$(find "$scratch/root/usr/"{bin,lib} -type f -name "$program" 2>/dev/null)" "$cache/bin/$program"
+  mv "$(find "$scratch/root/usr/"{bin,sbin,lib} -type f -name "$program" 2>/dev/null)" "$cache/bin/$program"
 }
 
 # Downloads go to a scratch directory and are moved into place whole, so that an interrupted or a
@@ -112,6 +112,8 @@ services() {
   unpack etcdctl etcd-client
   # For the test that gives a worker a wrong clock.
   unpack libfaketimeMT.so.1 libfaketime
+  # For the test of a worker behind a proxy.
+  unpack nginx nginx
   if [[ ! -d $cache/$libs ]]; then
     say "Fetching Kafka"
     make_scratch

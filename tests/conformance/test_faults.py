@@ -2,6 +2,7 @@
 
 import itertools
 import statistics
+import time
 
 import pytest
 
@@ -105,9 +106,10 @@ def test_the_task_of_a_killed_worker_goes_on_elsewhere(api, join, trace):
     doomed = join()
     run = api.start("hold", trace.input(checkpoint="half", progress=0.5), lost_after="4s")
     trace.wait("started")
-    # The handler saves its checkpoint first.
+    # The checkpoint is reported within 100 ms of the progress, and so before the next run's result.
     eventually("progress", lambda: api.run(run)["attempts"][0].get("progress"))
-    eventually("a log", lambda: api.call("GetLogs", id=run)["logs"])
+    time.sleep(0.5)
+    api.wait(api.start("noop"), "succeeded")
     doomed.kill()
     trace.go()
     join()

@@ -26,7 +26,7 @@ fn services() -> PathBuf {
     dir.expect("DUELY_TEST_SERVICES is not set: use `make bench`").into()
 }
 
-fn service(name: &str) -> u32 {
+pub fn service(name: &str) -> u32 {
     let pid = std::fs::read_to_string(services().join(format!("{name}.pid")));
     pid.ok().and_then(|pid| pid.trim().parse().ok()).expect("the service's process id")
 }

@@ -1,12 +1,14 @@
 //! The measurements of docs/performance.md. Each prints a table in Markdown.
 
 mod cost;
+mod idle_workers;
 mod lanes;
 mod partitions;
 mod peers;
 mod plot;
 mod rig;
 mod size;
+mod swarm;
 mod usage;
 
 use clap::{Parser, ValueEnum};
@@ -25,6 +27,8 @@ enum Part {
     Cost,
     /// Four partitions on two masters, one of which dies.
     Partitions,
+    /// A master that holds 2,000 idle direct workers, half of which reconnect at once.
+    IdleWorkers,
 }
 
 /// Measures Duely on the etcd and Kafka of `scripts/services.sh`. Nothing else should be running.
@@ -52,6 +56,7 @@ fn main() {
             Part::Growth => size::growth(),
             Part::Cost => cost::all(),
             Part::Partitions => partitions::lose_a_master(),
+            Part::IdleWorkers => idle_workers::hold(),
         }
     }
 }

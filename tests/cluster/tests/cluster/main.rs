@@ -13,6 +13,7 @@ mod crontab;
 mod deploy;
 mod detached;
 mod direct_program;
+mod direct;
 mod drain;
 mod everyday;
 mod exact_values;

@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::everyday::{assert_has, piped};
 
 /// Lists a master in etcd as the first release does, with no format. Gives its key.
-fn list_as_first_release(cluster: &Cluster, name: &str) -> String {
+pub fn list_as_first_release(cluster: &Cluster, name: &str) -> String {
     let (key, id) = eventually("the master's key", PATIENCE, || {
         let prefix = format!("/{}/masters/", cluster.name());
         let keys = cluster.etcdctl(&["get", "--prefix", "--keys-only", &prefix]).stdout;
