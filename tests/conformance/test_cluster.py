@@ -32,8 +32,8 @@ def test_handlers_keep_their_locks_through_the_death_of_each_master(
         dying.restart()
         dying.wait_leader()
 
-    # Longer than a lock may go unconfirmed.
-    time.sleep(3)
+    # Longer than the worker's lease.
+    time.sleep(8)
     assert worker.is_healthy()
     trace.go()
     other_trace.go()

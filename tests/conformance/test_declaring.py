@@ -49,8 +49,8 @@ def test_a_warning_about_a_declared_job_is_logged(declare):
     worker.wait_log("Quartz")
 
 
-def test_the_job_of_a_file_is_taken_over_only_on_request(api, declare):
-    api.define("nightly", run={"handler": "noop"})
-    assert "nightly" in declare({"name": "nightly"}).refusal()
-    declare({"name": "nightly"}, SAMPLE_TAKE_OVER="1").wait_healthy()
-    assert api.result(api.submit("nightly")) == "declared"
+def test_the_job_of_another_application_is_taken_over_only_on_request(api, declare):
+    declare({"name": "nightly"}, SAMPLE_OWNER="shop").wait_healthy()
+    assert "shop" in declare({"name": "nightly"}, SAMPLE_OWNER="bank").refusal()
+    declare({"name": "nightly"}, SAMPLE_OWNER="bank", SAMPLE_TAKE_OVER="1").wait_healthy()
+    assert api.call("GetJob", name="nightly")["job"]["owner"] == "bank"

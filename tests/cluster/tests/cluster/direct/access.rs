@@ -6,7 +6,7 @@ use duely_proto::direct::{ItemRange, ReadItemsRequest, ReadOutcomesRequest};
 use serde_json::json;
 use tonic::Code;
 
-use super::sample::{masters, sample};
+use super::sample::{masters, run_with, sample};
 use crate::api::caller::{Caller, RUNTIME};
 use crate::everyday::assert_has;
 use crate::work::{Work, text};
@@ -69,7 +69,7 @@ fn a_worker_behind_a_standby_runs_only_its_namespace_until_its_token_is_revoked(
     let submit_in = |namespace| {
         cluster.set_env("DUELY_NAMESPACE", namespace);
         cluster.jobs("- {name: squares, mode: map_reduce, run: {handler: squares}}");
-        cluster.run("squares", &["--input", r#"{"count": 4}"#])
+        run_with(&cluster, "squares", json!({"count": 4}))
     };
     let of_bank = submit_in("bank");
     assert_eq!(cluster.wait_state(&submit_in("shop"), "succeeded")["result"]["sum"], 14);

@@ -4,7 +4,7 @@ use duely_harness::{Cluster, PATIENCE, Process, eventually, now_ms};
 use serde_json::{Value, json};
 
 use super::sample::{joined, masters, sample};
-use crate::everyday::{assert_has, master_only, millis, piped, runs};
+use crate::everyday::{assert_has, column, master_only, millis, piped, runs};
 use crate::work::Work;
 
 const OLD: &str = r#"{"name": "report", "description": "old"}"#;
@@ -110,7 +110,12 @@ fn a_rolling_deploy_neither_skips_nor_doubles_an_instant() {
 fn a_file_and_code_never_overwrite_each_other_in_silence() {
     let cluster = master_only();
     cluster.apply(FILE);
-    assert_has(&refusal(&cluster, "w1", &[("SAMPLE_JOB", OLD)]), &["report", "declared"]);
+    let overruled = replica(&cluster, "w1", OLD);
+    overruled.wait_log("belongs to a file");
+    eventually("a finding", PATIENCE, || {
+        let status = cluster.duely(&["status", "-o", "json"]).json();
+        column(&status["findings"], "cause").contains(&"declaration").then_some(()).ok_or(status)
+    });
     assert_report(&cluster, "file", 1);
 
     let _worker = joined(&cluster, "w2", &[("SAMPLE_JOB", OLD), ("SAMPLE_TAKE_OVER", "1")]);
@@ -121,7 +126,8 @@ fn a_file_and_code_never_overwrite_each_other_in_silence() {
         assert_has(&piped(&cluster, apply, FILE).fails(1), &["report", "sample", "force"]);
     }
     // Nor does a file of the same owner prune it.
-    piped(&cluster, "apply -f - --owner sample --prune", "{name: other, run: {handler: noop}}");
+    piped(&cluster, "apply -f - --owner sample --prune", "{name: other, run: {handler: noop}}")
+        .ok();
     assert_report(&cluster, "old", 2);
 
     piped(&cluster, "apply -f - --force", FILE).ok();
@@ -150,11 +156,7 @@ fn a_start_never_lifts_a_pause() {
     let _new = replica(&cluster, "w3", NEW);
     assert_report(&cluster, "new", 2);
 
-    // Not even if the code asks for it, whether that is refused or passed over.
-    let eager = sample(&cluster, "w4", &[("SAMPLE_JOB", r#"{"name": "report", "paused": false}"#)]);
-    eventually("w4 to join or exit", PATIENCE, || {
-        !eager.is_running() || cluster.duely(&["workers"]).stdout.contains("w4")
-    });
+    let _eager = replica(&cluster, "w4", r#"{"name": "report", "paused": false}"#);
     let job = report(&cluster);
     assert_eq!((&job["paused"], &job["pause_note"]), (&json!(true), &json!("bad data")));
 }
@@ -169,4 +171,26 @@ fn a_declaration_is_in_the_audit_trail_and_within_the_quota() {
     let over = sample(&cluster, "w2", &[("SAMPLE_JOB", r#"{"name": "second"}"#)]);
     over.wait_log("quota");
     assert_eq!(cluster.leader().get("/v1/jobs/second").status, 404);
+}
+
+#[test]
+fn a_job_that_starts_paused_stays_resumed() {
+    const PAUSED: &str = r#"{"name": "report", "paused": true}"#;
+    let cluster = master_only();
+    let _first = replica(&cluster, "w1", PAUSED);
+    assert_eq!(report(&cluster)["paused"], true);
+    cluster.duely(&["job", "resume", "report"]).ok();
+    let _second = replica(&cluster, "w2", PAUSED);
+    assert_eq!(report(&cluster)["paused"], false);
+}
+
+#[test]
+fn a_deleted_job_comes_back_at_the_next_start_and_the_operator_is_told_so() {
+    let cluster = master_only();
+    let _first = replica(&cluster, "w1", OLD);
+    let deleted = cluster.duely(&["job", "delete", "report"]);
+    assert_has(&deleted.stderr, &["sample"]);
+    assert_eq!(cluster.leader().get("/v1/jobs/report").status, 404);
+    let _second = replica(&cluster, "w2", OLD);
+    assert_eq!(report(&cluster)["declared"], true);
 }

@@ -9,7 +9,7 @@ use crate::ticks::{Ticks, WORKER, wait_past};
 use crate::work::Work;
 
 /// Longer than a worker's lease, and than a lock may go unconfirmed.
-const LEASE_MS: i64 = 4_000;
+const LEASE_MS: i64 = 8_000;
 
 /// Runs a handler of each kind on a worker that knows `servers`, and does the harm meanwhile.
 fn handlers_outlive(cluster: &Cluster, servers: &str, harm: impl FnOnce()) {

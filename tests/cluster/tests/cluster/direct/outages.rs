@@ -3,8 +3,9 @@
 use duely_harness::{
     Cluster, Kafka, KafkaOptions, Process, Proxy, etcdctl, now_ms, shared_etcd, shared_kafka,
 };
+use serde_json::json;
 
-use super::sample::{Held, Lock, assert_works, joined, lock_keys, masters};
+use super::sample::{Held, Lock, assert_works, joined, lock_keys, masters, run_with};
 use crate::everyday::column;
 use crate::ticks::wait_past;
 use crate::work::Work;
@@ -112,7 +113,7 @@ fn a_named_lock_waits_for_a_holder_outside_duely() {
     cluster.wait_lines("out", 1);
 
     cluster.jobs("- {name: hold, run: {handler: hold}}");
-    cluster.run("hold", &["--input", r#"{"file": "out", "lock": "ledger"}"#]);
+    run_with(&cluster, "hold", json!({"file": "out", "lock": "ledger"}));
     cluster.wait_lines("out", 2);
     // Time enough to take the lock, were it free.
     wait_past(now_ms() + 1_500);

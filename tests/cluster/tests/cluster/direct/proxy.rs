@@ -7,7 +7,7 @@ use std::time::Duration;
 use duely_harness::{Cluster, Nginx, PATIENCE};
 use serde_json::json;
 
-use super::sample::{Held, assert_works, joined, masters};
+use super::sample::{Held, assert_works, joined, masters, run_with};
 use crate::work::Work;
 
 /// Waits until nginx has dropped a connection that is idle from now on.
@@ -30,7 +30,7 @@ fn a_worker_works_behind_an_nginx_that_drops_idle_connections() {
 - {name: text, run: {handler: text}}",
     );
     let map_reduce = || {
-        let run = cluster.run("squares", &["--input", r#"{"count": 4}"#]);
+        let run = run_with(&cluster, "squares", json!({"count": 4}));
         assert_eq!(cluster.wait_state(&run, "succeeded")["result"]["sum"], 14);
     };
 

@@ -31,11 +31,17 @@ pub fn joined(cluster: &Cluster, name: &str, env: &[(&str, &str)]) -> Process {
     worker
 }
 
+/// Submits a run with this input, and returns its id.
+#[track_caller]
+pub fn run_with(cluster: &Cluster, job: &str, input: Value) -> String {
+    cluster.submit(job, [json!({"input": input})]).remove(0)
+}
+
 /// Checks that the cluster gives a direct worker a task, and takes its result.
 #[track_caller]
 pub fn assert_works(cluster: &Cluster) {
     cluster.jobs("- {name: echo, run: {handler: echo}}");
-    let run = cluster.wait_state(&cluster.run("echo", &["--input", "7"]), "succeeded");
+    let run = cluster.wait_state(&run_with(cluster, "echo", json!(7)), "succeeded");
     assert_eq!(run["result"], 7, "{run}");
 }
 
@@ -67,7 +73,7 @@ impl<'a> Held<'a> {
             Lock::Named => input["lock"] = name.into(),
         }
         cluster.apply(&job.to_string());
-        let run = cluster.run(name, &["--input", &input.to_string()]);
+        let run = run_with(cluster, name, input);
         let held = Self { cluster, name, lock, run };
         cluster.wait_lines(name, held.opening().len());
         held

@@ -56,7 +56,7 @@ fn submit_orders(cluster: &Cluster, servers: &str, is_done: &AtomicBool) -> usiz
     let mut count = 0;
     while !is_done.load(Ordering::SeqCst) {
         let mut submit = released(cluster, "duely");
-        submit.env("DUELY_SERVER", servers).args(["run", "order", "--delay", "1s"]);
+        submit.env("DUELY_SERVER", servers).args(["run", "order", "--in", "1s"]);
         submit.args(["--key", &count.to_string(), "--param", &format!("number={count}")]);
         output(submit, b"").ok();
         count += 1;
@@ -123,14 +123,14 @@ fn a_live_cluster_of_the_released_programs_upgrades_with_nothing_lost() {
     cluster.jobs(&format!(
         "
 - {{name: held, lock: ledger, run: {{shell: '{HELD}'}}}}
-- {{name: order, run: {{shell: 'echo $DUELY_PARAM_NUMBER >> orders'}}}}
+- {{name: order, run: {{shell: 'echo $DUELY_PARAMS >> orders'}}}}
 - {{name: paused, schedule: {{every: 1s}}, run: {{handler: noop}}}}
 "
     ));
     cluster.duely(&["job", "pause", "paused"]).ok();
     let finished = cluster.run("order", &["--param", "number=early", "--key", "early"]);
     cluster.wait_state(&finished, "succeeded");
-    let later = cluster.run("order", &["--delay", "1d"]);
+    let later = cluster.run("order", &["--in", "1d"]);
     let held = cluster.run("held", &[]);
     cluster.wait_lines("out", 1);
     cluster.worker_from(released(&cluster, "duely-worker"), "w2", WORKER);

@@ -3,7 +3,7 @@
 use duely_harness::Cluster;
 use serde_json::json;
 
-use super::sample::{Held, Lock, joined, masters};
+use super::sample::{Held, Lock, joined, masters, run_with};
 use crate::everyday::assert_has;
 use crate::work::{Work, text};
 
@@ -22,7 +22,7 @@ fn why_names_a_handler_that_no_live_worker_has() {
     cluster.wait_workers(2);
     worker.term();
     worker.wait();
-    let run = cluster.run("sum", &["--input", r#"{"a": 1, "b": 2}"#]);
+    let run = run_with(&cluster, "sum", json!({"a": 1, "b": 2}));
     assert_has(text(&cluster.wait_why(&run, "no_handler")["sentence"]), &["add"]);
     worker.restart();
     assert_eq!(cluster.wait_state(&run, "succeeded")["result"], 3);
