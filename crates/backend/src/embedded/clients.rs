@@ -92,7 +92,8 @@ impl FileReader {
 impl Reader for FileReader {
     fn poll(&mut self, timeout: Duration) -> Result<Vec<Record>> {
         let deadline = crate::deadline(timeout);
-        let mut waiting = Some(self.topic.state());
+        let topic = self.topic.clone();
+        let mut waiting = Some(topic.state());
         while let Some(state) = waiting {
             if let Some(log) = state.logs.first() {
                 log.offsets().check(&self.topic.name, self.cursor.offset)?;
@@ -106,7 +107,7 @@ impl Reader for FileReader {
                     return self.once_synced(written, records);
                 }
             }
-            waiting = self.topic.wait(state, deadline);
+            waiting = topic.wait(state, deadline);
         }
         Ok(Vec::new())
     }

@@ -39,5 +39,4 @@ pub(crate) use run::{Progress, Run, Stopping, lock_of};
 pub(crate) use stage::Stage;
 pub use tenant::Counts;
 pub(crate) use uses::{Use, follow_ups};
-pub(crate) use version::Version;
 pub(crate) use worker::Worker;

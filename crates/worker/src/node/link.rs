@@ -212,7 +212,9 @@ impl Link {
             lease_ttl_us: lease::TTL.as_micros() as i64,
             direct: false,
         });
-        FromWorker { kind: Some(from_worker::Kind::Hello(Hello { worker, stream, declaration: None })) }
+        FromWorker {
+            kind: Some(from_worker::Kind::Hello(Hello { worker, stream, declaration: None })),
+        }
     }
 
     /// Runs one stream, and says why it ended.

@@ -23,7 +23,11 @@ fn open_link(caller: &Caller, namespace: &str) -> Result<Streaming<wire::ToWorke
         lease_ttl_us: 3_000_000,
         ..Default::default()
     };
-    let kind = Some(from_worker::Kind::Hello(wire::Hello { worker: Some(worker), stream: 1, declaration: None }));
+    let kind = Some(from_worker::Kind::Hello(wire::Hello {
+        worker: Some(worker),
+        stream: 1,
+        declaration: None,
+    }));
     let sent = futures::stream::iter([wire::FromWorker { kind }]).chain(futures::stream::pending());
     let mut client = LinkClient::new(caller.channel());
     RUNTIME.block_on(async {
