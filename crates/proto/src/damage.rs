@@ -92,6 +92,11 @@ impl Damage {
         true
     }
 
+    /// Whether a damaged record has come since the last one that counted.
+    pub fn is_unjudged(&self) -> bool {
+        self.first.is_some()
+    }
+
     fn is_certain(&self) -> bool {
         self.hole.is_some_and(|hole| hole.is_certain)
     }

@@ -81,6 +81,12 @@ impl Fence {
         self.partial.is_none() && !self.trusting && self.hole().is_none()
     }
 
+    /// Whether a reader that began at [`Fence::position`] would also notice every hole. Only what
+    /// follows a damaged record shows whether it was junk.
+    pub fn is_safe_to_start_from(&self) -> bool {
+        self.is_between_batches() && !self.damage.is_unjudged()
+    }
+
     /// Where the records read so far lack one that may have been committed.
     pub fn hole(&self) -> Option<Hole> {
         self.damage.hole

@@ -132,7 +132,7 @@ impl Node {
     pub fn snapshot(&self) -> Option<Snapshot> {
         let (state, position) = match self.term() {
             Some(term) => term.base().clone(),
-            None if self.fence.is_between_batches() => (self.state.clone(), self.position()),
+            None if self.fence.is_safe_to_start_from() => (self.state.clone(), self.position()),
             None => return None,
         };
         let leader = self.last_leader.clone();

@@ -69,3 +69,15 @@ fn claims_that_arrive_out_of_order_are_each_answered_once() {
     rig.say(1, from_worker::Kind::Claims(Claims { claims }));
     assert_eq!(rig.answers(), (2, 0));
 }
+
+/// A master that started on such a snapshot took the rest of the journal for inert.
+#[test]
+fn a_standby_gives_no_snapshot_while_a_damaged_record_may_yet_turn_out_to_be_a_hole() {
+    let mut rig = Rig::new();
+    let sound = std::mem::take(&mut rig.journal);
+    rig.replace_master(crate::rig::node(1));
+    rig.append(b"what is left of a barrier".to_vec());
+    assert!(rig.node.snapshot().is_none());
+    sound.into_iter().for_each(|record| rig.append(record));
+    assert!(rig.node.snapshot().is_some());
+}
