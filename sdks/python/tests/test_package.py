@@ -25,7 +25,9 @@ def test_the_generated_modules_match_the_protos(tmp_path):
     expected = descriptor_pb2.FileDescriptorSet.FromString((tmp_path / "set").read_bytes()).file
     assert len(expected) == len(files) > 0
     for file in expected:
-        module = importlib.import_module(file.name.removesuffix(".proto").replace("/", ".") + "_pb2")
+        module = importlib.import_module(
+            file.name.removesuffix(".proto").replace("/", ".") + "_pb2"
+        )
         found = descriptor_pb2.FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
         for message in (*file.message_type, *found.message_type):
             drop_json_names(message)
@@ -47,7 +49,10 @@ def test_it_installs(way, tmp_path):
     tools.mkdir()
     (tools / "git").symlink_to(shutil.which("git"))
     only_git = os.environ | {"PATH": str(tools)}
-    pip, offline = [sys.executable, "-m", "pip"], ["--no-deps", "--no-build-isolation", "--no-index"]
+    pip, offline = (
+        [sys.executable, "-m", "pip"],
+        ["--no-deps", "--no-build-isolation", "--no-index"],
+    )
     if way == "wheel":
         run(*pip, "wheel", *offline, "-w", tmp_path, folder, env=only_git)
         [source] = tmp_path.glob("duely-*-py3-none-any.whl")
@@ -55,7 +60,7 @@ def test_it_installs(way, tmp_path):
         git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.com"]
         for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Add the SDK"]):
             run(*git, *step)
-        source = f"duely @ git+{repository.as_uri()}#subdirectory=sdks/python"
+        source = f"git+{repository.as_uri()}#subdirectory=sdks/python"
     run(*pip, "install", *offline, "--target", target, source, env=only_git)
 
     code = "import duely.testing as t; print(t.__file__, t.run_handler(lambda ctx: 42).value)"

@@ -3,12 +3,11 @@
 import json
 import signal
 import socket
-import subprocess
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
-from support import PATIENCE, free_address, probe, program, until
+from support import PATIENCE, free_address, probe, program
 
 from duely import Client, DeclarationError, RefusedError, SettingsError
 

@@ -50,7 +50,9 @@ class Client(_BaseClient):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def submit(self, job: str | Function, input: object = None, **options: Unpack[RunOptions]) -> Submitted:
+    def submit(
+        self, job: str | Function, input: object = None, **options: Unpack[RunOptions]
+    ) -> Submitted:
         """Stores one run, durably. `job` is a name, or a function with `@app.job()`."""
         return (self.submit_all([NewRun(job, input, **options)]))[0]
 
@@ -59,18 +61,58 @@ class Client(_BaseClient):
         return self._perform(_requests.submit_all(self.namespace, runs))
 
     @overload
-    def call(self, job: str | Function, input: object = None, *, returns: type[T], timeout: Duration | None = None, **options: Unpack[RunOptions]) -> T: ...
+    def call(
+        self,
+        job: str | Function,
+        input: object = None,
+        *,
+        returns: type[T],
+        timeout: Duration | None = None,
+        **options: Unpack[RunOptions],
+    ) -> T: ...
 
     @overload
-    def call(self, job: Callable[..., Coroutine[Any, Any, T]], input: object = None, *, returns: None = None, timeout: Duration | None = None, **options: Unpack[RunOptions]) -> T: ...
+    def call(
+        self,
+        job: Callable[..., Coroutine[Any, Any, T]],
+        input: object = None,
+        *,
+        returns: None = None,
+        timeout: Duration | None = None,
+        **options: Unpack[RunOptions],
+    ) -> T: ...
 
     @overload
-    def call(self, job: Callable[..., T], input: object = None, *, returns: None = None, timeout: Duration | None = None, **options: Unpack[RunOptions]) -> T: ...
+    def call(
+        self,
+        job: Callable[..., T],
+        input: object = None,
+        *,
+        returns: None = None,
+        timeout: Duration | None = None,
+        **options: Unpack[RunOptions],
+    ) -> T: ...
 
     @overload
-    def call(self, job: str, input: object = None, *, returns: None = None, timeout: Duration | None = None, **options: Unpack[RunOptions]) -> Any: ...
+    def call(
+        self,
+        job: str,
+        input: object = None,
+        *,
+        returns: None = None,
+        timeout: Duration | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Any: ...
 
-    def call(self, job: str | Function, input: object = None, *, returns: Any = None, timeout: Duration | None = None, **options: Unpack[RunOptions]) -> Any:
+    def call(
+        self,
+        job: str | Function,
+        input: object = None,
+        *,
+        returns: Any = None,
+        timeout: Duration | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Any:
         """`submit`, then `result`. For a function, `returns` defaults to its annotation."""
         run = NewRun(job, input, **options)
         return self._perform(_requests.call(self.namespace, run, returns, timeout))
@@ -124,25 +166,67 @@ class AsyncClient(_BaseClient):
     async def __aexit__(self, *_: object) -> None:
         self.close()
 
-    async def submit(self, job: str | Function, input: object = None, **options: Unpack[RunOptions]) -> Submitted:
+    async def submit(
+        self, job: str | Function, input: object = None, **options: Unpack[RunOptions]
+    ) -> Submitted:
         return (await self.submit_all([NewRun(job, input, **options)]))[0]
 
     async def submit_all(self, runs: Iterable[NewRun]) -> list[Submitted]:
         return await self._perform(_requests.submit_all(self.namespace, runs))
 
     @overload
-    async def call(self, job: str | Function, input: object = None, *, returns: type[T], timeout: Duration | None = None, **options: Unpack[RunOptions]) -> T: ...
+    async def call(
+        self,
+        job: str | Function,
+        input: object = None,
+        *,
+        returns: type[T],
+        timeout: Duration | None = None,
+        **options: Unpack[RunOptions],
+    ) -> T: ...
 
     @overload
-    async def call(self, job: Callable[..., Coroutine[Any, Any, T]], input: object = None, *, returns: None = None, timeout: Duration | None = None, **options: Unpack[RunOptions]) -> T: ...
+    async def call(
+        self,
+        job: Callable[..., Coroutine[Any, Any, T]],
+        input: object = None,
+        *,
+        returns: None = None,
+        timeout: Duration | None = None,
+        **options: Unpack[RunOptions],
+    ) -> T: ...
 
     @overload
-    async def call(self, job: Callable[..., T], input: object = None, *, returns: None = None, timeout: Duration | None = None, **options: Unpack[RunOptions]) -> T: ...
+    async def call(
+        self,
+        job: Callable[..., T],
+        input: object = None,
+        *,
+        returns: None = None,
+        timeout: Duration | None = None,
+        **options: Unpack[RunOptions],
+    ) -> T: ...
 
     @overload
-    async def call(self, job: str, input: object = None, *, returns: None = None, timeout: Duration | None = None, **options: Unpack[RunOptions]) -> Any: ...
+    async def call(
+        self,
+        job: str,
+        input: object = None,
+        *,
+        returns: None = None,
+        timeout: Duration | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Any: ...
 
-    async def call(self, job: str | Function, input: object = None, *, returns: Any = None, timeout: Duration | None = None, **options: Unpack[RunOptions]) -> Any:
+    async def call(
+        self,
+        job: str | Function,
+        input: object = None,
+        *,
+        returns: Any = None,
+        timeout: Duration | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Any:
         run = NewRun(job, input, **options)
         return await self._perform(_requests.call(self.namespace, run, returns, timeout))
 
@@ -153,12 +237,16 @@ class AsyncClient(_BaseClient):
         return await self._perform(_requests.wait(self.namespace, run_id, timeout))
 
     @overload
-    async def result(self, run_id: str, *, returns: type[T], timeout: Duration | None = None) -> T: ...
+    async def result(
+        self, run_id: str, *, returns: type[T], timeout: Duration | None = None
+    ) -> T: ...
 
     @overload
     async def result(self, run_id: str, *, timeout: Duration | None = None) -> Any: ...
 
-    async def result(self, run_id: str, *, returns: Any = None, timeout: Duration | None = None) -> Any:
+    async def result(
+        self, run_id: str, *, returns: Any = None, timeout: Duration | None = None
+    ) -> Any:
         return await self._perform(_requests.result(self.namespace, run_id, returns, timeout))
 
     async def logs(self, run_id: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable
 from contextvars import ContextVar
 from datetime import datetime, timedelta, timezone
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 from duely import _values
 from duely._durations import Duration, seconds
@@ -26,7 +26,6 @@ PHASES: dict[int, Phase] = {
     pb.PHASE_REDUCE: "reduce",
 }
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
-_ANY: Any = Any
 
 
 class Context:
@@ -184,9 +183,13 @@ class Context:
             delivery.wait()
         return delivery
 
-    def outcomes(
-        self, item: type[ItemT] = _ANY, result: type[ResultT] = _ANY
-    ) -> Outcomes[ItemT, ResultT]:
+    @overload
+    def outcomes(self, item: type[ItemT], result: type[ResultT]) -> Outcomes[ItemT, ResultT]: ...
+
+    @overload
+    def outcomes(self, item: Any = Any, result: Any = Any) -> Outcomes[Any, Any]: ...
+
+    def outcomes(self, item: Any = Any, result: Any = Any) -> Outcomes[Any, Any]:
         """In a reduce, every item's outcome, with its item and its result read as these types."""
         if self._start.phase != pb.PHASE_REDUCE:
             raise PermanentFailure("only the reduce of a job reads outcomes")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
-from typing import Any
+from typing import Any, TypeAlias
 from zoneinfo import ZoneInfo
 
 from duely import _durations
@@ -15,7 +15,7 @@ from duely._errors import DeclarationError
 from duely._handler import Function, Handler, describe
 from duely.worker.v1 import worker_pb2 as pb
 
-Phase = pb.Phase.ValueType
+Phase: TypeAlias = "pb.Phase.ValueType"
 
 _ATTRIBUTE = "__duely__"
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")

@@ -105,7 +105,9 @@ class _Recorder:
 
     def __init__(self, function: Function, input: object, given: Given) -> None:
         for name in sorted(given.keys() - Given.__annotations__.keys()):
-            raise TypeError(f"{name}: no such argument; there are {', '.join(Given.__annotations__)}")
+            raise TypeError(
+                f"{name}: no such argument; there are {', '.join(Given.__annotations__)}"
+            )
         self.result = Result(state=given.get("state"), checkpoint=given.get("checkpoint"))
         self.stopped = threading.Event()
         if given.get("cancelled"):
@@ -226,10 +228,21 @@ class Server:
         with contextlib.ExitStack() as stack:
             directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="duely-")))
             self.address = f"127.0.0.1:{_free_port()}"
-            command = [self.program, "dev", "--listen", self.address, "--data-dir", directory / "data"]
+            command = [
+                self.program,
+                "dev",
+                "--listen",
+                self.address,
+                "--data-dir",
+                str(directory / "data"),
+            ]
             with (directory / "log").open("wb") as log:
                 process = subprocess.Popen(
-                    command, env=_clean_environment(), stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                    command,
+                    env=_clean_environment(),
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
                 )
             stack.callback(process.wait)
             stack.callback(process.kill)

@@ -6,12 +6,13 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from duely._errors import AttemptStopped
 from duely._worker.output import Output
 from duely.worker.v1 import worker_pb2 as pb
 
-Ending = pb.Ending.ValueType
+Ending: TypeAlias = "pb.Ending.ValueType"
 
 
 @dataclass(slots=True)

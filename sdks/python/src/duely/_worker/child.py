@@ -25,6 +25,7 @@ from concurrent.futures import Future
 from functools import cache, reduce
 from importlib.machinery import SourceFileLoader
 from multiprocessing.connection import Connection
+from types import ModuleType
 from typing import Any
 
 from duely import _logging
@@ -74,7 +75,9 @@ def locate(function: Function) -> Location:
 
 
 def pack(assignment: Assignment) -> dict[str, Any]:
-    fields = {field.name: getattr(assignment, field.name) for field in dataclasses.fields(assignment)}
+    fields = {
+        field.name: getattr(assignment, field.name) for field in dataclasses.fields(assignment)
+    }
     return fields | {"start": assignment.start.SerializeToString()}
 
 
@@ -114,7 +117,7 @@ def _load(location: Location) -> Handler:
     return Handler(function)
 
 
-def _import(name: str, location: Location) -> object:
+def _import(name: str, location: Location) -> ModuleType:
     """Unlike `import`, this keeps a module that was ended at `app.run()`."""
     if location.package:
         importlib.import_module(location.package)
@@ -152,7 +155,9 @@ class _Child:
                     except BaseException:
                         self._pipe.send(traceback.format_exc())
                 case ("run", fields, host):
-                    assignment = Assignment(**fields | {"start": pb.Start.FromString(fields["start"])})
+                    assignment = Assignment(
+                        **fields | {"start": pb.Start.FromString(fields["start"])}
+                    )
                     outcome = contextvars.Context().run(self._run, handler, assignment, host)
                     with self._sending:
                         self._host = None

@@ -148,7 +148,9 @@ class Connection:
         if code == grpc.StatusCode.UNIMPLEMENTED:
             stream.why = "it takes no direct workers; is it a master of an older release?"
         if not self._closing.is_set():
-            self._complain(f"no stream to {address.target}: {'; '.join(stream.mistakes) or stream.why}")
+            self._complain(
+                f"no stream to {address.target}: {'; '.join(stream.mistakes) or stream.why}"
+            )
 
     def _requests(self, stream: _Stream) -> Iterator[pb.FromWorker]:
         """gRPC runs this on a thread of its own, and asks for more when it has sent the last."""

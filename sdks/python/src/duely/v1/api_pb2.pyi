@@ -1770,3 +1770,238 @@ class ListAuditResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListAuditResponse: _TypeAlias = ListAuditResponse  # noqa: Y015
+
+@_typing.final
+class BackupRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAGE_FIELD_NUMBER: _builtins.int
+    page: _builtins.str
+    """Empty begins a backup. Ask for each `next_page` within a minute."""
+    def __init__(
+        self,
+        *,
+        page: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page", b"page"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BackupRequest: _TypeAlias = BackupRequest  # noqa: Y015
+
+@_typing.final
+class BackupResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    """One record. All of them, joined in order, are the file."""
+    next_page: _builtins.str
+    """Empty after the last."""
+    def __init__(
+        self,
+        *,
+        data: _builtins.bytes = ...,
+        next_page: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "next_page", b"next_page"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BackupResponse: _TypeAlias = BackupResponse  # noqa: Y015
+
+@_typing.final
+class BackupPart(_message.Message):
+    """What a backup holds of one partition. It is in the first record of that partition's part."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BACKUP_FIELD_NUMBER: _builtins.int
+    PARTITION_FIELD_NUMBER: _builtins.int
+    PARTITIONS_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
+    TAKEN_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    NAMESPACES_FIELD_NUMBER: _builtins.int
+    JOBS_FIELD_NUMBER: _builtins.int
+    SCHEDULES_FIELD_NUMBER: _builtins.int
+    UNFINISHED_RUNS_FIELD_NUMBER: _builtins.int
+    RUNNING_ATTEMPTS_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    backup: _builtins.int
+    """A random number that names the backup."""
+    partition: _builtins.int
+    partitions: _builtins.int
+    """How many parts the backup has."""
+    cluster: _builtins.str
+    format: _builtins.int
+    """The format that a master needs to know to restore it."""
+    jobs: _builtins.int
+    schedules: _builtins.int
+    """Of `jobs`, those that are not paused and have an instant to come."""
+    unfinished_runs: _builtins.int
+    running_attempts: _builtins.int
+    tokens: _builtins.int
+    @_builtins.property
+    def taken(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def namespaces(self) -> _containers.RepeatedCompositeFieldContainer[_cluster_pb2.Namespace]: ...
+    def __init__(
+        self,
+        *,
+        backup: _builtins.int = ...,
+        partition: _builtins.int = ...,
+        partitions: _builtins.int = ...,
+        cluster: _builtins.str = ...,
+        taken: _timestamp_pb2.Timestamp | None = ...,
+        format: _builtins.int = ...,
+        namespaces: _abc.Iterable[_cluster_pb2.Namespace] | None = ...,
+        jobs: _builtins.int = ...,
+        schedules: _builtins.int = ...,
+        unfinished_runs: _builtins.int = ...,
+        running_attempts: _builtins.int = ...,
+        tokens: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["taken", b"taken"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backup", b"backup", "cluster", b"cluster", "format", b"format", "jobs", b"jobs", "namespaces", b"namespaces", "partition", b"partition", "partitions", b"partitions", "running_attempts", b"running_attempts", "schedules", b"schedules", "taken", b"taken", "tokens", b"tokens", "unfinished_runs", b"unfinished_runs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BackupPart: _TypeAlias = BackupPart  # noqa: Y015
+
+@_typing.final
+class RestoreRequest(_message.Message):
+    """Send `begin` to every partition of the target, then each record to its partition, and then
+    `finish` to every partition, the first last. Nothing is restored before `finish`.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARTITION_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
+    BEGIN_FIELD_NUMBER: _builtins.int
+    RECORD_FIELD_NUMBER: _builtins.int
+    KEEP_ALIVE_FIELD_NUMBER: _builtins.int
+    FINISH_FIELD_NUMBER: _builtins.int
+    ABANDON_FIELD_NUMBER: _builtins.int
+    partition: _builtins.int
+    id: _builtins.int
+    """A random number, the same in every step of one restore."""
+    dry_run: _builtins.bool
+    """For `begin` and `finish`: only checks."""
+    record: _builtins.bytes
+    """The next record, as it stands in the file."""
+    @_builtins.property
+    def begin(self) -> Global___RestoreBegin:
+        """It takes the place of any other restore that is under way."""
+
+    @_builtins.property
+    def keep_alive(self) -> Global___Everything:
+        """A partition drops a restore that has sent it nothing for a minute."""
+
+    @_builtins.property
+    def finish(self) -> Global___RestoreFinish: ...
+    @_builtins.property
+    def abandon(self) -> Global___Everything:
+        """Drops what has been sent."""
+
+    def __init__(
+        self,
+        *,
+        partition: _builtins.int = ...,
+        id: _builtins.int = ...,
+        dry_run: _builtins.bool = ...,
+        begin: Global___RestoreBegin | None = ...,
+        record: _builtins.bytes = ...,
+        keep_alive: Global___Everything | None = ...,
+        finish: Global___RestoreFinish | None = ...,
+        abandon: Global___Everything | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "finish", b"finish", "keep_alive", b"keep_alive", "record", b"record", "step", b"step"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "dry_run", b"dry_run", "finish", b"finish", "id", b"id", "keep_alive", b"keep_alive", "partition", b"partition", "record", b"record", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_step: _TypeAlias = _typing.Literal["begin", "record", "keep_alive", "finish", "abandon"]  # noqa: Y015
+    _WhichOneofArgType_step: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_step) -> _WhichOneofReturnType_step | None: ...
+
+Global___RestoreRequest: _TypeAlias = RestoreRequest  # noqa: Y015
+
+@_typing.final
+class RestoreBegin(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARTS_FIELD_NUMBER: _builtins.int
+    RESUME_FIELD_NUMBER: _builtins.int
+    resume: _builtins.bool
+    """Does nothing, and says `restored`, if an earlier restore of this backup finished here."""
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___BackupPart]: ...
+    def __init__(
+        self,
+        *,
+        parts: _abc.Iterable[Global___BackupPart] | None = ...,
+        resume: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["parts", b"parts", "resume", b"resume"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RestoreBegin: _TypeAlias = RestoreBegin  # noqa: Y015
+
+@_typing.final
+class RestoreFinish(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAUSED_FIELD_NUMBER: _builtins.int
+    paused: _builtins.bool
+    """Leaves every job paused."""
+    def __init__(
+        self,
+        *,
+        paused: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["paused", b"paused"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RestoreFinish: _TypeAlias = RestoreFinish  # noqa: Y015
+
+@_typing.final
+class RestoreResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARTITIONS_FIELD_NUMBER: _builtins.int
+    RESTORED_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    partitions: _builtins.int
+    """How many the target has."""
+    restored: _builtins.bool
+    """For `begin` and `finish`: a restore of this backup has finished in this partition."""
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        partitions: _builtins.int = ...,
+        restored: _builtins.bool = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["partitions", b"partitions", "restored", b"restored", "warnings", b"warnings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RestoreResponse: _TypeAlias = RestoreResponse  # noqa: Y015

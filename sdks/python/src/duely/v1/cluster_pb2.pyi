@@ -123,6 +123,7 @@ class Worker(_message.Message):
     LAST_SEEN_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    DIRECT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     id: _builtins.str
     """New at each start."""
@@ -136,9 +137,11 @@ class Worker(_message.Message):
     reason: _builtins.str
     """Why it claims nothing, such as too little free memory."""
     version: _builtins.str
+    direct: _builtins.bool
+    """It knows only a master's address, and needs neither Kafka nor etcd."""
     @_builtins.property
     def handlers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """"shell", "exec", "http", and "handler:<name>" for each Rust handler."""
+        """"shell", "exec", "http", and "handler:<name>" for each handler in its code."""
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
@@ -168,10 +171,11 @@ class Worker(_message.Message):
         last_seen: _timestamp_pb2.Timestamp | None = ...,
         reason: _builtins.str = ...,
         version: _builtins.str = ...,
+        direct: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["clock_offset", b"clock_offset", "joined", b"joined", "last_seen", b"last_seen"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_offset", b"clock_offset", "fast_slots", b"fast_slots", "handlers", b"handlers", "id", b"id", "joined", b"joined", "labels", b"labels", "last_seen", b"last_seen", "name", b"name", "namespace", b"namespace", "queue", b"queue", "reason", b"reason", "running", b"running", "slots", b"slots", "state", b"state", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_offset", b"clock_offset", "direct", b"direct", "fast_slots", b"fast_slots", "handlers", b"handlers", "id", b"id", "joined", b"joined", "labels", b"labels", "last_seen", b"last_seen", "name", b"name", "namespace", b"namespace", "queue", b"queue", "reason", b"reason", "running", b"running", "slots", b"slots", "state", b"state", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

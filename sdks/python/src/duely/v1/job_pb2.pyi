@@ -788,6 +788,7 @@ class Job(_message.Message):
     STATE_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     NAMED_BY_FIELD_NUMBER: _builtins.int
+    DECLARED_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     name: _builtins.str
     version: _builtins.int
@@ -806,6 +807,8 @@ class Job(_message.Message):
     """What the last successful run of a stateful job left, as JSON."""
     revision: _builtins.str
     """Changes with each version, and differs between a job and a later one of the same name."""
+    declared: _builtins.bool
+    """`owner` is an application, whose code declares the job. An apply must be forced to change it."""
     @_builtins.property
     def spec(self) -> Global___JobSpec: ...
     @_builtins.property
@@ -843,10 +846,11 @@ class Job(_message.Message):
         state: _builtins.str = ...,
         revision: _builtins.str = ...,
         named_by: _abc.Iterable[_builtins.str] | None = ...,
+        declared: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec", "updated", b"updated"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "author", b"author", "broken", b"broken", "name", b"name", "named_by", b"named_by", "namespace", b"namespace", "next", b"next", "owner", b"owner", "pause_note", b"pause_note", "paused", b"paused", "pending", b"pending", "recent", b"recent", "revision", b"revision", "schedule_words", b"schedule_words", "spec", b"spec", "state", b"state", "updated", b"updated", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "author", b"author", "broken", b"broken", "declared", b"declared", "name", b"name", "named_by", b"named_by", "namespace", b"namespace", "next", b"next", "owner", b"owner", "pause_note", b"pause_note", "paused", b"paused", "pending", b"pending", "recent", b"recent", "revision", b"revision", "schedule_words", b"schedule_words", "spec", b"spec", "state", b"state", "updated", b"updated", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
