@@ -15,7 +15,7 @@ from duely._errors import DeclarationError
 from duely._handler import Function, Handler, describe
 from duely.worker.v1 import worker_pb2 as pb
 
-Phase: TypeAlias = "pb.Phase.ValueType"
+Phase: TypeAlias = pb.Phase.ValueType
 
 _ATTRIBUTE = "__duely__"
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")

@@ -12,7 +12,7 @@ from duely._errors import AttemptStopped
 from duely._worker.output import Output
 from duely.worker.v1 import worker_pb2 as pb
 
-Ending: TypeAlias = "pb.Ending.ValueType"
+Ending: TypeAlias = pb.Ending.ValueType
 
 
 @dataclass(slots=True)
