@@ -1,11 +1,14 @@
 """The protocol's rules, with the test as the gateway and the clock."""
 
+import sys
+
 import pytest
 
 from duely import AttemptStopped, LockError
 from duely._worker.ledger import Ledger, Now
 from duely._worker.output import Output
 from duely._worker.secrets import Mask
+from duely._worker.turns import Turns
 from duely.worker.v1 import worker_pb2 as pb
 
 
@@ -217,3 +220,15 @@ def test_secrets_are_masked_in_their_usual_forms():
     assert Mask(['a"b é']).text(r"a\"b \u00e9, a%22b%20%C3%A9") == "***, ***"
     assert Mask(["first line\nsecond line"]).text("> second line") == "> ***"
     assert Mask(["12"]).json('{"a":"\\"12","n":12}') == '{"a":"\\"***","n":12}'
+
+
+def test_threads_take_short_turns_only_while_ticks_are_late():
+    usual, turns = sys.getswitchinterval(), Turns()
+    turns.tick(0.001)
+    assert sys.getswitchinterval() == usual
+    turns.tick(0.2)
+    turns.tick(0.001)
+    assert sys.getswitchinterval() < usual / 5
+    for _ in range(250):
+        turns.tick(0.001)
+    assert sys.getswitchinterval() == pytest.approx(usual, rel=0.01)

@@ -124,3 +124,33 @@ def test_a_module_of_a_package_is_found_and_can_tidy_up(duely_server, spawn, tmp
     until(lambda: client.logs(run) == "tidied up\n")
     worker.terminate()
     assert worker.wait(PATIENCE) == 0
+
+
+def test_a_handler_s_own_forks_end_on_sigterm(duely_server, script):
+    script("""
+        import multiprocessing, time
+        from duely import App
+
+        app = App("forks")
+
+        def sleep(started):
+            started.set()
+            time.sleep(600)
+
+        @app.job(name="on-a-thread")
+        @app.job(name="in-the-pool", process=True)
+        def fork(ctx):
+            forks = multiprocessing.get_context("fork")
+            started = forks.Event()
+            process = forks.Process(target=sleep, args=[started])
+            process.start()
+            started.wait()
+            process.terminate()
+            process.join(30)
+            code = process.exitcode
+            process.kill()
+            return code
+
+        app.run()
+    """).serving()
+    assert Client().call("on-a-thread") == Client().call("in-the-pool") == -signal.SIGTERM

@@ -13,6 +13,7 @@ import pytest
 from support import PATIENCE, until
 
 from duely import Client, Failure, NewRun, PermanentFailure, RunFailedError
+from duely._logging import attempts
 
 
 def test_attempts_at_once_keep_their_logs_apart(app, duely_server):
@@ -188,3 +189,31 @@ def test_a_handler_s_submissions_continue_its_trace(app, duely_server):
 
     trace = "0af7651916cd43dd8448eb211c80319c"
     assert trace in duely_server.start(app).call(outer, traceparent=f"00-{trace}-{'1' * 16}-01")
+
+
+def test_the_worker_can_log_while_a_handler_waits_to(app, duely_server):
+    started, go, logging_now = threading.Event(), threading.Event(), threading.Event()
+
+    class Message:
+        def __str__(self):
+            logging_now.set()
+            return "from the handler"
+
+    @app.job()
+    def chatty(ctx):
+        started.set()
+        go.wait(PATIENCE)
+        attempts.handle(logging.makeLogRecord({"msg": Message()}))
+
+    with app.worker() as worker:
+        worker.wait_ready()
+        run = Client().submit(chatty).id
+        assert started.wait(PATIENCE)
+        with worker._shared:
+            go.set()
+            assert logging_now.wait(PATIENCE)
+            own = threading.Thread(target=logging.warning, args=["from the worker"])
+            own.start()
+            own.join(PATIENCE)
+            assert not own.is_alive()
+        assert Client().wait(run).state == "succeeded"

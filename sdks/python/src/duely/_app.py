@@ -3,7 +3,6 @@
 import inspect
 import signal
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -12,7 +11,7 @@ from typing_extensions import Unpack
 from duely._errors import DeclarationError, DuelyError, SettingsError
 from duely._handler import Function, describe
 from duely._registry import Phase, Registry, job_name
-from duely._worker import child
+from duely._worker import child, signals
 from duely._worker.settings import Options, Settings
 from duely._worker.worker import Worker
 from duely.worker.v1 import worker_pb2 as pb
@@ -83,7 +82,10 @@ class App:
         this prints the reason and exits the program.
         """
         try:
-            _run_until_signal(self.worker(**options))
+            worker = self.worker(**options)
+            with signals.handled(worker.drain, signal.SIGTERM, signal.SIGINT):
+                worker.start()
+                worker.join()
         except DuelyError as error:
             for line in str(error).splitlines():
                 print(f"error: {line}", file=sys.stderr)
@@ -96,18 +98,6 @@ class App:
             return function
 
         return register
-
-
-def _run_until_signal(worker: Worker) -> None:
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGINT) if in_main else ()
-    before = {number: signal.signal(number, lambda *_: worker.drain()) for number in numbers}
-    try:
-        worker.start()
-        worker.join()
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def _name(function: Function, given: str | None) -> str:

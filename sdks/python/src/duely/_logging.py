@@ -14,6 +14,11 @@ class AttemptHandler(logging.Handler):
         super().__init__()
         self.setFormatter(logging.Formatter("%(levelname)s %(name)s: %(message)s"))
 
+    def handle(self, record: logging.LogRecord) -> bool:
+        # With no lock of its own: the worker logs under the mutex that `emit` waits for.
+        self.emit(record)
+        return True
+
     def emit(self, record: logging.LogRecord) -> None:
         context = current.get()
         if context is not None:

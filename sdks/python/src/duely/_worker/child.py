@@ -32,6 +32,7 @@ from duely import _logging
 from duely._errors import AttemptStopped, DeclarationError
 from duely._handler import Function, Handler, describe
 from duely._host import Assignment, pending
+from duely._worker import signals
 from duely.worker.v1 import worker_pb2 as pb
 
 # The name that `multiprocessing` gives the main module in its own children.
@@ -86,8 +87,8 @@ def main() -> None:
     _die_with_worker(lifeline)
     os.set_inheritable(pipe, False)
     # The worker decides when its handlers stop, even if a service manager signals every process.
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    _Child(Connection(pipe)).serve()
+    with signals.handled(lambda: None, signal.SIGTERM):
+        _Child(Connection(pipe)).serve()
 
 
 def _die_with_worker(lifeline: int) -> None:

@@ -6,10 +6,12 @@ import contextvars
 import queue
 import threading
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 from duely._errors import Failure
 from duely._handler import Handler, failed
 from duely._host import Assignment
+from duely._logging import logger
 from duely._registry import Phase
 from duely._worker.host import AttemptHost
 from duely._worker.pool import ProcessPool
@@ -90,7 +92,7 @@ class Executor:
 class _Threads:
     """A thread for each handler at once.
 
-    `ThreadPoolExecutor` will not do: a handler that never ends would keep one of its places, and
+    A `ThreadPoolExecutor` cannot run them: a handler that never ends would keep one of its places, and
     would keep the program from exiting.
     """
 
@@ -98,6 +100,8 @@ class _Threads:
         self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._idle: list[None] = []
         self._count = 0
+        # Starting a thread waits until it runs, which behind busy handlers would stall the stream.
+        self._starter = ThreadPoolExecutor(1, "duely-starter")
 
     def run(self, work: Callable[[], None]) -> None:
         """Only one thread calls this."""
@@ -106,12 +110,18 @@ class _Threads:
             self._idle.pop()
         else:
             self._count += 1
-            name = f"duely-handler-{self._count}"
-            threading.Thread(target=self._serve, name=name, daemon=True).start()
+            self._starter.submit(self._start, f"duely-handler-{self._count}")
 
     def close(self) -> None:
+        self._starter.shutdown()
         for _ in range(self._count):
             self._work.put(None)
+
+    def _start(self, name: str) -> None:
+        try:
+            threading.Thread(target=self._serve, name=name, daemon=True).start()
+        except RuntimeError as error:
+            logger.error("a task must wait for another's thread: %s", error)
 
     def _serve(self) -> None:
         while (work := self._work.get()) is not None:

@@ -320,8 +320,8 @@ class Ledger:
         self._last_tick = now.monotonic
         if gap > _PAUSE:
             text = (
-                f"the worker could not run for {gap:.1f} s: its process was frozen, or a handler "
-                "kept Python's global lock, and needs process=True"
+                f"the worker could not run for {gap:.1f} s: its process was frozen, or handlers "
+                "kept Python's global lock, and need process=True"
             )
             logger.warning(text)
             self._pause = (now.monotonic, text)

@@ -21,6 +21,7 @@ from duely._worker.reads import Reads
 from duely._worker.settings import Settings
 from duely._worker.shared import SharedLedger, now
 from duely._worker.stream import Connection
+from duely._worker.turns import Turns
 from duely.worker.v1 import worker_pb2 as pb
 
 _TICK = 0.04
@@ -43,6 +44,7 @@ class Worker:
         )
         self._reads = Reads(settings.endpoint, lambda: self._connection.address)
         self._executor = Executor(handlers, settings, self._reads)
+        self._turns = Turns()
         self._must_drain = False
         self._error: BaseException | None = None
         self._stop_probes: Callable[[], None] = lambda: None
@@ -119,9 +121,12 @@ class Worker:
             self._executor.close()
             self._reads.close()
             self._stop_probes()
+            self._turns.restore()
 
     def _tick(self) -> None:
+        due = time.monotonic() + _TICK
         time.sleep(_TICK)
+        self._turns.tick(time.monotonic() - due)
         with self._shared as ledger:
             ledger.tick(now())
         self._connection.watch()
