@@ -10,7 +10,7 @@ use duely_proto::wire::WorkerInfo;
 use crate::dispatch::{self, Consumer};
 use crate::etcd::{self, Etcd, Lease, LockKey};
 use crate::handlers::{self, KILL_GRACE};
-use crate::worker::{self, Kind};
+use crate::worker;
 use crate::world::{Member, NAMESPACES, World};
 use crate::{kafka, links};
 
@@ -46,15 +46,6 @@ impl Consuming {
         self.link.into_iter().for_each(|link| links::hang_up(world, link));
         let session = world.rng.millis(1_000, 4_000);
         world.after(session, move |world| dispatch::leave_group(world, queue, member));
-    }
-}
-
-impl World {
-    pub fn consuming(&mut self, member: Member) -> &mut Consuming {
-        match &mut self.worker(member).kind {
-            Kind::Consuming(consuming) => consuming,
-            Kind::Direct(_) => unreachable!("worker {member} is direct"),
-        }
     }
 }
 

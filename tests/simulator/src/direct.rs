@@ -11,7 +11,7 @@ use duely_proto::wire::{Ending, Grant, ItemRange, Outcome, Report, WorkerInfo, r
 use crate::gateway::{self, StreamId};
 use crate::handlers::{self, KILL_GRACE};
 use crate::oracle::{self, Secret, secret_of};
-use crate::worker::{self, Kind};
+use crate::worker;
 use crate::world::{Member, World};
 use crate::{deploys, named_locks};
 
@@ -62,15 +62,6 @@ impl Direct {
 
     pub fn die(self, world: &mut World) {
         self.stream.into_iter().for_each(|stream| gateway::hang_up(world, stream));
-    }
-}
-
-impl World {
-    pub fn direct(&mut self, member: Member) -> &mut Direct {
-        match &mut self.worker(member).kind {
-            Kind::Direct(direct) => direct,
-            Kind::Consuming(_) => unreachable!("worker {member} is not direct"),
-        }
     }
 }
 

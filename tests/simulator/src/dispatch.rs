@@ -23,10 +23,6 @@ pub struct Group {
 }
 
 impl Group {
-    pub fn has_members(&self) -> bool {
-        !self.members.is_empty()
-    }
-
     pub fn lag(&self) -> u64 {
         self.logs.iter().zip(self.committed).map(|(log, next)| log.len() as u64 - next).sum()
     }

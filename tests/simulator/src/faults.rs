@@ -235,11 +235,7 @@ fn write_junk(world: &mut World, partition: usize) {
         0 => kafka::append_journal(world, partition, junk),
         1 => world.partitions[partition].kafka.results.push(junk),
         2 => world.partitions[partition].kafka.submit.push(junk),
-        // With no consumer, junk counts as lag until the next void ticket.
-        _ if world.partitions[partition].groups[0].has_members() => {
-            dispatch::append(world, partition, 0, None);
-        }
-        _ => {}
+        _ => dispatch::append(world, partition, 0, None),
     }
     kafka::fetch_inputs(world, partition);
 }

@@ -46,6 +46,20 @@ impl World {
         self.workers.get_mut(&member).expect("it is running")
     }
 
+    pub fn consuming(&mut self, member: Member) -> &mut Consuming {
+        match &mut self.worker(member).kind {
+            Kind::Consuming(consuming) => consuming,
+            Kind::Direct(_) => unreachable!("worker {member} is direct"),
+        }
+    }
+
+    pub fn direct(&mut self, member: Member) -> &mut Direct {
+        match &mut self.worker(member).kind {
+            Kind::Direct(direct) => direct,
+            Kind::Consuming(_) => unreachable!("worker {member} is not direct"),
+        }
+    }
+
     pub fn workers_of(&self, partition: usize) -> impl Iterator<Item = (&Member, &Worker)> {
         self.workers.iter().filter(move |(member, _)| member.partition == partition)
     }

@@ -68,7 +68,9 @@ impl Dispatch {
         let info = &cx.state().workers[&id].info;
         let queue = queues.find_or_add(&info.namespace, &info.queue);
         self.claimants.insert(id, Claimant::new(link, queue));
-        if !info.direct {
+        if info.direct {
+            queues.activate(queue);
+        } else {
             self.offers.entry(queue).or_default().consumers.insert(id);
         }
     }
@@ -143,18 +145,16 @@ impl Dispatch {
             let (state, queue, offers) =
                 (cx.state(), &queues[id], self.offers.entry(id).or_default());
             let slots = Slots { state, now: cx.mono(), workers, tasks, claimants: &self.claimants };
-            let live = || {
-                let live = workers.live(state, &queue.namespace, &queue.name);
-                live.filter(|(worker, _)| !worker.info.direct)
-            };
+            let live = || workers.live(state, &queue.namespace, &queue.name);
+            let consumers = || live().filter(|(worker, _)| !worker.info.direct);
+            let has_room = || consumers().any(|(it, session)| slots.free(it, session).batch > 0);
+            offers.tickets.renew(cx.mono(), has_room);
             self.standing.entry(id).and_modify(Standing::ask_all);
-            offers
-                .tickets
-                .renew(cx.mono(), || live().any(|(it, session)| slots.free(it, session).batch > 0));
-            // A queue with a consumer stays active, in case that one leaves void tickets behind.
-            if live().next().is_none() {
-                offers.skip_void_tickets(cx, queue);
-                if queue.tasks == 0 && offers.tickets.is_empty() {
+            if consumers().next().is_none() {
+                let has_workers = live().next().is_some();
+                offers.skip_void_tickets(cx, queue, has_workers);
+                // A queue with a worker stays active, in case void tickets are left behind.
+                if !has_workers && queue.tasks == 0 && offers.tickets.is_empty() {
                     queues.deactivate(id);
                 }
             }

@@ -24,6 +24,9 @@ const STUCK: Span = Span::millis(250);
 const OFFER_LAPSE: Span = Span::millis(100);
 /// For how long a queue is offered over the link after a claim had to leave its tasks to others.
 const AFTER_MISMATCH: Span = Span::millis(250);
+/// How often void tickets are looked for on the topic of a queue that has only direct workers. One
+/// from a deposed leader can land at any time, and no consumer will ever commit past it.
+const SKIP_AGAIN: Span = Span::secs(10);
 
 /// So many tasks of each class.
 pub(super) type LinkOffer = Vec<(Arc<Class>, u32)>;
@@ -38,6 +41,7 @@ pub(super) struct Offers {
     pub last_mismatch: Option<Mono>,
     /// The ticket below which the master was last told to skip, for want of a worker.
     skipped_to: Option<u64>,
+    skipped_at: Mono,
 }
 
 impl Offers {
@@ -58,11 +62,14 @@ impl Offers {
     }
 
     /// For a queue whose topic no worker consumes, which would otherwise keep void tickets as lag.
-    pub fn skip_void_tickets(&mut self, cx: &mut Context, queue: &Queue) {
+    pub fn skip_void_tickets(&mut self, cx: &mut Context, queue: &Queue, has_workers: bool) {
         let number = self.tickets.oldest_valid();
         // Earlier leaders' tickets are void too.
         let has_void = number > 0 || (queue.is_open && cx.epoch() > 1);
-        if has_void && self.skipped_to.replace(number) != Some(number) {
+        if (has_void && self.skipped_to.replace(number) != Some(number))
+            || (has_workers && cx.mono() - self.skipped_at >= SKIP_AGAIN)
+        {
+            self.skipped_at = cx.mono();
             cx.send_now(Effect::SkipVoidTickets {
                 namespace: queue.namespace.clone(),
                 queue: queue.name.clone(),

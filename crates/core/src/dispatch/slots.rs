@@ -110,12 +110,14 @@ impl Slots<'_> {
         class: &Class,
         ready: &ReadyTasks,
     ) -> Option<(Position, TaskRef)> {
-        if class.avoid == Some(worker.id()) && self.others_with_room(worker, class).next().is_some()
-        {
-            return None;
+        let mut others = Vec::new();
+        if class.avoid == Some(worker.id()) {
+            others.extend(self.others_with_room(worker, class));
         }
         let suits = |(_, job, at): &(Position, JobId, TaskRef)| {
-            !self.is_at_per_worker(worker, *job) && !self.is_better_spread(worker, class, *at)
+            !self.is_at_per_worker(worker, *job)
+                && others.iter().all(|other| self.is_at_per_worker(other, *job))
+                && !self.is_better_spread(worker, class, *at)
         };
         ready.firsts().take(JOBS_TRIED).find(suits).map(|(position, _, at)| (position, at))
     }

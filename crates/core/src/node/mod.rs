@@ -128,7 +128,8 @@ impl Node {
         self.leader().map_or(&self.state, Leader::state)
     }
 
-    /// Committed state only. There is none within a batch that comes in pieces, or within a restore.
+    /// Committed state only. There is none within a batch that comes in pieces, within a restore, or
+    /// just after a damaged record.
     pub fn snapshot(&self) -> Option<Snapshot> {
         let (state, position) = match self.term() {
             Some(term) => term.base().clone(),

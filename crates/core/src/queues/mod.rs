@@ -38,7 +38,7 @@ pub(crate) struct Queue {
 pub(crate) struct Queues {
     queues: Vec<Queue>,
     ids: BTreeMap<String, BTreeMap<String, QueueId>>,
-    /// The queues that have a task or a ticket. Only these cost anything in a pass.
+    /// The queues that have a task, a ticket or a direct worker. Only these cost anything in a pass.
     active: BTreeSet<QueueId>,
 }
 
@@ -88,6 +88,10 @@ impl Queues {
     pub fn next_active(&self, after: Option<QueueId>) -> Option<QueueId> {
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
         self.active.range((from, Bound::Unbounded)).next().copied()
+    }
+
+    pub fn activate(&mut self, id: QueueId) {
+        self.active.insert(id);
     }
 
     /// Leaves the queue out of every pass, until it has a task again.

@@ -81,3 +81,14 @@ fn a_standby_gives_no_snapshot_while_a_damaged_record_may_yet_turn_out_to_be_a_h
     sound.into_iter().for_each(|record| rig.append(record));
     assert!(rig.node.snapshot().is_some());
 }
+
+#[test]
+fn a_retry_returns_to_its_worker_when_the_only_other_is_at_the_jobs_per_worker() {
+    let job = "{name: a, run: {handler: noop}, per_worker: 1, retry: {attempts: 2, backoff: 0s}}";
+    let mut rig = Rig::with(job).and_workers(2, 2);
+    rig.submit_many("a", 2);
+    let [failing, _] = [1, 2].map(|worker| rig.claim(worker).unwrap());
+    rig.end(&failing, Ending::Failed);
+    rig.wait(SECOND);
+    assert_eq!(rig.claim(1).map(|grant| grant.number), Some(2));
+}

@@ -11,7 +11,7 @@ use duely_proto::v1::{AttemptState, RunState};
 use duely_proto::wire::{Ending, Phase};
 
 use super::runs::Run;
-use super::{Oracle, Secret, handlers, secret_of};
+use super::{Oracle, Secret, handlers, locks, secret_of};
 
 #[derive(Debug, Default)]
 pub struct Attempt {
@@ -103,7 +103,7 @@ impl Oracle {
         self.check_limits(&attempt);
         self.check_rate(attempt.job, &stored);
         if !attempt.lock.is_empty() {
-            self.check_lock_granted(&attempt.lock, stored.fencing_token);
+            locks::check_granted(self, &attempt.lock, stored.fencing_token);
             self.count("attempts under a lock");
         }
         self.count("attempts");

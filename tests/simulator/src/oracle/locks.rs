@@ -42,30 +42,28 @@ pub fn released(oracle: &mut Oracle, secret: Secret, lock: &str) {
     oracle.attempts.entry(secret).or_default().locks_used.remove(lock);
 }
 
-impl Oracle {
-    /// The journal gives a lock to an attempt.
-    pub(super) fn check_lock_granted(&mut self, lock: &str, token: u64) {
-        let mut open = self.open.iter().map(|secret| &self.attempts[secret]);
-        let holder = open
-            .find(|it| it.lock == lock || it.named_locks.values().any(|(name, _)| name == lock));
-        check!(holder.is_none(), "lock-queue", "{lock} is granted while {holder:?} holds it");
-        let last = std::mem::replace(&mut self.last_token, token);
-        check!(token > last, "tokens-rise", "token {token} follows {last}");
-    }
+/// The journal gives a lock to an attempt.
+pub(super) fn check_granted(oracle: &mut Oracle, lock: &str, token: u64) {
+    let mut open = oracle.open.iter().map(|secret| &oracle.attempts[secret]);
+    let holder =
+        open.find(|it| it.lock == lock || it.named_locks.values().any(|(name, _)| name == lock));
+    check!(holder.is_none(), "lock-queue", "{lock} is granted while {holder:?} holds it");
+    let last = std::mem::replace(&mut oracle.last_token, token);
+    check!(token > last, "tokens-rise", "token {token} follows {last}");
+}
 
-    pub(super) fn lock_changed(&mut self, event: LockChanged, is_taken: bool) {
-        let task = self.unfinished_run(event.run).tasks.get(&event.task);
-        let Some((secret, lock)) = task.and_then(|task| task.running).zip(event.lock) else {
-            panic!("[lock-queue] r-{} has no running attempt to hold a lock", event.run);
-        };
-        if is_taken {
-            self.check_lock_granted(&lock.name, lock.fencing_token);
-            let held = &mut self.attempts.entry(secret).or_default().named_locks;
-            return drop(held.insert(lock.id, (lock.name, lock.fencing_token)));
-        }
-        let attempt = self.attempts.entry(secret).or_default();
-        let (name, _) = attempt.named_locks.remove(&lock.id).unwrap_or_default();
-        let is_used = attempt.locks_used.contains(&name) && self.handlers.working.contains(&secret);
-        check!(!is_used, "lock-excludes", "{name} is released while {attempt:?} works under it");
+pub(super) fn changed(oracle: &mut Oracle, event: LockChanged, is_taken: bool) {
+    let task = oracle.unfinished_run(event.run).tasks.get(&event.task);
+    let Some((secret, lock)) = task.and_then(|task| task.running).zip(event.lock) else {
+        panic!("[lock-queue] r-{} has no running attempt to hold a lock", event.run);
+    };
+    if is_taken {
+        check_granted(oracle, &lock.name, lock.fencing_token);
+        let held = &mut oracle.attempts.entry(secret).or_default().named_locks;
+        return drop(held.insert(lock.id, (lock.name, lock.fencing_token)));
     }
+    let attempt = oracle.attempts.entry(secret).or_default();
+    let (name, _) = attempt.named_locks.remove(&lock.id).unwrap_or_default();
+    let is_used = attempt.locks_used.contains(&name) && oracle.handlers.working.contains(&secret);
+    check!(!is_used, "lock-excludes", "{name} is released while {attempt:?} works under it");
 }

@@ -303,7 +303,7 @@ impl Oracle {
     fn check_event(&mut self, event: Kind) {
         match event {
             Kind::JobPut(put) => {
-                self.check_declared(&put);
+                declarations::check_put(self, &put);
                 self.jobs.put(*put);
             }
             Kind::JobDeleted(id) => self.jobs.get_mut(id).deleted = true,
@@ -315,8 +315,8 @@ impl Oracle {
             Kind::ItemsAdded(added) => self.items_added(added),
             Kind::AttemptStarted(started) => self.attempt_started(started),
             Kind::AttemptDetached(detached) => self.attempt_detached(&detached),
-            Kind::LockTaken(taken) => self.lock_changed(taken, true),
-            Kind::LockReleased(released) => self.lock_changed(released, false),
+            Kind::LockTaken(taken) => locks::changed(self, taken, true),
+            Kind::LockReleased(released) => locks::changed(self, released, false),
             Kind::TaskSettled(settled) => self.task_settled(&settled),
             Kind::RunStopping(stopping) => self.unfinished_run(stopping.run).stopping = true,
             Kind::RunEnded(ended) => self.run_ended(ended),
