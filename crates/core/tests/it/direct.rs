@@ -4,7 +4,7 @@ use duely_core::Effect;
 use duely_proto::time::SECOND;
 use duely_proto::wire::{Ending, Grant, to_worker};
 
-use crate::rig::{Rig, submission};
+use crate::rig::{Rig, run_of, submission};
 
 const JOBS: &str =
     "[{name: a, run: {handler: noop}}, {name: locked, run: {handler: noop}, lock: db}]";
@@ -22,10 +22,6 @@ fn with_two_attempts() -> (Rig, [Grant; 2]) {
     rig.stand(1, 2);
     let grants = rig.grants().try_into().unwrap();
     (rig, grants)
-}
-
-fn run_of(grant: &Grant) -> duely_proto::RunId {
-    duely_proto::RunId(grant.attempt.as_ref().unwrap().run)
 }
 
 #[test]
