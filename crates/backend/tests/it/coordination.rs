@@ -13,6 +13,7 @@ contract!(
     a_renewed_lease_outlives_one_left_alone,
     waiting_ends_at_a_change_and_not_before,
     a_lock_has_one_owner,
+    a_lease_of_a_given_id_keeps_its_keys_until_it_ends,
 );
 
 async fn lease(fixture: &Fixture) -> LeaseId {
@@ -35,6 +36,24 @@ async fn one_candidate_wins_a_key(fixture: &Fixture) {
     assert_eq!(etcd.get(key).await, Ok(Some(holder)));
     assert_eq!(etcd.delete_if(key, won).await, Ok(true));
     assert_eq!(etcd.get(key).await, Ok(None));
+}
+
+async fn a_lease_of_a_given_id_keeps_its_keys_until_it_ends(fixture: &Fixture) {
+    let (etcd, key) = (&fixture.coordinator, fixture.names.worker(0, "a"));
+    // An id that no other test has.
+    let id = lease(fixture).await;
+    patiently(async || etcd.revoke(id).await).await;
+    let grant = async || patiently(async || etcd.grant_as(id, LONG).await).await;
+    let keys = async || patiently(async || etcd.keys_under(id).await).await;
+    grant().await;
+    patiently(async || etcd.put(&key, b"", id).await).await;
+    grant().await;
+    assert_eq!(keys().await, [key.as_str()]);
+    patiently(async || etcd.revoke(id).await).await;
+    assert_eq!(keys().await, [""; 0]);
+    grant().await;
+    assert_eq!(keys().await, [""; 0]);
+    patiently(async || etcd.put(&key, b"", id).await).await;
 }
 
 async fn keys_go_with_their_lease(fixture: &Fixture) {
