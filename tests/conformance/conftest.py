@@ -38,7 +38,8 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     samples = dict(sample.split("=", 1) for sample in metafunc.config.getoption("--sample"))
-    metafunc.parametrize("command", map(shlex.split, samples.values()), ids=list(samples))
+    commands = [shlex.split(command) for command in samples.values()]
+    metafunc.parametrize("command", commands, ids=list(samples))
 
 
 @pytest.fixture(scope="session")

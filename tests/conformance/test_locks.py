@@ -10,7 +10,9 @@ pytestmark = pytest.mark.usefixtures("worker")
 
 def wait_for_waiter(api, name):
     def is_wanted():
-        return any(it["key"] == name and int(it["waiting"]) for it in api.call("ListLocks")["locks"])
+        return any(
+            it["key"] == name and int(it["waiting"]) for it in api.call("ListLocks")["locks"]
+        )
 
     eventually(f"someone to wait for {name}", is_wanted)
 
