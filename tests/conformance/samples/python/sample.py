@@ -262,9 +262,9 @@ def split(ctx: Context, wanted: Split) -> Iterator[int]:
 @app.reduce(squares_batched)
 def reduce(ctx: Context) -> dict[str, int]:
     total = failed = 0
-    for outcome in ctx.outcomes():
+    for outcome in ctx.outcomes(int, int):
         if outcome.succeeded:
-            total += outcome.result
+            total += outcome.result or 0
         else:
             failed += 1
     return {"sum": total, "failed": failed}
