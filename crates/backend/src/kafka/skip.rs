@@ -17,11 +17,13 @@ const POLL: Duration = Duration::from_millis(100);
 pub(super) fn skip_unwanted(cluster: &Cluster, topic: &str, unwanted: &Unwanted) -> Result<()> {
     let failed = |cause: String| Error::unavailable(format!("commit for the group {topic}"), cause);
     let (mut next, mut ends) = (BTreeMap::new(), BTreeMap::new());
-    for row in cluster.group_lag(topic)? {
+    let rows = cluster.group_lag(topic)?;
+    for row in &rows {
         next.insert(row.partition, row.offsets.end - row.lag());
         ends.extend((row.lag() > 0).then_some((row.partition, row.offsets.end)));
     }
-    if ends.is_empty() {
+    // Kafka's tools show no lag for a partition that has no commit.
+    if ends.is_empty() && rows.iter().all(|row| row.committed.is_some()) {
         return Ok(());
     }
     let own = [&FETCHING[..], &[("group.id", topic)]].concat();

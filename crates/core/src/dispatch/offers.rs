@@ -64,9 +64,9 @@ impl Offers {
     /// For a queue whose topic no worker consumes, which would otherwise keep void tickets as lag.
     pub fn skip_void_tickets(&mut self, cx: &mut Context, queue: &Queue, has_workers: bool) {
         let number = self.tickets.oldest_valid();
-        // Earlier leaders' tickets are void too.
-        let has_void = number > 0 || (queue.is_open && cx.epoch() > 1);
-        if (has_void && self.skipped_to.replace(number) != Some(number))
+        // Also when none of this leader's is void: earlier leaders' are, and a new topic has no lag
+        // to show until its group has a commit.
+        if (queue.is_open && self.skipped_to.replace(number) != Some(number))
             || (has_workers && cx.mono() - self.skipped_at >= SKIP_AGAIN)
         {
             self.skipped_at = cx.mono();

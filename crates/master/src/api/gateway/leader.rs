@@ -77,7 +77,10 @@ impl Route {
         let answers = match self.other_leader(seen)? {
             None => self.shared.links.link(self.caller.clone(), outgoing.map(Ok).boxed()).await?,
             Some(leader) => {
-                api.formats.check(&api.master, leader, &HELLO, hello).await?;
+                // Whoever leads a journal of that format knows it, whether or not etcd answers.
+                if self.partition.state().await.format() < duely_core::DIRECT_WORKERS {
+                    api.formats.check(&api.master, leader, &HELLO, hello).await?;
+                }
                 let mut client = self.client(&self.shared.link_peers, leader)?;
                 replies(leader, client.open(self.request(outgoing)?).await)?
             }
