@@ -44,7 +44,7 @@ def test_failures_have_their_message_and_traceback(app, duely_server):
         raise kinds[how]("no \udcff") from OSError("the cause")
 
     client = duely_server.start(app)
-    for how, error, attempts in [
+    for how, error, count in [
         ("exit", "SystemExit: 3", 2),
         ("plain", r"KeyError: 'no \udcff'", 2),
         ("failure", r"no \udcff", 2),
@@ -53,7 +53,7 @@ def test_failures_have_their_message_and_traceback(app, duely_server):
         with pytest.raises(RunFailedError) as raised:
             client.call(fail, how)
         run = raised.value.run
-        assert (run.error, run.attempt_count) == (error, attempts) and error in str(raised.value)
+        assert (run.error, run.attempt_count) == (error, count) and error in str(raised.value)
     log = client.logs(run.id)
     assert "OSError: the cause" in log and "raise kinds[how]" in log and "_handler.py" not in log
 
