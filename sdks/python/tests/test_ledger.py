@@ -117,6 +117,13 @@ def test_a_pause_of_the_process_is_named_in_the_error(rig):
     assert "process=True" in report.outcome.error
 
 
+def test_so_are_many_short_pauses(rig):
+    attempt = rig.start()
+    for tick in range(15):
+        rig.at(tick / 2)
+    assert "process=True" in attempt.cause
+
+
 def test_an_attempt_that_is_late_for_its_first_line_is_handed_back(rig):
     attempt = rig.start(begin=False)
     rig.at(7, tick=False)

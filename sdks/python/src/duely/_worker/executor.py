@@ -92,8 +92,8 @@ class Executor:
 class _Threads:
     """A thread for each handler at once.
 
-    A `ThreadPoolExecutor` cannot run them: a handler that never ends would keep one of its places, and
-    would keep the program from exiting.
+    A `ThreadPoolExecutor` cannot run them: a handler that never ends would keep one of its places,
+    and would keep the program from exiting.
     """
 
     def __init__(self) -> None:

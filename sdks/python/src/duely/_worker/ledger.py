@@ -20,7 +20,9 @@ _LOST_GRACE = 0.1
 # How long a handler may outlast its grace before it is reported without having ended.
 _KILL_WAIT = 2.0
 _LOG_BYTES = 192 << 10
-# A longer gap between two ticks is worth telling of.
+# Gaps between ticks that are longer than the first are worth telling of, once they add up to the
+# second with no ack in between.
+_GAP = 0.2
 _PAUSE = 1.5
 
 
@@ -50,6 +52,7 @@ class Ledger:
         self._next_heartbeat = -math.inf
         self._alive = self._locked = -math.inf
         self._last_tick = math.inf
+        self._gaps = 0.0
         self._pause = (-math.inf, "")
 
     # The stream.
@@ -297,6 +300,8 @@ class Ledger:
         self._check_all(now)
         sent = self._heartbeats.get(ack.heartbeat, -math.inf)
         self._alive = max(self._alive, sent)
+        if now.monotonic - sent < _PAUSE:
+            self._gaps = 0.0
         if ack.locks:
             self._locked = max(self._locked, sent)
 
@@ -318,7 +323,10 @@ class Ledger:
     def _check_all(self, now: Now) -> None:
         gap = now.monotonic - self._last_tick
         self._last_tick = now.monotonic
-        if gap > _PAUSE:
+        if gap > _GAP:
+            self._gaps += gap
+        if self._gaps > _PAUSE:
+            gap, self._gaps = self._gaps, 0.0
             text = (
                 f"the worker could not run for {gap:.1f} s: its process was frozen, or handlers "
                 "kept Python's global lock, and need process=True"
