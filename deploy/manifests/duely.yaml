@@ -109,6 +109,27 @@ spec:
   ports:
     - {name: http, port: 7420, targetPort: http}
 ---
+# Source: duely/templates/master.yaml
+# For direct workers. An outage of Kafka or etcd makes every master unready, and a worker that then
+# reached none would stop its attempts.
+apiVersion: v1
+kind: Service
+metadata:
+  name: duely-gateway
+  labels:
+    app.kubernetes.io/name: duely
+    app.kubernetes.io/instance: "duely"
+    app.kubernetes.io/component: master
+spec:
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: duely
+    app.kubernetes.io/instance: "duely"
+    app.kubernetes.io/component: master
+  ports:
+    # Under the name `http`, Prometheus would read each master twice.
+    - {name: grpc, port: 7420, targetPort: http}
+---
 # Source: duely/templates/monitoring.yaml
 # Only for Prometheus to find the workers by: nothing calls them.
 apiVersion: v1
@@ -198,6 +219,7 @@ spec:
             - "--allowed-host=duely.duely"
             - "--allowed-host=duely.duely.svc"
             - "--allowed-host=duely.duely.svc.cluster.local"
+            - "--allowed-host=duely-gateway.duely.svc"
             - --public-metrics
           env:
             - name: POD_IP
@@ -206,8 +228,8 @@ spec:
             - name: DUELY_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
-            - {name: DUELY_CLUSTER, value: "duely"}
             - {name: DUELY_LOG_FORMAT, value: "json"}
+            - {name: DUELY_CLUSTER, value: "duely"}
             - {name: DUELY_ETCD, value: "http://etcd:2379"}
             - {name: DUELY_KAFKA, value: "kafka:9092"}
             - name: DUELY_ADMIN_TOKEN
@@ -311,19 +333,19 @@ spec:
           image: "duely:0.1.0"
           command: ["duely-worker"]
           args:
-            - --listen=0.0.0.0:7421
-            - --namespace=default
-            - --queue=default
-            - --slots=64
-            - --fast-slots=0
-            - --drain-timeout=50s
-            - --callback-url=http://duely.duely.svc:7420
+            - "--listen=0.0.0.0:7421"
+            - "--namespace=default"
+            - "--queue=default"
+            - "--slots=64"
+            - "--fast-slots=0"
+            - "--drain-timeout=50s"
+            - "--callback-url=http://duely.duely.svc:7420"
           env:
             - name: DUELY_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
-            - {name: DUELY_CLUSTER, value: "duely"}
             - {name: DUELY_LOG_FORMAT, value: "json"}
+            - {name: DUELY_CLUSTER, value: "duely"}
             - {name: DUELY_ETCD, value: "http://etcd:2379"}
             - {name: DUELY_KAFKA, value: "kafka:9092"}
             - name: DUELY_TOKEN

@@ -15,7 +15,7 @@ use rusqlite::{Connection, Row};
 use crate::error::{Error, Fault, Result};
 use crate::query::decode;
 use crate::store::Cursor;
-use crate::{History, PATIENCE, Shared};
+use crate::{PATIENCE, Shared};
 
 /// A record is closed once it holds this much.
 const RECORD_BYTES: usize = 512 << 10;
@@ -37,10 +37,8 @@ fn failed(cause: impl ToString) -> Error {
     Error::Unavailable { operation: "copy history", cause: cause.to_string() }
 }
 
-impl History {
-    /// Holds the index still, for a backup. The index itself goes on.
-    pub async fn export(&self) -> Result<Export> {
-        let shared = self.0.shared.clone();
+impl Export {
+    pub(crate) async fn begin(shared: Arc<Shared>) -> Result<Export> {
         let open = move || {
             let runs = shared.journal.store.hold().map_err(failed)?;
             let cursor = Cursor::load(&runs).map_err(failed)?;
@@ -50,14 +48,6 @@ impl History {
         tokio::task::spawn_blocking(open).await.map_err(failed)?
     }
 
-    /// Whether the index has any finished run, of any namespace.
-    pub async fn has_runs(&self) -> Result<bool> {
-        let query = |db: &Connection| Ok(db.prepare("SELECT 1 FROM runs")?.exists([])?);
-        self.shared().journal.store.read("look for finished runs", query).await
-    }
-}
-
-impl Export {
     /// Reads the journal up to a position, which must not be before the index's. It blocks.
     pub fn advance_to(&mut self, until: Position) -> Result<()> {
         let (feed, from) = (self.shared.journal.clone(), self.fence.position().offset);

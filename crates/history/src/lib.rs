@@ -296,6 +296,11 @@ impl History {
         tokio::task::spawn_blocking(answer).await.map_err(|_| Error::Stopped)
     }
 
+    /// Holds the index still, for a backup. The index itself goes on.
+    pub async fn export(&self) -> Result<Export> {
+        Export::begin(self.0.shared.clone()).await
+    }
+
     /// What each queue has done since this history started, for metrics.
     pub fn totals(&self) -> Vec<QueueTotals> {
         lock(&self.shared().latency).totals()

@@ -9,6 +9,6 @@ mod counters;
 mod restore;
 mod taking;
 
-pub(crate) use restore::{Restores, lose_former_attempts};
+pub(crate) use restore::{Restores, check_not_restoring, lose_former_attempts};
 pub use taking::backup_records;
 pub(crate) use taking::note_backup;

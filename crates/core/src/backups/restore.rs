@@ -50,19 +50,12 @@ impl Restores {
     /// While a restore is under way, the partition must stay empty and its namespaces in place.
     pub fn allow(&self, cx: &Context, command: &Command) -> Result<(), Refusal> {
         match command {
-            _ if !cx.state().is_restoring() => Ok(()),
             Command::Sync
             | Command::MastersListed(_)
             | Command::Restore { .. }
             | Command::DrainWorker(_)
             | Command::RevokeToken(_) => Ok(()),
-            _ => Err(Refusal::new(
-                RefusalKind::NotLeader,
-                format!(
-                    "a restore is under way: try again when it is done. One that was cut off is \
-                     dropped after {PATIENCE}"
-                ),
-            )),
+            _ => check_not_restoring(cx),
         }
     }
 
@@ -122,6 +115,18 @@ impl Restores {
         }
         Ok(Reply::Restored(answer, logs))
     }
+}
+
+/// Refuses a change for now, if a restore is under way.
+pub(crate) fn check_not_restoring(cx: &Context) -> Result<(), Refusal> {
+    if !cx.state().is_restoring() {
+        return Ok(());
+    }
+    let message = format!(
+        "a restore is under way: try again when it is done. One that was cut off is dropped after \
+         {PATIENCE}"
+    );
+    Err(Refusal::new(RefusalKind::NotLeader, message))
 }
 
 fn under_way(cx: &Context, id: u64) -> Result<Arc<Restoring>, Refusal> {

@@ -17,6 +17,7 @@ use parse::{Declared, DeclaredJob, error, parse};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
+use crate::backups::check_not_restoring;
 use crate::command::CheckedApply;
 use crate::context::Context;
 use crate::formats::Formats;
@@ -234,6 +235,7 @@ impl Applier<'_> {
         if jobs.is_empty() {
             return Ok(());
         }
+        check_not_restoring(self.cx)?;
         // A start neither lifts an operator's pause nor brings back one that was lifted.
         let spec = |job: &&DeclaredJob| {
             let is_new = self.cx.state().job_named(&info.namespace, &job.spec.name).is_none();

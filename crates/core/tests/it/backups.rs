@@ -2,6 +2,7 @@
 
 use duely_core::{Command, Input, Refusal, Reply, backup_records};
 use duely_proto::backup;
+use duely_proto::direct::Declaration;
 use duely_proto::store::BackupRecord;
 use duely_proto::time::{SECOND, timestamp};
 use duely_proto::v1::restore_request::Step;
@@ -140,6 +141,20 @@ fn a_silent_restore_holds_changes_off_for_a_minute_and_is_then_dropped() {
     assert!(target.jobs().is_empty());
     target.apply(SETTLE);
     target.fail_over(SECOND);
+}
+
+#[test]
+fn a_worker_that_declares_jobs_is_kept_out_until_the_restore_is_done() {
+    let (steps, mut target) = (back_up(&mut Rig::with(SETTLE)), Rig::new());
+    stage(&mut target, &steps);
+    let jobs = vec![r#"{"name": "a", "run": {"handler": "noop"}}"#.into()];
+    let code = Declaration { owner: "shop".into(), jobs, take_over: false };
+    assert_eq!(target.join_direct(1, code.clone()), []);
+    assert!(target.jobs().is_empty());
+    target.kill(1);
+    restore(&mut target, &[]);
+    target.join_direct(1, code);
+    assert_eq!(target.jobs().len(), 2);
 }
 
 #[test]

@@ -23,6 +23,11 @@ impl History {
         self.read("read a run", move |db| runs::get(db, id)).await
     }
 
+    /// Whether there is any finished run, of any namespace.
+    pub async fn has_runs(&self) -> Result<bool> {
+        self.read("look for runs", |db| Ok(db.prepare("SELECT 1 FROM runs")?.exists([])?)).await
+    }
+
     /// Up to `limit` finished runs with ids below `before`, highest first. Both ends of the
     /// filter's times are inclusive. A page's `next` is the `before` of the next.
     pub async fn list_runs(

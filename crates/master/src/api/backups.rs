@@ -67,6 +67,7 @@ async fn backup_here(call: Call, request: BackupRequest) -> Result<BackupRespons
         exports.start(source(&call, page.backup).await?, master.stopping())?;
     }
     let record = exports.read((page.backup, page.partition), page.index).await?;
+    let record = record.ok_or_else(bad_page)?;
     let next = match record.is_last {
         false => Page { index: page.index + 1, ..page },
         true => Page { partition: page.partition + 1, index: 0, ..page },

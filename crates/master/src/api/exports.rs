@@ -18,7 +18,6 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use super::error::Result;
-use super::history::bad_page;
 
 /// A part whose reader has asked for nothing for this long is given up.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -89,8 +88,8 @@ impl Exports {
         Ok(())
     }
 
-    /// The next record of a part, or the latest one again.
-    pub async fn read(&self, key: Key, index: u64) -> Result<Encoded> {
+    /// The next record of a part, or the latest one again. `None` for any other.
+    pub async fn read(&self, key: Key, index: u64) -> Result<Option<Encoded>> {
         let gone = || {
             Status::aborted(format!(
                 "the backup was interrupted, by a change of leader or a pause of {PATIENCE:?}"
@@ -104,7 +103,7 @@ impl Exports {
         if index == reader.latest.as_ref().map_or(0, |latest| latest.index + 1) {
             reader.latest = Some(reader.records.recv().await.ok_or_else(gone)??);
         }
-        reader.latest.clone().filter(|latest| latest.index == index).ok_or_else(bad_page)
+        Ok(reader.latest.clone().filter(|latest| latest.index == index))
     }
 
     fn open(&self) -> MutexGuard<'_, HashMap<Key, (SharedReader, Instant)>> {

@@ -23,8 +23,9 @@ fn it_asks_for_a_token_that_it_makes_once_and_runs_shell_jobs_only_when_told() {
     assert!(node.log().contains(&file.display().to_string()) && !node.log().contains(token.trim()));
 
     server.set_env("DUELY_TOKEN", token.trim());
-    server
-        .jobs("[{name: idle, run: {handler: noop}}, {name: hello, run: {shell: echo hi >> out}}]");
+    server.jobs(
+        "- {name: idle, run: {handler: noop}}\n- {name: hello, run: {shell: echo hi >> out}}",
+    );
     server.duely(&["run", "idle", "--wait"]).ok();
     let hello = server.run("hello", &[]);
     server.wait_why(&hello, "no_handler");
@@ -57,6 +58,27 @@ fn it_takes_the_operators_token_or_none_and_needs_a_directory() {
 }
 
 #[test]
+fn a_direct_workers_attempt_outlives_a_crash_of_the_server() {
+    let server = Cluster::embedded();
+    server.write_scripts();
+    let node = server.serve(&["--slots", "0"]);
+    let admin = std::fs::read_to_string(server.data_dir("serve").join("admin-token")).unwrap();
+    server.set_env("DUELY_TOKEN", admin.trim());
+    server.jobs("- {name: slow, run: {shell: sh span spans - sh hold go}}");
+    let token = server.duely_json(&["token", "create", "app", "--role", "worker"]);
+    let flags = ["--allow-shell", "--token", text(&token["secret"])];
+    server.direct_worker_from(server.command(binary("duely-worker")), "w1", &flags);
+    let run = server.run("slow", &[]);
+    server.wait_starts("spans", 1);
+
+    node.restart();
+    server.leader();
+    server.release("go");
+    assert_eq!(server.wait_state(&run, "succeeded")["attempt_count"], 1);
+    assert_eq!(server.starts("spans").len(), 1);
+}
+
+#[test]
 fn a_power_cut_takes_nothing_that_was_acknowledged() {
     let server = Cluster::embedded();
     let mut cc = server.command("cc");
@@ -68,7 +90,7 @@ fn a_power_cut_takes_nothing_that_was_acknowledged() {
         command.env("LD_PRELOAD", server.dir().join("synced_sizes.so"));
         command.env("SYNCED_SIZES", server.dir().join("synced"));
         let node = server.serve_from(command, &["--insecure", "--slots", "0"]);
-        server.jobs("[{name: idle, run: {handler: noop}}]");
+        server.jobs("- {name: idle, run: {handler: noop}}");
         let caller = Caller::of(&node);
         for _ in 0..10 {
             assert!(acknowledged.insert(caller.submit("", "idle")), "an id was given out twice");

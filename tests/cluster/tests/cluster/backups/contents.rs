@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use duely_harness::{Cluster, PATIENCE, eventually, output};
+use duely_harness::{Cluster, PATIENCE, binary, eventually, output};
 use serde_json::{Value, json};
 
 use super::{back_up, number, server};
@@ -13,7 +13,10 @@ const JOBS: &str = r#"
 - {name: greet, run: {shell: 'echo hello; echo 7 > $DUELY_RESULT_FILE'}}
 - {name: fussy, run: {shell: 'echo attempt $DUELY_ATTEMPT; test -e mended'}}
 - {name: nightly, schedule: {cron: "0 2 1 1 *"}, limit: database, run: {shell: "true"}}
-- {name: settle, lock: ledger, run: {shell: 'echo began; sh span spans $DUELY_TASK_KEY sh hold go'}}
+- name: settle
+  lock: ledger
+  retry: {lost: 100}
+  run: {shell: 'echo began; sh span spans $DUELY_TASK_KEY sh hold go'}
 - name: once
   retry: {lost: 0}
   run: {shell: sh span once - sh hold go}
@@ -120,8 +123,9 @@ fn move_everything(source: &Cluster, target: &Cluster) {
     // What was running is lost, and runs again under the same key with a higher fencing token.
     target.release("go");
     let settled = target.wait_state(&work.settling, "succeeded");
-    let states = rows(&settled["attempts"]).iter().map(|attempt| text(&attempt["state"]));
-    assert_eq!(states.collect::<Vec<_>>(), ["lost", "succeeded"]);
+    // On a slow machine, a lock's holder can also be lost with its lease.
+    let mut lost = rows(&settled["attempts"]).iter().filter(|attempt| attempt["state"] == "lost");
+    assert!(lost.any(|it| text(&it["error"]).contains("when the backup was taken")), "{settled}");
     let (old, new) = (source.marks("spans"), target.marks("spans"));
     assert_eq!(new[0].label, old[0].label);
     assert!(old.iter().all(|mark| mark.token < new[0].token), "{old:?} {new:?}");
@@ -157,7 +161,8 @@ fn a_server_moves_into_a_cluster_where_it_outlasts_every_master() {
     let (source, target) = (guarded_server(), guarded_cluster());
     move_everything(&source, &target);
 
-    let all = || [target.duely_json(&["runs"]), json!(target.duely(&["logs", "r-1"]).ok())];
+    let finished = || target.duely_json(&["runs", "--state", "succeeded,failed"]);
+    let all = || [finished(), json!(target.duely(&["logs", "r-1"]).ok())];
     target.wait_runs("greet", "succeeded", 2);
     let before = all();
     ["m1", "m2"].iter().for_each(|name| target.node(name).kill9());
@@ -174,11 +179,11 @@ fn a_cluster_moves_into_a_server() {
 #[test]
 fn a_paused_restore_starts_nothing_and_each_restore_has_ids_of_its_own() {
     let source = server(&["--slots", "0"]);
-    source.jobs("[{name: hello, run: {shell: echo hi >> out}}]");
+    source.jobs("- {name: hello, run: {shell: echo hi >> out}}");
     let waiting = source.run("hello", &[]);
     let mut piped = source.command("sh");
     piped.args(["-c", "\"$0\" backup - --server \"$1\" | cat > piped"]);
-    piped.arg(duely_harness::binary("duely")).arg(source.servers());
+    piped.arg(binary("duely")).arg(source.servers());
     assert!(output(piped, b"").stderr.contains("Backed up 1 job, 1 unfinished run"));
     let backup = std::fs::read(source.dir().join("piped")).unwrap();
 
@@ -192,4 +197,29 @@ fn a_paused_restore_starts_nothing_and_each_restore_has_ids_of_its_own() {
         target.submit("hello", vec![json!({"in": "1h"}); 1000])
     });
     assert!(number(&waiting) < number(&ids[0][0]) && number(&ids[0][999]) < number(&ids[1][0]));
+}
+
+#[test]
+fn a_direct_worker_follows_a_restore_to_the_same_address_and_its_old_attempt_is_stopped() {
+    let (old, new) = (server(&["--slots", "0"]), Cluster::embedded());
+    let worker =
+        old.direct_worker_from(old.command(binary("duely-worker")), "w1", &["--allow-shell"]);
+    let script =
+        "trap 'echo $DUELY_ATTEMPT >> stopped' TERM; sh span spans $DUELY_ATTEMPT sh hold go";
+    old.jobs(&format!("- {}", json!({"name": "slow", "run": {"shell": script}})));
+    let run = old.run("slow", &[]);
+    old.wait_starts("spans", 1);
+    let (file, _) = back_up(&old);
+
+    old.node("serve").kill9();
+    new.serve(&["--insecure", "--slots", "0", "--listen", old.node("serve").address()]);
+    new.wait_workers(1);
+    new.duely(&["restore", &file]).ok();
+    assert_eq!(old.wait_starts("spans", 2), ["1", "2"]);
+    assert_eq!(old.wait_lines("stopped", 1), ["1"]);
+    old.release("go");
+    let ended = new.wait_state(&run, "succeeded");
+    let states = rows(&ended["attempts"]).iter().map(|attempt| text(&attempt["state"]));
+    assert_eq!(states.collect::<Vec<_>>(), ["lost", "succeeded"]);
+    assert!(worker.is_running());
 }

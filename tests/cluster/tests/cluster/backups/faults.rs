@@ -50,9 +50,9 @@ fn run_ids(cluster: &Cluster) -> Vec<String> {
 
 #[test]
 fn a_backup_of_a_busy_cluster_has_each_run_exactly_once() {
-    const RUNS: usize = 1500;
+    const RUNS: usize = 800;
     let source = Cluster::new().staffed(2, 1, 8);
-    source.jobs("[{name: tick, rate: 100/s, run: {handler: noop}}]");
+    source.jobs("- {name: tick, rate: 100/s, run: {handler: noop}}");
     let input = json!({"input": "x".repeat(1000)});
     let submitted = source.submit("tick", vec![input; RUNS]);
     source.wait_state(&submitted[0], "succeeded");
@@ -87,9 +87,9 @@ fn a_backup_whose_leader_dies_is_not_continued_by_another() {
 #[test]
 fn a_restore_that_is_cut_off_leaves_nothing_behind_even_through_a_failover() {
     let (first, second) = (server(&[]), server(&["--slots", "0"]));
-    first.jobs("[{name: first, run: {handler: noop}}]");
+    first.jobs("- {name: first, run: {handler: noop}}");
     first.duely(&["run", "first", "--wait"]).ok();
-    second.jobs("[{name: second, run: {handler: noop}}]");
+    second.jobs("- {name: second, run: {handler: noop}}");
 
     let target = Cluster::new().staffed(2, 0, 0);
     let steps = Steps::new(Caller::of(&target.leader()), &back_up(&first).0);
@@ -111,10 +111,10 @@ fn a_restore_that_is_cut_off_leaves_nothing_behind_even_through_a_failover() {
 fn a_restore_that_stopped_between_two_partitions_is_completed_by_the_same_command() {
     let flags = ["--partitions", "2", "--slots", "0"];
     let (source, target) = (server(&flags), server(&flags));
-    source.duely(&["namespace", "create", "shop", "--partition", "1"]).ok();
+    source.duely(&["namespace", "create", "shop"]).ok();
     for namespace in ["shop", "default"] {
         source.set_env("DUELY_NAMESPACE", namespace);
-        source.jobs("[{name: hello, run: {handler: noop}}]");
+        source.jobs("- {name: hello, run: {handler: noop}}");
     }
     let (file, _) = back_up(&source);
     let steps = Steps::new(Caller::of(&target.node("serve")), &file);

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{back_up, server};
 use crate::work::Work;
 
-const HELLO: &str = "[{name: hello, run: {shell: echo hi}}]";
+const HELLO: &str = "- {name: hello, run: {shell: echo hi}}";
 
 #[test]
 fn a_torn_backup_and_a_target_that_is_not_empty_are_refused() {
@@ -30,7 +30,7 @@ fn a_torn_backup_and_a_target_that_is_not_empty_are_refused() {
     assert_eq!(target.duely_json(&["audit"]), json!([]));
 
     let refusal = || target.duely(&["restore", &file]).fails(1);
-    target.jobs("[{name: own, run: {handler: noop}}]");
+    target.jobs("- {name: own, run: {handler: noop}}");
     assert!(refusal().contains("the target is not empty: partition 0 has 1 job"));
     target.duely(&["run", "own", "--wait"]).ok();
     target.duely(&["job", "delete", "own"]).ok();
@@ -59,7 +59,7 @@ fn each_namespace_needs_its_partition() {
     let narrow = server(&["--slots", "0"]);
     narrow.duely(&["restore", &back_up(&source).0, "--dry-run"]).ok();
 
-    source.duely(&["namespace", "create", "shop", "--partition", "1"]).ok();
+    source.duely(&["namespace", "create", "shop"]).ok();
     source.set_env("DUELY_NAMESPACE", "shop");
     source.jobs(HELLO);
     let run = source.run("hello", &[]);
