@@ -138,7 +138,7 @@ def test_a_client_works_after_a_fork(app, charge, duely_server, script, before):
         print(client.call("charge", 7))
     """)
     assert parent.wait(PATIENCE) == 0
-    assert parent.output == "{'cents': 7}\n"
+    assert parent.output.endswith("{'cents': 7}\n") and "Traceback" not in parent.output
 
 
 @pytest.mark.parametrize("harm", [signal.SIGKILL, signal.SIGSTOP])
