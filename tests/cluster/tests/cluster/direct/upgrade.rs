@@ -74,12 +74,22 @@ impl Drop for SetOnDrop<'_> {
     }
 }
 
+/// Checks that a new master turns a worker away while a released master lives, whichever leads.
+fn assert_refuses_direct_workers(cluster: &Cluster, master: &Node, worker: &str) {
+    eventually("the new master to see the released one", PATIENCE, || {
+        let answer = master.post("/v1/rpc/WhoAmI", "{}").json();
+        answer["format"].as_u64().is_some_and(|format| format <= 1)
+    });
+    let refused = sample(cluster, worker, &[DECLARED, ("DUELY_SERVER", master.address())]);
+    refused.wait_log("upgrade");
+    assert!(refused.is_running());
+    assert_eq!(master.get("/v1/jobs/declared").status, 404);
+}
+
 /// Replaces every process. The released worker `w1` has a run under way until both masters are new.
 fn upgrade(cluster: &Cluster, ticks: &Ticks, held: &str) -> [Process; 2] {
     upgrade_master(cluster, "m2");
     ticks.wait_unbroken();
-    let sample = sample(cluster, "sample", &[DECLARED]);
-    sample.wait_log("upgrade");
 
     // A released master can still take over from a new one.
     for (name, heir) in [("m1", "m2"), ("m2", "m1")] {
@@ -88,10 +98,12 @@ fn upgrade(cluster: &Cluster, ticks: &Ticks, held: &str) -> [Process; 2] {
         ticks.wait_unbroken();
         cluster.node(name).restart();
         cluster.node(name).wait_ready();
+        assert_refuses_direct_workers(cluster, &cluster.node("m2"), &format!("under-{heir}"));
     }
-    assert!(sample.is_running());
-    assert_eq!(cluster.node("m2").get("/v1/jobs/declared").status, 404);
 
+    // This one waits until the last released master has stopped.
+    let sample = sample(cluster, "sample", &[DECLARED]);
+    sample.wait_log("upgrade");
     upgrade_master(cluster, "m1");
     ticks.wait_unbroken();
     cluster.wait_row(&["workers"], json!({"name": "sample", "state": "ready"}));
