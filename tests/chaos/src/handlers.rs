@@ -33,7 +33,7 @@ pub fn serve() -> ExitCode {
         let worker = worker.handler("note", note).split("note", split).reduce("note", sum);
         match std::env::var_os(WORKER).is_some_and(|kind| kind == DIRECT) {
             true => worker.handler("note_under_lock", note_under_lock),
-            false => worker,
+            false => worker.handler("note_consumed", note),
         }
     })
 }

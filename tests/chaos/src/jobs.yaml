@@ -13,6 +13,12 @@ jobs:
   - {name: locked, lock: "account-{account}", params: {ms: "30", account: "0"}}
   # Its handler takes the same locks by name, so only direct workers have it.
   - {name: named, run: {handler: note_under_lock}, params: {ms: "30", account: "0"}}
+  # Standing claims would take nearly all work, so only consuming workers have this handler.
+  - {name: consumed, run: {handler: note_consumed}}
+  - name: consumed-locked
+    run: {handler: note_consumed}
+    lock: "account-{account}"
+    params: {ms: "30", account: "0"}
   - {name: capped, concurrency: 2, limit: shared, rate: 100/s, params: {ms: "20"}}
   - {name: placed, placement: {hash: "{account}"}, params: {account: "0"}}
   - name: flaky

@@ -36,6 +36,8 @@ const MIX: &str = "quick urgent long locked locked locked locked capped capped p
                    shards everywhere sum counter shell pipeline";
 /// With direct workers, the mix has these too.
 const DIRECT_MIX: [&str; 2] = ["named", "named"];
+/// With both kinds of worker, it has these as well.
+const CONSUMED_MIX: [&str; 2] = ["consumed-locked", "consumed-locked"];
 /// How many beats' requests may be unanswered. Past that the load falls behind, and catches up.
 const IN_FLIGHT: usize = 16;
 
@@ -70,6 +72,8 @@ struct Clients {
     topic: String,
     rate: u64,
     beats: u64,
+    /// The jobs of the plain runs, in turn.
+    plain: Vec<&'static str>,
     mix: Vec<&'static str>,
     told: Mutex<Acknowledged>,
     acknowledged: AtomicU64,
@@ -96,8 +100,13 @@ impl Load {
         let mut config = rdkafka::ClientConfig::new();
         config.set("bootstrap.servers", site.kafka.brokers()).set("log_level", "0");
         let mut mix: Vec<&str> = MIX.split(' ').collect();
+        let mut plain = vec!["once"];
         if !site.workers_of(Role::DirectWorker).is_empty() {
             mix.extend(DIRECT_MIX);
+            if !site.workers_of(Role::Worker).is_empty() {
+                mix.extend(CONSUMED_MIX);
+                plain.extend(["once", "consumed"]);
+            }
         }
         let clients = Arc::new(Clients {
             client: site.client.clone(),
@@ -105,6 +114,7 @@ impl Load {
             topic: site.cluster.topic("submit.0"),
             rate,
             beats,
+            plain,
             mix,
             told: Mutex::new(Acknowledged {
                 schedules: SCHEDULES.map(schedule).into(),
@@ -168,7 +178,8 @@ impl Clients {
         let plain = (share(beat)..share(beat + 1)).map(|number| {
             // Half are for later, so that faults meet timers and starts that are decided ahead.
             let delay = Duration::from_millis(number % 2 * (number * 37 % 3000));
-            (format!("k{number}"), NewRun::of("once").after(delay))
+            let job = self.plain[number as usize % self.plain.len()];
+            (format!("k{number}"), NewRun::of(job).after(delay))
         });
         let job = self.mix[beat as usize % self.mix.len()];
         let mixed = [(format!("m{beat}"), NewRun::of(job).param("account", beat % 2))];
