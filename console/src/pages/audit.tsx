@@ -19,7 +19,7 @@ function Subject({ action, subject }: AuditEntry) {
 }
 
 /** The first words of the actions. The URL may also name a whole one, such as "job.delete". */
-const KINDS = ["job", "run", "calendar", "queue", "limit", "worker", "token", "namespace"];
+const KINDS = "job run calendar queue limit worker token namespace backup".split(" ");
 
 function DayFilter({ label, name }: { label: string; name: string }) {
   return (

@@ -6,7 +6,7 @@ use duely_ledger::SAFE_SILENCE;
 use duely_proto::direct::server_message::Kind as ToWorker;
 use duely_proto::direct::{self, Ack, Ending, Heartbeat, LockAnswer, Start, worker_message};
 use duely_proto::limits;
-use duely_proto::time::SECOND;
+use duely_proto::time::{MILLI, SECOND};
 use duely_proto::wire::{self, HeartbeatAck, NamedLocks, from_worker, to_worker};
 
 use crate::lease::{Heard, Lease, Situation};
@@ -16,6 +16,9 @@ use crate::{Effect, End, Input, LockKey, translate};
 
 /// The stream ends when nothing has come from a leader for this long.
 const LEADER_SILENCE: i64 = 5 * SECOND;
+/// A busy lock makes a worker send far more heartbeats than it takes to show that it is alive. One
+/// that comes this soon after the last, and says the same of the worker, counts only for its locks.
+const MIN_HEARTBEAT_GAP: i64 = 100 * MILLI;
 /// How many heartbeats may wait for the leader's ack.
 const MOST_UNACKED: usize = 64;
 
@@ -43,6 +46,8 @@ pub struct Session {
     alive: i64,
     /// The named locks of the last heartbeat that went to the leader.
     named_locks: Option<Vec<direct::Lock>>,
+    /// When the last heartbeat came that counted in full, and its `draining` and `starved`.
+    last_full: Option<(i64, bool, String)>,
     has_left: bool,
     end: Option<End>,
 }
@@ -60,6 +65,7 @@ impl Session {
             unacked: VecDeque::new(),
             alive: now,
             named_locks: None,
+            last_full: None,
             has_left: false,
             end: None,
         }
@@ -133,8 +139,25 @@ impl Session {
     }
 
     fn take_heartbeat(&mut self, now: i64, beat: Heartbeat) {
-        let heard = Heard { id: beat.id, at: now };
         self.locks.take_heartbeat(&mut self.outbox, &beat);
+        let named = beat.locks.iter().filter(|lock| lock.id != lock.claim);
+        if self.is_welcomed
+            && self.named_locks.as_ref().is_none_or(|it| it.iter().ne(named.clone()))
+        {
+            let locks = self.named_locks.insert(named.cloned().collect()).clone();
+            self.outbox.tell_leader(from_worker::Kind::Locks(NamedLocks { locks, as_of: beat.id }));
+        }
+        let is_repeat = |(at, draining, starved): &(i64, bool, String)| {
+            now - at < MIN_HEARTBEAT_GAP && (*draining, starved) == (beat.draining, &beat.starved)
+        };
+        if !self.last_full.as_ref().is_some_and(is_repeat) {
+            self.last_full = Some((now, beat.draining, beat.starved.clone()));
+            self.show_life(Heard { id: beat.id, at: now }, beat);
+        }
+    }
+
+    /// Passes a heartbeat on to etcd and to the leader.
+    fn show_life(&mut self, heard: Heard, beat: Heartbeat) {
         let situation = Situation {
             runs_attempts: !beat.started.is_empty(),
             has_locks: !self.locks.is_empty(),
@@ -144,20 +167,13 @@ impl Session {
             self.locks.begin_check();
             self.outbox.push(Effect::Renew { check_keys });
         }
-        if !self.is_welcomed {
-            return;
+        if self.is_welcomed {
+            self.outbox.tell_leader(from_worker::Kind::Heartbeat(translate::heartbeat(&beat)));
+            if self.unacked.len() == MOST_UNACKED {
+                self.unacked.pop_front();
+            }
+            self.unacked.push_back((heard, beat.started));
         }
-        self.outbox.tell_leader(from_worker::Kind::Heartbeat(translate::heartbeat(&beat)));
-        let named: Vec<_> = beat.locks.into_iter().filter(|lock| lock.id != lock.claim).collect();
-        if self.named_locks.as_ref() != Some(&named) {
-            let list = NamedLocks { locks: named.clone(), as_of: beat.id };
-            self.outbox.tell_leader(from_worker::Kind::Locks(list));
-            self.named_locks = Some(named);
-        }
-        if self.unacked.len() == MOST_UNACKED {
-            self.unacked.pop_front();
-        }
-        self.unacked.push_back((heard, beat.started));
     }
 
     fn take_report(&mut self, id: u64, claim: u64, kind: direct::report::Kind) {
@@ -177,7 +193,7 @@ impl Session {
         use to_worker::Kind;
         match message {
             Kind::Welcome(wire::Welcome { leader, warnings, .. }) => {
-                self.is_welcomed = true;
+                (self.is_welcomed, self.last_full) = (true, None);
                 warnings.into_iter().for_each(|it| self.outbox.tell_worker(ToWorker::Warning(it)));
                 let welcome = direct::Welcome { leader, max_value_bytes: limits::VALUE as u32 };
                 self.outbox.tell_worker(ToWorker::Welcome(welcome));

@@ -38,7 +38,9 @@ impl Rig {
         self.step(Input::Leader(wire::ToWorker { kind: Some(kind) }))
     }
 
+    /// Sends a heartbeat 100 ms from now.
     fn beat(&mut self, beat: Heartbeat) -> Vec<Effect> {
+        self.now += 100 * MILLI;
         self.worker(worker_message::Kind::Heartbeat(beat))
     }
 
@@ -128,7 +130,7 @@ fn a_key_that_an_earlier_gateway_left_is_released_once_a_later_heartbeat_lacks_i
 fn a_grant_that_comes_after_a_long_silence_is_handed_back_although_an_ack_came_first() {
     for (silence, is_started) in [(1_400 * MILLI, true), (1_500 * MILLI, false)] {
         let mut rig = Rig::new();
-        rig.now += silence;
+        rig.now += silence - 100 * MILLI;
         rig.beat(Heartbeat { id: 3, open: vec![2], ..<_>::default() });
         rig.ack(3);
         let effects = rig.grant("");
@@ -142,7 +144,7 @@ fn an_idle_worker_is_renewed_at_every_fourth_heartbeat_and_never_without_one() {
     let mut rig = Rig::new();
     let mut renewed = Vec::new();
     for id in 3..=10 {
-        rig.now += 500 * MILLI;
+        rig.now += 400 * MILLI;
         assert!(rig.session.flush(rig.now).is_empty());
         if rig
             .beat(Heartbeat { id, ..<_>::default() })
@@ -155,6 +157,16 @@ fn an_idle_worker_is_renewed_at_every_fourth_heartbeat_and_never_without_one() {
     }
     assert_eq!(renewed, [6, 10]);
     assert_eq!(rig.session.flush(rig.now + 5 * SECOND), [Effect::End(End::NoLeader)]);
+}
+
+#[test]
+fn a_heartbeat_straight_after_another_counts_only_for_its_locks() {
+    let mut rig = Rig::new();
+    let locks = vec![direct::Lock { id: 3, claim: 2, name: "db".into(), fencing_token: 0 }];
+    let beat = Heartbeat { id: 4, started: vec![2], locks: locks.clone(), ..<_>::default() };
+    let kind = Some(from_worker::Kind::Locks(wire::NamedLocks { locks, as_of: 4 }));
+    let effects = rig.worker(worker_message::Kind::Heartbeat(beat));
+    assert_eq!(effects, [Effect::ToLeader(wire::FromWorker { kind })]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use duely_backend::Writer;
 use duely_core::Directory;
 use duely_proto::v1;
 use tokio::sync::{Mutex, Semaphore};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
 use super::args::Access;
@@ -19,6 +19,8 @@ use crate::Master;
 
 /// How long a token or a namespace that another master has just made may take to be known here.
 const DIRECTORY_LAG: Duration = Duration::from_millis(300);
+/// How much longer it may take this master to read the journal to its end.
+const READING_ON: Duration = Duration::from_secs(2);
 /// How many large requests a master holds at once.
 const LARGE_AT_ONCE: usize = 8;
 
@@ -53,13 +55,18 @@ impl Api {
 
     /// Looks among the namespaces and tokens, allowing for this master to be a moment behind.
     pub async fn look_up<T>(&self, find: impl Fn(&Directory) -> Option<T>) -> Result<Option<T>> {
-        let deadline = Instant::now() + DIRECTORY_LAG;
+        let (deadline, mut has_read_on) = (Instant::now() + DIRECTORY_LAG, false);
         loop {
             // Halfway through the journal, a revoked token is valid and a namespace is missing.
             let loaded = self.master.partitions()[0].has_caught_up();
             match loaded.then(|| find(&self.master.directory())).flatten() {
                 Some(found) => return Ok(Some(found)),
                 None if Instant::now() < deadline => sleep(Duration::from_millis(5)).await,
+                // A worker that is refused at its start exits, so a slow master must make sure.
+                None if loaded && !has_read_on => {
+                    let _ = timeout(READING_ON, self.master.partitions()[0].read_to_end()).await;
+                    has_read_on = true;
+                }
                 None if loaded => return Ok(None),
                 None => {
                     let why = self.master.readiness().err().map(|why| format!(": {why}"));

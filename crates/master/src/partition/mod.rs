@@ -236,6 +236,19 @@ impl Partition {
         self.0.has_caught_up()
     }
 
+    /// Waits until the state has all that the journal holds now. A leader's has.
+    pub(crate) async fn read_to_end(&self) {
+        let (backend, leads) = (self.0.backend(), self.0.leadership.borrow().leading);
+        if !leads
+            && backend.health().kafka.is_none()
+            && let Ok(extent) = backend.topics.offsets(&backend.names.journal(self.number())).await
+        {
+            while self.0.position() < extent.end as i64 {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        }
+    }
+
     pub(crate) fn directory(&self) -> watch::Receiver<Directory> {
         self.0.directory.subscribe()
     }
