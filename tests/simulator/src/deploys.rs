@@ -6,7 +6,7 @@ use duely_proto::wire::WorkerInfo;
 
 use crate::jobs::QUEUES;
 use crate::world::{NAMESPACES, World};
-use crate::{clients, workload};
+use crate::{clients, worker, workload};
 
 /// One that has a schedule, which each version changes, and one that has none.
 const JOBS: [&str; 2] = ["ticks", "plain"];
@@ -27,8 +27,14 @@ pub fn declaration(world: &mut World, info: &mut WorkerInfo) -> Option<Declarati
     Some(Declaration { owner: "shop".into(), jobs, take_over: false })
 }
 
-/// An operator pauses a declared job, which no worker's start may resume.
-pub fn pause_one(world: &mut World, partition: usize) {
+/// Replaces a worker that declares jobs, as a deploy does. Or else pauses a declared job, which no
+/// worker's start may resume.
+pub fn operate(world: &mut World, partition: usize) {
+    let declaring = world.workers_of(partition).filter(|(_, it)| !it.info.version.is_empty());
+    let declaring: Vec<_> = declaring.map(|(member, _)| *member).collect();
+    if let Some(member) = world.rng.any(declaring).filter(|_| world.rng.percent(80)) {
+        return world.on(member.pid, 0, move |world| worker::drain(world, member));
+    }
     let job = workload::pause(partition, world.rng.of(&JOBS));
     clients::request(world, partition, Command::PauseJob(job));
 }

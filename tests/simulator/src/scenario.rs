@@ -41,10 +41,11 @@ impl Scenario {
         };
         let (share, has_two) = (rng.of(&[10, 25, 50, 100]), rng.percent(15));
         let direct_share = rng.of(&[0, 0, 50, 50, 100]);
+        let direct = [(); 4].map(|()| rng.percent(direct_share));
         Scenario {
             config,
-            direct: [(); 4].map(|()| rng.percent(direct_share)),
-            declares_jobs: rng.percent(40),
+            direct,
+            declares_jobs: direct[0] && rng.percent(50),
             partitions: if has_two { 2 } else { 1 },
             masters: rng.of(&[1, 2, 2, 3]),
             workers: if has_two { rng.of(&[2, 2, 3]) } else { rng.of(&[2, 3, 3, 4]) },

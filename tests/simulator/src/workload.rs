@@ -74,7 +74,7 @@ fn act(world: &mut World, partition: usize) {
         }
         54..68 => cancel(world, partition),
         68..76 => amend_finished(world, partition),
-        76..78 if world.scenario.declares_jobs => deploys::pause_one(world, partition),
+        76..86 if world.scenario.declares_jobs => deploys::operate(world, partition),
         76..94 => operate(world, partition),
         _ => administer(world, partition),
     }
