@@ -73,6 +73,11 @@ test("the Overview names every cause that holds work, and links to each", async 
   await tenant.call("SetLimit", { name: "encoder", value: 0 });
   for (const job of ["queued", "resting", "limited", "locked", "locked"]) await tenant.submit(job);
 
+  // These two appear after a second, and move the other links from under a click.
+  await tenant.open("");
+  await expect(card(page, "Health")).toContainText("See limit encoder");
+  await expect(card(page, "Health")).toContainText("See lock ledger");
+
   for (const [link, heading] of [
     ["See queue held", "Queues"],
     ["Open resting", "resting"],
