@@ -16,6 +16,8 @@ use prost_reflect::{
 pub const FIRST: u32 = 1;
 /// The newest format that this release reads and can write.
 pub const NEWEST: u32 = 2;
+/// The first format that has steps in code, waits, signals and bodies.
+pub const STEPS: u32 = 2;
 
 static CURRENT: LazyLock<DescriptorPool> = LazyLock::new(|| pool(crate::DESCRIPTORS));
 /// The descriptors of each released format, from [`FIRST`] on.

@@ -3,6 +3,7 @@
 
 mod address;
 pub mod backup;
+pub mod bodies;
 mod damage;
 pub mod fence;
 pub mod formats;

@@ -18,13 +18,18 @@ pub const REQUEST: usize = 64 * KIB * KIB;
 pub const PARAMS: usize = 256;
 /// The names and values of a job's or a run's parameters together.
 pub const PARAMS_SIZE: usize = 32 * KIB;
-/// A run's input.
+/// A run's input, a task's or a step's result, and a signal's data.
+pub const BODY: usize = 8 * KIB * KIB;
+/// One chunk of a [body](crate::bodies).
+pub const BODY_CHUNK: usize = 256 * KIB;
+/// An input that the state holds itself. A larger one is a body.
 pub const INPUT: usize = 256 * KIB;
-/// A task's result, a stateful job's state, a checkpoint, and one map item.
+/// A stateful job's state, a checkpoint, one map item, and a task's result that the state holds
+/// itself. A larger result is a body.
 pub const VALUE: usize = 64 * KIB;
-/// The results of one step's shards or copies together, and a run's result.
+/// The results of one step's shards or copies together, and a run's result, not counting bodies.
 pub const RESULTS: usize = KIB * KIB;
-/// The results that one step gets from the steps before it.
+/// The results that one step gets from the steps before it. Also [`RESULTS`], with its bodies.
 pub const STEP_INPUT: usize = 16 * KIB * KIB;
 /// How many versions a job keeps.
 pub const VERSIONS: usize = 50;
@@ -40,6 +45,14 @@ pub const BATCH: u32 = 10_000;
 pub const SHARDS: u32 = 10_000;
 /// How many steps a job has.
 pub const STEPS: usize = 200;
+/// How many steps one run's handlers make.
+pub const RUN_STEPS: usize = 10_000;
+/// How many signals one run gets.
+pub const SIGNALS: usize = 10_000;
+/// How many signals and child runs one step waits for the first of.
+pub const FIRST_OF: usize = 1_000;
+/// How many people must approve one step.
+pub const APPROVERS: u32 = 100;
 /// How many runs one request submits, backfills, cancels or retries.
 pub const RUNS_A_REQUEST: usize = 10_000;
 /// How many rows one page of a list holds.

@@ -1,7 +1,10 @@
 //! What unset fields mean, and the words for states.
 
 use crate::time::{Micros, SECOND};
-use crate::v1::{Action, AttemptState, JobSpec, Retry, RunState, SubmitRequest, action};
+use crate::v1::{
+    Action, Approval, AttemptState, JobSpec, Retry, Role, RunState, Step, StepKind, StepState,
+    SubmitRequest, action,
+};
 use crate::wire::Ticket;
 
 /// The namespace and the queue that an empty name stands for.
@@ -59,7 +62,7 @@ impl Action {
 
 impl RunState {
     pub fn is_final(self) -> bool {
-        !matches!(self, Self::Unspecified | Self::Scheduled | Self::Queued | Self::Running)
+        !matches!(self, Self::Unspecified | Self::Scheduled | Self::Queued | Self::Running | Self::Waiting)
     }
 
     pub fn word(self) -> &'static str {
@@ -73,6 +76,7 @@ impl RunState {
             Self::Cancelled => "cancelled",
             Self::Skipped => "skipped",
             Self::Missed => "missed",
+            Self::Waiting => "waiting",
         }
     }
 }
@@ -89,6 +93,74 @@ impl AttemptState {
             Self::Lost => "lost",
             Self::Interrupted => "interrupted",
             Self::Stalled => "stalled",
+            Self::Suspended => "suspended",
+        }
+    }
+}
+
+impl StepKind {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Unspecified => "unknown",
+            Self::Task => "task",
+            Self::Code => "code",
+            Self::Sleep => "sleep",
+            Self::Signal => "signal",
+            Self::Approval => "approval",
+            Self::Child => "child",
+            Self::First => "first",
+        }
+    }
+}
+
+impl StepState {
+    pub fn is_final(self) -> bool {
+        !matches!(
+            self,
+            Self::Unspecified | Self::Scheduled | Self::Queued | Self::Running | Self::Waiting
+        )
+    }
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Unspecified => "unknown",
+            Self::Scheduled => "scheduled",
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Waiting => "waiting",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::TimedOut => "timed_out",
+            Self::Rejected => "rejected",
+            Self::Cancelled => "cancelled",
+            Self::Skipped => "skipped",
+        }
+    }
+}
+
+impl Step {
+    /// What it does, which for all but [`StepKind::Task`] is to wait.
+    pub fn kind(&self) -> StepKind {
+        match self {
+            Step { sleep: Some(_), .. } => StepKind::Sleep,
+            Step { approval: Some(_), .. } => StepKind::Approval,
+            _ if !self.wait_for.is_empty() => StepKind::Signal,
+            _ => StepKind::Task,
+        }
+    }
+}
+
+impl Approval {
+    pub fn approvers(&self) -> u32 {
+        self.count.max(1)
+    }
+
+    /// `None` if `role` names none that can approve.
+    pub fn least_role(&self) -> Option<Role> {
+        match self.role.to_ascii_lowercase().as_str() {
+            "" | "operator" => Some(Role::Operator),
+            "admin" => Some(Role::Admin),
+            _ => None,
         }
     }
 }
