@@ -327,7 +327,7 @@ class Explanation(_message.Message):
     """One of: running, finished, not_due, no_schedule, schedule_finished, broken, calendar, misfire,
     overlap, paused, queue_paused, backoff, upstream, lock, limit, concurrency, rate, per_worker,
     no_worker, no_handler, placement, slots_full, worker_starved, silent_worker, dispatching,
-    stopping, callback, quota, worker_refused.
+    stopping, callback, quota, worker_refused, sleep, signal, approval, child, old_worker.
     """
     sentence: _builtins.str
     advice: _builtins.str
@@ -557,10 +557,12 @@ class Workload(_message.Message):
     SCHEDULED_FIELD_NUMBER: _builtins.int
     QUEUED_FIELD_NUMBER: _builtins.int
     RUNNING_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     scheduled: _builtins.int
     queued: _builtins.int
     running: _builtins.int
+    waiting: _builtins.int
     def __init__(
         self,
         *,
@@ -568,10 +570,11 @@ class Workload(_message.Message):
         scheduled: _builtins.int = ...,
         queued: _builtins.int = ...,
         running: _builtins.int = ...,
+        waiting: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "queued", b"queued", "running", b"running", "scheduled", b"scheduled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "queued", b"queued", "running", b"running", "scheduled", b"scheduled", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -620,6 +623,8 @@ class Status(_message.Message):
     LOAD_FIELD_NUMBER: _builtins.int
     WORKLOAD_FIELD_NUMBER: _builtins.int
     HISTORY_LAG_FIELD_NUMBER: _builtins.int
+    WAITING_RUNS_FIELD_NUMBER: _builtins.int
+    RUNS_AWAITING_APPROVAL_FIELD_NUMBER: _builtins.int
     health: Global___Level.ValueType
     leader: _builtins.str
     """The name of the master that leads the namespace; empty when none does."""
@@ -635,6 +640,9 @@ class Status(_message.Message):
     backlog: _builtins.int
     load: _builtins.float
     """The share of slots in use, in percent."""
+    waiting_runs: _builtins.int
+    """Of `pending_runs`, those in the state WAITING, and those with a step that waits for approval."""
+    runs_awaiting_approval: _builtins.int
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]: ...
     @_builtins.property
@@ -675,10 +683,12 @@ class Status(_message.Message):
         load: _builtins.float = ...,
         workload: _abc.Iterable[Global___Workload] | None = ...,
         history_lag: _duration_pb2.Duration | None = ...,
+        waiting_runs: _builtins.int = ...,
+        runs_awaiting_approval: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["history_lag", b"history_lag", "latency", b"latency"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backlog", b"backlog", "cluster", b"cluster", "configuration", b"configuration", "epoch", b"epoch", "findings", b"findings", "health", b"health", "history_lag", b"history_lag", "jobs", b"jobs", "latency", b"latency", "leader", b"leader", "load", b"load", "masters", b"masters", "namespace", b"namespace", "partition", b"partition", "pending_runs", b"pending_runs", "running", b"running", "slots", b"slots", "workers", b"workers", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backlog", b"backlog", "cluster", b"cluster", "configuration", b"configuration", "epoch", b"epoch", "findings", b"findings", "health", b"health", "history_lag", b"history_lag", "jobs", b"jobs", "latency", b"latency", "leader", b"leader", "load", b"load", "masters", b"masters", "namespace", b"namespace", "partition", b"partition", "pending_runs", b"pending_runs", "running", b"running", "runs_awaiting_approval", b"runs_awaiting_approval", "slots", b"slots", "waiting_runs", b"waiting_runs", "workers", b"workers", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -116,6 +116,10 @@ class _RunStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunState.Val
     RUN_STATE_CANCELLED: _RunState.ValueType  # 6
     RUN_STATE_SKIPPED: _RunState.ValueType  # 7
     RUN_STATE_MISSED: _RunState.ValueType  # 8
+    RUN_STATE_WAITING: _RunState.ValueType  # 9
+    """All its unfinished work sleeps, waits for a signal, an approval or a child run, or comes after
+    such a wait.
+    """
 
 class RunState(_RunState, metaclass=_RunStateEnumTypeWrapper):
     """The state of a run or of a task."""
@@ -129,6 +133,10 @@ RUN_STATE_FAILED: RunState.ValueType  # 5
 RUN_STATE_CANCELLED: RunState.ValueType  # 6
 RUN_STATE_SKIPPED: RunState.ValueType  # 7
 RUN_STATE_MISSED: RunState.ValueType  # 8
+RUN_STATE_WAITING: RunState.ValueType  # 9
+"""All its unfinished work sleeps, waits for a signal, an approval or a child run, or comes after
+such a wait.
+"""
 Global___RunState: _TypeAlias = RunState  # noqa: Y015
 
 @_typing.final
@@ -539,7 +547,9 @@ Global___Http: _TypeAlias = Http  # noqa: Y015
 
 @_typing.final
 class Step(_message.Message):
-    """One node of a pipeline. Unset fields but `fanout` take the job's values."""
+    """One node of a pipeline. Unset fields but `fanout` take the job's values. A step that waits takes
+    none of them.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -551,8 +561,17 @@ class Step(_message.Message):
     TIMEOUT_FIELD_NUMBER: _builtins.int
     RETRY_FIELD_NUMBER: _builtins.int
     PLACEMENT_FIELD_NUMBER: _builtins.int
+    STALL_TIMEOUT_FIELD_NUMBER: _builtins.int
+    LOCK_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    SLEEP_FIELD_NUMBER: _builtins.int
+    WAIT_FOR_FIELD_NUMBER: _builtins.int
+    APPROVAL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     queue: _builtins.str
+    lock: _builtins.str
+    limit: _builtins.str
+    wait_for: _builtins.str
     @_builtins.property
     def run(self) -> Global___Action: ...
     @_builtins.property
@@ -565,6 +584,14 @@ class Step(_message.Message):
     def retry(self) -> Global___Retry: ...
     @_builtins.property
     def placement(self) -> Global___Placement: ...
+    @_builtins.property
+    def stall_timeout(self) -> _duration_pb2.Duration: ...
+    @_builtins.property
+    def sleep(self) -> _duration_pb2.Duration:
+        """At most one of these three, in place of `run`. `wait_for` is a signal's name."""
+
+    @_builtins.property
+    def approval(self) -> Global___Approval: ...
     def __init__(
         self,
         *,
@@ -576,14 +603,54 @@ class Step(_message.Message):
         timeout: _duration_pb2.Duration | None = ...,
         retry: Global___Retry | None = ...,
         placement: Global___Placement | None = ...,
+        stall_timeout: _duration_pb2.Duration | None = ...,
+        lock: _builtins.str = ...,
+        limit: _builtins.str = ...,
+        sleep: _duration_pb2.Duration | None = ...,
+        wait_for: _builtins.str = ...,
+        approval: Global___Approval | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["fanout", b"fanout", "placement", b"placement", "retry", b"retry", "run", b"run", "timeout", b"timeout"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "fanout", b"fanout", "placement", b"placement", "retry", b"retry", "run", b"run", "sleep", b"sleep", "stall_timeout", b"stall_timeout", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "fanout", b"fanout", "name", b"name", "placement", b"placement", "queue", b"queue", "retry", b"retry", "run", b"run", "timeout", b"timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "approval", b"approval", "fanout", b"fanout", "limit", b"limit", "lock", b"lock", "name", b"name", "placement", b"placement", "queue", b"queue", "retry", b"retry", "run", b"run", "sleep", b"sleep", "stall_timeout", b"stall_timeout", "timeout", b"timeout", "wait_for", b"wait_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Step: _TypeAlias = Step  # noqa: Y015
+
+@_typing.final
+class Approval(_message.Message):
+    """Who must approve before a run goes on. One rejection is final."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: _builtins.int
+    ROLE_FIELD_NUMBER: _builtins.int
+    NOT_SUBMITTER_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    """How many different people. Default: 1."""
+    role: _builtins.str
+    """The least role that each needs: "operator", which is the default, or "admin"."""
+    not_submitter: _builtins.bool
+    """Whoever submitted the run cannot be one of them."""
+    description: _builtins.str
+    """What approvers are shown."""
+    def __init__(
+        self,
+        *,
+        count: _builtins.int = ...,
+        role: _builtins.str = ...,
+        not_submitter: _builtins.bool = ...,
+        description: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "description", b"description", "not_submitter", b"not_submitter", "role", b"role"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Approval: _TypeAlias = Approval  # noqa: Y015
 
 @_typing.final
 class Fanout(_message.Message):

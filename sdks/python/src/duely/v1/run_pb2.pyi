@@ -5,6 +5,7 @@ Runs, their tasks and attempts, and the messages of the `submit` and `rejects` t
 
 from collections import abc as _abc
 from duely.v1 import job_pb2 as _job_pb2
+from duely.v1 import step_pb2 as _step_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
@@ -33,6 +34,7 @@ class _TriggerEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Trigger.Value
     TRIGGER_SUBMIT: _Trigger.ValueType  # 2
     TRIGGER_BACKFILL: _Trigger.ValueType  # 3
     TRIGGER_FOLLOW_UP: _Trigger.ValueType  # 4
+    TRIGGER_CHILD: _Trigger.ValueType  # 5
 
 class Trigger(_Trigger, metaclass=_TriggerEnumTypeWrapper): ...
 
@@ -41,6 +43,7 @@ TRIGGER_SCHEDULE: Trigger.ValueType  # 1
 TRIGGER_SUBMIT: Trigger.ValueType  # 2
 TRIGGER_BACKFILL: Trigger.ValueType  # 3
 TRIGGER_FOLLOW_UP: Trigger.ValueType  # 4
+TRIGGER_CHILD: Trigger.ValueType  # 5
 Global___Trigger: _TypeAlias = Trigger  # noqa: Y015
 
 class _AttemptState:
@@ -59,6 +62,8 @@ class _AttemptStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_AttemptS
     ATTEMPT_STATE_INTERRUPTED: _AttemptState.ValueType  # 7
     ATTEMPT_STATE_STALLED: _AttemptState.ValueType  # 8
     """Ended by `stall_timeout`."""
+    ATTEMPT_STATE_SUSPENDED: _AttemptState.ValueType  # 9
+    """It gave its slot back, to wait for a step."""
 
 class AttemptState(_AttemptState, metaclass=_AttemptStateEnumTypeWrapper): ...
 
@@ -72,6 +77,8 @@ ATTEMPT_STATE_LOST: AttemptState.ValueType  # 6
 ATTEMPT_STATE_INTERRUPTED: AttemptState.ValueType  # 7
 ATTEMPT_STATE_STALLED: AttemptState.ValueType  # 8
 """Ended by `stall_timeout`."""
+ATTEMPT_STATE_SUSPENDED: AttemptState.ValueType  # 9
+"""It gave its slot back, to wait for a step."""
 Global___AttemptState: _TypeAlias = AttemptState  # noqa: Y015
 
 @_typing.final
@@ -120,6 +127,9 @@ class Run(_message.Message):
     LAST_INSTANT_FIELD_NUMBER: _builtins.int
     PARENT_FIELD_NUMBER: _builtins.int
     TRACEPARENT_FIELD_NUMBER: _builtins.int
+    CALLER_FIELD_NUMBER: _builtins.int
+    INPUT_SIZE_FIELD_NUMBER: _builtins.int
+    RESULT_SIZE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Such as "r-42"."""
     namespace: _builtins.str
@@ -143,6 +153,11 @@ class Run(_message.Message):
     """The run that this one follows up."""
     traceparent: _builtins.str
     """W3C trace context."""
+    caller: _builtins.str
+    """The run whose step started this one."""
+    input_size: _builtins.int
+    """Lists leave out a large input or result, and give its bytes here. GetRun has both whole."""
+    result_size: _builtins.int
     @_builtins.property
     def due(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -190,10 +205,13 @@ class Run(_message.Message):
         last_instant: _timestamp_pb2.Timestamp | None = ...,
         parent: _builtins.str = ...,
         traceparent: _builtins.str = ...,
+        caller: _builtins.str = ...,
+        input_size: _builtins.int = ...,
+        result_size: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["due", b"due", "ended", b"ended", "last_instant", b"last_instant", "started", b"started"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_count", b"attempt_count", "attempts", b"attempts", "due", b"due", "ended", b"ended", "id", b"id", "input", b"input", "instants", b"instants", "job", b"job", "key", b"key", "last_instant", b"last_instant", "namespace", b"namespace", "params", b"params", "parent", b"parent", "queue", b"queue", "reason", b"reason", "result", b"result", "stages", b"stages", "started", b"started", "state", b"state", "traceparent", b"traceparent", "trigger", b"trigger", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_count", b"attempt_count", "attempts", b"attempts", "caller", b"caller", "due", b"due", "ended", b"ended", "id", b"id", "input", b"input", "input_size", b"input_size", "instants", b"instants", "job", b"job", "key", b"key", "last_instant", b"last_instant", "namespace", b"namespace", "params", b"params", "parent", b"parent", "queue", b"queue", "reason", b"reason", "result", b"result", "result_size", b"result_size", "stages", b"stages", "started", b"started", "state", b"state", "traceparent", b"traceparent", "trigger", b"trigger", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -327,6 +345,7 @@ class Attempt(_message.Message):
     PROGRESS_FIELD_NUMBER: _builtins.int
     LOG_ID_FIELD_NUMBER: _builtins.int
     LOG_CUT_FIELD_NUMBER: _builtins.int
+    RESULT_SIZE_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     task: _builtins.str
     number: _builtins.int
@@ -346,6 +365,8 @@ class Attempt(_message.Message):
     log_id: _builtins.int
     """Names the attempt's log."""
     log_cut: _builtins.bool
+    result_size: _builtins.int
+    """The bytes of a result that is left out for its size. A page of one task has it whole."""
     @_builtins.property
     def due(self) -> _timestamp_pb2.Timestamp:
         """When the task could first have started: the run's due time, or the end of its backoff or of
@@ -391,10 +412,11 @@ class Attempt(_message.Message):
         progress: Global___Progress | None = ...,
         log_id: _builtins.int = ...,
         log_cut: _builtins.bool = ...,
+        result_size: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "due", b"due", "ended", b"ended", "exit_code", b"exit_code", "held", b"held", "offered", b"offered", "progress", b"progress", "received", b"received", "started", b"started"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "due", b"due", "ended", b"ended", "error", b"error", "exit_code", b"exit_code", "fencing_token", b"fencing_token", "held", b"held", "job", b"job", "log_cut", b"log_cut", "log_id", b"log_id", "namespace", b"namespace", "number", b"number", "offered", b"offered", "progress", b"progress", "queue", b"queue", "received", b"received", "result", b"result", "run", b"run", "started", b"started", "state", b"state", "task", b"task", "via_topic", b"via_topic", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "due", b"due", "ended", b"ended", "error", b"error", "exit_code", b"exit_code", "fencing_token", b"fencing_token", "held", b"held", "job", b"job", "log_cut", b"log_cut", "log_id", b"log_id", "namespace", b"namespace", "number", b"number", "offered", b"offered", "progress", b"progress", "queue", b"queue", "received", b"received", "result", b"result", "result_size", b"result_size", "run", b"run", "started", b"started", "state", b"state", "task", b"task", "via_topic", b"via_topic", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
@@ -522,24 +544,28 @@ class SubmitMessage(_message.Message):
     NAMESPACE_FIELD_NUMBER: _builtins.int
     SUBMIT_FIELD_NUMBER: _builtins.int
     CANCEL_FIELD_NUMBER: _builtins.int
+    SIGNAL_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     """Default: "default"."""
     @_builtins.property
     def submit(self) -> Global___Submission: ...
     @_builtins.property
     def cancel(self) -> Global___RunKey: ...
+    @_builtins.property
+    def signal(self) -> _step_pb2.Signal: ...
     def __init__(
         self,
         *,
         namespace: _builtins.str = ...,
         submit: Global___Submission | None = ...,
         cancel: Global___RunKey | None = ...,
+        signal: _step_pb2.Signal | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "kind", b"kind", "submit", b"submit"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "kind", b"kind", "signal", b"signal", "submit", b"submit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "kind", b"kind", "namespace", b"namespace", "submit", b"submit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "kind", b"kind", "namespace", b"namespace", "signal", b"signal", "submit", b"submit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["submit", "cancel"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["submit", "cancel", "signal"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

@@ -8,6 +8,7 @@ Times are Unix microseconds, and durations are microseconds. Values are JSON tex
 
 from collections import abc as _abc
 from duely.v1 import job_pb2 as _job_pb2
+from duely.v1 import step_pb2 as _step_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -54,13 +55,15 @@ class _EndingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Ending.ValueTy
     ENDING_TIMED_OUT: _Ending.ValueType  # 3
     ENDING_STALLED: _Ending.ValueType  # 4
     ENDING_CANCELLED: _Ending.ValueType  # 5
-    """By a Stop."""
+    """By a Stop, or by the handler of a cancelled run."""
     ENDING_INTERRUPTED: _Ending.ValueType  # 6
     """By the end of a drain."""
     ENDING_LOST: _Ending.ValueType  # 7
     """The worker went too long without an ack, or a lock was lost."""
     ENDING_HANDED_BACK: _Ending.ValueType  # 8
     """The handler never started, so the task spends no attempt."""
+    ENDING_SUSPENDED: _Ending.ValueType  # 9
+    """The handler waits for steps, and has given its slot back."""
 
 class Ending(_Ending, metaclass=_EndingEnumTypeWrapper): ...
 
@@ -70,13 +73,15 @@ ENDING_FAILED: Ending.ValueType  # 2
 ENDING_TIMED_OUT: Ending.ValueType  # 3
 ENDING_STALLED: Ending.ValueType  # 4
 ENDING_CANCELLED: Ending.ValueType  # 5
-"""By a Stop."""
+"""By a Stop, or by the handler of a cancelled run."""
 ENDING_INTERRUPTED: Ending.ValueType  # 6
 """By the end of a drain."""
 ENDING_LOST: Ending.ValueType  # 7
 """The worker went too long without an ack, or a lock was lost."""
 ENDING_HANDED_BACK: Ending.ValueType  # 8
 """The handler never started, so the task spends no attempt."""
+ENDING_SUSPENDED: Ending.ValueType  # 9
+"""The handler waits for steps, and has given its slot back."""
 Global___Ending: _TypeAlias = Ending  # noqa: Y015
 
 @_typing.final
@@ -185,6 +190,7 @@ class ServerMessage(_message.Message):
     DRAIN_FIELD_NUMBER: _builtins.int
     WARNING_FIELD_NUMBER: _builtins.int
     DECLARATION_ERROR_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
     refused: _builtins.int
     """The id of a claim that will get no task."""
     committed: _builtins.int
@@ -209,6 +215,8 @@ class ServerMessage(_message.Message):
     def declaration_error(self) -> Global___DeclarationError:
         """The stream then ends with INVALID_ARGUMENT."""
 
+    @_builtins.property
+    def step(self) -> Global___StepNews: ...
     def __init__(
         self,
         *,
@@ -222,12 +230,13 @@ class ServerMessage(_message.Message):
         drain: Global___Drain | None = ...,
         warning: _builtins.str = ...,
         declaration_error: Global___DeclarationError | None = ...,
+        step: Global___StepNews | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "committed", b"committed", "declaration_error", b"declaration_error", "drain", b"drain", "kind", b"kind", "lock", b"lock", "refused", b"refused", "start", b"start", "stop", b"stop", "warning", b"warning", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "committed", b"committed", "declaration_error", b"declaration_error", "drain", b"drain", "kind", b"kind", "lock", b"lock", "refused", b"refused", "start", b"start", "step", b"step", "stop", b"stop", "warning", b"warning", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "committed", b"committed", "declaration_error", b"declaration_error", "drain", b"drain", "kind", b"kind", "lock", b"lock", "refused", b"refused", "start", b"start", "stop", b"stop", "warning", b"warning", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "committed", b"committed", "declaration_error", b"declaration_error", "drain", b"drain", "kind", b"kind", "lock", b"lock", "refused", b"refused", "start", b"start", "step", b"step", "stop", b"stop", "warning", b"warning", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "ack", "start", "refused", "stop", "committed", "lock", "drain", "warning", "declaration_error"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "ack", "start", "refused", "stop", "committed", "lock", "drain", "warning", "declaration_error", "step"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -390,18 +399,22 @@ class Welcome(_message.Message):
 
     LEADER_FIELD_NUMBER: _builtins.int
     MAX_VALUE_BYTES_FIELD_NUMBER: _builtins.int
+    MAX_BODY_BYTES_FIELD_NUMBER: _builtins.int
     leader: _builtins.str
     max_value_bytes: _builtins.int
-    """The most bytes of a result, a state, a checkpoint or an item."""
+    """The most bytes of a state, a checkpoint or an item, and of any value within a report."""
+    max_body_bytes: _builtins.int
+    """The most bytes of a result or of a child run's input, which WriteValue takes."""
     def __init__(
         self,
         *,
         leader: _builtins.str = ...,
         max_value_bytes: _builtins.int = ...,
+        max_body_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["leader", b"leader", "max_value_bytes", b"max_value_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["leader", b"leader", "max_body_bytes", b"max_body_bytes", "max_value_bytes", b"max_value_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -629,6 +642,9 @@ class Start(_message.Message):
     FOLLOW_UP_FIELD_NUMBER: _builtins.int
     OFFERED_US_FIELD_NUMBER: _builtins.int
     GRANTED_US_FIELD_NUMBER: _builtins.int
+    INPUT_REFERENCE_FIELD_NUMBER: _builtins.int
+    HAS_STEPS_FIELD_NUMBER: _builtins.int
+    CANCELLED_FIELD_NUMBER: _builtins.int
     claim: _builtins.int
     token: _builtins.str
     """Names the attempt in logs and reads, and proves that this worker has it. Keep it secret."""
@@ -676,6 +692,12 @@ class Start(_message.Message):
     offered_us: _builtins.int
     """When the leader offered the task, and when it granted it."""
     granted_us: _builtins.int
+    input_reference: _builtins.str
+    """Set in place of a large `input`, which ReadValue gives."""
+    has_steps: _builtins.bool
+    """The task has steps on record, which ReadSteps gives."""
+    cancelled: _builtins.bool
+    """The run was cancelled, and this attempt lets the handler undo its work."""
     @_builtins.property
     def action(self) -> _job_pb2.Action: ...
     @_builtins.property
@@ -723,10 +745,13 @@ class Start(_message.Message):
         follow_up: _builtins.bool = ...,
         offered_us: _builtins.int = ...,
         granted_us: _builtins.int = ...,
+        input_reference: _builtins.str = ...,
+        has_steps: _builtins.bool = ...,
+        cancelled: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_state", b"_state", "action", b"action", "items", b"items", "state", b"state"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_state", b"_state", "action", b"action", "attempt_number", b"attempt_number", "checkpoint", b"checkpoint", "claim", b"claim", "due_us", b"due_us", "fencing_token", b"fencing_token", "follow_up", b"follow_up", "granted_us", b"granted_us", "input", b"input", "items", b"items", "job", b"job", "lock", b"lock", "max_lock_silence_us", b"max_lock_silence_us", "max_silence_us", b"max_silence_us", "memory", b"memory", "offered_us", b"offered_us", "params", b"params", "phase", b"phase", "run_id", b"run_id", "secrets", b"secrets", "shard", b"shard", "shards", b"shards", "stall_timeout_us", b"stall_timeout_us", "state", b"state", "step_name", b"step_name", "task", b"task", "task_key", b"task_key", "timeout_us", b"timeout_us", "token", b"token", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_state", b"_state", "action", b"action", "attempt_number", b"attempt_number", "cancelled", b"cancelled", "checkpoint", b"checkpoint", "claim", b"claim", "due_us", b"due_us", "fencing_token", b"fencing_token", "follow_up", b"follow_up", "granted_us", b"granted_us", "has_steps", b"has_steps", "input", b"input", "input_reference", b"input_reference", "items", b"items", "job", b"job", "lock", b"lock", "max_lock_silence_us", b"max_lock_silence_us", "max_silence_us", b"max_silence_us", "memory", b"memory", "offered_us", b"offered_us", "params", b"params", "phase", b"phase", "run_id", b"run_id", "secrets", b"secrets", "shard", b"shard", "shards", b"shards", "stall_timeout_us", b"stall_timeout_us", "state", b"state", "step_name", b"step_name", "task", b"task", "task_key", b"task_key", "timeout_us", b"timeout_us", "token", b"token", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__state: _TypeAlias = _typing.Literal["state"]  # noqa: Y015
     _WhichOneofArgType__state: _TypeAlias = _typing.Literal["_state", b"_state"]  # noqa: Y015
@@ -860,6 +885,7 @@ class Report(_message.Message):
     CHECKPOINT_FIELD_NUMBER: _builtins.int
     ITEMS_FIELD_NUMBER: _builtins.int
     ACCEPTED_US_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     claim: _builtins.int
     checkpoint: _builtins.str
@@ -876,6 +902,10 @@ class Report(_message.Message):
     def items(self) -> Global___Items:
         """From a split, in order. At most 2,000 items and 256 KiB, unless it has only one."""
 
+    @_builtins.property
+    def step(self) -> Global___StepReport:
+        """A StepNews answers it."""
+
     def __init__(
         self,
         *,
@@ -885,12 +915,13 @@ class Report(_message.Message):
         checkpoint: _builtins.str = ...,
         items: Global___Items | None = ...,
         accepted_us: _builtins.int = ...,
+        step: Global___StepReport | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["accepted_us", b"accepted_us", "checkpoint", b"checkpoint", "items", b"items", "kind", b"kind", "outcome", b"outcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["accepted_us", b"accepted_us", "checkpoint", b"checkpoint", "items", b"items", "kind", b"kind", "outcome", b"outcome", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_us", b"accepted_us", "checkpoint", b"checkpoint", "claim", b"claim", "id", b"id", "items", b"items", "kind", b"kind", "outcome", b"outcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_us", b"accepted_us", "checkpoint", b"checkpoint", "claim", b"claim", "id", b"id", "items", b"items", "kind", b"kind", "outcome", b"outcome", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["outcome", "checkpoint", "items", "accepted_us"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["outcome", "checkpoint", "items", "accepted_us", "step"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -911,6 +942,8 @@ class Outcome(_message.Message):
     ITEMS_FIELD_NUMBER: _builtins.int
     LOG_CUT_FIELD_NUMBER: _builtins.int
     EXIT_CODE_FIELD_NUMBER: _builtins.int
+    RESULT_REFERENCE_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
     ending: Global___Ending.ValueType
     started_us: _builtins.int
     """On the worker's own clock: the handler's first line, and its end. 0 if it never started."""
@@ -930,6 +963,12 @@ class Outcome(_message.Message):
     log_cut: _builtins.bool
     """Some of the attempt's output is not in its log."""
     exit_code: _builtins.int
+    result_reference: _builtins.str
+    """From WriteValue, in place of `result`."""
+    @_builtins.property
+    def steps(self) -> Global___StepSummary:
+        """Set if the handler has called any step."""
+
     def __init__(
         self,
         *,
@@ -944,10 +983,12 @@ class Outcome(_message.Message):
         items: _builtins.int = ...,
         log_cut: _builtins.bool = ...,
         exit_code: _builtins.int | None = ...,
+        result_reference: _builtins.str = ...,
+        steps: Global___StepSummary | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_state", b"_state", "exit_code", b"exit_code", "state", b"state"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_state", b"_state", "exit_code", b"exit_code", "state", b"state", "steps", b"steps"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_state", b"_state", "ended_us", b"ended_us", "ending", b"ending", "error", b"error", "exit_code", b"exit_code", "items", b"items", "log_cut", b"log_cut", "no_retry", b"no_retry", "result", b"result", "retry_after_us", b"retry_after_us", "started_us", b"started_us", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_state", b"_state", "ended_us", b"ended_us", "ending", b"ending", "error", b"error", "exit_code", b"exit_code", "items", b"items", "log_cut", b"log_cut", "no_retry", b"no_retry", "result", b"result", "result_reference", b"result_reference", "retry_after_us", b"retry_after_us", "started_us", b"started_us", "state", b"state", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
@@ -1082,3 +1123,456 @@ class Lines(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Lines: _TypeAlias = Lines  # noqa: Y015
+
+@_typing.final
+class StepReport(_message.Message):
+    """What has become of a step that is not on record, or is QUEUED."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    TIMEOUT_US_FIELD_NUMBER: _builtins.int
+    CODE_FIELD_NUMBER: _builtins.int
+    SLEEP_FIELD_NUMBER: _builtins.int
+    SIGNAL_FIELD_NUMBER: _builtins.int
+    APPROVAL_FIELD_NUMBER: _builtins.int
+    CHILD_FIELD_NUMBER: _builtins.int
+    FIRST_FIELD_NUMBER: _builtins.int
+    CANCELLED_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Unique in its task. The second use of a name ends in "#2", and so on."""
+    revision: _builtins.int
+    """Of the step's record, or 0 if it has none. A report of any other revision is a repeat."""
+    timeout_us: _builtins.int
+    """For a signal, an approval, a child or a first: how long to wait. Unset means for ever."""
+    signal: _builtins.str
+    """Waits for a signal of this name."""
+    cancelled: _step_pb2.StepKind.ValueType
+    """The handler meets its run's cancellation at this step, which is of this kind."""
+    @_builtins.property
+    def code(self) -> Global___StepCode: ...
+    @_builtins.property
+    def sleep(self) -> Global___Sleep: ...
+    @_builtins.property
+    def approval(self) -> _job_pb2.Approval: ...
+    @_builtins.property
+    def child(self) -> Global___Child: ...
+    @_builtins.property
+    def first(self) -> Global___First: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        revision: _builtins.int = ...,
+        timeout_us: _builtins.int | None = ...,
+        code: Global___StepCode | None = ...,
+        sleep: Global___Sleep | None = ...,
+        signal: _builtins.str = ...,
+        approval: _job_pb2.Approval | None = ...,
+        child: Global___Child | None = ...,
+        first: Global___First | None = ...,
+        cancelled: _step_pb2.StepKind.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_timeout_us", b"_timeout_us", "approval", b"approval", "cancelled", b"cancelled", "child", b"child", "code", b"code", "first", b"first", "kind", b"kind", "signal", b"signal", "sleep", b"sleep", "timeout_us", b"timeout_us"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_timeout_us", b"_timeout_us", "approval", b"approval", "cancelled", b"cancelled", "child", b"child", "code", b"code", "first", b"first", "kind", b"kind", "name", b"name", "revision", b"revision", "signal", b"signal", "sleep", b"sleep", "timeout_us", b"timeout_us"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__timeout_us: _TypeAlias = _typing.Literal["timeout_us"]  # noqa: Y015
+    _WhichOneofArgType__timeout_us: _TypeAlias = _typing.Literal["_timeout_us", b"_timeout_us"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["code", "sleep", "signal", "approval", "child", "first", "cancelled"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__timeout_us) -> _WhichOneofReturnType__timeout_us | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+
+Global___StepReport: _TypeAlias = StepReport  # noqa: Y015
+
+@_typing.final
+class StepCode(_message.Message):
+    """A step's function has ended."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULT_FIELD_NUMBER: _builtins.int
+    RESULT_REFERENCE_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    NO_RETRY_FIELD_NUMBER: _builtins.int
+    RETRY_AFTER_US_FIELD_NUMBER: _builtins.int
+    RETRY_FIELD_NUMBER: _builtins.int
+    TOOK_US_FIELD_NUMBER: _builtins.int
+    result: _builtins.str
+    """Empty for none."""
+    result_reference: _builtins.str
+    """From WriteValue, in place of `result`."""
+    error: _builtins.str
+    """Empty means success. The first 1 KiB is kept."""
+    no_retry: _builtins.bool
+    """As in Outcome."""
+    retry_after_us: _builtins.int
+    took_us: _builtins.int
+    """How long the function ran."""
+    @_builtins.property
+    def retry(self) -> _job_pb2.Retry:
+        """The step's own. Unset means one try."""
+
+    def __init__(
+        self,
+        *,
+        result: _builtins.str = ...,
+        result_reference: _builtins.str = ...,
+        error: _builtins.str = ...,
+        no_retry: _builtins.bool = ...,
+        retry_after_us: _builtins.int = ...,
+        retry: _job_pb2.Retry | None = ...,
+        took_us: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["retry", b"retry"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "no_retry", b"no_retry", "result", b"result", "result_reference", b"result_reference", "retry", b"retry", "retry_after_us", b"retry_after_us", "took_us", b"took_us"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StepCode: _TypeAlias = StepCode  # noqa: Y015
+
+@_typing.final
+class Sleep(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DURATION_US_FIELD_NUMBER: _builtins.int
+    UNTIL_US_FIELD_NUMBER: _builtins.int
+    duration_us: _builtins.int
+    until_us: _builtins.int
+    def __init__(
+        self,
+        *,
+        duration_us: _builtins.int = ...,
+        until_us: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["duration_us", b"duration_us", "end", b"end", "until_us", b"until_us"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration_us", b"duration_us", "end", b"end", "until_us", b"until_us"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_end: _TypeAlias = _typing.Literal["duration_us", "until_us"]  # noqa: Y015
+    _WhichOneofArgType_end: _TypeAlias = _typing.Literal["end", b"end"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_end) -> _WhichOneofReturnType_end | None: ...
+
+Global___Sleep: _TypeAlias = Sleep  # noqa: Y015
+
+@_typing.final
+class Child(_message.Message):
+    """Starts a run of a job in the same namespace. The step ends as that run does."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ParamsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    JOB_FIELD_NUMBER: _builtins.int
+    INPUT_FIELD_NUMBER: _builtins.int
+    INPUT_REFERENCE_FIELD_NUMBER: _builtins.int
+    PARAMS_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    DETACHED_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    input: _builtins.str
+    input_reference: _builtins.str
+    """From WriteValue, in place of `input`."""
+    key: _builtins.str
+    detached: _builtins.bool
+    """The step succeeds at once, and the child goes on whatever becomes of this run."""
+    @_builtins.property
+    def params(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+        input: _builtins.str = ...,
+        input_reference: _builtins.str = ...,
+        params: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        key: _builtins.str = ...,
+        detached: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detached", b"detached", "input", b"input", "input_reference", b"input_reference", "job", b"job", "key", b"key", "params", b"params"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Child: _TypeAlias = Child  # noqa: Y015
+
+@_typing.final
+class First(_message.Message):
+    """Ends with whichever of these comes first. It takes at most one signal."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIGNALS_FIELD_NUMBER: _builtins.int
+    CHILDREN_FIELD_NUMBER: _builtins.int
+    APPROVAL_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def signals(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Names of signals."""
+
+    @_builtins.property
+    def children(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Names of child steps that are on record. Those that lose go on."""
+
+    @_builtins.property
+    def approval(self) -> _job_pb2.Approval: ...
+    def __init__(
+        self,
+        *,
+        signals: _abc.Iterable[_builtins.str] | None = ...,
+        children: _abc.Iterable[_builtins.str] | None = ...,
+        approval: _job_pb2.Approval | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "children", b"children", "signals", b"signals"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___First: _TypeAlias = First  # noqa: Y015
+
+@_typing.final
+class StepNews(_message.Message):
+    """A step of a running attempt has changed, or a report of it is answered."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLAIM_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    claim: _builtins.int
+    @_builtins.property
+    def step(self) -> Global___StepRecord: ...
+    def __init__(
+        self,
+        *,
+        claim: _builtins.int = ...,
+        step: Global___StepRecord | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StepNews: _TypeAlias = StepNews  # noqa: Y015
+
+@_typing.final
+class StepRecord(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    VALUE_REFERENCE_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    NO_RETRY_FIELD_NUMBER: _builtins.int
+    CHILD_FIELD_NUMBER: _builtins.int
+    WINNER_KIND_FIELD_NUMBER: _builtins.int
+    WINNER_FIELD_NUMBER: _builtins.int
+    LINGER_US_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    revision: _builtins.int
+    """Of two records of a step, keep the one with the higher revision."""
+    kind: _step_pb2.StepKind.ValueType
+    state: _step_pb2.StepState.ValueType
+    """QUEUED, WAITING, SUCCEEDED, FAILED, TIMED_OUT, REJECTED or CANCELLED."""
+    value: _builtins.str
+    """The function's result, the signal's data, the child's result, or for an approval
+    `{"approvals": [{"by", "note"}]}`. Empty for none.
+    """
+    value_reference: _builtins.str
+    """Set in place of a large `value`, which ReadValue gives."""
+    error: _builtins.str
+    """For FAILED, TIMED_OUT and REJECTED: the message of the error that the handler gets."""
+    no_retry: _builtins.bool
+    """If the handler does not catch that error, the attempt fails with `no_retry`."""
+    child: _builtins.str
+    """The id of a child step's run."""
+    winner_kind: _step_pb2.StepKind.ValueType
+    """For a first that has ended: SIGNAL, CHILD or APPROVAL, and the signal's or child step's name."""
+    winner: _builtins.str
+    linger_us: _builtins.int
+    """For WAITING: how long a handler that only waits for this keeps its slot."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        revision: _builtins.int = ...,
+        kind: _step_pb2.StepKind.ValueType = ...,
+        state: _step_pb2.StepState.ValueType = ...,
+        value: _builtins.str = ...,
+        value_reference: _builtins.str = ...,
+        error: _builtins.str = ...,
+        no_retry: _builtins.bool = ...,
+        child: _builtins.str = ...,
+        winner_kind: _step_pb2.StepKind.ValueType = ...,
+        winner: _builtins.str = ...,
+        linger_us: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["child", b"child", "error", b"error", "kind", b"kind", "linger_us", b"linger_us", "name", b"name", "no_retry", b"no_retry", "revision", b"revision", "state", b"state", "value", b"value", "value_reference", b"value_reference", "winner", b"winner", "winner_kind", b"winner_kind"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StepRecord: _TypeAlias = StepRecord  # noqa: Y015
+
+@_typing.final
+class StepSummary(_message.Message):
+    """How an attempt left its steps."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AWAITED_FIELD_NUMBER: _builtins.int
+    UNCAUGHT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def awaited(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For ENDING_SUSPENDED: the steps that the handler waits for. Any one of them wakes it."""
+
+    @_builtins.property
+    def uncaught(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The steps whose errors the handler has been given since it last began a step."""
+
+    def __init__(
+        self,
+        *,
+        awaited: _abc.Iterable[_builtins.str] | None = ...,
+        uncaught: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaited", b"awaited", "uncaught", b"uncaught"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StepSummary: _TypeAlias = StepSummary  # noqa: Y015
+
+@_typing.final
+class ReadStepsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_FIELD_NUMBER: _builtins.int
+    token: _builtins.str
+    """From the Start."""
+    def __init__(
+        self,
+        *,
+        token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["token", b"token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadStepsRequest: _TypeAlias = ReadStepsRequest  # noqa: Y015
+
+@_typing.final
+class StepRecords(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEPS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepRecord]: ...
+    def __init__(
+        self,
+        *,
+        steps: _abc.Iterable[Global___StepRecord] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["steps", b"steps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StepRecords: _TypeAlias = StepRecords  # noqa: Y015
+
+@_typing.final
+class ReadValueRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_FIELD_NUMBER: _builtins.int
+    REFERENCE_FIELD_NUMBER: _builtins.int
+    token: _builtins.str
+    reference: _builtins.str
+    def __init__(
+        self,
+        *,
+        token: _builtins.str = ...,
+        reference: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reference", b"reference", "token", b"token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadValueRequest: _TypeAlias = ReadValueRequest  # noqa: Y015
+
+@_typing.final
+class ValuePiece(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    token: _builtins.str
+    """In the first piece only."""
+    data: _builtins.bytes
+    """At most 1 MiB. It may end in the middle of a character."""
+    def __init__(
+        self,
+        *,
+        token: _builtins.str = ...,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "token", b"token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ValuePiece: _TypeAlias = ValuePiece  # noqa: Y015
+
+@_typing.final
+class WrittenValue(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REFERENCE_FIELD_NUMBER: _builtins.int
+    reference: _builtins.str
+    """Good for the attempt's own reports."""
+    def __init__(
+        self,
+        *,
+        reference: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reference", b"reference"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WrittenValue: _TypeAlias = WrittenValue  # noqa: Y015
