@@ -28,4 +28,4 @@ pub use file::{
 pub use rules::{validate_name, validate_params};
 pub use timetable::{Timetable, describe, jitter};
 pub use units::{format_duration, format_time, parse_duration, parse_time, parse_time_in};
-pub use validate::validate;
+pub use validate::{validate, validate_approval, validate_signal_name};

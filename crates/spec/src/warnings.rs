@@ -2,7 +2,7 @@
 
 use duely_proto::time::Micros;
 use duely_proto::v1::schedule::Kind;
-use duely_proto::v1::{Http, JobSpec, Schedule, follow_up};
+use duely_proto::v1::{Http, JobSpec, Overlap, Schedule, Step, StepKind, follow_up};
 use duely_schedule::{Cron, Dialect};
 
 use crate::error::{Invalid, MAX_FAULTS, clip, suggest};
@@ -23,7 +23,33 @@ pub fn of_job(job: &JobSpec) -> Vec<Invalid> {
             warnings.extend(of_placeholders(job, http).map(|it| it.within("http").within(field)));
         }
     }
+    for (index, step) in job.steps.iter().enumerate() {
+        warnings.extend(of_wait(job, step).map(|it| it.within(&format!("steps[{index}]"))));
+    }
     warnings
+}
+
+/// A warning if the step may wait without end, where the job suggests that it should not.
+fn of_wait(job: &JobSpec, step: &Step) -> Option<Invalid> {
+    let field = match step.kind() {
+        StepKind::Signal if step.timeout.is_none() => "wait_for",
+        StepKind::Approval if step.timeout.is_none() => "approval",
+        _ => return None,
+    };
+    let repeats = matches!(
+        job.schedule.as_ref().and_then(|schedule| schedule.kind.as_ref()),
+        Some(Kind::Cron(_) | Kind::Quartz(_) | Kind::Spring(_) | Kind::Every(_))
+    );
+    let cause = if job.timeout.is_some() {
+        "the job's `timeout` does not apply to a wait, so this one may never end; give the step \
+         its own `timeout`"
+    } else if repeats && job.overlap() == Overlap::Unspecified {
+        "this wait may never end, and later instants are skipped until it does; give the step a \
+         `timeout`, or the job an `overlap`"
+    } else {
+        return None;
+    };
+    Some(Invalid::new(field, cause))
 }
 
 /// A warning as the answer to an apply words it.

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use duely_proto::v1::{Action, Schedule};
+use duely_proto::v1::{Action, Schedule, Step};
 
 use crate::format::Record;
 use crate::yaml::{Entry, Kind, Node};
@@ -20,6 +20,7 @@ pub(super) fn apply(defaults: &Node, job: &Node) -> Node {
     let mode = setting("mode").and_then(Node::scalar).filter(|_| !has_steps).unwrap_or_default();
     let mode = mode.to_ascii_lowercase();
     let name = job.get("name").and_then(Node::scalar);
+    let steps = setting("steps").and_then(Node::list).filter(|_| has_steps).unwrap_or_default();
 
     let mut merged = merge(defaults, job, &|entry| match &*entry.key {
         "schedule" => job.get("schedule").is_some() || choice::<Schedule>(&entry.value).is_some(),
@@ -28,7 +29,7 @@ pub(super) fn apply(defaults: &Node, job: &Node) -> Node {
         "steps" => has_steps,
         "shards" => mode == "sharded",
         "map" => mode.starts_with("map"),
-        "lock_timeout" => is_set("lock"),
+        "lock_timeout" => is_set("lock") || steps.iter().any(|step| step.get("lock").is_some()),
         // The job that reports every failure must not report its own to itself.
         "on_success" | "on_failure" | "on_finish" => {
             entry.value.get("job").and_then(Node::scalar) != name
@@ -36,7 +37,8 @@ pub(super) fn apply(defaults: &Node, job: &Node) -> Node {
         _ => true,
     });
     if has_steps && defaults.get("run").is_some() {
-        let with_run = |step: &Node| merge(defaults, step, &|entry| &*entry.key == "run");
+        let with_run =
+            |step: &Node| merge(defaults, step, &|entry| &*entry.key == "run" && !waits(step));
         let with_runs = |entry: &Entry| match entry.value.list() {
             Some(steps) if &*entry.key == "steps" => {
                 let kind = Kind::List(steps.iter().map(with_run).collect());
@@ -47,6 +49,11 @@ pub(super) fn apply(defaults: &Node, job: &Node) -> Node {
         merged.kind = Kind::Map(merged.map().unwrap_or_default().iter().map(with_runs).collect());
     }
     merged
+}
+
+/// A wait with no value counts too, so that a bare `approval:` is refused instead of running something.
+fn waits(step: &Node) -> bool {
+    Step::ONE_OF.iter().any(|key| *key != "run" && step.entry(key).is_some())
 }
 
 /// Which of a record's exclusive fields the node gives.

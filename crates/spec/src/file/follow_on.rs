@@ -7,7 +7,7 @@ use crate::error::{Fault, Invalid};
 
 /// Fields whose rules look at other fields, and those others.
 const DEPENDS_ON: [(&str, &[&str]); 10] = [
-    ("run", &["steps"]),
+    ("run", &["steps", "sleep", "wait_for", "approval"]),
     ("after", &["name"]),
     ("shards", &["mode"]),
     ("map", &["mode"]),

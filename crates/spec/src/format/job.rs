@@ -3,15 +3,15 @@
 use duely_proto::limits;
 use duely_proto::time::Duration;
 use duely_proto::v1::{
-    Action, Calendar, Fanout, FollowUp, JobSpec, Lane, Misfire, Mode, Overlap, Retry, Schedule,
-    Step,
+    Action, Approval, Calendar, Fanout, FollowUp, JobSpec, Lane, Misfire, Mode, Overlap, Retry,
+    Schedule, Step,
 };
 
 use super::parts::Workers;
 use super::record::{Field, Fields, Form, Record, field};
 use super::values::{
-    Boolean, Boxed, Choice, Count, Flag, List, Names, Natural, Optional, Pace, Shards, Signed,
-    Size, Span, Table, Text,
+    Boolean, Boxed, Choice, Count, Flag, List, Names, Natural, Optional, Pace, Shards, SignalName,
+    Signed, Size, Span, Table, Text,
 };
 use crate::error::{Fault, Faults};
 use crate::rules::{Checked, check_enum, check_queue, check_span, require};
@@ -89,6 +89,10 @@ fn positive(field: &str, span: &Option<Duration>) -> Checked {
     check_span(field, *span, 1)
 }
 
+fn not_negative(field: &str, span: &Option<Duration>) -> Checked {
+    check_span(field, *span, 0)
+}
+
 fn known<E: TryFrom<i32>>(field: &str, number: &i32) -> Checked {
     check_enum::<E>(field, *number)
 }
@@ -116,6 +120,7 @@ const ELSEWHERE: &[(&str, &str)] = &[
     ("cron", "schedule: {cron: ...}"),
     ("every interval", "schedule: {every: ...}"),
     ("timezone tz", "schedule: {timezone: ...}"),
+    ("sleep wait_for approval", "steps"),
 ];
 
 impl Record for JobSpec {
@@ -173,19 +178,33 @@ impl Record for Step {
     const NAME: &str = "step";
     const EXAMPLE: &str = "a step such as {name: load, run: {shell: ./load.sh}, after: [extract]}";
     const REQUIRED: &[&str] = &["name"];
-    const ELSEWHERE: &[(&str, &str)] =
-        &[ELSEWHERE[0], ELSEWHERE[4], ELSEWHERE[5], ("needs depends_on dependencies", "after")];
+    const ONE_OF: &[&str] = &["run", "sleep", "wait_for", "approval"];
+    const ELSEWHERE: &[(&str, &str)] = &[
+        ELSEWHERE[0],
+        ELSEWHERE[4],
+        ELSEWHERE[5],
+        ("needs depends_on dependencies", "after"),
+        ("wait delay", "sleep"),
+        ("signal event", "wait_for"),
+        ("approve manual", "approval"),
+    ];
     const FIELDS: &[Field<Self>] = &[
         field!(name: Text, "Unique in the job."),
         field!(run: Part<Action>, "What the step runs."),
+        field!(sleep: Optional<Span>, "In place of `run`: how long to wait.", not_negative),
+        field!(wait_for: SignalName, "In place of `run`: the name of a signal to wait for."),
+        field!(approval: Part<Approval>, "In place of `run`: who must approve. `{}` is any operator."),
         field!(after: Names, "The steps that must succeed first."),
         field!(queue: Text, "Default: the job's.", check_queue),
         fanout_field!(mode),
         fanout_field!(shards),
         fanout_field!(map),
         field!(placement: Optional<Workers>, "Default: the job's."),
-        field!(timeout: Optional<Span>, "Default: the job's.", positive),
+        field!(timeout: Optional<Span>, "Default: the job's, or for a wait, none.", positive),
+        field!(stall_timeout: Optional<Span>, "Default: the job's.", positive),
         field!(retry: Part<Retry>, "Default: the job's."),
+        field!(lock: Text, "A key, with {param} or {item.field}. Default: the job's."),
+        field!(limit: Text, "A shared limit, with {param} or {item.field}. Default: the job's."),
     ];
 }
 

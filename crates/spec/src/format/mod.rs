@@ -1,6 +1,7 @@
 //! The job file's fields, each defined once. Reading, the check of its value, export and the JSON
 //! Schema all come from these definitions, so they cannot disagree.
 
+mod approval;
 mod job;
 mod parts;
 mod record;

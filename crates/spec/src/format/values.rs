@@ -57,6 +57,16 @@ scalar! {
 }
 
 scalar! {
+    /// It cannot be empty, which in the message would mean that the step waits for none.
+    SignalName: String, "a signal's name", {"type": ["string", "number"], "minLength": 1},
+    |text| match text {
+        "" => Err("a signal's name is required".into()),
+        name => Ok(name.to_owned()),
+    },
+    Text::write
+}
+
+scalar! {
     Method: String, "a method such as POST", {"type": "string", "examples": ["GET", "POST", "PUT"]},
     |text| Ok(text.trim().to_ascii_uppercase()),
     Text::write

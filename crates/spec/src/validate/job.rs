@@ -1,6 +1,8 @@
 use duely_proto::limits;
 use duely_proto::time::Micros;
-use duely_proto::v1::{FollowUp, JobSpec, Mode, Schedule, follow_up, schedule};
+use duely_proto::v1::{
+    Fanout, FollowUp, JobSpec, Mode, Schedule, Step, StepKind, follow_up, schedule,
+};
 use prost::Message;
 
 use super::action::{check_action, check_http};
@@ -102,21 +104,28 @@ fn check_work(report: &mut Report, job: &JobSpec) {
     );
 }
 
+/// The fan-outs of the stages that run something and that `takes` holds for.
+fn fanouts(job: &JobSpec, takes: fn(&Step) -> bool) -> Vec<Option<Fanout>> {
+    if job.steps.is_empty() || job.run.is_some() {
+        return vec![job.fanout];
+    }
+    let tasks = job.steps.iter().filter(|step| step.kind() == StepKind::Task);
+    tasks.filter(|step| takes(step)).map(|step| step.fanout).collect()
+}
+
 fn check_flow(report: &mut Report, job: &JobSpec) {
-    let fanouts: Vec<_> = match job.steps.is_empty() || job.run.is_some() {
-        true => vec![job.fanout],
-        false => job.steps.iter().map(|step| step.fanout).collect(),
-    };
-    report.add(check_template(job, "lock", &job.lock, &fanouts));
-    report.add(check_template(job, "limit", &job.limit, &fanouts));
-    let has_lock = !job.lock.is_empty();
+    let locked = fanouts(job, |step| step.lock.is_empty());
+    report.add(check_template(job, "lock", &job.lock, &locked));
+    let limited = fanouts(job, |step| step.limit.is_empty());
+    report.add(check_template(job, "limit", &job.limit, &limited));
+    let has_lock = !job.lock.is_empty() || job.steps.iter().any(|step| !step.lock.is_empty());
     check!(report, job.lock_timeout.is_none() || has_lock, "lock_timeout", "needs `lock`");
     if let Some(rate) = job.rate {
         check!(report, rate.count > 0, "rate", "must allow at least one start");
         report.add(check_span("rate", rate.per, 1));
     }
     if let Some(placement) = &job.placement {
-        check_placement(report, job, placement, &fanouts);
+        check_placement(report, job, placement, &fanouts(job, |_| true));
     }
 }
 

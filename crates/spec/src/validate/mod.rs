@@ -7,7 +7,9 @@ mod action;
 mod job;
 mod stage;
 mod steps;
+mod wait;
 
 pub(crate) use action::check_variable;
 pub use job::validate;
 pub(crate) use job::{check_job, follow_ups};
+pub use wait::{validate_approval, validate_signal_name};

@@ -54,7 +54,7 @@ pub(super) fn check_placement(
     let is_broadcast = |fanout: &Option<Fanout>| mode_of(*fanout) == Mode::Broadcast;
     check!(
         report,
-        hash.is_empty() || !fanouts.iter().all(is_broadcast),
+        hash.is_empty() || fanouts.is_empty() || !fanouts.iter().all(is_broadcast),
         "placement.hash",
         "picks one worker, while `mode: broadcast` runs on each"
     );

@@ -6,7 +6,8 @@ use duely_proto::limits;
 use duely_proto::v1::{JobSpec, Step};
 
 use super::action::check_action;
-use super::stage::{check_fanout, check_placement, check_retry};
+use super::stage::{check_fanout, check_placement, check_retry, check_template};
+use super::wait::check_wait;
 use crate::Invalid;
 use crate::error::{clip, suggest};
 use crate::format::Record;
@@ -56,13 +57,41 @@ pub(super) fn check_steps(report: &mut Report, job: &JobSpec) {
 
 fn check_step(report: &mut Report, job: &JobSpec, step: &Step) {
     report.add(check_long_name("name", &step.name));
-    check!(report, step.run.is_some(), "run", "a step needs `run`");
+    let are_set = [
+        step.run.is_some(),
+        step.sleep.is_some(),
+        !step.wait_for.is_empty(),
+        step.approval.is_some(),
+    ];
+    let given =
+        Step::ONE_OF.iter().zip(are_set).filter_map(|(field, is_set)| is_set.then_some(*field));
+    let choices = || Step::ONE_OF.join(", ");
     if let Some(run) = &step.run {
         report.within("run", |report| check_action(report, run));
     }
     step.check_fields(report);
+    match Vec::from_iter(given)[..] {
+        [] => {
+            let cause = format!(
+                "a step needs one of {}; for an approval by any operator, write `approval: {{}}`",
+                choices()
+            );
+            report.add(Err(Invalid::new("run", cause)));
+        }
+        ["run"] => check_task(report, job, step),
+        [wait] => check_wait(report, step, wait),
+        [first, second, ..] => {
+            let cause = format!("cannot go with `{first}`; give only one of {}", choices());
+            report.add(Err(Invalid::new(second, cause)));
+        }
+    }
+}
+
+fn check_task(report: &mut Report, job: &JobSpec, step: &Step) {
     check_fanout(report, step.fanout);
     check_retry(report, step.retry);
+    report.add(check_template(job, "lock", &step.lock, &[step.fanout]));
+    report.add(check_template(job, "limit", &step.limit, &[step.fanout]));
     if let Some(placement) = &step.placement {
         check_placement(report, job, placement, &[step.fanout]);
     }

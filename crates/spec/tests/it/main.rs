@@ -2,6 +2,7 @@ mod crontab;
 mod file;
 mod mistakes;
 mod roundtrip;
+mod steps;
 mod timetable;
 mod units;
 mod validate;

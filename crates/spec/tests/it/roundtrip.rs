@@ -1,6 +1,7 @@
 //! Whatever is exported reads back the same, and no damage to a file makes the reader panic.
 
-use duely_proto::v1::{Action, Exec, Http, JobSpec, action};
+use duely_proto::time::duration;
+use duely_proto::v1::{Action, Approval, Exec, Http, JobSpec, Step, action};
 use duely_spec::{JobFile, export, parse, to_json, to_yaml};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
@@ -47,10 +48,16 @@ jobs:
   - name: c
     paused: true
     schedule: {after_last: 1m}
+    params: {day: mon}
     placement: {labels: {gpu: "true"}}
     steps:
       - {name: s, run: {shell: x}, mode: sharded, shards: auto, placement: any, queue: q}
       - {name: t, run: {shell: y}, after: s, mode: sharded, shards: 3, timeout: 1s, retry: {lost: 1}, placement: {worker: w}}
+      - {name: u, run: {shell: z}, stall_timeout: 5s, lock: "u/{day}", limit: db, mode: single}
+      - {name: v, sleep: 1h30m, after: u}
+      - {name: w, wait_for: "no", timeout: 2d}
+      - {name: x, approval: {}}
+      - {name: z, approval: {count: 2, role: admin, not_submitter: true, description: "Ship: yes?"}, timeout: 1h}
 "#;
 
 /// Text that is made of what YAML gives a meaning to.
@@ -109,6 +116,28 @@ proptest! {
     #![proptest_config(seeded(500))]
 
     #[test]
+    fn any_wait_survives_an_export(
+        micros in 0..400 * 86_400_000_000i64,
+        signal in text(),
+        count in 0..=100u32,
+        role in prop::sample::select(vec!["", "operator", "admin"]),
+        not_submitter in any::<bool>(),
+        description in text(),
+    ) {
+        let named = |name: &str| Step { name: name.into(), ..Step::default() };
+        let approval = Approval { count, role: role.into(), not_submitter, description };
+        let wait_for = Some(signal.replace(char::is_control, "")).filter(|name| !name.is_empty());
+        let steps = vec![
+            Step { sleep: Some(duration(micros)), ..named("s") },
+            Step { wait_for: wait_for.unwrap_or("x".into()), ..named("t") },
+            Step { approval: Some(approval), ..named("u") },
+        ];
+        let job = JobSpec { name: "a".into(), steps, ..JobSpec::default() };
+        let file = JobFile { jobs: vec![job], calendars: Vec::new() };
+        prop_assert_eq!(parse("f", export(&file).as_bytes()), Ok(file));
+    }
+
+    #[test]
     fn a_damaged_file_is_refused_at_a_line_or_still_round_trips(
         edits in vec((0..EVERY_FIELD.len() - 10, 0..10usize, text()), 1..3),
     ) {
@@ -118,7 +147,7 @@ proptest! {
         }
         match parse("f", &bytes) {
             Ok(file) => prop_assert_eq!(parse("f", export(&file).as_bytes()), Ok(file)),
-            Err(errors) => prop_assert!(errors.iter().all(|error| (1..70).contains(&error.line))),
+            Err(errors) => prop_assert!(errors.iter().all(|error| (1..76).contains(&error.line))),
         }
     }
 }
