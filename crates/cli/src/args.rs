@@ -4,8 +4,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    access, apply, backup, bench, change, dev, export, fleet, job, latency, lists, logs, next,
-    restore, serve, show, status, submit,
+    access, apply, approvals, backup, bench, change, dev, export, fleet, job, latency, lists, logs,
+    next, restore, serve, show, signal, status, steps, submit,
 };
 use crate::context::Context;
 use crate::global::Global;
@@ -47,18 +47,28 @@ pub enum Command {
     Run(submit::Run),
     /// List runs, unfinished ones first
     Runs(lists::Runs),
-    /// Show a run and the timeline of its attempts
+    /// Show a run, its steps, and the timeline of its attempts
     Show {
         /// A run's id, such as r-42
         run: String,
     },
+    /// List a run's steps, or show one whole
+    Steps(steps::Steps),
     /// List a run's tasks
     Tasks(lists::Tasks),
     /// List finished attempts, such as the lost and the stalled
     Attempts(lists::Attempts),
     /// Print a run's output
     Logs(logs::Logs),
-    /// Run again what did not succeed, in one run or in many
+    /// Send a signal, for which a step of a run waits or will wait
+    Signal(signal::Signal),
+    /// List the steps that wait for approval
+    Approvals(approvals::Approvals),
+    /// Approve a step that waits for it
+    Approve(approvals::Decide),
+    /// Reject a step that waits for approval
+    Reject(approvals::Decide),
+    /// Run again what did not succeed, in one run or in many; or a run from one step on
     Retry(change::Retry),
     /// Cancel one run, by id or by key, or many
     Cancel(change::Cancel),
@@ -129,9 +139,14 @@ pub async fn run(Args { global, command }: Args) -> Result<()> {
         Command::Run(run) => run.run(&cx()?).await,
         Command::Runs(runs) => runs.run(&cx()?).await,
         Command::Show { run } => show::show(&cx()?, &run).await,
+        Command::Steps(steps) => steps.run(&cx()?).await,
         Command::Tasks(tasks) => tasks.run(&cx()?).await,
         Command::Attempts(attempts) => attempts.run(&cx()?).await,
         Command::Logs(logs) => logs.run(&cx()?).await,
+        Command::Signal(signal) => signal.run(&cx()?).await,
+        Command::Approvals(approvals) => approvals.run(&cx()?).await,
+        Command::Approve(decide) => decide.approve(&cx()?).await,
+        Command::Reject(decide) => decide.reject(&cx()?).await,
         Command::Retry(retry) => retry.run(&cx()?).await,
         Command::Cancel(cancel) => cancel.run(&cx()?).await,
         Command::Mark(mark) => mark.run(&cx()?).await,

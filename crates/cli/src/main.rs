@@ -56,6 +56,9 @@ fn hint(error: &duely_client::Error) -> Option<&'static str> {
         duely_client::Error::Uncertain { method: "Submit", .. } => {
             Some("Check `duely runs`. A submission with a key is safe to repeat.")
         }
+        duely_client::Error::Uncertain { method: "SendSignal", .. } => {
+            Some("A signal with an --id is safe to repeat.")
+        }
         _ => None,
     }
 }

@@ -55,6 +55,10 @@ pub fn attempt_state() -> impl TypedValueParser<Value = v1::AttemptState> {
     one_of(|state: v1::AttemptState| state.word().into())
 }
 
+pub fn step_state() -> impl TypedValueParser<Value = v1::StepState> {
+    one_of(|state: v1::StepState| state.word().into())
+}
+
 pub fn role() -> impl TypedValueParser<Value = v1::Role> {
     one_of(|role| word!(Role, role))
 }

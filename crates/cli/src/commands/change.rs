@@ -92,6 +92,10 @@ pub struct Retry {
     /// A finished run's id. Without one, every run that the filters match
     #[arg(conflicts_with_all = FILTERS, conflicts_with = "all")]
     run: Option<String>,
+    /// Run this step and all after it again, even if they succeeded
+    #[arg(long, value_name = "STEP", requires = "run")]
+    #[arg(conflicts_with_all = FILTERS, conflicts_with_all = ["all", "dry_run"])]
+    from: Option<String>,
     /// Wait for the run to end, and exit with 1 unless it succeeds
     #[arg(long, requires = "run")]
     wait: bool,
@@ -105,7 +109,12 @@ impl Retry {
             let call = async |request| cx.api().retry_many(request).await;
             return self.many.run(cx, ["Retry", "retried"], call).await;
         };
-        let run = cx.api().retry_run(v1::RunRequest { id, ..Default::default() }).await?;
+        let run = match self.from {
+            None => cx.api().retry_run(v1::RunRequest { id, ..Default::default() }).await?,
+            Some(step) => {
+                cx.api().retry_from(v1::RetryFromRequest { id, step, ..Default::default() }).await?
+            }
+        };
         if self.wait {
             return super::submit::wait(cx, &run.id).await;
         }

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod apply;
+pub mod approvals;
 pub mod backfill;
 pub mod backup;
 pub mod bench;
@@ -19,5 +20,7 @@ mod pages;
 pub mod restore;
 pub mod serve;
 pub mod show;
+pub mod signal;
 pub mod status;
+pub mod steps;
 pub mod submit;

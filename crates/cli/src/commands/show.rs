@@ -2,33 +2,67 @@
 
 use anyhow::Result;
 use duely_proto::time::Micros;
-use duely_proto::v1;
+use duely_proto::{formats, v1};
+use serde_json::json;
 
 use super::lists::took;
+use super::steps;
 use crate::context::Context;
-use crate::out::json::word;
+use crate::out::json::{Json, ToJson, word};
 use crate::out::style::{BOLD, DIM};
 use crate::out::table::{Cell, Table, cells, fields};
-use crate::out::text::{absolute, between, clip, count, instant, pairs, span};
+use crate::out::text::{absolute, between, clip, count, instant, pairs, size, span};
 
 /// How much of an input or a result is shown; `-o json` has all of it.
 const VALUE: usize = 1000;
 
 pub async fn show(cx: &Context, id: &str) -> Result<()> {
-    print(cx, &cx.client.run(id).await?)
+    print(cx, &cx.client.run(id).await?).await
 }
 
-pub fn print(cx: &Context, run: &v1::Run) -> Result<()> {
-    cx.print(run, || summary(run) + &stages(run) + &timeline(run))
+/// A run with its steps.
+struct Shown<'a>(&'a v1::Run, &'a v1::ListStepsResponse);
+
+impl ToJson for Shown<'_> {
+    fn to_exact_json(&self) -> Json {
+        let Shown(run, list) = self;
+        let run = run.to_exact_json().with("steps", &&list.steps[..]);
+        run.with("unread_signals", &json!(list.unread_signals))
+    }
 }
 
-fn summary(run: &v1::Run) -> String {
+pub async fn print(cx: &Context, run: &v1::Run) -> Result<()> {
+    let list = match steps::all(cx, &run.id).await {
+        // An older master cannot list steps, and its pipelines show as stages.
+        Err(_) if cx.client.format().await? < formats::STEPS => Default::default(),
+        list => list?,
+    };
+    cx.print(&Shown(run, &list), || {
+        let steps = match &list.steps[..] {
+            [] => String::new(),
+            steps => format!("\n{}", steps::overview(&run.id, steps)),
+        };
+        let stages = stages(run, !steps.is_empty());
+        summary(run, &list.unread_signals) + &steps + &stages + &timeline(run)
+    })
+}
+
+/// The beginning of an input or a result, and its size if there is more.
+fn value(text: &str) -> String {
+    match text.trim_end().char_indices().nth(VALUE) {
+        Some(_) => format!("{} ({} in all)", clip(text, VALUE), size(text.len() as u64)),
+        None => text.trim_end().into(),
+    }
+}
+
+fn summary(run: &v1::Run, unread_signals: &[String]) -> String {
     let instants = match run.instants {
         0 | 1 => String::new(),
         many => format!("{many}, the last at {}", absolute(run.last_instant)),
     };
     let trigger = match run.trigger() {
         v1::Trigger::FollowUp => format!("follow-up of {}", run.parent),
+        v1::Trigger::Child => format!("child of {}", run.caller),
         trigger => word!(Trigger, trigger),
     };
     let table = fields([
@@ -45,14 +79,16 @@ fn summary(run: &v1::Run) -> String {
         ("Took", took(run.started, run.ended).into()),
         ("Key", (&run.key).into()),
         ("Params", clip(&pairs(&run.params), VALUE).into()),
-        ("Input", clip(run.input.trim_end(), VALUE).into()),
-        ("Result", clip(&run.result, VALUE).into()),
+        ("Input", value(&run.input).into()),
+        ("Result", value(&run.result).into()),
+        ("Unread signals", clip(&unread_signals.join(", "), VALUE).into()),
     ]);
     table.to_string()
 }
 
-fn stages(run: &v1::Run) -> String {
-    if run.stages.iter().all(|stage| stage.name.is_empty() && stage.tasks <= 1) {
+/// The counts of tasks, unless they add nothing to what is shown above.
+fn stages(run: &v1::Run, has_steps: bool) -> String {
+    if run.stages.iter().all(|stage| (has_steps || stage.name.is_empty()) && stage.tasks <= 1) {
         return String::new();
     }
     let headings =

@@ -41,6 +41,7 @@ fn overview(status: &v1::Status) -> String {
         ("Masters", masters.collect::<Vec<_>>().join(", ").into()),
         ("Workers", format!("{workers} with {slots}, {load:.0}% in use").into()),
         ("Work", format!("{jobs}, {pending}").into()),
+        ("Waiting", waiting(status).into()),
         ("Tasks", format!("{running} running, {backlog} waiting for a worker").into()),
         ("History", format!("{} behind", span(status.history_lag.micros())).into()),
     ]);
@@ -48,6 +49,15 @@ fn overview(status: &v1::Status) -> String {
     match status.configuration.is_empty() {
         true => overview.to_string(),
         false => format!("{overview}\n{}\n{}", paint(BOLD, "Configuration"), fields(settings)),
+    }
+}
+
+fn waiting(status: &v1::Status) -> String {
+    let waiting = count(status.waiting_runs, "run");
+    match (status.waiting_runs, status.runs_awaiting_approval) {
+        (0, 0) => String::new(),
+        (_, 0) => waiting,
+        (_, runs) => format!("{waiting}; `duely approvals` has steps of {}", count(runs, "run")),
     }
 }
 
@@ -60,8 +70,9 @@ fn workload(status: &v1::Status) -> String {
     if status.workload.is_empty() {
         return String::new();
     }
-    let rows = status.workload.iter().map(|w| cells![&w.job, w.scheduled, w.queued, w.running]);
-    Table::new(["JOB", "SCHEDULED", "QUEUED", "RUNNING"], rows).to_string()
+    let rows =
+        status.workload.iter().map(|w| cells![&w.job, w.scheduled, w.queued, w.running, w.waiting]);
+    Table::new(["JOB", "SCHEDULED", "QUEUED", "RUNNING", "WAITING"], rows).to_string()
 }
 
 pub async fn why(cx: &Context, subject: String) -> Result<()> {

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use duely_proto::limits;
-use duely_proto::time::{MILLI, duration, timestamp};
+use duely_proto::time::{MILLI, SECOND, duration, timestamp};
 use duely_proto::v1::{self, submission::When};
 use indicatif::ProgressBar;
+use prost::Message;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -53,7 +54,7 @@ pub struct Run {
 
 impl Run {
     pub async fn run(self, cx: &Context) -> Result<()> {
-        let input = self.input.as_deref().map(|path| files::read_text(path, limits::INPUT));
+        let input = self.input.as_deref().map(|path| files::read_text(path, limits::BODY));
         let submission = v1::Submission {
             job: self.job.unwrap_or_default(),
             params: self.param.into_iter().collect(),
@@ -116,7 +117,7 @@ pub async fn wait(cx: &Context, id: &str) -> Result<()> {
     let run = if bar.is_hidden() { cx.client.wait(id).await } else { watch(cx, id, &bar).await };
     drop(bar);
     let run = run.with_context(|| format!("cannot wait for run {id}"))?;
-    let printed = show::print(cx, &run);
+    let printed = show::print(cx, &run).await;
     match run.state() {
         v1::RunState::Succeeded => printed,
         v1::RunState::Failed => bail!("run {id} failed; `duely logs {id}` has its output"),
@@ -125,12 +126,16 @@ pub async fn wait(cx: &Context, id: &str) -> Result<()> {
 }
 
 async fn watch(cx: &Context, id: &str, bar: &ProgressBar) -> duely_client::Result<v1::Run> {
-    let wait = Some(duration(250 * MILLI));
+    let mut wait = Some(duration(250 * MILLI));
     loop {
         let request = v1::GetRunRequest { id: id.into(), wait, ..Default::default() };
         let run = cx.api().get_run(request).await?;
         if run.state().is_final() {
             return Ok(run);
+        }
+        // Each answer has the whole input.
+        if run.input.len() > limits::INPUT {
+            wait = Some(duration(5 * SECOND));
         }
         let sum = |count: fn(&v1::Stage) -> u32| run.stages.iter().map(count).map(u64::from).sum();
         let (ended, tasks) =
@@ -192,12 +197,23 @@ fn read_batch(path: &Path, defaults: &v1::Submission) -> Result<Vec<v1::Submissi
             limits::RUNS_A_REQUEST
         ),
     }
-    let mut mistakes = Vec::new();
-    let read = |(number, line)| {
-        let run = read_line(line, defaults);
-        run.map_err(|cause| mistakes.push(format!("{name}:{number}: {cause:#}"))).ok()
-    };
-    let runs = lines().filter_map(read).collect();
+    let (mut runs, mut mistakes, mut size) = (Vec::new(), Vec::new(), 0);
+    for (number, line) in lines() {
+        match read_line(line, defaults) {
+            Ok(run) => {
+                size += run.encoded_len();
+                runs.push(run);
+            }
+            Err(cause) => mistakes.push(format!("{name}:{number}: {cause:#}")),
+        }
+        // Each line may get its own copy of `--input`.
+        if size > limits::REQUEST {
+            let limit = limits::REQUEST >> 20;
+            bail!(
+                "{name}:{number}: the runs are over the limit of {limit} MiB in a batch; split the file"
+            );
+        }
+    }
     if mistakes.is_empty() { Ok(runs) } else { Err(files::refusal(&mistakes)) }
 }
 
@@ -210,12 +226,15 @@ fn read_line(text: &str, defaults: &v1::Submission) -> Result<v1::Submission> {
     if at.is_some() && delay.is_some() {
         bail!("in: give either it or `at`");
     }
-    let mut run = defaults.clone();
-    run.job = line.job.unwrap_or(run.job);
-    run.params.extend(line.params.into_iter().map(|(name, value)| (name, text(value))));
-    run.input = line.input.map_or(run.input, text);
-    run.key = line.key.map_or(run.key, text);
-    run.when = when(at, delay).or(run.when);
+    let params = line.params.into_iter().map(|(name, value)| (name, text(value)));
+    let run = v1::Submission {
+        job: line.job.unwrap_or_else(|| defaults.job.clone()),
+        params: defaults.params.clone().into_iter().chain(params).collect(),
+        input: line.input.map_or_else(|| defaults.input.clone(), text),
+        key: line.key.map_or_else(|| defaults.key.clone(), text),
+        when: when(at, delay).or(defaults.when),
+        traceparent: defaults.traceparent.clone(),
+    };
     if run.job.is_empty() {
         bail!("job: name one on the line, or on the command line");
     }

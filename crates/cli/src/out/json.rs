@@ -41,6 +41,16 @@ impl Serialize for Json {
     }
 }
 
+impl Json {
+    /// Adds a member to an object.
+    pub fn with(mut self, key: &str, value: &impl ToJson) -> Json {
+        if let Json::Object(members) = &mut self {
+            members.push((key.into(), value.to_exact_json()));
+        }
+        self
+    }
+}
+
 pub trait ToJson {
     fn to_exact_json(&self) -> Json;
 
@@ -95,8 +105,8 @@ macro_rules! messages {
 
 messages! {
     Attempt AuditEntry BackfillResponse Calendar CancelResponse Change Explanation
-    GetLatencyResponse Job JobVersion Limit Lock LogText Namespace Queue Run Status Submitted Task
-    Token Worker
+    GetLatencyResponse Job JobVersion Limit Lock LogText Namespace PendingApproval Queue Run RunStep
+    SendSignalResponse Status Submitted Task Token Worker
 }
 
 static MESSAGES: LazyLock<HashMap<String, DescriptorProto>> = LazyLock::new(|| {

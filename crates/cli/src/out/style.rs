@@ -12,6 +12,7 @@ pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const BUSY: Style = AnsiColor::Cyan.on_default();
+pub const CALM: Style = AnsiColor::Blue.on_default();
 pub const WARN: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 
@@ -40,11 +41,13 @@ pub fn of_word(word: &str) -> Style {
     match word {
         "succeeded" | "ok" | "ready" | "active" | "created" => GOOD,
         "running" | "queued" | "updated" => BUSY,
-        "failed" | "error" | "timed_out" | "lost" | "stalled" | "silent" | "broken" => BAD,
+        "waiting" => CALM,
+        "failed" | "error" | "timed_out" | "rejected" | "lost" | "stalled" | "silent"
+        | "broken" => BAD,
         "missed" | "warning" | "interrupted" | "draining" | "starved" | "paused" | "deleted" => {
             WARN
         }
-        "cancelled" | "skipped" | "unchanged" | "finished" => DIM,
+        "cancelled" | "skipped" | "suspended" | "unchanged" | "finished" => DIM,
         _ => PLAIN,
     }
 }

@@ -72,6 +72,15 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// `300 bytes`, `1.5 KiB`, `8.0 MiB`.
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        ..1024 => count(bytes, "byte"),
+        1024..1_048_576 => format!("{:.1} KiB", bytes as f64 / 1024.0),
+        _ => format!("{:.1} MiB", bytes as f64 / 1_048_576.0),
+    }
+}
+
 /// `a=1 b=2`.
 pub fn pairs<'a>(map: impl IntoIterator<Item = (&'a String, &'a String)>) -> String {
     map.into_iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")

@@ -15,6 +15,7 @@ mod detached;
 mod direct;
 mod direct_program;
 mod drain;
+mod durable;
 mod everyday;
 mod exact_values;
 mod examples;

@@ -75,13 +75,16 @@ fn past_a_limit_nothing_is_stored() {
     let batch = |lines: String| piped(&cluster, "run record --batch -", lines);
     let long = |size| "x".repeat(size);
     for (bad, field) in [
-        (json!({"input": long(256 * 1024 + 1)}), "input"),
+        (json!({"input": long((8 << 20) + 1)}), "input"),
         (json!({"params": {"a": long(32 * 1024)}}), "params"),
         (json!({"key": long(257)}), "key"),
     ] {
         assert_has(&batch(format!("{{}}\n{bad}")).fails(1), &[field, "limit"]);
     }
-    assert_has(&piped(&cluster, "run record --input -", long(300_000)).fails(1), &["256 KiB"]);
+    assert_has(&piped(&cluster, "run record --input -", long(9 << 20)).fails(1), &["8 MiB"]);
+    cluster.write("large", long(8 << 20));
+    let copies = piped(&cluster, "run record --input large --batch -", "{}\n".repeat(10_000));
+    assert_has(&copies.fails(1), &["<stdin>:8", "64 MiB"]);
     assert_has(&batch("{}\n".repeat(6)).fails(1), &["5"]);
     let too_many = json!({"runs": vec![json!({"job": "record"}); 10_001]});
     assert_has(&master.post("/v1/rpc/Submit", &too_many.to_string()).body, &["10000"]);
@@ -179,7 +182,7 @@ fn a_bad_message_on_the_submit_topic_goes_to_rejects_and_stops_nothing() {
     let messages = [
         b"\xff not protobuf".to_vec(),
         submit(NewRun::of("nothing")),
-        submit(NewRun::of("record").input_text("x".repeat(300_000))),
+        submit(NewRun::of("record").param("a", "x".repeat(300_000))),
         on_topic(Kind::Cancel(v1::RunKey { job: "record".into(), key: "paid".into() })),
         submit(NewRun::of("record").key("paid").param("n", 1)),
         submit(NewRun::of("record").key("twice").param("n", 2)),
@@ -193,7 +196,7 @@ fn a_bad_message_on_the_submit_topic_goes_to_rejects_and_stops_nothing() {
     let rejects: Vec<_> = rejects.iter().map(|r| v1::Reject::decode(&r[..]).unwrap()).collect();
     assert_eq!(rejects.iter().map(|reject| reject.offset).collect::<Vec<_>>(), [0, 1, 2]);
     assert_eq!(rejects[0].message, messages[0]);
-    for (reject, cause) in rejects.iter().zip(["SubmitMessage", "nothing", "input"]) {
+    for (reject, cause) in rejects.iter().zip(["SubmitMessage", "nothing", "params"]) {
         assert_has(&reject.reason, &[cause]);
     }
     wait_runs(&cluster, "--state succeeded", 1);

@@ -1,0 +1,7 @@
+//! Durable steps: sleeps, signals, approvals, child runs and large values.
+
+mod approvals;
+mod own_fields;
+mod retry_from;
+mod signals;
+mod waits;
