@@ -8,6 +8,7 @@ import "./styles/controls.css";
 import "./styles/content.css";
 import "./styles/feedback.css";
 import "./styles/pages.css";
+import "./styles/steps.css";
 import "./styles/editor.css";
 
 render(

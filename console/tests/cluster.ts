@@ -119,6 +119,16 @@ export class Cluster {
     return this.start("duely-worker", [...this.services(), ...args], { DUELY_TOKEN: token });
   }
 
+  /** The conformance suite's sample worker, whose handler `script` makes steps. */
+  sample(namespace: string) {
+    const env = {
+      DUELY_SERVER: this.url,
+      DUELY_TOKEN: this.adminToken,
+      DUELY_NAMESPACE: namespace,
+    };
+    return this.start("duely-sample-worker", [], env);
+  }
+
   async call<M extends Method>(method: M, request: Request<M>) {
     const response = await fetch(`${this.url}/v1/rpc/${method}`, {
       method: "POST",

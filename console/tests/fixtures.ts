@@ -11,6 +11,7 @@ interface Tenant {
   open(route: string): Promise<void>;
   /** With the admin's token, unless it is given another. */
   startWorker(token?: string): ChildProcess;
+  startSample(): void;
   apply(text: string): Promise<void>;
   /** Calls the API in this namespace. */
   call: Cluster["call"];
@@ -80,6 +81,7 @@ export const test = base.extend<{ tenant: Tenant }, { cluster: Cluster }>({
         workers.push(worker);
         return worker;
       },
+      startSample: () => workers.push(cluster.sample(namespace)),
       apply: (text) => cluster.apply(namespace, text),
       call: (method, request) => cluster.call(method, { namespace, ...request }),
       async submit(job, more) {

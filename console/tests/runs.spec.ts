@@ -20,7 +20,7 @@ steps:
 `);
   await tenant.open(`runs/${await tenant.submit("nightly")}`);
   await expect(runState(page)).toHaveText("failed");
-  await card(page, "Steps").getByRole("button", { name: "crunch" }).click();
+  await page.locator(".graph").getByRole("button", { name: "crunch" }).click();
   const cells = page.getByRole("group", { name: "Task grid" }).getByRole("button");
   await expect(cells).toHaveCount(4);
   await cells.first().focus();
@@ -31,7 +31,7 @@ steps:
   await card(page, "Chosen task").getByRole("button", { name: "Mark" }).click();
   await agree(page, "Mark");
   await expect(runState(page)).toHaveText("succeeded");
-  await card(page, "Steps").getByRole("button", { name: "publish" }).click();
+  await page.locator(".graph").getByRole("button", { name: "publish" }).click();
   await expect(page.getByRole("log").locator("pre")).toHaveText(["published"]);
 });
 

@@ -6,6 +6,14 @@ export const count = (value: number | string) => Number(value).toLocaleString("e
 export const plural = (value: number | string, noun: string) =>
   `${count(value)} ${noun}${Number(value) === 1 ? "" : "s"}`;
 
+/** "300 bytes", "1.5 KiB", "8 MiB". */
+export function size(value: number | string) {
+  const bytes = Number(value);
+  if (bytes < 1024) return plural(bytes, "byte");
+  const [amount, unit] = bytes < 2 ** 20 ? [bytes / 2 ** 10, "KiB"] : [bytes / 2 ** 20, "MiB"];
+  return `${Number(amount.toFixed(1))} ${unit}`;
+}
+
 /** Reads a protobuf duration, such as "1.5s". */
 export const spanOf = (duration?: string) => (duration ? parseFloat(duration) * 1000 : 0);
 

@@ -1,14 +1,15 @@
 // The words and colours of the API's enums.
-import type { AttemptState, Level, RunState, WorkerState } from "../api/types";
+import type { AttemptState, Level, RunState, StepState, WorkerState } from "../api/types";
 
 export type Tone = "good" | "bad" | "warn" | "busy" | "idle";
-export type State = RunState | AttemptState | WorkerState | Level;
+export type State = RunState | AttemptState | StepState | WorkerState | Level;
 
 const TONES: Record<State, Tone> = {
   RUN_STATE_UNSPECIFIED: "idle",
   RUN_STATE_SCHEDULED: "idle",
   RUN_STATE_QUEUED: "warn",
   RUN_STATE_RUNNING: "busy",
+  RUN_STATE_WAITING: "busy",
   RUN_STATE_SUCCEEDED: "good",
   RUN_STATE_FAILED: "bad",
   RUN_STATE_CANCELLED: "idle",
@@ -23,6 +24,18 @@ const TONES: Record<State, Tone> = {
   ATTEMPT_STATE_LOST: "bad",
   ATTEMPT_STATE_INTERRUPTED: "warn",
   ATTEMPT_STATE_STALLED: "bad",
+  ATTEMPT_STATE_SUSPENDED: "idle",
+  STEP_STATE_UNSPECIFIED: "idle",
+  STEP_STATE_SCHEDULED: "idle",
+  STEP_STATE_QUEUED: "warn",
+  STEP_STATE_RUNNING: "busy",
+  STEP_STATE_WAITING: "busy",
+  STEP_STATE_SUCCEEDED: "good",
+  STEP_STATE_FAILED: "bad",
+  STEP_STATE_TIMED_OUT: "bad",
+  STEP_STATE_REJECTED: "bad",
+  STEP_STATE_CANCELLED: "idle",
+  STEP_STATE_SKIPPED: "idle",
   WORKER_STATE_UNSPECIFIED: "idle",
   WORKER_STATE_READY: "good",
   WORKER_STATE_DRAINING: "warn",
@@ -39,7 +52,7 @@ export const toneOf = (state: State) => TONES[state];
 /** "ATTEMPT_STATE_TIMED_OUT" is "timed out", "TRIGGER_FOLLOW_UP" is "follow up". */
 export const word = (name: string) =>
   name
-    .replace(/^[A-Z]+_(STATE_)?/, "")
+    .replace(/^[A-Z]+_(STATE_|KIND_)?/, "")
     .replaceAll("_", " ")
     .toLowerCase();
 
@@ -49,8 +62,7 @@ const statesOf = <T extends State>(prefix: string) =>
 export const RUN_STATES = statesOf<RunState>("RUN_");
 export const ATTEMPT_STATES = statesOf<AttemptState>("ATTEMPT_");
 
-export const isLive = (state: RunState) =>
-  state === "RUN_STATE_SCHEDULED" || state === "RUN_STATE_QUEUED" || state === "RUN_STATE_RUNNING";
+export const isLive = (state: RunState) => /SCHEDULED|QUEUED|RUNNING|WAITING/.test(state);
 
 /** A state's name in a URL. */
 export const slug = (state: State) => word(state).replace(" ", "_");

@@ -55,12 +55,12 @@ export function Duration({ run }: { run: Run }) {
   return duration === undefined ? <None /> : <>{span(duration)}</>;
 }
 
-/** From due to started. A run that still waits gets later by the second. */
+/** From due to started. A run that is still queued gets later by the second. */
 export function Late({ run: { due, started, state } }: { run: Run }) {
   const now = useNow();
   if (!due) return <None />;
   if (started) return <>{span(Math.max(0, instantOf(started) - instantOf(due)))}</>;
-  if (!isLive(state) || instantOf(due) > now) return <None />;
+  if (!isLive(state) || state === "RUN_STATE_WAITING" || instantOf(due) > now) return <None />;
   return (
     <span class="inked" data-tone="warn" title="So far: it has not started">
       {span(now - instantOf(due))}

@@ -4,6 +4,7 @@ import { useIdentity } from "../api/queries";
 import type { WhoAmIResponse } from "../api/types";
 import { theme, zone } from "../lib/preferences";
 import { href, namespace, route, setQuery } from "../lib/route";
+import { Approvals } from "../pages/approvals";
 import { Attempts } from "../pages/attempts";
 import { Audit } from "../pages/audit";
 import { Editor } from "../pages/editor/editor";
@@ -72,6 +73,7 @@ const LISTS = new Map(
     jobs: Jobs,
     runs: Runs,
     attempts: Attempts,
+    approvals: Approvals,
     latency: Latency,
     workers: Workers,
     queues: Queues,

@@ -8,6 +8,7 @@ import {
   ScrollText,
   Server,
   Timer,
+  UserCheck,
 } from "lucide-preact";
 
 /** The sidebar's entries. "g" and then `key` goes to one; `also` is a page that belongs to it. */
@@ -15,6 +16,7 @@ export const SECTIONS = [
   { name: "Overview", path: "", key: "o", icon: LayoutDashboard },
   { name: "Jobs", path: "jobs", key: "j", icon: CalendarClock, also: "new-job" },
   { name: "Runs", path: "runs", key: "r", icon: ListChecks, also: "attempts" },
+  { name: "Approvals", path: "approvals", key: "p", icon: UserCheck },
   { name: "Latency", path: "latency", key: "t", icon: Timer },
   { name: "Workers", path: "workers", key: "w", icon: Server, heading: "Capacity" },
   { name: "Queues", path: "queues", key: "q", icon: Layers },

@@ -2,6 +2,7 @@ import { Keyboard, LogOut, Monitor, Moon, Search, Sun } from "lucide-preact";
 import { signOut } from "../api/client";
 import { useLive, useNamespaces } from "../api/queries";
 import type { WhoAmIResponse } from "../api/types";
+import { count, plural } from "../lib/format";
 import { theme, zone } from "../lib/preferences";
 import { go, href, namespace, route } from "../lib/route";
 import { toneOf, word } from "../lib/states";
@@ -46,6 +47,7 @@ export function Sidebar({ me }: { me: WhoAmIResponse }) {
   const [here = ""] = route.useValue().path;
   const current = SECTIONS.find(({ path, also }) => here === path || here === also);
   const status = useLive("GetStatus", {}).data;
+  const toApprove = Number(status?.runs_awaiting_approval ?? 0);
   const namespaces = useNamespaces().data?.namespaces ?? [];
   return (
     <aside class="sidebar">
@@ -75,6 +77,15 @@ export function Sidebar({ me }: { me: WhoAmIResponse }) {
                     data-tone={toneOf(status.health)}
                     title={`Health: ${word(status.health)}`}
                   />
+                )}
+                {section.path === "approvals" && toApprove > 0 && (
+                  <span
+                    class="badge"
+                    data-tone="busy"
+                    title={`${plural(toApprove, "run")} to approve`}
+                  >
+                    {count(toApprove)}
+                  </span>
                 )}
               </a>
             </>

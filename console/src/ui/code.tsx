@@ -1,5 +1,7 @@
 // Job files, diffs and values. Everything is rendered as text nodes.
-import { indented } from "../lib/format";
+import { Download } from "lucide-preact";
+import { saveFile } from "../lib/download";
+import { count, indented } from "../lib/format";
 
 /** Indent and dashes, a key with its colon, the value, and a comment. */
 const YAML_LINE = /^(\s*(?:- +)*)([\w.-]+:(?=\s|$))?(.*)$/s;
@@ -42,9 +44,27 @@ export const Diff = ({ text }: { text: string }) => (
   </pre>
 );
 
-/** A result, an input or a job's state: JSON, usually. */
-export const Value = ({ text }: { text: string }) => (
-  <pre class="code" tabIndex={0}>
-    {indented(text)}
-  </pre>
-);
+/** A browser takes seconds to lay out megabytes of text. */
+const VALUE_CHARACTERS = 100_000;
+
+/** A result, an input or a job's state: JSON, usually. Of a large one, the rest is a download. */
+export function Value({ text }: { text: string }) {
+  const whole = text.length <= VALUE_CHARACTERS;
+  return (
+    <>
+      <pre class="code" tabIndex={0}>
+        {whole ? indented(text) : text.slice(0, VALUE_CHARACTERS)}
+      </pre>
+      {!whole && (
+        <p class="pager">
+          <span>
+            The first {count(VALUE_CHARACTERS)} of {count(text.length)} characters
+          </span>
+          <button type="button" onClick={() => saveFile("value.txt", [text])}>
+            <Download size={14} /> Download
+          </button>
+        </p>
+      )}
+    </>
+  );
+}

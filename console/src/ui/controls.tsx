@@ -9,17 +9,19 @@ interface ActionProps extends Parent {
   icon?: LucideIcon;
   kind?: "primary" | "danger" | "small";
   disabled?: boolean;
+  /** Why this person cannot use it, although the token may make changes. */
+  refusal?: string | false;
   onClick: () => void;
 }
 
 /** A button that leads to a change, and so is off for a token that may only view. */
-export function Action({ icon: Icon, kind, disabled, onClick, children }: ActionProps) {
-  const allowed = useMayChange();
+export function Action({ icon: Icon, kind, disabled, refusal, onClick, children }: ActionProps) {
+  const reason = useMayChange() ? refusal : "Your token may only view";
   return (
     <button
       class={kind}
-      disabled={disabled || !allowed}
-      title={allowed ? undefined : "Your token may only view"}
+      disabled={disabled || !!reason}
+      title={reason || undefined}
       onClick={onClick}
     >
       {Icon && <Icon size={14} />}

@@ -1,4 +1,4 @@
-import { ChevronLeft, ChevronRight, ChevronsLeft } from "lucide-preact";
+import { ChevronLeft, ChevronRight, ChevronsLeft, ChevronsRight } from "lucide-preact";
 import type { ComponentChildren } from "preact";
 import { useRef } from "preact/hooks";
 import { count } from "../lib/format";
@@ -67,15 +67,24 @@ export function Table<T>({ rows, id, empty, ...props }: TableProps<T>) {
   );
 }
 
+interface PagerProps extends Parent {
+  next: string;
+  /** For a list whose pages can be worked out. */
+  previous?: string;
+  last?: string;
+  /** The page's name in the URL, for a second list on one page. */
+  name?: string;
+}
+
 /** Moves through a list by the URL's `page`. Cursors only lead on, so it remembers the way back. */
-export function Pager({ next, children }: Parent & { next: string }) {
-  const { page = "" } = useQueryString();
+export function Pager({ next, previous, last, name = "page", children }: PagerProps) {
+  const page = useQueryString()[name] ?? "";
   const before = useRef(new Map<string, string>()).current;
-  const back = before.get(page);
+  const back = previous ?? before.get(page);
   if (!page && !next) return children ? <footer class="pager">{children}</footer> : null;
   function turn(event: MouseEvent, to?: string) {
     if (to === next && to !== page) before.set(to, page);
-    setQuery({ page: to });
+    setQuery({ [name]: to });
     const card = (event.target as Element).closest(".card");
     if (card && card.getBoundingClientRect().top < 0) card.scrollIntoView();
   }
@@ -91,6 +100,11 @@ export function Pager({ next, children }: Parent & { next: string }) {
       <button disabled={!next} onClick={(event) => turn(event, next)}>
         Next <ChevronRight size={14} />
       </button>
+      {last && (
+        <button disabled={!next} onClick={(event) => turn(event, last)}>
+          Last <ChevronsRight size={14} />
+        </button>
+      )}
     </footer>
   );
 }

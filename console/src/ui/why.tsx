@@ -10,6 +10,10 @@ const TONES: Record<string, Tone> = {
   dispatching: "busy",
   callback: "busy",
   upstream: "busy",
+  sleep: "busy",
+  signal: "busy",
+  approval: "busy",
+  child: "busy",
   finished: "idle",
   not_due: "idle",
   no_schedule: "idle",
@@ -20,6 +24,7 @@ const TONES: Record<string, Tone> = {
   no_handler: "bad",
   silent_worker: "bad",
   worker_refused: "bad",
+  old_worker: "bad",
 };
 
 /** The page on which each cause can be looked into. */
@@ -34,6 +39,8 @@ const PLACES: Record<string, string> = {
   worker_starved: "workers",
   silent_worker: "workers",
   worker_refused: "workers",
+  old_worker: "workers",
+  approval: "approvals",
   clock_skew: "workers",
   late: "latency",
 };

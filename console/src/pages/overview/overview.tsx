@@ -112,6 +112,13 @@ function Figures({ status }: { status: Status }) {
       <Stat label="Running" to={href(["runs"], { state: "running" })} note="tasks on workers">
         {count(status.running)}
       </Stat>
+      <Stat
+        label="Waiting"
+        to={href(["runs"], { state: "waiting" })}
+        note="runs asleep or awaiting news"
+      >
+        {count(status.waiting_runs)}
+      </Stat>
       <Stat label="Backlog" to={href(["queues"])} note="tasks waiting for a slot">
         {count(status.backlog)}
       </Stat>
@@ -135,7 +142,7 @@ const Workload = ({ status }: { status: Status }) => (
   <Card
     title="Busiest jobs"
     note="unfinished runs"
-    tools={<a href={href(["runs"], { state: "scheduled,queued,running" })}>All</a>}
+    tools={<a href={href(["runs"], { state: "scheduled,queued,running,waiting" })}>All</a>}
   >
     <Table
       rows={status.workload.slice(0, ROWS)}
@@ -143,6 +150,7 @@ const Workload = ({ status }: { status: Status }) => (
       columns={[
         { head: "Job", cell: (row) => <JobLink name={row.job} /> },
         { head: "Running", width: 90, right: true, cell: (row) => <Count value={row.running} /> },
+        { head: "Waiting", width: 90, right: true, cell: (row) => <Count value={row.waiting} /> },
         { head: "Queued", width: 90, right: true, cell: (row) => <Count value={row.queued} /> },
         {
           head: "Scheduled",

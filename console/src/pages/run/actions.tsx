@@ -4,8 +4,8 @@ import { Field } from "../../ui/controls";
 import { confirm } from "../../ui/dialog";
 
 export const WHAT_CANCEL_DOES =
-  "Running attempts are stopped, and waiting tasks never start. If the job has an on_finish " +
-  "follow-up, it runs.";
+  "Running attempts are stopped, and waiting tasks never start. A handler that uses steps may " +
+  "first undo its work. If the job has an on_finish follow-up, it runs.";
 
 export const WHAT_RETRY_DOES =
   "The tasks that did not succeed run again, under the same task keys. They use the job's " +
@@ -32,6 +32,44 @@ export const retryRun = (id: string) =>
     body: <p>{WHAT_RETRY_DOES}</p>,
     act: () => ask("RetryRun", { id }).then(() => `Retrying ${id}.`),
   });
+
+export const retryFrom = (id: string, step: string) =>
+  confirm({
+    title: `Retry ${id} from ${step}`,
+    verb: "Retry",
+    body: (
+      <p>
+        This step and all after it run again, even those that succeeded, and under new keys: what
+        they did before is done a second time. Earlier steps keep their results.
+      </p>
+    ),
+    act: () => ask("RetryFrom", { id, step }).then(() => `Retrying ${id} from ${step}.`),
+  });
+
+export function sendSignal(run: string, name = "") {
+  // One id for the dialog, so that Send is safe to press again after a lost answer.
+  const id = crypto.getRandomValues(new BigUint64Array(2)).join("-");
+  confirm({
+    title: `Send a signal to ${run}`,
+    verb: "Send",
+    body: (
+      <>
+        <p>The run keeps the signal until one of its steps waits for this name.</p>
+        <Field label="Name">
+          <input name="name" required defaultValue={name} spellcheck={false} />
+        </Field>
+        <Field label="Data" hint="JSON, or empty">
+          <textarea class="mono" name="data" rows={3} spellcheck={false} />
+        </Field>
+      </>
+    ),
+    async act(field) {
+      const signal = { run, id, name: field("name"), data: field("data").trim() };
+      const { duplicate } = await ask("SendSignal", { signal });
+      return duplicate ? `${run} has had the first try already.` : `Sent ${signal.name} to ${run}.`;
+    },
+  });
+}
 
 /** Marks the whole run, or one of its tasks. */
 export const mark = (id: string, task = "") =>

@@ -9,7 +9,7 @@ import {
 } from "@dagrejs/dagre";
 import { useMemo } from "preact/hooks";
 import type { Stage, Step } from "../../api/types";
-import { count } from "../../lib/format";
+import { count, span, spanOf } from "../../lib/format";
 import { toneOf, word } from "../../lib/states";
 import { StageBar } from "./tasks";
 
@@ -64,10 +64,16 @@ function arrange(shape: Shape) {
   };
 }
 
+function purpose({ sleep, wait_for, approval, fanout }: Step) {
+  if (sleep) return `sleep ${span(spanOf(sleep))}`;
+  if (wait_for) return `signal ${wait_for}`;
+  if (approval) return "approval";
+  return word(fanout?.mode ?? "MODE_SINGLE").replace("unspecified", "single");
+}
+
 function caption(step: Stage | Step) {
-  if (!("state" in step))
-    return word(step.fanout?.mode ?? "MODE_SINGLE").replace("unspecified", "single");
-  const state = step.state === "RUN_STATE_SCHEDULED" ? "waiting" : word(step.state);
+  if (!("state" in step)) return purpose(step);
+  const state = word(step.state);
   return step.tasks > 1 ? `${state}, ${count(step.succeeded)} of ${count(step.tasks)}` : state;
 }
 

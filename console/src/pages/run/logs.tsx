@@ -2,6 +2,7 @@ import { Download } from "lucide-preact";
 import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { ask, outOfDate } from "../../api/queries";
 import type { LogText, Run } from "../../api/types";
+import { saveFile } from "../../lib/download";
 import { useQueryString } from "../../lib/route";
 import { isLive } from "../../lib/states";
 import { sleep, untilVisible, useSettled } from "../../lib/time";
@@ -100,11 +101,7 @@ async function download(id: string, task: string | undefined, many: boolean) {
     ({ cursor, more } = answer);
     if (!more && answer.notice) parts.push(`\n--- ${answer.notice} ---\n`);
   }
-  const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob(parts, { type: "text/plain" }));
-  link.download = `${id}.log`;
-  link.click();
-  URL.revokeObjectURL(link.href);
+  saveFile(`${id}.log`, parts);
 }
 
 export function Logs({ run, task, many }: { run: Run; task?: string; many: boolean }) {

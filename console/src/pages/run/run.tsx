@@ -1,4 +1,4 @@
-import { Ban, Flag, RotateCcw } from "lucide-preact";
+import { Ban, Flag, RotateCcw, Send } from "lucide-preact";
 import type { VNode } from "preact";
 import { useLive } from "../../api/queries";
 import type { Run } from "../../api/types";
@@ -11,19 +11,24 @@ import { Action } from "../../ui/controls";
 import { Loaded, Notice } from "../../ui/feedback";
 import { Why } from "../../ui/why";
 import { Duration, Late } from "../runs";
-import { cancelRun, mark, retryRun } from "./actions";
+import { cancelRun, mark, retryRun, sendSignal } from "./actions";
 import { StepGraph } from "./graph";
 import { Logs } from "./logs";
+import { Steps } from "./steps";
 import { Tasks, useTask } from "./tasks";
 import { Timeline } from "./timeline";
 
+/** Each answer has the whole input and result, so a run with more than this is polled seldom. */
+const LARGE_CHARACTERS = 500_000;
+
+/** A finished run is still watched, since someone may retry it. */
+function pollInterval(run?: Run) {
+  const interval = run && !isLive(run.state) ? 3000 : 1000;
+  return run && run.input.length + run.result.length > LARGE_CHARACTERS ? 10 * interval : interval;
+}
+
 export function RunPage({ id }: { id: string }) {
-  // A finished run is still watched, since someone may retry it.
-  const run = useLive(
-    "GetRun",
-    { id },
-    { every: (run) => (run && !isLive(run.state) ? 3000 : 1000) },
-  );
+  const run = useLive("GetRun", { id }, { every: pollInterval });
   return <Loaded query={run}>{(run) => <Details run={run} />}</Loaded>;
 }
 
@@ -38,6 +43,11 @@ function Details({ run }: { run: Run }) {
   const step = query.step ?? query.task?.split("/")[0];
   const actions = (
     <>
+      {live && (
+        <Action icon={Send} onClick={() => sendSignal(id)}>
+          Signal
+        </Action>
+      )}
       <Action icon={Flag} onClick={() => mark(id)}>
         Mark
       </Action>
@@ -68,11 +78,9 @@ function Details({ run }: { run: Run }) {
     >
       {live ? <Why subject={id} /> : <Ending run={run} />}
       <Figures run={run} />
-      {pipeline && (
-        <Card title="Steps" note="choose one to see its tasks">
-          <StepGraph steps={stages} chosen={step} onChoose={chooseStep} />
-        </Card>
-      )}
+      <Steps run={run}>
+        {pipeline && <StepGraph steps={stages} chosen={step} onChoose={chooseStep} />}
+      </Steps>
       {many && (
         <Tasks
           run={run}
@@ -111,6 +119,7 @@ const ENDINGS: Record<string, string> = {
 };
 
 function Figures({ run }: { run: Run }) {
+  const source = run.caller || run.parent;
   const due = run.due ? instantOf(run.due) : 0;
   return (
     <div class="card stats small">
@@ -139,9 +148,9 @@ function Figures({ run }: { run: Run }) {
       <Stat
         label="Trigger"
         note={
-          run.parent ? (
+          source ? (
             <>
-              of <RunLink id={run.parent} />
+              of <RunLink id={source} />
             </>
           ) : (
             `job version ${run.version}`

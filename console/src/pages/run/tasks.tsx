@@ -18,7 +18,7 @@ const WINDOW = 500;
 /** Up to this many, cells are large enough to carry a label. */
 const LABELLED = 60;
 const FILTERS = RUN_STATES.filter((state) =>
-  /QUEUED|RUNNING|SUCCEEDED|FAILED|CANCELLED/.test(state),
+  /QUEUED|RUNNING|WAITING|SUCCEEDED|FAILED|CANCELLED/.test(state),
 );
 
 // A task's number is its stage, its phase and its index, as `TaskId` in crates/proto packs them.
@@ -103,7 +103,7 @@ export function Tasks({ run, stage, task }: { run: Run; stage: number; task?: Ta
             </Key>
           )}
           <Key tone="idle">
-            {isLive(run.state) ? "waiting" : "not run"} <b>{count(Math.max(0, rest))}</b>
+            {isLive(run.state) ? "to do" : "not run"} <b>{count(Math.max(0, rest))}</b>
           </Key>
         </div>
       </div>

@@ -35,7 +35,7 @@ fn a_wrong_step_is_refused_once_by_field_and_cause() {
         ("approval: {}, limit: l", "limit: a step with `approval` runs nothing"),
         ("wait_for: ''", "wait_for: a signal's name is required"),
         (r#"wait_for: "a\tb""#, "wait_for: must not hold a control character"),
-        (&long_name, "wait_for: the size is 130 bytes, and the limit is 128"),
+        (long_name.as_str(), "wait_for: the size is 130 bytes, and the limit is 128"),
         ("wait_for: a, timeout: 0s", "timeout: must be more than zero"),
         ("approval: true", "approval: expected `{}`, or a mapping"),
         ("approval: {count: 0}", "approval.count: `0` must be a whole number from 1"),

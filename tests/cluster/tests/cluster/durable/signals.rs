@@ -92,11 +92,11 @@ fn a_bad_signal_is_refused_by_its_cause_and_changes_nothing() {
     for (words, code, cause) in [
         (vec![&run[..]], 2, "<NAME>"),
         (vec!["--job", "parcel", "packed"], 2, "--key"),
-        (vec![&run, "packed", "--job", "parcel", "--key", "k"], 2, "cannot be used with"),
-        (vec![&run, "packed", "--data", "yes"], 2, "not JSON"),
-        (vec![&run, "packed", "--data-file", "nowhere"], 1, "nowhere"),
-        (vec![&run, &long], 1, "128"),
-        (vec![&run, "a\x1b[2Jb"], 1, "control character"),
+        (vec![&run[..], "packed", "--job", "parcel", "--key", "k"], 2, "cannot be used with"),
+        (vec![&run[..], "packed", "--data", "yes"], 2, "not JSON"),
+        (vec![&run[..], "packed", "--data-file", "nowhere"], 1, "nowhere"),
+        (vec![&run[..], &long], 1, "128"),
+        (vec![&run[..], "a\x1b[2Jb"], 1, "control character"),
         (vec!["r-999", "packed"], 1, "r-999"),
         (vec!["--job", "parcel", "--key", "unknown", "packed"], 1, "unknown"),
     ] {
