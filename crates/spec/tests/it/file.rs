@@ -221,8 +221,11 @@ fn the_published_schema_is_current() {
 
 #[test]
 fn the_reference_names_every_field_and_its_examples_are_valid() {
-    let pages =
-        [include_str!("../../../../docs/jobs.md"), include_str!("../../../../docs/migrating.md")];
+    let pages = [
+        include_str!("../../../../docs/jobs.md"),
+        include_str!("../../../../docs/migrating.md"),
+        include_str!("../../../../docs/steps.md"),
+    ];
     let schema: serde_json::Value = serde_json::from_str(&json_schema()).unwrap();
     for record in schema["definitions"].as_object().unwrap().values() {
         for field in record["properties"].as_object().unwrap().keys() {

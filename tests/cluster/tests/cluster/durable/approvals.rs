@@ -48,8 +48,8 @@ fn an_approval_needs_its_role_its_count_and_someone_else() {
     viewer.duely(&format!("signal {run} sign")).fails(1);
     let first = bob.duely(&format!("{approve} --note checked")).ok();
     assert_eq!(first, format!("Step sign of run {run} has 1 of 2 approvals.\n"));
-    // Whether or not it is refused, it must not count.
-    bob.duely(&approve);
+    assert_has(&bob.duely(&approve).fails(1), &["counts once"]);
+    assert_has(&ann.duely(&format!("mark {run} succeeded --task sign")).fails(1), &["approv"]);
     let listed = viewer.duely("approvals").ok();
     assert_has(&listed, &[&run, "ann", "2 admins, not the submitter  bob  ", "Pay 900?"]);
     cluster.wait_state(&run, "waiting");
