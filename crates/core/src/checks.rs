@@ -2,12 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use duely_proto::v1::Namespace;
-use duely_proto::{RunId, limits, or_default};
+use duely_proto::v1::{Namespace, StepKind, action, follow_up};
+use duely_proto::{NOOP_HANDLER, RunId, formats, limits, or_default};
 use duely_spec::template;
 
 use crate::refusal::Refusal;
-use crate::state::{Definition, JobId, State};
+use crate::state::{Definition, JobId, State, follow_ups};
+use crate::time::Span;
+
+/// How far from now a run may be due, and a wait may end.
+pub(crate) const HORIZON: Span = Span::secs(100 * 366 * 24 * 3600);
+/// Stands for the submitter of a run from the `submit` topic. No token can have this name.
+pub(crate) const TOPIC_SUBMITTER: &str = "the submit topic";
 
 /// The namespace that a request names, if this partition holds it.
 pub(crate) fn find_namespace(state: &State, name: &str) -> Result<Namespace, Refusal> {
@@ -29,6 +35,26 @@ pub(crate) fn find_job(state: &State, namespace: &str, name: &str) -> Result<Job
 
 pub(crate) fn check_name(kind: &str, name: &str) -> Result<(), Refusal> {
     duely_spec::validate_name(kind, name).map_err(|cause| Refusal::invalid(cause.to_string()))
+}
+
+/// Checks the name of a handler's step, or of a signal.
+pub(crate) fn check_step_name(field: &str, name: &str) -> Result<(), Refusal> {
+    duely_spec::validate_signal_name(field, name).map_err(|it| Refusal::invalid(it.to_string()))
+}
+
+/// What a run keeps of who asked for it: nothing, unless it could lead to an approval.
+pub(crate) fn submitter(state: &State, definition: &Definition, actor: &str) -> String {
+    let could_ask = |stage| {
+        let plan = definition.plan(stage);
+        let action = plan.action.and_then(|action| action.kind.as_ref());
+        plan.kind == StepKind::Approval
+            || matches!(action, Some(action::Kind::Handler(name)) if name != NOOP_HANDLER)
+    };
+    let mut follow_ups = follow_ups(&definition.spec).filter_map(|(_, it)| it.kind.as_ref());
+    let is_needed = state.format() >= formats::STEPS
+        && ((0..definition.stages()).any(could_ask)
+            || follow_ups.any(|kind| matches!(kind, follow_up::Kind::Job(_))));
+    if is_needed { actor.into() } else { String::new() }
 }
 
 /// Checks a run's own parameters against the limits, and against what its job needs.
@@ -59,10 +85,7 @@ pub(crate) fn check_params(
     if let Some(name) = spec.required_params.iter().find(is_missing) {
         return Err(Refusal::invalid(format!("params: job {:?} requires {name:?}", spec.name)));
     }
-    let hashes = (0..definition.stages()).filter_map(|stage| definition.plan(stage).placement);
-    let templates = [("lock", &spec.lock), ("limit", &spec.limit)]
-        .into_iter()
-        .chain(hashes.map(|p| ("placement.hash", &p.hash)));
+    let templates = (0..definition.stages()).flat_map(|stage| definition.plan(stage).templates());
     for (field, text) in
         templates.filter(|(_, text)| !text.is_empty() && !template::uses_item(text))
     {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use duely_proto::formats::{self, Fields, NewerField};
-use duely_proto::store::RunEnded;
-use duely_proto::wire::{LogChunk, MasterInfo};
-use duely_proto::{RunId, backup, v1};
+use duely_proto::store::{BodyChunk, RunEnded};
+use duely_proto::wire::{AttemptRef, LogChunk, MasterInfo};
+use duely_proto::{RunId, backup, bodies, limits, v1};
 
 use crate::refusal::Refusal;
 
@@ -38,6 +38,12 @@ pub enum Command {
         namespace: String,
         runs: Finished,
     },
+    /// Reopens one finished run from this step.
+    RetryFrom {
+        namespace: String,
+        runs: Finished,
+        step: String,
+    },
     /// Reopens those of the finished runs that can be.
     RetryMany {
         namespace: String,
@@ -50,6 +56,22 @@ pub enum Command {
         request: v1::MarkRequest,
         finished: Finished,
     },
+    Signal(v1::SendSignalRequest),
+    /// Approves or rejects a step, for a caller with this role.
+    Decide {
+        request: v1::DecideRequest,
+        approves: bool,
+        role: v1::Role,
+    },
+    /// A piece of a body that a running attempt writes.
+    AddChunk {
+        attempt: AttemptRef,
+        body: u64,
+        position: u32,
+        data: Vec<u8>,
+    },
+    /// Writes a chunk again, so that the journal can be trimmed past the first.
+    RenewChunk(BodyChunk),
     HeartbeatAttempt(v1::HeartbeatAttemptRequest),
     CompleteAttempt(v1::CompleteAttemptRequest),
     DrainWorker(v1::NameRequest),
@@ -78,7 +100,16 @@ pub enum Command {
 impl Command {
     /// A field that it would store, and that masters of the first release do not know.
     pub fn newer_field(&self) -> Option<NewerField> {
+        let came_with_steps = |path: &str| NewerField { path: path.into(), format: formats::STEPS };
         match self {
+            Command::Signal(_) => Some(came_with_steps("signal")),
+            Command::RetryFrom { .. } => Some(came_with_steps("step")),
+            Command::AddChunk { .. } => Some(came_with_steps("result")),
+            Command::Submit(request) => (request.runs.iter())
+                .any(|run| bodies::needs_body(&run.input, limits::INPUT))
+                .then(|| came_with_steps("input")),
+            Command::CompleteAttempt(request) => bodies::needs_body(&request.result, limits::VALUE)
+                .then(|| came_with_steps("result")),
             Command::Apply(checked) => checked.newer_field.clone(),
             Command::PutNamespace(namespace) => newer_in("duely.v1.Namespace", [namespace]),
             Command::Restore { request, .. } => {
@@ -153,6 +184,11 @@ pub enum Reply {
     Backfilled(v1::BackfillResponse),
     Submitted(v1::SubmitResponse),
     Cancelled(v1::CancelResponse),
+    Signalled(v1::SendSignalResponse),
+    /// For `Signal`: history must say what became of the run, to
+    /// [`signal_after_end`](crate::signal_after_end).
+    NotUnfinished(RunId),
+    Decided(Box<v1::RunStep>),
     /// For `CancelMany` and `RetryMany`: how many runs changed, and why the others did not.
     Changed(u64, LeftOut),
     Namespace(v1::Namespace),

@@ -35,6 +35,15 @@ impl Formats {
         }
     }
 
+    /// Refuses the first use of `what`, which came with steps, while some master does not know it.
+    pub fn check_steps(&self, cx: &Context, field: &str, what: &str) -> Result<(), Refusal> {
+        self.obstacle(cx, formats::STEPS).map_or(Ok(()), |cause| {
+            let message =
+                format!("{field}: every master must know {what} before the first, and {cause}");
+            Err(Refusal::precondition(message))
+        })
+    }
+
     /// Why the journal cannot have this format yet, if it cannot.
     pub fn obstacle(&self, cx: &Context, format: u32) -> Option<String> {
         if format <= cx.state().format() {

@@ -11,6 +11,7 @@
 mod ahead;
 mod attempts;
 mod backups;
+mod bodies;
 mod checks;
 mod command;
 mod context;
@@ -32,6 +33,7 @@ mod runs;
 mod schedules;
 mod snapshot;
 mod state;
+mod steps;
 mod submissions;
 mod tasks;
 mod tenants;
@@ -49,12 +51,16 @@ pub use io::{Config, Effect, Input, InputTopic, LinkId, Notice, Probe, RequestId
 pub use leader::Leader;
 pub use node::Node;
 pub use operator::{Amendment, Baseline, NextStep};
-pub use records::{count_cancelled, finished_tasks, matches_filter};
+pub use records::{count_cancelled, finished_steps, finished_tasks, matches_filter};
 pub use refusal::{Refusal, RefusalKind};
 pub use snapshot::{Snapshot, SnapshotError, SnapshotReader};
 pub use state::{Counts, Directory, State};
+pub use steps::signals::signal_after_end;
 pub use tenants::NamespaceChange;
 pub use tenants::tokens::ADMIN_TOKEN_NAME;
 pub use time::Now;
 pub use trim::{TopicOffsets, Trimmer};
 pub use view::Fanout;
+pub use view::steps::{
+    RecordedSteps, attempt_namespace, list_approvals, list_steps, recorded_steps,
+};

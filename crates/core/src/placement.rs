@@ -23,6 +23,8 @@ pub(crate) struct Class {
     pub capability: String,
     pub secrets: Vec<String>,
     pub labels: BTreeMap<String, String>,
+    /// The format that its worker must know; 0 for any.
+    pub format: u32,
     /// A worker's name.
     pub worker: String,
     /// It is for one worker, by broadcast or by hash: `target`, while there is such a worker.
@@ -30,6 +32,13 @@ pub(crate) struct Class {
     pub target: Option<WorkerId>,
     /// The worker of its last attempt, which gets it only if no other can take it.
     pub avoid: Option<WorkerId>,
+}
+
+/// What a worker's last hello said that it has, beyond what the journal says.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Abilities {
+    pub secrets: Vec<String>,
+    pub format: u32,
 }
 
 impl Class {
@@ -50,17 +59,17 @@ impl Class {
         !self.fast && !self.is_targeted && self.labels.is_empty() && self.worker.is_empty()
     }
 
-    /// `secrets` are those that the worker offers now.
-    pub fn is_handled_by(&self, worker: &WorkerInfo, secrets: &[String]) -> bool {
+    pub fn is_handled_by(&self, worker: &WorkerInfo, has: &Abilities) -> bool {
         worker.handlers.contains(&self.capability)
-            && self.secrets.iter().all(|name| secrets.contains(name))
+            && self.secrets.iter().all(|name| has.secrets.contains(name))
     }
 
-    pub fn admits(&self, worker: &WorkerInfo, secrets: &[String]) -> bool {
+    pub fn admits(&self, worker: &WorkerInfo, has: &Abilities) -> bool {
         self.target.is_none_or(|target| target.0 == worker.id)
             && (self.worker.is_empty() || self.worker == worker.name)
             && (self.fast || worker.slots > worker.fast_slots)
             && self.labels.iter().all(|(name, value)| worker.labels.get(name) == Some(value))
-            && self.is_handled_by(worker, secrets)
+            && self.format <= has.format
+            && self.is_handled_by(worker, has)
     }
 }

@@ -17,6 +17,8 @@ pub enum RefusalKind {
     Conflict,
     /// The subject is in the wrong state for this.
     Precondition,
+    /// It is not for this caller to do.
+    Forbidden,
     /// A quota or a bound was reached.
     Exhausted,
     /// This master does not lead, and did nothing. The request can be sent again.
@@ -59,6 +61,16 @@ impl Refusal {
 
     pub fn not_leader() -> Refusal {
         Refusal::new(RefusalKind::NotLeader, "this master does not lead")
+    }
+
+    /// An empty text stands for no value, and passes.
+    pub(crate) fn check_json(field: &str, text: &str) -> Result<(), Refusal> {
+        match serde_json::from_str::<&serde_json::value::RawValue>(text) {
+            Err(cause) if !text.is_empty() => {
+                Err(Refusal::invalid(format!("{field}: it is not JSON: {cause}")))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn check_size(field: &str, text: &str, limit: usize) -> Result<(), Refusal> {

@@ -195,7 +195,8 @@ impl Session {
             Kind::Welcome(wire::Welcome { leader, warnings, .. }) => {
                 (self.is_welcomed, self.last_full) = (true, None);
                 warnings.into_iter().for_each(|it| self.outbox.tell_worker(ToWorker::Warning(it)));
-                let welcome = direct::Welcome { leader, max_value_bytes: limits::VALUE as u32 };
+                let (max_value_bytes, max_body_bytes) = (limits::VALUE as u32, limits::BODY as u32);
+                let welcome = direct::Welcome { leader, max_value_bytes, max_body_bytes };
                 self.outbox.tell_worker(ToWorker::Welcome(welcome));
             }
             Kind::Invalid(wire::Invalid { errors }) => {
@@ -221,6 +222,7 @@ impl Session {
             Kind::Committed(wire::Committed { reports }) => {
                 reports.into_iter().for_each(|id| self.outbox.tell_worker(ToWorker::Committed(id)));
             }
+            Kind::Step(news) => self.outbox.tell_worker(ToWorker::Step(news)),
             Kind::Lock(answer) => self.take_lock_answer(answer),
             // These are for workers that consume from Kafka.
             Kind::Offer(_) | Kind::Pong(_) => {}

@@ -36,7 +36,12 @@ pub fn link_hello(hello: direct::Hello) -> Result<wire::Hello, String> {
         direct: true,
     };
     let declaration = hello.declaration.map(Box::new);
-    Ok(wire::Hello { worker: Some(worker), stream: hello.stream, declaration })
+    Ok(wire::Hello {
+        worker: Some(worker),
+        stream: hello.stream,
+        declaration,
+        format: duely_proto::formats::NEWEST,
+    })
 }
 
 pub(crate) fn heartbeat(beat: &direct::Heartbeat) -> wire::Heartbeat {
@@ -103,6 +108,9 @@ pub(crate) fn start(grant: wire::Grant) -> direct::Start {
         follow_up: grant.follow_up,
         offered_us: grant.offered_us,
         granted_us: grant.granted_us,
+        input_reference: grant.input_reference,
+        has_steps: grant.has_steps,
+        cancelled: grant.cancelled,
     }
 }
 
@@ -112,6 +120,7 @@ pub(crate) fn report(kind: report::Kind) -> Result<wire::report::Kind, String> {
         report::Kind::Outcome(it) => wire::report::Kind::Outcome(outcome(it)),
         report::Kind::Checkpoint(checkpoint) => wire::report::Kind::Checkpoint(checkpoint),
         report::Kind::Items(it) => wire::report::Kind::Items(items(it)?),
+        report::Kind::Step(it) => wire::report::Kind::Step(it),
         report::Kind::AcceptedUs(started_us) => {
             wire::report::Kind::Accepted(wire::Accepted { started_us })
         }
@@ -129,6 +138,7 @@ fn outcome(outcome: direct::Outcome) -> wire::Outcome {
         Ending::Interrupted => wire::Ending::Interrupted,
         Ending::Lost => wire::Ending::Lost,
         Ending::HandedBack => wire::Ending::HandedBack,
+        Ending::Suspended => wire::Ending::Suspended,
     };
     wire::Outcome {
         ending: ending.into(),
@@ -143,6 +153,8 @@ fn outcome(outcome: direct::Outcome) -> wire::Outcome {
         retry_after_us: outcome.retry_after_us,
         items: outcome.items,
         log_cut: outcome.log_cut,
+        result_reference: outcome.result_reference,
+        steps: outcome.steps,
     }
 }
 

@@ -86,6 +86,11 @@ pub fn has_reference(bytes: impl AsRef<[u8]>) -> bool {
     FINDER.find(bytes.as_ref()).is_some()
 }
 
+/// Whether a user's text must be a body, where the state holds up to `inline` bytes itself.
+pub fn needs_body(text: &str, inline: usize) -> bool {
+    text.len() > inline || has_reference(text)
+}
+
 /// How many bytes the text has once it is expanded.
 pub fn full_size(text: &str) -> usize {
     let size = |part| match part {

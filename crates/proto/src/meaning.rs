@@ -62,7 +62,10 @@ impl Action {
 
 impl RunState {
     pub fn is_final(self) -> bool {
-        !matches!(self, Self::Unspecified | Self::Scheduled | Self::Queued | Self::Running | Self::Waiting)
+        !matches!(
+            self,
+            Self::Unspecified | Self::Scheduled | Self::Queued | Self::Running | Self::Waiting
+        )
     }
 
     pub fn word(self) -> &'static str {

@@ -9,6 +9,7 @@ use super::reports::{check_values, take_outcome};
 use super::running::Attempts;
 use crate::command::Reply;
 use crate::context::Context;
+use crate::formats::Formats;
 use crate::refusal::Refusal;
 use crate::state::{State, TaskRef};
 use crate::time::{Mono, Span, Time};
@@ -48,13 +49,14 @@ pub(crate) fn complete(
     cx: &mut Context,
     attempts: &mut Attempts,
     workers: &Workers,
+    formats: &Formats,
     request: CompleteAttemptRequest,
 ) -> Result<Reply, Refusal> {
     let at = task_of_token(cx.state(), &request.token)?;
     let CompleteAttemptRequest { error, no_retry, result, state, .. } = request;
     let how = if error.is_empty() { Ending::Succeeded } else { Ending::Failed };
     let outcome = Outcome { no_retry, result, state, ..ending(how, error) };
-    check_values(&outcome)?;
+    check_values(cx, formats, &outcome)?;
     if let Some((_, stage)) = cx.state().stage_of(at)
         && at.task.phase() == Phase::Map
         && stage.batch > 1
@@ -62,7 +64,7 @@ pub(crate) fn complete(
         check_batch_result(&outcome.result, stage.items_of(at.task.index()))?;
     }
     workers.order_kill(cx, at);
-    take_outcome(cx, attempts, at, outcome);
+    take_outcome(cx, attempts, formats, at, outcome);
     Ok(Reply::Done)
 }
 
@@ -93,7 +95,7 @@ fn overdue(cx: &Context, at: TaskRef, heard: Mono) -> Option<Outcome> {
     if timeout > Span::ZERO && cx.wall() - Time(attempt.accepted_us) >= timeout {
         return Some(ending(Ending::TimedOut, format!("not completed within {timeout}")));
     }
-    let silence = run.definition.spec.stall_timeout.map_or(SILENCE, Span::of);
+    let silence = run.definition.plan(at.task.stage()).stall_timeout.unwrap_or(SILENCE);
     (cx.mono() - heard >= silence)
         .then(|| ending(Ending::Lost, format!("the service sent no heartbeat for {silence}")))
 }

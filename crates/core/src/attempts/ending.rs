@@ -7,9 +7,10 @@ use duely_proto::v1::{self, AttemptState, Retry, RunState};
 use duely_proto::wire::{Ending, Outcome};
 use rand::RngExt;
 
+use super::suspending;
 use crate::context::Context;
 use crate::records::attempt_record;
-use crate::state::TaskRef;
+use crate::state::{Progress, TaskRef};
 use crate::tasks::{give_up, settle};
 use crate::time::{Span, Time};
 use crate::words::shortened;
@@ -56,9 +57,46 @@ pub(super) fn end_attempt(
         let lock_timeout = run.definition.spec.lock_timeout.map(Span::of);
         return take_back(cx, at, waiting, lock_timeout, outcome);
     }
-    let state = match outcome.ending() {
-        _ if run.stopping().is_some() => AttemptState::Cancelled,
+    let Some(so_far) = run.progress.as_deref() else { return };
+    let awaited = suspending::awaited(so_far, at.task, &outcome);
+    if outcome.ending() == Ending::Suspended && awaited.is_none() {
+        let Outcome { started_us, ended_us, .. } = outcome;
+        let error = "the handler was suspended, but waits for no step that is on record";
+        outcome = Outcome { started_us, ended_us, ..fatal(error.into()) };
+    }
+    let state = attempt_state(so_far, &outcome);
+    let awaited = awaited.filter(|_| state == AttemptState::Suspended).unwrap_or_default();
+    let awaited = suspending::still_awaited(&awaited);
+    let may_undo = suspending::may_undo(so_far, at.task, &outcome);
+    let has_succeeded = state == AttemptState::Succeeded;
+    let job_state = outcome.state.take().filter(|_| run.definition.spec.stateful && has_succeeded);
+    let (retry, Waiting { failures, losses, .. }) =
+        (run.definition.plan(at.task.stage()).retry, waiting);
+    let spent = Waiting { avoid: started.worker, failures, losses, ..<_>::default() };
+    let waiting = next_attempt(cx, state, &outcome, &retry, spent);
+    let task_state = match waiting {
+        _ if has_succeeded => RunState::Succeeded,
+        Some(_) if !awaited.is_empty() => RunState::Waiting,
+        Some(_) => RunState::Queued,
+        None => RunState::Failed,
+    };
+    let uncaught = (cx.state().runs[&at.run].progress.as_deref())
+        .filter(|_| state == AttemptState::Failed)
+        .map_or(Vec::new(), |so_far| suspending::uncaught(so_far, at.task, &outcome, task_state));
+    let attempt =
+        attempt_record(cx.state(), at).map(|it| finished(it, state, outcome, progress, cx.wall()));
+    let details =
+        TaskSettled { attempt, waiting, job_state, awaited, uncaught, may_undo, ..<_>::default() };
+    settle(cx, at, task_state, details);
+}
+
+fn attempt_state(so_far: &Progress, outcome: &Outcome) -> AttemptState {
+    match outcome.ending() {
+        _ if so_far.stopping.is_some() || suspending::has_undone(so_far, outcome) => {
+            AttemptState::Cancelled
+        }
         Ending::Succeeded => AttemptState::Succeeded,
+        Ending::Suspended => AttemptState::Suspended,
         Ending::Failed | Ending::Unspecified => AttemptState::Failed,
         Ending::TimedOut => AttemptState::TimedOut,
         Ending::Stalled => AttemptState::Stalled,
@@ -66,21 +104,7 @@ pub(super) fn end_attempt(
         Ending::Killed | Ending::Interrupted | Ending::HandedBack | Ending::LockBusy => {
             AttemptState::Interrupted
         }
-    };
-    let has_succeeded = state == AttemptState::Succeeded;
-    let job_state = outcome.state.take().filter(|_| run.definition.spec.stateful && has_succeeded);
-    let (retry, Waiting { failures, losses, .. }) =
-        (run.definition.plan(at.task.stage()).retry, waiting);
-    let so_far = Waiting { avoid: started.worker, failures, losses, ..<_>::default() };
-    let waiting = next_attempt(cx, state, &outcome, &retry, so_far);
-    let attempt =
-        attempt_record(cx.state(), at).map(|it| finished(it, state, outcome, progress, cx.wall()));
-    let task_state = match waiting {
-        _ if has_succeeded => RunState::Succeeded,
-        Some(_) => RunState::Queued,
-        None => RunState::Failed,
-    };
-    settle(cx, at, task_state, TaskSettled { attempt, waiting, job_state, ..<_>::default() });
+    }
 }
 
 /// How the task waits for its next attempt, if it gets one.
@@ -96,6 +120,11 @@ fn next_attempt(
         AttemptState::Succeeded => false,
         // So that the task is unfinished, should its run be retried.
         AttemptState::Cancelled => true,
+        // A run may live for months, so its losses count only between two waits.
+        AttemptState::Suspended => {
+            (waiting.losses, waiting.avoid) = (0, 0);
+            true
+        }
         AttemptState::Interrupted => retry.reruns_after_loss() > 0,
         AttemptState::Lost => {
             waiting.losses += 1;
@@ -103,8 +132,7 @@ fn next_attempt(
         }
         _ => {
             waiting.failures += 1;
-            let asked = Span(outcome.retry_after_us).min(MOST_RETRY_AFTER);
-            delay = backoff(cx, retry, waiting.failures).max(asked);
+            delay = retry_delay(cx, retry, waiting.failures, Span(outcome.retry_after_us));
             !outcome.no_retry && waiting.failures < retry.attempts_in_all()
         }
     };
@@ -112,11 +140,13 @@ fn next_attempt(
 }
 
 /// Doubles with each failure, with up to a quarter more at random so that retries spread out.
-fn backoff(cx: &mut Context, retry: &Retry, failures: u32) -> Span {
+/// It is at least what the handler has `asked` for.
+pub(crate) fn retry_delay(cx: &mut Context, retry: &Retry, failures: u32, asked: Span) -> Span {
     let (first, most) = (Span(retry.backoff_us().max(0)), Span(retry.max_backoff_us().max(0)));
     let doubled = first * (1 << (failures - 1).min(40));
     let least = doubled.min((most / 5 * 4).max(first.min(most)));
     Span(cx.rng().random_range(least.0..=(least + least / 4).min(most).0))
+        .max(asked.min(MOST_RETRY_AFTER))
 }
 
 fn finished(

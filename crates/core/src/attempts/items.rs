@@ -47,9 +47,7 @@ pub(super) fn check_complete(cx: &mut Context, at: TaskRef, outcome: Outcome) ->
 
 /// Each item's lock, limit and placement key; none if the job takes no key from its items.
 fn keys_of(run: &Run, stage: usize, items: &Items) -> Result<Vec<ItemKeys>, String> {
-    let spec = &run.definition.spec;
-    let hash = run.definition.plan(stage).placement.map_or("", |placement| &placement.hash);
-    let templates = [("lock", &*spec.lock), ("limit", &*spec.limit), ("placement.hash", hash)];
+    let templates = run.definition.plan(stage).templates();
     if !templates.iter().any(|(_, text)| template::uses_item(text)) {
         return Ok(Vec::new());
     }

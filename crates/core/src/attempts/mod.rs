@@ -5,6 +5,7 @@ mod ending;
 mod items;
 pub(crate) mod reports;
 mod running;
+mod suspending;
 
-pub(crate) use ending::ending;
+pub(crate) use ending::{ending, retry_delay};
 pub(crate) use running::Attempts;

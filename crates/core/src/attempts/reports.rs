@@ -3,13 +3,15 @@
 use duely_proto::limits;
 use duely_proto::store::AttemptDetached;
 use duely_proto::store::event::Kind;
-use duely_proto::wire::{ClaimReport, Committed, Ending, Outcome, Reports, report, to_worker};
+use duely_proto::wire::{Committed, Ending, Outcome, Reports, report, to_worker};
 use prost::Message;
 
 use super::ending::{ending, fatal, keep_checkpoint};
 use super::items;
 use super::running::Attempts;
+use crate::bodies;
 use crate::context::Context;
+use crate::formats::Formats;
 use crate::io::Notice;
 use crate::refusal::Refusal;
 use crate::state::{TaskRef, WorkerId};
@@ -20,7 +22,7 @@ use crate::workers::Workers;
 pub(crate) fn take(
     cx: &mut Context,
     attempts: &mut Attempts,
-    workers: &Workers,
+    (workers, formats): (&Workers, &Formats),
     offset: i64,
     payload: &[u8],
 ) {
@@ -41,35 +43,32 @@ pub(crate) fn take(
         // Without a task, the attempt has ended already, or the sender was never granted it.
         let at = report.attempt.and_then(|attempt| cx.state().task_of_attempt(&attempt));
         if let Some((at, report)) = at.zip(report.kind)
-            && let Err(outcome) = take_report(cx, attempts, at, report)
+            && let Err(outcome) = take_report(cx, attempts, formats, at, report)
         {
             attempts.abort(cx, workers, at, *outcome);
         }
     }
 }
 
-/// Takes a direct worker's reports, and tells it once they are committed.
+/// Takes a direct worker's report of the task's running attempt.
 pub(crate) fn take_from_link(
     cx: &mut Context,
     attempts: &mut Attempts,
-    workers: &Workers,
-    worker: WorkerId,
-    reports: Vec<ClaimReport>,
+    (workers, formats): (&Workers, &Formats),
+    (worker, at): (WorkerId, TaskRef),
+    report: report::Kind,
 ) {
     let offset = workers.session(worker).map_or(Span::ZERO, |session| session.clock_offset);
-    let ids = reports.iter().map(|report| report.id).filter(|id| *id != 0).collect();
-    for ClaimReport { claim, report, .. } in reports {
-        // Without a task, the attempt has ended already.
-        let at = cx.state().workers[&worker].claims.get(&claim).copied();
-        if let Some((at, report)) = at.zip(report.and_then(|report| report.kind))
-            && let Err(outcome) = take_report(cx, attempts, at, on_leaders_clock(report, offset))
-        {
-            attempts.abort(cx, workers, at, *outcome);
-        }
+    if let Err(outcome) = take_report(cx, attempts, formats, at, on_leaders_clock(report, offset)) {
+        attempts.abort(cx, workers, at, *outcome);
     }
+}
+
+/// Tells a worker, once they are committed, that it can forget these reports.
+pub(crate) fn confirm(cx: &mut Context, workers: &Workers, worker: WorkerId, reports: Vec<u64>) {
     // Only a commit shows that this master still leads, and so that it had no use for a report.
     cx.write_soon();
-    workers.send_after_commit(cx, worker, to_worker::Kind::Committed(Committed { reports: ids }));
+    workers.send_after_commit(cx, worker, to_worker::Kind::Committed(Committed { reports }));
 }
 
 fn on_leaders_clock(mut report: report::Kind, offset: Span) -> report::Kind {
@@ -80,7 +79,7 @@ fn on_leaders_clock(mut report: report::Kind, offset: Span) -> report::Kind {
             shift(ended_us);
         }
         report::Kind::Accepted(accepted) => shift(&mut accepted.started_us),
-        report::Kind::Items(_) | report::Kind::Checkpoint(_) => {}
+        report::Kind::Items(_) | report::Kind::Checkpoint(_) | report::Kind::Step(_) => {}
     }
     report
 }
@@ -89,11 +88,12 @@ fn on_leaders_clock(mut report: report::Kind, offset: Span) -> report::Kind {
 fn take_report(
     cx: &mut Context,
     attempts: &mut Attempts,
+    formats: &Formats,
     at: TaskRef,
     report: report::Kind,
 ) -> Result<(), Box<Outcome>> {
     match report {
-        report::Kind::Outcome(outcome) => take_outcome(cx, attempts, at, outcome),
+        report::Kind::Outcome(outcome) => take_outcome(cx, attempts, formats, at, outcome),
         report::Kind::Items(items) => items::take(cx, at, items).map_err(fatal)?,
         report::Kind::Checkpoint(checkpoint) => {
             let fits = Refusal::check_size("checkpoint", &checkpoint, limits::VALUE);
@@ -101,6 +101,8 @@ fn take_report(
             keep_checkpoint(cx, at, checkpoint);
         }
         report::Kind::Accepted(accepted) => detach(cx, attempts, at, Time(accepted.started_us))?,
+        // A step needs an answer, so it counts only on the link.
+        report::Kind::Step(_) => {}
     }
     Ok(())
 }
@@ -108,12 +110,19 @@ fn take_report(
 pub(super) fn take_outcome(
     cx: &mut Context,
     attempts: &mut Attempts,
+    formats: &Formats,
     at: TaskRef,
     outcome: Outcome,
 ) {
     let Outcome { started_us, ended_us, .. } = outcome;
-    let outcome = match check_values(&outcome) {
-        Ok(()) => items::check_complete(cx, at, outcome),
+    let outcome = match check_values(cx, formats, &outcome) {
+        Ok(()) => {
+            let result = match outcome.result_reference.is_empty() {
+                true => bodies::store(cx, at.run, outcome.result, limits::VALUE),
+                false => outcome.result_reference.clone(),
+            };
+            items::check_complete(cx, at, Outcome { result, ..outcome })
+        }
         Err(refusal) => Outcome { started_us, ended_us, ..fatal(refusal.message) },
     };
     attempts.end(cx, at, outcome);
@@ -144,17 +153,16 @@ fn detach(
 }
 
 /// Refuses a result, state or checkpoint that could not be stored or passed on.
-pub(super) fn check_values(outcome: &Outcome) -> Result<(), Refusal> {
-    let checkpoint = outcome.checkpoint.as_deref().unwrap_or_default();
+pub(super) fn check_values(
+    cx: &Context,
+    formats: &Formats,
+    outcome: &Outcome,
+) -> Result<(), Refusal> {
+    let [state, checkpoint] =
+        [&outcome.state, &outcome.checkpoint].map(|text| text.as_deref().unwrap_or_default());
     Refusal::check_size("checkpoint", checkpoint, limits::VALUE)?;
-    for (field, text) in
-        [("result", &*outcome.result), ("state", outcome.state.as_deref().unwrap_or_default())]
-    {
-        Refusal::check_size(field, text, limits::VALUE)?;
-        if !text.is_empty() {
-            serde_json::from_str::<&serde_json::value::RawValue>(text)
-                .map_err(|cause| Refusal::invalid(format!("{field}: it is not JSON: {cause}")))?;
-        }
-    }
-    Ok(())
+    bodies::check_reported("result", &outcome.result, &outcome.result_reference)?;
+    bodies::check(cx, formats, "result", (&outcome.result, limits::VALUE))?;
+    Refusal::check_size("state", state, limits::VALUE)?;
+    Refusal::check_json("state", state)
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use duely_proto::store::RunExtras;
 use duely_proto::{RunId, v1};
 
 use crate::ahead::Timing;
@@ -16,7 +17,10 @@ pub(crate) enum Change {
     RunActivated(RunId, Timing),
     /// An earlier leader left the run under way.
     RunInherited(RunId),
+    /// It was finished, or is to undo its work, and has tasks to start again.
     RunReopened(RunId),
+    /// It may be packed, and has been read.
+    RunRead(RunId),
     StageOpened {
         run: RunId,
         stage: usize,
@@ -27,12 +31,22 @@ pub(crate) enum Change {
         at: TaskRef,
         fresh: u32,
     },
+    /// Or its worker must be told of it again.
+    StepChanged {
+        run: RunId,
+        number: u32,
+    },
+    /// No step waits for this child run any more.
+    ChildAbandoned {
+        child: RunId,
+        reason: String,
+    },
     /// The run's outcome is decided, and its running attempts must stop.
     RunStopping {
         run: RunId,
         waits_for_workers: bool,
     },
-    /// `followed` is there if the run's job has follow-ups.
+    /// `followed` is there if the run has follow-ups or a caller.
     RunEnded {
         run: RunId,
         job: JobId,
@@ -63,10 +77,9 @@ impl Change {
     }
 }
 
-/// What a run's follow-ups are made from.
+/// What a run's follow-ups and its caller's step are made from.
 pub(crate) struct EndedRun {
     pub definition: Arc<Definition>,
-    /// How many follow-ups led to it.
-    pub depth: u32,
+    pub extras: RunExtras,
     pub record: v1::Run,
 }

@@ -7,6 +7,7 @@ mod timers;
 use std::collections::VecDeque;
 
 pub(crate) use changes::{Change, EndedRun};
+use duely_proto::RunId;
 use duely_proto::fence::Position;
 use duely_proto::store::event::Kind;
 use duely_proto::v1::AuditEntry;
@@ -17,7 +18,7 @@ use timers::Timers;
 pub(crate) use timers::{Timer, TimerHandle};
 
 use crate::io::{Config, Effect, LinkId, Notice};
-use crate::state::{State, apply};
+use crate::state::{State, apply, pack_again};
 use crate::time::{Clocks, Mono, Time};
 
 /// A subject reads the state and the time here. It can record an event, set a timer, send something
@@ -87,6 +88,11 @@ impl Context {
     pub fn record(&mut self, event: Kind) {
         apply(&mut self.state, self.outbox.batch_time(self.now), &event);
         self.outbox.push(self.now, event);
+    }
+
+    /// Frees the memory that reading a waiting run has taken.
+    pub fn pack_again(&mut self, run: RunId) {
+        pack_again(&mut self.state, run);
     }
 
     pub fn audit(

@@ -17,6 +17,8 @@ pub(crate) enum Timer {
     RunExpires(RunId),
     /// The end of a task's backoff, or of its wait for a lock.
     TaskWaited(TaskRef),
+    /// The earliest deadline of the run's steps.
+    StepsDue(RunId),
     /// A rate has a start to give again.
     GateRefilled,
 }

@@ -2,13 +2,12 @@
 
 use duely_proto::store::event::Kind;
 use duely_proto::store::{AttemptStarted, StoredAttempt};
-use duely_proto::time::Micros;
 use duely_proto::v1::Mode;
 use duely_proto::wire::{AttemptRef, Claim, Grant, ItemRange, Phase};
 use rand::RngExt;
 
 use crate::context::Context;
-use crate::records::task_key;
+use crate::records::{task_key, text_or_reference};
 use crate::state::{State, TaskRef, WorkerId};
 use crate::tasks::{Entry, Start, Tasks};
 use crate::time::{Mono, Span};
@@ -53,6 +52,11 @@ pub(super) fn grant(state: &State, tasks: &Tasks, at: TaskRef) -> Option<Grant> 
     let (phase, index) = (at.task.phase(), at.task.index());
     let is_split_up = matches!(stage.mode, Mode::Sharded | Mode::Broadcast);
     let kept = || state.jobs.get(&run.definition.job)?.state.as_deref();
+    let (input, input_reference) = text_or_reference(match phase {
+        Phase::Map | Phase::Reduce => String::new(),
+        _ if plan.after.is_empty() => extras.input,
+        _ => progress.step_input(&run.definition, at.task.stage()).ok()?,
+    });
     Some(Grant {
         claim: attempt.claim,
         attempt: Some(AttemptRef {
@@ -62,19 +66,16 @@ pub(super) fn grant(state: &State, tasks: &Tasks, at: TaskRef) -> Option<Grant> 
         }),
         job: spec.name.clone(),
         task_name: stage.task_name(at.task),
-        task_key: task_key(state.identity, at),
+        task_key: task_key(state.identity, at, stage),
         number: task.attempts,
         action: plan.action.cloned(),
         params: run.params_with(extras.params),
-        input: match phase {
-            Phase::Map | Phase::Reduce => String::new(),
-            _ if plan.after.is_empty() => extras.input,
-            _ => progress.step_input(&run.definition, at.task.stage()).ok()?,
-        },
+        input,
+        input_reference,
         due_us: run.due.0,
         granted_us: attempt.granted_us,
         timeout_us: plan.timeout.0,
-        stall_timeout_us: spec.stall_timeout.micros(),
+        stall_timeout_us: plan.stall_timeout.unwrap_or_default().0,
         lost_after_us: spec.lost_after_us(),
         secrets: spec.secrets.clone(),
         shard: if is_split_up { index } else { 0 },
@@ -98,5 +99,7 @@ pub(super) fn grant(state: &State, tasks: &Tasks, at: TaskRef) -> Option<Grant> 
         follow_up: extras.definition.is_some(),
         offered_us: attempt.offered_us,
         received_us: attempt.received_us,
+        has_steps: task.may_undo && progress.steps.of_task(at.task).next().is_some(),
+        cancelled: progress.undoing.is_some(),
     })
 }

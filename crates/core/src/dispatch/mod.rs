@@ -59,7 +59,11 @@ impl Dispatch {
     /// Whether the run's start is on record, but no worker has been told of it.
     pub fn withholds(&self, state: &State, id: RunId) -> bool {
         state.runs.get(&id).is_some_and(|run| {
-            run.progress.as_ref().is_some_and(|progress| progress.most_attempts == 0)
+            !run.is_waiting()
+                && run
+                    .progress
+                    .as_ref()
+                    .is_some_and(|it| it.most_attempts == 0 && it.steps.is_empty())
                 && run.running_tasks(id).all(|at| self.held.holds(state, at))
         })
     }

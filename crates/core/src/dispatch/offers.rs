@@ -122,7 +122,7 @@ impl Offers {
             for (class, ready, left) in &mut urgent {
                 let count = free.of(class).min(*left);
                 if count > 0
-                    && class.admits(&worker.info, &session.secrets)
+                    && class.admits(&worker.info, &session.abilities)
                     && slots.first_for(worker, class, ready).is_some()
                 {
                     (*left, free) = (*left - count, free.less(class, count));

@@ -94,9 +94,9 @@ impl Slots<'_> {
         queue: &Queue,
         fast_only: bool,
     ) -> Option<TaskRef> {
-        let secrets = &self.workers.session(worker.id())?.secrets;
+        let has = &self.workers.session(worker.id())?.abilities;
         let suitable = (queue.ready.iter())
-            .filter(|(class, _)| (class.fast || !fast_only) && class.admits(&worker.info, secrets));
+            .filter(|(class, _)| (class.fast || !fast_only) && class.admits(&worker.info, has));
         let firsts = suitable.filter_map(|(class, ready)| {
             Some((!class.fast, self.first_for(worker, class, ready)?))
         });

@@ -1,5 +1,6 @@
 //! The deciding side of the master that leads a partition. It holds the subjects, and no rule.
 
+mod consequences;
 mod queries;
 mod routing;
 mod subjects;

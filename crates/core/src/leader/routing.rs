@@ -1,25 +1,26 @@
-//! Which subject takes each input, command, timer and change.
+//! Which subject takes each input and command.
 
-use duely_proto::wire::{FromWorker, Hello, from_worker};
+use duely_proto::store::BodyChunk;
+use duely_proto::wire::{ClaimReport, FromWorker, Hello, from_worker, report};
 
+use super::consequences::{route_changes, route_timer};
 use super::subjects::Leader;
-use crate::ahead::Timing;
 use crate::attempts::{callbacks, reports};
-use crate::backups::{lose_former_attempts, note_backup};
+use crate::backups::note_backup;
+use crate::bodies;
 use crate::command::{Command, Reply};
-use crate::context::{Change, Context, Deferred, Outbox, Timer};
+use crate::context::{Change, Context, Deferred, Outbox};
 use crate::declarations::Applier;
-use crate::gates::GateKey;
 use crate::io::{Effect, Input, InputTopic, LinkId, RequestId};
 use crate::jobs::JobEditor;
 use crate::operator::{cancel, controls, mark, retry};
 use crate::refusal::Refusal;
-use crate::runs::follow_ups;
 use crate::schedules::backfill;
+use crate::state::WorkerId;
+use crate::steps::{self, approvals, signals};
 use crate::submissions::{expire_keys, submit};
 use crate::tenants::{namespaces, tokens};
 use crate::time::{Clocks, Mono, Span};
-use crate::view::why::explain_expiry;
 use crate::workers::{Objection, check_worker};
 
 /// How often the duties that have no timer of their own are done.
@@ -30,22 +31,29 @@ const TIMERS_A_PASS: usize = 1_000;
 impl Leader {
     pub(crate) fn take_over(cx: Context) -> Leader {
         let mut leader = Leader::new(cx);
-        leader.route_changes();
-        leader.takeover.proceed(&mut leader.cx, &mut leader.schedules, &mut leader.runs);
+        route_changes(&mut leader);
+        leader.takeover.proceed(
+            &mut leader.cx,
+            &mut leader.schedules,
+            &mut leader.runs,
+            &mut leader.waits,
+        );
         leader.runs.workers_changed(&mut leader.cx, &leader.workers);
-        leader.route_changes();
+        route_changes(&mut leader);
         leader
     }
 
     pub(crate) fn step(&mut self, now: Clocks, input: Input) {
-        let Leader { cx, submit_topic, runs, dispatch, attempts, workers, liveness, .. } = self;
+        let Leader {
+            cx, submit_topic, runs, dispatch, attempts, workers, liveness, formats, ..
+        } = self;
         cx.set_clocks(now);
         match input {
             Input::Results { offset, payload } => {
-                reports::take(cx, attempts, workers, offset, &payload)
+                reports::take(cx, attempts, (workers, formats), offset, &payload)
             }
             Input::Submit { offset, payload } => {
-                submit_topic.take(cx, runs, dispatch, offset, &payload)
+                submit_topic.take(cx, runs, (dispatch, formats), offset, &payload)
             }
             Input::Rewind { topic: InputTopic::Results, offset } => {
                 liveness.forget_results_end();
@@ -65,32 +73,33 @@ impl Leader {
             // The rest are the node's.
             _ => {}
         }
-        self.route_changes();
+        route_changes(self);
     }
 
     /// Does all that the inputs since the last call, and the time, have made possible.
     pub(crate) fn work(&mut self, now: Clocks) {
         self.cx.set_clocks(now);
         self.dispatch.release_grants(&mut self.cx, &self.tasks, &mut self.attempts);
-        self.takeover.proceed(&mut self.cx, &mut self.schedules, &mut self.runs);
+        self.takeover.proceed(&mut self.cx, &mut self.schedules, &mut self.runs, &mut self.waits);
         self.runs.release_slowed(&mut self.cx);
-        self.route_changes();
+        route_changes(self);
         for _ in 0..TIMERS_A_PASS {
             let Some(timer) = self.cx.next_due_timer() else { break };
-            self.route_timer(timer);
-            self.route_changes();
+            route_timer(self, timer);
+            route_changes(self);
         }
         if now.mono >= self.next_tick {
             self.next_tick = now.mono + TICK;
             self.tick();
         }
         while self.runs.activate_unblocked(&mut self.cx) || self.tasks.skip_orphan(&mut self.cx) {
-            self.route_changes();
+            route_changes(self);
         }
         let Leader { cx, tasks, queues, dispatch, workers, .. } = self;
         tasks.open_gates(cx, queues, workers);
         dispatch.serve_claims(cx, tasks, queues, workers);
         dispatch.make_offers(cx, tasks, queues, workers);
+        self.waits.pack_read_runs(&mut self.cx);
     }
 
     /// When [`Leader::work`] is next needed.
@@ -137,10 +146,10 @@ impl Leader {
         runs.forget_past(cx);
         expire_keys(cx);
         self.restores.drop_if_silent(cx);
-        self.route_changes();
+        route_changes(self);
         let Leader { cx, schedules, runs, queues, formats, .. } = self;
         self.declarations.review(Applier { cx, schedules, runs, queues, formats }, &self.workers);
-        self.route_changes();
+        route_changes(self);
         self.dispatch.renew_tickets(&mut self.cx, &self.tasks, &mut self.queues, &self.workers);
     }
 
@@ -153,7 +162,7 @@ impl Leader {
             true => self.runs.decided_for(&self.cx),
             false => Span::ZERO,
         };
-        self.route_changes();
+        route_changes(self);
         let (changed, not_before) = (self.cx.outbox().len() != before, self.cx.mono() + delay);
         let effect = Effect::Reply { id, offset: 0, result };
         self.cx.send_after_commit(Deferred { effect, changed, not_before });
@@ -181,7 +190,9 @@ impl Leader {
             Command::Backfill(request) => {
                 backfill(cx, runs, actor, &request).map(Reply::Backfilled)
             }
-            Command::Submit(request) => submit(cx, runs, actor, request).map(Reply::Submitted),
+            Command::Submit(request) => {
+                submit(cx, runs, formats, actor, request).map(Reply::Submitted)
+            }
             Command::Cancel(request) => {
                 cancel::one(cx, runs, dispatch, actor, request).map(Reply::Cancelled)
             }
@@ -191,15 +202,30 @@ impl Leader {
             Command::Retry { namespace, runs: finished } => {
                 retry::one(cx, runs, actor, &namespace, finished)
             }
+            Command::RetryFrom { namespace, runs: finished, step } => {
+                retry::from_step(cx, runs, formats, actor, (&namespace, &step), finished)
+            }
             Command::RetryMany { namespace, runs: finished, filter } => {
                 retry::many(cx, runs, actor, &namespace, finished, filter)
             }
             Command::Mark { request, finished } => {
                 mark::mark(cx, runs, attempts, workers, actor, &request, finished)
             }
+            Command::Signal(request) => {
+                let signal = request.signal.unwrap_or_default();
+                signals::send(cx, formats, Some(actor), &request.namespace, signal)
+            }
+            Command::Decide { request, approves, role } => {
+                approvals::decide(cx, (actor, role), request, approves)
+            }
+            Command::AddChunk { attempt, body, position, data } => {
+                let chunk = BodyChunk { run: attempt.run, body, position, data };
+                bodies::add_chunk(cx, formats, &attempt, chunk)
+            }
+            Command::RenewChunk(chunk) => Ok(bodies::renew_chunk(cx, chunk)),
             Command::HeartbeatAttempt(request) => callbacks::take_heartbeat(cx, attempts, request),
             Command::CompleteAttempt(request) => {
-                callbacks::complete(cx, attempts, workers, request)
+                callbacks::complete(cx, attempts, workers, formats, request)
             }
             Command::DrainWorker(request) => workers.drain(cx, actor, &request),
             Command::PauseQueue(request) => controls::pause_queue(cx, queues, actor, request, true),
@@ -234,8 +260,8 @@ impl Leader {
                 workers.take_heartbeat(cx, id, &beat);
                 dispatch.acknowledge(cx, id, &beat);
             }
-            (Some(from_worker::Kind::Reports(list)), Some(id)) if is_direct(cx, id) => {
-                reports::take_from_link(cx, attempts, workers, id, list.reports)
+            (Some(from_worker::Kind::Reports(list)), Some(id)) => {
+                self.route_reports(id, list.reports)
             }
             (Some(from_worker::Kind::Locks(list)), Some(id)) if is_direct(cx, id) => {
                 tasks.take_locks(cx, queues, workers, id, &list)
@@ -248,86 +274,35 @@ impl Leader {
         }
     }
 
-    fn route_hello(&mut self, link: LinkId, Hello { worker, stream, declaration }: Hello) {
+    fn route_reports(&mut self, worker: WorkerId, list: Vec<ClaimReport>) {
+        let ids = list.iter().map(|report| report.id).filter(|id| *id != 0).collect();
+        for ClaimReport { claim, report, .. } in list {
+            let Leader { cx, runs, attempts, workers, formats, .. } = self;
+            let known = &cx.state().workers[&worker];
+            // Without a task, the attempt has ended already.
+            match known.claims.get(&claim).copied().zip(report.and_then(|report| report.kind)) {
+                Some((at, report::Kind::Step(step))) => {
+                    steps::reports::take(cx, runs, workers, formats, at, step)
+                }
+                Some((at, other)) if known.info.direct => {
+                    reports::take_from_link(cx, attempts, (workers, formats), (worker, at), other)
+                }
+                _ => {}
+            }
+            route_changes(self);
+        }
+        reports::confirm(&mut self.cx, &self.workers, worker, ids);
+    }
+
+    fn route_hello(&mut self, link: LinkId, hello: Hello) {
+        let Hello { worker, stream, declaration, format } = hello;
         let Leader { cx, schedules, runs, queues, workers, declarations, formats, .. } = self;
         let mut info = worker.unwrap_or_default();
         let checked = check_worker(cx, queues, formats, &mut info).map_err(Objection::from);
         let applier = Applier { cx, schedules, runs, queues, formats };
         match checked.and_then(|()| declarations.take(applier, workers, &info, declaration)) {
-            Ok(warnings) => workers.welcome(cx, queues, (link, stream), info, warnings),
+            Ok(warnings) => workers.welcome(cx, queues, (link, stream), (info, format), warnings),
             Err(objection) => workers.refuse(cx, link, &info, objection),
-        }
-    }
-
-    fn route_timer(&mut self, timer: Timer) {
-        let Leader { cx, schedules, runs, tasks, queues, workers, .. } = self;
-        match timer {
-            Timer::JobNearlyDue(job) => schedules.nearly_due(cx, runs, job),
-            Timer::JobDue(job) => schedules.due(cx, runs, job),
-            Timer::RunNearlyDue(run) => runs.nearly_due(cx, run),
-            Timer::RunDue(run) => runs.due(cx, run),
-            Timer::RunExpires(run) => {
-                if let Some(cause) = explain_expiry(&self.view(self.cx.now()), run) {
-                    self.runs.expire(&mut self.cx, run, &cause);
-                }
-            }
-            Timer::TaskWaited(at) => tasks.wake(cx, queues, workers, at),
-            Timer::GateRefilled => tasks.refill_gates(cx),
-        }
-    }
-
-    /// Goes on until the subjects announce nothing more.
-    fn route_changes(&mut self) {
-        let Leader { cx, schedules, runs, tasks, queues, dispatch, attempts, workers, .. } = self;
-        while let Some(change) = cx.next_change() {
-            match change {
-                Change::RunActivated(run, timing) => runs.advance(cx, workers, run, timing),
-                Change::RunInherited(run) => {
-                    tasks.adopt(cx, queues, workers, run, true);
-                    attempts.inherit(cx, run);
-                    lose_former_attempts(cx, attempts, run);
-                }
-                Change::RunReopened(run) => {
-                    tasks.adopt(cx, queues, workers, run, false);
-                    runs.advance(cx, workers, run, Timing::WhenDue);
-                }
-                Change::StageOpened { run, stage, timing } => {
-                    tasks.stage_opened(cx, queues, workers, run, stage, timing)
-                }
-                Change::TaskSettled { at, fresh } => {
-                    tasks.task_settled(cx, queues, workers, at, fresh);
-                    runs.task_settled(cx, workers, at.run);
-                }
-                Change::RunStopping { run, waits_for_workers } => {
-                    dispatch.recall(cx, attempts, run);
-                    tasks.drop_waiting(cx, queues, run);
-                    attempts.stop_run(cx, workers, run, waits_for_workers);
-                }
-                Change::RunEnded { run, job, followed } => {
-                    tasks.drop_waiting(cx, queues, run);
-                    schedules.run_ended(cx, runs, job);
-                    followed.iter().for_each(|it| follow_ups::create(cx, runs, workers, run, it));
-                }
-                Change::JobsChanged(jobs) => {
-                    self.declarations.review_soon();
-                    runs.jobs_changed(&jobs);
-                    tasks.jobs_changed(cx, queues, workers, &jobs);
-                }
-                Change::QueueChanged { namespace, queue } => {
-                    tasks.queue_changed(cx, queues, workers, &namespace, &queue)
-                }
-                Change::LimitSet { namespace, name } => {
-                    tasks.gate_changed(cx, queues, workers, GateKey::limit(namespace, name))
-                }
-                Change::NamespaceDeleted(namespace) => runs.namespace_deleted(&namespace),
-                Change::LinkOpened(worker, link) => dispatch.link_opened(cx, queues, worker, link),
-                Change::LinkClosed(worker) => dispatch.link_closed(worker),
-                Change::LiveWorkersChanged => {
-                    self.declarations.review_soon();
-                    tasks.workers_changed(cx, queues, workers);
-                    runs.workers_changed(cx, workers);
-                }
-            }
         }
     }
 }

@@ -11,6 +11,7 @@ use crate::liveness::Liveness;
 use crate::queues::Queues;
 use crate::runs::Runs;
 use crate::schedules::Schedules;
+use crate::steps::Waits;
 use crate::submissions::SubmitTopic;
 use crate::tasks::Tasks;
 use crate::time::{Clocks, Mono};
@@ -23,6 +24,7 @@ pub struct Leader {
     pub(super) schedules: Schedules,
     pub(super) submit_topic: SubmitTopic,
     pub(super) runs: Runs,
+    pub(super) waits: Waits,
     pub(super) tasks: Tasks,
     pub(super) queues: Queues,
     pub(super) dispatch: Dispatch,
@@ -38,10 +40,10 @@ pub struct Leader {
 
 impl Leader {
     pub(super) fn new(mut cx: Context) -> Leader {
-        let (mut queues, mut runs) = (Queues::default(), Runs::default());
+        let (mut queues, mut runs, mut waits) = <(Queues, Runs, Waits)>::default();
         Leader {
             workers: Workers::inherit(&mut cx, &mut queues),
-            takeover: Takeover::begin(&mut cx, &mut runs),
+            takeover: Takeover::begin(&mut cx, &mut runs, &mut waits),
             submit_topic: SubmitTopic::inherit(&mut cx),
             attempts: Attempts::new(cx.state()),
             liveness: Liveness::new(cx.mono()),
@@ -54,6 +56,7 @@ impl Leader {
             next_tick: cx.mono(),
             queues,
             runs,
+            waits,
             cx,
         }
     }

@@ -12,7 +12,8 @@ use rand::Rng;
 use crate::context::{Change, Context};
 use crate::runs::Runs;
 use crate::schedules::Schedules;
-use crate::state::JobId;
+use crate::state::{JobId, Run};
+use crate::steps::Waits;
 use crate::time::{Span, Time};
 
 /// Far longer than the rest takes.
@@ -26,22 +27,20 @@ const RUNS_A_PASS: usize = 2_000;
 pub(super) struct Takeover {
     /// The next is last.
     jobs: Vec<JobId>,
-    /// Of these, the pending runs that are due after `soon`.
+    /// Of these, those that are due after `soon`, or that wait until after it.
     runs: Option<RangeInclusive<RunId>>,
     soon: Time,
 }
 
 impl Takeover {
-    pub fn begin(cx: &mut Context, runs: &mut Runs) -> Takeover {
+    pub fn begin(cx: &mut Context, runs: &mut Runs, waits: &mut Waits) -> Takeover {
         if cx.state().identity == 0 {
             let identity = cx.rng().next_u64().max(1);
             cx.record(Kind::Founded(identity));
         }
         let (state, soon) = (cx.state().clone(), cx.wall() + SOON);
-        for (id, run) in
-            state.runs.iter().filter(|(_, run)| run.progress.is_some() || run.due <= soon)
-        {
-            runs.adopt(cx, id, run, Change::RunInherited(id));
+        for (id, run) in state.runs.iter().filter(|(_, run)| !can_wait(run, soon)) {
+            adopt(cx, runs, waits, id, run);
         }
         // The last leader's times only set the order: this one reads each schedule for itself.
         let (mut jobs, mut urgent) = (Vec::with_capacity(state.jobs.len()), Vec::new());
@@ -62,7 +61,13 @@ impl Takeover {
     }
 
     /// Takes up the next slice.
-    pub fn proceed(&mut self, cx: &mut Context, schedules: &mut Schedules, runs: &mut Runs) {
+    pub fn proceed(
+        &mut self,
+        cx: &mut Context,
+        schedules: &mut Schedules,
+        runs: &mut Runs,
+        waits: &mut Waits,
+    ) {
         if self.is_done() {
             return;
         }
@@ -73,8 +78,8 @@ impl Takeover {
             let (all, last) = (cx.state().runs.clone(), *range.end());
             let mut rest = all.between(*range.start(), last);
             for (id, run) in rest.by_ref().take(RUNS_A_PASS) {
-                if run.progress.is_none() && run.due > self.soon && !runs.has_timer(id) {
-                    runs.adopt(cx, id, run, Change::RunInherited(id));
+                if can_wait(run, self.soon) && (run.is_waiting() || !runs.has_timer(id)) {
+                    adopt(cx, runs, waits, id, run);
                 }
             }
             self.runs = rest.next().map(|(next, _)| next..=last);
@@ -83,5 +88,23 @@ impl Takeover {
             // This frees the list of jobs.
             *self = Takeover::default();
         }
+    }
+}
+
+/// Whether the run needs nothing of the leader until after `soon`.
+fn can_wait(run: &Run, soon: Time) -> bool {
+    match run.summary() {
+        Some(summary) => summary.deadline.if_set().is_none_or(|deadline| deadline > soon),
+        None => run.progress.is_none() && run.due > soon,
+    }
+}
+
+/// A packed run needs only its timer, and stays packed.
+fn adopt(cx: &mut Context, runs: &mut Runs, waits: &mut Waits, id: RunId, run: &Run) {
+    if run.progress.is_some() {
+        waits.wind(cx, id);
+    }
+    if run.summary().is_none() {
+        runs.adopt(cx, id, run, Change::RunInherited(id));
     }
 }

@@ -6,7 +6,8 @@
 use duely_proto::store::RunEnded;
 use duely_proto::v1::cancel_request::Target;
 use duely_proto::v1::{
-    CancelOutcome, CancelRequest, CancelResponse, MarkRequest, RunRequest, RunState,
+    CancelOutcome, CancelRequest, CancelResponse, MarkRequest, RetryFromRequest, RunRequest,
+    RunState,
 };
 use duely_proto::{RunId, or_default};
 
@@ -45,6 +46,7 @@ impl Baseline {
 pub enum Amendment {
     Cancel(CancelRequest),
     Retry(RunRequest),
+    RetryFrom(RetryFromRequest),
     Mark(MarkRequest),
 }
 
@@ -67,6 +69,7 @@ impl Amendment {
         or_default(match self {
             Amendment::Cancel(request) => &request.namespace,
             Amendment::Retry(request) => &request.namespace,
+            Amendment::RetryFrom(request) => &request.namespace,
             Amendment::Mark(request) => &request.namespace,
         })
     }
@@ -77,7 +80,7 @@ impl Amendment {
                 Some(Target::Id(_)) => NextStep::Try(Command::Cancel(request)),
                 _ => NextStep::Send(Command::Cancel(request)),
             },
-            Amendment::Retry(_) => self.read_history(),
+            Amendment::Retry(_) | Amendment::RetryFrom(_) => self.read_history(),
             Amendment::Mark(request) => {
                 NextStep::Try(Command::Mark { request, finished: Finished::default() })
             }
@@ -106,13 +109,20 @@ impl Amendment {
             (_, None) if baseline.state.run_in(namespace, id).is_none() => {
                 refuse(Refusal::unknown_run(namespace, id))
             }
-            (Amendment::Retry(_), None) => refuse(Refusal::precondition(format!(
-                "run {id} cannot be retried: it has not ended yet"
-            ))),
+            (Amendment::Retry(_) | Amendment::RetryFrom(_), None) => refuse(Refusal::precondition(
+                format!("run {id} cannot be retried: it has not ended yet"),
+            )),
             // Someone has retried it since the first try.
             (_, None) => self.begin(),
             (Amendment::Retry(_), Some(_)) => {
                 NextStep::Send(Command::Retry { namespace: namespace.into(), runs: finished })
+            }
+            (Amendment::RetryFrom(RetryFromRequest { step, .. }), Some(_)) => {
+                NextStep::Send(Command::RetryFrom {
+                    namespace: namespace.into(),
+                    runs: finished,
+                    step,
+                })
             }
             (Amendment::Mark(request), Some(_)) => {
                 NextStep::Send(Command::Mark { request, finished })
@@ -132,6 +142,7 @@ impl Amendment {
         let id = match self {
             Amendment::Cancel(CancelRequest { target: Some(Target::Id(id)), .. })
             | Amendment::Retry(RunRequest { id, .. })
+            | Amendment::RetryFrom(RetryFromRequest { id, .. })
             | Amendment::Mark(MarkRequest { id, .. }) => id,
             Amendment::Cancel(_) => "",
         };

@@ -2,9 +2,7 @@
 
 use duely_proto::store::StoredKey;
 use duely_proto::store::event::Kind;
-use duely_proto::v1::{
-    CancelOutcome, CancelRequest, CancelResponse, RunKey, RunState, cancel_request,
-};
+use duely_proto::v1::{CancelOutcome, CancelRequest, CancelResponse, RunKey, cancel_request};
 use duely_proto::{RunId, limits, or_default};
 
 use crate::checks::{find_job, no_unfinished_run, parse_run_id};
@@ -35,7 +33,7 @@ pub(crate) fn one(
         Some(cancel_request::Target::Id(id)) => {
             let id = parse_run_id(&id)?;
             cx.state().run_in(ns, id).ok_or_else(|| no_unfinished_run(id))?;
-            runs.stop(cx, id, RunState::Cancelled, reason);
+            runs.cancel(cx, id, reason);
             (
                 CancelResponse { outcome: CancelOutcome::Cancelled.into(), id: id.to_string() },
                 id.to_string(),
@@ -84,7 +82,7 @@ pub(crate) fn by_key(
     let outcome = if has_started && !dispatch.withholds(cx.state(), id) {
         CancelOutcome::AlreadyStarted
     } else {
-        runs.stop(cx, id, RunState::Cancelled, reason);
+        runs.cancel(cx, id, reason);
         CancelOutcome::Cancelled
     };
     Ok(CancelResponse { outcome: outcome.into(), id: id.to_string() })
@@ -100,11 +98,11 @@ pub(crate) fn many(
 ) -> Reply {
     let (ns, mut changed, mut left_out) = (or_default(namespace), 0, LeftOut::default());
     for id in ids {
-        match cx.state().run_in(ns, *id).map(|run| run.stopping().is_some()) {
+        match cx.state().run_in(ns, *id).map(|run| run.stopping().or(run.undoing()).is_some()) {
             None => left_out.add("it has ended"),
             Some(true) => left_out.add("it is stopping already"),
             Some(false) => {
-                runs.stop(cx, *id, RunState::Cancelled, format!("cancelled by {actor}"));
+                runs.cancel(cx, *id, format!("cancelled by {actor}"));
                 changed += 1;
             }
         }

@@ -4,7 +4,7 @@ use duely_proto::v1::{MarkRequest, RunState};
 use duely_proto::wire::Phase;
 use duely_proto::{RunId, or_default};
 
-use super::reopen::{cannot_reopen, reopened};
+use super::reopen::{Rerun, cannot_reopen, reopened};
 use crate::attempts::Attempts;
 use crate::checks::{find_namespace, no_unfinished_run, parse_run_id};
 use crate::command::{Finished, Reply};
@@ -49,7 +49,7 @@ pub(crate) fn mark(
         {
             return Ok(Reply::Done);
         }
-        let stored = reopened(cx.state(), ns, ended, false, cx.wall());
+        let stored = reopened(cx.state(), ns, ended, Rerun::Nothing, cx.wall());
         let stored = stored.map_err(|refusal| cannot_reopen(id, refusal))?;
         let task = task_in(stored.progress.as_ref().map(Progress::from_stored))?;
         // A run that is marked as a whole ends again at once.
@@ -85,7 +85,9 @@ fn markable(
     let refuse =
         |cause: &str| Err(Refusal::precondition(format!("task {name} cannot be marked: {cause}")));
     match stage.task_state(task.phase(), task.index()) {
-        _ if progress.stopping.is_some() => refuse("its run is stopping"),
+        _ if progress.stopping.is_some() || progress.undoing.is_some() => {
+            refuse("its run is stopping")
+        }
         RunState::Succeeded => refuse("it has succeeded"),
         _ if task.phase() != stage.phase => refuse("its run has gone on to reduce"),
         _ if task.phase() == Phase::Split && state == RunState::Succeeded => {

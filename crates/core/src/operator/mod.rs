@@ -6,5 +6,6 @@ pub(crate) mod controls;
 pub(crate) mod mark;
 mod reopen;
 pub(crate) mod retry;
+mod rewind;
 
 pub use amendment::{Amendment, Baseline, NextStep};

@@ -4,24 +4,35 @@ use duely_proto::RunId;
 use duely_proto::store::{RunEnded, RunExtras, StoredRun, Waiting};
 use duely_proto::v1::{RunState, Trigger};
 
+use super::rewind::{check_not_undone, requeue_steps, rewind};
 use crate::checks::{check_params, find_namespace};
 use crate::refusal::Refusal;
 use crate::state::{Definition, Progress, State, outputs};
 use crate::time::{Span, Time};
 
-/// A finished run as it would be under way again. With `rerun`, its failed tasks wait anew.
+/// What runs again, besides the tasks that were unfinished.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Rerun<'a> {
+    Nothing,
+    Failed,
+    /// Also this step, and all after it.
+    From(&'a str),
+}
+
+/// A finished run as it would be under way again.
 pub(super) fn reopened(
     state: &State,
     ns: &str,
     ended: RunEnded,
-    rerun: bool,
+    rerun: Rerun,
     now: Time,
 ) -> Result<StoredRun, Refusal> {
     find_namespace(state, ns)?;
     let record = ended.run.filter(|run| run.namespace == ns);
     let record = record.ok_or_else(|| Refusal::not_found("it is not in this namespace"))?;
     let refuse = |cause: &str| Refusal::precondition(cause);
-    let Some(StoredRun { head: Some(mut head), progress: Some(progress) }) = ended.remains else {
+    let Some(StoredRun { head: Some(mut head), progress: Some(progress), signals }) = ended.remains
+    else {
         return Err(refuse(match record.trigger() {
             Trigger::FollowUp => "it stands for a follow-up that was never created",
             _ => "it only stands for instants that did not run; use `duely job backfill`",
@@ -61,29 +72,38 @@ pub(super) fn reopened(
     }
     head.extras = (extras != RunExtras::default()).then(|| Box::new(extras));
     let definition = state.definition_of(&head).ok_or_else(|| refuse("its job is gone"))?;
+    if let Rerun::From(step) = rerun {
+        rewind(&mut progress, &definition, step)?;
+    }
+    if rerun != Rerun::Nothing {
+        check_not_undone(&progress)?;
+    }
     // One that was cancelled ahead of its time waits for that time again.
     if Time(head.due_us) > now && progress.stages.iter().all(|stage| !stage.opened) {
-        return Ok(StoredRun { head: Some(head), progress: None });
+        return Ok(StoredRun { head: Some(head), progress: None, signals });
     }
     // It may have fallen due under a leader whose clock was ahead of this one's.
     let since = now.max(Time(head.due_us));
-    (progress.since, progress.held, progress.stopping) = (since, Span::ZERO, None);
+    (progress.since, progress.held) = (since, Span::ZERO);
+    (progress.stopping, progress.undoing) = (None, None);
     for (number, stage) in progress.stages.iter_mut().enumerate() {
         let has_passed =
             stage.state(definition.plan(number).fanout.max_failed) == RunState::Succeeded;
         stage.since = since;
         for (index, task) in stage.open.clone() {
-            if task.state() == RunState::Queued
-                || (rerun && !has_passed && task.state() == RunState::Failed)
+            if matches!(task.state(), RunState::Queued | RunState::Waiting)
+                || (rerun != Rerun::Nothing && !has_passed && task.state() == RunState::Failed)
             {
                 stage.update(index, |task| {
                     task.set_state(RunState::Queued);
+                    task.awaited.clear();
                     task.waiting = Some(Waiting { since_us: since.0, ..Waiting::default() });
                 });
             }
         }
     }
-    Ok(StoredRun { head: Some(head), progress: Some(progress.stored()) })
+    requeue_steps(&mut progress);
+    Ok(StoredRun { head: Some(head), progress: Some(progress.stored()), signals })
 }
 
 /// Whether a run's tasks so far would mean the same under this version.

@@ -1,12 +1,13 @@
-//! Running the failed tasks of a finished run again.
+//! Running a finished run again: its failed tasks, or all from one step on.
 
 use duely_proto::store::{RunEnded, StoredRun};
 use duely_proto::v1::RunState;
-use duely_proto::{RunId, or_default};
+use duely_proto::{RunId, formats, or_default};
 
-use super::reopen::{cannot_reopen, reopened};
+use super::reopen::{Rerun, cannot_reopen, reopened};
 use crate::command::{Finished, LeftOut, Reply};
 use crate::context::Context;
+use crate::formats::{Formats, raise_to};
 use crate::refusal::Refusal;
 use crate::runs::Runs;
 use crate::runs::admission::readmit;
@@ -27,6 +28,29 @@ pub(crate) fn one(
         let (ns, id) = (or_default(namespace), RunId(ended.id));
         run_again(cx, runs, ns, ended).map_err(|refusal| cannot_reopen(id, refusal))?;
         cx.audit(actor, ns, "run.retry", &id.to_string(), String::new());
+    }
+    Ok(Reply::Done)
+}
+
+pub(crate) fn from_step(
+    cx: &mut Context,
+    runs: &mut Runs,
+    formats: &Formats,
+    actor: &str,
+    (namespace, step): (&str, &str),
+    finished: Finished,
+) -> Result<Reply, Refusal> {
+    if finished.epoch != cx.epoch() {
+        return Err(Refusal::not_leader());
+    }
+    formats.check_steps(cx, "step", "retries from a step")?;
+    for ended in finished.runs {
+        let (ns, id) = (or_default(namespace), RunId(ended.id));
+        reopened(cx.state(), ns, ended, Rerun::From(step), cx.wall())
+            .and_then(|stored| readmit(cx, runs, ns, stored, true))
+            .map_err(|refusal| cannot_reopen(id, refusal))?;
+        raise_to(cx, formats::STEPS);
+        cx.audit(actor, ns, "run.retry", &id.to_string(), format!("from step {step}"));
     }
     Ok(Reply::Done)
 }
@@ -68,5 +92,5 @@ pub(crate) fn retried(
     if ended.run.as_ref().is_some_and(|run| run.state() == RunState::Succeeded) {
         return Err(Refusal::precondition("it succeeded, so there is nothing to retry"));
     }
-    reopened(state, ns, ended, true, now)
+    reopened(state, ns, ended, Rerun::Failed, now)
 }

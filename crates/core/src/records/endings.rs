@@ -10,6 +10,8 @@ use crate::state::{Definition, Progress, Run, outputs};
 use crate::time::{Span, Time};
 use crate::words::count;
 
+const LEFT_OUT: &str = "its result is left out";
+
 /// The run as users will see it, and what a retry would need besides. Its key outlives it by
 /// `key_window`.
 pub(crate) fn run_ended(
@@ -70,14 +72,18 @@ fn finished_run(id: RunId, run: &Run, state: RunState, reason: String) -> v1::Ru
         Ok(result) => (result, reason),
         Err(cause) if reason.contains(&cause) => (String::new(), reason),
         Err(cause) => {
-            let left_out = format!(
-                "its result is left out, because {cause}; `duely tasks {id}` has each task's"
-            );
+            let left_out =
+                format!("{LEFT_OUT}, because {cause}; `duely tasks {id}` has each task's");
             let reason = if reason.is_empty() { left_out } else { format!("{reason}; {left_out}") };
             (String::new(), reason)
         }
     };
     v1::Run { reason, result, ..run_record(id, run, state, !is_simple) }
+}
+
+/// Whether the run has a result that was too large to keep.
+pub(crate) fn is_result_left_out(record: &v1::Run) -> bool {
+    record.result.is_empty() && record.reason.contains(LEFT_OUT)
 }
 
 /// Why a step that all its upstream steps have let go was never opened, if there is one.
@@ -102,11 +108,8 @@ pub(crate) fn failure(run: &Run, progress: &Progress) -> Option<String> {
         return Some("every worker of the broadcast left before it had run".into());
     };
     let name = stage.task_name(TaskId::new(number, stage.phase, task.index));
-    let tries = if task.attempts > 1 {
-        format!(" (after {} attempts)", task.attempts)
-    } else {
-        String::new()
-    };
+    let attempts = task.attempts.saturating_sub(task.uncounted);
+    let tries = if attempts > 1 { format!(" (after {attempts} attempts)") } else { String::new() };
     let error = if task.error.is_empty() { "failed" } else { &task.error };
     Some(match stage.phase {
         Phase::Map => format!(

@@ -4,6 +4,7 @@ use duely_proto::v1::{self, RunState};
 use duely_proto::wire::Phase;
 use duely_proto::{RunId, or_default};
 
+use super::steps::run_name;
 use crate::state::{Run, Stage};
 use crate::time::Time;
 
@@ -52,7 +53,8 @@ pub(crate) fn run_record(id: RunId, run: &Run, state: RunState, with_stages: boo
         key: extras.key,
         attempt_count: attempt_count(run),
         stages: (0..definition.stages()).filter(|_| with_stages).map(stage_view).collect(),
-        parent: if extras.parent == 0 { String::new() } else { RunId(extras.parent).to_string() },
+        parent: run_name(extras.parent),
+        caller: run_name(extras.caller),
         traceparent: extras.traceparent,
         ..v1::Run::default()
     }
@@ -71,6 +73,9 @@ pub(super) fn left_as(state: RunState, run: RunState) -> RunState {
 
 pub(super) fn attempt_count(run: &Run) -> u32 {
     let Some(progress) = &run.progress else { return 0 };
+    if let Some(summary) = progress.summary() {
+        return summary.most_attempts;
+    }
     let running = progress
         .stages
         .iter()

@@ -15,9 +15,11 @@ pub(crate) fn page_size(limit: u32) -> usize {
     if limit == 0 { 100 } else { (limit as usize).min(limits::PAGE) }
 }
 
-/// The same for every attempt of a task, and fit to be the name of a Kubernetes object.
-pub(crate) fn task_key(identity: u64, at: TaskRef) -> String {
-    format!("d{:010x}-{}-{}", identity >> 24, at.run.0, at.task.0)
+/// The same for every attempt of a task, until it is retried from a step. It is fit to be the name
+/// of a Kubernetes object.
+pub(crate) fn task_key(identity: u64, at: TaskRef, stage: &Stage) -> String {
+    let key = format!("d{:010x}-{}-{}", identity >> 24, at.run.0, at.task.0);
+    if stage.rerun_after == 0 { key } else { format!("{key}-r{}", stage.rerun_after) }
 }
 
 /// The stage's phases so far, each with its number of tasks. One that has not begun shows as a
@@ -112,7 +114,7 @@ pub(crate) fn task_page(
             state: state.into(),
             reason: error.unwrap_or_default(),
             key: if stage.opened {
-                task_key(identity, TaskRef { run, task })
+                task_key(identity, TaskRef { run, task }, stage)
             } else {
                 String::new()
             },

@@ -10,12 +10,16 @@ use prost::Message;
 
 use super::lifecycle::Runs;
 use crate::ahead::Timing;
+use crate::bodies;
 use crate::context::{Change, Context};
 use crate::refusal::Refusal;
 use crate::state::{Definition, State};
 use crate::tenants::SubmitRates;
 use crate::tenants::quotas::check_room;
 use crate::time::Time;
+
+/// How many follow-ups and child runs may lead to one another, so that none goes on for ever.
+pub(crate) const MOST_DEPTH: u32 = 32;
 
 /// What asks for a run. It decides which quotas bind the run.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,6 +30,8 @@ pub(crate) enum Source {
     Topic,
     Backfill,
     FollowUp,
+    /// A refusal fails its caller's step.
+    Child,
     /// The first follow-up of a failed run. It takes that run's place, so no quota binds it.
     Alert,
     /// No quota binds it: `overlap` bounds the runs of each schedule.
@@ -82,8 +88,10 @@ fn create(cx: &mut Context, runs: &mut Runs, source: Source, run: NewRun, rate: 
         Source::Api | Source::Topic => (Trigger::Submit, Timing::WhenDue),
         Source::Backfill => (Trigger::Backfill, Timing::WhenDue),
         Source::FollowUp | Source::Alert => (Trigger::FollowUp, Timing::WhenDue),
+        Source::Child => (Trigger::Child, Timing::WhenDue),
         Source::Schedule(timing) => (Trigger::Schedule, timing),
     };
+    bodies::hold(cx, id, &extras.input);
     cx.record(Kind::RunCreated(RunHead {
         id: id.0,
         job: definition.job.0,

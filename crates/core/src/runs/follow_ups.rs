@@ -9,7 +9,7 @@ use duely_proto::v1::{action, follow_up};
 use duely_proto::{DEFAULT, RunId, or_default};
 use serde_json::json;
 
-use super::admission::{NewRun, Source, admit, record_unrun};
+use super::admission::{MOST_DEPTH, NewRun, Source, admit, record_unrun};
 use super::lifecycle::Runs;
 use crate::checks::{check_params, find_job};
 use crate::context::{Context, EndedRun};
@@ -20,8 +20,6 @@ use crate::state::{Definition, JobId, State, follow_ups};
 use crate::time::{Span, Time};
 use crate::workers::Workers;
 
-/// How many follow-ups may lead to one another, so that two jobs cannot start each other for ever.
-const MOST_DEPTH: u32 = 32;
 const HTTP_ATTEMPTS: u32 = 10;
 const HTTP_TIMEOUT: Span = Span::secs(60);
 
@@ -32,9 +30,10 @@ pub(crate) fn create(
     parent: RunId,
     followed: &EndedRun,
 ) {
-    let EndedRun { definition, depth, record: ended } = followed;
+    let EndedRun { definition, extras: own, record: ended } = followed;
     // Deleting a job cancels its pending runs, which is not news that anyone asked for.
-    if ended.started.is_none() && !cx.state().jobs.contains_key(&definition.job) {
+    let was_deleted = ended.started.is_none() && !cx.state().jobs.contains_key(&definition.job);
+    if was_deleted || follow_ups(&definition.spec).next().is_none() {
         return;
     }
     let mut params = definition.spec.params.clone();
@@ -44,7 +43,8 @@ pub(crate) fn create(
         params,
         traceparent: ended.traceparent.clone(),
         parent: parent.0,
-        depth: depth + 1,
+        depth: own.depth + 1,
+        submitter: own.submitter.clone(),
         ..RunExtras::default()
     };
     let has_failed = matches!(ended.state(), RunState::Failed | RunState::Missed);
@@ -106,7 +106,7 @@ fn queue_for_alert(state: &State, workers: &Workers, from: &Definition, spec: &J
     let class =
         Class { capability: "http".into(), secrets: spec.secrets.clone(), ..Class::default() };
     let able = (workers.all(state))
-        .filter(|(it, session)| session.is_live && class.admits(&it.info, &session.secrets))
+        .filter(|(it, session)| session.is_live && class.admits(&it.info, &session.abilities))
         .map(|(worker, _)| &worker.info)
         .filter(|info| *info.namespace == *from.namespace)
         .filter(|info| state.queue_pause(&info.namespace, &info.queue).is_none());

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use duely_proto::RunId;
 use duely_proto::store::event::Kind;
-use duely_proto::store::{RunActivated, RunStopping};
+use duely_proto::store::{RunActivated, RunStopping, UndoBegun};
 use duely_proto::v1::{RunState, Trigger};
+use duely_proto::{RunId, formats};
 
 use super::lookahead::{Lookahead, look_at};
 use super::overlap::WaitingRuns;
@@ -145,6 +145,10 @@ impl Runs {
                     self.without_worker.insert(id);
                     return;
                 }
+                Some(Next::Undo) => {
+                    cx.record(Kind::UndoBegun(UndoBegun { run: id.0, since_us: cx.wall().0 }));
+                    return cx.announce(Change::RunReopened(id));
+                }
                 Some(Next::End(state, reason)) => return self.end(cx, id, state, reason),
                 Some(Next::WaitForTasks) | None => return,
             }
@@ -186,13 +190,26 @@ impl Runs {
     /// until then they keep their locks and permits.
     pub fn stop(&mut self, cx: &mut Context, id: RunId, state: RunState, reason: String) {
         if cx.state().runs.get(&id).is_some_and(|run| run.stopping().is_none()) {
-            self.decide_outcome(cx, id, Stopping { state, reason }, true);
+            self.decide_outcome(cx, id, Stopping { state, reason, may_undo: false }, true);
+        }
+    }
+
+    /// Stops a run, after which its handlers that use steps get to undo their work.
+    pub fn cancel(&mut self, cx: &mut Context, id: RunId, reason: String) {
+        if cx.state().runs.get(&id).is_some_and(|run| run.stopping().or(run.undoing()).is_none()) {
+            let may_undo = cx.state().format() >= formats::STEPS;
+            self.decide_outcome(
+                cx,
+                id,
+                Stopping { state: RunState::Cancelled, reason, may_undo },
+                true,
+            );
         }
     }
 
     /// Ends a run without waiting for workers, whatever outcome was decided before.
     pub fn force_end(&mut self, cx: &mut Context, id: RunId, state: RunState, reason: String) {
-        self.decide_outcome(cx, id, Stopping { state, reason }, false);
+        self.decide_outcome(cx, id, Stopping { state, reason, may_undo: false }, false);
     }
 
     fn decide_outcome(
@@ -202,7 +219,11 @@ impl Runs {
         outcome: Stopping,
         waits_for_workers: bool,
     ) {
-        if cx.state().runs[&id].running() == 0 {
+        let has_more_to_do = cx.state().runs[&id].progress.as_deref().is_some_and(|progress| {
+            let will_undo = outcome.may_undo && progress.tasks_to_undo().next().is_some();
+            progress.running() > 0 || progress.steps.any_waits() || will_undo
+        });
+        if !has_more_to_do {
             return self.end(cx, id, outcome.state, outcome.reason);
         }
         cx.record(Kind::RunStopping(RunStopping { run: id.0, verdict: Some(outcome.stored()) }));
@@ -243,9 +264,11 @@ impl Runs {
         self.waiting.recheck(job);
         self.rates.forget_run(&definition.namespace, id);
         let ended = run_ended(id, run, state, reason, cx.wall(), Span(cx.config().key_window));
-        let followed = follow_ups(&definition.spec).next().and(ended.run.as_ref()).map(|record| {
-            let (definition, depth) = (definition.clone(), run.extras().depth);
-            Box::new(EndedRun { definition, depth, record: record.clone() })
+        let is_followed =
+            run.trigger == Trigger::Child || follow_ups(&definition.spec).next().is_some();
+        let followed = ended.run.as_ref().filter(|_| is_followed).map(|record| {
+            let (definition, extras) = (definition.clone(), run.extras());
+            Box::new(EndedRun { definition, extras, record: record.clone() })
         });
         cx.record(Kind::RunEnded(Box::new(ended)));
         cx.announce(Change::RunEnded { run: id, job, followed });

@@ -52,7 +52,8 @@ impl WaitingRuns {
     /// Takes a run that has fallen due, if it has to wait. False if it can be activated.
     pub(super) fn add_if_blocked(&mut self, state: &State, id: RunId, run: &Run) -> bool {
         let series = Series::of(run);
-        let keeps_order = run.trigger != Trigger::Submit || run.definition.spec.stateful;
+        let keeps_order = !matches!(run.trigger, Trigger::Submit | Trigger::Child)
+            || run.definition.spec.stateful;
         let is_blocked = must_wait(state, run) || (keeps_order && self.runs.contains_key(&series));
         if is_blocked {
             self.runs.entry(series).or_default().insert((run.due, id));

@@ -2,7 +2,7 @@
 
 use duely_proto::RunId;
 use duely_proto::store::StageOpened;
-use duely_proto::v1::{Mode, RunState};
+use duely_proto::v1::{Mode, RunState, StepKind};
 use duely_proto::wire::Phase;
 
 use crate::context::Context;
@@ -15,6 +15,8 @@ pub(super) enum Next {
     /// A stage cannot count its tasks until there is a worker.
     WaitForWorker,
     WaitForTasks,
+    /// It has stopped, and its handlers get to undo their work.
+    Undo,
     End(RunState, String),
 }
 
@@ -22,11 +24,31 @@ pub(super) enum Next {
 pub(super) fn next(cx: &Context, workers: &Workers, id: RunId) -> Option<Next> {
     let run = cx.state().runs.get(&id)?;
     let progress = run.progress.as_deref()?;
+    Some(match next_for_tasks(cx, workers, id, run, progress) {
+        // Its waits are about to be cancelled, and their child runs with them.
+        Next::End(..) | Next::Undo if progress.steps.any_waits() => Next::WaitForTasks,
+        next => next,
+    })
+}
+
+fn next_for_tasks(
+    cx: &Context,
+    workers: &Workers,
+    id: RunId,
+    run: &Run,
+    progress: &Progress,
+) -> Next {
     if let Some(stopping) = &progress.stopping {
-        return Some(match progress.running() {
+        return match progress.running() {
+            0 if progress.will_undo() => Next::Undo,
             0 => Next::End(stopping.state, stopping.reason.clone()),
             _ => Next::WaitForTasks,
-        });
+        };
+    } else if let Some(undoing) = &progress.undoing {
+        return match progress.tasks_to_undo().next() {
+            Some(_) => Next::WaitForTasks,
+            None => Next::End(undoing.state, undoing.reason.clone() + &failure_to_undo(progress)),
+        };
     }
     let mut lacks_worker = false;
     for (number, _) in run.stages().filter(|(_, stage)| stage.unfinished() == 0) {
@@ -34,11 +56,11 @@ pub(super) fn next(cx: &Context, workers: &Workers, id: RunId) -> Option<Next> {
             Some(opening) if opening.tasks == 0 && opening.phase() == Phase::Main => {
                 lacks_worker = true
             }
-            Some(opening) => return Some(Next::Open(StageOpened { run: id.0, ..opening })),
+            Some(opening) => return Next::Open(StageOpened { run: id.0, ..opening }),
             None => {}
         }
     }
-    Some(if lacks_worker {
+    if lacks_worker {
         Next::WaitForWorker
     } else if progress.stages.iter().any(|stage| stage.unfinished() > 0) {
         Next::WaitForTasks
@@ -47,7 +69,14 @@ pub(super) fn next(cx: &Context, workers: &Workers, id: RunId) -> Option<Next> {
             Some(reason) => Next::End(RunState::Failed, reason),
             None => Next::End(RunState::Succeeded, String::new()),
         }
-    })
+    }
+}
+
+/// Words to follow the reason for a cancel, if a handler failed after it.
+fn failure_to_undo(progress: &Progress) -> String {
+    let mut tasks = progress.open_tasks().map(|(_, task)| task);
+    let failed = tasks.find(|task| task.may_undo && task.state() == RunState::Failed);
+    failed.map(|task| format!("; undoing its work failed: {}", task.error)).unwrap_or_default()
 }
 
 /// The first or the next phase of a stage that has no task left, if it can begin.
@@ -69,7 +98,7 @@ fn opening(
     if plan.after.is_empty() {
         opening.since_us = progress.since.0;
     } else if !progress.is_reached(&run.definition, number)
-        || progress.step_input(&run.definition, number).is_err()
+        || (plan.kind == StepKind::Task && progress.step_input(&run.definition, number).is_err())
     {
         // A step that cannot be given its input stays unopened, and fails the run.
         return None;

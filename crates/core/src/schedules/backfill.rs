@@ -5,7 +5,7 @@ use duely_proto::v1::{BackfillInstant, BackfillRequest, BackfillResponse, schedu
 use duely_proto::{RunId, limits};
 
 use super::instants::Instants;
-use crate::checks::{find_job, find_namespace};
+use crate::checks::{find_job, find_namespace, submitter};
 use crate::context::Context;
 use crate::refusal::Refusal;
 use crate::runs::Runs;
@@ -60,7 +60,8 @@ pub(crate) fn backfill(
         return Ok(answer);
     }
     let (parallel, asked_us) = (request.parallel.max(1), cx.wall().0);
-    let extras = RunExtras { parallel, asked_us, ..RunExtras::default() };
+    let submitter = submitter(cx.state(), &definition, actor);
+    let extras = RunExtras { parallel, asked_us, submitter, ..RunExtras::default() };
     let run = |due| NewRun { definition: definition.clone(), due, extras: extras.clone() };
     let ids = admit(cx, runs, Source::Backfill, instants.into_iter().map(run).collect())?;
     answer.runs = ids.iter().map(RunId::to_string).collect();

@@ -1,7 +1,7 @@
 //! What becomes of an instant that is due, by its job's `misfire` and `overlap`.
 
 use duely_proto::RunId;
-use duely_proto::v1::{Misfire, Overlap, RunState, Trigger};
+use duely_proto::v1::{Misfire, Overlap, Trigger};
 
 use super::instants::{Firing, Instants, after_last};
 use super::skips::{self, MOST_CAUGHT_UP, advance_cursor};
@@ -134,7 +134,7 @@ fn replace_runs(cx: &mut Context, runs: &mut Runs, job: JobId, due: Time) {
     for id in earlier {
         // What someone asked for by hand is waited for, not thrown away.
         if cx.state().runs.get(&id).is_some_and(|run| run.trigger == Trigger::Schedule) {
-            runs.stop(cx, id, RunState::Cancelled, format!("replaced by the run due at {due}"));
+            runs.cancel(cx, id, format!("replaced by the run due at {due}"));
         }
     }
 }

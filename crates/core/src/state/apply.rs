@@ -9,11 +9,13 @@ use duely_proto::{RunId, limits};
 
 use super::apply_restore as restore;
 use super::apply_runs as runs;
+use super::apply_steps as steps;
+use super::counting::edit_progress;
 use super::definition::Definition;
 use super::ids::{JobId, WorkerId};
 use super::job::Job;
+use super::progress::Stopping;
 use super::root::State;
-use super::run::Stopping;
 use super::version::Version;
 use crate::time::Time;
 
@@ -53,7 +55,7 @@ pub(crate) fn apply(state: &mut State, time: Time, event: &Kind) {
                 tenant.days.remove(&*named.name);
             });
         }
-        Kind::RunCreated(head) => runs::create_run(state, head, None),
+        Kind::RunCreated(head) => runs::create_run(state, head, &<_>::default()),
         Kind::RunActivated(activated) => runs::activate_run(state, activated),
         Kind::StageOpened(opened) => runs::open_stage(state, opened),
         Kind::ItemsAdded(added) => runs::add_items(state, added),
@@ -63,17 +65,19 @@ pub(crate) fn apply(state: &mut State, time: Time, event: &Kind) {
         Kind::LockTaken(taken) => runs::take_lock(state, taken),
         Kind::LockReleased(released) => runs::release_lock(state, released),
         Kind::TaskSettled(settled) => runs::settle_task(state, settled),
-        Kind::RunStopping(stopping) => {
-            runs::edit_progress(state, RunId(stopping.run), |progress| {
-                progress.stopping = stopping.verdict.as_ref().map(Stopping::from_stored);
-            })
-        }
+        Kind::RunStopping(stopping) => edit_progress(state, RunId(stopping.run), |progress| {
+            progress.stopping = stopping.verdict.as_ref().map(Stopping::from_stored);
+        }),
         Kind::RunEnded(ended) => runs::end_run(state, ended),
         Kind::RunReopened(stored) => {
             if let Some(head) = &stored.head {
-                runs::create_run(state, head, stored.progress.as_ref());
+                runs::create_run(state, head, stored);
             }
         }
+        Kind::StepPut(put) => steps::put_step(state, put),
+        Kind::SignalAdded(added) => steps::add_signal(state, added),
+        Kind::UndoBegun(begun) => steps::begin_undo(state, begun),
+        Kind::ItemsReleased(run) => edit_progress(state, RunId(*run), |it| it.items_offset = None),
         Kind::KeyPut(key) => state.keys.put(key),
         Kind::KeysExpired(until) => state.keys.expire(Time(*until)),
         Kind::WorkerJoined(info) => state.add_worker(info, time, 0, false),
@@ -108,7 +112,7 @@ pub(crate) fn apply(state: &mut State, time: Time, event: &Kind) {
         Kind::RestoreDropped(_) => (state.restoring, state.staged) = (None, None),
         Kind::RestoreFinished(finished) => restore::finish(state, finished),
         // For history alone.
-        Kind::Audit(_) => {}
+        Kind::Audit(_) | Kind::BodyChunk(_) | Kind::BodyHeld(_) | Kind::BodiesDropped(_) => {}
     }
 }
 

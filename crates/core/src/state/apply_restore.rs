@@ -9,7 +9,7 @@ use duely_proto::store::{
     RestoreBegun, RestoreFinished, RestoreStaged, Restored, StoredLimit, StoredTask,
 };
 
-use super::apply_runs::edit_progress;
+use super::counting::edit_progress;
 use super::ids::{JobId, WorkerId};
 use super::load::load_chunk;
 use super::partial::Restoring;

@@ -1,18 +1,21 @@
-//! Applying the events of a run's life, and keeping the counts that depend on runs true.
+//! Applying the events of a run's life.
 
 use std::sync::Arc;
 
 use duely_proto::store::{
     AttemptDetached, AttemptStarted, Checkpointed, ItemsAdded, LockChanged, RunActivated, RunEnded,
-    RunHead, StageOpened, StoredAttempt, StoredKey, StoredProgress, StoredTask, TaskSettled,
+    RunHead, StageOpened, StoredAttempt, StoredKey, StoredRun, StoredTask, TaskSettled,
 };
-use duely_proto::v1::{RunState, Trigger};
+use duely_proto::v1::{AttemptState, RunState, Trigger};
 use duely_proto::wire::Phase;
 use duely_proto::{RunId, TaskId};
 
-use super::ids::{JobId, TaskRef};
+use super::counting::{Counted, edit_progress, edit_run, recount};
+use super::ids::TaskRef;
+use super::packing::KeptProgress;
+use super::progress::Progress;
 use super::root::State;
-use super::run::{Progress, Run};
+use super::run::Run;
 use super::stage::Stage;
 use crate::time::{Span, Time};
 use crate::words::shortened;
@@ -20,31 +23,8 @@ use crate::words::shortened;
 /// How much of an error a failed task keeps. The whole of it is in history.
 const ERROR_KEPT: usize = 200;
 
-/// All that the counts outside a run depend on.
-#[derive(Clone, Copy, PartialEq)]
-struct Counted {
-    job: JobId,
-    trigger: Trigger,
-    activated: bool,
-    started: bool,
-    running: bool,
-    items_offset: Option<i64>,
-}
-
-impl Counted {
-    fn of(run: &Run) -> Counted {
-        Counted {
-            job: run.definition.job,
-            trigger: run.trigger,
-            activated: run.progress.is_some(),
-            started: run.has_started(),
-            running: run.running() > 0,
-            items_offset: run.progress.as_ref().and_then(|progress| progress.items_offset),
-        }
-    }
-}
-
-pub(super) fn create_run(state: &mut State, head: &RunHead, progress: Option<&StoredProgress>) {
+/// `rest` gives all but the head.
+pub(super) fn create_run(state: &mut State, head: &RunHead, rest: &StoredRun) {
     let Some(definition) = state.definition_of(head) else { return };
     if let Some(key) = head.extras.as_ref().map(|extras| &extras.key).filter(|k| !k.is_empty()) {
         let known = state.keys.get(definition.job, key);
@@ -54,10 +34,10 @@ pub(super) fn create_run(state: &mut State, head: &RunHead, progress: Option<&St
             state.keys.put(&StoredKey { job, key, run, started: false, expires_us: 0 });
         }
     }
-    add_run(state, RunId(head.id), Run::new(definition, head, progress.map(Progress::from_stored)));
+    add_run(state, RunId(head.id), Run::new(definition, head).continuing(rest));
 }
 
-pub(super) fn add_run(state: &mut State, id: RunId, run: Run) {
+pub(super) fn add_run(state: &mut State, id: RunId, mut run: Run) {
     if state.runs.contains_key(&id) {
         return;
     }
@@ -67,7 +47,7 @@ pub(super) fn add_run(state: &mut State, id: RunId, run: Run) {
         tenant.pending_runs += 1;
         tenant.pending_bytes += run.bytes();
     });
-    recount(state, id, None, Some(Counted::of(&run)));
+    recount(state, (id, &run.definition, run.trigger), Counted::default(), Counted::of(&run));
     for (number, stage) in run.progress.iter().flat_map(|p| p.stages.iter().enumerate()) {
         for (index, task) in stage.open.iter() {
             if let Some(attempt) = task.attempt.as_ref().filter(|a| a.left_worker.is_none()) {
@@ -78,13 +58,14 @@ pub(super) fn add_run(state: &mut State, id: RunId, run: Run) {
             }
         }
     }
+    run.pack();
     state.runs.add(id, run);
 }
 
 pub(super) fn activate_run(state: &mut State, event: &RunActivated) {
     edit_run(state, RunId(event.run), |run| {
         let progress = || Progress::new(&run.definition, Time(event.since_us), Span(event.held_us));
-        run.progress = run.progress.take().or_else(|| Some(Arc::new(progress())));
+        run.progress = run.progress.take().or_else(|| Some(KeptProgress::new(progress())));
     });
 }
 
@@ -175,13 +156,22 @@ pub(super) fn settle_task(state: &mut State, event: &TaskSettled) {
     edit_stage(state, at, |progress, number| {
         let stage = &mut progress.stages[number];
         stage.update(at.task.index(), |task| settle(task, event));
+        let result = event.attempt.as_ref().map_or(&event.result, |attempt| &attempt.result);
+        keep_result(stage, at.task, event.state(), result);
+        for number in &event.uncaught {
+            match event.state() {
+                RunState::Queued => progress.steps.requeue(*number),
+                _ => progress.steps.mark_uncaught(*number),
+            }
+        }
+        // A job file's step that waits starts the run too.
+        let has_waited = progress.steps.all().next().is_some_and(|step| step.name.is_empty());
+        let is_first = progress.most_attempts == 0 && !has_waited;
         if let Some(attempt) = &event.attempt {
-            keep_result(stage, at.task, event.state(), &attempt.result);
             let started = Time::of(attempt.started).if_set();
-            let is_first = progress.most_attempts == 0;
             progress.started = if is_first { started } else { progress.started.min(started) };
             progress.most_attempts = progress.most_attempts.max(attempt.number);
-        } else if progress.most_attempts == 0 && progress.running() == 0 {
+        } else if is_first && progress.running() == 0 {
             progress.started = None;
         }
         if event.job_state.is_some() {
@@ -200,7 +190,7 @@ pub(super) fn end_run(state: &mut State, event: &RunEnded) {
         tenant.pending_runs = tenant.pending_runs.saturating_sub(1);
         tenant.pending_bytes = tenant.pending_bytes.saturating_sub(run.bytes());
     });
-    recount(state, id, Some(Counted::of(&run)), None);
+    recount(state, (id, &run.definition, run.trigger), Counted::of(&run), Counted::default());
     state.edit_job(job, |job| {
         if run.trigger == Trigger::Schedule || run.has_started() {
             job.last_end = Time::of(record.ended);
@@ -231,29 +221,10 @@ fn free_claim(state: &mut State, at: TaskRef) {
     }
 }
 
-fn edit_run(state: &mut State, id: RunId, edit: impl FnOnce(&mut Run)) {
-    let Some(run) = state.runs.get_mut(&id) else { return };
-    let before = Counted::of(run);
-    edit(run);
-    let after = Counted::of(run);
-    if before != after {
-        recount(state, id, Some(before), Some(after));
-    }
-}
-
-pub(super) fn edit_progress(state: &mut State, id: RunId, edit: impl FnOnce(&mut Progress)) {
-    edit_run(state, id, |run| {
-        if let Some(progress) = &mut run.progress {
-            edit(Arc::make_mut(progress));
-        }
-    });
-}
-
 /// `edit` gets the number of the task's stage, and is called only if that is in its phase.
 fn edit_stage(state: &mut State, at: TaskRef, edit: impl FnOnce(&mut Progress, usize)) {
     edit_progress(state, at.run, |progress| {
-        let stage = progress.stages.get(at.task.stage());
-        if stage.is_some_and(|stage| stage.opened && stage.phase == at.task.phase()) {
+        if progress.stage_of(at.task).is_some() {
             edit(progress, at.task.stage());
         }
     });
@@ -263,38 +234,15 @@ fn edit_task(state: &mut State, at: TaskRef, edit: impl FnOnce(&mut StoredTask))
     edit_stage(state, at, |progress, number| progress.stages[number].update(at.task.index(), edit));
 }
 
-fn recount(state: &mut State, id: RunId, before: Option<Counted>, after: Option<Counted>) {
-    let Some(job) = before.or(after).map(|counted| counted.job) else { return };
-    let offsets = [before, after].map(|side| side.and_then(|counted| counted.items_offset));
-    if offsets[0] != offsets[1] {
-        offsets[0].and_then(|offset| state.item_offsets.remove(&(offset, id)));
-        offsets[1].and_then(|offset| state.item_offsets.insert((offset, id)));
-    }
-    state.edit_job(job, |job| {
-        let tally = &mut job.tally;
-        let change = |holds: fn(Counted) -> bool| {
-            i64::from(after.is_some_and(holds)) - i64::from(before.is_some_and(holds))
-        };
-        let waits =
-            |run: Counted| run.trigger == Trigger::Schedule && run.activated && !run.started;
-        tally.pending = tally.pending.saturating_add_signed(change(|_| true));
-        tally.running = tally.running.saturating_add_signed(change(|run| run.running));
-        tally.unstarted = tally.unstarted.saturating_add_signed(change(waits));
-        let is_backfill = before.or(after).is_some_and(|run| run.trigger == Trigger::Backfill);
-        let set = if is_backfill { &mut tally.backfills } else { &mut tally.active };
-        match change(|run| run.activated) {
-            1 => drop(set.insert(id)),
-            -1 => drop(set.remove(&id)),
-            _ => {}
-        }
-    });
-}
-
 fn settle(task: &mut StoredTask, event: &TaskSettled) {
     let was_handed_back = task.attempt.take().is_some() && event.attempt.is_none();
     task.attempts = task.attempts.saturating_sub(was_handed_back.into());
     task.state = event.state;
     task.waiting = event.waiting.clone();
+    task.awaited = event.awaited.clone();
+    task.may_undo = event.may_undo.unwrap_or(task.may_undo);
+    let was_suspended = event.attempt.iter().any(|it| it.state() == AttemptState::Suspended);
+    task.uncounted = task.uncounted.saturating_add(was_suspended.into());
     let error = event.attempt.as_ref().map(|attempt| &attempt.error);
     if let Some(error) = Some(&event.reason).filter(|reason| !reason.is_empty()).or(error) {
         task.error = shortened(error, ERROR_KEPT);

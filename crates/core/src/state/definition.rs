@@ -4,7 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use duely_proto::or_default;
 use duely_proto::store::StoredVersion;
-use duely_proto::v1::{Action, Fanout, JobSpec, JobVersion, Lane, Mode, Placement, Retry};
+use duely_proto::v1::{
+    Action, Fanout, JobSpec, JobVersion, Lane, Mode, Placement, Retry, Step, StepKind,
+};
 
 use super::ids::{JobId, Name};
 use crate::time::{Span, Time};
@@ -31,6 +33,7 @@ impl PartialEq for Definition {
 /// A step with the job's values filled in, or the whole of a job without steps.
 pub(crate) struct Plan<'a> {
     pub name: &'a str,
+    pub kind: StepKind,
     pub action: Option<&'a Action>,
     pub after: &'a [String],
     pub queue: &'a str,
@@ -39,8 +42,20 @@ pub(crate) struct Plan<'a> {
     pub fanout: Fanout,
     /// Zero for none.
     pub timeout: Span,
+    pub stall_timeout: Option<Span>,
     pub retry: Retry,
+    /// Templates; empty for none.
+    pub lock: &'a str,
+    pub limit: &'a str,
     pub placement: Option<&'a Placement>,
+}
+
+impl<'a> Plan<'a> {
+    /// Its lock, its limit and its placement's key, each with its field's name.
+    pub fn templates(&self) -> [(&'static str, &'a str); 3] {
+        let hash = self.placement.map_or("", |placement| &placement.hash);
+        [("lock", self.lock), ("limit", self.limit), ("placement.hash", hash)]
+    }
 }
 
 impl Definition {
@@ -93,15 +108,24 @@ impl Definition {
         self.spec.steps.iter().position(|step| step.name == name)
     }
 
-    pub fn plan(&self, stage: usize) -> Plan<'_> {
+    pub fn plan<'a>(&'a self, stage: usize) -> Plan<'a> {
         let (spec, step) = (&self.spec, self.spec.steps.get(stage));
         let fanout = step.map_or(spec.fanout, |step| step.fanout).unwrap_or_default();
-        let queue = step.map(|step| &step.queue).filter(|queue| !queue.is_empty());
+        let text = |of_step: fn(&Step) -> &str, of_job: &'a str| {
+            step.map(of_step).filter(|own| !own.is_empty()).unwrap_or(of_job)
+        };
         Plan {
             name: step.map_or("", |step| &step.name),
             action: step.map_or(spec.run.as_ref(), |step| step.run.as_ref()),
             after: step.map_or(&[], |step| &step.after),
-            queue: or_default(queue.unwrap_or(&spec.queue)),
+            queue: or_default(text(|step| &step.queue, &spec.queue)),
+            kind: step.map_or(StepKind::Task, Step::kind),
+            lock: text(|step| &step.lock, &spec.lock),
+            limit: text(|step| &step.limit, &spec.limit),
+            stall_timeout: step
+                .and_then(|it| it.stall_timeout)
+                .or(spec.stall_timeout)
+                .map(Span::of),
             mode: if fanout.mode() == Mode::Unspecified { Mode::Single } else { fanout.mode() },
             fanout,
             timeout: Span::of(step.and_then(|step| step.timeout).or(spec.timeout)),

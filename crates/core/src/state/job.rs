@@ -44,6 +44,7 @@ pub(crate) struct Tally {
     /// Of the active runs, the schedule's own that have not started.
     pub unstarted: u64,
     pub running: u64,
+    pub waiting: u64,
 }
 
 impl Tally {

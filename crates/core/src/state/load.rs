@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use duely_proto::RunId;
 use duely_proto::store::snapshot_entry::Kind;
-use duely_proto::store::{
-    SnapshotChunk, SnapshotEntry, SnapshotHeader, StoredJob, StoredRun, StoredWorker,
-};
+use duely_proto::store::{SnapshotChunk, SnapshotEntry, SnapshotHeader, StoredJob, StoredWorker};
 use prost::Message;
 
 use super::apply_runs::add_run;
@@ -15,7 +13,7 @@ use super::ids::JobId;
 use super::job::Job;
 use super::partial::Partial;
 use super::root::State;
-use super::run::{Progress, Run};
+use super::run::Run;
 use super::version::Version;
 use crate::time::Time;
 
@@ -71,13 +69,12 @@ fn take(state: &mut State, partial: &mut Partial, kind: Kind) -> Result<(), Faul
             let definition = Definition::from_stored(&stored).ok_or("a version is empty")?;
             partial.orphans.insert((definition.job, definition.version), definition);
         }
-        Kind::Run(StoredRun { head, progress }) => {
-            let head = head.ok_or("a run is empty")?;
+        Kind::Run(mut stored) => {
+            let head = stored.head.take().ok_or("a run is empty")?;
             let orphan = || partial.orphans.get(&(JobId(head.job), head.version)).cloned();
             let definition = state.definition_of(&head).or_else(orphan);
             let definition = definition.ok_or("a run's job is missing")?;
-            let progress = progress.as_ref().map(Progress::from_stored);
-            add_run(state, RunId(head.id), Run::new(definition, &head, progress));
+            add_run(state, RunId(head.id), Run::new(definition, &head).continuing(&stored));
         }
         Kind::Key(key) => state.keys.put(&key),
         Kind::Worker(StoredWorker { info, joined_us, last_claim, draining }) => {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use duely_proto::limits;
 use duely_proto::v1::Mode;
+use duely_proto::{bodies, limits};
 use serde_json::value::RawValue;
 
 use super::results::Results;
@@ -30,16 +30,17 @@ pub(crate) fn of_stage(stage: &Stage) -> Result<String, String> {
     })
 }
 
-/// A JSON object of the stages' results, of at most `limit` bytes.
+/// A JSON object of the stages' results, of at most `limit` bytes without its bodies.
 pub(crate) fn by_step<'a>(
     stages: impl Iterator<Item = &'a Stage>,
     limit: usize,
 ) -> Result<String, String> {
-    let (mut members, mut size) = (Vec::new(), 0);
+    let (mut members, mut size, mut full_size) = (Vec::new(), 0, 0);
     for stage in stages {
         let result = of_stage(stage)?;
         size += result.len();
-        if size > limit {
+        full_size += bodies::full_size(&result);
+        if size > limit || full_size > limits::STEP_INPUT {
             return Err(over("the steps' results", limit));
         }
         let name = serde_json::Value::from(stage.name.as_str());
@@ -69,5 +70,11 @@ pub(crate) fn restore(stages: &mut [Stage], result: &str) {
 }
 
 fn over(what: &str, limit: usize) -> String {
-    format!("{what} together are over the limit of {} MiB", limit >> 20)
+    let (limit, most) = (limit >> 20, limits::STEP_INPUT >> 20);
+    let large = if limit < most {
+        format!(", or {most} MiB with those of over 64 KiB")
+    } else {
+        String::new()
+    };
+    format!("{what} together are over the limit of {limit} MiB{large}")
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use duely_proto::limits;
+use duely_proto::{bodies, limits};
 use imbl::OrdMap;
 
 /// The results of one stage's tasks, by index.
@@ -11,7 +11,9 @@ use imbl::OrdMap;
 pub(crate) struct Results {
     kept: OrdMap<u32, Arc<str>>,
     size: usize,
-    /// They passed [`limits::RESULTS`] together, so only history has them.
+    /// With the bodies that they refer to.
+    full_size: usize,
+    /// They passed a limit together, so only history has them.
     too_large: bool,
 }
 
@@ -38,14 +40,26 @@ impl Results {
         self.too_large
     }
 
+    pub fn has_bodies(&self) -> bool {
+        self.kept.values().any(|result| bodies::has_reference(&**result))
+    }
+
+    pub fn forget(&mut self, index: u32) {
+        if let Some(old) = self.kept.remove(&index) {
+            self.size -= old.len();
+            self.full_size -= bodies::full_size(&old);
+        }
+    }
+
     pub fn keep(&mut self, index: u32, result: &str) {
         if result.is_empty() || self.too_large {
             return;
         }
-        let replaced = self.kept.insert(index, result.into());
+        self.forget(index);
+        self.kept.insert(index, result.into());
         self.size += result.len();
-        self.size -= replaced.map_or(0, |old| old.len());
-        if self.size > limits::RESULTS {
+        self.full_size += bodies::full_size(result);
+        if self.size > limits::RESULTS || self.full_size > limits::STEP_INPUT {
             *self = Results { too_large: true, ..Results::default() };
         }
     }

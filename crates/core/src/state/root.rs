@@ -101,6 +101,8 @@ impl State {
             jobs: tenant.jobs.len() as u64,
             pending_runs: tenant.pending_runs,
             pending_bytes: tenant.pending_bytes,
+            waiting_runs: tenant.waiting_runs,
+            runs_awaiting_approval: tenant.awaiting_approval.len() as u64,
         };
         self.tenants.get(namespace).map(counts).unwrap_or_default()
     }
@@ -195,8 +197,7 @@ impl State {
     /// A task's run and stage, while the stage is in the task's phase.
     pub(crate) fn stage_of(&self, at: TaskRef) -> Option<(&Run, &Stage)> {
         let run = self.runs.get(&at.run)?;
-        let stage = run.progress.as_ref()?.stages.get(at.task.stage())?;
-        (stage.opened && stage.phase == at.task.phase()).then_some((run, stage))
+        Some((run, run.progress.as_ref()?.stage_of(at.task)?))
     }
 
     /// A task that has been touched and has not succeeded.

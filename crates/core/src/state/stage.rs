@@ -30,6 +30,8 @@ pub(crate) struct Stage {
     pub open: Tasks,
     /// Of `open`, by state.
     pub running: u32,
+    /// Those that wait for steps.
+    pub suspended: u32,
     pub failed: u32,
     pub skipped: u32,
     /// Map tasks that failed, once the stage has gone on to reduce.
@@ -41,6 +43,8 @@ pub(crate) struct Stage {
     /// By item, when the job's lock, limit or placement uses items.
     pub keys: OrdMap<u32, Arc<ItemKeys>>,
     pub results: Results,
+    /// After a retry from a step: its tasks' attempts are numbered from here on.
+    pub rerun_after: u32,
 }
 
 impl Stage {
@@ -102,8 +106,10 @@ impl Stage {
             RunState::Scheduled
         } else if self.running > 0 {
             RunState::Running
-        } else if self.unfinished() > 0 {
+        } else if self.unfinished() > self.suspended {
             RunState::Queued
+        } else if self.suspended > 0 {
+            RunState::Waiting
         } else if !self.phase_passed(max_failed) {
             RunState::Failed
         } else if self.next_phase().is_some() {
@@ -123,12 +129,12 @@ impl Stage {
         tasks.get(&index).map_or(RunState::Succeeded, |task| task.state())
     }
 
-    /// How an unfinished task of the current phase waits, and how many attempts it has had.
+    /// How an unfinished task of the current phase waits, and how many of its attempts count.
     pub fn waiting(&self, index: u32) -> (Waiting, u32) {
         let task = self.open.get(&index);
         let untouched = || Waiting { since_us: self.since.0, ..Waiting::default() };
         let waiting = task.and_then(|task| task.waiting.clone()).unwrap_or_else(untouched);
-        (waiting, task.map_or(0, |task| task.attempts))
+        (waiting, task.map_or(0, |task| task.attempts.saturating_sub(task.uncounted)))
     }
 
     pub fn task_name(&self, task: TaskId) -> String {
@@ -150,7 +156,7 @@ impl Stage {
             self.tolerated = before;
         }
         (self.opened, self.phase, self.tasks, self.since) = (true, phase, tasks, since);
-        (self.fresh, self.running, self.failed, self.skipped) = (0, 0, 0, 0);
+        (self.fresh, self.running, self.suspended, self.failed, self.skipped) = (0, 0, 0, 0, 0);
     }
 
     /// Changes a task of the current phase. One that it leaves as succeeded is forgotten.
@@ -158,7 +164,9 @@ impl Stage {
         if index >= self.tasks {
             return;
         }
-        let blank = |index| StoredTask { index, state: RunState::Queued.into(), ..<_>::default() };
+        let (state, attempts) = (RunState::Queued.into(), self.rerun_after);
+        let blank =
+            |index| StoredTask { index, state, attempts, uncounted: attempts, ..<_>::default() };
         for passed_over in self.fresh..index {
             self.open.insert(passed_over, Arc::new(blank(passed_over)));
         }
@@ -175,6 +183,7 @@ impl Stage {
     fn count(&mut self, state: RunState, by: i32) {
         let counter = match state {
             RunState::Running => &mut self.running,
+            RunState::Waiting => &mut self.suspended,
             RunState::Failed => &mut self.failed,
             RunState::Skipped => &mut self.skipped,
             _ => return,
@@ -202,6 +211,7 @@ impl Stage {
             keys: self.keys.values().map(|keys| (**keys).clone()).collect(),
             results,
             results_dropped,
+            rerun_after: self.rerun_after,
         }
     }
 
@@ -227,6 +237,7 @@ impl Stage {
             batch: stored.batch,
             keys: (0u32..).zip(stored.keys.iter().cloned().map(Arc::new)).collect(),
             results: Results::from_stored(&stored.results, stored.results_dropped),
+            rerun_after: stored.rerun_after,
             ..Stage::default()
         };
         stage.open.clone().values().for_each(|task| stage.count(task.state(), 1));

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use duely_proto::RunId;
 use duely_proto::store::StoredCalendar;
 use duely_spec::Days;
 use imbl::{OrdMap, OrdSet};
@@ -21,6 +22,9 @@ pub(crate) struct Tenant {
     pub limits: OrdMap<Name, u32>,
     pub pending_runs: u64,
     pub pending_bytes: u64,
+    pub waiting_runs: u64,
+    /// The runs with a step that waits for approval.
+    pub awaiting_approval: OrdSet<RunId>,
     /// The jobs that name each queue, limit, calendar and job.
     pub(super) users: OrdMap<Use, OrdSet<JobId>>,
 }
@@ -30,4 +34,7 @@ pub struct Counts {
     pub jobs: u64,
     pub pending_runs: u64,
     pub pending_bytes: u64,
+    /// Of the pending runs, those in the state `Waiting`.
+    pub waiting_runs: u64,
+    pub runs_awaiting_approval: u64,
 }

@@ -2,7 +2,7 @@
 //! all.
 
 use duely_proto::or_default;
-use duely_proto::v1::{FollowUp, JobSpec, follow_up};
+use duely_proto::v1::{FollowUp, JobSpec, StepKind, follow_up};
 
 use super::ids::Name;
 
@@ -21,10 +21,12 @@ impl Use {
     pub fn all_of(spec: &JobSpec) -> Vec<Use> {
         let named = |name: &str| (!name.is_empty()).then(|| Name::from(name));
         let job_queue = || Name::from(or_default(&spec.queue));
-        let steps = spec.steps.iter().map(|step| named(&step.queue).unwrap_or_else(job_queue));
+        let tasks = spec.steps.iter().filter(|step| step.kind() == StepKind::Task);
+        let steps = tasks.map(|step| named(&step.queue).unwrap_or_else(job_queue));
         let mut uses: Vec<Use> = steps.map(Use::Queue).collect();
         uses.extend(spec.steps.is_empty().then(job_queue).map(Use::Queue));
-        uses.extend(named(&spec.limit).map(Use::Limit));
+        let limits = spec.steps.iter().map(|step| &step.limit).chain([&spec.limit]);
+        uses.extend(limits.filter_map(|limit| named(limit)).map(Use::Limit));
         uses.extend(spec.schedule.iter().filter_map(|it| named(&it.calendar)).map(Use::Calendar));
         uses.extend(follow_ups(spec).filter_map(|(_, follow_up)| match &follow_up.kind {
             Some(follow_up::Kind::Job(name)) => named(name).map(Use::Job),

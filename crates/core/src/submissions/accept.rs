@@ -7,21 +7,22 @@ use duely_proto::store::event::Kind;
 use duely_proto::v1::{RunState, Submission, SubmitRequest, SubmitResponse, Submitted, submission};
 use duely_proto::{RunId, limits};
 
-use crate::checks::{check_params, find_job, find_namespace};
+use crate::bodies::{self, Body};
+use crate::checks::{HORIZON, check_params, find_job, find_namespace, submitter};
 use crate::context::Context;
+use crate::formats::Formats;
 use crate::refusal::Refusal;
 use crate::runs::Runs;
 use crate::runs::admission::{NewRun, Source, admit, next_id};
 use crate::time::{Span, Time};
 
-/// How far from now a run may be due.
-const HORIZON: Span = Span::secs(100 * 366 * 24 * 3600);
 /// How many keys are forgotten in one event, give or take those of the same microsecond.
 const KEYS_A_PASS: usize = 10_000;
 
 pub(crate) fn submit(
     cx: &mut Context,
     runs: &mut Runs,
+    formats: &Formats,
     actor: &str,
     request: SubmitRequest,
 ) -> Result<SubmitResponse, Refusal> {
@@ -41,7 +42,7 @@ pub(crate) fn submit(
     };
     let subject = request.runs.first().map(|run| run.job.clone()).unwrap_or_default();
     let checked = (request.runs.into_iter().enumerate())
-        .map(|(at, run)| check(cx, &namespace.name, run).map_err(|r| locate(at, r)))
+        .map(|(at, run)| check(cx, formats, actor, &namespace.name, run).map_err(|r| locate(at, r)))
         .collect::<Result<Vec<_>, _>>()?;
     let runs = accept(cx, runs, Source::Api, checked)?;
     let mut new = runs.iter().filter(|run| !run.duplicate).map(|run| &run.id);
@@ -52,11 +53,17 @@ pub(crate) fn submit(
     Ok(SubmitResponse { runs })
 }
 
-pub(super) fn check(cx: &Context, ns: &str, run: Submission) -> Result<NewRun, Refusal> {
+pub(super) fn check(
+    cx: &Context,
+    formats: &Formats,
+    actor: &str,
+    ns: &str,
+    run: Submission,
+) -> Result<NewRun, Refusal> {
     Refusal::check_size("job", &run.job, limits::NAME)?;
     let definition = cx.state().jobs[&find_job(cx.state(), ns, &run.job)?].current();
     Refusal::check_size("key", &run.key, limits::KEY)?;
-    Refusal::check_size("input", &run.input, limits::INPUT)?;
+    bodies::check(cx, formats, "input", (&run.input, limits::INPUT))?;
     Refusal::check_size("traceparent", &run.traceparent, limits::KEY)?;
     check_params(&definition, &run.params)?;
     let now = cx.wall();
@@ -75,7 +82,9 @@ pub(super) fn check(cx: &Context, ns: &str, run: Submission) -> Result<NewRun, R
     }
     let Submission { params, input, key, traceparent, .. } = run;
     let asked_us = if due < now { now } else { Time::UNSET }.0;
-    let extras = RunExtras { params, input, key, traceparent, asked_us, ..RunExtras::default() };
+    let submitter = submitter(cx.state(), &definition, actor);
+    let extras =
+        RunExtras { params, input, key, traceparent, asked_us, submitter, ..RunExtras::default() };
     Ok(NewRun { definition, due, extras })
 }
 
@@ -87,8 +96,8 @@ pub(super) fn accept(
     checked: Vec<NewRun>,
 ) -> Result<Vec<Submitted>, Refusal> {
     let (mut answers, mut new, mut cancelled) = (Vec::new(), Vec::new(), Vec::new());
-    let mut new_keys = BTreeMap::new();
-    for run in checked {
+    let (mut new_keys, mut inputs) = (BTreeMap::new(), Vec::new());
+    for mut run in checked {
         let (job, key) = (run.definition.job, &run.extras.key);
         let id = RunId(next_id(cx.state()).0 + new.len() as u64);
         if !key.is_empty() {
@@ -102,10 +111,12 @@ pub(super) fn accept(
             }
             cancelled.extend(known.map(|_| id));
         }
+        inputs.extend(Body::take(cx, &mut run.extras.input, limits::INPUT).map(|body| (id, body)));
         new.push(run);
         answers.push(Submitted { id: id.to_string(), duplicate: false });
     }
     admit(cx, runs, source, new)?;
+    inputs.into_iter().for_each(|(id, body)| body.record(cx, id));
     for id in cancelled {
         let reason = "its key was cancelled before it was submitted";
         runs.stop(cx, id, RunState::Cancelled, reason.into());

@@ -6,14 +6,17 @@ use duely_proto::v1::{Reject, SubmitMessage, submit_message};
 use prost::Message;
 
 use super::accept::{accept, check};
-use crate::checks::find_namespace;
+use crate::checks::{TOPIC_SUBMITTER, find_namespace, no_unfinished_run};
+use crate::command::Reply;
 use crate::context::Context;
 use crate::dispatch::Dispatch;
+use crate::formats::Formats;
 use crate::io::{Effect, Notice};
 use crate::operator::cancel;
 use crate::refusal::Refusal;
 use crate::runs::Runs;
 use crate::runs::admission::Source;
+use crate::steps::signals;
 use crate::words::shortened;
 
 /// The topic waits while this many refusals are not yet on `rejects`.
@@ -62,7 +65,7 @@ impl SubmitTopic {
         &mut self,
         cx: &mut Context,
         runs: &mut Runs,
-        dispatch: &Dispatch,
+        (dispatch, formats): (&Dispatch, &Formats),
         offset: i64,
         payload: &[u8],
     ) {
@@ -73,12 +76,12 @@ impl SubmitTopic {
         cx.write_soon();
         let outcome = match SubmitMessage::decode(payload) {
             Ok(SubmitMessage { namespace, kind: Some(kind) }) => {
-                carry_out(cx, runs, dispatch, &namespace, kind)
+                carry_out(cx, runs, (dispatch, formats), &namespace, kind)
             }
             undecodable => {
                 let cause = undecodable.map_or_else(
                     |error| error.to_string(),
-                    |_| "it holds neither `submit` nor `cancel`".into(),
+                    |_| "it holds neither `submit`, `cancel` nor `signal`".into(),
                 );
                 let cause = format!("not a duely.v1.SubmitMessage: {cause}");
                 cx.notice(Notice::Corrupt { topic: "submit", offset, cause: cause.clone() });
@@ -99,15 +102,22 @@ impl SubmitTopic {
 fn carry_out(
     cx: &mut Context,
     runs: &mut Runs,
-    dispatch: &Dispatch,
+    (dispatch, formats): (&Dispatch, &Formats),
     namespace: &str,
     kind: submit_message::Kind,
 ) -> Result<(), Refusal> {
     let namespace = find_namespace(cx.state(), namespace)?;
     match kind {
         submit_message::Kind::Submit(run) => {
-            let checked = check(cx, &namespace.name, run)?;
+            let checked = check(cx, formats, TOPIC_SUBMITTER, &namespace.name, run)?;
             accept(cx, runs, Source::Topic, vec![checked])?;
+        }
+        submit_message::Kind::Signal(signal) => {
+            if let Reply::NotUnfinished(id) =
+                signals::send(cx, formats, None, &namespace.name, signal)?
+            {
+                return Err(no_unfinished_run(id));
+            }
         }
         submit_message::Kind::Cancel(key) => {
             cancel::by_key(

@@ -3,9 +3,11 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use duely_proto::formats;
 use duely_proto::store::event::Kind;
 use duely_proto::store::{TaskSettled, Waiting};
-use duely_proto::v1::RunState;
+use duely_proto::v1::{RunState, StepKind};
+use duely_proto::wire::Phase;
 use sha2::{Digest, Sha256};
 
 use super::keys::TaskKeys;
@@ -13,7 +15,7 @@ use crate::context::{Context, Timer, TimerHandle};
 use crate::gates::GateKey;
 use crate::placement::{Class, Rank};
 use crate::queues::{QueueId, Queues, ReadyTask};
-use crate::state::{Definition, JobId, Stage, State, TaskRef, WorkerId};
+use crate::state::{Definition, JobId, Run, Stage, State, TaskRef, WorkerId};
 use crate::time::{Span, Time};
 use crate::workers::Workers;
 
@@ -91,16 +93,18 @@ impl Entry {
     ) -> Option<Entry> {
         let (state, now) = (cx.state(), cx.wall());
         let (run, stage) = state.stage_of(at)?;
+        let (progress, plan) = (run.progress.as_deref()?, run.definition.plan(at.task.stage()));
         let is_running = match stage.task_state(at.task.phase(), at.task.index()) {
             RunState::Running => true,
-            RunState::Queued if run.stopping().is_none() => false,
+            RunState::Queued if plan.kind == StepKind::Task && progress.wants(at.task) => false,
             _ => return None,
         };
         let (definition, (waiting, attempts)) =
             (run.definition.clone(), stage.waiting(at.task.index()));
-        let (queue, since) = (definition.plan(at.task.stage()).queue, Time(waiting.since_us));
+        let (queue, since) = (plan.queue, Time(waiting.since_us));
         let TaskKeys { lock, limit, hash } = TaskKeys::of(run, stage, at.task);
-        let class = Class::of_stage(&definition, at.task.stage());
+        let format = format_needed(state, run, at);
+        let class = Class { format, ..Class::of_stage(&definition, at.task.stage()) };
         let able = || workers.able_for_stage(state, &definition, at.task.stage());
         let class = match (stage.targets.get(at.task.index() as usize), hash) {
             (Some(target), _) => {
@@ -116,8 +120,7 @@ impl Entry {
                 Class { avoid: (waiting.avoid != 0).then_some(WorkerId(waiting.avoid)), ..class }
             }
         };
-        let waited_for_earlier_runs =
-            run.progress.as_ref().is_some_and(|it| it.held > Span::ZERO && it.since == since);
+        let waited_for_earlier_runs = progress.held > Span::ZERO && progress.since == since;
         let is_ahead = matches!(arrival, Arrival::Ahead);
         let mut entry = Entry {
             rank: Rank { priority: Reverse(definition.spec.priority), since, at },
@@ -221,11 +224,32 @@ impl Entry {
         }
     }
 
+    /// Whether, while it runs, it holds a lock or a permit.
+    pub fn holds_gates(&self) -> bool {
+        !self.gates.is_empty()
+    }
+
     pub(super) fn depends_on_workers(&self) -> bool {
         self.status != Status::Running
             && (self.class.is_targeted
                 || self.gates.iter().any(|key| key.gate().depends_on_workers()))
     }
+}
+
+/// A worker of the first release would run a task's recorded steps again, and take a reference for
+/// its input.
+fn format_needed(state: &State, run: &Run, at: TaskRef) -> u32 {
+    let Some(progress) = run.progress.as_deref().filter(|_| state.format() >= formats::STEPS)
+    else {
+        return 0;
+    };
+    let has_body = match at.task.phase() {
+        Phase::Map | Phase::Reduce => false,
+        _ if run.definition.plan(at.task.stage()).after.is_empty() => run.has_body_in_input(),
+        _ => progress.upstream(&run.definition, at.task.stage()).any(|it| it.results.has_bodies()),
+    };
+    let has_steps = progress.task(at.task).is_some_and(|task| task.may_undo);
+    if has_body || has_steps { formats::STEPS } else { 0 }
 }
 
 /// Rendezvous hashing, by name so that a worker gets its keys back after a restart. Only the keys

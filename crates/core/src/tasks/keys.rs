@@ -16,10 +16,8 @@ pub(super) struct TaskKeys {
 
 impl TaskKeys {
     pub fn of(run: &Run, stage: &Stage, task: TaskId) -> TaskKeys {
-        let spec = &run.definition.spec;
-        let hash =
-            run.definition.plan(task.stage()).placement.map_or("", |placement| &placement.hash);
-        if spec.lock.is_empty() && spec.limit.is_empty() && hash.is_empty() {
+        let [lock, limit, hash] = run.definition.plan(task.stage()).templates().map(|(_, it)| it);
+        if lock.is_empty() && limit.is_empty() && hash.is_empty() {
             return TaskKeys::default();
         }
         let params = run.params_with(run.extras().params);
@@ -31,8 +29,8 @@ impl TaskKeys {
             _ => Some(template::render(text, &params, None).unwrap_or_else(|_| text.into())),
         };
         TaskKeys {
-            lock: fill(&spec.lock, item.map(|keys| &keys.lock)),
-            limit: fill(&spec.limit, item.map(|keys| &keys.limit)),
+            lock: fill(lock, item.map(|keys| &keys.lock)),
+            limit: fill(limit, item.map(|keys| &keys.limit)),
             hash: fill(hash, item.map(|keys| &keys.hash)),
         }
     }

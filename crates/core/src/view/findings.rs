@@ -76,7 +76,7 @@ fn backlog_findings<'a>(view: &'a View, namespace: &'a str) -> impl Iterator<Ite
         let why = explain_workers(view, namespace, queue, &class, Waiter::Backlog(tasks as usize));
         let waited = view.now.wall - oldest;
         let level = match &*why.cause {
-            "no_worker" | "no_handler" | "placement" => Level::Error,
+            "no_worker" | "no_handler" | "old_worker" | "placement" => Level::Error,
             _ if waited < NOTABLE_WAIT => return None,
             _ => Level::Warning,
         };

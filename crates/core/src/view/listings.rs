@@ -101,7 +101,8 @@ impl State {
         let row = |job: &&std::sync::Arc<Job>| v1::Workload {
             job: job.spec().name.clone(),
             scheduled: job.tally.pending.saturating_sub(job.tally.activated()),
-            queued: job.tally.activated().saturating_sub(job.tally.running),
+            queued: job.tally.activated().saturating_sub(job.tally.running + job.tally.waiting),
+            waiting: job.tally.waiting,
             running: job.tally.running,
         };
         busy.iter().take(limit).map(row).collect()

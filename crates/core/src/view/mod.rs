@@ -5,6 +5,7 @@ pub(crate) mod findings;
 mod listings;
 pub(crate) mod runs;
 mod sources;
+pub(crate) mod steps;
 pub(crate) mod why;
 
 pub use listings::Fanout;

@@ -12,7 +12,7 @@ use crate::state::{Progress, TaskRef};
 const ATTEMPTS: usize = 100;
 
 pub(crate) fn run(view: &View, namespace: &str, id: RunId) -> Option<v1::Run> {
-    let run = view.state.run_in(namespace, id)?;
+    let run = &view.state.run_in(namespace, id)?.unpacked();
     let running = run.running_tasks(id).take(ATTEMPTS);
     Some(v1::Run {
         reason: explain_run(view, id, run).sentence,
@@ -23,14 +23,14 @@ pub(crate) fn run(view: &View, namespace: &str, id: RunId) -> Option<v1::Run> {
 
 pub(crate) fn tasks(view: &View, request: &ListTasksRequest) -> Option<ListTasksResponse> {
     let id = RunId::parse(&request.id)?;
-    let run = view.state.run_in(or_default(&request.namespace), id)?;
+    let run = &view.state.run_in(or_default(&request.namespace), id)?.unpacked();
     let unopened = Progress::unopened(&run.definition);
     let progress = run.progress.as_deref().unwrap_or(&unopened);
     let mut response =
         task_page(view.state.identity, id, progress, run.state(view.now.wall), request);
     for task in response.tasks.iter_mut().filter(|task| !task.state().is_final()) {
         let at = TaskRef::new(id.0, task.number);
-        task.attempt = running_attempt(view, at);
+        task.attempt = (run.running() > 0).then(|| running_attempt(view, at)).flatten();
         task.reason = explain_task(view, at, run).sentence;
     }
     Some(response)

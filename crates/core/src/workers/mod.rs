@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use duely_proto::store::event::Kind;
 use duely_proto::v1::NameRequest;
 use duely_proto::wire::{Drain, Heartbeat, Invalid, Kill, Welcome, WorkerInfo, to_worker};
-use duely_proto::{limits, or_default};
+use duely_proto::{formats, limits, or_default};
 use hello::RefusedWorkers;
 pub(crate) use hello::{Objection, check_worker};
 pub(crate) use session::Session;
@@ -17,7 +17,7 @@ use crate::command::Reply;
 use crate::context::{Change, Context, to_worker};
 use crate::formats::{DIRECT_WORKERS, raise_to};
 use crate::io::{Effect, LinkId, Notice};
-use crate::placement::Class;
+use crate::placement::{Abilities, Class};
 use crate::queues::Queues;
 use crate::refusal::Refusal;
 use crate::state::{Definition, State, TaskRef, Worker, WorkerId};
@@ -38,7 +38,8 @@ impl Workers {
         let mut sessions = BTreeMap::new();
         for (id, worker) in cx.state().workers.clone() {
             let (heard, secrets) = (cx.mono(), worker.info.secrets.clone());
-            sessions.insert(id, Session { heard, is_live: true, secrets, ..Session::default() });
+            let abilities = Abilities { secrets, format: formats::NEWEST };
+            sessions.insert(id, Session { heard, is_live: true, abilities, ..Session::default() });
             let queue = queues.find_or_add(&worker.info.namespace, &worker.info.queue);
             queues.open(cx, queue);
         }
@@ -82,7 +83,7 @@ impl Workers {
         class: &'a Class,
     ) -> impl Iterator<Item = (&'a Worker, &'a Session)> {
         self.live(state, namespace, queue)
-            .filter(|(worker, session)| class.admits(&worker.info, &session.secrets))
+            .filter(|(worker, session)| class.admits(&worker.info, &session.abilities))
     }
 
     /// The live workers that could run a stage's tasks.
@@ -128,10 +129,11 @@ impl Workers {
         cx: &mut Context,
         queues: &mut Queues,
         (link, stream): (LinkId, u64),
-        info: WorkerInfo,
+        (info, format): (WorkerInfo, u32),
         warnings: Vec<String>,
     ) {
-        let (id, secrets) = (WorkerId(info.id), info.secrets.clone());
+        let (id, abilities) =
+            (WorkerId(info.id), Abilities { secrets: info.secrets.clone(), format });
         self.refused.remove(&info);
         if !cx.state().workers.contains_key(&id) {
             cx.notice(Notice::WorkerJoined { name: info.name.clone() });
@@ -145,8 +147,9 @@ impl Workers {
         if stream < self.sessions.entry(id).or_default().stream {
             return self.close_link(cx, link, "stream: the worker has opened a later one".into());
         }
-        let welcome = Welcome { epoch: cx.epoch(), leader: cx.config().me.name.clone(), warnings };
-        self.open_link(cx, id, (link, stream), secrets, welcome);
+        let leader = cx.config().me.name.clone();
+        let welcome = Welcome { epoch: cx.epoch(), leader, warnings, format: formats::NEWEST };
+        self.open_link(cx, id, (link, stream), abilities, welcome);
     }
 
     fn open_link(
@@ -154,14 +157,14 @@ impl Workers {
         cx: &mut Context,
         id: WorkerId,
         (link, stream): (LinkId, u64),
-        secrets: Vec<String>,
+        abilities: Abilities,
         welcome: Welcome,
     ) {
         let session = self.sessions.entry(id).or_default();
         (session.stream, session.heard) = (stream, cx.mono());
         session.refusal.clear();
-        if session.secrets != secrets {
-            session.secrets = secrets;
+        if session.abilities != abilities {
+            session.abilities = abilities;
             cx.announce(Change::LiveWorkersChanged);
         }
         if let Some(old) = session.link {

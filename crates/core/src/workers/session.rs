@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::io::LinkId;
+use crate::placement::Abilities;
 use crate::time::{Mono, Span};
 
 /// A worker that has said nothing for this long is silent: four heartbeats.
@@ -19,8 +20,8 @@ pub(crate) struct Session {
     pub heard: Mono,
     /// Counted on for placement, broadcasts and `shards: auto`.
     pub is_live: bool,
-    /// The secrets that its last hello offered, or else those that it joined with.
-    pub secrets: Vec<String>,
+    /// Until its first hello to this leader: the secrets that it joined with, and any format.
+    pub abilities: Abilities,
     /// The memory or disk that it lacks; empty if it lacks none.
     pub starved: String,
     /// Why the master ended its last link, such as a revoked token; empty if it did not.

@@ -4,6 +4,7 @@ use duely_proto::RunId;
 use duely_proto::v1::Explanation;
 
 use super::run::explain_run;
+use super::steps::HEALTHY;
 use super::task::MOST_WEIGHED;
 use crate::runs::Series;
 use crate::schedules::Instants;
@@ -105,16 +106,19 @@ fn explain_due_runs(view: &View, id: JobId, job: &Job) -> Option<Explanation> {
         .chain(waiting);
     let explanations =
         due.filter_map(|run| Some(explain_run(view, run, view.state.runs.get(&run)?)));
-    let mut best = explanations
-        .min_by_key(|explanation| matches!(&*explanation.cause, "running" | "dispatching"))?;
+    let mut best = explanations.min_by_key(|it| is_under_way(it) || it.cause == "dispatching")?;
     best.sentence = format!("Run {}: {}", best.run, best.sentence);
     if let Some(skips) = job.skips.as_deref().filter(|skips| skips.recorded > 0) {
         let skipped = count(u64::from(skips.recorded) + skips.count, "instant");
         best.sentence += &format!(" {skipped} skipped meanwhile: {}.", skips.reason);
-        if best.cause == "running" {
+        if is_under_way(&best) {
             (best.cause, best.advice) =
                 ("overlap".into(), "Wait for it, cancel it, or set `overlap`.".into());
         }
     }
     Some(best)
+}
+
+fn is_under_way(explanation: &Explanation) -> bool {
+    explanation.cause == "running" || HEALTHY.contains(&&*explanation.cause)
 }

@@ -2,6 +2,7 @@
 
 mod job;
 mod run;
+mod steps;
 mod task;
 mod workers;
 

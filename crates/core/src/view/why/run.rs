@@ -3,6 +3,7 @@
 use duely_proto::RunId;
 use duely_proto::v1::{Explanation, Trigger};
 
+use super::steps::explain_wait;
 use super::task::{MOST_WEIGHED, explain_attempt, explain_entry};
 use super::workers::{MOST_COUNTED, Waiter, ahead, explain_workers};
 use crate::placement::Class;
@@ -19,6 +20,7 @@ pub(crate) fn explain_expiry(view: &View, id: RunId) -> Option<String> {
 }
 
 pub(crate) fn explain_run(view: &View, id: RunId, run: &Run) -> Explanation {
+    let run = &run.unpacked();
     let weight = |entry: &&Entry| match entry.status {
         Status::Running if explain_attempt(view, entry.rank.at).cause.contains("worker") => 0,
         Status::Running => 3,
@@ -55,12 +57,25 @@ pub(crate) fn explain_run(view: &View, id: RunId, run: &Run) -> Explanation {
             let unopened = (run.stages())
                 .filter(|(_, stage)| !stage.opened)
                 .map(|(number, _)| explain_stage(view, id, run, number));
-            unopened
+            let tasks = run.progress.iter().flat_map(|progress| progress.open_tasks());
+            let mut waits = tasks.filter_map(|(task, _)| {
+                explain_wait(view.now.wall, TaskRef { run: id, task }, run)
+            });
+            (unopened.chain(waits.next()))
                 .min_by_key(|explanation| explanation.cause == "upstream")
                 .unwrap_or_else(|| explain_inactive(view, id, run))
         }
     };
-    Explanation { run: id.to_string(), ..explanation }
+    let sentence = match run.undoing().filter(|_| run.stopping().is_none()) {
+        Some(undoing) => {
+            format!(
+                "It was {}, and gets to undo its work. {}",
+                undoing.reason, explanation.sentence
+            )
+        }
+        None => explanation.sentence,
+    };
+    Explanation { run: id.to_string(), sentence, ..explanation }
 }
 
 /// A run that has not been activated.
@@ -125,7 +140,10 @@ fn explain_stage(view: &View, id: RunId, run: &Run, number: usize) -> Explanatio
 }
 
 pub(crate) fn explain_task(view: &View, at: TaskRef, run: &Run) -> Explanation {
-    match (view.state.stage_of(at), view.tasks.get(at)) {
+    if let Some(explanation) = explain_wait(view.now.wall, at, run) {
+        return explanation;
+    }
+    match (run.progress.as_ref().and_then(|it| it.stage_of(at.task)), view.tasks.get(at)) {
         (None, _) => explain_stage(view, at.run, run, at.task.stage()),
         (_, None) => because("dispatching", "It waits behind the run's earlier tasks.".into(), ""),
         (_, Some(entry)) => explain_entry(view, entry),

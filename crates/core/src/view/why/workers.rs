@@ -46,7 +46,7 @@ pub(crate) fn explain_workers(
 ) -> Explanation {
     let all: Vec<_> = view.workers.live(view.state, namespace, queue).collect();
     let able: Vec<_> =
-        all.iter().filter(|(it, session)| class.admits(&it.info, &session.secrets)).collect();
+        all.iter().filter(|(it, session)| class.admits(&it.info, &session.abilities)).collect();
     let heard: Vec<_> =
         able.iter().filter(|(_, session)| !session.is_silent(view.now.mono)).collect();
     let (job, before) = match waiter {
@@ -83,12 +83,22 @@ pub(crate) fn explain_workers(
             ),
         };
         because("no_handler", format!("No worker of queue {queue} has {what}."), advice)
-    } else if !all.iter().any(|(it, session)| class.is_handled_by(&it.info, &session.secrets)) {
+    } else if !all.iter().any(|(it, session)| class.is_handled_by(&it.info, &session.abilities)) {
         let secrets = class.secrets.join(", ");
         because(
             "no_handler",
             format!("No worker of queue {queue} with its handler offers the secrets {secrets}."),
             "Offer them with the worker's `--secret` or `--secrets-dir`.",
+        )
+    } else if !(all.iter().map(|(it, session)| (&it.info, &session.abilities)))
+        .any(|(info, has)| class.is_handled_by(info, has) && has.format >= class.format)
+    {
+        because(
+            "old_worker",
+            format!(
+                "It has steps or a large input, and the workers of queue {queue} that could run it are too old for those."
+            ),
+            "Upgrade them.",
         )
     } else if able.is_empty() {
         let labels: Vec<String> =

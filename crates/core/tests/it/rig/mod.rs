@@ -5,6 +5,7 @@
 
 mod commands;
 mod direct;
+pub mod steps;
 mod views;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +15,7 @@ use duely_proto::fence::Pen;
 use duely_proto::store::{Batch, Event, event};
 use duely_proto::time::{MILLI, SECOND};
 use duely_proto::wire::{self, Ending, Grant, Ticket, from_worker, report, to_worker};
-use duely_proto::{RunId, frame, limits};
+use duely_proto::{RunId, formats, frame, limits};
 use prost::Message;
 
 pub use commands::{after, apply_request, delete, keyed, pause, set_limit, submission};
@@ -38,6 +39,8 @@ pub struct Rig {
     pub etcd_is_up: bool,
     /// Who makes the requests.
     pub actor: &'static str,
+    /// The format that workers say they know.
+    pub worker_format: u32,
     infos: BTreeMap<u64, wire::WorkerInfo>,
     declarations: BTreeMap<u64, duely_proto::direct::Declaration>,
     /// Each queue's dispatch events that have not been declared void.
@@ -59,6 +62,7 @@ impl Rig {
             alive: BTreeMap::new(),
             etcd_is_up: true,
             actor: "test",
+            worker_format: formats::NEWEST,
             infos: BTreeMap::new(),
             declarations: BTreeMap::new(),
             tickets: BTreeMap::new(),
@@ -273,8 +277,12 @@ impl Rig {
 
     fn hello(&mut self, worker: u64) {
         let declaration = self.declarations.get(&worker).cloned().map(Box::new);
-        let hello =
-            wire::Hello { worker: Some(self.infos[&worker].clone()), stream: 1, declaration };
+        let hello = wire::Hello {
+            worker: Some(self.infos[&worker].clone()),
+            stream: 1,
+            declaration,
+            format: self.worker_format,
+        };
         self.say(worker, from_worker::Kind::Hello(hello));
     }
 

@@ -1,0 +1,98 @@
+//! Which subjects take each timer and change.
+
+use super::subjects::Leader;
+use crate::ahead::Timing;
+use crate::backups::lose_former_attempts;
+use crate::context::{Change, Timer};
+use crate::gates::GateKey;
+use crate::runs::follow_ups;
+use crate::steps::{Scope, begin_planned, children};
+use crate::view::why::explain_expiry;
+
+pub(super) fn route_timer(leader: &mut Leader, timer: Timer) {
+    let Leader { cx, schedules, runs, waits, tasks, queues, workers, .. } = leader;
+    match timer {
+        Timer::JobNearlyDue(job) => schedules.nearly_due(cx, runs, job),
+        Timer::JobDue(job) => schedules.due(cx, runs, job),
+        Timer::RunNearlyDue(run) => runs.nearly_due(cx, run),
+        Timer::RunDue(run) => runs.due(cx, run),
+        Timer::RunExpires(run) => {
+            if let Some(cause) = explain_expiry(&leader.view(leader.cx.now()), run) {
+                leader.runs.expire(&mut leader.cx, run, &cause);
+            }
+        }
+        Timer::TaskWaited(at) => tasks.wake(cx, queues, workers, at),
+        Timer::StepsDue(run) => waits.due(cx, run),
+        Timer::GateRefilled => tasks.refill_gates(cx),
+    }
+}
+
+/// Goes on until the subjects announce nothing more.
+pub(super) fn route_changes(leader: &mut Leader) {
+    let Leader { cx, schedules, runs, waits, tasks, queues, dispatch, attempts, workers, .. } =
+        leader;
+    while let Some(change) = cx.next_change() {
+        match change {
+            Change::RunActivated(run, timing) => runs.advance(cx, workers, run, timing),
+            Change::RunInherited(run) => {
+                tasks.adopt(cx, queues, workers, run, true);
+                attempts.inherit(cx, run);
+                lose_former_attempts(cx, attempts, run);
+            }
+            Change::RunReopened(run) => {
+                tasks.adopt(cx, queues, workers, run, false);
+                let stages = cx.state().runs.get(&run).map_or(0, |it| it.definition.stages());
+                (0..stages).for_each(|stage| begin_planned(cx, run, stage));
+                runs.advance(cx, workers, run, Timing::WhenDue);
+            }
+            Change::RunRead(run) => waits.note_read(cx, run),
+            Change::StageOpened { run, stage, timing } => {
+                tasks.stage_opened(cx, queues, workers, run, stage, timing);
+                begin_planned(cx, run, stage);
+            }
+            Change::TaskSettled { at, fresh } => {
+                tasks.task_settled(cx, queues, workers, at, fresh);
+                waits.task_settled(cx, at);
+                runs.task_settled(cx, workers, at.run);
+            }
+            Change::StepChanged { run, number } => {
+                waits.step_changed(cx, Scope { tasks, queues, workers }, run, number)
+            }
+            Change::ChildAbandoned { child, reason } => runs.cancel(cx, child, reason),
+            Change::RunStopping { run, waits_for_workers } => {
+                dispatch.recall(cx, attempts, run);
+                tasks.drop_waiting(cx, queues, run);
+                waits.run_stopping(cx, run);
+                attempts.stop_run(cx, workers, run, waits_for_workers);
+                runs.advance(cx, workers, run, Timing::WhenDue);
+            }
+            Change::RunEnded { run, job, followed } => {
+                tasks.drop_waiting(cx, queues, run);
+                schedules.run_ended(cx, runs, job);
+                if let Some(followed) = followed {
+                    children::run_ended(cx, run, &followed);
+                    follow_ups::create(cx, runs, workers, run, &followed);
+                }
+            }
+            Change::JobsChanged(jobs) => {
+                leader.declarations.review_soon();
+                runs.jobs_changed(&jobs);
+                tasks.jobs_changed(cx, queues, workers, &jobs);
+            }
+            Change::QueueChanged { namespace, queue } => {
+                tasks.queue_changed(cx, queues, workers, &namespace, &queue)
+            }
+            Change::LimitSet { namespace, name } => {
+                tasks.gate_changed(cx, queues, workers, GateKey::limit(namespace, name))
+            }
+            Change::NamespaceDeleted(namespace) => runs.namespace_deleted(&namespace),
+            Change::LinkOpened(worker, link) => dispatch.link_opened(cx, queues, worker, link),
+            Change::LinkClosed(worker) => dispatch.link_closed(worker),
+            Change::LiveWorkersChanged => {
+                leader.declarations.review_soon();
+                tasks.workers_changed(cx, queues, workers);
+                runs.workers_changed(cx, workers);
+            }
+        }
+    }
+}
