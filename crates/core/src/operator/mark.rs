@@ -1,6 +1,6 @@
 //! Giving a run or a task the outcome that an operator says.
 
-use duely_proto::v1::{MarkRequest, RunState};
+use duely_proto::v1::{MarkRequest, RunState, StepKind};
 use duely_proto::wire::Phase;
 use duely_proto::{RunId, or_default};
 
@@ -92,6 +92,9 @@ fn markable(
         _ if task.phase() != stage.phase => refuse("its run has gone on to reduce"),
         _ if task.phase() == Phase::Split && state == RunState::Succeeded => {
             refuse("its items would be incomplete")
+        }
+        _ if stage.wait == Some(StepKind::Approval) && state == RunState::Succeeded => {
+            refuse("it needs approval, so use `duely approve`")
         }
         _ => Ok(TaskRef { run, task }),
     }

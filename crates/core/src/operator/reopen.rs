@@ -7,7 +7,7 @@ use duely_proto::v1::{RunState, Trigger};
 use super::rewind::{check_not_undone, requeue_steps, rewind};
 use crate::checks::{check_params, find_namespace};
 use crate::refusal::Refusal;
-use crate::state::{Definition, Progress, State, outputs};
+use crate::state::{Definition, Progress, Stage, State, outputs};
 use crate::time::{Span, Time};
 
 /// What runs again, besides the tasks that were unfinished.
@@ -110,9 +110,9 @@ pub(super) fn reopened(
 fn fits(definition: &Definition, progress: &Progress) -> bool {
     definition.stages() == progress.stages.len()
         && progress.stages.iter().enumerate().all(|(number, stage)| {
-            let plan = definition.plan(number);
-            (plan.name, plan.mode, plan.fanout.batch.max(1))
-                == (&stage.name, stage.mode, stage.batch)
+            let new = Stage::new(&definition.plan(number));
+            (&new.name, new.mode, new.wait, new.batch)
+                == (&stage.name, stage.mode, stage.wait, stage.batch)
         })
 }
 

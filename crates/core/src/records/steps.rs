@@ -86,7 +86,7 @@ pub(crate) fn step_row(progress: &Progress, step: &StoredStep) -> RunStep {
 }
 
 /// A job file's step. `state` is that of its stage, as the run's record shows it.
-fn stage_row(progress: &Progress, number: usize, kind: StepKind, state: RunState) -> RunStep {
+fn stage_row(progress: &Progress, number: usize, state: RunState) -> RunStep {
     let (stage, task) = (&progress.stages[number], TaskId::new(number, Phase::Main, 0));
     let wait = progress.steps.named(task, "").map(|step| step_row(progress, step));
     let state = match state {
@@ -110,6 +110,7 @@ fn stage_row(progress: &Progress, number: usize, kind: StepKind, state: RunState
         Some(Err(cause)) => (String::new(), format!("its result is left out, because {cause}")),
         None => (String::new(), errors.next().cloned().unwrap_or_default()),
     };
+    let kind = stage.wait.unwrap_or(StepKind::Task);
     let blank = RunStep { kind: kind.into(), task_number: task.0, ..RunStep::default() };
     RunStep {
         name: stage.name.clone(),
@@ -126,10 +127,10 @@ enum Row<'a> {
     Code(&'a StoredStep),
 }
 
-/// `kind_of` gives the kind of a job file's step that has not begun.
 pub(crate) fn step_page(
-    (record, progress, signals): (&v1::Run, &Progress, &[StoredSignal]),
-    kind_of: impl Fn(usize) -> StepKind,
+    record: &v1::Run,
+    progress: &Progress,
+    signals: &[StoredSignal],
     request: &ListStepsRequest,
 ) -> ListStepsResponse {
     let stages = progress.stages.iter().enumerate().filter(|(_, stage)| !stage.name.is_empty());
@@ -147,7 +148,7 @@ pub(crate) fn step_page(
     let spell_out = |row: &Row| match *row {
         Row::Stage(number) => {
             let state = record.stages.get(number).map(v1::Stage::state).unwrap_or_default();
-            stage_row(progress, number, kind_of(number), state)
+            stage_row(progress, number, state)
         }
         Row::Code(step) if record.state().is_final() && !step.state().is_final() => {
             RunStep { state: StepState::Cancelled.into(), ..step_row(progress, step) }
@@ -173,5 +174,5 @@ pub fn finished_steps(ended: &RunEnded, request: &ListStepsRequest) -> ListSteps
     if record.state() == RunState::Succeeded {
         outputs::restore(&mut progress.stages, &record.result);
     }
-    step_page((record, &progress, &remains.signals), |_| StepKind::Task, request)
+    step_page(record, &progress, &remains.signals, request)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use duely_proto::TaskId;
 use duely_proto::store::{ItemKeys, StoredStage, StoredTask, Waiting};
-use duely_proto::v1::{Mode, RunState};
+use duely_proto::v1::{Mode, RunState, StepKind};
 use duely_proto::wire::Phase;
 use imbl::OrdMap;
 
@@ -22,6 +22,8 @@ type Tasks = OrdMap<u32, Arc<StoredTask>>;
 pub(crate) struct Stage {
     pub name: String,
     pub mode: Mode,
+    /// What it waits for, if it runs nothing.
+    pub wait: Option<StepKind>,
     pub opened: bool,
     pub phase: Phase,
     pub tasks: u32,
@@ -50,7 +52,8 @@ pub(crate) struct Stage {
 impl Stage {
     pub fn new(plan: &Plan) -> Stage {
         let batch = plan.fanout.batch.max(1);
-        Stage { name: plan.name.into(), mode: plan.mode, batch, ..Stage::default() }
+        let wait = Some(plan.kind).filter(|kind| *kind != StepKind::Task);
+        Stage { name: plan.name.into(), mode: plan.mode, wait, batch, ..Stage::default() }
     }
 
     pub fn is_past_split(&self) -> bool {
@@ -197,6 +200,7 @@ impl Stage {
         StoredStage {
             name: self.name.clone(),
             mode: self.mode.into(),
+            wait: self.wait.unwrap_or_default().into(),
             opened: self.opened,
             phase: self.phase.into(),
             tasks: self.tasks,
@@ -224,6 +228,7 @@ impl Stage {
         let mut stage = Stage {
             name: stored.name.clone(),
             mode: stored.mode(),
+            wait: Some(stored.wait()).filter(|kind| *kind != StepKind::Unspecified),
             opened: stored.opened,
             phase: stored.phase(),
             tasks: stored.tasks,

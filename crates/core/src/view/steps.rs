@@ -42,8 +42,7 @@ pub fn list_steps(state: &State, request: &ListStepsRequest) -> Option<ListSteps
     let progress = run.progress.as_deref().unwrap_or(&unopened);
     // Only whether the run's state is final matters here, and that does not depend on the time.
     let record = run_record(id, &run, run.state(Time::UNSET), true);
-    let kind_of = |stage| run.definition.plan(stage).kind;
-    Some(step_page((&record, progress, run.signals()), kind_of, request))
+    Some(step_page(&record, progress, run.signals(), request))
 }
 
 /// A page has all the steps of each of its runs.

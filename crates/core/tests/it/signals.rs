@@ -114,6 +114,7 @@ fn an_approval_needs_enough_different_people_with_the_role_who_did_not_submit() 
     assert_eq!(approve(("first", Role::Operator)), Err(RefusalKind::Forbidden));
     assert_eq!(approve(("first", Role::Admin)), Ok(()));
     assert_eq!(approve(("first", Role::Admin)), Err(RefusalKind::Conflict));
+    assert!(rig.mark(run, "gate", v1::RunState::Succeeded).is_err());
     rig.fail_over(SECOND);
     assert_has(&rig.explain(run).sentence, &["2 approvals", "Approved so far by first"]);
     let listed = |rig: &Rig| {
