@@ -1,6 +1,10 @@
-"""Runs every test once for each sample, in a namespace of its own."""
+"""Runs every test once for each sample, in a namespace of its own.
+
+Tests with the mark `shared_worker` harm no worker, so they share one and its namespace.
+"""
 
 import contextlib
+import functools
 import itertools
 import shlex
 from pathlib import Path
@@ -13,6 +17,7 @@ from harness.gateway import Gateway
 from harness.process import Ports
 from harness.proxy import Proxy
 from harness.sample import Sample, Trace
+from harness.script import Script
 
 LOG_LINES = 40
 
@@ -55,17 +60,40 @@ def ports():
 
 @pytest.fixture(scope="session")
 def shared_server(programs, ports, tmp_path_factory):
-    server = servers.dev(programs, tmp_path_factory.mktemp("server"), Api(ports.address()))
-    try:
-        server.wait_leader()
+    with servers.dev(programs, tmp_path_factory.mktemp("server"), Api(ports.address())) as server:
         yield server
-    finally:
-        server.kill()
+
+
+@pytest.fixture(scope="session")
+def shared_workers(shared_server, ports, tmp_path_factory):
+    """Gives a command's sample and its namespace, which tests use one after another."""
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def shared(*command):
+            api = shared_server.new_namespace()
+            env = {"DUELY_NAME": "shared", "DUELY_LISTEN": ports.address(), "DUELY_SLOTS": "8"}
+            env |= {"DUELY_SERVER": api.address, "DUELY_NAMESPACE": api.namespace}
+            sample = Sample(command, tmp_path_factory.mktemp("shared"), env)
+            stack.callback(sample.kill)
+            return sample, api
+
+        yield shared
 
 
 @pytest.fixture
-def api(shared_server):
-    return shared_server.new_namespace()
+def api(request, command, shared_server, shared_workers):
+    if not request.node.get_closest_marker("shared_worker"):
+        yield shared_server.new_namespace()
+        return
+    sample, api = shared_workers(*command)
+    sample.wait_healthy()
+    yield api
+    print_log(sample)
+
+
+def print_log(process):
+    print(f"---- end of {process.log_path}", *process.log().splitlines()[-LOG_LINES:], sep="\n")
 
 
 @pytest.fixture
@@ -80,7 +108,7 @@ def own():
     yield own
     for process in processes:
         process.kill()
-        print(f"---- end of {process.log_path}", *process.log().splitlines()[-LOG_LINES:], sep="\n")
+        print_log(process)
 
 
 @pytest.fixture
@@ -132,3 +160,16 @@ def trace(tmp_path):
 @pytest.fixture
 def other_trace(tmp_path):
     return Trace(tmp_path / "other-trace")
+
+
+@pytest.fixture
+def script(api, tmp_path):
+    return Script(api, tmp_path / "script")
+
+
+@pytest.fixture
+def child(api, tmp_path):
+    """A second script, whose job is defined, for the first to call."""
+    child = Script(api, tmp_path / "child")
+    child.define()
+    return child

@@ -4,6 +4,7 @@ import pytest
 
 from harness import servers
 from harness.api import Api
+from harness.script import step, wait
 
 ADMIN_TOKEN = "the-operator-s-own-admin-token"
 
@@ -14,12 +15,8 @@ def guarded_server(programs, ports, tmp_path_factory):
     authority = servers.make_certificates(directory)
     tls = [f"--tls-{part}={directory / part}.pem" for part in ["ca", "cert", "key"]]
     admin = Api(ports.address(), token=ADMIN_TOKEN, tls_ca=authority)
-    server = servers.dev(programs, directory, admin, *tls)
-    try:
-        server.wait_leader()
+    with servers.dev(programs, directory, admin, *tls) as server:
         yield server
-    finally:
-        server.kill()
 
 
 @pytest.fixture
@@ -46,6 +43,13 @@ def test_the_stream_and_the_reads_of_a_map_use_tls_and_the_token(api, launch, se
     run = api.start("squares", {"count": 4}, mode="map_reduce")
     assert api.result(run) == {"sum": 14, "failed": 0}
     assert settings["DUELY_TOKEN"] not in worker.log()
+
+
+def test_steps_and_large_values_use_tls_and_the_token(api, launch, settings, script):
+    launch(**settings)
+    run = script.start(step("big", bytes=100_000, length=True), wait("go"))
+    api.resume(run, "go")
+    assert api.result(run) == [100_000, None]
 
 
 def test_a_worker_with_a_wrong_token_exits_and_says_why(launch, settings):

@@ -4,10 +4,11 @@ import time
 
 from harness import servers
 from harness.api import attempt_states
+from harness.script import Script, call, step, wait
 from harness.waiting import eventually
 
 
-def test_handlers_keep_their_locks_through_the_death_of_each_master(
+def test_locks_and_steps_last_through_the_death_of_each_master(
     programs, ports, tmp_path, own, launch, trace, other_trace
 ):
     cluster = servers.unique_name()
@@ -23,12 +24,26 @@ def test_handlers_keep_their_locks_through_the_death_of_each_master(
     ]
     trace.wait("started")
     other_trace.wait("started", "locked")
+    script = Script(first.api, tmp_path / "script")
+    workflow = script.start(
+        step("big", bytes=100_000, length=True),
+        *[
+            op
+            for name in ["m1", "m2"]
+            for op in [step(name, name, gate=name), wait(f"{name}-dead")]
+        ],
+        call("last", "echo", 3),
+    )
 
     # Whichever master the worker began with, the second to die holds its stream.
     for dying, heir in [(first, second), (second, first)]:
+        script.wait_ran(dying.name)
         dying.kill()
+        # The step ends while there may be no leader to record it.
+        script.open(dying.name)
         eventually(f"{heir.name} to lead", lambda heir=heir: heir.api.leader() == heir.name)
         assert heir.api.result(heir.api.start("echo", heir.name)) == heir.name
+        heir.api.resume(workflow, f"{dying.name}-dead", heir.name)
         dying.restart()
         dying.wait_leader()
 
@@ -41,3 +56,5 @@ def test_handlers_keep_their_locks_through_the_death_of_each_master(
         assert attempt_states(first.api.wait(run, "succeeded")) == ["succeeded"]
     assert trace.events() == ["started", "done"]
     assert other_trace.events() == ["started", "locked", "done"]
+    assert first.api.result(workflow) == [100_000, "m1", "m2", "m2", "m1", 3]
+    assert script.ran() == ["big", "m1", "m2"]

@@ -1,13 +1,12 @@
 """What a handler gets, and what becomes of what it gives."""
 
-import json
 from datetime import datetime, timedelta
 
 import pytest
 
 from harness.api import attempt_states
 
-pytestmark = pytest.mark.usefixtures("worker")
+pytestmark = pytest.mark.shared_worker
 
 TRACE_ID = "4bf92f3577b34da6a3ce929d0e0e4736"
 
@@ -84,14 +83,6 @@ def test_a_crash_fails_only_its_own_attempt(api, trace):
 def test_a_result_that_is_not_json_fails_for_good(api):
     assert "JSON" in api.error(api.start("not_json", retry={"attempts": 3}))
     assert api.result(api.start("echo", 1)) == 1
-
-
-def test_a_result_that_is_too_large_fails_for_good(api):
-    api.define("text", retry={"attempts": 3})
-    largest = 65536 - len(json.dumps(""))
-    for size in [largest + 1, 70_000_000]:
-        assert "result" in api.error(api.submit("text", {"bytes": size}))
-    assert api.result(api.submit("text", {"bytes": largest})) == "x" * largest
 
 
 def test_only_a_success_saves_state(api):

@@ -35,10 +35,12 @@ class Api:
     namespace: str = "default"
     token: str = ""
     tls_ca: Path | None = None
+    # Who calls, on a server without tokens.
+    user: str = "tester"
 
     def post(self, method: str, **request: Any) -> Json:
         """Calls a method with exactly this request."""
-        headers = {"content-type": "application/json"}
+        headers = {"content-type": "application/json", "x-duely-user": self.user}
         handlers: list[urllib.request.BaseHandler] = [NO_PROXY]
         if self.token:
             headers["authorization"] = f"Bearer {self.token}"
@@ -108,6 +110,36 @@ class Api:
         """Waits for a run to fail in its first attempt, and returns that attempt's error."""
         [attempt] = self.wait(run_id, "failed")["attempts"]
         return str(attempt["error"])
+
+    def steps(self, run_id: str) -> dict[str, Json]:
+        """A run's steps by name, in the order in which they were recorded."""
+        return {step["name"]: step for step in self.call("ListSteps", id=run_id)["steps"]}
+
+    def wait_step(self, run_id: str, name: str, wanted: str) -> Json:
+        def reached() -> Json | None:
+            run = self.run(run_id)
+            step = self.steps(run_id).get(name)
+            if step and state(step) == wanted:
+                return step
+            assert state(run) not in FINAL_STATES, json.dumps(run, indent=2)[:5000]
+            return None
+
+        return eventually(f"the step {name} of {run_id} to be {wanted}", reached)
+
+    def wait_suspended(self, run_id: str, name: str) -> Json:
+        """Waits until a run has given its slot back to wait for this step, and returns the step."""
+        step = self.wait_step(run_id, name, "waiting")
+        eventually(f"{run_id} to wait", lambda: state(self.run(run_id)) == "waiting")
+        return step
+
+    def signal(self, run_id: str, name: str, value: Any = None, **fields: Any) -> Json:
+        data = "" if value is None else json.dumps(value)
+        return self.call("SendSignal", signal={"run": run_id, "name": name, "data": data, **fields})
+
+    def resume(self, run_id: str, name: str, value: Any = None) -> None:
+        """Sends a signal only once the run is suspended for it, so that its handler replays."""
+        self.wait_suspended(run_id, name)
+        self.signal(run_id, name, value)
 
     def log(self, run_id: str) -> str:
         """Waits for a run to end, and returns its whole log."""

@@ -75,7 +75,8 @@ class Stream:
 
     def welcome(self) -> None:
         self.wait("heartbeat")
-        self.send(welcome={"leader": "scripted", "max_value_bytes": 65536})
+        limits = {"max_value_bytes": 64 << 10, "max_body_bytes": 8 << 20}
+        self.send(welcome={"leader": "scripted", **limits})
 
     def start(self, claim: Any, handler: str, value: Any = None, **fields: Any) -> None:
         start = {
@@ -93,6 +94,12 @@ class Stream:
             "max_lock_silence_us": MINUTE_US,
         }
         self.send(start=start | fields)
+
+    def record(self, claim: Any, name: str, revision: int, state: str, **fields: Any) -> None:
+        """Sends news of a step, which is code unless `kind` says otherwise."""
+        kind = f"STEP_KIND_{fields.pop('kind', 'code').upper()}"
+        step = {"name": name, "revision": revision, "state": f"STEP_STATE_{state.upper()}"}
+        self.send(step={"claim": claim.id, "step": {**step, "kind": kind, **fields}})
 
     def end(self, code: grpc.StatusCode = grpc.StatusCode.UNAVAILABLE, why: str = "ended") -> None:
         self._outbox.put((code, why))

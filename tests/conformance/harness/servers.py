@@ -1,8 +1,10 @@
 """Duely's own programs."""
 
+import contextlib
 import os
 import subprocess
 import uuid
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,9 +40,15 @@ def unique_name() -> str:
     return f"t{uuid.uuid4().hex[:12]}"
 
 
-def dev(programs: Path, directory: Path, api: Api, *flags: str) -> Server:
-    """Starts `duely dev`. Its own worker serves only the namespace `default`."""
-    return Server([str(programs / "duely"), "dev", *flags], directory, "dev", api)
+@contextlib.contextmanager
+def dev(programs: Path, directory: Path, api: Api, *flags: str) -> Iterator[Server]:
+    """Runs `duely dev`. Its own worker serves only the namespace `default`."""
+    server = Server([str(programs / "duely"), "dev", *flags], directory, "dev", api)
+    try:
+        server.wait_leader()
+        yield server
+    finally:
+        server.kill()
 
 
 def master(programs: Path, directory: Path, cluster: str, name: str, address: str) -> Server:
