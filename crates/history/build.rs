@@ -8,12 +8,17 @@ use prost_types::{DescriptorProto, FieldDescriptorProto, FileDescriptorProto, Fi
 use tonic_prost_build::Config;
 
 /// Each message, and the fields to keep of it.
-const VIEW: [(&str, &[&str]); 5] = [
+const VIEW: [(&str, &[&str]); 7] = [
     ("Batch", &["time_us", "events"]),
     (
         "Event",
         &[
             "items_added",
+            "items_released",
+            "step_put",
+            "body_chunk",
+            "body_held",
+            "bodies_dropped",
             "task_settled",
             "run_ended",
             "run_reopened",
@@ -24,6 +29,8 @@ const VIEW: [(&str, &[&str]); 5] = [
         ],
     ),
     ("RestoreStaged", &["history"]),
+    ("StepPut", &["step"]),
+    ("StoredStep", &["kind", "state"]),
     ("RunEnded", &["id", "run"]),
     ("Run", &["namespace", "job", "state", "queue", "due", "attempt_count"]),
 ];
@@ -65,11 +72,17 @@ fn main() -> std::io::Result<()> {
 fn lighten(message: &str, mut field: FieldDescriptorProto) -> FieldDescriptorProto {
     match (message, field.name(), field.r#type()) {
         // Events stay encoded, and text is neither checked nor copied.
-        ("Event" | "RestoreStaged", ..) | (.., Type::String) => field.set_type(Type::Bytes),
+        ("Event" | "RestoreStaged", _, Type::Message) | (.., Type::String) => {
+            field.set_type(Type::Bytes);
+        }
         (.., Type::Enum) => field.set_type(Type::Int32),
         ("Batch", "events", _) => field.type_name = Some(".view.Event".into()),
         ("RunEnded", "run", _) => {
             field.type_name = Some(".view.Run".into());
+            field.set_label(Label::Required);
+        }
+        ("StepPut", "step", _) => {
+            field.type_name = Some(".view.StoredStep".into());
             field.set_label(Label::Required);
         }
         _ => {}

@@ -8,11 +8,14 @@ use std::sync::Arc;
 
 use duely_proto::fence::{Fence, Position, Read};
 use duely_proto::store::event::Kind;
-use duely_proto::store::{BackupRecord, Batch, Event, ItemsAdded, RunEnded, StoredLog};
+use duely_proto::store::{
+    BackupRecord, Batch, BodyChunk, BodyHeld, Event, ItemsAdded, RunEnded, StoredLog,
+};
 use prost::Message;
 use rusqlite::{Connection, Row};
 
 use crate::error::{Error, Fault, Result};
+use crate::journal::schema::RELEASED;
 use crate::query::decode;
 use crate::store::Cursor;
 use crate::{PATIENCE, Shared};
@@ -27,7 +30,7 @@ pub struct Export {
     shared: Arc<Shared>,
     runs: Connection,
     fence: Fence,
-    /// The attempts, items and audit entries that came after the index's point.
+    /// The attempts, items, bodies and audit entries that came after the index's point.
     later: Vec<Batch>,
     /// The last word on each run that ended after that point, or was reopened.
     later_ends: BTreeMap<u64, Option<Batch>>,
@@ -74,9 +77,12 @@ impl Export {
     fn take(&mut self, Batch { time_us, events }: Batch) -> Result<()> {
         for kind in events.into_iter().filter_map(|event| event.kind) {
             match &kind {
-                Kind::TaskSettled(_) | Kind::ItemsAdded(_) | Kind::Audit(_) => {
-                    self.later.push(batch(time_us, [kind]));
-                }
+                Kind::TaskSettled(_)
+                | Kind::ItemsAdded(_)
+                | Kind::ItemsReleased(_)
+                | Kind::BodyChunk(_)
+                | Kind::BodyHeld(_)
+                | Kind::Audit(_) => self.later.push(batch(time_us, [kind])),
                 Kind::RunEnded(ended) => {
                     let run = ended.id;
                     self.later_ends.insert(run, Some(batch(time_us, [kind])));
@@ -156,15 +162,18 @@ fn write_index(
     superseded: &BTreeSet<u64>,
     records: &mut Records<impl FnMut(BackupRecord) -> bool>,
 ) -> Result<(), Fault> {
-    const KEPT: &str = "WHERE run NOT IN expired ORDER BY id";
-    for_each_row(db, &format!("SELECT time, body FROM tasks {KEPT}"), |row| {
+    for_each_row(db, "SELECT time, body FROM tasks WHERE run NOT IN expired ORDER BY id", |row| {
         records.add_history(batch(row.get(0)?, [Kind::TaskSettled(decode(row, 1)?)]))
     })?;
-    for_each_row(db, &format!("SELECT run, list, body FROM items {KEPT}"), |row| {
-        let (run, list, items) = (unsigned(row, 0)?, unsigned(row, 1)?, Some(decode(row, 2)?));
-        let added = ItemsAdded { run, list, items, ..ItemsAdded::default() };
-        records.add_history(batch(0, [Kind::ItemsAdded(added)]))
+    // A run may have written new items since it released its old ones.
+    write_items(db, &format!("offset = {RELEASED}"), records)?;
+    let released = format!("SELECT DISTINCT run FROM items WHERE offset = {RELEASED}");
+    for_each_row(db, &released, |row| {
+        records.add_history(batch(0, [Kind::ItemsReleased(unsigned(row, 0)?)]))
     })?;
+    write_items(db, &format!("offset <> {RELEASED}"), records)?;
+    // These come before the runs, so that a run which expires at once takes its bodies along.
+    write_bodies(db, records)?;
     for_each_row(db, "SELECT time, body, settled, settled NOTNULL FROM runs", |row| {
         let settled = row.get::<_, bool>(3)?.then(|| decode(row, 2)).transpose()?;
         let ended: Box<RunEnded> = decode(row, 1)?;
@@ -174,6 +183,41 @@ fn write_index(
     })?;
     for_each_row(db, "SELECT time, body FROM audit ORDER BY id", |row| {
         records.add_history(batch(row.get(0)?, [Kind::Audit(decode(row, 1)?)]))
+    })
+}
+
+fn write_items(
+    db: &Connection,
+    condition: &str,
+    records: &mut Records<impl FnMut(BackupRecord) -> bool>,
+) -> Result<(), Fault> {
+    let sql = format!(
+        "SELECT run, list, body FROM items WHERE {condition} AND run NOT IN expired ORDER BY id"
+    );
+    for_each_row(db, &sql, |row| {
+        let (run, list, items) = (unsigned(row, 0)?, unsigned(row, 1)?, Some(decode(row, 2)?));
+        let added = ItemsAdded { run, list, items, ..ItemsAdded::default() };
+        records.add_history(batch(0, [Kind::ItemsAdded(added)]))
+    })
+}
+
+fn write_bodies(
+    db: &Connection,
+    records: &mut Records<impl FnMut(BackupRecord) -> bool>,
+) -> Result<(), Fault> {
+    const KEPT: &str = "run NOT IN (SELECT run FROM expired_holders)";
+    let chunks = format!(
+        "SELECT (SELECT run FROM holders WHERE body = chunks.body AND {KEPT}) AS holder,
+            body, position, data FROM chunks WHERE holder NOTNULL ORDER BY id"
+    );
+    for_each_row(db, &chunks, |row| {
+        let (run, body) = (unsigned(row, 0)?, unsigned(row, 1)?);
+        let chunk = BodyChunk { run, body, position: row.get(2)?, data: row.get(3)? };
+        records.add_history(batch(0, [Kind::BodyChunk(chunk)]))
+    })?;
+    for_each_row(db, &format!("SELECT run, body FROM holders WHERE {KEPT}"), |row| {
+        let held = BodyHeld { run: unsigned(row, 0)?, body: unsigned(row, 1)? };
+        records.add_history(batch(0, [Kind::BodyHeld(held)]))
     })
 }
 

@@ -1,4 +1,4 @@
-//! The index of finished runs, attempts and logs on a master's disk.
+//! The index of finished runs, attempts, bodies and logs on a master's disk.
 //!
 //! A [`History`] follows one partition's journal and `logs` topic, each on its own thread and into
 //! its own SQLite file. It is a cache: a file that is damaged or of another version is thrown away
@@ -37,9 +37,9 @@ pub use bookmark::Bookmark;
 pub use error::{Error, Result};
 pub use export::Export;
 pub use journal::Finished;
-pub use latency::{BOUNDS_US, Buckets, QueueTotals, SEGMENTS};
+pub use latency::{BOUNDS_US, Buckets, QueueTotals, SEGMENTS, StepTotals};
 pub use logs::{LogInfo, LogPage};
-pub use query::{Outcomes, Page};
+pub use query::{Expansion, Outcomes, Page, StageTimes, StaleChunks};
 pub use watch::RunWatch;
 
 use feed::{Feed, OnMismatch};
@@ -50,7 +50,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// How much history to keep.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
-    /// How long a run stays after its end, with its attempts and items. Audit entries too.
+    /// How long a run stays after its end, with its attempts, items and bodies. Audit entries too.
     pub run_retention: Duration,
     /// How long output stays after it was written.
     pub log_retention: Duration,
@@ -249,7 +249,8 @@ impl History {
     }
 
     /// The start of a batch below which the journal holds nothing that history needs: nothing
-    /// within retention, and no item of a run that could still be retried. `None` until it is known.
+    /// within retention, and no item or body of a run that goes on or could still be retried. `None`
+    /// until it is known.
     pub fn trim_point(&self) -> Option<i64> {
         Some(self.shared().trim_point.load(Relaxed)).filter(|offset| *offset >= 0)
     }
@@ -304,6 +305,11 @@ impl History {
     /// What each queue has done since this history started, for metrics.
     pub fn totals(&self) -> Vec<QueueTotals> {
         lock(&self.shared().latency).totals()
+    }
+
+    /// The steps that have ended since this history started, for metrics.
+    pub fn step_totals(&self) -> StepTotals {
+        lock(&self.shared().latency).step_totals()
     }
 
     fn shared(&self) -> &Shared {

@@ -12,7 +12,7 @@ use tokio::sync::{RwLock, watch};
 use crate::error::{Error, Fault, Result};
 use crate::lock;
 
-/// Raised by any change to a schema or to what a column means.
+/// Raised by any change to a schema or to what a column means that would make an older file wrong.
 const VERSION: i64 = 1;
 /// How many queries run at once. The rest wait their turn.
 const READERS: u32 = 4;
@@ -56,10 +56,10 @@ impl Store {
     }
 
     /// Opens the file for its one writer, and creates it if need be.
-    pub fn open(&self, schema: &str) -> Result<Connection, Fault> {
+    pub fn open(&self, schema: &str, added: &str) -> Result<Connection, Fault> {
         self.path.parent().map(std::fs::create_dir_all).transpose()?;
         let db = Connection::open(&self.path)?;
-        db.set_prepared_statement_cache_capacity(32);
+        db.set_prepared_statement_cache_capacity(64);
         match db.pragma_query_value(None, "user_version", |row| row.get(0))? {
             0 => db.execute_batch(&format!(
                 "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;
@@ -84,6 +84,7 @@ impl Store {
             "PRAGMA synchronous = OFF; PRAGMA cache_size = -16384;
              PRAGMA wal_autocheckpoint = 4096; PRAGMA journal_size_limit = 33554432;",
         )?;
+        db.execute_batch(added)?;
         self.usable.send_replace(true);
         Ok(db)
     }

@@ -1,5 +1,7 @@
 //! Turns the journal's batches into rows and latency figures.
 
+mod bodies;
+mod changes;
 mod purge;
 mod rows;
 pub(crate) mod schema;
@@ -14,12 +16,13 @@ use duely_backend::Record;
 use duely_proto::RunId;
 use duely_proto::fence::{Fence, Position, Read};
 use duely_proto::frame::FrameError;
-use duely_proto::store::{ItemsAdded, RestoreDropped, RunEnded, StoredRun, TaskSettled};
+use duely_proto::store::{RunEnded, TaskSettled};
 use duely_proto::time::SECOND;
-use duely_proto::v1::{AttemptState, AuditEntry, RunState};
-use prost::{DecodeError, Message};
+use duely_proto::v1::{AttemptState, RunState};
+use prost::Message;
 use rusqlite::Connection;
 
+use self::changes::{Change, decode};
 use crate::error::Fault;
 use crate::follow::{Projection, Start};
 use crate::{Shared, lock, micros, now};
@@ -55,21 +58,6 @@ fn text(bytes: &[u8]) -> &str {
     std::str::from_utf8(bytes).unwrap_or_default()
 }
 
-/// An event that history needs, with its encoding where that is what gets stored.
-#[expect(clippy::large_enum_variant, reason = "the largest is also the commonest")]
-enum Change {
-    Settled(TaskSettled, Bytes),
-    Ended(view::RunEnded, Bytes),
-    Reopened(u64),
-    Items(ItemsAdded),
-    Audit(AuditEntry),
-    NamespaceDeleted(Bytes),
-    /// Batches from a backup, each with its time.
-    Restored(Vec<(i64, Vec<Change>)>),
-    /// With the offset from which restored rows came.
-    RestoreDropped(i64),
-}
-
 /// Where a batch's changes come from.
 struct Origin {
     /// Of the batch in the journal.
@@ -78,43 +66,6 @@ struct Origin {
     next_entry: i64,
     /// They happened elsewhere, so no listener hears of them.
     is_restored: bool,
-}
-
-/// Decodes a whole batch before any of it is applied. Gives its time too.
-fn decode(
-    batch: Bytes,
-    wanted: fn(&view::Kind) -> bool,
-) -> Result<(i64, Vec<Change>), DecodeError> {
-    let batch = view::Batch::decode(batch)?;
-    let changes =
-        batch.events.into_iter().filter_map(|event| event.kind).filter(wanted).map(|kind| {
-            Ok(match kind {
-                view::Kind::TaskSettled(body) => Change::Settled(Message::decode(&body[..])?, body),
-                view::Kind::RunEnded(body) => Change::Ended(Message::decode(body.clone())?, body),
-                view::Kind::RunReopened(body) => {
-                    Change::Reopened(StoredRun::decode(body)?.head.unwrap_or_default().id)
-                }
-                view::Kind::ItemsAdded(body) => Change::Items(Message::decode(body)?),
-                view::Kind::Audit(body) => Change::Audit(Message::decode(body)?),
-                view::Kind::NamespaceDeleted(name) => Change::NamespaceDeleted(name),
-                view::Kind::RestoreStaged(body) => {
-                    let batches = view::RestoreStaged::decode(body)?.history.into_iter();
-                    Change::Restored(
-                        batches.map(|it| decode(it, is_restorable)).collect::<Result<_, _>>()?,
-                    )
-                }
-                view::Kind::RestoreDropped(body) => {
-                    Change::RestoreDropped(RestoreDropped::decode(body)?.floor)
-                }
-            })
-        });
-    Ok((batch.time_us, changes.collect::<Result<_, DecodeError>>()?))
-}
-
-/// A backup only adds rows.
-fn is_restorable(kind: &view::Kind) -> bool {
-    use view::Kind::{Audit, ItemsAdded, RunEnded, TaskSettled};
-    matches!(kind, TaskSettled(_) | RunEnded(_) | ItemsAdded(_) | Audit(_))
 }
 
 /// Whether this could be the whole story of its run, and so share the run's row.
@@ -168,10 +119,13 @@ impl Runs {
         Ok(())
     }
 
+    /// A span that is short compared with the retention.
+    fn moment(&self) -> i64 {
+        (micros(self.shared.settings.run_retention) / 100).clamp(SECOND, 60 * SECOND)
+    }
+
     fn mark(&mut self, db: &Connection, time: i64, start: i64) -> Result<(), Fault> {
-        // Marks need only be close together compared with the retention.
-        let spacing = (micros(self.shared.settings.run_retention) / 100).clamp(SECOND, 60 * SECOND);
-        if time.saturating_sub(self.last_mark) >= spacing {
+        if time.saturating_sub(self.last_mark) >= self.moment() {
             rows::mark(db, time, start)?;
             self.last_mark = time;
         }
@@ -224,6 +178,11 @@ impl Runs {
                     self.touched.0.push(*run);
                 }
                 Change::Items(added) => rows::items(db, start, added)?,
+                Change::ItemsReleased(run) => rows::release_items(db, *run)?,
+                Change::Step(_) => {}
+                Change::Chunk(chunk) => bodies::add_chunk(db, start, chunk)?,
+                Change::Held(holder) => bodies::add_holder(db, start, holder)?,
+                Change::BodiesDropped(run) => bodies::drop_unless_finished(db, *run as i64)?,
                 Change::Audit(entry) => rows::audit(db, (start, index), time, entry)?,
                 Change::NamespaceDeleted(name) => {
                     // Rows that are still held back may be the namespace's too.
@@ -257,6 +216,7 @@ impl Runs {
                 Change::Ended(view::RunEnded { run, .. }, _) => {
                     latency.run_ended(text(&run.namespace), text(&run.queue), run.state, time);
                 }
+                Change::Step(step) => latency.step_put(step.kind, step.state, time),
                 Change::NamespaceDeleted(name) => latency.forget(text(name)),
                 _ => {}
             }
@@ -267,6 +227,7 @@ impl Runs {
 impl Projection for Runs {
     const THREAD: &str = "history";
     const SCHEMA: &str = schema::SCHEMA;
+    const ADDED_SCHEMA: &str = schema::ADDED;
     const BEARS_GAPS: bool = false;
 
     fn restart(&mut self, start: Start) {
@@ -324,7 +285,9 @@ impl Projection for Runs {
 
     fn purge(&mut self, db: &Connection, now: i64) -> Result<bool, Fault> {
         let cutoff = now.saturating_sub(micros(self.shared.settings.run_retention));
-        let more = purge::step(db, cutoff, self.shared.keep_items_from.load(Relaxed))?;
+        // A run that is retried just as it expires must still find its bodies.
+        let more = purge::step(db, cutoff, self.shared.keep_items_from.load(Relaxed))?
+            | bodies::purge(db, cutoff.saturating_sub(self.moment()))?;
         self.shared.trim_point.store(purge::trim_point(db, cutoff)?.unwrap_or(-1), Relaxed);
         Ok(more)
     }

@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, OptionalExtension};
 
-use super::schema::{FIRST_RESTORED_ENTRY, zone_ids};
+use super::schema::{FIRST_RESTORED_ENTRY, RELEASED, zone_ids};
 use crate::error::Fault;
 
 /// About how many rows of each table one step deletes.
@@ -19,11 +19,19 @@ pub fn step(db: &Connection, cutoff: i64, keep_items_from: i64) -> Result<bool, 
 }
 
 /// Deletes all that a namespace has, so that a new one of the same name starts empty. Its output
-/// stays in `logs.db` until it expires, but a log is only found through its run.
+/// stays in `logs.db` until it expires, and its bodies until the next purge, but both are only found
+/// through their run.
 pub fn namespace(db: &Connection, key: i64) -> Result<(), Fault> {
     const RUNS: &str = "SELECT id FROM runs WHERE id BETWEEN ? AND ? AND namespace = ?";
     let mut zones = db.prepare("DELETE FROM zones WHERE namespace = ? RETURNING zone")?;
     let zones: Vec<i64> = zones.query_map([key], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    let mut expire = db.prepare(&format!(
+        "REPLACE INTO expired_holders SELECT id, 0 FROM ({RUNS}) AS r
+         WHERE EXISTS (SELECT 1 FROM holders WHERE run = r.id)"
+    ))?;
+    for (low, high) in zones.iter().copied().map(zone_ids) {
+        expire.execute((low, high, key))?;
+    }
     for (table, column) in [("tasks", "run"), ("items", "run"), ("runs", "id")] {
         let mut delete = db.prepare(&format!("DELETE FROM {table} WHERE {column} IN ({RUNS})"))?;
         for (low, high) in zones.iter().copied().map(zone_ids) {
@@ -38,7 +46,8 @@ pub fn namespace(db: &Connection, key: i64) -> Result<(), Fault> {
 
 /// Deletes what a restore that began at `floor` has brought. The partition had no run of its own.
 pub fn restored(db: &Connection, floor: i64) -> Result<(), Fault> {
-    for table in ["runs", "zones", "tasks", "items", "expired"] {
+    let of_bodies = ["chunks", "holders", "expired_holders"];
+    for table in ["runs", "zones", "tasks", "items", "expired"].into_iter().chain(of_bodies) {
         db.execute(&format!("DELETE FROM {table}"), [])?;
     }
     db.execute(
@@ -48,15 +57,20 @@ pub fn restored(db: &Connection, floor: i64) -> Result<(), Fault> {
     Ok(())
 }
 
-/// The start of the last marked batch before the cutoff, or of an earlier one whose items are held.
+/// The start of the last marked batch before the cutoff, or of an earlier one that brought items
+/// or a body which are still kept.
 pub fn trim_point(db: &Connection, cutoff: i64) -> Result<Option<i64>, Fault> {
     let sql = "SELECT coalesce(
                    (SELECT offset FROM marks WHERE time < ? ORDER BY time DESC LIMIT 1),
                    (SELECT offset FROM marks ORDER BY time LIMIT 1)),
-               (SELECT offset FROM items ORDER BY id LIMIT 1)";
-    let (mark, items): (Option<i64>, Option<i64>) =
-        db.prepare_cached(sql)?.query_row([cutoff], |row| Ok((row.get(0)?, row.get(1)?)))?;
-    Ok(mark.map(|mark| mark.min(items.unwrap_or(mark))))
+               (SELECT min(offset) FROM items WHERE offset > ?),
+               (SELECT offset FROM chunks ORDER BY id LIMIT 1),
+               (SELECT min(offset) FROM holders)";
+    let [mark, kept @ ..]: [Option<i64>; 4] =
+        db.prepare_cached(sql)?.query_row([cutoff, RELEASED], |row| {
+            Ok([row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?])
+        })?;
+    Ok(mark.map(|mark| kept.into_iter().flatten().fold(mark, i64::min)))
 }
 
 fn runs(db: &Connection, cutoff: i64) -> Result<bool, Fault> {
@@ -77,6 +91,11 @@ fn runs(db: &Connection, cutoff: i64) -> Result<bool, Fault> {
                 SELECT id FROM runs AS r WHERE id BETWEEN ?1 AND ?2
                 AND EXISTS (SELECT 1 FROM tasks WHERE run = r.id)
                 UNION SELECT run FROM items WHERE run BETWEEN ?1 AND ?2) AND {EXPIRED}"
+        ))?
+        .execute((low, high, namespace, cutoff))?;
+        db.prepare_cached(&format!(
+            "REPLACE INTO expired_holders SELECT id, time FROM runs
+             WHERE id IN (SELECT run FROM holders WHERE run BETWEEN ?1 AND ?2) AND {EXPIRED}"
         ))?
         .execute((low, high, namespace, cutoff))?;
         work += 50

@@ -8,8 +8,8 @@ use duely_proto::v1::AuditEntry;
 use prost::Message;
 use rusqlite::{Connection, OptionalExtension};
 
-use super::schema::{ZONE_BITS, job_key, namespace_key, state_bit};
-use super::view;
+use super::schema::{RELEASED, ZONE_BITS, job_key, namespace_key, state_bit};
+use super::{bodies, view};
 use crate::error::Fault;
 
 /// Of a namespace, and of a job in it.
@@ -69,9 +69,10 @@ impl Rows {
         Ok(())
     }
 
-    /// Takes a run off the finished list, and keeps its attempts and items.
+    /// Takes a run off the finished list, and keeps its attempts, items and bodies.
     pub fn reopen(&mut self, db: &Connection, run: u64) -> Result<(), Fault> {
         db.prepare_cached("DELETE FROM expired WHERE run = ?")?.execute([run as i64])?;
+        bodies::cancel_expiry(db, run as i64)?;
         let row: Option<(i64, Option<Vec<u8>>)> = db
             .prepare_cached("DELETE FROM runs WHERE id = ? RETURNING time, settled")?
             .query_row([run as i64], |row| Ok((row.get(0)?, row.get(1)?)))
@@ -121,6 +122,13 @@ pub fn items(db: &Connection, offset: i64, added: &ItemsAdded) -> Result<(), Fau
         let row = (added.run as i64, added.list as i64, items.first, offset, items.encode_to_vec());
         db.prepare_cached("REPLACE INTO items VALUES (NULL, ?, ?, ?, ?, ?)")?.execute(row)?;
     }
+    Ok(())
+}
+
+/// The run's items so far stay in the index, but no longer hold the trim point.
+pub fn release_items(db: &Connection, run: u64) -> Result<(), Fault> {
+    db.prepare_cached("UPDATE items SET offset = ?1 WHERE run = ?2 AND offset <> ?1")?
+        .execute([RELEASED, run as i64])?;
     Ok(())
 }
 

@@ -46,6 +46,29 @@ pub const SCHEMA: &str = "
     -- The starts of some batches, where the journal may be trimmed.
     CREATE TABLE marks (time INTEGER PRIMARY KEY, offset INTEGER);";
 
+/// What an index of the first release lacks. Its journal had no body, so its rows stay good.
+///
+/// A row's `offset` is the start of the batch that last brought it. A chunk that comes again gets a
+/// new `id`, so ids rise with offsets.
+pub const ADDED: &str = "
+    CREATE TABLE IF NOT EXISTS chunks (
+        id INTEGER PRIMARY KEY, body INTEGER, position INTEGER, offset INTEGER, data BLOB);
+    CREATE UNIQUE INDEX IF NOT EXISTS chunks_in_order ON chunks (body, position);
+
+    CREATE TABLE IF NOT EXISTS holders (
+        run INTEGER, body INTEGER, offset INTEGER, PRIMARY KEY (run, body)) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS holders_of_body ON holders (body);
+    CREATE INDEX IF NOT EXISTS holders_by_offset ON holders (offset);
+
+    -- Expired runs whose holders are still to be deleted, each with the time of its end.
+    CREATE TABLE IF NOT EXISTS expired_holders (run INTEGER PRIMARY KEY, time INTEGER);
+    CREATE INDEX IF NOT EXISTS expired_holders_by_age ON expired_holders (time);
+
+    CREATE INDEX IF NOT EXISTS items_by_offset ON items (offset);";
+
+/// The `offset` of items that the journal need no longer be kept for.
+pub const RELEASED: i64 = -1;
+
 /// Stands for a namespace in a column. No tenant can find a name that has another's key.
 pub fn namespace_key(namespace: &[u8]) -> i64 {
     duely_proto::log_id(namespace) as i64

@@ -13,11 +13,11 @@ use std::sync::Arc;
 
 use duely_proto::or_default;
 use duely_proto::time::{Micros, SECOND};
-use duely_proto::v1::{Attempt, AttemptState};
+use duely_proto::v1::{Attempt, AttemptState, StepKind, StepState};
 
 pub(crate) use report::Question;
 pub use segments::SEGMENTS;
-pub use totals::{BOUNDS_US, Buckets, QueueTotals};
+pub use totals::{BOUNDS_US, Buckets, QueueTotals, StepTotals};
 
 use report::Window;
 use segments::Spans;
@@ -83,6 +83,7 @@ fn named<'a, T: Default>(map: &'a mut BTreeMap<String, T>, name: &str) -> &'a mu
 
 pub(crate) struct Latency {
     namespaces: BTreeMap<String, Namespace>,
+    steps: StepTotals,
     /// Totals leave out what was journalled before this.
     since: i64,
     aged: i64,
@@ -90,7 +91,7 @@ pub(crate) struct Latency {
 
 impl Latency {
     pub fn new(now: i64) -> Latency {
-        Latency { namespaces: BTreeMap::new(), since: now, aged: now }
+        Latency { namespaces: BTreeMap::new(), steps: StepTotals::new(), since: now, aged: now }
     }
 
     /// `time` is when the end was journalled.
@@ -116,6 +117,7 @@ impl Latency {
         let activity = namespace.activity.entry(round_down(ended, FINE)).or_default();
         match attempt.state() {
             AttemptState::Succeeded => activity.succeeded += 1,
+            AttemptState::Suspended => {}
             _ => activity.failed += 1,
         }
         let Some(spans) = spans else { return };
@@ -135,6 +137,19 @@ impl Latency {
                 *count += 1;
             }
         }
+    }
+
+    pub fn step_put(&mut self, kind: i32, state: i32, time: i64) {
+        if let (Ok(kind), Ok(state)) = (StepKind::try_from(kind), StepState::try_from(state))
+            && state.is_final()
+            && time >= self.since
+        {
+            *self.steps.entry((kind, state)).or_default() += 1;
+        }
+    }
+
+    pub fn step_totals(&self) -> StepTotals {
+        self.steps.clone()
     }
 
     pub fn forget(&mut self, namespace: &str) {

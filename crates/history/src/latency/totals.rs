@@ -1,5 +1,9 @@
 //! Counts that only rise, for metrics.
 
+use std::collections::BTreeMap;
+
+use duely_proto::v1::{StepKind, StepState};
+
 use super::segments::Spans;
 
 /// The upper bounds of [`Buckets`], in microseconds.
@@ -36,10 +40,13 @@ pub struct QueueTotals {
     /// Runs that ended, by the number of their `RunState`.
     pub runs: [u64; 9],
     /// Attempts that ended, by the number of their `AttemptState`.
-    pub attempts: [u64; 9],
+    pub attempts: [u64; 10],
     /// In the order of [`SEGMENTS`](crate::SEGMENTS).
     pub segments: [Buckets; 6],
 }
+
+/// How many steps have ended, by their kind and state.
+pub type StepTotals = BTreeMap<(StepKind, StepState), u64>;
 
 impl QueueTotals {
     pub(super) fn record(&mut self, spans: &Spans) {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
 
-use duely_proto::store::RunEnded;
+use duely_proto::store::{BodyChunk, RunEnded};
 use duely_proto::v1::{
     Attempt, ListAttemptsRequest, ListAttemptsResponse, ListAuditRequest, ListAuditResponse,
     RunBrief, RunFilter,
@@ -12,10 +13,15 @@ use duely_proto::wire::Items;
 use duely_proto::{RunId, TaskId};
 use rusqlite::Connection;
 
+use super::bodies::{self, Unread};
 use super::items::{self, Map};
+use super::stages::{self, StageTimes};
+use super::stale::Search;
 use super::{Page, attempts, audit, parse_token, runs};
 use crate::error::Fault;
-use crate::{History, Result};
+use crate::{History, Result, micros, now};
+
+const READ_A_VALUE: &str = "read a large value";
 
 impl History {
     /// How a run ended. `None` for one that is unknown, unfinished, reopened or expired.
@@ -116,7 +122,55 @@ impl History {
         items: u32,
         batch: u32,
     ) -> Outcomes {
-        Outcomes { history: self.clone(), map: Map { run, stage, list, items, batch }, next: 0 }
+        let map = Map { run, stage, list, items, batch };
+        Outcomes { history: self.clone(), map, next: 0, results: None }
+    }
+
+    /// The times of each of these stages of a run, in turn.
+    pub async fn stage_times(&self, run: RunId, stages: Vec<usize>) -> Result<Vec<StageTimes>> {
+        let times = move |db: &Connection| {
+            stages.into_iter().map(|stage| stages::times(db, run, stage)).collect()
+        };
+        self.read("read when a run's steps ran", times).await
+    }
+
+    /// Each of these texts of runs, with bodies in the place of its references. One is
+    /// [`Error::Missing`](crate::Error::Missing) unless its run holds all of them, whole.
+    ///
+    /// A body never changes, so this waits for history to reach `offset` only if one is missing.
+    pub async fn expand(
+        &self,
+        texts: Vec<(RunId, String)>,
+        offset: i64,
+    ) -> Result<Vec<Result<String>>> {
+        let texts = Arc::new(texts);
+        let query = move |db: &Connection| -> Result<Vec<Result<String>>, Fault> {
+            texts.iter().map(|(run, text)| bodies::expand(db, *run, text)).collect()
+        };
+        let first = self.read(READ_A_VALUE, query.clone()).await?;
+        if first.iter().all(Result::is_ok) {
+            return Ok(first);
+        }
+        self.reached(offset).await?;
+        self.read(READ_A_VALUE, query).await
+    }
+
+    /// Like [`expand`](Self::expand), for one text that is to be read a piece at a time.
+    pub async fn expansion(&self, run: RunId, text: &str, offset: i64) -> Result<Expansion> {
+        let checked = Arc::<str>::from(text);
+        let check = move |db: &Connection| bodies::check(db, run, &checked);
+        if self.read(READ_A_VALUE, check.clone()).await?.is_err() {
+            self.reached(offset).await?;
+            self.read(READ_A_VALUE, check).await??;
+        }
+        Ok(Expansion { history: self.clone(), unread: Some(Unread::of(run, text)) })
+    }
+
+    /// What must be written to the journal again, so that the bodies of runs that have not finished
+    /// do not hold the [trim point](Self::trim_point) back beyond the retention.
+    pub fn stale_chunks(&self) -> StaleChunks {
+        let cutoff = now().saturating_sub(micros(self.shared().settings.run_retention));
+        StaleChunks { history: self.clone(), cutoff, search: Some(Search::START) }
     }
 
     /// Like [`search_audit`](Self::search_audit), with no filter.
@@ -150,18 +204,60 @@ pub struct Outcomes {
     history: History,
     map: Map,
     next: u32,
+    results: Option<items::Results>,
 }
 
 impl Outcomes {
-    /// The next few hundred KiB of whole lines, or `None` after the last.
+    /// The next whole lines, or `None` after the last. All but the last take a few hundred KiB.
     pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
         let (map, from) = (self.map, self.next);
         if from >= map.items {
             return Ok(None);
         }
-        let (lines, next) =
-            self.history.read("read items' outcomes", move |db| map.block(db, from)).await??;
-        self.next = next;
+        let mut results = self.results.take();
+        let read = move |db: &Connection| Ok((map.block(db, from, &mut results)?, results));
+        let (block, results) = self.history.read("read items' outcomes", read).await?;
+        let (lines, next) = block?;
+        (self.next, self.results) = (next, results);
         Ok(Some(lines.into_bytes()))
+    }
+}
+
+/// A text with bodies in the place of its references.
+pub struct Expansion {
+    history: History,
+    unread: Option<Unread>,
+}
+
+impl Expansion {
+    /// The next piece, which may end within a character, or `None` after the last. After an error,
+    /// begin anew.
+    pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
+        let Some(mut unread) = self.unread.take().filter(|unread| !unread.is_empty()) else {
+            return Ok(None);
+        };
+        let read = move |db: &Connection| Ok((unread.take_piece(db)?, unread));
+        let (piece, unread) = self.history.read(READ_A_VALUE, read).await?;
+        self.unread = Some(unread);
+        piece.map(Some)
+    }
+}
+
+/// One search for chunks to write again, oldest first.
+pub struct StaleChunks {
+    history: History,
+    cutoff: i64,
+    search: Option<Search>,
+}
+
+impl StaleChunks {
+    /// The next small batch, which may be empty, or `None` after the last. A chunk without data
+    /// stands for a holder alone. Let history see one batch written before you ask for the next.
+    pub async fn next(&mut self) -> Result<Option<Vec<BodyChunk>>> {
+        let (Some(search), cutoff) = (self.search, self.cutoff) else { return Ok(None) };
+        let read = move |db: &Connection| search.next(db, cutoff);
+        let (chunks, rest) = self.history.read("look for old large values", read).await?;
+        self.search = rest;
+        Ok(Some(chunks))
     }
 }

@@ -108,7 +108,7 @@ pub(super) fn list(
     search.page(db)
 }
 
-fn in_run_row(db: &Connection, run: RunId) -> Result<Option<Attempt>, Fault> {
+pub(super) fn in_run_row(db: &Connection, run: RunId) -> Result<Option<Attempt>, Fault> {
     let mut own = db.prepare_cached("SELECT settled FROM runs WHERE id = ? AND settled NOTNULL")?;
     let settled = own.query([run.0 as i64])?.next()?.map(|row| decode::<TaskSettled>(row, 0));
     Ok(settled.transpose()?.and_then(|settled| settled.attempt))

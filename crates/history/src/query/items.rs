@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use duely_proto::bodies::has_reference;
 use duely_proto::store::TaskSettled;
 use duely_proto::v1::{AttemptState, RunState};
 use duely_proto::wire::{Items, Phase};
@@ -9,7 +10,7 @@ use duely_proto::{RunId, TaskId};
 use rusqlite::Connection;
 use serde_json::value::RawValue;
 
-use super::decode;
+use super::{bodies, decode};
 use crate::Result;
 use crate::error::{Error, Fault};
 
@@ -73,52 +74,77 @@ pub(super) struct Map {
     pub batch: u32,
 }
 
+/// The outcome of one map task. It is kept between blocks, since a large one fills many.
+pub(super) struct Results {
+    index: u32,
+    succeeded: bool,
+    /// One for each of the task's items. There are none unless an attempt succeeded.
+    of_items: Vec<Box<RawValue>>,
+}
+
 impl Map {
-    /// Lines from item `from` on, within one chunk, and the item after them.
-    pub fn block(&self, db: &Connection, from: u32) -> Result<Result<(String, u32)>, Fault> {
+    /// Lines from item `from` on, within one chunk, and the item after them. `last` holds the
+    /// outcome of the task that was read last.
+    pub fn block(
+        &self,
+        db: &Connection,
+        from: u32,
+        last: &mut Option<Results>,
+    ) -> Result<Result<(String, u32)>, Fault> {
         let chunk = match chunk(db, self.run, self.list, from)? {
             Ok(chunk) => chunk,
             Err(missing) => return Ok(Err(missing)),
         };
+        let (batch, mut next, mut lines) = (self.batch.max(1), from, String::new());
+        while let Some(item) = at(&chunk, next).filter(|_| next < self.items && lines.len() < BLOCK)
+        {
+            let results = match last.take().filter(|results| results.index == next / batch) {
+                Some(results) => results,
+                None => match self.results(db, next)? {
+                    Ok(results) => results,
+                    Err(missing) => return Ok(Err(missing)),
+                },
+            };
+            let Results { succeeded, of_items, .. } = last.insert(results);
+            let state = if *succeeded { "succeeded" } else { "failed" };
+            let result = of_items.get((next % batch) as usize).map_or("null", |raw| raw.get());
+            lines.push_str(r#"{"item":"#);
+            push_on_one_line(&mut lines, item);
+            lines.extend([r#","state":""#, state, r#"","result":"#]);
+            push_on_one_line(&mut lines, result);
+            lines.push_str("}\n");
+            next += 1;
+        }
+        Ok(Ok((lines, next)))
+    }
+
+    /// Those of the task that has this item.
+    fn results(&self, db: &Connection, item: u32) -> Result<Result<Results>, Fault> {
+        let index = item / self.batch.max(1);
+        let task = TaskId::new(self.stage, Phase::Map, index);
         let mut latest = db.prepare_cached(
             "SELECT body FROM tasks INDEXED BY tasks_in_order WHERE run = ? AND task = ?
              ORDER BY id DESC LIMIT 1",
         )?;
-        let mut items = chunk.items[(from - chunk.first) as usize..].iter().peekable();
-        let (batch, mut next, mut lines) = (self.batch.max(1), from, String::new());
-        while items.peek().is_some() && next < self.items && lines.len() < BLOCK {
-            let task = TaskId::new(self.stage, Phase::Map, next / batch);
-            let mut rows = latest.query((self.run.0 as i64, task.0 as i64))?;
-            let Some(row) = rows.next()? else {
-                let what = format!("the outcome of item {next} of run {}", self.run);
-                return Ok(Err(Error::Missing(what)));
+        let mut rows = latest.query((self.run.0 as i64, task.0 as i64))?;
+        let Some(row) = rows.next()? else {
+            let what = format!("the outcome of item {item} of run {}", self.run);
+            return Ok(Err(Error::Missing(what)));
+        };
+        let settled: TaskSettled = decode(row, 0)?;
+        let succeeded = settled.state() == RunState::Succeeded;
+        let attempt = settled.attempt.filter(|it| it.state() == AttemptState::Succeeded);
+        let result = match attempt.map(|attempt| attempt.result).unwrap_or_default() {
+            result if has_reference(&result) => bodies::expand(db, self.run, &result)?,
+            result => Ok(result),
+        };
+        Ok(result.map(|result| {
+            let of_items = match self.batch {
+                0 | 1 => serde_json::from_str(&result).into_iter().collect(),
+                _ => serde_json::from_str(&result).unwrap_or_default(),
             };
-            let settled: TaskSettled = decode(row, 0)?;
-            let succeeded = settled.state() == RunState::Succeeded;
-            let state = if succeeded { "succeeded" } else { "failed" };
-            let results = results(&settled, batch);
-            let left = (batch - next % batch).min(self.items - next);
-            for item in items.by_ref().take(left as usize) {
-                let result = results.get((next % batch) as usize).map_or("null", |raw| raw.get());
-                lines.push_str(r#"{"item":"#);
-                push_on_one_line(&mut lines, item);
-                lines.extend([r#","state":""#, state, r#"","result":"#]);
-                push_on_one_line(&mut lines, result);
-                lines.push_str("}\n");
-                next += 1;
-            }
-        }
-        Ok(Ok((lines, next)))
-    }
-}
-
-/// One for each of the task's items. There are none unless an attempt succeeded.
-fn results(settled: &TaskSettled, batch: u32) -> Vec<&RawValue> {
-    let attempt = settled.attempt.as_ref().filter(|a| a.state() == AttemptState::Succeeded);
-    let result = attempt.map_or("", |attempt| &attempt.result);
-    match batch {
-        1 => serde_json::from_str(result).into_iter().collect(),
-        _ => serde_json::from_str(result).unwrap_or_default(),
+            Results { index, succeeded, of_items }
+        }))
     }
 }
 

@@ -3,14 +3,18 @@
 mod api;
 mod attempts;
 mod audit;
+mod bodies;
 mod items;
 mod runs;
+mod stages;
+mod stale;
 
 use duely_proto::limits;
 use prost::Message;
 use rusqlite::Row;
 
-pub use api::Outcomes;
+pub use api::{Expansion, Outcomes, StaleChunks};
+pub use stages::StageTimes;
 
 use crate::error::{Error, Fault, Result};
 

@@ -16,7 +16,7 @@ async fn actions(rig: &Rig) -> Vec<String> {
 }
 
 /// The records of an export, up to the journal's present end.
-fn write(rig: &Rig, mut export: duely_history::Export) -> Vec<BackupRecord> {
+pub fn write(rig: &Rig, mut export: duely_history::Export) -> Vec<BackupRecord> {
     let mut reader = rig.backend.topics.reader(&rig.backend.names.journal(0), 0).unwrap();
     let mut fence = Fence::default();
     for record in reader.poll(std::time::Duration::ZERO).unwrap() {
@@ -32,7 +32,7 @@ fn write(rig: &Rig, mut export: duely_history::Export) -> Vec<BackupRecord> {
     records
 }
 
-fn staged(records: Vec<BackupRecord>) -> impl Iterator<Item = Kind> {
+pub fn staged(records: Vec<BackupRecord>) -> impl Iterator<Item = Kind> {
     let event = |it: BackupRecord| RestoreStaged { history: it.history, ..<_>::default() };
     records.into_iter().map(event).map(Kind::RestoreStaged)
 }

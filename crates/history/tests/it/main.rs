@@ -1,6 +1,7 @@
 //! History on the embedded back end, fed with journals that the tests write.
 
 mod backups;
+mod bodies;
 mod faults;
 mod items;
 mod latency;
@@ -9,3 +10,4 @@ mod namespaces;
 mod retention;
 mod rig;
 mod runs;
+mod steps;

@@ -153,7 +153,7 @@ pub fn succeeded(id: u64) -> Kind {
 pub fn reopened(id: u64) -> Kind {
     Kind::RunReopened(StoredRun {
         head: Some(RunHead { id, ..RunHead::default() }),
-        progress: None,
+        ..StoredRun::default()
     })
 }
 

@@ -1,0 +1,73 @@
+//! Picks from a batch the events that history needs, and decodes them.
+
+use bytes::Bytes;
+use duely_proto::store::{BodyChunk, BodyHeld, ItemsAdded, RestoreDropped, StoredRun, TaskSettled};
+use duely_proto::v1::AuditEntry;
+use prost::{DecodeError, Message};
+
+use super::view::{self, Kind};
+
+/// An event that history needs, with its encoding where that is what gets stored.
+#[expect(clippy::large_enum_variant, reason = "the largest is also the commonest")]
+pub enum Change {
+    Settled(TaskSettled, Bytes),
+    Ended(view::RunEnded, Bytes),
+    Reopened(u64),
+    Items(ItemsAdded),
+    ItemsReleased(u64),
+    /// Only counted.
+    Step(view::StoredStep),
+    Chunk(BodyChunk),
+    Held(BodyHeld),
+    BodiesDropped(u64),
+    Audit(AuditEntry),
+    NamespaceDeleted(Bytes),
+    /// Batches from a backup, each with its time.
+    Restored(Vec<(i64, Vec<Change>)>),
+    /// With the offset from which restored rows came.
+    RestoreDropped(i64),
+}
+
+/// Decodes a whole batch before any of it is applied. Gives its time too.
+pub fn decode(batch: Bytes, wanted: fn(&Kind) -> bool) -> Result<(i64, Vec<Change>), DecodeError> {
+    let batch = view::Batch::decode(batch)?;
+    let kinds = batch.events.into_iter().filter_map(|event| event.kind).filter(wanted);
+    Ok((batch.time_us, kinds.map(change).collect::<Result<_, _>>()?))
+}
+
+fn change(kind: Kind) -> Result<Change, DecodeError> {
+    Ok(match kind {
+        Kind::TaskSettled(body) => Change::Settled(Message::decode(&body[..])?, body),
+        Kind::RunEnded(body) => Change::Ended(Message::decode(body.clone())?, body),
+        Kind::RunReopened(body) => {
+            Change::Reopened(StoredRun::decode(body)?.head.unwrap_or_default().id)
+        }
+        Kind::ItemsAdded(body) => Change::Items(Message::decode(body)?),
+        Kind::ItemsReleased(run) => Change::ItemsReleased(run),
+        Kind::StepPut(body) => Change::Step(view::StepPut::decode(body)?.step),
+        Kind::BodyChunk(body) => Change::Chunk(Message::decode(body)?),
+        Kind::BodyHeld(body) => Change::Held(Message::decode(body)?),
+        Kind::BodiesDropped(run) => Change::BodiesDropped(run),
+        Kind::Audit(body) => Change::Audit(Message::decode(body)?),
+        Kind::NamespaceDeleted(name) => Change::NamespaceDeleted(name),
+        Kind::RestoreStaged(body) => {
+            let batches = view::RestoreStaged::decode(body)?.history.into_iter();
+            Change::Restored(batches.map(|it| decode(it, is_restorable)).collect::<Result<_, _>>()?)
+        }
+        Kind::RestoreDropped(body) => Change::RestoreDropped(RestoreDropped::decode(body)?.floor),
+    })
+}
+
+/// A backup deletes no row.
+fn is_restorable(kind: &Kind) -> bool {
+    matches!(
+        kind,
+        Kind::TaskSettled(_)
+            | Kind::RunEnded(_)
+            | Kind::ItemsAdded(_)
+            | Kind::ItemsReleased(_)
+            | Kind::BodyChunk(_)
+            | Kind::BodyHeld(_)
+            | Kind::Audit(_)
+    )
+}
