@@ -4,6 +4,7 @@
 
 pub mod api;
 mod balance;
+mod bodies;
 mod continuity;
 mod layout;
 pub mod link;

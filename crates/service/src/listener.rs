@@ -172,7 +172,8 @@ fn protocols(limits: &Limits) -> Builder<TokioExecutor> {
         // Another master opens a link for each of its direct workers, all on one connection.
         .max_concurrent_streams(32_768)
         .initial_stream_window_size(1 << 20)
-        .initial_connection_window_size(4 << 20);
+        // Large requests that wait for their turn each keep a stream's window of it.
+        .initial_connection_window_size(64 << 20);
     http
 }
 

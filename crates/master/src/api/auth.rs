@@ -71,6 +71,11 @@ impl Caller {
         (was_stored && directory.token(&hash(secret)).is_none()).then_some(&token.name)
     }
 
+    /// Whether it has shown a token, or the cluster asks for none and the route is not an attempt's.
+    pub(super) fn is_known(&self) -> bool {
+        !matches!(*self.0, Identity::Unauthenticated)
+    }
+
     /// The name that the audit trail records.
     pub(super) fn actor(&self) -> &str {
         match &*self.0 {

@@ -1,19 +1,22 @@
 //! Reads a request's body within bounds of size, time and memory.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
 use axum::http::{HeaderMap, StatusCode, header};
+use duely_proto::limits;
 use futures::StreamExt;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 use tonic::Status;
 
 use super::error::{Problem, Result};
-use super::shared::Api;
 
-/// The limit for all but the requests that carry job files or batches of runs.
+/// The limit for all but the requests that carry job files, batches of runs or a large value.
 pub(super) const SMALL: usize = 1024 * 1024;
+/// The limit for a request with one value. Within a JSON string, escapes can triple its size.
+pub(super) const WITH_VALUE: usize = 4 * limits::BODY;
 /// A body gets this long, and one more second for each [`BYTES_A_SECOND`] that have arrived.
 const GRACE: Duration = Duration::from_secs(5);
 const BYTES_A_SECOND: f64 = 128.0 * 1024.0;
@@ -29,7 +32,7 @@ pub(super) struct Received {
 }
 
 pub(super) async fn json(
-    api: &Api,
+    large: &Arc<Semaphore>,
     headers: &HeaderMap,
     body: Body,
     limit: usize,
@@ -44,16 +47,16 @@ pub(super) async fn json(
     }
     let length = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     check_size(length, limit)?;
-    Ok(read(api, body, |bytes| check_size(bytes.len(), limit)).await?)
+    Ok(read(large, body, |bytes| check_size(bytes.len(), limit)).await?)
 }
 
 /// One framed message. One that is too long is refused from its first bytes.
-pub(super) async fn grpc(api: &Api, body: Body, limit: usize) -> Result<Received> {
+pub(super) async fn grpc(large: &Arc<Semaphore>, body: Body, limit: usize) -> Result<Received> {
     let check = |bytes: &[u8]| {
         let Some([_, length @ ..]) = bytes.first_chunk::<GRPC_PREFIX>() else { return Ok(()) };
         check_size((u32::from_be_bytes(*length) as usize).max(bytes.len() - GRPC_PREFIX), limit)
     };
-    read(api, body, check).await
+    read(large, body, check).await
 }
 
 fn check_size(size: usize, limit: usize) -> Result<()> {
@@ -63,7 +66,11 @@ fn check_size(size: usize, limit: usize) -> Result<()> {
     Err(Status::out_of_range(format!("the request is over the limit of {limit} bytes")))
 }
 
-async fn read(api: &Api, body: Body, check: impl Fn(&[u8]) -> Result<()>) -> Result<Received> {
+async fn read(
+    large: &Arc<Semaphore>,
+    body: Body,
+    check: impl Fn(&[u8]) -> Result<()>,
+) -> Result<Received> {
     let mut chunks = body.into_data_stream();
     let (mut bytes, mut held, mut start) = (Vec::new(), None, Instant::now());
     loop {
@@ -78,7 +85,7 @@ async fn read(api: &Api, body: Body, check: impl Fn(&[u8]) -> Result<()>) -> Res
         check(&bytes)?;
         if bytes.len() > SMALL + GRPC_PREFIX && held.is_none() {
             let asked = Instant::now();
-            let Ok(Ok(permit)) = timeout_at(asked + STALL, api.large.clone().acquire_owned()).await
+            let Ok(Ok(permit)) = timeout_at(asked + STALL, large.clone().acquire_owned()).await
             else {
                 return Err(Status::unavailable("this master is busy with other large requests"));
             };

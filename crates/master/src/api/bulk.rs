@@ -15,7 +15,7 @@ use tonic::{Code, Status};
 
 use super::call::{Call, off_thread};
 use super::error::{Result, unexpected};
-use super::history::{bad_page, failed, run_id};
+use super::history::{UNFINISHED, bad_page, failed, run_id};
 use super::revise::FinishedRunsLock;
 use super::table::methods;
 
@@ -104,7 +104,7 @@ impl Bulk {
 
 async fn cancel(call: Call, request: BulkRequest) -> Result<BulkResponse> {
     // Runs that are cancelled and still stopping would match again and again.
-    let mut bulk = Bulk::new(request, &[RunState::Scheduled, RunState::Queued, RunState::Running])?;
+    let mut bulk = Bulk::new(request, &UNFINISHED)?;
     let (namespace, filter, only) = (bulk.namespace.clone(), bulk.filter.clone(), bulk.ids.clone());
     // A dry run counts all that match, though it lists only a page.
     let (below, most) =

@@ -7,7 +7,7 @@ use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use duely_core::{Command, Leader, Now, Refusal, RefusalKind, Reply, State};
 use duely_proto::v1::Done;
-use tokio::time::timeout;
+use tokio::sync::Semaphore;
 use tonic::Status;
 
 use super::auth::{Caller, USER_HEADER};
@@ -20,8 +20,6 @@ pub(super) const FORWARDED_HEADER: &str = "x-duely-forwarded";
 pub(super) const TRACE_HEADER: &str = "traceparent";
 /// How long a call waits for a leader. It outlasts a failover.
 const PATIENCE: Duration = Duration::from_secs(8);
-/// How long it waits for etcd's list of the live masters.
-const FOR_ETCD: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(super) struct Call {
@@ -55,19 +53,17 @@ impl Call {
         Ok(Call { partition: partition.clone(), ..self.clone() })
     }
 
+    /// The permits that this call needs one of if its body is large.
+    pub fn large_requests(&self) -> &Arc<Semaphore> {
+        if self.caller.is_known() { &self.api.large } else { &self.api.large_callbacks }
+    }
+
     pub async fn command(&self, command: Command) -> Result<Reply> {
         self.ask_core(command).await.map_err(|refusal| self.refused(refusal))
     }
 
     /// Like [`Call::command`], for a caller that hands the refusal back to the core.
     pub async fn ask_core(&self, command: Command) -> Result<Reply, Refusal> {
-        // Without the list, the leader refuses a field that it has not stored before.
-        if command.newer_field().is_some()
-            && let Ok(Ok(masters)) = timeout(FOR_ETCD, self.api.master.masters()).await
-        {
-            let listed = self.partition.command(String::new(), Command::MastersListed(masters));
-            listed.await?;
-        }
         Ok(self.partition.command(self.caller.actor().into(), command).await?.0)
     }
 
@@ -130,7 +126,7 @@ fn forwarded_for(headers: &HeaderMap) -> Option<u32> {
     headers.get(FORWARDED_HEADER)?.to_str().ok()?.parse().ok()
 }
 
-pub(super) async fn off_thread<T: Send + 'static>(
+pub(crate) async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {
     let outcome = tokio::task::spawn_blocking(work).await;

@@ -5,6 +5,7 @@ use axum::response::Response;
 use duely_proto::rpc::Rpc;
 use futures::future::BoxFuture;
 use prost::Message;
+use serde::Serialize;
 use tonic::Status;
 
 use super::auth::Need;
@@ -14,7 +15,7 @@ use super::method::Method;
 use super::{entry_limit, json};
 
 /// A larger message is converted where it cannot hold up the workers' links.
-const INLINE_BYTES: usize = 64 * 1024;
+pub(super) const INLINE_BYTES: usize = 64 * 1024;
 
 /// A method, whatever its messages are.
 pub(super) trait Endpoint: Sync {
@@ -44,19 +45,26 @@ impl<R: Rpc> Endpoint for Method<R> {
                 R::Request::decode(bytes)
                     .map_err(|cause| Status::invalid_argument(cause.to_string()))
             });
-            Ok(self.call(call, request.await?).await?.encode_to_vec().into())
+            match self.call(call, request.await?).await? {
+                answer if answer.encoded_len() <= INLINE_BYTES => Ok(answer.encode_to_vec().into()),
+                answer => off_thread(move || answer.encode_to_vec().into()).await,
+            }
         })
     }
 
     fn json<'a>(&'a self, call: &'a Call, body: Bytes) -> BoxFuture<'a, Result<Response>> {
         Box::pin(async move {
             let request = decode(body, entry_limit::json, json::parse).await?;
-            match self.call(call, request).await? {
-                answer if answer.encoded_len() <= INLINE_BYTES => json::answer(&answer),
-                answer => off_thread(move || json::answer(&answer)).await?,
-            }
+            json_answer(self.call(call, request).await?).await
         })
     }
+}
+
+pub(super) async fn json_answer(answer: impl Message + Serialize + 'static) -> Result<Response> {
+    if answer.encoded_len() <= INLINE_BYTES {
+        return json::answer(&answer);
+    }
+    off_thread(move || json::answer(&answer)).await?
 }
 
 async fn decode<Q: Message + 'static>(

@@ -16,6 +16,7 @@ pub(super) fn refused(refusal: Refusal) -> Status {
         RefusalKind::NotFound => Code::NotFound,
         RefusalKind::Conflict => Code::Aborted,
         RefusalKind::Precondition => Code::FailedPrecondition,
+        RefusalKind::Forbidden => Code::PermissionDenied,
         RefusalKind::Exhausted => Code::ResourceExhausted,
         RefusalKind::NotLeader => Code::Unavailable,
         RefusalKind::Unknown => Code::Unknown,
@@ -89,9 +90,8 @@ fn meaning(code: Code) -> (&'static str, StatusCode) {
         Code::ResourceExhausted => ("resource_exhausted", StatusCode::TOO_MANY_REQUESTS),
         Code::Unavailable => ("unavailable", StatusCode::SERVICE_UNAVAILABLE),
         Code::Unknown | Code::Cancelled => ("unknown", StatusCode::BAD_GATEWAY),
-        Code::Ok | Code::Internal | Code::DataLoss => {
-            ("internal", StatusCode::INTERNAL_SERVER_ERROR)
-        }
+        Code::DataLoss => ("data_loss", StatusCode::INTERNAL_SERVER_ERROR),
+        Code::Ok | Code::Internal => ("internal", StatusCode::INTERNAL_SERVER_ERROR),
     }
 }
 

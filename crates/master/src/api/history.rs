@@ -6,6 +6,7 @@ use duely_core::{Leader, Now, Refusal};
 use duely_history::{Error, History};
 use duely_proto::store::RunEnded;
 use duely_proto::time::Micros;
+use duely_proto::v1::RunState;
 use duely_proto::{RunId, limits};
 use tokio::time::{Instant, timeout};
 use tonic::Status;
@@ -16,9 +17,12 @@ use super::error::{Result, refused};
 /// How long an answer that rests on history waits for it.
 const CATCH_UP: Duration = Duration::from_secs(5);
 /// How long an answer that history only adds to waits for it.
-const SHORT_WAIT: Duration = Duration::from_secs(2);
+pub(super) const SHORT_WAIT: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const DEFAULT_PAGE: usize = 100;
+/// The states of a run or a task that has not ended.
+pub(super) const UNFINISHED: [RunState; 4] =
+    [RunState::Scheduled, RunState::Queued, RunState::Running, RunState::Waiting];
 
 /// A run, from whichever of the two has it.
 pub(super) enum Found<T> {
@@ -110,6 +114,10 @@ pub(super) fn run_id(text: &str) -> Result<RunId> {
 
 pub(super) fn page_size(limit: u32) -> usize {
     if limit == 0 { DEFAULT_PAGE } else { limits::PAGE.min(limit as usize) }
+}
+
+pub(super) fn check_numeric_page(page: &str) -> Result<()> {
+    if page.is_empty() || page.parse::<u64>().is_ok() { Ok(()) } else { Err(bad_page()) }
 }
 
 pub(super) fn bad_page() -> Status {

@@ -17,7 +17,7 @@ use tonic::Status;
 
 use super::call::Call;
 use super::error::Result;
-use super::history::{Found, failed, run_id};
+use super::history::{Found, UNFINISHED, failed, run_id};
 use super::runs::{self, LOOK_EVERY};
 use super::table::methods;
 
@@ -42,6 +42,9 @@ struct Cursor {
     from: u64,
     /// The next sequence of each log from there on, by its id.
     next: BTreeMap<u64, u32>,
+    /// By task: the number of a suspended attempt, up to which its logs were given whole. A task may
+    /// be suspended too often for each attempt to have a place in `next`.
+    given: BTreeMap<u64, u32>,
 }
 
 impl Cursor {
@@ -51,22 +54,50 @@ impl Cursor {
         }
         let mut parts = text.split('.');
         let from = parts.next()?.parse().ok()?;
-        let log = |part: &str| {
-            let (log, next) = part.split_once('-')?;
-            Some((u64::from_str_radix(log, 16).ok()?, u32::from_str_radix(next, 16).ok()?))
-        };
-        Some(Cursor { from, next: parts.map(log).collect::<Option<_>>()? })
+        let mut cursor = Cursor { from, ..Cursor::default() };
+        for part in parts {
+            let (map, part) = match part.strip_prefix('t') {
+                Some(part) => (&mut cursor.given, part),
+                None => (&mut cursor.next, part),
+            };
+            let (key, value) = part.split_once('-')?;
+            map.insert(u64::from_str_radix(key, 16).ok()?, u32::from_str_radix(value, 16).ok()?);
+        }
+        Some(cursor)
     }
 
     fn text(&self) -> String {
-        self.next.iter().fold(self.from.to_string(), |mut text, (log, next)| {
-            let _ = write!(text, ".{log:x}-{next:x}");
-            text
-        })
+        let mut text = self.from.to_string();
+        for (mark, map) in [("", &self.next), ("t", &self.given)] {
+            map.iter().for_each(|(key, value)| _ = write!(text, ".{mark}{key:x}-{value:x}"));
+        }
+        text
     }
 
-    fn next(&self, attempt: &Attempt) -> u32 {
-        self.next.get(&attempt.log_id).copied().unwrap_or(0)
+    fn next(&self, task: u64, attempt: &Attempt) -> u32 {
+        match self.given.get(&task) {
+            Some(number) if attempt.number <= *number => DONE,
+            _ => self.next.get(&attempt.log_id).copied().unwrap_or(0),
+        }
+    }
+
+    /// Sums up each task's first attempts, as far as they were given whole and then suspended.
+    fn shorten(&mut self, attempts: &BTreeMap<(u64, u32), Attempt>) {
+        let mut unread_task = None;
+        for (&(task, number), attempt) in attempts {
+            if self.next(task, attempt) != DONE {
+                unread_task = Some(task);
+            } else if unread_task != Some(task) && attempt.state() == AttemptState::Suspended {
+                let given = self.given.entry(task).or_default();
+                *given = number.max(*given);
+            }
+        }
+        for ((task, number), attempt) in attempts {
+            if self.given.get(task).is_some_and(|given| number <= given) {
+                self.next.remove(&attempt.log_id);
+            }
+        }
+        self.given = self.given.split_off(&self.from);
     }
 }
 
@@ -122,7 +153,7 @@ async fn window(
         page: tasks.start().to_string(),
     };
     let running = list(&[RunState::Running], WINDOW as u32 + 1);
-    let unfinished = list(&[RunState::Scheduled, RunState::Queued, RunState::Running], 1);
+    let unfinished = list(&UNFINISHED, 1);
     let found = call.find(&request.namespace, id, move |leader, now| {
         Some((leader.tasks(&running, now)?.tasks, leader.tasks(&unfinished, now)?.tasks))
     });
@@ -157,8 +188,8 @@ async fn read(
     let (history, now) = (call.partition.history(), duely_service::now_us());
     let (mut answer, mut room, mut caught_up) = (GetLogsResponse::default(), PAGE_BYTES, None);
     let mut withheld = Vec::new();
-    for attempt in window.attempts.values() {
-        let from = cursor.next(attempt);
+    for ((task, _), attempt) in &window.attempts {
+        let from = cursor.next(*task, attempt);
         if from == DONE {
             continue;
         }
@@ -191,7 +222,7 @@ async fn read(
         }
     }
 
-    let open = window.attempts.iter().find(|(_, attempt)| cursor.next(attempt) != DONE);
+    let open = window.attempts.iter().find(|((task, _), it)| cursor.next(*task, it) != DONE);
     let open = open.map(|((task, _), _)| *task);
     answer.finished = window.over && open.is_none() && window.beyond.is_none();
     if let Some(beyond) = window.beyond {
@@ -202,6 +233,7 @@ async fn read(
         answer.more |= from > cursor.from;
         cursor.from = from.max(cursor.from);
     }
+    cursor.shorten(&window.attempts);
     if !answer.more && !answer.finished {
         answer.notice = notice(&withheld, window, history.logs_trouble());
     }
@@ -272,11 +304,28 @@ mod tests {
 
     #[test]
     fn a_cursor_survives_its_text() {
-        let cursor = Cursor { from: 7, next: [(u64::MAX, DONE), (1, 12)].into() };
+        let (next, given) = ([(u64::MAX, DONE), (1, 12)].into(), [(9, 3)].into());
+        let cursor = Cursor { from: 7, next, given };
         assert_eq!(Cursor::parse(&cursor.text()), Some(cursor));
         for bad in ["x", "1.", "1.2", "1.2-", "-1"] {
             assert_eq!(Cursor::parse(bad), None, "{bad}");
         }
+    }
+
+    #[test]
+    fn a_cursor_sums_up_suspended_attempts_as_far_as_all_were_given() {
+        let attempt = |number: u32| {
+            let state = if number == 2 { AttemptState::Failed } else { AttemptState::Suspended };
+            let (log_id, state) = (number.into(), state.into());
+            ((0, number), Attempt { number, log_id, state, ..Attempt::default() })
+        };
+        let attempts: BTreeMap<_, _> = (1..=5).map(attempt).collect();
+        let next = [(1, DONE), (2, DONE), (3, DONE), (4, 7), (5, DONE)].into();
+        let mut cursor = Cursor { next, ..Cursor::default() };
+        cursor.shorten(&attempts);
+        assert_eq!(cursor.text(), "0.4-7.5-ffffffff.t0-3");
+        let next = attempts.values().map(|attempt| cursor.next(0, attempt));
+        assert_eq!(Vec::from_iter(next), [DONE, DONE, DONE, 7, DONE]);
     }
 
     #[test]

@@ -45,9 +45,12 @@ mod problems;
 mod revise;
 mod runs;
 mod status;
+mod steps;
 mod table;
 mod tenants;
+mod values;
 
 pub use self::args::{AdminToken, ApiArgs, new_secret};
 pub use self::auth::Caller;
+pub(crate) use self::call::off_thread;
 pub use self::server::serve;

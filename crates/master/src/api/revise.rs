@@ -9,16 +9,17 @@ use tonic::Status;
 use super::call::{Call, TRACE_HEADER};
 use super::error::{Result, unexpected};
 use super::history::run_id;
-use super::runs;
 use super::table::methods;
+use super::{body, runs};
 
 methods! {
     Submit: Operator, leader, submit, body_limit(limits::REQUEST), repeatable_if(SubmitRequest::is_keyed);
     Cancel: Operator, leader, cancel;
     RetryRun: Operator, leader, retry;
+    RetryFrom: Operator, leader, retry_from;
     Mark: Operator, leader, mark;
     HeartbeatAttempt: AttemptToken, attempt, beat;
-    CompleteAttempt: AttemptToken, attempt, complete;
+    CompleteAttempt: AttemptToken, attempt, complete, body_limit(body::WITH_VALUE);
 }
 
 async fn submit(call: Call, mut request: SubmitRequest) -> Result<SubmitResponse> {
@@ -58,6 +59,12 @@ async fn cancel(call: Call, request: CancelRequest) -> Result<CancelResponse> {
 async fn retry(call: Call, request: RunRequest) -> Result<Run> {
     let (id, namespace) = (run_id(&request.id)?, request.namespace.clone());
     amend(&call, Amendment::Retry(request)).await?;
+    changed(call, namespace, id).await
+}
+
+async fn retry_from(call: Call, request: RetryFromRequest) -> Result<Run> {
+    let (id, namespace) = (run_id(&request.id)?, request.namespace.clone());
+    amend(&call, Amendment::RetryFrom(request)).await?;
     changed(call, namespace, id).await
 }
 
@@ -101,7 +108,7 @@ impl FinishedRunsLock<'_> {
 
 /// The run after a change to it. A failure here must not pass for one that changed nothing.
 async fn changed(call: Call, namespace: String, id: RunId) -> Result<Run> {
-    let run = runs::get(call, GetRunRequest { namespace, id: id.to_string(), wait: None }).await;
+    let run = runs::get_abridged(call, namespace, id).await;
     run.map_err(|cause| {
         Status::unknown(format!("run {id} was changed, but cannot be read: {}", cause.message()))
     })

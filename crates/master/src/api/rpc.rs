@@ -13,7 +13,8 @@ use super::error::{Problem, Result, shortened};
 use super::grpc::{self, Encoded, is_grpc, refuse};
 use super::shared::Api;
 use super::{
-    backfill, backups, body, bulk, check, fleet, jobs, json, logs, revise, runs, status, tenants,
+    backfill, backups, body, bulk, check, fleet, jobs, json, logs, revise, runs, status, steps,
+    tenants,
 };
 
 fn all() -> impl Iterator<Item = &'static dyn Endpoint> {
@@ -28,6 +29,7 @@ fn all() -> impl Iterator<Item = &'static dyn Endpoint> {
         revise::METHODS,
         runs::METHODS,
         status::METHODS,
+        steps::METHODS,
         tenants::METHODS,
     ];
     subjects.into_iter().flatten().copied()
@@ -45,8 +47,9 @@ pub(super) async fn over_json(
 ) -> Result<Response, Problem> {
     let (parts, body) = request.into_parts();
     let method = find(parts.uri.path().trim_start_matches(json::PREFIX))?;
-    let body = body::json(&api, &parts.headers, body, method.body_limit()).await?;
-    Ok(method.json(&Call::new(api, &parts), body.bytes.clone()).await?)
+    let call = &Call::new(api, &parts);
+    let body = body::json(call.large_requests(), &parts.headers, body, method.body_limit()).await?;
+    Ok(method.json(call, body.bytes.clone()).await?)
 }
 
 pub(super) async fn over_grpc(State(api): State<Arc<Api>>, request: Request) -> Response {
@@ -60,8 +63,8 @@ async fn unary(api: Arc<Api>, request: Request) -> Result<Response> {
     if !is_grpc(&parts.headers) {
         return Err(Status::invalid_argument("Content-Type: it must be application/grpc"));
     }
-    let body = body::grpc(&api, body, method.body_limit()).await?;
     let call = &Call::new(api, &parts);
+    let body = body::grpc(call.large_requests(), body, method.body_limit()).await?;
     let service = tower::service_fn(|request: tonic::Request<Bytes>| async move {
         method.grpc(call, request.into_inner()).await.map(tonic::Response::new).map_err(shortened)
     });

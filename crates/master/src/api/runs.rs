@@ -11,8 +11,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::call::{Call, off_thread};
 use super::error::Result;
-use super::history::{Found, bad_page, failed, page_size, run_id};
+use super::history::{Found, bad_page, check_numeric_page, failed, page_size, run_id};
 use super::table::methods;
+use super::values;
 
 methods! {
     GetRun: Viewer, leader, get;
@@ -39,11 +40,26 @@ pub(super) async fn find(call: &Call, namespace: &str, id: RunId) -> Result<Foun
     call.find(namespace, id, move |leader, now| leader.run(&own, id, now)).await
 }
 
-pub(super) async fn get(call: Call, request: GetRunRequest) -> Result<Run> {
+async fn get(call: Call, request: GetRunRequest) -> Result<Run> {
+    let mut run = with_attempts(&call, request).await?;
+    values::expand(&call, values::of_run(&mut run).into()).await?;
+    Ok(run)
+}
+
+/// The run as `GetRun` gives it, but without a large input or result.
+pub(super) async fn get_abridged(call: Call, namespace: String, id: RunId) -> Result<Run> {
+    let request = GetRunRequest { namespace, id: id.to_string(), wait: None };
+    let mut run = with_attempts(&call, request).await?;
+    values::abridge(&call, values::of_run(&mut run).into()).await;
+    Ok(run)
+}
+
+/// The run's own input and result may still hold references.
+async fn with_attempts(call: &Call, request: GetRunRequest) -> Result<Run> {
     let (id, until) = (run_id(&request.id)?, call.until(request.wait));
     let mut news = call.partition.history().watch(id);
     let (mut run, history) = loop {
-        match find(&call, &request.namespace, id).await? {
+        match find(call, &request.namespace, id).await? {
             Found::Finished { ended, .. } => {
                 break (ended.run.unwrap_or_default(), call.partition.history());
             }
@@ -65,6 +81,7 @@ pub(super) async fn get(call: Call, request: GetRunRequest) -> Result<Run> {
     attempts.retain(|ended| !run.attempts.iter().any(|running| same(running, ended)));
     attempts.append(&mut run.attempts);
     run.attempts = attempts.split_off(attempts.len().saturating_sub(ATTEMPTS));
+    values::abridge(call, run.attempts.iter_mut().map(values::of_attempt).collect()).await;
     duely_core::count_cancelled(&mut run);
     Ok(run)
 }
@@ -94,13 +111,14 @@ impl PageCursor {
 }
 
 async fn list(call: Call, request: ListRunsRequest) -> Result<ListRunsResponse> {
-    let mut page = read_page(call, request).await?;
+    let mut page = read_page(&call, request).await?;
+    values::abridge(&call, page.runs.iter_mut().flat_map(values::of_run).collect()).await;
     page.runs.iter_mut().for_each(duely_core::count_cancelled);
     Ok(page)
 }
 
 /// One state of the leader decides which part of the list a run is in, so none is in both.
-async fn read_page(call: Call, request: ListRunsRequest) -> Result<ListRunsResponse> {
+async fn read_page(call: &Call, request: ListRunsRequest) -> Result<ListRunsResponse> {
     let ListRunsRequest { namespace, filter, limit, page } = request;
     let (filter, limit) = (filter.unwrap_or_default(), page_size(limit));
     let (below, finished_below) = match PageCursor::parse(&page).ok_or_else(bad_page)? {
@@ -115,7 +133,7 @@ async fn read_page(call: Call, request: ListRunsRequest) -> Result<ListRunsRespo
 
     let (mut runs, mut bytes, mut last) = (Vec::new(), 0, below);
     for ids in ids[..ids.len().min(limit)].chunks(RUNS_A_READ) {
-        for (id, run) in ids.iter().zip(read_each(&call, &namespace, ids).await?) {
+        for (id, run) in ids.iter().zip(read_each(call, &namespace, ids).await?) {
             if bytes >= PAGE_BYTES {
                 return Ok(ListRunsResponse {
                     runs,
@@ -161,14 +179,9 @@ async fn read_each(call: &Call, namespace: &str, ids: &[RunId]) -> Result<Vec<Op
 
 /// A page of a run's tasks, with `attempt` only for the running ones, and the offset that history
 /// must reach to have the others'.
-pub(super) async fn bare_tasks(
-    call: &Call,
-    request: ListTasksRequest,
-) -> Result<(ListTasksResponse, i64)> {
+async fn bare_tasks(call: &Call, request: ListTasksRequest) -> Result<(ListTasksResponse, i64)> {
     let (id, asked) = (run_id(&request.id)?, request.clone());
-    if !request.page.is_empty() && request.page.parse::<u64>().is_err() {
-        return Err(bad_page());
-    }
+    check_numeric_page(&request.page)?;
     match call.find(&request.namespace, id, move |leader, now| leader.tasks(&asked, now)).await? {
         Found::Unfinished(page, offset) => Ok((page, offset)),
         Found::Finished { ended, identity } => {
@@ -189,6 +202,12 @@ async fn tasks(call: Call, request: ListTasksRequest) -> Result<ListTasksRespons
     }
     if page.tasks.iter().any(is_map) {
         add_items(&call, &request, id, &mut page).await?;
+    }
+    let attempts = page.tasks.iter_mut().filter_map(|task| task.attempt.as_mut());
+    let results = attempts.map(values::of_attempt).collect();
+    match request.limit {
+        1 => values::expand(&call, results).await?,
+        _ => values::abridge(&call, results).await,
     }
     Ok(page)
 }
@@ -233,5 +252,7 @@ async fn add_items(
 
 async fn attempts(call: Call, request: ListAttemptsRequest) -> Result<ListAttemptsResponse> {
     let ((), offset) = call.inspect(|_, _| ()).await?;
-    call.history_at(offset).await?.list_attempts(&request).await.map_err(failed)
+    let mut page = call.history_at(offset).await?.list_attempts(&request).await.map_err(failed)?;
+    values::abridge(&call, page.attempts.iter_mut().map(values::of_attempt).collect()).await;
+    Ok(page)
 }

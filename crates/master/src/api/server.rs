@@ -41,10 +41,10 @@ pub async fn serve(
 }
 
 fn router(api: &Arc<Api>, public_metrics: bool) -> anyhow::Result<Router> {
-    let link = LinkServer::new(LinkService::new(api.master.clone()))
-        .max_decoding_message_size(limits::REQUEST);
-    let gateway =
-        GatewayServer::new(GatewayService::new(api)?).max_decoding_message_size(limits::REQUEST);
+    let link = LinkService::new(api.master.clone());
+    let gateway = GatewayService::new(api, link.uploads())?;
+    let link = LinkServer::new(link).max_decoding_message_size(limits::REQUEST);
+    let gateway = GatewayServer::new(gateway).max_decoding_message_size(limits::REQUEST);
     let mut guarded = rest::routes()
         .route(&format!("{}{{method}}", json::PREFIX), post(rpc::over_json))
         .route(&format!("{}{{method}}", grpc::PREFIX), post(rpc::over_grpc))

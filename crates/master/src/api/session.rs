@@ -29,7 +29,7 @@ pub(super) async fn sign_in(
     request: Request,
 ) -> Result<Response, Problem> {
     let (parts, body) = request.into_parts();
-    let body = body::json(&api, &parts.headers, body, BODY_BYTES).await?;
+    let body = body::json(&api.large, &parts.headers, body, BODY_BYTES).await?;
     let SignIn { token } = json::parse(&body.bytes)?;
     if !api.access.tokens {
         return Ok(json::answer(&WhoAmIResponse::default())?);

@@ -103,6 +103,8 @@ async fn of_leader(call: Call, request: NamespaceRequest) -> Result<Status> {
         epoch,
         jobs: counts.jobs,
         pending_runs: counts.pending_runs,
+        waiting_runs: counts.waiting_runs,
+        runs_awaiting_approval: counts.runs_awaiting_approval,
         workers: sum(|queue| queue.workers.into()) as u32,
         slots: slots as u32,
         running: sum(|queue| queue.running),

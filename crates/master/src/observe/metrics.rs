@@ -7,9 +7,10 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use duely_backend::ProblemKind;
+use duely_core::Counts;
 use duely_history::{BOUNDS_US, QueueTotals, SEGMENTS};
 use duely_proto::time::Micros;
-use duely_proto::v1::{AttemptState, Queue, RunState, Worker, WorkerState};
+use duely_proto::v1::{AttemptState, Queue, RunState, StepKind, StepState, Worker, WorkerState};
 use futures::future::join_all;
 
 use super::exposition::Scrape;
@@ -44,6 +45,7 @@ pub async fn metrics(master: &Master) -> String {
         history(&mut scrape, partition);
         if let Some(view) = view {
             view.collect(&mut scrape, partition.history().totals());
+            steps(&mut scrape, partition);
         }
     }
     scrape.into_text()
@@ -80,6 +82,11 @@ fn journal(scrape: &mut Scrape, partition: &Partition) {
             &stats.dropped_log_pieces,
         ),
         ("duely_rejects", "Messages of the submit topic that were refused.", &stats.rejects),
+        (
+            "duely_renewed_bytes",
+            "Bytes of large values that were written to the journal again.",
+            &stats.renewed_bytes,
+        ),
         ("duely_snapshots", "Snapshots written and verified.", &stats.snapshots),
     ] {
         scrape.counter(name, help, &labels, read(count));
@@ -122,6 +129,20 @@ fn history(scrape: &mut Scrape, partition: &Partition) {
     scrape.counter("duely_history_rebuilds", help, &labels, stats.rebuilds as f64);
 }
 
+fn steps(scrape: &mut Scrape, partition: &Partition) {
+    use StepKind::{Approval, Child, Code, First, Signal, Sleep};
+    use StepState::{Cancelled, Failed, Rejected, Succeeded, TimedOut};
+    let (number, totals) = (partition.number().to_string(), partition.history().step_totals());
+    for kind in [Code, Sleep, Signal, Approval, Child, First] {
+        for state in [Succeeded, Failed, TimedOut, Rejected, Cancelled] {
+            let labels =
+                [("partition", &number[..]), ("kind", kind.word()), ("state", state.word())];
+            let count = totals.get(&(kind, state)).copied().unwrap_or(0);
+            scrape.counter("duely_steps", "Steps that ended.", &labels, count as f64);
+        }
+    }
+}
+
 /// What only a partition's leader knows.
 struct View {
     queues: Vec<Queue>,
@@ -130,8 +151,7 @@ struct View {
 
 struct Tenant {
     name: String,
-    jobs: u64,
-    pending_runs: u64,
+    counts: Counts,
     workers: Vec<Worker>,
 }
 
@@ -142,7 +162,7 @@ impl View {
         let tenants = partition.inspect(move |leader, now| {
             let tenant = |name: String| {
                 let (counts, workers) = (leader.state().counts(&name), leader.workers(&name, now));
-                Tenant { name, jobs: counts.jobs, pending_runs: counts.pending_runs, workers }
+                Tenant { name, counts, workers }
             };
             names.into_iter().map(tenant).collect()
         });
@@ -173,8 +193,18 @@ fn tenant(scrape: &mut Scrape, tenant: &Tenant) {
     let offsets = tenant.workers.iter().map(|worker| worker.clock_offset.micros().unsigned_abs());
     let skew = offsets.max().unwrap_or(0) as f64 / 1e6;
     for (name, help, value) in [
-        ("duely_jobs", "Stored jobs.", tenant.jobs as f64),
-        ("duely_pending_runs", "Unfinished runs, due or not.", tenant.pending_runs as f64),
+        ("duely_jobs", "Stored jobs.", tenant.counts.jobs as f64),
+        ("duely_pending_runs", "Unfinished runs, due or not.", tenant.counts.pending_runs as f64),
+        (
+            "duely_waiting_runs",
+            "Runs that sleep, or wait for a signal, an approval or a child run.",
+            tenant.counts.waiting_runs as f64,
+        ),
+        (
+            "duely_runs_awaiting_approval",
+            "Runs with a step that waits for approval.",
+            tenant.counts.runs_awaiting_approval as f64,
+        ),
         ("duely_clock_skew_seconds", "The largest offset of a worker's clock.", skew),
     ] {
         scrape.gauge(name, help, &labels, value);

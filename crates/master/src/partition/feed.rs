@@ -11,7 +11,7 @@ use duely_core::{InputTopic, State};
 
 use super::catalog::Interrupted;
 use super::inbox::{Feed, Message};
-use super::{POLL, RETRY, Shared};
+use super::{POLL, RETRY, Shared, masters};
 use crate::recovery::{Action, Recovery};
 use crate::supervisor::Supervisor;
 use crate::trouble::Trouble;
@@ -79,6 +79,10 @@ struct Feeder {
 
 impl Feeder {
     fn run(mut self) {
+        // A signal that needs a newer format would be rejected if it came before the first list.
+        if self.input == InputTopic::Submit {
+            self.tasks.block_on(masters::list(&self.shared));
+        }
         while !self.tasks.has_ended() {
             match self.pass() {
                 Ok(()) => {}

@@ -1,5 +1,6 @@
-//! What runs only while this master leads: the readers of `results` and `submit`, the roster's
-//! poll, and the publishing of rejects. Dropping the [`LeaderTasks`] stops them all.
+//! What runs only while this master leads: the readers of `results` and `submit`, the polls of
+//! workers and masters, the publishing of rejects, and the renewal of bodies. Dropping the
+//! [`LeaderTasks`] stops them all.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,7 +15,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 use tokio_util::sync::DropGuard;
 
 use super::probe::EndFinder;
-use super::{RETRY, Shared, feed};
+use super::{RETRY, Shared, feed, masters, renewal};
 
 const ROSTER_EVERY: Duration = Duration::from_millis(250);
 
@@ -44,6 +45,8 @@ impl LeaderTasks {
         let rejects = Arc::<Rejects>::default();
         tasks.task("the roster", poll_roster(shared.clone()));
         tasks.task("the rejects", publish_rejects(shared.clone(), rejects.clone()));
+        tasks.task("the list of masters", masters::keep_listing(shared.clone()));
+        tasks.task("the renewal of bodies", renewal::run(shared.clone()));
         Self { results_end, rejects, _tasks }
     }
 

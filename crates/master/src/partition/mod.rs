@@ -8,6 +8,8 @@
 //! | `topics` | notices a topic that is deleted or made anew | every master |
 //! | `feed` | reads `results` and `submit` | the leader |
 //! | `leader_tasks` | reads the roster, and publishes rejects | the leader |
+//! | `masters` | lists the live masters, until the format is the newest | the leader |
+//! | `renewal` | writes old bodies again, so that the journal can be trimmed | the leader |
 //! | `dispatch` | creates queues' topics and publishes their events | the leader |
 //! | `snapshots`, `trim` | writes snapshots, and drops what they make needless | the leader |
 
@@ -19,8 +21,10 @@ mod feed;
 mod inbox;
 mod journal;
 mod leader_tasks;
+mod masters;
 mod notices;
 mod probe;
+mod renewal;
 mod scheduler;
 mod snapshots;
 mod stats;
@@ -32,7 +36,7 @@ mod void_tickets;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use duely_backend::{Backend, Error, LeaseId, Offsets};
@@ -89,6 +93,8 @@ struct Shared {
     requests: Arc<Semaphore>,
     leadership: watch::Sender<Leadership>,
     directory: watch::Sender<Directory>,
+    /// The journal's format, by this master's state.
+    format: AtomicU32,
     /// Where the journal ended when its reader last began.
     catch_up_to: AtomicI64,
     /// What keeps the state from having all of the journal.
@@ -151,6 +157,7 @@ impl Partition {
             requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
             leadership: watch::Sender::default(),
             directory: watch::Sender::new(node.state().directory().clone()),
+            format: AtomicU32::new(node.state().format()),
             catch_up_to: AtomicI64::new(i64::MAX),
             hole: watch::Sender::default(),
             last_step_down: watch::Sender::default(),
@@ -186,7 +193,15 @@ impl Partition {
     /// Returns once it is committed, with the journal offset that history must reach to show it.
     /// Dropping the future does not withdraw the command.
     pub async fn command(&self, actor: String, command: Command) -> Result<(Reply, i64), Refusal> {
-        self.request(|from| Call::Command { actor, command: Box::new(command), from }).await
+        if masters::may_raise_format(&self.0) && command.newer_field().is_some() {
+            self.list_masters().await;
+        }
+        self.0.command(actor, command).await
+    }
+
+    /// Gives the leader a fresh list of the live masters, if the journal's format may yet be raised.
+    pub(crate) async fn list_masters(&self) {
+        masters::list(&self.0).await;
     }
 
     /// Runs `look` on the scheduling thread, so it must be quick. Returns once what it saw is
@@ -198,7 +213,7 @@ impl Partition {
         let (sender, seen) = oneshot::channel();
         let look = Box::new(|leader: &Leader, now| drop(sender.send(look(leader, now))));
         // A read has no effect to be unsure of.
-        let committed = self.request(|from| Call::Inspect { look, from }).await;
+        let committed = self.0.request(|from| Call::Inspect { look, from }).await;
         let (_, offset) = committed.map_err(|refusal| match refusal.kind {
             RefusalKind::Unknown => Refusal::not_leader(),
             _ => refusal,
@@ -224,6 +239,11 @@ impl Partition {
     /// This master's index of finished runs and logs.
     pub fn history(&self) -> &History {
         &self.0.history
+    }
+
+    /// The next offset to read on the journal. All that this master has answered lies before it.
+    pub(crate) fn position(&self) -> i64 {
+        self.0.position()
     }
 
     /// The counters for metrics.
@@ -302,16 +322,6 @@ impl Partition {
         self.0.inbox.control.send(Input::Stop).await;
         self.0.stopped.cancelled().await;
     }
-
-    async fn request(&self, call: impl FnOnce(Requester) -> Call) -> Result<(Reply, i64), Refusal> {
-        let permit = self.0.requests.clone().acquire_owned().await;
-        let _permit = permit.map_err(|_| Refusal::not_leader())?;
-        let (reply, answer) = oneshot::channel();
-        self.0.inbox.calls.send(call(Requester { reply, _permit })).await;
-        answer.await.unwrap_or_else(|_| {
-            Err(Refusal::new(RefusalKind::Unknown, "the master stopped before it could answer"))
-        })
-    }
 }
 
 /// The offsets of the journal's damaged records that `--recover` names.
@@ -336,6 +346,20 @@ impl Shared {
 
     fn has_caught_up(&self) -> bool {
         self.position() >= self.catch_up_to.load(Relaxed) && self.hole.borrow().is_none()
+    }
+
+    async fn command(&self, actor: String, command: Command) -> Result<(Reply, i64), Refusal> {
+        self.request(|from| Call::Command { actor, command: Box::new(command), from }).await
+    }
+
+    async fn request(&self, call: impl FnOnce(Requester) -> Call) -> Result<(Reply, i64), Refusal> {
+        let permit = self.requests.clone().acquire_owned().await;
+        let _permit = permit.map_err(|_| Refusal::not_leader())?;
+        let (reply, answer) = oneshot::channel();
+        self.inbox.calls.send(call(Requester { reply, _permit })).await;
+        answer.await.unwrap_or_else(|_| {
+            Err(Refusal::new(RefusalKind::Unknown, "the master stopped before it could answer"))
+        })
     }
 
     /// Runs `look` on the scheduling thread. Gives `None` once that has ended.

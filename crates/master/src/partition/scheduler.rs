@@ -284,6 +284,7 @@ impl Scheduler {
         if *shared.hole.borrow() != node.hole() {
             shared.hole.send_replace(node.hole());
         }
+        shared.format.store(node.state().format(), Relaxed);
         shared.stats.journal_offset.store(position.offset, Relaxed);
     }
 }

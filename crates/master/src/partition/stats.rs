@@ -49,6 +49,8 @@ pub struct Stats {
     pub lease_renewals: AtomicU64,
     /// Pieces of direct workers' logs for which there was no room.
     pub dropped_log_pieces: AtomicU64,
+    /// The bytes of bodies that it has written again, so that the journal could be trimmed.
+    pub renewed_bytes: AtomicU64,
 }
 
 impl Stats {

@@ -3,6 +3,7 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use duely_proto::direct::{self, ReadStepsRequest, ReadValueRequest, StepRecords, WrittenValue};
 use duely_proto::formats::Fields;
 use duely_proto::limits;
 use duely_proto::wire::link_client::LinkClient;
@@ -22,7 +23,8 @@ use crate::api::Caller;
 use crate::api::error::Result;
 use crate::api::forward::{self, root_cause};
 use crate::api::peers::Peers;
-use crate::link::Replies;
+use crate::link::values::{self, Upload};
+use crate::link::{Replies, maps, open, steps};
 use crate::{Leadership, Partition};
 
 /// Messages that wait for the leader. A stream that overflows is ended.
@@ -75,7 +77,7 @@ impl Route {
         let outgoing = stream::iter([first]).chain(ReceiverStream::new(outgoing));
         let api = &self.shared.api;
         let answers = match self.other_leader(seen)? {
-            None => self.shared.links.link(self.caller.clone(), outgoing.map(Ok).boxed()).await?,
+            None => open::link(&api.master, self.caller.clone(), outgoing.map(Ok).boxed()).await?,
             Some(leader) => {
                 // Whoever leads a journal of that format knows it, whether or not etcd answers.
                 if self.partition.state().await.format() < duely_core::DIRECT_WORKERS {
@@ -91,7 +93,7 @@ impl Route {
     pub async fn read_items(&self, request: ReadItemsRequest) -> Result<Replies<Items>> {
         let seen = self.partition.leadership().borrow().clone();
         let Some(leader) = self.other_leader(&seen)? else {
-            return self.shared.links.items(&self.caller, request).await;
+            return maps::items(&self.shared.api.master, &self.caller, request).await;
         };
         let mut client = self.client(&self.shared.api.peers, leader)?;
         replies(leader, client.read_items(self.request(request)?).await)
@@ -100,10 +102,38 @@ impl Route {
     pub async fn read_outcomes(&self, attempt: AttemptRef) -> Result<Replies<Lines>> {
         let seen = self.partition.leadership().borrow().clone();
         let Some(leader) = self.other_leader(&seen)? else {
-            return self.shared.links.outcomes(&self.caller, attempt).await;
+            return maps::outcomes(&self.shared.api.master, &self.caller, attempt).await;
         };
         let mut client = self.client(&self.shared.api.peers, leader)?;
         replies(leader, client.read_outcomes(self.request(attempt)?).await)
+    }
+
+    pub async fn read_steps(&self, request: ReadStepsRequest) -> Result<Replies<StepRecords>> {
+        let seen = self.partition.leadership().borrow().clone();
+        let Some(leader) = self.other_leader(&seen)? else {
+            return steps::read(&self.shared.api.master, &self.caller, request).await;
+        };
+        let mut client = self.client(&self.shared.api.peers, leader)?;
+        replies(leader, client.read_steps(self.request(request)?).await)
+    }
+
+    pub async fn read_value(&self, request: ReadValueRequest) -> Result<Replies<direct::Lines>> {
+        let seen = self.partition.leadership().borrow().clone();
+        let Some(leader) = self.other_leader(&seen)? else {
+            return values::read(&self.shared.api.master, &self.caller, request).await;
+        };
+        let mut client = self.client(&self.shared.api.peers, leader)?;
+        replies(leader, client.read_value(self.request(request)?).await)
+    }
+
+    pub async fn write_value(&self, upload: Upload) -> Result<WrittenValue> {
+        let seen = self.partition.leadership().borrow().clone();
+        let Some(leader) = self.other_leader(&seen)? else {
+            return values::write(&self.shared.api.master, &self.caller, upload).await;
+        };
+        let mut client = self.client(&self.shared.api.peers, leader)?;
+        let written = client.write_value(self.request(upload.into_pieces().boxed())?).await;
+        written.map(tonic::Response::into_inner).map_err(|status| explain(&leader.name, status))
     }
 
     /// `None` if this master leads.
@@ -127,17 +157,21 @@ impl Route {
     }
 }
 
-/// Another master's answer, with a failure of the connection put as one that is worth another try.
 fn replies<T: Send + 'static>(
     leader: &MasterInfo,
     response: Result<tonic::Response<Streaming<T>>>,
 ) -> Result<Replies<T>> {
     let name = leader.name.clone();
-    let explain = move |status: Status| match std::error::Error::source(&status) {
+    let replies = response.map_err(|status| explain(&name, status))?.into_inner();
+    Ok(replies.map_err(move |status| explain(&name, status)).boxed())
+}
+
+/// The leader's refusal, with a failure of the connection put as one that is worth another try.
+fn explain(leader: &str, status: Status) -> Status {
+    match std::error::Error::source(&status) {
         Some(cause) => {
-            Status::unavailable(format!("lost the leader, {name}: {}", root_cause(cause)))
+            Status::unavailable(format!("lost the leader, {leader}: {}", root_cause(cause)))
         }
         None => Status::new(status.code(), status.message()),
-    };
-    Ok(response.map_err(&explain)?.into_inner().map_err(explain).boxed())
+    }
 }

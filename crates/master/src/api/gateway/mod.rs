@@ -9,14 +9,13 @@ mod shared;
 mod stream;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use duely_proto::direct::gateway_server::Gateway;
 use duely_proto::direct::{
-    FromWorker, ItemRange, Items, Lines, ReadItemsRequest, ReadOutcomesRequest, ToWorker,
-    worker_message,
+    FromWorker, ItemRange, Items, Lines, ReadItemsRequest, ReadOutcomesRequest, ReadStepsRequest,
+    ReadValueRequest, StepRecords, ToWorker, ValuePiece, WrittenValue, worker_message,
 };
-use duely_proto::{AttemptToken, RunId, wire};
+use duely_proto::{RunId, wire};
 use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
@@ -25,23 +24,21 @@ use self::shared::Shared;
 use super::Caller;
 use super::error::Result;
 use super::shared::Api;
-use crate::link::{Replies, caller};
-
-const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+use crate::link::values::Uploads;
+use crate::link::{Replies, attempt_of, caller, first_message, partition_numbered};
 
 /// The gRPC service. Each request must carry its [`Caller`] in its extensions.
 pub(super) struct GatewayService(Arc<Shared>);
 
 impl GatewayService {
-    pub fn new(api: &Arc<Api>) -> anyhow::Result<GatewayService> {
-        Shared::new(api).map(Arc::new).map(GatewayService)
+    pub fn new(api: &Arc<Api>, uploads: Arc<Uploads>) -> anyhow::Result<GatewayService> {
+        Shared::new(api, uploads).map(Arc::new).map(GatewayService)
     }
 
     /// The attempt that a token names, and the way to its leader.
     fn attempt(&self, caller: Caller, token: &str) -> Result<(wire::AttemptRef, Route)> {
-        let attempt = AttemptToken::decode(token)
-            .ok_or_else(|| Status::invalid_argument("token: it is not from a start"))?;
-        let partition = self.0.links.partition(RunId(attempt.run).partition())?;
+        let attempt = attempt_of(token)?;
+        let partition = partition_numbered(&self.0.api.master, RunId(attempt.run).partition())?;
         Ok((attempt, Route { shared: self.0.clone(), partition, caller }))
     }
 }
@@ -51,15 +48,15 @@ impl Gateway for GatewayService {
     type OpenStream = Replies<ToWorker>;
     type ReadItemsStream = Replies<Items>;
     type ReadOutcomesStream = Replies<Lines>;
+    type ReadStepsStream = Replies<StepRecords>;
+    type ReadValueStream = Replies<Lines>;
 
     async fn open(
         &self,
         request: Request<Streaming<FromWorker>>,
     ) -> Result<Response<Self::OpenStream>> {
-        let (caller, mut incoming) = (caller(&request)?, request.into_inner());
-        let first = tokio::time::timeout(HELLO_TIMEOUT, incoming.message()).await;
-        let first = first.map_err(|_| Status::deadline_exceeded("no hello came"))??;
-        let mut messages = first.unwrap_or_default().messages.into_iter();
+        let (caller, mut incoming) = (caller(&request)?, request.into_inner().boxed());
+        let mut messages = first_message(&mut incoming).await?.messages.into_iter();
         let Some(worker_message::Kind::Hello(hello)) = messages.next().and_then(|it| it.kind)
         else {
             return Err(Status::invalid_argument("a stream must begin with a hello"));
@@ -68,7 +65,7 @@ impl Gateway for GatewayService {
         let worker = hello.worker.clone().unwrap_or_default();
         caller.require_namespace(&worker.namespace)?;
         let namespace = self.0.api.namespace(&worker.namespace).await?;
-        let partition = self.0.links.partition(namespace.partition)?;
+        let partition = partition_numbered(&self.0.api.master, namespace.partition)?;
         let rest = futures::stream::iter([Ok(FromWorker { messages: messages.collect() })]);
         let route = Route { shared: self.0.clone(), partition, caller };
         Ok(Response::new(stream::serve(route, worker, hello, rest.chain(incoming).boxed())))
@@ -93,5 +90,32 @@ impl Gateway for GatewayService {
         let (attempt, route) = self.attempt(caller(&request)?, &request.get_ref().token)?;
         let blocks = route.read_outcomes(attempt).await?;
         Ok(Response::new(blocks.map_ok(|wire::Lines { data }| Lines { data }).boxed()))
+    }
+
+    async fn read_steps(
+        &self,
+        request: Request<ReadStepsRequest>,
+    ) -> Result<Response<Self::ReadStepsStream>> {
+        let (_, route) = self.attempt(caller(&request)?, &request.get_ref().token)?;
+        route.read_steps(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn read_value(
+        &self,
+        request: Request<ReadValueRequest>,
+    ) -> Result<Response<Self::ReadValueStream>> {
+        let (_, route) = self.attempt(caller(&request)?, &request.get_ref().token)?;
+        route.read_value(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn write_value(
+        &self,
+        request: Request<Streaming<ValuePiece>>,
+    ) -> Result<Response<WrittenValue>> {
+        let caller = caller(&request)?;
+        // A value that breaks off must not reach the leader as a shorter one.
+        let upload = self.0.uploads.receive(request.into_inner().boxed()).await?;
+        let (_, route) = self.attempt(caller, &upload.token)?;
+        route.write_value(upload).await.map(Response::new)
     }
 }

@@ -1,28 +1,29 @@
 //! The routes for people with `curl`. Each is a method of the API with a handier request.
 
+mod request;
+mod steps;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{FromRequestParts, Path, Query, Request};
-use axum::http::request::Parts;
+use axum::extract::Request;
 use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use axum::routing::{get, post};
-use duely_proto::time::{self, Duration, Timestamp};
-use duely_proto::v1::{self, Level, RunState, submission::When};
+use duely_proto::v1::{self, Level, submission::When};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tonic::Status;
 
+use self::request::{
+    Answer, Name, Params, Raw, answer, field, instant, moment, read, span, states, text,
+};
 use super::call::Call;
-use super::error::{Problem, Result};
+use super::error::Result;
 use super::shared::Api;
 use super::{auth, body, jobs, json, revise, runs, status, tenants};
-
-type Answer = Result<Response, Problem>;
 
 pub(super) fn routes() -> Router<Arc<Api>> {
     Router::new()
@@ -30,114 +31,18 @@ pub(super) fn routes() -> Router<Arc<Api>> {
         .route("/v1/jobs", get(list_jobs))
         .route("/v1/jobs/{name}", get(get_job))
         .route("/v1/jobs/{name}/runs", post(submit))
+        .route("/v1/jobs/{name}/signals", post(steps::signal_key))
         .route("/v1/runs", get(list_runs))
         .route("/v1/runs/{id}", get(get_run))
+        .route("/v1/runs/{id}/steps", get(steps::list_steps))
+        .route("/v1/runs/{id}/signals", post(steps::signal_run))
+        .route("/v1/runs/{id}/approve", post(steps::approve))
+        .route("/v1/runs/{id}/reject", post(steps::reject))
+        .route("/v1/runs/{id}/retry", post(steps::retry))
+        .route("/v1/approvals", get(steps::list_approvals))
         .route("/v1/audit", get(list_audit))
         .route("/v1/attempts/heartbeat", post(heartbeat))
         .route("/v1/attempts/complete", post(complete))
-}
-
-impl FromRequestParts<Arc<Api>> for Call {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Call, Problem> {
-        Ok(Call::new(api.clone(), parts))
-    }
-}
-
-/// The path's one parameter.
-struct Name(String);
-
-impl FromRequestParts<Arc<Api>> for Name {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Name, Problem> {
-        let path = Path::from_request_parts(parts, api).await;
-        Ok(Name(path.map_err(|cause| Status::invalid_argument(cause.body_text()))?.0))
-    }
-}
-
-/// The query string. A route takes what it knows, and refuses what is left.
-struct Params(Vec<(String, String)>);
-
-impl FromRequestParts<Arc<Api>> for Params {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, _: &Arc<Api>) -> Result<Params, Problem> {
-        let query = Query::try_from_uri(&parts.uri);
-        Ok(Params(query.map_err(|cause| Status::invalid_argument(cause.body_text()))?.0))
-    }
-}
-
-impl Params {
-    /// The values of a parameter that is given more than once are joined with commas.
-    fn text(&mut self, name: &str) -> String {
-        let values = self.0.extract_if(.., |(key, _)| key == name).map(|(_, value)| value);
-        values.collect::<Vec<_>>().join(",")
-    }
-
-    fn parsed<T>(&mut self, name: &str, parse: Parser<T>) -> Result<Option<T>> {
-        field(name, Some(self.text(name)).filter(|text| !text.is_empty()), parse)
-    }
-
-    fn number(&mut self, name: &str) -> Result<u32> {
-        let parse = |text: &str| text.parse().map_err(|_| "expected a whole number".into());
-        Ok(self.parsed(name, parse)?.unwrap_or(0))
-    }
-
-    fn finish(self) -> Result<()> {
-        let Some((name, _)) = self.0.first() else { return Ok(()) };
-        Err(Status::invalid_argument(format!("{name}: this route has no such query parameter")))
-    }
-}
-
-type Parser<T> = fn(&str) -> Result<T, String>;
-
-fn field<T>(name: &str, text: Option<String>, parse: Parser<T>) -> Result<Option<T>> {
-    let parsed = text.as_deref().map(parse).transpose();
-    parsed.map_err(|cause| Status::invalid_argument(format!("{name}: {cause}")))
-}
-
-fn span(text: &str) -> Result<Duration, String> {
-    Ok(time::duration(duely_service::parse_duration(text)?.as_micros() as i64))
-}
-
-fn instant(text: &str) -> Result<Timestamp, String> {
-    // An unescaped "+" in a query arrives as a space.
-    let parsed = text.parse().or_else(|_| text.replace(' ', "+").parse());
-    let at: jiff::Timestamp =
-        parsed.map_err(|_| "expected a time with its offset, such as 2030-01-31T09:00:00Z")?;
-    Ok(time::timestamp(at.as_microsecond()))
-}
-
-/// A time, or how long ago.
-fn moment(text: &str) -> Result<Timestamp, String> {
-    match duely_service::parse_duration(text) {
-        Ok(ago) => Ok(time::timestamp(duely_service::now_us() - ago.as_micros() as i64)),
-        Err(_) => instant(text).map_err(|cause| cause + ", or how long ago, such as 2h"),
-    }
-}
-
-fn states(text: &str) -> Result<Vec<i32>, String> {
-    let state = |word: &str| {
-        let word = word.trim().to_uppercase();
-        RunState::from_str_name(&format!("RUN_STATE_{}", word.trim_start_matches("RUN_STATE_")))
-    };
-    let expected = "expected scheduled, queued, running, succeeded, failed, cancelled, skipped or \
-                    missed";
-    text.split(',').map(|word| state(word).map(i32::from).ok_or(expected.into())).collect()
-}
-
-async fn read<T: DeserializeOwned>(call: &Call, request: Request) -> Result<T, Problem> {
-    let (parts, body) = request.into_parts();
-    Ok(json::parse(&body::json(&call.api, &parts.headers, body, body::SMALL).await?.bytes)?)
-}
-
-/// Any JSON, as the text that it was sent as.
-type Raw = Option<Box<RawValue>>;
-
-fn text(raw: Raw) -> Option<String> {
-    raw.map(|raw| raw.get().into())
 }
 
 async fn health(call: Call, mut params: Params) -> Answer {
@@ -172,7 +77,7 @@ async fn list_jobs(call: Call, mut params: Params) -> Answer {
         recent: params.number("recent")?,
     };
     params.finish()?;
-    Ok(json::answer(&jobs::ListJobs.call(&call, request).await?)?)
+    answer(jobs::ListJobs.call(&call, request).await?).await
 }
 
 async fn get_job(call: Call, Name(name): Name, mut params: Params) -> Answer {
@@ -196,14 +101,14 @@ async fn list_runs(call: Call, mut params: Params) -> Answer {
         page: params.text("page"),
     };
     params.finish()?;
-    Ok(json::answer(&runs::ListRuns.call(&call, request).await?)?)
+    answer(runs::ListRuns.call(&call, request).await?).await
 }
 
 async fn get_run(call: Call, Name(id): Name, mut params: Params) -> Answer {
     let (namespace, wait) = (params.text("namespace"), params.parsed("wait", span)?);
     params.finish()?;
     let request = v1::GetRunRequest { namespace, id, wait };
-    Ok(json::answer(&runs::GetRun.call(&call, request).await?)?)
+    answer(runs::GetRun.call(&call, request).await?).await
 }
 
 async fn list_audit(call: Call, mut params: Params) -> Answer {
@@ -218,7 +123,7 @@ async fn list_audit(call: Call, mut params: Params) -> Answer {
         page: params.text("page"),
     };
     params.finish()?;
-    Ok(json::answer(&tenants::ListAudit.call(&call, request).await?)?)
+    answer(tenants::ListAudit.call(&call, request).await?).await
 }
 
 #[derive(Deserialize)]
@@ -258,11 +163,11 @@ impl NewRun {
     }
 }
 
-async fn submit(call: Call, Name(job): Name, mut params: Params, request: Request) -> Answer {
+async fn submit(call: Call, Name(job): Name, params: Params, request: Request) -> Answer {
     call.caller.require(revise::Submit.need)?;
-    let namespace = params.text("namespace");
-    params.finish()?;
-    let runs = vec![read::<NewRun>(&call, request).await?.submission(job)?];
+    let namespace = params.only_namespace()?;
+    let (run, _held) = read::<NewRun>(&call, request, body::WITH_VALUE).await?;
+    let runs = vec![run.submission(job)?];
     let request = v1::SubmitRequest { namespace: namespace.clone(), runs };
     let run = revise::Submit.call(&call, request).await?.runs.pop().unwrap_or_default();
     let code = if run.duplicate { StatusCode::OK } else { StatusCode::CREATED };
@@ -273,13 +178,9 @@ async fn submit(call: Call, Name(job): Name, mut params: Params, request: Reques
     Ok((code, [(header::LOCATION, location)], json::answer(&run)?).into_response())
 }
 
-/// An attempt's token, from the body or else from `Authorization`.
-async fn attempt_body<T: DeserializeOwned>(
-    call: &Call,
-    request: Request,
-) -> Result<(T, String), Problem> {
-    let bearer = auth::bearer(request.headers()).ok().flatten().unwrap_or_default().to_owned();
-    Ok((read(call, request).await?, bearer))
+/// An attempt's token is in the body, or else here.
+fn bearer(request: &Request) -> String {
+    auth::bearer(request.headers()).ok().flatten().unwrap_or_default().to_owned()
 }
 
 #[derive(Deserialize)]
@@ -291,10 +192,11 @@ struct Heartbeat {
 }
 
 async fn heartbeat(call: Call, request: Request) -> Answer {
-    let (Heartbeat { token, progress, checkpoint }, bearer) = attempt_body(&call, request).await?;
+    let bearer = bearer(&request);
+    let (Heartbeat { token, progress, checkpoint }, _) = read(&call, request, body::SMALL).await?;
     let token = token.unwrap_or(bearer);
     let request = v1::HeartbeatAttemptRequest { token, progress, checkpoint };
-    Ok(json::answer(&revise::HeartbeatAttempt.call(&call, request).await?)?)
+    answer(revise::HeartbeatAttempt.call(&call, request).await?).await
 }
 
 #[derive(Deserialize)]
@@ -308,7 +210,8 @@ struct Completion {
 }
 
 async fn complete(call: Call, request: Request) -> Answer {
-    let (body, bearer): (Completion, _) = attempt_body(&call, request).await?;
+    let bearer = bearer(&request);
+    let (body, _held) = read::<Completion>(&call, request, body::WITH_VALUE).await?;
     let request = v1::CompleteAttemptRequest {
         token: body.token.unwrap_or(bearer),
         error: body.error.unwrap_or_default(),
@@ -316,11 +219,13 @@ async fn complete(call: Call, request: Request) -> Answer {
         result: text(body.result).unwrap_or_default(),
         state: text(body.state),
     };
-    Ok(json::answer(&revise::CompleteAttempt.call(&call, request).await?)?)
+    answer(revise::CompleteAttempt.call(&call, request).await?).await
 }
 
 #[cfg(test)]
 mod tests {
+    use duely_proto::time;
+
     use super::*;
 
     fn submission(body: &str) -> Result<v1::Submission> {
