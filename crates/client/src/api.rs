@@ -19,6 +19,11 @@ fn is_repeatable<R: Rpc>(request: &R::Request) -> bool {
     R::IDEMPOTENCY == Idempotency::NoSideEffects
         || R::is_dry_run(request)
         || (request as &dyn Any).downcast_ref().is_some_and(v1::SubmitRequest::is_keyed)
+        || (request as &dyn Any).downcast_ref().is_some_and(has_id)
+}
+
+fn has_id(request: &v1::SendSignalRequest) -> bool {
+    request.signal.as_ref().is_some_and(|signal| !signal.id.is_empty())
 }
 
 macro_rules! methods {
@@ -54,12 +59,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_reads_dry_runs_and_keyed_submissions_are_repeated() {
+    fn only_reads_dry_runs_keyed_submissions_and_signals_with_ids_are_repeated() {
         let submit = |keys: [&str; 2]| {
             let runs = keys.map(|key| v1::Submission { key: key.into(), ..<_>::default() }).into();
             is_repeatable::<rpc::Submit>(&v1::SubmitRequest { runs, ..<_>::default() })
         };
         assert!(submit(["a", "b"]) && !submit(["a", ""]));
+        let signal = |id: &str| {
+            let signal = Some(v1::Signal { id: id.into(), ..<_>::default() });
+            is_repeatable::<rpc::SendSignal>(&v1::SendSignalRequest { signal, ..<_>::default() })
+        };
+        assert!(signal("a") && !signal(""));
         let retry = |dry_run| {
             is_repeatable::<rpc::RetryMany>(&v1::BulkRequest { dry_run, ..<_>::default() })
         };

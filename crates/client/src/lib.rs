@@ -1,4 +1,4 @@
-//! A client for Duely's API. It submits and awaits runs, and follows the leader.
+//! A client for Duely's API. It submits, signals and awaits runs, and follows the leader.
 //!
 //! ```no_run
 //! use std::time::Duration;
@@ -21,23 +21,26 @@
 //! # What is repeated
 //!
 //! A request is sent again, to whichever master answers, only when that cannot double its effect:
-//! it only reads, it is a submission whose every run has a key, or it is known to have done
-//! nothing. Any other request that loses its answer gives [`Error::Uncertain`].
+//! it only reads, it is a submission whose every run has a key, it is a signal with an id, or it is
+//! known to have done nothing. Any other request that loses its answer gives [`Error::Uncertain`].
 
 mod api;
 mod builder;
 mod error;
-mod format;
 mod masters;
 mod runs;
+mod steps;
 
 use std::sync::Arc;
+
+use duely_proto::formats::FIRST;
 
 pub use api::Api;
 pub use builder::Builder;
 pub use duely_proto::v1;
 pub use error::{Error, Result};
 pub use runs::NewRun;
+pub use steps::NewSignal;
 pub use tonic::Code;
 
 /// A connection to a cluster, for one namespace. Clones share the connections.
@@ -62,6 +65,38 @@ impl Client {
     /// Every method of the API, with its own messages.
     pub fn api(&self) -> Api<'_> {
         Api(self)
+    }
+
+    /// The newest format that every live master knows, from 1. It asks a master each time.
+    ///
+    /// A request with a field of a later format is not sent, and fails with
+    /// [`Code::FailedPrecondition`]. Ask first to leave such fields out.
+    pub async fn format(&self) -> Result<u32> {
+        let send = |mut stub: masters::Stub, request| async move { stub.who_am_i(request).await };
+        let who = self.masters.call("WhoAmI", &self.namespace, true, v1::Everything {}, send);
+        Ok(who.await?.format.max(FIRST))
+    }
+
+    /// Fails unless every live master knows `format`. The error begins with `what`.
+    pub async fn require_format(&self, format: u32, what: &str) -> Result<()> {
+        self.check_format("WhoAmI", format, what).await
+    }
+
+    /// Keeps a request away from masters that would ignore a part of it.
+    pub(crate) async fn check_format(
+        &self,
+        method: &'static str,
+        format: u32,
+        what: &str,
+    ) -> Result<()> {
+        if self.format().await? >= format {
+            return Ok(());
+        }
+        let message = format!(
+            "{what}: this cluster has a master of an older release, which would ignore it; \
+             upgrade the masters"
+        );
+        Err(Error::Refused { method, code: Code::FailedPrecondition, message })
     }
 }
 
