@@ -9,6 +9,7 @@
 # make simulate   a sweep of the simulator; also simulate-teeth and fuzz (docs/guarantees.md)
 # make console    rebuild crates/console/dist after a change in console/
 # make python-protos  regenerate the Python SDK's messages after a change in proto/
+# make go-protos      the same for the Go SDK
 #
 # Each target gets the tools that it lacks, or names the command that does.
 
@@ -81,11 +82,27 @@ test-python:
 	@scripts/setup.sh build services kubernetes
 	cargo build --locked --workspace --all-targets
 	DUELY_PROGRAM=$(abspath $(BIN))/duely $(WITH_SERVICES) \
-	    sdks/python/run.sh pytest -q -p no:cacheprovider sdks/python/tests $(ARGS)
+	    sdks/python/run.sh pytest -q -p no:cacheprovider -c sdks/python/pyproject.toml \
+	    sdks/python/tests examples/python/order_flow $(ARGS)
 
 python-protos:
 	@scripts/setup.sh build
 	sdks/python/run.sh protos
+
+LINTS += lint-go
+TESTS += test-go
+.PHONY: lint-go test-go go-protos
+lint-go:
+	@sdks/go/run.sh lint
+
+test-go:
+	@scripts/setup.sh build
+	cargo build --locked --workspace --all-targets
+	DUELY_PROGRAM=$(abspath $(BIN))/duely sdks/go/run.sh test $(ARGS)
+
+go-protos:
+	@scripts/setup.sh build
+	sdks/go/run.sh protos
 
 # --all-targets builds the programs, the examples and the tests with one set of dependencies.
 test-rust:
@@ -130,11 +147,16 @@ bench:
 	$(BUILD_RELEASE)
 	scripts/services.sh run $(RELEASE_BIN)/duely-benchmarks $(ARGS)
 
-.PHONY: bench-python
+.PHONY: bench-python bench-steps
 bench-python:
 	@scripts/setup.sh build services
 	$(BUILD_RELEASE)
 	scripts/services.sh run tests/bench/peers/python/run.sh $(RELEASE_BIN)
+
+bench-steps:
+	@scripts/setup.sh build services
+	$(BUILD_RELEASE)
+	scripts/services.sh run tests/bench/peers/python/run.sh $(RELEASE_BIN) steps
 
 lint-peers:
 	@tests/bench/peers/run.sh lint

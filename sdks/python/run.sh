@@ -19,9 +19,10 @@ case ${1:-} in
   lint)
     cd "$here"
     others=("$root/tests/bench/peers/python")
+    example=$root/examples/python/order_flow/shop.py
     ruff format --no-cache --config pyproject.toml --check . "${others[@]}"
     ruff check --no-cache --config pyproject.toml . "${others[@]}"
-    mypy --cache-dir "$venv/mypy" src tests/typed.py "${others[@]}"
+    mypy --cache-dir "$venv/mypy" src tests/typed.py "${others[@]}" "$example"
     ;;
   protos)
     cd "$root/proto"

@@ -51,6 +51,19 @@ def test_a_cancel_between_steps_comes_at_the_next_and_again_there_on_replay(api,
     assert script.ran() == ["charge", "refund"]
 
 
+def test_a_cancellation_at_the_start_of_a_child_comes_there_again_on_replay(api, script, child):
+    begin = start("trip", child.job, child.input(sleep("nap")))
+    work = [step("charge"), op("gate", gate="between"), begin]
+    run = script.start(trying(*work, catch=[wait("confirmed"), step("refund")]), step("ship"))
+    api.wait_step(run, "charge", "succeeded")
+    api.call("Cancel", id=run)
+    eventually("the attempt that undoes", lambda: script.attempts() == [1, 2])
+    script.open("between")
+    api.resume(run, "confirmed")
+    api.wait(run, "cancelled")
+    assert (script.ran(), child.attempts()) == (["charge", "refund"], [])
+
+
 def test_the_cancellation_passes_the_start_of_a_child(api, script, child):
     begin = start("trip", child.job, child.input(sleep("nap")))
     run = script.start(begin, trying(step("charge"), sleep("nap"), catch=[step("refund")]))

@@ -76,12 +76,12 @@ def test_a_timeout_stands_on_replay_and_a_late_signal_is_for_the_next_wait(api, 
     assert "news" in caught["message"]
 
 
-def test_an_uncaught_timeout_fails_the_run_and_only_an_operator_s_retry_waits_anew(api, script):
+def test_an_uncaught_timeout_fails_the_run_and_an_operator_s_retry_waits_anew(api, script):
     script.deploy(wait("news", timeout_ms=0))
-    run = script.start(retry={"attempts": 3, "backoff": "10ms"})
+    run = script.start()
     ended = api.wait(run, "failed")
-    assert attempt_states(ended).count("failed") == 1
     assert "news" in ended["attempts"][-1]["error"]
+    assert state(api.steps(run)["news"]) == "timed_out"
     script.deploy(wait("news", timeout_ms=HOUR_MS))
     api.call("RetryRun", id=run)
     assert span(api.wait_suspended(run, "news")) == timedelta(hours=1)

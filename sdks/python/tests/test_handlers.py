@@ -67,9 +67,9 @@ def test_a_result_that_is_not_json_fails_for_good(value):
 
 
 def test_the_limit_on_values_counts_bytes():
-    assert run_handler(lambda ctx: "NaN" + "x" * 65531).value.startswith("NaN")
-    with pytest.raises(PermanentFailure, match="the result is over the limit of 64 KiB"):
-        run_handler(lambda ctx: "é" * 32768)
+    assert run_handler(lambda ctx: "NaN" + "x" * ((8 << 20) - 5)).value.startswith("NaN")
+    with pytest.raises(PermanentFailure, match="the result is over the limit of 8 MiB"):
+        run_handler(lambda ctx: "é" * (4 << 20))
     with pytest.raises(PermanentFailure, match="the checkpoint is over the limit"):
         run_handler(lambda ctx: ctx.save_checkpoint("x" * 65536))
 

@@ -239,3 +239,40 @@ def test_threads_take_short_turns_only_while_ticks_are_late():
     for _ in range(250):
         turns.tick(0.001)
     assert sys.getswitchinterval() == pytest.approx(usual, rel=0.01)
+
+
+def wait_idle(rig, attempt, linger=0.08, patience=0):
+    record = {"name": "nap", "revision": 1, "linger_us": int(linger * 1e6)}
+    attempt.steps.find("nap")
+    rig.receive(step={"claim": attempt.claim, "step": record})
+    attempt.steps.set_idle({"nap": 1}, patience, rig.now.monotonic)
+
+
+def test_an_idle_handler_is_suspended_after_its_linger_whatever_it_does_then(rig):
+    attempt = rig.start()
+    wait_idle(rig, attempt, patience=2)
+    assert rig.ledger.suspend_idle(Now(2, 1)) == 2.08 and not attempt.stopped.is_set()
+    rig.ledger.suspend_idle(Now(2.08, 1))
+    rig.succeed(attempt)
+    [report] = rig.take("report")
+    assert (report.outcome.ending, report.outcome.steps.awaited) == (pb.ENDING_SUSPENDED, ["nap"])
+
+
+def test_idle_time_counts_towards_no_timeout(rig):
+    attempt = rig.start(timeout_us=2_000_000, stall_timeout_us=1_500_000)
+    rig.at(1)
+    wait_idle(rig, attempt, linger=60)
+    rig.at(4)
+    rig.receive(step={"claim": attempt.claim, "step": {"name": "nap", "revision": 2}})
+    rig.at(4.9)
+    assert not attempt.stopped.is_set()
+    rig.at(5)
+    assert attempt.ending == pb.ENDING_TIMED_OUT
+
+
+def test_a_handler_is_not_idle_while_news_is_on_its_way_to_it(rig):
+    attempt = rig.start()
+    rig.receive(step={"claim": attempt.claim, "step": {"name": "nap", "revision": 2}})
+    wait_idle(rig, attempt)
+    rig.ledger.suspend_idle(Now(1, 1))
+    assert not attempt.stopped.is_set()

@@ -122,11 +122,15 @@ def test_the_python_page(duely_server):
         if example is not client_example:
             exec(example, page)
     page["test_settle"]()
+    page["test_fulfil"]()
     page["test_charge"](duely_server)
     exec(client_example, page)
     client = page["client"]
     assert (page["receipt"], client.run(page["later"].id).state) == ("receipt 42", "cancelled")
     assert client.call("refund", {"id": 1, "cents": 2}) > 0
+    booking = page["Workflow"](page["book"], {"id": 1, "cents": 2})
+    booking.approve(by="ann")
+    assert booking.result() == [{"id": "pay-1"}, [{"by": "ann", "note": ""}]]
     assert client.call("squares", 4) == 14
     assert client.call("nightly") == {"extract": [1, 2, 3], "load": 3}
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from typing_extensions import assert_type
 
-from duely import App, AsyncClient, Client, Context
+from duely import App, AsyncClient, AsyncContext, Client, Context
 
 app = App("typed")
 
@@ -30,6 +30,33 @@ def plain(ctx: Context, cents: int) -> Receipt:
 async def awaited(ctx: Context) -> Receipt:
     async with ctx.lock("a") as lock:
         return Receipt(lock.fencing_token)
+
+
+def pay(cents: int) -> Receipt:
+    return Receipt(cents)
+
+
+async def pay_async(cents: int) -> Receipt:
+    return Receipt(cents)
+
+
+def steps(ctx: Context) -> None:
+    assert_type(ctx.step("a", pay, 1), Receipt)
+    assert_type(ctx.step("a", lambda: {"id": 1}, type=Receipt), Receipt)
+    assert_type(ctx.wait_for("a", type=Receipt), Receipt)
+    assert_type(ctx.call("a", "plain", 1, type=Receipt), Receipt)
+    ctx.sleep("a", 1)
+    ctx.step("a", pay, "one")  # type: ignore[arg-type]
+
+
+async def awaited_steps(ctx: AsyncContext) -> None:
+    assert_type(await ctx.step("a", pay, 1), Receipt)
+    assert_type(await ctx.step("a", pay_async, 1), Receipt)
+    assert_type(await ctx.wait_for("a", type=Receipt), Receipt)
+    child = await ctx.start("a", plain, 1)
+    assert_type((await ctx.first("b", children=[child])).name, str | None)
+    await child.result()
+    ctx.sleep("a", 1)  # type: ignore[unused-coroutine]
 
 
 async def calls() -> None:

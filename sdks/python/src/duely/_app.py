@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from typing_extensions import Unpack
 
 from duely._errors import DeclarationError, DuelyError, SettingsError
-from duely._handler import Function, describe
-from duely._registry import Phase, Registry, job_name
+from duely._functions import Function, Phase, describe, job_name
+from duely._registry import Registry
 from duely._worker import child, signals
 from duely._worker.settings import Options, Settings
 from duely._worker.worker import Worker

@@ -1,4 +1,4 @@
-"""Submitting, awaiting and cancelling runs."""
+"""Submitting, awaiting and steering runs."""
 
 import os
 from collections.abc import Callable, Coroutine, Iterable, Sequence
@@ -9,9 +9,9 @@ from typing_extensions import Self, Unpack
 from duely import _requests
 from duely._durations import Duration, seconds
 from duely._endpoint import Endpoint
-from duely._handler import Function
+from duely._functions import Function, job_name
 from duely._masters import Masters
-from duely._runs import NewRun, Run, RunOptions, Submitted
+from duely._runs import NewRun, Run, RunOptions, Signalled, Step, Submitted
 
 T = TypeVar("T")
 
@@ -26,13 +26,15 @@ class _BaseClient:
         tls_ca: str | os.PathLike[str] | None = None,
         tls_name: str | None = None,
         patience: Duration = 30,
+        user: str | None = None,
     ) -> None:
         """An argument that is not given comes from its `DUELY_` variable.
 
         `patience` is for how long a request is tried again while there is no leader, or no master
-        answers. A client that has never had an answer gives up after 2 s.
+        answers. A client that has never had an answer gives up after 2 s. A server that asks for
+        no tokens puts `user` in its audit log and on approvals.
         """
-        endpoint = Endpoint(server, token, namespace, tls_ca, tls_name)
+        endpoint = Endpoint(server, token, namespace, tls_ca, tls_name, user)
         self.namespace = endpoint.namespace
         self._masters = Masters(endpoint, seconds("patience", patience))
 
@@ -147,6 +149,46 @@ class Client(_BaseClient):
         """Cancels a run that has not started: `cancelled`, `already_started` or `unknown`."""
         return self._perform(_requests.cancel_key(self.namespace, job, key))
 
+    def signal(
+        self, run_id: str, name: str, data: object = None, *, id: str | None = None
+    ) -> Signalled:
+        """Sends an unfinished run a signal. A second one with the same `id` is dropped."""
+        return self._perform(_requests.signal(self.namespace, name, data, id, run=run_id))
+
+    def signal_key(
+        self,
+        job: str | Function,
+        key: str,
+        name: str,
+        data: object = None,
+        *,
+        id: str | None = None,
+    ) -> Signalled:
+        """`signal`, for the run that was submitted with this key."""
+        return self._perform(
+            _requests.signal(self.namespace, name, data, id, job=job_name(job), key=key)
+        )
+
+    def approve(self, run_id: str, *, step: str = "", note: str = "") -> Step:
+        """`step` is needed only while several of the run's steps wait for approval."""
+        return self._perform(_requests.decide(self.namespace, "ApproveStep", run_id, step, note))
+
+    def reject(self, run_id: str, *, step: str = "", note: str = "") -> Step:
+        """One rejection is final."""
+        return self._perform(_requests.decide(self.namespace, "RejectStep", run_id, step, note))
+
+    def steps(self, run_id: str) -> list[Step]:
+        """The run's steps, in order. A large result is left out: `step` gives it."""
+        return self._perform(_requests.steps(self.namespace, run_id))
+
+    def step(self, run_id: str, name: str) -> Step | None:
+        """One step, with the whole of its result."""
+        return self._perform(_requests.step(self.namespace, run_id, name))
+
+    def retry(self, run_id: str, *, from_step: str | None = None) -> None:
+        """Reopens a finished run, to do again what failed, or else a step and all after it."""
+        self._perform(_requests.retry(self.namespace, run_id, from_step))
+
     def _perform(self, operation: _requests.Operation[T]) -> T:
         answer = None
         while True:
@@ -257,6 +299,43 @@ class AsyncClient(_BaseClient):
 
     async def cancel_key(self, job: str | Function, key: str) -> str:
         return await self._perform(_requests.cancel_key(self.namespace, job, key))
+
+    async def signal(
+        self, run_id: str, name: str, data: object = None, *, id: str | None = None
+    ) -> Signalled:
+        return await self._perform(_requests.signal(self.namespace, name, data, id, run=run_id))
+
+    async def signal_key(
+        self,
+        job: str | Function,
+        key: str,
+        name: str,
+        data: object = None,
+        *,
+        id: str | None = None,
+    ) -> Signalled:
+        return await self._perform(
+            _requests.signal(self.namespace, name, data, id, job=job_name(job), key=key)
+        )
+
+    async def approve(self, run_id: str, *, step: str = "", note: str = "") -> Step:
+        return await self._perform(
+            _requests.decide(self.namespace, "ApproveStep", run_id, step, note)
+        )
+
+    async def reject(self, run_id: str, *, step: str = "", note: str = "") -> Step:
+        return await self._perform(
+            _requests.decide(self.namespace, "RejectStep", run_id, step, note)
+        )
+
+    async def steps(self, run_id: str) -> list[Step]:
+        return await self._perform(_requests.steps(self.namespace, run_id))
+
+    async def step(self, run_id: str, name: str) -> Step | None:
+        return await self._perform(_requests.step(self.namespace, run_id, name))
+
+    async def retry(self, run_id: str, *, from_step: str | None = None) -> None:
+        await self._perform(_requests.retry(self.namespace, run_id, from_step))
 
     async def _perform(self, operation: _requests.Operation[T]) -> T:
         answer = None

@@ -15,6 +15,7 @@ from duely._errors import PermanentFailure
 from duely._fanout import ItemT, Outcomes, ResultT, Splitter
 from duely._host import Assignment, Host
 from duely._lock import Lock
+from duely._steps.methods import StepMethods
 from duely.worker.v1 import worker_pb2 as pb
 
 Phase = Literal["main", "split", "map", "reduce"]
@@ -28,14 +29,12 @@ PHASES: dict[int, Phase] = {
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 
-class Context:
+class Context(StepMethods):
     """The first argument of every handler. Its methods may be called from any thread."""
 
     def __init__(self, assignment: Assignment, host: Host, *, is_async: bool) -> None:
-        self._assignment = assignment
+        super().__init__(assignment, host, is_async=is_async)
         self._start = assignment.start
-        self._host = host
-        self._is_async = is_async
         self._splitter = Splitter(host) if self._start.phase == pb.PHASE_SPLIT else None
 
     def __repr__(self) -> str:
@@ -154,7 +153,7 @@ class Context:
 
     @property
     def is_cancelled(self) -> bool:
-        """Whether the attempt should end: it was cancelled, timed out, drained or cut off."""
+        """Whether the attempt should end: cancelled, timed out, drained, cut off or suspended."""
         return self._host.stopped.is_set()
 
     def wait_cancelled(self, timeout: Duration | None = None) -> bool:

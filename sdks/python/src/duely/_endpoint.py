@@ -45,6 +45,7 @@ class Endpoint:
         namespace: str | None,
         tls_ca: str | os.PathLike[str] | None,
         tls_name: str | None,
+        user: str | None = None,
     ) -> None:
         self.namespace = namespace or variable("NAMESPACE") or "default"
         self._tls_name = tls_name or variable("TLS_NAME")
@@ -62,6 +63,10 @@ class Endpoint:
         self.metadata: tuple[tuple[str, str], ...] = ()
         if token:
             self.metadata = (("authorization", f"Bearer {token}"),)
+        if user:
+            if not (user.isascii() and user.isprintable()):
+                raise SettingsError("user: it holds a character that is not printable ASCII")
+            self.metadata += (("x-duely-user", user),)
 
     def __str__(self) -> str:
         return ", ".join(address.target for address in self.addresses)

@@ -26,14 +26,49 @@ class PermanentFailure(Failure):
 
 
 class AttemptStopped(BaseException):
-    """Ends a wait, such as for a lock, when the attempt must stop.
+    """Ends a wait or a step when the attempt must stop, or gives its slot back.
 
     Like `asyncio.CancelledError`, it passes through `except Exception`.
     """
 
 
+class RunCancelled(BaseException):
+    """A cancelled run gets this from its first unfinished step. Catch it to undo earlier steps.
+
+    It passes through `except Exception`, so that a handler does not carry on by mistake.
+    """
+
+
 class DuelyError(Exception):
     """The base of the errors that the SDK raises."""
+
+
+class StepError(DuelyError):
+    """A step ended without success. Every replay gets the same error from it."""
+
+    def __init__(self, message: str, step: str = "", permanent: bool = False) -> None:
+        super().__init__(message)
+        self.step = step
+        self.permanent = permanent
+        """Whether the job's `retry` passes over an attempt that this error ends."""
+
+
+class StepFailedError(StepError):
+    """A step's function raised an exception in its last try, or the server refused the step."""
+
+
+class ChildFailedError(StepError):
+    """A child run did not succeed. `run_id` is `None` if it could not be started."""
+
+    run_id: str | None = None
+
+
+class StepTimeoutError(StepError, TimeoutError):
+    """A wait reached its `timeout`."""
+
+
+class RejectedError(StepError):
+    """Somebody rejected an approval."""
 
 
 class SettingsError(DuelyError, ValueError):

@@ -1,12 +1,14 @@
 """What a context needs from whatever runs its handler: a worker, a pool's process or a test."""
 
+import contextvars
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from duely.worker.v1.worker_pb2 import Start
+from duely._errors import AttemptStopped
+from duely.worker.v1.worker_pb2 import Start, StepRecord, StepReport
 
 T = TypeVar("T")
 
@@ -20,6 +22,7 @@ class Assignment:
     worker: str
     secrets: Mapping[str, str]
     max_value_bytes: int
+    max_body_bytes: int
 
 
 class Host(Protocol):
@@ -51,6 +54,23 @@ class Host(Protocol):
     def read_outcomes(self) -> Iterator[bytes]:
         """Blocks of lines, which may end in the middle of one."""
 
+    def find_step(self, name: str) -> Future[StepRecord]:
+        """The step's latest record, whose revision is 0 if it has none."""
+
+    def report_step(self, report: StepReport) -> Future[StepRecord]:
+        """Gives the record that answers it. The values in it may be large."""
+
+    def watch_step(self, name: str, revision: int) -> Future[StepRecord]:
+        """Gives a record of a higher revision."""
+
+    def read_value(self, reference: str) -> Future[str]: ...
+
+    def set_idle(self, awaited: Mapping[str, int], patience: float) -> None:
+        """The handler only waits for these steps to pass these revisions. With none, it is busy.
+
+        It keeps its slot for `patience` seconds longer than the steps ask for.
+        """
+
 
 def pending() -> Future[T]:
     """A future that its waiter cannot cancel, so that the host can always complete it."""
@@ -62,4 +82,28 @@ def pending() -> Future[T]:
 def completed(value: T) -> Future[T]:
     future: Future[T] = Future()
     future.set_result(value)
+    return future
+
+
+def stopped() -> Future[T]:
+    future: Future[T] = Future()
+    future.set_exception(AttemptStopped())
+    return future
+
+
+def complete(future: Future[T], work: Callable[[], T]) -> None:
+    """Does the work, and gives the future what it returns or raises."""
+    try:
+        value = work()
+    except BaseException as error:
+        future.set_exception(error)
+    else:
+        future.set_result(value)
+
+
+def in_thread(work: Callable[[], T]) -> Future[T]:
+    """Has a new thread do the work, with this one's context variables."""
+    future: Future[T] = pending()
+    run = contextvars.copy_context().run
+    threading.Thread(target=run, args=(complete, future, work), daemon=True).start()
     return future

@@ -1,53 +1,21 @@
 """The handlers and the jobs of an application."""
 
-import inspect
 import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
-from typing import Any, TypeAlias
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from duely import _durations
 from duely._context import PHASES
 from duely._errors import DeclarationError
-from duely._handler import Function, Handler, describe
+from duely._functions import Function, Phase, Registration, describe, job_name, register
+from duely._handler import Handler
 from duely.worker.v1 import worker_pb2 as pb
 
-Phase: TypeAlias = pb.Phase.ValueType
-
-_ATTRIBUTE = "__duely__"
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
-
-
-@dataclass(frozen=True)
-class Registration:
-    """What a decorator notes on its function. `fields` are its job's, if that is known."""
-
-    name: str
-    phase: Phase
-    fields: Mapping[str, Any]
-
-    @property
-    def fans_out(self) -> bool:
-        """Whether a run's result is something else than what the function returns."""
-        return "steps" in self.fields or self.fields.get("mode") not in (None, "single")
-
-
-def registration(function: object) -> Registration | None:
-    found = getattr(function, _ATTRIBUTE, None)
-    return found if isinstance(found, Registration) else None
-
-
-def job_name(job: str | Function) -> str:
-    """The name of a job, given as that or as its function."""
-    if isinstance(job, str):
-        return job
-    known = registration(job)
-    if known is None:
-        raise TypeError(f"expected a job's name, or a function with @app.job(), not {job!r}")
-    return known.name
 
 
 @dataclass(frozen=True)
@@ -62,6 +30,7 @@ class Registry:
         self.jobs: dict[str, Job] = {}
         self._take_over = take_over
         self._functions: dict[tuple[str, Phase], tuple[Function, bool]] = {}
+        self._job_functions: dict[str, Function] = {}
 
     def add_handler(self, name: str, phase: Phase, function: Function, process: bool) -> None:
         _check_name(describe(function), name)
@@ -69,10 +38,10 @@ class Registry:
             other = describe(self._functions[name, phase][0])
             raise DeclarationError(f"{describe(function)}: name: {other} is named {name} too")
         self._functions[name, phase] = (function, process)
-        # A bound method takes no attribute, so its job goes by name only.
-        if inspect.isfunction(function):
-            fields = self.jobs[name].fields if name in self.jobs else {}
-            setattr(function, _ATTRIBUTE, Registration(name, phase, fields))
+        fields = self.jobs[name].fields if name in self.jobs else {}
+        if fields and phase == pb.PHASE_MAIN:
+            self._job_functions[name] = function
+        register(function, Registration(name, phase, fields, self._job_functions))
 
     def add_job(self, where: str, name: str, fields: Mapping[str, object]) -> None:
         _check_name(where, name)

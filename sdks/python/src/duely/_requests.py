@@ -5,6 +5,7 @@ An operation is a generator: it yields requests and is sent their answers. So `C
 """
 
 import time
+import uuid
 from collections.abc import Generator, Iterable
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -12,11 +13,10 @@ from typing import Any, TypeVar
 from duely import _values
 from duely._durations import Duration, seconds
 from duely._errors import RunFailedError
-from duely._handler import Function, hint
+from duely._functions import Function, job_name, result_type
 from duely._masters import Request
-from duely._registry import job_name, registration
-from duely._runs import NewRun, Run, Submitted, submission
-from duely.v1 import api_pb2, run_pb2
+from duely._runs import NewRun, Run, Signalled, Step, Submitted, submission
+from duely.v1 import api_pb2, run_pb2, step_pb2
 
 T = TypeVar("T")
 Operation = Generator[Request, Any, T]
@@ -67,11 +67,10 @@ def result(namespace: str, run_id: str, returns: Any, timeout: Duration | None) 
 
 
 def call(namespace: str, run: NewRun, returns: Any, timeout: Duration | None) -> Operation[Any]:
-    known = registration(run.job)
-    if returns is None and callable(run.job) and known and not known.fans_out:
-        returns = hint(run.job, "return")
+    if returns is None:
+        returns = result_type(run.job)
     # A bad argument must be refused before there is a run.
-    _values.decoder(Any if returns is None else returns)
+    _values.decoder(returns)
     seconds("timeout", timeout or 0)
     [submitted] = yield from submit_all(namespace, [run])
     return (yield from result(namespace, submitted.id, returns, timeout))
@@ -102,3 +101,44 @@ def logs(namespace: str, run_id: str) -> Operation[str]:
         cursor = answer.cursor
         if not answer.more and (answer.finished or not run.has_ended or not answer.logs):
             return "".join(parts)
+
+
+def signal(
+    namespace: str, name: str, data: object, id: str | None, **target: str
+) -> Operation[Signalled]:
+    text = "" if data is None else _values.encode("the data", data)
+    # With an id, the request is safe to repeat.
+    sent = step_pb2.Signal(name=name, data=text, id=id or uuid.uuid4().hex, **target)
+    message = api_pb2.SendSignalRequest(namespace=namespace, signal=sent)
+    answer = yield Request("SendSignal", message, api_pb2.SendSignalResponse)
+    return Signalled(answer.run, answer.duplicate and bool(id))
+
+
+def decide(namespace: str, method: str, run_id: str, name: str, note: str) -> Operation[Step]:
+    message = api_pb2.DecideRequest(namespace=namespace, id=run_id, step=name, note=note)
+    return Step((yield Request(method, message, step_pb2.RunStep, repeatable=False)))
+
+
+def steps(namespace: str, run_id: str, name: str = "") -> Operation[list[Step]]:
+    found: list[Step] = []
+    page = ""
+    while True:
+        message = api_pb2.ListStepsRequest(namespace=namespace, id=run_id, page=page, name=name)
+        answer = yield Request("ListSteps", message, api_pb2.ListStepsResponse)
+        found.extend(map(Step, answer.steps))
+        if not (page := answer.next_page):
+            return found
+
+
+def step(namespace: str, run_id: str, name: str) -> Operation[Step | None]:
+    found = yield from steps(namespace, run_id, name)
+    return next((step for step in found if step.name == name), None)
+
+
+def retry(namespace: str, run_id: str, from_step: str | None) -> Operation[None]:
+    if from_step is None:
+        whole = api_pb2.RunRequest(namespace=namespace, id=run_id)
+        yield Request("RetryRun", whole, run_pb2.Run, repeatable=False)
+    else:
+        part = api_pb2.RetryFromRequest(namespace=namespace, id=run_id, step=from_step)
+        yield Request("RetryFrom", part, run_pb2.Run, repeatable=False)

@@ -1,20 +1,19 @@
-"""Runs, as a client submits and reads them."""
+"""Runs and their steps, as a client submits and reads them."""
 
-from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime, timedelta, timezone
 from typing import Any, TypedDict
 
+from google.protobuf.descriptor import EnumDescriptor
+
 from duely import _values
 from duely._context import current
 from duely._durations import Duration, seconds
-from duely._handler import Function
-from duely._registry import job_name
-from duely.v1 import job_pb2, run_pb2
+from duely._functions import Function, job_name
+from duely._values import Params
+from duely.v1 import job_pb2, run_pb2, step_pb2
 
 _ENDED = frozenset({"succeeded", "failed", "cancelled", "skipped", "missed"})
-
-Params = Mapping[str, str | int | float | bool]
 
 
 class RunOptions(TypedDict, total=False):
@@ -51,7 +50,7 @@ def submission(run: NewRun) -> run_pb2.Submission:
         job=job_name(run.job),
         input="" if run.input is None else _values.encode("the input", run.input),
         key=run.key or "",
-        params={name: _param(name, value) for name, value in (run.params or {}).items()},
+        params=_values.params(run.params),
         traceparent=run.traceparent or (context.traceparent if context else None) or "",
     )
     if run.at is not None and run.delay is not None:
@@ -63,16 +62,6 @@ def submission(run: NewRun) -> run_pb2.Submission:
     if run.delay is not None:
         message.delay.FromTimedelta(timedelta(seconds=seconds("delay", run.delay)))
     return message
-
-
-def _param(name: str, value: object) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, str):
-        return value
-    if isinstance(value, int | float):
-        return str(value)
-    raise TypeError(f"params.{name}: expected a string, a number or a bool, not {value!r}")
 
 
 @dataclass(frozen=True)
@@ -102,9 +91,8 @@ class Run:
 
     @property
     def state(self) -> str:
-        """Such as `queued`, `running`, `succeeded` or `failed`."""
-        known = job_pb2.RunState.DESCRIPTOR.values_by_number.get(self.proto.state)
-        return str(known.name).removeprefix("RUN_STATE_").lower() if known else "unknown"
+        """Such as `queued`, `running`, `waiting`, `succeeded` or `failed`."""
+        return _word(job_pb2.RunState.DESCRIPTOR, "RUN_STATE_", self.proto.state)
 
     @property
     def has_ended(self) -> bool:
@@ -133,3 +121,66 @@ class Run:
     def result(self) -> Any:
         """The result as plain JSON values, or `None`."""
         return _values.decoder(Any)(self.proto.result or "null")
+
+
+@dataclass(frozen=True)
+class Signalled:
+    """A stored signal. It is a `duplicate`, and was dropped, if the run knew its `id`."""
+
+    run_id: str
+    duplicate: bool
+
+
+@dataclass(frozen=True)
+class Step:
+    """A step as it stood when it was read. `proto` has every field of the API's `RunStep`."""
+
+    proto: step_pb2.RunStep
+
+    def __repr__(self) -> str:
+        return f"<Step {self.name}: {self.state}>"
+
+    @property
+    def name(self) -> str:
+        return self.proto.name
+
+    @property
+    def kind(self) -> str:
+        """`code`, `sleep`, `signal`, `approval`, `child`, `first`, or a job file's `task`."""
+        return _word(step_pb2.StepKind.DESCRIPTOR, "STEP_KIND_", self.proto.kind)
+
+    @property
+    def state(self) -> str:
+        """Such as `waiting`, `succeeded`, `failed`, `timed_out`, `rejected` or `cancelled`."""
+        return _word(step_pb2.StepState.DESCRIPTOR, "STEP_STATE_", self.proto.state)
+
+    @property
+    def error(self) -> str:
+        return self.proto.error
+
+    @property
+    def tries(self) -> int:
+        """How often its function has run and been recorded."""
+        return self.proto.tries
+
+    @property
+    def child(self) -> str | None:
+        """The id of the run that it started."""
+        return self.proto.child or None
+
+    @property
+    def until(self) -> datetime | None:
+        """While it waits: the end of its sleep or its backoff, or its timeout."""
+        return self.proto.until.ToDatetime(timezone.utc) if self.proto.HasField("until") else None
+
+    @property
+    def result(self) -> Any:
+        """The result as plain JSON values, or `None`."""
+        if size := self.proto.result_size:
+            raise ValueError(f"a list leaves out a result of {size} bytes: use `client.step`")
+        return _values.decoder(Any)(self.proto.result or "null")
+
+
+def _word(enum: EnumDescriptor, prefix: str, number: int) -> str:
+    known = enum.values_by_number.get(number)
+    return str(known.name).removeprefix(prefix).lower() if known else "unknown"

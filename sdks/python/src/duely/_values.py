@@ -1,7 +1,7 @@
 """Converting between Python values and the JSON text that Duely carries."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -13,6 +13,8 @@ from duely._errors import PermanentFailure
 
 Decoder = Callable[[str], Any]
 """Reads JSON text as one type, or raises `ValueError` with the fields that do not fit."""
+
+Params = Mapping[str, str | int | float | bool]
 
 _MISTAKES_SHOWN = 10
 
@@ -41,7 +43,22 @@ def encode_within(what: str, value: object, limit: int) -> str:
 def check_size(what: str, text: str, limit: int) -> None:
     size = len(text.encode())
     if size > limit:
-        raise PermanentFailure(f"{what} is over the limit of {limit >> 10} KiB: {size} bytes")
+        most = f"{limit >> 20} MiB" if limit >= 1 << 20 else f"{limit >> 10} KiB"
+        raise PermanentFailure(f"{what} is over the limit of {most}: {size} bytes")
+
+
+def params(given: Params | None) -> dict[str, str]:
+    return {name: _param(name, value) for name, value in (given or {}).items()}
+
+
+def _param(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int | float):
+        return str(value)
+    raise TypeError(f"params.{name}: expected a string, a number or a bool, not {value!r}")
 
 
 def as_json(text: str) -> str:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import steps
 from duely import App, AttemptStopped, Context, Failure, PermanentFailure
 
 TICK = 0.02
@@ -269,6 +270,9 @@ def reduce(ctx: Context) -> dict[str, int]:
             failed += 1
     return {"sum": total, "failed": failed}
 
+
+app.handler()(steps.exact)
+app.handler()(steps.script)
 
 if __name__ == "__main__":
     app.run()

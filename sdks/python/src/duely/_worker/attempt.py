@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from duely._errors import AttemptStopped
 from duely._worker.output import Output
+from duely._worker.records import Records
 from duely.worker.v1 import worker_pb2 as pb
 
 Ending: TypeAlias = pb.Ending.ValueType
@@ -48,6 +49,7 @@ class Attempt:
         self.chunks: deque[tuple[pb.Items, Future[None]]] = deque()
         """The first is reported, and the others wait until it is committed."""
         self.items = 0
+        self.steps = Records()
         self.outcome: pb.Outcome | None = None
         """Set when the handler has ended. It is reported after the last piece of the log."""
 
@@ -89,9 +91,9 @@ class Attempt:
 
     def overdue(self, now: float) -> Ending | None:
         start = self.start
-        if self.began is None:
+        if self.began is None or self.steps.awaited:
             return None
-        if start.timeout_us and now - self.began >= start.timeout_us / 1e6:
+        if start.timeout_us and now - self.began - self.steps.idle_time >= start.timeout_us / 1e6:
             return pb.ENDING_TIMED_OUT
         if start.stall_timeout_us and now - self.active >= start.stall_timeout_us / 1e6:
             return pb.ENDING_STALLED
@@ -99,6 +101,7 @@ class Attempt:
 
     def end_waits(self) -> None:
         """Wakes the handler wherever it waits for the server."""
+        self.steps.end_waits()
         for ticket, lock in list(self.locks.items()):
             if not lock.answer.done():
                 del self.locks[ticket]

@@ -20,7 +20,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from functools import cache, reduce
 from importlib.machinery import SourceFileLoader
@@ -30,7 +30,8 @@ from typing import Any
 
 from duely import _logging
 from duely._errors import AttemptStopped, DeclarationError
-from duely._handler import Function, Handler, describe
+from duely._functions import Function, describe
+from duely._handler import Handler
 from duely._host import Assignment, pending
 from duely._worker import signals
 from duely.worker.v1 import worker_pb2 as pb
@@ -163,10 +164,11 @@ class _Child:
                     with self._sending:
                         self._host = None
                         self._pipe.send(("done", outcome.SerializeToString()))
+                    host.end_waits()
 
     def _run(self, handler: Handler, assignment: Assignment, host: "_RemoteHost") -> pb.Outcome:
         if not handler.is_async:
-            return handler.run(assignment, host)
+            return handler.run(assignment, host).conclude()
         # One loop for all attempts, since clients at the top of a module bind themselves to it.
         loop = self._loop = self._loop or asyncio.new_event_loop()
 
@@ -176,7 +178,7 @@ class _Child:
             host.interrupt = lambda: loop.call_soon_threadsafe(task.cancel)
             if host.stopped.is_set():
                 task.cancel()
-            return await handler.run_async(assignment, host)
+            return (await handler.run_async(assignment, host)).conclude()
 
         return loop.run_until_complete(run())
 
@@ -217,10 +219,17 @@ class _RemoteHost:
 
     def answer(self, call: int, value: object, error: BaseException | None) -> None:
         future = self._waits.pop(call, None)
+        if isinstance(error, AttemptStopped):
+            # It may have overtaken the order to stop.
+            self.stopped.set()
         if future is not None and error is not None:
             future.set_exception(error)
         elif future is not None:
             future.set_result(value)
+
+    def end_waits(self) -> None:
+        for call in list(self._waits):
+            self.answer(call, None, AttemptStopped())
 
     def log(self, text: str) -> None:
         self._tell("log", text)
@@ -252,6 +261,21 @@ class _RemoteHost:
         reader = next(_calls)
         while block := self._ask("read_outcomes", reader).result():
             yield block
+
+    def find_step(self, name: str) -> Future[pb.StepRecord]:
+        return self._ask("find_step", name)
+
+    def report_step(self, report: pb.StepReport) -> Future[pb.StepRecord]:
+        return self._ask("report_step", report)
+
+    def watch_step(self, name: str, revision: int) -> Future[pb.StepRecord]:
+        return self._ask("watch_step", name, revision)
+
+    def read_value(self, reference: str) -> Future[str]:
+        return self._ask("read_value", reference)
+
+    def set_idle(self, awaited: Mapping[str, int], patience: float) -> None:
+        self._tell("set_idle", awaited, patience)
 
     def _tell(self, method: str, *arguments: object) -> None:
         self._send(self, ("tell", method, arguments))

@@ -9,34 +9,39 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from duely._errors import Failure
-from duely._handler import Handler, failed
+from duely._failures import failed
+from duely._functions import Phase
+from duely._handler import Handler
 from duely._host import Assignment
 from duely._logging import logger
-from duely._registry import Phase
 from duely._worker.host import AttemptHost
 from duely._worker.pool import ProcessPool
-from duely._worker.reads import Reads
 from duely._worker.settings import Settings
+from duely._worker.transfers import Transfers
 from duely.worker.v1 import worker_pb2 as pb
 
 
 class Executor:
     def __init__(
-        self, handlers: Mapping[tuple[str, Phase], Handler], settings: Settings, reads: Reads
+        self,
+        handlers: Mapping[tuple[str, Phase], Handler],
+        settings: Settings,
+        transfers: Transfers,
     ) -> None:
         self.pool = ProcessPool([handler for handler in handlers.values() if handler.process])
         self._handlers = handlers
         self._settings = settings
-        self._reads = reads
+        self._transfers = transfers
         self._threads = _Threads()
         self._loop: _Loop | None = None
 
-    def run(self, host: AttemptHost, max_value_bytes: int) -> None:
+    def run(self, host: AttemptHost) -> None:
         """Returns at once."""
         start = host.attempt.start
         phase = pb.PHASE_MAIN if start.phase == pb.PHASE_MAP else start.phase
         handler = self._handlers.get((start.action.handler, phase))
-        assignment = Assignment(start, start.input, self._settings.name, {}, max_value_bytes)
+        limits = host.max_value_bytes, host.max_body_bytes
+        assignment = Assignment(start, start.input, self._settings.name, {}, *limits)
         if handler is not None and handler.is_async and not handler.process:
             self._loop = self._loop or _Loop()
             self._loop.run(lambda: asyncio.create_task(self._run_async(handler, assignment, host)))
@@ -62,7 +67,7 @@ class Executor:
             if handler.process:
                 self.pool.run(handler, assignment, host)
             elif host.begin():
-                host.finish(handler.run(assignment, host))
+                host.finish(handler.run(assignment, host).conclude())
         except BaseException as error:
             host.finish(failed(error, host))
 
@@ -70,12 +75,18 @@ class Executor:
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
         assert task is not None
         try:
-            if assignment.start.phase == pb.PHASE_MAP or assignment.start.secrets:
+            start = assignment.start
+            if (
+                start.phase == pb.PHASE_MAP
+                or start.secrets
+                or start.input_reference
+                or start.has_steps
+            ):
                 await asyncio.to_thread(self._prepare, assignment, host)
             attempt = host.attempt
             attempt.interrupt = attempt.kill = lambda: loop.call_soon_threadsafe(task.cancel)
             if host.begin():
-                host.finish(await handler.run_async(assignment, host))
+                host.finish((await handler.run_async(assignment, host)).conclude())
         except BaseException as error:
             host.finish(failed(error, host))
 
@@ -86,7 +97,11 @@ class Executor:
             assignment.secrets = {name: secrets.value(name) for name in start.secrets}
             host.hide(assignment.secrets)
         if start.phase == pb.PHASE_MAP:
-            assignment.input = self._reads.input_of_map(host.attempt)
+            assignment.input = self._transfers.input_of_map(host.attempt)
+        elif start.input_reference:
+            assignment.input = self._transfers.read_value(host.attempt, start.input_reference)
+        if start.has_steps:
+            host.load_steps()
 
 
 class _Threads:

@@ -102,6 +102,10 @@ class Ledger:
                 self.stop(self.running[message.stop.claim], ending, now, cause)
             case "lock":
                 self._lock_answer(message.lock, now)
+            case "step" if message.step.claim in self.running:
+                attempt = self.running[message.step.claim]
+                attempt.active = now.monotonic
+                attempt.steps.put(message.step.step, now.monotonic)
 
     def tick(self, now: Now) -> None:
         self._check_all(now)
@@ -120,6 +124,13 @@ class Ledger:
                 self.write(attempt, f"[duely: {text}]\n".encode(), now)
                 self.finish(attempt, pb.Outcome(), now)
         self._claim()
+
+    def suspend_idle(self, now: Now) -> float:
+        """Stops the attempts that have lingered long enough. Returns when the next will have."""
+        for attempt in list(self.running.values()):
+            if attempt.steps.suspend_at <= now.monotonic:
+                self.stop(attempt, pb.ENDING_SUSPENDED, now)
+        return min((it.steps.suspend_at for it in self.running.values()), default=math.inf)
 
     def drain(self) -> None:
         self.draining = True
@@ -168,6 +179,16 @@ class Ledger:
             self._report_chunk(attempt)
         return committed
 
+    def report_step(
+        self, attempt: Attempt, report: pb.StepReport, result: str
+    ) -> Future[pb.StepRecord]:
+        """`result` is the function's, even if the report has only a reference to it."""
+        # What a function has done is worth recording even after a stop.
+        has_succeeded = report.HasField("code") and not report.code.error
+        if attempt.outcome is None and (has_succeeded or not attempt.stopped.is_set()):
+            self.outbox.report(pb.Report(claim=attempt.claim, step=report))
+        return attempt.steps.watch(report.name, report.revision, result)
+
     def stop(self, attempt: Attempt, ending: Ending, now: Now, cause: str = "") -> None:
         if attempt.outcome is not None:
             return
@@ -198,11 +219,13 @@ class Ledger:
 
     def _end(self, attempt: Attempt, outcome: pb.Outcome, now: Now) -> None:
         if attempt.stopped.is_set():
-            outcome = pb.Outcome(ending=attempt.ending, error=attempt.cause)
+            steps = outcome.steps if outcome.HasField("steps") else None
+            outcome = pb.Outcome(ending=attempt.ending, error=attempt.cause, steps=steps)
         elif outcome.ending == pb.ENDING_SUCCEEDED:
             outcome.items = attempt.items
             if attempt.state is not None:
                 outcome.state = attempt.state
+        attempt.steps.summarize(outcome)
         if attempt.began is not None:
             outcome.started_us, outcome.ended_us = attempt.began_us, now.unix_us
         attempt.outcome = outcome

@@ -5,6 +5,7 @@ A process runs one attempt at a time. `child.py` is its other side, and lists th
 
 import contextlib
 import os
+import queue
 import signal
 import subprocess
 import sys
@@ -12,12 +13,13 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
+from functools import partial
 from multiprocessing import Pipe
 from typing import Any
 
 from duely._errors import AttemptStopped, Failure
 from duely._handler import Handler
-from duely._host import Assignment
+from duely._host import Assignment, complete
 from duely._worker import child
 from duely._worker.host import AttemptHost
 from duely.worker.v1 import worker_pb2 as pb
@@ -40,10 +42,11 @@ class ProcessPool:
         reusable = False
         try:
             outcome = process.run(self._locations[handler], assignment, host)
-            # What a stopped handler started must not outlive it.
-            reusable = not host.stopped.is_set()
+            # What a stopped handler started must not outlive it. A suspended one was at rest.
+            reusable = not host.stopped.is_set() or host.attempt.ending == pb.ENDING_SUSPENDED
         finally:
             if reusable:
+                host.attempt.kill = lambda: None
                 with self._mutex:
                     self._idle.append((time.monotonic(), process))
             else:
@@ -154,18 +157,26 @@ class _Process:
 
     def _serve(self, host: AttemptHost) -> pb.Outcome:
         """Only this thread writes to the pipe, so a process that never reads blocks no other."""
-        waits: dict[int, Future[Any]] = {}
+        answers: queue.SimpleQueue[tuple[int, Future[Any]]] = queue.SimpleQueue()
+        unanswered = 0
         readers: dict[int, Iterator[bytes]] = {}
         told_to_stop = False
+
+        def answer_when_done(call: int, future: Future[Any]) -> None:
+            nonlocal unanswered
+            unanswered += 1
+            future.add_done_callback(lambda done: answers.put((call, done)))
+
         while True:
             if host.stopped.is_set() and not told_to_stop:
                 told_to_stop = True
                 self._pipe.send(("stop",))
-            for call in [call for call, future in waits.items() if future.done()]:
-                future = waits.pop(call)
+            while not answers.empty():
+                call, future = answers.get()
+                unanswered -= 1
                 error = future.exception()
                 self._pipe.send(("answer", call, None if error else future.result(), error))
-            if not self._wait(0.002 if waits else 0.02):
+            if not self._wait(0.002 if unanswered else 0.02):
                 continue
             match self._pipe.recv():
                 case ("done", outcome):
@@ -173,14 +184,12 @@ class _Process:
                 case ("tell", method, arguments):
                     getattr(host, method)(*arguments)
                 case ("ask", call, "read_outcomes", (reader,)):
+                    block: Future[bytes] = Future()
                     blocks = readers.setdefault(reader, host.read_outcomes())
-                    waits[call] = Future()
-                    try:
-                        waits[call].set_result(next(blocks, b""))
-                    except (Failure, AttemptStopped) as failure:
-                        waits[call].set_exception(failure)
+                    complete(block, partial(next, blocks, b""))
+                    answer_when_done(call, block)
                 case ("ask", call, method, arguments):
-                    waits[call] = getattr(host, method)(*arguments)
+                    answer_when_done(call, getattr(host, method)(*arguments))
 
     def _ending(self) -> str:
         try:

@@ -16,6 +16,8 @@ class SharedLedger:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self.news = threading.Condition()
+        self.idled = threading.Event()
+        """Wakes the timers when a handler has become idle."""
 
     def __enter__(self) -> Ledger:
         self.news.acquire()

@@ -53,7 +53,7 @@ class Connection:
         drain: Callable[[], None],
     ) -> None:
         self.address = settings.endpoint.addresses[0]
-        self.max_value_bytes = 0
+        self.welcome = pb.Welcome()
         self.problem = "it has not reached a master yet"
         """Why the worker is not healthy; empty while it is."""
         self.welcomed_once = threading.Event()
@@ -191,7 +191,7 @@ class Connection:
                         ledger.receive(message, moment)
 
     def _welcomed(self, welcome: pb.Welcome, address: Address) -> None:
-        self.address, self.max_value_bytes, self.problem = address, welcome.max_value_bytes, ""
+        self.address, self.welcome, self.problem = address, welcome, ""
         self._complaints.clear()
         self.welcomed_once.set()
         hello = self._hello

@@ -17,10 +17,10 @@ from duely._worker.attempt import Attempt
 from duely._worker.executor import Executor
 from duely._worker.host import AttemptHost
 from duely._worker.ledger import Ledger
-from duely._worker.reads import Reads
 from duely._worker.settings import Settings
 from duely._worker.shared import SharedLedger, now
 from duely._worker.stream import Connection
+from duely._worker.transfers import Transfers
 from duely._worker.turns import Turns
 from duely.worker.v1 import worker_pb2 as pb
 
@@ -42,8 +42,8 @@ class Worker:
         self._connection: Connection = Connection(
             self._shared, settings, registry, names, self.drain
         )
-        self._reads = Reads(settings.endpoint, lambda: self._connection.address)
-        self._executor = Executor(handlers, settings, self._reads)
+        self._transfers = Transfers(settings.endpoint, lambda: self._connection.address)
+        self._executor = Executor(handlers, settings, self._transfers)
         self._turns = Turns()
         self._must_drain = False
         self._error: BaseException | None = None
@@ -105,8 +105,8 @@ class Worker:
         return threading.Thread(target=guarded, name=name, daemon=True)
 
     def _run(self, attempt: Attempt) -> None:
-        host = AttemptHost(attempt, self._shared, self._reads)
-        self._executor.run(host, self._connection.max_value_bytes)
+        welcome = self._connection.welcome
+        self._executor.run(AttemptHost(attempt, self._shared, self._transfers, welcome))
 
     def _live(self) -> None:
         try:
@@ -119,13 +119,18 @@ class Worker:
             self._connection.close()
             self._streams.join(_GOODBYE_WAIT)
             self._executor.close()
-            self._reads.close()
+            self._transfers.close()
             self._stop_probes()
             self._turns.restore()
 
     def _tick(self) -> None:
         due = time.monotonic() + _TICK
-        time.sleep(_TICK)
+        # A suspension cannot wait for the next tick, since other tasks may wait for its slot.
+        while time.monotonic() < due:
+            self._shared.idled.clear()
+            with self._shared as ledger:
+                next_suspension = ledger.suspend_idle(now())
+            self._shared.idled.wait(min(due, next_suspension) - time.monotonic())
         self._turns.tick(time.monotonic() - due)
         with self._shared as ledger:
             ledger.tick(now())

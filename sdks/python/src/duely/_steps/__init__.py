@@ -1,0 +1,1 @@
+"""Durable steps, as a handler makes them."""
