@@ -3,6 +3,7 @@
 #
 #   run.sh quartz|db-scheduler|river RUNS RATE LEAD_SECONDS    RATE 0 makes all due at one instant
 #   run.sh build                                               only fetch and compile
+#   run.sh postgres COMMAND ...                                only set BENCH_POSTGRES to its URL
 #   run.sh lint
 #
 # POLL_MS is how often the peer looks for work, and THREADS the size of a Java peer's pool.
@@ -43,8 +44,7 @@ postgres_bin() {
   [[ -x $found ]] && dirname "$found"
 }
 
-measure() {
-  local port
+start_postgres() {
   postgres_bin >/dev/null || "$scripts/setup.sh" apt initdb postgresql
   bin=$(postgres_bin)
   port=$(free_ports 1)
@@ -62,7 +62,10 @@ measure() {
   "${as_owner[@]}" "$bin/pg_ctl" -D db -l log start -o "-p $port -k $data \
     -c listen_addresses=127.0.0.1 -c shared_buffers=1GB -c max_wal_size=4GB -c jit=off \
     -c synchronous_commit=off -c fsync=off -c full_page_writes=off" >/dev/null
+}
 
+measure() {
+  start_postgres
   if [[ $1 == river ]]; then
     GOGC=800 "$built/river" "postgres://postgres@127.0.0.1:$port/postgres?pool_max_conns=10" "${@:2}"
   else
@@ -76,9 +79,13 @@ measure() {
 case ${1:-}/$# in
   build/1) build ;;
   lint/1) lint ;;
+  postgres/*)
+    start_postgres
+    BENCH_POSTGRES=postgresql://postgres@127.0.0.1:$port/bench "${@:2}"
+    ;;
   quartz/4 | db-scheduler/4 | river/4)
     [[ -d $built/classes ]] || build
     measure "$@"
     ;;
-  *) die "usage: run.sh quartz|db-scheduler|river RUNS RATE LEAD_SECONDS | build | lint" ;;
+  *) die "usage: run.sh quartz|db-scheduler|river RUNS RATE LEAD_SECONDS | build | postgres COMMAND | lint" ;;
 esac

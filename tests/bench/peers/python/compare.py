@@ -4,20 +4,14 @@ It takes the directory of Duely's programs, and prints a table in Markdown.
 """
 
 import os
-import socket
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
-import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import duely_jobs
-
-from duely import Client
+from servers import duely, duely_servers, running, serving
 
 BACKLOG = 10_000
 WARM_UP = 300
@@ -26,35 +20,6 @@ ROUNDS = 3
 
 Figures = tuple[float, float, float]
 """The round trip's median and 99th percentile in milliseconds, and the tasks drained a second."""
-
-
-@contextmanager
-def running(command: Sequence[str]) -> Iterator[None]:
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(command, cwd=Path(__file__).parent, stdout=log, stderr=log)
-        try:
-            yield
-        except BaseException:
-            log.seek(0)
-            sys.stderr.buffer.write(log.read()[-4000:])
-            raise
-        finally:
-            process.terminate()
-            process.wait()
-
-
-@contextmanager
-def serving(command: Callable[[int, str], Sequence[str]]) -> Iterator[str]:
-    """Starts a server, given a port and a directory, and gives its address."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
-    with tempfile.TemporaryDirectory() as directory, running(command(port, directory)):
-        for _ in range(600):
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    break
-            time.sleep(0.1)
-        yield f"127.0.0.1:{port}"
 
 
 def measure(
@@ -78,13 +43,7 @@ def measure(
 
 
 def on_duely(server: list[str]) -> list[Figures]:
-    def command(port: int, directory: str) -> list[str]:
-        return [*server, "--listen", f"127.0.0.1:{port}", "--data-dir", directory]
-
-    with serving(command) as address, Client(address) as client:
-        os.environ["DUELY_SERVER"] = address
-        with duely_jobs.app.worker() as worker:
-            worker.wait_ready(60)
+    with duely(server) as client:
         return [
             measure(
                 duely_jobs.COMMAND,
@@ -118,13 +77,9 @@ def row(name: str, rounds: list[Figures]) -> None:
 
 
 def main() -> None:
-    programs = Path(sys.argv[1]).resolve()
-    services = ["--etcd", os.environ["DUELY_TEST_ETCD"], "--kafka", os.environ["DUELY_TEST_KAFKA"]]
-    master = [str(programs / "duely-master"), *services, "--cluster", f"b{uuid.uuid4().hex[:12]}"]
-    serve = [str(programs / "duely"), "serve", "--insecure", "--slots", "0"]
     print("| | Round trip: median, ms | p99, ms | Drain, a second |\n|---|---|---|---|")
-    row("Duely, on Kafka and etcd", on_duely(master))
-    row("`duely serve`", on_duely(serve))
+    for name, server in duely_servers(Path(sys.argv[1]).resolve()).items():
+        row(name, on_duely(server))
     row("Celery, on Redis", on_celery())
 
 
