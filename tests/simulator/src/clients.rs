@@ -8,9 +8,11 @@ use duely_core::{
 use duely_proto::v1::{JobSpec, Submission};
 
 use crate::oracle::replies;
-use crate::steps::{self, HistoryRead};
+use crate::procedures::{self, HistoryRead};
 use crate::world::{Member, Pid, World};
 use crate::{isolation, master};
+
+type Continuation = Box<dyn FnOnce(&mut World, Result<Reply, Refusal>)>;
 
 /// What a reply is checked against, or leads to.
 pub enum Expecting {
@@ -23,6 +25,7 @@ pub enum Expecting {
     Synced(Box<HistoryRead>),
     Reopened,
     FirstStep(NamespaceChange),
+    Then(Continuation),
     /// It went to the wrong partition.
     Refusal,
 }
@@ -31,7 +34,7 @@ pub enum Expecting {
 pub struct Clients {
     last_request: u64,
     pending: BTreeMap<RequestId, (Member, Expecting)>,
-    last_submission: u64,
+    last_number: u64,
 }
 
 impl Clients {
@@ -54,10 +57,10 @@ impl Clients {
         self.pending.retain(|_, (leader, _)| leader.pid != pid);
     }
 
-    /// A number that no other submission has, in any partition.
-    pub fn next_submission(&mut self) -> u64 {
-        self.last_submission += 1;
-        self.last_submission
+    /// A number that no other submission, value or signal has, in any partition.
+    pub fn next_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
     }
 }
 
@@ -69,9 +72,19 @@ pub fn request_later(world: &mut World, partition: usize, delay: i64, command: C
     world.after(delay, move |world| request(world, partition, command));
 }
 
+pub fn request_expecting(world: &mut World, partition: usize, command: Command, own: Expecting) {
+    request_as(world, partition, None, command, own);
+}
+
 /// Sends a request about the partition's namespace or runs: to its leader, or by mistake to the
 /// other partition's.
-pub fn request_expecting(world: &mut World, partition: usize, command: Command, own: Expecting) {
+pub fn request_as(
+    world: &mut World,
+    partition: usize,
+    person: Option<&'static str>,
+    command: Command,
+    own: Expecting,
+) {
     let is_about_one_namespace = !matches!(
         command,
         Command::PutNamespace(_)
@@ -79,27 +92,39 @@ pub fn request_expecting(world: &mut World, partition: usize, command: Command, 
             | Command::CreateToken { .. }
             | Command::RevokeToken(_)
             | Command::CancelMany { .. }
+            | Command::RenewChunk(_)
     );
     let wrong = is_about_one_namespace
         .then(|| isolation::misroute(world, partition, "requests to the wrong partition"));
     let (partition, expecting) =
         wrong.flatten().map_or((partition, own), |it| (it, Expecting::Refusal));
     if let Some(leader) = world.any_leader(partition) {
-        send(world, leader, command, expecting);
+        send_as(world, leader, person, command, expecting);
     }
 }
 
 pub fn send(world: &mut World, leader: Member, command: Command, expecting: Expecting) {
+    send_as(world, leader, None, command, expecting);
+}
+
+fn send_as(
+    world: &mut World,
+    leader: Member,
+    person: Option<&'static str>,
+    command: Command,
+    expecting: Expecting,
+) {
     world.clients.last_request += 1;
     let (id, delay) = (RequestId(world.clients.last_request), world.latency());
     world.clients.pending.insert(id, (leader, expecting));
     world.on(leader.pid, delay, move |world| {
         trace!(world, "request {} to {leader}: {command:?}", id.0);
-        master::give(world, leader, Input::Request { id, actor: actor_of(id), command });
+        let actor = person.map_or_else(|| actor_of(id), String::from);
+        master::give(world, leader, Input::Request { id, actor, command });
     });
 }
 
-/// Each request has its own, so that the journal's audit entries show what it did.
+/// Each request that is no person's has its own, so that the journal's audit entries show what it did.
 fn actor_of(id: RequestId) -> String {
     format!("sim-{}", id.0)
 }
@@ -117,13 +142,14 @@ pub fn take_reply(world: &mut World, id: RequestId, result: Result<Reply, Refusa
         (Expecting::Refusal, Ok(reply)) => {
             panic!("[no-crossover] {leader} answers request {}, not its own, with {reply:?}", id.0);
         }
+        (Expecting::Then(go_on), result) => go_on(world, result),
         (Expecting::Tried(amendment), result) => {
             let step = amendment.after_reply(result);
-            steps::take(world, leader.partition, amendment, step);
+            procedures::take(world, leader.partition, amendment, step);
         }
         (Expecting::Synced(read), Ok(_)) => read.finish(world, leader.partition),
         (Expecting::FirstStep(change), Ok(reply)) => {
-            steps::go_on_with(world, leader.partition, change, &reply)
+            procedures::go_on_with(world, leader.partition, change, &reply)
         }
         (Expecting::Runs(runs), Ok(Reply::Submitted(response))) => {
             let answered = runs.iter().zip(&response.runs);

@@ -11,6 +11,7 @@ use crate::dispatch::{self, Consumer};
 use crate::etcd::{self, Etcd, Lease, LockKey};
 use crate::handlers::{self, KILL_GRACE};
 use crate::worker;
+use crate::workflows::handler::take_news;
 use crate::world::{Member, NAMESPACES, World};
 use crate::{kafka, links};
 
@@ -99,6 +100,9 @@ pub fn run(world: &mut World, member: Member) {
                 handlers::start(world, member, *grant, timers);
             }
             Effect::Stop { claim, ending } => handlers::stop(world, member, claim, ending),
+            Effect::Step { claim, record } => {
+                world.on(member.pid, 0, move |world| take_news(world, (member, claim), record));
+            }
             Effect::Report(_)
                 if world.now < world.faults.unsure_writes_until && world.rng.percent(20) => {}
             Effect::Report(reports) => kafka::publish_reports(world, member, reports, |_| {}),

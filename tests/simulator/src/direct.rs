@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use duely_ledger::{AttemptTimers, DirectConfig, DirectEffect, DirectInput, DirectLedger};
+use duely_ledger::{
+    AttemptTimers, DirectConfig, DirectEffect, DirectInput, DirectLedger, direct_outcome,
+};
 use duely_proto::AttemptToken;
 use duely_proto::direct::{self, FromWorker, Hello, Start, ToWorker};
 use duely_proto::direct::{server_message, worker_message};
@@ -12,6 +14,7 @@ use crate::gateway::{self, StreamId};
 use crate::handlers::{self, KILL_GRACE};
 use crate::oracle::{self, Secret, secret_of};
 use crate::worker;
+use crate::workflows::handler::take_news;
 use crate::world::{Member, World};
 use crate::{deploys, named_locks};
 
@@ -121,6 +124,9 @@ pub fn run(world: &mut World, member: Member) {
             DirectEffect::Locked { claim, handle, result } => {
                 named_locks::take_answer(world, (member, claim), handle, result);
             }
+            DirectEffect::Step { claim, record } => {
+                world.on(member.pid, 0, move |world| take_news(world, (member, claim), record));
+            }
             DirectEffect::Draining => {}
             DirectEffect::Drained { .. } => return worker::restart(world, member),
             DirectEffect::Refused => panic!("[no-fatal] worker {member} is refused for good"),
@@ -166,6 +172,9 @@ fn start(world: &mut World, member: Member, start: Start) {
         number: start.attempt_number,
         action: start.action,
         input: start.input,
+        input_reference: start.input_reference,
+        has_steps: start.has_steps,
+        cancelled: start.cancelled,
         timeout_us: start.timeout_us,
         stall_timeout_us: start.stall_timeout_us,
         phase: start.phase,
@@ -183,7 +192,8 @@ fn stop(world: &mut World, member: Member, claim: u64, ending: direct::Ending) {
     if ending == direct::Ending::Lost && world.faults.spare_direct_workers() {
         oracle::handlers::check_is_overruled(world.oracle(member.partition), secret);
     }
-    let ending = Ending::try_from(i32::from(ending)).expect("both have the same numbers");
+    let ending =
+        Ending::try_from(i32::from(ending)).expect("those of a stop have the same numbers");
     handlers::stop(world, member, claim, ending);
 }
 
@@ -199,23 +209,10 @@ pub fn report(world: &mut World, member: Member, claim: u64, report: Report, the
     give(world, member, input);
 }
 
-pub fn report_end(world: &mut World, member: Member, claim: u64, outcome: Outcome) {
+pub fn report_end(world: &mut World, member: Member, claim: u64, mut outcome: Outcome) {
     let now = world.clocks(member.pid).mono;
-    if let Some(checkpoint) = outcome.checkpoint {
+    if let Some(checkpoint) = outcome.checkpoint.take() {
         world.direct(member).ledger.step(now, DirectInput::Checkpoint { claim, checkpoint });
     }
-    let outcome = direct::Outcome {
-        ending: outcome.ending,
-        started_us: outcome.started_us,
-        ended_us: outcome.ended_us,
-        result: outcome.result,
-        state: outcome.state,
-        error: outcome.error,
-        no_retry: outcome.no_retry,
-        retry_after_us: outcome.retry_after_us,
-        items: outcome.items,
-        log_cut: outcome.log_cut,
-        exit_code: outcome.exit_code,
-    };
-    give(world, member, DirectInput::Ended { claim, outcome });
+    give(world, member, DirectInput::Ended { claim, outcome: direct_outcome(outcome) });
 }

@@ -1,24 +1,26 @@
-//! What attempts do: work, fail, hang, write items and checkpoints, or go on in a service.
+//! What attempts do: work, fail, hang, write items and checkpoints, use steps, or go on in a
+//! service.
 
 use duely_core::Command;
 use duely_ledger::{AttemptTimers, TimerAction};
-use duely_proto::AttemptToken;
 use duely_proto::time::MILLI;
 use duely_proto::v1::{CompleteAttemptRequest, HeartbeatAttemptRequest, Progress, action};
 use duely_proto::wire::{AttemptRef, Ending, Grant, Items, Outcome, Phase, Report, report};
+use duely_proto::{AttemptToken, TaskId, formats};
 
 use crate::named_locks::{self, LockPlan};
 use crate::oracle::{self, Deadlines, Moment, Secret, secret_of};
 use crate::random::Random;
 use crate::worker::Kind;
+use crate::workflows::handler::Workflow;
 use crate::world::{Member, World};
-use crate::{clients, isolation, worker};
+use crate::{bodies, clients, isolation, worker, workflows};
 
 pub const KILL_GRACE: i64 = 500 * MILLI;
 
 pub struct Handler {
     pub secret: Secret,
-    attempt: AttemptRef,
+    pub attempt: AttemptRef,
     lost_after: i64,
     started: i64,
     timers: AttemptTimers,
@@ -29,6 +31,7 @@ pub struct Handler {
     /// It was killed and does nothing more, but has not ended either.
     is_stuck: bool,
     pub locks: LockPlan,
+    pub workflow: Option<Box<Workflow>>,
 }
 
 /// A handler, by its worker and its claim.
@@ -65,6 +68,9 @@ pub fn start(world: &mut World, member: Member, grant: Grant, timers: AttemptTim
         return world.on(pid, 0, move |world| worker::report_end(world, member, claim, outcome));
     }
     trace!(world, "worker {member} starts r-{} {} #{}", attempt.run, grant.task_name, grant.number);
+    let is_for_old_workers = !grant.has_steps && grant.input_reference.is_empty();
+    let knows_steps = world.worker(member).format >= formats::STEPS;
+    check!(is_for_old_workers || knows_steps, "placement", "an old worker gets {grant:?}");
     isolation::handler_started(world, member.partition, &grant);
     oracle::handlers::started(world.oracle(member.partition), pid, &grant);
     let handler = Handler {
@@ -77,6 +83,7 @@ pub fn start(world: &mut World, member: Member, grant: Grant, timers: AttemptTim
         last_activity: now,
         is_stuck: false,
         locks: LockPlan::default(),
+        workflow: None,
     };
     world.worker(member).handlers.insert(claim, handler);
     follow_timers(world, id);
@@ -87,17 +94,37 @@ pub fn start(world: &mut World, member: Member, grant: Grant, timers: AttemptTim
     if matches!(action, Some(action::Kind::Http(http)) if http.r#async) {
         return world.on(pid, takes / 20, move |world| hand_to_service(world, id));
     }
-    let mut outcome = own_outcome(&mut world.rng, &grant, secret);
-    if grant.phase() == Phase::Split {
-        outcome.items = world.rng.between(0, 6);
-        return world.on(pid, takes, move |world| write_items(world, id, 0, outcome));
+    let outcome = own_outcome(&mut world.rng, &grant, secret);
+    if matches!(action, Some(action::Kind::Handler(name)) if name == workflows::HANDLER) {
+        return workflows::handler::begin(world, id, &grant, outcome);
+    } else if grant.phase() == Phase::Split {
+        return world.on(pid, takes, move |world| finish(world, id, outcome));
     }
     if world.worker(member).is_direct() && world.rng.percent(20) {
         return named_locks::begin(world, id, outcome);
     } else if is_long {
         world.on(pid, takes / 2, move |world| report_progress(world, id));
     }
-    world.on(pid, takes, move |world| exit(world, id, outcome));
+    world.on(pid, takes, move |world| finish(world, id, outcome));
+}
+
+/// The handler has done its work, and hands over its items or its result.
+pub fn finish(world: &mut World, id @ (member, _): HandlerId, outcome: Outcome) {
+    let Some(task) = working(world, id).map(|handler| TaskId(handler.attempt.task)) else { return };
+    if task.phase() == Phase::Split {
+        let items = world.rng.between(0, 6);
+        return write_items(world, id, 0, Outcome { items, ..outcome });
+    }
+    let format =
+        world.oracle(member.partition).committed().format().min(world.worker(member).format);
+    let may_be_large = world.scenario.workflows > 0 && format >= formats::STEPS;
+    if !may_be_large || outcome.ending() != Ending::Succeeded {
+        return exit(world, id, outcome);
+    }
+    let result = bodies::any_value(world, "result");
+    bodies::hand_over(world, id, result, move |world, (result, result_reference)| {
+        exit(world, id, Outcome { result, result_reference, ..outcome });
+    });
 }
 
 /// How the handler ends if nothing stops it.
@@ -117,11 +144,31 @@ fn own_outcome(rng: &mut Random, grant: &Grant, secret: Secret) -> Outcome {
     }
 }
 
-fn report_progress(world: &mut World, id @ (member, claim): HandlerId) {
+pub fn note_activity(world: &mut World, id @ (member, _): HandlerId) {
     let (now, moment) = times(world, member);
     let Some(handler) = working(world, id) else { return };
     handler.deadlines.was_active(moment);
     handler.last_activity = now;
+}
+
+/// Its steps have changed. While it only waits its timeout stands still, until it is suspended.
+pub fn note_idleness(world: &mut World, id @ (member, claim): HandlerId) {
+    let (now, moment) = times(world, member);
+    let Some(handler) = working(world, id) else { return };
+    let linger = handler.workflow.as_ref().and_then(|workflow| workflow.tracker.linger());
+    handler.timers.set_idle(now, linger);
+    let has_resumed = handler.deadlines.set_idle(moment, linger.is_some());
+    match handler.timers.suspend_at() {
+        Some(at) if at <= now => stop(world, member, claim, Ending::Suspended),
+        Some(at) => world.on(member.pid, at - now, move |world| note_idleness(world, id)),
+        None if has_resumed => follow_timers(world, id),
+        None => {}
+    }
+}
+
+fn report_progress(world: &mut World, id @ (member, claim): HandlerId) {
+    note_activity(world, id);
+    let Some(handler) = working(world, id) else { return };
     let kind = Some(report::Kind::Checkpoint(result(handler.secret)));
     let report = Report { attempt: Some(handler.attempt.clone()), kind };
     worker::report(world, id, report, |_| {});
@@ -156,7 +203,10 @@ pub fn stop(world: &mut World, member: Member, claim: u64, ending: Ending) {
 
 /// A handler that is asked to end takes its time, which may be longer than its grace.
 fn clean_up(world: &mut World, id @ (member, _): HandlerId) {
-    let takes = world.rng.millis(0, 700);
+    let Some(handler) = working(world, id) else { return };
+    handler.workflow.iter_mut().for_each(|workflow| workflow.tracker.stop());
+    let is_quick = handler.timers.ending() == Some(Ending::Suspended) && world.rng.percent(95);
+    let takes = world.rng.millis(0, if is_quick { 5 } else { 700 });
     world.on(member.pid, takes, move |world| exit(world, id, Outcome::default()));
 }
 
@@ -213,6 +263,8 @@ pub fn exit(world: &mut World, id @ (member, claim): HandlerId, mut outcome: Out
     if let Some(ending) = handler.timers.ending() {
         outcome = Outcome { ending: ending.into(), ..Outcome::default() };
     }
+    let is_suspended = outcome.ending() == Ending::Suspended;
+    outcome.steps = handler.workflow.and_then(|workflow| workflow.tracker.summary(is_suspended));
     (outcome.started_us, outcome.ended_us) = (handler.started, now.wall);
     oracle::handlers::ended(world.oracle(member.partition), handler.secret, &outcome, safe_until);
     worker::report_end(world, member, claim, outcome);

@@ -88,7 +88,7 @@ fn probe(world: &mut World, up: usize, until: i64) {
         let run = Some(Action { kind, ..Action::default() });
         let job = JobSpec { name: PROBE_JOB.into(), run, ..JobSpec::default() };
         workload::apply(world, up, vec![job], false);
-        let input = world.clients.next_submission().to_string();
+        let input = world.clients.next_number().to_string();
         workload::submit(
             world,
             up,

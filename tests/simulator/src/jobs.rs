@@ -7,6 +7,7 @@ use duely_proto::v1::{
 };
 
 use crate::random::Random;
+use crate::workflows::{self, SIGNALS, plan};
 
 pub const QUEUES: [&str; 2] = ["default", "side"];
 pub const LIMITS: [&str; 4] = ["db", "db-a", "db-b", "db-k0"];
@@ -28,9 +29,11 @@ fn span(rng: &mut Random, chance: u32, least: i64, most: i64) -> Option<Duration
 }
 
 /// A valid job. It follows up only with jobs of a lower number, so that every chain ends.
-pub fn job(rng: &mut Random, number: usize, now: i64) -> JobSpec {
+/// `workflows` is as in the scenario.
+pub fn job(rng: &mut Random, number: usize, now: i64, workflows: u32) -> JobSpec {
     loop {
-        let job = any_job(rng, number, now);
+        let mut job = any_job(rng, number, now, if workflows > 0 { 25 } else { 15 });
+        add_workflows(rng, &mut job, workflows);
         if duely_spec::validate(&job).is_ok() {
             return job;
         }
@@ -55,8 +58,8 @@ pub fn closes_a_cycle(job: &JobSpec) -> bool {
 }
 
 /// The job with one part changed, or all of them.
-pub fn edit(rng: &mut Random, number: usize, now: i64, old: &JobSpec) -> JobSpec {
-    let (other, mut new) = (job(rng, number, now), old.clone());
+pub fn edit(rng: &mut Random, number: usize, now: i64, workflows: u32, old: &JobSpec) -> JobSpec {
+    let (other, mut new) = (job(rng, number, now, workflows), old.clone());
     match rng.below(7) {
         0 => new.schedule = other.schedule.clone(),
         1 => (new.concurrency, new.per_worker) = (rng.between(0, 2), rng.between(0, 1)),
@@ -69,7 +72,8 @@ pub fn edit(rng: &mut Random, number: usize, now: i64, old: &JobSpec) -> JobSpec
     if duely_spec::validate(&new).is_ok() { new } else { other }
 }
 
-fn any_job(rng: &mut Random, number: usize, now: i64) -> JobSpec {
+/// `pipelines` is the chance of one, in percent.
+fn any_job(rng: &mut Random, number: usize, now: i64, pipelines: u32) -> JobSpec {
     let mut job = JobSpec {
         name: job_name(number),
         schedule: rng.percent(45).then(|| any_schedule(rng, now)),
@@ -102,7 +106,7 @@ fn any_job(rng: &mut Random, number: usize, now: i64) -> JobSpec {
     if rng.percent(25) {
         job.limit = rng.of(&[LIMITS[0], LIMITS[0], "db-{account}", "db-{item.k}"]).into();
     }
-    if rng.percent(15) {
+    if rng.percent(pipelines) {
         job.steps = (0..rng.between(2, 4)).map(|number| any_step(rng, number)).collect();
     } else if rng.percent(10) {
         // The leader waits a minute for a silent service, unless it is told otherwise.
@@ -197,6 +201,38 @@ fn any_step(rng: &mut Random, number: u32) -> Step {
         timeout: span(rng, 10, 300, 2_000),
         retry: any_retry(rng).filter(|_| rng.percent(30)),
         placement: is_pinned.then(|| Placement { worker: "w0".into(), ..Placement::default() }),
+        ..Step::default()
+    }
+}
+
+/// Has some handlers use steps. Some of a pipeline's steps wait, or have their own gates.
+fn add_workflows(rng: &mut Random, job: &mut JobSpec, chance: u32) {
+    for step in &mut job.steps {
+        if rng.percent(chance / 2) {
+            *step = any_wait(rng, std::mem::take(step));
+        } else if rng.percent(chance) {
+            step.lock = rng.of(&["", "", LOCKS[0], "acct-{account}", "acct-{item.k}"]).into();
+            step.limit = rng.of(&["", "", LIMITS[0], "db-{item.k}"]).into();
+            step.stall_timeout = span(rng, 20, 1_000, 2_000);
+        }
+    }
+    let actions = job.steps.iter_mut().flat_map(|step| &mut step.run).chain(&mut job.run);
+    for action in actions {
+        if let Some(action::Kind::Handler(name)) = &mut action.kind
+            && rng.percent(chance)
+        {
+            *name = workflows::HANDLER.into();
+        }
+    }
+}
+
+fn any_wait(rng: &mut Random, Step { name, after, .. }: Step) -> Step {
+    let span = Some(duration((plan::wait_span(rng) / MILLI + 1) * MILLI));
+    let step = Step { name, after, timeout: span.filter(|_| rng.percent(50)), ..Step::default() };
+    match rng.below(3) {
+        0 => Step { sleep: span, timeout: None, ..step },
+        1 => Step { wait_for: rng.of(&SIGNALS).into(), ..step },
+        _ => Step { approval: Some(plan::approval(rng)), ..step },
     }
 }
 

@@ -10,8 +10,9 @@ use duely_proto::wire::{Report, Reports};
 use prost::Message;
 
 use crate::master::{self, Replica};
+use crate::workflows::answers;
 use crate::world::{JOURNAL_BROKERS, KAFKA, Member, RESULTS_BROKER, START_TIME, World};
-use crate::{Topics, damage, isolation, oracle, snapshots, workload};
+use crate::{StepMessage, Topics, damage, isolation, oracle, snapshots, workload};
 
 /// Kafka's default limit on a message.
 const LARGEST: usize = 1_000_000;
@@ -49,10 +50,10 @@ impl Kafka {
     }
 
     /// What was written, before any damage.
-    pub fn into_topics(mut self) -> Topics {
+    pub fn into_topics(mut self, steps: Vec<StepMessage>) -> Topics {
         let sound = |((_, record), offset)| self.damaged.remove(&offset).unwrap_or(record);
         let journal = self.journal.into_iter().zip(0..).map(sound).collect();
-        Topics { journal, results: self.results, submit: self.submit }
+        Topics { journal, results: self.results, submit: self.submit, steps }
     }
 }
 
@@ -86,9 +87,11 @@ pub fn append_journal(world: &mut World, partition: usize, record: Vec<u8>) {
     let (own, appended) = (&mut world.partitions[partition], START_TIME + world.now);
     own.oracle.read(own.kafka.journal_end(), appended, &record);
     own.kafka.journal.push((appended, record));
+    let new_waits = std::mem::take(&mut own.oracle.new_waits);
     for job in std::mem::take(&mut own.oracle.decided_ahead) {
         workload::race_a_run_decided_ahead(world, partition, &job);
     }
+    new_waits.into_iter().for_each(|(run, step)| answers::aim_at(world, partition, run, step));
     for pid in world.master_pids() {
         fetch_journal(world, Member { pid, partition });
     }

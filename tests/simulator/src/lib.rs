@@ -24,6 +24,7 @@ macro_rules! trace {
     };
 }
 
+mod bodies;
 mod clients;
 mod consuming;
 mod damage;
@@ -44,13 +45,14 @@ mod links;
 mod master;
 mod named_locks;
 mod oracle;
+mod procedures;
 mod progress;
 mod random;
 mod scenario;
 mod snapshots;
-mod steps;
 pub mod stored;
 mod worker;
+mod workflows;
 mod workload;
 mod world;
 
@@ -58,6 +60,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use duely_proto::wire::Hello;
 pub use faults::Fault;
 use random::Random;
 use scenario::Scenario;
@@ -85,6 +88,17 @@ pub struct Topics {
     pub journal: Vec<Vec<u8>>,
     pub results: Vec<Vec<u8>>,
     pub submit: Vec<Vec<u8>>,
+    pub steps: Vec<StepMessage>,
+}
+
+/// A message on a link that reports steps.
+#[derive(Debug, PartialEq)]
+pub struct StepMessage {
+    /// How many records the journal had when it was sent.
+    pub journal_end: usize,
+    /// The first message of its link.
+    pub hello: Hello,
+    pub message: Vec<u8>,
 }
 
 /// A check that failed, or a panic.

@@ -4,11 +4,12 @@
 use duely_core::LinkId;
 use duely_ledger::Input;
 use duely_proto::time::SECOND;
-use duely_proto::wire::{FromWorker, Hello, ToWorker, from_worker};
+use duely_proto::wire::{FromWorker, Hello, ToWorker, from_worker, report};
+use prost::Message;
 
 use crate::gateway::{self, StreamId};
 use crate::world::{ETCD, Member, Pid, World};
-use crate::{consuming, isolation, master};
+use crate::{StepMessage, consuming, isolation, master};
 
 /// A worker gives up a link that has been quiet for this long.
 const QUIET: i64 = 2 * SECOND;
@@ -48,7 +49,8 @@ pub fn connect(world: &mut World, worker: Member) {
         return reconnect(world, worker);
     };
     let (stream, info) = (world.links.len() as u64 + 1, world.worker(worker).info.clone());
-    let hello = Hello { worker: Some(info), stream, declaration: None };
+    let format = world.worker(worker).format;
+    let hello = Hello { worker: Some(info), stream, declaration: None, format };
     let id = open(world, Member { pid, partition }, worker, None, hello);
     world.consuming(worker).link = Some(id);
     watch(world, id);
@@ -63,6 +65,7 @@ pub fn open(
 ) -> LinkId {
     let (id, heard, (up_by, down_by)) = (LinkId(world.links.len() as u64), world.now, (0, 0));
     world.links.push(Link { master, worker, gateway, open_at_master: true, up_by, down_by, heard });
+    world.hellos.push(hello.clone());
     send_to_master(world, id, FromWorker { kind: Some(from_worker::Kind::Hello(hello)) });
     id
 }
@@ -110,8 +113,20 @@ fn downstream(world: &mut World, id: LinkId, event: impl FnOnce(&mut World) + 's
     });
 }
 
+fn has_steps(message: &FromWorker) -> bool {
+    let Some(from_worker::Kind::Reports(list)) = &message.kind else { return false };
+    let mut reports = list.reports.iter().flat_map(|it| &it.report);
+    reports.any(|report| matches!(report.kind, Some(report::Kind::Step(_))))
+}
+
 pub fn send_to_master(world: &mut World, id: LinkId, message: FromWorker) {
     let Link { master, worker, .. } = *link(world, id);
+    if has_steps(&message) {
+        let (own, hello) =
+            (&mut world.partitions[worker.partition], world.hellos[id.0 as usize].clone());
+        let (journal_end, message) = (own.kafka.journal.len(), message.encode_to_vec());
+        own.step_messages.push(StepMessage { journal_end, hello, message });
+    }
     upstream(world, id, move |world| {
         trace!(world, "{worker} to {master}: {:?}", message.kind);
         master::give(world, master, duely_core::Input::Link { link: id, message });

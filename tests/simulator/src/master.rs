@@ -1,15 +1,17 @@
 //! A master: a real node for each partition, and what the program does with their effects.
 
 use duely_core::{Config, Effect, Input, Node, Notice};
+use duely_proto::formats;
 use duely_proto::time::MILLI;
 use duely_proto::wire::{MasterInfo, to_worker};
 
 use crate::election::{self, Election};
 use crate::oracle::handlers::grant_sent;
 use crate::world::{JOURNAL_BROKERS, KAFKA, Member, Pid, World};
-use crate::{clients, dispatch, etcd, gateway, isolation, kafka, links, snapshots};
+use crate::{clients, dispatch, etcd, gateway, isolation, kafka, links, snapshots, workload};
 
 const ROSTER_EVERY: i64 = 250 * MILLI;
+const LIST_EVERY: i64 = 3_000 * MILLI;
 
 pub struct Master {
     /// By partition.
@@ -204,6 +206,7 @@ fn carry_out(world: &mut World, member: Member, effect: Effect) {
             world.replica(member).leadership = Some(leadership);
             kafka::fetch_inputs(world, partition);
             poll_roster(world, member, epoch);
+            list_masters_regularly(world, member, epoch);
         }
         Effect::Deposed => {
             world.replica(member).leadership = None;
@@ -231,6 +234,16 @@ fn carry_out(world: &mut World, member: Member, effect: Effect) {
         Effect::OpenWriter { .. } | Effect::Append(_) | Effect::Stopped => {
             unreachable!("the loop carries these out")
         }
+    }
+}
+
+/// Workers and the `submit` topic can bring the first step or signal at any time.
+fn list_masters_regularly(world: &mut World, member: Member, epoch: u64) {
+    let is_leading = world.replica(member).leadership.as_ref().is_some_and(|it| it.epoch == epoch);
+    let is_raised = world.oracle(member.partition).committed().format() >= formats::STEPS;
+    if is_leading && !is_raised && world.scenario.workflows > 0 {
+        workload::list_masters(world, member);
+        world.on(member.pid, LIST_EVERY, move |world| list_masters_regularly(world, member, epoch));
     }
 }
 

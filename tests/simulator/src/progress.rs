@@ -3,16 +3,19 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use duely_core::{Command, Leader, Now, finished_tasks};
+use duely_core::{
+    Command, Leader, Now, finished_steps, finished_tasks, list_approvals, list_steps,
+};
 use duely_ledger::Load;
 use duely_proto::time::SECOND;
-use duely_proto::{RunId, v1};
+use duely_proto::{RunId, formats, v1};
 
 use crate::clients::request;
-use crate::oracle::replies;
+use crate::oracle::{replies, waits};
+use crate::workflows::answers;
 use crate::workload::{self, pause, set_limit};
 use crate::world::{Member, NAMESPACES, Partition, World};
-use crate::{deploys, isolation};
+use crate::{deploys, isolation, worker};
 
 /// How long a healed partition may go with no attempt starting and no run ending.
 const MOST_IDLE: i64 = 45 * SECOND;
@@ -27,7 +30,7 @@ const MOST_DISPATCHING: i64 = 2 * SECOND;
 #[derive(Default)]
 pub struct Progress {
     /// All its work has ended, and nothing is left over.
-    is_done: bool,
+    pub is_done: bool,
     /// When the outage that follows the faults ends, if there is one.
     outage_ends: i64,
     /// Since when each run has had no better reason to wait than that it is on its way.
@@ -47,6 +50,10 @@ pub fn call_views(leader: &Leader, namespace: &str, now: Now) -> Reasons {
     state.calendars(namespace);
     state.workload(namespace, 10);
     state.running_attempts(namespace);
+    list_approvals(
+        state,
+        &v1::ListApprovalsRequest { namespace: namespace.into(), ..<_>::default() },
+    );
     let request = v1::ListJobsRequest { namespace: namespace.into(), ..<_>::default() };
     for job in state.list_jobs(&request, now.wall).jobs {
         let why = leader.why(namespace, &job.name, now).unwrap_or_default();
@@ -59,8 +66,14 @@ pub fn call_views(leader: &Leader, namespace: &str, now: Now) -> Reasons {
             id: id.to_string(),
             ..<_>::default()
         };
-        let is_shown =
-            leader.run(namespace, id, now).is_some() && leader.tasks(&request, now).is_some();
+        let steps = v1::ListStepsRequest {
+            namespace: namespace.into(),
+            id: id.to_string(),
+            ..<_>::default()
+        };
+        let is_shown = leader.run(namespace, id, now).is_some()
+            && leader.tasks(&request, now).is_some()
+            && list_steps(state, &steps).is_some();
         let why = leader.why(namespace, &request.id, now).unwrap_or_default();
         check!(
             is_shown && !why.cause.is_empty() && !why.sentence.is_empty(),
@@ -90,7 +103,7 @@ pub fn check_regularly(world: &mut World) {
         if world.now >= healed_at(world, partition) && !world.partitions[partition].progress.is_done
         {
             let leader = settled_leader(world, partition);
-            leader.into_iter().for_each(|leader| unblock_work(world, leader));
+            leader.into_iter().for_each(|leader| unblock_work(world, leader, &reasons));
             demand_progress(world, partition, leader, &reasons);
         }
     }
@@ -129,7 +142,9 @@ fn check_masters(world: &World, partition: usize) -> Reasons {
         let (node, offset) = (&replica.node, replica.node.position().offset);
         match node.leader() {
             Some(leader) => {
-                reasons = call_views(leader, NAMESPACES[partition], world.clocks(member.pid));
+                let (namespace, now) = (NAMESPACES[partition], world.clocks(member.pid));
+                reasons = call_views(leader, namespace, now);
+                check_waits_hold_nothing(leader, namespace, now, &reasons);
             }
             None => check!(
                 node.hole().is_some() || node.state() == oracle.state_at(offset),
@@ -141,6 +156,22 @@ fn check_masters(world: &World, partition: usize) -> Reasons {
     reasons
 }
 
+/// A run that waits has no lock. While all runs wait, no slot or permit is in use either.
+fn check_waits_hold_nothing(leader: &Leader, namespace: &str, now: Now, runs: &Reasons) {
+    let waits = |id: RunId| {
+        leader.run(namespace, id, now).is_some_and(|it| it.state() == v1::RunState::Waiting)
+    };
+    for lock in leader.locks(namespace) {
+        check!(!RunId::parse(&lock.run).is_some_and(waits), "wait-holds-nothing", "{lock:?}");
+    }
+    if runs.iter().all(|(id, _)| waits(*id)) {
+        let (limits, queues) = (leader.limits(namespace), leader.queues(namespace, now));
+        let is_free =
+            limits.iter().all(|it| it.running == 0) && queues.iter().all(|it| it.running == 0);
+        check!(is_free, "wait-holds-nothing", "{limits:?} and {queues:?}, with {runs:?}");
+    }
+}
+
 /// The one master that believes it leads, if the journal agrees.
 fn settled_leader(world: &World, partition: usize) -> Option<Member> {
     let replicas = world.replicas(partition);
@@ -150,8 +181,9 @@ fn settled_leader(world: &World, partition: usize) -> Option<Member> {
     (leaders.next().is_none() && is_current).then_some(member)
 }
 
-/// As an operator would: ends the schedules and cycles, and lifts each pause and each limit of zero.
-fn unblock_work(world: &mut World, leader: Member) {
+/// As an operator would: ends the schedules and cycles, lifts each pause and each limit of zero,
+/// answers the waits that have no timeout, and upgrades a worker that is too old for its work.
+fn unblock_work(world: &mut World, leader: Member, reasons: &Reasons) {
     let partition = leader.partition;
     let began = world.replica(leader).leadership.as_ref().expect("it leads").began;
     let steady_since = began.max(healed_at(world, partition));
@@ -161,9 +193,20 @@ fn unblock_work(world: &mut World, leader: Member) {
     let oracle = &world.partitions[partition].oracle;
     if steady_since < oracle.last_commit() - SECOND {
         let wall_then = world.clocks(leader.pid).wall - (world.now - oracle.last_commit());
-        oracle.check_schedules_keep_up(wall_then - SECOND);
+        oracle.check_timers_keep_up(wall_then - SECOND);
     }
     let blockers = oracle.blockers();
+    let endless = waits::all(oracle).filter(|(_, step)| step.until_us == 0);
+    for (run, step) in Vec::from_iter(endless.map(|(run, step)| (run, step.clone()))) {
+        answers::answer(world, partition, run, &step);
+    }
+    let old = world.workers_of(partition).find(|(_, worker)| worker.format < formats::STEPS);
+    if let Some(member) = old.map(|(member, _)| *member)
+        && reasons.iter().any(|(_, why)| why.cause == "old_worker")
+    {
+        world.count("old workers upgraded");
+        world.on(member.pid, 0, move |world| worker::drain(world, member));
+    }
     let jobs = blockers.paused_jobs.iter().map(|it| Command::ResumeJob(pause(partition, it)));
     let queues = blockers.paused_queues.iter().map(|it| Command::ResumeQueue(pause(partition, it)));
     let limits = blockers.zero_limits.iter().map(|it| set_limit(partition, it, None));
@@ -248,6 +291,7 @@ fn finish(world: &mut World, leader: Member) {
     replies::check_submit_topic(oracle, &kafka.submit);
     if let Some(ended) = world.rng.any(oracle.finished()) {
         finished_tasks(ended, oracle.committed().identity(), &<_>::default());
+        finished_steps(ended, &<_>::default());
     }
     oracle.committed().job_versions(NAMESPACES[leader.partition], "j0");
     progress.is_done = true;

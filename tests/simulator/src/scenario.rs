@@ -16,6 +16,11 @@ pub struct Scenario {
     /// Which of the workers are direct, and whether those declare jobs.
     pub direct: [bool; 4],
     pub declares_jobs: bool,
+    /// The chance, in percent, that a handler uses steps or a job file's step waits. With none,
+    /// nothing that came with steps is used.
+    pub workflows: u32,
+    /// Decides, with a task's id, what its workflow does.
+    pub code: u64,
     /// The longest pause between two requests, in milliseconds.
     pub client_pause: i64,
     /// One request is too large for one message, and so are the snapshots after it.
@@ -46,6 +51,8 @@ impl Scenario {
             config,
             direct,
             declares_jobs: direct[0] && rng.percent(50),
+            workflows: rng.of(&[0, 0, 30, 60, 90]),
+            code: rng.between(0, u32::MAX).into(),
             partitions: if has_two { 2 } else { 1 },
             masters: rng.of(&[1, 2, 2, 3]),
             workers: if has_two { rng.of(&[2, 2, 3]) } else { rng.of(&[2, 3, 3, 4]) },
@@ -68,6 +75,7 @@ impl Scenario {
             jobs: 5,
             direct: [true, false, false, true],
             declares_jobs: true,
+            workflows: 50,
             client_pause: 120,
             has_large_request: false,
             faults: vec![Fault::MasterCrash, Fault::WorkerCrash, Fault::UnsureWrites],

@@ -6,7 +6,8 @@ use std::fmt::Write;
 use std::path::Path;
 use std::{fs, io};
 
-use duely_core::{Config, Input, Node, Now, Snapshot, State};
+use duely_core::{Config, Input, Node, Now, Snapshot, State, list_steps};
+use duely_proto::bodies::full_size;
 use duely_proto::fence::{Fence, Read};
 use duely_proto::store::{SnapshotChunk, SnapshotEntry};
 use duely_proto::time::{Micros, SECOND};
@@ -16,11 +17,13 @@ use prost::Message;
 use crate::random::Random;
 use crate::scenario::Scenario;
 use crate::world::{START_TIME, World};
-use crate::{fields, snapshots, workload};
+use crate::{bodies, fields, snapshots, workload};
 
 /// How many kinds of event and of snapshot entry there are in the format that is written today.
-const EVENT_KINDS: usize = 38;
+const EVENT_KINDS: usize = 45;
 const ENTRY_KINDS: usize = 12;
+/// How many different kinds and states of step one snapshot has at least.
+const STEP_VARIETY: usize = 6;
 
 /// What a data set turned out to hold.
 pub struct Opened {
@@ -68,6 +71,29 @@ fn follow(from: Option<Snapshot>, journal: &[Vec<u8>], mut each: impl FnMut(&Nod
     node.state().clone()
 }
 
+/// The steps of each unfinished run, but for those that the first format has too.
+fn steps_of_runs(state: &State) -> Vec<(RunId, v1::ListStepsResponse)> {
+    let list = |id: RunId| {
+        let request = v1::ListStepsRequest { id: id.to_string(), ..<_>::default() };
+        let mut listed = list_steps(state, &request).expect("it is unfinished");
+        listed.steps.retain(|step| step.kind() != v1::StepKind::Task);
+        (id, listed)
+    };
+    state
+        .find_runs(DEFAULT, &<_>::default(), RunId::MAX, 1_000, START_TIME)
+        .into_iter()
+        .map(list)
+        .collect()
+}
+
+/// How many kinds and states of step there are. `None` without a signal that no step has taken.
+fn variety_of_steps(chunk: &[u8]) -> Option<usize> {
+    let runs = steps_of_runs(snapshots::read(&[chunk.to_vec()])?.state());
+    let steps = runs.iter().flat_map(|(_, listed)| &listed.steps);
+    let variety = BTreeSet::from_iter(steps.map(|step| (step.kind, step.state))).len();
+    runs.iter().any(|(_, listed)| !listed.unread_signals.is_empty()).then_some(variety)
+}
+
 fn describe(state: &State, offset: i64, text: &mut String) -> std::fmt::Result {
     let (results, submit) = (state.results_offset(), state.submit_offset());
     writeln!(text, "journal {offset}, results {results}, submit {submit}")?;
@@ -78,6 +104,17 @@ fn describe(state: &State, offset: i64, text: &mut String) -> std::fmt::Result {
     }
     let runs = state.find_runs(DEFAULT, &<_>::default(), RunId::MAX, 1_000, START_TIME);
     writeln!(text, "  runs {:?}", runs.iter().map(|id| id.0).collect::<Vec<_>>())?;
+    for (id, listed) in steps_of_runs(state) {
+        for step in &listed.steps {
+            let (name, kind, state) = (&step.name, step.kind().word(), step.state().word());
+            writeln!(
+                text,
+                "  step {name} of {id}: {kind}, {state}, {} bytes",
+                full_size(&step.result)
+            )?;
+        }
+        listed.unread_signals.iter().try_for_each(|it| writeln!(text, "  signal {it} to {id}"))?;
+    }
     for v1::Attempt { run, task, number, worker, started, .. } in state.running_attempts(DEFAULT) {
         writeln!(
             text,
@@ -129,6 +166,7 @@ fn simulate_busy(seed: u64) -> Option<(Topic, Topic)> {
         world.after(tick * SECOND / 8, move |world| {
             workload::administer(world, 0);
             workload::operate(world, 0);
+            bodies::renew_any(world, 0);
         });
     }
     crate::run(&mut world);
@@ -149,6 +187,8 @@ fn simulate_busy(seed: u64) -> Option<(Topic, Topic)> {
         chosen.push(best.clone());
     }
     // Those may all be from before the format was raised.
-    chosen.push(all.last()?.1.clone());
+    let varieties = all.iter().filter_map(|(_, chunk)| Some((variety_of_steps(chunk)?, chunk)));
+    let (_, with_steps) = varieties.max().filter(|(variety, _)| *variety >= STEP_VARIETY)?;
+    chosen.extend([with_steps.clone(), all.last()?.1.clone()]);
     Some((journal, chosen))
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use duely_ledger::{DirectInput, Input, Load};
+use duely_proto::direct::StepReport;
+use duely_proto::formats;
 use duely_proto::v1::Progress;
 use duely_proto::wire::{Outcome, Report, WorkerInfo};
 
@@ -18,6 +20,8 @@ pub struct Worker {
     /// Among its partition's workers. It decides its name, kind, queue and abilities across restarts.
     pub index: usize,
     pub queue: usize,
+    /// The newest that it knows.
+    pub format: u32,
     pub handlers: BTreeMap<u64, Handler>,
     pub kind: Kind,
 }
@@ -65,11 +69,15 @@ impl World {
     }
 }
 
-/// Workers 0 and 1 serve one queue each and can run anything. The others lack something.
+/// Workers 0 and 1 serve one queue each and can run anything. The others lack something, and
+/// worker 2 may be of the first release until the faults end.
 pub fn start(world: &mut World, partition: usize, index: usize) {
     let (member, queue) = (Member { pid: world.spawn(), partition }, usize::from(index == 1));
     let fast_slots = u32::from(world.rng.percent(30));
-    let handlers = &["http", "handler:work", "handler:rare"][..if index == 2 { 2 } else { 3 }];
+    let handlers = ["http", "handler:work", "handler:rare", "handler:workflow"];
+    let handlers = &handlers[..if index == 2 { 2 } else { 4 }];
+    let is_old = index == 2 && !world.scenario.direct[index] && world.is_faulty();
+    let format = if is_old { formats::FIRST } else { formats::NEWEST };
     let mut info = WorkerInfo {
         id: member.pid as u64,
         name: format!("w{index}"),
@@ -88,7 +96,9 @@ pub fn start(world: &mut World, partition: usize, index: usize) {
         false => (Kind::Consuming(Consuming::new(world, &mut info).into()), consuming::begin),
     };
     trace!(world, "worker {member} starts: {info:?}");
-    world.workers.insert(member, Worker { info, index, queue, handlers: BTreeMap::new(), kind });
+    world
+        .workers
+        .insert(member, Worker { info, index, queue, format, handlers: BTreeMap::new(), kind });
     begin(world, member);
 }
 
@@ -127,6 +137,17 @@ pub fn report_progress(world: &mut World, member: Member, claim: u64, progress: 
     let Progress { fraction, message } = progress.clone();
     let direct = DirectInput::Progress(duely_proto::direct::Progress { claim, fraction, message });
     give(world, member, Input::Progress { claim, progress }, direct);
+}
+
+pub fn report_step(world: &mut World, member: Member, claim: u64, report: StepReport) {
+    let is_direct = world.worker(member).is_direct();
+    world.count(if is_direct {
+        "step reports of direct workers"
+    } else {
+        "step reports of consuming workers"
+    });
+    let direct = DirectInput::Step { claim, report: report.clone() };
+    give(world, member, Input::Step { claim, report }, direct);
 }
 
 /// `started_us` is on the worker's clock.

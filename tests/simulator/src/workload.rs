@@ -1,6 +1,6 @@
 //! What users and operators ask for. Each partition has its own workers, jobs and requests.
 
-use duely_core::{Amendment, CheckedApply, Command, NamespaceChange};
+use duely_core::{Amendment, CheckedApply, Command, NamespaceChange, finished_steps};
 use duely_proto::time::{MILLI, SECOND, duration, timestamp};
 use duely_proto::v1::cancel_request::Target;
 use duely_proto::v1::{self, JobSpec, RunState, Submission, submission, submit_message};
@@ -10,13 +10,14 @@ use prost::Message;
 
 use crate::clients::{self, Expecting, request, request_expecting, request_later};
 use crate::jobs::{self, LIMITS, QUEUES, job_name};
+use crate::workflows::answers::{self, PEOPLE};
 use crate::world::{Member, NAMESPACES, START_TIME, World};
-use crate::{deploys, isolation, kafka, steps, worker};
+use crate::{bodies, deploys, isolation, kafka, procedures, worker};
 
 const TASK_NAMES: [&str; 8] = ["", "", "main", "shard-1", "map-0", "split", "s0", "s1/copy-0"];
 
 /// As a request names it, which leaves `default` out.
-fn namespace(partition: usize) -> String {
+pub fn namespace(partition: usize) -> String {
     if partition == 0 { "" } else { NAMESPACES[partition] }.into()
 }
 
@@ -37,7 +38,8 @@ pub fn start(world: &mut World, partition: usize) {
     }
     (0..world.scenario.workers).for_each(|index| worker::start(world, partition, index));
     world.after(SECOND / 10, move |world| {
-        let job = |number| jobs::job(&mut world.rng, number, START_TIME);
+        let workflows = world.scenario.workflows;
+        let job = |number| jobs::job(&mut world.rng, number, START_TIME, workflows);
         let mut jobs: Vec<JobSpec> = (0..world.scenario.jobs).map(job).collect();
         if world.rng.percent(15) {
             jobs::make_cycle(&mut jobs);
@@ -47,6 +49,9 @@ pub fn start(world: &mut World, partition: usize) {
             set_quotas(world, partition);
         }
         act(world, partition);
+        if workflows > 0 {
+            answers::signal_regularly(world, partition);
+        }
     });
 }
 
@@ -56,7 +61,7 @@ fn has_namespace(world: &World, partition: usize) -> bool {
 }
 
 fn put_namespace(world: &mut World, namespace: v1::Namespace) {
-    steps::change_namespace(world, NamespaceChange::Put(namespace));
+    procedures::change_namespace(world, NamespaceChange::Put(namespace));
 }
 
 fn act(world: &mut World, partition: usize) {
@@ -65,7 +70,7 @@ fn act(world: &mut World, partition: usize) {
     }
     let pause = world.rng.millis(0, world.scenario.client_pause * world.partitions.len() as i64);
     world.after(pause, move |world| act(world, partition));
-    match world.rng.below(100) {
+    match world.rng.below(if world.scenario.workflows > 0 { 120 } else { 100 }) {
         0..30 => submit_any(world, partition),
         30..42 => submit_through_kafka(world, partition),
         42..54 => {
@@ -76,7 +81,10 @@ fn act(world: &mut World, partition: usize) {
         68..76 => amend_finished(world, partition),
         76..86 if world.scenario.declares_jobs => deploys::operate(world, partition),
         76..94 => operate(world, partition),
-        _ => administer(world, partition),
+        94..100 => administer(world, partition),
+        100..108 => amend_finished(world, partition),
+        108..117 => retry_from_a_step(world, partition),
+        _ => bodies::renew_any(world, partition),
     }
 }
 
@@ -96,10 +104,10 @@ fn any_job(world: &mut World) -> String {
 }
 
 fn edit_job(world: &mut World, partition: usize, number: usize) {
-    let now = START_TIME + world.now;
+    let (now, workflows) = (START_TIME + world.now, world.scenario.workflows);
     let job = match world.partitions[partition].oracle.jobs.spec_of(&job_name(number)) {
-        Some(old) => jobs::edit(&mut world.rng, number, now, old),
-        None => jobs::job(&mut world.rng, number, now),
+        Some(old) => jobs::edit(&mut world.rng, number, now, workflows, old),
+        None => jobs::job(&mut world.rng, number, now, workflows),
     };
     let with_calendar = world.rng.percent(30);
     apply(world, partition, vec![job], with_calendar);
@@ -140,6 +148,10 @@ fn any_key(world: &mut World) -> v1::RunKey {
 
 /// Its input begins with a number that no other has.
 fn any_submission(world: &mut World, padding: usize) -> Submission {
+    let mut input = world.clients.next_number().to_string() + &" ".repeat(padding);
+    if world.rng.percent(world.scenario.workflows / 6) {
+        input += &format!(" {}", bodies::FALSE_REFERENCE);
+    }
     let (v1::RunKey { job, key }, rng) = (any_key(world), &mut world.rng);
     let now = START_TIME + world.now;
     let when = match rng.below(6) {
@@ -150,7 +162,7 @@ fn any_submission(world: &mut World, padding: usize) -> Submission {
     Submission {
         job,
         params: rng.percent(40).then(|| ("account".into(), "b".into())).into_iter().collect(),
-        input: world.clients.next_submission().to_string() + &" ".repeat(padding),
+        input,
         key: if rng.percent(30) { key } else { String::new() },
         when,
         traceparent: String::new(),
@@ -159,15 +171,27 @@ fn any_submission(world: &mut World, padding: usize) -> Submission {
 
 fn submit_any(world: &mut World, partition: usize) {
     let is_large = world.rng.percent(30) && std::mem::take(&mut world.scenario.has_large_request);
-    let (count, padding) =
-        if is_large { (5, limits::INPUT - 100) } else { (world.rng.of(&[1, 1, 1, 3]), 0) };
+    let large = if world.scenario.workflows > 0 {
+        (2, 2 * limits::INPUT)
+    } else {
+        (5, limits::INPUT - 100)
+    };
+    let (count, padding) = if is_large { large } else { (world.rng.of(&[1, 1, 1, 3]), 0) };
     let runs = (0..count).map(|_| any_submission(world, padding)).collect();
     submit(world, partition, runs);
 }
 
 pub fn submit(world: &mut World, partition: usize, runs: Vec<Submission>) {
     let request = v1::SubmitRequest { namespace: namespace(partition), runs: runs.clone() };
-    request_expecting(world, partition, Command::Submit(request), Expecting::Runs(runs));
+    let (person, _) = world.rng.of(&PEOPLE);
+    runs.iter().for_each(|run| world.oracle(partition).submissions.made(run, Some(person)));
+    clients::request_as(
+        world,
+        partition,
+        Some(person),
+        Command::Submit(request),
+        Expecting::Runs(runs),
+    );
 }
 
 fn submit_through_kafka(world: &mut World, partition: usize) {
@@ -178,6 +202,13 @@ fn submit_through_kafka(world: &mut World, partition: usize) {
         2 => Some(Kind::Submit(Submission { job: "nobody".into(), ..any_submission(world, 0) })),
         _ => Some(Kind::Submit(any_submission(world, 0))),
     };
+    if let Some(Kind::Submit(run)) = &kind {
+        world.oracle(partition).submissions.made(run, None);
+    }
+    publish(world, partition, kind);
+}
+
+pub fn publish(world: &mut World, partition: usize, kind: Option<submit_message::Kind>) {
     let message = v1::SubmitMessage { namespace: namespace(partition), kind }.encode_to_vec();
     let wrong = isolation::misroute(world, partition, "submissions on the wrong topic");
     let partition = wrong.unwrap_or(partition);
@@ -185,13 +216,17 @@ fn submit_through_kafka(world: &mut World, partition: usize) {
     kafka::fetch_inputs(world, partition);
 }
 
-fn any_unfinished(world: &mut World, partition: usize) -> RunId {
+pub fn any_unfinished(world: &mut World, partition: usize) -> RunId {
     let first = RunId::origin(partition as u32).0 + 1;
     RunId(world.rng.any(world.partitions[partition].oracle.unfinished()).unwrap_or(first))
 }
 
 fn cancel_request(partition: usize, target: Target) -> Amendment {
     Amendment::Cancel(v1::CancelRequest { namespace: namespace(partition), target: Some(target) })
+}
+
+pub fn cancel_run(world: &mut World, partition: usize, run: RunId) {
+    procedures::amend(world, partition, cancel_request(partition, Target::Id(run.to_string())));
 }
 
 fn cancel(world: &mut World, partition: usize) {
@@ -210,7 +245,7 @@ fn cancel(world: &mut World, partition: usize) {
         }
         _ => mark(world, partition, run),
     };
-    steps::amend(world, partition, amendment);
+    procedures::amend(world, partition, amendment);
 }
 
 fn mark(world: &mut World, partition: usize, run: RunId) -> Amendment {
@@ -235,7 +270,20 @@ fn amend_finished(world: &mut World, partition: usize) {
         6..9 => mark(world, partition, run),
         _ => cancel_request(partition, Target::Id(id)),
     };
-    steps::amend(world, partition, amendment);
+    procedures::amend(world, partition, amendment);
+}
+
+fn retry_from_a_step(world: &mut World, partition: usize) {
+    let oracle = &mut world.partitions[partition].oracle;
+    let steps_of = |ended| (ended, finished_steps(ended, &<_>::default()).steps);
+    let finished = oracle.finished().map(steps_of).filter(|(_, steps)| !steps.is_empty());
+    let Some((ended, steps)) = world.rng.any(finished) else { return };
+    let (run, v1::RunStep { name: step, task_number, .. }) =
+        (RunId(ended.id), world.rng.of(&steps));
+    oracle.reopenings.name_step(run.0, &step, task_number);
+    let request =
+        v1::RetryFromRequest { namespace: namespace(partition), id: run.to_string(), step };
+    procedures::amend(world, partition, Amendment::RetryFrom(request));
 }
 
 fn request_and_undo(world: &mut World, partition: usize, command: Command, undo: Command) {
@@ -317,7 +365,7 @@ pub fn administer(world: &mut World, partition: usize) {
         }
         2 => {
             let request = v1::NamespaceRequest { namespace: other };
-            steps::change_namespace(world, NamespaceChange::Delete(request));
+            procedures::change_namespace(world, NamespaceChange::Delete(request));
         }
         3 => {
             let token = v1::Token { name, role: v1::Role::Viewer.into(), ..<_>::default() };

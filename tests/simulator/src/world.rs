@@ -10,6 +10,7 @@ use std::fmt;
 use duely_core::Now;
 use duely_proto::DEFAULT;
 use duely_proto::time::SECOND;
+use duely_proto::wire::Hello;
 
 use crate::clients::Clients;
 use crate::dispatch::Group;
@@ -25,7 +26,7 @@ use crate::progress::Progress;
 use crate::random::Random;
 use crate::scenario::Scenario;
 use crate::worker::Worker;
-use crate::{Counts, Simulation};
+use crate::{Counts, Simulation, StepMessage};
 
 /// A process. One that restarts gets a new number, which is also its id as a master or a worker.
 pub type Pid = usize;
@@ -93,6 +94,8 @@ pub struct Partition {
     pub groups: [Group; 2],
     pub oracle: Oracle,
     pub progress: Progress,
+    /// For the fuzzer.
+    pub step_messages: Vec<StepMessage>,
 }
 
 pub struct World {
@@ -112,6 +115,8 @@ pub struct World {
     pub masters: BTreeMap<Pid, Master>,
     pub workers: BTreeMap<Member, Worker>,
     pub links: Vec<Link>,
+    /// Of each link.
+    pub hellos: Vec<Hello>,
     pub streams: Vec<Stream>,
     pub clients: Clients,
     pub isolation: Isolation,
@@ -124,6 +129,7 @@ impl World {
             groups: <_>::default(),
             oracle: Oracle::new(scenario.config_of(number), tracing),
             progress: Progress::default(),
+            step_messages: Vec::new(),
         };
         World {
             now: 0,
@@ -140,6 +146,7 @@ impl World {
             masters: BTreeMap::new(),
             workers: BTreeMap::new(),
             links: Vec::new(),
+            hellos: Vec::new(),
             streams: Vec::new(),
             clients: Clients::default(),
             isolation: Isolation::default(),
@@ -167,9 +174,9 @@ impl World {
 
     pub fn finish(self) -> Simulation {
         let (mut counts, mut partitions) = (self.counts, Vec::new());
-        for Partition { kafka, oracle, .. } in self.partitions {
+        for Partition { kafka, oracle, step_messages, .. } in self.partitions {
             crate::add_counts(&mut counts, oracle.counts);
-            partitions.push(kafka.into_topics());
+            partitions.push(kafka.into_topics(step_messages));
         }
         Simulation { counts, faults: self.faults.injected, partitions }
     }

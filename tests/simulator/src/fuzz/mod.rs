@@ -11,6 +11,8 @@ use crate::{Topics, panic_message, simulate};
 
 /// How many cases in a row take their inputs from one simulation.
 const CASES_A_SIMULATION: u64 = 200;
+/// So that two such rows seldom come to the same simulation.
+const SEEDS_APART: u64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Target {
@@ -22,6 +24,8 @@ pub enum Target {
     Snapshot,
     /// Messages of `results` and `submit`, given to a leader.
     Messages,
+    /// Workers' reports of steps, given to a leader.
+    Steps,
 }
 
 #[derive(Default)]
@@ -41,6 +45,7 @@ impl Fuzzer {
             Target::Journal => records::journal(rng, self.topics(case)),
             Target::Snapshot => records::snapshot(rng, self.topics(case)),
             Target::Messages => records::messages(rng, self.topics(case)),
+            Target::Steps => records::steps(rng, self.topics(case)),
         };
         catch_unwind(AssertUnwindSafe(run)).map_err(|panic| panic_message(&*panic))
     }
@@ -48,7 +53,13 @@ impl Fuzzer {
     fn topics(&mut self, case: u64) -> &Topics {
         let seed = case / CASES_A_SIMULATION;
         self.topics.take_if(|(simulated, _)| *simulated != seed);
-        let simulate = || simulate(seed, false).unwrap_or_else(|failure| panic!("{failure}"));
-        &self.topics.get_or_insert_with(|| (seed, simulate().partitions.remove(0))).1
+        &self.topics.get_or_insert_with(|| (seed, first_with_steps(seed))).1
     }
+}
+
+/// Such a journal begins in the first format too.
+fn first_with_steps(from: u64) -> Topics {
+    let simulate = |seed| simulate(seed, false).unwrap_or_else(|failure| panic!("{failure}"));
+    let mut all = (from * SEEDS_APART..).map(|seed| simulate(seed).partitions.remove(0));
+    all.find(|topics| !topics.steps.is_empty()).expect("the seeds do not end")
 }

@@ -65,6 +65,7 @@ const WORDS: &[&str] = &[
     "\u{2028}",
     "😀",
     "{item.k}",
+    r#"[ "duely-body", "0000000000000007", 7 ]"#,
     "CRON_TZ=",
     "9998-12-31T23:59:59Z",
     "0000-01-01",
@@ -105,8 +106,8 @@ pub fn message(rng: &mut Random, bytes: Vec<u8>) -> Vec<u8> {
     match (rng.below(20), &mut all[at].1) {
         (0, _) => drop(all.remove(at)),
         (1, _) => all.push(all[at].clone()),
-        (2, _) => all[at].0 = rng.between(1, 34).into(),
-        (3 | 4, _) => all.push((rng.between(1, 16).into(), Value::Number(rng.of(&NUMBERS)))),
+        (2, _) => all[at].0 = rng.between(1, 45).into(),
+        (3 | 4, _) => all.push((rng.between(1, 18).into(), Value::Number(rng.of(&NUMBERS)))),
         (5..10, Value::Number(number)) => *number = number.wrapping_add(rng.of(&[1, u64::MAX])),
         (_, Value::Number(number)) => *number = rng.of(&NUMBERS),
         (_, Value::Fixed(fixed)) => *fixed = rng.of(&NUMBERS).to_le_bytes(),

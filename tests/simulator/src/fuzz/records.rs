@@ -1,16 +1,17 @@
 //! The journal, snapshots, and the messages that a leader reads. Checksums are made anew after a
 //! change, or nothing would get past them.
 
-use duely_core::{Config, Effect, Input, Node, Now, State};
+use duely_core::{Config, Effect, Input, LinkId, Node, Now, State, list_approvals, list_steps};
 use duely_proto::store::{Record, SnapshotChunk, record};
 use duely_proto::time::MILLI;
+use duely_proto::wire::{FromWorker, from_worker};
 use duely_proto::{DEFAULT, RunId, frame, v1};
 
 use super::mutate;
 use crate::progress::call_views;
 use crate::random::Random;
 use crate::world::START_TIME;
-use crate::{Topics, fields, snapshots};
+use crate::{StepMessage, Topics, fields, snapshots};
 
 /// A node that has read these records, and whether it could.
 pub fn replay(records: &[Vec<u8>]) -> (Node, bool) {
@@ -33,7 +34,10 @@ fn list(state: &State) {
         &v1::ListJobsRequest { namespace: DEFAULT.into(), ..<_>::default() },
         START_TIME,
     );
-    state.find_runs(DEFAULT, &<_>::default(), RunId::MAX, 100, START_TIME);
+    for id in state.find_runs(DEFAULT, &<_>::default(), RunId::MAX, 100, START_TIME) {
+        list_steps(state, &v1::ListStepsRequest { id: id.to_string(), ..<_>::default() });
+    }
+    list_approvals(state, &<_>::default());
     state.workload(DEFAULT, 10);
     state.running_attempts(DEFAULT);
 }
@@ -107,13 +111,26 @@ fn serve(node: &mut Node, now: Now, written: &mut Vec<Vec<u8>>) {
     }
 }
 
+fn take_over(journal: &mut Vec<Vec<u8>>) -> (Node, Now) {
+    let (mut node, now) = (replay(journal).0, Now { wall: START_TIME + 8_000 * MILLI, mono: 0 });
+    node.step(now, Input::Elected);
+    serve(&mut node, now, journal);
+    (node, now)
+}
+
+/// Lets a leader work three times, this far apart, and calls its views.
+fn go_on(node: &mut Node, mut now: Now, pause: i64, journal: &mut Vec<Vec<u8>>) {
+    for _ in 0..3 {
+        serve(node, now, journal);
+        call_views(node.leader().expect("no message deposes a leader"), DEFAULT, now);
+        now = Now { wall: now.wall + pause, mono: now.mono + pause };
+    }
+}
+
 /// A leader takes over half way, when the reports still to come name attempts that are running.
 pub fn messages(rng: &mut Random, topics: &Topics) -> bool {
     let mut journal = some_of(rng, topics).to_vec();
-    let (mut node, mut now) =
-        (replay(&journal).0, Now { wall: START_TIME + 8_000 * MILLI, mono: 0 });
-    node.step(now, Input::Elected);
-    serve(&mut node, now, &mut journal);
+    let (mut node, now) = take_over(&mut journal);
     let (results, submit) = (node.state().results_offset(), node.state().submit_offset());
     for (sound, offset) in topics.results.iter().zip(0..).skip(results as usize).take(8) {
         node.step(now, Input::Results { offset, payload: mutate::message(rng, sound.clone()) });
@@ -121,10 +138,23 @@ pub fn messages(rng: &mut Random, topics: &Topics) -> bool {
     for (sound, offset) in topics.submit.iter().zip(submit..) {
         node.step(now, Input::Submit { offset, payload: mutate::message(rng, sound.clone()) });
     }
-    for _ in 0..3 {
-        serve(&mut node, now, &mut journal);
-        call_views(node.leader().expect("no message deposes a leader"), DEFAULT, now);
-        now = Now { wall: now.wall + 50 * MILLI, mono: now.mono + 50 * MILLI };
-    }
+    go_on(&mut node, now, 50 * MILLI, &mut journal);
     true
+}
+
+/// A leader takes over just as a worker reports steps, and gets several changed copies.
+pub fn steps(rng: &mut Random, topics: &Topics) -> bool {
+    let StepMessage { journal_end, hello, message } = rng.any(&topics.steps).expect("it has some");
+    let mut journal = topics.journal[..*journal_end].to_vec();
+    let (mut node, now) = take_over(&mut journal);
+    let hello = FromWorker { kind: Some(from_worker::Kind::Hello(hello.clone())) };
+    let changed = |_| prost::Message::decode(&mutate::message(rng, message.clone())[..]).ok();
+    let changed: Vec<FromWorker> = (0..4).filter_map(changed).collect();
+    let is_any_read = !changed.is_empty();
+    for message in std::iter::once(hello).chain(changed) {
+        node.step(now, Input::Link { link: LinkId(1), message });
+        serve(&mut node, now, &mut journal);
+    }
+    go_on(&mut node, now, 1_500 * MILLI, &mut journal);
+    is_any_read
 }

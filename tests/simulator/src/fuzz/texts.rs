@@ -23,6 +23,12 @@ jobs:
     run:
       shell: |
         echo "$DUELY_RUN"
+  - name: release
+    steps:
+      - {name: build, run: {shell: make}, lock: tree, stall_timeout: 5m}
+      - {name: settle, after: [build], sleep: 2h}
+      - {name: tested, after: [build], wait_for: green, timeout: 1d}
+      - {name: allow, after: [settle, tested], approval: {count: 2, role: admin, not_submitter: true}}
   - name: ping
     schedule: {at: 2031-03-30T02:30:00+02:00}
     run: {http: {url: "https://service.test/ping", headers: {Accept: text/plain}}}
@@ -40,8 +46,10 @@ const TIMES: [i64; 6] = [i64::MIN, -1, 0, START_TIME, 253_370_764_000 * SECOND, 
 
 /// A file that is accepted holds valid jobs, and comes back the same from its export.
 pub fn job_file(rng: &mut Random) -> bool {
-    let file =
-        JobFile { jobs: vec![jobs::job(rng, 1, START_TIME)], calendars: vec![jobs::calendar(rng)] };
+    let file = JobFile {
+        jobs: vec![jobs::job(rng, 1, START_TIME, 60)],
+        calendars: vec![jobs::calendar(rng)],
+    };
     let sound = if rng.percent(30) { FILE.into() } else { duely_spec::export(&file) };
     let sound = match rng.percent(5) {
         true => "\u{feff}"

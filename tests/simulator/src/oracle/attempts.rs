@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use duely_core::FORESIGHT;
 use duely_proto::TaskId;
+use duely_proto::direct::{StepReport, StepSummary};
 use duely_proto::store::{AttemptDetached, AttemptStarted, StoredAttempt, TaskSettled};
 use duely_proto::time::SECOND;
 use duely_proto::v1::{AttemptState, RunState};
 use duely_proto::wire::{Ending, Phase};
 
 use super::runs::Run;
-use super::{Oracle, Secret, handlers, locks, secret_of};
+use super::{Oracle, Secret, handlers, locks, secret_of, steps, waits};
 
 #[derive(Debug, Default)]
 pub struct Attempt {
@@ -23,6 +24,9 @@ pub struct Attempt {
     /// Its grant must not leave a leader whose clock is before this.
     pub granted: i64,
     pub has_left_worker: bool,
+    /// What its grant must say: that its task has steps on record, and that its run is cancelled.
+    pub has_steps: bool,
+    pub undoes: bool,
     pub lock: String,
     /// Those that the journal has it hold, by id, with their tokens.
     pub named_locks: BTreeMap<u64, (String, u64)>,
@@ -40,14 +44,26 @@ pub struct Attempt {
     pub locks_used: BTreeSet<String>,
     pub ending: Option<Ending>,
     pub no_retry: bool,
+    /// What its handler returned.
+    pub result: String,
+    /// By name and revision.
+    pub step_reports: BTreeMap<(String, u32), StepReport>,
+    pub steps: Option<StepSummary>,
     pub items: u32,
     /// An outcome that reaches Kafka before this time must be read before any loss is declared.
     pub safe_until: i64,
     pub reported_in_time: bool,
 }
 
-/// A lock's or limit's name for a task, as the simulator's jobs write them.
-fn fill(template: &str, run: &Run, task: TaskId) -> String {
+impl Attempt {
+    pub fn has_gates(&self) -> bool {
+        !self.lock.is_empty() || !self.limit.is_empty()
+    }
+}
+
+/// A lock's or limit's name for a task, as the simulator's jobs write them. Its step's own comes first.
+fn fill(of_step: Option<&String>, of_job: &String, run: &Run, task: TaskId) -> String {
+    let template = of_step.filter(|own| !own.is_empty()).unwrap_or(of_job);
     if !template.contains("{item.k}") {
         template.replace("{account}", run.params.get("account").map_or("a", String::as_str))
     } else if task.phase() == Phase::Map {
@@ -70,11 +86,14 @@ impl Oracle {
             .get(&task_id.stage())
             .is_some_and(|stage| stage.phase == task_id.phase() && task_id.index() < stage.tasks);
         // A run that began on time is not early again under a leader whose clock is behind.
-        let has_begun = run.tasks.values().any(|task| task.attempts > 0);
-        let due = if has_begun { 0 } else { run.due };
-        let task = run.tasks.entry(event.task).or_default();
+        let due = if run.has_begun() { 0 } else { run.due };
+        let (stopping, undoes, is_wait) = (run.stopping, run.undoing, run.is_wait(event.task));
+        let task = run.task_mut(event.task);
+        check!(!undoes || task.may_undo, "undo-once", "r-{id} {task_id:?} has nothing to undo");
+        let waits = is_wait || task.state == RunState::Waiting;
+        check!(!waits, "wait-holds-nothing", "r-{id} {task_id:?} starts while it waits");
         check!(
-            exists && task.running.is_none() && !task.state.is_final() && !run.stopping,
+            exists && task.running.is_none() && !task.state.is_final() && !stopping,
             "attempt-once",
             "r-{id} task {task_id:?} starts while {:?}",
             task.state
@@ -83,7 +102,7 @@ impl Oracle {
         (task.state, task.running, task.attempts) =
             (RunState::Running, Some(secret), task.attempts + 1);
         let number = task.attempts;
-        let kept = run.job_state.clone();
+        let (kept, step) = (run.job_state.clone(), run.spec.steps.get(task_id.stage()));
         let mut attempt = Attempt {
             run: id,
             task: event.task,
@@ -91,8 +110,10 @@ impl Oracle {
             job: run.job,
             worker: stored.worker,
             granted: stored.granted_us,
-            lock: fill(&run.spec.lock, run, task_id),
-            limit: fill(&run.spec.limit, run, task_id),
+            has_steps: run.steps.all().any(|step| step.task == event.task),
+            undoes,
+            lock: fill(step.map(|step| &step.lock), &run.spec.lock, run, task_id),
+            limit: fill(step.map(|step| &step.limit), &run.spec.limit, run, task_id),
             ..Attempt::default()
         };
         let job = self.jobs.live(attempt.job);
@@ -202,9 +223,17 @@ impl Oracle {
         let (id, state) = (event.run, event.state());
         let is_marked = event.reason.starts_with("marked");
         check!(!is_marked || self.marked.contains(&id), "true-outcome", "nobody marked r-{id}");
+        self.unfinished_run(id);
+        let is_for_a_wait = waits::explains(self, event);
+        check!(state != RunState::Waiting || is_for_a_wait, "true-outcome", "{event:?}");
         let run = self.unfinished_run(id);
         let (is_stopping, has_lock_timeout) = (run.stopping, run.spec.lock_timeout.is_some());
-        let task = run.tasks.entry(event.task).or_default();
+        let is_woken = |number: &u32| run.steps.waiting().all(|step| step.number != *number);
+        if let Some(task) = run.tasks.get(&event.task).filter(|it| it.state == RunState::Waiting) {
+            let is_due = state != RunState::Queued || task.awaited.iter().any(is_woken);
+            check!(is_due, "never-early", "{event:?} wakes a task for nothing");
+        }
+        let task = run.task_mut(event.task);
         check!(
             !task.state.is_final() || (is_marked && task.state != RunState::Succeeded),
             "final-is-final",
@@ -212,18 +241,21 @@ impl Oracle {
             event.task,
             task.state
         );
-        task.state = state;
+        (task.state, task.awaited) = (state, event.awaited.clone());
         task.not_before = event
             .attempt
             .as_ref()
             .and(event.waiting.as_ref())
             .map_or(task.not_before, |waiting| waiting.since_us);
+        if state == RunState::Waiting {
+            task.not_before = 0;
+        }
         let running = task.running.take();
         if event.attempt.is_none() {
             task.attempts -= u32::from(running.is_some());
             let is_fair = match state {
-                RunState::Failed => has_lock_timeout || is_marked,
-                RunState::Succeeded => is_marked,
+                RunState::Failed => has_lock_timeout || is_marked || is_for_a_wait,
+                RunState::Succeeded => is_marked || is_for_a_wait,
                 _ => true,
             };
             check!(is_fair, "waiting-is-free", "{event:?} ends a task that never ran");
@@ -233,17 +265,30 @@ impl Oracle {
             self.open.remove(&secret);
             handlers::check_recorded_end(self, secret, event, overruled);
             self.spend(secret, event, is_marked || is_stopping);
+            steps::attempt_ended(self, secret, event);
         } else {
             check!(event.attempt.is_none(), "attempt-once", "{event:?} ends no running attempt");
         }
     }
 
-    /// Only an attempt that failed spends a retry, and only one that was lost spends a rerun.
+    /// Only an attempt that failed spends a retry, and only one that was lost spends a rerun. A wait
+    /// gives the reruns back.
     fn spend(&mut self, secret: Secret, event: &TaskSettled, is_overruled: bool) {
         let (attempt, task_id) = (&self.attempts[&secret], TaskId(event.task));
         let run = self.runs.get_mut(&event.run).expect("it was created");
         let retry = run.retry(task_id.stage());
         let task = run.tasks.get_mut(&event.task).expect("it was started");
+        if attempt.recorded == Some(AttemptState::Cancelled) {
+            // Unless the journal has had the outcome, the leader decides without it.
+            let has_begun_a_step = attempt.steps.is_some() && event.may_undo == Some(true);
+            let is_through = match attempt.ending {
+                Some(Ending::Succeeded) => true,
+                Some(Ending::Killed) => attempt.undoes,
+                _ => false,
+            };
+            let is_through = is_through && event.may_undo == Some(false);
+            task.may_undo = (task.may_undo || has_begun_a_step) && !is_through;
+        }
         let again = match attempt.recorded.unwrap_or_default() {
             AttemptState::Succeeded => {
                 run.job_state = event.job_state.clone().or(run.job_state.take());
@@ -259,13 +304,16 @@ impl Oracle {
                 task.losses += 1;
                 Some(task.losses <= retry.reruns_after_loss())
             }
+            AttemptState::Suspended => {
+                task.losses = 0;
+                Some(true)
+            }
             AttemptState::Interrupted => Some(retry.reruns_after_loss() > 0),
             _ => None,
         };
         let spent = (task.failures, task.losses);
         check!(
-            (is_overruled
-                || again.is_none_or(|again| again == (event.state() == RunState::Queued)))
+            (is_overruled || again.is_none_or(|again| again != event.state().is_final()))
                 && event
                     .waiting
                     .as_ref()

@@ -21,6 +21,8 @@ pub struct Deadlines {
     stall_timeout: Option<i64>,
     grace: i64,
     times_out: Option<i64>,
+    /// While the handler only waits for steps: what is left of its timeout.
+    time_left: Option<i64>,
     stalls: Option<i64>,
     kill: Option<i64>,
     abandon: Option<i64>,
@@ -31,7 +33,15 @@ impl Deadlines {
         let [timeout, stall_timeout] =
             [grant.timeout_us, grant.stall_timeout_us].map(|span| (span > 0).then_some(span));
         let [times_out, stalls] = [timeout, stall_timeout].map(|span| Some(now + span?));
-        Deadlines { stall_timeout, grace, times_out, stalls, kill: None, abandon: None }
+        Deadlines {
+            stall_timeout,
+            grace,
+            times_out,
+            time_left: None,
+            stalls,
+            kill: None,
+            abandon: None,
+        }
     }
 
     pub fn check_not_overdue(&self, now: Moment) {
@@ -50,6 +60,18 @@ impl Deadlines {
     pub fn was_active(&mut self, now: Moment) {
         self.check_not_overdue(now);
         self.stalls = self.stall_timeout.map(|span| now.at + span);
+    }
+
+    /// True if its timeout stood still until now, and goes on.
+    pub fn set_idle(&mut self, now: Moment, is_idle: bool) -> bool {
+        self.check_not_overdue(now);
+        if is_idle {
+            self.time_left = self.time_left.or(self.times_out.take().map(|at| at - now.at));
+            return false;
+        }
+        let resumed = self.time_left.take().map(|left| now.at + left.max(0));
+        self.times_out = self.times_out.or(resumed);
+        resumed.is_some()
     }
 
     /// Its timers say that it has timed out or stalled.

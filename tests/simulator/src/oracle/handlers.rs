@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use duely_proto::store::TaskSettled;
 use duely_proto::time::{MILLI, SECOND};
 use duely_proto::v1::AttemptState;
-use duely_proto::wire::{Ending, Grant, Outcome, Report, report};
+use duely_proto::wire::{Ending, Grant, Outcome, Phase, Report, report};
 use duely_proto::{TaskId, log_id};
 
 use super::attempts::Attempt;
@@ -90,12 +90,28 @@ pub fn started(oracle: &mut Oracle, pid: Pid, grant: &Grant) {
         grant.state
     );
     check_items(oracle, attempt, grant);
+    let is_told = (grant.has_steps, grant.cancelled) == (attempt.has_steps, attempt.undoes);
+    check!(is_told, "step-once", "{attempt:?} gets {grant:?}");
+    if attempt.recorded.is_none() {
+        check_input(oracle, attempt, grant);
+    }
+    if !grant.input_reference.is_empty() {
+        oracle.count("inputs read from bodies");
+    }
     if !grant.lock.is_empty() {
         locks::check_use(oracle, secret, &grant.lock, grant.fencing_token);
     }
     oracle.count("handlers started");
     oracle.handlers.working.insert(secret);
     attempt_mut(oracle, secret).started = true;
+}
+
+fn check_input(oracle: &Oracle, attempt: &Attempt, grant: &Grant) {
+    let (run, task) = (&oracle.runs[&attempt.run], TaskId(attempt.task));
+    let input = oracle.bodies.received(attempt.run, &grant.input, &grant.input_reference);
+    let is_the_runs = matches!(task.phase(), Phase::Main | Phase::Split)
+        && run.spec.steps.get(task.stage()).is_none_or(|step| step.after.is_empty());
+    check!(!is_the_runs || input == run.input, "body-is-kept", "{attempt:?} gets another input");
 }
 
 fn check_items(oracle: &Oracle, attempt: &Attempt, grant: &Grant) {
@@ -118,12 +134,15 @@ fn attempt_mut(oracle: &mut Oracle, secret: Secret) -> &mut Attempt {
 
 pub fn accepted(oracle: &mut Oracle, secret: Secret) {
     oracle.handlers.working.remove(&secret);
-    attempt_mut(oracle, secret).accepted = true;
+    let attempt = attempt_mut(oracle, secret);
+    (attempt.accepted, attempt.result) = (true, result(secret));
 }
 
 pub fn ended(oracle: &mut Oracle, secret: Secret, outcome: &Outcome, safe_until: i64) {
     oracle.handlers.working.remove(&secret);
+    let result = oracle.bodies.meant(&outcome.result, &outcome.result_reference).to_owned();
     let attempt = attempt_mut(oracle, secret);
+    (attempt.result, attempt.steps) = (result, outcome.steps.clone());
     (attempt.ending, attempt.safe_until) = (Some(outcome.ending()), safe_until);
     (attempt.no_retry, attempt.items) = (outcome.no_retry, outcome.items);
 }
@@ -172,14 +191,20 @@ pub(super) fn check_recorded_end(
     let holds = match state {
         AttemptState::Unspecified => !attempt.started,
         AttemptState::Succeeded => {
-            let recorded = event.attempt.as_ref().map(|record| &record.result);
-            is_true(Ending::Succeeded) && recorded == Some(&result(secret))
+            let recorded =
+                event.attempt.as_ref().map(|it| oracle.bodies.expand(attempt.run, &it.result));
+            is_true(Ending::Succeeded) && recorded.as_ref() == Some(&attempt.result)
         }
         AttemptState::Failed => is_true(Ending::Failed),
         AttemptState::TimedOut => is_true(Ending::TimedOut),
         AttemptState::Stalled => is_true(Ending::Stalled),
         AttemptState::Interrupted => is_true(Ending::Interrupted),
-        AttemptState::Cancelled => oracle.runs[&attempt.run].stopping || overruled,
+        AttemptState::Suspended => is_true(Ending::Suspended),
+        AttemptState::Cancelled => {
+            let has_undone =
+                attempt.undoes && (is_true(Ending::Killed) || is_true(Ending::Succeeded));
+            oracle.runs[&attempt.run].stopping || overruled || has_undone
+        }
         AttemptState::Lost | AttemptState::Running => state == AttemptState::Lost,
     };
     check!(holds, "true-outcome", "{attempt:?} is recorded as {event:?}");
@@ -193,5 +218,8 @@ pub(super) fn check_recorded_end(
         oracle.count("attempts lost");
     } else if state == AttemptState::Unspecified {
         oracle.count("grants handed back");
+    } else if state == AttemptState::Suspended {
+        let has_gates = attempt.has_gates();
+        oracle.count(if has_gates { "attempts suspended at a gate" } else { "attempts suspended" });
     }
 }

@@ -1,39 +1,51 @@
 //! One partition's oracle. It reads each record as it reaches the journal, keeps its own simple
-//! account of jobs, runs and attempts, and checks that against the guarantees. `handlers` and
-//! `replies` check it against what handlers did and what clients were told.
+//! account of jobs, runs and attempts, and checks that against the guarantees. `handlers`, `replays`
+//! and `replies` check it against what handlers did and what clients were told.
 
+pub mod approvals;
 mod attempts;
+pub mod bodies;
+mod children;
 mod deadlines;
 mod declarations;
 pub mod handlers;
 pub mod locks;
 mod quotas;
+mod reopening;
+pub mod replays;
 pub mod replies;
 mod runs;
 mod schedules;
+pub mod signals;
+mod steps;
+pub mod waits;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use duely_core::{Config, Input, Node, Now, State};
 use duely_proto::fence::{Fence, Read};
-use duely_proto::frame;
 use duely_proto::store::event::Kind;
-use duely_proto::store::{Batch, Record};
+use duely_proto::store::{Batch, Record, StoredStep};
 use duely_proto::time::SECOND;
 use duely_proto::v1::JobSpec;
 use duely_proto::wire::WorkerInfo;
+use duely_proto::{RunId, frame};
 
 use crate::Counts;
 use crate::jobs::closes_a_cycle;
 use crate::world::{NAMESPACES, Pid};
+use approvals::Decisions;
 use attempts::Attempt;
+use bodies::Bodies;
 pub use deadlines::{Deadlines, Moment};
 use handlers::Handlers;
 use quotas::Quotas;
+use reopening::Reopenings;
 use replies::Submissions;
 use runs::Run;
 use schedules::{Job, Jobs};
+use signals::Signals;
 
 /// An attempt's secret, which names it.
 pub type Secret = u128;
@@ -96,7 +108,15 @@ pub struct Oracle {
     keys: BTreeMap<(u32, String), (u64, Option<i64>)>,
     pub submissions: Submissions,
     marked: BTreeSet<u64>,
-    reopenable: BTreeSet<u64>,
+    pub reopenings: Reopenings,
+    /// The finished runs that history has dropped.
+    forgotten: BTreeSet<u64>,
+
+    /// The steps that the last batch made wait.
+    pub new_waits: Vec<(RunId, StoredStep)>,
+    signals: Signals,
+    decisions: Decisions,
+    pub bodies: Bodies,
 
     attempts: BTreeMap<Secret, Attempt>,
     /// The attempts that are running, by the journal.
@@ -143,7 +163,12 @@ impl Oracle {
             keys: <_>::default(),
             submissions: <_>::default(),
             marked: <_>::default(),
-            reopenable: <_>::default(),
+            reopenings: <_>::default(),
+            forgotten: <_>::default(),
+            new_waits: <_>::default(),
+            signals: <_>::default(),
+            decisions: <_>::default(),
+            bodies: <_>::default(),
             attempts: <_>::default(),
             open: <_>::default(),
             handlers: <_>::default(),
@@ -202,12 +227,10 @@ impl Oracle {
         self.marked.insert(run);
     }
 
-    pub fn may_be_reopened(&mut self, run: u64) {
-        self.reopenable.insert(run);
-    }
-
-    pub fn check_schedules_keep_up(&self, until: i64) {
-        self.jobs.check_they_keep_up(until.min(self.last_batch - SECOND));
+    pub fn check_timers_keep_up(&self, until: i64) {
+        let until = until.min(self.last_batch - SECOND);
+        self.jobs.check_they_keep_up(until);
+        waits::check_none_is_overdue(self, until);
     }
 
     fn count(&mut self, what: &'static str) {
@@ -264,6 +287,7 @@ impl Oracle {
         if batch.events.is_empty() {
             return;
         }
+        batch.events.iter().flat_map(|it| &it.kind).for_each(|it| self.bodies.read_ahead(it));
         for kind in batch.events.into_iter().filter_map(|event| event.kind) {
             trace!(self, "JOURNAL p{} {offset}: {kind:?}", self.partition);
             self.check_namespace(&kind);
@@ -277,6 +301,10 @@ impl Oracle {
         );
         self.owed.clear();
         self.jobs.check_cursors();
+        for (id, run) in self.unfinished().map(|id| (id, &self.runs[&id])) {
+            waits::check_none_is_stuck(self, id, run);
+            children::check_is_awaited(self, id, run);
+        }
         let replayed = self.replica.state();
         check!(
             writers.as_ref().is_none_or(|state| state == replayed),
@@ -320,7 +348,12 @@ impl Oracle {
             Kind::TaskSettled(settled) => self.task_settled(&settled),
             Kind::RunStopping(stopping) => self.unfinished_run(stopping.run).stopping = true,
             Kind::RunEnded(ended) => self.run_ended(ended),
-            Kind::RunReopened(stored) => self.run_reopened(stored),
+            Kind::RunReopened(stored) => reopening::run_reopened(self, stored),
+            Kind::StepPut(put) => steps::put(self, *put),
+            Kind::SignalAdded(added) => signals::added(self, added),
+            Kind::UndoBegun(begun) => self.undo_begun(begun.run),
+            Kind::BodiesDropped(run) => bodies::dropped(self, run),
+            Kind::ItemsReleased(run) => self.items_released(run),
             Kind::KeysExpired(until) => {
                 check!(until <= self.latest_wall, "key-once", "keys were forgotten early");
                 self.keys.retain(|_, (_, expires)| expires.is_none_or(|at| at > until));

@@ -24,16 +24,26 @@ pub struct Submissions {
     /// The run of each, by the number in its input.
     runs: BTreeMap<u64, u64>,
     refused: BTreeSet<u64>,
+    /// Each one's input, and the person who sent it.
+    made: BTreeMap<u64, (String, Option<&'static str>)>,
     /// By their offsets on `submit`.
     rejects: BTreeSet<i64>,
 }
 
 impl Submissions {
-    pub(super) fn became_run(&mut self, input: &str, run: u64) {
+    pub fn made(&mut self, asked: &Submission, by: Option<&'static str>) {
+        self.made.insert(number_of(&asked.input), (asked.input.clone(), by));
+    }
+
+    /// Gives the person who sent it.
+    pub(super) fn became_run(&mut self, input: &str, run: u64) -> Option<&'static str> {
         let number = number_of(input);
         let earlier = self.runs.insert(number, run);
         check!(earlier.is_none(), "message-once", "r-{run} repeats submission {number}");
         check!(!self.refused.contains(&number), "refused-is-undone", "{number} became r-{run}");
+        let (sent, by) = &self.made[&number];
+        check!(input == sent, "body-is-kept", "r-{run} has another input than {number}");
+        *by
     }
 
     pub fn refused(&mut self, asked: &Submission) {
@@ -98,13 +108,15 @@ pub fn check_cancelled(oracle: &Oracle, told: &CancelResponse) {
     if told.outcome() == CancelOutcome::Cancelled {
         let (run, id) =
             (acknowledged(oracle, &told.id), RunId::parse(&told.id).map_or(0, |id| id.0));
-        let is_stopped =
-            run.stopping || !oracle.unfinished.contains(&id) || oracle.reopenable.contains(&id);
+        let is_stopped = run.stopping
+            || run.undoing
+            || !oracle.unfinished.contains(&id)
+            || oracle.reopenings.was_asked(id);
         check!(is_stopped, "acknowledged-is-kept", "r-{id} goes on after it was cancelled");
     }
 }
 
-/// Each message became one run, or one reject, or named a key that had a run already.
+/// Each message became one run, one signal or one reject, or repeated a key or a signal.
 pub fn check_submit_topic(oracle: &Oracle, messages: &[Vec<u8>]) {
     for (message, offset) in messages.iter().zip(0..) {
         let SubmitMessage { namespace, kind } =
@@ -113,6 +125,7 @@ pub fn check_submit_topic(oracle: &Oracle, messages: &[Vec<u8>]) {
         let is_accounted = match kind {
             None => is_rejected,
             Some(submit_message::Kind::Cancel(_)) => true,
+            Some(submit_message::Kind::Signal(it)) => oracle.signals.is_accounted(&it, is_rejected),
             Some(submit_message::Kind::Submit(asked)) => {
                 let has_key = |run: &Run| (&run.spec.name, &run.key) == (&asked.job, &asked.key);
                 let is_duplicate = || !asked.key.is_empty() && oracle.runs.values().any(has_key);

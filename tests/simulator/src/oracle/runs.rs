@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use duely_proto::store::{ItemsAdded, RunEnded, RunHead, StageOpened, StoredRun};
+use duely_proto::store::{ItemsAdded, RunEnded, RunHead, StageOpened, StoredSignal};
 use duely_proto::time::Micros;
-use duely_proto::v1::{self, Fanout, JobSpec, Mode, Overlap, Retry, RunState, Trigger};
+use duely_proto::v1::{self, Fanout, JobSpec, Mode, Overlap, Retry, RunState, StepKind, Trigger};
 use duely_proto::wire::Phase;
 use duely_proto::{RunId, TaskId, log_id, or_default};
 
+use super::children::{self, Caller};
+use super::steps::Steps;
 use super::{Oracle, Secret};
 use crate::handlers::item;
 
@@ -19,9 +21,21 @@ pub struct Run {
     pub due: i64,
     pub key: String,
     pub params: BTreeMap<String, String>,
+    /// With its bodies in it.
+    pub input: String,
+    /// The person who really asked for it, or for the run that led to it.
+    pub submitter: Option<&'static str>,
+    /// Unless it is detached, or has been reopened.
+    pub caller: Option<Caller>,
     parallel: u32,
-    active: bool,
+    pub active: bool,
     pub stopping: bool,
+    /// It has stopped, and its handlers undo their work.
+    pub undoing: bool,
+    pub steps: Steps,
+    pub signals: Vec<StoredSignal>,
+    /// By stage: the number that attempts go on from, after a retry from a step.
+    pub rerun_after: BTreeMap<usize, u32>,
     pub stages: BTreeMap<usize, Stage>,
     pub tasks: BTreeMap<u64, Task>,
     /// The state that its successful attempt left, if its job is stateful.
@@ -45,9 +59,27 @@ pub struct Task {
     pub failures: u32,
     pub losses: u32,
     pub not_before: i64,
+    /// The steps that wake it.
+    pub awaited: Vec<u32>,
+    /// Its handler has used steps, and has neither finished nor been through a cancellation.
+    pub may_undo: bool,
 }
 
 impl Run {
+    pub fn task_mut(&mut self, task: u64) -> &mut Task {
+        let attempts = self.rerun_after.get(&TaskId(task).stage()).copied().unwrap_or(0);
+        self.tasks.entry(task).or_insert(Task { attempts, ..Task::default() })
+    }
+
+    /// Whether the task is a job file's step that waits.
+    pub fn is_wait(&self, task: u64) -> bool {
+        self.spec.steps.get(TaskId(task).stage()).is_some_and(|step| step.kind() != StepKind::Task)
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.tasks.values().any(|task| task.attempts > 0) || !self.steps.0.is_empty()
+    }
+
     pub fn fanout(&self, stage: usize) -> Fanout {
         self.spec.steps.get(stage).map_or(self.spec.fanout, |step| step.fanout).unwrap_or_default()
     }
@@ -95,7 +127,25 @@ impl Oracle {
     }
 
     pub fn finished(&self) -> impl Iterator<Item = &RunEnded> {
-        self.finished.values().map(Box::as_ref)
+        self.finished.keys().filter_map(|id| self.in_history(*id))
+    }
+
+    pub fn in_history(&self, id: u64) -> Option<&RunEnded> {
+        self.finished.get(&id).filter(|_| !self.forgotten.contains(&id)).map(Box::as_ref)
+    }
+
+    /// History drops the run, if it has finished.
+    pub fn forget(&mut self, id: u64) {
+        self.forgotten.extend(self.finished.get(&id).map(|_| id));
+    }
+
+    pub fn is_child(&self, id: u64) -> bool {
+        self.runs[&id].trigger == Trigger::Child
+    }
+
+    pub fn key_of(&self, id: u64) -> Option<v1::RunKey> {
+        let run = self.runs.get(&id).filter(|run| !run.key.is_empty())?;
+        Some(v1::RunKey { job: run.spec.name.clone(), key: run.key.clone() })
     }
 
     /// Of runs, and of the records that stand for runs which never were.
@@ -108,7 +158,7 @@ impl Oracle {
         self.runs.get_mut(&id).expect("it was created")
     }
 
-    fn spec_in(&self, head: &RunHead) -> Rc<JobSpec> {
+    pub(super) fn spec_in(&self, head: &RunHead) -> Rc<JobSpec> {
         let own = head.extras.as_ref().and_then(|extras| extras.definition.as_ref());
         let own = own.and_then(|own| own.version.clone()?.spec).map(Rc::new);
         let kept = || self.jobs.get(head.job)?.versions.get(&head.version).cloned();
@@ -128,15 +178,19 @@ impl Oracle {
         );
         self.count("runs");
         let extras = head.extras.map(|extras| *extras).unwrap_or_default();
-        match trigger {
-            Trigger::Schedule => self.account(head.job, 1, head.due_us),
-            Trigger::FollowUp => self.follow_up_made(extras.parent),
+        let input = self.bodies.expand(id, &extras.input);
+        let caller = Some(Caller { run: extras.caller, step: extras.caller_step });
+        let caller = caller.filter(|_| trigger == Trigger::Child);
+        let earlier = self.runs.get(&extras.parent.max(extras.caller));
+        let mut submitter = earlier.and_then(|earlier| earlier.submitter);
+        match (trigger, caller) {
+            (Trigger::Schedule, _) => self.account(head.job, 1, head.due_us),
+            (Trigger::FollowUp, _) => self.follow_up_made(extras.parent),
+            (Trigger::Submit, _) => submitter = self.submissions.became_run(&input, id),
+            (_, Some(caller)) => children::created(self, id, caller),
             _ => {}
         }
         self.quotas.run_created(id, trigger, &extras);
-        if trigger == Trigger::Submit {
-            self.submissions.became_run(&extras.input, id);
-        }
         if !extras.key.is_empty() {
             let earlier = self.keys.insert((head.job, extras.key.clone()), (id, None));
             check!(earlier.is_none(), "key-once", "r-{id} has the key of {earlier:?}");
@@ -148,9 +202,16 @@ impl Oracle {
             due: head.due_us,
             key: extras.key,
             params: extras.params,
+            input,
+            submitter,
+            caller,
             parallel: extras.parallel,
             active: false,
             stopping: false,
+            undoing: false,
+            steps: Steps::default(),
+            signals: Vec::new(),
+            rerun_after: BTreeMap::new(),
             stages: BTreeMap::new(),
             tasks: BTreeMap::new(),
             job_state: None,
@@ -235,7 +296,8 @@ impl Oracle {
                 })
             }
         };
-        check!(is_due && run.active && !run.stopping, "stage-order", "{opened:?} is out of order");
+        let goes_on = run.active && !run.stopping && !run.undoing;
+        check!(is_due && goes_on, "stage-order", "{opened:?} is out of order");
         let (split, batch) =
             (earlier.and_then(|stage| stage.split), run.fanout(number).batch.max(1));
         let targets = opened.targets.clone();
@@ -260,6 +322,26 @@ impl Oracle {
             (self.lists.entry(added.list).or_default(), added.items.unwrap_or_default());
         check!(items.first as usize == list.len(), "items-once", "{items:?} follow {list:?}");
         list.extend(items.items);
+    }
+
+    pub(super) fn items_released(&mut self, id: u64) {
+        let run = self.unfinished_run(id);
+        let mut maps = run.stages.iter().filter(|(_, stage)| stage.phase != Phase::Main);
+        let are_over = maps.all(|(number, _)| run.stage_passed(*number));
+        check!(are_over, "items-once", "r-{id} gives up items that it needs");
+        self.count("items released");
+    }
+
+    pub(super) fn undo_begun(&mut self, id: u64) {
+        let run = self.unfinished_run(id);
+        let has_stopped = run.stopping && run.tasks.values().all(|task| task.running.is_none());
+        check!(has_stopped, "undo-once", "r-{id} undoes its work before it has stopped");
+        check!(!run.undoing, "undo-once", "r-{id} undoes its work twice");
+        (run.stopping, run.undoing) = (false, true);
+        for task in run.tasks.values_mut().filter(|task| task.may_undo && !task.state.is_final()) {
+            (task.state, task.not_before) = (RunState::Queued, 0);
+        }
+        self.count("runs that undo their work");
     }
 
     pub(super) fn run_ended(&mut self, ended: Box<RunEnded>) {
@@ -290,17 +372,21 @@ impl Oracle {
         let run = &self.runs[&id];
         let is_idle = run.tasks.values().all(|task| task.running.is_none());
         check!(is_idle, "attempt-once", "r-{id} ends while an attempt runs");
+        let left = run.steps.waiting().next();
+        check!(left.is_none(), "wait-ends", "r-{id} ends, and leaves {left:?}");
+        let owes_undo = run.tasks.values().any(|task| task.may_undo && !task.state.is_final());
+        check!(!owes_undo || is_marked, "undo-once", "r-{id} ends with work to undo");
+        self.bodies.expand(id, &record.result);
         let has_failure = || {
             run.tasks
                 .values()
                 .any(|task| matches!(task.state, RunState::Failed | RunState::Skipped))
         };
         let is_earned = match state {
+            _ if run.undoing => state == RunState::Cancelled,
             RunState::Succeeded => (0..run.spec.steps.len().max(1)).all(|at| run.stage_passed(at)),
             RunState::Failed => has_failure(),
-            RunState::Missed => {
-                run.spec.expires.is_some() && run.tasks.values().all(|task| task.attempts == 0)
-            }
+            RunState::Missed => run.spec.expires.is_some() && !run.has_begun(),
             _ => true,
         };
         check!(
@@ -329,36 +415,5 @@ impl Oracle {
         ];
         *self.owed.entry(id).or_default() +=
             owed.into_iter().filter(|owed| *owed && is_news).count();
-    }
-
-    pub(super) fn run_reopened(&mut self, stored: StoredRun) {
-        let head = stored.head.expect("a run has a head");
-        let (id, spec) = (head.id, self.spec_in(&head));
-        let was_asked = self.reopenable.contains(&id) && self.finished.remove(&id).is_some();
-        check!(was_asked, "final-is-final", "r-{id} is reopened, and nobody asked for that");
-        self.count("runs reopened");
-        self.quotas.run_reopened(id, head.extras.as_deref(), self.marked.contains(&id));
-        self.unfinished.insert(id);
-        let run = self.runs.get_mut(&id).expect("it was created");
-        (run.job, run.spec, run.active, run.stopping) =
-            (head.job, spec, stored.progress.is_some(), false);
-        for (number, stage) in
-            stored.progress.iter().flat_map(|progress| progress.stages.iter().enumerate())
-        {
-            for again in stage.open.iter().filter(|task| task.state() == RunState::Queued) {
-                let task =
-                    run.tasks.entry(TaskId::new(number, stage.phase(), again.index).0).or_default();
-                check!(
-                    task.state != RunState::Succeeded,
-                    "final-is-final",
-                    "r-{id} reruns a success"
-                );
-                *task = Task { attempts: task.attempts, ..Task::default() };
-            }
-        }
-        if !run.key.is_empty() {
-            let key = self.keys.entry((run.job, run.key.clone())).or_insert((id, None));
-            key.1.take_if(|_| key.0 == id);
-        }
     }
 }

@@ -20,16 +20,14 @@ pub fn take(world: &mut World, partition: usize, amendment: Amendment, step: Nex
         }
         NextStep::ReadHistory(run) => read_history(world, partition, amendment, run),
         NextStep::Send(command) => {
-            let expecting = match &command {
-                Command::Retry { runs, .. } | Command::Mark { finished: runs, .. } => {
-                    runs.runs
-                        .iter()
-                        .for_each(|ended| world.oracle(partition).may_be_reopened(ended.id));
-                    Expecting::Reopened
-                }
-                _ => Expecting::Nothing,
+            let (finished, from) = match &command {
+                Command::Retry { runs, .. } | Command::Mark { finished: runs, .. } => (runs, None),
+                Command::RetryFrom { runs, step, .. } => (runs, Some(step)),
+                _ => return clients::request(world, partition, command),
             };
-            request_expecting(world, partition, command, expecting);
+            let reopenings = &mut world.oracle(partition).reopenings;
+            finished.runs.iter().for_each(|ended| reopenings.ask(ended.id, from.cloned()));
+            request_expecting(world, partition, command, Expecting::Reopened);
         }
         NextStep::Answer(Ok(Reply::Cancelled(response))) => {
             replies::check_cancelled(world.oracle(partition), &response);
@@ -61,7 +59,7 @@ impl HistoryRead {
     pub fn finish(self, world: &mut World, partition: usize) {
         let HistoryRead { amendment, run, baseline } = self;
         world.count("amendments that read history");
-        let ended = world.oracle(partition).finished().find(|ended| ended.id == run.0).cloned();
+        let ended = world.oracle(partition).in_history(run.0).cloned();
         let step = amendment.after_history(run, &baseline, ended);
         take(world, partition, amendment, step);
     }

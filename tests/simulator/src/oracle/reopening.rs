@@ -1,0 +1,130 @@
+//! A finished run that is under way again: only what was asked for runs anew.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use duely_proto::TaskId;
+use duely_proto::store::{StoredProgress, StoredRun, StoredStep};
+use duely_proto::v1::{RunState, StepState};
+
+use super::Oracle;
+use super::runs::{Run, Task};
+
+/// What operators have asked of finished runs.
+#[derive(Default)]
+pub struct Reopenings {
+    /// By run: the step that the last request was to retry it from, if it was of that kind.
+    asked: BTreeMap<u64, Option<String>>,
+    /// By run and the name that users see: each step's task.
+    tasks: BTreeMap<(u64, String), u64>,
+}
+
+impl Reopenings {
+    pub fn ask(&mut self, run: u64, from: Option<String>) {
+        self.asked.insert(run, from);
+    }
+
+    pub fn name_step(&mut self, run: u64, name: &str, task: u64) {
+        self.tasks.insert((run, name.into()), task);
+    }
+
+    pub(super) fn was_asked(&self, run: u64) -> bool {
+        self.asked.contains_key(&run)
+    }
+}
+
+pub(super) fn run_reopened(oracle: &mut Oracle, StoredRun { head, progress, signals }: StoredRun) {
+    let head = head.expect("a run has a head");
+    let (id, spec) = (head.id, oracle.spec_in(&head));
+    let was_asked = oracle.reopenings.was_asked(id) && oracle.finished.remove(&id).is_some();
+    check!(was_asked, "final-is-final", "r-{id} is reopened, and nobody asked for that");
+    let from = oracle.reopenings.asked[&id].clone();
+    oracle.count(if from.is_some() { "runs retried from a step" } else { "runs reopened" });
+    oracle.quotas.run_reopened(id, head.extras.as_deref(), oracle.marked.contains(&id));
+    oracle.unfinished.insert(id);
+    let run = oracle.runs.get_mut(&id).expect("it was created");
+    (run.job, run.spec, run.active) = (head.job, spec, progress.is_some());
+    // Its caller has had its outcome, and waits no more.
+    (run.stopping, run.undoing, run.caller) = (false, false, None);
+    let progress = progress.unwrap_or_default();
+    if let Some(name) = from {
+        rewind(run, &progress, &name, oracle.reopenings.tasks[&(id, name.clone())]);
+    }
+    requeue_tasks(id, run, &progress);
+    requeue_steps(id, run, &progress.steps);
+    let is_kept = signals.len() == run.signals.len()
+        && signals.iter().zip(&run.signals).all(|(now, before)| {
+            (&now.id, now.taken) == (&before.id, before.taken) && (now.taken || now == before)
+        });
+    check!(is_kept, "signal-once", "r-{id} has {signals:?} in place of {:?}", run.signals);
+    if !run.key.is_empty() {
+        let key = oracle.keys.entry((run.job, run.key.clone())).or_insert((id, None));
+        key.1.take_if(|_| key.0 == id);
+    }
+}
+
+/// Forgets the step of this name and task, and all that came after it.
+fn rewind(run: &mut Run, progress: &StoredProgress, name: &str, task: u64) {
+    let (first, spec) = (TaskId(task).stage(), run.spec.clone());
+    // The simulator's steps come only after earlier ones.
+    let mut anew = BTreeSet::from([first]);
+    for (number, step) in spec.steps.iter().enumerate() {
+        if anew.iter().any(|earlier| step.after.contains(&spec.steps[*earlier].name)) {
+            anew.insert(number);
+        }
+    }
+    let last_attempt = run.tasks.values().map(|task| task.attempts).max().unwrap_or(0);
+    for stage in &anew {
+        let after = progress.stages.get(*stage).map_or(last_attempt, |stage| stage.rerun_after);
+        check!(after >= last_attempt, "attempt-once", "numbers from {after} on come again");
+        run.rerun_after.insert(*stage, after);
+    }
+    if spec.steps.iter().all(|step| step.name != name) {
+        anew.remove(&first);
+        let own = name.rsplit('/').next().and_then(|own| run.steps.named(task, own));
+        let from = own.expect("it was listed").stored.number;
+        let is_later =
+            |step: &StoredStep| step.task == task && (step.number >= from || step.undoes);
+        run.steps.0.retain(|_, step| !is_later(&step.stored));
+        run.tasks.remove(&task);
+    }
+    run.steps.0.retain(|_, step| !anew.contains(&TaskId(step.stored.task).stage()));
+    run.tasks.retain(|task, _| !anew.contains(&TaskId(*task).stage()));
+    run.stages.retain(|stage, _| !anew.contains(stage));
+    run.job_state = None;
+}
+
+fn requeue_tasks(id: u64, run: &mut Run, progress: &StoredProgress) {
+    for (number, stage) in progress.stages.iter().enumerate() {
+        for again in stage.open.iter().filter(|task| task.state() == RunState::Queued) {
+            let own = TaskId::new(number, stage.phase(), again.index).0;
+            let may_undo = !run.is_wait(own) && run.steps.all().any(|step| step.task == own);
+            // One that was passed over has its number from before any retry from a step.
+            let untouched = || Task { attempts: again.attempts, ..Task::default() };
+            let task = run.tasks.entry(own).or_insert_with(untouched);
+            check!(task.state != RunState::Succeeded, "final-is-final", "r-{id} reruns a success");
+            *task = Task {
+                attempts: task.attempts,
+                state: RunState::Queued,
+                may_undo,
+                ..Task::default()
+            };
+        }
+    }
+}
+
+/// Of the steps of a task that runs again, those that were cancelled or failed it run anew.
+fn requeue_steps(id: u64, run: &mut Run, stored: &[StoredStep]) {
+    for step in run.steps.0.values_mut() {
+        let StoredStep { task, name, uncaught, .. } = &step.stored;
+        let is_queued = run.tasks.get(task).is_some_and(|task| task.state == RunState::Queued);
+        let has_failed_task = *uncaught || name.is_empty();
+        if is_queued && (has_failed_task || step.stored.state() == StepState::Cancelled) {
+            step.requeue();
+        }
+    }
+    let essence =
+        |step: &StoredStep| (step.number, step.name.clone(), step.state(), step.value.clone());
+    let (expected, found) = (run.steps.all().map(essence), stored.iter().map(essence));
+    let (expected, found) = (Vec::from_iter(expected), Vec::from_iter(found));
+    check!(expected == found, "step-once", "r-{id} is reopened with {found:?}, not {expected:?}");
+}
