@@ -7,6 +7,7 @@
 #   setup.sh monitoring promtool, in the same place
 #   setup.sh kubernetes Helm, kubectl, kube-apiserver and Compose, from conda-forge, likewise
 #   setup.sh go         Go 1.21 or later, likewise, which fetches the version that a module asks for
+#   setup.sh staticcheck   Go's linter, from conda-forge, likewise
 #   setup.sh python REQUIREMENTS SDK   a virtual environment, likewise, whose path it prints
 #   setup.sh apt COMMAND PACKAGE   any other program, from a Debian package
 set -euo pipefail
@@ -138,6 +139,17 @@ golang() {
   ln -sf "$cache/go/bin/go" "$cache/go/bin/gofmt" "$cache/bin/"
 }
 
+fetch_staticcheck() {
+  local dir=$cache/staticcheck conda
+  [[ -e $cache/bin/staticcheck ]] && return 0
+  conda=$(find_conda) || die "install micromamba, which fetches staticcheck"
+  say "Fetching staticcheck"
+  rm -rf "$dir"
+  "$conda" create -q -y -p "$dir" --override-channels -c conda-forge staticcheck=2026.1 >&2
+  mkdir -p "$cache/bin"
+  ln -sf "$dir/bin/staticcheck" "$cache/bin/"
+}
+
 # python_environment REQUIREMENTS SDK: the SDK's folder is linked in, so edits to it apply at once.
 python_environment() {
   local python=${PYTHON:-python3} venv
@@ -183,6 +195,7 @@ while (($#)); do
     monitoring) unpack promtool prometheus ;;
     kubernetes) kubernetes ;;
     go) golang ;;
+    staticcheck) fetch_staticcheck ;;
     python)
       (($# >= 3)) || die "usage: setup.sh python REQUIREMENTS SDK"
       python_environment "$2" "$3"
@@ -194,7 +207,7 @@ while (($#)); do
       install_missing
       shift 2
       ;;
-    *) die "usage: setup.sh [build] [lint] [services] [monitoring] [kubernetes] [go] [python REQUIREMENTS SDK] [apt COMMAND PACKAGE]" ;;
+    *) die "usage: setup.sh [build] [lint] [services] [monitoring] [kubernetes] [go] [staticcheck] [python REQUIREMENTS SDK] [apt COMMAND PACKAGE]" ;;
   esac
   shift
 done

@@ -23,9 +23,11 @@ shift
 samples=()
 if [[ " $*" != *" --sample"* ]]; then
   interpreter=$("${python[@]}" -c 'import sys; print(sys.executable)')
+  "$here/../../sdks/go/run.sh" samples "$programs"
   samples=(
     "--sample=python=$(printf '%q ' "$interpreter" "$here/samples/python/sample.py")"
     "--sample=rust=$(printf %q "$programs/duely-sample-worker")"
+    "--sample=go=env GORACE='halt_on_error=1 atexit_sleep_ms=0' $(printf %q "$programs/duely-go-sample")"
   )
 fi
 exec "${python[@]}" -m pytest "$here" "--programs=$programs" "${samples[@]}" "$@"
