@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use duely_proto::RunId;
+use duely_proto::direct::{StepNews, StepReport};
 use duely_proto::wire::{Accepted, AttemptRef, Ending, Grant, Outcome, Report, report};
 
 use crate::Effect;
 use crate::liveness::Liveness;
 use crate::reports::Reports;
+use crate::step_reports::StepReports;
 
 #[derive(Debug)]
 enum Stage {
@@ -41,6 +43,7 @@ pub(crate) struct Attempts {
     /// The report waits for the lock's release, so that the next holder finds it free.
     unlocking: BTreeMap<u64, Option<Report>>,
     pub reports: Reports,
+    pub steps: StepReports,
     pub effects: Vec<Effect>,
 }
 
@@ -65,7 +68,57 @@ impl Attempts {
     pub fn listed(&self) -> impl Iterator<Item = u64> {
         let active = self.active.iter().filter(|(_, attempt)| !attempt.forgotten);
         let unlocking = self.unlocking.iter().filter(|(_, report)| report.is_some());
-        active.map(|(id, _)| *id).chain(unlocking.map(|(id, _)| *id)).chain(self.reports.claims())
+        let reported = self.steps.held().chain(self.reports.claims());
+        active.map(|(id, _)| *id).chain(unlocking.map(|(id, _)| *id)).chain(reported)
+    }
+
+    /// How many ended attempts the leader has not confirmed.
+    pub fn unconfirmed(&self) -> usize {
+        self.steps.held().len() + self.reports.len()
+    }
+
+    pub fn report_step(&mut self, claim: u64, report: StepReport) {
+        if self.active.get(&claim).is_some_and(|attempt| !attempt.forgotten) {
+            self.steps.add(claim, report);
+        }
+    }
+
+    pub fn step_news(&mut self, StepNews { claim, step }: StepNews) {
+        if let Some(record) = step.filter(|_| self.is_running(claim)) {
+            self.effects.push(Effect::Step { claim, record });
+        }
+    }
+
+    pub fn step_committed(&mut self, now: i64, id: u64) {
+        if let Some((claim, outcome)) = self.steps.committed(id) {
+            self.reports.add(now, claim, outcome);
+        }
+    }
+
+    /// Reports the outcomes that waited for steps which no link will now deliver.
+    pub fn release_outcomes(&mut self, now: i64) {
+        for claim in self.steps.held().collect::<Vec<_>>() {
+            if let Some(outcome) = self.steps.abandon(claim) {
+                self.reports.add(now, claim, outcome);
+            }
+        }
+    }
+
+    /// Fails the attempts that wait for a step's answer, which this leader will never give.
+    pub fn fail_steps(&mut self, now: i64) {
+        self.release_outcomes(now);
+        for claim in self.steps.claims() {
+            self.steps.abandon(claim);
+            self.stop(now, claim, Ending::Failed);
+        }
+    }
+
+    fn report_end(&mut self, now: i64, claim: u64, report: Report) {
+        if self.steps.has(claim) {
+            self.steps.hold(claim, report);
+        } else {
+            self.reports.add(now, claim, report);
+        }
     }
 
     /// Reports a grant that will not start.
@@ -138,13 +191,13 @@ impl Attempts {
             self.effects.push(Effect::Unlock { claim });
             self.unlocking.insert(claim, report);
         } else if let Some(report) = report {
-            self.reports.add(now, claim, report);
+            self.report_end(now, claim, report);
         }
     }
 
     pub fn unlocked(&mut self, now: i64, claim: u64) {
         if let Some(Some(report)) = self.unlocking.remove(&claim) {
-            self.reports.add(now, claim, report);
+            self.report_end(now, claim, report);
         }
     }
 
@@ -172,6 +225,7 @@ impl Attempts {
     /// The leader has no running attempt for this claim, and may have replaced it.
     pub fn forget(&mut self, now: i64, claim: u64) {
         self.reports.confirm(claim);
+        self.steps.abandon(claim);
         if let Some(report) = self.unlocking.get_mut(&claim) {
             *report = None;
         }

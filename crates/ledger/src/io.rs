@@ -1,5 +1,6 @@
 //! What goes into a [`Ledger`](crate::Ledger) and what comes out.
 
+use duely_proto::direct::{StepRecord, StepReport};
 use duely_proto::time::SECOND;
 use duely_proto::v1::Progress;
 use duely_proto::wire::{Ending, FromWorker, Grant, Outcome, Report, Ticket, ToWorker};
@@ -57,6 +58,9 @@ pub enum Input {
     Ended { claim: u64, outcome: Outcome },
     /// In place of `Ended`: an asynchronous HTTP job goes on elsewhere.
     Accepted { claim: u64, started_us: i64 },
+    /// An [`Effect::Step`] answers it. If the leader knows no steps, the attempt is stopped with
+    /// [`Ending::Failed`] instead.
+    Step { claim: u64, report: StepReport },
     /// Goes out with the next heartbeat.
     Progress { claim: u64, progress: Progress },
     /// Why the worker must claim nothing for now; empty when it may again.
@@ -83,6 +87,8 @@ pub enum Effect {
     /// Stop the handler, which then ends with the first `ending` given. [`Ending::Lost`] leaves no
     /// time for grace, and can follow another stop.
     Stop { claim: u64, ending: Ending },
+    /// News for the attempt's [`StepTracker`](crate::StepTracker).
+    Step { claim: u64, record: StepRecord },
     /// Publish these on `results`. One that gets lost is given again.
     Report(Vec<Report>),
     /// A drain has begun: leave the group, and report not ready.

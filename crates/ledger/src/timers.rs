@@ -50,6 +50,10 @@ pub struct AttemptTimers {
     locked: bool,
     kill_grace: i64,
     started: Option<i64>,
+    /// While the handler only waits for steps: since when, and how long it keeps its slot.
+    idle: Option<(i64, i64)>,
+    /// How long it was idle before that.
+    was_idle: i64,
     /// The first reason to stop.
     stop: Option<Ending>,
     stage: Stage,
@@ -64,13 +68,14 @@ impl AttemptTimers {
             locked: !grant.lock.is_empty(),
             kill_grace,
             started: None,
+            idle: None,
+            was_idle: 0,
             stop: None,
             stage: Stage::Working,
         }
     }
 
     /// For an attempt of a direct worker, which begins with [`start_before`](Self::start_before).
-    /// The endings of both protocols have the same numbers.
     pub fn direct(start: &Start, kill_grace: i64) -> AttemptTimers {
         let Start { timeout_us, stall_timeout_us, .. } = *start;
         AttemptTimers::new(&Grant { timeout_us, stall_timeout_us, ..Grant::default() }, kill_grace)
@@ -102,6 +107,29 @@ impl AttemptTimers {
             Stage::Stopping { kill_at } => *kill_at = until.min(*kill_at),
             Stage::Killed { .. } | Stage::Abandoned => {}
         }
+    }
+
+    /// The handler has ended, so neither its timeout nor a stall can stop the attempt any more.
+    pub fn lift_limits(&mut self) {
+        (self.timeout, self.stall_timeout) = (0, 0);
+    }
+
+    /// Takes [`StepTracker::linger`](crate::StepTracker::linger) after each change to the steps.
+    /// The timeout stands still while the handler is idle.
+    pub fn set_idle(&mut self, now: i64, linger: Option<i64>) {
+        let since = self.idle.map_or(now, |(since, _)| since);
+        if linger.is_none() {
+            self.was_idle += now - since;
+        }
+        self.idle = linger.map(|linger| (since, linger));
+    }
+
+    /// When the caller must [`stop`](Self::stop) the attempt with [`Ending::Suspended`], if it is
+    /// still idle then. [`poll`](Self::poll) does not: only the caller knows that the handler is
+    /// not between two steps.
+    pub fn suspend_at(&self) -> Option<i64> {
+        let (since, linger) = self.idle.filter(|_| self.stop.is_none())?;
+        Some(since.saturating_add(linger))
     }
 
     /// When [`poll`](Self::poll) next has something to do, if ever.
@@ -153,7 +181,8 @@ impl AttemptTimers {
         let after = |from: Option<i64>, span: i64| {
             from.filter(|_| span > 0).map_or(NO_DEADLINE, |from| from.saturating_add(span))
         };
-        let timed_out = after(self.started, self.timeout);
+        let counts_from = self.started.filter(|_| self.idle.is_none()).map(|at| at + self.was_idle);
+        let timed_out = after(counts_from, self.timeout);
         let stalled = after(self.started.map(|at| at.max(last_activity)), self.stall_timeout);
         if timed_out <= stalled {
             (timed_out, Ending::TimedOut)

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use duely_proto::direct::{Ending, Lock, LockAnswer, Log, Outcome, Progress, Start, report};
+use duely_proto::direct::{
+    Ending, Lock, LockAnswer, Log, Outcome, Progress, Start, StepNews, report,
+};
 use duely_proto::time::SECOND;
 
 use super::DirectEffect;
@@ -143,6 +145,12 @@ impl Attempts {
             && self.running.contains_key(&report.claim)
         {
             self.effects.push(DirectEffect::ItemsCommitted { claim: report.claim });
+        }
+    }
+
+    pub fn step_news(&mut self, StepNews { claim, step }: StepNews) {
+        if let Some(record) = step.filter(|_| self.running.contains_key(&claim)) {
+            self.effects.push(DirectEffect::Step { claim, record });
         }
     }
 

@@ -1,6 +1,8 @@
 //! What goes into a [`DirectLedger`](crate::DirectLedger) and what comes out.
 
-use duely_proto::direct::{Ending, FromWorker, Items, Log, Outcome, Progress, Start, ToWorker};
+use duely_proto::direct::{
+    Ending, FromWorker, Items, Log, Outcome, Progress, Start, StepRecord, StepReport, ToWorker,
+};
 use duely_proto::time::SECOND;
 
 /// Spans are in microseconds.
@@ -67,6 +69,11 @@ pub enum DirectInput {
         claim: u64,
         items: Items,
     },
+    /// A [`DirectEffect::Step`] answers it.
+    Step {
+        claim: u64,
+        report: StepReport,
+    },
     /// Goes out with every heartbeat from now on.
     Progress(Progress),
     Log {
@@ -106,6 +113,8 @@ pub enum DirectEffect {
     /// Stop the handler, which then ends with the first `ending` given. [`Ending::Lost`] leaves no
     /// time for grace, and can follow another stop.
     Stop { claim: u64, ending: Ending },
+    /// News for the attempt's [`StepTracker`](crate::StepTracker).
+    Step { claim: u64, record: StepRecord },
     /// The split may go on.
     ItemsCommitted { claim: u64 },
     /// The answer to [`DirectInput::Lock`]: the fencing token, or why there is none.

@@ -104,6 +104,9 @@ impl DirectLedger {
             DirectInput::Items { claim, items } => {
                 self.attempts.report(claim, report::Kind::Items(items));
             }
+            DirectInput::Step { claim, report } => {
+                self.attempts.report(claim, report::Kind::Step(report));
+            }
             DirectInput::Progress(progress) => self.attempts.set_progress(progress),
             DirectInput::Log { claim, piece } => self.attempts.log(claim, piece),
             DirectInput::Lock { claim, handle, name } => {
@@ -203,6 +206,7 @@ impl DirectLedger {
                     self.fence(now);
                 }
             }
+            Kind::Step(news) => self.attempts.step_news(news),
             Kind::Drain(_) => self.drain(now),
             Kind::Warning(_) | Kind::DeclarationError(_) => {}
         }

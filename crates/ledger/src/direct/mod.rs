@@ -11,8 +11,10 @@ mod ledger;
 mod liveness;
 mod logs;
 mod outbox;
+mod outcome;
 mod stream;
 
 pub use io::{DirectConfig, DirectEffect, DirectInput};
 pub use ledger::DirectLedger;
 pub use liveness::DirectLiveness;
+pub use outcome::direct_outcome;

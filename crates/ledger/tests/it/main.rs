@@ -6,5 +6,7 @@ mod claims;
 mod direct;
 mod drain;
 mod liveness;
+mod step_reports;
+mod steps;
 mod timers;
 mod transcript;

@@ -26,6 +26,9 @@ fn transcript(timeout_ms: i64, stall_ms: i64, inputs: &[(i64, &str)]) -> String 
             "start" if timers.start(now, ledger.liveness()) => {}
             "start" => told.push(format!("{ms} refused")),
             "output" => active = now,
+            "idle" => timers.set_idle(now, Some(80 * MILLI)),
+            "busy" => timers.set_idle(now, None),
+            "returned" => timers.lift_limits(),
             "end" => told.extend(timers.ending().map(|ending| format!("ends {ending:?}"))),
             stop => timers.stop(now, Ending::from_str_name(&format!("ENDING_{stop}")).unwrap()),
         }
@@ -44,6 +47,28 @@ fn a_timeout_counts_from_the_start_whatever_the_output() {
         transcript(1000, 0, &[(500, "start"), (1400, "output")]),
         "1500 Stop; 4500 Kill; 6500 Abandon; ends TimedOut"
     );
+}
+
+#[test]
+fn idle_time_does_not_count_towards_the_timeout() {
+    let inputs = [(0, "start"), (400, "idle"), (900, "idle"), (5400, "busy"), (5500, "busy")];
+    assert_eq!(transcript(1000, 0, &inputs), "6000 Stop; 9000 Kill; 11000 Abandon; ends TimedOut");
+}
+
+#[test]
+fn a_suspension_is_due_a_linger_after_the_handler_became_idle_unless_it_was_stopped() {
+    let mut timers = AttemptTimers::new(&Grant::default(), SECOND);
+    assert_eq!(timers.suspend_at(), None);
+    timers.set_idle(100, Some(10));
+    timers.set_idle(105, Some(80));
+    assert_eq!(timers.suspend_at(), Some(180));
+    timers.stop(110, Ending::Killed);
+    assert_eq!(timers.suspend_at(), None);
+}
+
+#[test]
+fn a_handler_that_has_returned_neither_times_out_nor_stalls() {
+    assert_eq!(transcript(1000, 500, &[(0, "start"), (400, "returned")]), "");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use duely_ledger::{Config, Effect, Input, Ledger};
 use duely_proto::time::{MILLI, SECOND};
 use duely_proto::wire::{self, Ending, from_worker, report, to_worker};
+use duely_proto::{direct, formats};
 
 /// A worker with this many slots, a drain timeout of 2 s, a lease and a leader.
 pub fn check(slots: u32, fast_slots: u32, transcript: &str) {
@@ -60,7 +61,7 @@ impl Player {
     fn input(&self, text: &str) -> Input {
         let words: Vec<&str> = text.split(' ').collect();
         let numbers: Vec<u64> = words.iter().filter_map(|word| word.parse().ok()).collect();
-        let named = |name: &str| {
+        let named = |name: &str| -> Option<u64> {
             words.iter().find_map(|word| word.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
         };
         let (first, floor) =
@@ -77,7 +78,19 @@ impl Player {
                 transit_us: 0,
             },
             "revoked" => Input::Revoked(vec![partition]),
-            "welcome" => link(to_worker::Kind::Welcome(wire::Welcome::default())),
+            "welcome" => {
+                let format = named("format").map_or(formats::NEWEST, |format| format as u32);
+                link(to_worker::Kind::Welcome(wire::Welcome { format, ..Default::default() }))
+            }
+            "step" => {
+                let report = direct::StepReport { name: words[2].into(), ..Default::default() };
+                Input::Step { claim, report }
+            }
+            "news" => {
+                let step = Some(direct::StepRecord { name: words[2].into(), ..Default::default() });
+                link(to_worker::Kind::Step(direct::StepNews { claim, step }))
+            }
+            "committed" => link(to_worker::Kind::Committed(wire::Committed { reports: numbers })),
             "unlinked" => Input::Unlinked,
             "grant" => {
                 let grant = |&claim: &u64| wire::Grant {
@@ -147,6 +160,15 @@ impl Player {
                     let draining = if beat.draining { "draining" } else { "" };
                     format!("beat {:?} {draining}{}", beat.claims, beat.starved).trim_end().into()
                 }
+                from_worker::Kind::Reports(sent) => {
+                    let step = |it: wire::ClaimReport| match it.report.unwrap().kind {
+                        Some(report::Kind::Step(step)) => {
+                            format!("{}: {} {}", it.id, it.claim, step.name)
+                        }
+                        other => panic!("the link carried {other:?}"),
+                    };
+                    format!("steps {}", list(sent.reports.into_iter().map(step).collect()))
+                }
                 from_worker::Kind::Goodbye(_) => "goodbye".into(),
                 other => panic!("the ledger sent {other:?}"),
             },
@@ -163,6 +185,7 @@ impl Player {
                 };
                 format!("report {}", list(reports.into_iter().map(report).collect()))
             }
+            Effect::Step { claim, record } => format!("news {claim} {}", record.name),
             Effect::Draining => "draining".into(),
             Effect::Drained => "drained".into(),
         }

@@ -21,6 +21,24 @@ fn a_newer_checkpoint_replaces_an_uncommitted_one() {
 }
 
 #[test]
+fn a_step_is_repeated_before_its_outcome_and_news_is_only_for_running_attempts() {
+    let transcript = "
+        > start 3; step 3 a; news 3 b
+        < start 3
+        < news 3 b
+        < report 4: 3 step a
+        > frozen 1000; closed; ended 3; step 3 c
+        < open 2
+        < beat 6 started=[3]
+        > welcome; news 3 a
+        < beat 7 started=[3]
+        < report 4: 3 step a
+        < report 5: 3 Succeeded
+        < claim 8";
+    check(1, 0, transcript);
+}
+
+#[test]
 fn a_split_learns_once_that_its_chunk_is_committed() {
     let transcript = "
         > start 3; items 3

@@ -120,6 +120,16 @@ impl Player {
             "accepted" => DirectInput::Accepted { claim, started_us: 1 },
             "checkpoint" => DirectInput::Checkpoint { claim, checkpoint: word.unwrap().into() },
             "items" => DirectInput::Items { claim, items: direct::Items::default() },
+            "step" => {
+                let report =
+                    direct::StepReport { name: word.unwrap().into(), ..Default::default() };
+                DirectInput::Step { claim, report }
+            }
+            "news" => {
+                let record =
+                    direct::StepRecord { name: word.unwrap().into(), ..Default::default() };
+                received(Some(Kind::Step(direct::StepNews { claim, step: Some(record) })))
+            }
             "progress" => {
                 let message = word.unwrap().into();
                 DirectInput::Progress(direct::Progress { claim, fraction: 0.5, message })
@@ -165,6 +175,7 @@ impl Player {
             DirectEffect::Locked { claim, handle, result } => {
                 format!("locked {claim} handle={handle} {result:?}")
             }
+            DirectEffect::Step { claim, record } => format!("news {claim} {}", record.name),
             DirectEffect::Draining => "draining".into(),
             DirectEffect::Drained { uncommitted: 0 } => "drained".into(),
             DirectEffect::Drained { uncommitted } => format!("drained, {uncommitted} uncommitted"),
@@ -200,6 +211,7 @@ impl Player {
                     }
                     report::Kind::Checkpoint(text) => format!("checkpoint {text}"),
                     report::Kind::Items(_) => "items".into(),
+                    report::Kind::Step(step) => format!("step {}", step.name),
                     report::Kind::AcceptedUs(_) => "accepted".into(),
                 };
                 vec![format!("report {id}: {claim} {what}")]

@@ -1,14 +1,18 @@
-//! Claims, heartbeats and the drain.
+//! Claims and heartbeats.
+
+mod drain;
 
 use std::collections::{BTreeMap, VecDeque};
 
+use duely_proto::formats;
 use duely_proto::time::{MILLI, SECOND};
 use duely_proto::v1::Progress;
 use duely_proto::wire::{
-    Answers, Claim, ClaimProgress, Claims, Ending, FromWorker, Goodbye, Grant, Heartbeat,
-    HeartbeatAck, Offer, from_worker, report, to_worker,
+    Answers, Claim, ClaimProgress, Claims, Ending, FromWorker, Grant, Heartbeat, HeartbeatAck,
+    Offer, from_worker, report, to_worker,
 };
 
+use self::drain::{CONFIRM_HEARTBEAT, Lifecycle};
 use crate::attempts::{Attempts, unstarted};
 use crate::liveness::{Liveness, MARGIN, NEVER, SAFE_SILENCE, max_silence};
 use crate::reports::TOO_MANY;
@@ -17,10 +21,6 @@ use crate::tickets::{KafkaOffset, Tickets};
 use crate::{Config, Effect, Input, Load};
 
 pub(crate) const HEARTBEAT: i64 = 500 * MILLI;
-/// Between heartbeats while a drain waits only for the leader's confirmation.
-const CONFIRM_HEARTBEAT: i64 = 50 * MILLI;
-/// How long a drain waits for that confirmation. The reports are in Kafka either way.
-const CONFIRM_TIMEOUT: i64 = 3 * SECOND;
 /// A worker unheard for this long claims nothing, since it would hand most grants back. A shorter
 /// span would stop all work whenever etcd and the leader are merely slow.
 const CLAIM_SILENCE: i64 = 5 * SECOND;
@@ -46,15 +46,6 @@ struct SentHeartbeat {
     unanswered: Vec<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Lifecycle {
-    Serving,
-    Draining { until: i64 },
-    Interrupting,
-    Confirming { until: i64 },
-    Stopped,
-}
-
 /// One worker's claims. Call [`step`](Self::step) for each input, and [`flush`](Self::flush) after
 /// each burst of them and at [`next_wake`](Self::next_wake).
 #[derive(Debug)]
@@ -62,6 +53,7 @@ pub struct Ledger {
     config: Config,
     lifecycle: Lifecycle,
     linked: bool,
+    leader_knows_steps: bool,
     liveness: Liveness,
     /// No attempt's deadline is earlier.
     fence_at: i64,
@@ -85,6 +77,7 @@ impl Ledger {
             config,
             lifecycle: Lifecycle::Serving,
             linked: false,
+            leader_knows_steps: false,
             liveness: Liveness::default(),
             fence_at: i64::MAX,
             tickets: Tickets::default(),
@@ -129,6 +122,7 @@ impl Ledger {
                 self.attempts.end(now, claim, report::Kind::Outcome(outcome));
             }
             Input::Accepted { claim, started_us } => self.attempts.accepted(now, claim, started_us),
+            Input::Step { claim, report } => self.attempts.report_step(claim, report),
             Input::Progress { claim, progress } => {
                 if self.attempts.is_running(claim) {
                     self.progress.insert(claim, progress);
@@ -158,6 +152,7 @@ impl Ledger {
         if !claims.is_empty() {
             self.send(from_worker::Kind::Claims(Claims { claims }));
         }
+        self.send_steps(now);
         self.advance_drain(now);
         if now >= self.next_heartbeat && self.lifecycle != Lifecycle::Stopped {
             self.heartbeat(now);
@@ -201,14 +196,16 @@ impl Ledger {
             buffered: self.tickets.len(),
             asked: self.asked.len(),
             running: self.attempts.slots().0,
-            unconfirmed: self.attempts.reports.len(),
+            unconfirmed: self.attempts.unconfirmed(),
         }
     }
 
     fn receive(&mut self, now: i64, message: Option<to_worker::Kind>) {
         match message {
-            Some(to_worker::Kind::Welcome(_)) => {
+            Some(to_worker::Kind::Welcome(welcome)) => {
                 self.linked = true;
+                self.leader_knows_steps = welcome.format >= formats::STEPS;
+                self.attempts.steps.repeat();
                 self.attempts.effects.retain(|effect| !matches!(effect, Effect::Send(_)));
                 self.unsent = self.asked.values().map(|asked| asked.claim).collect();
                 // A leader refuses a repeated claim whose run is stopping. But one that has since
@@ -227,6 +224,10 @@ impl Ledger {
                     }
                 }
             }
+            Some(to_worker::Kind::Step(news)) => self.attempts.step_news(news),
+            Some(to_worker::Kind::Committed(committed)) => {
+                committed.reports.into_iter().for_each(|id| self.attempts.step_committed(now, id));
+            }
             Some(to_worker::Kind::Drain(_)) => self.drain(now),
             // A pong is the link's, and the rest are for direct workers.
             Some(_) | None => {}
@@ -236,6 +237,20 @@ impl Ledger {
     fn send(&mut self, kind: from_worker::Kind) {
         if self.linked {
             self.attempts.effects.push(Effect::Send(FromWorker { kind: Some(kind) }));
+        }
+    }
+
+    fn send_steps(&mut self, now: i64) {
+        let is_last_flush =
+            matches!(self.lifecycle, Lifecycle::Confirming { until } if now >= until);
+        if !self.linked || is_last_flush {
+            self.attempts.release_outcomes(now);
+        } else if !self.leader_knows_steps {
+            self.attempts.fail_steps(now);
+        } else {
+            for reports in self.attempts.steps.take_unsent() {
+                self.send(from_worker::Kind::Reports(reports));
+            }
         }
     }
 
@@ -377,42 +392,5 @@ impl Ledger {
             progress: progress.collect(),
             time_us: 0,
         }));
-    }
-
-    fn drain(&mut self, now: i64) {
-        if self.lifecycle == Lifecycle::Serving {
-            self.lifecycle =
-                Lifecycle::Draining { until: now.saturating_add(self.config.drain_timeout) };
-            self.next_heartbeat = now;
-            self.tickets.commit(&mut self.attempts.effects);
-            self.tickets.revoke_all();
-            self.attempts.effects.push(Effect::Draining);
-        }
-    }
-
-    fn advance_drain(&mut self, now: i64) {
-        if matches!(self.lifecycle, Lifecycle::Draining { until } if now >= until) {
-            self.lifecycle = Lifecycle::Interrupting;
-            self.attempts.stop_all(now, Ending::Interrupted);
-        }
-        if matches!(self.lifecycle, Lifecycle::Draining { .. } | Lifecycle::Interrupting)
-            && self.attempts.is_idle()
-        {
-            self.lifecycle = Lifecycle::Confirming { until: now + CONFIRM_TIMEOUT };
-            self.next_heartbeat = self.next_heartbeat.min(now + CONFIRM_HEARTBEAT);
-        }
-    }
-
-    fn finish_drain(&mut self, now: i64, effects: &mut Vec<Effect>) {
-        let Lifecycle::Confirming { until } = self.lifecycle else { return };
-        let settled = self.asked.is_empty() && self.attempts.reports.len() == 0;
-        if settled && self.linked {
-            let kind = Some(from_worker::Kind::Goodbye(Goodbye {}));
-            effects.push(Effect::Send(FromWorker { kind }));
-        }
-        if settled || now >= until {
-            self.lifecycle = Lifecycle::Stopped;
-            effects.push(Effect::Drained);
-        }
     }
 }
