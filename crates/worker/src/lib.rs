@@ -26,6 +26,9 @@
 //! A job then says `run: {handler: charge}`, in a file or in [`Jobs`]. With `--server` the program is
 //! a direct worker, and with `--kafka` and `--etcd` it consumes from Kafka. To run a worker inside a
 //! program that has its own flags and runtime, start from [`Worker::new`].
+//!
+//! A handler that must wait, or must not repeat its work after a crash, uses durable steps: start
+//! from [`Context::run_step`], and test it with [`testing`].
 
 #![warn(missing_docs)]
 
@@ -41,13 +44,17 @@ mod process;
 mod program;
 mod sdk;
 mod settings;
+pub mod testing;
 mod worker;
 
 pub use duely_backend::{Backend, BackendArgs};
 pub use error::Error;
 pub use http::HostRule;
 pub use program::{main, reap_if_init};
-pub use sdk::{Context, Failure, ItemOutcome, Jobs, LockGuard, Outcomes, Phase};
+pub use sdk::{
+    Approval, Approver, Child, ChildHandle, Context, Failure, FailureKind, First, ItemOutcome,
+    Jobs, Json, LockGuard, Outcomes, Phase, Retry, Winner,
+};
 pub use settings::Settings;
 pub use tokio_util::sync::CancellationToken;
 pub use worker::Worker;

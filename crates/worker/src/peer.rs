@@ -3,7 +3,7 @@
 use duely_proto::direct::gateway_client::GatewayClient;
 use duely_proto::wire::link_client::LinkClient;
 use duely_proto::wire::{self, AttemptRef, ItemRange, Items};
-use duely_proto::{AttemptToken, ServerAddress, direct};
+use duely_proto::{AttemptToken, ServerAddress, direct, limits};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tonic::metadata::AsciiMetadataValue;
@@ -123,6 +123,47 @@ impl Peer {
                 Ok(Lines::Gateway(client.clone().read_outcomes(request).await?.into_inner()))
             }
         }
+    }
+
+    pub async fn read_steps(&self, token: String) -> Result<Vec<direct::StepRecord>, Status> {
+        let request = self.credentials.request(direct::ReadStepsRequest { token });
+        let response = match &self.reader {
+            Reader::Leader(client) => client.clone().read_steps(request).await?,
+            Reader::Gateway(client) => client.clone().read_steps(request).await?,
+        };
+        let (mut pages, mut steps) = (response.into_inner(), Vec::new());
+        while let Some(page) = pages.message().await? {
+            steps.extend(page.steps);
+        }
+        Ok(steps)
+    }
+
+    pub async fn read_value(&self, token: String, reference: String) -> Result<Vec<u8>, Status> {
+        let request = self.credentials.request(direct::ReadValueRequest { token, reference });
+        let response = match &self.reader {
+            Reader::Leader(client) => client.clone().read_value(request).await?,
+            Reader::Gateway(client) => client.clone().read_value(request).await?,
+        };
+        let (mut blocks, mut bytes) = (response.into_inner(), Vec::new());
+        while let Some(block) = blocks.message().await? {
+            bytes.extend(block.data);
+        }
+        Ok(bytes)
+    }
+
+    /// Returns the value's reference.
+    pub async fn write_value(&self, mut token: String, text: &str) -> Result<String, Status> {
+        let mut pieces = Vec::new();
+        for data in text.as_bytes().chunks(limits::BODY_CHUNK) {
+            pieces
+                .push(direct::ValuePiece { token: std::mem::take(&mut token), data: data.into() });
+        }
+        let request = self.credentials.request(futures::stream::iter(pieces));
+        let response = match &self.reader {
+            Reader::Leader(client) => client.clone().write_value(request).await?,
+            Reader::Gateway(client) => client.clone().write_value(request).await?,
+        };
+        Ok(response.into_inner().reference)
     }
 }
 

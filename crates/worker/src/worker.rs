@@ -110,6 +110,10 @@ impl Worker {
         self
     }
 
+    pub(crate) fn into_handlers(self) -> Handlers {
+        self.handlers
+    }
+
     /// Like [`run`](Self::run), as a direct worker: it needs only the address of a master, or of
     /// several, and neither Kafka nor etcd.
     pub async fn run_direct(

@@ -1,22 +1,26 @@
 //! How an attempt ends: its outcome, its log line and its span.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use duely_proto::limits;
 use duely_proto::wire::{Ending, Outcome};
 use duely_service::mono_us;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Attempt, values};
-use crate::Failure;
+use super::{Attempt, bodies, values};
 use crate::host::lock;
 use crate::node::Span;
+use crate::{Failure, FailureKind};
 
 /// What a handler that did not fail leaves.
 #[derive(Debug, Default)]
 pub(crate) struct Done {
     /// Compact JSON, or nothing.
     pub result: String,
+    /// In place of a large `result`, once that is stored.
+    pub result_reference: String,
+    /// The attempt succeeds even if the result cannot be stored.
+    pub result_is_optional: bool,
     /// How many items a split wrote.
     pub items: u32,
     pub exit_code: Option<i32>,
@@ -38,6 +42,7 @@ pub(crate) fn ending_word(ending: Ending) -> &'static str {
         Ending::Lost => "lost",
         Ending::HandedBack => "handed_back",
         Ending::LockBusy => "lock_busy",
+        Ending::Suspended => "suspended",
     }
 }
 
@@ -48,7 +53,11 @@ fn time(micros: i64) -> impl std::fmt::Display {
 
 impl Attempt {
     /// Ends the attempt, and frees its slot. Only the first call counts.
-    pub async fn finish(&self, result: HandlerResult) {
+    pub async fn finish(self: &Arc<Self>, result: HandlerResult) {
+        let result = match result {
+            Ok(done) => bodies::store_result(self, done).await,
+            failed => failed,
+        };
         let accepted = result.as_ref().is_ok_and(|done| done.accepted);
         let Some(mut outcome) = self.outcome(result) else { return };
         self.changed.notify_waiters();
@@ -89,17 +98,21 @@ impl Attempt {
             }
             (None, Ok(done)) => {
                 outcome.set_ending(Ending::Succeeded);
-                (outcome.result, outcome.items) = (mask.json(done.result), done.items);
+                (outcome.result, outcome.result_reference) = (done.result, done.result_reference);
+                outcome.items = done.items;
                 outcome.state = state.data.job_state.take().filter(|_| self.grant.state.is_some());
+            }
+            (None, Err(failure)) if failure.kind == FailureKind::Cancelled => {
+                outcome.set_ending(Ending::Killed);
             }
             (None, Err(failure)) => {
                 outcome.set_ending(Ending::Failed);
                 outcome.error = values::shorten(mask.text(&failure.message), limits::TEXT);
                 outcome.no_retry = !failure.retry;
-                let wait = failure.retry_after.min(Duration::from_secs(24 * 3600));
-                outcome.retry_after_us = wait.as_micros() as i64;
+                outcome.retry_after_us = failure.retry_after_us();
             }
         }
+        outcome.steps = state.steps.tracker.summary(outcome.ending() == Ending::Suspended);
         Some(outcome)
     }
 
@@ -163,7 +176,10 @@ impl Attempt {
                 ("duely.due", time(grant.due_us).to_string()),
                 ("duely.ending", ending.into()),
             ];
-            let fine = matches!(outcome.ending(), Ending::Succeeded | Ending::Unspecified);
+            let fine = matches!(
+                outcome.ending(),
+                Ending::Succeeded | Ending::Suspended | Ending::Unspecified
+            );
             let span = Span {
                 trace: trace.0,
                 name: grant.job.clone(),

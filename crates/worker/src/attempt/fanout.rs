@@ -2,34 +2,20 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use duely_proto::limits;
-use duely_proto::v1::Progress;
 use duely_proto::wire::{ItemRange, Items, Phase};
 use futures::TryStreamExt;
 use tokio::time::sleep;
-use tonic::{Code, Status};
+use tonic::Status;
 
-use super::{Attempt, PROGRESS_TEXT, values};
+use super::calls::{RETRY, Tries, on_peer};
+use super::{Attempt, bodies, values};
 use crate::Failure;
 use crate::host::lock;
 use crate::peer::{Lines, Peer};
 
 const CACHED_CHUNKS: usize = 32;
-const RETRY: Duration = Duration::from_millis(200);
-/// How often a read that the leader refuses outright is tried. One that a failover cuts short is
-/// tried for as long as the attempt lasts.
-const REFUSALS: u32 = 10;
-/// After this many failed reads, the worker's log and the attempt's progress give the cause.
-const TELL_EVERY: u32 = 25;
-
-/// The failed tries of one read.
-#[derive(Default)]
-struct Tries {
-    failed: u32,
-    refused: u32,
-}
 
 /// Gathers a split's items into chunks, and delivers each before the next.
 #[derive(Default)]
@@ -131,7 +117,7 @@ impl Attempt {
         };
         while !cache.fill(&range, &mut items) {
             let items = &mut items;
-            let read = self.on_peer(|peer| async move {
+            let read = on_peer(self, |peer| async move {
                 let _fetching = cache.fetching.lock().await;
                 if cache.fill(&range, items) {
                     return Ok(());
@@ -150,7 +136,7 @@ impl Attempt {
                 }
             });
             if let Err(status) = self.unless_stopped(async { Ok(read.await) }).await? {
-                self.pause("the items", &status, &mut tries).await?;
+                tries.pause(self, "read the items", &status).await?;
             }
         }
         Ok(items)
@@ -161,54 +147,15 @@ impl Attempt {
         Ok(match self.grant.phase() {
             Phase::Map if self.batch().is_some() => format!("[{}]", self.items().await?.join(",")),
             Phase::Map => self.items().await?.pop().unwrap_or_default(),
-            _ => self.grant.input.clone(),
+            _ if self.grant.input_reference.is_empty() => self.grant.input.clone(),
+            // Boxed, so that the many attempts with small inputs are small.
+            _ => Box::pin(bodies::read(self, "the input", &self.grant.input_reference)).await?,
         })
     }
 
     /// How many items there are, for a map task that takes them in batches.
     pub fn batch(&self) -> Option<u32> {
         self.grant.items.filter(|range| range.batched).map(|range| range.count)
-    }
-
-    /// Waits for a leader, and gives up on `call` when the link moves: that master may be frozen.
-    async fn on_peer<T, F>(&self, call: impl FnOnce(Arc<Peer>) -> F) -> Result<T, Status>
-    where
-        F: Future<Output = Result<T, Status>>,
-    {
-        let mut peers = self.host.peer.subscribe();
-        let peer = peers.wait_for(Option::is_some).await.ok().and_then(|peer| peer.clone());
-        let moved = || Status::unavailable("the leader has changed");
-        tokio::select! {
-            result = call(peer.ok_or_else(moved)?) => result,
-            _ = peers.changed() => Err(moved()),
-        }
-    }
-
-    /// Waits before the next try of a read that failed, or gives up.
-    async fn pause(&self, what: &str, status: &Status, tries: &mut Tries) -> Result<(), Failure> {
-        use Code::{Aborted, Cancelled, DeadlineExceeded, ResourceExhausted, Unavailable, Unknown};
-        let passing =
-            [Aborted, Cancelled, DeadlineExceeded, ResourceExhausted, Unavailable, Unknown];
-        // A proxy before a gateway turns a broken connection into INTERNAL.
-        let broken_connection = std::error::Error::source(status).is_some()
-            || (self.uplink.is_direct() && status.code() == Code::Internal);
-        tries.refused += u32::from(!broken_connection && !passing.contains(&status.code()));
-        if tries.refused == REFUSALS {
-            return Err(Failure::new(format!("cannot read {what}: {}", status.message())));
-        }
-        self.touch();
-        tries.failed += 1;
-        if tries.failed.is_multiple_of(TELL_EVERY) {
-            let (run, cause) = (self.run_id(), status.message());
-            tracing::warn!(%run, cause, "an attempt is still waiting to read {what}");
-            let progress = Progress {
-                fraction: 0.0,
-                message: values::shorten(format!("waiting to read {what}: {cause}"), PROGRESS_TEXT),
-            };
-            self.uplink.progress(&self.grant, progress).await;
-        }
-        sleep(RETRY).await;
-        Ok(())
     }
 }
 
@@ -227,7 +174,7 @@ impl OutcomeReader {
     pub async fn next(&mut self, attempt: &Attempt) -> Result<Option<Vec<u8>>, Failure> {
         let mut tries = Tries::default();
         while !self.ended {
-            let read = attempt.on_peer(|peer| self.read_from(attempt, peer));
+            let read = on_peer(attempt, |peer| self.read_from(attempt, peer));
             match attempt.unless_stopped(async { Ok(read.await) }).await? {
                 Ok(Some(mut data)) => {
                     let skip = self.repeated.min(data.len());
@@ -242,7 +189,7 @@ impl OutcomeReader {
                 Ok(None) => self.ended = true,
                 Err(status) => {
                     self.stream = None;
-                    attempt.pause("the items' outcomes", &status, &mut tries).await?;
+                    tries.pause(attempt, "read the items' outcomes", &status).await?;
                 }
             }
         }

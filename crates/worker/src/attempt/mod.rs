@@ -1,14 +1,18 @@
 //! One attempt, whatever its handler: its start, its deadlines, what it says, and its end.
 
+pub(crate) mod bodies;
+mod calls;
 mod ending;
 mod executor;
 mod fanout;
 mod mask;
 mod output;
 mod secrets;
+pub(crate) mod steps;
 mod uplink;
 pub(crate) mod values;
 
+use std::pin::pin;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -20,7 +24,8 @@ use duely_proto::v1::action::Kind;
 use duely_proto::wire::{Ending, Grant};
 use duely_proto::{NOOP_HANDLER, RunId, limits};
 use duely_service::mono_us;
-use tokio::sync::Notify;
+use futures::future::select;
+use tokio::sync::{Notify, OnceCell};
 use tokio::time::{sleep, timeout};
 
 pub(crate) use ending::{Done, HandlerResult, ending_word};
@@ -30,6 +35,7 @@ pub(crate) use secrets::{AttemptSecrets, Secrets};
 pub(crate) use uplink::Uplink;
 
 use self::output::Output;
+use self::steps::Steps;
 use crate::Failure;
 use crate::host::{Host, lock};
 use crate::node::Trace;
@@ -46,6 +52,7 @@ struct State {
     why_stopped: Option<String>,
     finished: bool,
     data: Data,
+    steps: Steps,
 }
 
 /// What the handler has produced.
@@ -80,10 +87,13 @@ pub(crate) struct Attempt {
     state: Mutex<State>,
     /// Told when the attempt is stopped, killed or finished.
     changed: Notify,
+    /// Told when the handler begins or ceases to only wait for steps.
+    idleness_changed: Notify,
+    has_read_steps: OnceCell<()>,
 }
 
 impl Attempt {
-    fn new(host: Arc<Host>, grant: Box<Grant>, uplink: Uplink) -> Arc<Attempt> {
+    pub fn new(host: Arc<Host>, grant: Box<Grant>, uplink: Uplink) -> Arc<Attempt> {
         let trace = host.spans.as_ref().map(|_| Trace::under(&grant.traceparent));
         let kill_grace = host.settings.kill_grace.as_micros().try_into().unwrap_or(i64::MAX);
         let timers = AttemptTimers::new(&grant, kill_grace);
@@ -93,6 +103,7 @@ impl Attempt {
             why_stopped: None,
             finished: false,
             data: Data::default(),
+            steps: Steps::new(grant.cancelled),
         };
         Arc::new(Attempt {
             trace: trace.map(|trace| Box::new((trace, trace.header()))),
@@ -103,6 +114,8 @@ impl Attempt {
             last_activity: AtomicI64::new(0),
             state: Mutex::new(state),
             changed: Notify::new(),
+            idleness_changed: Notify::new(),
+            has_read_steps: OnceCell::new(),
         })
     }
 
@@ -116,10 +129,13 @@ impl Attempt {
 
     fn reveal_secrets(&self) -> Result<(), Failure> {
         if !self.grant.secrets.is_empty() {
-            let revealed = self.host.secrets.reveal(&self.grant.secrets)?;
-            self.secrets.get_or_init(|| revealed);
+            self.set_secrets(self.host.secrets.reveal(&self.grant.secrets)?);
         }
         Ok(())
+    }
+
+    pub fn set_secrets(&self, secrets: AttemptSecrets) {
+        self.secrets.get_or_init(|| secrets);
     }
 
     pub fn run_id(&self) -> RunId {
@@ -177,6 +193,7 @@ impl Attempt {
     async fn follow_timers(self: Arc<Self>) {
         loop {
             let (changed, now) = (self.changed.notified(), mono_us());
+            let idleness_changed = self.idleness_changed.notified();
             let (action, wake) = {
                 let (mut state, active) = (lock(&self.state), self.last_activity.load(Relaxed));
                 if state.finished {
@@ -193,7 +210,9 @@ impl Attempt {
                 }
                 None => {
                     let wait = wake.unwrap_or(i64::MAX).abs_diff(now);
-                    let _ = timeout(Duration::from_micros(wait), changed).await;
+                    let (changed, idleness_changed) = (pin!(changed), pin!(idleness_changed));
+                    let either = select(changed, idleness_changed);
+                    let _ = timeout(Duration::from_micros(wait), either).await;
                 }
             }
         }

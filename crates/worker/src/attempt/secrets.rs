@@ -61,11 +61,7 @@ impl Secrets {
 
     pub fn reveal(&self, names: &[String]) -> Result<AttemptSecrets, Failure> {
         let values = names.iter().map(|name| Ok((name.clone(), self.value(name)?)));
-        let values: Vec<(String, String)> = values.collect::<Result<_, Failure>>()?;
-        Ok(AttemptSecrets {
-            mask: Mask::new(values.iter().map(|(_, value)| value.as_str())),
-            values,
-        })
+        Ok(AttemptSecrets::new(values.collect::<Result<_, Failure>>()?))
     }
 
     fn value(&self, name: &str) -> Result<String, Failure> {
@@ -89,6 +85,10 @@ impl Secrets {
 
 impl AttemptSecrets {
     pub(super) const NONE: AttemptSecrets = AttemptSecrets { values: Vec::new(), mask: Mask::NONE };
+
+    pub fn new(values: Vec<(String, String)>) -> AttemptSecrets {
+        AttemptSecrets { mask: Mask::new(values.iter().map(|(_, value)| value.as_str())), values }
+    }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.values.iter().map(|(name, value)| (name.as_str(), value.as_str()))

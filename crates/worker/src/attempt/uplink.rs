@@ -1,19 +1,24 @@
 //! An attempt's way to its cluster, which is all that differs between the two kinds of worker.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use duely_ledger::Input;
-use duely_proto::AttemptToken;
+use duely_proto::direct::StepReport;
 use duely_proto::v1::Progress;
 use duely_proto::wire::{Ending, Grant, Items, LogChunk, Outcome, Report, report};
+use duely_proto::{AttemptToken, formats, limits};
 
+use super::Attempt;
 use crate::direct::DirectUplink;
 use crate::host::lock;
 use crate::node::Node;
+use crate::testing::TestUplink;
 
 pub(crate) enum Uplink {
     Kafka(Arc<Node>),
     Direct(DirectUplink),
+    Test(TestUplink),
 }
 
 /// Sends a report on `results`, and says whether Kafka took it.
@@ -29,6 +34,19 @@ impl Uplink {
         matches!(self, Uplink::Direct(_))
     }
 
+    /// Whether the leader takes steps and large values. A gateway always does.
+    pub fn knows_steps(&self) -> bool {
+        match self {
+            Uplink::Kafka(node) => node.leader_format.load(Relaxed) >= formats::STEPS,
+            Uplink::Direct(_) | Uplink::Test(_) => true,
+        }
+    }
+
+    /// The most bytes of a value within a report.
+    pub fn largest_reported(&self) -> usize {
+        if matches!(self, Uplink::Test(_)) { limits::BODY } else { limits::VALUE }
+    }
+
     /// Names the attempt, and proves that this worker has it.
     pub fn token(&self, grant: &Grant) -> String {
         match self {
@@ -36,6 +54,7 @@ impl Uplink {
                 grant.attempt.as_ref().map(AttemptToken::encode).unwrap_or_default()
             }
             Uplink::Direct(direct) => direct.token().into(),
+            Uplink::Test(_) => String::new(),
         }
     }
 
@@ -46,6 +65,7 @@ impl Uplink {
                 lock(&node.liveness).deadline(grant.lost_after_us, !grant.lock.is_empty())
             }
             Uplink::Direct(direct) => direct.deadline(),
+            Uplink::Test(_) => i64::MAX,
         }
     }
 
@@ -55,7 +75,7 @@ impl Uplink {
         match self {
             _ if has_named_lock || !grant.lock.is_empty() => "could no longer be sure of the lock",
             Uplink::Kafka(_) => "reached neither etcd nor a leader",
-            Uplink::Direct(_) => "was out of touch with the cluster for too long",
+            Uplink::Direct(_) | Uplink::Test(_) => "was out of touch with the cluster for too long",
         }
     }
 
@@ -65,6 +85,7 @@ impl Uplink {
                 node.tell(Input::Progress { claim: grant.claim, progress }).await;
             }
             Uplink::Direct(direct) => direct.progress(progress).await,
+            Uplink::Test(_) => {}
         }
     }
 
@@ -76,6 +97,7 @@ impl Uplink {
                 direct.checkpoint(checkpoint).await;
                 true
             }
+            Uplink::Test(_) => true,
         }
     }
 
@@ -84,6 +106,18 @@ impl Uplink {
         match self {
             Uplink::Kafka(node) => deliver(node, grant, report::Kind::Items(chunk)).await,
             Uplink::Direct(direct) => direct.items(chunk).await,
+            Uplink::Test(_) => true,
+        }
+    }
+
+    /// The answer comes through [`steps::learn`](super::steps::learn).
+    pub async fn step(&self, attempt: &Attempt, report: StepReport) {
+        match self {
+            Uplink::Kafka(node) => {
+                node.tell(Input::Step { claim: attempt.grant.claim, report }).await
+            }
+            Uplink::Direct(direct) => direct.step(report).await,
+            Uplink::Test(test) => test.step(attempt, report).await,
         }
     }
 
@@ -95,6 +129,10 @@ impl Uplink {
                 node.outbox.log(LogChunk { secret, sequence, data, last, run })
             }),
             Uplink::Direct(direct) => direct.log(sequence, data, last),
+            Uplink::Test(test) => {
+                test.log(&data);
+                true
+            }
         }
     }
 
@@ -107,6 +145,7 @@ impl Uplink {
             }
             Uplink::Kafka(node) => node.tell(Input::Ended { claim, outcome }).await,
             Uplink::Direct(direct) => direct.end(outcome, has_started).await,
+            Uplink::Test(test) => test.end(outcome),
         }
     }
 }

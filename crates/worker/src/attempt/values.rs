@@ -7,6 +7,8 @@ use crate::Failure;
 
 /// How much text may hold one value. Indentation does not count against the value's limit.
 pub const RAW_VALUE: usize = 16 * limits::VALUE;
+/// The same for a result.
+pub const RAW_RESULT: usize = 4 * limits::BODY;
 
 pub fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Failure> {
     if size > limit {
@@ -17,7 +19,8 @@ pub fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Failure> 
 
 /// Another attempt would do the work again only to fail in the same way, so there is none.
 pub fn too_large(what: &str, limit: usize) -> Failure {
-    Failure::permanent(format!("{what} is over the limit of {} KiB", limit >> 10))
+    let (size, unit) = if limit < 1 << 20 { (limit >> 10, "KiB") } else { (limit >> 20, "MiB") };
+    Failure::permanent(format!("{what} is over the limit of {size} {unit}"))
 }
 
 pub fn without_bom(bytes: &[u8]) -> &[u8] {
@@ -29,9 +32,21 @@ pub fn text<'a>(what: &str, bytes: &'a [u8]) -> Result<&'a str, Failure> {
         .map_err(|cause| Failure::new(format!("{what} is not UTF-8: {cause}")))
 }
 
-/// One JSON value with no white space, and its numbers as written. Blank text gives nothing.
+/// A state or an item, as [`compact`] gives it.
 pub fn json(what: &str, bytes: &[u8]) -> Result<String, Failure> {
-    check_size(what, bytes.len(), RAW_VALUE).map_err(|_| too_large(what, limits::VALUE))?;
+    compact(what, bytes, RAW_VALUE, limits::VALUE)
+}
+
+/// A result, as [`compact`] gives it.
+pub fn result(what: &str, bytes: &[u8]) -> Result<String, Failure> {
+    compact(what, bytes, RAW_RESULT, limits::BODY)
+}
+
+/// One JSON value with no white space, and its numbers as written. Blank text gives nothing.
+fn compact(what: &str, bytes: &[u8], raw_limit: usize, limit: usize) -> Result<String, Failure> {
+    if bytes.len() > raw_limit {
+        return Err(too_large(what, limit));
+    }
     let text = text(what, bytes)?.trim();
     if text.is_empty() {
         return Ok(String::new());
@@ -45,15 +60,15 @@ pub fn json(what: &str, bytes: &[u8]) -> Result<String, Failure> {
         escaped = c == '\\' && !escaped;
         in_string || !c.is_ascii_whitespace()
     });
-    check_size(what, compact.len(), limits::VALUE)?;
+    check_size(what, compact.len(), limit)?;
     Ok(compact)
 }
 
 /// The result of a batched map task: an array with one element for each item, or nothing.
 pub fn batch<'a>(results: impl Iterator<Item = &'a [u8]>, items: u32) -> Result<String, Failure> {
     let mut checked = Vec::new();
-    for (index, result) in results.enumerate() {
-        let result = json(&format!("result {} of the batch", index + 1), result)?;
+    for (index, bytes) in results.enumerate() {
+        let result = result(&format!("result {} of the batch", index + 1), bytes)?;
         checked.extend(Some(result).filter(|result| !result.is_empty()));
     }
     if checked.is_empty() {
@@ -64,7 +79,7 @@ pub fn batch<'a>(results: impl Iterator<Item = &'a [u8]>, items: u32) -> Result<
         return Err(Failure::new(format!("the batch has {items} items, but {given} results")));
     }
     let array = format!("[{}]", checked.join(","));
-    check_size("the sum of the batch's results", array.len(), limits::VALUE)?;
+    check_size("the sum of the batch's results", array.len(), limits::BODY)?;
     Ok(array)
 }
 
@@ -92,7 +107,7 @@ mod tests {
     use super::*;
 
     fn checked(text: &str) -> Result<String, String> {
-        json("the result", text.as_bytes()).map_err(|failure| failure.to_string())
+        json("the state", text.as_bytes()).map_err(|failure| failure.to_string())
     }
 
     #[test]
@@ -105,10 +120,11 @@ mod tests {
 
     #[test]
     fn a_bad_value_is_named_with_its_cause() {
-        assert!(checked("{\"a\": }").unwrap_err().starts_with("the result is not valid JSON: "));
+        assert!(checked("{\"a\": }").unwrap_err().starts_with("the state is not valid JSON: "));
         assert!(checked("1 2").unwrap_err().contains("trailing characters"));
         let long = format!("\"{}\"", "x".repeat(limits::VALUE));
-        assert_eq!(checked(&long).unwrap_err(), "the result is over the limit of 64 KiB");
+        assert_eq!(checked(&long).unwrap_err(), "the state is over the limit of 64 KiB");
+        assert_eq!(result("the result", long.as_bytes()).unwrap(), long);
         assert!(json("it", b"\xff\xfe1\0").unwrap_err().to_string().starts_with("it is not UTF-8"));
     }
 

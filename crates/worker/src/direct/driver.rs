@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use duely_ledger::{DirectConfig, DirectEffect, DirectInput, DirectLedger};
+use duely_proto::direct;
 use duely_proto::time::SECOND;
 use duely_proto::wire::Ending;
 use duely_service::mono_us;
@@ -21,7 +22,7 @@ use super::gateways::{Gateways, is_refusal};
 use super::inbox::{Event, Inbox};
 use super::uplink::DirectUplink;
 use crate::Error;
-use crate::attempt::{Attempt, Executor, Uplink};
+use crate::attempt::{Attempt, Executor, Uplink, steps};
 use crate::host::{Host, lock, micros};
 
 /// How many events are taken in before the ledger is flushed.
@@ -220,8 +221,20 @@ impl Driver {
             }
             DirectEffect::Stop { claim, ending } => {
                 if let Some(running) = self.running.get(&claim) {
-                    let ending = Ending::try_from(ending as i32).unwrap_or(Ending::Killed);
+                    let ending = match ending {
+                        direct::Ending::Lost => Ending::Lost,
+                        direct::Ending::Interrupted => Ending::Interrupted,
+                        direct::Ending::TimedOut => Ending::TimedOut,
+                        direct::Ending::Stalled => Ending::Stalled,
+                        direct::Ending::Failed => Ending::Failed,
+                        _ => Ending::Killed,
+                    };
                     running.attempt.stop(ending, None);
+                }
+            }
+            DirectEffect::Step { claim, record } => {
+                if let Some(running) = self.running.get(&claim) {
+                    steps::learn(&running.attempt, record);
                 }
             }
             DirectEffect::ItemsCommitted { claim } => {

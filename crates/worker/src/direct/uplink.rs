@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use duely_ledger::DirectInput;
-use duely_proto::direct::{self, Start};
+use duely_ledger::{DirectInput, direct_outcome};
+use duely_proto::direct::{self, Start, StepReport};
 use duely_proto::wire::{self, AttemptRef, Ending, Grant};
 use duely_proto::{RunId, v1};
 use futures::channel::oneshot;
@@ -29,6 +29,13 @@ pub(crate) struct HeldLock {
     _release: oneshot::Sender<()>,
 }
 
+impl HeldLock {
+    /// For the test kit, which runs one attempt at a time.
+    pub fn uncontended(fencing_token: u64) -> HeldLock {
+        HeldLock { fencing_token, _release: oneshot::channel().0 }
+    }
+}
+
 /// The start as the handlers know it. Phases have the same numbers in both protocols.
 fn take_grant(start: &mut Start) -> Grant {
     let run = RunId::parse(&start.run_id).map_or(0, |run| run.0);
@@ -48,6 +55,9 @@ fn take_grant(start: &mut Start) -> Grant {
         action: start.action.take(),
         params: take(&mut start.params),
         input: take(&mut start.input),
+        input_reference: take(&mut start.input_reference),
+        has_steps: start.has_steps,
+        cancelled: start.cancelled,
         due_us: start.due_us,
         granted_us: start.granted_us,
         timeout_us: start.timeout_us,
@@ -108,6 +118,10 @@ impl DirectUplink {
         commit.await.is_ok()
     }
 
+    pub async fn step(&self, report: StepReport) {
+        self.inbox.tell(DirectInput::Step { claim: self.start.claim, report }).await;
+    }
+
     pub fn log(&self, sequence: u32, data: Vec<u8>, last: bool) -> bool {
         let piece = direct::Log { token: self.start.token.clone(), sequence, data, last };
         self.inbox.try_tell(DirectInput::Log { claim: self.start.claim, piece })
@@ -133,21 +147,10 @@ impl DirectUplink {
         let end = if outcome.ending() == Ending::Unspecified {
             DirectInput::Accepted { claim, started_us }
         } else {
-            let outcome = direct::Outcome {
-                // Endings have the same numbers in both protocols.
-                ending: outcome.ending,
-                started_us,
-                ended_us,
-                result: outcome.result,
-                state: outcome.state,
-                error: outcome.error,
-                no_retry: outcome.no_retry,
-                retry_after_us: outcome.retry_after_us,
-                items: outcome.items,
-                log_cut: outcome.log_cut,
-                exit_code: outcome.exit_code,
-            };
-            DirectInput::Ended { claim, outcome }
+            DirectInput::Ended {
+                claim,
+                outcome: direct_outcome(wire::Outcome { started_us, ended_us, ..outcome }),
+            }
         };
         self.inbox.send(Event::Ended { claim, checkpoint, end }).await;
     }
@@ -158,11 +161,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_protocols_number_endings_and_phases_alike() {
-        for ending in (0..).map_while(|number: i32| direct::Ending::try_from(number).ok()) {
-            let name = Ending::try_from(ending as i32).unwrap().as_str_name();
-            assert_eq!(name.replace("KILLED", "CANCELLED"), ending.as_str_name());
-        }
+    fn both_protocols_number_phases_alike() {
         for phase in (0..).map_while(|number: i32| direct::Phase::try_from(number).ok()) {
             let name = wire::Phase::try_from(phase as i32).unwrap().as_str_name();
             assert_eq!(name, phase.as_str_name());

@@ -148,11 +148,11 @@ async fn callback_base(attempt: &Attempt) -> String {
 
 impl Call {
     pub async fn new(attempt: &Attempt, job: &v1::Http) -> Result<Call, Failure> {
-        let outcome = if attempt.grant.follow_up { &attempt.grant.input } else { "{}" };
+        let outcome = if attempt.grant.follow_up { attempt.input().await? } else { "{}".into() };
         let values = Values {
             params: &attempt.grant.params,
             secrets: attempt.secrets().iter().collect(),
-            outcome: serde_json::from_str(outcome)?,
+            outcome: serde_json::from_str(&outcome)?,
         };
         let fill = |template: &str, escaping| values.fill(template, escaping);
         let url = Url::parse(&fill(job.url.trim(), Escaping::Url)?)
@@ -178,8 +178,8 @@ impl Call {
         }
 
         let takes_body = [Method::POST, Method::PUT, Method::PATCH].contains(&method);
-        let input =
-            if takes_body && job.body.is_none() { input(attempt).await? } else { String::new() };
+        let is_input_sent = takes_body && job.body.is_none() && !attempt.grant.follow_up;
+        let input = if is_input_sent { input(attempt).await? } else { String::new() };
         let context = Context::new(attempt, &input);
         let mut headers = context.headers(attempt);
         let looks_like_json = |body: &str| body.trim_start().starts_with(['{', '[']);
@@ -196,7 +196,7 @@ impl Call {
         let body = match &job.body {
             Some(template) => Some(fill(template, escaping)?.into_bytes()),
             None if !takes_body => None,
-            None if attempt.grant.follow_up => Some(input.clone().into_bytes()),
+            None if attempt.grant.follow_up => Some(outcome.clone().into_bytes()),
             None => Some(serde_json::to_vec(&context)?),
         };
         if body.is_some() {

@@ -14,8 +14,8 @@ use crate::Failure;
 use crate::attempt::{Attempt, Done, HandlerResult, Splitter, values};
 use crate::error::chain;
 
-/// How much of a body is read.
-const BODY: usize = 1 << 20;
+/// How much of a body is read that is no result.
+const OTHER_BODY: usize = 1 << 20;
 /// How much of a split's body is, since it holds the items.
 const SPLIT_BODY: usize = 32 << 20;
 /// How much of a body goes in an error.
@@ -38,7 +38,12 @@ pub(super) async fn interpret(
     if accepted && split {
         return Err(Failure::permanent("a split must answer with its items, not with 202"));
     }
-    let cap = if split { SPLIT_BODY } else { BODY };
+    let cap = match status.is_success() && !accepted {
+        true if split => SPLIT_BODY,
+        // With room for a line break or a byte order mark around the largest result.
+        true => limits::BODY + 1024,
+        false => OTHER_BODY,
+    };
     let (body, end) = read(attempt, &mut response, cap, !split).await;
 
     if !status.is_success() {
@@ -74,12 +79,12 @@ pub(super) async fn interpret(
     let is_json = header(CONTENT_TYPE.as_str()).is_some_and(|kind| mentions(kind, "json"));
     let result = match attempt.batch() {
         Some(_) if is_json && !whole => {
-            Err(values::too_large("the batch's response", limits::VALUE))?
+            Err(values::too_large("the batch's response", limits::BODY))?
         }
         Some(items) if is_json => Ok(values::batch_array(&body, items)?),
         Some(_) => Err(Failure::new("the response's Content-Type is not JSON")),
-        None if !whole => Err(values::too_large("the response", limits::VALUE)),
-        None => values::json("the response", &body),
+        None if !whole => Err(values::too_large("the response", limits::BODY)),
+        None => values::result("the response", &body),
     };
     // The service has done the work, so a body that makes no result fails nothing.
     let result = result.unwrap_or_else(|why| {
@@ -89,7 +94,7 @@ pub(super) async fn interpret(
         }
         String::new()
     });
-    Ok(Done { result, ..Done::default() })
+    Ok(Done { result, result_is_optional: attempt.batch().is_none(), ..Done::default() })
 }
 
 fn mentions(content_type: &[u8], word: &str) -> bool {

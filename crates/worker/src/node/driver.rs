@@ -7,7 +7,7 @@ use std::time::Duration;
 use duely_backend::LeaseId;
 use duely_ledger::{Config, Effect, Input, Ledger};
 use duely_proto::time::MILLI;
-use duely_proto::wire::{FromWorker, Report};
+use duely_proto::wire::{Ending, FromWorker, Report};
 use duely_service::mono_us;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
@@ -17,7 +17,7 @@ use super::intake::{self, Intake};
 use super::lease;
 use super::locks::Lock;
 use super::state::{Event, Node};
-use crate::attempt::{Attempt, Executor, Uplink};
+use crate::attempt::{Attempt, Executor, Uplink, steps};
 use crate::host::{Host, lock, micros};
 
 /// The least time between two messages on `results`. A report after a pause goes out at once.
@@ -171,7 +171,13 @@ impl Driver {
             }
             Effect::Stop { claim, ending } => {
                 if let Some(attempt) = self.attempts.get(&claim) {
-                    attempt.stop(ending, None);
+                    attempt
+                        .stop(ending, (ending == Ending::Failed).then(|| steps::OLD_LEADER.into()));
+                }
+            }
+            Effect::Step { claim, record } => {
+                if let Some(attempt) = self.attempts.get(&claim) {
+                    steps::learn(attempt, record);
                 }
             }
             Effect::Report(reports) => self.reports.extend(reports),

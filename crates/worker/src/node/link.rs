@@ -8,9 +8,9 @@ use std::time::Duration;
 use duely_ledger::Input;
 use duely_proto::wire::link_client::LinkClient;
 use duely_proto::wire::{
-    FromWorker, Hello, MasterInfo, Ping, ToWorker, WorkerInfo, from_worker, to_worker,
+    FromWorker, Hello, MasterInfo, Ping, ToWorker, Welcome, WorkerInfo, from_worker, to_worker,
 };
-use duely_proto::{ServerAddress, limits};
+use duely_proto::{ServerAddress, formats, limits};
 use duely_service::mono_us;
 use prost::Message;
 use tokio::sync::{mpsc, watch};
@@ -212,9 +212,8 @@ impl Link {
             lease_ttl_us: lease::TTL.as_micros() as i64,
             direct: false,
         });
-        FromWorker {
-            kind: Some(from_worker::Kind::Hello(Hello { worker, stream, declaration: None })),
-        }
+        let hello = Hello { worker, stream, declaration: None, format: formats::NEWEST };
+        FromWorker { kind: Some(from_worker::Kind::Hello(hello)) }
     }
 
     /// Runs one stream, and says why it ended.
@@ -294,9 +293,10 @@ impl Link {
         let mut inbound = client(channel).open(request).await?.into_inner();
 
         let welcome = next(&mut inbound).await?;
-        if !matches!(welcome.kind, Some(to_worker::Kind::Welcome(_))) {
+        let Some(to_worker::Kind::Welcome(Welcome { format, .. })) = welcome.kind else {
             return Err(Status::internal("the master's first message is no welcome"));
-        }
+        };
+        self.node.leader_format.store(format, Relaxed);
         let mut early = vec![Input::Link(welcome)];
         for _ in 0..FIRST_PINGS {
             let _ = out.try_send(ping());

@@ -1,5 +1,6 @@
 //! What the parts of a worker that consumes from Kafka share.
 
+use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex};
 
 use duely_backend::{Backend, LeaseId};
@@ -26,6 +27,8 @@ pub(crate) struct Node {
     pub outbox: Outbox,
     /// The ledger's, as of its last flush.
     pub liveness: Mutex<Liveness>,
+    /// The newest format that the latest leader knows.
+    pub leader_format: AtomicU32,
     events: mpsc::Sender<Event>,
 }
 
@@ -36,7 +39,8 @@ impl Node {
     ) -> Result<(Arc<Node>, mpsc::Receiver<Event>), Error> {
         let (events, inbox) = mpsc::channel(settings.slots as usize + 1024);
         let outbox = Outbox::new(&backend, settings.partition)?;
-        Ok((Arc::new(Node { backend, outbox, liveness: Mutex::default(), events }), inbox))
+        let (liveness, leader_format) = (Mutex::default(), AtomicU32::default());
+        Ok((Arc::new(Node { backend, outbox, liveness, leader_format, events }), inbox))
     }
 
     /// Waits for room in the driver's inbox. Once the driver has ended, nobody needs to know.

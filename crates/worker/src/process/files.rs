@@ -84,8 +84,12 @@ impl Files {
             files.write(STATE, state)?;
         }
         match grant.phase() {
-            Phase::Main | Phase::Split if grant.input.is_empty() => {}
-            Phase::Main | Phase::Split => drop(files.write(INPUT, &grant.input)?),
+            Phase::Main | Phase::Split => {
+                let input = attempt.input().await?;
+                if !input.is_empty() {
+                    files.write(INPUT, &input)?;
+                }
+            }
             Phase::Map => drop(files.write(INPUT, &(attempt.items().await?.join("\n") + "\n"))?),
             Phase::Reduce => files.write_outcomes(attempt).await?,
         }
@@ -157,23 +161,21 @@ impl Files {
         text.lines().map(str::trim).rfind(|line| !line.is_empty()).map(String::from)
     }
 
-    fn read_json(&self, what: &str, name: &str) -> Result<String, Failure> {
-        let bytes = read_start(what, &self.path(name), values::RAW_VALUE + 1)?;
-        values::json(what, &bytes.unwrap_or_default())
-    }
-
     /// Gathers what a process that succeeded has written.
     pub async fn collect(&self, attempt: &Attempt) -> HandlerResult {
         let what = "the result in DUELY_RESULT_FILE";
+        let bytes =
+            read_start(what, &self.path(RESULT), values::RAW_RESULT + 1)?.unwrap_or_default();
         let result = match attempt.batch() {
-            Some(items) => {
-                let lines = read_file(what, &self.path(RESULT), values::RAW_VALUE)?;
-                values::batch(lines.unwrap_or_default().split(|byte| *byte == b'\n'), items)?
+            Some(items) if bytes.len() <= values::RAW_RESULT => {
+                values::batch(bytes.split(|byte| *byte == b'\n'), items)?
             }
-            None => self.read_json(what, RESULT)?,
+            _ => values::result(what, &bytes)?,
         };
         if let Some(old) = &attempt.grant.state {
-            let new = self.read_json("the state in DUELY_STATE_FILE", STATE)?;
+            let what = "the state in DUELY_STATE_FILE";
+            let bytes = read_start(what, &self.path(STATE), values::RAW_VALUE + 1)?;
+            let new = values::json(what, &bytes.unwrap_or_default())?;
             if new != *old {
                 attempt.set_job_state(new);
             }

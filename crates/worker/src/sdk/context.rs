@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::future::poll_fn;
 use std::io::BufRead;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -13,6 +14,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
 use super::{Failure, LockGuard, encode};
+use crate::attempt::steps::Busy;
 use crate::attempt::{Attempt, OutcomeReader, Splitter, values};
 
 /// Which part of a run a task is.
@@ -206,7 +208,7 @@ impl Context {
         self.attempt.write(format!("{line}\n").as_bytes());
     }
 
-    /// Whether the attempt should end: it was cancelled, timed out, drained or cut off.
+    /// Whether the attempt should end: it was cancelled, timed out, drained, suspended or cut off.
     pub fn is_cancelled(&self) -> bool {
         self.attempt.is_stopped()
     }
@@ -231,13 +233,18 @@ impl Context {
         Outcomes { attempt, reader, unread: std::io::Cursor::default(), line: Vec::new() }
     }
 
-    /// In a blocking handler, waits for a future such as [`emit`](Self::emit).
+    /// In a blocking handler, waits for a future such as [`sleep`](Self::sleep).
     ///
     /// # Panics
     ///
     /// In an async handler, and on a thread that the handler started itself.
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
-        Handle::current().block_on(future)
+        let mut future = std::pin::pin!(future);
+        Handle::current().block_on(poll_fn(|context| {
+            // So that the handler is not suspended between two steps of one future.
+            let _busy = Busy::new(&self.attempt);
+            future.as_mut().poll(context)
+        }))
     }
 }
 

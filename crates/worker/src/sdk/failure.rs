@@ -10,16 +10,45 @@ use std::time::Duration;
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub(crate) message: String,
+    pub(crate) kind: FailureKind,
     pub(crate) retry: bool,
     pub(crate) retry_after: Duration,
     pub(crate) exit_code: Option<i32>,
+}
+
+/// Where a [`Failure`] comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// The handler's own code, or a wrong use of the SDK.
+    Other,
+    /// A step has failed its last try, or broken a limit.
+    Step,
+    /// A child run could not be started, or did not succeed.
+    Child,
+    /// A wait has reached its timeout.
+    TimedOut,
+    /// Someone has rejected an approval.
+    Rejected,
+    /// The run was cancelled. The handler may run steps that undo its work, and should then return
+    /// this failure.
+    Cancelled,
+    /// The attempt must end, as when it is suspended. Every further step fails in the same way, and
+    /// whatever the handler returns is ignored.
+    Stopped,
 }
 
 impl Failure {
     /// A failure that is retried if the job has attempts left.
     pub fn new(message: impl fmt::Display) -> Failure {
         let message = message.to_string();
-        Failure { message, retry: true, retry_after: Duration::ZERO, exit_code: None }
+        Failure {
+            message,
+            kind: FailureKind::Other,
+            retry: true,
+            retry_after: Duration::ZERO,
+            exit_code: None,
+        }
     }
 
     /// A failure that no retry would mend. The task fails at once.
@@ -33,9 +62,27 @@ impl Failure {
         Failure { retry_after: wait, ..self }
     }
 
+    /// Where it comes from, for a handler that catches the errors of its steps.
+    pub fn kind(&self) -> FailureKind {
+        self.kind
+    }
+
+    pub(crate) fn of_kind(self, kind: FailureKind) -> Failure {
+        Failure { kind, ..self }
+    }
+
+    /// Whether it concerns the whole attempt, and not only the step that gave it.
+    pub(crate) fn ends_all_steps(&self) -> bool {
+        matches!(self.kind, FailureKind::Cancelled | FailureKind::Stopped)
+    }
+
+    pub(crate) fn retry_after_us(&self) -> i64 {
+        self.retry_after.min(Duration::from_secs(24 * 3600)).as_micros() as i64
+    }
+
     /// The attempt ends with the reason for which it was stopped, not with this.
     pub(crate) fn stopped() -> Failure {
-        Failure::new("the attempt was stopped")
+        Failure::new("the attempt was stopped").of_kind(FailureKind::Stopped)
     }
 
     pub(crate) fn panicked(panic: &(dyn Any + Send)) -> Failure {

@@ -21,6 +21,9 @@ impl LockGuard {
                 "a lock's name must have 1 to {limit} bytes, not {length}"
             )));
         }
+        if let Uplink::Test(test) = &attempt.uplink {
+            return Ok(LockGuard(HeldLock::uncontended(test.next_fencing_token())));
+        }
         let Uplink::Direct(uplink) = &attempt.uplink else {
             // It may be retried, since direct workers can serve the same queue.
             return Err(Failure::new(format!(

@@ -1,9 +1,14 @@
 //! Handlers written in Rust.
 
+mod approval;
+mod child;
 mod context;
 mod failure;
+mod first;
 mod jobs;
 mod lock;
+mod steps;
+mod waits;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,20 +19,28 @@ use futures::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use approval::{Approval, Approver};
+pub use child::{Child, ChildHandle};
 pub use context::{Context, ItemOutcome, Outcomes, Phase};
-pub use failure::Failure;
+pub use failure::{Failure, FailureKind};
+pub use first::{First, Json, Winner};
 pub(crate) use jobs::Declaration;
 pub use jobs::Jobs;
 pub use lock::LockGuard;
+pub use steps::Retry;
 
 use crate::Error;
+use crate::attempt::steps::suspend_when_idle;
 use crate::attempt::{Attempt, Done, HandlerResult, values};
 
 type Call = dyn Fn(Context, String) -> BoxFuture<'static, Result<String, Failure>> + Send + Sync;
 
 /// A handler with its types erased: JSON in, JSON out.
 #[derive(Clone)]
-pub(crate) struct Handler(Arc<Call>);
+pub(crate) struct Handler {
+    call: Arc<Call>,
+    is_blocking: bool,
+}
 
 /// No input reads as `null`, and input that is not JSON as a string.
 fn decode<I: DeserializeOwned>(input: &str) -> Result<I, Failure> {
@@ -51,13 +64,14 @@ impl Handler {
         O: Serialize,
         F: Future<Output = Result<O, Failure>> + Send + 'static,
     {
-        Handler(Arc::new(move |context, input| {
+        let call: Arc<Call> = Arc::new(move |context: Context, input: String| {
             let call = decode(&input).and_then(|input| {
                 context.attempt().begin()?;
                 Ok(handler(context, input))
             });
             async move { encode("the result", &call?.await?) }.boxed()
-        }))
+        });
+        Handler { call, is_blocking: false }
     }
 
     pub fn from_blocking<I, O>(
@@ -68,7 +82,7 @@ impl Handler {
         O: Serialize,
     {
         let handler = Arc::new(handler);
-        Handler(Arc::new(move |context, input| {
+        let call: Arc<Call> = Arc::new(move |context: Context, input: String| {
             let handler = handler.clone();
             let thread = tokio::task::spawn_blocking(move || {
                 let input = decode(&input)?;
@@ -80,21 +94,30 @@ impl Handler {
                 Err(_) => Failure::stopped(),
             };
             async move { thread.await.map_err(failed)? }.boxed()
-        }))
+        });
+        Handler { call, is_blocking: true }
     }
 
     pub async fn run(self, attempt: Arc<Attempt>) -> HandlerResult {
         let input = attempt.input().await?;
         let context = Context::new(attempt.clone());
+        // A suspended future is dropped, and never learns of it. A thread has to return.
+        let suspended = async {
+            suspend_when_idle(&attempt).await;
+            if self.is_blocking {
+                attempt.forced().await;
+            }
+        };
         let result = tokio::select! {
             biased;
-            result = self.0(context.clone(), input) => result?,
+            result = (self.call)(context.clone(), input) => result?,
+            () = suspended => return Err(Failure::stopped()),
             () = attempt.forced() => return Err(Failure::stopped()),
         };
         let result = match attempt.batch() {
             Some(items) => values::batch_array(result.as_bytes(), items)?,
             None if result == "null" => String::new(),
-            None => values::json("the result", result.as_bytes())?,
+            None => values::result("the result", result.as_bytes())?,
         };
         Ok(Done { result, items: context.finish_split().await?, ..Done::default() })
     }

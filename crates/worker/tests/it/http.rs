@@ -195,11 +195,11 @@ fn a_result_over_the_limit_is_named_and_never_retried() {
     });
     let rig = Rig::new();
     rig.leader.script().items = vec!["5".into(), "6".into()];
-    for size in ["/70000", "/2000000"] {
+    for size in ["/8388608", "/9000000"] {
         let batch = rig.run(mapping(0, 2, post(server.url(size))));
-        assert!(batch.no_retry && batch.error.ends_with("over the limit of 64 KiB"), "{batch:?}");
+        assert!(batch.no_retry && batch.error.ends_with("over the limit of 8 MiB"), "{batch:?}");
     }
-    let run = rig.start(post(server.url("/70000")));
+    let run = rig.start(post(server.url("/8388608")));
     assert_eq!(rig.outcome(run).error, "");
     assert!(rig.log(run).contains("no result is kept, because the response is over the limit"));
 }

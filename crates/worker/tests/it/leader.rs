@@ -1,8 +1,11 @@
 //! The leader's side of the link, as a test needs it.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use duely_proto::direct::{self, StepRecord, StepReport, step_report};
+use duely_proto::formats;
+use duely_proto::v1::{StepKind, StepState};
 use duely_proto::wire::link_server::Link;
 use duely_proto::wire::{self, from_worker, to_worker};
 use futures::StreamExt;
@@ -28,6 +31,12 @@ pub struct Script {
     /// Bulk reads send their first part, and then nothing more.
     pub reads_hang: bool,
     pub reads: usize,
+    /// It is of the release before steps.
+    pub is_old: bool,
+    /// Every step report so far. A function succeeds, and anything else waits as a sleep.
+    pub steps: Vec<StepReport>,
+    /// Large values, by their references.
+    pub values: BTreeMap<String, Vec<u8>>,
     pub hellos: Vec<wire::Hello>,
     pub heartbeat: wire::Heartbeat,
     pub goodbye: bool,
@@ -53,7 +62,8 @@ impl Script {
         match message {
             from_worker::Kind::Hello(hello) => {
                 self.hellos.push(hello);
-                self.send(to_worker::Kind::Welcome(wire::Welcome::default()));
+                let format = if self.is_old { 0 } else { formats::NEWEST };
+                self.send(to_worker::Kind::Welcome(wire::Welcome { format, ..Default::default() }));
             }
             from_worker::Kind::Ping(wire::Ping { sent_us }) => {
                 let leader_us = duely_service::now_us() + self.skew_us;
@@ -71,9 +81,10 @@ impl Script {
                 }
                 self.send(to_worker::Kind::Answers(answers));
             }
-            from_worker::Kind::Reports(_) | from_worker::Kind::Locks(_) => {
-                panic!("only a gateway sends {message:?}")
+            from_worker::Kind::Reports(sent) => {
+                sent.reports.into_iter().for_each(|report| self.record(report));
             }
+            from_worker::Kind::Locks(_) => panic!("only a gateway sends {message:?}"),
             from_worker::Kind::Heartbeat(beat) => {
                 let ended = self.granted.iter().filter(|(_, run)| self.ended.contains(run));
                 let ended = ended.map(|(claim, _)| *claim).collect();
@@ -87,6 +98,28 @@ impl Script {
             }
             from_worker::Kind::Goodbye(_) => self.goodbye = true,
         }
+    }
+
+    fn record(&mut self, wire::ClaimReport { id, claim, report }: wire::ClaimReport) {
+        let Some(wire::report::Kind::Step(report)) = report.unwrap().kind else {
+            panic!("only a gateway sends reports that are no steps")
+        };
+        let (kind, state, code) = match report.kind.clone().unwrap() {
+            step_report::Kind::Code(code) => (StepKind::Code, StepState::Succeeded, code),
+            _ => (StepKind::Sleep, StepState::Waiting, direct::StepCode::default()),
+        };
+        let step = Some(StepRecord {
+            name: report.name.clone(),
+            revision: 1,
+            kind: kind.into(),
+            state: state.into(),
+            value: code.result,
+            value_reference: code.result_reference,
+            ..StepRecord::default()
+        });
+        self.steps.push(report);
+        self.send(to_worker::Kind::Step(direct::StepNews { claim, step }));
+        self.send(to_worker::Kind::Committed(wire::Committed { reports: vec![id] }));
     }
 
     fn stream<T: Send + 'static>(&mut self, parts: Vec<T>) -> Replies<T> {
@@ -113,6 +146,8 @@ impl Link for Leader {
     type OpenStream = BoxStream<'static, Result<wire::ToWorker, Status>>;
     type ReadItemsStream = BoxStream<'static, Result<wire::Items, Status>>;
     type ReadOutcomesStream = BoxStream<'static, Result<wire::Lines, Status>>;
+    type ReadStepsStream = BoxStream<'static, Result<direct::StepRecords, Status>>;
+    type ReadValueStream = BoxStream<'static, Result<direct::Lines, Status>>;
 
     async fn open(&self, request: Request<Streaming<wire::FromWorker>>) -> Replies<wire::ToWorker> {
         let (out, replies) = mpsc::channel(1024);
@@ -146,5 +181,38 @@ impl Link for Leader {
         let pieces = script.outcomes.chunks(size).map(|data| wire::Lines { data: data.into() });
         let pieces = pieces.collect();
         script.stream(pieces)
+    }
+
+    async fn read_steps(
+        &self,
+        _: Request<direct::ReadStepsRequest>,
+    ) -> Replies<direct::StepRecords> {
+        Err(Status::not_found("the attempt has ended"))
+    }
+
+    /// In pieces that end anywhere.
+    async fn read_value(
+        &self,
+        request: Request<direct::ReadValueRequest>,
+    ) -> Replies<direct::Lines> {
+        let mut script = self.script();
+        let pieces = script.values[&request.get_ref().reference].chunks(100_000);
+        let pieces = pieces.map(|data| direct::Lines { data: data.into() }).collect();
+        script.stream(pieces)
+    }
+
+    async fn write_value(
+        &self,
+        request: Request<Streaming<direct::ValuePiece>>,
+    ) -> Result<Response<direct::WrittenValue>, Status> {
+        let (mut pieces, mut value) = (request.into_inner(), Vec::new());
+        while let Some(piece) = pieces.message().await? {
+            assert_eq!(piece.token.is_empty(), !value.is_empty());
+            value.extend(piece.data);
+        }
+        let mut script = self.script();
+        let reference = format!("value-{}", script.values.len());
+        script.values.insert(reference.clone(), value);
+        Ok(Response::new(direct::WrittenValue { reference }))
     }
 }

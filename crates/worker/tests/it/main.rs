@@ -3,8 +3,11 @@
 
 mod detached;
 mod http;
+mod kit;
+mod large;
 mod leader;
 mod link;
 mod processes;
 mod rig;
 mod sdk;
+mod steps;

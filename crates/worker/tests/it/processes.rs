@@ -86,8 +86,8 @@ fn a_result_is_checked_and_the_attempts_files_are_removed() {
     assert!(
         rig.error(echo("done")).starts_with("the result in DUELY_RESULT_FILE is not valid JSON")
     );
-    let large = rig.run(echo(&"1".repeat(70_000)));
-    assert!(large.no_retry && large.error.ends_with("is over the limit of 64 KiB"), "{large:?}");
+    let large = rig.run(echo(&"1".repeat((8 << 20) + 1)));
+    assert!(large.no_retry && large.error.ends_with("is over the limit of 8 MiB"), "{large:?}");
     assert!(rig.error(shell("mkfifo $DUELY_RESULT_FILE")).ends_with("it is not a plain file"));
 }
 

@@ -10,7 +10,7 @@ use crate::work::Work;
 #[test]
 fn a_batchs_results_arrive_whole_or_fail_at_once_and_name_the_limit() {
     let cluster = Cluster::new().staffed(1, 1, 4);
-    cluster.write("result", format!("\"{}\"\n", "x".repeat(30_000)));
+    cluster.write("result", format!("\"{}\"\n", "x".repeat(1_500_000)));
     cluster.write(
         "phases",
         "case $DUELY_PHASE in
@@ -32,12 +32,12 @@ fn a_batchs_results_arrive_whole_or_fail_at_once_and_name_the_limit() {
     let size = |line: &String| {
         serde_json::from_str::<Value>(line).unwrap()["result"].as_str().map(str::len)
     };
-    assert_eq!(Vec::from_iter(cluster.lines("outcomes").iter().map(size)), [Some(30_000); 6]);
+    assert_eq!(Vec::from_iter(cluster.lines("outcomes").iter().map(size)), [Some(1_500_000); 6]);
 
     let over = cluster.run("over", &[]);
     cluster.wait_state(&over, "failed");
     let shown = duely(&cluster, &format!("show {over} -o json")).stdout;
-    assert_has(&shown, &["the sum of the batch's results is over the limit of 64 KiB"]);
+    assert_has(&shown, &["the sum of the batch's results is over the limit of 8 MiB"]);
     assert_eq!(cluster.lines("over").len(), 1);
 }
 
