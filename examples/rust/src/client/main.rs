@@ -1,6 +1,7 @@
 //! Drives the Rust examples through the client crate.
 
 mod notices;
+mod orders;
 mod photos;
 mod review;
 
@@ -21,6 +22,8 @@ struct Flags {
 enum Example {
     /// Sends a notice to every group, at a limited rate, until it expires
     Notices(notices::Flags),
+    /// Places an order that is packed in time, and one that is refunded
+    Orders(orders::Flags),
     /// Makes an album's thumbnails by map-reduce, and waits for the callback
     Photos(photos::Flags),
     /// Times a review in one shard and in ten
@@ -33,6 +36,7 @@ async fn main() -> Result<()> {
     let client = Client::builder(flags.server).build()?;
     match flags.example {
         Example::Notices(flags) => notices::run(&client, flags).await,
+        Example::Orders(flags) => orders::run(&client, flags).await,
         Example::Photos(flags) => photos::run(&client, flags).await,
         Example::Review(flags) => review::run(&client, flags).await,
     }

@@ -93,6 +93,18 @@ fn notices_that_the_rate_holds_past_their_expiry_are_missed() {
 }
 
 #[test]
+fn orders_are_charged_once_and_then_invoiced_or_refunded() {
+    let cluster = Cluster::new().staffed(1, 0, 0);
+    let output = Example::start(&cluster, "orders", &["--patience-seconds", "1"]).output(3);
+    let results = "A1: sent as P7, with invoice A1 for 500 cents\nA2: refunded\n";
+    assert!(output.contains(results), "{output}");
+    let payments = cluster.sorted("payments");
+    let without_keys: Vec<_> = payments.iter().filter_map(|line| line.rsplit_once(' ')).collect();
+    let payments: Vec<&str> = without_keys.iter().map(|(payment, _)| *payment).collect();
+    assert_eq!(payments, ["charge A1 500", "charge A2 900", "refund A2 900"]);
+}
+
+#[test]
 fn transcoding_keeps_each_line_within_its_own_limit() {
     let cluster = Cluster::new().staffed(1, 2, 4);
     let output = Example::start(&cluster, "transcoding", &["8"]).output(3);

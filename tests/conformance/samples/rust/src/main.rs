@@ -1,6 +1,8 @@
 //! The Rust SDK's sample worker. `tests/conformance/README.md` says what each handler must do.
 
 mod maps;
+mod operations;
+mod script;
 mod steered;
 mod values;
 
@@ -11,7 +13,7 @@ use duely_worker::{Jobs, Worker};
 use serde_json::{Map, Value, json};
 
 fn main() -> ExitCode {
-    duely_worker::main(|worker| declare(steered::add(maps::add(values::add(worker)))))
+    duely_worker::main(|worker| declare(script::add(steered::add(maps::add(values::add(worker))))))
 }
 
 /// Declares the job of `SAMPLE_JOB`, if there is one.

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-const TICK: Duration = Duration::from_millis(20);
+pub const TICK: Duration = Duration::from_millis(20);
 
 pub fn add(worker: Worker) -> Worker {
     worker.handler("hold", hold).handler("deaf", deaf).handler("lock_twice", lock_twice)
@@ -18,16 +18,21 @@ pub fn add(worker: Worker) -> Worker {
 
 /// The path of the file that a handler writes to.
 #[derive(Deserialize)]
-struct Trace(String);
+pub struct Trace(String);
 
 impl Trace {
-    fn append(&self, line: &str) -> std::io::Result<()> {
+    pub fn append(&self, line: &str) -> std::io::Result<()> {
         let mut file = File::options().create(true).append(true).open(&self.0)?;
         file.write_all(format!("{line}\n").as_bytes())
     }
 
+    /// The text of the file whose path is this one's and the suffix.
+    pub fn read(&self, suffix: &str) -> std::io::Result<String> {
+        std::fs::read_to_string(format!("{}{suffix}", self.0))
+    }
+
     /// Whether the test has made `FILE.ORDER`.
-    fn is_told(&self, order: &str) -> bool {
+    pub fn is_told(&self, order: &str) -> bool {
         Path::new(&format!("{}.{order}", self.0)).exists()
     }
 }
