@@ -10,6 +10,9 @@ mod rig;
 mod size;
 mod swarm;
 mod usage;
+mod waiting;
+
+use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
 
@@ -29,6 +32,8 @@ enum Part {
     Partitions,
     /// A master that holds 2,000 idle direct workers, half of which reconnect at once.
     IdleWorkers,
+    /// A leader that holds a million workflows, each with five steps on record and a wait.
+    Waiting,
 }
 
 /// Measures Duely on the etcd and Kafka of `scripts/services.sh`. Nothing else should be running.
@@ -42,9 +47,15 @@ struct Args {
     /// In `loaded`, also wait for the top of the hour and measure across it.
     #[arg(long)]
     top_of_hour: bool,
+    /// How many workflows `waiting` holds.
+    #[arg(long, default_value_t = 1_000_000)]
+    workflows: u32,
 }
 
-fn main() {
+fn main() -> ExitCode {
+    if waiting::is_worker() {
+        return waiting::serve();
+    }
     let args = Args::parse();
     eprintln!("Warming up the broker's JVM");
     rig::Rig::start(&[], &[]).warm_up();
@@ -57,8 +68,10 @@ fn main() {
             Part::Cost => cost::all(),
             Part::Partitions => partitions::lose_a_master(),
             Part::IdleWorkers => idle_workers::hold(),
+            Part::Waiting => waiting::hold(args.workflows),
         }
     }
+    ExitCode::SUCCESS
 }
 
 /// Begins a table, whose columns are given with ` | ` between them.

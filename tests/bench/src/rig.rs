@@ -32,6 +32,13 @@ pub fn bench(cluster: &Cluster, runs: u32, rate: u32, extra: &[&str]) -> Figures
     Figures(cluster.duely_json(&[&load[..], extra].concat()))
 }
 
+/// Makes calls to a master's API.
+pub fn call<T>(master: &Node, calls: impl AsyncFnOnce(Client) -> duely_client::Result<T>) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let connected = async { calls(Client::builder([master.address()]).build()?).await };
+    runtime.expect("a runtime").block_on(connected).expect("the master's answer")
+}
+
 impl Rig {
     pub fn start(master: &[&str], worker: &[&str]) -> Rig {
         let cluster = Cluster::new();
@@ -54,9 +61,7 @@ impl Rig {
 
     /// Makes calls to the API.
     pub fn call<T>(&self, calls: impl AsyncFnOnce(Client) -> duely_client::Result<T>) -> T {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let connected = async { calls(Client::builder([self.master.address()]).build()?).await };
-        runtime.expect("a runtime").block_on(connected).expect("the master's answer")
+        call(&self.master, calls)
     }
 
     pub fn add_cron_jobs(&self, count: u32) {

@@ -11,10 +11,12 @@ use crate::handlers::ITEMS;
 use crate::history::{History, Run};
 use crate::load::{Acknowledged, Schedule};
 use crate::witness::{Line, Name};
+use crate::workflows;
 
 pub struct Evidence {
     pub told: Acknowledged,
     pub lines: Vec<Line>,
+    pub steps: Vec<workflows::Line>,
     pub history: History,
     /// When each worker was frozen, and so could not stop its handlers.
     pub freezes: Vec<(String, Range<i64>)>,
@@ -31,6 +33,7 @@ macro_rules! demand {
         }
     };
 }
+pub(crate) use demand;
 
 /// An attempt's start, and the time of its end if it wrote one.
 type Lives<'a> = HashMap<&'a Name, (&'a Line, Option<i64>)>;
@@ -44,7 +47,20 @@ impl Evidence {
         self.told.schedules.iter().for_each(|it| self.check_schedule(it, &mut found));
         self.check_outcomes(&mut found);
         self.check_locks(&lives, &mut found);
+        workflows::check(&self.steps, &self.history, &self.frozen_attempts(&lives), &mut found);
         found
+    }
+
+    /// The lost attempts whose workers were frozen after their starts.
+    fn frozen_attempts(&self, lives: &Lives) -> BTreeSet<(RunId, u32)> {
+        let was_frozen = |name: &&Name| {
+            lives.get(*name).is_some_and(|(start, _)| {
+                let mut own = self.freezes.iter().filter(|(worker, _)| **worker == *start.worker);
+                own.any(|(_, frozen)| start.time <= frozen.end)
+            })
+        };
+        let lost = self.history.attempts.iter().filter(|(_, state)| *state == AttemptState::Lost);
+        lost.map(|(name, _)| name).filter(was_frozen).map(|name| (name.0, name.2)).collect()
     }
 
     fn check_starts(&self, found: &mut Findings) -> Lives<'_> {
@@ -203,6 +219,7 @@ mod tests {
                 schedules: vec![Schedule { job: "".into(), period: 10, from: 20, until: 45 }],
             },
             lines: (1..=4).flat_map(life).collect(),
+            steps: Vec::new(),
             history: History {
                 runs: (1..=4).map(|id| (RunId(id), run(id))).collect(),
                 attempts: (1..=4).map(|id| (name(id), AttemptState::Succeeded)).collect(),

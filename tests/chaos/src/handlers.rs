@@ -9,7 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use duely_worker::{Context, Failure};
 use serde_json::Value;
 
-use crate::{now_us, witness};
+use crate::{now_us, witness, workflows};
 
 const WORKER: &str = "CHAOS_WORKER";
 const DIRECT: &str = "direct";
@@ -32,13 +32,19 @@ pub fn serve() -> ExitCode {
     duely_worker::main(|worker| {
         let worker = worker.handler("note", note).split("note", split).reduce("note", sum);
         match std::env::var_os(WORKER).is_some_and(|kind| kind == DIRECT) {
-            true => worker.handler("note_under_lock", note_under_lock),
-            false => worker.handler("note_consumed", note),
+            true => worker
+                .handler("note_under_lock", note_under_lock)
+                .handler("workflow_direct", workflows::workflow)
+                .handler("child_direct", workflows::child),
+            false => worker
+                .handler("note_consumed", note)
+                .handler("workflow_consumed", workflows::workflow)
+                .handler("child_consumed", workflows::child),
         }
     })
 }
 
-fn write(what: &str, context: &Context) {
+pub fn write(what: &str, context: &Context) {
     write_with_token(what, context, context.fencing_token());
 }
 

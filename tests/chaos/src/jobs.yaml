@@ -39,6 +39,11 @@ jobs:
             "$DUELY_WORKER - 0" >> witness
         }
         note start; echo output; note end
+  # Each kind of worker has handlers of its own for these.
+  - {name: workflow-direct, run: {handler: workflow_direct}, params: {child: child-direct}}
+  - {name: workflow-consumed, run: {handler: workflow_consumed}, params: {child: child-consumed}}
+  - {name: child-direct, run: {handler: child_direct}}
+  - {name: child-consumed, run: {handler: child_consumed}}
   - name: pipeline
     steps:
       - {name: first, run: {handler: note}}

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use duely_client::{Client, NewRun, v1};
+use duely_client::{Client, NewRun, NewSignal, v1};
 use duely_harness::{PATIENCE, eventually};
 use duely_proto::RunId;
 use duely_proto::time::{MILLI, Micros, SECOND};
@@ -18,7 +18,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::site::{Role, Site};
-use crate::{block_on, now_us};
+use crate::{block_on, now_us, workflows};
 
 const JOBS: &str = include_str!("jobs.yaml");
 /// Each scheduled job's name, period in milliseconds, and other fields.
@@ -75,6 +75,8 @@ struct Clients {
     /// The jobs of the plain runs, in turn.
     plain: Vec<&'static str>,
     mix: Vec<&'static str>,
+    /// The workflows that the site's kinds of worker can run.
+    workflows: Vec<&'static str>,
     told: Mutex<Acknowledged>,
     acknowledged: AtomicU64,
 }
@@ -108,7 +110,10 @@ impl Load {
                 plain.extend(["once", "consumed"]);
             }
         }
+        let kinds = [Role::DirectWorker, Role::Worker].into_iter().zip(workflows::JOBS);
+        let staffed = kinds.filter(|(role, _)| !site.workers_of(*role).is_empty());
         let clients = Arc::new(Clients {
+            workflows: staffed.map(|(_, job)| job).collect(),
             client: site.client.clone(),
             producer: config.set("message.timeout.ms", "10000").create().expect("a producer"),
             topic: site.cluster.topic("submit.0"),
@@ -186,6 +191,7 @@ impl Clients {
         tokio::join!(
             self.submit(plain.chain(mixed).collect()),
             self.submit_and_cancel(beat),
+            self.submit_and_signal(beat),
             async {
                 let key = format!("t{beat}");
                 self.produce(key.clone()).await;
@@ -229,6 +235,32 @@ impl Clients {
                 Ok(v1::CancelOutcome::AlreadyStarted) => return,
                 Ok(other) => panic!("the cancel of the acknowledged key {key} gave {other:?}"),
                 Err(_) => sleep(Duration::from_millis(100)).await,
+            }
+        }
+    }
+
+    /// Every other beat has a workflow. Its first signal comes close to a timeout, on one side of it
+    /// or the other, and each signal is sent twice.
+    async fn submit_and_signal(&self, beat: u64) {
+        if beat % 2 == 1 {
+            return;
+        }
+        let (key, job) =
+            (format!("w{beat}"), self.workflows[beat as usize / 2 % self.workflows.len()]);
+        self.submit(vec![(key.clone(), NewRun::of(job))]).await;
+        sleep(workflows::RACE + Duration::from_millis(beat * 23 % 200) - Duration::from_millis(50))
+            .await;
+        for number in workflows::SIGNALS {
+            let signal = NewSignal::to_key(job, &key, workflows::SIGNAL).id(number.to_string());
+            let signal = signal.data_text(number.to_string());
+            for is_repeat in [false, true] {
+                let answer = loop {
+                    match self.client.signal(signal.clone()).await {
+                        Ok(answer) => break answer,
+                        Err(_) => sleep(Duration::from_millis(100)).await,
+                    }
+                };
+                assert!(answer.duplicate || !is_repeat, "{key} took signal {number} twice");
             }
         }
     }

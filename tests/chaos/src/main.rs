@@ -14,6 +14,7 @@ mod soak;
 mod storm;
 mod torn;
 mod witness;
+mod workflows;
 
 use std::process::ExitCode;
 

@@ -179,7 +179,9 @@ impl Drop for Site {
             for process in nodes.chain(services) {
                 let _ = std::fs::write(kept.join(format!("{}.log", process.name())), process.log());
             }
-            let _ = std::fs::copy(self.witness_file(), kept.join(crate::witness::FILE));
+            for file in [crate::witness::FILE, crate::workflows::FILE] {
+                let _ = std::fs::copy(self.cluster.dir().join(file), kept.join(file));
+            }
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::faults::{Fault, FaultLog};
 use crate::history::History;
 use crate::load::Load;
 use crate::site::{Role, Site, direct_count};
-use crate::{block_on, say, witness};
+use crate::{block_on, say, witness, workflows};
 
 #[derive(clap::Args)]
 pub struct Storm {
@@ -56,7 +56,8 @@ impl Storm {
         say("all is healed; waiting for the work to end");
         let told = load.finish(&site);
         let (history, lines) = (read_history(&site), witness::read(&site.witness_file()));
-        let evidence = Evidence { told, lines, history, freezes: fault_log.freezes.clone() };
+        let steps = workflows::read(&site.cluster.dir().join(workflows::FILE));
+        let evidence = Evidence { told, lines, steps, history, freezes: fault_log.freezes.clone() };
         report(&evidence, &fault_log, lasted);
         let findings = evidence.check().0;
         for (check, cases) in &findings {
@@ -143,7 +144,7 @@ impl Storm {
     }
 }
 
-/// The checks prove nothing of a kind of worker that never ran anything under a lock.
+/// The checks prove nothing of a kind of worker that never ran a workflow, or anything under a lock.
 fn check_each_kind_worked(site: &Site, evidence: &Evidence) {
     for role in [Role::Worker, Role::DirectWorker] {
         let workers = site.workers_of(role);
@@ -152,6 +153,10 @@ fn check_each_kind_worked(site: &Site, evidence: &Evidence) {
         let (all, locked) = (starts.clone().count(), starts.filter(|it| it.lock.is_some()).count());
         println!("{} × {role:?}: {all} starts, {locked} of them under a lock", workers.len());
         assert!(workers.is_empty() || locked > 0, "no {role:?} ever held a lock");
+        let job = workflows::JOBS[usize::from(role == Role::Worker)];
+        let ended = evidence.history.runs.values().filter(|run| *run.job == *job).count();
+        println!("{} × {role:?}: {ended} workflows", workers.len());
+        assert!(workers.is_empty() || ended > 0, "no {role:?} ever ran a workflow");
     }
 }
 
@@ -189,6 +194,8 @@ fn report(evidence: &Evidence, fault_log: &FaultLog, lasted: Duration) {
     let ended = |how| history.attempts.iter().filter(|(_, state)| *state == how).count();
     let (lost, interrupted) = (ended(AttemptState::Lost), ended(AttemptState::Interrupted));
     println!("{} attempts: {lost} lost, {interrupted} interrupted", history.attempts.len());
+    let [signalled, timed_out] = workflows::races(&evidence.steps);
+    println!("{signalled} racing waits took their signal, and {timed_out} timed out");
     for outage in &fault_log.etcd_outages {
         let gap = witness::longest_gap(lines, outage.start, outage.end);
         println!("While etcd was down, the longest gap in starts was {} ms", gap / MILLI);
