@@ -37,7 +37,8 @@ fn a_step_whose_input_is_over_the_limit_fails_the_run_and_names_the_limit() {
     assert_eq!((rig.claim(1), ended.state()), (None, RunState::Failed));
     assert_eq!(
         ended.reason,
-        "step b cannot be given its input: the results of step a together are over the limit of 1 MiB"
+        "step b cannot be given its input: the results of step a together are over the limit of \
+         1 MiB, or 16 MiB with those of over 64 KiB"
     );
 }
 

@@ -56,7 +56,7 @@ fn one_bad_run_refuses_its_whole_request() {
     let long = |size| "x".repeat(size);
     let params = [("a".into(), long(32 * 1024))].into();
     for (bad, parts) in [
-        (Submission { input: long(256 * 1024 + 1), ..keyed("j", "") }, ["input", "limit"]),
+        (Submission { input: long(8 * 1024 * 1024 + 1), ..keyed("j", "") }, ["input", "limit"]),
         (Submission { params, ..keyed("j", "") }, ["params", "limit"]),
         (keyed("j", &long(257)), ["key", "limit"]),
         (keyed("nothing", ""), ["job", "nothing"]),
