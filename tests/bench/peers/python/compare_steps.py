@@ -36,21 +36,24 @@ def calls(count: Count, until: float) -> list[tuple[float, float]]:
     return spans
 
 
-def measure(count: Count, callers: int, seconds: float) -> list[float]:
-    """The milliseconds of each call that ended after the warm-up, and within the time."""
+def measure(count: Count, callers: int, seconds: float) -> tuple[list[float], float]:
+    """The milliseconds of each call after the warm-up, and the steps a second in that time."""
     end = time.perf_counter() + seconds
     warm = end - seconds * (1 - WARM_UP)
     with ThreadPoolExecutor(callers) as pool:
         each = list(pool.map(partial(calls, count), [end] * callers))
-    spans = (span for own in each for span in own)
-    return [(ended - began) * 1000 for began, ended in spans if warm <= ended <= end]
+    spans = [(began, ended) for own in each for began, ended in own if ended > warm]
+    # Slow calls end in waves, so one that lies partly outside the time counts for its part within.
+    shares = ((min(ended, end) - max(began, warm)) / (ended - began) for began, ended in spans)
+    return [(ended - began) * 1000 for began, ended in spans], STEPS * sum(shares) / (end - warm)
 
 
 def row(name: str, count: Count, seconds: float) -> None:
     # The first call waits for the worker to start.
     count(STEPS)
-    percentiles = statistics.quantiles(measure(count, 1, seconds), n=100, method="inclusive")
-    rate = STEPS * len(measure(count, CALLERS, seconds)) / (seconds * (1 - WARM_UP))
+    times, _ = measure(count, 1, seconds)
+    _, rate = measure(count, CALLERS, seconds)
+    percentiles = statistics.quantiles(times, n=100, method="inclusive")
     print(f"| {name} | {percentiles[49]:.1f} | {percentiles[98]:.1f} | {rate:,.0f} |", flush=True)
 
 
