@@ -10,6 +10,7 @@
 # make console    rebuild crates/console/dist after a change in console/
 # make python-protos  regenerate the Python SDK's messages after a change in proto/
 # make go-protos      the same for the Go SDK
+# make typescript-protos  the same for the TypeScript SDK
 #
 # Each target gets the tools that it lacks, or names the command that does.
 
@@ -103,6 +104,22 @@ test-go:
 go-protos:
 	@scripts/setup.sh build
 	sdks/go/run.sh protos
+
+LINTS += lint-typescript
+TESTS += test-typescript
+.PHONY: lint-typescript test-typescript typescript-protos
+lint-typescript:
+	@scripts/setup.sh build
+	sdks/typescript/run.sh lint
+
+test-typescript:
+	@scripts/setup.sh build
+	cargo build --locked --workspace --all-targets
+	DUELY_PROGRAM=$(abspath $(BIN))/duely sdks/typescript/run.sh test $(ARGS)
+
+typescript-protos:
+	@scripts/setup.sh build
+	sdks/typescript/run.sh protos
 
 # --all-targets builds the programs, the examples and the tests with one set of dependencies.
 test-rust:

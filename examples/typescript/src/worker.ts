@@ -1,0 +1,3 @@
+import { app } from "./orders.js";
+
+await app.run();

@@ -1,0 +1,250 @@
+/** Submitting runs, and following and steering them. */
+
+import { randomUUID } from "node:crypto";
+
+import { type Duration, millis, monotonic, protoDuration } from "../duration.js";
+import {
+  CONNECTION_OPTIONS,
+  type ConnectionOptions,
+  readEndpoint,
+  refuseUnknown,
+} from "../endpoint.js";
+import { RefusedError, TimeoutError } from "../errors.js";
+import { CancelOutcome, SchedulerDefinition } from "../generated/duely/v1/api.js";
+import { encode, validate } from "../json.js";
+import type { Arguments, InputOf, Job, OutputOf, SentWith, SignalRef } from "../refs.js";
+import { toJob, toSignal } from "../refs.js";
+import { Masters } from "./masters.js";
+import type { NewRun, Run, RunOptions, RunStep, Submitted } from "./runs.js";
+import { RunFailedError, toRun, toStep, toSubmission } from "./runs.js";
+
+const API = SchedulerDefinition.methods;
+const LONGEST_POLL = 20_000;
+// How long past a caller's timeout an answer may take to arrive.
+const TRANSIT = 1000;
+
+export interface ClientOptions extends ConnectionOptions {
+  /** How long a request waits out a failover. Default: 30 s. */
+  patience?: Duration;
+}
+
+export interface RequestOptions {
+  /** Gives up the request. A run that it has made goes on. */
+  signal?: AbortSignal;
+}
+
+export interface WaitOptions extends RequestOptions {
+  /** After this, it rejects with a `TimeoutError`. The run goes on. */
+  timeout?: Duration;
+}
+
+export interface SignalOptions extends RequestOptions {
+  /** A second signal with the same id, to the same run, is dropped. */
+  id?: string;
+}
+
+export interface DecideOptions extends RequestOptions {
+  /** It may be left out while only one of the run's steps waits for approval. */
+  step?: string;
+  note?: string;
+}
+
+/** A run's id, or anything that has one. */
+type RunRef = string | { readonly id: string };
+
+/** It connects when it is first used, and does not keep the process alive while it is idle. */
+export class Client implements Disposable {
+  readonly namespace: string;
+  readonly #masters: Masters;
+
+  constructor(options: ClientOptions = {}) {
+    refuseUnknown(options, [...CONNECTION_OPTIONS, "patience"]);
+    const endpoint = readEndpoint(options);
+    this.namespace = endpoint.namespace;
+    this.#masters = new Masters(endpoint, millis("patience", options.patience ?? "30s"));
+  }
+
+  /** Stores one run, durably. */
+  async submit<J extends Job | string>(
+    job: J,
+    ...[input, options]: Arguments<InputOf<J>, RunOptions & RequestOptions>
+  ): Promise<Submitted<OutputOf<J>>> {
+    const [submitted] = await this.#submit([{ ...options, job, input }], options);
+    return submitted as Submitted<OutputOf<J>>;
+  }
+
+  /** Stores up to 10,000 runs, all or none. The answers are in the same order. */
+  async submitAll<J extends Job | string>(
+    runs: Iterable<NewRun<J>>,
+    options?: RequestOptions,
+  ): Promise<Submitted<OutputOf<J>>[]> {
+    return (await this.#submit([...runs], options)) as Submitted<OutputOf<J>>[];
+  }
+
+  /** `submit`, and then `result`. */
+  async call<J extends Job | string>(
+    job: J,
+    ...[input, options]: Arguments<InputOf<J>, RunOptions & WaitOptions>
+  ): Promise<OutputOf<J>> {
+    // A bad option must be refused before there is a run.
+    millis("timeout", options?.timeout ?? 0);
+    const [submitted] = await this.#submit([{ ...options, job, input }], options);
+    return (await this.result(submitted!, options)) as OutputOf<J>;
+  }
+
+  /** The run as it stands now. */
+  async run(run: RunRef, options?: RequestOptions): Promise<Run> {
+    return toRun(await this.#masters.send(API.getRun, this.#about(run), again(options)));
+  }
+
+  /** Waits until the run has ended, in whatever state. */
+  async wait(run: RunRef, options: WaitOptions = {}): Promise<Run> {
+    const { timeout } = options;
+    const end = timeout === undefined ? Infinity : monotonic() + millis("timeout", timeout);
+    for (;;) {
+      const wait = protoDuration("wait", Math.min(LONGEST_POLL, Math.max(end - monotonic(), 0)));
+      const how = { ...again(options), deadline: end + TRANSIT };
+      const found = toRun(await this.#masters.send(API.getRun, { ...this.#about(run), wait }, how));
+      if (found.hasEnded) return found;
+      if (monotonic() >= end) {
+        const why = found.reason && `: ${found.reason}`;
+        throw new TimeoutError(`run ${found.id} of ${found.job} is still ${found.state}${why}`);
+      }
+    }
+  }
+
+  /** Waits for the run's result. It rejects with a `RunFailedError` if the run has no success. */
+  async result<Output = unknown>(
+    run: string | { readonly id: string; readonly job?: Job<unknown, Output> | string },
+    options?: WaitOptions,
+  ): Promise<Output> {
+    const ended = await this.wait(run, options);
+    if (ended.state !== "succeeded") throw new RunFailedError(ended);
+    const schema = typeof run !== "string" && run.job ? toJob(run.job).output : undefined;
+    return (await validate(`the result of run ${ended.id}`, schema, ended.result)) as Output;
+  }
+
+  /** What the run's attempts have logged so far. */
+  async logs(run: RunRef, options?: RequestOptions): Promise<string> {
+    const { hasEnded } = await this.run(run, options);
+    // The end of a log can arrive after the end of its run.
+    const wait = protoDuration("wait", hasEnded ? "1s" : 0);
+    for (let text = "", cursor = ""; ;) {
+      const request = { ...this.#about(run), cursor, wait };
+      const page = await this.#masters.send(API.getLogs, request, again(options));
+      text += page.logs.map((log) => log.text).join("");
+      cursor = page.cursor;
+      if (!page.more && (page.finished || !hasEnded || !page.logs.length)) return text;
+    }
+  }
+
+  /** Stops a run, whether or not it has started. */
+  async cancel(run: RunRef, options?: RequestOptions): Promise<void> {
+    const { namespace, id } = this.#about(run);
+    const target = { $case: "id", value: id } as const;
+    await this.#masters.send(API.cancel, { namespace, target }, again(options));
+  }
+
+  /** Cancels a run by its key, but only if it has not started. */
+  async cancelKey(
+    job: Job | string,
+    key: string,
+    options?: RequestOptions,
+  ): Promise<"cancelled" | "already_started" | "unknown"> {
+    const target = { $case: "key", value: { job: toJob(job).name, key } } as const;
+    const request = { namespace: this.namespace, target };
+    const { outcome } = await this.#masters.send(API.cancel, request, again(options));
+    if (outcome === CancelOutcome.CANCELLED) return "cancelled";
+    return outcome === CancelOutcome.ALREADY_STARTED ? "already_started" : "unknown";
+  }
+
+  /** Reopens a run that has ended. With `from`, that step and all after it run again. */
+  async retry(run: RunRef, options: RequestOptions & { from?: string } = {}): Promise<Run> {
+    const { from: step } = options;
+    const about = this.#about(run);
+    const reopened = await (step === undefined
+      ? this.#masters.send(API.retryRun, about, once(options))
+      : this.#masters.send(API.retryFrom, { ...about, step }, once(options)));
+    return toRun(reopened);
+  }
+
+  /** Sends a signal to a run, which keeps it until a step waits for it. */
+  async signal<S extends SignalRef | string>(
+    to: RunRef | { readonly job: Job | string; readonly key: string },
+    signal: S,
+    ...[data, options]: Arguments<SentWith<S>, SignalOptions>
+  ): Promise<{ runId: string; duplicate: boolean }> {
+    const target =
+      typeof to === "string" || "id" in to
+        ? { run: this.#about(to).id }
+        : { job: toJob(to.job).name, key: to.key };
+    // With an id, the signal can be sent again across a failover.
+    const id = options?.id || randomUUID();
+    const sent = { ...target, name: toSignal(signal).name, data: encode("the data", data), id };
+    const request = { namespace: this.namespace, signal: sent };
+    const answer = await this.#masters.send(API.sendSignal, request, again(options));
+    return { runId: answer.run, duplicate: answer.duplicate && id === options?.id };
+  }
+
+  async approve(run: RunRef, options: DecideOptions = {}): Promise<RunStep> {
+    const request = { ...this.#about(run), step: options.step, note: options.note };
+    return toStep(await this.#masters.send(API.approveStep, request, once(options)));
+  }
+
+  async reject(run: RunRef, options: DecideOptions = {}): Promise<RunStep> {
+    const request = { ...this.#about(run), step: options.step, note: options.note };
+    return toStep(await this.#masters.send(API.rejectStep, request, once(options)));
+  }
+
+  /** All of the run's steps, in order. */
+  async steps(run: RunRef, options?: RequestOptions): Promise<RunStep[]> {
+    const steps: RunStep[] = [];
+    let page = "";
+    do {
+      const request = { ...this.#about(run), limit: 1000, page };
+      const answer = await this.#masters.send(API.listSteps, request, again(options));
+      steps.push(...answer.steps.map(toStep));
+      page = answer.nextPage;
+    } while (page);
+    return steps;
+  }
+
+  /** One step, with the whole of its result. */
+  async step(run: RunRef, name: string, options?: RequestOptions): Promise<RunStep> {
+    const request = { ...this.#about(run), name };
+    const { steps } = await this.#masters.send(API.listSteps, request, again(options));
+    const step = steps.find((it) => it.name === name);
+    if (!step) throw new RefusedError(`run ${request.id} has no step ${name}`, "not_found");
+    return toStep(step);
+  }
+
+  /** Closes its connections. A later request would open them again. */
+  close(): void {
+    this.#masters.close();
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+
+  async #submit(runs: NewRun[], options: RequestOptions | undefined): Promise<Submitted[]> {
+    if (!runs.length) return [];
+    const request = { namespace: this.namespace, runs: runs.map(toSubmission) };
+    const how = runs.every((run) => run.key) ? again(options) : once(options);
+    const answer = await this.#masters.send(API.submit, request, how);
+    return answer.runs.map((run, index) => ({ ...run, job: toJob(runs[index]!.job) }));
+  }
+
+  #about(run: RunRef): { namespace: string; id: string } {
+    return { namespace: this.namespace, id: typeof run === "string" ? run : run.id };
+  }
+}
+
+/** For a request that does no harm if it is sent twice. */
+function again(options: RequestOptions | undefined) {
+  return { repeatable: true, signal: options?.signal };
+}
+
+function once(options: RequestOptions | undefined) {
+  return { repeatable: false, signal: options?.signal };
+}

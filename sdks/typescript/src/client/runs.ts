@@ -1,0 +1,139 @@
+/** Runs and their steps, as a client submits and reads them. */
+
+import { currentContext } from "../attempt/context.js";
+import { checkDate, type Duration, protoDuration } from "../duration.js";
+import { DuelyError } from "../errors.js";
+import { RunState as States } from "../generated/duely/v1/job.js";
+import type * as api from "../generated/duely/v1/run.js";
+import { type RunStep as ApiStep, StepKind, StepState } from "../generated/duely/v1/step.js";
+import { decode, encode } from "../json.js";
+import { type InputOf, type Job, type Params, paramTexts, toJob } from "../refs.js";
+
+export type RunState = Lowercase<Exclude<keyof typeof States, "UNSPECIFIED">>;
+
+const ENDED: RunState[] = ["succeeded", "failed", "cancelled", "skipped", "missed"];
+
+/** A run is due now, unless it has `at` or `delay`. */
+export interface RunOptions {
+  /** A second submission with the same job and key gives the first one's run. */
+  key?: string;
+  params?: Params;
+  at?: Date;
+  delay?: Duration;
+  /** In a handler, the default is the attempt's. */
+  traceparent?: string;
+}
+
+export type NewRun<J extends Job | string = Job | string> = RunOptions & {
+  job: J;
+} & (undefined extends InputOf<J> ? { input?: InputOf<J> } : { input: InputOf<J> });
+
+/** A stored run. */
+export interface Submitted<Output = unknown> {
+  readonly id: string;
+  /** Its key was known, so this is the earlier run. */
+  readonly duplicate: boolean;
+  readonly job: Job<unknown, Output>;
+}
+
+/** A run as it stood when it was read. */
+export interface Run {
+  id: string;
+  job: string;
+  key: string;
+  state: RunState;
+  hasEnded: boolean;
+  /** What it waits for, or why it ended as it did. */
+  reason: string;
+  /** The error of the latest attempt that had one, or an empty text. */
+  error: string;
+  result: unknown;
+  params: Record<string, string>;
+  /** The most attempts that one of its tasks has had. */
+  attemptCount: number;
+  /** The run whose step started this one. */
+  caller: string | undefined;
+  due: Date | undefined;
+  started: Date | undefined;
+  ended: Date | undefined;
+}
+
+export interface RunStep {
+  name: string;
+  kind: Lowercase<Exclude<keyof typeof StepKind, "UNSPECIFIED">>;
+  state: Lowercase<Exclude<keyof typeof StepState, "UNSPECIFIED">>;
+  result: unknown;
+  /** The bytes of a result that a list leaves out for its size, or 0. `Client.step` gives it. */
+  resultSize: number;
+  error: string;
+  /** How often its function has run and been recorded. */
+  tries: number;
+  /** The run that it started. */
+  child: string | undefined;
+  /** What it waits or waited for, in words. */
+  waitsFor: string;
+  decisions: { actor: string; approved: boolean; note: string }[];
+  /** The handler made it after its run was cancelled. */
+  undoes: boolean;
+  started: Date | undefined;
+  ended: Date | undefined;
+  /** While it waits: the end of its sleep or its backoff, or its timeout. */
+  until: Date | undefined;
+}
+
+/** An awaited run ended in another state than `succeeded`. */
+export class RunFailedError extends DuelyError {
+  constructor(readonly run: Run) {
+    const text = [`run ${run.id} of ${run.job} ended as ${run.state}`, run.reason];
+    if (!run.reason.includes(run.error)) text.push(run.error);
+    super(text.filter(Boolean).join(": "));
+  }
+}
+
+/** @internal */
+export function toSubmission({ job, input, key, params, at, delay, traceparent }: NewRun) {
+  if (at !== undefined && delay !== undefined) throw new TypeError("give at or delay, not both");
+  let when: api.Submission["when"];
+  if (at !== undefined) when = { $case: "at", value: checkDate("at", at) };
+  if (delay !== undefined) when = { $case: "delay", value: protoDuration("delay", delay)! };
+  return {
+    job: toJob(job).name,
+    input: encode("the input", input),
+    key,
+    params: paramTexts(params),
+    when,
+    traceparent: traceparent ?? currentContext()?.traceparent,
+  };
+}
+
+/** @internal */
+export function toRun(run: api.Run): Run {
+  const { id, job, key, reason, params, attemptCount, due, started, ended } = run;
+  const state = word<RunState>(States[run.state]);
+  return {
+    ...{ id, job, key, state, reason, params, attemptCount, due, started, ended },
+    hasEnded: ENDED.includes(state),
+    error: run.attempts.findLast((attempt) => attempt.error)?.error ?? "",
+    result: decode(run.result),
+    caller: run.caller || undefined,
+  };
+}
+
+/** @internal */
+export function toStep(step: ApiStep): RunStep {
+  const { name, error, tries, waitsFor, undoes, started, ended, until } = step;
+  return {
+    ...{ name, error, tries, waitsFor, undoes, started, ended, until },
+    kind: word(StepKind[step.kind]),
+    state: word(StepState[step.state]),
+    result: decode(step.result),
+    resultSize: Number(step.resultSize),
+    child: step.child || undefined,
+    decisions: step.decisions.map(({ actor, approved, note }) => ({ actor, approved, note })),
+  };
+}
+
+/** A later release may have a value that this one lacks. */
+function word<Word>(name: string | undefined): Word {
+  return (name ?? "unknown").toLowerCase() as Word;
+}
