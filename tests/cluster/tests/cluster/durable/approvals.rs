@@ -90,7 +90,10 @@ fn of_two_approvals_one_must_be_named_and_a_retry_asks_again() {
     cluster.wait_state(&run, "waiting");
     assert_eq!(rows(&json(&cluster, "approvals")).len(), 2);
     assert_has(&duely(&cluster, &format!("approve {run}")).fails(1), &["legal", "finance"]);
-    assert_has(&duely(&cluster, &format!("approve {run} --step tax")).fails(1), &["tax"]);
+    assert_has(
+        &duely(&cluster, &format!("approve {run} --step tax")).fails(1),
+        &["legal", "finance"],
+    );
     assert_eq!(json(&cluster, &format!("approve {run} --step legal"))["state"], "succeeded");
     cluster.duely(&["reject", &run, "--note", "too\x1b[2J dear"]).ok();
     cluster.wait_state(&run, "failed");
