@@ -92,7 +92,10 @@ type StepError struct {
 	Permanent bool
 }
 
-func (e *StepError) Error() string { return fmt.Sprintf("step %s: %s", e.Step, e.Message) }
+func (e *StepError) Error() string {
+	prefix := "step " + e.Step + ": "
+	return prefix + strings.TrimPrefix(e.Message, prefix)
+}
 
 // Is makes the error match its Kind, and [ErrPermanent] if it is permanent.
 func (e *StepError) Is(target error) bool {

@@ -13,7 +13,9 @@ source "$root/scripts/lib.sh"
 
 "$scripts/setup.sh" go
 # Every command has the same flags, so that gRPC is compiled once.
-export GOFLAGS='-race -trimpath -buildvcs=false'
+export GOFLAGS='-race -trimpath -buildvcs=false -ldflags=-w'
+# The race detector needs cgo, which the Go that setup.sh fetches has turned off.
+export CGO_ENABLED=1 CC=${CC:-gcc}
 module=duely.invalid/duely
 samples=$root/tests/conformance/samples/go
 modules=("$here" "$root/examples/go" "$samples")

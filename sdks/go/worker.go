@@ -97,6 +97,11 @@ func NewWorker(app *App, config WorkerConfig) (*Worker, error) {
 	if _, err := proto.Marshal(hello); err != nil {
 		return nil, fmt.Errorf("the worker's names and labels: %w", err)
 	}
+	logger := cmp.Or(config.Logger, slog.Default())
+	serves := func(job declared) bool { return job.spec.Queue == "" || job.spec.Queue == hello.Queue }
+	if len(app.jobs) > 0 && !slices.ContainsFunc(slices.Collect(maps.Values(app.jobs)), serves) {
+		logger.Warn("none of the worker's jobs has its queue", "queue", hello.Queue)
+	}
 	return &Worker{
 		listen: config.Listen,
 		done:   make(chan struct{}),
@@ -107,7 +112,7 @@ func NewWorker(app *App, config WorkerConfig) (*Worker, error) {
 			Secrets:      secrets,
 			DrainTimeout: max(cmp.Or(config.DrainTimeout, 20*time.Second), 0),
 			KillGrace:    max(cmp.Or(config.KillGrace, 3*time.Second), 0),
-			Logger:       cmp.Or(config.Logger, slog.Default()),
+			Logger:       logger,
 			Explain:      app.explain,
 			Refusal:      refusal,
 		}),

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -131,7 +130,7 @@ func TestSettingsComeFromTheEnvironment(t *testing.T) {
 func TestAWorkerOutlivesWhateverItsHandlersDo(t *testing.T) {
 	t.Parallel()
 	app := duely.NewApp("shop")
-	var ended atomic.Bool
+	ended := make(chan struct{})
 	misbehave := duely.Declare(app, "misbehave", func(ctx context.Context, how string) (string, error) {
 		switch how {
 		case "exit":
@@ -141,7 +140,7 @@ func TestAWorkerOutlivesWhateverItsHandlersDo(t *testing.T) {
 		case "nil":
 			return "", (*os.PathError)(nil)
 		case "loop":
-			defer ended.Store(true)
+			defer close(ended)
 			for {
 				_ = duely.Sleep(ctx, "nap", time.Hour)
 			}
@@ -161,10 +160,13 @@ func TestAWorkerOutlivesWhateverItsHandlersDo(t *testing.T) {
 		_, err := misbehave.Call(t.Context(), server.Client, how)
 		fails(t, err, text)
 	}
-	looping, err := misbehave.Submit(t.Context(), server.Client, "loop")
+	_, err := misbehave.Submit(t.Context(), server.Client, "loop")
 	ok(t, err)
-	waitUntil(t, server.Client, looping.ID, duely.Waiting)
-	equal(t, ended.Load(), true)
+	select {
+	case <-ended:
+	case <-time.After(time.Minute):
+		t.Fatal("the loop that ignores its suspension goes on")
+	}
 	masked, err := misbehave.Call(t.Context(), server.Client, "KEY")
 	ok(t, err)
 	equal(t, masked, "***")
@@ -200,18 +202,4 @@ func TestTheJobsRetryRunsABranchsFailedStepAgain(t *testing.T) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	equal(t, n.ran, []string{"later"})
-}
-
-func waitUntil(t *testing.T, client *duely.Client, runID string, state duely.State) {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
-	for {
-		run, err := client.Run(ctx, runID)
-		ok(t, err)
-		if run.State == state {
-			return
-		}
-		time.Sleep(10 * time.Millisecond)
-	}
 }

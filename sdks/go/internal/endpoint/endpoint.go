@@ -121,7 +121,7 @@ func (e *Endpoint) String() string {
 }
 
 // Dial gives a new connection, which the caller closes.
-func (e *Endpoint) Dial(address Address) (*grpc.ClientConn, error) {
+func (e *Endpoint) Dial(address Address, extra ...grpc.DialOption) (*grpc.ClientConn, error) {
 	transport := insecure.NewCredentials()
 	if address.TLS {
 		transport = credentials.NewTLS(e.tls)
@@ -132,7 +132,7 @@ func (e *Endpoint) Dial(address Address) (*grpc.ClientConn, error) {
 		silence = 4 * time.Second
 	}
 	// With passthrough, each connect looks the name up anew, and a host named "unix" stays a host.
-	return grpc.NewClient("passthrough:///"+address.Target,
+	return grpc.NewClient("passthrough:///"+address.Target, append(extra,
 		grpc.WithTransportCredentials(transport),
 		grpc.WithPerRPCCredentials(e.headers),
 		grpc.WithNoProxy(),
@@ -142,7 +142,7 @@ func (e *Endpoint) Dial(address Address) (*grpc.ClientConn, error) {
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},
 			MinConnectTimeout: 4 * time.Second,
 		}),
-	)
+	)...)
 }
 
 // Shared gives the one connection to an address that lasts until Close.

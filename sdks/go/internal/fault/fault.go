@@ -94,5 +94,8 @@ func Catch(f func() error) (err error) {
 			err = &Panic{value, debug.Stack()}
 		}
 	}()
-	return f()
+	err = f()
+	// This walks the whole chain, so that a nil pointer in it panics here and not in a later errors.Is.
+	_ = errors.Is(err, ErrGoexit)
+	return err
 }

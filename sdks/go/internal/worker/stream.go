@@ -7,11 +7,13 @@ import (
 	"io"
 	"maps"
 	"math/rand/v2"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -27,6 +29,8 @@ const (
 	firstBackoff    = 50 * time.Millisecond
 	maxBackoff      = time.Second
 	repeatComplaint = 30 * time.Second
+	// A read of this many bytes is more than the pings and window updates that a proxy sends by itself.
+	dataBytes = 1024
 )
 
 // A stream is one call of Open.
@@ -101,7 +105,7 @@ func isRefusal(code codes.Code) bool {
 
 // converse says why the stream ended. Nothing of the stream is left running when it returns.
 func (s *stream) converse(ctx context.Context) (err error) {
-	conn, err := s.worker.Endpoint.Dial(s.address)
+	conn, err := s.worker.Endpoint.Dial(s.address, grpc.WithContextDialer(s.dial))
 	if err != nil {
 		return err
 	}
@@ -139,6 +143,28 @@ func (s *stream) converse(ctx context.Context) (err error) {
 		s.receive(answer.Messages)
 	}
 	return context.Cause(ctx)
+}
+
+func (s *stream) dial(ctx context.Context, target string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", target)
+	if err != nil {
+		return nil, err
+	}
+	return watchedConn{conn, &s.quiet}, nil
+}
+
+// A watchedConn keeps a large message that arrives slowly from counting as silence.
+type watchedConn struct {
+	net.Conn
+	quiet *atomic.Int64
+}
+
+func (c watchedConn) Read(buffer []byte) (int, error) {
+	count, err := c.Conn.Read(buffer)
+	if count >= dataBytes {
+		c.quiet.Store(0)
+	}
+	return count, err
 }
 
 // watch returns when the stream is silent, or its Hello is out of date.
