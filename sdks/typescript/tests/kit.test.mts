@@ -169,6 +169,11 @@ test("a step that fails before it is awaited is no unhandled rejection", async (
   await assert.rejects(testRun(flow).result(), { name: "StepFailedError", step: "broken" });
 });
 
+test("a handler may end while it still waits for a lock or a signal", async () => {
+  const flow = job((ctx) => Promise.race([ctx.lock("busy"), ctx.waitFor("go"), delay(30, "late")]));
+  assert.equal(await testRun(flow, undefined, { busyLocks: ["busy"] }).result(), "late");
+});
+
 test("two steps of one name at once fail clearly", async () => {
   const flow = job((ctx) => Promise.all([1, 2].map((n) => ctx.step("same", () => n))));
   await assert.rejects(testRun(flow).result(), /two steps with the name same/);

@@ -1,6 +1,7 @@
 /** One attempt, as the thread that runs its handler knows it. */
 
 import { AsyncLocalStorage } from "node:async_hooks";
+import { setMaxListeners } from "node:events";
 import { inspect, types } from "node:util";
 
 import { micros } from "../duration.js";
@@ -73,6 +74,8 @@ export class Attempt {
   get signal(): AbortSignal {
     if (!this.#controller) {
       this.#controller = new AbortController();
+      // Each of many concurrent steps may listen.
+      setMaxListeners(0, this.#controller.signal);
       if (this.#stopReason) this.#controller.abort(this.#stopReason);
       // These two ask the host, so that they work in a loop that never yields.
       Object.defineProperties(this.#controller.signal, {

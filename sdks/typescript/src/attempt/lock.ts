@@ -39,10 +39,8 @@ export async function takeLock(
     const expire = () => reject(new TimeoutError(`the lock ${name} is held by another task`));
     if (timeout <= LONGEST_TIMER) timer = setTimeout(expire, timeout);
   });
-  // A handler that waits for a lock is not idle, whatever else it waits for.
-  const leave = attempt.steps.activity.enter();
   try {
-    const token = await attempt.unlessStopped(answer);
+    const token = await attempt.steps.activity.keepBusy(attempt.unlessStopped(answer));
     attempt.throwIfStopped();
     return { fencingToken: token, release, [Symbol.dispose]: release };
   } catch (error) {
@@ -50,6 +48,5 @@ export async function takeLock(
     throw error;
   } finally {
     clearTimeout(timer);
-    leave();
   }
 }

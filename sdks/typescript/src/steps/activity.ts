@@ -14,8 +14,8 @@ export interface Branch {
 export class Activity {
   /** The calls that run a function, read, or wait for an answer. */
   #working = 0;
-  /** The branches that are in no call, and so are at work on something else. */
-  readonly #freeBranches = new Set<Branch>();
+  /** What else keeps the handler from being idle: branches that are in no call, and locks. */
+  readonly #busy = new Set<object>();
   readonly #liveBranches = new Set<Branch>();
   readonly #blocked = new Set<{ step: string; linger: number }>();
   #held: (() => void)[] = [];
@@ -59,6 +59,18 @@ export class Activity {
     return released;
   }
 
+  /** The handler is not idle meanwhile, but its end does not wait for this. */
+  async keepBusy<T>(work: Promise<T>): Promise<T> {
+    this.#busy.add(work);
+    this.#work(0);
+    try {
+      return await work;
+    } finally {
+      this.#busy.delete(work);
+      this.#work(0);
+    }
+  }
+
   async runBranch(parent: Branch, run: (branch: Branch) => unknown): Promise<unknown> {
     const branch = { parent, calls: 0, owesCancellation: parent.owesCancellation };
     this.#liveBranches.add(branch);
@@ -73,8 +85,8 @@ export class Activity {
 
   countCall(branch: Branch, change: number): void {
     branch.calls += change;
-    if (!branch.calls && this.#liveBranches.has(branch)) this.#freeBranches.add(branch);
-    else this.#freeBranches.delete(branch);
+    if (!branch.calls && this.#liveBranches.has(branch)) this.#busy.add(branch);
+    else this.#busy.delete(branch);
     this.#work(0);
   }
 
@@ -86,7 +98,7 @@ export class Activity {
 
   get #isIdle(): boolean {
     if (this.#working || this.#held.length || this.#onQuiet) return false;
-    return this.#blocked.size > 0 && !this.#freeBranches.size;
+    return this.#blocked.size > 0 && !this.#busy.size;
   }
 
   #work(change: number): void {

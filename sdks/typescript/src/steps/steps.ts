@@ -61,7 +61,7 @@ export class Steps {
     this.activity = new Activity(
       (isIdle) => attempt.host.setIdle(isIdle),
       () => {
-        if (attempt.isStopped) return;
+        if (attempt.isStopped || attempt.isOver) return;
         this.#isSuspended = true;
         attempt.suspend();
       },

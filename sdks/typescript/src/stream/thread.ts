@@ -1,6 +1,5 @@
 /** The thread that keeps a worker's stream and deadlines, so that no handler can block them. */
 
-import { writeSync } from "node:fs";
 import { setTimeout as delay } from "node:timers/promises";
 import { type MessagePort, parentPort, workerData } from "node:worker_threads";
 
@@ -9,6 +8,7 @@ import { Ending } from "../generated/duely/worker/v1/worker.js";
 import { messageOf } from "../json.js";
 import { followWallClock, now } from "./clock.js";
 import { Connection } from "./connection.js";
+import { killProcess } from "./kill.js";
 import { Ledger } from "./ledger.js";
 import type { Refusal, ThreadData, ToHandlers, ToStream } from "./messages.js";
 import { serveProbes } from "./probes.js";
@@ -131,12 +131,7 @@ class StreamThread {
   #unstoppable(attempt: Running): void {
     if (!this.data.settings.killIfBlocked) return;
     const why = "its lock is in doubt, and the event loop is blocked, so it cannot be told to stop";
-    try {
-      // The logger and `process.stderr` both need the blocked thread.
-      writeSync(2, `error: killing this process, because of ${attempt.name}: ${why}\n`);
-    } finally {
-      process.kill(process.pid, "SIGKILL");
-    }
+    killProcess(`error: killing this process, because of ${attempt.name}: ${why}`);
   }
 
   #tell(message: ToHandlers): void {
