@@ -51,7 +51,7 @@ fn events(id: u64, now: i64) -> [Event; 3] {
         attempt_count: 1,
         ..Run::default()
     };
-    let remains = Some(StoredRun { head: Some(head.clone()), progress: None });
+    let remains = Some(StoredRun { head: Some(head.clone()), ..StoredRun::default() });
     let settled = TaskSettled { run: id, state, attempt: Some(attempt), ..TaskSettled::default() };
     let ended = RunEnded { id, run: Some(run), remains, key_expires_us: 0 };
     [Kind::RunCreated(head), Kind::TaskSettled(settled.into()), Kind::RunEnded(ended.into())]

@@ -15,9 +15,9 @@ use super::call::Call;
 use super::error::{Result, refused};
 
 /// How long an answer that rests on history waits for it.
-const CATCH_UP: Duration = Duration::from_secs(5);
+pub(super) const CATCH_UP: Duration = Duration::from_secs(5);
 /// How long an answer that history only adds to waits for it.
-pub(super) const SHORT_WAIT: Duration = Duration::from_secs(2);
+const SHORT_WAIT: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const DEFAULT_PAGE: usize = 100;
 /// The states of a run or a task that has not ended.

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::call::Call;
 use super::error::Result;
-use super::history::SHORT_WAIT;
+use super::history::CATCH_UP;
 use crate::bodies;
 
 /// A text of an answer, and the field that gives its size if it is left out.
@@ -52,7 +52,7 @@ pub(super) async fn expand(call: &Call, values: Vec<Value<'_>>) -> Result<()> {
 pub(super) async fn abridge(call: &Call, mut values: Vec<Value<'_>>) {
     values.retain(|value| bodies::has_body(value.text));
     let texts = values.iter().map(|value| (value.run, value.text.as_str())).collect();
-    let small = timeout(SHORT_WAIT, bodies::expand_small(&call.partition, texts)).await;
+    let small = timeout(CATCH_UP, bodies::expand_small(&call.partition, texts)).await;
     let mut small = small.ok().and_then(Result::ok).unwrap_or_default().into_iter();
     for Value { text, size, .. } in values {
         match small.next().flatten() {

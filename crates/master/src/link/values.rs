@@ -7,7 +7,7 @@ use duely_core::{Command, Refusal, RefusalKind};
 use duely_proto::bodies::{Reference, full_size};
 use duely_proto::direct::{Lines, ReadValueRequest, ValuePiece, WrittenValue};
 use duely_proto::limits;
-use futures::stream::{self, Stream, StreamExt, TryStreamExt};
+use futures::stream::{self, StreamExt, TryStreamExt};
 use serde_json::value::RawValue;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
@@ -73,8 +73,7 @@ impl Uploads {
             let Some(piece) = next.await.map_err(slow)?? else { break };
             let size = data.len() + piece.data.len();
             if size > limits::BODY {
-                let limit = limits::BODY >> 20;
-                let message = format!("the value is over the limit of {limit} MiB");
+                let message = format!("the value is over the limit of {} bytes", limits::BODY);
                 return Err(Status::invalid_argument(message));
             } else if size > SMALL && large.is_none() {
                 large = Some(take_permit(&self.large)?);
@@ -94,9 +93,9 @@ fn take_permit(permits: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit> {
 
 impl Upload {
     /// For passing it on to the leader. There is at least one.
-    pub fn into_pieces(self) -> impl Stream<Item = ValuePiece> {
+    pub fn pieces(&self) -> Vec<ValuePiece> {
         let starts = (0..self.data.len().max(1)).step_by(limits::BODY_CHUNK);
-        stream::iter(starts.map(move |start| self.piece(start)))
+        starts.map(|start| self.piece(start)).collect()
     }
 
     fn piece(&self, start: usize) -> ValuePiece {
@@ -169,9 +168,9 @@ mod tests {
     async fn a_value_may_have_exactly_the_limit_and_is_passed_on_whole() {
         let uploads = Uploads::default();
         let over = uploads.receive(pieces(&[limits::BODY, 1])).await.err().unwrap();
-        assert_eq!(over.message(), "the value is over the limit of 8 MiB");
+        assert_eq!(over.message(), "the value is over the limit of 8388608 bytes");
         let upload = uploads.receive(pieces(&[limits::BODY - 1, 1])).await.unwrap();
-        let again = uploads.receive(upload.into_pieces().map(Ok).boxed()).await.unwrap();
+        let again = uploads.receive(stream::iter(upload.pieces()).map(Ok).boxed()).await.unwrap();
         assert!(again.token == "t" && again.data == vec![b'1'; limits::BODY]);
     }
 

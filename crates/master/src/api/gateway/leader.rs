@@ -132,7 +132,8 @@ impl Route {
             return values::write(&self.shared.api.master, &self.caller, upload).await;
         };
         let mut client = self.client(&self.shared.api.peers, leader)?;
-        let written = client.write_value(self.request(upload.into_pieces().boxed())?).await;
+        let pieces = stream::iter(upload.pieces());
+        let written = client.write_value(self.request(pieces)?).await;
         written.map(tonic::Response::into_inner).map_err(|status| explain(&leader.name, status))
     }
 
