@@ -42,7 +42,7 @@ fn a_bulk_action_changes_only_the_runs_that_were_counted() {
     assert_eq!(done["changed"], "2");
     cluster.wait_runs("later", "queued", 3);
     let audit = json(&cluster, "audit");
-    assert_eq!(rows(&audit)[0]["detail"], "--job later --state scheduled,queued,running");
+    assert_eq!(rows(&audit)[0]["detail"], "--job later --state scheduled,queued,running,waiting");
 }
 
 #[test]

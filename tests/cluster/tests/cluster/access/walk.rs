@@ -162,15 +162,26 @@ fn only_the_probes_the_console_and_sign_in_are_open() {
     for path in ["/healthz", "/readyz", "/", "/assets/console.js"] {
         assert_eq!(nobody.get(path).status, 200, "{path}");
     }
-    for path in ["/metrics", "/v1/health", "/v1/jobs", "/v1/jobs/a", "/v1/runs", "/v1/runs/r-1"] {
+    let of_runs = ["/v1/runs", "/v1/runs/r-1", "/v1/runs/r-1/steps", "/v1/approvals"];
+    for path in ["/metrics", "/v1/health", "/v1/jobs", "/v1/jobs/a"].into_iter().chain(of_runs) {
         let codes =
             [&nobody, &worker, &tenant, &viewer].map(|who| access_code(who.get(path).status));
         let denied = Some(Code::PermissionDenied);
         assert_eq!(codes, [Some(Code::Unauthenticated), denied, denied, None], "{path}");
     }
-    let statuses = [&nobody, &worker, &tenant, &viewer, &admin]
-        .map(|who| who.post("/v1/jobs/a/runs", json!({})).status);
-    assert_eq!(statuses, [401, 403, 403, 403, 404]);
+    for (path, body) in [
+        ("/v1/jobs/a/runs", json!({})),
+        ("/v1/jobs/a/signals", json!({"key": "k", "name": "go"})),
+        ("/v1/runs/r-1/signals", json!({"name": "go"})),
+        ("/v1/runs/r-1/approve", json!({})),
+        ("/v1/runs/r-1/reject", json!({})),
+        ("/v1/runs/r-1/retry", json!({})),
+        ("/v1/runs/r-1/retry", json!({"from": "a"})),
+    ] {
+        let statuses = [&nobody, &worker, &tenant, &viewer, &admin]
+            .map(|who| who.post(path, body.clone()).status);
+        assert_eq!(statuses, [401, 403, 403, 403, 404], "{path}");
+    }
     for path in ["/v1/attempts/heartbeat", "/v1/attempts/complete", "/v1/later", "/v1/rpc/%41pply"]
     {
         assert_eq!(nobody.post(path, json!({})).status, 401, "{path}");

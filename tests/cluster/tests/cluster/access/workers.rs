@@ -26,7 +26,7 @@ fn open_link(caller: &Caller, namespace: &str) -> Result<Streaming<wire::ToWorke
     let kind = Some(from_worker::Kind::Hello(wire::Hello {
         worker: Some(worker),
         stream: 1,
-        declaration: None,
+        ..Default::default()
     }));
     let sent = futures::stream::iter([wire::FromWorker { kind }]).chain(futures::stream::pending());
     let mut client = LinkClient::new(caller.channel());

@@ -4,6 +4,7 @@ pub mod caller;
 mod failover;
 mod refusals;
 mod runs;
+mod steps;
 
 use duely_harness::http::{Response, Server};
 use duely_harness::{Cluster, Node, PATIENCE, eventually};

@@ -90,7 +90,12 @@ fn oversized_slow_and_malformed_requests_are_refused_and_harm_nothing() {
 
 fn oversized(master: &Node, api: &Caller) {
     // No body follows, so the refusal rests on the declared length alone.
-    for (path, length) in [("/v1/rpc/Apply", 65 << 20), ("/v1/attempts/complete", 2 << 20)] {
+    for (path, length) in [
+        ("/v1/rpc/Apply", 65 << 20),
+        ("/v1/runs/r-1/signals", 33 << 20),
+        ("/v1/attempts/complete", 33 << 20),
+        ("/v1/attempts/heartbeat", 2 << 20),
+    ] {
         let answer = answer_to(master, head(path, length));
         assert!(answer.starts_with("HTTP/1.1 413") && answer.contains("limit of"), "{answer}");
     }
@@ -98,7 +103,7 @@ fn oversized(master: &Node, api: &Caller) {
     assert_eq!(status.code(), Code::OutOfRange, "{status}");
     let flood = format!(r#"{{"jobs": [{}{{}}]}}"#, "{},".repeat(300_000));
     assert_eq!(api.send("POST", "/v1/rpc/Apply", flood).status, 413);
-    let answer = api.post("/v1/jobs/kept/runs", json!({"input": "i".repeat(300_000)})).json();
+    let answer = api.post("/v1/jobs/kept/runs", json!({"input": "i".repeat(8 << 20)})).json();
     assert!(text(&answer["message"]).contains("input: "), "{answer}");
     let long = api.refusal("GetJob", json!({"name": "n".repeat(500_000)}), "not_found");
     assert!(long.len() < 3_000);

@@ -6,6 +6,6 @@ mod failover;
 mod lag;
 mod outages;
 mod proxy;
-mod sample;
+pub mod sample;
 mod upgrade;
 mod why;
