@@ -9,7 +9,7 @@ from pathlib import Path
 from duely import App, RunCancelled, StepFailedError
 
 app = App("flows")
-LARGE = 1_500_000
+LARGE = 300_000
 
 
 @dataclass

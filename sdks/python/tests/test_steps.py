@@ -136,7 +136,7 @@ def test_the_client_steers_a_workflow(app, join, address, client):
 
         wait_for_approval()
         assert ann.reject(run_id, note="not yet").state == "rejected"
-        with pytest.raises(RunFailedError, match="rejected by ann: not yet"):
+        with pytest.raises(RunFailedError, match=r"rejected by ann \(not yet\)"):
             client.result(run_id, timeout=PATIENCE)
         with pytest.raises(RefusedError):
             client.signal(run_id, "paid")

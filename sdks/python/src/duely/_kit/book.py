@@ -148,7 +148,7 @@ class StepBook:
         won: dict[str, Any] = {"winner_kind": step_pb2.STEP_KIND_APPROVAL}
         if not approves:
             error = f"step {entry.record.name} was rejected by {approver.by}"
-            error += f": {approver.note}" if approver.note else ""
+            error += f" ({approver.note})" if approver.note else ""
             entry.change(STEP_STATE_REJECTED, error=error, no_retry=True, **won)
             return
         if any(earlier.by == approver.by for earlier in entry.approvers):
