@@ -23,7 +23,8 @@ def stream(launch, gateway):
 
 def test_a_step_s_report_is_repeated_and_only_newer_records_count(gateway, stream, script):
     [claim] = stream.wait("claim")
-    stream.start(claim, "script", script.input(step("a", 1), step("b", 2)))
+    retried = step("a", 1, retry={"attempts": 2, "backoff_ms": 0})
+    stream.start(claim, "script", script.input(retried, step("b", 2)))
     [report] = stream.wait("report")
     assert (report.step.name, report.step.revision, report.step.code.result) == ("a", 0, "1")
     stream.end()
