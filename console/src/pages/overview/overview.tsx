@@ -112,11 +112,7 @@ function Figures({ status }: { status: Status }) {
       <Stat label="Running" to={href(["runs"], { state: "running" })} note="tasks on workers">
         {count(status.running)}
       </Stat>
-      <Stat
-        label="Waiting"
-        to={href(["runs"], { state: "waiting" })}
-        note="runs asleep or awaiting news"
-      >
+      <Stat label="Waiting" to={href(["runs"], { state: "waiting" })} note="runs, holding no slot">
         {count(status.waiting_runs)}
       </Stat>
       <Stat label="Backlog" to={href(["queues"])} note="tasks waiting for a slot">

@@ -104,7 +104,7 @@ function Outcome({ step }: { step: RunStep }) {
   const waiting = step.state === "STEP_STATE_WAITING";
   const timesOut = !/SLEEP|CODE|TASK/.test(kind);
   const lines = [
-    waiting && step.waits_for && <span class="prose">{step.waits_for}</span>,
+    waiting && step.waits_for && <span class="prose">waits for {step.waits_for}</span>,
     waiting && approval?.description && <small>{approval.description}</small>,
     waiting && until && (
       <small>

@@ -107,7 +107,7 @@ fn remark(step: &v1::RunStep) -> String {
     let remarks = [
         step.undoes.then(|| "after the cancel".to_owned()),
         (!step.child.is_empty() && !names_child).then(|| format!("run {}", step.child)),
-        waits_for.cloned(),
+        waits_for.map(|words| format!("waits for {words}")),
         step.until.filter(|_| is_waiting).map(|at| format!("{until} {}", relative(Some(at)))),
         (step.tries > 1).then(|| format!("{} tries", step.tries)),
         (!step.error.is_empty()).then(|| step.error.clone()),
