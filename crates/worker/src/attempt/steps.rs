@@ -1,6 +1,7 @@
 //! The futures around an attempt's [`StepTracker`], which holds the rules.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -166,7 +167,7 @@ impl StepCall {
         open: impl FnOnce(&mut StepTracker) -> Result<CallId, String>,
     ) -> Result<StepCall, Failure> {
         if !attempt.uplink.knows_steps() {
-            return Err(Failure::new(OLD_LEADER));
+            return Err(give_up(attempt, OLD_LEADER));
         }
         let (branch, _branch) = Branch::current();
         let opened = change(attempt, |steps| {
@@ -179,7 +180,7 @@ impl StepCall {
     }
 
     pub async fn next(&self) -> Result<Next, Failure> {
-        let attempt = &*self.attempt;
+        let attempt = &self.attempt;
         loop {
             let action = async {
                 attempt.has_read_steps.get_or_try_init(|| read_steps(attempt)).await?;
@@ -231,12 +232,19 @@ impl Drop for StepCall {
     }
 }
 
-async fn read_steps(attempt: &Attempt) -> Result<(), Failure> {
+/// Fails the attempt in a way that its handler cannot catch. A handler that took trouble with the
+/// cluster for a step's own error would go another way than its replays.
+pub(crate) fn give_up(attempt: &Arc<Attempt>, cause: impl Display) -> Failure {
+    attempt.stop(Ending::Failed, Some(cause.to_string()));
+    Failure::stopped()
+}
+
+async fn read_steps(attempt: &Arc<Attempt>) -> Result<(), Failure> {
     if attempt.grant.has_steps {
         let read = calls::repeat(attempt, "read the task's steps", |peer| async move {
             peer.read_steps(attempt.token()).await
         });
-        for record in read.await? {
+        for record in read.await.map_err(|failure| give_up(attempt, failure))? {
             learn(attempt, record);
         }
     }

@@ -53,13 +53,15 @@ fn compact(what: &str, bytes: &[u8], raw_limit: usize, limit: usize) -> Result<S
     }
     serde_json::from_str::<IgnoredAny>(text)
         .map_err(|cause| Failure::new(format!("{what} is not valid JSON: {cause}")))?;
-    let (mut in_string, mut escaped) = (false, false);
     let mut compact = text.to_owned();
-    compact.retain(|c| {
-        in_string ^= c == '"' && !escaped;
-        escaped = c == '\\' && !escaped;
-        in_string || !c.is_ascii_whitespace()
-    });
+    if b" \t\r\n".iter().any(|space| text.as_bytes().contains(space)) {
+        let (mut in_string, mut escaped) = (false, false);
+        compact.retain(|c| {
+            in_string ^= c == '"' && !escaped;
+            escaped = c == '\\' && !escaped;
+            in_string || !c.is_ascii_whitespace()
+        });
+    }
     check_size(what, compact.len(), limit)?;
     Ok(compact)
 }

@@ -1,6 +1,7 @@
 //! Steps that run code, alone or side by side.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 use duely_ledger::{CallId, StepTracker};
@@ -15,7 +16,7 @@ use serde::de::DeserializeOwned;
 use tokio::task::block_in_place;
 
 use super::{Context, Failure, encode};
-use crate::attempt::steps::{Branch, Next, StepCall};
+use crate::attempt::steps::{Branch, Next, StepCall, give_up};
 use crate::attempt::{Attempt, bodies, values};
 use crate::host::micros;
 
@@ -66,12 +67,14 @@ pub(super) fn begin(
 }
 
 /// The JSON of a step that has succeeded.
-pub(super) async fn json_of(attempt: &Attempt, record: StepRecord) -> Result<String, Failure> {
+pub(super) async fn json_of(attempt: &Arc<Attempt>, record: StepRecord) -> Result<String, Failure> {
     if record.value_reference.is_empty() {
         return Ok(record.value);
     }
     let what = format!("the value of step {:?}", record.name);
-    bodies::read(attempt, &what, &record.value_reference).await
+    bodies::read(attempt, &what, &record.value_reference)
+        .await
+        .map_err(|failure| give_up(attempt, failure))
 }
 
 pub(super) fn decode<T: DeserializeOwned>(step: &str, json: &str) -> Result<T, Failure> {

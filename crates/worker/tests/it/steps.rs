@@ -104,7 +104,9 @@ fn a_result_that_comes_after_a_cancel_is_still_reported_and_masked() {
 #[test]
 fn a_step_does_not_run_under_an_older_leader_or_with_its_records_unread() {
     async fn charge(context: Context, (): ()) -> Result<(), Failure> {
-        context.run_step("charge", || async { Ok(()) }).await
+        // Neither is an error of the step, which a handler could catch.
+        let _ = context.run_step("charge", || async { Ok(()) }).await;
+        Ok(())
     }
     let mut rig = Rig::with(|_| {}, |worker| worker.handler("charge", charge));
     let unread = rig.error(Grant { has_steps: true, ..handler("charge") });

@@ -10,12 +10,15 @@ use crate::work::Work;
 #[test]
 fn a_batchs_results_arrive_whole_or_fail_at_once_and_name_the_limit() {
     let cluster = Cluster::new().staffed(1, 1, 4);
-    cluster.write("result", format!("\"{}\"\n", "x".repeat(1_500_000)));
+    // Even the results that fit are too large for a report.
+    for (job, size) in [("fits", 50_000), ("over", 1_400_000)] {
+        cluster.write(&format!("result-{job}"), format!("\"{}\"\n", "x".repeat(size)));
+    }
     cluster.write(
         "phases",
         "case $DUELY_PHASE in
             split) seq 6 > $DUELY_ITEMS_FILE ;;
-            map) echo >> $DUELY_JOB; while read item; do cat result; done \\
+            map) echo >> $DUELY_JOB; while read item; do cat result-$DUELY_JOB; done \\
                 < $DUELY_INPUT_FILE > $DUELY_RESULT_FILE ;;
             reduce) cp $DUELY_INPUT_FILE outcomes ;;
         esac",
@@ -32,7 +35,7 @@ fn a_batchs_results_arrive_whole_or_fail_at_once_and_name_the_limit() {
     let size = |line: &String| {
         serde_json::from_str::<Value>(line).unwrap()["result"].as_str().map(str::len)
     };
-    assert_eq!(Vec::from_iter(cluster.lines("outcomes").iter().map(size)), [Some(1_500_000); 6]);
+    assert_eq!(Vec::from_iter(cluster.lines("outcomes").iter().map(size)), [Some(50_000); 6]);
 
     let over = cluster.run("over", &[]);
     cluster.wait_state(&over, "failed");
