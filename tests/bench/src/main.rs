@@ -50,6 +50,9 @@ struct Args {
     /// How many workflows `waiting` holds.
     #[arg(long, default_value_t = 1_000_000)]
     workflows: u32,
+    /// Begin at once, for a trial whose figures do not count.
+    #[arg(long)]
+    no_warm_up: bool,
 }
 
 fn main() -> ExitCode {
@@ -57,8 +60,10 @@ fn main() -> ExitCode {
         return waiting::serve();
     }
     let args = Args::parse();
-    eprintln!("Warming up the broker's JVM");
-    rig::Rig::start(&[], &[]).warm_up();
+    if !args.no_warm_up {
+        eprintln!("Warming up the broker's JVM");
+        rig::Rig::start(&[], &[]).warm_up();
+    }
     for part in if args.parts.is_empty() { Part::value_variants() } else { &args.parts } {
         match part {
             Part::Peers => peers::compare(&args.plot),

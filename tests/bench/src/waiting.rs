@@ -42,9 +42,9 @@ async fn workflow(context: Context, order: u32) -> Result<(), Failure> {
 
 pub fn hold(runs: u32) {
     let rig = Rig::start(&[], &[]);
-    let before = lateness(&rig);
+    let before = lateness(&rig, runs);
     let filling = fill(&rig, runs).as_secs_f64();
-    let after = lateness(&rig);
+    let after = lateness(&rig, runs);
     table("Waiting runs | Filling, s | Steps a second | Resident MiB | Peak MiB | Target");
     let rate = f64::from(runs) * (STEPS.len() + 1) as f64 / filling;
     let (resident, peak) = (resident_mib(rig.master.pid()), peak_mib(rig.master.pid()));
@@ -54,9 +54,9 @@ pub fn hold(runs: u32) {
     take_over(&rig, runs);
 }
 
-/// Two cells, for 20 s at 1,000 runs a second.
-fn lateness(rig: &Rig) -> String {
-    let figures = bench(&rig.cluster, 20_000, 1_000, &["--lead", "2s"]);
+/// Two cells, for up to 20 s at 1,000 runs a second.
+fn lateness(rig: &Rig, workflows: u32) -> String {
+    let figures = bench(&rig.cluster, workflows.clamp(1_000, 20_000), 1_000, &["--lead", "2s"]);
     format!("{:.2} | {:.2}", figures.get("p50_ms"), figures.get("p99_ms"))
 }
 
