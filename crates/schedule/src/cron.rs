@@ -24,7 +24,8 @@ pub enum Dialect {
     Unix,
     /// Six fields, or seven with the year last. Sunday is 1, and one day field is `?`.
     Quartz,
-    /// Six fields, or a macro. Sunday is 0 or 7, and both day fields must match.
+    /// Six fields, or a macro. Sunday is 0 or 7, and both day fields must match. It fires whenever
+    /// the wall clock matches, even on the days when clocks change.
     Spring,
 }
 
@@ -62,6 +63,8 @@ pub struct Cron {
     pub(crate) either_day: bool,
     /// It also fires in the second pass through a repeated hour.
     pub(crate) both_passes: bool,
+    /// A match among the times that the clocks skip fires when they change.
+    pub(crate) fires_for_gap: bool,
 }
 
 /// The day-of-month field. Each member has bit `n` for the form that it names.

@@ -2,7 +2,8 @@
 //!
 //! When clocks go forward, the matches inside the gap fire once, at the transition. When they go
 //! back, a fixed time fires in the first pass only, and an expression with `*`, a range or a step
-//! in a time field fires in both.
+//! in a time field fires in both. Spring's dialect only follows the wall clock, as Spring does: it
+//! fires for no gap, and in both passes.
 
 use crate::zone::Stretch;
 use crate::{Cron, DAY_SECONDS, END_OF_TIME, SECOND, Zone};
@@ -63,7 +64,9 @@ impl Cron {
 
     fn matches_in_gap(&self, stretch: &Stretch) -> bool {
         let gap = stretch.start + stretch.offset_before..stretch.start + stretch.offset;
-        !gap.is_empty() && self.first_from(gap.start).is_some_and(|wall| gap.contains(&wall))
+        self.fires_for_gap
+            && !gap.is_empty()
+            && self.first_from(gap.start).is_some_and(|wall| gap.contains(&wall))
     }
 
     /// Moves `from` past the repeated time at a stretch's start, if it is not to fire again.

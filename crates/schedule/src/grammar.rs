@@ -24,7 +24,8 @@ pub(crate) fn read(text: &str, dialect: Dialect) -> Result<Cron, Error> {
         weekdays: weekdays(weekday, dialect)?,
         years: years(year)?,
         either_day: dialect != Dialect::Spring && !is_open(day) && !is_open(weekday),
-        both_passes: [second, minute, hour].iter().any(is_interval),
+        both_passes: dialect == Dialect::Spring || [second, minute, hour].iter().any(is_interval),
+        fires_for_gap: dialect != Dialect::Spring,
     };
     if cron.can_fire() { Ok(cron) } else { Err(Error::NeverFires) }
 }

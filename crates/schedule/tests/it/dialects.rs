@@ -1,7 +1,7 @@
 //! Spring's dialect, and expressions that were written for another scheduler.
 
 use duely_schedule::Dialect::{Quartz, Spring, Unix};
-use duely_schedule::{Cron, Dialect};
+use duely_schedule::{Cron, Dialect, Zone};
 
 #[track_caller]
 fn words(text: &str, dialect: Dialect) -> String {
@@ -23,8 +23,25 @@ fn spring_needs_both_day_fields_and_starts_its_week_on_monday() {
     ] {
         assert_eq!(words(&format!("0 0 0 {days}"), Spring), format!("at 00:00 {expected}"));
     }
-    assert_eq!(Cron::parse("@weekly", Spring), Cron::parse("@weekly", Unix));
+    assert_eq!(words("@weekly", Spring), words("@weekly", Unix));
     assert_eq!(words("0 */90 * * * *", Spring), "every hour");
+}
+
+#[test]
+fn spring_follows_the_wall_clock_on_the_days_when_it_changes() {
+    let berlin = Zone::named("Europe/Berlin").unwrap();
+    let cron = Cron::parse("0 30 2 * * *", Spring).unwrap();
+    let at = |time: &str| time.parse::<jiff::Timestamp>().unwrap().as_microsecond();
+    for (after, next) in [
+        ("2030-03-30T01:30Z", "2030-04-01T00:30Z"),
+        ("2030-10-26T00:30Z", "2030-10-27T00:30Z"),
+        ("2030-10-27T00:30Z", "2030-10-27T01:30Z"),
+    ] {
+        assert_eq!(cron.next_after(&berlin, at(after)), Some(at(next)), "{after}");
+        assert_eq!(cron.count_between(&berlin, at(after), at(next)), (1, Some(at(next))));
+    }
+    let only_in_gaps = Cron::parse("0 30 2 ? 3 0L", Spring).unwrap();
+    assert_eq!(only_in_gaps.next_after(&berlin, at("2030-01-01T00:00Z")), None);
 }
 
 #[test]
