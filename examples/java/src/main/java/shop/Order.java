@@ -1,0 +1,5 @@
+package shop;
+
+import java.math.BigDecimal;
+
+record Order(long id, BigDecimal amount) {}

@@ -1,0 +1,292 @@
+package dev.duely;
+
+import dev.duely.internal.Arguments;
+import dev.duely.internal.Json;
+import dev.duely.internal.Masters;
+import dev.duely.internal.Protos;
+import dev.duely.internal.Time;
+import duely.v1.Api;
+import duely.v1.RunOuterClass;
+import duely.v1.SchedulerGrpc;
+import duely.v1.Step;
+import io.grpc.MethodDescriptor;
+import java.time.Duration;
+import java.time.temporal.ChronoUnit;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.UUID;
+
+/**
+ * Submits runs, and reads and steers them. Threads can share one.
+ *
+ * <p>If a master fails, the client tries the next. Any method may throw {@link RefusedException} or
+ * {@link UnreachableException}. A request that must not be repeated throws {@link
+ * UncertainException} if its answer is lost.
+ */
+public final class DuelyClient implements AutoCloseable {
+  private static final Duration LONGEST_POLL = Duration.ofSeconds(20);
+
+  /** How long past a caller's timeout an answer may take to arrive. */
+  private static final Duration TRANSIT = Duration.ofSeconds(2);
+
+  private final String namespace;
+  private final JsonCodec codec;
+  private final Masters masters;
+
+  /** With the settings of the {@code DUELY_} variables. It connects at its first request. */
+  public DuelyClient() {
+    this(DuelySettings.fromEnvironment());
+  }
+
+  public DuelyClient(DuelySettings settings) {
+    this(settings, new Jackson2Codec());
+  }
+
+  public DuelyClient(DuelySettings settings, JsonCodec codec) {
+    this.namespace = settings.namespace();
+    this.codec = codec;
+    this.masters = new Masters(settings);
+  }
+
+  /** Stores a run durably. */
+  public Accepted submit(NewRun run) {
+    return submitAll(List.of(run)).get(0);
+  }
+
+  public Accepted submit(String job, Object input) {
+    return submit(NewRun.of(job, input));
+  }
+
+  /** Stores up to 10,000 runs, all or none. The answers are in the same order. */
+  public List<Accepted> submitAll(List<NewRun> runs) {
+    if (runs.isEmpty()) {
+      return List.of();
+    }
+    var request = Api.SubmitRequest.newBuilder().setNamespace(namespace);
+    runs.forEach(run -> request.addRuns(submission(run)));
+    boolean repeatable = runs.stream().noneMatch(run -> run.key().isEmpty());
+    return masters
+        .send(SchedulerGrpc.getSubmitMethod(), request.build(), repeatable)
+        .getRunsList()
+        .stream()
+        .map(run -> new Accepted(run.getId(), run.getDuplicate()))
+        .toList();
+  }
+
+  /** Submits a run, and waits for its {@link #result}. */
+  public <T> T call(NewRun run, Class<T> type, Duration timeout) {
+    return call(run, TypeRef.of(type), timeout);
+  }
+
+  public <T> T call(NewRun run, TypeRef<T> type, Duration timeout) {
+    Arguments.notNegative("timeout", timeout);
+    return result(submit(run).runId(), type, timeout);
+  }
+
+  /** The run as it stands now. */
+  public Run run(String runId) {
+    return new Run(
+        masters.send(SchedulerGrpc.getGetRunMethod(), getRun(runId).build(), true), codec);
+  }
+
+  /**
+   * Waits until the run has ended, in whatever state.
+   *
+   * @param timeout null waits for ever
+   * @throws RunTimeoutException if the time runs out, which leaves the run as it is
+   */
+  public Run await(String runId, Duration timeout) {
+    long end = Time.after(Arguments.notNegative("timeout", timeout));
+    while (true) {
+      long poll = Math.max(0, Math.min(Time.micros(LONGEST_POLL), end - Time.now()));
+      var request = getRun(runId).setWait(Protos.duration(Duration.of(poll, ChronoUnit.MICROS)));
+      Run run =
+          new Run(
+              masters.send(
+                  SchedulerGrpc.getGetRunMethod(),
+                  request.build(),
+                  true,
+                  end + Time.micros(TRANSIT)),
+              codec);
+      if (run.state().hasEnded()) {
+        return run;
+      } else if (Time.now() >= end) {
+        throw new RunTimeoutException("the time ran out, and " + run);
+      }
+    }
+  }
+
+  /**
+   * Waits as {@link #await} does, and returns the run's result.
+   *
+   * @throws RunFailedException if it ends without success
+   */
+  public <T> T result(String runId, TypeRef<T> type, Duration timeout) {
+    Run run = await(runId, timeout);
+    if (run.state() != RunState.SUCCEEDED) {
+      throw new RunFailedException(run);
+    }
+    return run.result(type);
+  }
+
+  public <T> T result(String runId, Class<T> type, Duration timeout) {
+    return result(runId, TypeRef.of(type), timeout);
+  }
+
+  /** What the run's attempts have logged so far. */
+  public String logs(String runId) {
+    boolean ended = run(runId).state().hasEnded();
+    // The end of a log can arrive after the end of its run.
+    var request =
+        Api.GetLogsRequest.newBuilder()
+            .setNamespace(namespace)
+            .setId(runId)
+            .setWait(Protos.duration(Duration.ofSeconds(ended ? 1 : 0)));
+    var text = new StringBuilder();
+    while (true) {
+      var page = masters.send(SchedulerGrpc.getGetLogsMethod(), request.build(), true);
+      page.getLogsList().forEach(piece -> text.append(piece.getText()));
+      if (!page.getMore() && (page.getFinished() || !ended || page.getLogsCount() == 0)) {
+        return text.toString();
+      }
+      request.setCursor(page.getCursor());
+    }
+  }
+
+  /** Stops a run, whether or not it has started. */
+  public void cancel(String runId) {
+    var request = Api.CancelRequest.newBuilder().setNamespace(namespace).setId(runId);
+    masters.send(SchedulerGrpc.getCancelMethod(), request.build(), true);
+  }
+
+  /** Cancels the run that has this key, unless it has started. */
+  public CancelOutcome cancelByKey(String job, String key) {
+    var request =
+        Api.CancelRequest.newBuilder()
+            .setNamespace(namespace)
+            .setKey(RunOuterClass.RunKey.newBuilder().setJob(job).setKey(key));
+    var answer = masters.send(SchedulerGrpc.getCancelMethod(), request.build(), true);
+    return Protos.constant(answer.getOutcome(), "CANCEL_OUTCOME_", CancelOutcome.UNKNOWN);
+  }
+
+  /** Sends a signal to an unfinished run, which keeps it until a step waits for it. */
+  public Accepted signal(String runId, Signal signal) {
+    return send(Step.Signal.newBuilder().setRun(runId), signal);
+  }
+
+  /** Sends a signal to the run that was submitted with this key. */
+  public Accepted signalByKey(String job, String key, Signal signal) {
+    return send(Step.Signal.newBuilder().setJob(job).setKey(key), signal);
+  }
+
+  /** Approves a step. Its name may be empty while only one of the run's steps needs approval. */
+  public RunStep approve(String runId, String step, String note) {
+    return decide(SchedulerGrpc.getApproveStepMethod(), runId, step, note);
+  }
+
+  /** Rejects a step, which is final. */
+  public RunStep reject(String runId, String step, String note) {
+    return decide(SchedulerGrpc.getRejectStepMethod(), runId, step, note);
+  }
+
+  /** All of the run's steps, in order. */
+  public List<RunStep> steps(String runId) {
+    var request = listSteps(runId).setLimit(1000);
+    List<RunStep> steps = new ArrayList<>();
+    do {
+      var page = masters.send(SchedulerGrpc.getListStepsMethod(), request.build(), true);
+      page.getStepsList().forEach(step -> steps.add(step(runId, step)));
+      request.setPage(page.getNextPage());
+    } while (!request.getPage().isEmpty());
+    return steps;
+  }
+
+  /** Reopens a finished run, and runs again what did not succeed. */
+  public Run retry(String runId) {
+    var request = Api.RunRequest.newBuilder().setNamespace(namespace).setId(runId);
+    return new Run(masters.send(SchedulerGrpc.getRetryRunMethod(), request.build(), false), codec);
+  }
+
+  /**
+   * Reopens a finished run, even one that succeeded, and runs this step and the later ones again.
+   */
+  public Run retryFrom(String runId, String step) {
+    var request =
+        Api.RetryFromRequest.newBuilder().setNamespace(namespace).setId(runId).setStep(step);
+    return new Run(masters.send(SchedulerGrpc.getRetryFromMethod(), request.build(), false), codec);
+  }
+
+  @Override
+  public void close() {
+    masters.close();
+  }
+
+  private RunOuterClass.Submission.Builder submission(NewRun run) {
+    var message =
+        RunOuterClass.Submission.newBuilder()
+            .setJob(run.job())
+            .setInput(Json.write(codec, "the input", run.input()))
+            .setKey(run.key())
+            .putAllParams(run.params());
+    Protos.optional(run.traceparent())
+        .or(() -> JobContext.current().flatMap(JobContext::traceparent))
+        .ifPresent(message::setTraceparent);
+    if (run.at() != null) {
+      message.setAt(Protos.timestamp(run.at()));
+    } else if (run.delay() != null) {
+      message.setDelay(Protos.duration(run.delay()));
+    }
+    return message;
+  }
+
+  private Accepted send(Step.Signal.Builder message, Signal signal) {
+    message
+        .setName(signal.name())
+        .setData(Json.write(codec, "the signal's data", signal.data()))
+        .setId(signal.id().isEmpty() ? UUID.randomUUID().toString() : signal.id());
+    var request = Api.SendSignalRequest.newBuilder().setNamespace(namespace).setSignal(message);
+    var answer = masters.send(SchedulerGrpc.getSendSignalMethod(), request.build(), true);
+    // An id that was made up here can only be known from this call's own earlier try.
+    return new Accepted(answer.getRun(), answer.getDuplicate() && !signal.id().isEmpty());
+  }
+
+  private RunStep decide(
+      MethodDescriptor<Api.DecideRequest, Step.RunStep> method,
+      String runId,
+      String step,
+      String note) {
+    var request =
+        Api.DecideRequest.newBuilder()
+            .setNamespace(namespace)
+            .setId(runId)
+            .setStep(step)
+            .setNote(note);
+    return step(runId, masters.send(method, request.build(), false));
+  }
+
+  private RunStep step(String runId, Step.RunStep step) {
+    if (step.getResultSize() == 0) {
+      return new RunStep(step, codec, step::getResult);
+    }
+    var request = listSteps(runId).setName(step.getName()).build();
+    return new RunStep(
+        step,
+        codec,
+        () ->
+            masters.send(SchedulerGrpc.getListStepsMethod(), request, true).getStepsList().stream()
+                .findFirst()
+                .orElseThrow(
+                    () ->
+                        new DuelyException(
+                            "run " + runId + " no longer has the step " + step.getName()))
+                .getResult());
+  }
+
+  private Api.GetRunRequest.Builder getRun(String runId) {
+    return Api.GetRunRequest.newBuilder().setNamespace(namespace).setId(runId);
+  }
+
+  private Api.ListStepsRequest.Builder listSteps(String runId) {
+    return Api.ListStepsRequest.newBuilder().setNamespace(namespace).setId(runId);
+  }
+}
