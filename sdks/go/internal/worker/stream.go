@@ -7,10 +7,8 @@ import (
 	"io"
 	"maps"
 	"math/rand/v2"
-	"net"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -29,19 +27,15 @@ const (
 	firstBackoff    = 50 * time.Millisecond
 	maxBackoff      = time.Second
 	repeatComplaint = 30 * time.Second
-	// A read of this many bytes is more than the pings and window updates that a proxy sends by itself.
-	dataBytes = 1024
 )
 
 // A stream is one call of Open.
 type stream struct {
-	worker  *Worker
-	address endpoint.Address
-	hello   *pb.Hello
-	heard   bool
-	// quiet counts the watch's ticks since the last message. Unlike a clock, it stands still while
-	// the process is frozen and cannot hear.
-	quiet    atomic.Int64
+	worker   *Worker
+	address  endpoint.Address
+	hello    *pb.Hello
+	heard    bool
+	silence  silence
 	mistakes []error
 }
 
@@ -105,7 +99,7 @@ func isRefusal(code codes.Code) bool {
 
 // converse says why the stream ended. Nothing of the stream is left running when it returns.
 func (s *stream) converse(ctx context.Context) (err error) {
-	conn, err := s.worker.Endpoint.Dial(s.address, grpc.WithContextDialer(s.dial))
+	conn, err := s.worker.Endpoint.Dial(s.address, grpc.WithContextDialer(s.silence.dial))
 	if err != nil {
 		return err
 	}
@@ -121,7 +115,7 @@ func (s *stream) converse(ctx context.Context) (err error) {
 		go conn.Close()
 	}()
 	helpers.Go(func() { cancel(s.watch(ctx)) })
-	call, err := pb.NewGatewayClient(conn).Open(ctx)
+	call, err := pb.NewGatewayClient(conn).Open(ctx, grpc.ForceCodecV2(s.silence.codec()))
 	if err != nil {
 		return err
 	}
@@ -139,32 +133,10 @@ func (s *stream) converse(ctx context.Context) (err error) {
 			return err
 		}
 		s.heard = true
-		s.quiet.Store(0)
+		s.silence.end()
 		s.receive(answer.Messages)
 	}
 	return context.Cause(ctx)
-}
-
-func (s *stream) dial(ctx context.Context, target string) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", target)
-	if err != nil {
-		return nil, err
-	}
-	return watchedConn{conn, &s.quiet}, nil
-}
-
-// A watchedConn keeps a large message that arrives slowly from counting as silence.
-type watchedConn struct {
-	net.Conn
-	quiet *atomic.Int64
-}
-
-func (c watchedConn) Read(buffer []byte) (int, error) {
-	count, err := c.Conn.Read(buffer)
-	if count >= dataBytes {
-		c.quiet.Store(0)
-	}
-	return count, err
 }
 
 // watch returns when the stream is silent, or its Hello is out of date.
@@ -177,7 +149,7 @@ func (s *stream) watch(ctx context.Context) error {
 			return nil
 		case <-ticker.C:
 		}
-		if time.Duration(s.quiet.Add(1))*watchInterval > maxSilence {
+		if s.silence.add(watchInterval) > maxSilence {
 			return fmt.Errorf("nothing came for %v", maxSilence)
 		}
 		if elapsed%secretsInterval == 0 && !slices.Equal(s.worker.Secrets.names(), s.hello.Secrets) {
