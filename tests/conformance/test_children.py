@@ -95,7 +95,6 @@ def test_a_child_is_cancelled_with_its_parent_and_both_undo(api, script, child):
     child_run = api.wait_suspended(run, "trip")["child"]
     api.call("Cancel", id=run)
     api.wait(run, "cancelled")
-    child.wait_ran("unbook")
     api.wait(child_run, "cancelled")
     assert (script.ran(), child.ran()) == (["refund"], ["book", "unbook"])
     assert state(api.steps(run)["trip"]) == "cancelled"

@@ -34,8 +34,6 @@ def test_a_cancel_within_the_first_step_is_undone(api, script):
     run = script.start(trying(step("charge", gate="never"), catch=[step("refund")]))
     script.wait_ran("charge")
     api.call("Cancel", id=run)
-    # Until the attempt has stopped, the server cannot know that there is anything to undo.
-    script.wait_ran("refund")
     api.wait(run, "cancelled")
     assert script.ran() == ["charge", "refund"]
     assert [state(it) for it in api.steps(run).values()] == ["cancelled", "succeeded"]

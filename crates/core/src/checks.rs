@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use duely_proto::v1::{Namespace, StepKind, action, follow_up};
-use duely_proto::{NOOP_HANDLER, RunId, formats, limits, or_default};
+use duely_proto::v1::{Namespace, StepKind, follow_up};
+use duely_proto::{RunId, formats, limits, or_default};
 use duely_spec::template;
 
 use crate::refusal::Refusal;
@@ -46,9 +46,7 @@ pub(crate) fn check_step_name(field: &str, name: &str) -> Result<(), Refusal> {
 pub(crate) fn submitter(state: &State, definition: &Definition, actor: &str) -> String {
     let could_ask = |stage| {
         let plan = definition.plan(stage);
-        let action = plan.action.and_then(|action| action.kind.as_ref());
-        plan.kind == StepKind::Approval
-            || matches!(action, Some(action::Kind::Handler(name)) if name != NOOP_HANDLER)
+        plan.kind == StepKind::Approval || plan.runs_code()
     };
     let mut follow_ups = follow_ups(&definition.spec).filter_map(|(_, it)| it.kind.as_ref());
     let is_needed = state.format() >= formats::STEPS

@@ -95,7 +95,6 @@ def test_what_a_step_finishes_after_a_cancel_is_recorded(app, join, client, is_a
         run_id = client.submit(f"late-{is_async}").id
         assert began.wait(PATIENCE)
         client.cancel(run_id)
-        until(lambda: undone)
         assert client.wait(run_id, timeout=PATIENCE).state == "cancelled"
     assert undone == ["ch-1"]
 

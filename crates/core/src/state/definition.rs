@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, OnceLock};
 
-use duely_proto::or_default;
 use duely_proto::store::StoredVersion;
 use duely_proto::v1::{
-    Action, Fanout, JobSpec, JobVersion, Lane, Mode, Placement, Retry, Step, StepKind,
+    Action, Fanout, JobSpec, JobVersion, Lane, Mode, Placement, Retry, Step, StepKind, action,
 };
+use duely_proto::{NOOP_HANDLER, or_default};
 
 use super::ids::{JobId, Name};
 use crate::time::{Span, Time};
@@ -51,6 +51,12 @@ pub(crate) struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
+    /// Whether its handler is a user's function, which may use steps.
+    pub fn runs_code(&self) -> bool {
+        let action = self.action.and_then(|action| action.kind.as_ref());
+        matches!(action, Some(action::Kind::Handler(name)) if name != NOOP_HANDLER)
+    }
+
     /// Its lock, its limit and its placement's key, each with its field's name.
     pub fn templates(&self) -> [(&'static str, &'a str); 3] {
         let hash = self.placement.map_or("", |placement| &placement.hash);

@@ -172,7 +172,7 @@ impl Run {
     /// As users see it: a run that is stopping for good shows the state that it will end in.
     pub fn state(&self, now: Time) -> RunState {
         match self.stopping() {
-            Some(_) if self.busy().is_some_and(Progress::will_undo) => RunState::Running,
+            Some(_) if self.may_yet_undo() => RunState::Running,
             Some(stopping) => stopping.state,
             None if self.is_early(now) => RunState::Scheduled,
             None if self.running() > 0 => RunState::Running,
@@ -181,6 +181,16 @@ impl Run {
             None if self.busy().is_some_and(Progress::has_advanced) => RunState::Running,
             None => RunState::Queued,
         }
+    }
+
+    /// A handler that is within its first step has none on record, so this is not known until its
+    /// attempt has stopped.
+    fn may_yet_undo(&self) -> bool {
+        let runs_code = |(number, stage): (usize, &Stage)| {
+            stage.running > 0 && self.definition.plan(number).runs_code()
+        };
+        self.stopping().is_some_and(|stopping| stopping.may_undo)
+            && (self.busy().is_some_and(Progress::will_undo) || self.stages().any(runs_code))
     }
 
     /// When it ends as missed, unless it has started by then.

@@ -20,7 +20,7 @@ use crate::words::span;
 use crate::workers::Workers;
 
 /// How long a handler keeps its slot for an answer that may come soon, while nothing needs it.
-const LONG_LINGER: Span = Span::millis(80);
+const LONG_LINGER: Span = Span::millis(50);
 
 #[derive(Default)]
 pub(crate) struct Waits {

@@ -96,6 +96,7 @@ fn a_cancelled_run_cancels_its_child_and_ends_once_its_handler_has_undone_its_wo
 fn a_handler_that_is_cancelled_within_its_first_step_gets_to_undo_too() {
     let (mut rig, run, grant) = started("a");
     rig.cancel(run);
+    assert_eq!(rig.state(run), "running");
     let steps = Some(StepSummary::default());
     rig.end_with(&grant, Ending::Killed, Outcome { steps, ..Outcome::default() });
     let grant = rig.claim(1).unwrap();

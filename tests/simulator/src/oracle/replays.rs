@@ -12,7 +12,7 @@ use super::steps::Step;
 use super::{Oracle, Secret};
 
 const SHORT_LINGER: i64 = 10 * MILLI;
-const LONG_LINGER: i64 = 80 * MILLI;
+const LONG_LINGER: i64 = 50 * MILLI;
 
 /// How a call returned.
 pub enum Given {
