@@ -138,6 +138,30 @@ test("a blocked handler whose lock is in doubt ends its process", async (t) => {
   assert.match(worker.output, new RegExp(`run ${run.id} of blocked: its lock is in doubt`));
 });
 
+test("a worker whose event loop stays blocked fails its probes, and hands tasks on", async (t) => {
+  const free = await proxy(t, server.address);
+  free.close();
+  const jobs = `app.job("stuck", { lock: "stuck", timeout: 100, lostAfter: "1m" }, () => {
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0);
+  });
+  app.job("next", () => "stuck")`;
+  const env = { DUELY_SERVER: server.address, DUELY_LISTEN: free.address, DUELY_KILL_GRACE: "0s" };
+  const worker = node(t, program("stuck", jobs), env);
+  const fails = (probe: string) =>
+    eventually(probe, async () => (await fetch(`http://${free.address}/${probe}`)).status === 503);
+  await eventually("the worker", () => worker.output.includes("serves"));
+  const stuck = await client.submit("stuck");
+  await fails("healthz");
+  const next = await client.submit("next");
+  await fails("readyz");
+
+  const app = new App("stuck");
+  app.job("next", () => "free");
+  await start(app);
+  assert.equal(await client.result(next), "free");
+  assert.equal((await client.run(stuck)).state, "running");
+});
+
 test("a program ends after its drain, even if a handler will not stop", async (t) => {
   const job = `app.job("deaf", (ctx) => new Promise((end) => { ctx.log("on"); setTimeout(end, 1e9) }))`;
   const env = { DUELY_SERVER: server.address, DUELY_DRAIN_TIMEOUT: "0s", DUELY_KILL_GRACE: "0s" };
