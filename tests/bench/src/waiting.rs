@@ -88,7 +88,7 @@ fn fill(rig: &Rig, runs: u32) -> Duration {
         let order = |order: u32| NewRun::of("workflow").input(&order).expect("JSON");
         let batch: Vec<NewRun> = (first..runs.min(first + BATCH)).map(order).collect();
         rig.call(async |client| client.submit_all(batch).await);
-        if first % 100_000 == 0 {
+        if first.is_multiple_of(100_000) {
             eprintln!("Submitted {first} workflows in {:.0?}", began.elapsed());
         }
     }

@@ -45,7 +45,7 @@ impl Retry {
         self
     }
 
-    /// The longest wait. The default is 5 minutes.
+    /// The longest wait. The default is 5 minutes, or `backoff` if that is longer.
     pub fn max_backoff(mut self, max_backoff: Duration) -> Retry {
         self.0.max_backoff = Some(duration(micros(max_backoff)));
         self

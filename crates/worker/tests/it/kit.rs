@@ -99,7 +99,7 @@ async fn a_step_has_its_own_retries_and_the_runs_retry_repeats_only_the_uncaught
             };
             let first =
                 context.run_step("first", || async { Ok(context.attempt_number()) }).await?;
-            let retry = Retry::attempts(3).backoff(HOUR);
+            let retry = Retry::attempts(3).backoff(HOUR).max_backoff(2 * HOUR);
             Ok([first, context.run_step_with("flaky", retry, flaky).await?])
         }
     });
