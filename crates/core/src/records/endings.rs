@@ -3,6 +3,7 @@
 use duely_proto::store::RunEnded;
 use duely_proto::v1::{self, Mode, RunState, Trigger};
 use duely_proto::wire::Phase;
+use duely_proto::wire::Phase;
 use duely_proto::{RunId, TaskId, limits, or_default};
 
 use super::runs::run_record;
@@ -26,8 +27,12 @@ pub(crate) fn run_ended(
     let mut remains = run.stored(id);
     let progress =
         remains.progress.get_or_insert_with(|| Progress::unopened(&run.definition).stored());
+    // A map's task that has steps can be retried from one, and needs its item's lock and limit then.
+    let has_map_steps = progress.steps.iter().any(|step| TaskId(step.task).phase() == Phase::Map);
     for stage in progress.stages.iter_mut().filter(|_| state == RunState::Succeeded) {
-        stage.keys.clear();
+        if !has_map_steps {
+            stage.keys.clear();
+        }
         // The run's own result holds them too, unless it was too large.
         stage.results_dropped |= record.result.is_empty() && !stage.results.is_empty();
         stage.results.clear();

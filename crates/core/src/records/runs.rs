@@ -4,7 +4,6 @@ use duely_proto::v1::{self, RunState};
 use duely_proto::wire::Phase;
 use duely_proto::{RunId, or_default};
 
-use super::steps::run_name;
 use crate::state::{Run, Stage};
 use crate::time::Time;
 
@@ -58,6 +57,11 @@ pub(crate) fn run_record(id: RunId, run: &Run, state: RunState, with_stages: boo
         traceparent: extras.traceparent,
         ..v1::Run::default()
     }
+}
+
+/// Empty for 0, which is no run.
+pub(super) fn run_name(id: u64) -> String {
+    if id == 0 { String::new() } else { RunId(id).to_string() }
 }
 
 /// How a stage or a task shows, given the state of its run: none stays unfinished in a finished

@@ -8,6 +8,7 @@ use duely_proto::v1::{
 use duely_proto::wire::Phase;
 use duely_proto::{RunId, TaskId, bodies};
 
+use super::runs::run_name;
 use super::tasks::page_size;
 use crate::state::{Progress, outputs};
 use crate::time::{Span, Time};
@@ -40,11 +41,6 @@ pub(crate) fn step_record(step: &StoredStep, linger: Span) -> StepRecord {
 /// The text as a worker gets it: in the second place if the worker must have it expanded.
 pub(crate) fn text_or_reference(text: String) -> (String, String) {
     if bodies::has_reference(&text) { (String::new(), text) } else { (text, String::new()) }
-}
-
-/// Empty for 0, which is no run.
-pub(super) fn run_name(id: u64) -> String {
-    if id == 0 { String::new() } else { RunId(id).to_string() }
 }
 
 /// Such as "signal packed or child run r-7". Empty for a step that only waits for its time.
