@@ -6,7 +6,7 @@ use duely_proto::formats::FIRST;
 use duely_proto::rpc::{self, Idempotency, Rpc};
 
 use crate::masters::Stub;
-use crate::{Client, Result, v1};
+use crate::{Client, Code, Error, Result, v1};
 
 /// The API's own methods, as `proto/duely/v1/api.proto` describes them.
 ///
@@ -26,6 +26,18 @@ fn has_id(request: &v1::SendSignalRequest) -> bool {
     request.signal.as_ref().is_some_and(|signal| !signal.id.is_empty())
 }
 
+fn explain_unknown_method(error: Error) -> Error {
+    let Error::Refused { method, code: Code::Unimplemented, message } = error else { return error };
+    if !message.contains("is not a method of this master's API") {
+        return Error::Refused { method, code: Code::Unimplemented, message };
+    }
+    let message = format!(
+        "{method}: this cluster has a master of an older release, which does not know this method; \
+         upgrade the masters"
+    );
+    Error::Refused { method, code: Code::FailedPrecondition, message }
+}
+
 macro_rules! methods {
     ($($method:ident: $name:ident($request:ident) -> $response:ident, $level:ident,
        [$($namespace:ident)?], [$($dry_run:ident)?];)*) => {
@@ -40,13 +52,17 @@ macro_rules! methods {
                     }
                 )?
                 // Most methods, `Submit` among them, have no such fields and check nothing.
+                // If even the namespace is newer, so is the method, and an older master says so.
                 let newer = rpc::$method::newer_fields();
-                if let Some(field) = newer.and_then(|it| it.newer_than(FIRST, &request)) {
+                let newer = newer.and_then(|it| it.newer_than(FIRST, &request));
+                if let Some(field) = newer.filter(|field| field.path != "namespace") {
                     self.0.check_format(stringify!($method), field.format, &field.path).await?;
                 }
                 let send = |mut stub: Stub, request| async move { stub.$name(request).await };
                 let repeatable = is_repeatable::<rpc::$method>(&request);
-                masters.call(stringify!($method), namespace, repeatable, request, send).await
+                let answer =
+                    masters.call(stringify!($method), namespace, repeatable, request, send);
+                answer.await.map_err(explain_unknown_method)
             }
         )*}
     };
@@ -57,6 +73,18 @@ duely_proto::for_each_rpc!(methods);
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_method_that_the_master_lacks_is_named_with_the_remedy() {
+        let explained = |message: &str| {
+            let (method, code, message) = ("SendSignal", Code::Unimplemented, message.into());
+            explain_unknown_method(Error::Refused { method, code, message })
+        };
+        let older = explained(r#""SendSignal" is not a method of this master's API"#);
+        assert_eq!(older.code(), Some(Code::FailedPrecondition));
+        assert!(older.to_string().starts_with("SendSignal: this cluster has a master of an older"));
+        assert_eq!(explained("404 from a proxy").code(), Some(Code::Unimplemented));
+    }
 
     #[test]
     fn only_reads_dry_runs_keyed_submissions_and_signals_with_ids_are_repeated() {

@@ -50,11 +50,12 @@ impl Formats {
         self.listed().as_ref().map_or(FIRST, |all| all.values().copied().fold(NEWEST, u32::min))
     }
 
-    /// Refuses a request that has a field which `leader` would ignore.
+    /// Refuses a request to `method` that has a field which `leader` would ignore.
     pub async fn check(
         &self,
         master: &Master,
         leader: &MasterInfo,
+        method: &str,
         fields: &Fields,
         request: &impl Message,
     ) -> Result<()> {
@@ -67,15 +68,18 @@ impl Formats {
         let Some(field) = fields.newer_than(format.unwrap_or(FIRST), request) else {
             return Ok(());
         };
+        // If even the namespace is newer, so is the method.
+        let (subject, kind, fate) = match field.path.as_str() {
+            "namespace" => (method, "method", "does not know"),
+            path => (path, "field", "would ignore"),
+        };
         Err(match format {
             Some(_) => Status::failed_precondition(format!(
-                "{}: the leader, {name}, is of an older release and would ignore this field; \
-                 upgrade the masters",
-                field.path
+                "{subject}: the leader, {name}, is of an older release and {fate} this {kind}; \
+                 upgrade the masters"
             )),
             None => Status::unavailable(format!(
-                "{}: etcd does not list the leader, {name}, so it may not know this field",
-                field.path
+                "{subject}: etcd does not list the leader, {name}, so it may not know this {kind}"
             )),
         })
     }

@@ -42,7 +42,7 @@ pub(super) async fn send(
         ))
     };
     if let Some(fields) = newer_fields {
-        call.api.formats.check(&call.api.master, &leader, fields, request).await?;
+        call.api.formats.check(&call.api.master, &leader, method, fields, request).await?;
     }
 
     let message = Bytes::from(request.encode_to_vec());

@@ -42,20 +42,21 @@ fn a_newer_field_is_neither_sent_nor_forwarded_to_an_older_master() {
     cluster.duely(&["audit", "--actor", "ann"]).ok();
 
     // A master whose lease lapses lists itself again, so the change is repeated until it shows.
-    let refusals = eventually("both refusals", PATIENCE, || {
+    let refusals = eventually("the refusals", PATIENCE, || {
         list_as_first_release(&cluster, "m1");
         let by_client = cluster.duely(&["audit", "--actor", "ann"]).stderr;
         standby.post("/v1/rpc/WhoAmI", "{}");
         let by_standby = standby.get("/v1/audit?actor=ann").body;
-        let both = [by_client, by_standby];
-        if both.iter().all(|text| text.contains("upgrade the masters")) {
-            Ok(both)
+        let all = [by_client, by_standby, standby.get("/v1/approvals").body];
+        if all.iter().all(|text| text.contains("upgrade the masters")) {
+            Ok(all)
         } else {
-            Err(both.join("\n"))
+            Err(all.join("\n"))
         }
     });
     assert!(refusals[0].contains("actor: this cluster has a master of an older"), "{refusals:?}");
     assert!(refusals[1].contains("actor: the leader, m1, is of an older"), "{refusals:?}");
+    assert!(refusals[2].contains("ListApprovals: the leader, m1, is of an older"), "{refusals:?}");
     cluster.duely(&["audit"]).ok();
     assert_eq!(standby.get("/v1/audit").status, 200);
 }

@@ -81,7 +81,7 @@ impl Route {
             Some(leader) => {
                 // Whoever leads a journal of that format knows it, whether or not etcd answers.
                 if self.partition.state().await.format() < duely_core::DIRECT_WORKERS {
-                    api.formats.check(&api.master, leader, &HELLO, hello).await?;
+                    api.formats.check(&api.master, leader, "Open", &HELLO, hello).await?;
                 }
                 let mut client = self.client(&self.shared.link_peers, leader)?;
                 replies(leader, client.open(self.request(outgoing)?).await)?

@@ -288,8 +288,5 @@ fn large_requests_that_wait_for_their_turn_do_not_stall_their_connection() {
         let threads = [(); 16].map(|()| scope.spawn(submit));
         threads.map(|thread| thread.join().unwrap().unwrap_err().code())
     });
-    // On a slow machine one may wait in vain, but each that has its turn must arrive.
-    let count = |wanted| codes.iter().filter(|code| **code == wanted).count();
-    let (arrived, turned_away) = (count(Code::NotFound), count(Code::Unavailable));
-    assert!(arrived >= 8 && arrived + turned_away == codes.len(), "{codes:?}");
+    assert_eq!(codes, [Code::NotFound; 16]);
 }
