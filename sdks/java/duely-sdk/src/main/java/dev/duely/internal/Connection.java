@@ -12,6 +12,7 @@ import duely.worker.v1.Worker.Welcome;
 import duely.worker.v1.Worker.WorkerMessage;
 import io.grpc.CallOptions;
 import io.grpc.ClientCall;
+import io.grpc.ClientStreamTracer;
 import io.grpc.ManagedChannel;
 import io.grpc.Metadata;
 import io.grpc.Status;
@@ -187,6 +188,31 @@ final class Connection {
     unanswered = stream.connected || code == Status.Code.DEADLINE_EXCEEDED ? 0 : unanswered + 1;
   }
 
+  /** Tells of each piece that comes, so that a large message on a slow link is no silence. */
+  private static final class Arrivals extends ClientStreamTracer.Factory {
+    private final Runnable heard;
+
+    Arrivals(Runnable heard) {
+      this.heard = heard;
+    }
+
+    @Override
+    public ClientStreamTracer newClientStreamTracer(
+        ClientStreamTracer.StreamInfo info, Metadata headers) {
+      return new ClientStreamTracer() {
+        @Override
+        public void inboundMessage(int number) {
+          heard.run();
+        }
+
+        @Override
+        public void inboundWireSize(long bytes) {
+          heard.run();
+        }
+      };
+    }
+  }
+
   /** One call of {@code Open}. The ledger's monitor guards its fields. */
   private final class Conversation extends ClientCall.Listener<ToWorker> {
     final Endpoint.Address address;
@@ -202,12 +228,16 @@ final class Connection {
     Conversation(Endpoint.Address address, Hello greeting) {
       this.address = address;
       this.greeting = greeting;
+      // A JVM loads its network code for the first stream, and that is not the master's silence.
+      silence.set(greeting.getStream() == 1 ? -2 * SILENCE : 0);
     }
 
     void converse(ManagedChannel channel) throws InterruptedException {
       ledger.disconnect();
       ClientCall<FromWorker, ToWorker> call =
-          channel.newCall(GatewayGrpc.getOpenMethod(), CallOptions.DEFAULT);
+          channel.newCall(
+              GatewayGrpc.getOpenMethod(),
+              CallOptions.DEFAULT.withStreamTracerFactory(new Arrivals(() -> silence.set(0))));
       call.start(this, new Metadata());
       call.request(Integer.MAX_VALUE);
       synchronized (ledger) {
@@ -264,11 +294,7 @@ final class Connection {
     @Override
     public void onReady() {
       synchronized (ledger) {
-        if (!connected) {
-          // A JVM's first connection is slow, and that is not the master's silence.
-          connected = true;
-          silence.set(0);
-        }
+        connected = true;
         ledger.notifyAll();
       }
     }
@@ -278,7 +304,6 @@ final class Connection {
       synchronized (ledger) {
         if (status == null) {
           heard = true;
-          silence.set(0);
           answer.getMessagesList().forEach(this::receive);
         }
       }

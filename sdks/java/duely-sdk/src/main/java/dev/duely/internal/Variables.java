@@ -20,21 +20,21 @@ public final class Variables {
   public static DuelySettings read(Map<String, String> environment) {
     var settings = new DuelySettings();
     var variables = new Variables(environment);
-    variables.read("SERVER", settings::server);
-    variables.read("TOKEN", settings::token);
-    variables.read("NAMESPACE", settings::namespace);
-    variables.read("TLS_CA", text -> settings.tlsCa(Path.of(text)));
-    variables.read("TLS_NAME", settings::tlsName);
-    variables.read("QUEUE", settings::queue);
-    variables.read("NAME", settings::name);
-    variables.read("SLOTS", text -> settings.slots(count(text)));
-    variables.read("FAST_SLOTS", text -> settings.fastSlots(count(text)));
-    variables.read("SECRETS_DIR", text -> settings.secretsDir(Path.of(text)));
-    variables.read("DRAIN_TIMEOUT", text -> settings.drainTimeout(Durations.parse(text)));
-    variables.read("KILL_GRACE", text -> settings.killGrace(Durations.parse(text)));
-    variables.read("LISTEN", settings::listen);
-    variables.read("LABEL", text -> list(text).forEach(label -> pair(label, settings::label)));
-    variables.read(
+    variables.ifSet("SERVER", settings::server);
+    variables.ifSet("TOKEN", settings::token);
+    variables.ifSet("NAMESPACE", settings::namespace);
+    variables.ifSet("TLS_CA", text -> settings.tlsCa(Path.of(text)));
+    variables.ifSet("TLS_NAME", settings::tlsName);
+    variables.ifSet("QUEUE", settings::queue);
+    variables.ifSet("NAME", settings::name);
+    variables.ifSet("SLOTS", text -> settings.slots(count(text)));
+    variables.ifSet("FAST_SLOTS", text -> settings.fastSlots(count(text)));
+    variables.ifSet("SECRETS_DIR", text -> settings.secretsDir(Path.of(text)));
+    variables.ifSet("DRAIN_TIMEOUT", text -> settings.drainTimeout(Durations.parse(text)));
+    variables.ifSet("KILL_GRACE", text -> settings.killGrace(Durations.parse(text)));
+    variables.ifSet("LISTEN", settings::listen);
+    variables.ifSet("LABEL", text -> list(text).forEach(label -> pair(label, settings::label)));
+    variables.ifSet(
         "SECRET",
         text -> list(text).forEach(name -> settings.secret(name, variables.secret(name))));
     return settings;
@@ -62,7 +62,7 @@ public final class Variables {
     return environment.get(name);
   }
 
-  private void read(String name, Consumer<String> use) {
+  private void ifSet(String name, Consumer<String> use) {
     try {
       Protos.optional(environment.getOrDefault("DUELY_" + name, "")).ifPresent(use);
     } catch (IllegalArgumentException e) {

@@ -17,8 +17,8 @@ import org.springframework.core.env.Environment;
 /** The settings under {@code duely} in {@code application.yml}. */
 @ConfigurationProperties("duely")
 public class DuelyProperties {
-  /** Address of a master, or of several with commas between them. */
-  private String server = "127.0.0.1:7420";
+  /** Addresses of the masters. Any one will do. */
+  private List<String> server = new ArrayList<>(List.of("127.0.0.1:7420"));
 
   /** Secret of a token, for a cluster that asks for one. */
   private String token = "";
@@ -90,7 +90,7 @@ public class DuelyProperties {
                 key.startsWith("DUELY_") && !Set.of("DUELY_LABEL", "DUELY_SECRET").contains(key));
     DuelySettings settings =
         Variables.read(variables)
-            .server(server)
+            .server(String.join(",", server))
             .token(token)
             .namespace(namespace)
             .tlsCa(tlsCa)
@@ -116,11 +116,11 @@ public class DuelyProperties {
     return settings;
   }
 
-  public String getServer() {
+  public List<String> getServer() {
     return server;
   }
 
-  public void setServer(String server) {
+  public void setServer(List<String> server) {
     this.server = server;
   }
 

@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.PropertyNamingStrategies;
+import dev.duely.DeclarationException;
 import dev.duely.DuelyClient;
 import dev.duely.DuelyHandler;
 import dev.duely.DuelyJob;
@@ -19,6 +20,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
+import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.CountDownLatch;
@@ -30,9 +32,11 @@ import org.slf4j.LoggerFactory;
 import org.slf4j.MDC;
 import org.springframework.boot.actuate.health.HealthIndicator;
 import org.springframework.boot.autoconfigure.AutoConfigurations;
-import org.springframework.boot.test.context.FilteredClassLoader;
+import org.springframework.boot.diagnostics.FailureAnalysis;
+import org.springframework.boot.diagnostics.FailureAnalyzer;
 import org.springframework.boot.test.context.runner.ApplicationContextRunner;
 import org.springframework.context.ApplicationContext;
+import org.springframework.core.io.support.SpringFactoriesLoader;
 import org.springframework.transaction.PlatformTransactionManager;
 import org.springframework.transaction.TransactionDefinition;
 import org.springframework.transaction.TransactionStatus;
@@ -48,8 +52,6 @@ class StarterTest {
   private final ApplicationContextRunner application =
       new ApplicationContextRunner()
           .withConfiguration(AutoConfigurations.of(DuelyAutoConfiguration.class))
-          .withClassLoader(
-              new FilteredClassLoader("org.springframework.boot.health", "tools.jackson"))
           .withPropertyValues(
               "spring.application.name=shop",
               "duely.server=" + server.address(),
@@ -257,6 +259,18 @@ class StarterTest {
         .run(
             context ->
                 assertThat(context).getFailure().hasMessageContaining("Final.sealed: it is final"));
+  }
+
+  @Test
+  void bootShowsABadDeclarationWithNoStackTrace() {
+    var analyzers =
+        SpringFactoriesLoader.forDefaultResourceLocation()
+            .load(FailureAnalyzer.class, (type, name, needsTheContext) -> {});
+    var failure = new IllegalStateException(new DeclarationException("Jobs.settle: cron: wrong"));
+    assertThat(
+            analyzers.stream().map(analyzer -> analyzer.analyze(failure)).filter(Objects::nonNull))
+        .extracting(FailureAnalysis::getDescription)
+        .containsExactly("Jobs.settle: cron: wrong");
   }
 
   @Test
