@@ -121,6 +121,18 @@ typescript-protos:
 	@scripts/setup.sh build
 	sdks/typescript/run.sh protos
 
+LINTS += lint-java
+TESTS += test-java
+.PHONY: lint-java test-java
+lint-java:
+	@sdks/java/run.sh lint
+
+test-java:
+	@scripts/setup.sh build
+	cargo build --locked --workspace --all-targets
+	DUELY_PROGRAM=$(abspath $(BIN))/duely sdks/java/run.sh test $(ARGS)
+	DUELY_PROGRAM=$(abspath $(BIN))/duely sdks/java/run.sh test-installed
+
 # --all-targets builds the programs, the examples and the tests with one set of dependencies.
 test-rust:
 	@scripts/setup.sh build services kubernetes
@@ -204,5 +216,5 @@ simulate-teeth:
 
 fuzz:
 	@scripts/setup.sh build
-	for target in job-file crontab schedule journal snapshot messages; do \
+	for target in job-file crontab schedule journal snapshot messages steps; do \
 	    echo "$$target"; $(SIMULATOR) --fuzz $$target $(ARGS) || exit; done

@@ -41,10 +41,26 @@ def pytest_configure(config):
         raise pytest.UsageError("--sample: give at least one, as NAME=COMMAND")
 
 
+def sample_commands(config):
+    pairs = (sample.split("=", 1) for sample in config.getoption("--sample"))
+    return {name: shlex.split(command) for name, command in pairs}
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The test in three languages concerns no other SDK."""
+    concerned = {"go", "java", "typescript"} <= sample_commands(config).keys()
+    return True if collection_path.name == "test_languages.py" and not concerned else None
+
+
 def pytest_generate_tests(metafunc):
-    samples = dict(sample.split("=", 1) for sample in metafunc.config.getoption("--sample"))
-    commands = [shlex.split(command) for command in samples.values()]
-    metafunc.parametrize("command", commands, ids=list(samples))
+    if "command" in metafunc.fixturenames:
+        samples = sample_commands(metafunc.config)
+        metafunc.parametrize("command", list(samples.values()), ids=list(samples))
+
+
+@pytest.fixture(scope="session")
+def samples(pytestconfig):
+    return sample_commands(pytestconfig)
 
 
 @pytest.fixture(scope="session")

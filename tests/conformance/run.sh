@@ -25,9 +25,11 @@ if [[ " $*" != *" --sample"* ]]; then
   interpreter=$("${python[@]}" -c 'import sys; print(sys.executable)')
   "$here/../../sdks/go/run.sh" samples "$programs"
   typescript=$("$here/../../sdks/typescript/run.sh" sample)
+  "$here/../../sdks/java/run.sh" sample "$programs"
   samples=(
     "--sample=python=$(printf '%q ' "$interpreter" "$here/samples/python/sample.py")"
     "--sample=rust=$(printf %q "$programs/duely-sample-worker")"
+    "--sample=java=$(printf %q "$programs/duely-java-sample")"
     "--sample=go=env GORACE='halt_on_error=1 atexit_sleep_ms=0' $(printf %q "$programs/duely-go-sample")"
     "--sample=typescript=node $(printf %q "$typescript")"
   )
