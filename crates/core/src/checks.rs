@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use duely_proto::v1::{Namespace, StepKind, follow_up};
+use duely_proto::v1::{Namespace, StepKind, Trigger, follow_up};
 use duely_proto::{RunId, formats, limits, or_default};
 use duely_spec::template;
 
@@ -12,8 +12,9 @@ use crate::time::Span;
 
 /// How far from now a run may be due, and a wait may end.
 pub(crate) const HORIZON: Span = Span::secs(100 * 366 * 24 * 3600);
-/// Stands for the submitter of a run from the `submit` topic. No token can have this name.
-pub(crate) const TOPIC_SUBMITTER: &str = "the submit topic";
+/// Stands for the submitter of a run from the `submit` topic, or of one that a schedule led to. No
+/// token can have this name.
+pub(crate) const NO_SUBMITTER: &str = "no person";
 
 /// The namespace that a request names, if this partition holds it.
 pub(crate) fn find_namespace(state: &State, name: &str) -> Result<Namespace, Refusal> {
@@ -53,6 +54,13 @@ pub(crate) fn submitter(state: &State, definition: &Definition, actor: &str) -> 
         && ((0..definition.stages()).any(could_ask)
             || follow_ups.any(|kind| matches!(kind, follow_up::Kind::Job(_))));
     if is_needed { actor.into() } else { String::new() }
+}
+
+/// The submitter of a child or a follow-up of a run that has this trigger and submitter. It is empty
+/// only where it is unknown, as for a run from before the format had submitters.
+pub(crate) fn inherited_submitter(state: &State, trigger: Trigger, own: &str) -> String {
+    let is_scheduled = trigger == Trigger::Schedule && state.format() >= formats::STEPS;
+    if is_scheduled { NO_SUBMITTER } else { own }.into()
 }
 
 /// Checks a run's own parameters against the limits, and against what its job needs.

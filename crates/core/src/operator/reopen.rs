@@ -97,6 +97,8 @@ pub(super) fn reopened(
                 stage.update(index, |task| {
                     task.set_state(RunState::Queued);
                     task.awaited.clear();
+                    // Until it is known to have steps left.
+                    task.may_undo = false;
                     task.waiting = Some(Waiting { since_us: since.0, ..Waiting::default() });
                 });
             }

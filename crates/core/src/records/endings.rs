@@ -3,7 +3,6 @@
 use duely_proto::store::RunEnded;
 use duely_proto::v1::{self, Mode, RunState, Trigger};
 use duely_proto::wire::Phase;
-use duely_proto::wire::Phase;
 use duely_proto::{RunId, TaskId, limits, or_default};
 
 use super::runs::run_record;

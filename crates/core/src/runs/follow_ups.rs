@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::admission::{MOST_DEPTH, NewRun, Source, admit, record_unrun};
 use super::lifecycle::Runs;
-use crate::checks::{check_params, find_job};
+use crate::checks::{check_params, find_job, inherited_submitter};
 use crate::context::{Context, EndedRun};
 use crate::placement::Class;
 use crate::records::unrun_record;
@@ -44,7 +44,7 @@ pub(crate) fn create(
         traceparent: ended.traceparent.clone(),
         parent: parent.0,
         depth: own.depth + 1,
-        submitter: own.submitter.clone(),
+        submitter: inherited_submitter(cx.state(), ended.trigger(), &own.submitter),
         ..RunExtras::default()
     };
     let has_failed = matches!(ended.state(), RunState::Failed | RunState::Missed);

@@ -108,12 +108,12 @@ fn started_child<'a>(
 fn check_approval(run: &Run, approval: &Approval) -> Result<(), Refusal> {
     duely_spec::validate_approval(approval).map_err(|cause| Refusal::invalid(cause.to_string()))?;
     if approval.not_submitter
-        && matches!(run.trigger, Trigger::Submit | Trigger::Backfill)
+        && run.trigger != Trigger::Schedule
         && run.extras().submitter.is_empty()
     {
         Err(Refusal::precondition(
-            "not_submitter: the run is from before the cluster's first step, so who submitted it \
-             is not on record. Submit it again",
+            "not_submitter: the run, or the one that led to it, is from before the cluster's first \
+             step, so who submitted it is not on record. Submit it again",
         ))
     } else {
         Ok(())

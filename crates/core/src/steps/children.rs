@@ -7,7 +7,7 @@ use duely_proto::{RunId, limits};
 
 use super::recording::{failed, put, steps_of, succeeded};
 use crate::bodies;
-use crate::checks::{check_params, find_job};
+use crate::checks::{check_params, find_job, inherited_submitter};
 use crate::context::{Change, Context, EndedRun};
 use crate::records::is_result_left_out;
 use crate::refusal::Refusal;
@@ -43,6 +43,7 @@ fn admit_child(
     let definition = state.jobs[&find_job(state, &own.definition.namespace, &job)?].current();
     check_params(&definition, &params)?;
     let RunExtras { traceparent, depth, submitter, .. } = own.extras();
+    let submitter = inherited_submitter(state, own.trigger, &submitter);
     match state.keys.get(definition.job, &key).map(|known| known.run) {
         Some(Some(other)) if detached => return Ok(other),
         Some(Some(other)) => {

@@ -6,7 +6,7 @@ use duely_proto::v1::{Reject, SubmitMessage, submit_message};
 use prost::Message;
 
 use super::accept::{accept, check};
-use crate::checks::{TOPIC_SUBMITTER, find_namespace, no_unfinished_run};
+use crate::checks::{NO_SUBMITTER, find_namespace, no_unfinished_run};
 use crate::command::Reply;
 use crate::context::Context;
 use crate::dispatch::Dispatch;
@@ -109,7 +109,7 @@ fn carry_out(
     let namespace = find_namespace(cx.state(), namespace)?;
     match kind {
         submit_message::Kind::Submit(run) => {
-            let checked = check(cx, formats, TOPIC_SUBMITTER, &namespace.name, run)?;
+            let checked = check(cx, formats, NO_SUBMITTER, &namespace.name, run)?;
             accept(cx, runs, Source::Topic, vec![checked])?;
         }
         submit_message::Kind::Signal(signal) => {

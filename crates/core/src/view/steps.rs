@@ -1,14 +1,15 @@
 //! The steps of unfinished runs. These need only the state, and so work on a clone of it.
 
 use duely_proto::direct::StepRecord;
+use duely_proto::store::StoredStep;
 use duely_proto::v1::{
     ListApprovalsRequest, ListApprovalsResponse, ListStepsRequest, ListStepsResponse,
-    PendingApproval,
+    PendingApproval, StepState,
 };
 use duely_proto::wire::AttemptRef;
 use duely_proto::{RunId, or_default};
 
-use crate::checks::TOPIC_SUBMITTER;
+use crate::checks::NO_SUBMITTER;
 use crate::records::{SHORT_LINGER, page_size, run_record, step_page, step_record, step_row};
 use crate::state::{Progress, State};
 use crate::time::Time;
@@ -30,7 +31,15 @@ pub fn recorded_steps(state: &State, attempt: &AttemptRef) -> Option<RecordedSte
     let at = state.task_of_attempt(attempt)?;
     let run = &state.runs[&at.run];
     let own = run.progress.as_ref()?.steps.of_task(at.task).filter(|step| !step.name.is_empty());
-    let steps = own.map(|step| step_record(step, SHORT_LINGER)).collect();
+    let record = |step: &StoredStep| match step.state() {
+        // The attempt is about to be stopped, and only the next may undo its work.
+        StepState::Cancelled if run.stopping().is_some() => {
+            let state = StepState::Waiting.into();
+            step_record(&StoredStep { state, ..step.clone() }, SHORT_LINGER)
+        }
+        _ => step_record(step, SHORT_LINGER),
+    };
+    let steps = own.map(record).collect();
     Some(RecordedSteps { namespace: run.definition.namespace.to_string(), steps })
 }
 
@@ -56,7 +65,7 @@ pub fn list_approvals(state: &State, request: &ListApprovalsRequest) -> ListAppr
         }
         let run = state.runs[id].unpacked();
         let (extras, Some(progress)) = (run.extras(), run.progress.as_deref()) else { continue };
-        let submitter = Some(extras.submitter).filter(|name| name != TOPIC_SUBMITTER);
+        let submitter = Some(extras.submitter).filter(|name| name != NO_SUBMITTER);
         page.approvals.extend(progress.steps.awaiting_approval().map(|(step, _)| {
             PendingApproval {
                 run: id.to_string(),

@@ -123,3 +123,44 @@ fn marking_a_run_ends_it_and_its_child_with_no_undoing() {
     rig.mark(run, "", RunState::Failed).unwrap();
     assert_eq!((rig.state(run), rig.state(child), rig.pending()), ("failed", "cancelled", 0));
 }
+
+#[test]
+fn a_child_whose_submitter_is_unknown_cannot_ask_for_someone_else() {
+    let gate = "{name: b, steps: [{name: gate, approval: {not_submitter: true}}]}";
+    let child_of = |schedule: &str| {
+        let mut rig = Rig::with(&format!("{{name: a, run: {{handler: flow}}{schedule}}}"));
+        match schedule {
+            "" => drop(rig.submit("a", &[])),
+            _ => rig.wait(HOUR + SECOND),
+        }
+        rig.list_masters(&[]);
+        rig.apply(gate);
+        rig.join_as(1, 4, |worker| worker.handlers.push("handler:flow".into()));
+        let grant = rig.claim(1).unwrap();
+        let child = RunId::parse(&rig.begin(&grant, "ask", child("b")).child).unwrap();
+        (rig.state(child), rig.step_states(child).remove(0))
+    };
+    assert_eq!(child_of(""), ("failed", "gate failed".into()));
+    assert_eq!(child_of(", schedule: {every: 1h}"), ("waiting", "gate waiting".into()));
+}
+
+#[test]
+fn an_attempt_that_reads_its_steps_just_after_a_cancel_is_not_given_the_cancellation() {
+    let (mut rig, run, grant) = started("a");
+    rig.begin(&grant, "nap", sleep(HOUR));
+    rig.cancel(run);
+    assert_eq!(rig.replayed(&grant)[0].state(), StepState::Waiting);
+    rig.end(&grant, Ending::Killed);
+    let undoing = rig.claim(1).unwrap();
+    assert_eq!(rig.replayed(&undoing)[0].state(), StepState::Cancelled);
+}
+
+#[test]
+fn a_task_that_is_retried_from_its_first_step_has_nothing_to_undo() {
+    let (mut rig, run, grant) = started("a");
+    rig.begin(&grant, "charge", returned("1"));
+    rig.end(&grant, Ending::Failed);
+    rig.retry_from(run, "charge").unwrap();
+    rig.cancel(run);
+    assert_eq!((rig.state(run), rig.claim(1)), ("cancelled", None));
+}

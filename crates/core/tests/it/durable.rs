@@ -2,7 +2,7 @@
 
 use duely_proto::direct::StepReport;
 use duely_proto::time::SECOND;
-use duely_proto::v1::StepState;
+use duely_proto::v1::{self, StepState};
 use duely_proto::wire::{Ending, Grant};
 use duely_proto::{RunId, bodies, limits};
 
@@ -185,4 +185,26 @@ fn the_first_step_waits_until_every_master_knows_steps() {
     rig.list_masters(&[]);
     assert_eq!(rig.begin(&grant, "two", returned("")).state(), StepState::Succeeded);
     assert_eq!(rig.format(), 2);
+}
+
+#[test]
+fn a_map_task_that_is_retried_from_a_step_has_its_items_lock() {
+    let mut rig = Rig::for_steps("{name: a, run: {handler: flow}, mode: map, lock: 'row-{item}'}");
+    let run = rig.submit("a", &[]);
+    rig.split(1, 7..=7);
+    let first = rig.claim(1).unwrap();
+    rig.begin(&first, "one", returned("1"));
+    rig.succeed(&first, "");
+    rig.retry_from(run, "one").unwrap();
+    assert_eq!((first.lock, rig.claim(1).unwrap().lock), ("row-7".into(), "row-7".into()));
+}
+
+#[test]
+fn a_task_that_is_placed_on_an_old_worker_says_so_though_others_are_new() {
+    let mut rig = Rig::for_steps("{name: a, run: {handler: flow}, placement: {worker: w2}}");
+    rig.worker_format = 0;
+    rig.join_as(2, 4, |worker| worker.handlers.push("handler:flow".into()));
+    let input = "x".repeat(300_000);
+    let run = rig.submit_run(v1::Submission { job: "a".into(), input, ..<_>::default() });
+    assert_eq!((rig.claim(2), rig.why(run).as_str()), (None, "old_worker"));
 }

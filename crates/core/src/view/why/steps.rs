@@ -4,6 +4,7 @@ use duely_proto::RunId;
 use duely_proto::store::{StoredStep, StoredWait};
 use duely_proto::v1::{Approval, Explanation, RunState, StepKind};
 
+use crate::checks::NO_SUBMITTER;
 use crate::records::waits_for;
 use crate::state::{Progress, Run, TaskRef};
 use crate::time::Time;
@@ -76,7 +77,7 @@ fn approvers(run: &Run, wait: &StoredWait, approval: &Approval) -> String {
         words += &format!(" It needs the role {}.", approval.role);
     }
     let submitter = run.extras().submitter;
-    if approval.not_submitter && !submitter.is_empty() {
+    if approval.not_submitter && !submitter.is_empty() && submitter != NO_SUBMITTER {
         words += &format!(" The run is from {submitter}, who cannot approve.");
     }
     if !wait.decisions.is_empty() {

@@ -62,6 +62,7 @@ pub(crate) fn explain_workers(
     });
     let room: usize = room.sum();
     let handler = class.capability.strip_prefix("handler:").filter(|name| *name != NOOP_HANDLER);
+    let of_any_format = Class { format: 0, ..class.clone() };
     if let Some(name) = handler.filter(|_| all.is_empty()) {
         because(
             "no_worker",
@@ -90,8 +91,8 @@ pub(crate) fn explain_workers(
             format!("No worker of queue {queue} with its handler offers the secrets {secrets}."),
             "Offer them with the worker's `--secret` or `--secrets-dir`.",
         )
-    } else if !(all.iter().map(|(it, session)| (&it.info, &session.abilities)))
-        .any(|(info, has)| class.is_handled_by(info, has) && has.format >= class.format)
+    } else if able.is_empty()
+        && all.iter().any(|(it, session)| of_any_format.admits(&it.info, &session.abilities))
     {
         because(
             "old_worker",
