@@ -1,6 +1,10 @@
 package dev.duely.test;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.io.IOException;
+import java.io.InputStream;
+import java.io.OutputStream;
 import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.net.Socket;
@@ -20,15 +24,22 @@ final class AnswerDropper implements AutoCloseable {
                 var master =
                     new Socket(listener.getInetAddress(), Integer.parseInt(server.split(":")[1]))) {
               threads.submit(() -> master.getInputStream().transferTo(client.getOutputStream()));
-              var seen = new StringBuilder();
-              for (int next = client.getInputStream().read();
-                  next >= 0 && seen.append((char) next).indexOf(word) < 0;
-                  next = client.getInputStream().read()) {
-                master.getOutputStream().write(next);
-              }
+              forwardUntil(word, client.getInputStream(), master.getOutputStream());
             }
           }
         });
+  }
+
+  private static void forwardUntil(String word, InputStream from, OutputStream to)
+      throws IOException {
+    var seen = new StringBuilder();
+    byte[] buffer = new byte[8192];
+    for (int size = from.read(buffer); size >= 0; size = from.read(buffer)) {
+      if (seen.append(new String(buffer, 0, size, UTF_8)).indexOf(word) >= 0) {
+        return;
+      }
+      to.write(buffer, 0, size);
+    }
   }
 
   String address() {
