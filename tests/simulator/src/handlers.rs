@@ -100,7 +100,7 @@ pub fn start(world: &mut World, member: Member, grant: Grant, timers: AttemptTim
     } else if grant.phase() == Phase::Split {
         return world.on(pid, takes, move |world| finish(world, id, outcome));
     }
-    if world.worker(member).is_direct() && world.rng.percent(20) {
+    if world.worker(member).is_direct() && world.rng.percent(30) {
         return named_locks::begin(world, id, outcome);
     } else if is_long {
         world.on(pid, takes / 2, move |world| report_progress(world, id));

@@ -50,10 +50,10 @@ pub fn take_answer(
         Err(cause) if cause.contains("deadlock") => world.count("deadlocks refused"),
         Err(cause) => check!(cause.contains("already"), "lock-queue", "{name}: {cause}"),
     }
-    let holds_for = world.rng.of(&[5, 100, 100, 1_500]);
+    let holds_for = world.rng.of(&[5, 100, 300, 1_500]);
     let holds_for = world.rng.millis(0, holds_for);
     world.on(member.pid, holds_for, move |world| {
-        let (asks_again, releases) = (world.rng.percent(35), world.rng.percent(40));
+        let (asks_again, releases) = (world.rng.percent(50), world.rng.percent(25));
         if working(world, id).is_some() && releases && result.is_ok() {
             oracle::locks::released(world.oracle(member.partition), secret, name);
             direct::give(world, member, DirectInput::Unlock { claim, handle });

@@ -25,6 +25,17 @@ const ENTRY_KINDS: usize = 12;
 /// How many different kinds and states of step one snapshot has at least.
 const STEP_VARIETY: usize = 6;
 
+/// They lead to the kinds of event that random jobs seldom do.
+const RARE_JOBS: &str = r#"
+jobs:
+  - name: release
+    steps:
+      - {name: build, run: {handler: work}, mode: map}
+      - {name: settle, after: [build], sleep: 1s}
+  - {name: order, run: {handler: workflow}, mode: sharded, shards: 2}
+  - {name: export, run: {http: {url: "http://service.test/", async: true}}, stall_timeout: 1s}
+"#;
+
 /// What a data set turned out to hold.
 pub struct Opened {
     pub event_kinds: usize,
@@ -159,6 +170,15 @@ pub fn write(dir: &Path) -> io::Result<()> {
 
 type Topic = Vec<Vec<u8>>;
 
+/// Applies the rare jobs, and submits a run of one.
+fn run_rare_job(world: &mut World, turn: usize) {
+    let jobs = duely_spec::parse("rare.yaml", RARE_JOBS.as_bytes()).expect("it is valid").jobs;
+    let (job, input) = (jobs[turn % jobs.len()].name.clone(), world.clients.next_number());
+    workload::apply(world, 0, jobs, false);
+    let run = v1::Submission { job, input: input.to_string(), ..<_>::default() };
+    world.after(SECOND / 20, |world| workload::submit(world, 0, vec![run]));
+}
+
 fn simulate_busy(seed: u64) -> Option<(Topic, Topic)> {
     let mut rng = Random::new(seed);
     let mut world = World::new(Scenario::busy(&mut rng), rng, false);
@@ -167,6 +187,9 @@ fn simulate_busy(seed: u64) -> Option<(Topic, Topic)> {
             workload::administer(world, 0);
             workload::operate(world, 0);
             bodies::renew_any(world, 0);
+            if tick % 4 == 2 {
+                run_rare_job(world, tick as usize / 4);
+            }
         });
     }
     crate::run(&mut world);

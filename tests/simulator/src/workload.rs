@@ -119,7 +119,7 @@ pub fn race_a_run_decided_ahead(world: &mut World, partition: usize, job: &JobSp
     let Some(number) = (0..world.scenario.jobs).find(|at| job_name(*at) == job.name) else {
         return;
     };
-    if !world.is_faulty() || !world.rng.percent(40) {
+    if !world.is_faulty() || !world.rng.percent(75) {
         return;
     }
     match world.rng.below(4) {

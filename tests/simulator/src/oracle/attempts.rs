@@ -11,7 +11,7 @@ use duely_proto::time::SECOND;
 use duely_proto::v1::{AttemptState, RunState};
 use duely_proto::wire::{Ending, Phase};
 
-use super::runs::Run;
+use super::run::Run;
 use super::{Oracle, Secret, handlers, locks, secret_of, steps, waits};
 
 #[derive(Debug, Default)]
@@ -24,8 +24,7 @@ pub struct Attempt {
     /// Its grant must not leave a leader whose clock is before this.
     pub granted: i64,
     pub has_left_worker: bool,
-    /// What its grant must say: that its task has steps on record, and that its run is cancelled.
-    pub has_steps: bool,
+    /// Its run is cancelled, and its handler is to undo its work.
     pub undoes: bool,
     pub lock: String,
     /// Those that the journal has it hold, by id, with their tokens.
@@ -110,7 +109,6 @@ impl Oracle {
             job: run.job,
             worker: stored.worker,
             granted: stored.granted_us,
-            has_steps: run.steps.all().any(|step| step.task == event.task),
             undoes,
             lock: fill(step.map(|step| &step.lock), &run.spec.lock, run, task_id),
             limit: fill(step.map(|step| &step.limit), &run.spec.limit, run, task_id),

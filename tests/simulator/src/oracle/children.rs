@@ -5,7 +5,7 @@ use duely_proto::store::StoredStep;
 use duely_proto::v1::{RunState, StepKind, StepState};
 
 use super::Oracle;
-use super::runs::Run;
+use super::run::Run;
 use super::waits::winner;
 
 /// The step that has started a run.

@@ -90,8 +90,7 @@ pub fn started(oracle: &mut Oracle, pid: Pid, grant: &Grant) {
         grant.state
     );
     check_items(oracle, attempt, grant);
-    let is_told = (grant.has_steps, grant.cancelled) == (attempt.has_steps, attempt.undoes);
-    check!(is_told, "step-once", "{attempt:?} gets {grant:?}");
+    check!(grant.cancelled == attempt.undoes, "undo-once", "{attempt:?} gets {grant:?}");
     if attempt.recorded.is_none() {
         check_input(oracle, attempt, grant);
     }

@@ -14,6 +14,7 @@ mod quotas;
 mod reopening;
 pub mod replays;
 pub mod replies;
+mod run;
 mod runs;
 mod schedules;
 pub mod signals;
@@ -43,7 +44,7 @@ use handlers::Handlers;
 use quotas::Quotas;
 use reopening::Reopenings;
 use replies::Submissions;
-use runs::Run;
+use run::Run;
 use schedules::{Job, Jobs};
 use signals::Signals;
 

@@ -7,7 +7,8 @@ use duely_proto::store::{StoredProgress, StoredRun, StoredStep};
 use duely_proto::v1::{RunState, StepState};
 
 use super::Oracle;
-use super::runs::{Run, Task};
+use super::run::{Run, Task};
+use super::steps::Step;
 
 /// What operators have asked of finished runs.
 #[derive(Default)]
@@ -114,11 +115,9 @@ fn requeue_tasks(id: u64, run: &mut Run, progress: &StoredProgress) {
 
 /// Of the steps of a task that runs again, those that were cancelled or failed it run anew.
 fn requeue_steps(id: u64, run: &mut Run, stored: &[StoredStep]) {
-    for step in run.steps.0.values_mut() {
-        let StoredStep { task, name, uncaught, .. } = &step.stored;
-        let is_queued = run.tasks.get(task).is_some_and(|task| task.state == RunState::Queued);
-        let has_failed_task = *uncaught || name.is_empty();
-        if is_queued && (has_failed_task || step.stored.state() == StepState::Cancelled) {
+    let is_queued = |task| run.tasks.get(&task).is_some_and(|it| it.state == RunState::Queued);
+    for step in run.steps.0.values_mut().filter(|step| is_queued(step.stored.task)) {
+        if step.stored.uncaught || step.stored.state() == StepState::Cancelled {
             step.requeue();
         }
     }
@@ -127,4 +126,11 @@ fn requeue_steps(id: u64, run: &mut Run, stored: &[StoredStep]) {
     let (expected, found) = (run.steps.all().map(essence), stored.iter().map(essence));
     let (expected, found) = (Vec::from_iter(expected), Vec::from_iter(found));
     check!(expected == found, "step-once", "r-{id} is reopened with {found:?}, not {expected:?}");
+    // A job file's wait that has failed its task is about to begin again.
+    for Step { stored, .. } in run.steps.0.values_mut() {
+        if stored.name.is_empty() && is_queued(stored.task) {
+            check!(stored.state() != StepState::Succeeded, "step-once", "r-{id} reruns {stored:?}");
+            (stored.state, stored.wait) = (StepState::Queued.into(), None);
+        }
+    }
 }

@@ -10,7 +10,7 @@ use duely_proto::{RunId, or_default};
 use prost::Message;
 
 use super::Oracle;
-use super::runs::Run;
+use super::run::Run;
 use crate::world::Pid;
 
 /// The number that sets a submission apart from all others.

@@ -5,7 +5,7 @@ use duely_proto::store::{StoredStep, TaskSettled};
 use duely_proto::v1::{AttemptState, RunState, StepKind, StepState};
 
 use super::Oracle;
-use super::runs::Run;
+use super::run::Run;
 
 /// What decided the step: for a first, the kind of wait that won.
 pub(super) fn winner(step: &StoredStep) -> StepKind {
@@ -77,7 +77,7 @@ pub(super) fn check_none_is_stuck(oracle: &Oracle, id: u64, run: &Run) {
         |number: &u32| run.steps.get(*number).is_none_or(|it| it.state() != StepState::Waiting);
     for step in run.steps.waiting() {
         let wait = step.wait.as_deref();
-        let is_unread = |name| run.signals.iter().any(|it| !it.taken && it.name == *name);
+        let is_unread = |name: &String| run.signals.iter().any(|it| !it.taken && it.name == *name);
         let is_stuck = run.stopping
             || run.tasks.get(&step.task).is_none_or(|task| task.state.is_final())
             || (step.child != 0 && !oracle.unfinished.contains(&step.child))

@@ -88,6 +88,7 @@ fn send(world: &mut World, partition: usize, signal: Signal) {
     if world.partitions[partition].progress.is_done {
         return;
     } else if world.rng.percent(30) {
+        world.count("signals by the submit topic");
         return workload::publish(world, partition, Some(Kind::Signal(signal)));
     }
     let namespace = workload::namespace(partition);

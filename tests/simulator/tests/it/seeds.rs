@@ -7,6 +7,45 @@ use std::collections::BTreeSet;
 
 use duely_simulator::{Fault, Simulation, simulate};
 
+const IN_WORKFLOWS: &[&str] = &[
+    "answers that race a timeout",
+    "approvals by several people",
+    "approvers who came twice",
+    "approvers who were not allowed",
+    "attempts suspended",
+    "attempts suspended at a gate",
+    "backoffs of steps ended",
+    "bodies dropped",
+    "cancellations given to handlers",
+    "children awaited to their end",
+    "concurrent steps",
+    "detached children",
+    "firsts won by a child",
+    "inputs read from bodies",
+    "items released",
+    "rejections",
+    "runs retried from a step",
+    "runs that undo their work",
+    "signals by key",
+    "signals by run",
+    "signals by the submit topic",
+    "signals that came early",
+    "signals that ended a wait",
+    "signals told to be duplicates",
+    "sleeps ended",
+    "step functions tried again",
+    "step reports of consuming workers",
+    "step reports of direct workers",
+    "step values read from bodies",
+    "steps replayed",
+    "steps that undo",
+    "uncaught step errors",
+    "values written in chunks",
+    "waits cancelled",
+    "waits of job files",
+    "waits timed out",
+];
+
 fn passing(seed: u64) -> Simulation {
     simulate(seed, false).unwrap_or_else(|failure| panic!("{failure}"))
 }
@@ -52,7 +91,10 @@ fn the_promises_hold_through_every_kind_of_fault() {
         "runs reopened",
         "starts while the other partition had no leader",
         "submissions on the wrong topic",
-    ] {
+    ]
+    .into_iter()
+    .chain(IN_WORKFLOWS.iter().copied())
+    {
         assert!(happenings.contains(rare), "no simulation had {rare}");
     }
 }
