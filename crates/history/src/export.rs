@@ -42,6 +42,8 @@ fn failed(cause: impl ToString) -> Error {
 
 impl Export {
     pub(crate) async fn begin(shared: Arc<Shared>) -> Result<Export> {
+        shared.journal.store.wait_until_open().await;
+        shared.logs.store.wait_until_open().await;
         let open = move || {
             let runs = shared.journal.store.hold().map_err(failed)?;
             let cursor = Cursor::load(&runs).map_err(failed)?;

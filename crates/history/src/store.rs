@@ -125,6 +125,12 @@ impl Store {
         ["db-shm", "db-wal", "db"].map(|extension| self.path.with_extension(extension))
     }
 
+    /// Gives a file that is being opened a few seconds. It may still not be open afterwards.
+    pub async fn wait_until_open(&self) {
+        let mut usable = self.usable.subscribe();
+        drop(tokio::time::timeout(crate::PATIENCE, usable.wait_for(|usable| *usable)).await);
+    }
+
     /// Runs a query on the blocking pool, against one snapshot of the file.
     pub async fn read<T: Send + 'static>(
         self: &Arc<Self>,
@@ -132,10 +138,9 @@ impl Store {
         query: impl FnOnce(&Connection) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T> {
         let unavailable = move |cause| Error::Unavailable { operation, cause };
-        let mut usable = self.usable.subscribe();
-        drop(tokio::time::timeout(crate::PATIENCE, usable.wait_for(|usable| *usable)).await);
+        self.wait_until_open().await;
         let permit = self.gate.clone().read_owned().await;
-        if !*usable.borrow() {
+        if !*self.usable.borrow() {
             return Err(unavailable("this master's history index is not open".into()));
         }
         let store = self.clone();
