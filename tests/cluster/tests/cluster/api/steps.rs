@@ -38,7 +38,10 @@ fn the_friendly_routes_signal_approve_list_and_retry_through_a_standby() {
     assert_eq!(sent, json!({"run": id, "duplicate": false}));
     let pending = api.get("/v1/approvals").json()["approvals"][0].clone();
     assert_eq!((&pending["run"], &pending["step"]["name"]), (&json!(id), &json!("check")));
-    assert_eq!(column(&api.get("/v1/runs?state=waiting").json()["runs"], "id"), [id.clone()]);
+    assert_eq!(
+        column(&api.get("/v1/runs?state=waiting").json()["runs"], "id"),
+        std::slice::from_ref(&id)
+    );
     let status = api.ok("GetStatus", json!({}));
     assert!(status["waiting_runs"] == "1" && status["runs_awaiting_approval"] == "1", "{status}");
     for gauge in ["duely_waiting_runs", "duely_runs_awaiting_approval"] {
