@@ -65,7 +65,7 @@ fn an_endless_body_ends_at_the_cap_and_a_silent_service_at_the_timeout() {
     apply(&cluster, json!({"url": server.url("/endless")}), "");
     let run = cluster.run("job", &[]);
     assert_eq!(cluster.wait_state(&run, "succeeded")["attempts"][0]["log_cut"], true);
-    wait_log(&cluster, &run, "the response was not read past 1 MiB");
+    wait_log(&cluster, &run, "the response was not read past 8 MiB");
 
     apply(&cluster, json!({"url": server.url("/silent")}), "timeout: 500ms");
     assert_eq!(endings(&cluster.wait_state(&cluster.run("job", &[]), "failed")), ["timed_out"]);
