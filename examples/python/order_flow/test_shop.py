@@ -5,9 +5,8 @@ from decimal import Decimal
 
 import pytest
 import shop
-from shop import Order, Parcel, Receipt, fulfil
-
 from duely.testing import Workflow
+from shop import Order, Parcel, Receipt, fulfil
 
 ORDER = Order(42, Decimal("19.90"))
 SHIPPED = Receipt("shipped", "invoice for ch-42: 19.90", "TR-7")
