@@ -18,6 +18,8 @@ pub const FIRST: u32 = 1;
 pub const NEWEST: u32 = 2;
 /// The first format that has steps in code, waits, signals and bodies.
 pub const STEPS: u32 = 2;
+/// The first format that has events, tags and limits by key.
+pub const EVENTS: u32 = 2;
 
 static CURRENT: LazyLock<DescriptorPool> = LazyLock::new(|| pool(crate::DESCRIPTORS));
 /// The descriptors of each released format, from [`FIRST`] on.

@@ -51,6 +51,14 @@ pub const RUN_STEPS: usize = 10_000;
 pub const SIGNALS: usize = 10_000;
 /// How many signals and child runs one step waits for the first of.
 pub const FIRST_OF: usize = 1_000;
+/// How many schedules, needs, and follow-ups of one kind a job has.
+pub const LIST: usize = 100;
+/// How many tags a run has.
+pub const TAGS: usize = 16;
+/// How many events one batch holds.
+pub const BATCH_EVENTS: u32 = 10_000;
+/// The data of an event that conditions and parameters can read.
+pub const CONDITION_DATA: usize = KIB * KIB;
 /// How many people must approve one step.
 pub const APPROVERS: u32 = 100;
 /// How many runs one request submits, backfills, cancels or retries.

@@ -2,8 +2,8 @@
 
 use crate::time::{Micros, SECOND};
 use crate::v1::{
-    Action, Approval, AttemptState, JobSpec, Retry, Role, RunState, Step, StepKind, StepState,
-    SubmitRequest, action,
+    Action, Approval, AttemptState, Debounce, FollowUp, JobSpec, Need, Retry, Role, RunState,
+    Schedule, Step, StepKind, StepState, SubmitRequest, action, job_trigger,
 };
 use crate::wire::Ticket;
 
@@ -22,6 +22,27 @@ pub fn or_default(name: &str) -> &str {
 impl JobSpec {
     pub fn lost_after_us(&self) -> i64 {
         self.lost_after.map_or(8 * SECOND, |span| span.micros())
+    }
+
+    /// Its one `schedule`, or its `schedules`.
+    pub fn all_schedules(&self) -> &[Schedule] {
+        if self.schedule.is_some() { self.schedule.as_slice() } else { &self.schedules }
+    }
+
+    /// Its follow-ups, each with its field's name in a job file.
+    pub fn follow_ups(&self) -> impl Iterator<Item = (&'static str, &FollowUp)> {
+        [
+            ("on_success", self.on_success.as_deref(), &self.more_on_success),
+            ("on_failure", self.on_failure.as_deref(), &self.more_on_failure),
+            ("on_finish", self.on_finish.as_deref(), &self.more_on_finish),
+            ("on_late", None, &self.on_late),
+        ]
+        .into_iter()
+        .flat_map(|(field, first, more)| first.into_iter().chain(more).map(move |it| (field, it)))
+    }
+
+    pub fn trigger_source(&self) -> Option<&job_trigger::Source> {
+        self.trigger.as_ref()?.source.as_ref()
     }
 
     pub fn misfire_after_us(&self) -> i64 {
@@ -150,6 +171,33 @@ impl Step {
             _ if !self.wait_for.is_empty() => StepKind::Signal,
             _ => StepKind::Task,
         }
+    }
+}
+
+/// What a run and the run that it needs must share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Same<'a> {
+    Instant,
+    Hour,
+    Day,
+    Param(&'a str),
+}
+
+impl Need {
+    /// `None` if `same` is none of those.
+    pub fn sameness(&self) -> Option<Same<'_>> {
+        match self.same.to_ascii_lowercase().as_str() {
+            "instant" => Some(Same::Instant),
+            "hour" => Some(Same::Hour),
+            "" | "day" => Some(Same::Day),
+            _ => self.same.strip_prefix('{')?.strip_suffix('}').map(Same::Param),
+        }
+    }
+}
+
+impl Debounce {
+    pub fn max_us(&self) -> i64 {
+        self.max.map_or(self.quiet.micros().saturating_mul(10), |span| span.micros())
     }
 }
 
