@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use duely_proto::v1::{Namespace, StepKind, Trigger, follow_up};
-use duely_proto::{RunId, formats, limits, or_default};
+use duely_proto::{RunId, Same, formats, limits, or_default};
 use duely_spec::template;
 
 use crate::refusal::Refusal;
-use crate::state::{Definition, JobId, State, follow_ups};
+use crate::state::{Definition, JobId, State};
 use crate::time::Span;
 
 /// How far from now a run may be due, and a wait may end.
@@ -49,7 +49,7 @@ pub(crate) fn submitter(state: &State, definition: &Definition, actor: &str) -> 
         let plan = definition.plan(stage);
         plan.kind == StepKind::Approval || plan.runs_code()
     };
-    let mut follow_ups = follow_ups(&definition.spec).filter_map(|(_, it)| it.kind.as_ref());
+    let mut follow_ups = definition.spec.follow_ups().filter_map(|(_, it)| it.kind.as_ref());
     let is_needed = state.format() >= formats::STEPS
         && ((0..definition.stages()).any(could_ask)
             || follow_ups.any(|kind| matches!(kind, follow_up::Kind::Job(_))));
@@ -91,7 +91,16 @@ pub(crate) fn check_params(
     if let Some(name) = spec.required_params.iter().find(is_missing) {
         return Err(Refusal::invalid(format!("params: job {:?} requires {name:?}", spec.name)));
     }
-    let templates = (0..definition.stages()).flat_map(|stage| definition.plan(stage).templates());
+    let keys = [
+        ("concurrency.key", &spec.concurrency_key),
+        ("rate.key", &spec.rate_key),
+        ("fair", &spec.fair),
+    ];
+    let needs = spec.needs.iter().filter(|need| matches!(need.sameness(), Some(Same::Param(_))));
+    let keys = keys.into_iter().chain(needs.map(|need| ("needs", &need.same)));
+    let templates = (0..definition.stages())
+        .flat_map(|stage| definition.plan(stage).templates())
+        .chain(keys.map(|(field, text)| (field, text.as_str())));
     for (field, text) in
         templates.filter(|(_, text)| !text.is_empty() && !template::uses_item(text))
     {
@@ -101,6 +110,21 @@ pub(crate) fn check_params(
             .map_err(|cause| Refusal::invalid(format!("params: {cause}")))?;
     }
     Ok(())
+}
+
+pub(crate) fn check_tags(tags: &BTreeMap<String, String>) -> Result<(), Refusal> {
+    if tags.len() > limits::TAGS {
+        return Err(Refusal::invalid(format!("tags: a run may have {} at most", limits::TAGS)));
+    }
+    tags.iter().try_for_each(|(name, value)| {
+        if name.is_empty() || name.len() > limits::NAME || name.contains('=') {
+            let most = limits::NAME;
+            return Err(Refusal::invalid(format!(
+                "tags: a name must have 1 to {most} bytes, and no \"=\""
+            )));
+        }
+        Refusal::check_size(&format!("tags.{name}"), value, limits::KEY)
+    })
 }
 
 /// A lock's, limit's or placement's key, filled in.

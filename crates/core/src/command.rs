@@ -56,6 +56,17 @@ pub enum Command {
         request: v1::MarkRequest,
         finished: Finished,
     },
+    Emit(v1::EmitRequest),
+    /// A call of a job's webhook, whose signature has been checked. `delivery` is its sender's id.
+    Webhook {
+        namespace: String,
+        job: String,
+        delivery: String,
+        body: Vec<u8>,
+    },
+    TakeRecords(TopicRecords),
+    Rerun(v1::RerunRequest),
+    SetKeyLimit(v1::SetKeyLimitRequest),
     Signal(v1::SendSignalRequest),
     /// Approves or rejects a step, for a caller with this role.
     Decide {
@@ -97,11 +108,49 @@ pub enum Command {
     },
 }
 
+/// Records of one Kafka partition of the topic that triggers a job. Repeating them does no harm.
+#[derive(Clone, Debug)]
+pub struct TopicRecords {
+    /// These three are as in its [`TopicReader`](crate::TopicReader).
+    pub job: u32,
+    pub topic: String,
+    pub since_us: i64,
+    pub partition: i32,
+    pub restart: Option<TopicRestart>,
+    /// Each value with its offset, in order, and with none left out since the partition's next.
+    pub records: Vec<(i64, Vec<u8>)>,
+}
+
+/// Moves a Kafka partition's next offset, if that still is `from`.
+#[derive(Clone, Debug)]
+pub struct TopicRestart {
+    pub from: Option<i64>,
+    pub to: i64,
+    /// What goes on record, if records were lost.
+    pub loss: String,
+}
+
 impl Command {
+    /// Whether it is refused while the journal is behind.
+    pub(crate) fn can_flood(&self) -> bool {
+        matches!(
+            self,
+            Command::Submit(_)
+                | Command::Emit(_)
+                | Command::Webhook { .. }
+                | Command::TakeRecords(_)
+        )
+    }
+
     /// A field that it would store, and that masters of the first release do not know.
     pub fn newer_field(&self) -> Option<NewerField> {
         let came_with_steps = |path: &str| NewerField { path: path.into(), format: formats::STEPS };
         match self {
+            Command::Emit(_) => Some(came_with_steps("event")),
+            Command::Rerun(_) => Some(came_with_steps("day")),
+            Command::Submit(request) if request.runs.iter().any(has_newer_field) => {
+                Some(came_with_steps("tags"))
+            }
             Command::Signal(_) => Some(came_with_steps("signal")),
             Command::RetryFrom { .. } => Some(came_with_steps("step")),
             Command::AddChunk { .. } => Some(came_with_steps("result")),
@@ -119,6 +168,10 @@ impl Command {
             _ => None,
         }
     }
+}
+
+pub(crate) fn has_newer_field(run: &v1::Submission) -> bool {
+    !run.tags.is_empty() || run.priority.is_some()
 }
 
 pub(crate) fn newer_in<'a, M: prost::Message + 'a>(
@@ -184,6 +237,14 @@ pub enum Reply {
     Backfilled(v1::BackfillResponse),
     Submitted(v1::SubmitResponse),
     Cancelled(v1::CancelResponse),
+    /// For `Emit` and `Webhook`.
+    Emitted(v1::EmitResponse),
+    /// The Kafka partition's next offset. With an obstacle, a quota has kept the rest back.
+    RecordsTaken {
+        next: Option<i64>,
+        obstacle: Option<String>,
+    },
+    Rerun(v1::RerunResponse),
     Signalled(v1::SendSignalResponse),
     /// For `Signal`: history must say what became of the run, to
     /// [`signal_after_end`](crate::signal_after_end).

@@ -1,12 +1,13 @@
 //! What goes into a [`Node`](crate::Node) and what comes out.
 
 use duely_proto::time::SECOND;
-use duely_proto::v1::Reject;
+use duely_proto::v1::{Reject, Run};
 use duely_proto::wire::{Dispatch, FromWorker, MasterInfo, Ticket, ToWorker};
 
 use crate::command::{Command, Reply};
 use crate::refusal::Refusal;
 use crate::snapshot::Snapshot;
+use crate::want::Want;
 
 /// Spans are in microseconds.
 #[derive(Clone, Debug)]
@@ -110,6 +111,11 @@ pub enum Input {
         probe: Probe,
         end: i64,
     },
+    /// The answer to [`Effect::FindUpstream`]. Give none while history cannot be read.
+    UpstreamFound {
+        probe: Probe,
+        run: Option<Box<Run>>,
+    },
     /// The next message of `submit`. Offsets already seen are ignored. Give these only while
     /// [`Node::takes_submissions`](crate::Node::takes_submissions) holds.
     Submit {
@@ -181,6 +187,13 @@ pub enum Effect {
     Deposed,
     /// Ask the broker where `results` ends.
     ProbeResults(Probe),
+    /// Once history has read the journal up to `offset`, find there the finished runs that the want
+    /// is about. Give one that succeeded, or else the newest.
+    FindUpstream {
+        probe: Probe,
+        offset: i64,
+        want: Want,
+    },
     /// Create this queue's topic, if need be.
     OpenQueue {
         namespace: String,
@@ -253,6 +266,11 @@ pub enum Notice {
         run: String,
         task: String,
         worker: String,
+    },
+    RunLate {
+        namespace: String,
+        job: String,
+        run: String,
     },
     JobBroken {
         namespace: String,

@@ -14,6 +14,7 @@ mod backups;
 mod bodies;
 mod checks;
 mod command;
+mod conditions;
 mod context;
 mod declarations;
 mod dispatch;
@@ -38,14 +39,17 @@ mod submissions;
 mod tasks;
 mod tenants;
 mod time;
+mod triggers;
 mod trim;
+mod turns;
 mod view;
+mod want;
 mod words;
 mod workers;
 
 pub use ahead::FORESIGHT;
 pub use backups::backup_records;
-pub use command::{CheckedApply, Command, Finished, LeftOut, Reply};
+pub use command::{CheckedApply, Command, Finished, LeftOut, Reply, TopicRecords, TopicRestart};
 pub use formats::DIRECT_WORKERS;
 pub use io::{Config, Effect, Input, InputTopic, LinkId, Notice, Probe, RequestId};
 pub use leader::Leader;
@@ -59,8 +63,11 @@ pub use steps::signals::signal_after_end;
 pub use tenants::NamespaceChange;
 pub use tenants::tokens::ADMIN_TOKEN_NAME;
 pub use time::Now;
+pub use triggers::topics::{TopicReader, topic_readers};
 pub use trim::{TopicOffsets, Trimmer};
 pub use view::Fanout;
+pub use view::graph::graph;
 pub use view::steps::{
     RecordedSteps, attempt_namespace, list_approvals, list_steps, recorded_steps,
 };
+pub use want::Want;

@@ -7,8 +7,8 @@ use duely_proto::fence::Position;
 use duely_proto::frame;
 use duely_proto::store::snapshot_entry::Kind;
 use duely_proto::store::{
-    SnapshotChunk, SnapshotEntry, SnapshotHeader, StoredJob, StoredLimit, StoredPause, StoredToken,
-    StoredVersion, StoredWorker,
+    SnapshotChunk, SnapshotEntry, SnapshotHeader, StoredCursor, StoredJob, StoredLimit,
+    StoredPause, StoredToken, StoredVersion, StoredWorker,
 };
 use duely_proto::wire::MasterInfo;
 use prost::Message;
@@ -70,6 +70,7 @@ impl Snapshot {
             identity: state.identity,
             last_job: state.last_job,
             last_run: state.last_run,
+            last_event: state.last_event,
             last_fencing_token: state.last_fencing_token,
             results_offset: state.results_offset,
             submit_offset: state.submit_offset,
@@ -90,6 +91,8 @@ impl Snapshot {
             .chain(state.jobs.values().map(|job| Kind::Job(stored_job(job))))
             .chain(runs(state))
             .chain(state.keys.stored().map(Kind::Key))
+            .chain(state.rate_keys.stored().map(Kind::RateKey))
+            .chain(state.deadlines.stored().map(Kind::Deadline))
             .chain(state.rejects.values().map(|reject| Kind::Reject((**reject).clone())))
     }
 }
@@ -137,8 +140,13 @@ fn stored_job(job: &Job) -> StoredJob {
         versions: job.versions.iter().map(|version| version.stored()).collect(),
         pause_note: job.pause_note.clone(),
         anchor_us: job.anchor.0,
-        cursor_us: job.cursor.0,
-        skips: job.skips.as_deref().cloned(),
+        cursor_us: job.first_cursor.at.0,
+        skips: job.first_cursor.skips.as_deref().cloned(),
+        more_cursors: (job.more_cursors.iter())
+            .map(|it| StoredCursor { cursor_us: it.at.0, skips: it.skips.as_deref().cloned() })
+            .collect(),
+        key_limits: job.key_limits.values().cloned().collect(),
+        topic: job.topic.as_deref().cloned(),
         state: job.state.as_deref().unwrap_or_default().into(),
         last_start_us: job.last_start.0,
         last_end_us: job.last_end.0,

@@ -46,7 +46,7 @@ pub(crate) enum Change {
         run: RunId,
         waits_for_workers: bool,
     },
-    /// `followed` is there if the run has follow-ups or a caller.
+    /// `followed` is there if anything may follow from the run's end.
     RunEnded {
         run: RunId,
         job: JobId,
@@ -63,6 +63,12 @@ pub(crate) enum Change {
         namespace: Name,
         name: Name,
     },
+    KeyLimitSet {
+        job: JobId,
+        key: Name,
+    },
+    /// It is on record as skipped, missed or refused.
+    RunUnrun(Box<v1::Run>),
     NamespaceDeleted(String),
     LinkOpened(WorkerId, LinkId),
     LinkClosed(WorkerId),
@@ -77,7 +83,7 @@ impl Change {
     }
 }
 
-/// What a run's follow-ups and its caller's step are made from.
+/// What follow-ups, triggers, needs and a caller's step go by.
 pub(crate) struct EndedRun {
     pub definition: Arc<Definition>,
     pub extras: RunExtras,

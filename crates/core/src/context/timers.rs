@@ -14,6 +14,7 @@ pub(crate) enum Timer {
     RunNearlyDue(RunId),
     JobDue(JobId),
     RunDue(RunId),
+    /// By its `expires` or its `needs_timeout`.
     RunExpires(RunId),
     /// The end of a task's backoff, or of its wait for a lock.
     TaskWaited(TaskRef),

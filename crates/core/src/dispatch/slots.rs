@@ -4,10 +4,11 @@ use duely_proto::v1::Mode;
 
 use super::claimants::Claimants;
 use crate::placement::Class;
-use crate::queues::{Position, Queue, ReadyTasks};
+use crate::queues::{Queue, ReadyTasks};
 use crate::state::{JobId, State, TaskRef, Worker, WorkerId};
 use crate::tasks::Tasks;
 use crate::time::Mono;
+use crate::turns::Position;
 use crate::workers::{Session, Workers};
 
 /// How many jobs of a class a claim looks at, when `per_worker` or spreading bars the first.

@@ -8,18 +8,34 @@ use crate::words::because;
 use crate::workers::Workers;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Concurrency(pub JobId);
+pub(crate) struct Concurrency {
+    pub job: JobId,
+    pub key: Option<Name>,
+}
+
+/// The start of a sentence on a limit that may be by key.
+pub(super) fn whose(key: &Option<Name>) -> String {
+    key.as_ref().map_or("The job's".into(), |key| format!("Key {key}'s"))
+}
 
 impl Gate for Concurrency {
     fn allowance(&self, state: &State, _: &Workers) -> Allowance {
-        let Some(job) = state.jobs.get(&self.0) else { return Allowance::Unlimited };
-        Allowance::Permits(job.spec().concurrency as usize)
+        let Some(job) = state.jobs.get(&self.job) else { return Allowance::Unlimited };
+        let own = self.key.as_ref().and_then(|key| job.key_limits.get(key)?.concurrency);
+        Allowance::Permits(own.unwrap_or_else(|| job.spec().concurrency) as usize)
     }
 
-    fn explain(&self, Wait { capacity, waiters, .. }: &Wait) -> Explanation {
+    fn explain(&self, Wait { capacity, waiters, definition, .. }: &Wait) -> Explanation {
+        let (whose, job) = (whose(&self.key), &definition.spec.name);
         let sentence =
-            format!("The job's concurrency limit of {capacity} is used up; {waiters} in line.");
-        because("concurrency", sentence, "Raise `concurrency`, or wait.")
+            format!("{whose} concurrency limit of {capacity} is used up; {waiters} in line.");
+        let advice = match &self.key {
+            Some(_) => {
+                format!("Raise it with `duely job limit {job} KEY --concurrency N`, or wait.")
+            }
+            None => "Raise `concurrency`, or wait.".into(),
+        };
+        because("concurrency", sentence, advice)
     }
 }
 

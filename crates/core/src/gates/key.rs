@@ -36,29 +36,32 @@ impl GateKey {
         GateKey::Limit(Limit { namespace, name })
     }
 
-    pub fn rate(job: JobId) -> GateKey {
-        GateKey::Rate(Rate(job))
+    pub fn concurrency(job: JobId, key: Option<Name>) -> GateKey {
+        GateKey::Concurrency(Concurrency { job, key })
     }
 
-    /// A task's gates, in order, given the names of its lock and its limit. Those follow its run's
+    pub fn rate(job: JobId, key: Option<Name>) -> GateKey {
+        GateKey::Rate(Rate { job, key })
+    }
+
+    /// A task's gates, in order, given its keys. Its lock and its limit follow its run's
     /// version of the job, while concurrency and rate follow the current one.
     pub fn of_task(
         state: &State,
         definition: &Definition,
         queue: &str,
-        lock: Option<String>,
-        limit: Option<String>,
+        [lock, limit, concurrency_key, rate_key]: [Option<Name>; 4],
     ) -> Vec<GateKey> {
         let (job, namespace) = (definition.job, &definition.namespace);
         let current = state.jobs.get(&job).map(|job| job.spec());
         let (concurrency, per_worker, rate) =
             current.map_or((0, 0, None), |spec| (spec.concurrency, spec.per_worker, spec.rate));
         [
-            lock.map(|name| GateKey::lock(namespace.clone(), name.into())),
-            (concurrency > 0).then_some(GateKey::Concurrency(Concurrency(job))),
+            lock.map(|name| GateKey::lock(namespace.clone(), name)),
+            (concurrency > 0).then(|| GateKey::concurrency(job, concurrency_key)),
             (per_worker > 0).then(|| GateKey::PerWorker(PerWorker { job, queue: queue.into() })),
-            limit.map(|name| GateKey::limit(namespace.clone(), name.into())),
-            rate.map(|_| GateKey::rate(job)),
+            limit.map(|name| GateKey::limit(namespace.clone(), name)),
+            rate.map(|_| GateKey::rate(job, rate_key)),
         ]
         .into_iter()
         .flatten()

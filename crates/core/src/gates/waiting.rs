@@ -2,17 +2,31 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use duely_proto::store::StoredKey;
+use duely_proto::store::event::Kind;
+
 use super::bucket::{Bucket, PaidUntil};
 use super::gate::Allowance;
 use super::key::GateKey;
+use super::rate::Rate;
 use crate::context::{Context, Timer};
 use crate::placement::Rank;
 use crate::state::{State, TaskRef};
 use crate::time::{Span, Time};
+use crate::turns::{FairLine, Line, Turn};
 use crate::workers::Workers;
 
 /// A gate with waiters is looked at this often at least, in case its rate has changed.
 const LONGEST_REFILL: Span = Span::secs(1);
+
+/// A key is kept for this long after its last start has been paid for, which covers any burst.
+const IDLE: Span = Span::secs(1);
+const KEYS_A_PASS: usize = 10_000;
+
+/// A lock goes to whoever has waited longest.
+fn turn_at(key: &GateKey, turn: &Turn) -> Turn {
+    if key.gate().is_exclusive() { Turn::default() } else { turn.clone() }
+}
 
 #[derive(Default)]
 pub(crate) struct Gates {
@@ -27,7 +41,7 @@ pub(crate) struct Gates {
 #[derive(Default)]
 pub(crate) struct Usage {
     pub holders: BTreeSet<TaskRef>,
-    pub waiters: BTreeSet<Rank>,
+    pub waiters: FairLine,
     awaits_refill: bool,
 }
 
@@ -48,8 +62,8 @@ impl Gates {
         }
     }
 
-    pub fn wait(&mut self, key: &GateKey, rank: Rank) {
-        self.usage.entry(key.clone()).or_default().waiters.insert(rank);
+    pub fn wait(&mut self, key: &GateKey, turn: &Turn, rank: Rank) {
+        self.usage.entry(key.clone()).or_default().waiters.insert(&turn_at(key, turn), rank);
         self.changed.insert(key.clone());
     }
 
@@ -59,10 +73,10 @@ impl Gates {
     }
 
     /// The task neither holds the gate nor waits at it any more.
-    pub fn leave(&mut self, key: &GateKey, rank: Rank) {
+    pub fn leave(&mut self, key: &GateKey, turn: &Turn, rank: Rank) {
         if let Some(usage) = self.usage.get_mut(key) {
             usage.holders.remove(&rank.at);
-            usage.waiters.remove(&rank);
+            usage.waiters.remove(&turn_at(key, turn), rank);
             self.changed.insert(key.clone());
         }
     }
@@ -72,6 +86,11 @@ impl Gates {
         if let Some(bucket) = self.bucket(key, key.gate().allowance(cx.state(), workers), cx.wall())
         {
             self.buckets.insert(key.clone(), bucket.spend());
+        }
+        if let GateKey::Rate(rate @ Rate { job, key: Some(name) }) = key {
+            let expires_us = (cx.wall() + rate.interval(cx.state()).max(Span::MICRO)).0;
+            let (job, key) = (job.0, name.to_string());
+            cx.record(Kind::RateKeyPut(StoredKey { job, key, expires_us, ..<_>::default() }));
         }
         if let Some(usage) = self.usage.get_mut(key) {
             usage.holders.remove(&at);
@@ -99,6 +118,11 @@ impl Gates {
             self.await_refill(cx, workers, &key);
         } else if usage.holders.is_empty() {
             self.usage.remove(&key);
+            if let GateKey::Rate(Rate { job, key: Some(name) }) = &key
+                && cx.state().rate_keys.get(*job, name).is_none()
+            {
+                self.buckets.remove(&key);
+            }
         }
         Some((key, passed))
     }
@@ -116,6 +140,20 @@ impl Gates {
     /// Drops what is remembered of a gate that no longer exists.
     pub fn forget(&mut self, key: &GateKey) {
         self.buckets.remove(key);
+    }
+
+    /// Forgets some of the keys of rates whose last start has been paid for.
+    pub fn forget_idle_keys(&mut self, cx: &mut Context) {
+        let rate_keys = &cx.state().rate_keys;
+        let last = rate_keys.expiring(cx.wall() - IDLE).take(KEYS_A_PASS).last();
+        let Some(&(until, ..)) = last else { return };
+        for (_, job, name) in rate_keys.expiring(until) {
+            let key = GateKey::rate(*job, Some(name.clone()));
+            if !self.usage.contains_key(&key) {
+                self.buckets.remove(&key);
+            }
+        }
+        cx.record(Kind::RateKeysExpired(until.0));
     }
 
     /// A [`Timer::GateRefilled`] has gone off.

@@ -108,7 +108,13 @@ impl JobEditor<'_> {
                 users.join(", ")
             )
         });
-        Ok(Reply::with_warnings(is_named.into_iter().chain(comes_back)))
+        let uses = [Use::Need(name.as_str().into()), Use::Success(name.as_str().into())];
+        let downstream = uses.iter().flat_map(|used| self.cx.state().user_names(ns, used));
+        let downstream = Vec::from_iter(downstream.take(NAMED)).join(", ");
+        let is_needed = (!downstream.is_empty()).then(|| {
+            format!("these jobs come after job {name}, and will not run without it: {downstream}")
+        });
+        Ok(Reply::with_warnings(is_named.into_iter().chain(is_needed).chain(comes_back)))
     }
 
     pub fn pause(&mut self, request: PauseRequest, pause: bool) -> Result<Reply, Refusal> {

@@ -136,11 +136,11 @@ impl<'a> JobEditor<'a> {
             return None;
         }
         let (old_spec, now) = (old.as_ref().map(|job| job.spec()), self.cx.wall());
-        let old_schedule = old_spec.as_ref().and_then(|spec| spec.schedule.as_ref());
-        if old.is_some() && old_schedule != spec.schedule.as_ref() {
+        let (before, after) =
+            (old_spec.as_ref().map(|it| it.all_schedules()), spec.all_schedules());
+        if let Some(before) = before.filter(|before| *before != after) {
             self.schedules.prepare_for_change(self.cx, self.runs, id);
-            put.rescheduled =
-                old_schedule.map(|s| &s.kind) != spec.schedule.as_ref().map(|s| &s.kind);
+            put.rescheduled = before.iter().map(|it| &it.kind).ne(after.iter().map(|it| &it.kind));
         }
         // A time that passed while the file was on its way still counts.
         let just_passed = match spec.schedule.as_ref().and_then(|schedule| schedule.kind.as_ref()) {
@@ -154,7 +154,7 @@ impl<'a> JobEditor<'a> {
             Some(JobVersion { version, spec: Some(spec), author, time, diff: String::new() });
         self.cx.record(Kind::JobPut(Box::new(put)));
         if let Some(at) = just_passed {
-            advance_cursor(self.cx, id, at - Span::MICRO, None);
+            advance_cursor(self.cx, (id, 0), at - Span::MICRO, None);
         }
         self.cx.audit(self.actor, ns, "job.apply", &change.name, format!("version {version}"));
         Some(id)

@@ -1,6 +1,7 @@
 //! Creating, changing, pausing and deleting jobs.
 
 mod commands;
+mod cycles;
 mod editor;
 mod objections;
 mod preview;

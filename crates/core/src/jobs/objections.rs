@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use duely_proto::v1::{ApplyRequest, Change, ChangeAction, JobSpec, Namespace, follow_up};
+use duely_proto::v1::{
+    ApplyRequest, Change, ChangeAction, JobSpec, Namespace, follow_up, job_trigger,
+};
 
+use super::cycles::check_cycles;
 use super::preview::revision;
 use crate::context::Context;
 use crate::queues::Queues;
 use crate::refusal::Refusal;
-use crate::state::{State, Use, follow_ups};
+use crate::state::{State, Use, upstream_jobs};
 use crate::tenants::quotas::check_queues;
 
 /// How many jobs a namespace without a quota may have, and how many calendars any may.
@@ -137,6 +140,8 @@ pub(super) fn check_outcome(
     };
     request.jobs.iter().try_for_each(|spec| check(spec, true))?;
     others.try_for_each(|spec| check(&spec, false))?;
+    request.jobs.iter().try_for_each(|spec| check_topic(cx.state(), ns, spec))?;
+    check_cycles(cx.state(), ns, &request.jobs)?;
     let counts = cx.state().counts(ns);
     let calendars = cx.state().tenants.get(ns).map_or(0, |tenant| tenant.calendars.len());
     let most_jobs = if namespace.max_jobs == 0 { MOST_JOBS } else { namespace.max_jobs };
@@ -162,13 +167,27 @@ pub(super) fn check_outcome(
     check_queues(cx, queues, ns, wanted.collect(), &replaced.collect())
 }
 
+fn check_topic(state: &State, namespace: &str, spec: &JobSpec) -> Result<(), Refusal> {
+    match spec.trigger_source() {
+        Some(job_trigger::Source::Kafka(it)) if !state.directory.may_read(namespace, &it.topic) => {
+            Err(Refusal::precondition(format!(
+                "job {:?}: trigger.kafka.topic: namespace {namespace} may not read {:?}; an admin \
+                 allows it with `duely namespace set {namespace} --kafka-topics`",
+                spec.name, it.topic
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// What a job names: the field, the kind of thing, and its name.
 fn references(spec: &JobSpec) -> impl Iterator<Item = (&'static str, &'static str, &str)> {
-    let calendar = spec.schedule.as_ref().map(|schedule| schedule.calendar.as_str());
-    let calendar = calendar.filter(|name| !name.is_empty());
-    let jobs = follow_ups(spec).filter_map(|(field, follow_up)| match &follow_up.kind {
+    let calendars = spec.all_schedules().iter().map(|schedule| schedule.calendar.as_str());
+    let calendars = calendars.filter(|name| !name.is_empty());
+    let jobs = spec.follow_ups().filter_map(|(field, follow_up)| match &follow_up.kind {
         Some(follow_up::Kind::Job(name)) => Some((field, "job", name.as_str())),
         _ => None,
     });
-    calendar.map(|name| ("schedule.calendar", "calendar", name)).into_iter().chain(jobs)
+    let upstream = upstream_jobs(spec).map(|(field, name)| (field, "job", name));
+    calendars.map(|name| ("schedule.calendar", "calendar", name)).chain(jobs).chain(upstream)
 }

@@ -5,9 +5,13 @@ use crate::ahead::Timing;
 use crate::backups::lose_former_attempts;
 use crate::context::{Change, Timer};
 use crate::gates::GateKey;
-use crate::runs::follow_ups;
+use crate::runs::{follow_ups, lateness};
 use crate::steps::{Scope, begin_planned, children};
-use crate::view::why::explain_expiry;
+use crate::triggers::sources;
+use crate::view::why::{explain_expiry, explain_lateness};
+
+/// How many deadlines pass before the leader takes other input.
+const DEADLINES_A_PASS: usize = 100;
 
 pub(super) fn route_timer(leader: &mut Leader, timer: Timer) {
     let Leader { cx, schedules, runs, waits, tasks, queues, workers, .. } = leader;
@@ -24,6 +28,16 @@ pub(super) fn route_timer(leader: &mut Leader, timer: Timer) {
         Timer::TaskWaited(at) => tasks.wake(cx, queues, workers, at),
         Timer::StepsDue(run) => waits.due(cx, run),
         Timer::GateRefilled => tasks.refill_gates(cx),
+    }
+}
+
+/// Deadlines are in the state, in order of time, and so need no timers.
+pub(super) fn route_deadlines(leader: &mut Leader) {
+    for _ in 0..DEADLINES_A_PASS {
+        let Some(run) = lateness::next_late(&leader.cx) else { return };
+        let why = explain_lateness(&leader.view(leader.cx.now()), run);
+        lateness::declare_late(&mut leader.cx, &mut leader.runs, &leader.workers, run, why);
+        route_changes(leader);
     }
 }
 
@@ -72,9 +86,18 @@ pub(super) fn route_changes(leader: &mut Leader) {
                 if let Some(followed) = followed {
                     children::run_ended(cx, run, &followed);
                     follow_ups::create(cx, runs, workers, run, &followed);
+                    sources::run_ended(cx, (&mut leader.triggers, runs), &followed);
+                    runs.upstream_ended(cx, &followed.record);
+                }
+            }
+            Change::RunUnrun(record) => runs.upstream_ended(cx, &record),
+            Change::KeyLimitSet { job, key } => {
+                for gate in [GateKey::concurrency, GateKey::rate] {
+                    tasks.gate_changed(cx, queues, workers, gate(job, Some(key.clone())));
                 }
             }
             Change::JobsChanged(jobs) => {
+                leader.triggers.jobs_changed(&jobs);
                 leader.declarations.review_soon();
                 runs.jobs_changed(&jobs);
                 tasks.jobs_changed(cx, queues, workers, &jobs);

@@ -7,7 +7,7 @@ use super::subjects::Leader;
 use crate::operator::Baseline;
 use crate::state::State;
 use crate::time::Now;
-use crate::view::{cluster, findings, runs, why};
+use crate::view::{cluster, findings, keys, runs, why};
 
 impl Leader {
     pub fn epoch(&self) -> u64 {
@@ -59,6 +59,11 @@ impl Leader {
 
     pub fn limits(&self, namespace: &str) -> Vec<v1::Limit> {
         cluster::limits(&self.view(self.cx.now()), namespace)
+    }
+
+    /// `None` if there is no such job.
+    pub fn keys(&self, namespace: &str, job: &str) -> Option<v1::ListKeysResponse> {
+        keys::keys(&self.view(self.cx.now()), namespace, job)
     }
 
     pub fn lock_count(&self, namespace: &str) -> usize {

@@ -3,7 +3,7 @@
 use duely_proto::store::BodyChunk;
 use duely_proto::wire::{ClaimReport, FromWorker, Hello, from_worker, report};
 
-use super::consequences::{route_changes, route_timer};
+use super::consequences::{route_changes, route_deadlines, route_timer};
 use super::subjects::Leader;
 use crate::attempts::{callbacks, reports};
 use crate::backups::note_backup;
@@ -13,14 +13,15 @@ use crate::context::{Change, Context, Deferred, Outbox};
 use crate::declarations::Applier;
 use crate::io::{Effect, Input, InputTopic, LinkId, RequestId};
 use crate::jobs::JobEditor;
-use crate::operator::{cancel, controls, mark, retry};
+use crate::operator::{cancel, controls, key_limits, mark, retry};
 use crate::refusal::Refusal;
-use crate::schedules::backfill;
+use crate::schedules::{backfill, rerun};
 use crate::state::WorkerId;
 use crate::steps::{self, approvals, signals};
 use crate::submissions::{expire_keys, submit};
 use crate::tenants::{namespaces, tokens};
 use crate::time::{Clocks, Mono, Span};
+use crate::triggers::{sources, topics};
 use crate::workers::{Objection, check_worker};
 
 /// How often the duties that have no timer of their own are done.
@@ -52,9 +53,13 @@ impl Leader {
             Input::Results { offset, payload } => {
                 reports::take(cx, attempts, (workers, formats), offset, &payload)
             }
-            Input::Submit { offset, payload } => {
-                submit_topic.take(cx, runs, (dispatch, formats), offset, &payload)
-            }
+            Input::Submit { offset, payload } => submit_topic.take(
+                cx,
+                (&mut self.triggers, runs),
+                (dispatch, formats),
+                offset,
+                &payload,
+            ),
             Input::Rewind { topic: InputTopic::Results, offset } => {
                 liveness.forget_results_end();
                 attempts.rewind(cx, offset);
@@ -62,6 +67,7 @@ impl Leader {
             Input::Rewind { topic: InputTopic::Submit, offset } => submit_topic.rewind(cx, offset),
             Input::RejectSent { offset } => submit_topic.reject_sent(cx, offset),
             Input::ResultsEnd { probe, end } => liveness.take_results_end(probe, end),
+            Input::UpstreamFound { probe, run } => runs.upstream_found(cx, probe, run.as_deref()),
             Input::Roster(roster) => liveness.take_roster(cx, roster),
             Input::DispatchFailed { namespace, queue } => {
                 dispatch.publishing_failed(&self.queues, &namespace, &queue)
@@ -88,6 +94,7 @@ impl Leader {
             route_timer(self, timer);
             route_changes(self);
         }
+        route_deadlines(self);
         if now.mono >= self.next_tick {
             self.next_tick = now.mono + TICK;
             self.tick();
@@ -99,6 +106,7 @@ impl Leader {
         tasks.open_gates(cx, queues, workers);
         dispatch.serve_claims(cx, tasks, queues, workers);
         dispatch.make_offers(cx, tasks, queues, workers);
+        self.runs.look_for_upstream(&mut self.cx);
         self.waits.pack_read_runs(&mut self.cx);
     }
 
@@ -108,6 +116,7 @@ impl Leader {
             self.cx.next_timer_at().map(|at| now.mono_at(at)),
             (!self.takeover.is_done()).then_some(now.mono),
             self.dispatch.next_release(now),
+            self.cx.state().deadlines.earliest().map(|(at, _)| now.mono_at(at + Span::MICRO)),
             self.runs.rates().next_release(self.cx.state()),
         ];
         times.into_iter().flatten().fold(self.next_tick, Mono::min)
@@ -145,6 +154,7 @@ impl Leader {
         callbacks::end_overdue(cx, attempts, workers);
         runs.forget_past(cx);
         expire_keys(cx);
+        self.tasks.forget_idle_keys(cx);
         self.restores.drop_if_silent(cx);
         route_changes(self);
         let Leader { cx, schedules, runs, queues, formats, .. } = self;
@@ -211,6 +221,20 @@ impl Leader {
             Command::Mark { request, finished } => {
                 mark::mark(cx, runs, attempts, workers, actor, &request, finished)
             }
+            Command::Emit(request) => {
+                let (from, event) =
+                    ((actor, &*request.namespace), request.event.unwrap_or_default());
+                sources::emit(cx, (&mut self.triggers, runs), formats, from, event)
+                    .map(Reply::Emitted)
+            }
+            Command::Webhook { namespace, job, delivery, body } => {
+                let subjects = (&mut self.triggers, runs);
+                sources::take_webhook(cx, subjects, (&namespace, job), (delivery, body))
+                    .map(Reply::Emitted)
+            }
+            Command::TakeRecords(records) => topics::take(cx, (&mut self.triggers, runs), records),
+            Command::Rerun(request) => rerun(cx, runs, formats, actor, &request).map(Reply::Rerun),
+            Command::SetKeyLimit(request) => key_limits::set(cx, actor, request),
             Command::Signal(request) => {
                 let signal = request.signal.unwrap_or_default();
                 signals::send(cx, formats, Some(actor), &request.namespace, signal)

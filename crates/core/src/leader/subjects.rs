@@ -15,6 +15,7 @@ use crate::steps::Waits;
 use crate::submissions::SubmitTopic;
 use crate::tasks::Tasks;
 use crate::time::{Clocks, Mono};
+use crate::triggers::Triggers;
 use crate::view::View;
 use crate::workers::Workers;
 
@@ -23,6 +24,7 @@ pub struct Leader {
     pub(super) cx: Context,
     pub(super) schedules: Schedules,
     pub(super) submit_topic: SubmitTopic,
+    pub(super) triggers: Triggers,
     pub(super) runs: Runs,
     pub(super) waits: Waits,
     pub(super) tasks: Tasks,
@@ -48,6 +50,7 @@ impl Leader {
             attempts: Attempts::new(cx.state()),
             liveness: Liveness::new(cx.mono()),
             schedules: Schedules::default(),
+            triggers: Triggers::default(),
             tasks: Tasks::default(),
             dispatch: Dispatch::default(),
             declarations: Declarations::default(),

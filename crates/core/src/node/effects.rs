@@ -23,7 +23,8 @@ impl Effects {
     /// Takes effects that have waited for the journal to be committed up to this offset.
     pub fn release(&mut self, now: Mono, deferred: Vec<Deferred>, committed: i64) {
         for Deferred { mut effect, not_before, .. } in deferred {
-            if let Effect::Reply { offset, .. } = &mut effect {
+            if let Effect::Reply { offset, .. } | Effect::FindUpstream { offset, .. } = &mut effect
+            {
                 *offset = committed;
             }
             match not_before <= now {

@@ -14,7 +14,6 @@ use rand_chacha::ChaCha12Rng;
 
 use self::effects::Effects;
 use self::term::Term;
-use crate::command::Command;
 use crate::context::Context;
 use crate::io::{Config, Effect, Input, Notice, Probe};
 use crate::leader::Leader;
@@ -193,8 +192,8 @@ impl Node {
                 self.stopping = true;
                 self.step_aside(now);
             }
-            (Input::Request { id, command: Command::Submit(_), .. }, Role::Leading(term))
-                if term.is_congested() =>
+            (Input::Request { id, command, .. }, Role::Leading(term))
+                if command.can_flood() && term.is_congested() =>
             {
                 let message = "the journal is behind: send the request again in a moment";
                 let result = Err(Refusal::new(RefusalKind::Exhausted, message));

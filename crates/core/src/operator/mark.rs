@@ -89,6 +89,7 @@ fn markable(
             refuse("its run is stopping")
         }
         RunState::Succeeded => refuse("it has succeeded"),
+        _ if stage.passed_over => refuse("its step was skipped"),
         _ if task.phase() != stage.phase => refuse("its run has gone on to reduce"),
         _ if task.phase() == Phase::Split && state == RunState::Succeeded => {
             refuse("its items would be incomplete")

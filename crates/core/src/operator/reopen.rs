@@ -4,7 +4,7 @@ use duely_proto::RunId;
 use duely_proto::store::{RunEnded, RunExtras, StoredRun, Waiting};
 use duely_proto::v1::{RunState, Trigger};
 
-use super::rewind::{check_not_undone, requeue_steps, rewind};
+use super::rewind::{check_not_undone, forget_branches, requeue_steps, rewind};
 use crate::checks::{check_params, find_namespace};
 use crate::refusal::Refusal;
 use crate::state::{Definition, Progress, Stage, State, outputs};
@@ -47,7 +47,8 @@ pub(super) fn reopened(
     }
     let (params, input, key, traceparent) =
         (record.params, record.input, record.key, record.traceparent);
-    let extras = RunExtras {
+    let mut extras = RunExtras {
+        tags: record.tags,
         params,
         input,
         key,
@@ -70,6 +71,14 @@ pub(super) fn reopened(
         }
         (head.job, head.version) = (job_id.0, definition.version);
     }
+    extras.collection.iter_mut().for_each(|collection| collection.open = false);
+    let is_unopened = progress.stages.iter().all(|stage| !stage.opened);
+    let has_needs = state.definition_of(&head).is_some_and(|it| !it.spec.needs.is_empty());
+    // A mark ends the run, so only a retry waits for needs again.
+    let awaits_needs = is_unopened && has_needs && rerun == Rerun::Failed;
+    if awaits_needs {
+        extras.reopened_us = now.0;
+    }
     head.extras = (extras != RunExtras::default()).then(|| Box::new(extras));
     let definition = state.definition_of(&head).ok_or_else(|| refuse("its job is gone"))?;
     if let Rerun::From(step) = rerun {
@@ -79,8 +88,16 @@ pub(super) fn reopened(
         check_not_undone(&progress)?;
     }
     // One that was cancelled ahead of its time waits for that time again.
-    if Time(head.due_us) > now && progress.stages.iter().all(|stage| !stage.opened) {
+    if awaits_needs || (is_unopened && Time(head.due_us) > now) {
         return Ok(StoredRun { head: Some(head), progress: None, signals });
+    }
+    if rerun != Rerun::Nothing {
+        let has_failed = |number: &usize| {
+            progress.stages[*number].state(definition.plan(*number).fanout.max_failed)
+                == RunState::Failed
+        };
+        let failed = Vec::from_iter((0..progress.stages.len()).filter(has_failed));
+        forget_branches(&mut progress, &definition, &failed);
     }
     // It may have fallen due under a leader whose clock was ahead of this one's.
     let since = now.max(Time(head.due_us));

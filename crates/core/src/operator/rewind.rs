@@ -26,14 +26,33 @@ pub(super) fn rewind(
     };
     let mut anew = downstream(definition, stage);
     anew.extend(is_whole.then_some(stage));
-    for number in &anew {
+    begin_anew(progress, definition, &anew);
+    // A stateful job's run starts from the job's state as it is now.
+    progress.job_state = None;
+    Ok(())
+}
+
+/// Forgets the steps that went by the failure of these stages, which are to run again.
+pub(super) fn forget_branches(progress: &mut Progress, definition: &Definition, failed: &[usize]) {
+    let mut anew = BTreeSet::from_iter(failed.iter().flat_map(|it| downstream(definition, *it)));
+    // A step whose `if` could not be worked out has had no attempt, and is decided anew.
+    let has_condition =
+        |it: &&usize| definition.spec.steps.get(**it).is_some_and(|it| !it.condition.is_empty());
+    let never_ran = |it: &&usize| {
+        let stage = &progress.stages[**it];
+        stage.wait.is_none() && stage.open.values().all(|task| task.attempts == stage.rerun_after)
+    };
+    anew.extend(failed.iter().filter(has_condition).filter(never_ran));
+    anew.retain(|number| progress.stages[*number].opened);
+    begin_anew(progress, definition, &anew);
+}
+
+fn begin_anew(progress: &mut Progress, definition: &Definition, anew: &BTreeSet<usize>) {
+    for number in anew {
         let rerun_after = progress.most_attempts;
         progress.stages[*number] = Stage { rerun_after, ..Stage::new(&definition.plan(*number)) };
     }
     forget_steps(progress, |step| anew.contains(&TaskId(step.task).stage()));
-    // A stateful job's run starts from the job's state as it is now.
-    progress.job_state = None;
-    Ok(())
 }
 
 /// A handler's step, by its whole name, or by its own if no other task has one of that name.

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, Index};
 use std::sync::Arc;
 
-pub(crate) use ready::{Position, ReadyTask, ReadyTasks};
+pub(crate) use ready::{ReadyTask, ReadyTasks};
 
 use crate::context::Context;
 use crate::io::Effect;

@@ -39,6 +39,7 @@ pub(crate) fn run_ended(
     if let Some(extras) = remains.head.as_mut().and_then(|head| head.extras.as_mut()) {
         // The record has these.
         (extras.params, extras.input, extras.key, extras.traceparent) = <_>::default();
+        extras.tags.clear();
     }
     let key_expires = if record.key.is_empty() { Time::UNSET } else { now + key_window };
     RunEnded { id: id.0, run: Some(record), remains: Some(remains), key_expires_us: key_expires.0 }

@@ -1,5 +1,7 @@
 //! Which runs a filter picks.
 
+use std::collections::BTreeMap;
+
 use duely_proto::v1::{self, RunFilter, RunState};
 
 use super::runs::attempt_count;
@@ -11,11 +13,26 @@ pub(crate) fn run_matches(run: &Run, namespace: &str, filter: &RunFilter, now: T
     let facts = || (run.state(now), attempt_count(run));
     &*run.definition.namespace == namespace
         && passes(filter, &run.definition.spec.name, run.due, facts)
+        && (filter.key.is_empty() && filter.tags.is_empty() && filter.params.is_empty() || {
+            let extras = run.extras();
+            has_marks(filter, &extras.key, &extras.tags, &extras.params)
+        })
 }
 
 /// Whether a run passes a filter.
 pub fn matches_filter(run: &v1::Run, filter: &RunFilter) -> bool {
     passes(filter, &run.job, Time::of(run.due), || (run.state(), run.attempt_count))
+        && has_marks(filter, &run.key, &run.tags, &run.params)
+}
+
+type Strings = BTreeMap<String, String>;
+
+fn has_marks(filter: &RunFilter, key: &str, tags: &Strings, params: &Strings) -> bool {
+    let has =
+        |wanted: &Strings, own: &Strings| wanted.iter().all(|(name, it)| own.get(name) == Some(it));
+    (filter.key.is_empty() || filter.key == key)
+        && has(&filter.tags, tags)
+        && has(&filter.params, params)
 }
 
 fn passes(filter: &RunFilter, job: &str, due: Time, facts: impl Fn() -> (RunState, u32)) -> bool {

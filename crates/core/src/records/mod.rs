@@ -12,7 +12,7 @@ pub(crate) use endings::{failure, is_result_left_out, run_ended, unrun_record};
 pub use filter::matches_filter;
 pub(crate) use filter::run_matches;
 pub use runs::count_cancelled;
-pub(crate) use runs::run_record;
+pub(crate) use runs::{event_name, run_record};
 pub use steps::finished_steps;
 pub(crate) use steps::{
     SHORT_LINGER, step_page, step_record, step_row, text_or_reference, waits_for,

@@ -55,6 +55,12 @@ pub(crate) fn run_record(id: RunId, run: &Run, state: RunState, with_stages: boo
         parent: run_name(extras.parent),
         caller: run_name(extras.caller),
         traceparent: extras.traceparent,
+        tags: extras.tags,
+        priority: extras.priority,
+        event: if extras.event == 0 { String::new() } else { event_name(extras.event) },
+        events: extras.collection.map_or(u32::from(extras.event != 0), |it| it.events),
+        upstream: extras.met.iter().map(|met| run_name(met.by)).collect(),
+        late: extras.late,
         ..v1::Run::default()
     }
 }
@@ -62,6 +68,10 @@ pub(crate) fn run_record(id: RunId, run: &Run, state: RunState, with_stages: boo
 /// Empty for 0, which is no run.
 pub(super) fn run_name(id: u64) -> String {
     if id == 0 { String::new() } else { RunId(id).to_string() }
+}
+
+pub(crate) fn event_name(number: u64) -> String {
+    format!("e-{number}")
 }
 
 /// How a stage or a task shows, given the state of its run: none stays unfinished in a finished

@@ -8,6 +8,7 @@ use duely_proto::store::{RunEnded, RunExtras, RunHead, StoredRun};
 use duely_proto::v1::{self, Trigger};
 use prost::Message;
 
+use super::deadlines;
 use super::lifecycle::Runs;
 use crate::ahead::Timing;
 use crate::bodies;
@@ -28,6 +29,10 @@ pub(crate) enum Source {
     Api,
     /// Past the submit rate the run is slowed, because Kafka's producer cannot be told to wait.
     Topic,
+    /// Past the submit rate the run is slowed, since its event is on record either way.
+    Event,
+    /// The success of another job's run.
+    Success,
     Backfill,
     FollowUp,
     /// A refusal fails its caller's step.
@@ -59,7 +64,7 @@ pub(crate) fn admit(
     let Some(namespace) = new.first().map(|run| &run.definition.namespace) else {
         return Ok(Vec::new());
     };
-    let is_submitted = matches!(source, Source::Api | Source::Topic);
+    let is_submitted = matches!(source, Source::Api | Source::Topic | Source::Event);
     let rate = if is_submitted { SubmitRates::rate(cx.state(), namespace) } else { 0 };
     if !matches!(source, Source::Schedule(_) | Source::Alert) {
         // A run that is slowed also stores until when.
@@ -88,10 +93,14 @@ fn create(cx: &mut Context, runs: &mut Runs, source: Source, run: NewRun, rate: 
         Source::Api | Source::Topic => (Trigger::Submit, Timing::WhenDue),
         Source::Backfill => (Trigger::Backfill, Timing::WhenDue),
         Source::FollowUp | Source::Alert => (Trigger::FollowUp, Timing::WhenDue),
+        Source::Event | Source::Success => (Trigger::Event, Timing::WhenDue),
         Source::Child => (Trigger::Child, Timing::WhenDue),
         Source::Schedule(timing) => (Trigger::Schedule, timing),
     };
     bodies::hold(cx, id, &extras.input);
+    if source != Source::Backfill && !extras.rerun {
+        deadlines::set(cx, &definition, (id, due), None);
+    }
     cx.record(Kind::RunCreated(RunHead {
         id: id.0,
         job: definition.job.0,
@@ -131,7 +140,9 @@ pub(crate) fn readmit(
 /// or else gets a new id.
 pub(crate) fn record_unrun(cx: &mut Context, replacing: Option<RunId>, record: v1::Run) -> RunId {
     let id = replacing.unwrap_or(next_id(cx.state()));
-    let run = Some(v1::Run { id: id.to_string(), ..record });
+    let record = v1::Run { id: id.to_string(), ..record };
+    cx.announce(Change::RunUnrun(Box::new(record.clone())));
+    let run = Some(record);
     cx.record(Kind::RunEnded(Box::new(RunEnded {
         id: id.0,
         run,

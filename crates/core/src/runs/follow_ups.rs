@@ -16,7 +16,7 @@ use crate::context::{Context, EndedRun};
 use crate::placement::Class;
 use crate::records::unrun_record;
 use crate::refusal::{Refusal, RefusalKind};
-use crate::state::{Definition, JobId, State, follow_ups};
+use crate::state::{Definition, JobId, State};
 use crate::time::{Span, Time};
 use crate::workers::Workers;
 
@@ -30,10 +30,40 @@ pub(crate) fn create(
     parent: RunId,
     followed: &EndedRun,
 ) {
-    let EndedRun { definition, extras: own, record: ended } = followed;
+    let EndedRun { definition, record: ended, .. } = followed;
     // Deleting a job cancels its pending runs, which is not news that anyone asked for.
-    let was_deleted = ended.started.is_none() && !cx.state().jobs.contains_key(&definition.job);
-    if was_deleted || follow_ups(&definition.spec).next().is_none() {
+    if ended.started.is_none() && !cx.state().jobs.contains_key(&definition.job) {
+        return;
+    }
+    let fields: &[&str] = match ended.state() {
+        RunState::Succeeded => &["on_success", "on_finish"],
+        RunState::Failed | RunState::Missed => &["on_failure", "on_finish"],
+        _ => &["on_finish"],
+    };
+    create_of(cx, runs, workers, (parent, followed), fields);
+}
+
+/// The run may be unfinished.
+pub(super) fn create_for_lateness(
+    cx: &mut Context,
+    runs: &mut Runs,
+    workers: &Workers,
+    parent: RunId,
+    late: &EndedRun,
+) {
+    create_of(cx, runs, workers, (parent, late), &["on_late"]);
+}
+
+fn create_of(
+    cx: &mut Context,
+    runs: &mut Runs,
+    workers: &Workers,
+    (parent, followed): (RunId, &EndedRun),
+    fields: &[&str],
+) {
+    let EndedRun { definition, extras: own, record: ended } = followed;
+    let applies = |(field, _): &(&str, &FollowUp)| fields.contains(field);
+    if !definition.spec.follow_ups().any(|follow_up| applies(&follow_up)) {
         return;
     }
     let mut params = definition.spec.params.clone();
@@ -47,14 +77,9 @@ pub(crate) fn create(
         submitter: inherited_submitter(cx.state(), ended.trigger(), &own.submitter),
         ..RunExtras::default()
     };
-    let has_failed = matches!(ended.state(), RunState::Failed | RunState::Missed);
-    let applies = |(field, _): &(&str, &FollowUp)| match *field {
-        "on_success" => ended.state() == RunState::Succeeded,
-        "on_failure" => has_failed,
-        _ => true,
-    };
+    let has_failed = matches!(fields[0], "on_failure" | "on_late");
     let mut source = if has_failed { Source::Alert } else { Source::FollowUp };
-    for (field, follow_up) in follow_ups(&definition.spec).filter(applies) {
+    for (field, follow_up) in definition.spec.follow_ups().filter(applies) {
         let (name, run) = match &follow_up.kind {
             Some(follow_up::Kind::Job(name)) => {
                 (name.clone(), job_follow_up(cx, definition, name, extras.clone()))
@@ -152,7 +177,10 @@ fn http_spec(from: &Definition, field: &str, http: &Http, follow_up: &FollowUp) 
     }
 }
 
-fn outcome(run: &v1::Run, params: &std::collections::BTreeMap<String, String>) -> String {
+pub(crate) fn outcome(
+    run: &v1::Run,
+    params: &std::collections::BTreeMap<String, String>,
+) -> String {
     let result: Option<&serde_json::value::RawValue> = serde_json::from_str(&run.result).ok();
     let mut text = json!({
         "run": run.id,
@@ -163,7 +191,7 @@ fn outcome(run: &v1::Run, params: &std::collections::BTreeMap<String, String>) -
         "key": run.key,
         "params": params,
         "due": Time::of(run.due).to_string(),
-        "ended": Time::of(run.ended).to_string(),
+        "ended": Time::of(run.ended).if_set().map(|ended| ended.to_string()),
     })
     .to_string();
     // The result goes in as it was written, so that its numbers keep every digit.

@@ -4,24 +4,32 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use duely_proto::store::event::Kind;
 use duely_proto::store::{RunActivated, RunStopping, UndoBegun};
-use duely_proto::v1::{RunState, Trigger};
+use duely_proto::v1::{self, RunState, Trigger};
 use duely_proto::{RunId, formats};
 
+use super::deadlines;
 use super::lookahead::{Lookahead, look_at};
+use super::needs::NeedyRuns;
 use super::overlap::WaitingRuns;
 use super::stages::{self, Next};
+use super::wants::wants;
 use crate::ahead::Timing;
 use crate::context::{Change, Context, EndedRun, Timer, TimerHandle};
+use crate::io::Probe;
 use crate::records::run_ended;
-use crate::state::{Definition, JobId, Run, Stopping, follow_ups};
+use crate::state::{Definition, JobId, Run, Stopping, Use};
 use crate::tenants::SubmitRates;
 use crate::time::{Span, Time};
 use crate::workers::Workers;
+
+/// A run that needs others is not missed until it has been due for this long under this leader.
+const FOR_HISTORY: Span = Span::secs(1);
 
 #[derive(Default)]
 pub(crate) struct Runs {
     /// Each run has one timer at most: for its due time, and then for its expiry.
     timers: BTreeMap<RunId, TimerHandle>,
+    needy: NeedyRuns,
     waiting: WaitingRuns,
     /// Runs with a stage that cannot count its tasks until there is a worker.
     without_worker: BTreeSet<RunId>,
@@ -32,6 +40,10 @@ pub(crate) struct Runs {
 impl Runs {
     pub fn waiting(&self) -> &WaitingRuns {
         &self.waiting
+    }
+
+    pub fn needy(&self) -> &NeedyRuns {
+        &self.needy
     }
 
     pub fn without_worker(&self) -> &BTreeSet<RunId> {
@@ -102,6 +114,36 @@ impl Runs {
             true => self.slow_down(cx, id),
             false => self.fall_due(cx, id, Timing::WhenDue),
         }
+    }
+
+    /// A run that collects events has a new due time.
+    pub fn due_changed(&mut self, cx: &mut Context, id: RunId) {
+        let Run { definition, due, .. } = cx.state().runs[&id].clone();
+        if !self.rates.slowed(&definition.namespace).is_some_and(|slowed| slowed.contains(&id)) {
+            self.await_due(cx, id, &definition, due);
+        }
+    }
+
+    /// Asks history about the needs that are new.
+    pub fn look_for_upstream(&mut self, cx: &mut Context) {
+        self.needy.ask(cx);
+    }
+
+    pub fn upstream_found(&mut self, cx: &mut Context, probe: Probe, found: Option<&v1::Run>) {
+        let free = self.needy.take_answer(cx, probe, found);
+        free.into_iter().for_each(|id| self.go_on(cx, id, true, Timing::WhenDue));
+    }
+
+    pub fn upstream_ended(&mut self, cx: &mut Context, ended: &v1::Run) {
+        for id in self.needy.take_ended(cx, ended) {
+            self.go_on(cx, id, true, Timing::WhenDue);
+        }
+    }
+
+    /// When the run ends as missed, unless it has started by then.
+    pub fn expiry(&self, id: RunId, run: &Run) -> Option<Time> {
+        let is_needy = self.needy.awaited_by(id).next().is_some();
+        run.expiry().into_iter().chain(is_needy.then(|| run.needs_deadline()).flatten()).min()
     }
 
     /// Keeps a run back until its namespace's submit rate lets it go on.
@@ -183,7 +225,17 @@ impl Runs {
 
     /// Ends a run that has not started in time. `cause` says what it waited for.
     pub fn expire(&mut self, cx: &mut Context, id: RunId, cause: &str) {
-        self.miss(cx, id, &format!(". {cause}"));
+        let run = &cx.state().runs[&id];
+        if run.expiry() == self.expiry(id, run) {
+            return self.miss(cx, id, &format!(". {cause}"));
+        }
+        let span = Span::of(run.definition.spec.needs_timeout);
+        self.stop(
+            cx,
+            id,
+            RunState::Missed,
+            format!("its needs were not met within {span}. {cause}"),
+        );
     }
 
     /// Decides the run's outcome. It ends at once, or as soon as its running attempts have stopped;
@@ -238,10 +290,26 @@ impl Runs {
         if timing == Timing::Ahead {
             self.lookahead.note_decided(run.due);
         }
-        let is_blocked = self.waiting.add_if_blocked(cx.state(), id, run);
+        let wants = wants(cx.state(), id, run);
+        if wants.is_empty() {
+            return self.go_on(cx, id, false, timing);
+        }
+        self.needy.add(id, run.definition.job, wants);
+        // History gets a moment to answer, however late the run is found.
+        match self.expiry(id, run) {
+            Some(at) => {
+                self.set_timer(cx, id, true, at.max(cx.wall() + FOR_HISTORY), Timer::RunExpires(id))
+            }
+            None => cx.cancel_timer(self.timers.remove(&id)),
+        }
+    }
+
+    /// Activates a run that is due and has no need left, unless earlier runs stand in its way.
+    fn go_on(&mut self, cx: &mut Context, id: RunId, was_held: bool, timing: Timing) {
+        let is_blocked = self.waiting.add_if_blocked(cx.state(), id, &cx.state().runs[&id]);
         self.await_expiry(cx, id);
         if !is_blocked {
-            activate(cx, id, false, timing);
+            activate(cx, id, was_held, timing);
         }
     }
 
@@ -260,16 +328,21 @@ impl Runs {
         self.without_worker.remove(&id);
         let run = &cx.state().runs[&id];
         let (definition, job) = (&run.definition, run.definition.job);
+        self.needy.remove(id);
         self.waiting.remove(id, run);
         self.waiting.recheck(job);
         self.rates.forget_run(&definition.namespace, id);
         let ended = run_ended(id, run, state, reason, cx.wall(), Span(cx.config().key_window));
-        let is_followed =
-            run.trigger == Trigger::Child || follow_ups(&definition.spec).next().is_some();
+        let Definition { namespace, spec, .. } = &**definition;
+        let is_followed = run.trigger == Trigger::Child
+            || spec.follow_ups().next().is_some()
+            || self.needy.is_needed(namespace, &spec.name)
+            || !cx.state().users(namespace, &Use::Success(spec.name.as_str().into())).is_empty();
         let followed = ended.run.as_ref().filter(|_| is_followed).map(|record| {
             let (definition, extras) = (definition.clone(), run.extras());
             Box::new(EndedRun { definition, extras, record: record.clone() })
         });
+        ended.run.iter().for_each(|record| deadlines::run_ended(cx, id, record));
         cx.record(Kind::RunEnded(Box::new(ended)));
         cx.announce(Change::RunEnded { run: id, job, followed });
     }
@@ -297,7 +370,8 @@ impl Runs {
 
 fn activate(cx: &mut Context, id: RunId, was_blocked: bool, timing: Timing) {
     let run = &cx.state().runs[&id];
-    let since = run.due.max(Time(run.extras().asked_us).min(cx.wall()));
+    let extras = run.extras();
+    let since = run.due.max(Time(extras.asked_us.max(extras.reopened_us)).min(cx.wall()));
     let held = if was_blocked { cx.wall() - since } else { Span::ZERO };
     cx.record(Kind::RunActivated(RunActivated { run: id.0, since_us: since.0, held_us: held.0 }));
     cx.announce(Change::RunActivated(id, timing));

@@ -52,7 +52,7 @@ impl WaitingRuns {
     /// Takes a run that has fallen due, if it has to wait. False if it can be activated.
     pub(super) fn add_if_blocked(&mut self, state: &State, id: RunId, run: &Run) -> bool {
         let series = Series::of(run);
-        let keeps_order = !matches!(run.trigger, Trigger::Submit | Trigger::Child)
+        let keeps_order = !matches!(run.trigger, Trigger::Submit | Trigger::Child | Trigger::Event)
             || run.definition.spec.stateful;
         let is_blocked = must_wait(state, run) || (keeps_order && self.runs.contains_key(&series));
         if is_blocked {

@@ -1,13 +1,14 @@
 //! What an activated run does next.
 
 use duely_proto::RunId;
-use duely_proto::store::StageOpened;
-use duely_proto::v1::{Mode, RunState, StepKind};
+use duely_proto::store::{StageOpened, Verdict};
+use duely_proto::v1::{Mode, RunState, StepKind, When};
 use duely_proto::wire::Phase;
 
+use super::conditions;
 use crate::context::Context;
 use crate::records::failure;
-use crate::state::{Progress, Run};
+use crate::state::{Progress, Readiness, Run};
 use crate::workers::Workers;
 
 pub(super) enum Next {
@@ -97,9 +98,25 @@ fn opening(
     }
     if plan.after.is_empty() {
         opening.since_us = progress.since.0;
-    } else if !progress.is_reached(&run.definition, number)
-        || (plan.kind == StepKind::Task && progress.step_input(&run.definition, number).is_err())
-    {
+    }
+    let verdict = match progress.readiness(&run.definition, number) {
+        Readiness::NotYet | Readiness::Blocked => return None,
+        Readiness::Ready => conditions::verdict(run, progress, number),
+        Readiness::PassOver => {
+            let reason = match plan.when {
+                When::Failed => "no step before it has failed",
+                _ => "a step before it was skipped",
+            };
+            Some(Verdict {
+                state: RunState::Skipped.into(),
+                reason: reason.into(),
+                may_undo: false,
+            })
+        }
+    };
+    if verdict.is_some() {
+        return Some(StageOpened { tasks: 1, verdict, ..opening });
+    } else if plan.kind == StepKind::Task && progress.step_input(&run.definition, number).is_err() {
         // A step that cannot be given its input stays unopened, and fails the run.
         return None;
     }

@@ -1,15 +1,16 @@
 //! What becomes of an instant that is due, by its job's `misfire` and `overlap`.
 
 use duely_proto::RunId;
+use duely_proto::store::RunExtras;
 use duely_proto::v1::{Misfire, Overlap, Trigger};
 
-use super::instants::{Firing, Instants, after_last};
+use super::instants::{Firing, Instants};
 use super::skips::{self, MOST_CAUGHT_UP, advance_cursor};
 use crate::ahead::Timing;
 use crate::context::Context;
 use crate::runs::admission::{NewRun, Source, admit};
 use crate::runs::{Runs, Series};
-use crate::state::{JobId, State};
+use crate::state::{Run, State};
 use crate::time::{Span, Time};
 
 /// How many instants of one job are dealt with before other timers go off.
@@ -24,10 +25,11 @@ const MOST_UNSTARTED: u64 = 1_000;
 pub(super) fn upcoming(state: &State, runs: &Runs, instants: &Instants) -> Option<Firing> {
     let id = instants.definition.job;
     let job = state.jobs.get(&id).filter(|job| job.pause_note.is_none())?;
-    if after_last(&instants.definition).is_some() && runs.waiting().len(Series::Regular(id)) > 0 {
+    let held = runs.waiting().len(Series::Regular(id)) + runs.needy().count(id);
+    if instants.definition.after_last().is_some() && held > 0 {
         return None;
     }
-    instants.next_firing(job, job.cursor)
+    instants.next_firing(job, instants.cursor(job))
 }
 
 /// Fires the next instant ahead of time, if no run that ends meanwhile could change what becomes of
@@ -62,7 +64,7 @@ pub(super) fn fire_due(cx: &mut Context, runs: &mut Runs, instants: &Instants) {
         };
         let late = now - next.due;
         let is_misfire =
-            late > Span(definition.spec.misfire_after_us()) && after_last(definition).is_none();
+            late > Span(definition.spec.misfire_after_us()) && definition.after_last().is_none();
         let is_overtaken = || {
             let following = instants.next_firing(&cx.state().jobs[&definition.job], next.instant);
             following.is_some_and(|following| following.due <= now)
@@ -89,8 +91,15 @@ fn fire(
     let (tally, series) =
         (&cx.state().jobs[&definition.job].tally, Series::Regular(definition.job));
     let queued = runs.waiting().len(series);
-    let earlier = tally.active.get_min().copied().or(runs.waiting().of(series).next());
+    let mut earlier = tally.active.iter().copied().chain(runs.waiting().of(series));
+    let earlier = match definition.spec.overlap() {
+        Overlap::Allow => None,
+        _ => earlier.find(|run| overlaps(cx.state(), instants, *run)),
+    };
     let obstacle = match (definition.spec.overlap(), earlier) {
+        _ if runs.needy().count(definition.job) as u64 >= MOST_UNSTARTED => {
+            Some(format!("{MOST_UNSTARTED} earlier runs are waiting for their needs"))
+        }
         (Overlap::Allow, _) if tally.unstarted + queued as u64 >= MOST_UNSTARTED => {
             Some(format!("{MOST_UNSTARTED} earlier runs have not started"))
         }
@@ -102,7 +111,7 @@ fn fire(
         _ if is_catching_up => None,
         (Overlap::Queue, _) => None,
         (Overlap::Replace, _) => {
-            replace_runs(cx, runs, definition.job, firing.due);
+            replace_runs(cx, runs, instants, firing.due);
             None
         }
         (Overlap::Skip | Overlap::Unspecified, Some(run)) => {
@@ -110,7 +119,7 @@ fn fire(
         }
     };
     match obstacle {
-        Some(reason) => skips::skip(cx, definition, firing, reason),
+        Some(reason) => skips::skip(cx, instants, firing, reason),
         None => create_run(cx, runs, instants, firing, Timing::WhenDue),
     }
 }
@@ -123,17 +132,30 @@ fn create_run(
     timing: Timing,
 ) {
     let definition = instants.definition.clone();
-    advance_cursor(cx, definition.job, firing.instant, None);
-    let run = NewRun { definition, due: firing.due, extras: <_>::default() };
+    advance_cursor(cx, (definition.job, instants.index), firing.instant, None);
+    let (params, schedule) = (instants.schedule().params.clone(), instants.index as u32);
+    let extras = RunExtras { params, schedule, ..RunExtras::default() };
+    let run = NewRun { definition, due: firing.due, extras };
     admit(cx, runs, Source::Schedule(timing), vec![run]).expect("no quota binds a schedule");
 }
 
-fn replace_runs(cx: &mut Context, runs: &mut Runs, job: JobId, due: Time) {
+/// The run of another of the job's schedules is only waited for, whatever `overlap` says.
+fn overlaps(state: &State, instants: &Instants, run: RunId) -> bool {
+    let is_others = |run: &Run| {
+        run.trigger == Trigger::Schedule && run.extras().schedule as usize != instants.index
+    };
+    instants.definition.spec.schedules.len() < 2 || !state.runs.get(&run).is_some_and(is_others)
+}
+
+fn replace_runs(cx: &mut Context, runs: &mut Runs, instants: &Instants, due: Time) {
+    let job = instants.definition.job;
     let active = cx.state().jobs[&job].tally.active.iter().copied();
     let earlier: Vec<RunId> = runs.waiting().of(Series::Regular(job)).chain(active).collect();
     for id in earlier {
         // What someone asked for by hand is waited for, not thrown away.
-        if cx.state().runs.get(&id).is_some_and(|run| run.trigger == Trigger::Schedule) {
+        if cx.state().runs.get(&id).is_some_and(|run| run.trigger == Trigger::Schedule)
+            && overlaps(cx.state(), instants, id)
+        {
             runs.cancel(cx, id, format!("replaced by the run due at {due}"));
         }
     }

@@ -1,8 +1,8 @@
-//! The instants of a job's schedule.
+//! The instants of a job's schedules.
 
 use std::sync::Arc;
 
-use duely_proto::v1::schedule;
+use duely_proto::v1::Schedule;
 use duely_spec::Timetable;
 
 use crate::state::{Definition, Job, State};
@@ -11,6 +11,8 @@ use crate::time::{Span, Time};
 /// A schedule that has been read. None is kept between a job's instants, to save memory.
 pub(crate) struct Instants {
     pub definition: Arc<Definition>,
+    /// Which of its job's schedules it is.
+    pub index: usize,
     /// How long after each instant its run is due.
     pub jitter: Span,
     timetable: Timetable,
@@ -23,48 +25,43 @@ pub(crate) struct Firing {
     pub due: Time,
 }
 
-pub(crate) fn jitter(definition: &Definition) -> Span {
-    match Span::of(definition.spec.schedule.as_ref().and_then(|schedule| schedule.jitter)) {
-        Span::ZERO => Span::ZERO,
-        most => Span(duely_spec::jitter(&definition.namespace, &definition.spec.name, most.0)),
-    }
-}
-
-/// The period of an `after_last` schedule.
-pub(super) fn after_last(definition: &Definition) -> Option<Span> {
-    match definition.spec.schedule.as_ref()?.kind.as_ref()? {
-        schedule::Kind::AfterLast(period) => Some(Span::of(*period)),
-        _ => None,
-    }
-}
-
 impl Instants {
-    /// `None` for a job without a schedule. The error says why the job is broken on this master.
-    pub fn of(state: &State, job: &Job) -> Option<Result<Instants, Box<str>>> {
-        Instants::anchored(state, job, job.anchor)
+    /// One for each of the job's schedules. The error says why the job is broken on this master.
+    pub fn of(state: &State, job: &Job) -> Result<Vec<Instants>, Box<str>> {
+        let definition = job.current();
+        let read = |index| Instants::anchored(state, definition.clone(), index, job.anchor);
+        (0..definition.spec.all_schedules().len()).map(read).collect()
     }
 
     pub(super) fn anchored(
         state: &State,
-        job: &Job,
+        definition: Arc<Definition>,
+        index: usize,
         anchor: Time,
-    ) -> Option<Result<Instants, Box<str>>> {
-        let definition = job.current();
-        let schedule = definition.spec.schedule.as_ref()?;
+    ) -> Result<Instants, Box<str>> {
+        let schedule = &definition.spec.all_schedules()[index];
         let days = state.days(&definition.namespace, &schedule.calendar);
-        Some(match Timetable::with_days(schedule, anchor.0, days) {
-            Ok(timetable) => Ok(Instants { jitter: jitter(&definition), definition, timetable }),
-            Err(cause) => Err(cause.to_string().into()),
-        })
+        let timetable =
+            Timetable::with_days(schedule, anchor.0, days).map_err(|it| it.to_string())?;
+        Ok(Instants { jitter: definition.jitter(index), definition, index, timetable })
     }
 
-    /// The job's first firing after `cursor`.
+    pub fn schedule(&self) -> &Schedule {
+        &self.definition.spec.all_schedules()[self.index]
+    }
+
+    /// Every instant up to this one is accounted for.
+    pub fn cursor(&self, job: &Job) -> Time {
+        job.cursor(self.index).at
+    }
+
+    /// The schedule's first firing after `cursor`.
     pub fn next_firing(&self, job: &Job, cursor: Time) -> Option<Firing> {
         let from = Time(cursor.0.checked_add(1)?);
-        let instant = match after_last(&self.definition) {
+        let instant = match self.definition.after_last() {
             None => self.after(cursor)?,
             // The next is not known until the one before has ended.
-            Some(_) if cursor > job.cursor || !job.tally.active.is_empty() => return None,
+            Some(_) if cursor > self.cursor(job) || !job.tally.active.is_empty() => return None,
             Some(period) => {
                 let earliest = job.last_end.if_set().map_or(from, |end| from.max(end + period));
                 Time(self.timetable.earliest(earliest.0)?)

@@ -3,6 +3,7 @@
 mod backfill;
 mod firing;
 mod instants;
+mod rerun;
 mod skips;
 
 use std::collections::BTreeMap;
@@ -11,8 +12,9 @@ pub(crate) use backfill::backfill;
 use duely_proto::store::JobWound;
 use duely_proto::store::event::Kind;
 use firing::{fire_ahead, fire_due, upcoming};
-use instants::after_last;
-pub(crate) use instants::{Instants, jitter};
+use instants::Firing;
+pub(crate) use instants::Instants;
+pub(crate) use rerun::rerun;
 pub(crate) use skips::{advance_cursor, skip_paused};
 
 use crate::context::{Context, Timer, TimerHandle};
@@ -28,8 +30,15 @@ pub(crate) struct Schedules {
     broken: BTreeMap<JobId, Box<str>>,
 }
 
-fn read(cx: &Context, id: JobId) -> Option<Result<Instants, Box<str>>> {
-    Instants::of(cx.state(), cx.state().jobs.get(&id)?)
+/// None for a job that has been deleted.
+fn read(cx: &Context, id: JobId) -> Result<Vec<Instants>, Box<str>> {
+    cx.state().jobs.get(&id).map_or(Ok(Vec::new()), |job| Instants::of(cx.state(), job))
+}
+
+/// The first firing of any of a job's schedules.
+fn earliest<'a>(cx: &Context, runs: &Runs, all: &'a [Instants]) -> Option<(&'a Instants, Firing)> {
+    let next = all.iter().filter_map(|it| Some((it, upcoming(cx.state(), runs, it)?)));
+    next.min_by_key(|(_, firing)| firing.due)
 }
 
 impl Schedules {
@@ -41,71 +50,74 @@ impl Schedules {
     pub fn reload(&mut self, cx: &mut Context, runs: &Runs, id: JobId) {
         self.broken.remove(&id);
         match read(cx, id) {
-            Some(Ok(instants)) => return self.await_next(cx, runs, &instants),
-            Some(Err(cause)) => {
+            Ok(all) if all.is_empty() => {}
+            Ok(all) => return self.await_next(cx, runs, &all),
+            Err(cause) => {
                 let current = cx.state().jobs[&id].current();
                 let (namespace, job) = (current.namespace.to_string(), current.spec.name.clone());
                 cx.notice(Notice::JobBroken { namespace, job, cause: cause.to_string() });
                 self.broken.insert(id, cause);
             }
-            None => {}
         }
         cx.cancel_timer(self.timers.remove(&id));
     }
 
     pub fn nearly_due(&mut self, cx: &mut Context, runs: &mut Runs, id: JobId) {
-        let Some(Ok(instants)) = read(cx, id) else { return };
-        let Some(next) = upcoming(cx.state(), runs, &instants) else { return };
-        match fire_ahead(cx, runs, &instants, next) {
-            true => self.await_next(cx, runs, &instants),
-            false => self.set_timer(cx, &instants, next.due, Timer::JobDue(id)),
+        let all = read(cx, id).unwrap_or_default();
+        let Some((instants, next)) = earliest(cx, runs, &all) else { return };
+        match fire_ahead(cx, runs, instants, next) {
+            true => self.await_next(cx, runs, &all),
+            false => self.set_timer(cx, instants, next.due, Timer::JobDue(id)),
         }
     }
 
     /// Accounts for some of the job's instants that are due. Its timer brings the rest.
     pub fn due(&mut self, cx: &mut Context, runs: &mut Runs, id: JobId) {
-        if let Some(Ok(instants)) = read(cx, id) {
-            fire_due(cx, runs, &instants);
-            self.await_next(cx, runs, &instants);
-        }
+        let all = read(cx, id).unwrap_or_default();
+        all.iter().for_each(|instants| fire_due(cx, runs, instants));
+        self.await_next(cx, runs, &all);
     }
 
     /// Accounts for all of the job's instants that are due.
     pub fn catch_up(&mut self, cx: &mut Context, runs: &mut Runs, id: JobId) {
-        let Some(Ok(instants)) = read(cx, id) else { return };
-        while upcoming(cx.state(), runs, &instants).is_some_and(|next| next.due <= cx.wall()) {
-            fire_due(cx, runs, &instants);
-            self.await_next(cx, runs, &instants);
+        let all = read(cx, id).unwrap_or_default();
+        while let Some((instants, _)) =
+            earliest(cx, runs, &all).filter(|(_, it)| it.due <= cx.wall())
+        {
+            fire_due(cx, runs, instants);
+            self.await_next(cx, runs, &all);
         }
     }
 
-    /// Accounts for the instants up to now under the schedule as it stands, so that a change to it
-    /// neither loses one nor fires one in the past.
+    /// Accounts for the instants up to now under the schedules as they stand, so that a change to
+    /// them neither loses one nor fires one in the past.
     pub fn prepare_for_change(&mut self, cx: &mut Context, runs: &mut Runs, id: JobId) {
         self.catch_up(cx, runs, id);
-        let Some(job) = cx.state().jobs.get(&id) else { return };
-        // An instant that has passed, but whose jitter has not, is still to come.
-        let until = cx.wall() - jitter(&job.current());
+        let Some(job) = cx.state().jobs.get(&id).cloned() else { return };
         if job.pause_note.is_some() {
-            skip_paused(cx, id);
-        } else if job.cursor < until {
-            advance_cursor(cx, id, until, None);
+            return skip_paused(cx, id);
+        }
+        for index in 0..job.spec().all_schedules().len().max(1) {
+            // An instant that has passed, but whose jitter has not, is still to come.
+            let until = cx.wall() - job.current().jitter(index);
+            if job.cursor(index).at < until {
+                advance_cursor(cx, (id, index), until, None);
+            }
         }
     }
 
     /// An `after_last` schedule moves whenever one of its job's runs ends.
     pub fn run_ended(&mut self, cx: &mut Context, runs: &Runs, id: JobId) {
-        if cx.state().jobs.get(&id).is_some_and(|job| after_last(&job.current()).is_some())
-            && let Some(Ok(instants)) = read(cx, id)
-        {
-            self.await_next(cx, runs, &instants);
+        if cx.state().jobs.get(&id).is_some_and(|job| job.current().after_last().is_some()) {
+            self.await_next(cx, runs, &read(cx, id).unwrap_or_default());
         }
     }
 
     /// Sets the job's timer for a little before its next run is due.
-    fn await_next(&mut self, cx: &mut Context, runs: &Runs, instants: &Instants) {
+    fn await_next(&mut self, cx: &mut Context, runs: &Runs, all: &[Instants]) {
+        let Some(instants) = all.first() else { return };
         let id = instants.definition.job;
-        let due = upcoming(cx.state(), runs, instants).map(|next| next.due);
+        let due = earliest(cx, runs, all).map(|(_, next)| next.due);
         match due {
             Some(due) if due > cx.wall() => {
                 self.set_timer(

@@ -5,15 +5,17 @@ use std::sync::Arc;
 
 use duely_proto::store::event::Kind;
 use duely_proto::store::{Batch, JobPut};
+use duely_proto::v1::job_trigger;
 use duely_proto::{RunId, limits};
 
+use super::apply_facts as facts;
 use super::apply_restore as restore;
 use super::apply_runs as runs;
 use super::apply_steps as steps;
 use super::counting::edit_progress;
 use super::definition::Definition;
 use super::ids::{JobId, WorkerId};
-use super::job::Job;
+use super::job::{Cursor, Job};
 use super::progress::Stopping;
 use super::root::State;
 use super::version::Version;
@@ -42,8 +44,8 @@ pub(crate) fn apply(state: &mut State, time: Time, event: &Kind) {
             state.edit_job(JobId(paused.id), |job| job.pause_note = paused.note.clone());
         }
         Kind::JobAdvanced(advanced) => state.edit_job(JobId(advanced.id), |job| {
-            job.cursor = Time(advanced.cursor_us);
-            job.skips = advanced.skips.clone().map(Box::new);
+            let cursor = Cursor::new(advanced.cursor_us, advanced.skips.clone());
+            job.set_cursor(advanced.schedule as usize, cursor);
         }),
         Kind::JobWound(next) => {
             state.edit_job(JobId(next.id), |job| job.next_due = Time(next.due_us));
@@ -78,6 +80,15 @@ pub(crate) fn apply(state: &mut State, time: Time, event: &Kind) {
         Kind::SignalAdded(added) => steps::add_signal(state, added),
         Kind::UndoBegun(begun) => steps::begin_undo(state, begun),
         Kind::ItemsReleased(run) => edit_progress(state, RunId(*run), |it| it.items_offset = None),
+        Kind::EventTaken(taken) => state.last_event = state.last_event.max(taken.number),
+        Kind::RunCollected(collected) => facts::collect(state, collected),
+        Kind::TopicRead(read) => facts::read_topic(state, read),
+        Kind::NeedMet(met) => facts::meet_need(state, met),
+        Kind::DeadlineSet(deadline) => state.deadlines.put(deadline),
+        Kind::DeadlineEnded(ended) => facts::end_deadline(state, ended),
+        Kind::KeyLimitSet(set) => facts::set_key_limit(state, set),
+        Kind::RateKeyPut(key) => state.rate_keys.put(key),
+        Kind::RateKeysExpired(until) => state.rate_keys.expire(Time(*until)),
         Kind::KeyPut(key) => state.keys.put(key),
         Kind::KeysExpired(until) => state.keys.expire(Time(*until)),
         Kind::WorkerJoined(info) => state.add_worker(info, time, 0, false),
@@ -122,18 +133,20 @@ fn put_job(state: &mut State, put: &JobPut) {
     let version = (put.version.as_ref())
         .map(|version| Version::new(id, state.shared_name(&put.namespace), version));
     let time = put.version.as_ref().map_or(Time::UNSET, |version| Time::of(version.time));
+    let spec = put.version.as_ref().and_then(|version| version.spec.as_ref());
+    let schedules = spec.map_or(0, |spec| spec.all_schedules().len());
+    let topic = match spec.and_then(|spec| spec.trigger_source()) {
+        Some(job_trigger::Source::Kafka(kafka)) => Some(kafka.topic.as_str()),
+        _ => None,
+    };
     if let Some(version) = &version
         && !state.jobs.contains_key(&id)
     {
         let (owner, versions) = (put.owner.clone(), vec![version.clone()]);
-        return state.add_job(Job {
-            owner,
-            is_declared: put.declared,
-            versions,
-            anchor: time,
-            cursor: time,
-            ..<_>::default()
-        });
+        let mut job = Job { owner, is_declared: put.declared, versions, ..<_>::default() };
+        job.reschedule(time, schedules);
+        job.follow_topic(topic, time);
+        return state.add_job(job);
     }
     if let Some((old, new)) = state.jobs.get(&id).zip(version.as_ref()) {
         state.forget_uses(&old.current());
@@ -143,9 +156,9 @@ fn put_job(state: &mut State, put: &JobPut) {
         (job.owner, job.is_declared) = (put.owner.clone(), put.declared);
         let Some(version) = version else { return };
         if put.rescheduled {
-            (job.anchor, job.cursor) = (time, job.cursor.max(time));
-            job.skips = None;
+            job.reschedule(time, schedules);
         }
+        job.follow_topic(topic, time);
         if job.versions.len() >= limits::VERSIONS {
             job.versions.remove(0);
         }

@@ -10,6 +10,7 @@ use duely_proto::v1::{AttemptState, RunState, Trigger};
 use duely_proto::wire::Phase;
 use duely_proto::{RunId, TaskId};
 
+use super::apply_facts::collecting_key;
 use super::counting::{Counted, edit_progress, edit_run, recount};
 use super::ids::TaskRef;
 use super::packing::KeptProgress;
@@ -58,11 +59,14 @@ pub(super) fn add_run(state: &mut State, id: RunId, mut run: Run) {
             }
         }
     }
+    collecting_key(&run).and_then(|key| state.collecting.insert(key, id));
     run.pack();
     state.runs.add(id, run);
 }
 
 pub(super) fn activate_run(state: &mut State, event: &RunActivated) {
+    let key = state.runs.get(&RunId(event.run)).and_then(collecting_key);
+    key.and_then(|key| state.collecting.remove(&key));
     edit_run(state, RunId(event.run), |run| {
         let progress = || Progress::new(&run.definition, Time(event.since_us), Span(event.held_us));
         run.progress = run.progress.take().or_else(|| Some(KeptProgress::new(progress())));
@@ -74,6 +78,13 @@ pub(super) fn open_stage(state: &mut State, event: &StageOpened) {
         if let Some(stage) = progress.stages.get_mut(event.stage as usize) {
             stage.begin_phase(event.phase(), event.tasks, Time(event.since_us));
             stage.targets = event.targets.clone();
+            if let Some(verdict) = &event.verdict {
+                stage.passed_over = verdict.state() == RunState::Skipped;
+                stage.update(0, |task| {
+                    (task.state, task.error) =
+                        (verdict.state, shortened(&verdict.reason, ERROR_KEPT));
+                });
+            }
         }
     });
 }
@@ -185,6 +196,7 @@ pub(super) fn end_run(state: &mut State, event: &RunEnded) {
     state.last_run = state.last_run.max(event.id);
     let (Some(record), Some(run)) = (&event.run, state.runs.remove(&id)) else { return };
     let job = run.definition.job;
+    collecting_key(&run).and_then(|key| state.collecting.remove(&key));
     state.pending_bytes -= run.bytes();
     state.edit_tenant(&run.definition.namespace, |tenant| {
         tenant.pending_runs = tenant.pending_runs.saturating_sub(1);

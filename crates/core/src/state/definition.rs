@@ -4,11 +4,13 @@ use std::sync::{Arc, OnceLock};
 
 use duely_proto::store::StoredVersion;
 use duely_proto::v1::{
-    Action, Fanout, JobSpec, JobVersion, Lane, Mode, Placement, Retry, Step, StepKind, action,
+    Action, Fanout, JobSpec, JobVersion, Lane, Mode, Placement, Retry, Step, StepKind, When,
+    action, schedule,
 };
 use duely_proto::{NOOP_HANDLER, or_default};
 
 use super::ids::{JobId, Name};
+use crate::conditions::Expressions;
 use crate::time::{Span, Time};
 
 #[derive(Debug)]
@@ -21,6 +23,7 @@ pub(crate) struct Definition {
     /// Boxed, because its version's weak pointer keeps the rest allocated.
     pub spec: Box<JobSpec>,
     is_plain: OnceLock<bool>,
+    expressions: OnceLock<Box<Expressions>>,
 }
 
 impl PartialEq for Definition {
@@ -36,6 +39,7 @@ pub(crate) struct Plan<'a> {
     pub kind: StepKind,
     pub action: Option<&'a Action>,
     pub after: &'a [String],
+    pub when: When,
     pub queue: &'a str,
     /// Never unspecified.
     pub mode: Mode,
@@ -74,6 +78,7 @@ impl Definition {
             time: Time::of(version.time),
             spec: Box::new(version.spec.unwrap_or_default()),
             is_plain: OnceLock::new(),
+            expressions: OnceLock::new(),
         })
     }
 
@@ -102,6 +107,42 @@ impl Definition {
         *self.is_plain.get_or_init(|| *self.spec == plain_part(&self.spec))
     }
 
+    pub fn expressions(&self) -> &Expressions {
+        self.expressions.get_or_init(|| {
+            let trigger = self.spec.trigger.iter();
+            let of_trigger = trigger.flat_map(|it| it.params.values().chain([&it.condition]));
+            let of_steps = self.spec.steps.iter().map(|step| &step.condition);
+            Box::new(Expressions::read(of_trigger.chain(of_steps)))
+        })
+    }
+
+    /// Whether any of its steps has an `if` or a `when`.
+    pub fn has_branches(&self) -> bool {
+        let is_plain = |step: &Step| matches!(step.when(), When::Unspecified | When::Succeeded);
+        self.spec.steps.iter().any(|step| !step.condition.is_empty() || !is_plain(step))
+    }
+
+    /// How long after each instant of this schedule its run is due.
+    pub fn jitter(&self, schedule: usize) -> Span {
+        match Span::of(self.spec.all_schedules().get(schedule).and_then(|it| it.jitter)) {
+            Span::ZERO => Span::ZERO,
+            most => Span(duely_spec::jitter(&self.namespace, &self.spec.name, most.0)),
+        }
+    }
+
+    /// Empty for UTC.
+    pub fn timezone(&self, schedule: usize) -> &str {
+        self.spec.all_schedules().get(schedule).map_or("", |schedule| &schedule.timezone)
+    }
+
+    /// The period of an `after_last` schedule.
+    pub fn after_last(&self) -> Option<Span> {
+        match self.spec.schedule.as_ref()?.kind.as_ref()? {
+            schedule::Kind::AfterLast(period) => Some(Span::of(*period)),
+            _ => None,
+        }
+    }
+
     pub fn lost_after(&self) -> Span {
         Span(self.spec.lost_after_us())
     }
@@ -125,6 +166,7 @@ impl Definition {
             action: step.map_or(spec.run.as_ref(), |step| step.run.as_ref()),
             after: step.map_or(&[], |step| &step.after),
             queue: or_default(text(|step| &step.queue, &spec.queue)),
+            when: step.map(Step::when).unwrap_or_default(),
             kind: step.map_or(StepKind::Task, Step::kind),
             lock: text(|step| &step.lock, &spec.lock),
             limit: text(|step| &step.limit, &spec.limit),
@@ -173,6 +215,12 @@ fn plain_part(spec: &JobSpec) -> JobSpec {
         on_success: spec.on_success,
         on_failure: spec.on_failure,
         on_finish: spec.on_finish,
+        more_on_success: spec.more_on_success,
+        more_on_failure: spec.more_on_failure,
+        more_on_finish: spec.more_on_finish,
+        deadline: spec.deadline,
+        on_late: spec.on_late,
+        fair: spec.fair,
         ..JobSpec::default()
     }
 }

@@ -32,6 +32,12 @@ impl Directory {
         self.namespace(DEFAULT).into_iter().chain(others.cloned()).collect()
     }
 
+    /// Whether an admin has allowed the namespace's jobs to read this Kafka topic.
+    pub(crate) fn may_read(&self, namespace: &str, topic: &str) -> bool {
+        let allowed = self.namespaces.get(namespace).and_then(|it| it.kafka_topics.as_ref());
+        allowed.is_some_and(|allowed| allowed.names.iter().any(|name| name == topic))
+    }
+
     pub fn token(&self, hash: &[u8; 32]) -> Option<&Token> {
         self.tokens.get(&hash[..]).map(Arc::as_ref)
     }

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use duely_proto::RunId;
-use duely_proto::store::Skips;
-use imbl::OrdSet;
+use duely_proto::store::{Skips, StoredTopic};
+use duely_proto::v1::KeyLimit;
+use imbl::{OrdMap, OrdSet};
 
 use super::definition::Definition;
 use super::ids::Name;
@@ -21,17 +22,34 @@ pub(crate) struct Job {
     pub pause_note: Option<String>,
     /// Where an `every` schedule counts from.
     pub anchor: Time,
-    /// Every instant up to this one is accounted for.
-    pub cursor: Time,
+    pub first_cursor: Cursor,
+    /// Of its schedules after the first.
+    pub more_cursors: Vec<Cursor>,
     /// When the last leader to look expected its next run; unset for never.
     pub next_due: Time,
-    pub skips: Option<Box<Skips>>,
+    pub key_limits: OrdMap<Name, KeyLimit>,
+    /// Set while its trigger is a Kafka topic.
+    pub topic: Option<Box<StoredTopic>>,
     /// What a stateful job's last success left.
     pub state: Option<Name>,
     /// Kept only while the job has a rate.
     pub last_start: Time,
     pub last_end: Time,
     pub tally: Tally,
+}
+
+/// How far one schedule has come.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Cursor {
+    /// Every instant up to this one is accounted for.
+    pub at: Time,
+    pub skips: Option<Box<Skips>>,
+}
+
+impl Cursor {
+    pub fn new(at_us: i64, skips: Option<Skips>) -> Cursor {
+        Cursor { at: Time(at_us), skips: skips.map(Box::new) }
+    }
 }
 
 /// A job's unfinished runs, counted.
@@ -54,6 +72,44 @@ impl Tally {
 }
 
 impl Job {
+    pub fn cursor(&self, schedule: usize) -> &Cursor {
+        let later = schedule.checked_sub(1).and_then(|at| self.more_cursors.get(at));
+        later.unwrap_or(&self.first_cursor)
+    }
+
+    pub(super) fn set_cursor(&mut self, schedule: usize, cursor: Cursor) {
+        match schedule.checked_sub(1) {
+            None => self.first_cursor = cursor,
+            Some(at) => {
+                self.more_cursors.get_mut(at).into_iter().for_each(|it| *it = cursor.clone())
+            }
+        }
+    }
+
+    /// Has this many schedules count from `time`, or from whatever any of them has reached.
+    pub(super) fn reschedule(&mut self, time: Time, schedules: usize) {
+        let reached =
+            self.more_cursors.iter().fold(self.first_cursor.at, |most, it| most.max(it.at));
+        (self.anchor, self.first_cursor) = (time, Cursor { at: reached.max(time), skips: None });
+        self.more_cursors = vec![self.first_cursor.clone(); schedules.saturating_sub(1)];
+    }
+
+    /// `topic` is the one that its new version names, if any.
+    pub(super) fn follow_topic(&mut self, topic: Option<&str>, time: Time) {
+        if self.topic.as_ref().map(|it| it.name.as_str()) != topic {
+            let new =
+                |name: &str| StoredTopic { name: name.into(), since_us: time.0, ..<_>::default() };
+            self.topic = topic.map(new).map(Box::new);
+        }
+    }
+
+    pub(super) fn set_key_limit(&mut self, limit: &KeyLimit) {
+        match limit.concurrency.is_some() || limit.rate.is_some() {
+            true => self.key_limits.insert(limit.key.as_str().into(), limit.clone()),
+            false => self.key_limits.remove(limit.key.as_str()),
+        };
+    }
+
     pub fn latest(&self) -> &Version {
         self.versions.last().expect("a job has a version")
     }

@@ -39,6 +39,11 @@ impl Keys {
         self.expiries.iter().map(|(expires, ..)| *expires)
     }
 
+    /// The keys that expire up to this time, the earliest first.
+    pub fn expiring(&self, until: Time) -> impl Iterator<Item = &(Time, JobId, Name)> {
+        self.expiries.iter().take_while(move |(expires, ..)| *expires <= until)
+    }
+
     pub fn stored(&self) -> impl Iterator<Item = StoredKey> {
         self.by_name.iter().map(|((job, name), key)| StoredKey {
             job: job.0,

@@ -9,8 +9,8 @@ use prost::Message;
 
 use super::apply_runs::add_run;
 use super::definition::Definition;
-use super::ids::JobId;
-use super::job::Job;
+use super::ids::{JobId, Name};
+use super::job::{Cursor, Job};
 use super::partial::Partial;
 use super::root::State;
 use super::run::Run;
@@ -77,6 +77,8 @@ fn take(state: &mut State, partial: &mut Partial, kind: Kind) -> Result<(), Faul
             add_run(state, RunId(head.id), Run::new(definition, &head).continuing(&stored));
         }
         Kind::Key(key) => state.keys.put(&key),
+        Kind::RateKey(key) => state.rate_keys.put(&key),
+        Kind::Deadline(deadline) => state.deadlines.put(&deadline),
         Kind::Worker(StoredWorker { info, joined_us, last_claim, draining }) => {
             state.add_worker(&info.unwrap_or_default(), Time(joined_us), last_claim, draining);
         }
@@ -100,6 +102,7 @@ fn begin(header: &SnapshotHeader) -> State {
         raised_format: header.format,
         last_job: header.last_job,
         last_run: header.last_run,
+        last_event: header.last_event,
         last_fencing_token: header.last_fencing_token,
         results_offset: header.results_offset,
         submit_offset: header.submit_offset,
@@ -119,9 +122,13 @@ fn add_job(state: &mut State, stored: StoredJob) -> Result<(), Fault> {
         versions: stored.versions.iter().map(|v| Version::new(id, namespace.clone(), v)).collect(),
         pause_note: stored.pause_note,
         anchor: Time(stored.anchor_us),
-        cursor: Time(stored.cursor_us),
+        first_cursor: Cursor::new(stored.cursor_us, stored.skips),
+        more_cursors: (stored.more_cursors.into_iter())
+            .map(|cursor| Cursor::new(cursor.cursor_us, cursor.skips))
+            .collect(),
         next_due: Time(stored.next_due_us),
-        skips: stored.skips.map(Box::new),
+        key_limits: stored.key_limits.into_iter().map(|it| (Name::from(&*it.key), it)).collect(),
+        topic: stored.topic.map(Box::new),
         state: Some(stored.state).filter(|state| !state.is_empty()).map(Into::into),
         last_start: Time(stored.last_start_us),
         last_end: Time(stored.last_end_us),

@@ -5,10 +5,13 @@
 //! decided but not committed.
 
 mod apply;
+mod apply_facts;
 mod apply_restore;
 mod apply_runs;
 mod apply_steps;
+mod branches;
 mod counting;
+mod deadlines;
 mod definition;
 mod directory;
 mod edit;
@@ -33,6 +36,7 @@ mod worker;
 
 pub(crate) use apply::{apply, apply_batch};
 pub(crate) use apply_restore::FORMER_WORKER;
+pub(crate) use branches::Readiness;
 pub(crate) use counting::pack_again;
 pub(crate) use definition::Definition;
 pub use directory::Directory;
@@ -46,5 +50,5 @@ pub(crate) use run::{Run, lock_of};
 pub(crate) use stage::Stage;
 pub(crate) use steps::Steps;
 pub use tenant::Counts;
-pub(crate) use uses::{Use, follow_ups};
+pub(crate) use uses::{Use, upstream_jobs};
 pub(crate) use worker::Worker;

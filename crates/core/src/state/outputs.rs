@@ -13,6 +13,7 @@ use super::stage::Stage;
 pub(crate) fn of_stage(stage: &Stage) -> Result<String, String> {
     let results = &stage.results;
     Ok(match stage.mode {
+        _ if stage.passed_over || !stage.opened => String::new(),
         Mode::Map => format!(r#"{{"items":{},"failed":{}}}"#, stage.items, stage.failed_items()),
         _ if results.is_too_large() && stage.name.is_empty() => {
             return Err(over("its tasks' results", limits::RESULTS));

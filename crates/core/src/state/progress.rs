@@ -4,6 +4,7 @@ use duely_proto::store::{StoredProgress, StoredStep, StoredTask, Verdict};
 use duely_proto::v1::RunState;
 use duely_proto::{TaskId, limits};
 
+use super::branches::{Branches, Readiness};
 use super::definition::Definition;
 use super::outputs;
 use super::stage::Stage;
@@ -127,9 +128,14 @@ impl Progress {
         }
     }
 
-    /// Whether each step that this stage comes after has succeeded.
+    /// What is to become of a stage that has not been opened.
+    pub fn readiness(&self, definition: &Definition, stage: usize) -> Readiness {
+        Branches::new(definition, &self.stages).readiness(stage)
+    }
+
+    /// Whether the steps before this stage let it be opened.
     pub fn is_reached(&self, definition: &Definition, stage: usize) -> bool {
-        definition.plan(stage).after.iter().all(|step| self.has_succeeded(definition, step))
+        matches!(self.readiness(definition, stage), Readiness::Ready | Readiness::PassOver)
     }
 
     pub fn has_succeeded(&self, definition: &Definition, step: &str) -> bool {

@@ -9,6 +9,7 @@ use duely_proto::wire::AttemptRef;
 use duely_spec::Days;
 use imbl::{OrdMap, OrdSet};
 
+use super::deadlines::Deadlines;
 use super::definition::Definition;
 use super::directory::Directory;
 use super::ids::{JobId, Name, TaskRef, WorkerId};
@@ -31,6 +32,7 @@ pub struct State {
     pub(crate) raised_format: u32,
     pub(crate) last_job: u32,
     pub(crate) last_run: u64,
+    pub(crate) last_event: u64,
     pub(crate) last_fencing_token: u64,
     pub(crate) results_offset: i64,
     pub(crate) submit_offset: i64,
@@ -41,6 +43,11 @@ pub struct State {
     /// What the runs' inputs, parameters and keys take together.
     pub(crate) pending_bytes: u64,
     pub(crate) keys: Keys,
+    /// The keys of jobs' rates that have had a start lately.
+    pub(crate) rate_keys: Keys,
+    /// The run that takes more events, for each job and key.
+    pub(crate) collecting: OrdMap<(JobId, Name), RunId>,
+    pub(crate) deadlines: Deadlines,
     /// The journal offsets from which unfinished runs have items.
     pub(crate) item_offsets: OrdSet<(i64, RunId)>,
     pub(crate) workers: OrdMap<WorkerId, Worker>,
@@ -159,6 +166,18 @@ impl State {
             Use::Limit(name) => Some(&**name),
             _ => None,
         })
+    }
+
+    /// The jobs whose trigger is a Kafka topic.
+    pub(crate) fn topic_jobs(&self, namespace: &str) -> OrdSet<JobId> {
+        self.users(namespace, &Use::Topic)
+    }
+
+    /// The jobs that need another, or are triggered by one.
+    pub(crate) fn downstream_jobs(&self, namespace: &str) -> OrdSet<JobId> {
+        let own =
+            self.uses(namespace).filter(|(used, _)| matches!(used, Use::Need(_) | Use::Success(_)));
+        own.flat_map(|(_, jobs)| jobs.iter().copied()).collect()
     }
 
     pub(crate) fn calendar(&self, namespace: &str, name: &str) -> Option<&StoredCalendar> {

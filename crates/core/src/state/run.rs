@@ -55,6 +55,12 @@ impl Run {
         decoded.unwrap_or_default()
     }
 
+    pub(super) fn edit_extras(&mut self, edit: impl FnOnce(&mut RunExtras)) {
+        let mut extras = self.extras();
+        edit(&mut extras);
+        self.extras = Some(extras.encode_to_vec().into());
+    }
+
     /// What it counts for in the quota on bytes.
     pub fn bytes(&self) -> u64 {
         self.extras.as_deref().map_or(0, |encoded| encoded.len() as u64)
@@ -86,7 +92,8 @@ impl Run {
 
     /// Whether it was slowed to its namespace's submit rate, and is expected to go on after `time`.
     pub fn is_slowed_past(&self, time: Time) -> bool {
-        self.trigger == Trigger::Submit && Time(self.extras().asked_us) > time
+        matches!(self.trigger, Trigger::Submit | Trigger::Event)
+            && Time(self.extras().asked_us) > time
     }
 
     /// The job's default parameters, with the run's own over them.
@@ -200,9 +207,17 @@ impl Run {
             return None;
         }
         // A run that was retried by hand gets the whole span again.
-        let reopened = self.progress.as_ref().map(|progress| progress.since);
-        let from = reopened.filter(|since| *since > self.due.max(Time(self.extras().asked_us)));
-        Some(from.unwrap_or(self.due) + span)
+        let extras = self.extras();
+        let reopened = self.progress.as_ref().map_or(Time(extras.reopened_us), |it| it.since);
+        let from = Some(reopened).filter(|since| *since > self.due.max(Time(extras.asked_us)));
+        (!extras.rerun).then(|| from.unwrap_or(self.due) + span)
+    }
+
+    /// When it ends as missed, unless its needs have been met by then.
+    pub fn needs_deadline(&self) -> Option<Time> {
+        let span = Span::of(self.definition.spec.needs_timeout?);
+        let extras = self.extras();
+        Some(self.due.max(Time(extras.asked_us)).max(Time(extras.reopened_us)) + span)
     }
 }
 

@@ -25,6 +25,8 @@ pub(crate) struct Stage {
     /// What it waits for, if it runs nothing.
     pub wait: Option<StepKind>,
     pub opened: bool,
+    /// By its `if` or its `when`.
+    pub passed_over: bool,
     pub phase: Phase,
     pub tasks: u32,
     pub fresh: u32,
@@ -107,6 +109,8 @@ impl Stage {
     pub fn state(&self, max_failed: u32) -> RunState {
         if !self.opened {
             RunState::Scheduled
+        } else if self.passed_over {
+            RunState::Skipped
         } else if self.running > 0 {
             RunState::Running
         } else if self.unfinished() > self.suspended {
@@ -142,6 +146,7 @@ impl Stage {
 
     pub fn task_name(&self, task: TaskId) -> String {
         let part = match (task.phase(), self.mode) {
+            _ if self.passed_over => return self.name.clone(),
             (Phase::Split, _) => "split".into(),
             (Phase::Map, _) => format!("map-{}", task.index()),
             (Phase::Reduce, _) => "reduce".into(),
@@ -202,6 +207,7 @@ impl Stage {
             mode: self.mode.into(),
             wait: self.wait.unwrap_or_default().into(),
             opened: self.opened,
+            passed_over: self.passed_over,
             phase: self.phase.into(),
             tasks: self.tasks,
             fresh: self.fresh,
@@ -230,6 +236,7 @@ impl Stage {
             mode: stored.mode(),
             wait: Some(stored.wait()).filter(|kind| *kind != StepKind::Unspecified),
             opened: stored.opened,
+            passed_over: stored.passed_over,
             phase: stored.phase(),
             tasks: stored.tasks,
             fresh,

@@ -2,7 +2,7 @@
 //! all.
 
 use duely_proto::or_default;
-use duely_proto::v1::{FollowUp, JobSpec, StepKind, follow_up};
+use duely_proto::v1::{JobSpec, StepKind, follow_up, job_trigger};
 
 use super::ids::Name;
 
@@ -15,6 +15,13 @@ pub(crate) enum Use {
     Calendar(Name),
     /// A job that follows it up.
     Job(Name),
+    /// A job that it needs.
+    Need(Name),
+    /// A job whose success triggers it.
+    Success(Name),
+    Event(Name),
+    /// Any Kafka topic.
+    Topic,
 }
 
 impl Use {
@@ -27,22 +34,29 @@ impl Use {
         uses.extend(spec.steps.is_empty().then(job_queue).map(Use::Queue));
         let limits = spec.steps.iter().map(|step| &step.limit).chain([&spec.limit]);
         uses.extend(limits.filter_map(|limit| named(limit)).map(Use::Limit));
-        uses.extend(spec.schedule.iter().filter_map(|it| named(&it.calendar)).map(Use::Calendar));
-        uses.extend(follow_ups(spec).filter_map(|(_, follow_up)| match &follow_up.kind {
+        uses.extend(
+            spec.all_schedules().iter().filter_map(|it| named(&it.calendar)).map(Use::Calendar),
+        );
+        uses.extend(spec.follow_ups().filter_map(|(_, follow_up)| match &follow_up.kind {
             Some(follow_up::Kind::Job(name)) => named(name).map(Use::Job),
             _ => Some(Use::Queue(named(&follow_up.queue).unwrap_or_else(job_queue))),
+        }));
+        uses.extend(spec.needs.iter().filter_map(|need| named(&need.job)).map(Use::Need));
+        uses.extend(spec.trigger_source().and_then(|source| match source {
+            job_trigger::Source::Event(name) => named(name).map(Use::Event),
+            job_trigger::Source::Job(name) => named(name).map(Use::Success),
+            job_trigger::Source::Kafka(_) => Some(Use::Topic),
+            job_trigger::Source::Webhook(_) => None,
         }));
         uses
     }
 }
 
-/// A job's follow-ups, each with its field's name.
-pub(crate) fn follow_ups(spec: &JobSpec) -> impl Iterator<Item = (&'static str, &FollowUp)> {
-    [
-        ("on_success", &spec.on_success),
-        ("on_failure", &spec.on_failure),
-        ("on_finish", &spec.on_finish),
-    ]
-    .into_iter()
-    .filter_map(|(field, follow_up)| Some((field, follow_up.as_deref()?)))
+/// The jobs that this one needs or is triggered by, each with its field's name.
+pub(crate) fn upstream_jobs(spec: &JobSpec) -> impl Iterator<Item = (&'static str, &str)> {
+    let trigger = match spec.trigger_source() {
+        Some(job_trigger::Source::Job(name)) => Some(("trigger.job", name.as_str())),
+        _ => None,
+    };
+    spec.needs.iter().map(|need| ("needs", need.job.as_str())).chain(trigger)
 }

@@ -36,10 +36,12 @@ pub(crate) fn send(
         return Err(Refusal::precondition(format!("run {id} is at its limit of {most} signals")));
     }
     formats.check_steps(cx, "signal", "signals")?;
+    // A step's `if` can read only what the state holds.
+    let inline = if run.definition.has_branches() { limits::VALUE } else { bodies::SMALL };
     let position = run.signals().len() as u32;
 
     raise_to(cx, formats::STEPS);
-    let (name, data) = (signal.name, bodies::store(cx, id, signal.data, bodies::SMALL));
+    let (name, data) = (signal.name, bodies::store(cx, id, signal.data, inline));
     let stored = StoredSignal {
         name: name.clone(),
         id: signal.id,

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use duely_proto::store::RunExtras;
 use duely_proto::store::event::Kind;
 use duely_proto::v1::{RunState, Submission, SubmitRequest, SubmitResponse, Submitted, submission};
-use duely_proto::{RunId, limits};
+use duely_proto::{RunId, formats, limits};
 
 use crate::bodies::{self, Body};
-use crate::checks::{HORIZON, check_params, find_job, find_namespace, submitter};
+use crate::checks::{HORIZON, check_params, check_tags, find_job, find_namespace, submitter};
+use crate::command::has_newer_field;
 use crate::context::Context;
-use crate::formats::Formats;
+use crate::formats::{Formats, raise_to};
 use crate::refusal::Refusal;
 use crate::runs::Runs;
 use crate::runs::admission::{NewRun, Source, admit, next_id};
@@ -66,6 +67,10 @@ pub(super) fn check(
     bodies::check(cx, formats, "input", (&run.input, limits::INPUT))?;
     Refusal::check_size("traceparent", &run.traceparent, limits::KEY)?;
     check_params(&definition, &run.params)?;
+    check_tags(&run.tags)?;
+    if has_newer_field(&run) {
+        formats.check_steps(cx, "tags", "a run's own tags and priority")?;
+    }
     let now = cx.wall();
     let (field, due) = match run.when {
         None => ("at", now),
@@ -80,11 +85,20 @@ pub(super) fn check(
             "{field}: it must lie between 1970 and 100 years from now"
         )));
     }
-    let Submission { params, input, key, traceparent, .. } = run;
+    let Submission { params, input, key, traceparent, tags, priority, .. } = run;
     let asked_us = if due < now { now } else { Time::UNSET }.0;
     let submitter = submitter(cx.state(), &definition, actor);
-    let extras =
-        RunExtras { params, input, key, traceparent, asked_us, submitter, ..RunExtras::default() };
+    let extras = RunExtras {
+        params,
+        input,
+        key,
+        traceparent,
+        asked_us,
+        submitter,
+        tags,
+        priority,
+        ..RunExtras::default()
+    };
     Ok(NewRun { definition, due, extras })
 }
 
@@ -115,7 +129,12 @@ pub(super) fn accept(
         new.push(run);
         answers.push(Submitted { id: id.to_string(), duplicate: false });
     }
+    let is_newer =
+        new.iter().any(|run| !run.extras.tags.is_empty() || run.extras.priority.is_some());
     admit(cx, runs, source, new)?;
+    if is_newer {
+        raise_to(cx, formats::EVENTS);
+    }
     inputs.into_iter().for_each(|(id, body)| body.record(cx, id));
     for id in cancelled {
         let reason = "its key was cancelled before it was submitted";

@@ -17,6 +17,7 @@ use crate::refusal::Refusal;
 use crate::runs::Runs;
 use crate::runs::admission::Source;
 use crate::steps::signals;
+use crate::triggers::{Triggers, sources};
 use crate::words::shortened;
 
 /// The topic waits while this many refusals are not yet on `rejects`.
@@ -64,7 +65,7 @@ impl SubmitTopic {
     pub fn take(
         &mut self,
         cx: &mut Context,
-        runs: &mut Runs,
+        (triggers, runs): (&mut Triggers, &mut Runs),
         (dispatch, formats): (&Dispatch, &Formats),
         offset: i64,
         payload: &[u8],
@@ -76,12 +77,12 @@ impl SubmitTopic {
         cx.write_soon();
         let outcome = match SubmitMessage::decode(payload) {
             Ok(SubmitMessage { namespace, kind: Some(kind) }) => {
-                carry_out(cx, runs, (dispatch, formats), &namespace, kind)
+                carry_out(cx, (triggers, runs), (dispatch, formats), &namespace, kind)
             }
             undecodable => {
                 let cause = undecodable.map_or_else(
                     |error| error.to_string(),
-                    |_| "it holds neither `submit`, `cancel` nor `signal`".into(),
+                    |_| "it holds none of `submit`, `cancel`, `signal` and `emit`".into(),
                 );
                 let cause = format!("not a duely.v1.SubmitMessage: {cause}");
                 cx.notice(Notice::Corrupt { topic: "submit", offset, cause: cause.clone() });
@@ -101,7 +102,7 @@ impl SubmitTopic {
 /// These leave no audit entry: Kafka does not say who wrote a message.
 fn carry_out(
     cx: &mut Context,
-    runs: &mut Runs,
+    (triggers, runs): (&mut Triggers, &mut Runs),
     (dispatch, formats): (&Dispatch, &Formats),
     namespace: &str,
     kind: submit_message::Kind,
@@ -111,6 +112,15 @@ fn carry_out(
         submit_message::Kind::Submit(run) => {
             let checked = check(cx, formats, NO_SUBMITTER, &namespace.name, run)?;
             accept(cx, runs, Source::Topic, vec![checked])?;
+        }
+        submit_message::Kind::Emit(event) => {
+            sources::emit(
+                cx,
+                (triggers, runs),
+                formats,
+                (TOPIC_SUBMITTER, &namespace.name),
+                event,
+            )?;
         }
         submit_message::Kind::Signal(signal) => {
             if let Reply::NotUnfinished(id) =

@@ -17,6 +17,7 @@ use crate::placement::{Class, Rank};
 use crate::queues::{QueueId, Queues, ReadyTask};
 use crate::state::{Definition, JobId, Run, Stage, State, TaskRef, WorkerId};
 use crate::time::{Span, Time};
+use crate::turns::Turn;
 use crate::workers::Workers;
 
 /// How many of a stage's untouched tasks have an entry at a time.
@@ -25,6 +26,7 @@ pub(super) const WINDOW: u32 = 10_000;
 pub(crate) struct Entry {
     pub definition: Arc<Definition>,
     pub rank: Rank,
+    pub turn: Turn,
     pub queue: QueueId,
     pub class: Arc<Class>,
     pub status: Status,
@@ -102,7 +104,7 @@ impl Entry {
         let (definition, (waiting, attempts)) =
             (run.definition.clone(), stage.waiting(at.task.index()));
         let (queue, since) = (plan.queue, Time(waiting.since_us));
-        let TaskKeys { lock, limit, hash } = TaskKeys::of(run, stage, at.task);
+        let TaskKeys { gates, hash, fair, priority } = TaskKeys::of(state, run, stage, at.task);
         let format = format_needed(state, run, at);
         let class = Class { format, ..Class::of_stage(&definition, at.task.stage()) };
         let able = || workers.able_for_stage(state, &definition, at.task.stage());
@@ -123,9 +125,10 @@ impl Entry {
         let waited_for_earlier_runs = progress.held > Span::ZERO && progress.since == since;
         let is_ahead = matches!(arrival, Arrival::Ahead);
         let mut entry = Entry {
-            rank: Rank { priority: Reverse(definition.spec.priority), since, at },
+            rank: Rank { priority: Reverse(priority), since, at },
+            turn: Turn { job: Some(definition.job), key: fair },
             queue: queues.find_or_add(&definition.namespace, queue),
-            gates: GateKey::of_task(state, &definition, queue, lock, limit),
+            gates: GateKey::of_task(state, &definition, queue, gates),
             class: Arc::new(class),
             status: Status::Running,
             entered: now,
@@ -209,7 +212,7 @@ impl Entry {
 
     pub(super) fn ready(&self) -> Option<ReadyTask> {
         let Status::Ready { offered } = self.status else { return None };
-        Some(ReadyTask { rank: self.rank, job: self.definition.job, offered })
+        Some(ReadyTask { rank: self.rank, turn: self.turn.clone(), offered })
     }
 
     /// The gate at which it waits.

@@ -1,37 +1,53 @@
-//! The names that a task's parameters and item give to its lock, its limit and its placement.
+//! What a task's parameters and item come to, for its gates, its placement and its turn.
 
 use duely_proto::TaskId;
 use duely_proto::wire::Phase;
 use duely_spec::template;
 
-use crate::state::{Run, Stage};
+use crate::state::{Name, Run, Stage, State};
 
-/// A task's lock, limit and placement key, filled in.
 #[derive(Default)]
 pub(super) struct TaskKeys {
-    pub lock: Option<String>,
-    pub limit: Option<String>,
-    pub hash: Option<String>,
+    /// Of its lock, its limit, its job's concurrency and its job's rate.
+    pub gates: [Option<Name>; 4],
+    pub hash: Option<Name>,
+    pub fair: Option<Name>,
+    pub priority: i32,
 }
 
 impl TaskKeys {
-    pub fn of(run: &Run, stage: &Stage, task: TaskId) -> TaskKeys {
+    pub fn of(state: &State, run: &Run, stage: &Stage, task: TaskId) -> TaskKeys {
         let [lock, limit, hash] = run.definition.plan(task.stage()).templates().map(|(_, it)| it);
-        if lock.is_empty() && limit.is_empty() && hash.is_empty() {
-            return TaskKeys::default();
+        // These follow the job's current version, as their limits do.
+        let current = state.jobs.get(&run.definition.job).map(|job| job.spec());
+        let [concurrency, rate, fair] = (current.as_deref()).map_or([""; 3], |it| {
+            [&it.concurrency_key, &it.rate_key, &it.fair].map(String::as_str)
+        });
+        let extras = run.extras();
+        let priority = extras.priority.unwrap_or(run.definition.spec.priority);
+        if [lock, limit, hash, concurrency, rate, fair] == [""; 6] {
+            return TaskKeys { priority, ..TaskKeys::default() };
         }
-        let params = run.params_with(run.extras().params);
+        let params = run.params_with(extras.params);
         // A key that uses the item binds only the tasks that have one.
         let item = stage.keys.get(&task.index()).filter(|_| task.phase() == Phase::Map);
         let fill = |text: &str, of_item: Option<&String>| match text {
             "" => None,
-            _ if template::uses_item(text) => of_item.filter(|key| !key.is_empty()).cloned(),
-            _ => Some(template::render(text, &params, None).unwrap_or_else(|_| text.into())),
+            _ if template::uses_item(text) => {
+                of_item.filter(|it| !it.is_empty()).map(|it| Name::from(&**it))
+            }
+            _ => Some(template::render(text, &params, None).unwrap_or_else(|_| text.into()).into()),
         };
         TaskKeys {
-            lock: fill(lock, item.map(|keys| &keys.lock)),
-            limit: fill(limit, item.map(|keys| &keys.limit)),
+            gates: [
+                fill(lock, item.map(|keys| &keys.lock)),
+                fill(limit, item.map(|keys| &keys.limit)),
+                fill(concurrency, None),
+                fill(rate, None),
+            ],
             hash: fill(hash, item.map(|keys| &keys.hash)),
+            fair: fill(fair, None),
+            priority,
         }
     }
 }

@@ -166,7 +166,7 @@ impl Tasks {
         jobs: &BTreeSet<JobId>,
     ) {
         for deleted in jobs.iter().filter(|job| !cx.state().jobs.contains_key(*job)) {
-            self.gates.forget(&GateKey::rate(*deleted));
+            self.gates.forget(&GateKey::rate(*deleted, None));
         }
         let tasks = self.select(|entry| jobs.contains(&entry.definition.job));
         self.reconsider(cx, queues, workers, tasks);
@@ -224,6 +224,10 @@ impl Tasks {
             let unstarted = unstarted.copied().collect();
             self.reconsider(cx, queues, workers, unstarted);
         }
+    }
+
+    pub fn forget_idle_keys(&mut self, cx: &mut Context) {
+        self.gates.forget_idle_keys(cx);
     }
 
     pub fn refill_gates(&mut self, cx: &Context) {
@@ -287,7 +291,7 @@ impl Tasks {
     ) -> Option<Start> {
         let entry = self.entries.get_mut(&at)?;
         let ready = entry.ready()?;
-        queues.remove_ready(entry.queue, &entry.class, ready);
+        queues.remove_ready(entry.queue, &entry.class, ready.clone());
         entry.status = Status::Running;
         if entry.class.fast {
             self.running_fast.insert(at);
@@ -363,7 +367,7 @@ impl Tasks {
         let entry = self.entries.remove(&at)?;
         cx.cancel_timer(entry.timer);
         for key in entry.gates[..entry.passed].iter().chain(entry.gate()) {
-            self.gates.leave(key, entry.rank);
+            self.gates.leave(key, &entry.turn, entry.rank);
         }
         queues.task_removed(entry.queue);
         if let Some(ready) = entry.ready() {
@@ -395,7 +399,7 @@ impl Tasks {
         } else if let Some(key) = entry.gates.get(entry.passed) {
             (entry.status, entry.queued_in) = (Status::AtGate, self.passes);
             wake_at = key.gate().timeout(&entry.definition).map(|timeout| entry.entered + timeout);
-            self.gates.wait(key, entry.rank);
+            self.gates.wait(key, &entry.turn, entry.rank);
         } else {
             entry.status = Status::Ready { offered: entry.offered.unwrap_or(cx.wall()) };
             entry

@@ -17,6 +17,7 @@ use crate::gates::{GateKey, Gates};
 use crate::placement::Rank;
 use crate::state::{TaskRef, WorkerId};
 use crate::time::{Span, Time};
+use crate::turns::Turn;
 use crate::workers::Workers;
 
 /// How many named locks one attempt may hold and wait for.
@@ -60,7 +61,7 @@ impl NamedLocks {
     /// The task's attempt has ended, and with it the record of its locks.
     pub fn forget(&mut self, gates: &mut Gates, at: TaskRef) {
         for lock in self.0.remove(&at).unwrap_or_default().values() {
-            gates.leave(&lock.key, lock.rank);
+            gates.leave(&lock.key, &Turn::default(), lock.rank);
         }
     }
 
@@ -74,7 +75,7 @@ impl NamedLocks {
     ) {
         let Some(locks) = self.0.get_mut(&at) else { return };
         for (id, lock) in locks.extract_if(..as_of, |id, _| !listed.contains(id)) {
-            gates.leave(&lock.key, lock.rank);
+            gates.leave(&lock.key, &Turn::default(), lock.rank);
             if lock.step != LockStep::Waiting {
                 let lock = Some(StoredLock { id, ..StoredLock::default() });
                 cx.record(Kind::LockReleased(LockChanged { run: at.run.0, task: at.task.0, lock }));
@@ -111,7 +112,7 @@ impl NamedLocks {
             return None;
         }
         let key = lock.key.clone();
-        gates.wait(&key, lock.rank);
+        gates.wait(&key, &Turn::default(), lock.rank);
         self.0.entry(at).or_default().insert(listed.id, lock);
         Some(key)
     }
@@ -139,7 +140,7 @@ impl NamedLocks {
             waits.filter_map(|(id, lock)| Some((*id, self.deadlock(gates, at, lock)?)));
         for (id, error) in deadlocked.collect::<Vec<_>>() {
             if let Some(lock) = self.0.get_mut(&at).and_then(|locks| locks.remove(&id)) {
-                gates.leave(&lock.key, lock.rank);
+                gates.leave(&lock.key, &Turn::default(), lock.rank);
             }
             answer(cx, workers, at, LockAnswer { id, fencing_token: 0, error });
         }

@@ -31,6 +31,8 @@ pub(crate) fn put(
     namespace.max_queues = namespace.max_queues.or(earlier.max_queues).filter(|n| *n != 0);
     namespace.max_pending_bytes =
         namespace.max_pending_bytes.or(earlier.max_pending_bytes).filter(|n| *n != 0);
+    namespace.kafka_topics =
+        namespace.kafka_topics.or(earlier.kafka_topics).filter(|it| !it.names.is_empty());
     let newer_field = newer_in("duely.v1.Namespace", [&namespace]);
     formats.check(cx, newer_field.as_ref())?;
     formats.raise(cx, newer_field.as_ref());
@@ -46,6 +48,9 @@ pub(crate) fn put(
         );
         detail.extend(namespace.max_queues.map(|most| format!(", {most} queues")));
         detail.extend(namespace.max_pending_bytes.map(|most| format!(", {most} pending bytes")));
+        detail.extend(
+            namespace.kafka_topics.iter().map(|it| format!("; topics: {}", it.names.join(", "))),
+        );
         cx.audit(actor, &namespace.name, "namespace.set", &namespace.name, detail);
     }
     Ok(Reply::Namespace(namespace))

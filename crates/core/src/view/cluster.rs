@@ -10,6 +10,7 @@ use crate::placement::Class;
 use crate::state::{Worker, lock_of};
 use crate::tasks::Status;
 use crate::time::{Span, Time};
+use crate::turns::Line;
 use crate::workers::Session;
 
 /// How many locks are listed.

@@ -7,6 +7,7 @@ use super::sources::View;
 use super::why::{Waiter, explain_run, explain_task, explain_workers};
 use crate::tasks::Pause;
 use crate::time::{Span, Time};
+use crate::turns::Line;
 use crate::words::{count, span};
 
 /// A clock further than this from the leader's is a warning.
@@ -60,6 +61,7 @@ pub(crate) fn findings(view: &View, namespace: &str) -> Vec<Finding> {
         gates(true),
         listed(workers.iter().flat_map(|worker| worker_findings(worker, view.now.wall))),
         listed(refused),
+        listed(topic_findings(view, namespace)),
         listed(overruled),
         listed(pause_findings(view, namespace)),
         gates(false),
@@ -81,6 +83,17 @@ fn backlog_findings<'a>(view: &'a View, namespace: &'a str) -> impl Iterator<Ite
             _ => Level::Warning,
         };
         Some(finding(level, &why.cause, ("queue", queue), waiting(&why, tasks, "task", waited)))
+    })
+}
+
+fn topic_findings<'a>(view: &'a View, namespace: &'a str) -> impl Iterator<Item = Finding> {
+    view.state.topic_jobs(namespace).into_iter().filter_map(move |id| {
+        let job = view.state.jobs.get(&id)?;
+        let (name, topic) = (&job.spec().name, &job.topic.as_ref()?.name);
+        let sentence =
+            format!("Job {name} reads nothing: its namespace may not read topic {topic}.");
+        let finding = finding(Level::Error, "topic_not_allowed", ("job", name), sentence);
+        (!view.state.directory.may_read(namespace, topic)).then_some(finding)
     })
 }
 
@@ -113,7 +126,7 @@ fn gate_findings<'a>(
                 && waiting.is_some_and(|waiting| !waiting.lock_holder.is_empty())
                 && view.state.attempt(**at).is_none()
         });
-        let at = outside.copied().or(usage.waiters.first().map(|rank| rank.at))?;
+        let at = outside.copied().or(usage.waiters.first().map(|(_, rank)| rank.at))?;
         let (entry, run) = (view.tasks.get(at)?, view.state.run_in(namespace, at.run)?);
         let named = view.tasks.named_locks(at).find(|lock| lock.key == *key);
         let since = named.map_or(entry.rank.since, |lock| lock.since);
@@ -132,21 +145,27 @@ fn gate_findings<'a>(
     })
 }
 
-/// Runs that are due, and wait for the submit rate or for earlier runs of their job.
+/// Runs that are due, and wait for the submit rate, for their needs or for earlier runs of their job.
 fn inactive_run_findings<'a>(view: &'a View, namespace: &'a str) -> impl Iterator<Item = Finding> {
     let slowed = view.runs.rates().slowed(namespace);
     let slowed = slowed.and_then(|runs| Some((*runs.first()?, runs.len())));
-    slowed.into_iter().chain(view.runs.waiting().firsts()).filter_map(move |(id, runs)| {
-        let run = view.state.run_in(namespace, id)?;
-        let (job, waited) = (&run.definition.spec.name, view.now.wall - run.due);
-        let mut why = explain_run(view, id, run);
-        if waited < NOTABLE_WAIT && why.cause != "quota" {
-            return None;
-        }
-        why.sentence = format!("Run {id} of job {job}: {}", why.sentence);
-        let sentence = waiting(&why, runs, "run", waited);
-        Some(finding(Level::Ok, &why.cause, ("run", &why.run), sentence))
-    })
+    slowed
+        .into_iter()
+        .chain(view.runs.waiting().firsts())
+        .chain(view.runs.needy().firsts())
+        .filter_map(move |(id, runs)| {
+            let run = view.state.run_in(namespace, id)?;
+            let (job, waited) = (&run.definition.spec.name, view.now.wall - run.due);
+            let mut why = explain_run(view, id, run);
+            if waited < NOTABLE_WAIT && why.cause != "quota" {
+                return None;
+            }
+            why.sentence = format!("Run {id} of job {job}: {}", why.sentence);
+            let sentence = waiting(&why, runs, "run", waited);
+            let has_failed = view.runs.needy().awaited_by(id).any(|it| it.failure.is_some());
+            let level = if has_failed { Level::Warning } else { Level::Ok };
+            Some(finding(level, &why.cause, ("run", &why.run), sentence))
+        })
 }
 
 fn worker_findings(worker: &v1::Worker, now: Time) -> Vec<Finding> {

@@ -9,7 +9,7 @@ use duely_proto::{RunId, or_default};
 
 use crate::operator::retry::retried;
 use crate::records::{attempt_record, page_size, run_matches};
-use crate::schedules::{Instants, jitter};
+use crate::schedules::Instants;
 use crate::state::{Job, Name, Run, Stage, State, Use};
 use crate::time::Time;
 
@@ -52,21 +52,26 @@ impl State {
         let (_, job) = self.job_named(namespace, name)?;
         Some(v1::Job {
             state: job.state.as_deref().unwrap_or_default().into(),
-            named_by: self.user_names(namespace, &Use::Job(name.into())).collect(),
+            named_by: [Use::Job, Use::Need, Use::Success]
+                .into_iter()
+                .flat_map(|used| Vec::from_iter(self.user_names(namespace, &used(name.into()))))
+                .collect(),
             ..job_record(self, job, Time(now), NEXT)
         })
     }
 
     /// How long after each of its instants a job's run is due.
     pub fn jitter(&self, namespace: &str, name: &str) -> i64 {
-        self.job_named(namespace, name).map_or(0, |(_, job)| jitter(&job.current()).0)
+        self.job_named(namespace, name).map_or(0, |(_, job)| job.current().jitter(0).0)
     }
 
     /// The time that the job's `every` would count from, if this definition were applied at `now`.
     /// `None` for a new job.
     pub fn anchor_after_apply(&self, namespace: &str, spec: &v1::JobSpec, now: i64) -> Option<i64> {
         let (_, job) = self.job_named(namespace, &spec.name)?;
-        let kind = |spec: &v1::JobSpec| spec.schedule.as_ref().map(|it| it.kind.clone());
+        let kind = |spec: &v1::JobSpec| {
+            Vec::from_iter(spec.all_schedules().iter().map(|it| it.kind.clone()))
+        };
         Some(if kind(&job.spec()) == kind(spec) { job.anchor.0 } else { now })
     }
 
@@ -181,15 +186,25 @@ impl State {
 fn job_record(state: &State, job: &Job, now: Time, count: usize) -> v1::Job {
     let current = job.current();
     let (next, broken) = match Instants::of(state, job) {
-        None => <_>::default(),
-        Some(Err(cause)) => (Vec::new(), cause.into()),
-        Some(Ok(instants)) => {
-            let from = if job.pause_note.is_some() { job.cursor.max(now) } else { job.cursor };
-            let first = instants.next_firing(job, from);
-            let firings = std::iter::successors(first, |it| instants.next_firing(job, it.instant));
-            (firings.take(count).map(|it| it.due.timestamp()).collect(), String::new())
+        Err(cause) => (Vec::new(), cause.into()),
+        Ok(all) => {
+            let mut next = Vec::new();
+            for instants in &all {
+                let from = instants.cursor(job).max(if job.pause_note.is_some() {
+                    now
+                } else {
+                    Time::UNSET
+                });
+                let first = instants.next_firing(job, from);
+                let firings =
+                    std::iter::successors(first, |it| instants.next_firing(job, it.instant));
+                next.extend(firings.take(count).map(|firing| firing.due));
+            }
+            next.sort_unstable();
+            (next.into_iter().take(count).map(Time::timestamp).collect(), String::new())
         }
     };
+    let schedules = Vec::from_iter(current.spec.all_schedules().iter().map(duely_spec::describe));
     v1::Job {
         namespace: current.namespace.to_string(),
         name: current.spec.name.clone(),
@@ -203,12 +218,7 @@ fn job_record(state: &State, job: &Job, now: Time, count: usize) -> v1::Job {
         paused: job.pause_note.is_some(),
         pause_note: job.pause_note.clone().unwrap_or_default(),
         broken,
-        schedule_words: current
-            .spec
-            .schedule
-            .as_ref()
-            .map(duely_spec::describe)
-            .unwrap_or_default(),
+        schedule_words: schedules.join("; "),
         next,
         pending: job.tally.pending,
         active: job.tally.activated(),

@@ -2,6 +2,8 @@
 
 pub(crate) mod cluster;
 pub(crate) mod findings;
+pub(crate) mod graph;
+pub(crate) mod keys;
 mod listings;
 pub(crate) mod runs;
 mod sources;

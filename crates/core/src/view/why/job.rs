@@ -1,7 +1,7 @@
 //! Why a job has not run.
 
 use duely_proto::RunId;
-use duely_proto::v1::Explanation;
+use duely_proto::v1::{Explanation, job_trigger::Source};
 
 use super::run::explain_run;
 use super::steps::HEALTHY;
@@ -26,15 +26,15 @@ pub(crate) fn explain(view: &View, namespace: &str, subject: &str) -> Option<Exp
 fn explain_job(view: &View, id: JobId, job: &Job) -> Explanation {
     let spec = job.spec();
     let name = &spec.name;
-    let instants = match Instants::of(view.state, job) {
-        Some(Err(cause)) => {
+    let all = match Instants::of(view.state, job) {
+        Err(cause) => {
             return because(
                 "broken",
                 format!("Its schedule cannot fire: {cause}."),
                 "Mend the job and apply it again.",
             );
         }
-        instants => instants.and_then(Result::ok),
+        Ok(all) => all,
     };
     if let Some(note) = &job.pause_note {
         return because(
@@ -51,15 +51,18 @@ fn explain_job(view: &View, id: JobId, job: &Job) -> Explanation {
     } else {
         String::new()
     };
-    let Some(instants) = instants else {
+    if let Some(source) = spec.trigger_source().filter(|_| all.is_empty()) {
+        return explain_trigger(view, job, source, &later);
+    } else if all.is_empty() {
         let cause = if later.is_empty() { "no_schedule" } else { "not_due" };
         return because(
             cause,
             format!("The job has no schedule, and nothing of it is due.{later}"),
             format!("Run `duely run {name}`."),
         );
-    };
-    let Some(due) = instants.next_firing(job, job.cursor).map(|next| next.due) else {
+    }
+    let next = all.iter().filter_map(|it| Some((it, it.next_firing(job, it.cursor(job))?.due)));
+    let Some((instants, due)) = next.min_by_key(|(_, due)| *due) else {
         return because(
             "schedule_finished",
             format!("Its schedule has no instant left.{later}"),
@@ -67,8 +70,8 @@ fn explain_job(view: &View, id: JobId, job: &Job) -> Explanation {
         );
     };
     let next = format!("is due at {}, in {}", moment(due), span(due - view.now.wall));
-    let calendar = spec.schedule.as_ref().map_or("", |schedule| &schedule.calendar);
-    match (job.skips.as_deref(), instants.excluded_next(job.cursor)) {
+    let (calendar, cursor) = (&instants.schedule().calendar, job.cursor(instants.index));
+    match (cursor.skips.as_deref(), instants.excluded_next(cursor.at)) {
         (Some(skips), _) if skips.recorded == 0 => because(
             "misfire",
             format!(
@@ -93,6 +96,30 @@ fn explain_job(view: &View, id: JobId, job: &Job) -> Explanation {
     }
 }
 
+/// A job that only its trigger starts, and that has no run that is due.
+fn explain_trigger(view: &View, job: &Job, source: &Source, later: &str) -> Explanation {
+    let (namespace, name) = (&job.latest().namespace, &job.spec().name);
+    let what = match source {
+        Source::Event(event) => format!("the event {event}"),
+        Source::Webhook(_) => "a call of its webhook".into(),
+        Source::Job(upstream) => format!("a run of job {upstream} to succeed"),
+        Source::Kafka(it) if view.state.directory.may_read(namespace, &it.topic) => {
+            format!("a record on topic {}", it.topic)
+        }
+        Source::Kafka(it) => {
+            return because(
+                "topic_not_allowed",
+                format!("Namespace {namespace} may not read topic {}.", it.topic),
+                format!(
+                    "An admin allows it with `duely namespace set {namespace} --kafka-topics`."
+                ),
+            );
+        }
+    };
+    let advice = format!("`duely events --job {name}` shows what became of each event.");
+    because("no_event", format!("The job waits for {what}.{later}"), advice)
+}
+
 /// The job's due run that says most: one that is kept waiting, before one that runs.
 fn explain_due_runs(view: &View, id: JobId, job: &Job) -> Option<Explanation> {
     let waiting = Series::both(id).into_iter().filter_map(|it| view.runs.waiting().of(it).next());
@@ -103,12 +130,13 @@ fn explain_due_runs(view: &View, id: JobId, job: &Job) -> Option<Explanation> {
         .chain(&job.tally.backfills)
         .copied()
         .take(MOST_WEIGHED)
-        .chain(waiting);
+        .chain(waiting)
+        .chain(view.runs.needy().of_job(id).take(1));
     let explanations =
         due.filter_map(|run| Some(explain_run(view, run, view.state.runs.get(&run)?)));
     let mut best = explanations.min_by_key(|it| is_under_way(it) || it.cause == "dispatching")?;
     best.sentence = format!("Run {}: {}", best.run, best.sentence);
-    if let Some(skips) = job.skips.as_deref().filter(|skips| skips.recorded > 0) {
+    if let Some(skips) = job.first_cursor.skips.as_deref().filter(|skips| skips.recorded > 0) {
         let skipped = count(u64::from(skips.recorded) + skips.count, "instant");
         best.sentence += &format!(" {skipped} skipped meanwhile: {}.", skips.reason);
         if is_under_way(&best) {

@@ -3,6 +3,7 @@
 use duely_proto::RunId;
 use duely_proto::v1::{Explanation, Trigger};
 
+use super::needs::explain_needs;
 use super::steps::explain_wait;
 use super::task::{MOST_WEIGHED, explain_attempt, explain_entry};
 use super::workers::{MOST_COUNTED, Waiter, ahead, explain_workers};
@@ -15,8 +16,13 @@ use crate::words::{because, count, moment, span};
 
 /// What a run has waited for, if it is still to expire.
 pub(crate) fn explain_expiry(view: &View, id: RunId) -> Option<String> {
-    let run = view.state.runs.get(&id).filter(|run| run.expiry().is_some())?;
+    let run = view.state.runs.get(&id).filter(|run| view.runs.expiry(id, run).is_some())?;
     Some(explain_run(view, id, run).sentence)
+}
+
+/// What a run waits for, if it is unfinished.
+pub(crate) fn explain_lateness(view: &View, id: RunId) -> Option<String> {
+    Some(explain_run(view, id, view.state.runs.get(&id)?).sentence)
 }
 
 pub(crate) fn explain_run(view: &View, id: RunId, run: &Run) -> Explanation {
@@ -80,7 +86,20 @@ pub(crate) fn explain_run(view: &View, id: RunId, run: &Run) -> Explanation {
 
 /// A run that has not been activated.
 fn explain_inactive(view: &View, id: RunId, run: &Run) -> Explanation {
-    if run.due > view.now.wall {
+    let collection = run.extras().collection.filter(|it| it.open && run.due > view.now.wall);
+    if let Some(collection) = collection {
+        let key = if collection.key.is_empty() {
+            String::new()
+        } else {
+            format!(" for key {}", collection.key)
+        };
+        let (events, due) = (count(collection.events, "event"), moment(run.due));
+        let sentence =
+            format!("It collects events{key}, has {events}, and as of now is due at {due}.");
+        return because("collecting", sentence, "");
+    } else if let Some(why) = explain_needs(view, id, run, |id, run| explain_run(view, id, run)) {
+        return why;
+    } else if run.due > view.now.wall {
         return because(
             "not_due",
             format!("It is due at {}, in {}.", moment(run.due), span(run.due - view.now.wall)),
@@ -127,7 +146,7 @@ fn explain_stage(view: &View, id: RunId, run: &Run, number: usize) -> Explanatio
     let (definition, plan) = (&run.definition, run.definition.plan(number));
     let is_pending = |step: &&String| !progress.has_succeeded(definition, step);
     let pending: Vec<&str> = plan.after.iter().filter(is_pending).map(String::as_str).collect();
-    if pending.is_empty() {
+    if progress.is_reached(definition, number) {
         return explain_workers(
             view,
             &definition.namespace,

@@ -7,6 +7,7 @@ use crate::gates::{GateKey, Wait};
 use crate::state::{TaskRef, WorkerId};
 use crate::tasks::{Entry, LockStep, NamedLock, Pause, Status};
 use crate::time::{Span, Time};
+use crate::turns::Line;
 use crate::view::sources::View;
 use crate::words::{because, count, span, with_note};
 

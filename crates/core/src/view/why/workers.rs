@@ -53,7 +53,10 @@ pub(crate) fn explain_workers(
         Waiter::Backlog(tasks) => (None, tasks.saturating_sub(1)),
         Waiter::Task(entry) => {
             let (job, ready) = (entry.definition.job, view.queues[entry.queue].ready.get(class));
-            (Some(job), ready.map_or(0, |ready| ready.ahead_of(job, entry.rank, MOST_COUNTED)))
+            (
+                Some(job),
+                ready.map_or(0, |ready| ready.ahead_of(&entry.turn, entry.rank, MOST_COUNTED)),
+            )
         }
     };
     // A slot that has just come free goes to a task that is ahead.
