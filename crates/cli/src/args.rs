@@ -4,8 +4,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    access, apply, approvals, backup, bench, change, dev, export, fleet, job, latency, lists, logs,
-    next, restore, serve, show, signal, status, steps, submit,
+    access, apply, approvals, backup, bench, change, dev, events, export, fleet, graph, job,
+    latency, lists, logs, next, rerun, restore, serve, show, signal, status, steps, submit,
 };
 use crate::context::Context;
 use crate::global::Global;
@@ -36,7 +36,7 @@ pub enum Command {
     Import(export::Import),
     /// Print the JSON Schema of job files
     Schema,
-    /// List, pause, roll back, backfill and delete jobs
+    /// List, pause, roll back, backfill and delete jobs, and limit their keys
     #[command(subcommand)]
     Job(job::Job),
     /// List calendars
@@ -45,6 +45,14 @@ pub enum Command {
     Next(next::Next),
     /// Run a job now or later
     Run(submit::Run),
+    /// Send an event, and say what it started
+    Emit(events::Emit),
+    /// List events, with what each started or why nothing; or show one whole
+    Events(events::Events),
+    /// Show the jobs that need or trigger one another, with their runs of one day
+    Graph(graph::Graph),
+    /// Run a day of a job again, with every job that is downstream of it
+    Rerun(rerun::Rerun),
     /// List runs, unfinished ones first
     Runs(lists::Runs),
     /// Show a run, its steps, and the timeline of its attempts
@@ -99,7 +107,7 @@ pub enum Command {
     Limit(fleet::Limit),
     /// List the locks that are held or awaited
     Locks,
-    /// Manage namespaces and their quotas
+    /// Manage namespaces, their quotas and their Kafka topics
     #[command(subcommand)]
     Namespace(access::Namespace),
     /// Manage tokens
@@ -137,6 +145,10 @@ pub async fn run(Args { global, command }: Args) -> Result<()> {
         Command::Calendars => job::calendars(&cx()?).await,
         Command::Next(next) => next.run(global.output),
         Command::Run(run) => run.run(&cx()?).await,
+        Command::Emit(emit) => emit.run(&cx()?).await,
+        Command::Events(events) => events.run(&cx()?).await,
+        Command::Graph(graph) => graph.run(&cx()?).await,
+        Command::Rerun(rerun) => rerun.run(&cx()?).await,
         Command::Runs(runs) => runs.run(&cx()?).await,
         Command::Show { run } => show::show(&cx()?, &run).await,
         Command::Steps(steps) => steps.run(&cx()?).await,

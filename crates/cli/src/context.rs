@@ -12,6 +12,8 @@ use crate::usage::Usage;
 pub struct Context {
     pub client: Client,
     pub format: Format,
+    /// The first master's URL, with no slash at its end.
+    pub url: String,
 }
 
 /// The rows of a list, and whether a limit has left some out.
@@ -43,7 +45,7 @@ impl Context {
             builder = builder.user(user);
         }
         let client = builder.build().map_err(|error| Usage(error.to_string()))?;
-        Ok(Context { client, format: global.output })
+        Ok(Context { client, format: global.output, url: url(global) })
     }
 
     pub fn api(&self) -> Api<'_> {
@@ -86,6 +88,15 @@ impl Context {
     /// Reports a change that has no answer of its own.
     pub fn done(&self, json: Value, sentence: impl AsRef<str>) -> Result<()> {
         self.print(&json, || neutral(sentence.as_ref()) + "\n")
+    }
+}
+
+fn url(global: &Global) -> String {
+    let address = global.server.first().map_or("", |it| it.trim().trim_end_matches('/'));
+    match (address.contains("://"), &global.tls_ca) {
+        (true, _) => address.into(),
+        (false, Some(_)) => format!("https://{address}"),
+        (false, None) => format!("http://{address}"),
     }
 }
 

@@ -59,6 +59,12 @@ fn hint(error: &duely_client::Error) -> Option<&'static str> {
         duely_client::Error::Uncertain { method: "SendSignal", .. } => {
             Some("A signal with an --id is safe to repeat.")
         }
+        duely_client::Error::Uncertain { method: "Emit", .. } => {
+            Some("Check `duely events`. An event with an --id is safe to repeat.")
+        }
+        duely_client::Error::Uncertain { method: "Rerun", .. } => {
+            Some("Check `duely graph --day DAY` before you repeat it.")
+        }
         _ => None,
     }
 }

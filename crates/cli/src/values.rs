@@ -1,12 +1,16 @@
 //! Parsers for the values of flags.
 
-use anyhow::{Error, Result, anyhow};
+use std::collections::BTreeMap;
+
+use anyhow::{Error, Result, anyhow, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use duely_proto::v1;
 use duely_schedule::Zone;
+use serde::de::IgnoredAny;
 
 use crate::out::json::word;
 use crate::out::text::now;
+use crate::usage::Usage;
 
 /// In microseconds.
 pub fn duration(text: &str) -> Result<i64> {
@@ -34,6 +38,27 @@ pub fn past(text: &str) -> Result<i64> {
 pub fn pair(text: &str) -> Result<(String, String)> {
     let (name, value) = text.split_once('=').ok_or(anyhow!("expected NAME=VALUE"))?;
     Ok((name.into(), value.into()))
+}
+
+/// The pairs of a repeated flag. A name can have only one value.
+pub fn map(flag: &str, pairs: &[(String, String)]) -> Result<BTreeMap<String, String>> {
+    let mut map = BTreeMap::new();
+    for (name, value) in pairs {
+        if map.insert(name.clone(), value.clone()).is_some_and(|other| other != *value) {
+            bail!(Usage(format!("{flag}: {name:?} is given twice, with different values")));
+        }
+    }
+    Ok(map)
+}
+
+/// JSON, or nothing.
+pub fn json(text: &str) -> Result<String> {
+    let text = text.trim();
+    if !text.is_empty() {
+        serde_json::from_str::<IgnoredAny>(text)
+            .map_err(|error| anyhow!("it is not JSON, in which text has double quotes: {error}"))?;
+    }
+    Ok(text.into())
 }
 
 /// One of a protobuf enum's values, by its word. The first, which means "unset", is not offered.

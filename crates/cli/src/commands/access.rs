@@ -18,7 +18,7 @@ pub enum Namespace {
     Create(Quotas),
     /// List namespaces
     List,
-    /// Change the quotas that are given, and keep the others
+    /// Change the quotas and the topics that are given, and keep the rest
     Set(Quotas),
     /// Delete a namespace that has no jobs and no unfinished runs
     Delete { name: String },
@@ -43,6 +43,9 @@ pub struct Quotas {
     /// How many queues its jobs and workers may use; 0 is the cluster's default
     #[arg(long, value_name = "N")]
     max_queues: Option<u32>,
+    /// All the Kafka topics that may trigger its jobs; '' allows none
+    #[arg(long, value_name = "TOPIC,..", value_delimiter = ',')]
+    kafka_topics: Option<Vec<String>>,
 }
 
 impl Namespace {
@@ -69,12 +72,15 @@ impl Namespace {
                     "MAX RATE",
                     "MAX BYTES",
                     "MAX QUEUES",
+                    "KAFKA TOPICS",
                 ];
                 cx.list(all().await?, "No namespace is open to this token.", headings, |n| {
                     let [jobs, pending, rate] =
                         [n.max_jobs, n.max_pending_runs, n.max_submit_rate.into()].map(quota);
                     let [bytes, queues] = [n.max_pending_bytes(), n.max_queues().into()].map(quota);
-                    cells![&n.name, n.partition, jobs, pending, rate, bytes, queues]
+                    let topics = n.kafka_topics.as_ref().map(|topics| topics.names.join(","));
+                    let topics = topics.unwrap_or_default();
+                    cells![&n.name, n.partition, jobs, pending, rate, bytes, queues, topics]
                 })
             }
             // An empty name would stand for the current namespace.
@@ -93,6 +99,10 @@ impl Namespace {
 
 impl Quotas {
     async fn put(self, cx: &Context, current: v1::Namespace, done: &str) -> Result<()> {
+        let topic_list = |names: Vec<String>| {
+            let names = names.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
+            v1::TopicList { names: names.map(String::from).collect() }
+        };
         let namespace = v1::Namespace {
             name: self.name,
             partition: current.partition,
@@ -101,6 +111,7 @@ impl Quotas {
             max_submit_rate: self.max_submit_rate.unwrap_or(current.max_submit_rate),
             max_pending_bytes: self.max_pending_bytes,
             max_queues: self.max_queues,
+            kafka_topics: self.kafka_topics.map(topic_list),
         };
         let namespace = cx.api().put_namespace(namespace).await?;
         cx.done(namespace.to_json(), format!("Namespace {} is {done}.", namespace.name))

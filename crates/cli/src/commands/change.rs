@@ -12,7 +12,8 @@ use crate::context::Context;
 use crate::out::{self, text::count, text::neutral};
 use crate::usage::Usage;
 
-const FILTERS: [&str; 5] = ["job", "state", "since", "until", "min_attempts"];
+const FILTERS: [&str; 8] =
+    ["job", "state", "since", "until", "min_attempts", "tag", "param", "key"];
 
 /// The flags that act on every run that a filter matches.
 #[derive(clap::Args)]
@@ -37,7 +38,7 @@ impl Many {
         [verb, done]: [&str; 2],
         call: impl AsyncFn(v1::BulkRequest) -> duely_client::Result<v1::BulkResponse>,
     ) -> Result<()> {
-        let filter = self.filter.message();
+        let filter = self.filter.message()?;
         if filter == v1::RunFilter::default() && !self.all {
             bail!(Usage("name a run, or choose many with a filter such as --job, or --all".into()));
         }
@@ -124,23 +125,31 @@ impl Retry {
 
 #[derive(clap::Args)]
 pub struct Cancel {
-    /// A run's id. Without one or a key, every unfinished run that the filters match
-    #[arg(conflicts_with_all = FILTERS, conflicts_with_all = ["all", "key"])]
+    /// A run's id. Without one, every unfinished run that the filters match
+    ///
+    /// With --job and --key and no other filter, it is the run with that key, unless it has started.
+    #[arg(conflicts_with_all = FILTERS, conflicts_with = "all")]
     run: Option<String>,
-    /// With --job: the run with this key, unless it has started
-    #[arg(long, requires = "job", conflicts_with_all = &FILTERS[1..])]
-    #[arg(conflicts_with_all = ["all", "dry_run"])]
-    key: Option<String>,
     #[command(flatten)]
     many: Many,
 }
 
 impl Cancel {
     pub async fn run(self, cx: &Context) -> Result<()> {
-        let target = match (self.run, self.key.zip(self.many.filter.job.clone())) {
+        let Many { all, dry_run, yes, .. } = self.many;
+        let target = match (self.run, only_key(self.many.filter.message()?)) {
             (Some(id), _) => Target::Id(id),
-            (None, Some((key, job))) => Target::Key(v1::RunKey { job, key }),
-            (None, None) => {
+            // Whoever forgot --job did not mean the runs of every job.
+            (None, Some(key)) if key.job.is_empty() && !(all || dry_run || yes) => {
+                bail!(Usage("--key: add --job for one job's run, or --all for any job's".into()))
+            }
+            (None, Some(key)) if !key.job.is_empty() && (all || dry_run) => {
+                let cause = "--job with --key names one run: it cannot be used with --all or \
+                             --dry-run";
+                bail!(Usage(cause.into()))
+            }
+            (None, Some(key)) if !key.job.is_empty() => Target::Key(key),
+            (None, _) => {
                 let call = async |request| cx.api().cancel_many(request).await;
                 return self.many.run(cx, ["Cancel", "cancelled"], call).await;
             }
@@ -159,6 +168,13 @@ impl Cancel {
         }
         printed
     }
+}
+
+/// The key and the job, which may be empty, if the filter has a key and nothing but those.
+fn only_key(mut filter: v1::RunFilter) -> Option<v1::RunKey> {
+    let (job, key) = (std::mem::take(&mut filter.job), std::mem::take(&mut filter.key));
+    let is_alone = filter == v1::RunFilter::default();
+    (is_alone && !key.is_empty()).then_some(v1::RunKey { job, key })
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -5,7 +5,8 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use duely_proto::{limits, v1};
+use duely_proto::limits;
+use duely_proto::v1::{self, job_trigger::Source};
 use duely_spec::{JobFile, crontab};
 use serde_json::{Value, json};
 
@@ -43,7 +44,7 @@ impl Export {
 
         let mut calendars = cx.api().list_calendars(Default::default()).await?.calendars;
         if self.owner.is_some() || !self.jobs.is_empty() {
-            let schedules = || jobs.iter().filter_map(|job| job.schedule.as_ref());
+            let schedules = || jobs.iter().flat_map(|job| job.all_schedules());
             calendars.retain(|calendar| schedules().any(|s| s.calendar == calendar.name));
         }
         print(&JobFile { jobs, calendars }, cx.format)
@@ -55,7 +56,7 @@ fn left_out(jobs: &[v1::Job]) -> Vec<String> {
     let exported: HashSet<&str> = jobs.iter().map(|job| job.name.as_str()).collect();
     let mut names_by_kind: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for (job, spec) in jobs.iter().filter_map(|job| Some((job, job.spec.as_ref()?))) {
-        let counts_from_apply = spec.schedule.as_ref().is_some_and(|schedule| {
+        let counts_from_apply = spec.all_schedules().iter().any(|schedule| {
             matches!(schedule.kind, Some(v1::schedule::Kind::Every(_))) && schedule.start.is_none()
         });
         let mut kinds = Vec::new();
@@ -76,12 +77,25 @@ fn left_out(jobs: &[v1::Job]) -> Vec<String> {
             format_args!("the time that `every` counts from, which `start` sets"),
         );
         add(!spec.limit.is_empty(), format_args!("the value of the limit `{}`", spec.limit));
-        for follow_up in [&spec.on_success, &spec.on_failure, &spec.on_finish].into_iter().flatten()
-        {
+        for (_, follow_up) in spec.follow_ups() {
             if let Some(v1::follow_up::Kind::Job(name)) = &follow_up.kind {
                 add(!exported.contains(&**name), format_args!("the follow-up job `{name}`"));
             }
         }
+        let triggering = match spec.trigger_source() {
+            Some(Source::Job(name)) => Some(name),
+            Some(Source::Kafka(v1::KafkaSource { topic })) => {
+                add(true, format_args!("how far the topic `{topic}` has been read"));
+                None
+            }
+            _ => None,
+        };
+        for name in spec.needs.iter().map(|need| &need.job).chain(triggering) {
+            add(!exported.contains(&**name), format_args!("the upstream job `{name}`"));
+        }
+        let is_keyed = !spec.concurrency_key.is_empty() || !spec.rate_key.is_empty();
+        add(is_keyed, format_args!("any limits that `job limit` gave single keys"));
+        kinds.sort();
         kinds.dedup();
         for kind in kinds {
             names_by_kind.entry(kind).or_default().push(&job.name);

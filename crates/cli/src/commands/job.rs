@@ -2,13 +2,14 @@
 
 use anyhow::Result;
 use duely_proto::time::Micros;
-use duely_proto::v1;
+use duely_proto::v1::{self, job_trigger::Source};
 use serde_json::json;
 
-use super::apply;
 use super::backfill::Backfill;
 use super::pages::pages;
+use super::{apply, keys};
 use crate::context::{Context, List};
+use crate::out::json::{Json, ToJson};
 use crate::out::style::{self, BOLD, DIM, paint};
 use crate::out::table::{Cell, cells};
 use crate::out::text::{absolute, clip, instant, neutral, relative};
@@ -25,6 +26,7 @@ pub enum Job {
         limit: usize,
     },
     /// Print a job as a job file, with its state in comments
+    #[command(visible_alias = "show")]
     Get { name: String },
     /// Delete a job
     Delete { name: String },
@@ -47,6 +49,10 @@ pub enum Job {
     },
     /// Run a job for each instant of its schedule in a past range
     Backfill(Backfill),
+    /// List the keys of a job's `concurrency` and `rate` that have tasks or limits of their own
+    Keys { name: String },
+    /// Give one key its own concurrency and rate; what is not given is the job's
+    Limit(keys::KeyLimit),
 }
 
 #[derive(clap::Args)]
@@ -65,7 +71,8 @@ impl Job {
             Job::Get { name } => {
                 let v1::GetJobResponse { job, yaml } = cx.api().get_job(named(&name)).await?;
                 let job = job.unwrap_or_default();
-                cx.print(&job, || comments(&job) + &yaml)
+                let shown = Shown { webhook_url: webhook_url(cx, &job), job };
+                cx.print(&shown, || comments(&shown) + &yaml)
             }
             Job::Delete { name } => {
                 cx.warn(&cx.api().delete_job(named(&name)).await?.warnings);
@@ -88,6 +95,8 @@ impl Job {
                 cx.print(&&changes[..], || changes.iter().map(apply::change).collect())
             }
             Job::Backfill(backfill) => backfill.run(cx).await,
+            Job::Keys { name } => keys::list(cx, named(&name)).await,
+            Job::Limit(limit) => limit.run(cx).await,
         }
     }
 }
@@ -131,26 +140,57 @@ async fn list(cx: &Context, search: &str, limit: usize) -> Result<()> {
             },
         );
         let next = relative(job.next.first().copied().filter(|_| !job.paused));
-        let schedule = match job.schedule_words.as_str() {
-            "" => "on request".into(),
-            words => clip(words, 80),
+        let schedule = match (job.schedule_words.as_str(), trigger_words(job)) {
+            ("", None) => "on request".into(),
+            ("", Some(trigger)) => clip(&trigger, 80),
+            (words, None) => clip(words, 80),
+            (words, Some(trigger)) => clip(&format!("{words}; {trigger}"), 80),
         };
         cells![&job.name, job.version, Cell::word(state(job)), next, last, job.pending, schedule]
     })
 }
 
 fn state(job: &v1::Job) -> &'static str {
-    let scheduled = job.spec.as_ref().is_some_and(|spec| spec.schedule.is_some());
+    let only_scheduled = (job.spec.as_ref())
+        .is_some_and(|spec| !spec.all_schedules().is_empty() && spec.trigger.is_none());
     match job {
         _ if !job.broken.is_empty() => "broken",
         _ if job.paused => "paused",
-        _ if scheduled && job.next.is_empty() && job.pending == 0 => "finished",
+        _ if only_scheduled && job.next.is_empty() && job.pending == 0 => "finished",
         _ => "active",
     }
 }
 
+/// Such as `on the event paid`.
+fn trigger_words(job: &v1::Job) -> Option<String> {
+    Some(match job.spec.as_ref()?.trigger_source()? {
+        Source::Event(name) => format!("on the event {name}"),
+        Source::Webhook(_) => "on a call of its webhook".into(),
+        Source::Kafka(kafka) => format!("on each record of topic {}", kafka.topic),
+        Source::Job(name) => format!("when job {name} succeeds"),
+    })
+}
+
+/// At the address by which this command reaches the masters.
+fn webhook_url(cx: &Context, job: &v1::Job) -> Option<String> {
+    let is_webhook = matches!(job.spec.as_ref()?.trigger_source()?, Source::Webhook(_));
+    is_webhook.then(|| format!("{}/v1/hooks/{}/{}", cx.url, job.namespace, job.name))
+}
+
+struct Shown {
+    job: v1::Job,
+    webhook_url: Option<String>,
+}
+
+impl ToJson for Shown {
+    fn to_exact_json(&self) -> Json {
+        self.job.to_exact_json().with("webhook_url", &json!(self.webhook_url))
+    }
+}
+
 /// What is known of a job beyond its definition. As comments, it leaves the output a job file.
-fn comments(job: &v1::Job) -> String {
+fn comments(Shown { job, webhook_url }: &Shown) -> String {
+    let needs = job.spec.iter().flat_map(|spec| &spec.needs).map(|need| need.job.as_str());
     let next = job.next.iter().take(3).map(|at| instant(at.micros()).to_string());
     let paused = match (job.paused, job.pause_note.as_str()) {
         (true, "") => "with no note",
@@ -162,6 +202,10 @@ fn comments(job: &v1::Job) -> String {
         (if job.declared { "Declared in the code of" } else { "Owner" }, job.owner.clone()),
         ("Schedule", job.schedule_words.clone()),
         ("Next", next.collect::<Vec<_>>().join(", ")),
+        ("Trigger", trigger_words(job).unwrap_or_default()),
+        ("Webhook URL", webhook_url.clone().unwrap_or_default()),
+        ("Needs", needs.collect::<Vec<_>>().join(", ")),
+        ("Named by", clip(&job.named_by.join(", "), 1000)),
         ("Paused", paused.into()),
         ("Broken", job.broken.clone()),
         ("Unfinished runs", if job.pending == 0 { String::new() } else { job.pending.to_string() }),

@@ -33,17 +33,29 @@ pub struct Filter {
     /// Only runs with at least this many attempts
     #[arg(long, value_name = "N")]
     pub min_attempts: Option<u32>,
+    /// Only runs with this tag; may be repeated
+    #[arg(long, value_name = "K=V", value_parser = values::pair)]
+    pub tag: Vec<(String, String)>,
+    /// Only runs that were given this parameter; may be repeated
+    #[arg(short, long, value_name = "K=V", value_parser = values::pair)]
+    pub param: Vec<(String, String)>,
+    /// Only runs with this idempotency key
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub key: Option<String>,
 }
 
 impl Filter {
-    pub fn message(&self) -> v1::RunFilter {
-        v1::RunFilter {
+    pub fn message(&self) -> Result<v1::RunFilter> {
+        Ok(v1::RunFilter {
             job: self.job.clone().unwrap_or_default(),
             states: self.state.iter().map(|&state| state.into()).collect(),
             since: self.since.map(timestamp),
             until: self.until.map(timestamp),
             min_attempts: self.min_attempts.unwrap_or(0),
-        }
+            tags: values::map("--tag", &self.tag)?,
+            params: values::map("--param", &self.param)?,
+            key: self.key.clone().unwrap_or_default(),
+        })
     }
 }
 
@@ -58,8 +70,9 @@ pub struct Runs {
 
 impl Runs {
     pub async fn run(self, cx: &Context) -> Result<()> {
+        let filter = self.filter.message()?;
         let runs = pages(self.limit, async |limit, page| {
-            let filter = Some(self.filter.message());
+            let filter = Some(filter.clone());
             let request = v1::ListRunsRequest { filter, limit, page, ..Default::default() };
             cx.api().list_runs(request).await.map(|list| (list.runs, list.next_page))
         });

@@ -9,7 +9,7 @@ use super::lists::took;
 use super::steps;
 use crate::context::Context;
 use crate::out::json::{Json, ToJson, word};
-use crate::out::style::{BOLD, DIM};
+use crate::out::style::{BOLD, DIM, WARN};
 use crate::out::table::{Cell, Table, cells, fields};
 use crate::out::text::{absolute, between, clip, count, instant, pairs, size, span};
 
@@ -63,6 +63,10 @@ fn summary(run: &v1::Run, unread_signals: &[String]) -> String {
     let trigger = match run.trigger() {
         v1::Trigger::FollowUp => format!("follow-up of {}", run.parent),
         v1::Trigger::Child => format!("child of {}", run.caller),
+        v1::Trigger::Event if run.events > 1 => {
+            format!("{} events, of which {} is the first", run.events, run.event)
+        }
+        v1::Trigger::Event => format!("event {}", run.event),
         trigger => word!(Trigger, trigger),
     };
     let table = fields([
@@ -71,13 +75,20 @@ fn summary(run: &v1::Run, unread_signals: &[String]) -> String {
         ("State", Cell::word(run.state().word())),
         ("Reason", (&run.reason).into()),
         ("Trigger", trigger.into()),
+        ("Upstream", clip(&run.upstream.join(", "), VALUE).into()),
         ("Queue", (&run.queue).into()),
+        ("Priority", run.priority.map(|it| it.to_string()).unwrap_or_default().into()),
         ("Due", absolute(run.due).into()),
+        (
+            "Late",
+            Cell::styled(WARN, if run.late { "it was unfinished at its deadline" } else { "" }),
+        ),
         ("Instants", instants.into()),
         ("Started", absolute(run.started).into()),
         ("Ended", absolute(run.ended).into()),
         ("Took", took(run.started, run.ended).into()),
         ("Key", (&run.key).into()),
+        ("Tags", pairs(&run.tags).into()),
         ("Params", clip(&pairs(&run.params), VALUE).into()),
         ("Input", value(&run.input).into()),
         ("Result", value(&run.result).into()),

@@ -2,13 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result};
 use duely_proto::{limits, v1};
-use serde::de::IgnoredAny;
 
 use crate::context::Context;
-use crate::files;
 use crate::out::text::neutral;
+use crate::{files, values};
 
 #[derive(clap::Args)]
 #[command(override_usage = "duely signal [OPTIONS] <RUN> <NAME>\n       \
@@ -27,7 +26,7 @@ pub struct Signal {
     #[arg(long, requires = "job")]
     key: Option<String>,
     /// What the step gets as its result
-    #[arg(long, value_name = "JSON", value_parser = data, allow_negative_numbers = true)]
+    #[arg(long, value_name = "JSON", value_parser = values::json, allow_negative_numbers = true)]
     data: Option<String>,
     /// The same, from a file; - is standard input
     #[arg(long, value_name = "FILE", conflicts_with = "data")]
@@ -43,7 +42,7 @@ impl Signal {
             Some(name) => (self.first, name),
             None => (String::new(), self.first),
         };
-        let read = |path: PathBuf| data(&files::read_text(&path, limits::BODY)?);
+        let read = |path: PathBuf| values::json(&files::read_text(&path, limits::BODY)?);
         let from_file = self.data_file.map(read).transpose().context("--data-file")?;
         let signal = v1::Signal {
             run,
@@ -61,14 +60,4 @@ impl Signal {
             false => format!("Signal {} is sent to run {}.\n", neutral(&name), answer.run),
         })
     }
-}
-
-/// JSON, or nothing.
-fn data(text: &str) -> Result<String> {
-    let text = text.trim();
-    if !text.is_empty() {
-        serde_json::from_str::<IgnoredAny>(text)
-            .map_err(|error| anyhow!("it is not JSON, in which text has double quotes: {error}"))?;
-    }
-    Ok(text.into())
 }

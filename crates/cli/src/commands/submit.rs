@@ -39,9 +39,16 @@ pub struct Run {
     /// An idempotency key: the same job and key give the same run
     #[arg(long)]
     key: Option<String>,
+    /// Add a tag, by which `runs --tag` finds the run; may be repeated
+    #[arg(long, value_name = "K=V", value_parser = values::pair)]
+    tag: Vec<(String, String)>,
+    /// In place of the job's priority; the highest goes first
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
     /// Submit a run for each line of JSON, all or none; - is standard input
     ///
-    /// A line may have job, params, input, key, and at or in. The flags give the defaults.
+    /// A line may have job, params, input, key, tags, priority, and at or in. The flags give the
+    /// defaults.
     #[arg(long, value_name = "FILE", conflicts_with = "key")]
     batch: Option<PathBuf>,
     /// Wait for the end, and exit with 1 unless it is success
@@ -62,6 +69,8 @@ impl Run {
             key: self.key.unwrap_or_default(),
             when: when(self.at, self.delay),
             traceparent: self.traceparent.unwrap_or_default(),
+            tags: values::map("--tag", &self.tag)?,
+            priority: self.priority,
         };
         let runs = match &self.batch {
             Some(path) => read_batch(path, &submission)?,
@@ -181,6 +190,9 @@ struct Line {
     params: BTreeMap<String, Box<RawValue>>,
     input: Option<Box<RawValue>>,
     key: Option<Box<RawValue>>,
+    #[serde(default)]
+    tags: BTreeMap<String, Box<RawValue>>,
+    priority: Option<i32>,
     at: Option<String>,
     #[serde(rename = "in")]
     delay: Option<String>,
@@ -227,6 +239,7 @@ fn read_line(text: &str, defaults: &v1::Submission) -> Result<v1::Submission> {
         bail!("in: give either it or `at`");
     }
     let params = line.params.into_iter().map(|(name, value)| (name, text(value)));
+    let tags = line.tags.into_iter().map(|(name, value)| (name, text(value)));
     let run = v1::Submission {
         job: line.job.unwrap_or_else(|| defaults.job.clone()),
         params: defaults.params.clone().into_iter().chain(params).collect(),
@@ -234,6 +247,8 @@ fn read_line(text: &str, defaults: &v1::Submission) -> Result<v1::Submission> {
         key: line.key.map_or_else(|| defaults.key.clone(), text),
         when: when(at, delay).or(defaults.when),
         traceparent: defaults.traceparent.clone(),
+        tags: defaults.tags.clone().into_iter().chain(tags).collect(),
+        priority: line.priority.or(defaults.priority),
     };
     if run.job.is_empty() {
         bail!("job: name one on the line, or on the command line");

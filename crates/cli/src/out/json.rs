@@ -104,9 +104,10 @@ macro_rules! messages {
 }
 
 messages! {
-    Attempt AuditEntry BackfillResponse Calendar CancelResponse Change Explanation
-    GetLatencyResponse Job JobVersion Limit Lock LogText Namespace PendingApproval Queue Run RunStep
-    SendSignalResponse Status Submitted Task Token Worker
+    Attempt AuditEntry BackfillResponse Calendar CancelResponse Change EmitResponse Event
+    Explanation GetLatencyResponse Graph Job JobVersion KeyLimit KeyUsage Limit Lock LogText
+    Namespace PendingApproval Queue RerunResponse Run RunStep SendSignalResponse Status Submitted
+    Task Token Worker
 }
 
 static MESSAGES: LazyLock<HashMap<String, DescriptorProto>> = LazyLock::new(|| {

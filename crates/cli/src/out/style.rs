@@ -39,15 +39,15 @@ pub fn paint_stderr(style: Style, text: &str) -> String {
 /// The colour of a state, a health level or a change.
 pub fn of_word(word: &str) -> Style {
     match word {
-        "succeeded" | "ok" | "ready" | "active" | "created" => GOOD,
+        "succeeded" | "ok" | "ready" | "active" | "created" | "joined" | "started" => GOOD,
         "running" | "queued" | "updated" => BUSY,
         "waiting" => CALM,
         "failed" | "error" | "timed_out" | "rejected" | "lost" | "stalled" | "silent"
-        | "broken" => BAD,
+        | "broken" | "refused" => BAD,
         "missed" | "warning" | "interrupted" | "draining" | "starved" | "paused" | "deleted" => {
             WARN
         }
-        "cancelled" | "skipped" | "suspended" | "unchanged" | "finished" => DIM,
+        "cancelled" | "skipped" | "suspended" | "unchanged" | "finished" | "filtered" => DIM,
         _ => PLAIN,
     }
 }
