@@ -1,7 +1,7 @@
 import type { ChildProcess } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { test as base, expect, type Page } from "@playwright/test";
-import type { Submission } from "../src/api/types";
+import type { Role, Submission } from "../src/api/types";
 import { Cluster, kill } from "./cluster";
 
 /** A fresh namespace, and a browser that is signed in to it as an admin. */
@@ -15,6 +15,8 @@ interface Tenant {
   apply(text: string): Promise<void>;
   /** Calls the API in this namespace. */
   call: Cluster["call"];
+  /** Signs the browser in with a new token for this namespace, and loads the page again. */
+  become(role: Role): Promise<void>;
   /** Returns the run's id. */
   submit(job: string, more?: Partial<Submission>): Promise<string>;
 }
@@ -84,6 +86,13 @@ export const test = base.extend<{ tenant: Tenant }, { cluster: Cluster }>({
       startSample: () => workers.push(cluster.sample(namespace)),
       apply: (text) => cluster.apply(namespace, text),
       call: (method, request) => cluster.call(method, { namespace, ...request }),
+      async become(role) {
+        const name = `user-${randomBytes(4).toString("hex")}`;
+        const token = { name, role, namespaces: [namespace] };
+        const { secret } = await cluster.call("CreateToken", token);
+        await page.request.post(`${cluster.url}/v1/session`, { data: { token: secret } });
+        await page.reload();
+      },
       async submit(job, more) {
         const { runs } = await cluster.call("Submit", { namespace, runs: [{ job, ...more }] });
         return runs[0]!.id;

@@ -2,6 +2,7 @@
 import { expect, test } from "@playwright/test";
 import type { Attempt } from "../src/api/types";
 import { indented, relative, span } from "../src/lib/format";
+import { readLines, readPairs } from "../src/lib/pairs";
 import { segmentsOf } from "../src/lib/segments";
 import { LineFilter, append, readable, type LogBuffer } from "../src/pages/run/log-buffer";
 
@@ -87,4 +88,11 @@ test("a filter finds lines that arrive in pieces, or never end", () => {
 
   const tasks = Array.from({ length: 2000 }, (_, i) => log("needle", `map-${i}`));
   expect([filter.take(tasks).length, filter.rest().length]).toEqual([1501, 500]);
+});
+
+test("typed pairs keep their commas and equals signs, and a doubtful one is refused", () => {
+  expect(readPairs(" team=a,b, query=x=1")).toEqual({ team: "a,b", query: "x=1" });
+  expect(readPairs(" ")).toEqual({});
+  expect(readLines("a=1, b=2\r\n\nc=")).toEqual({ a: "1, b=2", c: "" });
+  for (const text of ["team", "=a", "a=1,a=2"]) expect(readPairs(text), text).toBeUndefined();
 });

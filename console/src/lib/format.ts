@@ -82,6 +82,10 @@ export function inZone(instant: number, timeZone: string) {
   }
 }
 
+/** An instant's YYYY-MM-DD in any zone; in UTC if that is empty, or the browser does not know it. */
+export const dayIn = (instant: number, timeZone: string) =>
+  (inZone(instant, timeZone || "UTC")?.dateTime ?? new Date(instant).toISOString()).slice(0, 10);
+
 /** The value of a datetime-local field. */
 export const toField = (instant: number) => dateTime(instant).replace(" ", "T");
 

@@ -52,7 +52,7 @@ export const toneOf = (state: State) => TONES[state];
 /** "ATTEMPT_STATE_TIMED_OUT" is "timed out", "TRIGGER_FOLLOW_UP" is "follow up". */
 export const word = (name: string) =>
   name
-    .replace(/^[A-Z]+_(STATE_|KIND_)?/, "")
+    .replace(/^[A-Z]+_(STATE_|KIND_|SOURCE_|EFFECT_)?/, "")
     .replaceAll("_", " ")
     .toLowerCase();
 

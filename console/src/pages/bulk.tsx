@@ -4,6 +4,7 @@ import { ApiError, call, type Request } from "../api/client";
 import { warn } from "../api/queries";
 import type { LeftOut, RunFilter } from "../api/types";
 import { count, plural } from "../lib/format";
+import { writePairs } from "../lib/pairs";
 import { namespace } from "../lib/route";
 import { isLive, word } from "../lib/states";
 import { Question, openDialog } from "../ui/dialog";
@@ -50,11 +51,16 @@ function Matches({ verb, filter, found }: { verb: Verb; filter: RunFilter; found
   const retry = verb === "Retry";
   const states = filter.states.filter((state) => isLive(state) !== retry).map(word);
   const noun = `${states.join(" or ") || (retry ? "failed" : "unfinished")} run`;
+  const marks = [
+    writePairs(filter.tags) && `, tagged ${writePairs(filter.tags)}`,
+    writePairs(filter.params) && `, with ${writePairs(filter.params)}`,
+    filter.key && `, with the key ${filter.key}`,
+  ].join("");
   return (
     <>
       <Notice
         tone="warn"
-        title={`Found ${plural(found.ids.length, noun)} of ${filter.job || "any job"}.`}
+        title={`Found ${plural(found.ids.length, noun)} of ${filter.job || "any job"}${marks}.`}
       >
         {retry ? WHAT_RETRY_DOES : WHAT_CANCEL_DOES}{" "}
         {found.more

@@ -1,6 +1,6 @@
 import { CalendarClock, Plus, Search } from "lucide-preact";
 import { useLive } from "../api/queries";
-import type { Job } from "../api/types";
+import type { Job, JobTrigger } from "../api/types";
 import { count, plural } from "../lib/format";
 import { go, useQueryString } from "../lib/route";
 import { word } from "../lib/states";
@@ -8,7 +8,7 @@ import { useSettled } from "../lib/time";
 import { Ago, Badge, Card, Clip, Count, JobLink, None, Page, Prose } from "../ui/basics";
 import { Action, SearchBox } from "../ui/controls";
 import { Empty, Loaded } from "../ui/feedback";
-import { Outcomes } from "../ui/schedule";
+import { Outcomes, schedulesOf } from "../ui/schedule";
 import { PAGE_SIZE, Pager, Table } from "../ui/table";
 import { pauseJob, resumeJob } from "./job/actions";
 import { runNow } from "./job/run-now";
@@ -22,8 +22,20 @@ export function shapeOf({ spec }: Job) {
   return mode === "MODE_SINGLE" || mode === "MODE_UNSPECIFIED" ? "" : word(mode);
 }
 
-export const scheduleOf = ({ spec, schedule_words: words }: Job) =>
-  spec?.schedule ? words.charAt(0).toUpperCase() + words.slice(1) : "On request";
+function triggerWords({ event, webhook, kafka, job }: JobTrigger) {
+  if (webhook) return "on a call of its webhook";
+  if (kafka) return `on each record of topic ${kafka.topic}`;
+  return job ? `when job ${job} succeeds` : `on the event ${event}`;
+}
+
+/** What starts the job: its schedules and its trigger. */
+export function scheduleOf({ spec, schedule_words }: Job) {
+  const causes = [schedule_words, spec?.trigger && triggerWords(spec.trigger)];
+  const words = causes.filter(Boolean).join("; ") || "on request";
+  return words.charAt(0).toUpperCase() + words.slice(1);
+}
+
+const startsItself = (job: Job) => schedulesOf(job).length > 0 || !!job.spec?.trigger;
 
 export function JobBadge({ job }: { job: Job }) {
   if (job.broken)
@@ -54,7 +66,7 @@ const Name = ({ job }: { job: Job }) => (
 
 const RowActions = ({ job }: { job: Job }) => (
   <span class="row-actions">
-    {(job.paused || job.spec?.schedule) && (
+    {(job.paused || startsItself(job)) && (
       <Action kind="small" onClick={() => (job.paused ? resumeJob : pauseJob)(job.name)}>
         {job.paused ? "Resume" : "Pause"}
       </Action>
@@ -102,7 +114,7 @@ export function Jobs() {
                   {
                     head: "Schedule",
                     least: 240,
-                    cell: (job) => <Prose text={scheduleOf(job)} muted={!job.spec?.schedule} />,
+                    cell: (job) => <Prose text={scheduleOf(job)} muted={!startsItself(job)} />,
                   },
                   {
                     head: "Next run",

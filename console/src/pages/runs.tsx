@@ -2,6 +2,7 @@ import { Ban, Inbox, RotateCcw } from "lucide-preact";
 import { useLive } from "../api/queries";
 import type { Run } from "../api/types";
 import { instantOf, span } from "../lib/format";
+import { readPairs } from "../lib/pairs";
 import { href, setFilter, useQueryString, type Query } from "../lib/route";
 import { RUN_STATES, chosen, isLive, unknownStates, word } from "../lib/states";
 import { useNow, useSettled } from "../lib/time";
@@ -29,10 +30,17 @@ const AGES = [
   ["7d", "Due in the last 7 days", 604_800],
 ] as const;
 
-function filterOf(query: Query, job: string) {
+/** The URL's filters that are typed, and all of them. */
+const TYPED = ["job", "tag", "param", "key"];
+const FILTERS = [...TYPED, "state", "since", "attempts"];
+
+function filterOf(query: Query) {
   const age = AGES.find(([name]) => name === query.since)?.[2];
   return {
-    job,
+    job: query.job?.trim() ?? "",
+    tags: readPairs(query.tag) ?? {},
+    params: readPairs(query.param) ?? {},
+    key: query.key ?? "",
     states: chosen(RUN_STATES, query.state),
     since: age && new Date(Date.now() - age * 1000).toISOString(),
     min_attempts: Math.max(0, parseInt(query.attempts ?? "") || 0),
@@ -40,7 +48,9 @@ function filterOf(query: Query, job: string) {
 }
 
 /** The URL's values that `filterOf` cannot read. `StateFilter` reports unknown states itself. */
-const ignoredIn = ({ since, attempts }: Query) => [
+const ignoredIn = ({ since, attempts, tag, param }: Query) => [
+  ...(readPairs(tag) ? [] : [`tag=${tag}`]),
+  ...(readPairs(param) ? [] : [`param=${param}`]),
   ...(since && !AGES.some(([name]) => name === since) ? [`since=${since}`] : []),
   ...(attempts && !/^\d+$/.test(attempts) ? [`attempts=${attempts}`] : []),
 ];
@@ -87,31 +97,31 @@ export const Runs = () => (
 
 /** Runs under the URL's filters: of one job, or of any. */
 export function RunList(props: { job?: string }) {
-  const query = useQueryString();
-  const typed = useSettled(query.job?.trim() ?? "", 200);
-  const job = props.job ?? typed;
+  const inUrl = useQueryString();
+  const query: Query = props.job ? { ...inUrl, job: props.job } : inUrl;
+  const typed = useSettled(JSON.stringify(TYPED.map((name) => [name, query[name] ?? ""])), 200);
+  const listed: Query = { ...query, ...Object.fromEntries(JSON.parse(typed) as [string, string][]) };
   const runs = useLive(
     "ListRuns",
     { limit: PAGE_SIZE, page: query.page },
     {
-      atPoll: () => ({ filter: filterOf(query, job) }),
-      variant: JSON.stringify([job, query.state, query.since, query.attempts]),
+      atPoll: () => ({ filter: filterOf(listed) }),
+      variant: JSON.stringify(FILTERS.map((name) => listed[name])),
     },
   );
-  const { states } = filterOf(query, job);
-  const ignored = ignoredIn(query);
-  const unclear = ignored.length > 0 || unknownStates(RUN_STATES, query.state).length > 0;
-  // The list lags the search box by a moment, and an action must not.
-  const filterNow = () => filterOf(query, props.job ?? query.job?.trim() ?? "");
-  const filtered = query.job ?? query.state ?? query.since ?? query.attempts;
+  const { states } = filterOf(query);
+  const unclear = ignoredIn(query).length > 0 || unknownStates(RUN_STATES, query.state).length > 0;
+  // The list lags the search boxes by a moment, and an action must not.
+  const filterNow = () => filterOf(query);
+  const filtered = FILTERS.some((name) => inUrl[name]);
   const empty = (
     <Empty icon={Inbox} title={filtered ? "No run matches these filters" : "No runs yet"}>
       {filtered ? (
-        <button onClick={() => setFilter({ job: "", state: "", since: "", attempts: "" })}>
+        <button onClick={() => setFilter(Object.fromEntries(FILTERS.map((name) => [name, ""])))}>
           Clear the filters
         </button>
       ) : (
-        <p>A run appears when a schedule fires, or when you choose Run now on a job.</p>
+        <p>A run appears when a schedule fires, when an event comes, or when you choose Run now on a job.</p>
       )}
     </Empty>
   );
@@ -119,6 +129,9 @@ export function RunList(props: { job?: string }) {
     <Card>
       <div class="filters">
         {!props.job && <SearchBox label="A job's whole name" name="job" />}
+        <SearchBox label="Tag: name=value" name="tag" />
+        <SearchBox label="Parameter: name=value" name="param" />
+        <SearchBox label="A whole key" name="key" />
         <Select
           label="Due"
           value={query.since ?? ""}
@@ -157,7 +170,7 @@ export function RunList(props: { job?: string }) {
           </Action>
         </div>
         <StateFilter states={RUN_STATES} />
-        <IgnoredFilters filters={ignored} />
+        <IgnoredFilters filters={ignoredIn(listed)} />
       </div>
       <Loaded query={runs}>
         {({ runs, next_page }) => (

@@ -7,7 +7,10 @@ import { href, namespace, route, setQuery } from "../lib/route";
 import { Approvals } from "../pages/approvals";
 import { Attempts } from "../pages/attempts";
 import { Audit } from "../pages/audit";
+import { Dependencies } from "../pages/dependencies/dependencies";
 import { Editor } from "../pages/editor/editor";
+import { EventPage } from "../pages/events/event";
+import { Events } from "../pages/events/events";
 import { JobPage } from "../pages/job/job";
 import { Jobs } from "../pages/jobs";
 import { Latency } from "../pages/latency";
@@ -73,6 +76,8 @@ const LISTS = new Map(
     jobs: Jobs,
     runs: Runs,
     attempts: Attempts,
+    events: Events,
+    dependencies: Dependencies,
     approvals: Approvals,
     latency: Latency,
     workers: Workers,
@@ -91,6 +96,7 @@ function Content({ path: [section = "", name, view] }: { path: string[] }) {
     return view === "edit" ? <Editor name={name} /> : <JobPage name={name} />;
   }
   if (section === "runs" && name) return <RunPage id={name} />;
+  if (section === "events" && name) return <EventPage id={name} />;
   const List = LISTS.get(section);
   if (List) return <List />;
   return (

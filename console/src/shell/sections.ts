@@ -9,6 +9,8 @@ import {
   Server,
   Timer,
   UserCheck,
+  Workflow,
+  Zap,
 } from "lucide-preact";
 
 /** The sidebar's entries. "g" and then `key` goes to one; `also` is a page that belongs to it. */
@@ -16,6 +18,8 @@ export const SECTIONS = [
   { name: "Overview", path: "", key: "o", icon: LayoutDashboard },
   { name: "Jobs", path: "jobs", key: "j", icon: CalendarClock, also: "new-job" },
   { name: "Runs", path: "runs", key: "r", icon: ListChecks, also: "attempts" },
+  { name: "Events", path: "events", key: "e", icon: Zap },
+  { name: "Dependencies", path: "dependencies", key: "d", icon: Workflow },
   { name: "Approvals", path: "approvals", key: "p", icon: UserCheck },
   { name: "Latency", path: "latency", key: "t", icon: Timer },
   { name: "Workers", path: "workers", key: "w", icon: Server, heading: "Capacity" },

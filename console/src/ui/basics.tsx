@@ -121,7 +121,7 @@ export const When = ({ time }: { time?: string }) =>
 
 /** An HTTP follow-up's run is named "<job>:on_success", and links to that job. */
 export const jobHref = (name: string) =>
-  href(["jobs", name.replace(/:on_(success|failure|finish)$/, "")]);
+  href(["jobs", name.replace(/:on_(success|failure|finish|late)$/, "")]);
 
 export const JobLink = ({ name }: { name: string }) => (
   <a href={jobHref(name)} title={name}>
@@ -144,6 +144,12 @@ export const JobLinks = ({ names, total = names.length }: { names: string[]; tot
 
 export const RunLink = ({ id, task }: { id: string; task?: string }) => (
   <a class="mono" href={href(["runs", id], { task })}>
+    {id}
+  </a>
+);
+
+export const EventLink = ({ id }: { id: string }) => (
+  <a class="mono" href={href(["events", id])}>
     {id}
   </a>
 );

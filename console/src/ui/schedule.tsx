@@ -6,7 +6,11 @@ import { toneOf, word } from "../lib/states";
 import { Ago } from "./basics";
 import { Segmented } from "./controls";
 
-export const zoneOf = ({ spec }: Job) => spec?.schedule?.timezone || "UTC";
+/** Its one `schedule`, or its `schedules`. */
+export const schedulesOf = ({ spec }: Job) =>
+  spec?.schedule ? [spec.schedule] : (spec?.schedules ?? []);
+
+export const zoneOf = (job: Job) => schedulesOf(job)[0]?.timezone || "UTC";
 
 /** A weekday and a time in `zone`; in UTC, and marked so, if the browser does not know the zone. */
 export function ZonedTime({ time, zone }: { time: string; zone: string }) {

@@ -14,6 +14,8 @@ const TONES: Record<string, Tone> = {
   signal: "busy",
   approval: "busy",
   child: "busy",
+  collecting: "busy",
+  no_event: "idle",
   finished: "idle",
   not_due: "idle",
   no_schedule: "idle",
@@ -25,6 +27,7 @@ const TONES: Record<string, Tone> = {
   silent_worker: "bad",
   worker_refused: "bad",
   old_worker: "bad",
+  topic_not_allowed: "bad",
 };
 
 /** The page on which each cause can be looked into. */
@@ -41,6 +44,9 @@ const PLACES: Record<string, string> = {
   worker_refused: "workers",
   old_worker: "workers",
   approval: "approvals",
+  needs: "dependencies",
+  no_event: "events",
+  topic_not_allowed: "events",
   clock_skew: "workers",
   late: "latency",
 };

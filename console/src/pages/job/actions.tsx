@@ -54,6 +54,10 @@ export const resumeJob = (name: string) =>
 function Delete({ name }: { name: string }) {
   const { data, isFetchedAfterMount } = useLive("GetJob", { name });
   const { pending = "0", named_by: namedBy = [], state } = data?.job ?? {};
+  const graph = useLive("GetGraph", { job: name }, { every: false, enabled: namedBy.length > 0 });
+  const edges = graph.data?.edges.filter(({ upstream }) => upstream === name) ?? [];
+  const downstream = [...new Set(edges.map((edge) => edge.downstream))];
+  const followed = graph.isFetching ? [] : namedBy.filter((job) => !downstream.includes(job));
   const body = (
     <>
       <p>
@@ -62,9 +66,14 @@ function Delete({ name }: { name: string }) {
         {pending !== "0" &&
           ` It has ${plural(pending, "unfinished run")}: those that wait are cancelled.`}
       </p>
-      {namedBy.length > 0 && (
-        <Notice tone="warn" title={`It is a follow-up of ${plural(namedBy.length, "job")}.`}>
-          It will no longer run after <JobLinks names={namedBy} />.
+      {followed.length > 0 && (
+        <Notice tone="warn" title={`It is a follow-up of ${plural(followed.length, "job")}.`}>
+          It will no longer run after <JobLinks names={followed} />.
+        </Notice>
+      )}
+      {downstream.length > 0 && (
+        <Notice tone="warn" title={`It is upstream of ${plural(downstream.length, "job")}.`}>
+          These will not run without it: <JobLinks names={downstream} />.
         </Notice>
       )}
     </>
@@ -79,7 +88,7 @@ function Delete({ name }: { name: string }) {
       title={`Delete ${name}`}
       verb="Delete"
       danger
-      disabled={!isFetchedAfterMount}
+      disabled={!isFetchedAfterMount || graph.isFetching}
       body={body}
       act={act}
     />

@@ -1,14 +1,15 @@
 import { Pause, Pencil, Play, Rewind, Trash } from "lucide-preact";
 import { useLive } from "../../api/queries";
-import type { FollowUp, GetJobResponse, Job, JobVersion } from "../../api/types";
+import type { FollowUp, GetJobResponse, Job, JobVersion, Schedule } from "../../api/types";
 import { count, span, spanOf } from "../../lib/format";
+import { writePairs } from "../../lib/pairs";
 import { go, href, useQueryString } from "../../lib/route";
 import { word } from "../../lib/states";
-import { Ago, Badge, Card, Facts, JobLink, JobLinks, Page } from "../../ui/basics";
+import { Ago, Badge, Card, Facts, JobLink, JobLinks, Page, When } from "../../ui/basics";
 import { Diff, Value, Yaml } from "../../ui/code";
 import { Action, Tabs } from "../../ui/controls";
 import { Loaded } from "../../ui/feedback";
-import { FireTimes, zoneOf } from "../../ui/schedule";
+import { FireTimes, schedulesOf, zoneOf } from "../../ui/schedule";
 import { Why } from "../../ui/why";
 import { JobBadge, scheduleOf, shapeOf } from "../jobs";
 import { StepGraph } from "../run/graph";
@@ -16,7 +17,9 @@ import { RunList } from "../runs";
 import { deleteJob, pauseJob, resumeJob, rollBack } from "./actions";
 import { backfill } from "./backfill";
 import { History } from "./history";
+import { Keys, hasKeys, rateWords } from "./keys";
 import { runNow } from "./run-now";
+import { Needs, Trigger } from "./starts";
 
 const TABS = ["Runs", "Definition", "Versions"];
 
@@ -31,13 +34,14 @@ export function JobPage({ name }: { name: string }) {
 function Details({ job, yaml }: { job: Job; yaml: string }) {
   const { name, spec } = job;
   const query = useQueryString();
-  const tab = TABS.find((tab) => tab.toLowerCase() === query.tab) ?? "Runs";
+  const tabs = hasKeys(job) ? [...TABS, "Keys"] : TABS;
+  const tab = tabs.find((tab) => tab.toLowerCase() === query.tab) ?? "Runs";
   const actions = (
     <>
       <Action kind="danger" icon={Trash} onClick={() => deleteJob(name)}>
         Delete
       </Action>
-      {spec?.schedule && !spec.schedule.after_last && (
+      {schedulesOf(job).some((schedule) => !schedule.after_last) && (
         <Action icon={Rewind} onClick={() => backfill(job)}>
           Backfill
         </Action>
@@ -67,8 +71,9 @@ function Details({ job, yaml }: { job: Job; yaml: string }) {
       <Why subject={name} />
       <div class="thirds">
         <History job={name} />
-        <Card title="Schedule" note={<Expression job={job} />}>
+        <Card title="Schedule" note={spec?.schedule && <Expression schedule={spec.schedule} />}>
           <p class="lede">{scheduleOf(job)}</p>
+          <Schedules job={job} />
           {job.paused ? (
             <p class="empty">Nothing fires until the job is resumed.</p>
           ) : (
@@ -77,9 +82,11 @@ function Details({ job, yaml }: { job: Job; yaml: string }) {
         </Card>
         <Summary job={job} />
       </div>
+      <Trigger job={job} />
+      <Needs job={job} />
       <Tabs
         current={tab}
-        tabs={TABS.map((tab) => [tab, href(["jobs", name], { tab: tab.toLowerCase() })])}
+        tabs={tabs.map((tab) => [tab, href(["jobs", name], { tab: tab.toLowerCase() })])}
       />
       {tab === "Runs" && <RunList job={name} />}
       {tab === "Definition" && (
@@ -100,24 +107,53 @@ function Details({ job, yaml }: { job: Job; yaml: string }) {
         </>
       )}
       {tab === "Versions" && <Versions job={job} />}
+      {tab === "Keys" && <Keys job={job} />}
     </Page>
   );
 }
 
 /** A cron expression as it was written, with its dialect. */
-function Expression({ job: { spec } }: { job: Job }) {
-  const dialect = (["cron", "quartz", "spring"] as const).find((name) => spec?.schedule?.[name]);
-  return dialect ? <code>{`${dialect}: ${spec?.schedule?.[dialect]}`}</code> : null;
+function Expression({ schedule }: { schedule: Schedule }) {
+  const dialect = (["cron", "quartz", "spring"] as const).find((name) => schedule[name]);
+  return dialect ? <code>{`${dialect}: ${schedule[dialect]}`}</code> : null;
+}
+
+/** Each of several schedules, and one alone if it gives its runs parameters. */
+function Schedules({ job }: { job: Job }) {
+  const schedules = schedulesOf(job);
+  if (schedules.length < 2 && !writePairs(schedules[0]?.params ?? {})) return null;
+  return (
+    <Facts
+      facts={schedules.map((schedule, i) => [
+        `Schedule ${i + 1}`,
+        <>
+          <Expression schedule={schedule} />
+          {schedule.every && `every ${span(spanOf(schedule.every))}`}
+          {schedule.at && <When time={schedule.at} />}
+          {writePairs(schedule.params) && ` with ${writePairs(schedule.params)}`}
+        </>,
+      ])}
+    />
+  );
 }
 
 /** Leaves out the URL, which may hold a password. The job file has it. */
-function followUp(next?: FollowUp) {
-  if (next?.job) return <JobLink name={next.job} />;
-  return next && `an HTTP request${next.queue && `, from the queue ${next.queue}`}`;
+function followUp(next: FollowUp) {
+  if (next.job) return <JobLink name={next.job} />;
+  return `an HTTP request${next.queue && `, from the queue ${next.queue}`}`;
 }
+
+function followUps(first: FollowUp | undefined, more: FollowUp[] = []) {
+  const all = first ? [first, ...more] : more;
+  return all.length > 0 && all.flatMap((next, i) => [i > 0 && "; ", followUp(next)]);
+}
+
+/** Such as "2 for each {customer}". */
+const byKey = (limit: string, key = "") => (key ? `${limit} for each ${key}` : limit);
 
 function Summary({ job }: { job: Job }) {
   const { spec } = job;
+  const isScheduled = schedulesOf(job).length > 0;
   const attempts = spec?.retry?.attempts ?? 1;
   return (
     <Card title="Details">
@@ -130,13 +166,18 @@ function Summary({ job }: { job: Job }) {
           ["Mode", shapeOf(job) || "single"],
           ["Timeout", spec?.timeout && span(spanOf(spec.timeout))],
           ["Attempts", attempts > 1 && `up to ${count(attempts)}`],
-          ["Overlap", spec?.schedule && word(spec.overlap).replace("unspecified", "skip")],
+          ["Overlap", spec && isScheduled && word(spec.overlap).replace("unspecified", "skip")],
           ["Lock", spec?.lock],
           ["Limit", spec?.limit],
-          ["On success", followUp(spec?.on_success)],
-          ["On failure", followUp(spec?.on_failure)],
-          ["On finish", followUp(spec?.on_finish)],
-          ["Follow-up of", job.named_by.length > 0 && <JobLinks names={job.named_by} />],
+          ["Concurrency", !!spec?.concurrency && byKey(count(spec.concurrency), spec.concurrency_key)],
+          ["Rate", spec?.rate && byKey(rateWords(spec.rate), spec.rate_key)],
+          ["Fair by", spec?.fair],
+          ["Deadline", spec?.deadline && `${span(spanOf(spec.deadline))} after its due time`],
+          ["On success", followUps(spec?.on_success, spec?.more_on_success)],
+          ["On failure", followUps(spec?.on_failure, spec?.more_on_failure)],
+          ["On finish", followUps(spec?.on_finish, spec?.more_on_finish)],
+          ["On late", followUps(undefined, spec?.on_late)],
+          ["Named by", job.named_by.length > 0 && <JobLinks names={[...new Set(job.named_by)]} />],
           [job.declared ? "Declared by" : "Owner", job.owner],
           ["Unfinished runs", count(job.pending)],
           [

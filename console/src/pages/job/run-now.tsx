@@ -4,6 +4,7 @@ import { useState } from "preact/hooks";
 import { ask, useLive } from "../../api/queries";
 import type { Job } from "../../api/types";
 import { fromField, inZone, isRepeated, noSuchTime, zoneName } from "../../lib/format";
+import { pairsOfLines } from "../../lib/pairs";
 import { go } from "../../lib/route";
 import { Field } from "../../ui/controls";
 import { confirm } from "../../ui/dialog";
@@ -148,13 +149,30 @@ export const runNow = (job: Job) =>
           </Field>
           <StartAt />
         </details>
+        <details>
+          <summary>Tags and priority</summary>
+          <Field label="Tags" hint="name=value, one a line">
+            <textarea class="mono" name="tags" rows={2} spellcheck={false} />
+          </Field>
+          <Field label="Priority" hint="the highest goes first; empty for the job's">
+            <input name="priority" type="number" min={-(2 ** 31)} max={2 ** 31 - 1} />
+          </Field>
+        </details>
       </>
     ),
     async act(field, form) {
       const at = fromField(field("at"));
       if (field("at") && !at) throw new Error(noSuchTime("Start at", field("at")));
       const params = parametersOf(form, job);
-      const submission = { job: job.name, params, input: field("input"), key: field("key"), at };
+      const submission = {
+        job: job.name,
+        params,
+        input: field("input"),
+        key: field("key"),
+        at,
+        tags: pairsOfLines("Tags", field("tags")),
+        priority: field("priority") ? Number(field("priority")) : undefined,
+      };
       const [run] = (await ask("Submit", { runs: [submission] })).runs;
       go(["runs", run?.id ?? ""]);
       return run?.duplicate ? "That key has a run already. This is it." : `Created ${run?.id}.`;

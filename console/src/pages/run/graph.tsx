@@ -1,68 +1,9 @@
-// A pipeline's steps from left to right, laid out by dagre.
-import {
-  Graph,
-  layout,
-  type EdgeLabel,
-  type GraphLabel,
-  type NodeLabel,
-  type Point,
-} from "@dagrejs/dagre";
-import { useMemo } from "preact/hooks";
+// A pipeline's steps, as a graph.
 import type { Stage, Step } from "../../api/types";
 import { count, span, spanOf } from "../../lib/format";
 import { toneOf, word } from "../../lib/states";
+import { BoxGraph, type Box, type Choosing } from "../../ui/graph";
 import { StageBar } from "./tasks";
-
-const NODE = { width: 168, height: 58 };
-const MARGIN = 16;
-
-type Shape = [name: string, after: string[]][];
-
-/** Level at both ends, so that edges leave and enter their boxes squarely. */
-const curve = (points: Point[]) =>
-  points
-    .map(({ x, y }, i) => {
-      const last = points[i - 1];
-      if (!last) return `M${x} ${y}`;
-      const middle = (last.x + x) / 2;
-      return `C${middle} ${last.y} ${middle} ${y} ${x} ${y}`;
-    })
-    .join("");
-
-function arrange(shape: Shape) {
-  const graph = new Graph<GraphLabel, NodeLabel, EdgeLabel>();
-  graph.setGraph({ rankdir: "LR", nodesep: 14, ranksep: 56, marginx: MARGIN, marginy: MARGIN });
-  // Nodes go by position, so that no name can collide with an object's own properties.
-  const ids = new Map(shape.map(([name], i) => [name, `n${i}`]));
-  for (const id of ids.values()) graph.setNode(id, { ...NODE });
-  for (const [name, after] of shape) {
-    for (const before of after) graph.setEdge(ids.get(before) ?? "", ids.get(name) ?? "", {});
-  }
-  layout(graph);
-  const side = (id: string, sign: number) => {
-    const { x = 0, y = 0 } = graph.node(id);
-    return { x: x + (sign * NODE.width) / 2, y };
-  };
-  const edges = graph.edges().map((edge) => {
-    // Every other inner point is a column that the edge must cross between two boxes.
-    const crossings = (graph.edge(edge).points ?? []).slice(1, -1).filter((_, i) => i % 2);
-    const lanes = crossings.flatMap(({ x, y }) =>
-      [-1, 1].map((sign) => ({ x: x + (sign * NODE.width) / 2, y })),
-    );
-    return [side(edge.v, 1), ...lanes, side(edge.w, -1)];
-  });
-  const { width = 0, height = 0 } = graph.graph();
-  // dagre's bounds leave out the edges that go round the outermost boxes.
-  const top = edges.flat().reduce((top, { y }) => Math.min(top, y - MARGIN), 0);
-  const bottom = edges.flat().reduce((bottom, { y }) => Math.max(bottom, y + MARGIN), height);
-  const place = ({ x, y }: Point) => ({ x, y: y - top });
-  return {
-    width,
-    height: bottom - top,
-    edges: edges.map((points) => curve(points.map(place))),
-    corners: [...ids.values()].map((id) => place(side(id, -1))),
-  };
-}
 
 function purpose({ sleep, wait_for, approval, fanout }: Step) {
   if (sleep) return `sleep ${span(spanOf(sleep))}`;
@@ -71,55 +12,33 @@ function purpose({ sleep, wait_for, approval, fanout }: Step) {
   return word(fanout?.mode ?? "MODE_SINGLE").replace("unspecified", "single");
 }
 
-function caption(step: Stage | Step) {
-  if (!("state" in step)) return purpose(step);
-  const state = word(step.state);
-  return step.tasks > 1 ? `${state}, ${count(step.succeeded)} of ${count(step.tasks)}` : state;
+function definedBox(step: Step): Box {
+  const { name, after, condition, when } = step;
+  const words = [
+    when === "WHEN_FAILED" && "when failed",
+    when === "WHEN_ALWAYS" && "always",
+    condition && `if ${condition}`,
+    purpose(step),
+  ];
+  return { name, after, tone: "idle", caption: words.filter(Boolean).join(", ") };
 }
 
-interface GraphProps {
-  /** A run's stages, or the steps of a definition. */
-  steps: (Stage | Step)[];
-  chosen?: string;
-  onChoose?: (name: string) => void;
+function stageBox(stage: Stage): Box {
+  const { name, after, state, tasks, succeeded } = stage;
+  return {
+    name,
+    after,
+    tone: toneOf(state),
+    caption: tasks > 1 ? `${word(state)}, ${count(succeeded)} of ${count(tasks)}` : word(state),
+    faded: state === "RUN_STATE_SKIPPED",
+    more: tasks > 1 && <StageBar counts={stage} />,
+  };
 }
 
-export function StepGraph({ steps, chosen, onChoose }: GraphProps) {
-  const shape = JSON.stringify(steps.map(({ name, after }) => [name, after]));
-  const { width, height, edges, corners } = useMemo(
-    () => arrange(JSON.parse(shape) as Shape),
-    [shape],
-  );
-  const Node = onChoose ? "button" : "div";
-  return (
-    <div class="scroll graph">
-      <div style={{ width: `${width}px`, height: `${height}px` }}>
-        <svg width={width} height={height} aria-hidden>
-          {edges.map((path) => (
-            <path d={path} />
-          ))}
-        </svg>
-        {steps.map((step, i) => (
-          <Node
-            key={step.name}
-            class="step"
-            data-tone={"state" in step ? toneOf(step.state) : "idle"}
-            aria-pressed={onChoose && step.name === chosen}
-            title={step.after.length ? `${step.name}, after ${step.after.join(", ")}` : step.name}
-            style={{
-              left: `${corners[i]?.x}px`,
-              top: `${(corners[i]?.y ?? 0) - NODE.height / 2}px`,
-              width: `${NODE.width}px`,
-              height: `${NODE.height}px`,
-            }}
-            onClick={() => onChoose?.(step.name)}
-          >
-            <b>{step.name}</b>
-            <small>{caption(step)}</small>
-            {"state" in step && step.tasks > 1 && <StageBar counts={step} />}
-          </Node>
-        ))}
-      </div>
-    </div>
-  );
-}
+/** `steps` are a run's stages, or the steps of a definition. */
+export const StepGraph = ({ steps, ...choosing }: Choosing & { steps: (Stage | Step)[] }) => (
+  <BoxGraph
+    boxes={steps.map((step) => ("state" in step ? stageBox(step) : definedBox(step)))}
+    {...choosing}
+  />
+);

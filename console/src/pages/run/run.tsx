@@ -5,7 +5,19 @@ import type { Run } from "../../api/types";
 import { clock, count, dateTime, instantOf } from "../../lib/format";
 import { href, setQuery, useQueryString } from "../../lib/route";
 import { isLive, toneOf, word } from "../../lib/states";
-import { Ago, Card, Facts, JobLink, Page, RunLink, Stat, StateBadge, When } from "../../ui/basics";
+import {
+  Ago,
+  Badge,
+  Card,
+  EventLink,
+  Facts,
+  JobLink,
+  Page,
+  RunLink,
+  Stat,
+  StateBadge,
+  When,
+} from "../../ui/basics";
 import { Value } from "../../ui/code";
 import { Action } from "../../ui/controls";
 import { Loaded, Notice } from "../../ui/feedback";
@@ -73,11 +85,21 @@ function Details({ run }: { run: Run }) {
     <Page
       title={id}
       trail={[<a href={href(["runs"])}>Runs</a>, <JobLink name={run.job} />]}
-      badges={<StateBadge state={run.state} />}
+      badges={
+        <>
+          <StateBadge state={run.state} />
+          {run.late && (
+            <Badge tone="warn" title="It was unfinished at its deadline">
+              late
+            </Badge>
+          )}
+        </>
+      }
       actions={actions}
     >
       {live ? <Why subject={id} /> : <Ending run={run} />}
       <Figures run={run} />
+      <Upstream run={run} />
       <Steps run={run}>
         {pipeline && <StepGraph steps={stages} chosen={step} onChoose={chooseStep} />}
       </Steps>
@@ -118,8 +140,56 @@ const ENDINGS: Record<string, string> = {
   missed: "was missed",
 };
 
-function Figures({ run }: { run: Run }) {
+function Origin({ run }: { run: Run }) {
   const source = run.caller || run.parent;
+  if (run.event) {
+    return (
+      <>
+        <EventLink id={run.event} />
+        {run.events > 1 && ` and ${count(run.events - 1)} more`}
+      </>
+    );
+  }
+  if (!source) return <>job version {run.version}</>;
+  return (
+    <>
+      of <RunLink id={source} />
+    </>
+  );
+}
+
+function Upstream({ run: { upstream, job } }: { run: Run }) {
+  if (!upstream.length) return null;
+  return (
+    <Card
+      title="Upstream runs"
+      note="They have met its needs."
+      tools={<a href={href(["dependencies"], { job, chosen: job })}>See dependencies</a>}
+    >
+      <p class="lede">
+        {upstream.map((id, i) => (
+          <>
+            {i > 0 && ", "}
+            <RunLink id={id} />
+          </>
+        ))}
+      </p>
+    </Card>
+  );
+}
+
+/** Each leads to the runs that share it. */
+const Tags = ({ tags }: { tags: [string, string][] }) => (
+  <span class="tags">
+    {tags.map(([name, value]) => (
+      <a class="tag" href={href(["runs"], { tag: `${name}=${value}` })}>
+        {name}={value}
+      </a>
+    ))}
+  </span>
+);
+
+function Figures({ run }: { run: Run }) {
   const due = run.due ? instantOf(run.due) : 0;
   return (
     <div class="card stats small">
@@ -145,18 +215,7 @@ function Figures({ run }: { run: Run }) {
       >
         <Duration run={run} />
       </Stat>
-      <Stat
-        label="Trigger"
-        note={
-          source ? (
-            <>
-              of <RunLink id={source} />
-            </>
-          ) : (
-            `job version ${run.version}`
-          )
-        }
-      >
+      <Stat label="Trigger" note={<Origin run={run} />}>
         {word(run.trigger)}
       </Stat>
       <Stat
@@ -171,7 +230,10 @@ function Figures({ run }: { run: Run }) {
 
 function Values({ run }: { run: Run }) {
   const params = Object.entries(run.params);
-  const given = params.length > 0 || run.input || run.key || run.traceparent;
+  const tags = Object.entries(run.tags);
+  const priority = run.priority?.toString();
+  const hasFacts = params.length > 0 || tags.length > 0 || run.key || run.traceparent || priority;
+  const given = hasFacts || run.input;
   return (
     <div class="halves">
       <Card title="Result">
@@ -184,11 +246,13 @@ function Values({ run }: { run: Run }) {
         )}
       </Card>
       <Card title="Parameters and input">
-        {(params.length > 0 || run.key || run.traceparent) && (
+        {hasFacts && (
           <Facts
             facts={[
               ...params.map(([name, value]): [string, VNode] => [name, <code>{value}</code>]),
               ["Idempotency key", run.key && <code>{run.key}</code>],
+              ["Tags", tags.length > 0 && <Tags tags={tags} />],
+              ["Priority", priority],
               ["Trace context", run.traceparent && <code>{run.traceparent}</code>],
             ]}
           />

@@ -52,6 +52,7 @@ const Details = ({ step }: { step: RunStep }) => (
       facts={[
         ["Kind", word(step.kind)],
         ["State", <StateBadge state={step.state} />],
+        ["Because", step.state === "STEP_STATE_SKIPPED" && step.error],
         ["Waits for", step.waits_for],
         ["Until", step.until && <When time={step.until} />],
         ["Child run", step.child && <RunLink id={step.child} />],
@@ -63,7 +64,7 @@ const Details = ({ step }: { step: RunStep }) => (
         ["Answers", step.decisions.length > 0 && <Decisions step={step} />],
       ]}
     />
-    {step.error && (
+    {step.error && step.state !== "STEP_STATE_SKIPPED" && (
       <section aria-label="The step's error">
         <h3>Error</h3>
         <Value text={step.error} />

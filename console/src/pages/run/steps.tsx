@@ -102,6 +102,7 @@ const StepTable = ({ run, steps }: { run: Run; steps: RunStep[] }) => (
 function Outcome({ step }: { step: RunStep }) {
   const { kind, result, result_size, error, child, until, tries, approval, decisions } = step;
   const waiting = step.state === "STEP_STATE_WAITING";
+  const skipped = step.state === "STEP_STATE_SKIPPED";
   const timesOut = !/SLEEP|CODE|TASK/.test(kind);
   const lines = [
     waiting && step.waits_for && <span class="prose">waits for {step.waits_for}</span>,
@@ -113,7 +114,8 @@ function Outcome({ step }: { step: RunStep }) {
     ),
     result && !decisions.length && <code class="prose">{brief(result)}</code>,
     result_size !== "0" && <small>a result of {size(result_size)}</small>,
-    error && (
+    error && skipped && <small>{brief(error)}</small>,
+    error && !skipped && (
       <span class="prose inked" data-tone="bad">
         {brief(error)}
       </span>
