@@ -67,6 +67,8 @@ pub(crate) struct Fault {
     pub invalid: Invalid,
     /// For an unknown field: the one that was probably meant.
     pub meant: Option<&'static str>,
+    /// For a mistake within the scalar at `location`: its text up to the character that is wrong.
+    pub up_to: Option<String>,
 }
 
 impl Location {
@@ -76,12 +78,28 @@ impl Location {
         text.lines().nth((self.line as usize).saturating_sub(1)).unwrap_or_default()
     }
 
+    /// Where in the file's `text` the last character of `part` stands, if a scalar that begins here
+    /// begins with `part`. The two differ by quotes, escapes and folded lines, which it passes over.
+    pub fn end_of(self, text: &str, part: &str) -> Option<Location> {
+        const MOST_PASSED: usize = 8;
+        let lines = text.split('\n').zip(1..).skip((self.line as usize).saturating_sub(1));
+        let all = lines.flat_map(|(text, line)| {
+            text.chars().zip(1..).map(move |(c, column)| (c, Location { line, column }))
+        });
+        let mut written = all.filter(|(c, at)| *at >= self && !c.is_whitespace());
+        let mut last = None;
+        for wanted in part.chars().filter(|c| !c.is_whitespace()) {
+            last = Some(written.by_ref().take(MOST_PASSED).find(|(c, _)| *c == wanted)?.1);
+        }
+        last
+    }
+
     pub fn fault(self, cause: impl ToString) -> Fault {
         self.refuse(Invalid::new("", cause))
     }
 
     pub fn refuse(self, invalid: Invalid) -> Fault {
-        Fault { location: self, invalid, meant: None }
+        Fault { location: self, invalid, meant: None, up_to: None }
     }
 }
 

@@ -10,6 +10,7 @@ mod error;
 mod file;
 mod format;
 pub mod json;
+mod lists;
 mod rules;
 pub mod template;
 mod timetable;
@@ -19,13 +20,16 @@ pub mod warnings;
 mod yaml;
 
 pub use calendar::{calendar_days, validate_calendar};
-pub use day::parse_day;
+pub use day::{Period, parse_day, period_around};
 pub use duely_schedule::Days;
 pub use error::{FileError, Invalid};
 pub use file::{
     JobFile, Source, calendar_diff, decode_text, diff, export, json_schema, parse, to_json, to_yaml,
 };
-pub use rules::{validate_name, validate_params};
+pub use rules::{validate_event_name, validate_name, validate_params};
 pub use timetable::{Timetable, describe, jitter};
-pub use units::{format_duration, format_time, parse_duration, parse_time, parse_time_in};
+pub use units::{
+    format_duration, format_rate, format_time, parse_duration, parse_rate, parse_time,
+    parse_time_in,
+};
 pub use validate::{validate, validate_approval, validate_signal_name};

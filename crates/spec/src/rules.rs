@@ -77,6 +77,11 @@ pub fn validate_name(kind: &str, name: &str) -> Result<(), Invalid> {
     check_name(kind, name, SHORT_NAME, "-_")
 }
 
+/// Checks the name of an event, such as `order.paid`; `field` becomes the refusal's field.
+pub fn validate_event_name(field: &str, name: &str) -> Result<(), Invalid> {
+    check_long_name(field, name)
+}
+
 pub(crate) fn check_queue(field: &str, queue: &str) -> Checked {
     validate_name(field, duely_proto::or_default(queue))
 }

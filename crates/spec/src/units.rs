@@ -65,7 +65,7 @@ fn read_time(text: &str, zone: Option<&Zone>) -> Result<i64, String> {
 }
 
 /// Reads `2000/s` or `5/10m` as a count and a duration.
-pub(crate) fn parse_rate(text: &str) -> Result<(u32, i64), String> {
+pub fn parse_rate(text: &str) -> Result<(u32, i64), String> {
     let read = || {
         let (count, per) = text.split_once('/')?;
         let one = if per.trim().starts_with(char::is_alphabetic) { "1" } else { "" };
@@ -74,7 +74,8 @@ pub(crate) fn parse_rate(text: &str) -> Result<(u32, i64), String> {
     read().ok_or_else(|| format!("`{}` is not a rate such as 2000/s, 30/m or 5/10s", clip(text)))
 }
 
-pub(crate) fn format_rate(count: u32, per: i64) -> String {
+/// Writes a rate as [`parse_rate`] reads it.
+pub fn format_rate(count: u32, per: i64) -> String {
     match TIME_UNITS[1..].iter().find(|(length, _)| Ok(*length) == per.try_into()) {
         Some((_, names)) => format!("{count}/{}", names[0]),
         None => format!("{count}/{}", format_duration(per)),

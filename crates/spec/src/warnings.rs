@@ -3,12 +3,14 @@
 use duely_proto::time::Micros;
 use duely_proto::v1::schedule::Kind;
 use duely_proto::v1::{Http, JobSpec, Overlap, Schedule, Step, StepKind, follow_up};
+use duely_proto::{Same, limits};
 use duely_schedule::{Cron, Dialect};
 
 use crate::error::{Invalid, MAX_FAULTS, clip, suggest};
+use crate::lists;
+use crate::template::{Piece, pieces};
 use crate::timetable::Timetable;
 use crate::units::format_time;
-use crate::validate::follow_ups;
 
 /// The fields of a run's outcome, which an HTTP follow-up can name as `${field}`.
 pub const OUTCOME_FIELDS: [&str; 10] =
@@ -16,17 +18,62 @@ pub const OUTCOME_FIELDS: [&str; 10] =
 
 /// The warnings that can be told from the job alone.
 pub fn of_job(job: &JobSpec) -> Vec<Invalid> {
-    let expression = job.schedule.as_ref().and_then(of_expression);
-    let mut warnings = Vec::from_iter(expression.map(|warning| warning.within("schedule")));
-    for (field, follow_up) in follow_ups(job) {
+    let mut warnings = of_schedules(job);
+    warnings.extend(of_needs(job));
+    warnings.extend(of_keys(job));
+    for (field, follow_up) in lists::follow_ups(job) {
         if let Some(follow_up::Kind::Http(http)) = &follow_up.kind {
-            warnings.extend(of_placeholders(job, http).map(|it| it.within("http").within(field)));
+            warnings.extend(of_placeholders(job, http).map(|it| it.within("http").within(&field)));
         }
     }
     for (index, step) in job.steps.iter().enumerate() {
         warnings.extend(of_wait(job, step).map(|it| it.within(&format!("steps[{index}]"))));
     }
     warnings
+}
+
+fn of_schedules(job: &JobSpec) -> Vec<Invalid> {
+    let (all, mut warnings) = (job.all_schedules(), Vec::new());
+    for (index, schedule) in all.iter().enumerate().take(limits::LIST) {
+        let field = lists::schedule_field(job, index);
+        warnings.extend(of_expression(schedule).map(|warning| warning.within(&field)));
+        if let Some(first) = all[..index].iter().position(|other| other == schedule) {
+            let cause =
+                format!("it is the same as `schedules[{first}]`, so each instant runs twice");
+            warnings.push(Invalid::new(field, cause));
+        }
+    }
+    warnings
+}
+
+fn of_needs(job: &JobSpec) -> impl Iterator<Item = Invalid> + '_ {
+    let needs = job.needs.iter().enumerate().filter(move |_| job.all_schedules().is_empty());
+    needs.filter(|(_, need)| need.sameness() == Some(Same::Instant)).map(|(index, _)| {
+        let cause = "the job has no schedule, so only a run that is submitted for that exact time \
+                     can match; use `hour`, `day` or a parameter";
+        Invalid::new(format!("needs[{index}].same"), cause)
+    })
+}
+
+/// A warning for each key with no placeholder, where the braces were probably forgotten.
+fn of_keys(job: &JobSpec) -> impl Iterator<Item = Invalid> + '_ {
+    let trigger = job.trigger.as_deref();
+    let keys = [
+        ("trigger.debounce.key", trigger.and_then(|it| it.debounce.as_ref()).map(|it| &it.key)),
+        ("trigger.batch.key", trigger.and_then(|it| it.batch.as_ref()).map(|it| &it.key)),
+        ("concurrency.key", Some(&job.concurrency_key)),
+        ("rate.key", Some(&job.rate_key)),
+        ("fair", Some(&job.fair)),
+    ];
+    keys.into_iter().filter_map(|(field, key)| {
+        let key = key.filter(|key| !key.is_empty())?;
+        let cause = format!(
+            "`{}` names no parameter, so all runs have the same key; write one in braces, as in \
+             \"{{customer}}\"",
+            clip(key)
+        );
+        pieces(key).all(|it| matches!(it, Ok(Piece::Text(_)))).then(|| Invalid::new(field, cause))
+    })
 }
 
 /// A warning if the step may wait without end, where the job suggests that it should not.
@@ -36,10 +83,8 @@ fn of_wait(job: &JobSpec, step: &Step) -> Option<Invalid> {
         StepKind::Approval if step.timeout.is_none() => "approval",
         _ => return None,
     };
-    let repeats = matches!(
-        job.schedule.as_ref().and_then(|schedule| schedule.kind.as_ref()),
-        Some(Kind::Cron(_) | Kind::Quartz(_) | Kind::Spring(_) | Kind::Every(_))
-    );
+    let mut kinds = job.all_schedules().iter().filter_map(|schedule| schedule.kind.as_ref());
+    let repeats = kinds.any(|kind| !matches!(kind, Kind::AfterLast(_) | Kind::At(_)));
     let cause = if job.timeout.is_some() {
         "the job's `timeout` does not apply to a wait, so this one may never end; give the step \
          its own `timeout`"
@@ -95,6 +140,13 @@ pub fn of_timetable(
         Some(Invalid::new("schedule.jitter", cause))
     };
     delayed.into_iter().filter_map(warning).collect()
+}
+
+/// A remark about `schedule` or one of its fields, as it applies to the job's schedule of this
+/// index, which may be one of `schedules`.
+pub fn in_schedule(job: &JobSpec, index: usize, remark: Invalid) -> Invalid {
+    let field = remark.field.replacen("schedule", &lists::schedule_field(job, index), 1);
+    Invalid { field, ..remark }
 }
 
 fn why_never(schedule: &Schedule, after: i64) -> String {

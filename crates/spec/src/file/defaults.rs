@@ -1,7 +1,8 @@
 //! Merges a document's `defaults` into one job, as trees, so that each value keeps its line.
 //!
 //! The job's own value wins, and its null unsets. A default that cannot apply to the job, such as
-//! `env` to an HTTP job, is left out instead of causing a refusal.
+//! `env` to an HTTP job, is left out instead of causing a refusal. A default `schedule` is merged
+//! into each of a job's `schedules`.
 
 use std::collections::HashSet;
 
@@ -13,42 +14,72 @@ use crate::yaml::{Entry, Kind, Node};
 /// Mappings that merge key by key. Any other value is replaced whole.
 const MERGED: [&str; 8] = ["schedule", "run", "env", "http", "headers", "params", "retry", "map"];
 
+/// Fields that name other jobs, in one item or in a list.
+const NAMING_JOBS: [&str; 6] =
+    ["on_success", "on_failure", "on_finish", "on_late", "needs", "trigger"];
+
 pub(super) fn apply(defaults: &Node, job: &Node) -> Node {
+    let defaults = &without_job(defaults, job.get("name").and_then(Node::scalar));
     let setting = |key| job.entry(key).or(defaults.entry(key)).map(|entry| &entry.value);
     let is_set = |key| setting(key).is_some_and(|value| !value.is_null());
     let has_steps = job.get("steps").is_some() || (job.get("run").is_none() && is_set("steps"));
+    let has_schedules =
+        job.get("schedules").is_some() || (job.entry("schedule").is_none() && is_set("schedules"));
     let mode = setting("mode").and_then(Node::scalar).filter(|_| !has_steps).unwrap_or_default();
     let mode = mode.to_ascii_lowercase();
-    let name = job.get("name").and_then(Node::scalar);
     let steps = setting("steps").and_then(Node::list).filter(|_| has_steps).unwrap_or_default();
 
     let mut merged = merge(defaults, job, &|entry| match &*entry.key {
+        "schedule" if has_schedules => false,
         "schedule" => job.get("schedule").is_some() || choice::<Schedule>(&entry.value).is_some(),
+        "schedules" => has_schedules,
         "run" | "mode" => !has_steps,
         "name" => false,
         "steps" => has_steps,
         "shards" => mode == "sharded",
         "map" => mode.starts_with("map"),
         "lock_timeout" => is_set("lock") || steps.iter().any(|step| step.get("lock").is_some()),
-        // The job that reports every failure must not report its own to itself.
-        "on_success" | "on_failure" | "on_finish" => {
-            entry.value.get("job").and_then(Node::scalar) != name
-        }
+        "needs_timeout" => setting("needs").and_then(Node::list).is_some_and(|it| !it.is_empty()),
+        "on_late" => is_set("deadline"),
         _ => true,
     });
     if has_steps && defaults.get("run").is_some() {
         let with_run =
             |step: &Node| merge(defaults, step, &|entry| &*entry.key == "run" && !waits(step));
-        let with_runs = |entry: &Entry| match entry.value.list() {
-            Some(steps) if &*entry.key == "steps" => {
-                let kind = Kind::List(steps.iter().map(with_run).collect());
-                Entry { value: Node { kind, ..entry.value }, ..entry.clone() }
-            }
-            _ => entry.clone(),
-        };
-        merged.kind = Kind::Map(merged.map().unwrap_or_default().iter().map(with_runs).collect());
+        merged = change_items(&merged, "steps", with_run);
+    }
+    if has_schedules && let Some(shared) = setting("schedule") {
+        merged = change_items(&merged, "schedules", |own| merge_member("schedule", shared, own));
     }
     merged
+}
+
+/// Leaves out what names the job itself. The job that reports every failure must not report its
+/// own to itself, and the one that all others need cannot need itself.
+fn without_job(defaults: &Node, name: Option<&str>) -> Node {
+    let (Some(entries), Some(name)) = (defaults.map(), name) else { return defaults.clone() };
+    let is_other = |item: &&Node| item.get("job").unwrap_or(*item).scalar() != Some(name);
+    let kept = entries.iter().filter_map(|entry| match entry.value.list() {
+        _ if !NAMING_JOBS.contains(&&*entry.key) => Some(entry.clone()),
+        Some(items) => Some(with_items(entry, items.iter().filter(is_other).cloned())),
+        None => is_other(&&entry.value).then(|| entry.clone()),
+    });
+    Node { location: defaults.location, kind: Kind::Map(kept.collect()) }
+}
+
+/// The job, with each item of the list under `key` changed.
+fn change_items(job: &Node, key: &str, change: impl Fn(&Node) -> Node) -> Node {
+    let Some(entries) = job.map() else { return job.clone() };
+    let changed = entries.iter().map(|entry| match entry.value.list() {
+        Some(items) if &*entry.key == key => with_items(entry, items.iter().map(&change)),
+        _ => entry.clone(),
+    });
+    Node { location: job.location, kind: Kind::Map(changed.collect()) }
+}
+
+fn with_items(entry: &Entry, items: impl Iterator<Item = Node>) -> Entry {
+    let value = Node { location: entry.value.location, kind: Kind::List(items.collect()) };
+    Entry { value, ..entry.clone() }
 }
 
 /// A wait with no value counts too, so that a bare `approval:` is refused instead of running something.

@@ -6,7 +6,7 @@
 use crate::error::{Fault, Invalid};
 
 /// Fields whose rules look at other fields, and those others.
-const DEPENDS_ON: [(&str, &[&str]); 10] = [
+const DEPENDS_ON: [(&str, &[&str]); 17] = [
     ("run", &["steps", "sleep", "wait_for", "approval"]),
     ("after", &["name"]),
     ("shards", &["mode"]),
@@ -16,6 +16,13 @@ const DEPENDS_ON: [(&str, &[&str]); 10] = [
     ("hash", &["mode", "params"]),
     ("lock_timeout", &["lock"]),
     ("required_params", &["params"]),
+    ("key", &["params"]),
+    ("fair", &["params"]),
+    ("same", &["params"]),
+    ("needs_timeout", &["needs"]),
+    ("on_late", &["deadline"]),
+    ("when", &["after"]),
+    ("if", &["after", "name"]),
     ("exclude_weekdays", &["include_dates"]),
 ];
 

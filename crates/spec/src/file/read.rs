@@ -96,6 +96,10 @@ impl Reader {
         let (documents, faults) = yaml::load(text);
         let mut reader = Reader { faults, ..Reader::default() };
         documents.iter().try_for_each(|document| reader.document(document));
+        for fault in &mut reader.faults.0 {
+            let exact = fault.up_to.as_deref().and_then(|part| fault.location.end_of(text, part));
+            fault.location = exact.unwrap_or(fault.location);
+        }
         reader
     }
 
@@ -191,7 +195,7 @@ impl Reader {
         };
         let mut broken = Report::of(|report| check(report, &record));
         broken.retain(|rule| !unread.0.iter().any(|fault| follow_on::explains(fault, rule)));
-        let broken = broken.into_iter().map(|rule| node.locate(&rule.field).refuse(rule));
+        let broken = broken.into_iter().map(|rule| place(node, rule));
         unread.0.into_iter().chain(broken).try_for_each(|fault| self.refuse(fault))?;
 
         let (name, location) = (name(&record), node.locate("name"));
@@ -203,6 +207,18 @@ impl Reader {
             self.refuse(location.fault(cause).within("name"))?;
         }
         Some(record)
+    }
+}
+
+/// A broken rule stands at its field's name, and a mistake in an expression within the value.
+fn place(record: &Node, rule: Invalid) -> Fault {
+    let (field, value) = record.find(&rule.field);
+    match duely_condition::Error::column_in(&rule.cause).zip(value.scalar()) {
+        Some((column, text)) => Fault {
+            up_to: Some(text.chars().take(column).collect()),
+            ..value.location.refuse(rule)
+        },
+        None => field.refuse(rule),
     }
 }
 

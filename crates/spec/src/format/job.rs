@@ -3,22 +3,71 @@
 use duely_proto::limits;
 use duely_proto::time::Duration;
 use duely_proto::v1::{
-    Action, Approval, Calendar, Fanout, FollowUp, JobSpec, Lane, Misfire, Mode, Overlap, Retry,
-    Schedule, Step,
+    Action, Approval, Calendar, Fanout, FollowUp, JobSpec, JobTrigger, Lane, Misfire, Mode,
+    Overlap, Retry, Schedule, Step, When,
 };
 
+use super::keyed::{ByKey, KeyedCount, KeyedRate};
+use super::needs::Needed;
 use super::parts::Workers;
 use super::record::{Field, Fields, Form, Record, field};
 use super::values::{
-    Boolean, Boxed, Choice, Count, Flag, List, Names, Natural, Optional, Pace, Shards, SignalName,
-    Signed, Size, Span, Table, Text,
+    Boolean, Boxed, Choice, Condition, Count, Flag, List, Names, Natural, OneOrMore, Optional,
+    Shards, SignalName, Signed, Size, Span, Table, Text,
 };
 use crate::error::{Fault, Faults};
 use crate::rules::{Checked, check_enum, check_queue, check_span, require};
 use crate::yaml::Node;
 
 type Part<T> = Optional<Fields<T>>;
-type Then = Optional<Boxed<Fields<FollowUp>>>;
+type Then = OneOrMore<Fields<FollowUp>>;
+
+/// The message has the first of these follow-ups in one field, and the others in a second.
+macro_rules! follow_ups_field {
+    ($first:ident, $more:ident, $doc:literal) => {
+        Field {
+            name: stringify!($first),
+            doc: $doc,
+            read: |job, node, faults| {
+                let mut all = Then::read(node, faults)?.into_iter();
+                job.$first = all.next().map(Box::new);
+                job.$more = all.collect();
+                Ok(())
+            },
+            write: |job| {
+                let all = job.$first.as_deref().into_iter().chain(&job.$more);
+                Then::write(&all.cloned().collect::<Vec<FollowUp>>())
+            },
+            check: |job| {
+                let (first, more) = (stringify!($first), stringify!($more));
+                require!(job.$first.is_some() || job.$more.is_empty(), more, "needs `{}`", first);
+                Ok(())
+            },
+            schema: Then::schema,
+        }
+    };
+}
+
+/// The message has a limit in one field, and its key in another.
+macro_rules! keyed_field {
+    ($limit:ident, $key:ident: $record:ident, $doc:literal) => {
+        Field {
+            name: stringify!($limit),
+            doc: $doc,
+            read: |job, node, faults| {
+                let read = ByKey::<$record>::read(node, faults)?;
+                (job.$limit, job.$key) = (read.limit, read.key);
+                Ok(())
+            },
+            write: |job| {
+                let keyed = $record { limit: job.$limit, key: job.$key.clone() };
+                ByKey::<$record>::write(&keyed)
+            },
+            check: |_| Ok(()),
+            schema: ByKey::<$record>::schema,
+        }
+    };
+}
 
 /// `mode`, `shards` and `map` stand side by side in a file, and share one message.
 macro_rules! fanout_field {
@@ -121,6 +170,13 @@ const ELSEWHERE: &[(&str, &str)] = &[
     ("every interval", "schedule: {every: ...}"),
     ("timezone tz", "schedule: {timezone: ...}"),
     ("sleep wait_for approval", "steps"),
+    ("after depends_on dependencies upstream", "needs"),
+    ("event on", "trigger: {event: ...}"),
+    ("webhook", "trigger: {webhook: ...}"),
+    ("kafka topic", "trigger: {kafka: {topic: ...}}"),
+    ("if", "trigger: {if: ...}"),
+    ("debounce", "trigger: {debounce: ...}"),
+    ("sla", "deadline"),
 ];
 
 impl Record for JobSpec {
@@ -133,6 +189,11 @@ impl Record for JobSpec {
         field!(description: Text, "What the job is for."),
         field!(paused: Optional<Boolean>, "Apply pauses or resumes the job. Default: as it is."),
         field!(schedule: Part<Schedule>, "When it fires. With none, it runs on request."),
+        field!(schedules: List<Fields<Schedule>>, "Several schedules, in place of `schedule`."),
+        field!(trigger: Optional<Boxed<Fields<JobTrigger>>>, "The events that start a run."),
+        field!(needs: List<Needed>, "A run waits until a matching run of each has succeeded."),
+        field!(needs_timeout: Optional<Span>,
+            "A run whose needs are not met for this long is missed.", positive),
         field!(run: Part<Action>, "What it runs. A job has this or `steps`."),
         field!(steps: List<Fields<Step>>, "A pipeline, in place of `run`."),
         field!(params: Table, "Default parameters. Values are text, exactly as written."),
@@ -150,6 +211,8 @@ impl Record for JobSpec {
             "Ends an attempt with no output or progress.", positive),
         field!(expires: Optional<Span>,
             "A run not started this long after it is due is missed.", positive),
+        field!(deadline: Optional<Span>,
+            "A run that has not succeeded this long after it is due is late.", positive),
         field!(retry: Part<Retry>, "What happens after a failed attempt."),
         field!(overlap: Choice<Overlap>,
             "When the last run has not ended. Default: skip.", known::<Overlap>),
@@ -159,15 +222,19 @@ impl Record for JobSpec {
         field!(lock: Text, "A key that one task holds at a time, with {param} or {item.field}."),
         field!(lock_timeout: Optional<Span>,
             "How long a task waits for the lock before it fails.", positive),
-        field!(concurrency: Count, "This job's tasks at once in the cluster."),
+        keyed_field!(concurrency, concurrency_key: KeyedCount,
+            "This job's tasks at once in the cluster, or with {limit, key}, each key's."),
         field!(per_worker: Count, "This job's tasks at once on one worker."),
-        field!(rate: Optional<Pace>, "How fast this job's tasks start."),
+        keyed_field!(rate, rate_key: KeyedRate,
+            "How fast this job's tasks start, or with {limit, key}, each key's."),
+        field!(fair: Text, "A key, with {param}. The waiting tasks of different keys take turns."),
         field!(limit: Text, "The name of a shared limit, with {param} or {item.field}."),
         field!(priority: Signed, "Higher goes first among waiting tasks. Default: 0."),
         field!(stateful: Flag, "Keeps state between runs, which then never overlap."),
-        field!(on_success: Then, "Follows a run that succeeded."),
-        field!(on_failure: Then, "Follows a run that failed."),
-        field!(on_finish: Then, "Follows a run, whatever its outcome."),
+        follow_ups_field!(on_success, more_on_success, "Follows a run that succeeded."),
+        follow_ups_field!(on_failure, more_on_failure, "Follows a run that failed."),
+        follow_ups_field!(on_finish, more_on_finish, "Follows a run, whatever its outcome."),
+        field!(on_late: Then, "Follows a run that has not succeeded by its `deadline`."),
         field!(lost_after: Optional<Span>,
             "Silence before an attempt is replaced. Default: 8s.", check_lost_after),
         field!(memory: Size, "The memory that one attempt's processes may use.", check_memory),
@@ -187,6 +254,8 @@ impl Record for Step {
         ("wait delay", "sleep"),
         ("signal event", "wait_for"),
         ("approve manual", "approval"),
+        ("condition", "if"),
+        ("trigger_rule", "when"),
     ];
     const FIELDS: &[Field<Self>] = &[
         field!(name: Text, "Unique in the job."),
@@ -194,7 +263,11 @@ impl Record for Step {
         field!(sleep: Optional<Span>, "In place of `run`: how long to wait.", not_negative),
         field!(wait_for: SignalName, "In place of `run`: the name of a signal to wait for."),
         field!(approval: Part<Approval>, "In place of `run`: who must approve. `{}` is any operator."),
-        field!(after: Names, "The steps that must succeed first."),
+        field!(after: Names, "The steps that must end first. By default they must succeed."),
+        field!(when: Choice<When>,
+            "What must have become of the steps in `after`. Default: succeeded.", known::<When>),
+        field!("if", condition: Condition,
+            "CEL over `steps.NAME`, `input` and `params`. If it is false, the step is skipped."),
         field!(queue: Text, "Default: the job's.", check_queue),
         fanout_field!(mode),
         fanout_field!(shards),

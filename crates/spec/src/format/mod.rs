@@ -3,10 +3,13 @@
 
 mod approval;
 mod job;
+mod keyed;
+mod needs;
 mod parts;
 mod record;
 #[cfg(test)]
 mod tests;
+mod trigger;
 mod values;
 
 pub(crate) use record::{Definitions, Fields, Form, Record};

@@ -60,6 +60,7 @@ impl Record for Schedule {
         },
         field!(jitter: Optional<Span>, "Delays every run by the job's own fixed part of this."),
         field!(calendar: Text, "The name of a calendar, whose excluded days do not fire."),
+        field!(params: Table, "Parameters of this schedule's runs, over the job's defaults."),
     ];
     const FIRST: &[&str] = &["timezone"];
 }

@@ -80,16 +80,19 @@ macro_rules! field {
     };
 }
 
-/// A field that is one case of the message's `kind`.
+/// A field that is one case of the message's `kind`, or of the `oneof` that is named after `in`.
 macro_rules! case {
     ($key:literal, $case:path: $form:ty, $doc:literal) => {
+        case!($key in kind, $case: $form, $doc)
+    };
+    ($key:literal in $oneof:ident, $case:path: $form:ty, $doc:literal) => {
         Field {
             name: $key,
             doc: $doc,
             read: |record, node, faults| {
-                <$form>::read(node, faults).map(|value| record.kind = Some($case(value)))
+                <$form>::read(node, faults).map(|value| record.$oneof = Some($case(value)))
             },
-            write: |record| match &record.kind {
+            write: |record| match &record.$oneof {
                 Some($case(value)) => <$form>::write(value),
                 _ => None,
             },

@@ -21,6 +21,10 @@ fn samples(message: &MessageDescriptor) -> Vec<DynamicMessage> {
             if field.full_name() == "duely.v1.Fanout.shards" {
                 sample.set_field_by_name("mode", Value::EnumNumber(Mode::Sharded.into()));
             }
+            // A list of follow-ups begins in the field without `more_`.
+            if let Some(first) = field.name().strip_prefix("more_") {
+                sample.set_field_by_name(first, value.clone());
+            }
             sample
                 .set_field(&field, if field.is_list() { Value::List(vec![value]) } else { value });
             samples.push(sample);

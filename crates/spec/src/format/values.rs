@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
 use duely_proto::time::{Duration, Micros, SECOND, duration};
-use duely_proto::v1::{Lane, Misfire, Mode, Overlap, Rate};
+use duely_proto::v1::{Lane, Misfire, Mode, Overlap, Rate, WebhookScheme, When};
 use serde_json::{Value, json};
 
 use super::record::{Definitions, Form};
@@ -62,6 +62,17 @@ scalar! {
     |text| match text {
         "" => Err("a signal's name is required".into()),
         name => Ok(name.to_owned()),
+    },
+    Text::write
+}
+
+scalar! {
+    /// CEL. It cannot be empty, which in the message would mean that there is no condition.
+    Condition: String, "a condition (put one that starts with `{` or `[` in quotes)",
+    {"type": ["string", "boolean"], "minLength": 1},
+    |text| match text {
+        "" => Err("the expression is empty".into()),
+        text => Ok(text.to_owned()),
     },
     Text::write
 }
@@ -177,6 +188,14 @@ impl Words for Misfire {
     const WORDS: &[&str] = &["once", "skip", "all"];
 }
 
+impl Words for When {
+    const WORDS: &[&str] = &["succeeded", "failed", "always"];
+}
+
+impl Words for WebhookScheme {
+    const WORDS: &[&str] = &["github", "standard"];
+}
+
 pub(super) struct Choice<E>(PhantomData<E>);
 
 impl<E: Words> Form for Choice<E> {
@@ -257,6 +276,32 @@ impl<F: Form<Value: Default>> Form for List<F> {
 
     fn schema(definitions: &mut Definitions) -> Value {
         json!({"type": "array", "items": F::schema(definitions)})
+    }
+}
+
+/// One mapping, or a list of them. A list of one is the same as its item, also in a refusal's path.
+pub(super) struct OneOrMore<F>(PhantomData<F>);
+
+impl<F: Form<Value: Default>> Form for OneOrMore<F> {
+    type Value = Vec<F::Value>;
+
+    fn read(node: &Node, faults: &mut Faults) -> Result<Self::Value, Fault> {
+        match node.list().unwrap_or(std::slice::from_ref(node)) {
+            [only] => F::read(only, faults).map(|item| vec![item]),
+            _ => List::<F>::read(node, faults),
+        }
+    }
+
+    fn write(items: &Self::Value) -> Option<Value> {
+        match items.as_slice() {
+            [only] => F::write(only),
+            _ => List::<F>::write(items),
+        }
+    }
+
+    fn schema(definitions: &mut Definitions) -> Value {
+        let (one, more) = (F::schema(definitions), List::<F>::schema(definitions));
+        json!({"anyOf": [one, more]})
     }
 }
 

@@ -1,25 +1,25 @@
 use duely_proto::limits;
-use duely_proto::time::Micros;
-use duely_proto::v1::{
-    Fanout, FollowUp, JobSpec, Mode, Schedule, Step, StepKind, follow_up, schedule,
-};
+use duely_proto::v1::{Fanout, FollowUp, JobSpec, Mode, Step, StepKind, follow_up};
 use prost::Message;
 
 use super::action::{check_action, check_http};
-use super::stage::{
-    check_fanout, check_has_default, check_placement, check_retry, check_template, mode_of,
-};
+use super::needs::check_needs;
+use super::params::{check_is_given, check_run_key};
+use super::schedule::check_schedules;
+use super::stage::{check_fanout, check_placement, check_retry, check_template, mode_of};
 use super::steps::check_steps;
+use super::trigger::check_trigger;
+use crate::Invalid;
 use crate::error::clip;
 use crate::format::Record;
+use crate::lists;
 use crate::rules::{
-    Checked, Report, check, check_keys, check_long_name, check_params, check_queue, check_size,
-    check_span, require,
+    Report, check, check_count, check_keys, check_long_name, check_params, check_queue, check_size,
+    check_span,
 };
-use crate::{Invalid, Timetable};
 
 /// Checks all that can be told from a job alone, and gives the first rule that it breaks. Whether
-/// its calendar and the jobs that it follows up with exist is for the cluster to say.
+/// the calendars and the jobs that it names exist is for the cluster to say.
 pub fn validate(job: &JobSpec) -> Result<(), Invalid> {
     Report::first(|report| check_job(report, job))
 }
@@ -36,48 +36,19 @@ pub(crate) fn check_job(report: &mut Report, job: &JobSpec) {
     }
     check_keys(report, "required_params", &job.required_params);
     check_keys(report, "secrets", &job.secrets);
-    if let Some(schedule) = &job.schedule {
-        report.within("schedule", |report| check_schedule(report, schedule));
-        for (index, name) in job.required_params.iter().enumerate() {
-            report.add(check_has_default(job, &format!("required_params[{index}]"), name));
-        }
+    check_schedules(report, job);
+    if let Some(trigger) = job.trigger.as_deref() {
+        report.within("trigger", |report| check_trigger(report, job, trigger));
     }
+    for (index, name) in job.required_params.iter().enumerate().take(limits::PARAMS) {
+        report.add(check_is_given(job, &format!("required_params[{index}]"), name));
+    }
+    check_needs(report, job);
     check_work(report, job);
     job.check_fields(report);
     check_retry(report, job.retry);
     check_flow(report, job);
-    for (field, follow_up) in follow_ups(job) {
-        report.within(field, |report| check_follow_up(report, job, follow_up));
-    }
-}
-
-/// A job's follow-ups, each with its field's name.
-pub(crate) fn follow_ups(job: &JobSpec) -> impl Iterator<Item = (&'static str, &FollowUp)> {
-    let all = [&job.on_success, &job.on_failure, &job.on_finish];
-    let named = ["on_success", "on_failure", "on_finish"].into_iter().zip(all);
-    named.filter_map(|(field, follow_up)| Some((field, follow_up.as_deref()?)))
-}
-
-fn check_schedule(report: &mut Report, schedule: &Schedule) {
-    report.add(check_times(schedule));
-    if !schedule.calendar.is_empty() {
-        report.add(check_long_name("calendar", &schedule.calendar));
-    }
-    report.add(check_span("jitter", schedule.jitter, 0));
-}
-
-fn check_times(schedule: &Schedule) -> Checked {
-    let timetable = Timetable::without_calendar(schedule, 0)?;
-    let (start, end) = (schedule.start.micros(), schedule.end.micros());
-    require!(schedule.end.is_none() || start <= end, "end", "is before `start`");
-    let is_bounded = schedule.start.is_some() || schedule.end.is_some();
-    let is_relative = matches!(schedule.kind, Some(schedule::Kind::AfterLast(_)));
-    require!(
-        !is_bounded || is_relative || timetable.next_after(-1).is_some(),
-        if schedule.end.is_some() { "end" } else { "start" },
-        "the schedule never fires between its start and its end"
-    );
-    Ok(())
+    check_follow_ups(report, job);
 }
 
 fn check_work(report: &mut Report, job: &JobSpec) {
@@ -124,8 +95,28 @@ fn check_flow(report: &mut Report, job: &JobSpec) {
         check!(report, rate.count > 0, "rate", "must allow at least one start");
         report.add(check_span("rate", rate.per, 1));
     }
+    for (field, key, has_limit) in [
+        ("concurrency", &job.concurrency_key, job.concurrency > 0),
+        ("rate", &job.rate_key, job.rate.is_some()),
+    ] {
+        report.within(field, |report| {
+            check!(report, key.is_empty() || has_limit, "limit", "is required with `key`");
+            report.add(check_run_key("key", key, |field, name| check_is_given(job, field, name)));
+        });
+    }
+    report.add(check_run_key("fair", &job.fair, |field, name| check_is_given(job, field, name)));
     if let Some(placement) = &job.placement {
         check_placement(report, job, placement, &fanouts(job, |_| true));
+    }
+}
+
+fn check_follow_ups(report: &mut Report, job: &JobSpec) {
+    check!(report, job.on_late.is_empty() || job.deadline.is_some(), "on_late", "needs `deadline`");
+    for (field, all) in lists::follow_ups_by_field(job) {
+        report.add(check_count(field, all.len(), limits::LIST));
+    }
+    for (field, follow_up) in lists::follow_ups(job) {
+        report.within(field, |report| check_follow_up(report, job, follow_up));
     }
 }
 

@@ -4,12 +4,17 @@
 //! between fields.
 
 mod action;
+mod expression;
 mod job;
+mod needs;
+mod params;
+mod schedule;
 mod stage;
 mod steps;
+mod trigger;
 mod wait;
 
 pub(crate) use action::check_variable;
+pub(crate) use job::check_job;
 pub use job::validate;
-pub(crate) use job::{check_job, follow_ups};
 pub use wait::{validate_approval, validate_signal_name};

@@ -3,6 +3,7 @@
 use duely_proto::limits;
 use duely_proto::v1::{Fanout, JobSpec, Mode, Placement, Retry};
 
+use super::params::check_is_given;
 use crate::error::clip;
 use crate::rules::{Checked, Report, check, check_enum, check_line, check_span, require};
 use crate::template::{Piece, pieces};
@@ -81,25 +82,15 @@ pub(super) fn check_template(
     check_line(field, text, limits::KEY)?;
     for piece in pieces(text) {
         match piece.map_err(|cause| Invalid::new(field, cause))? {
-            Piece::Param(name) if job.schedule.is_some() => check_has_default(job, field, name)?,
+            Piece::Param(name) => check_is_given(job, field, name)?,
             Piece::Item(path) => {
                 let maps = fanouts.iter().filter(|&&fanout| is_map(fanout)).flatten();
                 let batch = maps.map(|fanout| fanout.batch).max();
                 require!(batch.is_some(), field, "`{{{path}}}` needs `mode: map` or `map_reduce`");
                 require!(batch <= Some(1), field, "`{{{path}}}` needs a `map.batch` of 1");
             }
-            Piece::Param(_) | Piece::Text(_) => {}
+            Piece::Text(_) => {}
         }
     }
-    Ok(())
-}
-
-pub(super) fn check_has_default(job: &JobSpec, field: &str, name: &str) -> Checked {
-    require!(
-        job.params.contains_key(name),
-        field,
-        "a schedule gives no parameters, so `{}` needs a default under `params`",
-        clip(name)
-    );
     Ok(())
 }

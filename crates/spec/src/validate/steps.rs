@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use duely_proto::limits;
-use duely_proto::v1::{JobSpec, Step};
+use duely_proto::v1::{JobSpec, Step, When};
 
 use super::action::check_action;
+use super::expression::check_step_condition;
 use super::stage::{check_fanout, check_placement, check_retry, check_template};
 use super::wait::check_wait;
 use crate::Invalid;
@@ -49,6 +50,14 @@ pub(super) fn check_steps(report: &mut Report, job: &JobSpec) {
             report.add(Err(Invalid::new(format!("steps[{index}].after[{position}]"), cause)));
         }
     }
+    for (index, step) in steps.iter().enumerate().filter(|(_, step)| !step.condition.is_empty()) {
+        let before: Vec<&str> =
+            all_before(&upstream, index).map(|other| steps[other].name.as_str()).collect();
+        report.add(
+            check_step_condition(job, step, &before)
+                .map_err(|it| it.within(&format!("steps[{index}]"))),
+        );
+    }
     let Some(cycle) = find_cycle(&upstream) else { return };
     let names: Vec<&str> = cycle.iter().map(|&index| steps[index].name.as_str()).collect();
     let cause = format!("the steps wait for each other in a cycle: {}", names.join(" -> "));
@@ -70,6 +79,9 @@ fn check_step(report: &mut Report, job: &JobSpec, step: &Step) {
         report.within("run", |report| check_action(report, run));
     }
     step.check_fields(report);
+    let has_when = step.when() != When::Unspecified;
+    let needs_after = "needs `after`, with the steps whose outcome it goes by";
+    check!(report, !has_when || !step.after.is_empty(), "when", "{needs_after}");
     match Vec::from_iter(given)[..] {
         [] => {
             let cause = format!(
@@ -95,6 +107,17 @@ fn check_task(report: &mut Report, job: &JobSpec, step: &Step) {
     if let Some(placement) = &step.placement {
         check_placement(report, job, placement, &[step.fanout]);
     }
+}
+
+/// The steps that this one comes after, directly or through others.
+fn all_before(upstream: &[Vec<usize>], step: usize) -> impl Iterator<Item = usize> {
+    let (mut is_before, mut left) = (vec![false; upstream.len()], upstream[step].clone());
+    while let Some(other) = left.pop() {
+        if !std::mem::replace(&mut is_before[other], true) {
+            left.extend(&upstream[other]);
+        }
+    }
+    (0..upstream.len()).filter(move |&other| is_before[other])
 }
 
 /// A cycle, with its first step repeated at the end.

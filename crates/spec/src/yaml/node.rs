@@ -70,9 +70,19 @@ impl Node {
 
     /// The location of a path such as `steps[1].run`, or of as much of it as is there.
     pub fn locate(&self, path: &str) -> Location {
+        self.find(path).0
+    }
+
+    /// Like [`Node::locate`], and gives the value there too.
+    pub fn find(&self, path: &str) -> (Location, &Node) {
         let element = || {
             let (index, rest) = path.strip_prefix('[')?.split_once(']')?;
-            Some(self.list()?.get(index.parse::<usize>().ok()?)?.locate(rest))
+            Some(self.list()?.get(index.parse::<usize>().ok()?)?.find(rest))
+        };
+        // A path has no index for the only one of a job's follow-ups.
+        let only = || match self.list()? {
+            [only] if path.starts_with('.') => Some(only.find(path)),
+            _ => None,
         };
         // A key may itself hold dots, so the longest one that fits is meant.
         let member = || {
@@ -81,8 +91,12 @@ impl Node {
                 (rest.is_empty() || rest.starts_with(['.', '['])).then_some((entry, rest))
             });
             let (entry, rest) = fits.min_by_key(|(_, rest)| rest.len())?;
-            Some(if rest.is_empty() { entry.location } else { entry.value.locate(rest) })
+            Some(if rest.is_empty() {
+                (entry.location, &entry.value)
+            } else {
+                entry.value.find(rest)
+            })
         };
-        element().or_else(member).unwrap_or(self.location)
+        element().or_else(only).or_else(member).unwrap_or((self.location, self))
     }
 }

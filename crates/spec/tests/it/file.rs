@@ -223,6 +223,9 @@ fn the_published_schema_is_current() {
 fn the_reference_names_every_field_and_its_examples_are_valid() {
     let pages = [
         include_str!("../../../../docs/jobs.md"),
+        include_str!("../../../../docs/dependencies.md"),
+        include_str!("../../../../docs/events.md"),
+        include_str!("../../../../docs/fan-out.md"),
         include_str!("../../../../docs/migrating.md"),
         include_str!("../../../../docs/steps.md"),
     ];

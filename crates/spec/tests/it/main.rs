@@ -1,9 +1,14 @@
+mod conditions;
 mod crontab;
 mod file;
+mod keys;
+mod lists;
 mod mistakes;
+mod periods;
 mod roundtrip;
 mod steps;
 mod timetable;
+mod triggers;
 mod units;
 mod validate;
 mod warnings;
@@ -31,6 +36,22 @@ fn job(fields: &str) -> JobSpec {
 fn refusal(text: impl AsRef<[u8]>) -> String {
     let errors = duely_spec::parse("jobs.yaml", text.as_ref()).unwrap_err();
     errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
+}
+
+/// Checks that each of these fields of a job is refused with one error, which holds the text.
+#[track_caller]
+fn refused_once(cases: &[(&str, &str)]) {
+    for (fields, expected) in cases {
+        let found = refusal(format!("{{name: a, run: {{shell: x}}, {fields}}}"));
+        assert!(found.contains(expected) && found.lines().count() == 1, "{fields}: {found}");
+    }
+}
+
+/// The warnings about a job with these fields, one a line.
+#[track_caller]
+fn warned(fields: &str) -> String {
+    let warnings = duely_spec::warnings::of_job(&job(fields));
+    warnings.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
 }
 
 /// The same text as editors and shells save it.

@@ -1,7 +1,8 @@
 //! Whatever is exported reads back the same, and no damage to a file makes the reader panic.
 
 use duely_proto::time::duration;
-use duely_proto::v1::{Action, Approval, Exec, Http, JobSpec, Step, action};
+use duely_proto::v1::{Action, Approval, Exec, FollowUp, Http, JobSpec, JobTrigger, Step};
+use duely_proto::v1::{action, follow_up, job_trigger};
 use duely_spec::{JobFile, export, parse, to_json, to_yaml};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
@@ -58,6 +59,27 @@ jobs:
       - {name: w, wait_for: "no", timeout: 2d}
       - {name: x, approval: {}}
       - {name: z, approval: {count: 2, role: admin, not_submitter: true, description: "Ship: yes?"}, timeout: 1h}
+      - {name: undo, run: {shell: x}, after: [u], when: failed, if: "steps.u == null && params.day != 'sun'"}
+      - {name: rest, sleep: 1s, after: [v], when: always, if: true}
+  - name: e
+    schedules: [{cron: "0 6 * * *", params: {region: eu}}, {every: 1h, params: {region: "007"}}]
+    trigger:
+      webhook: {scheme: github, secret: HOOK}
+      if: "!has(event.draft) || event.n > 1"
+      params: {region: "event.zone + ': #1'"}
+      debounce: {key: "{region}", quiet: 30s, max: 5m}
+    needs: [b, {job: c, same: hour}, {job: d, same: "{region}"}]
+    needs_timeout: 6h
+    run: {handler: h}
+    deadline: 2h
+    concurrency: {limit: 2, key: "{region}"}
+    rate: {limit: 5/m, key: "r/{region}"}
+    fair: "{region}"
+    on_success: [{job: b}, {job: c}, {http: {url: "http://h"}}]
+    on_late: [{job: b}]
+  - {name: f, run: {handler: h}, trigger: {kafka: {topic: a.b}, batch: {size: 10, wait: 1s}}}
+  - {name: g, run: {handler: h}, trigger: {event: order.paid, params: {n: 1}}}
+  - {name: h, run: {handler: h}, trigger: {job: "007"}}
 "#;
 
 /// Text that is made of what YAML gives a meaning to.
@@ -138,6 +160,36 @@ proptest! {
     }
 
     #[test]
+    fn any_list_key_and_expression_survives_an_export(
+        jobs in vec(prop::sample::select(vec!["b", "no", "007"]), 0..4),
+        key in text(),
+        literal in text(),
+    ) {
+        let follow_up = |job: &&str| {
+            FollowUp { kind: Some(follow_up::Kind::Job(job.to_string())), ..FollowUp::default() }
+        };
+        let all: Vec<FollowUp> = jobs.iter().map(follow_up).collect();
+        let key = key.replace(|c: char| c.is_control() || c == '{' || c == '}', "");
+        let literal = literal.replace(['"', '\\'], "");
+        let trigger = JobTrigger {
+            source: Some(job_trigger::Source::Event("e".into())),
+            condition: format!("event == \"\"\"{literal}\"\"\""),
+            ..JobTrigger::default()
+        };
+        let job = JobSpec {
+            trigger: Some(Box::new(trigger)),
+            on_finish: all.first().cloned().map(Box::new),
+            more_on_finish: all.iter().skip(1).cloned().collect(),
+            on_late: all,
+            concurrency_key: key.clone(),
+            fair: key,
+            ..crate::job("concurrency: 2, deadline: 1h")
+        };
+        let file = JobFile { jobs: vec![job], calendars: Vec::new() };
+        prop_assert_eq!(parse("f", export(&file).as_bytes()), Ok(file));
+    }
+
+    #[test]
     fn a_damaged_file_is_refused_at_a_line_or_still_round_trips(
         edits in vec((0..EVERY_FIELD.len() - 10, 0..10usize, text()), 1..3),
     ) {
@@ -147,7 +199,10 @@ proptest! {
         }
         match parse("f", &bytes) {
             Ok(file) => prop_assert_eq!(parse("f", export(&file).as_bytes()), Ok(file)),
-            Err(errors) => prop_assert!(errors.iter().all(|error| (1..76).contains(&error.line))),
+            Err(errors) => {
+                let lines = 1..=EVERY_FIELD.lines().count() as u32 + 20;
+                prop_assert!(errors.iter().all(|error| lines.contains(&error.line)));
+            }
         }
     }
 }
