@@ -30,10 +30,15 @@ impl Expressions {
     }
 
     fn get(&self, text: &str, scope: &Scope) -> Result<&Expression, String> {
-        if let Some((_, cause)) = scope.unreadable.iter().find(|(name, _)| text.contains(name)) {
-            return Err(cause.clone());
+        let expression = self.0.get(text).ok_or("it is empty")?.as_ref().map_err(String::clone)?;
+        let mut unreadable = scope.unreadable.iter();
+        match unreadable.find(|(variable, field)| expression.may_read(variable, field.as_deref())) {
+            Some((variable, field)) => {
+                let field = field.as_ref().map(|field| format!(".{field}")).unwrap_or_default();
+                Err(format!("`{variable}{field}` is too large for an expression to read"))
+            }
+            None => Ok(expression),
         }
-        self.0.get(text).ok_or("it is empty")?.as_ref().map_err(String::clone)
     }
 }
 
@@ -41,8 +46,8 @@ impl Expressions {
 #[derive(Default)]
 pub(crate) struct Scope {
     variables: Variables,
-    /// An expression that has one of these names in it fails, for that cause.
-    unreadable: Vec<(String, String)>,
+    /// Variables, or single fields of them. An expression that may read one fails.
+    unreadable: Vec<(String, Option<String>)>,
 }
 
 impl Scope {
@@ -50,7 +55,7 @@ impl Scope {
     pub fn add(&mut self, name: &str, text: &str) {
         match text.len() <= limits::CONDITION_DATA {
             true => self.variables.add_json(name, text),
-            false => self.leave_out(name),
+            false => self.leave_out(name, None),
         }
     }
 
@@ -58,15 +63,14 @@ impl Scope {
         self.variables.add_strings(name, strings);
     }
 
-    /// Notes that the value of this name is a body, if it is. The leader cannot read those.
-    pub fn check_body(&mut self, name: &str, text: &str) {
+    /// Notes that the variable or its field is a body, if it is. The leader cannot read those.
+    pub fn check_body(&mut self, name: &str, field: Option<&str>, text: &str) {
         if bodies::has_reference(text) {
-            self.leave_out(name);
+            self.leave_out(name, field);
         }
     }
 
-    pub fn leave_out(&mut self, name: &str) {
-        self.unreadable
-            .push((name.into(), format!("{name} is too large for an expression to read")));
+    pub fn leave_out(&mut self, name: &str, field: Option<&str>) {
+        self.unreadable.push((name.into(), field.map(String::from)));
     }
 }

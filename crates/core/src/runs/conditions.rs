@@ -27,8 +27,8 @@ fn scope(run: &Run, progress: &Progress) -> Scope {
     for stage in &progress.stages {
         let result = outputs::of_stage(stage).ok().filter(|_| stage.opened);
         match &result {
-            Some(result) => scope.check_body(&stage.name, result),
-            None if stage.opened => scope.leave_out(&stage.name),
+            Some(result) => scope.check_body("steps", Some(stage.name.as_str()), result),
+            None if stage.opened => scope.leave_out("steps", Some(stage.name.as_str())),
             None => {}
         }
         let result = result.filter(|result| !result.is_empty());
@@ -36,7 +36,7 @@ fn scope(run: &Run, progress: &Progress) -> Scope {
         members.push(format!("{name}:{}", result.as_deref().unwrap_or("null")));
     }
     scope.add("steps", &format!("{{{}}}", members.join(",")));
-    scope.check_body("input", &extras.input);
+    scope.check_body("input", None, &extras.input);
     scope.add("input", &extras.input);
     scope.add_strings("params", &run.params_with(extras.params));
     scope

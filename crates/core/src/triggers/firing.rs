@@ -111,7 +111,7 @@ fn own_params(
     let scope = scope.get_or_insert_with(|| {
         let mut scope = Scope::default();
         if data.is_own {
-            scope.check_body("result", &data.text);
+            scope.check_body("event", Some("result"), &data.text);
         }
         scope.add("event", &data.text);
         scope

@@ -7,7 +7,7 @@ use duely_proto::{RunId, limits};
 
 use super::data::Data;
 use super::firing::{Occurrence, Triggers, record};
-use crate::checks::{check_name, find_job, find_namespace};
+use crate::checks::{find_job, find_namespace};
 use crate::context::{Context, EndedRun};
 use crate::formats::Formats;
 use crate::records::event_name;
@@ -30,7 +30,8 @@ pub(crate) fn emit(
     Emission { name, data, id }: Emission,
 ) -> Result<EmitResponse, Refusal> {
     let namespace = find_namespace(cx.state(), namespace)?.name;
-    check_name("name", &name)?;
+    duely_spec::validate_event_name("name", &name)
+        .map_err(|it| Refusal::invalid(it.to_string()))?;
     Refusal::check_size("data", &data, limits::BODY)?;
     Refusal::check_json("data", &data)?;
     formats.check_steps(cx, "event", "events")?;
