@@ -143,18 +143,19 @@ impl<'a> JobEditor<'a> {
             put.rescheduled = before.iter().map(|it| &it.kind).ne(after.iter().map(|it| &it.kind));
         }
         // A time that passed while the file was on its way still counts.
-        let just_passed = match spec.schedule.as_ref().and_then(|schedule| schedule.kind.as_ref()) {
-            Some(schedule::Kind::At(at)) if old.is_none() => Some(Time::of(*at)),
-            _ => None,
-        };
-        let just_passed = just_passed
-            .filter(|at| (Span::ZERO..Span(spec.misfire_after_us())).contains(&(now - *at)));
+        let lately = Span::ZERO..Span(spec.misfire_after_us());
+        let times =
+            spec.all_schedules().iter().enumerate().filter_map(|(index, it)| match &it.kind {
+                Some(schedule::Kind::At(at)) if old.is_none() => Some((index, Time::of(*at))),
+                _ => None,
+            });
+        let just_passed = Vec::from_iter(times.filter(|(_, at)| lately.contains(&(now - *at))));
         let (version, author, time) = (change.version, self.actor.into(), Some(now.timestamp()));
         put.version =
             Some(JobVersion { version, spec: Some(spec), author, time, diff: String::new() });
         self.cx.record(Kind::JobPut(Box::new(put)));
-        if let Some(at) = just_passed {
-            advance_cursor(self.cx, (id, 0), at - Span::MICRO, None);
+        for (index, at) in just_passed {
+            advance_cursor(self.cx, (id, index), at - Span::MICRO, None);
         }
         self.cx.audit(self.actor, ns, "job.apply", &change.name, format!("version {version}"));
         Some(id)
