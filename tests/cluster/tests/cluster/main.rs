@@ -19,6 +19,7 @@ mod durable;
 mod everyday;
 mod exact_values;
 mod examples;
+mod facts;
 mod failover;
 mod fanout;
 mod flow;

@@ -1,0 +1,6 @@
+//! Events, dependencies, branches, deadlines and limits by key.
+
+mod branches;
+mod keys;
+mod lists;
+mod sections;
