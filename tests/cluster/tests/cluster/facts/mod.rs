@@ -1,6 +1,13 @@
 //! Events, dependencies, branches, deadlines and limits by key.
 
 mod branches;
+mod collecting;
+mod deadlines;
+mod events;
+mod finding;
 mod keys;
 mod lists;
+mod needs;
+mod nightly_report;
+mod rerun;
 mod sections;
