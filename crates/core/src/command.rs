@@ -119,6 +119,8 @@ pub struct TopicRecords {
     pub restart: Option<TopicRestart>,
     /// Each value with its offset, in order, and with none left out since the partition's next.
     pub records: Vec<(i64, Vec<u8>)>,
+    /// Each record's timestamp in turn, in Unix milliseconds, as far as they are known.
+    pub times_ms: Vec<i64>,
 }
 
 /// Moves a Kafka partition's next offset, if that still is `from`.

@@ -70,4 +70,5 @@ pub use view::graph::graph;
 pub use view::steps::{
     RecordedSteps, attempt_namespace, list_approvals, list_steps, recorded_steps,
 };
+pub use view::webhooks::{webhook, webhooks};
 pub use want::Want;

@@ -39,6 +39,11 @@ impl Want {
         &self.namespace
     }
 
+    /// This run and older ones do not count.
+    pub fn newer_than(&self) -> RunId {
+        self.newer_than
+    }
+
     /// Set if only this run will do.
     pub fn run(&self) -> Option<RunId> {
         if let Match::Run(run) = self.matching { Some(run) } else { None }

@@ -79,8 +79,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn submissions_need_no_check_of_the_format() {
-        assert!(Submit::newer_fields().is_none());
+    fn only_a_request_that_has_gained_fields_needs_a_check_of_the_format() {
+        assert!(GetRun::newer_fields().is_none());
+        assert!(Submit::newer_fields().is_some() && ListRuns::newer_fields().is_some());
         assert!(CancelMany::newer_fields().is_some());
     }
 

@@ -53,7 +53,12 @@ pub(super) fn end_deadline(state: &mut State, event: &DeadlineEnded) {
 
 pub(super) fn read_topic(state: &mut State, event: &TopicRead) {
     state.edit_job(JobId(event.job), |job| {
-        job.topic.as_mut().map(|topic| topic.offsets.insert(event.partition, event.offset));
+        let Some(topic) = &mut job.topic else { return };
+        topic.offsets.insert(event.partition, event.offset);
+        if event.newest_ms > 0 {
+            let newest = topic.newest_ms.entry(event.partition).or_default();
+            *newest = event.newest_ms.max(*newest);
+        }
     });
 }
 

@@ -59,6 +59,7 @@ pub(super) fn finish(state: &mut State, event: &RestoreFinished) {
         rejects: state.rejects.clone(),
         workers: state.workers.clone(),
         last_job: state.last_job.max(staged.last_job),
+        last_event: state.last_event.max(staged.last_event),
         last_run: event.last_run,
         last_fencing_token: event.last_fencing_token,
         restored: Some(Restored { id: begun.id, backup: begun.backup, epochs: event.epochs }),

@@ -22,6 +22,8 @@ pub(crate) enum Use {
     Event(Name),
     /// Any Kafka topic.
     Topic,
+    /// Any webhook.
+    Webhook,
 }
 
 impl Use {
@@ -46,7 +48,7 @@ impl Use {
             job_trigger::Source::Event(name) => named(name).map(Use::Event),
             job_trigger::Source::Job(name) => named(name).map(Use::Success),
             job_trigger::Source::Kafka(_) => Some(Use::Topic),
-            job_trigger::Source::Webhook(_) => None,
+            job_trigger::Source::Webhook(_) => Some(Use::Webhook),
         }));
         uses
     }

@@ -27,6 +27,8 @@ pub struct TopicReader {
     pub since_us: i64,
     /// The next to read, by Kafka partition.
     pub offsets: BTreeMap<i32, i64>,
+    /// The highest timestamp of the records taken, by Kafka partition, in Unix milliseconds.
+    pub newest_ms: BTreeMap<i32, i64>,
     /// The namespace may read the topic. If not, nothing must be read.
     pub is_allowed: bool,
 }
@@ -35,7 +37,7 @@ pub fn topic_readers(state: &State) -> Vec<TopicReader> {
     let jobs = state.tenants.keys().flat_map(|namespace| state.topic_jobs(namespace));
     let reader = |id: JobId| {
         let job = state.jobs.get(&id)?;
-        let (current, StoredTopic { name, since_us, offsets }) =
+        let (current, StoredTopic { name, since_us, offsets, newest_ms }) =
             (job.current(), *job.topic.clone()?);
         Some(TopicReader {
             job: id.0,
@@ -45,6 +47,7 @@ pub fn topic_readers(state: &State) -> Vec<TopicReader> {
             topic: name,
             since_us,
             offsets,
+            newest_ms,
         })
     };
     jobs.filter_map(reader).collect()
@@ -55,7 +58,7 @@ pub fn topic_readers(state: &State) -> Vec<TopicReader> {
 pub(crate) fn take(
     cx: &mut Context,
     (triggers, runs): (&mut Triggers, &mut Runs),
-    TopicRecords { job, topic, since_us, partition, restart, records }: TopicRecords,
+    TopicRecords { job, topic, since_us, partition, restart, records, times_ms }: TopicRecords,
 ) -> Result<Reply, Refusal> {
     let known = cx
         .state()
@@ -78,7 +81,7 @@ pub(crate) fn take(
         source_id: format!("{partition}@{offset}"),
         ..v1::Event::default()
     };
-    let (mut next, mut obstacle) = (before, None);
+    let (mut next, mut obstacle, mut newest_ms) = (before, None, 0_i64);
     if let Some(restart) = restart.filter(|restart| restart.from == before) {
         next = Some(restart.to);
         if !restart.loss.is_empty() {
@@ -88,7 +91,7 @@ pub(crate) fn take(
             );
         }
     }
-    for (offset, value) in records {
+    for (index, (offset, value)) in records.into_iter().enumerate() {
         if next.is_some_and(|next| offset < next) {
             continue;
         }
@@ -104,9 +107,10 @@ pub(crate) fn take(
         }
         take_bytes(cx, (triggers, runs), JobId(job), event(offset), value);
         next = Some(offset + 1);
+        newest_ms = newest_ms.max(times_ms.get(index).copied().unwrap_or(0));
     }
     if let Some(offset) = next.filter(|_| next != before) {
-        cx.record(Kind::TopicRead(TopicRead { job, partition, offset }));
+        cx.record(Kind::TopicRead(TopicRead { job, partition, offset, newest_ms }));
     }
     Ok(Reply::RecordsTaken { next, obstacle })
 }

@@ -2,6 +2,8 @@
 //!
 //! Times that callers give and get here are plain microseconds.
 
+use std::collections::BTreeMap;
+
 use duely_proto::store::RunEnded;
 use duely_proto::v1::{self, RunFilter};
 use duely_proto::wire::AttemptRef;
@@ -63,6 +65,13 @@ impl State {
     /// How long after each of its instants a job's run is due.
     pub fn jitter(&self, namespace: &str, name: &str) -> i64 {
         self.job_named(namespace, name).map_or(0, |(_, job)| job.current().jitter(0).0)
+    }
+
+    /// The same for each of its schedules.
+    pub fn jitters(&self, namespace: &str, name: &str) -> Vec<i64> {
+        let Some((_, job)) = self.job_named(namespace, name) else { return Vec::new() };
+        let current = job.current();
+        (0..current.spec.all_schedules().len()).map(|index| current.jitter(index).0).collect()
     }
 
     /// The time that the job's `every` would count from, if this definition were applied at `now`.
@@ -160,6 +169,33 @@ impl State {
             (run.trigger, v1::RunBrief { id: id.to_string(), state, due })
         };
         runs.map(brief).collect()
+    }
+
+    /// For each of these filters in turn, the newest `limit` unfinished runs that pass it. Each
+    /// names a job of its own.
+    pub fn unfinished_runs_of(
+        &self,
+        namespace: &str,
+        filters: &[RunFilter],
+        limit: usize,
+        now: i64,
+    ) -> Vec<Vec<v1::RunBrief>> {
+        let place = |(at, filter): (usize, &RunFilter)| {
+            let (id, job) = self.job_named(namespace, &filter.job)?;
+            (job.tally.pending > 0).then_some((id, at))
+        };
+        let places = BTreeMap::from_iter(filters.iter().enumerate().filter_map(place));
+        let mut found = vec![Vec::<v1::RunBrief>::new(); filters.len()];
+        for (id, run) in self.runs.iter().rev().take_while(|_| !places.is_empty()) {
+            if let Some(&at) = places.get(&run.definition.job)
+                && found[at].len() < limit
+                && run_matches(run, namespace, &filters[at], Time(now))
+            {
+                let (state, due) = (run.state(Time(now)).into(), Some(run.due.timestamp()));
+                found[at].push(v1::RunBrief { id: id.to_string(), state, due });
+            }
+        }
+        found
     }
 
     pub fn running_attempts(&self, namespace: &str) -> Vec<v1::Attempt> {

@@ -8,6 +8,7 @@ mod listings;
 pub(crate) mod runs;
 mod sources;
 pub(crate) mod steps;
+pub(crate) mod webhooks;
 pub(crate) mod why;
 
 pub use listings::Fanout;
