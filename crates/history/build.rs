@@ -24,6 +24,7 @@ const VIEW: [(&str, &[&str]); 7] = [
             "run_reopened",
             "namespace_deleted",
             "audit",
+            "event_taken",
             "restore_staged",
             "restore_dropped",
         ],
@@ -32,7 +33,21 @@ const VIEW: [(&str, &[&str]); 7] = [
     ("StepPut", &["step"]),
     ("StoredStep", &["kind", "state"]),
     ("RunEnded", &["id", "run"]),
-    ("Run", &["namespace", "job", "state", "queue", "due", "attempt_count"]),
+    (
+        "Run",
+        &[
+            "namespace",
+            "job",
+            "state",
+            "queue",
+            "due",
+            "attempt_count",
+            "last_instant",
+            "key",
+            "tags",
+            "params",
+        ],
+    ),
 ];
 
 fn main() -> std::io::Result<()> {
@@ -40,7 +55,8 @@ fn main() -> std::io::Result<()> {
     let mut config = Config::new();
     let all = config.load_fds(&["../../proto/duely/store/v1/journal.proto"], &["../../proto"])?;
     let messages = VIEW.map(|(name, fields)| {
-        let mut declared = all.file.iter().flat_map(|file| &file.message_type);
+        // The journal's file is the last, and its `Event` is not the API's.
+        let mut declared = all.file.iter().rev().flat_map(|file| &file.message_type);
         let message = declared.find(|message| message.name() == name).expect("it is declared");
         let field = |wanted: &&str| {
             let field = message.field.iter().find(|field| field.name() == *wanted);
@@ -73,6 +89,11 @@ fn lighten(message: &str, mut field: FieldDescriptorProto) -> FieldDescriptorPro
     match (message, field.name(), field.r#type()) {
         // Events stay encoded, and text is neither checked nor copied.
         ("Event" | "RestoreStaged", _, Type::Message) | (.., Type::String) => {
+            field.set_type(Type::Bytes);
+        }
+        // Each entry of a map stays encoded too.
+        ("Run", "tags" | "params", _) => {
+            field.type_name = None;
             field.set_type(Type::Bytes);
         }
         (.., Type::Enum) => field.set_type(Type::Int32),

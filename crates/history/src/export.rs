@@ -30,7 +30,7 @@ pub struct Export {
     shared: Arc<Shared>,
     runs: Connection,
     fence: Fence,
-    /// The attempts, items, bodies and audit entries that came after the index's point.
+    /// The attempts, items, bodies, events and audit entries that came after the index's point.
     later: Vec<Batch>,
     /// The last word on each run that ended after that point, or was reopened.
     later_ends: BTreeMap<u64, Option<Batch>>,
@@ -84,6 +84,7 @@ impl Export {
                 | Kind::ItemsReleased(_)
                 | Kind::BodyChunk(_)
                 | Kind::BodyHeld(_)
+                | Kind::EventTaken(_)
                 | Kind::Audit(_) => self.later.push(batch(time_us, [kind])),
                 Kind::RunEnded(ended) => {
                     let run = ended.id;
@@ -182,6 +183,9 @@ fn write_index(
         let ended = (!superseded.contains(&ended.id)).then_some(Kind::RunEnded(ended));
         let kinds = settled.map(Kind::TaskSettled).into_iter().chain(ended);
         records.add_history(batch(row.get(0)?, kinds))
+    })?;
+    for_each_row(db, "SELECT time, body FROM events ORDER BY id", |row| {
+        records.add_history(batch(row.get(0)?, [Kind::EventTaken(decode(row, 1)?)]))
     })?;
     for_each_row(db, "SELECT time, body FROM audit ORDER BY id", |row| {
         records.add_history(batch(row.get(0)?, [Kind::Audit(decode(row, 1)?)]))

@@ -1,4 +1,4 @@
-//! The index of finished runs, attempts, bodies and logs on a master's disk.
+//! The index of finished runs, attempts, events, bodies and logs on a master's disk.
 //!
 //! A [`History`] follows one partition's journal and `logs` topic, each on its own thread and into
 //! its own SQLite file. It is a cache: a file that is damaged or of another version is thrown away
@@ -37,7 +37,7 @@ pub use bookmark::Bookmark;
 pub use error::{Error, Result};
 pub use export::Export;
 pub use journal::Finished;
-pub use latency::{BOUNDS_US, Buckets, QueueTotals, SEGMENTS, StepTotals};
+pub use latency::{BOUNDS_US, Buckets, NamespaceTotals, QueueTotals, SEGMENTS, StepTotals};
 pub use logs::{LogInfo, LogPage};
 pub use query::{Expansion, Outcomes, Page, StageTimes, StaleChunks};
 pub use watch::RunWatch;
@@ -50,7 +50,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// How much history to keep.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
-    /// How long a run stays after its end, with its attempts, items and bodies. Audit entries too.
+    /// How long a run stays after its end, with its attempts, items and bodies. Events and audit
+    /// entries stay as long.
     pub run_retention: Duration,
     /// How long output stays after it was written.
     pub log_retention: Duration,
@@ -310,6 +311,11 @@ impl History {
     /// The steps that have ended since this history started, for metrics.
     pub fn step_totals(&self) -> StepTotals {
         lock(&self.shared().latency).step_totals()
+    }
+
+    /// A namespace's events and late runs since this history started, for metrics.
+    pub fn namespace_totals(&self, namespace: &str) -> NamespaceTotals {
+        lock(&self.shared().latency).namespace_totals(namespace)
     }
 
     fn shared(&self) -> &Shared {

@@ -1,14 +1,16 @@
 //! Picks from a batch the events that history needs, and decodes them.
 
 use bytes::Bytes;
-use duely_proto::store::{BodyChunk, BodyHeld, ItemsAdded, RestoreDropped, StoredRun, TaskSettled};
+use duely_proto::store::{
+    BodyChunk, BodyHeld, EventTaken, ItemsAdded, RestoreDropped, StoredRun, TaskSettled,
+};
 use duely_proto::v1::AuditEntry;
 use prost::{DecodeError, Message};
 
 use super::view::{self, Kind};
 
 /// An event that history needs, with its encoding where that is what gets stored.
-#[expect(clippy::large_enum_variant, reason = "the largest is also the commonest")]
+#[allow(clippy::large_enum_variant, reason = "the largest is also the commonest")]
 pub enum Change {
     Settled(TaskSettled, Bytes),
     Ended(view::RunEnded, Bytes),
@@ -21,6 +23,7 @@ pub enum Change {
     Held(BodyHeld),
     BodiesDropped(u64),
     Audit(AuditEntry),
+    Event(Box<EventTaken>, Bytes),
     NamespaceDeleted(Bytes),
     /// Batches from a backup, each with its time.
     Restored(Vec<(i64, Vec<Change>)>),
@@ -49,6 +52,7 @@ fn change(kind: Kind) -> Result<Change, DecodeError> {
         Kind::BodyHeld(body) => Change::Held(Message::decode(body)?),
         Kind::BodiesDropped(run) => Change::BodiesDropped(run),
         Kind::Audit(body) => Change::Audit(Message::decode(body)?),
+        Kind::EventTaken(body) => Change::Event(Box::new(EventTaken::decode(&body[..])?), body),
         Kind::NamespaceDeleted(name) => Change::NamespaceDeleted(name),
         Kind::RestoreStaged(body) => {
             let batches = view::RestoreStaged::decode(body)?.history.into_iter();
@@ -69,5 +73,6 @@ fn is_restorable(kind: &Kind) -> bool {
             | Kind::BodyChunk(_)
             | Kind::BodyHeld(_)
             | Kind::Audit(_)
+            | Kind::EventTaken(_)
     )
 }

@@ -2,6 +2,8 @@
 
 mod bodies;
 mod changes;
+mod events;
+pub(crate) mod labels;
 mod purge;
 mod rows;
 pub(crate) mod schema;
@@ -184,6 +186,7 @@ impl Runs {
                 Change::Held(holder) => bodies::add_holder(db, start, holder)?,
                 Change::BodiesDropped(run) => bodies::drop_unless_finished(db, *run as i64)?,
                 Change::Audit(entry) => rows::audit(db, (start, index), time, entry)?,
+                Change::Event(taken, body) => events::add(db, (start, time), taken, body)?,
                 Change::NamespaceDeleted(name) => {
                     // Rows that are still held back may be the namespace's too.
                     held.drain().try_for_each(|(_, settled)| self.rows.task(db, time, settled))?;
@@ -217,6 +220,12 @@ impl Runs {
                     latency.run_ended(text(&run.namespace), text(&run.queue), run.state, time);
                 }
                 Change::Step(step) => latency.step_put(step.kind, step.state, time),
+                Change::Event(taken, _) => {
+                    taken.event.iter().for_each(|event| latency.event_taken(event, time));
+                }
+                Change::Audit(entry) if entry.action == "run.late" => {
+                    latency.run_late(&entry.namespace, time);
+                }
                 Change::NamespaceDeleted(name) => latency.forget(text(name)),
                 _ => {}
             }
@@ -287,7 +296,9 @@ impl Projection for Runs {
         let cutoff = now.saturating_sub(micros(self.shared.settings.run_retention));
         // A run that is retried just as it expires must still find its bodies.
         let more = purge::step(db, cutoff, self.shared.keep_items_from.load(Relaxed))?
-            | bodies::purge(db, cutoff.saturating_sub(self.moment()))?;
+            | bodies::purge(db, cutoff.saturating_sub(self.moment()))?
+            | events::purge(db, cutoff)?
+            | labels::fill(db)?;
         self.shared.trim_point.store(purge::trim_point(db, cutoff)?.unwrap_or(-1), Relaxed);
         Ok(more)
     }

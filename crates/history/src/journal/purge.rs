@@ -2,6 +2,7 @@
 
 use rusqlite::{Connection, OptionalExtension};
 
+use super::labels;
 use super::schema::{FIRST_RESTORED_ENTRY, RELEASED, zone_ids};
 use crate::error::Fault;
 
@@ -31,6 +32,7 @@ pub fn namespace(db: &Connection, key: i64) -> Result<(), Fault> {
     ))?;
     for (low, high) in zones.iter().copied().map(zone_ids) {
         expire.execute((low, high, key))?;
+        labels::remove(db, low, "id BETWEEN ? AND ? AND namespace = ?", (low, high, key))?;
     }
     for (table, column) in [("tasks", "run"), ("items", "run"), ("runs", "id")] {
         let mut delete = db.prepare(&format!("DELETE FROM {table} WHERE {column} IN ({RUNS})"))?;
@@ -41,19 +43,23 @@ pub fn namespace(db: &Connection, key: i64) -> Result<(), Fault> {
     // The attempts of runs that have just expired.
     db.execute("DELETE FROM tasks WHERE namespace = ?", [key])?;
     db.execute("DELETE FROM audit WHERE namespace = ?", [key])?;
+    db.execute("DELETE FROM events WHERE namespace = ?", [key])?;
     Ok(())
 }
 
 /// Deletes what a restore that began at `floor` has brought. The partition had no run of its own.
 pub fn restored(db: &Connection, floor: i64) -> Result<(), Fault> {
     let of_bodies = ["chunks", "holders", "expired_holders"];
-    for table in ["runs", "zones", "tasks", "items", "expired"].into_iter().chain(of_bodies) {
+    for table in
+        ["runs", "zones", "labels", "tasks", "items", "expired"].into_iter().chain(of_bodies)
+    {
         db.execute(&format!("DELETE FROM {table}"), [])?;
     }
     db.execute(
         "DELETE FROM audit WHERE offset >= ? AND event >= ?",
         [floor, FIRST_RESTORED_ENTRY],
     )?;
+    db.execute("DELETE FROM events WHERE offset >= ?", [floor])?;
     Ok(())
 }
 
@@ -98,6 +104,7 @@ fn runs(db: &Connection, cutoff: i64) -> Result<bool, Fault> {
              WHERE id IN (SELECT run FROM holders WHERE run BETWEEN ?1 AND ?2) AND {EXPIRED}"
         ))?
         .execute((low, high, namespace, cutoff))?;
+        labels::remove(db, low, EXPIRED, (low, high, namespace, cutoff))?;
         work += 50
             + db.prepare_cached(&format!("DELETE FROM runs WHERE {EXPIRED}"))?
                 .execute((low, high, namespace, cutoff))?;

@@ -9,7 +9,7 @@ use prost::Message;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::schema::{RELEASED, ZONE_BITS, job_key, namespace_key, state_bit};
-use super::{bodies, view};
+use super::{bodies, labels, view};
 use crate::error::Fault;
 
 /// Of a namespace, and of a job in it.
@@ -60,6 +60,7 @@ impl Rows {
             self.reopen(db, ended.id)?;
             insert.execute(row)?;
         }
+        labels::add(db, job, ended)?;
         let new = Zone { states: 0, attempts, due: (due, due), time: (time, time) };
         let zone = self.zones.entry((namespace, id >> ZONE_BITS)).or_insert(new);
         zone.states |= state_bit(state);
@@ -73,6 +74,7 @@ impl Rows {
     pub fn reopen(&mut self, db: &Connection, run: u64) -> Result<(), Fault> {
         db.prepare_cached("DELETE FROM expired WHERE run = ?")?.execute([run as i64])?;
         bodies::cancel_expiry(db, run as i64)?;
+        labels::remove(db, run as i64, "id = ?", [run as i64])?;
         let row: Option<(i64, Option<Vec<u8>>)> = db
             .prepare_cached("DELETE FROM runs WHERE id = ? RETURNING time, settled")?
             .query_row([run as i64], |row| Ok((row.get(0)?, row.get(1)?)))
@@ -102,6 +104,9 @@ impl Rows {
     }
 
     pub fn seal(&mut self, db: &Connection) -> Result<(), Fault> {
+        if let Some(time) = self.zones.values().map(|zone| zone.time.1).max() {
+            labels::note_time(db, time)?;
+        }
         let mut widen = db.prepare_cached(
             "INSERT INTO zones VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO UPDATE SET
                 states = states | ?3, attempts = max(attempts, ?4),

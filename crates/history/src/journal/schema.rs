@@ -3,11 +3,15 @@
 /// Runs whose ids differ only in this many low bits share a zone.
 pub const ZONE_BITS: u32 = 9;
 
+/// Runs whose ids differ only in this many low bits share a span, which is a whole number of zones.
+pub const SPAN_BITS: u32 = 14;
+
 /// An audit entry whose `event` is this or more came from a backup.
 pub const FIRST_RESTORED_ENTRY: i64 = 1 << 32;
 
 /// `runs` has one index, for jobs. Every other search goes through `zones`, which sums up each
-/// namespace's runs in each stretch of ids, and costs one write a commit instead of one a run.
+/// namespace's runs in each stretch of ids, and costs one write a commit instead of one a run. Only
+/// a run with a key, a tag or a parameter has rows in `labels` too.
 ///
 /// A run whose first attempt succeeded in the batch that ended it holds that `TaskSettled` itself.
 /// All others are in `tasks`; those without an attempt have `number` and `state` 0.
@@ -50,6 +54,9 @@ pub const SCHEMA: &str = "
 ///
 /// A row's `offset` is the start of the batch that last brought it. A chunk that comes again gets a
 /// new `id`, so ids rise with offsets.
+///
+/// `labels` is ordered by span first, so that new runs are written to a few pages, however many
+/// labels there are.
 pub const ADDED: &str = "
     CREATE TABLE IF NOT EXISTS chunks (
         id INTEGER PRIMARY KEY, body INTEGER, position INTEGER, offset INTEGER, data BLOB);
@@ -64,7 +71,29 @@ pub const ADDED: &str = "
     CREATE TABLE IF NOT EXISTS expired_holders (run INTEGER PRIMARY KEY, time INTEGER);
     CREATE INDEX IF NOT EXISTS expired_holders_by_age ON expired_holders (time);
 
-    CREATE INDEX IF NOT EXISTS items_by_offset ON items (offset);";
+    CREATE INDEX IF NOT EXISTS items_by_offset ON items (offset);
+
+    CREATE TABLE IF NOT EXISTS labels (
+        span INTEGER, label INTEGER, state INTEGER, job INTEGER, run INTEGER,
+        attempts INTEGER, due INTEGER, PRIMARY KEY (span, label, state, job, run)) WITHOUT ROWID;
+    -- One row: when the last labelled run ended, and the id below which labels may be missing. A
+    -- run that ended later was written by a release that has no labels.
+    CREATE TABLE IF NOT EXISTS labelled (id INTEGER PRIMARY KEY, time INTEGER, below INTEGER);
+    INSERT OR IGNORE INTO labelled VALUES (0, -1, NULL);
+    UPDATE labelled SET time = (SELECT max(last_time) FROM zones), below = 0x7fffffffffffffff
+        WHERE time < (SELECT max(last_time) FROM zones);
+
+    CREATE TABLE IF NOT EXISTS events (
+        id INTEGER PRIMARY KEY, namespace INTEGER, name INTEGER, failed INTEGER, offset INTEGER,
+        time INTEGER, body BLOB);
+    CREATE INDEX IF NOT EXISTS events_of_namespace ON events (namespace);
+    CREATE INDEX IF NOT EXISTS events_of_name ON events (name);
+    CREATE INDEX IF NOT EXISTS failed_events ON events (namespace) WHERE failed = 1;
+    CREATE TABLE IF NOT EXISTS event_jobs (
+        event INTEGER, job INTEGER, PRIMARY KEY (event, job)) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS events_of_job ON event_jobs (job, event);
+    CREATE TRIGGER IF NOT EXISTS event_deleted AFTER DELETE ON events
+        BEGIN DELETE FROM event_jobs WHERE event = old.id; END;";
 
 /// The `offset` of items that the journal need no longer be kept for.
 pub const RELEASED: i64 = -1;
@@ -74,7 +103,7 @@ pub fn namespace_key(namespace: &[u8]) -> i64 {
     duely_proto::log_id(namespace) as i64
 }
 
-/// Stands for a job in a column.
+/// Stands for a job, or the name of an event, in a column.
 pub fn job_key(namespace: &[u8], job: &[u8]) -> i64 {
     duely_proto::log_id(&[namespace, b"/", job].concat()) as i64
 }

@@ -13,11 +13,11 @@ use std::sync::Arc;
 
 use duely_proto::or_default;
 use duely_proto::time::{Micros, SECOND};
-use duely_proto::v1::{Attempt, AttemptState, StepKind, StepState};
+use duely_proto::v1::{Attempt, AttemptState, Event, StepKind, StepState};
 
 pub(crate) use report::Question;
 pub use segments::SEGMENTS;
-pub use totals::{BOUNDS_US, Buckets, QueueTotals, StepTotals};
+pub use totals::{BOUNDS_US, Buckets, NamespaceTotals, QueueTotals, StepTotals};
 
 use report::Window;
 use segments::Spans;
@@ -54,6 +54,7 @@ struct Namespace {
     coarse: BTreeMap<i64, Arc<Slot>>,
     activity: BTreeMap<i64, Activity>,
     totals: BTreeMap<String, QueueTotals>,
+    own_totals: NamespaceTotals,
 }
 
 impl Namespace {
@@ -146,6 +147,22 @@ impl Latency {
         {
             *self.steps.entry((kind, state)).or_default() += 1;
         }
+    }
+
+    pub fn event_taken(&mut self, event: &Event, time: i64) {
+        if time >= self.since {
+            named(&mut self.namespaces, or_default(&event.namespace)).own_totals.record(event);
+        }
+    }
+
+    pub fn run_late(&mut self, namespace: &str, time: i64) {
+        if time >= self.since {
+            named(&mut self.namespaces, or_default(namespace)).own_totals.late_runs += 1;
+        }
+    }
+
+    pub fn namespace_totals(&self, namespace: &str) -> NamespaceTotals {
+        self.namespaces.get(namespace).map(|it| it.own_totals).unwrap_or_default()
     }
 
     pub fn step_totals(&self) -> StepTotals {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use duely_proto::v1::{StepKind, StepState};
+use duely_proto::v1::{Event, EventEffect, StepKind, StepState};
 
 use super::segments::Spans;
 
@@ -47,6 +47,41 @@ pub struct QueueTotals {
 
 /// How many steps have ended, by their kind and state.
 pub type StepTotals = BTreeMap<(StepKind, StepState), u64>;
+
+/// What has come of one namespace's events and deadlines.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NamespaceTotals {
+    /// An event counts once for each job that it could trigger, by what it came to there.
+    pub started: u64,
+    pub joined: u64,
+    pub filtered: u64,
+    pub errors: u64,
+    pub refused: u64,
+    /// Events that could not be read, and those that no job listens to.
+    pub unreadable: u64,
+    pub unmatched: u64,
+    /// Runs that had not succeeded by their deadlines.
+    pub late_runs: u64,
+}
+
+impl NamespaceTotals {
+    pub(super) fn record(&mut self, event: &Event) {
+        if !event.error.is_empty() {
+            self.unreadable += 1;
+        } else if event.outcomes.is_empty() {
+            self.unmatched += 1;
+        }
+        for outcome in &event.outcomes {
+            match outcome.effect() {
+                EventEffect::Started => self.started += 1,
+                EventEffect::Joined => self.joined += 1,
+                EventEffect::Filtered => self.filtered += 1,
+                EventEffect::Refused => self.refused += 1,
+                EventEffect::Error | EventEffect::Unspecified => self.errors += 1,
+            }
+        }
+    }
+}
 
 impl QueueTotals {
     pub(super) fn record(&mut self, spans: &Spans) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use duely_proto::store::{BodyChunk, RunEnded};
 use duely_proto::v1::{
     Attempt, ListAttemptsRequest, ListAttemptsResponse, ListAuditRequest, ListAuditResponse,
-    RunBrief, RunFilter,
+    ListEventsRequest, ListEventsResponse, Run, RunBrief, RunFilter,
 };
 use duely_proto::wire::Items;
 use duely_proto::{RunId, TaskId};
@@ -17,7 +17,7 @@ use super::bodies::{self, Unread};
 use super::items::{self, Map};
 use super::stages::{self, StageTimes};
 use super::stale::Search;
-use super::{Page, attempts, audit, parse_token, runs};
+use super::{Page, attempts, audit, events, parse_token, runs, search};
 use crate::error::Fault;
 use crate::{History, Result, micros, now};
 
@@ -43,8 +43,46 @@ impl History {
         before: RunId,
         limit: usize,
     ) -> Result<Page<RunEnded, RunId>> {
-        let search = runs::Search::new(namespace, filter, before);
+        let search = search::Search::new(namespace, filter, before);
         self.read("list runs", move |db| runs::list(db, &search, before, limit)).await
+    }
+
+    /// For each of these filters in turn, the newest `count` finished runs that pass it.
+    pub async fn briefs(
+        &self,
+        namespace: &str,
+        filters: &[RunFilter],
+        count: usize,
+    ) -> Result<Vec<Vec<RunBrief>>> {
+        let searches = filters.iter().map(|it| search::Search::new(namespace, it, RunId::MAX));
+        let searches = Vec::from_iter(searches);
+        let read = move |db: &Connection| -> Result<Vec<Vec<RunBrief>>, Fault> {
+            searches.iter().map(|search| runs::briefs(db, search, count)).collect()
+        };
+        self.read("list jobs' runs", read).await
+    }
+
+    /// Of the finished runs after `newer_than` that are wanted, the newest that succeeded, or else
+    /// the newest. Only those that pass the filter are looked at, and the records of many instants
+    /// that would pass it but for beginning before its `since`.
+    pub async fn best_run(
+        &self,
+        namespace: &str,
+        filter: RunFilter,
+        newer_than: RunId,
+        is_wanted: impl Fn(&Run) -> bool + Send + 'static,
+    ) -> Result<Option<Run>> {
+        let namespace = namespace.to_owned();
+        let read = move |db: &Connection| {
+            runs::best(db, (namespace.as_str(), &filter), newer_than, is_wanted)
+        };
+        self.read("look for a run that another needs", read).await
+    }
+
+    /// The matching events of exactly the request's namespace, newest first.
+    pub async fn list_events(&self, request: ListEventsRequest) -> Result<ListEventsResponse> {
+        let numbers = events::numbers(&request)?;
+        self.read("list events", move |db| events::list(db, &request, numbers)).await
     }
 
     /// For each of these jobs in turn, its last `count` finished runs, newest first.

@@ -4,8 +4,10 @@ mod api;
 mod attempts;
 mod audit;
 mod bodies;
+mod events;
 mod items;
 mod runs;
+mod search;
 mod stages;
 mod stale;
 

@@ -2,14 +2,16 @@
 
 use duely_proto::RunId;
 use duely_proto::store::RunEnded;
-use duely_proto::time::{Micros, timestamp};
-use duely_proto::v1::{RunBrief, RunFilter};
+use duely_proto::time::timestamp;
+use duely_proto::v1::{Run, RunBrief, RunFilter, RunState};
 use prost::Message;
 use rusqlite::Connection;
 
+use super::search::Search;
 use super::{PAGE_BYTES, Page, decode};
 use crate::error::Fault;
-use crate::journal::schema::{ZONE_BITS, job_key, namespace_key, state_bit, zone_ids};
+use crate::journal::labels::Label;
+use crate::journal::schema::job_key;
 
 pub(super) fn get(db: &Connection, id: RunId) -> Result<Option<RunEnded>, Fault> {
     let mut run = db.prepare_cached("SELECT body FROM runs WHERE id = ?")?;
@@ -54,75 +56,49 @@ pub(super) fn recent(
     jobs.iter().map(of_job).collect()
 }
 
-/// A filter, in the terms of the tables.
-pub(super) struct Search {
-    namespace: i64,
-    job: Option<i64>,
-    states: i64,
-    attempts: u32,
-    since: i64,
-    until: i64,
-    highest: i64,
+/// Of the runs after `newer_than` that are wanted, the newest that succeeded, or else the newest.
+/// Every wanted run passes the filter, but for a record of many instants that begins too early.
+pub(super) fn best(
+    db: &Connection,
+    (namespace, filter): (&str, &RunFilter),
+    newer_than: RunId,
+    is_wanted: impl Fn(&Run) -> bool,
+) -> Result<Option<Run>, Fault> {
+    let newest = |search: Search| -> Result<Option<(u64, Run)>, Fault> {
+        let mut found = None;
+        search.each(db, |row| {
+            let RunEnded { id, run, .. } = decode::<RunEnded>(row, 0)?;
+            if id > newer_than.0 {
+                found = run.filter(|run| is_wanted(run)).map(|run| (id, run));
+            }
+            Ok(id > newer_than.0 && found.is_none())
+        })?;
+        Ok(found)
+    };
+    let search = |filter: RunFilter| Search::new(namespace, &filter, RunId::MAX);
+    let succeeded = RunFilter { states: vec![RunState::Succeeded.into()], ..filter.clone() };
+    if let Some((_, run)) = newest(search(succeeded))? {
+        return Ok(Some(run));
+    }
+    let mut found = Vec::from_iter(newest(search(filter.clone()))?);
+    if filter.since.is_some() {
+        let earlier = search(RunFilter { since: None, ..filter.clone() });
+        found.extend(newest(earlier.with(Label::ManyInstants.key(namespace.as_bytes())))?);
+    }
+    Ok(found.into_iter().max_by_key(|(id, _)| *id).map(|(_, run)| run))
 }
 
-impl Search {
-    pub fn new(namespace: &str, filter: &RunFilter, before: RunId) -> Search {
-        let (namespace, job) = (namespace.as_bytes(), filter.job.as_bytes());
-        Search {
-            namespace: namespace_key(namespace),
-            job: (!job.is_empty()).then(|| job_key(namespace, job)),
-            states: filter.states.iter().map(|s| state_bit(*s)).reduce(|a, b| a | b).unwrap_or(-1),
-            attempts: filter.min_attempts,
-            since: filter.since.map_or(i64::MIN, |time| time.micros()),
-            until: filter.until.map_or(i64::MAX, |time| time.micros()),
-            highest: before.0.try_into().map_or(i64::MAX, |before: i64| before - 1),
-        }
-    }
-
-    /// Shows each matching row to `visit`, until that returns false.
-    fn each(
-        &self,
-        db: &Connection,
-        mut visit: impl FnMut(&rusqlite::Row) -> Result<bool, Fault>,
-    ) -> Result<(), Fault> {
-        let Search { namespace, job, states, attempts, since, until, mut highest } = *self;
-        let mut next_zone = db.prepare_cached(
-            "SELECT zone FROM zones WHERE namespace = ? AND zone <= ? AND states & ?
-             AND attempts >= ? AND last_due >= ? AND first_due <= ? ORDER BY zone DESC LIMIT 1",
-        )?;
-        let mut in_zone = db.prepare_cached(&format!(
-            "SELECT body FROM runs WHERE {} = ? AND id BETWEEN ? AND ? AND (1 << state) & ?
-             AND attempts >= ? AND due BETWEEN ? AND ? ORDER BY id DESC",
-            if job.is_some() { "job" } else { "namespace" }
-        ))?;
-        loop {
-            // A job that seldom runs leaps over the zones between its runs.
-            if let Some(job) = job {
-                let latest: Option<i64> = db
-                    .prepare_cached("SELECT max(id) FROM runs WHERE job = ? AND id <= ?")?
-                    .query_row((job, highest), |row| row.get(0))?;
-                let Some(latest) = latest else { return Ok(()) };
-                highest = latest;
-            }
-            let mut zones = next_zone.query((
-                namespace,
-                highest >> ZONE_BITS,
-                states,
-                attempts,
-                since,
-                until,
-            ))?;
-            let Some(zone) = zones.next()? else { return Ok(()) };
-            let (low, high) = zone_ids(zone.get(0)?);
-            let owner = job.unwrap_or(namespace);
-            let mut rows =
-                in_zone.query((owner, low, high.min(highest), states, attempts, since, until))?;
-            while let Some(row) = rows.next()? {
-                if !visit(row)? {
-                    return Ok(());
-                }
-            }
-            highest = low - 1;
-        }
-    }
+/// The newest `limit` runs that a search finds.
+pub(super) fn briefs(
+    db: &Connection,
+    search: &Search,
+    limit: usize,
+) -> Result<Vec<RunBrief>, Fault> {
+    let mut found = Vec::new();
+    search.each(db, |row| {
+        let Run { id, state, due, .. } = decode::<RunEnded>(row, 0)?.run.unwrap_or_default();
+        found.push(RunBrief { id, state, due });
+        Ok(found.len() < limit)
+    })?;
+    Ok(found)
 }

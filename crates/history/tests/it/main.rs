@@ -2,7 +2,9 @@
 
 mod backups;
 mod bodies;
+mod events;
 mod faults;
+mod finding;
 mod items;
 mod latency;
 mod logs;
@@ -11,3 +13,4 @@ mod retention;
 mod rig;
 mod runs;
 mod steps;
+mod upstream;

@@ -1,0 +1,194 @@
+//! Finds the finished runs that pass a filter, the newest first.
+
+use std::cmp::Reverse;
+
+use duely_proto::RunId;
+use duely_proto::time::Micros;
+use duely_proto::v1::{RunFilter, RunState};
+use rusqlite::{Connection, OptionalExtension, Row};
+
+use crate::error::Fault;
+use crate::journal::labels::{self, Label};
+use crate::journal::schema::{SPAN_BITS, ZONE_BITS, job_key, namespace_key, state_bit, zone_ids};
+
+/// How many of a span's runs with one label are read before the next label is tried. So a rare
+/// label beside a common one costs little.
+const TRIES: [usize; 3] = [64, 1_024, usize::MAX];
+
+/// Is shown a row whose first column is a run's body, and says whether to go on.
+type Visit<'a> = &'a mut dyn FnMut(&Row) -> Result<bool, Fault>;
+
+/// A run's state, job and id, as `labels` has them.
+type Labelled = (i64, i64, i64);
+
+/// A filter, in the terms of the tables.
+pub(super) struct Search {
+    namespace: i64,
+    job: Option<i64>,
+    states: i64,
+    attempts: u32,
+    since: i64,
+    until: i64,
+    highest: i64,
+    labels: Vec<i64>,
+}
+
+impl Search {
+    pub fn new(namespace: &str, filter: &RunFilter, before: RunId) -> Search {
+        let (namespace, job) = (namespace.as_bytes(), filter.job.as_bytes());
+        let key = (!filter.key.is_empty()).then_some(Label::Key(filter.key.as_bytes()));
+        let tags = filter.tags.iter().map(|(name, it)| Label::Tag(name.as_bytes(), it.as_bytes()));
+        let params =
+            filter.params.iter().map(|(name, it)| Label::Param(name.as_bytes(), it.as_bytes()));
+        let labels = key.into_iter().chain(tags).chain(params);
+        Search {
+            namespace: namespace_key(namespace),
+            job: (!job.is_empty()).then(|| job_key(namespace, job)),
+            states: filter.states.iter().map(|s| state_bit(*s)).reduce(|a, b| a | b).unwrap_or(-1),
+            attempts: filter.min_attempts,
+            since: filter.since.map_or(i64::MIN, |time| time.micros()),
+            until: filter.until.map_or(i64::MAX, |time| time.micros()),
+            highest: before.0.try_into().map_or(i64::MAX, |before: i64| before - 1),
+            labels: labels.map(|label| label.key(namespace)).collect(),
+        }
+    }
+
+    /// Asks for one more label.
+    pub fn with(mut self, label: i64) -> Search {
+        self.labels.push(label);
+        self
+    }
+
+    /// Shows each matching row to `visit`, until that returns false.
+    pub fn each(
+        &self,
+        db: &Connection,
+        mut visit: impl FnMut(&Row) -> Result<bool, Fault>,
+    ) -> Result<(), Fault> {
+        // Until an earlier release's runs have their labels, each run is looked at.
+        let by_label = !self.labels.is_empty() && labels::missing_below(db)?.is_none();
+        let mut highest = self.highest;
+        while let Some(zone) = self.next_zone(db, highest)? {
+            let (low, high) = zone_ids(zone);
+            let (high, span) = (high.min(highest), low >> SPAN_BITS);
+            let (goes_on, low) = match by_label {
+                true => (self.each_in_span(db, span, high, &mut visit)?, span << SPAN_BITS),
+                false => (self.each_between(db, low, high, &mut visit)?, low),
+            };
+            if !goes_on {
+                break;
+            }
+            highest = low - 1;
+        }
+        Ok(())
+    }
+
+    /// The last zone that could hold a matching run with this id or a lower one.
+    fn next_zone(&self, db: &Connection, mut highest: i64) -> Result<Option<i64>, Fault> {
+        let Search { namespace, job, states, attempts, since, until, .. } = *self;
+        // A job that seldom runs leaps over the zones between its runs.
+        if let Some(job) = job {
+            let latest: Option<i64> = db
+                .prepare_cached("SELECT max(id) FROM runs WHERE job = ? AND id <= ?")?
+                .query_row((job, highest), |row| row.get(0))?;
+            let Some(latest) = latest else { return Ok(None) };
+            highest = latest;
+        }
+        let mut zones = db.prepare_cached(
+            "SELECT zone FROM zones WHERE namespace = ? AND zone <= ? AND states & ?
+             AND attempts >= ? AND last_due >= ? AND first_due <= ? ORDER BY zone DESC LIMIT 1",
+        )?;
+        let bounds = (namespace, highest >> ZONE_BITS, states, attempts, since, until);
+        Ok(zones.query_row(bounds, |row| row.get::<_, i64>(0)).optional()?)
+    }
+
+    fn each_between(
+        &self,
+        db: &Connection,
+        low: i64,
+        high: i64,
+        visit: Visit,
+    ) -> Result<bool, Fault> {
+        let Search { namespace, job, states, attempts, since, until, .. } = *self;
+        let mut runs = db.prepare_cached(&format!(
+            "SELECT body FROM runs WHERE {} = ? AND id BETWEEN ? AND ? AND (1 << state) & ?
+             AND attempts >= ? AND due BETWEEN ? AND ? ORDER BY id DESC",
+            if job.is_some() { "job" } else { "namespace" }
+        ))?;
+        let owner = job.unwrap_or(namespace);
+        let mut rows = runs.query((owner, low, high, states, attempts, since, until))?;
+        while let Some(row) = rows.next()? {
+            let passes = self.labels.is_empty() || labels::has_all(row.get(0)?, &self.labels)?;
+            if passes && !visit(row)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn each_in_span(
+        &self,
+        db: &Connection,
+        span: i64,
+        high: i64,
+        visit: Visit,
+    ) -> Result<bool, Fault> {
+        let (rarest, mut found) = self.rarest_label(db, span, high)?;
+        found.sort_unstable_by_key(|(.., id)| Reverse(*id));
+        let mut labelled = db.prepare_cached(
+            "SELECT 1 FROM labels WHERE span = ? AND label = ? AND state = ?
+             AND job = ? AND run = ?",
+        )?;
+        let mut body = db
+            .prepare_cached("SELECT body FROM runs WHERE id = ? AND namespace = ? AND state = ?")?;
+        'runs: for (state, job, id) in found {
+            for label in self.labels.iter().filter(|label| **label != rarest) {
+                if !labelled.exists((span, *label, state, job, id))? {
+                    continue 'runs;
+                }
+            }
+            let mut rows = body.query((id, self.namespace, state))?;
+            if let Some(row) = rows.next()?
+                && !visit(row)?
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// A label that few of the span's runs have, with those of them that pass all but the other
+    /// labels.
+    fn rarest_label(
+        &self,
+        db: &Connection,
+        span: i64,
+        high: i64,
+    ) -> Result<(i64, Vec<Labelled>), Fault> {
+        let Search { job, states, attempts, since, until, .. } = *self;
+        // Each state is named, so that the index can go on to the job.
+        let is_wanted = |state: &i32| {
+            states & state_bit(*state) != 0
+                && RunState::try_from(*state).is_ok_and(RunState::is_final)
+        };
+        let named = Vec::from_iter((0..63).filter(is_wanted).map(|state| state.to_string()));
+        let mut runs = db.prepare_cached(&format!(
+            "SELECT state, job, run FROM labels WHERE span = ? AND label = ? AND state IN ({})
+             AND {} AND run <= ? AND attempts >= ? AND due BETWEEN ? AND ?",
+            named.join(", "),
+            if job.is_some() { "job = ?" } else { "? ISNULL" }
+        ))?;
+        for most in TRIES {
+            for &label in &self.labels {
+                let bounds = (span, label, job, high, attempts, since, until);
+                let rows =
+                    runs.query_map(bounds, |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?;
+                let found: Vec<Labelled> = rows.take(most).collect::<Result<_, _>>()?;
+                if found.len() < most {
+                    return Ok((label, found));
+                }
+            }
+        }
+        Ok((0, Vec::new()))
+    }
+}
