@@ -10,6 +10,7 @@
 //! | to create, measure and trim topics | [`Topics`] |
 //! | to append | [`Topics::writer`] |
 //! | to follow a log | [`Topics::reader`] |
+//! | to follow a user's topic | [`Topics::extents`] and [`Topics::consumer`] |
 //! | to share a queue with other workers | [`Topics::member`] |
 //! | leases, elections and locks | [`Coordinator`] |
 //! | what is wrong | [`Backend::health`] and [`Backend::problems`] |
@@ -38,8 +39,8 @@ pub use locks::Contender;
 pub use names::Names;
 pub use problems::{Problem, ProblemKind, Problems};
 pub use topics::{
-    Delivery, GroupEvent, MAX_MESSAGE_BYTES, Member, Offsets, PartitionLag, Reader, Record,
-    Retention, TopicSpec, Topics, Unwanted, Writer,
+    Consumer, Delivery, GroupEvent, MAX_MESSAGE_BYTES, Member, Offsets, PartitionLag, Reader,
+    Record, Retention, TopicSpec, Topics, Unwanted, Writer, check_topic_name,
 };
 
 /// Everything that a master or a worker needs from the outside. Clones share it.

@@ -80,6 +80,21 @@ impl Names {
         Some(rest.split_once('.')?.0)
     }
 
+    /// Whether this topic is, or could become, one of the cluster's own.
+    pub fn is_own_topic(&self, topic: &str) -> bool {
+        const NUMBERED: [&str; 6] =
+            ["journal", "snapshots", "results", "submit", "rejects", "logs"];
+        let Some(rest) = topic.strip_prefix(&*self.cluster).and_then(|it| it.strip_prefix('.'))
+        else {
+            return false;
+        };
+        match rest.split_once('.') {
+            None => rest == "layout",
+            Some(("dispatch", _)) => true,
+            Some((kind, number)) => NUMBERED.contains(&kind) && number.parse::<u32>().is_ok(),
+        }
+    }
+
     /// The prefix of every [`leader`](Self::leader) key.
     pub fn leaders(&self) -> String {
         format!("/{}/leader/", self.cluster)
@@ -135,6 +150,26 @@ mod tests {
         assert_eq!(names.leader(0), "/prod/leader/0");
         assert_eq!(names.worker(1, "w"), "/prod/workers/1/w");
         assert_eq!(names.lock("shop", "budget/42"), "/prod/locks/shop/budget/42");
+    }
+
+    #[test]
+    fn every_topic_of_the_cluster_is_known_as_its_own() {
+        let names = Names::new("prod").unwrap();
+        let numbered = [
+            Names::journal,
+            Names::snapshots,
+            Names::results,
+            Names::submit,
+            Names::rejects,
+            Names::logs,
+        ];
+        let own = numbered.map(|topic| topic(&names, 63));
+        for topic in own.into_iter().chain([names.layout(), names.dispatch("shop", "mail")]) {
+            assert!(names.is_own_topic(&topic), "{topic}");
+        }
+        for topic in ["orders", "prod", "prod.orders", "prod.logs.web", "production.journal.0"] {
+            assert!(!names.is_own_topic(topic), "{topic}");
+        }
     }
 
     #[test]

@@ -73,7 +73,7 @@ impl TopicSpec {
 }
 
 /// Kafka's rule for names, which also makes them safe as file names.
-pub(crate) fn check_topic_name(name: &str) -> Result<()> {
+pub fn check_topic_name(name: &str) -> Result<()> {
     let valid = name.len() <= 249
         && name.starts_with(|c| c != '.')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
@@ -139,11 +139,12 @@ pub struct Record {
     /// The Kafka partition.
     pub partition: u32,
     /// Its position there. Offsets rise, with gaps only where an outside producer used
-    /// transactions.
+    /// transactions or the topic is compacted.
     pub offset: u64,
     /// What was sent.
     pub payload: Bytes,
-    /// When the broker appended it, in Unix milliseconds by the broker's clock.
+    /// When the broker appended it, in Unix milliseconds by the broker's clock. In a topic that is
+    /// not Duely's own, its producer may have set this.
     pub append_ms: i64,
 }
 
@@ -181,6 +182,28 @@ pub trait Topics: Send + Sync {
     /// the topic need not exist yet.
     fn reader(&self, topic: &str, from: u64) -> Result<Box<dyn Reader>>;
 
+    /// The extent of each partition of a topic, in order. An `end` is before every record of a
+    /// transaction that is still open.
+    async fn extents(&self, topic: &str) -> Result<Vec<Offsets>> {
+        Err(unsupported(topic))
+    }
+
+    /// For each partition and time in turn, in Unix milliseconds: the offset of its first record
+    /// with a later timestamp, if it has one. No partition may be given twice.
+    async fn offsets_after(
+        &self,
+        topic: &str,
+        _times: Vec<(u32, i64)>,
+    ) -> Result<Vec<Option<u64>>> {
+        Err(unsupported(topic))
+    }
+
+    /// Follows every partition of a topic, in no group. `unread` has, for each partition in order,
+    /// the offset to begin at and an end that [`extents`](Self::extents) has given. It may block.
+    fn consumer(&self, topic: &str, _unread: &[Offsets]) -> Result<Box<dyn Consumer>> {
+        Err(unsupported(topic))
+    }
+
     /// Joins the group named after `topic`, under a `name` that Kafka's tools show. Does not
     /// block, and the topic need not exist yet.
     fn member(&self, topic: &str, name: &str) -> Result<Arc<dyn Member>>;
@@ -192,6 +215,10 @@ pub trait Topics: Send + Sync {
     fn problems(&self) -> Vec<Problem> {
         Vec::new()
     }
+}
+
+fn unsupported(topic: &str) -> Error {
+    Error::Invalid(format!("topic {topic}: this back end reads only Duely's own topics"))
 }
 
 /// Appends to topics. Messages for one partition land in the order sent, and once each.
@@ -282,6 +309,22 @@ pub trait Reader: Send {
     /// The offset that the reader wants next. It has read to the end when this reaches
     /// [`Offsets::end`].
     fn position(&self) -> u64;
+}
+
+/// Follows all partitions of a topic that others write. Dropping it never blocks.
+///
+/// It gives only committed records. Its troubles are its owner's, and not in [`Topics::problems`].
+pub trait Consumer: Send {
+    /// Blocks until there are records, and returns a bounded batch of them, or none at `timeout`.
+    ///
+    /// Within a partition it never skips, repeats or reorders a record. An outage is only silence.
+    /// Every error is final: look at the topic again, and take a new consumer.
+    fn poll(&mut self, timeout: Duration) -> Result<Vec<Record>>;
+
+    /// For each partition in order, an offset below which `poll` has nothing more to give. It moves
+    /// past what takes up offsets and is no record: markers, aborted transactions, and the gaps
+    /// that compaction leaves. It may block.
+    fn positions(&mut self) -> Vec<u64>;
 }
 
 /// What a [`Member`] learns, in order.

@@ -11,6 +11,7 @@
 //! a power cut takes nothing that has been read.
 
 mod clients;
+mod consumer;
 mod coordinator;
 mod log;
 mod segment;
@@ -33,8 +34,8 @@ use self::topic::Topic;
 use crate::problems::Problems;
 use crate::topics::check_topic_name;
 use crate::{
-    Error, Member, Offsets, PartitionLag, Problem, ProblemKind, Reader, Result, TopicSpec, Topics,
-    Writer, lock,
+    Consumer, Error, Member, Offsets, PartitionLag, Problem, ProblemKind, Reader, Result,
+    TopicSpec, Topics, Writer, lock,
 };
 
 const TEND_INTERVAL: Duration = Duration::from_secs(1);
@@ -192,6 +193,23 @@ impl Topics for FileTopics {
 
     fn reader(&self, topic: &str, from: u64) -> Result<Box<dyn Reader>> {
         Ok(Box::new(FileReader::new(self.0.clone(), self.0.topic(topic)?, from)))
+    }
+
+    async fn extents(&self, topic: &str) -> Result<Vec<Offsets>> {
+        let topic = self.0.existing(topic)?;
+        let state = topic.with_partition(0)?;
+        Ok(state.logs.iter().map(|log| log.offsets()).collect())
+    }
+
+    async fn offsets_after(&self, topic: &str, times: Vec<(u32, i64)>) -> Result<Vec<Option<u64>>> {
+        let topic = self.0.existing(topic)?;
+        let find = |(partition, time_ms)| consumer::offset_after(&topic, partition, time_ms);
+        times.into_iter().map(find).collect()
+    }
+
+    fn consumer(&self, topic: &str, unread: &[Offsets]) -> Result<Box<dyn Consumer>> {
+        let topic = self.0.existing(topic)?;
+        Ok(Box::new(consumer::FileConsumer::new(self.0.clone(), topic, unread)))
     }
 
     fn member(&self, topic: &str, _name: &str) -> Result<Arc<dyn Member>> {

@@ -4,6 +4,7 @@ mod admin;
 mod checks;
 mod client;
 mod config;
+mod consumer;
 mod ensure;
 mod group;
 mod member;
@@ -304,6 +305,19 @@ impl Topics for Kafka {
     fn reader(&self, topic: &str, from: u64) -> Result<Box<dyn Reader>> {
         check_topic_name(topic)?;
         Ok(Box::new(reader::KafkaReader::new(&self.0, topic, from)?))
+    }
+
+    async fn extents(&self, topic: &str) -> Result<Vec<Offsets>> {
+        self.run(topic, consumer::extents).await
+    }
+
+    async fn offsets_after(&self, topic: &str, times: Vec<(u32, i64)>) -> Result<Vec<Option<u64>>> {
+        self.run(topic, move |cluster, topic| consumer::offsets_after(cluster, topic, &times)).await
+    }
+
+    fn consumer(&self, topic: &str, unread: &[Offsets]) -> Result<Box<dyn crate::Consumer>> {
+        check_topic_name(topic)?;
+        Ok(Box::new(consumer::KafkaConsumer::new(&self.0, topic, unread)?))
     }
 
     fn member(&self, topic: &str, name: &str) -> Result<Arc<dyn Member>> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use duely_backend::Lock;
+use duely_backend::{Lock, Offsets};
 use duely_harness::{
     KafkaClient, PATIENCE, Process, etcdctl, eventually, output, shared_etcd, shared_kafka,
 };
@@ -77,7 +77,7 @@ async fn a_topic_made_by_someone_else_is_made_safe_and_keeps_its_tuning() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn a_reader_passes_aborted_transactions_and_reaches_the_end() {
+async fn readers_and_consumers_pass_aborted_transactions_and_reach_the_end() {
     let fixture = Fixture::shared();
     let topic = journal(&fixture).await;
     let mut config = ClientConfig::new();
@@ -99,4 +99,23 @@ async fn a_reader_passes_aborted_transactions_and_reaches_the_end() {
     });
     assert_eq!(numbers(&records), [2]);
     assert_eq!(fixture.topics.offsets(&topic).await.unwrap().end, 6);
+
+    // A transaction that is still open lies beyond the end.
+    producer.begin_transaction().unwrap();
+    producer.send(BaseRecord::<(), _>::to(&topic).payload("4")).unwrap();
+    producer.flush(PATIENCE).unwrap();
+    let unread = patiently(async || fixture.topics.extents(&topic).await).await;
+    assert_eq!(unread, [Offsets { start: 0, end: 6 }]);
+    let mut consumer = fixture.topics.consumer(&topic, &unread).unwrap();
+    let mut records = Vec::new();
+    let mut wait_for = |end: u64| {
+        eventually("the consumer to reach the end", PATIENCE, || {
+            records.extend(consumer.poll(TICK).unwrap());
+            consumer.positions() == [end]
+        });
+        numbers(&records)
+    };
+    assert_eq!(wait_for(6), [2]);
+    producer.commit_transaction(PATIENCE).unwrap();
+    assert_eq!(wait_for(8), [2, 4]);
 }

@@ -19,6 +19,7 @@ macro_rules! contract {
 }
 
 mod args;
+mod consumers;
 mod coordination;
 mod files;
 mod groups;
