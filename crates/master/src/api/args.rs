@@ -49,6 +49,10 @@ pub struct ApiArgs {
     #[arg(long, value_name = "NAME", value_delimiter = ',', alias = "allowed-hosts")]
     pub allowed_host: Vec<String>,
 
+    /// Directory of the secrets that webhooks are signed with, each in the file NAMESPACE/NAME
+    #[arg(long, value_name = "DIR")]
+    pub webhook_secrets: Option<PathBuf>,
+
     /// PEM certificate chain; the port then serves only TLS
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,

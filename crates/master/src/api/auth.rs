@@ -20,6 +20,8 @@ pub(super) const PREFIX: &str = "duely_";
 pub(super) enum Need {
     /// The request's body carries an attempt's token, which the leader checks.
     AttemptToken,
+    /// The request is signed with a webhook's secret, which the leader checks.
+    Signature,
     Viewer,
     Operator,
     Admin,
@@ -71,7 +73,8 @@ impl Caller {
         (was_stored && directory.token(&hash(secret)).is_none()).then_some(&token.name)
     }
 
-    /// Whether it has shown a token, or the cluster asks for none and the route is not an attempt's.
+    /// Whether it has shown a token, or the cluster asks for none and the route is not an attempt's
+    /// or a webhook's.
     pub(super) fn is_known(&self) -> bool {
         !matches!(*self.0, Identity::Unauthenticated)
     }
@@ -121,7 +124,7 @@ impl Caller {
 
     pub(super) fn require(&self, need: Need) -> Result<()> {
         let (roles, words): (&[Role], _) = match need {
-            Need::AttemptToken => return Ok(()),
+            Need::AttemptToken | Need::Signature => return Ok(()),
             Need::Viewer | Need::ClusterViewer => {
                 (&[Role::Viewer, Role::Operator, Role::Admin], "viewer, operator or admin")
             }

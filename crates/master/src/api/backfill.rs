@@ -36,20 +36,23 @@ async fn add_earlier_runs(
 ) -> Result<()> {
     let (since, to, own) = (answer.from, answer.to.micros(), namespace.clone());
     let read = move |state: &State, now| {
-        // A scheduled run is due this long after its instant, and a backfill's run at the instant.
-        let jitter = state.jitter(&own, &job);
+        // A scheduled run is due its jitter after its instant, and a backfill's run at the instant.
+        let jitters = state.jitters(&own, &job);
+        let jitter = jitters.iter().copied().max().unwrap_or(0);
         let filter =
             RunFilter { job, since, until: Some(timestamp(to + jitter)), ..<_>::default() };
-        (jitter, state.unfinished_runs(&own, &filter, now), filter)
+        (jitters, state.unfinished_runs(&own, &filter, now), filter)
     };
-    let ((jitter, unfinished, filter), offset) = call.read_state(read).await?;
-    let mut earlier: BTreeMap<i64, _> =
-        answer.instants.iter_mut().map(|it| (it.due.micros(), &mut it.earlier)).collect();
+    let ((jitters, unfinished, filter), offset) = call.read_state(read).await?;
+    let mut earlier: BTreeMap<i64, Option<RunBrief>> =
+        answer.instants.iter().map(|it| (it.due.micros(), None)).collect();
     // The runs come newest first, so the first for an instant is its latest.
     let mut note = |trigger: Trigger, run: RunBrief| {
-        let instant = run.due.micros() - if trigger == Trigger::Schedule { jitter } else { 0 };
-        if let Some(earlier) = earlier.get_mut(&instant) {
-            earlier.get_or_insert(run);
+        let delays: &[i64] = if trigger == Trigger::Schedule { &jitters } else { &[0] };
+        for delay in delays {
+            if let Some(earlier) = earlier.get_mut(&(run.due.micros() - delay)) {
+                earlier.get_or_insert_with(|| run.clone());
+            }
         }
     };
     unfinished.into_iter().for_each(|(trigger, run)| note(trigger, run));
@@ -62,6 +65,10 @@ async fn add_earlier_runs(
             note(run.trigger(), RunBrief { id: run.id, state: run.state, due: run.due });
         }
         below = page.next;
+    }
+    // Two schedules of one job may share an instant.
+    for instant in &mut answer.instants {
+        instant.earlier = earlier.get(&instant.due.micros()).cloned().flatten();
     }
     Ok(())
 }

@@ -45,9 +45,14 @@ pub(super) async fn json(
         let status = Status::invalid_argument("Content-Type: it must be application/json");
         return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, status));
     }
+    Ok(raw(large, body, limit).await?)
+}
+
+/// A body of any type. Only for a request that proves who made it by more than a cookie.
+pub(super) async fn raw(large: &Arc<Semaphore>, body: Body, limit: usize) -> Result<Received> {
     let length = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     check_size(length, limit)?;
-    Ok(read(large, body, |bytes| check_size(bytes.len(), limit)).await?)
+    read(large, body, |bytes| check_size(bytes.len(), limit)).await
 }
 
 /// One framed message. One that is too long is refused from its first bytes.

@@ -15,7 +15,7 @@ use tonic::{Code, Status};
 
 use super::call::{Call, off_thread};
 use super::error::{Result, unexpected};
-use super::history::{UNFINISHED, bad_page, failed, run_id};
+use super::history::{UNFINISHED, bad_page, check_filter, failed, run_id};
 use super::revise::FinishedRunsLock;
 use super::table::methods;
 
@@ -46,6 +46,7 @@ impl Bulk {
     fn new(request: BulkRequest, states: &[RunState]) -> Result<Bulk> {
         let BulkRequest { namespace, filter, dry_run, ids, page } = request;
         let mut filter = filter.unwrap_or_default();
+        check_filter(&filter)?;
         if filter.states.is_empty() {
             filter.states = states.iter().map(|state| *state as i32).collect();
         }
@@ -83,7 +84,7 @@ impl Bulk {
 
     /// The filter as the flags of `duely runs`, for the audit trail.
     fn filter_words(&self) -> String {
-        let RunFilter { job, since, until, min_attempts, .. } = &self.filter;
+        let RunFilter { job, since, until, min_attempts, tags, params, key, .. } = &self.filter;
         let states: Vec<&str> = self.filter.states().map(RunState::word).collect();
         let flags = [
             (!job.is_empty()).then(|| format!("--job {job}")),
@@ -91,8 +92,11 @@ impl Bulk {
             since.map(|since| format!("--since {}", format_time(since.micros()))),
             until.map(|until| format!("--until {}", format_time(until.micros()))),
             (*min_attempts > 0).then(|| format!("--min-attempts {min_attempts}")),
+            (!key.is_empty()).then(|| format!("--key {key}")),
         ];
-        flags.into_iter().flatten().collect::<Vec<_>>().join(" ")
+        let tags = tags.iter().map(|(name, value)| format!("--tag {name}={value}"));
+        let params = params.iter().map(|(name, value)| format!("--param {name}={value}"));
+        flags.into_iter().flatten().chain(tags).chain(params).collect::<Vec<_>>().join(" ")
     }
 
     /// `rest` is the id below which more runs match, if any do.

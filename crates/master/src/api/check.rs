@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use duely_core::State;
 use duely_proto::limits;
-use duely_proto::time::{Micros, timestamp};
+use duely_proto::time::{Micros, Timestamp, timestamp};
 use duely_proto::v1::{
-    ApplyRequest, Calendar, CheckJobsRequest, CheckJobsResponse, FileError, Job, JobSpec, schedule,
+    ApplyRequest, Calendar, CheckJobsRequest, CheckJobsResponse, FileError, Job, JobSpec, Schedule,
+    schedule,
 };
 use duely_spec::{Days, Invalid, Source, Timetable, warnings};
 
@@ -48,18 +49,18 @@ fn check_text(state: &State, request: &CheckJobsRequest) -> CheckJobsResponse {
         let mut job = Job { namespace, name, ..Job::default() };
         let locate = |remark| source.locate(index, remark);
         found.extend(warnings::of_job(&spec).into_iter().map(locate));
-        match planner.plan(&spec) {
-            Ok(Some(plan)) => {
-                found.extend(plan.warnings().into_iter().map(locate));
+        match planner.plans(&spec) {
+            Ok(plans) => {
+                found.extend(plans.iter().flat_map(Plan::warnings).map(locate));
                 if index < PREVIEWED_JOBS {
-                    plan.preview(&mut job);
+                    (job.next, job.schedule_words) = (next_times(&plans), schedule_words(&spec));
                 }
             }
             Err(invalid) if answer.errors.len() < PREVIEWED_JOBS => {
-                job.schedule_words = spec.schedule.iter().map(duely_spec::describe).collect();
+                job.schedule_words = schedule_words(&spec);
                 answer.errors.push(message(locate(invalid)));
             }
-            Ok(None) | Err(_) => {}
+            Err(_) => {}
         }
         answer.jobs.push(Job { spec: Some(spec), ..job });
     }
@@ -78,8 +79,8 @@ pub(super) fn warnings(state: &State, request: &ApplyRequest) -> Vec<String> {
     let planner = Planner::new(state, &request.namespace, &request.calendars);
     let mut found = Capped::default();
     for spec in &request.jobs {
-        let of_plan = planner.plan(spec).ok().flatten().map(|plan| plan.warnings());
-        let all = warnings::of_job(spec).into_iter().chain(of_plan.unwrap_or_default());
+        let plans = planner.plans(spec).unwrap_or_default();
+        let all = warnings::of_job(spec).into_iter().chain(plans.iter().flat_map(Plan::warnings));
         found.extend(all.map(|warning| warnings::sentence(&spec.name, &warning)));
     }
     let rest = found.rest();
@@ -118,9 +119,12 @@ struct Planner<'a> {
     now: i64,
 }
 
-/// The instants that a job has still to fire.
+/// The instants that one of a job's schedules has still to fire.
 struct Plan<'a> {
-    schedule: &'a duely_proto::v1::Schedule,
+    schedule: &'a Schedule,
+    spec: &'a JobSpec,
+    /// The schedule's place among the job's.
+    index: usize,
     timetable: Timetable,
     after: i64,
     jitter: i64,
@@ -136,11 +140,16 @@ impl<'a> Planner<'a> {
         Planner { state, namespace, calendars, now: duely_service::now_us() }
     }
 
-    fn plan<'s>(&self, spec: &'s JobSpec) -> Result<Option<Plan<'s>>, Invalid> {
-        let Some(schedule) = &spec.schedule else { return Ok(None) };
+    fn plans<'s>(&self, spec: &'s JobSpec) -> Result<Vec<Plan<'s>>, Invalid> {
+        (0..spec.all_schedules().len()).map(|index| self.plan(spec, index)).collect()
+    }
+
+    fn plan<'s>(&self, spec: &'s JobSpec, index: usize) -> Result<Plan<'s>, Invalid> {
+        let schedule = &spec.all_schedules()[index];
         let anchor = self.state.anchor_after_apply(self.namespace, spec, self.now);
         let days = self.calendars.get(&schedule.calendar).cloned();
-        let timetable = Timetable::with_days(schedule, anchor.unwrap_or(self.now), days)?;
+        let timetable = Timetable::with_days(schedule, anchor.unwrap_or(self.now), days)
+            .map_err(|invalid| warnings::in_schedule(spec, index, invalid))?;
         let jitter = duely_spec::jitter(self.namespace, &spec.name, schedule.jitter.micros());
         let after = match (anchor, &schedule.kind) {
             // An instant that has passed, but whose jitter has not, is still to come.
@@ -149,19 +158,32 @@ impl<'a> Planner<'a> {
             (None, Some(schedule::Kind::At(_))) => self.now.saturating_sub(spec.misfire_after_us()),
             (None, _) => self.now,
         };
-        Ok(Some(Plan { schedule, timetable, after, jitter }))
+        Ok(Plan { schedule, spec, index, timetable, after, jitter })
     }
 }
 
 impl Plan<'_> {
     fn warnings(&self) -> Vec<Invalid> {
-        warnings::of_timetable(self.schedule, &self.timetable, self.after, self.jitter)
+        let found = warnings::of_timetable(self.schedule, &self.timetable, self.after, self.jitter);
+        found
+            .into_iter()
+            .map(|warning| warnings::in_schedule(self.spec, self.index, warning))
+            .collect()
     }
+}
 
-    fn preview(&self, job: &mut Job) {
-        let next = |after: i64| self.timetable.next_after(after);
-        let instants = std::iter::successors(next(self.after), |&at| next(at));
-        job.next = instants.take(PREVIEWED_TIMES).map(|at| timestamp(at + self.jitter)).collect();
-        job.schedule_words = duely_spec::describe(self.schedule);
+/// The first due times of all of a job's schedules together.
+fn next_times(plans: &[Plan]) -> Vec<Timestamp> {
+    let mut times = Vec::new();
+    for plan in plans {
+        let next = |after: i64| plan.timetable.next_after(after);
+        let instants = std::iter::successors(next(plan.after), |&at| next(at));
+        times.extend(instants.take(PREVIEWED_TIMES).map(|at| at + plan.jitter));
     }
+    times.sort_unstable();
+    times.into_iter().take(PREVIEWED_TIMES).map(timestamp).collect()
+}
+
+fn schedule_words(spec: &JobSpec) -> String {
+    Vec::from_iter(spec.all_schedules().iter().map(duely_spec::describe)).join("; ")
 }

@@ -16,6 +16,7 @@ use super::shared::Api;
 use super::{grpc, json, rpc};
 
 pub(super) const LINK_PREFIX: &str = "/duely.wire.v1.Link/";
+const HOOKS_PREFIX: &str = "/v1/hooks/";
 pub(super) const GATEWAY_PREFIX: &str = "/duely.worker.v1.Gateway/";
 
 const SECURITY_HEADERS: [(&str, &str); 7] = [
@@ -41,13 +42,14 @@ fn need(path: &str) -> Need {
     match path {
         "/metrics" => Need::ClusterViewer,
         "/v1/attempts/heartbeat" | "/v1/attempts/complete" => Need::AttemptToken,
+        _ if path.starts_with(HOOKS_PREFIX) => Need::Signature,
         _ if path.starts_with(LINK_PREFIX) || path.starts_with(GATEWAY_PREFIX) => Need::Worker,
         _ => Need::Viewer,
     }
 }
 
 async fn admit(api: &Api, need: Need, headers: &HeaderMap) -> Result<Caller> {
-    if need == Need::AttemptToken {
+    if matches!(need, Need::AttemptToken | Need::Signature) {
         return Ok(Caller::unauthenticated());
     }
     let caller = api.identify(headers).await?;

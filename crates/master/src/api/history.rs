@@ -6,7 +6,7 @@ use duely_core::{Leader, Now, Refusal};
 use duely_history::{Error, History};
 use duely_proto::store::RunEnded;
 use duely_proto::time::Micros;
-use duely_proto::v1::RunState;
+use duely_proto::v1::{RunFilter, RunState};
 use duely_proto::{RunId, limits};
 use tokio::time::{Instant, timeout};
 use tonic::Status;
@@ -114,6 +114,20 @@ pub(super) fn run_id(text: &str) -> Result<RunId> {
 
 pub(super) fn page_size(limit: u32) -> usize {
     if limit == 0 { DEFAULT_PAGE } else { limits::PAGE.min(limit as usize) }
+}
+
+/// Refuses a filter with more tags or parameters than any run has.
+pub(super) fn check_filter(filter: &RunFilter) -> Result<()> {
+    let counts = [
+        ("tags", filter.tags.len(), limits::TAGS),
+        ("params", filter.params.len(), limits::PARAMS),
+    ];
+    match counts.into_iter().find(|(_, count, most)| count > most) {
+        Some((field, _, most)) => {
+            Err(Status::invalid_argument(format!("filter.{field}: give at most {most}")))
+        }
+        None => Ok(()),
+    }
 }
 
 pub(super) fn check_numeric_page(page: &str) -> Result<()> {

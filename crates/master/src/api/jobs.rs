@@ -1,4 +1,4 @@
-//! Jobs and calendars.
+//! Jobs, their keys, and calendars.
 
 use duely_core::{CheckedApply, Command, Reply};
 use duely_proto::limits;
@@ -20,6 +20,8 @@ methods! {
     ResumeJob: Operator, leader, resume;
     JobHistory: Viewer, leader, history;
     RollbackJob: Operator, leader, rollback;
+    ListKeys: Viewer, leader, keys;
+    SetKeyLimit: Operator, leader, set_key_limit;
     ListCalendars: Viewer, leader, calendars;
 }
 
@@ -106,6 +108,16 @@ async fn history(call: Call, request: JobRequest) -> Result<JobHistoryResponse> 
         call.read_state(move |state, _| state.job_versions(&namespace, &name)).await?;
     let versions = versions.ok_or_else(|| no_job(&request))?;
     Ok(JobHistoryResponse { versions, max_versions: limits::VERSIONS as u32 })
+}
+
+async fn keys(call: Call, request: JobRequest) -> Result<ListKeysResponse> {
+    let JobRequest { namespace, name } = request.clone();
+    let (keys, _) = call.inspect(move |leader, _| leader.keys(&namespace, &name)).await?;
+    keys.ok_or_else(|| no_job(&request))
+}
+
+async fn set_key_limit(call: Call, request: SetKeyLimitRequest) -> Result<Done> {
+    call.perform(Command::SetKeyLimit(request)).await
 }
 
 fn no_job(JobRequest { namespace, name }: &JobRequest) -> Status {

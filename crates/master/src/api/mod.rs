@@ -36,8 +36,10 @@ mod backfill;
 mod backups;
 mod bulk;
 mod check;
+mod events;
 mod exports;
 mod fleet;
+mod graph;
 mod history;
 mod jobs;
 mod logs;
@@ -49,6 +51,7 @@ mod steps;
 mod table;
 mod tenants;
 mod values;
+mod webhooks;
 
 pub use self::args::{AdminToken, ApiArgs, new_secret};
 pub use self::auth::Caller;

@@ -13,8 +13,8 @@ use super::error::{Problem, Result, shortened};
 use super::grpc::{self, Encoded, is_grpc, refuse};
 use super::shared::Api;
 use super::{
-    backfill, backups, body, bulk, check, fleet, jobs, json, logs, revise, runs, status, steps,
-    tenants,
+    backfill, backups, body, bulk, check, events, fleet, graph, jobs, json, logs, revise, runs,
+    status, steps, tenants, webhooks,
 };
 
 fn all() -> impl Iterator<Item = &'static dyn Endpoint> {
@@ -23,7 +23,9 @@ fn all() -> impl Iterator<Item = &'static dyn Endpoint> {
         backups::METHODS,
         bulk::METHODS,
         check::METHODS,
+        events::METHODS,
         fleet::METHODS,
+        graph::METHODS,
         jobs::METHODS,
         logs::METHODS,
         revise::METHODS,
@@ -31,6 +33,7 @@ fn all() -> impl Iterator<Item = &'static dyn Endpoint> {
         status::METHODS,
         steps::METHODS,
         tenants::METHODS,
+        webhooks::METHODS,
     ];
     subjects.into_iter().flatten().copied()
 }

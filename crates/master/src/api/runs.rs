@@ -11,7 +11,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::call::{Call, off_thread};
 use super::error::Result;
-use super::history::{Found, bad_page, check_numeric_page, failed, page_size, run_id};
+use super::history::{
+    Found, bad_page, check_filter, check_numeric_page, failed, page_size, run_id,
+};
 use super::table::methods;
 use super::values;
 
@@ -121,6 +123,7 @@ async fn list(call: Call, request: ListRunsRequest) -> Result<ListRunsResponse> 
 async fn read_page(call: &Call, request: ListRunsRequest) -> Result<ListRunsResponse> {
     let ListRunsRequest { namespace, filter, limit, page } = request;
     let (filter, limit) = (filter.unwrap_or_default(), page_size(limit));
+    check_filter(&filter)?;
     let (below, finished_below) = match PageCursor::parse(&page).ok_or_else(bad_page)? {
         PageCursor::Unfinished(below) => (below, RunId::MAX),
         PageCursor::Finished(below) => (RunId::MIN, below),

@@ -23,7 +23,7 @@ const DIRECTORY_LAG: Duration = Duration::from_millis(300);
 const READING_ON: Duration = Duration::from_secs(2);
 /// How many large requests a master holds at once.
 const LARGE_AT_ONCE: usize = 8;
-/// How many large completions of attempts it holds besides.
+/// How many large completions of attempts and calls of webhooks it holds besides.
 const LARGE_CALLBACKS_AT_ONCE: usize = 4;
 
 pub(super) struct Api {
@@ -36,8 +36,8 @@ pub(super) struct Api {
     pub log_writer: Mutex<Option<Arc<dyn Writer>>>,
     /// A permit for each large request in memory.
     pub large: Arc<Semaphore>,
-    /// The same for those whose token is in their body. Anyone can send one, so they must not be
-    /// able to crowd the others out.
+    /// The same for those whose token is in their body, or that are signed. Anyone can send one, so
+    /// they must not be able to crowd the others out.
     pub large_callbacks: Arc<Semaphore>,
     /// For each partition: held while finished runs are read in order to change them.
     pub revising: Vec<Mutex<()>>,

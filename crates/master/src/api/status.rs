@@ -12,8 +12,8 @@ use tonic::Code;
 use super::call::{Call, off_thread};
 use super::error::Result;
 use super::history::{Found, failed};
-use super::problems;
 use super::table::methods;
+use super::{problems, webhooks};
 
 methods! {
     GetStatus: Viewer, local, get;
@@ -30,6 +30,8 @@ const FOR_ETCD: Duration = Duration::from_secs(1);
 const LATE_MS: f64 = 1_000.0;
 const HISTORY_LAG: Duration = Duration::from_secs(10);
 const BUSIEST_JOBS: usize = 20;
+/// How many jobs whose Kafka topics are in trouble have a finding each.
+const LISTED_TOPICS: usize = 10;
 
 fn finding(level: Level, cause: &str, sentence: String) -> Finding {
     Finding { level: level.into(), cause: cause.into(), sentence, ..<_>::default() }
@@ -84,11 +86,15 @@ async fn of_leader(call: Call, request: NamespaceRequest) -> Result<Status> {
     });
     let ((epoch, queues, mut findings, state, now), offset) = read.await?;
     let namespace = request.namespace.clone();
+    let secrets = call.api.master.settings().api.webhook_secrets.clone();
     let totals = off_thread(move || {
         let workload = state.workload(&namespace, BUSIEST_JOBS);
-        (state.counts(&namespace), workload, state.running_attempts(&namespace))
+        let of_secrets = webhooks::findings(secrets.as_deref(), &state, &namespace);
+        (state.counts(&namespace), workload, state.running_attempts(&namespace), of_secrets)
     });
-    let (counts, workload, running) = totals.await?;
+    let (counts, workload, running, of_secrets) = totals.await?;
+    findings.extend(of_secrets);
+    findings.extend(topic_findings(&call, &request.namespace));
 
     let question = GetLatencyRequest { namespace: request.namespace, ..<_>::default() };
     let report = call.history_near(offset).await.latency(question, running, now).await;
@@ -114,6 +120,18 @@ async fn of_leader(call: Call, request: NamespaceRequest) -> Result<Status> {
         workload,
         ..Status::default()
     })
+}
+
+/// What keeps the namespace's jobs from taking the records of their Kafka topics, the worst first.
+fn topic_findings(call: &Call, namespace: &str) -> Vec<Finding> {
+    let own = call.partition.sources().into_iter().filter(|it| it.namespace == namespace);
+    let mut findings = Vec::from_iter(own.filter_map(|source| source.finding));
+    findings.sort_by_key(|finding| -finding.level);
+    if findings.len() > LISTED_TOPICS {
+        findings.truncate(LISTED_TOPICS);
+        findings[LISTED_TOPICS - 1].sentence += " More of this kind are not listed.";
+    }
+    findings
 }
 
 /// Time behind a lock or a limit is what the job asked for, so it alone is no warning.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use duely_backend::check_topic_name;
 use duely_core::{Command, Directory, NamespaceChange, Reply};
 use duely_proto::v1::*;
 use tokio::time::{Instant, sleep};
@@ -26,6 +27,8 @@ methods! {
 
 /// How long a master waits to see a change that it has forwarded.
 const VISIBLE_WITHIN: Duration = Duration::from_secs(2);
+/// How many Kafka topics one namespace may be allowed.
+const MOST_TOPICS: usize = 1_000;
 
 async fn who(call: Call, _: Everything) -> Result<WhoAmIResponse> {
     let token = call.caller.token().cloned();
@@ -51,7 +54,29 @@ async fn list(call: Call, _: Everything) -> Result<ListNamespacesResponse> {
     Ok(ListNamespacesResponse { namespaces })
 }
 
-async fn put(call: Call, request: Namespace) -> Result<Namespace> {
+/// Puts the names in order, and refuses one that no job may ever read.
+fn check_topics(call: &Call, TopicList { names }: &mut TopicList) -> Result<()> {
+    let wrong = |cause: String| Status::invalid_argument(format!("kafka_topics: {cause}"));
+    names.sort_unstable();
+    names.dedup();
+    if names.len() > MOST_TOPICS {
+        return Err(wrong(format!("give at most {MOST_TOPICS}")));
+    }
+    for name in names.iter() {
+        check_topic_name(name).map_err(|cause| wrong(cause.to_string()))?;
+        if call.api.master.backend().names.is_own_topic(name) {
+            return Err(wrong(format!(
+                "topic {name} is one of Duely's own, which no job may read"
+            )));
+        }
+    }
+    Ok(())
+}
+
+async fn put(call: Call, mut request: Namespace) -> Result<Namespace> {
+    if let Some(topics) = &mut request.kafka_topics {
+        check_topics(&call, topics)?;
+    }
     match change_namespace(&call, NamespaceChange::Put(request)).await? {
         Reply::Namespace(namespace) => Ok(namespace),
         other => Err(unexpected(other)),

@@ -1,5 +1,5 @@
 //! A master's metrics. No label names a job, a run or a worker, so the number of series depends
-//! only on the number of partitions and queues.
+//! only on the number of partitions, namespaces, queues and the topics that trigger jobs.
 //!
 //! What describes a namespace comes from its leader alone, so that a sum over masters is right.
 
@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use duely_backend::ProblemKind;
 use duely_core::Counts;
-use duely_history::{BOUNDS_US, QueueTotals, SEGMENTS};
+use duely_history::{BOUNDS_US, NamespaceTotals, QueueTotals, SEGMENTS};
 use duely_proto::time::Micros;
 use duely_proto::v1::{AttemptState, Queue, RunState, StepKind, StepState, Worker, WorkerState};
 use futures::future::join_all;
@@ -44,7 +44,11 @@ pub async fn metrics(master: &Master) -> String {
         journal(&mut scrape, partition);
         history(&mut scrape, partition);
         if let Some(view) = view {
+            for Tenant { name, .. } in &view.tenants {
+                events(&mut scrape, name, partition.history().namespace_totals(name));
+            }
             view.collect(&mut scrape, partition.history().totals());
+            sources(&mut scrape, partition);
             steps(&mut scrape, partition);
         }
     }
@@ -86,6 +90,11 @@ fn journal(scrape: &mut Scrape, partition: &Partition) {
             "duely_renewed_bytes",
             "Bytes of large values that were written to the journal again.",
             &stats.renewed_bytes,
+        ),
+        (
+            "duely_refused_webhooks",
+            "Calls of webhooks that were refused for their signatures.",
+            &stats.refused_webhooks,
         ),
         ("duely_snapshots", "Snapshots written and verified.", &stats.snapshots),
     ] {
@@ -140,6 +149,45 @@ fn steps(scrape: &mut Scrape, partition: &Partition) {
             let count = totals.get(&(kind, state)).copied().unwrap_or(0);
             scrape.counter("duely_steps", "Steps that ended.", &labels, count as f64);
         }
+    }
+}
+
+fn events(scrape: &mut Scrape, namespace: &str, totals: NamespaceTotals) {
+    for (effect, count) in [
+        ("started", totals.started),
+        ("joined", totals.joined),
+        ("filtered", totals.filtered),
+        ("error", totals.errors),
+        ("refused", totals.refused),
+        ("unreadable", totals.unreadable),
+        ("unmatched", totals.unmatched),
+    ] {
+        let labels = [("namespace", namespace), ("effect", effect)];
+        let help = "Events, once for each job that they could trigger.";
+        scrape.counter("duely_events", help, &labels, count as f64);
+    }
+    let help = "Runs that had not succeeded by their deadlines.";
+    scrape.counter("duely_late_runs", help, &[("namespace", namespace)], totals.late_runs as f64);
+}
+
+fn sources(scrape: &mut Scrape, partition: &Partition) {
+    // The greatest lag among a topic's jobs, and whether all of them can read it.
+    let mut topics = BTreeMap::<(String, String), (u64, bool)>::new();
+    for source in partition.sources() {
+        let (lag, is_up) = topics.entry((source.namespace, source.topic)).or_insert((0, true));
+        *lag = source.lag.max(*lag);
+        *is_up &= source.finding.is_none_or(|finding| finding.cause != "topic_unreadable");
+    }
+    for ((namespace, topic), (lag, is_up)) in &topics {
+        let labels = [("namespace", &namespace[..]), ("topic", &topic[..])];
+        let help = "Offsets of a topic that the jobs it triggers have yet to take.";
+        scrape.gauge("duely_trigger_lag", help, &labels, *lag as f64);
+        scrape.gauge(
+            "duely_trigger_up",
+            "Whether that topic can be read.",
+            &labels,
+            f64::from(*is_up),
+        );
     }
 }
 

@@ -92,6 +92,11 @@ impl EffectRunner {
                     tasks.results_end.ask(probe);
                 }
             }
+            Effect::FindUpstream { probe, offset, want } => {
+                if let Some(tasks) = &self.leader_tasks {
+                    tasks.upstream.ask(probe, offset, want);
+                }
+            }
             Effect::OpenQueue { namespace, queue } => {
                 // If there is no room, the queue's first event opens it.
                 let _ = self.dispatcher.publish(namespace, queue, Vec::new());

@@ -1,6 +1,6 @@
-//! What runs only while this master leads: the readers of `results` and `submit`, the polls of
-//! workers and masters, the publishing of rejects, and the renewal of bodies. Dropping the
-//! [`LeaderTasks`] stops them all.
+//! What runs only while this master leads: the readers of `results`, `submit` and users' topics,
+//! the polls of workers and masters, the publishing of rejects, the search for upstream runs, and
+//! the renewal of bodies. Dropping the [`LeaderTasks`] stops them all.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,12 +15,14 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 use tokio_util::sync::DropGuard;
 
 use super::probe::EndFinder;
-use super::{RETRY, Shared, feed, masters, renewal};
+use super::upstream::UpstreamFinder;
+use super::{RETRY, Shared, feed, masters, renewal, sources};
 
 const ROSTER_EVERY: Duration = Duration::from_millis(250);
 
 pub(super) struct LeaderTasks {
     pub results_end: EndFinder,
+    pub upstream: UpstreamFinder,
     rejects: Arc<Rejects>,
     _tasks: DropGuard,
 }
@@ -47,7 +49,9 @@ impl LeaderTasks {
         tasks.task("the rejects", publish_rejects(shared.clone(), rejects.clone()));
         tasks.task("the list of masters", masters::keep_listing(shared.clone()));
         tasks.task("the renewal of bodies", renewal::run(shared.clone()));
-        Self { results_end, rejects, _tasks }
+        tasks.task("the readers of jobs' topics", sources::run(shared.clone(), tasks.clone()));
+        let upstream = UpstreamFinder::start(shared, &tasks);
+        Self { results_end, upstream, rejects, _tasks }
     }
 
     pub fn reject(&self, reject: Reject) {

@@ -8,6 +8,8 @@
 //! | `topics` | notices a topic that is deleted or made anew | every master |
 //! | `feed` | reads `results` and `submit` | the leader |
 //! | `leader_tasks` | reads the roster, and publishes rejects | the leader |
+//! | `sources` | reads the users' topics that trigger jobs | the leader |
+//! | `upstream` | looks in history for the runs that others need | the leader |
 //! | `masters` | lists the live masters, until the format is the newest | the leader |
 //! | `renewal` | writes old bodies again, so that the journal can be trimmed | the leader |
 //! | `dispatch` | creates queues' topics and publishes their events | the leader |
@@ -27,11 +29,13 @@ mod probe;
 mod renewal;
 mod scheduler;
 mod snapshots;
+mod sources;
 mod stats;
 #[cfg(test)]
 mod tests;
 mod topics;
 mod trim;
+mod upstream;
 mod void_tickets;
 
 use std::path::Path;
@@ -51,6 +55,7 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use inbox::{FromLink, LinkSender};
+pub(crate) use sources::SourceStatus;
 pub use stats::Stats;
 
 use crate::continuity::history_dir;
@@ -104,6 +109,8 @@ struct Shared {
     /// How often a topic was found missing or shorter than before.
     topics_lost: AtomicU64,
     inputs: [feed::Progress; 2],
+    /// How the jobs' topics were being read, when this master last led.
+    sources: watch::Sender<Vec<SourceStatus>>,
     /// The scheduling thread's rounds so far, for the watchdog.
     rounds: AtomicU64,
     hung: AtomicBool,
@@ -163,6 +170,7 @@ impl Partition {
             last_step_down: watch::Sender::default(),
             topics_lost: AtomicU64::new(0),
             inputs: <_>::default(),
+            sources: watch::Sender::default(),
             rounds: AtomicU64::new(0),
             hung: AtomicBool::new(false),
             candidate: AtomicBool::new(false),
@@ -244,6 +252,12 @@ impl Partition {
     /// The next offset to read on the journal. All that this master has answered lies before it.
     pub(crate) fn position(&self) -> i64 {
         self.0.position()
+    }
+
+    /// How the reading of each job's Kafka topic is going. Empty unless this master leads.
+    pub(crate) fn sources(&self) -> Vec<SourceStatus> {
+        let leads = self.0.leadership.borrow().leading;
+        if leads { self.0.sources.borrow().clone() } else { Vec::new() }
     }
 
     /// The counters for metrics.

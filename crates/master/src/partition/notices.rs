@@ -67,6 +67,9 @@ pub(super) async fn log(shared: Arc<Shared>, mut notices: mpsc::Receiver<Notice>
             Notice::AttemptLost { run, task, worker } => {
                 tracing::warn!(run, task, worker, "an attempt was lost with its worker");
             }
+            Notice::RunLate { namespace, job, run } => {
+                tracing::warn!(namespace, job, run, "a run has not succeeded by its deadline");
+            }
             Notice::JobBroken { namespace, job, cause } => {
                 tracing::error!(namespace, job, cause, "a job cannot be scheduled");
             }

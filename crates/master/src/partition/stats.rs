@@ -51,6 +51,8 @@ pub struct Stats {
     pub dropped_log_pieces: AtomicU64,
     /// The bytes of bodies that it has written again, so that the journal could be trimmed.
     pub renewed_bytes: AtomicU64,
+    /// Calls of webhooks that it has refused as leader, for their signatures.
+    pub refused_webhooks: AtomicU64,
 }
 
 impl Stats {

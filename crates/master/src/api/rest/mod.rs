@@ -1,9 +1,9 @@
 //! The routes for people with `curl`. Each is a method of the API with a handier request.
 
+mod events;
 mod request;
 mod steps;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Router;
@@ -13,12 +13,12 @@ use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use duely_proto::v1::{self, Level, submission::When};
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tonic::Status;
 
 use self::request::{
-    Answer, Name, Params, Raw, answer, field, instant, moment, read, span, states, text,
+    Answer, Name, Params, Raw, Scalars, answer, field, instant, moment, read, scalars, span,
+    states, text,
 };
 use super::call::Call;
 use super::error::Result;
@@ -32,6 +32,12 @@ pub(super) fn routes() -> Router<Arc<Api>> {
         .route("/v1/jobs/{name}", get(get_job))
         .route("/v1/jobs/{name}/runs", post(submit))
         .route("/v1/jobs/{name}/signals", post(steps::signal_key))
+        .route("/v1/jobs/{name}/rerun", post(events::rerun))
+        .route("/v1/jobs/{name}/keys", get(events::list_keys).post(events::set_key_limit))
+        .route("/v1/graph", get(events::get_graph))
+        .route("/v1/events", get(events::list))
+        .route("/v1/events/{name}", post(events::emit))
+        .route("/v1/hooks/{namespace}/{job}", post(events::call_webhook))
         .route("/v1/runs", get(list_runs))
         .route("/v1/runs/{id}", get(get_run))
         .route("/v1/runs/{id}/steps", get(steps::list_steps))
@@ -93,6 +99,9 @@ async fn list_runs(call: Call, mut params: Params) -> Answer {
         since: params.parsed("since", moment)?,
         until: params.parsed("until", moment)?,
         min_attempts: params.number("min_attempts")?,
+        tags: params.pairs("tag")?,
+        params: params.pairs("param")?,
+        key: params.text("key"),
     };
     let request = v1::ListRunsRequest {
         namespace: params.text("namespace"),
@@ -129,7 +138,9 @@ async fn list_audit(call: Call, mut params: Params) -> Answer {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct NewRun {
-    params: Option<BTreeMap<String, Box<RawValue>>>,
+    params: Scalars,
+    tags: Scalars,
+    priority: Option<i32>,
     input: Raw,
     key: Option<String>,
     at: Option<String>,
@@ -144,22 +155,10 @@ impl NewRun {
             }
             (at, delay) => at.map(When::At).or(delay.map(When::Delay)),
         };
-        let mut params = BTreeMap::new();
-        for (name, value) in self.params.unwrap_or_default() {
-            let wrong = || {
-                let cause = "expected a string, a number, true or false; put the rest into input";
-                Status::invalid_argument(format!("params.{name}: {cause}"))
-            };
-            // A number keeps every digit that it was sent with.
-            let value = match value.get().as_bytes()[0] {
-                b'"' => serde_json::from_str(value.get()).map_err(|_| wrong())?,
-                b'{' | b'[' | b'n' => return Err(wrong()),
-                _ => value.get().into(),
-            };
-            params.insert(name, value);
-        }
+        let (params, tags) = (scalars("params", self.params)?, scalars("tags", self.tags)?);
         let (input, key) = (text(self.input).unwrap_or_default(), self.key.unwrap_or_default());
-        Ok(v1::Submission { job, params, input, key, when, traceparent: String::new() })
+        let (priority, traceparent) = (self.priority, String::new());
+        Ok(v1::Submission { job, params, input, key, when, traceparent, tags, priority })
     }
 }
 
@@ -235,10 +234,12 @@ mod tests {
     #[test]
     fn a_submission_keeps_every_digit_and_takes_any_json_as_input() {
         let body = r#"{"params": {"order": 123456789012345678901234567890, "note": "a\"b"},
-                       "input": {"lines": [1.10, null]}, "delay": "30m"}"#;
+                       "input": {"lines": [1.10, null]}, "delay": "30m",
+                       "tags": {"tier": 2}, "priority": -5}"#;
         let submission = submission(body).unwrap();
         assert_eq!(submission.params["order"], "123456789012345678901234567890");
         assert_eq!(submission.params["note"], "a\"b");
+        assert_eq!((submission.tags["tier"].as_str(), submission.priority), ("2", Some(-5)));
         assert_eq!(submission.input, r#"{"lines": [1.10, null]}"#);
         assert_eq!(submission.when, Some(When::Delay(time::duration(1_800_000_000))));
     }
@@ -250,6 +251,8 @@ mod tests {
             (r#"{"delay": "30"}"#, "delay: it needs a unit"),
             (r#"{"at": "2030-01-31T09:00:00Z", "delay": "1s"}"#, "delay: give either"),
             (r#"{"params": {"ids": [1]}}"#, "params.ids: expected a string"),
+            (r#"{"tags": {"team": null}}"#, "tags.team: expected a string"),
+            (r#"{"priority": "high"}"#, "priority: invalid type"),
             (r#"{"parameters": {}}"#, "parameters: unknown field"),
         ] {
             let refusal = submission(body).unwrap_err();

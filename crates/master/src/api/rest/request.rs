@@ -1,5 +1,6 @@
 //! Reads a route's path, query and body, and writes its answer.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Path, Query, Request};
@@ -65,6 +66,19 @@ impl Params {
         field(name, Some(self.text(name)).filter(|text| !text.is_empty()), parse)
     }
 
+    /// A parameter that is given once for each `NAME=VALUE`.
+    pub fn pairs(&mut self, name: &str) -> Result<BTreeMap<String, String>> {
+        let mut pairs = BTreeMap::new();
+        for (_, text) in self.0.extract_if(.., |(key, _)| key == name) {
+            let wrong = |cause: &str| Status::invalid_argument(format!("{name}: {cause}"));
+            let (key, value) = text.split_once('=').ok_or_else(|| wrong("expected NAME=VALUE"))?;
+            if pairs.insert(key.to_owned(), value.to_owned()).is_some() {
+                return Err(wrong(&format!("{key:?} is given twice")));
+            }
+        }
+        Ok(pairs)
+    }
+
     pub fn number(&mut self, name: &str) -> Result<u32> {
         let parse = |text: &str| text.parse().map_err(|_| "expected a whole number".into());
         Ok(self.parsed(name, parse)?.unwrap_or(0))
@@ -91,6 +105,10 @@ pub(super) fn field<T>(name: &str, text: Option<String>, parse: Parser<T>) -> Re
 
 pub(super) fn span(text: &str) -> Result<Duration, String> {
     Ok(time::duration(duely_service::parse_duration(text)?.as_micros() as i64))
+}
+
+pub(super) fn truth(text: &str) -> Result<bool, String> {
+    text.parse().map_err(|_| "expected true or false".to_owned())
 }
 
 pub(super) fn instant(text: &str) -> Result<Timestamp, String> {
@@ -143,4 +161,25 @@ pub(super) type Raw = Option<Box<RawValue>>;
 
 pub(super) fn text(raw: Raw) -> Option<String> {
     raw.map(|raw| raw.get().into())
+}
+
+/// An object whose values are strings, numbers, true or false.
+pub(super) type Scalars = Option<BTreeMap<String, Box<RawValue>>>;
+
+/// Each value as text. A number keeps every digit that it was sent with.
+pub(super) fn scalars(field: &str, given: Scalars) -> Result<BTreeMap<String, String>> {
+    let mut texts = BTreeMap::new();
+    for (name, value) in given.unwrap_or_default() {
+        let wrong = || {
+            let cause = "expected a string, a number, true or false; put the rest into input";
+            Status::invalid_argument(format!("{field}.{name}: {cause}"))
+        };
+        let text: String = match value.get().as_bytes()[0] {
+            b'"' => serde_json::from_str(value.get()).map_err(|_| wrong())?,
+            b'{' | b'[' | b'n' => return Err(wrong()),
+            _ => value.get().into(),
+        };
+        texts.insert(name, text);
+    }
+    Ok(texts)
 }
