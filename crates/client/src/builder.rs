@@ -75,7 +75,7 @@ impl Builder {
         let all = servers.iter().map(|server| self.master(server, silence));
         let namespace = or_default(&self.namespace).to_owned();
         let masters = Masters::new(all.collect::<Result<_>>()?, self.headers()?, self.patience);
-        Ok(Client { masters: Arc::new(masters), namespace })
+        Ok(Client { masters: Arc::new(masters), namespace, stored_format: Arc::default() })
     }
 
     fn master(&self, server: &str, silence: Duration) -> Result<Master> {

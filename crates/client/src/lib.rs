@@ -1,4 +1,5 @@
-//! A client for Duely's API. It submits, signals and awaits runs, and follows the leader.
+//! A client for Duely's API. It submits, signals and awaits runs, emits events, and follows the
+//! leader.
 //!
 //! ```no_run
 //! use std::time::Duration;
@@ -21,17 +22,20 @@
 //! # What is repeated
 //!
 //! A request is sent again, to whichever master answers, only when that cannot double its effect:
-//! it only reads, it is a submission whose every run has a key, it is a signal with an id, or it is
-//! known to have done nothing. Any other request that loses its answer gives [`Error::Uncertain`].
+//! it only reads, it is a submission whose every run has a key, it is a signal or an event with an
+//! id, or it is known to have done nothing. Any other request that loses its answer gives
+//! [`Error::Uncertain`].
 
 mod api;
 mod builder;
 mod error;
+mod events;
 mod masters;
 mod runs;
 mod steps;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use duely_proto::formats::FIRST;
 
@@ -39,6 +43,7 @@ pub use api::Api;
 pub use builder::Builder;
 pub use duely_proto::v1;
 pub use error::{Error, Result};
+pub use events::NewEvent;
 pub use runs::NewRun;
 pub use steps::NewSignal;
 pub use tonic::Code;
@@ -48,6 +53,8 @@ pub use tonic::Code;
 pub struct Client {
     masters: Arc<masters::Masters>,
     namespace: String,
+    /// The cluster has stored something of this format, so no older master can be among its own.
+    stored_format: Arc<AtomicU32>,
 }
 
 impl Client {

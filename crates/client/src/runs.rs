@@ -1,4 +1,4 @@
-//! Submitting, awaiting and cancelling runs.
+//! Starting runs, by submission or by event, and awaiting and cancelling them.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::v1::cancel_request::Target;
 use crate::v1::submission::When;
-use crate::{Client, Error, Result, v1};
+use crate::{Client, Error, NewEvent, Result, v1};
 
 /// A run to submit. It is due at once, unless [`at`](Self::at) or [`after`](Self::after) is used.
 #[derive(Clone, Debug)]
@@ -45,6 +45,18 @@ impl NewRun {
     /// run, so the client can repeat it across a failover.
     pub fn key(mut self, key: impl Into<String>) -> NewRun {
         self.0.key = key.into();
+        self
+    }
+
+    /// Adds a tag, to find the run by.
+    pub fn tag(mut self, name: impl Into<String>, value: impl ToString) -> NewRun {
+        self.0.tags.insert(name.into(), value.to_string());
+        self
+    }
+
+    /// Gives the run this priority, in place of its job's. A higher one goes first.
+    pub fn priority(mut self, priority: i32) -> NewRun {
+        self.0.priority = Some(priority);
         self
     }
 
@@ -93,6 +105,29 @@ impl Client {
     ) -> Result<Vec<v1::Submitted>> {
         let runs = runs.into_iter().map(Into::into).collect();
         Ok(self.api().submit(v1::SubmitRequest { runs, ..Default::default() }).await?.runs)
+    }
+
+    /// Emits an event. Once this returns, it and its runs are durable. It counts once even across a
+    /// failover.
+    ///
+    /// A job that refuses the event, for its `if` or for a quota, is no error: see the outcomes.
+    pub async fn emit(&self, event: NewEvent) -> Result<v1::EmitResponse> {
+        let mut event = v1::Emission::from(event);
+        let has_own_id = !event.id.is_empty();
+        if !has_own_id {
+            event.id = format!("{:032x}", rand::random::<u128>());
+        }
+        let request = v1::EmitRequest { event: Some(event), ..Default::default() };
+        let mut answer = self.api().emit(request).await?;
+        // Only this call's own earlier try can have had an id that it made up. A duplicate's answer
+        // has only the event's id, so the rest is read from the record.
+        if answer.duplicate && !has_own_id {
+            let id = answer.event.clone().unwrap_or_default().id;
+            let listed = self.api().list_events(v1::ListEventsRequest { id, ..Default::default() });
+            let whole = listed.await.ok().and_then(|mut page| page.events.pop());
+            answer = v1::EmitResponse { event: whole.or(answer.event), duplicate: false };
+        }
+        Ok(answer)
     }
 
     /// The run as it stands now.
