@@ -106,6 +106,25 @@ groups:
         annotations:
           summary: Runs in {{ $labels.namespace }}/{{ $labels.queue }} have ended as {{ $labels.state }}
           description: '`duely -n {{ $labels.namespace }} runs --state {{ $labels.state }}` lists them.'
+      - alert: DuelyDeadlinesPassed
+        expr: sum by (namespace) (increase(duely_late_runs_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Runs in {{ $labels.namespace }} have not succeeded by their deadlines
+          description: '`duely -n {{ $labels.namespace }} audit --action run.late` lists them.'
+      - alert: DuelyEventsFailing
+        expr: sum by (namespace, effect) (increase(duely_events_total{effect=~"error|refused|unreadable"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Events in {{ $labels.namespace }} have started no run, as {{ $labels.effect }}
+          description: '`duely -n {{ $labels.namespace }} events --failed` lists them.'
+      - alert: DuelyTopicUnreadable
+        expr: duely_trigger_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Jobs in {{ $labels.namespace }} cannot read the topic {{ $labels.topic }}
+          description: '`duely -n {{ $labels.namespace }} status` gives the cause.'
       - alert: DuelyAttemptsLost
         expr: sum by (namespace, queue) (increase(duely_attempts_total{state="lost"}[15m])) > 0
         labels: {severity: warning}

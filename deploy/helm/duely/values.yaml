@@ -66,6 +66,9 @@ master:
   allowedHosts: []
   # A Secret whose `url` gets the alerts.
   alertWebhookSecret: ""
+  # For each Duely namespace, a Secret whose keys are the names of its webhooks' secrets, such as
+  # {shop: shop-webhooks}. A change to one takes effect with no restart.
+  webhookSecrets: {}
   # The history index. It is a cache, which a new pod fills from Kafka. With `serve`, the size of the
   # volume that holds everything.
   dataSize: 20Gi

@@ -4,6 +4,7 @@
 {{- $master := .Values.master }}
 {{- $serve := .Values.serve.enabled }}
 {{- $secrets := dict "root" . "backend" (not $serve) "serves" true }}
+{{- $hooked := keys (default (dict) $master.webhookSecrets) | sortAlpha }}
 {{- /* A queue's topic needs a Kafka partition for each worker, and one surging in a rollout. */}}
 {{- $partitions := 24 }}
 {{- range include "duely.pools" . | fromJsonArray }}
@@ -68,6 +69,9 @@ spec:
             - --tls-cert=/etc/duely/tls/tls.crt
             - --tls-key=/etc/duely/tls/tls.key
             {{- end }}
+            {{- if $master.webhookSecrets }}
+            - --webhook-secrets=/etc/duely/webhooks
+            {{- end }}
             {{- if .Values.auth.insecure }}
             - --insecure
             {{- else if and .Values.serviceMonitor.enabled (not .Values.serviceMonitor.tokenSecret) }}
@@ -97,11 +101,19 @@ spec:
           {{- include "duely.container" (dict "root" . "role" $master "scheme" (ternary "HTTP" "HTTPS" (empty .Values.tls.secret))) | nindent 10 }}
           volumeMounts:
             - {name: data, mountPath: /var/lib/duely}
+            {{- range $index, $namespace := $hooked }}
+            - {name: webhooks-{{ $index }}, mountPath: {{ printf "/etc/duely/webhooks/%s" $namespace | quote }}, readOnly: true}
+            {{- end }}
             {{- include "duely.mounts" $secrets | nindent 12 }}
       volumes:
         {{- if not $serve }}
         - name: data
           emptyDir: {sizeLimit: {{ $master.dataSize }}}
+        {{- end }}
+        {{- range $index, $namespace := $hooked }}
+        - name: webhooks-{{ $index }}
+          # A tenant's missing Secret must not keep the masters from starting.
+          secret: {secretName: {{ get $master.webhookSecrets $namespace | quote }}, optional: true}
         {{- end }}
         - name: tmp
           emptyDir: {}

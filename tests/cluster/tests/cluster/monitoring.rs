@@ -21,6 +21,11 @@ fn every_metric_that_the_rules_the_dashboard_and_the_manual_name_is_exported() {
     let nodes = [cluster.master("m1", &[]), cluster.worker("w1", &[])];
     cluster.apply("{name: unlabelled, run: {handler: noop}}");
     cluster.wait_state(&cluster.run("unlabelled", &[]), "succeeded");
+    let topic = cluster.topic("orders");
+    cluster.duely(&["namespace", "set", "default", "--kafka-topics", &topic]).ok();
+    let trigger = format!("trigger: {{kafka: {{topic: {topic}}}}}");
+    cluster.apply(&format!("{{name: unlabelled, {trigger}, run: {{handler: noop}}}}"));
+    eventually("the topic's metrics", PATIENCE, || nodes[0].metric("duely_trigger_lag"));
 
     let text = nodes.map(|node| node.get("/metrics").body).concat();
     assert!(!text.contains("unlabelled"), "a job's name is a label:\n{text}");

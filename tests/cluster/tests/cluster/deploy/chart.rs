@@ -68,7 +68,7 @@ fn every_option_applies(server: &ApiServer) {
     let mut values = json!({
         "image": {"pullSecrets": ["pull"]},
         "kafka": secured, "etcd": secured, "tls": {"secret": "tls"},
-        "master": {"alertWebhookSecret": "hook", "allowedHosts": ["*.example.com"], "nodeSelector": {"a": "b"}},
+        "master": {"alertWebhookSecret": "hook", "webhookSecrets": {"Shop_2": "shop-hooks"}, "allowedHosts": ["*.example.com"], "nodeSelector": {"a": "b"}},
         "workers": {"Video_2": {"maxReplicas": 50, "serviceAccountName": "jobs", "labels": {"gpu": true}, "httpAllow": ["*.example.com"], "tolerations": [{"operator": "Exists"}]}, "app": {"direct": true, "probes": false}},
         "autoscaling": {"mode": "keda", "keda": {"kafkaAuthentication": "kafka"}},
         "serviceMonitor": {"tokenSecret": "viewer"},
@@ -82,6 +82,9 @@ fn every_option_applies(server: &ApiServer) {
     let master =
         &named(&objects, "Deployment", "duely-master").unwrap()["spec"]["template"]["spec"];
     assert!(list(&master["containers"][0]["args"]).contains(&json!("--dispatch-partitions=51")));
+    let hooks =
+        ["--webhook-secrets=/etc/duely/webhooks", "/etc/duely/webhooks/Shop_2", "shop-hooks"];
+    assert!(hooks.iter().all(|it| master.to_string().contains(it)), "{master}");
 
     let direct = named(&objects, "Deployment", "duely-worker-app").unwrap().to_string();
     assert!(direct.contains("https://duely-gateway.duely.svc:7420"), "{direct}");
