@@ -47,7 +47,8 @@ enum Least {
     Admin,
     ClusterAdmin,
     Worker,
-    AttemptToken,
+    /// The request itself must prove its sender, and no token stands in for that.
+    OwnProof,
 }
 
 impl Method {
@@ -55,7 +56,7 @@ impl Method {
     fn least(&self) -> Least {
         match self.name.as_str() {
             _ if !self.path.starts_with("duely.v1.") => Least::Worker,
-            "HeartbeatAttempt" | "CompleteAttempt" => Least::AttemptToken,
+            "HeartbeatAttempt" | "CompleteAttempt" | "CallWebhook" => Least::OwnProof,
             "ListAudit" => Least::Admin,
             "Backup" | "Restore" => Least::ClusterAdmin,
             "ListNamespaces" | "JobHistory" | "CheckJobs" | "Why" | "WhoAmI" => Least::Viewer,
@@ -127,7 +128,7 @@ fn no_method_of_any_service_is_left_open() {
         let (path, least) = (&method.path, method.least());
         assert_eq!(method.refusal(&nobody, "own"), unknown, "{path}");
         assert_eq!(method.refusal(&impostor, "own"), unknown, "{path}");
-        if least == Least::AttemptToken {
+        if least == Least::OwnProof {
             assert_eq!(method.refusal(&admin, ""), unknown, "{path}");
             continue;
         }
@@ -163,7 +164,8 @@ fn only_the_probes_the_console_and_sign_in_are_open() {
         assert_eq!(nobody.get(path).status, 200, "{path}");
     }
     let of_runs = ["/v1/runs", "/v1/runs/r-1", "/v1/runs/r-1/steps", "/v1/approvals"];
-    for path in ["/metrics", "/v1/health", "/v1/jobs", "/v1/jobs/a"].into_iter().chain(of_runs) {
+    let of_jobs = ["/v1/jobs", "/v1/jobs/a", "/v1/jobs/a/keys", "/v1/graph", "/v1/events"];
+    for path in ["/metrics", "/v1/health"].into_iter().chain(of_jobs).chain(of_runs) {
         let codes =
             [&nobody, &worker, &tenant, &viewer].map(|who| access_code(who.get(path).status));
         let denied = Some(Code::PermissionDenied);
@@ -172,6 +174,8 @@ fn only_the_probes_the_console_and_sign_in_are_open() {
     for (path, body) in [
         ("/v1/jobs/a/runs", json!({})),
         ("/v1/jobs/a/signals", json!({"key": "k", "name": "go"})),
+        ("/v1/jobs/a/rerun", json!({"day": "2020-01-31"})),
+        ("/v1/jobs/a/keys", json!({"key": "k", "concurrency": 1})),
         ("/v1/runs/r-1/signals", json!({"name": "go"})),
         ("/v1/runs/r-1/approve", json!({})),
         ("/v1/runs/r-1/reject", json!({})),
@@ -181,6 +185,12 @@ fn only_the_probes_the_console_and_sign_in_are_open() {
         let statuses = [&nobody, &worker, &tenant, &viewer, &admin]
             .map(|who| who.post(path, body.clone()).status);
         assert_eq!(statuses, [401, 403, 403, 403, 404], "{path}");
+    }
+    for (path, expected) in
+        [("/v1/events/paid", [401, 403, 403, 403, 201]), ("/v1/hooks/default/a", [401; 5])]
+    {
+        let everyone = [&nobody, &worker, &tenant, &viewer, &admin];
+        assert_eq!(everyone.map(|who| who.post(path, json!({})).status), expected, "{path}");
     }
     for path in ["/v1/attempts/heartbeat", "/v1/attempts/complete", "/v1/later", "/v1/rpc/%41pply"]
     {
