@@ -145,7 +145,7 @@ fn any_schedule(rng: &mut Random, now: i64) -> Schedule {
         end: rng.percent(10).then(|| moment(rng, 2_000, 9_000)),
         jitter: span(rng, 25, 1, 1_500),
         calendar: if rng.percent(20) { CALENDAR } else { "" }.into(),
-        timezone: String::new(),
+        ..Schedule::default()
     }
 }
 

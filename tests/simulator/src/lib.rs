@@ -38,6 +38,7 @@ mod fields;
 pub mod fuzz;
 mod gateway;
 mod handlers;
+mod history;
 mod isolation;
 mod jobs;
 mod kafka;

@@ -8,7 +8,9 @@ use duely_proto::wire::{MasterInfo, to_worker};
 use crate::election::{self, Election};
 use crate::oracle::handlers::grant_sent;
 use crate::world::{JOURNAL_BROKERS, KAFKA, Member, Pid, World};
-use crate::{clients, dispatch, etcd, gateway, isolation, kafka, links, snapshots, workload};
+use crate::{
+    clients, dispatch, etcd, gateway, history, isolation, kafka, links, snapshots, workload,
+};
 
 const ROSTER_EVERY: i64 = 250 * MILLI;
 const LIST_EVERY: i64 = 3_000 * MILLI;
@@ -197,6 +199,9 @@ fn carry_out(world: &mut World, member: Member, effect: Effect) {
                 Input::ResultsEnd { probe, end }
             };
             world.call((pid, KAFKA), end, take_answer);
+        }
+        Effect::FindUpstream { probe, want, .. } => {
+            history::find_upstream(world, member, probe, want);
         }
         Effect::ConfirmKey(probe) => election::confirm(world, member, probe),
         Effect::Resign => election::resign(world, member),

@@ -165,7 +165,7 @@ fn any_submission(world: &mut World, padding: usize) -> Submission {
         input,
         key: if rng.percent(30) { key } else { String::new() },
         when,
-        traceparent: String::new(),
+        ..Submission::default()
     }
 }
 

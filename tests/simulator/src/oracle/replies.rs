@@ -124,7 +124,7 @@ pub fn check_submit_topic(oracle: &Oracle, messages: &[Vec<u8>]) {
         let is_rejected = oracle.submissions.rejects.contains(&offset);
         let is_accounted = match kind {
             None => is_rejected,
-            Some(submit_message::Kind::Cancel(_)) => true,
+            Some(submit_message::Kind::Cancel(_) | submit_message::Kind::Emit(_)) => true,
             Some(submit_message::Kind::Signal(it)) => oracle.signals.is_accounted(&it, is_rejected),
             Some(submit_message::Kind::Submit(asked)) => {
                 let has_key = |run: &Run| (&run.spec.name, &run.key) == (&asked.job, &asked.key);
