@@ -11,8 +11,7 @@ function read(texts: string[]) {
 }
 
 /** Reads "a=1, b=2". A comma that no "name=" follows is part of a value. */
-export const readPairs = (text = "") =>
-  read(text.trim() ? text.trim().split(/,(?=[^,=]+=)/) : []);
+export const readPairs = (text = "") => read(text.trim() ? text.trim().split(/,(?=[^,=]+=)/) : []);
 
 export const writePairs = (pairs: Record<string, string>) =>
   Object.entries(pairs)

@@ -100,7 +100,10 @@ export function RunList(props: { job?: string }) {
   const inUrl = useQueryString();
   const query: Query = props.job ? { ...inUrl, job: props.job } : inUrl;
   const typed = useSettled(JSON.stringify(TYPED.map((name) => [name, query[name] ?? ""])), 200);
-  const listed: Query = { ...query, ...Object.fromEntries(JSON.parse(typed) as [string, string][]) };
+  const listed: Query = {
+    ...query,
+    ...Object.fromEntries(JSON.parse(typed) as [string, string][]),
+  };
   const runs = useLive(
     "ListRuns",
     { limit: PAGE_SIZE, page: query.page },
@@ -121,7 +124,10 @@ export function RunList(props: { job?: string }) {
           Clear the filters
         </button>
       ) : (
-        <p>A run appears when a schedule fires, when an event comes, or when you choose Run now on a job.</p>
+        <p>
+          A run appears when a schedule fires, when an event comes, or when you choose Run now on a
+          job.
+        </p>
       )}
     </Empty>
   );

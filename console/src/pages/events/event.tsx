@@ -74,8 +74,16 @@ function Details({ event }: { event: Occurrence }) {
             id={({ job }) => job}
             columns={[
               { head: "Job", width: 220, cell: ({ job }) => <JobLink name={job} /> },
-              { head: "Outcome", width: 112, cell: ({ effect }) => <EffectBadge effect={effect} /> },
-              { head: "Run", width: 104, cell: ({ run }) => (run ? <RunLink id={run} /> : <None />) },
+              {
+                head: "Outcome",
+                width: 112,
+                cell: ({ effect }) => <EffectBadge effect={effect} />,
+              },
+              {
+                head: "Run",
+                width: 104,
+                cell: ({ run }) => (run ? <RunLink id={run} /> : <None />),
+              },
               { head: "Reason", least: 240, cell: ({ reason }) => <Prose text={reason} muted /> },
             ]}
           />

@@ -169,7 +169,10 @@ function Summary({ job }: { job: Job }) {
           ["Overlap", spec && isScheduled && word(spec.overlap).replace("unspecified", "skip")],
           ["Lock", spec?.lock],
           ["Limit", spec?.limit],
-          ["Concurrency", !!spec?.concurrency && byKey(count(spec.concurrency), spec.concurrency_key)],
+          [
+            "Concurrency",
+            !!spec?.concurrency && byKey(count(spec.concurrency), spec.concurrency_key),
+          ],
           ["Rate", spec?.rate && byKey(rateWords(spec.rate), spec.rate_key)],
           ["Fair by", spec?.fair],
           ["Deadline", spec?.deadline && `${span(spanOf(spec.deadline))} after its due time`],

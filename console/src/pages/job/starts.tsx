@@ -63,7 +63,9 @@ export function Needs({ job: { name, spec } }: { job: Job }) {
   return (
     <Card
       title="Needs"
-      note={timeout ? `A run waits for up to ${span(spanOf(timeout))}.` : "A run waits with no limit."}
+      note={
+        timeout ? `A run waits for up to ${span(spanOf(timeout))}.` : "A run waits with no limit."
+      }
       tools={<a href={href(["dependencies"], { job: name, chosen: name })}>See the graph</a>}
     >
       <Table
