@@ -2,7 +2,7 @@
 # Generates the Python modules from proto/, and runs orders.py with them.
 #
 #   run.sh ARGS...   the example; see run.sh --help
-#   run.sh --lint    ruff and mypy; sdks/python/run.sh checks order_flow
+#   run.sh --lint    ruff and mypy
 #
 # The pinned requirements go in a virtual environment under ${XDG_CACHE_HOME:-~/.cache}/duely.
 set -euo pipefail
@@ -27,8 +27,8 @@ python -m grpc_tools.protoc -I "$root/proto" "$root"/proto/duely/v1/*.proto \
 
 if [[ ${1:-} == --lint ]]; then
   cd "$here"
-  ruff format --no-cache --check orders.py
-  ruff check --no-cache orders.py
+  ruff format --no-cache --check .
+  ruff check --no-cache .
   MYPYPATH=$generated mypy --cache-dir "$generated/mypy" orders.py
 else
   PYTHONPATH=$generated python "$here/orders.py" "$@"
