@@ -199,14 +199,14 @@ mod tests {
         let (mut cx, mut gates) = (Context::empty(), Gates::default());
         cx.put_job(1, &format!("{{name: a, run: {{handler: h}}, {field}}}"));
         let definition = cx.state().jobs[&JobId(1)].current();
-        let key = GateKey::of_task(cx.state(), &definition, "default", None, None).remove(0);
+        let key = GateKey::of_task(cx.state(), &definition, "default", <_>::default()).remove(0);
         let rank = |(run, priority): (u64, &i32)| Rank {
             priority: Reverse(*priority),
             since: Time(0),
             at: TaskRef::new(run, 0),
         };
         let ranks: Vec<Rank> = (0..).zip(priorities).map(rank).collect();
-        ranks.iter().for_each(|rank| gates.wait(&key, *rank));
+        ranks.iter().for_each(|rank| gates.wait(&key, &Turn::default(), *rank));
         (cx, gates, key, ranks)
     }
 
@@ -219,9 +219,9 @@ mod tests {
     fn permits_go_by_rank_and_a_gate_that_nobody_uses_is_dropped() {
         let (mut cx, mut gates, key, ranks) = waiting("concurrency: 2", &[0, 0, 9]);
         assert_eq!(passing(&mut cx, &mut gates), [2, 0]);
-        gates.leave(&key, ranks[2]);
+        gates.leave(&key, &Turn::default(), ranks[2]);
         assert_eq!(passing(&mut cx, &mut gates), [1]);
-        ranks.iter().for_each(|rank| gates.leave(&key, *rank));
+        ranks.iter().for_each(|rank| gates.leave(&key, &Turn::default(), *rank));
         assert!(passing(&mut cx, &mut gates).is_empty());
         assert_eq!(gates.in_use().count(), 0);
     }

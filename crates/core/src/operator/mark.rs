@@ -5,6 +5,7 @@ use duely_proto::wire::Phase;
 use duely_proto::{RunId, or_default};
 
 use super::reopen::{Rerun, cannot_reopen, reopened};
+use super::rewind::check_not_undone;
 use crate::attempts::Attempts;
 use crate::checks::{find_namespace, no_unfinished_run, parse_run_id};
 use crate::command::{Finished, Reply};
@@ -52,6 +53,10 @@ pub(crate) fn mark(
         let stored = reopened(cx.state(), ns, ended, Rerun::Nothing, cx.wall());
         let stored = stored.map_err(|refusal| cannot_reopen(id, refusal))?;
         let task = task_in(stored.progress.as_ref().map(Progress::from_stored))?;
+        if let Some((at, progress)) = task.zip(stored.progress.as_ref()) {
+            check_not_undone(&Progress::from_stored(progress), Some(at.task))
+                .map_err(|refusal| cannot_reopen(id, refusal))?;
+        }
         // A run that is marked as a whole ends again at once.
         readmit(cx, runs, ns, stored, !is_whole)?;
         task

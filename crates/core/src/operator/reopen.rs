@@ -53,7 +53,7 @@ pub(super) fn reopened(
         input,
         key,
         traceparent,
-        ..head.extras.map(|extras| *extras).unwrap_or_default()
+        ..head.extras.take().map(|extras| *extras).unwrap_or_default()
     };
     if extras.definition.is_none() {
         let (job_id, job) =
@@ -85,7 +85,7 @@ pub(super) fn reopened(
         rewind(&mut progress, &definition, step)?;
     }
     if rerun != Rerun::Nothing {
-        check_not_undone(&progress)?;
+        check_not_undone(&progress, None)?;
     }
     // One that was cancelled ahead of its time waits for that time again.
     if awaits_needs || (is_unopened && Time(head.due_us) > now) {

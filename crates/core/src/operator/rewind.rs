@@ -121,8 +121,9 @@ pub(super) fn requeue_steps(progress: &mut Progress) {
 }
 
 /// Going on from where such a task stopped would build on work that is no longer there.
-pub(super) fn check_not_undone(progress: &Progress) -> Result<(), Refusal> {
-    match progress.steps.all().find(|step| step.undoes) {
+/// A task that is `marked` does not go on.
+pub(super) fn check_not_undone(progress: &Progress, marked: Option<TaskId>) -> Result<(), Refusal> {
+    match progress.steps.all().find(|step| step.undoes && Some(TaskId(step.task)) != marked) {
         Some(step) => Err(Refusal::precondition(format!(
             "it has undone work in step {}, so retry it from an earlier step of that task",
             progress.step_name(step)

@@ -91,10 +91,12 @@ fn fire(
     let (tally, series) =
         (&cx.state().jobs[&definition.job].tally, Series::Regular(definition.job));
     let queued = runs.waiting().len(series);
-    let mut earlier = tally.active.iter().copied().chain(runs.waiting().of(series));
     let earlier = match definition.spec.overlap() {
         Overlap::Allow => None,
-        _ => earlier.find(|run| overlaps(cx.state(), instants, *run)),
+        _ => {
+            let mut earlier = tally.active.iter().copied().chain(runs.waiting().of(series));
+            earlier.find(|run| overlaps(cx.state(), instants, *run))
+        }
     };
     let obstacle = match (definition.spec.overlap(), earlier) {
         _ if runs.needy().count(definition.job) as u64 >= MOST_UNSTARTED => {

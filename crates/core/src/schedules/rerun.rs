@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use duely_proto::store::{PinnedNeed, RunExtras, RunHead};
-use duely_proto::v1::{PlannedRun, RerunRequest, RerunResponse, Trigger, job_trigger};
+use duely_proto::v1::{PlannedRun, RerunRequest, RerunResponse, RunState, Trigger, job_trigger};
 use duely_proto::{RunId, formats, limits};
 
 use super::backfill::instants_between;
@@ -33,6 +33,7 @@ pub(crate) fn rerun(
     let first = find_job(state, &namespace, &request.job)?;
     let (mut planned, mut rows, mut new) =
         (BTreeMap::<String, Planned>::new(), Vec::new(), Vec::new());
+    let mut replaced = Vec::new();
     for id in in_order(state, &namespace, first) {
         let definition = state.jobs[&id].current();
         let (spec, job) = (&definition.spec, definition.spec.name.clone());
@@ -46,7 +47,7 @@ pub(crate) fn rerun(
             planned.insert(job, None);
             continue;
         }
-        let mut own = Vec::new();
+        let (mut own, mut waiting) = (Vec::new(), waiting_instants(state, runs, id));
         for (due, mut extras) in runs_of_day(state, now, id, request)? {
             let of_job =
                 |it: Refusal| Refusal::new(it.kind, format!("job {job:?}: {}", it.message));
@@ -62,7 +63,11 @@ pub(crate) fn rerun(
             let run = Run::new(definition.clone(), &head);
             extras.pinned = pins(state, id, &run, &planned);
             let shown = if request.dry_run { String::new() } else { id.to_string() };
-            rows.push(PlannedRun { due: Some(due.timestamp()), id: shown, ..row.clone() });
+            let old = waiting.remove(&(due, extras.schedule, extras.params.clone()));
+            let note = old.map(|old| format!("it replaces {old}, which waits for its needs"));
+            let (due_at, note) = (Some(due.timestamp()), note.unwrap_or_default());
+            rows.push(PlannedRun { due: due_at, id: shown, note, ..row.clone() });
+            replaced.extend(old.map(|old| (old, id)));
             new.push(NewRun { definition: definition.clone(), due, extras });
             own.push((id, run));
         }
@@ -80,6 +85,9 @@ pub(crate) fn rerun(
     if !request.dry_run {
         let count = admit(cx, runs, Source::Backfill, new)?.len();
         raise_to(cx, formats::EVENTS);
+        for (old, new) in replaced {
+            runs.stop(cx, old, RunState::Cancelled, format!("{new} runs its day again"));
+        }
         cx.audit(
             actor,
             &namespace,
@@ -89,6 +97,21 @@ pub(crate) fn rerun(
         );
     }
     Ok(RerunResponse { runs: rows })
+}
+
+/// A due time, the schedule that it is from, and the run's own parameters.
+type Instant = (Time, u32, BTreeMap<String, String>);
+
+/// The runs of instants that still wait for their needs. The new upstream runs would meet those
+/// needs, and so the day would run twice.
+fn waiting_instants(state: &State, runs: &Runs, job: JobId) -> BTreeMap<Instant, RunId> {
+    let instant = |id: RunId| {
+        let run = &state.runs[&id];
+        let RunExtras { schedule, params, .. } = run.extras();
+        let is_instant = matches!(run.trigger, Trigger::Schedule | Trigger::Backfill);
+        is_instant.then_some(((run.due, schedule, params), id))
+    };
+    runs.needy().of_job(job).filter_map(instant).collect()
 }
 
 /// The job and those downstream of it, each after those of them that it comes after.

@@ -114,13 +114,7 @@ fn carry_out(
             accept(cx, runs, Source::Topic, vec![checked])?;
         }
         submit_message::Kind::Emit(event) => {
-            sources::emit(
-                cx,
-                (triggers, runs),
-                formats,
-                (TOPIC_SUBMITTER, &namespace.name),
-                event,
-            )?;
+            sources::emit(cx, (triggers, runs), formats, (NO_SUBMITTER, &namespace.name), event)?;
         }
         submit_message::Kind::Signal(signal) => {
             if let Reply::NotUnfinished(id) =

@@ -2,7 +2,9 @@
 
 use duely_proto::store::event::Kind;
 use duely_proto::store::{RunExtras, StoredKey};
-use duely_proto::v1::{self, Emission, EmitResponse, EventSource, RunState, job_trigger};
+use duely_proto::v1::{
+    self, Emission, EmitResponse, EventEffect, EventSource, RunState, job_trigger,
+};
 use duely_proto::{RunId, limits};
 
 use super::data::Data;
@@ -110,12 +112,18 @@ fn once(
         return Ok(EmitResponse { event, duplicate: true });
     }
     let event = take(cx, event);
-    if let Some(key) = key {
+    if let Some(key) = key.filter(|_| !came_to_nothing_for_a_quota(&event)) {
         let (run, expires_us) =
             (cx.state().last_event, (cx.wall() + Span(cx.config().key_window)).0);
         cx.record(Kind::KeyPut(StoredKey { job: NO_JOB.0, key, run, started: true, expires_us }));
     }
     Ok(EmitResponse { event: Some(event), duplicate: false })
+}
+
+/// Such an event can be sent again with its id, since that would double nothing.
+fn came_to_nothing_for_a_quota(event: &v1::Event) -> bool {
+    let has = |effect| event.outcomes.iter().any(|outcome| outcome.effect() == effect);
+    has(EventEffect::Refused) && !has(EventEffect::Started) && !has(EventEffect::Joined)
 }
 
 /// Starts the jobs that the success of this run triggers. They get its parameters, as follow-ups do.
