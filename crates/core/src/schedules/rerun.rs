@@ -64,10 +64,10 @@ pub(crate) fn rerun(
             extras.pinned = pins(state, id, &run, &planned);
             let shown = if request.dry_run { String::new() } else { id.to_string() };
             let old = waiting.remove(&(due, extras.schedule, extras.params.clone()));
-            let note = old.map(|old| format!("it replaces {old}, which waits for its needs"));
-            let (due_at, note) = (Some(due.timestamp()), note.unwrap_or_default());
-            rows.push(PlannedRun { due: due_at, id: shown, note, ..row.clone() });
-            replaced.extend(old.map(|old| (old, id)));
+            let old = old.unwrap_or_default();
+            let note = replacing(&old);
+            rows.push(PlannedRun { due: Some(due.timestamp()), id: shown, note, ..row.clone() });
+            replaced.extend(old.into_iter().map(|old| (old, id)));
             new.push(NewRun { definition: definition.clone(), due, extras });
             own.push((id, run));
         }
@@ -99,19 +99,35 @@ pub(crate) fn rerun(
     Ok(RerunResponse { runs: rows })
 }
 
-/// A due time, the schedule that it is from, and the run's own parameters.
+/// A time without jitter, the schedule that it is from, and the run's own parameters.
 type Instant = (Time, u32, BTreeMap<String, String>);
 
 /// The runs of instants that still wait for their needs. The new upstream runs would meet those
 /// needs, and so the day would run twice.
-fn waiting_instants(state: &State, runs: &Runs, job: JobId) -> BTreeMap<Instant, RunId> {
-    let instant = |id: RunId| {
+fn waiting_instants(state: &State, runs: &Runs, job: JobId) -> BTreeMap<Instant, Vec<RunId>> {
+    let mut waiting = BTreeMap::<Instant, Vec<RunId>>::new();
+    for id in runs.needy().of_job(job) {
         let run = &state.runs[&id];
         let RunExtras { schedule, params, .. } = run.extras();
-        let is_instant = matches!(run.trigger, Trigger::Schedule | Trigger::Backfill);
-        is_instant.then_some(((run.due, schedule, params), id))
-    };
-    runs.needy().of_job(job).filter_map(instant).collect()
+        let instant = match run.trigger {
+            Trigger::Schedule => run.due - run.definition.jitter(schedule as usize),
+            Trigger::Backfill => run.due,
+            _ => continue,
+        };
+        waiting.entry((instant, schedule, params)).or_default().push(id);
+    }
+    waiting
+}
+
+/// The plan's note on a run that takes the place of these.
+fn replacing(old: &[RunId]) -> String {
+    match old {
+        [] => String::new(),
+        [only] => format!("it replaces {only}, which waits for its needs"),
+        [first, rest @ ..] => {
+            format!("it replaces {first} and {} more, which wait for their needs", rest.len())
+        }
+    }
 }
 
 /// The job and those downstream of it, each after those of them that it comes after.

@@ -1,7 +1,8 @@
 //! Running a schedule's past instants.
 
+use duely_core::{Command, Reply};
 use duely_proto::time::{Micros, SECOND, timestamp};
-use duely_proto::v1::{BackfillRequest, Namespace, Trigger};
+use duely_proto::v1::{BackfillRequest, Namespace, RerunRequest, Trigger};
 
 use crate::rig::{HOUR, Rig, assert_has, time};
 
@@ -96,4 +97,23 @@ fn a_backfill_that_cannot_be_done_is_refused_whole() {
     rig.apply("{name: j, run: {handler: noop}}");
     assert_has(&rig.backfill(days("2025-01-01", "")).unwrap_err().message, &["no schedule"]);
     assert_eq!(rig.pending(), 0);
+}
+
+#[test]
+fn a_rerun_replaces_each_waiting_run_of_an_instant_whatever_its_jitter() {
+    let mut rig = Rig::with(
+        "
+- {name: up, run: {handler: noop}}
+- {name: j, run: {handler: noop}, needs: [up], schedule: {cron: 0 13 * * *, jitter: 30m}}
+",
+    );
+    rig.wait(2 * HOUR);
+    assert!(rig.runs("j")[0].due.micros() > time("2025-01-06T13:00Z"));
+    assert_eq!(rig.backfill(days("2025-01-06", "")).unwrap().count, 1);
+
+    let request = RerunRequest { job: "up".into(), day: "2025-01-06".into(), ..<_>::default() };
+    let Ok(Reply::Rerun(plan)) = rig.ask(Command::Rerun(request)) else { panic!("no plan") };
+    assert_eq!(plan.runs[1].note, "it replaces r-1 and 1 more, which wait for their needs");
+    let going = rig.runs("j").into_iter().filter(|run| run.state().word() != "cancelled");
+    assert_eq!(Vec::from_iter(going.map(|run| run.id)), [plan.runs[1].id.clone()]);
 }
