@@ -21,6 +21,8 @@ const box = (page: Page, job: string) =>
 test("the graph shows a day, and reruns it after showing the plan", async ({ page, tenant }) => {
   tenant.startWorker();
   await tenant.apply(JOBS);
+  const backfill = { name: "report", first_day: "2025-12-01" };
+  const [waiting] = (await tenant.call("Backfill", backfill)).runs;
   await tenant.open("dependencies");
   await expect(page.locator(".graph path")).toHaveCount(2);
   await page.getByLabel("Day", { exact: true }).fill("2025-12-01");
@@ -31,20 +33,22 @@ test("the graph shows a day, and reruns it after showing the plan", async ({ pag
   await expect(dialog(page)).toContainText("This creates 2 runs of 2 jobs");
   await expect(card(page, "Plan").locator("tbody tr")).toHaveText([
     /^extract/,
-    /^report.*extract$/,
+    new RegExp(`^report.*2025.*it replaces ${String(waiting)}.*extract$`),
     /^publish.*each success of report starts it/,
   ]);
-  expect((await tenant.call("ListRuns", {})).runs).toEqual([]);
+  expect((await tenant.call("ListRuns", {})).runs.map(({ id }) => id)).toEqual([waiting]);
   await agree(page, "Rerun");
   await expectToast(page, "Created 2 runs of 2 jobs");
-  await expect(page.locator(".graph small")).toHaveText(["succeeded", "succeeded", "succeeded"]);
+  const states = ["succeeded", "succeeded, 2 runs", "succeeded"];
+  await expect(page.locator(".graph small")).toHaveText(states);
 
   await button(page, "Later").click();
   await expect(page.locator(".graph small")).toHaveText(["no run", "no run", "no run"]);
   await button(page, "Earlier").click();
   const upstream = await card(page, "extract").getByRole("link", { name: /^r-/ }).innerText();
   await box(page, "report").click();
-  await card(page, "report").getByRole("link", { name: /^r-/ }).click();
+  const rerun = card(page, "report").getByRole("row").filter({ hasText: "succeeded" });
+  await rerun.getByRole("link", { name: /^r-/ }).click();
   await expect(card(page, "Upstream runs").getByRole("link", { name: /^r-/ })).toHaveText(upstream);
 
   await tenant.open("dependencies?day=2025-12-01&chosen=report");

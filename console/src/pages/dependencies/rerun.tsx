@@ -33,7 +33,12 @@ const Plan = ({ rows }: { rows: PlannedRun[] }) => (
           {
             head: "Due",
             width: 220,
-            cell: ({ due, note }) => (due ? <When time={due} /> : <Prose text={note} muted />),
+            cell: ({ due, note }) => (
+              <>
+                {due && <When time={due} />}
+                {note && <Prose text={note} muted />}
+              </>
+            ),
           },
           { head: "After", cell: ({ after }) => <Prose text={after.join(", ")} muted /> },
         ]}

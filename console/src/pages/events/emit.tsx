@@ -31,7 +31,11 @@ export function emit(name = "") {
       const { id = "", outcomes = [] } = answer.event ?? {};
       go(["events", id]);
       if (answer.duplicate) return "That id has an event already. This is it.";
-      return `${id} went into ${plural(outcomes.filter(({ run }) => run).length, "run")}.`;
+      const runs = plural(outcomes.filter(({ run }) => run).length, "run");
+      const refused = outcomes.filter(({ effect }) => effect === "EVENT_EFFECT_REFUSED").length;
+      if (refused)
+        return `${id} went into ${runs}. A quota refused it for ${plural(refused, "job")}.`;
+      return `${id} went into ${runs}.`;
     },
   });
 }

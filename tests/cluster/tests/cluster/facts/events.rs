@@ -120,17 +120,27 @@ fn a_flood_past_a_quota_is_on_record_and_stops_no_other_namespace() {
     duely(&cluster, "namespace create other").ok();
     piped(&cluster, "-n other apply -f -", job).ok();
 
-    let flood = [1, 2, 3, 4].map(|number| emit(&cluster, "paid", json!(number)));
+    let send = |id: u32| duely(&cluster, &format!("emit paid --id {id} -o json"));
+    let flood = [1, 2, 3, 4].map(send);
+    assert_eq!(flood.each_ref().map(|sent| sent.code), [0, 0, 1, 1]);
+    let flood = flood.map(|sent| sent.json()["event"].clone());
     let all = Vec::from_iter(flood.iter().flat_map(effects));
     assert_eq!(all, ["ship started", "ship started", "ship refused", "ship refused"]);
     wait_listed(&cluster, "--failed", &[&flood[3], &flood[2]]);
-    let warned = duely(&cluster, "emit paid");
-    assert_has(&warned.stderr, &["warning: job ship was not started", "quota of 2"]);
-    assert_has(&warned.ok(), &["refused"]);
+    let refused = duely(&cluster, "emit paid");
+    assert_has(&refused.stdout, &["refused", "quota of 2"]);
+    assert_has(&refused.fails(1), &["a quota refused event e-5 for job ship", "send it again"]);
     assert_eq!(effects(&json(&cluster, "-n other emit paid")["event"]), ["ship started"]);
 
+    // Only the ids of the refused events are still free.
     duely(&cluster, "cancel --job ship --yes").ok();
-    assert_eq!(effects(&emit(&cluster, "paid", json!(5))), ["ship started"]);
+    assert_eq!(effects(&send(3).json()["event"]), ["ship started"]);
+    assert_eq!([1, 3].map(|id| send(id).json()["duplicate"] == true), [true, true]);
+
+    // There is room for one run, and the event has two jobs.
+    cluster.apply(&job.replace("ship", "tally"));
+    assert_has(&send(6).fails(1), &["went into another job's run", "duely run"]);
+    assert_eq!(send(6).json()["duplicate"], true);
 }
 
 #[test]

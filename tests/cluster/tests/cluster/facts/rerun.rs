@@ -75,6 +75,23 @@ fn a_rerun_gives_each_run_that_day_and_no_old_success_lets_one_start_early() {
 }
 
 #[test]
+fn a_rerun_replaces_the_run_that_still_waits_so_that_the_day_runs_once() {
+    let cluster = warehouse(1);
+    cluster.release("go");
+    backfill(&cluster, "rates", "2025-12-01");
+    let [old, other_day] = ["2025-12-01", "2025-12-02"].map(|it| backfill(&cluster, "report", it));
+    let plan = duely(&cluster, "rerun extract --day 2025-12-01 --dry-run").ok();
+    assert_has(&plan, &[&format!("it replaces {old}, which waits for its needs")]);
+    wait_needs(&cluster, &old, "a run of job extract");
+
+    let made = json(&cluster, "rerun extract --day 2025-12-01 --yes --wait")["runs"].clone();
+    let reason = format!("{} runs its day again", text(&made[1]["id"]));
+    assert_eq!(cluster.wait_state(&old, "cancelled")["reason"], reason);
+    assert_eq!(cluster.lines("reports").len(), 1);
+    wait_needs(&cluster, &other_day, "a run of job extract");
+}
+
+#[test]
 fn waiting_for_a_rerun_ends_at_its_first_failure_which_the_graph_shows() {
     let cluster = warehouse(1);
     cluster.release("go");
