@@ -1,16 +1,25 @@
 //! What a finished run can be looked up by, besides its job, its state and its time.
+//!
+//! A label's runs are kept as bits, 64 ids to a row. So a label that is on millions of runs is cheap
+//! to write, and to hold against another.
+
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use duely_proto::time::Micros;
 use prost::Message;
 use rusqlite::{Connection, Params};
 
-use super::schema::SPAN_BITS;
+use super::schema::{SPAN_BITS, WORD_BITS};
 use super::view;
 use crate::error::Fault;
 
 /// How many runs of an earlier release's index one step labels.
 const FILL_STEP: usize = 1_000;
+
+/// Stands for having had a second attempt. A run that has a [`Label`] is also filed under this,
+/// under its job's key and under its state's number, so that a search can leave it out unread.
+pub const RETRIED: i64 = -1;
 
 #[derive(Clone, Copy)]
 pub enum Label<'a> {
@@ -73,14 +82,47 @@ pub fn has_all(body: Vec<u8>, wanted: &[i64]) -> Result<bool, Fault> {
     Ok(wanted.iter().all(|label| own.contains(label)))
 }
 
-pub(super) fn add(db: &Connection, job: i64, ended: &view::RunEnded) -> Result<(), Fault> {
-    let (id, run) = (ended.id as i64, &ended.run);
-    for label in keys_of(run) {
-        let row = (id >> SPAN_BITS, label, run.state, job, id, run.attempt_count, run.due.micros());
-        db.prepare_cached("INSERT OR IGNORE INTO labels VALUES (?, ?, ?, ?, ?, ?, ?)")?
-            .execute(row)?;
+/// Runs that are to be added to `labels`, or removed from it: bits by span, label and word.
+#[derive(Default)]
+pub(super) struct Marks(BTreeMap<(i64, i64, i64), i64>);
+
+impl Marks {
+    pub fn add(&mut self, job: i64, ended: &view::RunEnded) {
+        let (id, run) = (ended.id as i64, &ended.run);
+        let mut keys = keys_of(run);
+        if !keys.is_empty() {
+            keys.extend([job, run.state.into()]);
+            keys.extend((run.attempt_count > 1).then_some(RETRIED));
+        }
+        for label in keys {
+            *self.0.entry((id >> SPAN_BITS, label, id >> WORD_BITS)).or_default() |= 1 << (id & 63);
+        }
     }
-    Ok(())
+
+    /// Adds them to the table, and is then empty.
+    pub fn write(&mut self, db: &Connection) -> Result<(), Fault> {
+        let mut set = db.prepare_cached(
+            "INSERT INTO labels VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET runs = runs | ?4",
+        )?;
+        for ((span, label, word), runs) in std::mem::take(&mut self.0) {
+            set.execute((span, label, word, runs))?;
+        }
+        Ok(())
+    }
+
+    fn erase(self, db: &Connection) -> Result<(), Fault> {
+        const ROW: &str = "span = ?1 AND label = ?2 AND word = ?3";
+        let mut delete =
+            db.prepare_cached(&format!("DELETE FROM labels WHERE {ROW} AND runs & ~?4 = 0"))?;
+        let mut clear =
+            db.prepare_cached(&format!("UPDATE labels SET runs = runs & ~?4 WHERE {ROW}"))?;
+        for ((span, label, word), runs) in self.0 {
+            if delete.execute((span, label, word, runs))? == 0 {
+                clear.execute((span, label, word, runs))?;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Removes the labels of the `runs` that meet a condition. All of them are in the span of `near`.
@@ -94,18 +136,12 @@ pub(super) fn remove(
     if !db.prepare_cached("SELECT 1 FROM labels WHERE span = ?")?.exists([span])? {
         return Ok(());
     }
-    let mut delete = db.prepare_cached(
-        "DELETE FROM labels WHERE span = ? AND label = ? AND state = ? AND job = ? AND run = ?",
-    )?;
     let mut runs = db.prepare_cached(&format!("SELECT job, body FROM runs WHERE {condition}"))?;
-    let mut rows = runs.query(params)?;
+    let (mut rows, mut marks) = (runs.query(params)?, Marks::default());
     while let Some(row) = rows.next()? {
-        let (job, ended) = (row.get::<_, i64>(0)?, read(row.get(1)?)?);
-        for label in keys_of(&ended.run) {
-            delete.execute((span, label, ended.run.state, job, ended.id as i64))?;
-        }
+        marks.add(row.get(0)?, &read(row.get(1)?)?);
     }
-    Ok(())
+    marks.erase(db)
 }
 
 /// Notes that the runs which ended up to this time were written together with their labels.
@@ -125,11 +161,12 @@ pub(super) fn fill(db: &Connection) -> Result<bool, Fault> {
     let mut runs = db.prepare_cached(&format!(
         "SELECT id, job, body FROM runs WHERE id < ? ORDER BY id DESC LIMIT {FILL_STEP}"
     ))?;
-    let (mut rows, mut lowest) = (runs.query([below])?, None);
+    let (mut rows, mut marks, mut lowest) = (runs.query([below])?, Marks::default(), None);
     while let Some(row) = rows.next()? {
-        add(db, row.get(1)?, &read(row.get(2)?)?)?;
+        marks.add(row.get(1)?, &read(row.get(2)?)?);
         lowest = Some(row.get::<_, i64>(0)?);
     }
+    marks.write(db)?;
     db.prepare_cached("UPDATE labelled SET below = ?")?.execute([lowest])?;
     Ok(lowest.is_some())
 }

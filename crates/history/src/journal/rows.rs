@@ -26,6 +26,7 @@ struct Zone {
 #[derive(Default)]
 pub struct Rows {
     zones: BTreeMap<(i64, i64), Zone>,
+    labels: labels::Marks,
     /// The last names that were hashed, and their keys: a burst is mostly of one job.
     last: Option<(Vec<u8>, Vec<u8>, Keys)>,
 }
@@ -60,7 +61,7 @@ impl Rows {
             self.reopen(db, ended.id)?;
             insert.execute(row)?;
         }
-        labels::add(db, job, ended)?;
+        self.labels.add(job, ended);
         let new = Zone { states: 0, attempts, due: (due, due), time: (time, time) };
         let zone = self.zones.entry((namespace, id >> ZONE_BITS)).or_insert(new);
         zone.states |= state_bit(state);
@@ -74,6 +75,7 @@ impl Rows {
     pub fn reopen(&mut self, db: &Connection, run: u64) -> Result<(), Fault> {
         db.prepare_cached("DELETE FROM expired WHERE run = ?")?.execute([run as i64])?;
         bodies::cancel_expiry(db, run as i64)?;
+        self.labels.write(db)?;
         labels::remove(db, run as i64, "id = ?", [run as i64])?;
         let row: Option<(i64, Option<Vec<u8>>)> = db
             .prepare_cached("DELETE FROM runs WHERE id = ? RETURNING time, settled")?
@@ -104,6 +106,7 @@ impl Rows {
     }
 
     pub fn seal(&mut self, db: &Connection) -> Result<(), Fault> {
+        self.labels.write(db)?;
         if let Some(time) = self.zones.values().map(|zone| zone.time.1).max() {
             labels::note_time(db, time)?;
         }

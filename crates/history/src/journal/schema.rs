@@ -6,6 +6,9 @@ pub const ZONE_BITS: u32 = 9;
 /// Runs whose ids differ only in this many low bits share a span, which is a whole number of zones.
 pub const SPAN_BITS: u32 = 14;
 
+/// Runs whose ids differ only in this many low bits share a word: one row of `labels`.
+pub const WORD_BITS: u32 = 6;
+
 /// An audit entry whose `event` is this or more came from a backup.
 pub const FIRST_RESTORED_ENTRY: i64 = 1 << 32;
 
@@ -56,7 +59,7 @@ pub const SCHEMA: &str = "
 /// new `id`, so ids rise with offsets.
 ///
 /// `labels` is ordered by span first, so that new runs are written to a few pages, however many
-/// labels there are.
+/// labels there are. `runs` has a bit for each id of the word, and is never 0.
 pub const ADDED: &str = "
     CREATE TABLE IF NOT EXISTS chunks (
         id INTEGER PRIMARY KEY, body INTEGER, position INTEGER, offset INTEGER, data BLOB);
@@ -74,8 +77,8 @@ pub const ADDED: &str = "
     CREATE INDEX IF NOT EXISTS items_by_offset ON items (offset);
 
     CREATE TABLE IF NOT EXISTS labels (
-        span INTEGER, label INTEGER, state INTEGER, job INTEGER, run INTEGER,
-        attempts INTEGER, due INTEGER, PRIMARY KEY (span, label, state, job, run)) WITHOUT ROWID;
+        span INTEGER, label INTEGER, word INTEGER, runs INTEGER,
+        PRIMARY KEY (span, label, word)) WITHOUT ROWID;
     -- One row: when the last labelled run ended, and the id below which labels may be missing. A
     -- run that ended later was written by a release that has no labels.
     CREATE TABLE IF NOT EXISTS labelled (id INTEGER PRIMARY KEY, time INTEGER, below INTEGER);

@@ -4,6 +4,7 @@ mod api;
 mod attempts;
 mod audit;
 mod bodies;
+mod candidates;
 mod events;
 mod items;
 mod runs;

@@ -1,25 +1,17 @@
 //! Finds the finished runs that pass a filter, the newest first.
 
-use std::cmp::Reverse;
-
 use duely_proto::RunId;
 use duely_proto::time::Micros;
 use duely_proto::v1::{RunFilter, RunState};
 use rusqlite::{Connection, OptionalExtension, Row};
 
+use super::candidates::Candidates;
 use crate::error::Fault;
 use crate::journal::labels::{self, Label};
 use crate::journal::schema::{SPAN_BITS, ZONE_BITS, job_key, namespace_key, state_bit, zone_ids};
 
-/// How many of a span's runs with one label are read before the next label is tried. So a rare
-/// label beside a common one costs little.
-const TRIES: [usize; 3] = [64, 1_024, usize::MAX];
-
 /// Is shown a row whose first column is a run's body, and says whether to go on.
 type Visit<'a> = &'a mut dyn FnMut(&Row) -> Result<bool, Fault>;
-
-/// A run's state, job and id, as `labels` has them.
-type Labelled = (i64, i64, i64);
 
 /// A filter, in the terms of the tables.
 pub(super) struct Search {
@@ -68,11 +60,12 @@ impl Search {
         // Until an earlier release's runs have their labels, each run is looked at.
         let by_label = !self.labels.is_empty() && labels::missing_below(db)?.is_none();
         let mut highest = self.highest;
+        let mut demands = if by_label { self.demands() } else { Vec::new() };
         while let Some(zone) = self.next_zone(db, highest)? {
             let (low, high) = zone_ids(zone);
-            let (high, span) = (high.min(highest), low >> SPAN_BITS);
+            let (high, span_start) = (high.min(highest), low >> SPAN_BITS << SPAN_BITS);
             let (goes_on, low) = match by_label {
-                true => (self.each_in_span(db, span, high, &mut visit)?, span << SPAN_BITS),
+                true => (self.each_in_span(db, high, &mut demands, &mut visit)?, span_start),
                 false => (self.each_between(db, low, high, &mut visit)?, low),
             };
             if !goes_on {
@@ -126,69 +119,59 @@ impl Search {
         Ok(true)
     }
 
+    /// A matching run is filed under one label of each of these.
+    fn demands(&self) -> Vec<Vec<i64>> {
+        let retried = (self.attempts > 1).then_some(labels::RETRIED);
+        let single = self.labels.iter().copied().chain(self.job).chain(retried);
+        let is_wanted = |state: &i32| {
+            self.states & state_bit(*state) != 0
+                && RunState::try_from(*state).is_ok_and(RunState::is_final)
+        };
+        let states =
+            (self.states != -1).then(|| (0..63).filter(is_wanted).map(i64::from).collect());
+        single.map(|label| vec![label]).chain(states).collect()
+    }
+
+    /// Goes through the span of `high`, from that id down.
     fn each_in_span(
         &self,
         db: &Connection,
-        span: i64,
         high: i64,
+        demands: &mut [Vec<i64>],
         visit: Visit,
     ) -> Result<bool, Fault> {
-        let (rarest, mut found) = self.rarest_label(db, span, high)?;
-        found.sort_unstable_by_key(|(.., id)| Reverse(*id));
-        let mut labelled = db.prepare_cached(
-            "SELECT 1 FROM labels WHERE span = ? AND label = ? AND state = ?
-             AND job = ? AND run = ?",
-        )?;
-        let mut body = db
-            .prepare_cached("SELECT body FROM runs WHERE id = ? AND namespace = ? AND state = ?")?;
-        'runs: for (state, job, id) in found {
-            for label in self.labels.iter().filter(|label| **label != rarest) {
-                if !labelled.exists((span, *label, state, job, id))? {
-                    continue 'runs;
-                }
+        let mut candidates = Candidates::up_to(high);
+        for at in 0..demands.len() {
+            candidates.keep_labelled(db, &demands[at])?;
+            if candidates.is_empty() {
+                // What has ruled out this span is likely to rule out the next, so it goes first.
+                demands[..=at].rotate_right(1);
+                return Ok(true);
             }
-            let mut rows = body.query((id, self.namespace, state))?;
-            if let Some(row) = rows.next()?
-                && !visit(row)?
-            {
-                return Ok(false);
+        }
+        let Search { namespace, states, attempts, since, until, .. } = *self;
+        let mut zones = db.prepare_cached(
+            "SELECT 1 FROM zones WHERE namespace = ? AND zone = ?
+             AND attempts >= ? AND last_due >= ? AND first_due <= ?",
+        )?;
+        let mut body = db.prepare_cached(
+            "SELECT body FROM runs WHERE id = ? AND namespace = ? AND (1 << state) & ?
+             AND attempts >= ? AND due BETWEEN ? AND ?",
+        )?;
+        let ids = candidates.newest_first();
+        for ids in ids.chunk_by(|a, b| a >> ZONE_BITS == b >> ZONE_BITS) {
+            if !zones.exists((namespace, ids[0] >> ZONE_BITS, attempts, since, until))? {
+                continue;
+            }
+            for id in ids {
+                let mut rows = body.query((id, namespace, states, attempts, since, until))?;
+                if let Some(row) = rows.next()?
+                    && !visit(row)?
+                {
+                    return Ok(false);
+                }
             }
         }
         Ok(true)
-    }
-
-    /// A label that few of the span's runs have, with those of them that pass all but the other
-    /// labels.
-    fn rarest_label(
-        &self,
-        db: &Connection,
-        span: i64,
-        high: i64,
-    ) -> Result<(i64, Vec<Labelled>), Fault> {
-        let Search { job, states, attempts, since, until, .. } = *self;
-        // Each state is named, so that the index can go on to the job.
-        let is_wanted = |state: &i32| {
-            states & state_bit(*state) != 0
-                && RunState::try_from(*state).is_ok_and(RunState::is_final)
-        };
-        let named = Vec::from_iter((0..63).filter(is_wanted).map(|state| state.to_string()));
-        let mut runs = db.prepare_cached(&format!(
-            "SELECT state, job, run FROM labels WHERE span = ? AND label = ? AND state IN ({})
-             AND {} AND run <= ? AND attempts >= ? AND due BETWEEN ? AND ?",
-            named.join(", "),
-            if job.is_some() { "job = ?" } else { "? ISNULL" }
-        ))?;
-        for most in TRIES {
-            for &label in &self.labels {
-                let bounds = (span, label, job, high, attempts, since, until);
-                let rows =
-                    runs.query_map(bounds, |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?;
-                let found: Vec<Labelled> = rows.take(most).collect::<Result<_, _>>()?;
-                if found.len() < most {
-                    return Ok((label, found));
-                }
-            }
-        }
-        Ok((0, Vec::new()))
     }
 }

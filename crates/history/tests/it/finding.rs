@@ -36,8 +36,12 @@ fn index(rig: &Rig) -> rusqlite::Connection {
     rusqlite::Connection::open(rig.index().join("runs.db")).unwrap()
 }
 
-fn label_rows(rig: &Rig) -> i64 {
-    index(rig).query_row("SELECT count(*) FROM labels", [], |row| row.get(0)).unwrap()
+/// How many times runs are filed. One that is [`labelled`] is five times, with its job and its state.
+fn filings(rig: &Rig) -> u32 {
+    let db = index(rig);
+    let mut words = db.prepare("SELECT runs FROM labels").unwrap();
+    let counts = words.query_map([], |row| row.get(0).map(i64::count_ones)).unwrap();
+    counts.map(Result::unwrap).inspect(|count| assert!(*count > 0, "an empty row")).sum()
 }
 
 #[tokio::test]
@@ -49,6 +53,7 @@ async fn keys_tags_and_parameters_agree_with_a_plain_filter() {
         namespace: if id.is_multiple_of(5) { "other" } else { "default" }.into(),
         job: if id.is_multiple_of(11) { "rare" } else { "common" }.into(),
         key: format!("order-{id}"),
+        attempt_count: 1 + id as u32 % 17 / 8,
         tags: pairs([("env", "prod"), ("team", ["a", "b", "c"][id as usize % 3])]),
         params: pairs([("customer", (id % 100).to_string().as_str()), ("blank", "")]),
         ..run(id, if id.is_multiple_of(13) { RunState::Failed } else { RunState::Succeeded })
@@ -60,8 +65,9 @@ async fn keys_tags_and_parameters_agree_with_a_plain_filter() {
     let tagged = |name: &str, value: &str| RunFilter { tags: pairs([(name, value)]), ..any() };
     let (since, until) = (Some(timestamp(16_000)), Some(timestamp(17_000)));
     let failed = vec![RunState::Failed.into()];
+    let both = vec![RunState::Failed.into(), RunState::Succeeded.into()];
     type Keep = fn(u64) -> bool;
-    let cases: [(RunFilter, Keep); 11] = [
+    let cases: [(RunFilter, Keep); 14] = [
         (RunFilter { key: "order-77".into(), ..any() }, |id| id == 77),
         (RunFilter { key: "order-35".into(), ..any() }, |_| false),
         (tagged("env", "prod"), |_| true),
@@ -78,7 +84,10 @@ async fn keys_tags_and_parameters_agree_with_a_plain_filter() {
         (RunFilter { since, until, ..tagged("team", "c") }, |id| {
             id % 3 == 2 && (16_000..=17_000).contains(&id)
         }),
-        (RunFilter { min_attempts: 2, ..tagged("env", "prod") }, |_| false),
+        (RunFilter { min_attempts: 2, ..tagged("env", "prod") }, |id| id % 17 >= 8),
+        (RunFilter { min_attempts: 3, ..tagged("env", "prod") }, |id| id % 17 == 16),
+        (RunFilter { min_attempts: 4, ..tagged("env", "prod") }, |_| false),
+        (RunFilter { states: both, ..tagged("team", "b") }, |id| id % 3 == 1),
     ];
     for (filter, keep) in cases {
         let expected = Vec::from_iter(ids().rev().filter(|id| id % 5 != 0 && keep(*id)));
@@ -90,14 +99,14 @@ async fn keys_tags_and_parameters_agree_with_a_plain_filter() {
 async fn a_run_without_labels_has_no_row_and_a_reopened_one_is_found_as_it_last_ended() {
     let mut rig = Rig::new().await;
     rig.commit([succeeded(1), ended(labelled(2, RunState::Failed))]).await;
-    assert_eq!((found(&rig, &by_key()).await, label_rows(&rig)), (vec![2], 3));
+    assert_eq!((found(&rig, &by_key()).await, filings(&rig)), (vec![2], 5));
 
     rig.commit([reopened(2)]).await;
-    assert_eq!((found(&rig, &by_key()).await, label_rows(&rig)), (vec![], 0));
+    assert_eq!((found(&rig, &by_key()).await, filings(&rig)), (vec![], 0));
 
     rig.commit([ended(labelled(2, RunState::Cancelled))]).await;
-    rig.commit([ended(labelled(2, RunState::Succeeded))]).await;
-    assert_eq!((found(&rig, &by_key()).await, label_rows(&rig)), (vec![2], 3));
+    rig.commit([RunState::Failed, RunState::Succeeded].map(|it| ended(labelled(2, it)))).await;
+    assert_eq!((found(&rig, &by_key()).await, filings(&rig)), (vec![2], 5));
     let cancelled = RunFilter { states: vec![RunState::Cancelled.into()], ..by_key() };
     assert_eq!(found(&rig, &cancelled).await, [0; 0]);
 }
@@ -110,7 +119,7 @@ async fn labels_go_with_their_run_and_its_namespace_and_come_with_a_backup() {
     let deleted = Kind::NamespaceDeleted("gone".into());
     rig.commit([ended(labelled(2, RunState::Succeeded)), ended(theirs), deleted]).await;
     eventually("the purge", async || rig.ids().await == [2]).await;
-    assert_eq!((found(&rig, &by_key()).await, label_rows(&rig)), (vec![2], 3));
+    assert_eq!((found(&rig, &by_key()).await, filings(&rig)), (vec![2], 5));
 
     let mut target = Rig::new().await;
     target.commit(staged(write(&rig, rig.history.export().await.unwrap()))).await;
@@ -137,7 +146,7 @@ async fn the_runs_of_a_release_without_labels_are_found_at_once_and_then_get_the
         let db = index(&rig);
         let mut done = db.prepare("SELECT 1 FROM labelled WHERE below ISNULL").unwrap();
         eventually("the labels", async || done.exists([]).unwrap()).await;
-        assert_eq!((found(&rig, &filter).await, label_rows(&rig)), (all, 7_500));
+        assert_eq!((found(&rig, &filter).await, filings(&rig)), (all, 12_500));
         assert_eq!(rig.history.stats().rebuilds, 0);
     }
 }
