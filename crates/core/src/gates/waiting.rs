@@ -11,7 +11,7 @@ use super::key::GateKey;
 use super::rate::Rate;
 use crate::context::{Context, Timer};
 use crate::placement::Rank;
-use crate::state::{State, TaskRef};
+use crate::state::{JobId, State, TaskRef};
 use crate::time::{Span, Time};
 use crate::turns::{FairLine, Line, Turn};
 use crate::workers::Workers;
@@ -52,6 +52,23 @@ impl Gates {
 
     pub fn in_use(&self) -> impl Iterator<Item = (&GateKey, &Usage)> {
         self.usage.iter()
+    }
+
+    // These three pass over the other gates unread, since there may be one for each of a million keys.
+
+    pub fn locks(&self) -> impl Iterator<Item = (&GateKey, &Usage)> {
+        self.usage.iter().take_while(|(key, _)| matches!(key, GateKey::Lock(_)))
+    }
+
+    pub fn limits(&self) -> impl Iterator<Item = (&GateKey, &Usage)> {
+        let from_first = self.usage.range(GateKey::limit("".into(), "".into())..);
+        from_first.take_while(|(key, _)| matches!(key, GateKey::Limit(_)))
+    }
+
+    /// Those of its `concurrency` and its `rate`.
+    pub fn of_job(&self, job: JobId) -> impl Iterator<Item = (&GateKey, &Usage)> {
+        let gates = [GateKey::concurrency, GateKey::rate].into_iter();
+        gates.flat_map(move |gate| self.usage.range(gate(job, None)..gate(JobId(job.0 + 1), None)))
     }
 
     /// How many tasks may hold the gate now.
@@ -123,6 +140,9 @@ impl Gates {
             {
                 self.buckets.remove(&key);
             }
+        } else {
+            // An emptied line still has its trees' roots, which are most of a key's memory.
+            usage.waiters = FairLine::default();
         }
         Some((key, passed))
     }
@@ -192,7 +212,6 @@ mod tests {
     use std::cmp::Reverse;
 
     use super::*;
-    use crate::state::JobId;
 
     /// A job's one gate, with a task of each priority waiting at it.
     fn waiting(field: &str, priorities: &[i32]) -> (Context, Gates, GateKey, Vec<Rank>) {

@@ -35,6 +35,8 @@ pub(crate) struct Tasks {
     named_locks: NamedLocks,
     /// How many passes over the gates there have been.
     passes: u64,
+    /// Those that [depended on workers](Entry::depends_on_workers) when they were added.
+    dependent_on_workers: BTreeSet<TaskRef>,
     // The rest index the entries by their status.
     /// By the time from which they have waited.
     paused: BTreeMap<Pause, BTreeSet<(Time, TaskRef)>>,
@@ -168,6 +170,11 @@ impl Tasks {
         for deleted in jobs.iter().filter(|job| !cx.state().jobs.contains_key(*job)) {
             self.gates.forget(&GateKey::rate(*deleted, None));
         }
+        // Applying a job that has no task must not cost a look at those of all the others.
+        let is_idle = |job| cx.state().jobs.get(job).is_some_and(|it| it.tally.activated() == 0);
+        if jobs.iter().all(is_idle) {
+            return;
+        }
         let tasks = self.select(|entry| jobs.contains(&entry.definition.job));
         self.reconsider(cx, queues, workers, tasks);
     }
@@ -185,7 +192,9 @@ impl Tasks {
     }
 
     pub fn workers_changed(&mut self, cx: &mut Context, queues: &mut Queues, workers: &Workers) {
-        self.reconsider(cx, queues, workers, self.select(Entry::depends_on_workers));
+        let depends = |at: &TaskRef| self.entries[at].depends_on_workers();
+        let tasks = self.dependent_on_workers.iter().copied().filter(depends).collect();
+        self.reconsider(cx, queues, workers, tasks);
     }
 
     /// After a gate has shrunk, those who passed it but have not started ask again.
@@ -341,6 +350,7 @@ impl Tasks {
         }
         let Some(mut entry) = Entry::new(cx, queues, workers, at, arrival) else { return };
         queues.task_added(entry.queue);
+        self.dependent_on_workers.extend(entry.depends_on_workers().then_some(at));
         let status = entry.status;
         match status {
             Status::Paused(pause) => {
@@ -365,6 +375,7 @@ impl Tasks {
     /// Takes a task's entry out, and frees whatever it holds.
     fn remove(&mut self, cx: &mut Context, queues: &mut Queues, at: TaskRef) -> Option<Entry> {
         let entry = self.entries.remove(&at)?;
+        self.dependent_on_workers.remove(&at);
         cx.cancel_timer(entry.timer);
         for key in entry.gates[..entry.passed].iter().chain(entry.gate()) {
             self.gates.leave(key, &entry.turn, entry.rank);

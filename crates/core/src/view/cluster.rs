@@ -152,7 +152,7 @@ pub(crate) fn limits(view: &View, namespace: &str) -> Vec<v1::Limit> {
     let blank = |name: &str, value| v1::Limit { name: name.into(), value, running: 0, waiting: 0 };
     let mut rows: BTreeMap<&str, v1::Limit> =
         set.map(|(name, value)| (&**name, blank(name, Some(*value)))).collect();
-    for (key, usage) in view.tasks.gates().in_use() {
+    for (key, usage) in view.tasks.gates().limits() {
         if let GateKey::Limit(limit) = key
             && &*limit.namespace == namespace
         {
@@ -170,7 +170,7 @@ pub(crate) fn held_locks<'a>(
     view: &'a View,
     namespace: &'a str,
 ) -> impl Iterator<Item = (&'a str, &'a Usage)> {
-    view.tasks.gates().in_use().filter_map(move |(key, usage)| match key {
+    view.tasks.gates().locks().filter_map(move |(key, usage)| match key {
         GateKey::Lock(lock) if &*lock.namespace == namespace && !usage.holders.is_empty() => {
             Some((&*lock.name, usage))
         }

@@ -119,11 +119,15 @@ fn gate_findings<'a>(
     is_fault: bool,
 ) -> impl Iterator<Item = Finding> {
     let gates = view.tasks.gates();
-    gates.in_use().filter_map(move |(key, usage)| {
+    let in_use: Box<dyn Iterator<Item = _>> = match is_fault {
+        true => Box::new(gates.locks().chain(gates.limits())),
+        false => Box::new(gates.in_use()),
+    };
+    in_use.filter_map(move |(key, usage)| {
         let outside = usage.holders.first().filter(|at| {
-            let waiting = view.state.task(**at).and_then(|task| task.waiting.as_ref());
+            let waiting = || view.state.task(**at).and_then(|task| task.waiting.as_ref());
             key.gate().is_exclusive()
-                && waiting.is_some_and(|waiting| !waiting.lock_holder.is_empty())
+                && waiting().is_some_and(|waiting| !waiting.lock_holder.is_empty())
                 && view.state.attempt(**at).is_none()
         });
         let at = outside.copied().or(usage.waiters.first().map(|(_, rank)| rank.at))?;

@@ -14,10 +14,10 @@ const KEYS: usize = 1_000;
 pub(crate) fn keys(view: &View, namespace: &str, job: &str) -> Option<ListKeysResponse> {
     let (id, job) = view.state.job_named(namespace, job)?;
     let mut counts = BTreeMap::from_iter(job.key_limits.keys().map(|key| (&**key, (0, 0))));
-    for (gate, usage) in view.tasks.gates().in_use() {
+    for (gate, usage) in view.tasks.gates().of_job(id) {
         let (key, holders) = match gate {
-            GateKey::Concurrency(it) if it.job == id => (&it.key, usage.holders.len()),
-            GateKey::Rate(it) if it.job == id => (&it.key, 0),
+            GateKey::Concurrency(it) => (&it.key, usage.holders.len()),
+            GateKey::Rate(it) => (&it.key, 0),
             _ => continue,
         };
         if let Some(key) = key {
