@@ -1,12 +1,16 @@
 //! The measurements of docs/performance.md. Each prints a table in Markdown.
 
 mod cost;
+mod heap;
 mod idle_workers;
+mod keys;
 mod lanes;
+mod orders;
 mod partitions;
 mod peers;
 mod plot;
 mod rig;
+mod search;
 mod size;
 mod swarm;
 mod usage;
@@ -34,6 +38,10 @@ enum Part {
     IdleWorkers,
     /// A leader that holds a million workflows, each with five steps on record and a wait.
     Waiting,
+    /// One key with a million waiting runs beside 500 others, and a million keys that go idle.
+    Keys,
+    /// Finding runs by tag, key and parameter, among five million.
+    Search,
 }
 
 /// Measures Duely on the etcd and Kafka of `scripts/services.sh`. Nothing else should be running.
@@ -50,6 +58,12 @@ struct Args {
     /// How many workflows `waiting` holds.
     #[arg(long, default_value_t = 1_000_000)]
     workflows: u32,
+    /// How many runs of one key wait in `keys`, and how many keys go idle.
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(5_000..))]
+    keys: u32,
+    /// How many finished runs `search` looks among.
+    #[arg(long, default_value_t = 5_000_000, value_parser = clap::value_parser!(u32).range(1_000..))]
+    finished_runs: u32,
     /// Begin at once, for a trial whose figures do not count.
     #[arg(long)]
     no_warm_up: bool,
@@ -58,6 +72,9 @@ struct Args {
 fn main() -> ExitCode {
     if waiting::is_worker() {
         return waiting::serve();
+    }
+    if heap::is_master() {
+        return heap::serve();
     }
     let args = Args::parse();
     if !args.no_warm_up {
@@ -74,6 +91,8 @@ fn main() -> ExitCode {
             Part::Partitions => partitions::lose_a_master(),
             Part::IdleWorkers => idle_workers::hold(),
             Part::Waiting => waiting::hold(args.workflows),
+            Part::Keys => keys::measure(args.keys),
+            Part::Search => search::measure(args.finished_runs),
         }
     }
     ExitCode::SUCCESS
