@@ -11,7 +11,7 @@ use crate::handlers::ITEMS;
 use crate::history::{History, Run};
 use crate::load::{Acknowledged, Schedule};
 use crate::witness::{Line, Name};
-use crate::workflows;
+use crate::{order_checks, workflows};
 
 pub struct Evidence {
     pub told: Acknowledged,
@@ -27,7 +27,7 @@ pub struct Evidence {
 pub struct Findings(pub BTreeMap<&'static str, Vec<String>>);
 
 macro_rules! demand {
-    ($findings:expr, $holds:expr, $check:literal, $($what:tt)+) => {
+    ($findings:expr, $holds:expr, $check:expr, $($what:tt)+) => {
         if !$holds {
             $findings.0.entry($check).or_default().push(format!($($what)+));
         }
@@ -48,6 +48,7 @@ impl Evidence {
         self.check_outcomes(&mut found);
         self.check_locks(&lives, &mut found);
         workflows::check(&self.steps, &self.history, &self.frozen_attempts(&lives), &mut found);
+        order_checks::check(&self.told.orders, &self.lines, &self.history, &mut found);
         found
     }
 
@@ -217,6 +218,7 @@ mod tests {
                 submitted: [("k1".into(), Some(RunId(1))), ("k2".into(), None)].into(),
                 cancelled: BTreeSet::new(),
                 schedules: vec![Schedule { job: "".into(), period: 10, from: 20, until: 45 }],
+                orders: <_>::default(),
             },
             lines: (1..=4).flat_map(life).collect(),
             steps: Vec::new(),

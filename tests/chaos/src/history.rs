@@ -15,11 +15,15 @@ pub struct Run {
     pub state: v1::RunState,
     pub trigger: v1::Trigger,
     pub due: i64,
+    pub ended: i64,
     /// How many instants a skipped or missed record stands for, and the last of them.
     pub span: Option<(u64, i64)>,
     pub has_reason: bool,
     pub result: Box<str>,
     pub parent: Option<RunId>,
+    /// Its parameter `n`.
+    pub order: Option<u64>,
+    pub input: Box<str>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -65,9 +69,12 @@ impl Run {
             state: run.state(),
             trigger: run.trigger(),
             due: run.due.micros(),
+            ended: run.ended.micros(),
             span: (run.instants > 0).then(|| (run.instants, run.last_instant.micros())),
             has_reason: !run.reason.is_empty(),
             parent: RunId::parse(&run.parent),
+            order: run.params.get("n").and_then(|n| n.parse().ok()),
+            input: run.input.into(),
             job: run.job.into(),
             key: run.key.into(),
             result: run.result.into(),

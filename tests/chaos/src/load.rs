@@ -17,6 +17,7 @@ use rdkafka::producer::{FutureProducer, FutureRecord};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::orders::{Orders, Sent};
 use crate::site::{Role, Site};
 use crate::{block_on, now_us, workflows};
 
@@ -38,6 +39,8 @@ const MIX: &str = "quick urgent long locked locked locked locked capped capped p
 const DIRECT_MIX: [&str; 2] = ["named", "named"];
 /// With both kinds of worker, it has these as well.
 const CONSUMED_MIX: [&str; 2] = ["consumed-locked", "consumed-locked"];
+/// There is one order in so many beats.
+const BEATS_AN_ORDER: u64 = 8;
 /// How many beats' requests may be unanswered. Past that the load falls behind, and catches up.
 const IN_FLIGHT: usize = 16;
 
@@ -49,6 +52,7 @@ pub struct Acknowledged {
     /// The keys whose cancel was answered with "cancelled".
     pub cancelled: BTreeSet<String>,
     pub schedules: Vec<Schedule>,
+    pub orders: Sent,
 }
 
 /// A job that was to fire every `period` after `from`, at least until `until`.
@@ -77,6 +81,7 @@ struct Clients {
     mix: Vec<&'static str>,
     /// The workflows that the site's kinds of worker can run.
     workflows: Vec<&'static str>,
+    orders: Orders,
     told: Mutex<Acknowledged>,
     acknowledged: AtomicU64,
 }
@@ -112,10 +117,13 @@ impl Load {
         }
         let kinds = [Role::DirectWorker, Role::Worker].into_iter().zip(workflows::JOBS);
         let staffed = kinds.filter(|(role, _)| !site.workers_of(*role).is_empty());
+        let producer: FutureProducer =
+            config.set("message.timeout.ms", "10000").create().expect("a producer");
         let clients = Arc::new(Clients {
+            orders: Orders::prepare(&site.cluster, site.client.clone(), producer.clone()),
             workflows: staffed.map(|(_, job)| job).collect(),
             client: site.client.clone(),
-            producer: config.set("message.timeout.ms", "10000").create().expect("a producer"),
+            producer,
             topic: site.cluster.topic("submit.0"),
             rate,
             beats,
@@ -150,12 +158,13 @@ impl Load {
         let mut told = std::mem::take(&mut *self.clients.told.lock().expect("no panic"));
         told.schedules.iter_mut().for_each(|schedule| schedule.until = now_us());
         apply_jobs(site, false);
+        block_on(self.clients.orders.close());
         // It follows every other message on the topic, so the leader has read those once it is known.
         block_on(self.clients.produce("last".into()));
         eventually("all work to end, and no lock, permit or lag to be left", 5 * PATIENCE, || {
             block_on(leftovers(&site.client))
         });
-        told
+        Acknowledged { orders: self.clients.orders.sent(), ..told }
     }
 }
 
@@ -192,6 +201,11 @@ impl Clients {
             self.submit(plain.chain(mixed).collect()),
             self.submit_and_cancel(beat),
             self.submit_and_signal(beat),
+            async {
+                if beat % BEATS_AN_ORDER == 1 {
+                    self.orders.send(beat / BEATS_AN_ORDER).await;
+                }
+            },
             async {
                 let key = format!("t{beat}");
                 self.produce(key.clone()).await;

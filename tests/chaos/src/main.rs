@@ -8,6 +8,8 @@ mod handlers;
 mod history;
 mod load;
 mod network;
+mod order_checks;
+mod orders;
 mod sandbox;
 mod site;
 mod soak;

@@ -17,7 +17,7 @@ use crate::faults::{Fault, FaultLog};
 use crate::history::History;
 use crate::load::Load;
 use crate::site::{Role, Site, direct_count};
-use crate::{block_on, say, witness, workflows};
+use crate::{block_on, order_checks, say, witness, workflows};
 
 #[derive(clap::Args)]
 pub struct Storm {
@@ -64,6 +64,7 @@ impl Storm {
             println!("{check}: {} times, such as {:#?}", cases.len(), &cases[..cases.len().min(5)]);
         }
         assert!(findings.is_empty(), "promises were broken");
+        order_checks::report(&evidence.told.orders, &evidence.history);
         check_each_kind_worked(&site, &evidence);
         for outage in &fault_log.etcd_outages {
             let (middle, end) = (outage.start.midpoint(outage.end), outage.end);
