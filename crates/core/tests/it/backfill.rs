@@ -101,7 +101,9 @@ fn a_backfill_that_cannot_be_done_is_refused_whole() {
 
 #[test]
 fn a_rerun_replaces_each_waiting_run_of_an_instant_whatever_its_jitter() {
-    let mut rig = Rig::with(
+    let mut rig = Rig::new();
+    rig.list_masters(&[]);
+    rig.apply(
         "
 - {name: up, run: {handler: noop}}
 - {name: j, run: {handler: noop}, needs: [up], schedule: {cron: 0 13 * * *, jitter: 30m}}

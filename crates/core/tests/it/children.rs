@@ -93,6 +93,25 @@ fn a_cancelled_run_cancels_its_child_and_ends_once_its_handler_has_undone_its_wo
 }
 
 #[test]
+fn marking_a_task_does_not_let_another_go_on_that_has_undone_its_work() {
+    let mut rig = Rig::for_steps(
+        "{name: a, steps: [{name: pay, run: {handler: flow}}, {name: pack, run: {handler: absent}}]}",
+    );
+    let run = rig.submit("a", &[]);
+    let grant = rig.claim(1).unwrap();
+    rig.begin(&grant, "nap", sleep(HOUR));
+    rig.suspend(&grant, "nap");
+    rig.cancel(run);
+    let grant = rig.claim(1).unwrap();
+    meet_cancellation(&mut rig, &grant, "nap", StepKind::Sleep);
+    rig.begin(&grant, "refund", returned(""));
+    rig.end(&grant, Ending::Killed);
+    let refusal = rig.mark(run, "pack", RunState::Succeeded).unwrap_err();
+    assert_has(&refusal.message, &["undone work", "refund"]);
+    rig.mark(run, "pay", RunState::Succeeded).unwrap();
+}
+
+#[test]
 fn a_handler_that_is_cancelled_within_its_first_step_gets_to_undo_too() {
     let (mut rig, run, grant) = started("a");
     rig.cancel(run);

@@ -8,7 +8,11 @@ use crate::rig::Rig;
 #[test]
 fn a_schedule_at_the_end_of_time_has_no_next_instant() {
     let mut rig = Rig::with("{name: j, run: {handler: noop}, schedule: {after_last: 5s}}");
-    rig.forge(vec![Kind::JobAdvanced(JobAdvanced { id: 1, cursor_us: i64::MAX, ..<_>::default() })]);
+    rig.forge(vec![Kind::JobAdvanced(JobAdvanced {
+        id: 1,
+        cursor_us: i64::MAX,
+        ..<_>::default()
+    })]);
     assert_eq!(rig.jobs()[0].next, []);
 }
 

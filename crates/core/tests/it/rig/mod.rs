@@ -5,6 +5,7 @@
 
 mod commands;
 mod direct;
+mod facts;
 pub mod steps;
 mod views;
 

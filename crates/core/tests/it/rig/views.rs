@@ -16,7 +16,7 @@ impl Rig {
         self.node.leader().expect("this master to lead")
     }
 
-    fn stored(&self) -> &State {
+    pub fn stored(&self) -> &State {
         self.node.state()
     }
 
