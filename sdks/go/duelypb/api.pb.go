@@ -1752,9 +1752,13 @@ type RunFilter struct {
 	Job    string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
 	States []RunState             `protobuf:"varint,2,rep,packed,name=states,proto3,enum=duely.v1.RunState" json:"states,omitempty"`
 	// On the due time.
-	Since         *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
-	Until         *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=until,proto3" json:"until,omitempty"`
-	MinAttempts   uint32                 `protobuf:"varint,5,opt,name=min_attempts,json=minAttempts,proto3" json:"min_attempts,omitempty"`
+	Since       *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
+	Until       *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=until,proto3" json:"until,omitempty"`
+	MinAttempts uint32                 `protobuf:"varint,5,opt,name=min_attempts,json=minAttempts,proto3" json:"min_attempts,omitempty"`
+	// It must have all of these. Only a run's own parameters count, and not the job's defaults.
+	Tags          map[string]string `protobuf:"bytes,6,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Params        map[string]string `protobuf:"bytes,7,rep,name=params,proto3" json:"params,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Key           string            `protobuf:"bytes,8,opt,name=key,proto3" json:"key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1822,6 +1826,27 @@ func (x *RunFilter) GetMinAttempts() uint32 {
 		return x.MinAttempts
 	}
 	return 0
+}
+
+func (x *RunFilter) GetTags() map[string]string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+func (x *RunFilter) GetParams() map[string]string {
+	if x != nil {
+		return x.Params
+	}
+	return nil
+}
+
+func (x *RunFilter) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
 }
 
 type ListRunsRequest struct {
@@ -2573,6 +2598,1021 @@ func (x *CancelResponse) GetId() string {
 	return ""
 }
 
+type EmitRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Event         *Emission              `protobuf:"bytes,2,opt,name=event,proto3" json:"event,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EmitRequest) Reset() {
+	*x = EmitRequest{}
+	mi := &file_duely_v1_api_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EmitRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EmitRequest) ProtoMessage() {}
+
+func (x *EmitRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EmitRequest.ProtoReflect.Descriptor instead.
+func (*EmitRequest) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *EmitRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *EmitRequest) GetEvent() *Emission {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+type EmitResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For a duplicate, only its id is set. GitHub's ping has none.
+	Event         *Event `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitempty"`
+	Duplicate     bool   `protobuf:"varint,2,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EmitResponse) Reset() {
+	*x = EmitResponse{}
+	mi := &file_duely_v1_api_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EmitResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EmitResponse) ProtoMessage() {}
+
+func (x *EmitResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EmitResponse.ProtoReflect.Descriptor instead.
+func (*EmitResponse) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *EmitResponse) GetEvent() *Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+func (x *EmitResponse) GetDuplicate() bool {
+	if x != nil {
+		return x.Duplicate
+	}
+	return false
+}
+
+type CallWebhookRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Job       string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	// Those that the job's scheme reads, by their names in lower case.
+	Headers map[string]string `protobuf:"bytes,3,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Exactly as it was signed.
+	Body          []byte `protobuf:"bytes,4,opt,name=body,proto3" json:"body,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CallWebhookRequest) Reset() {
+	*x = CallWebhookRequest{}
+	mi := &file_duely_v1_api_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CallWebhookRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CallWebhookRequest) ProtoMessage() {}
+
+func (x *CallWebhookRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CallWebhookRequest.ProtoReflect.Descriptor instead.
+func (*CallWebhookRequest) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *CallWebhookRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *CallWebhookRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *CallWebhookRequest) GetHeaders() map[string]string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *CallWebhookRequest) GetBody() []byte {
+	if x != nil {
+		return x.Body
+	}
+	return nil
+}
+
+type ListEventsRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Limit     uint32                 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	Page      string                 `protobuf:"bytes,3,opt,name=page,proto3" json:"page,omitempty"`
+	// Unset fields match everything.
+	Id   string `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
+	Name string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
+	// It has an outcome for this job.
+	Job string `protobuf:"bytes,6,opt,name=job,proto3" json:"job,omitempty"`
+	// It could not be read, or has an outcome that is ERROR or REFUSED.
+	Failed        bool `protobuf:"varint,7,opt,name=failed,proto3" json:"failed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListEventsRequest) Reset() {
+	*x = ListEventsRequest{}
+	mi := &file_duely_v1_api_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListEventsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListEventsRequest) ProtoMessage() {}
+
+func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
+func (*ListEventsRequest) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *ListEventsRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ListEventsRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *ListEventsRequest) GetPage() string {
+	if x != nil {
+		return x.Page
+	}
+	return ""
+}
+
+func (x *ListEventsRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ListEventsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ListEventsRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *ListEventsRequest) GetFailed() bool {
+	if x != nil {
+		return x.Failed
+	}
+	return false
+}
+
+type ListEventsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Events        []*Event               `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	NextPage      string                 `protobuf:"bytes,2,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListEventsResponse) Reset() {
+	*x = ListEventsResponse{}
+	mi := &file_duely_v1_api_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListEventsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListEventsResponse) ProtoMessage() {}
+
+func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListEventsResponse.ProtoReflect.Descriptor instead.
+func (*ListEventsResponse) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *ListEventsResponse) GetEvents() []*Event {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *ListEventsResponse) GetNextPage() string {
+	if x != nil {
+		return x.NextPage
+	}
+	return ""
+}
+
+type RerunRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Job       string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	// YYYY-MM-DD. For each job it is that day in the job's own zone.
+	Day string `protobuf:"bytes,3,opt,name=day,proto3" json:"day,omitempty"`
+	// Only gives the plan.
+	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// For every run, over those of its schedule.
+	Params        map[string]string `protobuf:"bytes,5,rep,name=params,proto3" json:"params,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RerunRequest) Reset() {
+	*x = RerunRequest{}
+	mi := &file_duely_v1_api_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RerunRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RerunRequest) ProtoMessage() {}
+
+func (x *RerunRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RerunRequest.ProtoReflect.Descriptor instead.
+func (*RerunRequest) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *RerunRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *RerunRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *RerunRequest) GetDay() string {
+	if x != nil {
+		return x.Day
+	}
+	return ""
+}
+
+func (x *RerunRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *RerunRequest) GetParams() map[string]string {
+	if x != nil {
+		return x.Params
+	}
+	return nil
+}
+
+type RerunResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each job comes after those that it needs.
+	Runs          []*PlannedRun `protobuf:"bytes,1,rep,name=runs,proto3" json:"runs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RerunResponse) Reset() {
+	*x = RerunResponse{}
+	mi := &file_duely_v1_api_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RerunResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RerunResponse) ProtoMessage() {}
+
+func (x *RerunResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RerunResponse.ProtoReflect.Descriptor instead.
+func (*RerunResponse) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *RerunResponse) GetRuns() []*PlannedRun {
+	if x != nil {
+		return x.Runs
+	}
+	return nil
+}
+
+type PlannedRun struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Due   *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=due,proto3" json:"due,omitempty"`
+	// The jobs of the plan that it waits for.
+	After []string `protobuf:"bytes,3,rep,name=after,proto3" json:"after,omitempty"`
+	// Empty in a dry run, and for a job that gets no run now.
+	Id string `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
+	// Why it gets none: its trigger will start it, or it has no instant on that day. Or else the
+	// waiting run that it replaces, if there is one.
+	Note          string `protobuf:"bytes,5,opt,name=note,proto3" json:"note,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlannedRun) Reset() {
+	*x = PlannedRun{}
+	mi := &file_duely_v1_api_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlannedRun) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlannedRun) ProtoMessage() {}
+
+func (x *PlannedRun) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlannedRun.ProtoReflect.Descriptor instead.
+func (*PlannedRun) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *PlannedRun) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *PlannedRun) GetDue() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Due
+	}
+	return nil
+}
+
+func (x *PlannedRun) GetAfter() []string {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+func (x *PlannedRun) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *PlannedRun) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
+}
+
+type GetGraphRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// Gives only the jobs that are connected with this one. Empty: all that have an edge.
+	Job string `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	// As in RerunRequest. Default: today.
+	Day           string `protobuf:"bytes,3,opt,name=day,proto3" json:"day,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetGraphRequest) Reset() {
+	*x = GetGraphRequest{}
+	mi := &file_duely_v1_api_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetGraphRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetGraphRequest) ProtoMessage() {}
+
+func (x *GetGraphRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetGraphRequest.ProtoReflect.Descriptor instead.
+func (*GetGraphRequest) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *GetGraphRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *GetGraphRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *GetGraphRequest) GetDay() string {
+	if x != nil {
+		return x.Day
+	}
+	return ""
+}
+
+type Graph struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Jobs  []*GraphJob            `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	Edges []*GraphEdge           `protobuf:"bytes,2,rep,name=edges,proto3" json:"edges,omitempty"`
+	// There are over 1,000 jobs, and the rest are left out.
+	More          bool `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Graph) Reset() {
+	*x = Graph{}
+	mi := &file_duely_v1_api_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Graph) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Graph) ProtoMessage() {}
+
+func (x *Graph) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Graph.ProtoReflect.Descriptor instead.
+func (*Graph) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *Graph) GetJobs() []*GraphJob {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
+func (x *Graph) GetEdges() []*GraphEdge {
+	if x != nil {
+		return x.Edges
+	}
+	return nil
+}
+
+func (x *Graph) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+type GraphJob struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Timezone string                 `protobuf:"bytes,2,opt,name=timezone,proto3" json:"timezone,omitempty"`
+	Paused   bool                   `protobuf:"varint,3,opt,name=paused,proto3" json:"paused,omitempty"`
+	// Those due on that day, the newest first, and 100 at most.
+	Runs          []*RunBrief `protobuf:"bytes,4,rep,name=runs,proto3" json:"runs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GraphJob) Reset() {
+	*x = GraphJob{}
+	mi := &file_duely_v1_api_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GraphJob) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GraphJob) ProtoMessage() {}
+
+func (x *GraphJob) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GraphJob.ProtoReflect.Descriptor instead.
+func (*GraphJob) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *GraphJob) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *GraphJob) GetTimezone() string {
+	if x != nil {
+		return x.Timezone
+	}
+	return ""
+}
+
+func (x *GraphJob) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *GraphJob) GetRuns() []*RunBrief {
+	if x != nil {
+		return x.Runs
+	}
+	return nil
+}
+
+type GraphEdge struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Upstream   string                 `protobuf:"bytes,1,opt,name=upstream,proto3" json:"upstream,omitempty"`
+	Downstream string                 `protobuf:"bytes,2,opt,name=downstream,proto3" json:"downstream,omitempty"`
+	// As in Need. Empty for a trigger.
+	Same          string `protobuf:"bytes,3,opt,name=same,proto3" json:"same,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GraphEdge) Reset() {
+	*x = GraphEdge{}
+	mi := &file_duely_v1_api_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GraphEdge) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GraphEdge) ProtoMessage() {}
+
+func (x *GraphEdge) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GraphEdge.ProtoReflect.Descriptor instead.
+func (*GraphEdge) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{49}
+}
+
+func (x *GraphEdge) GetUpstream() string {
+	if x != nil {
+		return x.Upstream
+	}
+	return ""
+}
+
+func (x *GraphEdge) GetDownstream() string {
+	if x != nil {
+		return x.Downstream
+	}
+	return ""
+}
+
+func (x *GraphEdge) GetSame() string {
+	if x != nil {
+		return x.Same
+	}
+	return ""
+}
+
+// Takes the place of a job's `concurrency` or `rate` for one key. An unset field is the job's own.
+type KeyLimit struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// 0 pauses the key.
+	Concurrency   *uint32 `protobuf:"varint,2,opt,name=concurrency,proto3,oneof" json:"concurrency,omitempty"`
+	Rate          *Rate   `protobuf:"bytes,3,opt,name=rate,proto3" json:"rate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyLimit) Reset() {
+	*x = KeyLimit{}
+	mi := &file_duely_v1_api_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyLimit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyLimit) ProtoMessage() {}
+
+func (x *KeyLimit) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyLimit.ProtoReflect.Descriptor instead.
+func (*KeyLimit) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{50}
+}
+
+func (x *KeyLimit) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *KeyLimit) GetConcurrency() uint32 {
+	if x != nil && x.Concurrency != nil {
+		return *x.Concurrency
+	}
+	return 0
+}
+
+func (x *KeyLimit) GetRate() *Rate {
+	if x != nil {
+		return x.Rate
+	}
+	return nil
+}
+
+type SetKeyLimitRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Job           string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	Limit         *KeyLimit              `protobuf:"bytes,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetKeyLimitRequest) Reset() {
+	*x = SetKeyLimitRequest{}
+	mi := &file_duely_v1_api_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetKeyLimitRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetKeyLimitRequest) ProtoMessage() {}
+
+func (x *SetKeyLimitRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetKeyLimitRequest.ProtoReflect.Descriptor instead.
+func (*SetKeyLimitRequest) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *SetKeyLimitRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *SetKeyLimitRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *SetKeyLimitRequest) GetLimit() *KeyLimit {
+	if x != nil {
+		return x.Limit
+	}
+	return nil
+}
+
+type ListKeysResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 1,000: those with the most waiters.
+	Keys          []*KeyUsage `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	Total         uint64      `protobuf:"varint,2,opt,name=total,proto3" json:"total,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListKeysResponse) Reset() {
+	*x = ListKeysResponse{}
+	mi := &file_duely_v1_api_proto_msgTypes[52]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListKeysResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListKeysResponse) ProtoMessage() {}
+
+func (x *ListKeysResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[52]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListKeysResponse.ProtoReflect.Descriptor instead.
+func (*ListKeysResponse) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{52}
+}
+
+func (x *ListKeysResponse) GetKeys() []*KeyUsage {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *ListKeysResponse) GetTotal() uint64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+type KeyUsage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Limit *KeyLimit              `protobuf:"bytes,1,opt,name=limit,proto3" json:"limit,omitempty"`
+	// The tasks that hold the key's `concurrency`, and those that wait for that or for its `rate`.
+	Running       uint32 `protobuf:"varint,2,opt,name=running,proto3" json:"running,omitempty"`
+	Waiting       uint64 `protobuf:"varint,3,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyUsage) Reset() {
+	*x = KeyUsage{}
+	mi := &file_duely_v1_api_proto_msgTypes[53]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyUsage) ProtoMessage() {}
+
+func (x *KeyUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[53]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyUsage.ProtoReflect.Descriptor instead.
+func (*KeyUsage) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{53}
+}
+
+func (x *KeyUsage) GetLimit() *KeyLimit {
+	if x != nil {
+		return x.Limit
+	}
+	return nil
+}
+
+func (x *KeyUsage) GetRunning() uint32 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *KeyUsage) GetWaiting() uint64 {
+	if x != nil {
+		return x.Waiting
+	}
+	return 0
+}
+
 type RetryFromRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
@@ -2585,7 +3625,7 @@ type RetryFromRequest struct {
 
 func (x *RetryFromRequest) Reset() {
 	*x = RetryFromRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[38]
+	mi := &file_duely_v1_api_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2597,7 +3637,7 @@ func (x *RetryFromRequest) String() string {
 func (*RetryFromRequest) ProtoMessage() {}
 
 func (x *RetryFromRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[38]
+	mi := &file_duely_v1_api_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2610,7 +3650,7 @@ func (x *RetryFromRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFromRequest.ProtoReflect.Descriptor instead.
 func (*RetryFromRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{38}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *RetryFromRequest) GetNamespace() string {
@@ -2648,7 +3688,7 @@ type ListStepsRequest struct {
 
 func (x *ListStepsRequest) Reset() {
 	*x = ListStepsRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[39]
+	mi := &file_duely_v1_api_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2660,7 +3700,7 @@ func (x *ListStepsRequest) String() string {
 func (*ListStepsRequest) ProtoMessage() {}
 
 func (x *ListStepsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[39]
+	mi := &file_duely_v1_api_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2673,7 +3713,7 @@ func (x *ListStepsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListStepsRequest.ProtoReflect.Descriptor instead.
 func (*ListStepsRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{39}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ListStepsRequest) GetNamespace() string {
@@ -2725,7 +3765,7 @@ type ListStepsResponse struct {
 
 func (x *ListStepsResponse) Reset() {
 	*x = ListStepsResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[40]
+	mi := &file_duely_v1_api_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2737,7 +3777,7 @@ func (x *ListStepsResponse) String() string {
 func (*ListStepsResponse) ProtoMessage() {}
 
 func (x *ListStepsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[40]
+	mi := &file_duely_v1_api_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2750,7 +3790,7 @@ func (x *ListStepsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListStepsResponse.ProtoReflect.Descriptor instead.
 func (*ListStepsResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{40}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ListStepsResponse) GetSteps() []*RunStep {
@@ -2791,7 +3831,7 @@ type SendSignalRequest struct {
 
 func (x *SendSignalRequest) Reset() {
 	*x = SendSignalRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[41]
+	mi := &file_duely_v1_api_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2803,7 +3843,7 @@ func (x *SendSignalRequest) String() string {
 func (*SendSignalRequest) ProtoMessage() {}
 
 func (x *SendSignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[41]
+	mi := &file_duely_v1_api_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2816,7 +3856,7 @@ func (x *SendSignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendSignalRequest.ProtoReflect.Descriptor instead.
 func (*SendSignalRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{41}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *SendSignalRequest) GetNamespace() string {
@@ -2844,7 +3884,7 @@ type SendSignalResponse struct {
 
 func (x *SendSignalResponse) Reset() {
 	*x = SendSignalResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[42]
+	mi := &file_duely_v1_api_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2856,7 +3896,7 @@ func (x *SendSignalResponse) String() string {
 func (*SendSignalResponse) ProtoMessage() {}
 
 func (x *SendSignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[42]
+	mi := &file_duely_v1_api_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2869,7 +3909,7 @@ func (x *SendSignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendSignalResponse.ProtoReflect.Descriptor instead.
 func (*SendSignalResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{42}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *SendSignalResponse) GetRun() string {
@@ -2897,7 +3937,7 @@ type ListApprovalsRequest struct {
 
 func (x *ListApprovalsRequest) Reset() {
 	*x = ListApprovalsRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[43]
+	mi := &file_duely_v1_api_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2909,7 +3949,7 @@ func (x *ListApprovalsRequest) String() string {
 func (*ListApprovalsRequest) ProtoMessage() {}
 
 func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[43]
+	mi := &file_duely_v1_api_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2922,7 +3962,7 @@ func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsRequest.ProtoReflect.Descriptor instead.
 func (*ListApprovalsRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{43}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *ListApprovalsRequest) GetNamespace() string {
@@ -2956,7 +3996,7 @@ type ListApprovalsResponse struct {
 
 func (x *ListApprovalsResponse) Reset() {
 	*x = ListApprovalsResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[44]
+	mi := &file_duely_v1_api_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2968,7 +4008,7 @@ func (x *ListApprovalsResponse) String() string {
 func (*ListApprovalsResponse) ProtoMessage() {}
 
 func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[44]
+	mi := &file_duely_v1_api_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2981,7 +4021,7 @@ func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsResponse.ProtoReflect.Descriptor instead.
 func (*ListApprovalsResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{44}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *ListApprovalsResponse) GetApprovals() []*PendingApproval {
@@ -3012,7 +4052,7 @@ type PendingApproval struct {
 
 func (x *PendingApproval) Reset() {
 	*x = PendingApproval{}
-	mi := &file_duely_v1_api_proto_msgTypes[45]
+	mi := &file_duely_v1_api_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3024,7 +4064,7 @@ func (x *PendingApproval) String() string {
 func (*PendingApproval) ProtoMessage() {}
 
 func (x *PendingApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[45]
+	mi := &file_duely_v1_api_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3037,7 +4077,7 @@ func (x *PendingApproval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingApproval.ProtoReflect.Descriptor instead.
 func (*PendingApproval) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{45}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *PendingApproval) GetRun() string {
@@ -3088,7 +4128,7 @@ type DecideRequest struct {
 
 func (x *DecideRequest) Reset() {
 	*x = DecideRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[46]
+	mi := &file_duely_v1_api_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3100,7 +4140,7 @@ func (x *DecideRequest) String() string {
 func (*DecideRequest) ProtoMessage() {}
 
 func (x *DecideRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[46]
+	mi := &file_duely_v1_api_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3113,7 +4153,7 @@ func (x *DecideRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideRequest.ProtoReflect.Descriptor instead.
 func (*DecideRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{46}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *DecideRequest) GetNamespace() string {
@@ -3158,7 +4198,7 @@ type MarkRequest struct {
 
 func (x *MarkRequest) Reset() {
 	*x = MarkRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[47]
+	mi := &file_duely_v1_api_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3170,7 +4210,7 @@ func (x *MarkRequest) String() string {
 func (*MarkRequest) ProtoMessage() {}
 
 func (x *MarkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[47]
+	mi := &file_duely_v1_api_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3183,7 +4223,7 @@ func (x *MarkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkRequest.ProtoReflect.Descriptor instead.
 func (*MarkRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{47}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *MarkRequest) GetNamespace() string {
@@ -3230,7 +4270,7 @@ type BulkRequest struct {
 
 func (x *BulkRequest) Reset() {
 	*x = BulkRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[48]
+	mi := &file_duely_v1_api_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3242,7 +4282,7 @@ func (x *BulkRequest) String() string {
 func (*BulkRequest) ProtoMessage() {}
 
 func (x *BulkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[48]
+	mi := &file_duely_v1_api_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3255,7 +4295,7 @@ func (x *BulkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkRequest.ProtoReflect.Descriptor instead.
 func (*BulkRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{48}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *BulkRequest) GetNamespace() string {
@@ -3310,7 +4350,7 @@ type BulkResponse struct {
 
 func (x *BulkResponse) Reset() {
 	*x = BulkResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[49]
+	mi := &file_duely_v1_api_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3322,7 +4362,7 @@ func (x *BulkResponse) String() string {
 func (*BulkResponse) ProtoMessage() {}
 
 func (x *BulkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[49]
+	mi := &file_duely_v1_api_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3335,7 +4375,7 @@ func (x *BulkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkResponse.ProtoReflect.Descriptor instead.
 func (*BulkResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{49}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *BulkResponse) GetMatched() uint64 {
@@ -3390,7 +4430,7 @@ type LeftOut struct {
 
 func (x *LeftOut) Reset() {
 	*x = LeftOut{}
-	mi := &file_duely_v1_api_proto_msgTypes[50]
+	mi := &file_duely_v1_api_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3402,7 +4442,7 @@ func (x *LeftOut) String() string {
 func (*LeftOut) ProtoMessage() {}
 
 func (x *LeftOut) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[50]
+	mi := &file_duely_v1_api_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3415,7 +4455,7 @@ func (x *LeftOut) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeftOut.ProtoReflect.Descriptor instead.
 func (*LeftOut) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{50}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *LeftOut) GetReason() string {
@@ -3443,7 +4483,7 @@ type HeartbeatAttemptRequest struct {
 
 func (x *HeartbeatAttemptRequest) Reset() {
 	*x = HeartbeatAttemptRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[51]
+	mi := &file_duely_v1_api_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3455,7 +4495,7 @@ func (x *HeartbeatAttemptRequest) String() string {
 func (*HeartbeatAttemptRequest) ProtoMessage() {}
 
 func (x *HeartbeatAttemptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[51]
+	mi := &file_duely_v1_api_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3468,7 +4508,7 @@ func (x *HeartbeatAttemptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatAttemptRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatAttemptRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{51}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *HeartbeatAttemptRequest) GetToken() string {
@@ -3507,7 +4547,7 @@ type CompleteAttemptRequest struct {
 
 func (x *CompleteAttemptRequest) Reset() {
 	*x = CompleteAttemptRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[52]
+	mi := &file_duely_v1_api_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3519,7 +4559,7 @@ func (x *CompleteAttemptRequest) String() string {
 func (*CompleteAttemptRequest) ProtoMessage() {}
 
 func (x *CompleteAttemptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[52]
+	mi := &file_duely_v1_api_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3532,7 +4572,7 @@ func (x *CompleteAttemptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteAttemptRequest.ProtoReflect.Descriptor instead.
 func (*CompleteAttemptRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{52}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *CompleteAttemptRequest) GetToken() string {
@@ -3581,7 +4621,7 @@ type WhyRequest struct {
 
 func (x *WhyRequest) Reset() {
 	*x = WhyRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[53]
+	mi := &file_duely_v1_api_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3593,7 +4633,7 @@ func (x *WhyRequest) String() string {
 func (*WhyRequest) ProtoMessage() {}
 
 func (x *WhyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[53]
+	mi := &file_duely_v1_api_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3606,7 +4646,7 @@ func (x *WhyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WhyRequest.ProtoReflect.Descriptor instead.
 func (*WhyRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{53}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *WhyRequest) GetNamespace() string {
@@ -3637,7 +4677,7 @@ type GetLatencyRequest struct {
 
 func (x *GetLatencyRequest) Reset() {
 	*x = GetLatencyRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[54]
+	mi := &file_duely_v1_api_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3649,7 +4689,7 @@ func (x *GetLatencyRequest) String() string {
 func (*GetLatencyRequest) ProtoMessage() {}
 
 func (x *GetLatencyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[54]
+	mi := &file_duely_v1_api_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3662,7 +4702,7 @@ func (x *GetLatencyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLatencyRequest.ProtoReflect.Descriptor instead.
 func (*GetLatencyRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{54}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *GetLatencyRequest) GetNamespace() string {
@@ -3708,7 +4748,7 @@ type GetLatencyResponse struct {
 
 func (x *GetLatencyResponse) Reset() {
 	*x = GetLatencyResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[55]
+	mi := &file_duely_v1_api_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3720,7 +4760,7 @@ func (x *GetLatencyResponse) String() string {
 func (*GetLatencyResponse) ProtoMessage() {}
 
 func (x *GetLatencyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[55]
+	mi := &file_duely_v1_api_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3733,7 +4773,7 @@ func (x *GetLatencyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLatencyResponse.ProtoReflect.Descriptor instead.
 func (*GetLatencyResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{55}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *GetLatencyResponse) GetTotal() *LatencyRow {
@@ -3780,7 +4820,7 @@ type ListWorkersResponse struct {
 
 func (x *ListWorkersResponse) Reset() {
 	*x = ListWorkersResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[56]
+	mi := &file_duely_v1_api_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3792,7 +4832,7 @@ func (x *ListWorkersResponse) String() string {
 func (*ListWorkersResponse) ProtoMessage() {}
 
 func (x *ListWorkersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[56]
+	mi := &file_duely_v1_api_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3805,7 +4845,7 @@ func (x *ListWorkersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListWorkersResponse.ProtoReflect.Descriptor instead.
 func (*ListWorkersResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{56}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *ListWorkersResponse) GetWorkers() []*Worker {
@@ -3824,7 +4864,7 @@ type ListQueuesResponse struct {
 
 func (x *ListQueuesResponse) Reset() {
 	*x = ListQueuesResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[57]
+	mi := &file_duely_v1_api_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3836,7 +4876,7 @@ func (x *ListQueuesResponse) String() string {
 func (*ListQueuesResponse) ProtoMessage() {}
 
 func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[57]
+	mi := &file_duely_v1_api_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3849,7 +4889,7 @@ func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesResponse.ProtoReflect.Descriptor instead.
 func (*ListQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{57}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *ListQueuesResponse) GetQueues() []*Queue {
@@ -3868,7 +4908,7 @@ type ListLimitsResponse struct {
 
 func (x *ListLimitsResponse) Reset() {
 	*x = ListLimitsResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[58]
+	mi := &file_duely_v1_api_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3880,7 +4920,7 @@ func (x *ListLimitsResponse) String() string {
 func (*ListLimitsResponse) ProtoMessage() {}
 
 func (x *ListLimitsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[58]
+	mi := &file_duely_v1_api_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3893,7 +4933,7 @@ func (x *ListLimitsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLimitsResponse.ProtoReflect.Descriptor instead.
 func (*ListLimitsResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{58}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *ListLimitsResponse) GetLimits() []*Limit {
@@ -3915,7 +4955,7 @@ type SetLimitRequest struct {
 
 func (x *SetLimitRequest) Reset() {
 	*x = SetLimitRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[59]
+	mi := &file_duely_v1_api_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3927,7 +4967,7 @@ func (x *SetLimitRequest) String() string {
 func (*SetLimitRequest) ProtoMessage() {}
 
 func (x *SetLimitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[59]
+	mi := &file_duely_v1_api_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3940,7 +4980,7 @@ func (x *SetLimitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLimitRequest.ProtoReflect.Descriptor instead.
 func (*SetLimitRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{59}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *SetLimitRequest) GetNamespace() string {
@@ -3976,7 +5016,7 @@ type ListLocksResponse struct {
 
 func (x *ListLocksResponse) Reset() {
 	*x = ListLocksResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[60]
+	mi := &file_duely_v1_api_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3988,7 +5028,7 @@ func (x *ListLocksResponse) String() string {
 func (*ListLocksResponse) ProtoMessage() {}
 
 func (x *ListLocksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[60]
+	mi := &file_duely_v1_api_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4001,7 +5041,7 @@ func (x *ListLocksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLocksResponse.ProtoReflect.Descriptor instead.
 func (*ListLocksResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{60}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *ListLocksResponse) GetLocks() []*Lock {
@@ -4032,7 +5072,7 @@ type WhoAmIResponse struct {
 
 func (x *WhoAmIResponse) Reset() {
 	*x = WhoAmIResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[61]
+	mi := &file_duely_v1_api_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4044,7 +5084,7 @@ func (x *WhoAmIResponse) String() string {
 func (*WhoAmIResponse) ProtoMessage() {}
 
 func (x *WhoAmIResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[61]
+	mi := &file_duely_v1_api_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4057,7 +5097,7 @@ func (x *WhoAmIResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WhoAmIResponse.ProtoReflect.Descriptor instead.
 func (*WhoAmIResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{61}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *WhoAmIResponse) GetAuthenticated() bool {
@@ -4090,7 +5130,7 @@ type ListNamespacesResponse struct {
 
 func (x *ListNamespacesResponse) Reset() {
 	*x = ListNamespacesResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[62]
+	mi := &file_duely_v1_api_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4102,7 +5142,7 @@ func (x *ListNamespacesResponse) String() string {
 func (*ListNamespacesResponse) ProtoMessage() {}
 
 func (x *ListNamespacesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[62]
+	mi := &file_duely_v1_api_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4115,7 +5155,7 @@ func (x *ListNamespacesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNamespacesResponse.ProtoReflect.Descriptor instead.
 func (*ListNamespacesResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{62}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *ListNamespacesResponse) GetNamespaces() []*Namespace {
@@ -4134,7 +5174,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[63]
+	mi := &file_duely_v1_api_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4146,7 +5186,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[63]
+	mi := &file_duely_v1_api_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4159,7 +5199,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{63}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -4180,7 +5220,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[64]
+	mi := &file_duely_v1_api_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4192,7 +5232,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[64]
+	mi := &file_duely_v1_api_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4205,7 +5245,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{64}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *CreateTokenResponse) GetToken() *Token {
@@ -4231,7 +5271,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[65]
+	mi := &file_duely_v1_api_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4243,7 +5283,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[65]
+	mi := &file_duely_v1_api_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4256,7 +5296,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{65}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *RevokeTokenRequest) GetName() string {
@@ -4284,7 +5324,7 @@ type ListAuditRequest struct {
 
 func (x *ListAuditRequest) Reset() {
 	*x = ListAuditRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[66]
+	mi := &file_duely_v1_api_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4296,7 +5336,7 @@ func (x *ListAuditRequest) String() string {
 func (*ListAuditRequest) ProtoMessage() {}
 
 func (x *ListAuditRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[66]
+	mi := &file_duely_v1_api_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4309,7 +5349,7 @@ func (x *ListAuditRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRequest.ProtoReflect.Descriptor instead.
 func (*ListAuditRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{66}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *ListAuditRequest) GetNamespace() string {
@@ -4379,7 +5419,7 @@ type ListAuditResponse struct {
 
 func (x *ListAuditResponse) Reset() {
 	*x = ListAuditResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[67]
+	mi := &file_duely_v1_api_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4391,7 +5431,7 @@ func (x *ListAuditResponse) String() string {
 func (*ListAuditResponse) ProtoMessage() {}
 
 func (x *ListAuditResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[67]
+	mi := &file_duely_v1_api_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4404,7 +5444,7 @@ func (x *ListAuditResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditResponse.ProtoReflect.Descriptor instead.
 func (*ListAuditResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{67}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *ListAuditResponse) GetEntries() []*AuditEntry {
@@ -4431,7 +5471,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[68]
+	mi := &file_duely_v1_api_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4443,7 +5483,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[68]
+	mi := &file_duely_v1_api_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4456,7 +5496,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{68}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *BackupRequest) GetPage() string {
@@ -4478,7 +5518,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[69]
+	mi := &file_duely_v1_api_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4490,7 +5530,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[69]
+	mi := &file_duely_v1_api_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4503,7 +5543,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{69}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -4545,7 +5585,7 @@ type BackupPart struct {
 
 func (x *BackupPart) Reset() {
 	*x = BackupPart{}
-	mi := &file_duely_v1_api_proto_msgTypes[70]
+	mi := &file_duely_v1_api_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4557,7 +5597,7 @@ func (x *BackupPart) String() string {
 func (*BackupPart) ProtoMessage() {}
 
 func (x *BackupPart) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[70]
+	mi := &file_duely_v1_api_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4570,7 +5610,7 @@ func (x *BackupPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupPart.ProtoReflect.Descriptor instead.
 func (*BackupPart) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{70}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *BackupPart) GetBackup() uint64 {
@@ -4680,7 +5720,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[71]
+	mi := &file_duely_v1_api_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4692,7 +5732,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[71]
+	mi := &file_duely_v1_api_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4705,7 +5745,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{71}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *RestoreRequest) GetPartition() uint32 {
@@ -4830,7 +5870,7 @@ type RestoreBegin struct {
 
 func (x *RestoreBegin) Reset() {
 	*x = RestoreBegin{}
-	mi := &file_duely_v1_api_proto_msgTypes[72]
+	mi := &file_duely_v1_api_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4842,7 +5882,7 @@ func (x *RestoreBegin) String() string {
 func (*RestoreBegin) ProtoMessage() {}
 
 func (x *RestoreBegin) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[72]
+	mi := &file_duely_v1_api_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4855,7 +5895,7 @@ func (x *RestoreBegin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreBegin.ProtoReflect.Descriptor instead.
 func (*RestoreBegin) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{72}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *RestoreBegin) GetParts() []*BackupPart {
@@ -4882,7 +5922,7 @@ type RestoreFinish struct {
 
 func (x *RestoreFinish) Reset() {
 	*x = RestoreFinish{}
-	mi := &file_duely_v1_api_proto_msgTypes[73]
+	mi := &file_duely_v1_api_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4894,7 +5934,7 @@ func (x *RestoreFinish) String() string {
 func (*RestoreFinish) ProtoMessage() {}
 
 func (x *RestoreFinish) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[73]
+	mi := &file_duely_v1_api_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4907,7 +5947,7 @@ func (x *RestoreFinish) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreFinish.ProtoReflect.Descriptor instead.
 func (*RestoreFinish) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{73}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{89}
 }
 
 func (x *RestoreFinish) GetPaused() bool {
@@ -4930,7 +5970,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[74]
+	mi := &file_duely_v1_api_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4942,7 +5982,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[74]
+	mi := &file_duely_v1_api_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4955,7 +5995,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{74}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{90}
 }
 
 func (x *RestoreResponse) GetPartitions() uint32 {
@@ -4983,7 +6023,7 @@ var File_duely_v1_api_proto protoreflect.FileDescriptor
 
 const file_duely_v1_api_proto_rawDesc = "" +
 	"\n" +
-	"\x12duely/v1/api.proto\x12\bduely.v1\x1a\x16duely/v1/cluster.proto\x1a\x12duely/v1/job.proto\x1a\x12duely/v1/run.proto\x1a\x13duely/v1/step.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\f\n" +
+	"\x12duely/v1/api.proto\x12\bduely.v1\x1a\x16duely/v1/cluster.proto\x1a\x14duely/v1/event.proto\x1a\x12duely/v1/job.proto\x1a\x12duely/v1/run.proto\x1a\x13duely/v1/step.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\f\n" +
 	"\n" +
 	"Everything\"\"\n" +
 	"\x04Done\x12\x1a\n" +
@@ -5098,13 +6138,22 @@ const file_duely_v1_api_proto_rawDesc = "" +
 	"\rGetRunRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12-\n" +
-	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"\xd0\x01\n" +
+	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"\xc2\x03\n" +
 	"\tRunFilter\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12*\n" +
 	"\x06states\x18\x02 \x03(\x0e2\x12.duely.v1.RunStateR\x06states\x120\n" +
 	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
 	"\x05until\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12!\n" +
-	"\fmin_attempts\x18\x05 \x01(\rR\vminAttempts\"\x86\x01\n" +
+	"\fmin_attempts\x18\x05 \x01(\rR\vminAttempts\x121\n" +
+	"\x04tags\x18\x06 \x03(\v2\x1d.duely.v1.RunFilter.TagsEntryR\x04tags\x127\n" +
+	"\x06params\x18\a \x03(\v2\x1f.duely.v1.RunFilter.ParamsEntryR\x06params\x12\x10\n" +
+	"\x03key\x18\b \x01(\tR\x03key\x1a7\n" +
+	"\tTagsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
+	"\vParamsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x86\x01\n" +
 	"\x0fListRunsRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12+\n" +
 	"\x06filter\x18\x02 \x01(\v2\x13.duely.v1.RunFilterR\x06filter\x12\x14\n" +
@@ -5155,7 +6204,85 @@ const file_duely_v1_api_proto_rawDesc = "" +
 	"\x06target\"S\n" +
 	"\x0eCancelResponse\x121\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x17.duely.v1.CancelOutcomeR\aoutcome\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"T\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"U\n" +
+	"\vEmitRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12(\n" +
+	"\x05event\x18\x02 \x01(\v2\x12.duely.v1.EmissionR\x05event\"S\n" +
+	"\fEmitResponse\x12%\n" +
+	"\x05event\x18\x01 \x01(\v2\x0f.duely.v1.EventR\x05event\x12\x1c\n" +
+	"\tduplicate\x18\x02 \x01(\bR\tduplicate\"\xd9\x01\n" +
+	"\x12CallWebhookRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
+	"\x03job\x18\x02 \x01(\tR\x03job\x12C\n" +
+	"\aheaders\x18\x03 \x03(\v2).duely.v1.CallWebhookRequest.HeadersEntryR\aheaders\x12\x12\n" +
+	"\x04body\x18\x04 \x01(\fR\x04body\x1a:\n" +
+	"\fHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa9\x01\n" +
+	"\x11ListEventsRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
+	"\x05limit\x18\x02 \x01(\rR\x05limit\x12\x12\n" +
+	"\x04page\x18\x03 \x01(\tR\x04page\x12\x0e\n" +
+	"\x02id\x18\x04 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x05 \x01(\tR\x04name\x12\x10\n" +
+	"\x03job\x18\x06 \x01(\tR\x03job\x12\x16\n" +
+	"\x06failed\x18\a \x01(\bR\x06failed\"Z\n" +
+	"\x12ListEventsResponse\x12'\n" +
+	"\x06events\x18\x01 \x03(\v2\x0f.duely.v1.EventR\x06events\x12\x1b\n" +
+	"\tnext_page\x18\x02 \x01(\tR\bnextPage\"\xe0\x01\n" +
+	"\fRerunRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
+	"\x03job\x18\x02 \x01(\tR\x03job\x12\x10\n" +
+	"\x03day\x18\x03 \x01(\tR\x03day\x12\x17\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12:\n" +
+	"\x06params\x18\x05 \x03(\v2\".duely.v1.RerunRequest.ParamsEntryR\x06params\x1a9\n" +
+	"\vParamsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"9\n" +
+	"\rRerunResponse\x12(\n" +
+	"\x04runs\x18\x01 \x03(\v2\x14.duely.v1.PlannedRunR\x04runs\"\x86\x01\n" +
+	"\n" +
+	"PlannedRun\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12,\n" +
+	"\x03due\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03due\x12\x14\n" +
+	"\x05after\x18\x03 \x03(\tR\x05after\x12\x0e\n" +
+	"\x02id\x18\x04 \x01(\tR\x02id\x12\x12\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\"S\n" +
+	"\x0fGetGraphRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
+	"\x03job\x18\x02 \x01(\tR\x03job\x12\x10\n" +
+	"\x03day\x18\x03 \x01(\tR\x03day\"n\n" +
+	"\x05Graph\x12&\n" +
+	"\x04jobs\x18\x01 \x03(\v2\x12.duely.v1.GraphJobR\x04jobs\x12)\n" +
+	"\x05edges\x18\x02 \x03(\v2\x13.duely.v1.GraphEdgeR\x05edges\x12\x12\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\"z\n" +
+	"\bGraphJob\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\btimezone\x18\x02 \x01(\tR\btimezone\x12\x16\n" +
+	"\x06paused\x18\x03 \x01(\bR\x06paused\x12&\n" +
+	"\x04runs\x18\x04 \x03(\v2\x12.duely.v1.RunBriefR\x04runs\"[\n" +
+	"\tGraphEdge\x12\x1a\n" +
+	"\bupstream\x18\x01 \x01(\tR\bupstream\x12\x1e\n" +
+	"\n" +
+	"downstream\x18\x02 \x01(\tR\n" +
+	"downstream\x12\x12\n" +
+	"\x04same\x18\x03 \x01(\tR\x04same\"w\n" +
+	"\bKeyLimit\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12%\n" +
+	"\vconcurrency\x18\x02 \x01(\rH\x00R\vconcurrency\x88\x01\x01\x12\"\n" +
+	"\x04rate\x18\x03 \x01(\v2\x0e.duely.v1.RateR\x04rateB\x0e\n" +
+	"\f_concurrency\"n\n" +
+	"\x12SetKeyLimitRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
+	"\x03job\x18\x02 \x01(\tR\x03job\x12(\n" +
+	"\x05limit\x18\x03 \x01(\v2\x12.duely.v1.KeyLimitR\x05limit\"P\n" +
+	"\x10ListKeysResponse\x12&\n" +
+	"\x04keys\x18\x01 \x03(\v2\x12.duely.v1.KeyUsageR\x04keys\x12\x14\n" +
+	"\x05total\x18\x02 \x01(\x04R\x05total\"h\n" +
+	"\bKeyUsage\x12(\n" +
+	"\x05limit\x18\x01 \x01(\v2\x12.duely.v1.KeyLimitR\x05limit\x12\x18\n" +
+	"\arunning\x18\x02 \x01(\rR\arunning\x12\x18\n" +
+	"\awaiting\x18\x03 \x01(\x04R\awaiting\"T\n" +
 	"\x10RetryFromRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
@@ -5342,7 +6469,7 @@ const file_duely_v1_api_proto_rawDesc = "" +
 	"\x1aCANCEL_OUTCOME_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18CANCEL_OUTCOME_CANCELLED\x10\x01\x12\"\n" +
 	"\x1eCANCEL_OUTCOME_ALREADY_STARTED\x10\x02\x12\x1a\n" +
-	"\x16CANCEL_OUTCOME_UNKNOWN\x10\x032\xc8\x1a\n" +
+	"\x16CANCEL_OUTCOME_UNKNOWN\x10\x032\x8e\x1e\n" +
 	"\tScheduler\x128\n" +
 	"\x05Apply\x12\x16.duely.v1.ApplyRequest\x1a\x17.duely.v1.ApplyResponse\x12I\n" +
 	"\tCheckJobs\x12\x1a.duely.v1.CheckJobsRequest\x1a\x1b.duely.v1.CheckJobsResponse\"\x03\x90\x02\x01\x12F\n" +
@@ -5375,7 +6502,15 @@ const file_duely_v1_api_proto_rawDesc = "" +
 	"\rListApprovals\x12\x1e.duely.v1.ListApprovalsRequest\x1a\x1f.duely.v1.ListApprovalsResponse\"\x03\x90\x02\x01\x129\n" +
 	"\vApproveStep\x12\x17.duely.v1.DecideRequest\x1a\x11.duely.v1.RunStep\x128\n" +
 	"\n" +
-	"RejectStep\x12\x17.duely.v1.DecideRequest\x1a\x11.duely.v1.RunStep\x12J\n" +
+	"RejectStep\x12\x17.duely.v1.DecideRequest\x1a\x11.duely.v1.RunStep\x125\n" +
+	"\x04Emit\x12\x15.duely.v1.EmitRequest\x1a\x16.duely.v1.EmitResponse\x12C\n" +
+	"\vCallWebhook\x12\x1c.duely.v1.CallWebhookRequest\x1a\x16.duely.v1.EmitResponse\x12L\n" +
+	"\n" +
+	"ListEvents\x12\x1b.duely.v1.ListEventsRequest\x1a\x1c.duely.v1.ListEventsResponse\"\x03\x90\x02\x01\x128\n" +
+	"\x05Rerun\x12\x16.duely.v1.RerunRequest\x1a\x17.duely.v1.RerunResponse\x12;\n" +
+	"\bGetGraph\x12\x19.duely.v1.GetGraphRequest\x1a\x0f.duely.v1.Graph\"\x03\x90\x02\x01\x12A\n" +
+	"\bListKeys\x12\x14.duely.v1.JobRequest\x1a\x1a.duely.v1.ListKeysResponse\"\x03\x90\x02\x01\x12@\n" +
+	"\vSetKeyLimit\x12\x1c.duely.v1.SetKeyLimitRequest\x1a\x0e.duely.v1.Done\"\x03\x90\x02\x02\x12J\n" +
 	"\x10HeartbeatAttempt\x12!.duely.v1.HeartbeatAttemptRequest\x1a\x0e.duely.v1.Done\"\x03\x90\x02\x02\x12C\n" +
 	"\x0fCompleteAttempt\x12 .duely.v1.CompleteAttemptRequest\x1a\x0e.duely.v1.Done\x12>\n" +
 	"\tGetStatus\x12\x1a.duely.v1.NamespaceRequest\x1a\x10.duely.v1.Status\"\x03\x90\x02\x01\x127\n" +
@@ -5418,7 +6553,7 @@ func file_duely_v1_api_proto_rawDescGZIP() []byte {
 }
 
 var file_duely_v1_api_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_duely_v1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 77)
+var file_duely_v1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 97)
 var file_duely_v1_api_proto_goTypes = []any{
 	(ChangeAction)(0),               // 0: duely.v1.ChangeAction
 	(CancelOutcome)(0),              // 1: duely.v1.CancelOutcome
@@ -5460,251 +6595,304 @@ var file_duely_v1_api_proto_goTypes = []any{
 	(*LogText)(nil),                 // 37: duely.v1.LogText
 	(*CancelRequest)(nil),           // 38: duely.v1.CancelRequest
 	(*CancelResponse)(nil),          // 39: duely.v1.CancelResponse
-	(*RetryFromRequest)(nil),        // 40: duely.v1.RetryFromRequest
-	(*ListStepsRequest)(nil),        // 41: duely.v1.ListStepsRequest
-	(*ListStepsResponse)(nil),       // 42: duely.v1.ListStepsResponse
-	(*SendSignalRequest)(nil),       // 43: duely.v1.SendSignalRequest
-	(*SendSignalResponse)(nil),      // 44: duely.v1.SendSignalResponse
-	(*ListApprovalsRequest)(nil),    // 45: duely.v1.ListApprovalsRequest
-	(*ListApprovalsResponse)(nil),   // 46: duely.v1.ListApprovalsResponse
-	(*PendingApproval)(nil),         // 47: duely.v1.PendingApproval
-	(*DecideRequest)(nil),           // 48: duely.v1.DecideRequest
-	(*MarkRequest)(nil),             // 49: duely.v1.MarkRequest
-	(*BulkRequest)(nil),             // 50: duely.v1.BulkRequest
-	(*BulkResponse)(nil),            // 51: duely.v1.BulkResponse
-	(*LeftOut)(nil),                 // 52: duely.v1.LeftOut
-	(*HeartbeatAttemptRequest)(nil), // 53: duely.v1.HeartbeatAttemptRequest
-	(*CompleteAttemptRequest)(nil),  // 54: duely.v1.CompleteAttemptRequest
-	(*WhyRequest)(nil),              // 55: duely.v1.WhyRequest
-	(*GetLatencyRequest)(nil),       // 56: duely.v1.GetLatencyRequest
-	(*GetLatencyResponse)(nil),      // 57: duely.v1.GetLatencyResponse
-	(*ListWorkersResponse)(nil),     // 58: duely.v1.ListWorkersResponse
-	(*ListQueuesResponse)(nil),      // 59: duely.v1.ListQueuesResponse
-	(*ListLimitsResponse)(nil),      // 60: duely.v1.ListLimitsResponse
-	(*SetLimitRequest)(nil),         // 61: duely.v1.SetLimitRequest
-	(*ListLocksResponse)(nil),       // 62: duely.v1.ListLocksResponse
-	(*WhoAmIResponse)(nil),          // 63: duely.v1.WhoAmIResponse
-	(*ListNamespacesResponse)(nil),  // 64: duely.v1.ListNamespacesResponse
-	(*ListTokensResponse)(nil),      // 65: duely.v1.ListTokensResponse
-	(*CreateTokenResponse)(nil),     // 66: duely.v1.CreateTokenResponse
-	(*RevokeTokenRequest)(nil),      // 67: duely.v1.RevokeTokenRequest
-	(*ListAuditRequest)(nil),        // 68: duely.v1.ListAuditRequest
-	(*ListAuditResponse)(nil),       // 69: duely.v1.ListAuditResponse
-	(*BackupRequest)(nil),           // 70: duely.v1.BackupRequest
-	(*BackupResponse)(nil),          // 71: duely.v1.BackupResponse
-	(*BackupPart)(nil),              // 72: duely.v1.BackupPart
-	(*RestoreRequest)(nil),          // 73: duely.v1.RestoreRequest
-	(*RestoreBegin)(nil),            // 74: duely.v1.RestoreBegin
-	(*RestoreFinish)(nil),           // 75: duely.v1.RestoreFinish
-	(*RestoreResponse)(nil),         // 76: duely.v1.RestoreResponse
-	nil,                             // 77: duely.v1.ApplyRequest.ExpectedVersionsEntry
-	nil,                             // 78: duely.v1.ApplyRequest.ExpectedRevisionsEntry
-	(*JobSpec)(nil),                 // 79: duely.v1.JobSpec
-	(*Calendar)(nil),                // 80: duely.v1.Calendar
-	(*Job)(nil),                     // 81: duely.v1.Job
-	(*JobVersion)(nil),              // 82: duely.v1.JobVersion
-	(*timestamppb.Timestamp)(nil),   // 83: google.protobuf.Timestamp
-	(*RunBrief)(nil),                // 84: duely.v1.RunBrief
-	(*Submission)(nil),              // 85: duely.v1.Submission
-	(*durationpb.Duration)(nil),     // 86: google.protobuf.Duration
-	(RunState)(0),                   // 87: duely.v1.RunState
-	(*Run)(nil),                     // 88: duely.v1.Run
-	(*Task)(nil),                    // 89: duely.v1.Task
-	(AttemptState)(0),               // 90: duely.v1.AttemptState
-	(*Attempt)(nil),                 // 91: duely.v1.Attempt
-	(*RunKey)(nil),                  // 92: duely.v1.RunKey
-	(*RunStep)(nil),                 // 93: duely.v1.RunStep
-	(*Signal)(nil),                  // 94: duely.v1.Signal
-	(*Progress)(nil),                // 95: duely.v1.Progress
-	(*LatencyRow)(nil),              // 96: duely.v1.LatencyRow
-	(*Sample)(nil),                  // 97: duely.v1.Sample
-	(*Worker)(nil),                  // 98: duely.v1.Worker
-	(*Queue)(nil),                   // 99: duely.v1.Queue
-	(*Limit)(nil),                   // 100: duely.v1.Limit
-	(*Lock)(nil),                    // 101: duely.v1.Lock
-	(*Token)(nil),                   // 102: duely.v1.Token
-	(*Namespace)(nil),               // 103: duely.v1.Namespace
-	(*AuditEntry)(nil),              // 104: duely.v1.AuditEntry
-	(*Status)(nil),                  // 105: duely.v1.Status
-	(*Explanation)(nil),             // 106: duely.v1.Explanation
+	(*EmitRequest)(nil),             // 40: duely.v1.EmitRequest
+	(*EmitResponse)(nil),            // 41: duely.v1.EmitResponse
+	(*CallWebhookRequest)(nil),      // 42: duely.v1.CallWebhookRequest
+	(*ListEventsRequest)(nil),       // 43: duely.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),      // 44: duely.v1.ListEventsResponse
+	(*RerunRequest)(nil),            // 45: duely.v1.RerunRequest
+	(*RerunResponse)(nil),           // 46: duely.v1.RerunResponse
+	(*PlannedRun)(nil),              // 47: duely.v1.PlannedRun
+	(*GetGraphRequest)(nil),         // 48: duely.v1.GetGraphRequest
+	(*Graph)(nil),                   // 49: duely.v1.Graph
+	(*GraphJob)(nil),                // 50: duely.v1.GraphJob
+	(*GraphEdge)(nil),               // 51: duely.v1.GraphEdge
+	(*KeyLimit)(nil),                // 52: duely.v1.KeyLimit
+	(*SetKeyLimitRequest)(nil),      // 53: duely.v1.SetKeyLimitRequest
+	(*ListKeysResponse)(nil),        // 54: duely.v1.ListKeysResponse
+	(*KeyUsage)(nil),                // 55: duely.v1.KeyUsage
+	(*RetryFromRequest)(nil),        // 56: duely.v1.RetryFromRequest
+	(*ListStepsRequest)(nil),        // 57: duely.v1.ListStepsRequest
+	(*ListStepsResponse)(nil),       // 58: duely.v1.ListStepsResponse
+	(*SendSignalRequest)(nil),       // 59: duely.v1.SendSignalRequest
+	(*SendSignalResponse)(nil),      // 60: duely.v1.SendSignalResponse
+	(*ListApprovalsRequest)(nil),    // 61: duely.v1.ListApprovalsRequest
+	(*ListApprovalsResponse)(nil),   // 62: duely.v1.ListApprovalsResponse
+	(*PendingApproval)(nil),         // 63: duely.v1.PendingApproval
+	(*DecideRequest)(nil),           // 64: duely.v1.DecideRequest
+	(*MarkRequest)(nil),             // 65: duely.v1.MarkRequest
+	(*BulkRequest)(nil),             // 66: duely.v1.BulkRequest
+	(*BulkResponse)(nil),            // 67: duely.v1.BulkResponse
+	(*LeftOut)(nil),                 // 68: duely.v1.LeftOut
+	(*HeartbeatAttemptRequest)(nil), // 69: duely.v1.HeartbeatAttemptRequest
+	(*CompleteAttemptRequest)(nil),  // 70: duely.v1.CompleteAttemptRequest
+	(*WhyRequest)(nil),              // 71: duely.v1.WhyRequest
+	(*GetLatencyRequest)(nil),       // 72: duely.v1.GetLatencyRequest
+	(*GetLatencyResponse)(nil),      // 73: duely.v1.GetLatencyResponse
+	(*ListWorkersResponse)(nil),     // 74: duely.v1.ListWorkersResponse
+	(*ListQueuesResponse)(nil),      // 75: duely.v1.ListQueuesResponse
+	(*ListLimitsResponse)(nil),      // 76: duely.v1.ListLimitsResponse
+	(*SetLimitRequest)(nil),         // 77: duely.v1.SetLimitRequest
+	(*ListLocksResponse)(nil),       // 78: duely.v1.ListLocksResponse
+	(*WhoAmIResponse)(nil),          // 79: duely.v1.WhoAmIResponse
+	(*ListNamespacesResponse)(nil),  // 80: duely.v1.ListNamespacesResponse
+	(*ListTokensResponse)(nil),      // 81: duely.v1.ListTokensResponse
+	(*CreateTokenResponse)(nil),     // 82: duely.v1.CreateTokenResponse
+	(*RevokeTokenRequest)(nil),      // 83: duely.v1.RevokeTokenRequest
+	(*ListAuditRequest)(nil),        // 84: duely.v1.ListAuditRequest
+	(*ListAuditResponse)(nil),       // 85: duely.v1.ListAuditResponse
+	(*BackupRequest)(nil),           // 86: duely.v1.BackupRequest
+	(*BackupResponse)(nil),          // 87: duely.v1.BackupResponse
+	(*BackupPart)(nil),              // 88: duely.v1.BackupPart
+	(*RestoreRequest)(nil),          // 89: duely.v1.RestoreRequest
+	(*RestoreBegin)(nil),            // 90: duely.v1.RestoreBegin
+	(*RestoreFinish)(nil),           // 91: duely.v1.RestoreFinish
+	(*RestoreResponse)(nil),         // 92: duely.v1.RestoreResponse
+	nil,                             // 93: duely.v1.ApplyRequest.ExpectedVersionsEntry
+	nil,                             // 94: duely.v1.ApplyRequest.ExpectedRevisionsEntry
+	nil,                             // 95: duely.v1.RunFilter.TagsEntry
+	nil,                             // 96: duely.v1.RunFilter.ParamsEntry
+	nil,                             // 97: duely.v1.CallWebhookRequest.HeadersEntry
+	nil,                             // 98: duely.v1.RerunRequest.ParamsEntry
+	(*JobSpec)(nil),                 // 99: duely.v1.JobSpec
+	(*Calendar)(nil),                // 100: duely.v1.Calendar
+	(*Job)(nil),                     // 101: duely.v1.Job
+	(*JobVersion)(nil),              // 102: duely.v1.JobVersion
+	(*timestamppb.Timestamp)(nil),   // 103: google.protobuf.Timestamp
+	(*RunBrief)(nil),                // 104: duely.v1.RunBrief
+	(*Submission)(nil),              // 105: duely.v1.Submission
+	(*durationpb.Duration)(nil),     // 106: google.protobuf.Duration
+	(RunState)(0),                   // 107: duely.v1.RunState
+	(*Run)(nil),                     // 108: duely.v1.Run
+	(*Task)(nil),                    // 109: duely.v1.Task
+	(AttemptState)(0),               // 110: duely.v1.AttemptState
+	(*Attempt)(nil),                 // 111: duely.v1.Attempt
+	(*RunKey)(nil),                  // 112: duely.v1.RunKey
+	(*Emission)(nil),                // 113: duely.v1.Emission
+	(*Event)(nil),                   // 114: duely.v1.Event
+	(*Rate)(nil),                    // 115: duely.v1.Rate
+	(*RunStep)(nil),                 // 116: duely.v1.RunStep
+	(*Signal)(nil),                  // 117: duely.v1.Signal
+	(*Progress)(nil),                // 118: duely.v1.Progress
+	(*LatencyRow)(nil),              // 119: duely.v1.LatencyRow
+	(*Sample)(nil),                  // 120: duely.v1.Sample
+	(*Worker)(nil),                  // 121: duely.v1.Worker
+	(*Queue)(nil),                   // 122: duely.v1.Queue
+	(*Limit)(nil),                   // 123: duely.v1.Limit
+	(*Lock)(nil),                    // 124: duely.v1.Lock
+	(*Token)(nil),                   // 125: duely.v1.Token
+	(*Namespace)(nil),               // 126: duely.v1.Namespace
+	(*AuditEntry)(nil),              // 127: duely.v1.AuditEntry
+	(*Status)(nil),                  // 128: duely.v1.Status
+	(*Explanation)(nil),             // 129: duely.v1.Explanation
 }
 var file_duely_v1_api_proto_depIdxs = []int32{
-	79,  // 0: duely.v1.ApplyRequest.jobs:type_name -> duely.v1.JobSpec
-	80,  // 1: duely.v1.ApplyRequest.calendars:type_name -> duely.v1.Calendar
-	77,  // 2: duely.v1.ApplyRequest.expected_versions:type_name -> duely.v1.ApplyRequest.ExpectedVersionsEntry
-	78,  // 3: duely.v1.ApplyRequest.expected_revisions:type_name -> duely.v1.ApplyRequest.ExpectedRevisionsEntry
+	99,  // 0: duely.v1.ApplyRequest.jobs:type_name -> duely.v1.JobSpec
+	100, // 1: duely.v1.ApplyRequest.calendars:type_name -> duely.v1.Calendar
+	93,  // 2: duely.v1.ApplyRequest.expected_versions:type_name -> duely.v1.ApplyRequest.ExpectedVersionsEntry
+	94,  // 3: duely.v1.ApplyRequest.expected_revisions:type_name -> duely.v1.ApplyRequest.ExpectedRevisionsEntry
 	11,  // 4: duely.v1.ApplyResponse.changes:type_name -> duely.v1.Change
 	0,   // 5: duely.v1.Change.action:type_name -> duely.v1.ChangeAction
 	14,  // 6: duely.v1.CheckJobsResponse.errors:type_name -> duely.v1.FileError
-	81,  // 7: duely.v1.CheckJobsResponse.jobs:type_name -> duely.v1.Job
-	80,  // 8: duely.v1.CheckJobsResponse.calendars:type_name -> duely.v1.Calendar
+	101, // 7: duely.v1.CheckJobsResponse.jobs:type_name -> duely.v1.Job
+	100, // 8: duely.v1.CheckJobsResponse.calendars:type_name -> duely.v1.Calendar
 	14,  // 9: duely.v1.CheckJobsResponse.warnings:type_name -> duely.v1.FileError
-	81,  // 10: duely.v1.ListJobsResponse.jobs:type_name -> duely.v1.Job
-	81,  // 11: duely.v1.GetJobResponse.job:type_name -> duely.v1.Job
-	82,  // 12: duely.v1.JobHistoryResponse.versions:type_name -> duely.v1.JobVersion
-	83,  // 13: duely.v1.BackfillRequest.from:type_name -> google.protobuf.Timestamp
-	83,  // 14: duely.v1.BackfillRequest.to:type_name -> google.protobuf.Timestamp
-	83,  // 15: duely.v1.BackfillResponse.from:type_name -> google.protobuf.Timestamp
-	83,  // 16: duely.v1.BackfillResponse.to:type_name -> google.protobuf.Timestamp
+	101, // 10: duely.v1.ListJobsResponse.jobs:type_name -> duely.v1.Job
+	101, // 11: duely.v1.GetJobResponse.job:type_name -> duely.v1.Job
+	102, // 12: duely.v1.JobHistoryResponse.versions:type_name -> duely.v1.JobVersion
+	103, // 13: duely.v1.BackfillRequest.from:type_name -> google.protobuf.Timestamp
+	103, // 14: duely.v1.BackfillRequest.to:type_name -> google.protobuf.Timestamp
+	103, // 15: duely.v1.BackfillResponse.from:type_name -> google.protobuf.Timestamp
+	103, // 16: duely.v1.BackfillResponse.to:type_name -> google.protobuf.Timestamp
 	22,  // 17: duely.v1.BackfillResponse.instants:type_name -> duely.v1.BackfillInstant
-	83,  // 18: duely.v1.BackfillInstant.due:type_name -> google.protobuf.Timestamp
-	84,  // 19: duely.v1.BackfillInstant.earlier:type_name -> duely.v1.RunBrief
-	80,  // 20: duely.v1.ListCalendarsResponse.calendars:type_name -> duely.v1.Calendar
-	85,  // 21: duely.v1.SubmitRequest.runs:type_name -> duely.v1.Submission
+	103, // 18: duely.v1.BackfillInstant.due:type_name -> google.protobuf.Timestamp
+	104, // 19: duely.v1.BackfillInstant.earlier:type_name -> duely.v1.RunBrief
+	100, // 20: duely.v1.ListCalendarsResponse.calendars:type_name -> duely.v1.Calendar
+	105, // 21: duely.v1.SubmitRequest.runs:type_name -> duely.v1.Submission
 	26,  // 22: duely.v1.SubmitResponse.runs:type_name -> duely.v1.Submitted
-	86,  // 23: duely.v1.GetRunRequest.wait:type_name -> google.protobuf.Duration
-	87,  // 24: duely.v1.RunFilter.states:type_name -> duely.v1.RunState
-	83,  // 25: duely.v1.RunFilter.since:type_name -> google.protobuf.Timestamp
-	83,  // 26: duely.v1.RunFilter.until:type_name -> google.protobuf.Timestamp
-	28,  // 27: duely.v1.ListRunsRequest.filter:type_name -> duely.v1.RunFilter
-	88,  // 28: duely.v1.ListRunsResponse.runs:type_name -> duely.v1.Run
-	87,  // 29: duely.v1.ListTasksRequest.states:type_name -> duely.v1.RunState
-	89,  // 30: duely.v1.ListTasksResponse.tasks:type_name -> duely.v1.Task
-	90,  // 31: duely.v1.ListAttemptsRequest.states:type_name -> duely.v1.AttemptState
-	91,  // 32: duely.v1.ListAttemptsResponse.attempts:type_name -> duely.v1.Attempt
-	86,  // 33: duely.v1.GetLogsRequest.wait:type_name -> google.protobuf.Duration
-	37,  // 34: duely.v1.GetLogsResponse.logs:type_name -> duely.v1.LogText
-	92,  // 35: duely.v1.CancelRequest.key:type_name -> duely.v1.RunKey
-	1,   // 36: duely.v1.CancelResponse.outcome:type_name -> duely.v1.CancelOutcome
-	93,  // 37: duely.v1.ListStepsResponse.steps:type_name -> duely.v1.RunStep
-	94,  // 38: duely.v1.SendSignalRequest.signal:type_name -> duely.v1.Signal
-	47,  // 39: duely.v1.ListApprovalsResponse.approvals:type_name -> duely.v1.PendingApproval
-	93,  // 40: duely.v1.PendingApproval.step:type_name -> duely.v1.RunStep
-	87,  // 41: duely.v1.MarkRequest.state:type_name -> duely.v1.RunState
-	28,  // 42: duely.v1.BulkRequest.filter:type_name -> duely.v1.RunFilter
-	52,  // 43: duely.v1.BulkResponse.left_out:type_name -> duely.v1.LeftOut
-	95,  // 44: duely.v1.HeartbeatAttemptRequest.progress:type_name -> duely.v1.Progress
-	86,  // 45: duely.v1.GetLatencyRequest.window:type_name -> google.protobuf.Duration
-	96,  // 46: duely.v1.GetLatencyResponse.total:type_name -> duely.v1.LatencyRow
-	96,  // 47: duely.v1.GetLatencyResponse.rows:type_name -> duely.v1.LatencyRow
-	91,  // 48: duely.v1.GetLatencyResponse.slowest:type_name -> duely.v1.Attempt
-	97,  // 49: duely.v1.GetLatencyResponse.samples:type_name -> duely.v1.Sample
-	86,  // 50: duely.v1.GetLatencyResponse.step:type_name -> google.protobuf.Duration
-	98,  // 51: duely.v1.ListWorkersResponse.workers:type_name -> duely.v1.Worker
-	99,  // 52: duely.v1.ListQueuesResponse.queues:type_name -> duely.v1.Queue
-	100, // 53: duely.v1.ListLimitsResponse.limits:type_name -> duely.v1.Limit
-	101, // 54: duely.v1.ListLocksResponse.locks:type_name -> duely.v1.Lock
-	102, // 55: duely.v1.WhoAmIResponse.token:type_name -> duely.v1.Token
-	103, // 56: duely.v1.ListNamespacesResponse.namespaces:type_name -> duely.v1.Namespace
-	102, // 57: duely.v1.ListTokensResponse.tokens:type_name -> duely.v1.Token
-	102, // 58: duely.v1.CreateTokenResponse.token:type_name -> duely.v1.Token
-	83,  // 59: duely.v1.ListAuditRequest.since:type_name -> google.protobuf.Timestamp
-	83,  // 60: duely.v1.ListAuditRequest.until:type_name -> google.protobuf.Timestamp
-	104, // 61: duely.v1.ListAuditResponse.entries:type_name -> duely.v1.AuditEntry
-	83,  // 62: duely.v1.BackupPart.taken:type_name -> google.protobuf.Timestamp
-	103, // 63: duely.v1.BackupPart.namespaces:type_name -> duely.v1.Namespace
-	74,  // 64: duely.v1.RestoreRequest.begin:type_name -> duely.v1.RestoreBegin
-	2,   // 65: duely.v1.RestoreRequest.keep_alive:type_name -> duely.v1.Everything
-	75,  // 66: duely.v1.RestoreRequest.finish:type_name -> duely.v1.RestoreFinish
-	2,   // 67: duely.v1.RestoreRequest.abandon:type_name -> duely.v1.Everything
-	72,  // 68: duely.v1.RestoreBegin.parts:type_name -> duely.v1.BackupPart
-	9,   // 69: duely.v1.Scheduler.Apply:input_type -> duely.v1.ApplyRequest
-	12,  // 70: duely.v1.Scheduler.CheckJobs:input_type -> duely.v1.CheckJobsRequest
-	15,  // 71: duely.v1.Scheduler.ListJobs:input_type -> duely.v1.ListJobsRequest
-	6,   // 72: duely.v1.Scheduler.GetJob:input_type -> duely.v1.JobRequest
-	6,   // 73: duely.v1.Scheduler.DeleteJob:input_type -> duely.v1.JobRequest
-	8,   // 74: duely.v1.Scheduler.PauseJob:input_type -> duely.v1.PauseRequest
-	8,   // 75: duely.v1.Scheduler.ResumeJob:input_type -> duely.v1.PauseRequest
-	6,   // 76: duely.v1.Scheduler.JobHistory:input_type -> duely.v1.JobRequest
-	19,  // 77: duely.v1.Scheduler.RollbackJob:input_type -> duely.v1.RollbackJobRequest
-	20,  // 78: duely.v1.Scheduler.Backfill:input_type -> duely.v1.BackfillRequest
-	4,   // 79: duely.v1.Scheduler.ListCalendars:input_type -> duely.v1.NamespaceRequest
-	24,  // 80: duely.v1.Scheduler.Submit:input_type -> duely.v1.SubmitRequest
-	27,  // 81: duely.v1.Scheduler.GetRun:input_type -> duely.v1.GetRunRequest
-	29,  // 82: duely.v1.Scheduler.ListRuns:input_type -> duely.v1.ListRunsRequest
-	31,  // 83: duely.v1.Scheduler.ListTasks:input_type -> duely.v1.ListTasksRequest
-	33,  // 84: duely.v1.Scheduler.ListAttempts:input_type -> duely.v1.ListAttemptsRequest
-	35,  // 85: duely.v1.Scheduler.GetLogs:input_type -> duely.v1.GetLogsRequest
-	38,  // 86: duely.v1.Scheduler.Cancel:input_type -> duely.v1.CancelRequest
-	7,   // 87: duely.v1.Scheduler.RetryRun:input_type -> duely.v1.RunRequest
-	40,  // 88: duely.v1.Scheduler.RetryFrom:input_type -> duely.v1.RetryFromRequest
-	49,  // 89: duely.v1.Scheduler.Mark:input_type -> duely.v1.MarkRequest
-	50,  // 90: duely.v1.Scheduler.CancelMany:input_type -> duely.v1.BulkRequest
-	50,  // 91: duely.v1.Scheduler.RetryMany:input_type -> duely.v1.BulkRequest
-	41,  // 92: duely.v1.Scheduler.ListSteps:input_type -> duely.v1.ListStepsRequest
-	43,  // 93: duely.v1.Scheduler.SendSignal:input_type -> duely.v1.SendSignalRequest
-	45,  // 94: duely.v1.Scheduler.ListApprovals:input_type -> duely.v1.ListApprovalsRequest
-	48,  // 95: duely.v1.Scheduler.ApproveStep:input_type -> duely.v1.DecideRequest
-	48,  // 96: duely.v1.Scheduler.RejectStep:input_type -> duely.v1.DecideRequest
-	53,  // 97: duely.v1.Scheduler.HeartbeatAttempt:input_type -> duely.v1.HeartbeatAttemptRequest
-	54,  // 98: duely.v1.Scheduler.CompleteAttempt:input_type -> duely.v1.CompleteAttemptRequest
-	4,   // 99: duely.v1.Scheduler.GetStatus:input_type -> duely.v1.NamespaceRequest
-	55,  // 100: duely.v1.Scheduler.Why:input_type -> duely.v1.WhyRequest
-	56,  // 101: duely.v1.Scheduler.GetLatency:input_type -> duely.v1.GetLatencyRequest
-	4,   // 102: duely.v1.Scheduler.ListWorkers:input_type -> duely.v1.NamespaceRequest
-	5,   // 103: duely.v1.Scheduler.DrainWorker:input_type -> duely.v1.NameRequest
-	4,   // 104: duely.v1.Scheduler.ListQueues:input_type -> duely.v1.NamespaceRequest
-	8,   // 105: duely.v1.Scheduler.PauseQueue:input_type -> duely.v1.PauseRequest
-	8,   // 106: duely.v1.Scheduler.ResumeQueue:input_type -> duely.v1.PauseRequest
-	4,   // 107: duely.v1.Scheduler.ListLimits:input_type -> duely.v1.NamespaceRequest
-	61,  // 108: duely.v1.Scheduler.SetLimit:input_type -> duely.v1.SetLimitRequest
-	4,   // 109: duely.v1.Scheduler.ListLocks:input_type -> duely.v1.NamespaceRequest
-	2,   // 110: duely.v1.Scheduler.WhoAmI:input_type -> duely.v1.Everything
-	2,   // 111: duely.v1.Scheduler.ListNamespaces:input_type -> duely.v1.Everything
-	103, // 112: duely.v1.Scheduler.PutNamespace:input_type -> duely.v1.Namespace
-	4,   // 113: duely.v1.Scheduler.DeleteNamespace:input_type -> duely.v1.NamespaceRequest
-	2,   // 114: duely.v1.Scheduler.ListTokens:input_type -> duely.v1.Everything
-	102, // 115: duely.v1.Scheduler.CreateToken:input_type -> duely.v1.Token
-	67,  // 116: duely.v1.Scheduler.RevokeToken:input_type -> duely.v1.RevokeTokenRequest
-	68,  // 117: duely.v1.Scheduler.ListAudit:input_type -> duely.v1.ListAuditRequest
-	70,  // 118: duely.v1.Scheduler.Backup:input_type -> duely.v1.BackupRequest
-	73,  // 119: duely.v1.Scheduler.Restore:input_type -> duely.v1.RestoreRequest
-	10,  // 120: duely.v1.Scheduler.Apply:output_type -> duely.v1.ApplyResponse
-	13,  // 121: duely.v1.Scheduler.CheckJobs:output_type -> duely.v1.CheckJobsResponse
-	16,  // 122: duely.v1.Scheduler.ListJobs:output_type -> duely.v1.ListJobsResponse
-	17,  // 123: duely.v1.Scheduler.GetJob:output_type -> duely.v1.GetJobResponse
-	3,   // 124: duely.v1.Scheduler.DeleteJob:output_type -> duely.v1.Done
-	3,   // 125: duely.v1.Scheduler.PauseJob:output_type -> duely.v1.Done
-	3,   // 126: duely.v1.Scheduler.ResumeJob:output_type -> duely.v1.Done
-	18,  // 127: duely.v1.Scheduler.JobHistory:output_type -> duely.v1.JobHistoryResponse
-	10,  // 128: duely.v1.Scheduler.RollbackJob:output_type -> duely.v1.ApplyResponse
-	21,  // 129: duely.v1.Scheduler.Backfill:output_type -> duely.v1.BackfillResponse
-	23,  // 130: duely.v1.Scheduler.ListCalendars:output_type -> duely.v1.ListCalendarsResponse
-	25,  // 131: duely.v1.Scheduler.Submit:output_type -> duely.v1.SubmitResponse
-	88,  // 132: duely.v1.Scheduler.GetRun:output_type -> duely.v1.Run
-	30,  // 133: duely.v1.Scheduler.ListRuns:output_type -> duely.v1.ListRunsResponse
-	32,  // 134: duely.v1.Scheduler.ListTasks:output_type -> duely.v1.ListTasksResponse
-	34,  // 135: duely.v1.Scheduler.ListAttempts:output_type -> duely.v1.ListAttemptsResponse
-	36,  // 136: duely.v1.Scheduler.GetLogs:output_type -> duely.v1.GetLogsResponse
-	39,  // 137: duely.v1.Scheduler.Cancel:output_type -> duely.v1.CancelResponse
-	88,  // 138: duely.v1.Scheduler.RetryRun:output_type -> duely.v1.Run
-	88,  // 139: duely.v1.Scheduler.RetryFrom:output_type -> duely.v1.Run
-	88,  // 140: duely.v1.Scheduler.Mark:output_type -> duely.v1.Run
-	51,  // 141: duely.v1.Scheduler.CancelMany:output_type -> duely.v1.BulkResponse
-	51,  // 142: duely.v1.Scheduler.RetryMany:output_type -> duely.v1.BulkResponse
-	42,  // 143: duely.v1.Scheduler.ListSteps:output_type -> duely.v1.ListStepsResponse
-	44,  // 144: duely.v1.Scheduler.SendSignal:output_type -> duely.v1.SendSignalResponse
-	46,  // 145: duely.v1.Scheduler.ListApprovals:output_type -> duely.v1.ListApprovalsResponse
-	93,  // 146: duely.v1.Scheduler.ApproveStep:output_type -> duely.v1.RunStep
-	93,  // 147: duely.v1.Scheduler.RejectStep:output_type -> duely.v1.RunStep
-	3,   // 148: duely.v1.Scheduler.HeartbeatAttempt:output_type -> duely.v1.Done
-	3,   // 149: duely.v1.Scheduler.CompleteAttempt:output_type -> duely.v1.Done
-	105, // 150: duely.v1.Scheduler.GetStatus:output_type -> duely.v1.Status
-	106, // 151: duely.v1.Scheduler.Why:output_type -> duely.v1.Explanation
-	57,  // 152: duely.v1.Scheduler.GetLatency:output_type -> duely.v1.GetLatencyResponse
-	58,  // 153: duely.v1.Scheduler.ListWorkers:output_type -> duely.v1.ListWorkersResponse
-	3,   // 154: duely.v1.Scheduler.DrainWorker:output_type -> duely.v1.Done
-	59,  // 155: duely.v1.Scheduler.ListQueues:output_type -> duely.v1.ListQueuesResponse
-	3,   // 156: duely.v1.Scheduler.PauseQueue:output_type -> duely.v1.Done
-	3,   // 157: duely.v1.Scheduler.ResumeQueue:output_type -> duely.v1.Done
-	60,  // 158: duely.v1.Scheduler.ListLimits:output_type -> duely.v1.ListLimitsResponse
-	3,   // 159: duely.v1.Scheduler.SetLimit:output_type -> duely.v1.Done
-	62,  // 160: duely.v1.Scheduler.ListLocks:output_type -> duely.v1.ListLocksResponse
-	63,  // 161: duely.v1.Scheduler.WhoAmI:output_type -> duely.v1.WhoAmIResponse
-	64,  // 162: duely.v1.Scheduler.ListNamespaces:output_type -> duely.v1.ListNamespacesResponse
-	103, // 163: duely.v1.Scheduler.PutNamespace:output_type -> duely.v1.Namespace
-	3,   // 164: duely.v1.Scheduler.DeleteNamespace:output_type -> duely.v1.Done
-	65,  // 165: duely.v1.Scheduler.ListTokens:output_type -> duely.v1.ListTokensResponse
-	66,  // 166: duely.v1.Scheduler.CreateToken:output_type -> duely.v1.CreateTokenResponse
-	3,   // 167: duely.v1.Scheduler.RevokeToken:output_type -> duely.v1.Done
-	69,  // 168: duely.v1.Scheduler.ListAudit:output_type -> duely.v1.ListAuditResponse
-	71,  // 169: duely.v1.Scheduler.Backup:output_type -> duely.v1.BackupResponse
-	76,  // 170: duely.v1.Scheduler.Restore:output_type -> duely.v1.RestoreResponse
-	120, // [120:171] is the sub-list for method output_type
-	69,  // [69:120] is the sub-list for method input_type
-	69,  // [69:69] is the sub-list for extension type_name
-	69,  // [69:69] is the sub-list for extension extendee
-	0,   // [0:69] is the sub-list for field type_name
+	106, // 23: duely.v1.GetRunRequest.wait:type_name -> google.protobuf.Duration
+	107, // 24: duely.v1.RunFilter.states:type_name -> duely.v1.RunState
+	103, // 25: duely.v1.RunFilter.since:type_name -> google.protobuf.Timestamp
+	103, // 26: duely.v1.RunFilter.until:type_name -> google.protobuf.Timestamp
+	95,  // 27: duely.v1.RunFilter.tags:type_name -> duely.v1.RunFilter.TagsEntry
+	96,  // 28: duely.v1.RunFilter.params:type_name -> duely.v1.RunFilter.ParamsEntry
+	28,  // 29: duely.v1.ListRunsRequest.filter:type_name -> duely.v1.RunFilter
+	108, // 30: duely.v1.ListRunsResponse.runs:type_name -> duely.v1.Run
+	107, // 31: duely.v1.ListTasksRequest.states:type_name -> duely.v1.RunState
+	109, // 32: duely.v1.ListTasksResponse.tasks:type_name -> duely.v1.Task
+	110, // 33: duely.v1.ListAttemptsRequest.states:type_name -> duely.v1.AttemptState
+	111, // 34: duely.v1.ListAttemptsResponse.attempts:type_name -> duely.v1.Attempt
+	106, // 35: duely.v1.GetLogsRequest.wait:type_name -> google.protobuf.Duration
+	37,  // 36: duely.v1.GetLogsResponse.logs:type_name -> duely.v1.LogText
+	112, // 37: duely.v1.CancelRequest.key:type_name -> duely.v1.RunKey
+	1,   // 38: duely.v1.CancelResponse.outcome:type_name -> duely.v1.CancelOutcome
+	113, // 39: duely.v1.EmitRequest.event:type_name -> duely.v1.Emission
+	114, // 40: duely.v1.EmitResponse.event:type_name -> duely.v1.Event
+	97,  // 41: duely.v1.CallWebhookRequest.headers:type_name -> duely.v1.CallWebhookRequest.HeadersEntry
+	114, // 42: duely.v1.ListEventsResponse.events:type_name -> duely.v1.Event
+	98,  // 43: duely.v1.RerunRequest.params:type_name -> duely.v1.RerunRequest.ParamsEntry
+	47,  // 44: duely.v1.RerunResponse.runs:type_name -> duely.v1.PlannedRun
+	103, // 45: duely.v1.PlannedRun.due:type_name -> google.protobuf.Timestamp
+	50,  // 46: duely.v1.Graph.jobs:type_name -> duely.v1.GraphJob
+	51,  // 47: duely.v1.Graph.edges:type_name -> duely.v1.GraphEdge
+	104, // 48: duely.v1.GraphJob.runs:type_name -> duely.v1.RunBrief
+	115, // 49: duely.v1.KeyLimit.rate:type_name -> duely.v1.Rate
+	52,  // 50: duely.v1.SetKeyLimitRequest.limit:type_name -> duely.v1.KeyLimit
+	55,  // 51: duely.v1.ListKeysResponse.keys:type_name -> duely.v1.KeyUsage
+	52,  // 52: duely.v1.KeyUsage.limit:type_name -> duely.v1.KeyLimit
+	116, // 53: duely.v1.ListStepsResponse.steps:type_name -> duely.v1.RunStep
+	117, // 54: duely.v1.SendSignalRequest.signal:type_name -> duely.v1.Signal
+	63,  // 55: duely.v1.ListApprovalsResponse.approvals:type_name -> duely.v1.PendingApproval
+	116, // 56: duely.v1.PendingApproval.step:type_name -> duely.v1.RunStep
+	107, // 57: duely.v1.MarkRequest.state:type_name -> duely.v1.RunState
+	28,  // 58: duely.v1.BulkRequest.filter:type_name -> duely.v1.RunFilter
+	68,  // 59: duely.v1.BulkResponse.left_out:type_name -> duely.v1.LeftOut
+	118, // 60: duely.v1.HeartbeatAttemptRequest.progress:type_name -> duely.v1.Progress
+	106, // 61: duely.v1.GetLatencyRequest.window:type_name -> google.protobuf.Duration
+	119, // 62: duely.v1.GetLatencyResponse.total:type_name -> duely.v1.LatencyRow
+	119, // 63: duely.v1.GetLatencyResponse.rows:type_name -> duely.v1.LatencyRow
+	111, // 64: duely.v1.GetLatencyResponse.slowest:type_name -> duely.v1.Attempt
+	120, // 65: duely.v1.GetLatencyResponse.samples:type_name -> duely.v1.Sample
+	106, // 66: duely.v1.GetLatencyResponse.step:type_name -> google.protobuf.Duration
+	121, // 67: duely.v1.ListWorkersResponse.workers:type_name -> duely.v1.Worker
+	122, // 68: duely.v1.ListQueuesResponse.queues:type_name -> duely.v1.Queue
+	123, // 69: duely.v1.ListLimitsResponse.limits:type_name -> duely.v1.Limit
+	124, // 70: duely.v1.ListLocksResponse.locks:type_name -> duely.v1.Lock
+	125, // 71: duely.v1.WhoAmIResponse.token:type_name -> duely.v1.Token
+	126, // 72: duely.v1.ListNamespacesResponse.namespaces:type_name -> duely.v1.Namespace
+	125, // 73: duely.v1.ListTokensResponse.tokens:type_name -> duely.v1.Token
+	125, // 74: duely.v1.CreateTokenResponse.token:type_name -> duely.v1.Token
+	103, // 75: duely.v1.ListAuditRequest.since:type_name -> google.protobuf.Timestamp
+	103, // 76: duely.v1.ListAuditRequest.until:type_name -> google.protobuf.Timestamp
+	127, // 77: duely.v1.ListAuditResponse.entries:type_name -> duely.v1.AuditEntry
+	103, // 78: duely.v1.BackupPart.taken:type_name -> google.protobuf.Timestamp
+	126, // 79: duely.v1.BackupPart.namespaces:type_name -> duely.v1.Namespace
+	90,  // 80: duely.v1.RestoreRequest.begin:type_name -> duely.v1.RestoreBegin
+	2,   // 81: duely.v1.RestoreRequest.keep_alive:type_name -> duely.v1.Everything
+	91,  // 82: duely.v1.RestoreRequest.finish:type_name -> duely.v1.RestoreFinish
+	2,   // 83: duely.v1.RestoreRequest.abandon:type_name -> duely.v1.Everything
+	88,  // 84: duely.v1.RestoreBegin.parts:type_name -> duely.v1.BackupPart
+	9,   // 85: duely.v1.Scheduler.Apply:input_type -> duely.v1.ApplyRequest
+	12,  // 86: duely.v1.Scheduler.CheckJobs:input_type -> duely.v1.CheckJobsRequest
+	15,  // 87: duely.v1.Scheduler.ListJobs:input_type -> duely.v1.ListJobsRequest
+	6,   // 88: duely.v1.Scheduler.GetJob:input_type -> duely.v1.JobRequest
+	6,   // 89: duely.v1.Scheduler.DeleteJob:input_type -> duely.v1.JobRequest
+	8,   // 90: duely.v1.Scheduler.PauseJob:input_type -> duely.v1.PauseRequest
+	8,   // 91: duely.v1.Scheduler.ResumeJob:input_type -> duely.v1.PauseRequest
+	6,   // 92: duely.v1.Scheduler.JobHistory:input_type -> duely.v1.JobRequest
+	19,  // 93: duely.v1.Scheduler.RollbackJob:input_type -> duely.v1.RollbackJobRequest
+	20,  // 94: duely.v1.Scheduler.Backfill:input_type -> duely.v1.BackfillRequest
+	4,   // 95: duely.v1.Scheduler.ListCalendars:input_type -> duely.v1.NamespaceRequest
+	24,  // 96: duely.v1.Scheduler.Submit:input_type -> duely.v1.SubmitRequest
+	27,  // 97: duely.v1.Scheduler.GetRun:input_type -> duely.v1.GetRunRequest
+	29,  // 98: duely.v1.Scheduler.ListRuns:input_type -> duely.v1.ListRunsRequest
+	31,  // 99: duely.v1.Scheduler.ListTasks:input_type -> duely.v1.ListTasksRequest
+	33,  // 100: duely.v1.Scheduler.ListAttempts:input_type -> duely.v1.ListAttemptsRequest
+	35,  // 101: duely.v1.Scheduler.GetLogs:input_type -> duely.v1.GetLogsRequest
+	38,  // 102: duely.v1.Scheduler.Cancel:input_type -> duely.v1.CancelRequest
+	7,   // 103: duely.v1.Scheduler.RetryRun:input_type -> duely.v1.RunRequest
+	56,  // 104: duely.v1.Scheduler.RetryFrom:input_type -> duely.v1.RetryFromRequest
+	65,  // 105: duely.v1.Scheduler.Mark:input_type -> duely.v1.MarkRequest
+	66,  // 106: duely.v1.Scheduler.CancelMany:input_type -> duely.v1.BulkRequest
+	66,  // 107: duely.v1.Scheduler.RetryMany:input_type -> duely.v1.BulkRequest
+	57,  // 108: duely.v1.Scheduler.ListSteps:input_type -> duely.v1.ListStepsRequest
+	59,  // 109: duely.v1.Scheduler.SendSignal:input_type -> duely.v1.SendSignalRequest
+	61,  // 110: duely.v1.Scheduler.ListApprovals:input_type -> duely.v1.ListApprovalsRequest
+	64,  // 111: duely.v1.Scheduler.ApproveStep:input_type -> duely.v1.DecideRequest
+	64,  // 112: duely.v1.Scheduler.RejectStep:input_type -> duely.v1.DecideRequest
+	40,  // 113: duely.v1.Scheduler.Emit:input_type -> duely.v1.EmitRequest
+	42,  // 114: duely.v1.Scheduler.CallWebhook:input_type -> duely.v1.CallWebhookRequest
+	43,  // 115: duely.v1.Scheduler.ListEvents:input_type -> duely.v1.ListEventsRequest
+	45,  // 116: duely.v1.Scheduler.Rerun:input_type -> duely.v1.RerunRequest
+	48,  // 117: duely.v1.Scheduler.GetGraph:input_type -> duely.v1.GetGraphRequest
+	6,   // 118: duely.v1.Scheduler.ListKeys:input_type -> duely.v1.JobRequest
+	53,  // 119: duely.v1.Scheduler.SetKeyLimit:input_type -> duely.v1.SetKeyLimitRequest
+	69,  // 120: duely.v1.Scheduler.HeartbeatAttempt:input_type -> duely.v1.HeartbeatAttemptRequest
+	70,  // 121: duely.v1.Scheduler.CompleteAttempt:input_type -> duely.v1.CompleteAttemptRequest
+	4,   // 122: duely.v1.Scheduler.GetStatus:input_type -> duely.v1.NamespaceRequest
+	71,  // 123: duely.v1.Scheduler.Why:input_type -> duely.v1.WhyRequest
+	72,  // 124: duely.v1.Scheduler.GetLatency:input_type -> duely.v1.GetLatencyRequest
+	4,   // 125: duely.v1.Scheduler.ListWorkers:input_type -> duely.v1.NamespaceRequest
+	5,   // 126: duely.v1.Scheduler.DrainWorker:input_type -> duely.v1.NameRequest
+	4,   // 127: duely.v1.Scheduler.ListQueues:input_type -> duely.v1.NamespaceRequest
+	8,   // 128: duely.v1.Scheduler.PauseQueue:input_type -> duely.v1.PauseRequest
+	8,   // 129: duely.v1.Scheduler.ResumeQueue:input_type -> duely.v1.PauseRequest
+	4,   // 130: duely.v1.Scheduler.ListLimits:input_type -> duely.v1.NamespaceRequest
+	77,  // 131: duely.v1.Scheduler.SetLimit:input_type -> duely.v1.SetLimitRequest
+	4,   // 132: duely.v1.Scheduler.ListLocks:input_type -> duely.v1.NamespaceRequest
+	2,   // 133: duely.v1.Scheduler.WhoAmI:input_type -> duely.v1.Everything
+	2,   // 134: duely.v1.Scheduler.ListNamespaces:input_type -> duely.v1.Everything
+	126, // 135: duely.v1.Scheduler.PutNamespace:input_type -> duely.v1.Namespace
+	4,   // 136: duely.v1.Scheduler.DeleteNamespace:input_type -> duely.v1.NamespaceRequest
+	2,   // 137: duely.v1.Scheduler.ListTokens:input_type -> duely.v1.Everything
+	125, // 138: duely.v1.Scheduler.CreateToken:input_type -> duely.v1.Token
+	83,  // 139: duely.v1.Scheduler.RevokeToken:input_type -> duely.v1.RevokeTokenRequest
+	84,  // 140: duely.v1.Scheduler.ListAudit:input_type -> duely.v1.ListAuditRequest
+	86,  // 141: duely.v1.Scheduler.Backup:input_type -> duely.v1.BackupRequest
+	89,  // 142: duely.v1.Scheduler.Restore:input_type -> duely.v1.RestoreRequest
+	10,  // 143: duely.v1.Scheduler.Apply:output_type -> duely.v1.ApplyResponse
+	13,  // 144: duely.v1.Scheduler.CheckJobs:output_type -> duely.v1.CheckJobsResponse
+	16,  // 145: duely.v1.Scheduler.ListJobs:output_type -> duely.v1.ListJobsResponse
+	17,  // 146: duely.v1.Scheduler.GetJob:output_type -> duely.v1.GetJobResponse
+	3,   // 147: duely.v1.Scheduler.DeleteJob:output_type -> duely.v1.Done
+	3,   // 148: duely.v1.Scheduler.PauseJob:output_type -> duely.v1.Done
+	3,   // 149: duely.v1.Scheduler.ResumeJob:output_type -> duely.v1.Done
+	18,  // 150: duely.v1.Scheduler.JobHistory:output_type -> duely.v1.JobHistoryResponse
+	10,  // 151: duely.v1.Scheduler.RollbackJob:output_type -> duely.v1.ApplyResponse
+	21,  // 152: duely.v1.Scheduler.Backfill:output_type -> duely.v1.BackfillResponse
+	23,  // 153: duely.v1.Scheduler.ListCalendars:output_type -> duely.v1.ListCalendarsResponse
+	25,  // 154: duely.v1.Scheduler.Submit:output_type -> duely.v1.SubmitResponse
+	108, // 155: duely.v1.Scheduler.GetRun:output_type -> duely.v1.Run
+	30,  // 156: duely.v1.Scheduler.ListRuns:output_type -> duely.v1.ListRunsResponse
+	32,  // 157: duely.v1.Scheduler.ListTasks:output_type -> duely.v1.ListTasksResponse
+	34,  // 158: duely.v1.Scheduler.ListAttempts:output_type -> duely.v1.ListAttemptsResponse
+	36,  // 159: duely.v1.Scheduler.GetLogs:output_type -> duely.v1.GetLogsResponse
+	39,  // 160: duely.v1.Scheduler.Cancel:output_type -> duely.v1.CancelResponse
+	108, // 161: duely.v1.Scheduler.RetryRun:output_type -> duely.v1.Run
+	108, // 162: duely.v1.Scheduler.RetryFrom:output_type -> duely.v1.Run
+	108, // 163: duely.v1.Scheduler.Mark:output_type -> duely.v1.Run
+	67,  // 164: duely.v1.Scheduler.CancelMany:output_type -> duely.v1.BulkResponse
+	67,  // 165: duely.v1.Scheduler.RetryMany:output_type -> duely.v1.BulkResponse
+	58,  // 166: duely.v1.Scheduler.ListSteps:output_type -> duely.v1.ListStepsResponse
+	60,  // 167: duely.v1.Scheduler.SendSignal:output_type -> duely.v1.SendSignalResponse
+	62,  // 168: duely.v1.Scheduler.ListApprovals:output_type -> duely.v1.ListApprovalsResponse
+	116, // 169: duely.v1.Scheduler.ApproveStep:output_type -> duely.v1.RunStep
+	116, // 170: duely.v1.Scheduler.RejectStep:output_type -> duely.v1.RunStep
+	41,  // 171: duely.v1.Scheduler.Emit:output_type -> duely.v1.EmitResponse
+	41,  // 172: duely.v1.Scheduler.CallWebhook:output_type -> duely.v1.EmitResponse
+	44,  // 173: duely.v1.Scheduler.ListEvents:output_type -> duely.v1.ListEventsResponse
+	46,  // 174: duely.v1.Scheduler.Rerun:output_type -> duely.v1.RerunResponse
+	49,  // 175: duely.v1.Scheduler.GetGraph:output_type -> duely.v1.Graph
+	54,  // 176: duely.v1.Scheduler.ListKeys:output_type -> duely.v1.ListKeysResponse
+	3,   // 177: duely.v1.Scheduler.SetKeyLimit:output_type -> duely.v1.Done
+	3,   // 178: duely.v1.Scheduler.HeartbeatAttempt:output_type -> duely.v1.Done
+	3,   // 179: duely.v1.Scheduler.CompleteAttempt:output_type -> duely.v1.Done
+	128, // 180: duely.v1.Scheduler.GetStatus:output_type -> duely.v1.Status
+	129, // 181: duely.v1.Scheduler.Why:output_type -> duely.v1.Explanation
+	73,  // 182: duely.v1.Scheduler.GetLatency:output_type -> duely.v1.GetLatencyResponse
+	74,  // 183: duely.v1.Scheduler.ListWorkers:output_type -> duely.v1.ListWorkersResponse
+	3,   // 184: duely.v1.Scheduler.DrainWorker:output_type -> duely.v1.Done
+	75,  // 185: duely.v1.Scheduler.ListQueues:output_type -> duely.v1.ListQueuesResponse
+	3,   // 186: duely.v1.Scheduler.PauseQueue:output_type -> duely.v1.Done
+	3,   // 187: duely.v1.Scheduler.ResumeQueue:output_type -> duely.v1.Done
+	76,  // 188: duely.v1.Scheduler.ListLimits:output_type -> duely.v1.ListLimitsResponse
+	3,   // 189: duely.v1.Scheduler.SetLimit:output_type -> duely.v1.Done
+	78,  // 190: duely.v1.Scheduler.ListLocks:output_type -> duely.v1.ListLocksResponse
+	79,  // 191: duely.v1.Scheduler.WhoAmI:output_type -> duely.v1.WhoAmIResponse
+	80,  // 192: duely.v1.Scheduler.ListNamespaces:output_type -> duely.v1.ListNamespacesResponse
+	126, // 193: duely.v1.Scheduler.PutNamespace:output_type -> duely.v1.Namespace
+	3,   // 194: duely.v1.Scheduler.DeleteNamespace:output_type -> duely.v1.Done
+	81,  // 195: duely.v1.Scheduler.ListTokens:output_type -> duely.v1.ListTokensResponse
+	82,  // 196: duely.v1.Scheduler.CreateToken:output_type -> duely.v1.CreateTokenResponse
+	3,   // 197: duely.v1.Scheduler.RevokeToken:output_type -> duely.v1.Done
+	85,  // 198: duely.v1.Scheduler.ListAudit:output_type -> duely.v1.ListAuditResponse
+	87,  // 199: duely.v1.Scheduler.Backup:output_type -> duely.v1.BackupResponse
+	92,  // 200: duely.v1.Scheduler.Restore:output_type -> duely.v1.RestoreResponse
+	143, // [143:201] is the sub-list for method output_type
+	85,  // [85:143] is the sub-list for method input_type
+	85,  // [85:85] is the sub-list for extension type_name
+	85,  // [85:85] is the sub-list for extension extendee
+	0,   // [0:85] is the sub-list for field type_name
 }
 
 func init() { file_duely_v1_api_proto_init() }
@@ -5713,6 +6901,7 @@ func file_duely_v1_api_proto_init() {
 		return
 	}
 	file_duely_v1_cluster_proto_init()
+	file_duely_v1_event_proto_init()
 	file_duely_v1_job_proto_init()
 	file_duely_v1_run_proto_init()
 	file_duely_v1_step_proto_init()
@@ -5720,10 +6909,11 @@ func file_duely_v1_api_proto_init() {
 		(*CancelRequest_Id)(nil),
 		(*CancelRequest_Key)(nil),
 	}
-	file_duely_v1_api_proto_msgTypes[51].OneofWrappers = []any{}
-	file_duely_v1_api_proto_msgTypes[52].OneofWrappers = []any{}
-	file_duely_v1_api_proto_msgTypes[59].OneofWrappers = []any{}
-	file_duely_v1_api_proto_msgTypes[71].OneofWrappers = []any{
+	file_duely_v1_api_proto_msgTypes[50].OneofWrappers = []any{}
+	file_duely_v1_api_proto_msgTypes[67].OneofWrappers = []any{}
+	file_duely_v1_api_proto_msgTypes[68].OneofWrappers = []any{}
+	file_duely_v1_api_proto_msgTypes[75].OneofWrappers = []any{}
+	file_duely_v1_api_proto_msgTypes[87].OneofWrappers = []any{
 		(*RestoreRequest_Begin)(nil),
 		(*RestoreRequest_Record)(nil),
 		(*RestoreRequest_KeepAlive)(nil),
@@ -5736,7 +6926,7 @@ func file_duely_v1_api_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_duely_v1_api_proto_rawDesc), len(file_duely_v1_api_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   77,
+			NumMessages:   97,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

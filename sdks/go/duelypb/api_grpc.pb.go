@@ -54,6 +54,13 @@ const (
 	Scheduler_ListApprovals_FullMethodName    = "/duely.v1.Scheduler/ListApprovals"
 	Scheduler_ApproveStep_FullMethodName      = "/duely.v1.Scheduler/ApproveStep"
 	Scheduler_RejectStep_FullMethodName       = "/duely.v1.Scheduler/RejectStep"
+	Scheduler_Emit_FullMethodName             = "/duely.v1.Scheduler/Emit"
+	Scheduler_CallWebhook_FullMethodName      = "/duely.v1.Scheduler/CallWebhook"
+	Scheduler_ListEvents_FullMethodName       = "/duely.v1.Scheduler/ListEvents"
+	Scheduler_Rerun_FullMethodName            = "/duely.v1.Scheduler/Rerun"
+	Scheduler_GetGraph_FullMethodName         = "/duely.v1.Scheduler/GetGraph"
+	Scheduler_ListKeys_FullMethodName         = "/duely.v1.Scheduler/ListKeys"
+	Scheduler_SetKeyLimit_FullMethodName      = "/duely.v1.Scheduler/SetKeyLimit"
 	Scheduler_HeartbeatAttempt_FullMethodName = "/duely.v1.Scheduler/HeartbeatAttempt"
 	Scheduler_CompleteAttempt_FullMethodName  = "/duely.v1.Scheduler/CompleteAttempt"
 	Scheduler_GetStatus_FullMethodName        = "/duely.v1.Scheduler/GetStatus"
@@ -120,6 +127,19 @@ type SchedulerClient interface {
 	ListApprovals(ctx context.Context, in *ListApprovalsRequest, opts ...grpc.CallOption) (*ListApprovalsResponse, error)
 	ApproveStep(ctx context.Context, in *DecideRequest, opts ...grpc.CallOption) (*RunStep, error)
 	RejectStep(ctx context.Context, in *DecideRequest, opts ...grpc.CallOption) (*RunStep, error)
+	// It is safe to send again if the event has an id.
+	Emit(ctx context.Context, in *EmitRequest, opts ...grpc.CallOption) (*EmitResponse, error)
+	// What `POST /v1/hooks/{namespace}/{job}` becomes. Its signature is its only credential.
+	CallWebhook(ctx context.Context, in *CallWebhookRequest, opts ...grpc.CallOption) (*EmitResponse, error)
+	// The newest first.
+	ListEvents(ctx context.Context, in *ListEventsRequest, opts ...grpc.CallOption) (*ListEventsResponse, error)
+	// Runs a day of a job again, with all that is downstream of it.
+	Rerun(ctx context.Context, in *RerunRequest, opts ...grpc.CallOption) (*RerunResponse, error)
+	// The jobs that need or trigger one another, with their runs of one day.
+	GetGraph(ctx context.Context, in *GetGraphRequest, opts ...grpc.CallOption) (*Graph, error)
+	// A job's keys that have tasks or a limit of their own.
+	ListKeys(ctx context.Context, in *JobRequest, opts ...grpc.CallOption) (*ListKeysResponse, error)
+	SetKeyLimit(ctx context.Context, in *SetKeyLimitRequest, opts ...grpc.CallOption) (*Done, error)
 	// For asynchronous HTTP jobs. The attempt's token is their only credential.
 	HeartbeatAttempt(ctx context.Context, in *HeartbeatAttemptRequest, opts ...grpc.CallOption) (*Done, error)
 	CompleteAttempt(ctx context.Context, in *CompleteAttemptRequest, opts ...grpc.CallOption) (*Done, error)
@@ -438,6 +458,76 @@ func (c *schedulerClient) RejectStep(ctx context.Context, in *DecideRequest, opt
 	return out, nil
 }
 
+func (c *schedulerClient) Emit(ctx context.Context, in *EmitRequest, opts ...grpc.CallOption) (*EmitResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EmitResponse)
+	err := c.cc.Invoke(ctx, Scheduler_Emit_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) CallWebhook(ctx context.Context, in *CallWebhookRequest, opts ...grpc.CallOption) (*EmitResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EmitResponse)
+	err := c.cc.Invoke(ctx, Scheduler_CallWebhook_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) ListEvents(ctx context.Context, in *ListEventsRequest, opts ...grpc.CallOption) (*ListEventsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListEventsResponse)
+	err := c.cc.Invoke(ctx, Scheduler_ListEvents_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) Rerun(ctx context.Context, in *RerunRequest, opts ...grpc.CallOption) (*RerunResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RerunResponse)
+	err := c.cc.Invoke(ctx, Scheduler_Rerun_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) GetGraph(ctx context.Context, in *GetGraphRequest, opts ...grpc.CallOption) (*Graph, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Graph)
+	err := c.cc.Invoke(ctx, Scheduler_GetGraph_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) ListKeys(ctx context.Context, in *JobRequest, opts ...grpc.CallOption) (*ListKeysResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListKeysResponse)
+	err := c.cc.Invoke(ctx, Scheduler_ListKeys_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) SetKeyLimit(ctx context.Context, in *SetKeyLimitRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Scheduler_SetKeyLimit_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *schedulerClient) HeartbeatAttempt(ctx context.Context, in *HeartbeatAttemptRequest, opts ...grpc.CallOption) (*Done, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Done)
@@ -709,6 +799,19 @@ type SchedulerServer interface {
 	ListApprovals(context.Context, *ListApprovalsRequest) (*ListApprovalsResponse, error)
 	ApproveStep(context.Context, *DecideRequest) (*RunStep, error)
 	RejectStep(context.Context, *DecideRequest) (*RunStep, error)
+	// It is safe to send again if the event has an id.
+	Emit(context.Context, *EmitRequest) (*EmitResponse, error)
+	// What `POST /v1/hooks/{namespace}/{job}` becomes. Its signature is its only credential.
+	CallWebhook(context.Context, *CallWebhookRequest) (*EmitResponse, error)
+	// The newest first.
+	ListEvents(context.Context, *ListEventsRequest) (*ListEventsResponse, error)
+	// Runs a day of a job again, with all that is downstream of it.
+	Rerun(context.Context, *RerunRequest) (*RerunResponse, error)
+	// The jobs that need or trigger one another, with their runs of one day.
+	GetGraph(context.Context, *GetGraphRequest) (*Graph, error)
+	// A job's keys that have tasks or a limit of their own.
+	ListKeys(context.Context, *JobRequest) (*ListKeysResponse, error)
+	SetKeyLimit(context.Context, *SetKeyLimitRequest) (*Done, error)
 	// For asynchronous HTTP jobs. The attempt's token is their only credential.
 	HeartbeatAttempt(context.Context, *HeartbeatAttemptRequest) (*Done, error)
 	CompleteAttempt(context.Context, *CompleteAttemptRequest) (*Done, error)
@@ -830,6 +933,27 @@ func (UnimplementedSchedulerServer) ApproveStep(context.Context, *DecideRequest)
 }
 func (UnimplementedSchedulerServer) RejectStep(context.Context, *DecideRequest) (*RunStep, error) {
 	return nil, status.Error(codes.Unimplemented, "method RejectStep not implemented")
+}
+func (UnimplementedSchedulerServer) Emit(context.Context, *EmitRequest) (*EmitResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Emit not implemented")
+}
+func (UnimplementedSchedulerServer) CallWebhook(context.Context, *CallWebhookRequest) (*EmitResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CallWebhook not implemented")
+}
+func (UnimplementedSchedulerServer) ListEvents(context.Context, *ListEventsRequest) (*ListEventsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListEvents not implemented")
+}
+func (UnimplementedSchedulerServer) Rerun(context.Context, *RerunRequest) (*RerunResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Rerun not implemented")
+}
+func (UnimplementedSchedulerServer) GetGraph(context.Context, *GetGraphRequest) (*Graph, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetGraph not implemented")
+}
+func (UnimplementedSchedulerServer) ListKeys(context.Context, *JobRequest) (*ListKeysResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListKeys not implemented")
+}
+func (UnimplementedSchedulerServer) SetKeyLimit(context.Context, *SetKeyLimitRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetKeyLimit not implemented")
 }
 func (UnimplementedSchedulerServer) HeartbeatAttempt(context.Context, *HeartbeatAttemptRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method HeartbeatAttempt not implemented")
@@ -1425,6 +1549,132 @@ func _Scheduler_RejectStep_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Scheduler_Emit_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EmitRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).Emit(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_Emit_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).Emit(ctx, req.(*EmitRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_CallWebhook_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CallWebhookRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).CallWebhook(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_CallWebhook_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).CallWebhook(ctx, req.(*CallWebhookRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_ListEvents_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListEventsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).ListEvents(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_ListEvents_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).ListEvents(ctx, req.(*ListEventsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_Rerun_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RerunRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).Rerun(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_Rerun_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).Rerun(ctx, req.(*RerunRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_GetGraph_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetGraphRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).GetGraph(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_GetGraph_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).GetGraph(ctx, req.(*GetGraphRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_ListKeys_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(JobRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).ListKeys(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_ListKeys_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).ListKeys(ctx, req.(*JobRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_SetKeyLimit_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetKeyLimitRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).SetKeyLimit(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_SetKeyLimit_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).SetKeyLimit(ctx, req.(*SetKeyLimitRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Scheduler_HeartbeatAttempt_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(HeartbeatAttemptRequest)
 	if err := dec(in); err != nil {
@@ -1957,6 +2207,34 @@ var Scheduler_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RejectStep",
 			Handler:    _Scheduler_RejectStep_Handler,
+		},
+		{
+			MethodName: "Emit",
+			Handler:    _Scheduler_Emit_Handler,
+		},
+		{
+			MethodName: "CallWebhook",
+			Handler:    _Scheduler_CallWebhook_Handler,
+		},
+		{
+			MethodName: "ListEvents",
+			Handler:    _Scheduler_ListEvents_Handler,
+		},
+		{
+			MethodName: "Rerun",
+			Handler:    _Scheduler_Rerun_Handler,
+		},
+		{
+			MethodName: "GetGraph",
+			Handler:    _Scheduler_GetGraph_Handler,
+		},
+		{
+			MethodName: "ListKeys",
+			Handler:    _Scheduler_ListKeys_Handler,
+		},
+		{
+			MethodName: "SetKeyLimit",
+			Handler:    _Scheduler_SetKeyLimit_Handler,
 		},
 		{
 			MethodName: "HeartbeatAttempt",

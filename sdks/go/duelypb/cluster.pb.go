@@ -670,7 +670,8 @@ type Explanation struct {
 	// One of: running, finished, not_due, no_schedule, schedule_finished, broken, calendar, misfire,
 	// overlap, paused, queue_paused, backoff, upstream, lock, limit, concurrency, rate, per_worker,
 	// no_worker, no_handler, placement, slots_full, worker_starved, silent_worker, dispatching,
-	// stopping, callback, quota, worker_refused, sleep, signal, approval, child, old_worker.
+	// stopping, callback, quota, worker_refused, sleep, signal, approval, child, old_worker,
+	// needs, collecting, no_event, topic_not_allowed.
 	Cause    string `protobuf:"bytes,1,opt,name=cause,proto3" json:"cause,omitempty"`
 	Sentence string `protobuf:"bytes,2,opt,name=sentence,proto3" json:"sentence,omitempty"`
 	// What to do about it; may be empty.
@@ -1473,8 +1474,10 @@ type Namespace struct {
 	MaxQueues *uint32 `protobuf:"varint,6,opt,name=max_queues,json=maxQueues,proto3,oneof" json:"max_queues,omitempty"`
 	// The inputs, parameters and keys of its unfinished runs together, in bytes.
 	MaxPendingBytes *uint64 `protobuf:"varint,7,opt,name=max_pending_bytes,json=maxPendingBytes,proto3,oneof" json:"max_pending_bytes,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The Kafka topics that its jobs may be triggered by. Unset changes nothing.
+	KafkaTopics   *TopicList `protobuf:"bytes,20,opt,name=kafka_topics,json=kafkaTopics,proto3" json:"kafka_topics,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Namespace) Reset() {
@@ -1556,6 +1559,57 @@ func (x *Namespace) GetMaxPendingBytes() uint64 {
 	return 0
 }
 
+func (x *Namespace) GetKafkaTopics() *TopicList {
+	if x != nil {
+		return x.KafkaTopics
+	}
+	return nil
+}
+
+type TopicList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Names         []string               `protobuf:"bytes,1,rep,name=names,proto3" json:"names,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopicList) Reset() {
+	*x = TopicList{}
+	mi := &file_duely_v1_cluster_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopicList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopicList) ProtoMessage() {}
+
+func (x *TopicList) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_cluster_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopicList.ProtoReflect.Descriptor instead.
+func (*TopicList) Descriptor() ([]byte, []int) {
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *TopicList) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1570,7 +1624,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[13]
+	mi := &file_duely_v1_cluster_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1582,7 +1636,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[13]
+	mi := &file_duely_v1_cluster_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1595,7 +1649,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{13}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Token) GetName() string {
@@ -1648,7 +1702,7 @@ type AuditEntry struct {
 
 func (x *AuditEntry) Reset() {
 	*x = AuditEntry{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[14]
+	mi := &file_duely_v1_cluster_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1660,7 +1714,7 @@ func (x *AuditEntry) String() string {
 func (*AuditEntry) ProtoMessage() {}
 
 func (x *AuditEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[14]
+	mi := &file_duely_v1_cluster_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1673,7 +1727,7 @@ func (x *AuditEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditEntry.ProtoReflect.Descriptor instead.
 func (*AuditEntry) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{14}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *AuditEntry) GetTime() *timestamppb.Timestamp {
@@ -1855,7 +1909,7 @@ const file_duely_v1_cluster_proto_rawDesc = "" +
 	"\x16runs_awaiting_approval\x18\x15 \x01(\x04R\x14runsAwaitingApproval\x1a@\n" +
 	"\x12ConfigurationEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa4\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xdc\x02\n" +
 	"\tNamespace\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\rR\tpartition\x12\x19\n" +
@@ -1864,9 +1918,12 @@ const file_duely_v1_cluster_proto_rawDesc = "" +
 	"\x0fmax_submit_rate\x18\x05 \x01(\rR\rmaxSubmitRate\x12\"\n" +
 	"\n" +
 	"max_queues\x18\x06 \x01(\rH\x00R\tmaxQueues\x88\x01\x01\x12/\n" +
-	"\x11max_pending_bytes\x18\a \x01(\x04H\x01R\x0fmaxPendingBytes\x88\x01\x01B\r\n" +
+	"\x11max_pending_bytes\x18\a \x01(\x04H\x01R\x0fmaxPendingBytes\x88\x01\x01\x126\n" +
+	"\fkafka_topics\x18\x14 \x01(\v2\x13.duely.v1.TopicListR\vkafkaTopicsB\r\n" +
 	"\v_max_queuesB\x14\n" +
-	"\x12_max_pending_bytes\"\xaf\x01\n" +
+	"\x12_max_pending_bytes\"!\n" +
+	"\tTopicList\x12\x14\n" +
+	"\x05names\x18\x01 \x03(\tR\x05names\"\xaf\x01\n" +
 	"\x05Token\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.duely.v1.RoleR\x04role\x12\x1e\n" +
@@ -1915,7 +1972,7 @@ func file_duely_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_duely_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_duely_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_duely_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_duely_v1_cluster_proto_goTypes = []any{
 	(WorkerState)(0),              // 0: duely.v1.WorkerState
 	(Level)(0),                    // 1: duely.v1.Level
@@ -1933,44 +1990,46 @@ var file_duely_v1_cluster_proto_goTypes = []any{
 	(*Workload)(nil),              // 13: duely.v1.Workload
 	(*Status)(nil),                // 14: duely.v1.Status
 	(*Namespace)(nil),             // 15: duely.v1.Namespace
-	(*Token)(nil),                 // 16: duely.v1.Token
-	(*AuditEntry)(nil),            // 17: duely.v1.AuditEntry
-	nil,                           // 18: duely.v1.Worker.LabelsEntry
-	nil,                           // 19: duely.v1.Status.ConfigurationEntry
-	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*TopicList)(nil),             // 16: duely.v1.TopicList
+	(*Token)(nil),                 // 17: duely.v1.Token
+	(*AuditEntry)(nil),            // 18: duely.v1.AuditEntry
+	nil,                           // 19: duely.v1.Worker.LabelsEntry
+	nil,                           // 20: duely.v1.Status.ConfigurationEntry
+	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
 }
 var file_duely_v1_cluster_proto_depIdxs = []int32{
 	0,  // 0: duely.v1.Worker.state:type_name -> duely.v1.WorkerState
-	18, // 1: duely.v1.Worker.labels:type_name -> duely.v1.Worker.LabelsEntry
-	20, // 2: duely.v1.Worker.clock_offset:type_name -> google.protobuf.Duration
-	21, // 3: duely.v1.Worker.joined:type_name -> google.protobuf.Timestamp
-	21, // 4: duely.v1.Worker.last_seen:type_name -> google.protobuf.Timestamp
-	20, // 5: duely.v1.Queue.oldest_wait:type_name -> google.protobuf.Duration
-	21, // 6: duely.v1.Lock.since:type_name -> google.protobuf.Timestamp
+	19, // 1: duely.v1.Worker.labels:type_name -> duely.v1.Worker.LabelsEntry
+	21, // 2: duely.v1.Worker.clock_offset:type_name -> google.protobuf.Duration
+	22, // 3: duely.v1.Worker.joined:type_name -> google.protobuf.Timestamp
+	22, // 4: duely.v1.Worker.last_seen:type_name -> google.protobuf.Timestamp
+	21, // 5: duely.v1.Queue.oldest_wait:type_name -> google.protobuf.Duration
+	22, // 6: duely.v1.Lock.since:type_name -> google.protobuf.Timestamp
 	8,  // 7: duely.v1.LatencyRow.trigger:type_name -> duely.v1.Percentiles
 	8,  // 8: duely.v1.LatencyRow.dispatch:type_name -> duely.v1.Percentiles
 	8,  // 9: duely.v1.LatencyRow.queue:type_name -> duely.v1.Percentiles
 	8,  // 10: duely.v1.LatencyRow.execution:type_name -> duely.v1.Percentiles
 	8,  // 11: duely.v1.LatencyRow.held:type_name -> duely.v1.Percentiles
 	8,  // 12: duely.v1.LatencyRow.lateness:type_name -> duely.v1.Percentiles
-	21, // 13: duely.v1.Sample.time:type_name -> google.protobuf.Timestamp
+	22, // 13: duely.v1.Sample.time:type_name -> google.protobuf.Timestamp
 	1,  // 14: duely.v1.Finding.level:type_name -> duely.v1.Level
 	1,  // 15: duely.v1.Status.health:type_name -> duely.v1.Level
 	11, // 16: duely.v1.Status.findings:type_name -> duely.v1.Finding
 	12, // 17: duely.v1.Status.masters:type_name -> duely.v1.Master
-	19, // 18: duely.v1.Status.configuration:type_name -> duely.v1.Status.ConfigurationEntry
+	20, // 18: duely.v1.Status.configuration:type_name -> duely.v1.Status.ConfigurationEntry
 	9,  // 19: duely.v1.Status.latency:type_name -> duely.v1.LatencyRow
 	13, // 20: duely.v1.Status.workload:type_name -> duely.v1.Workload
-	20, // 21: duely.v1.Status.history_lag:type_name -> google.protobuf.Duration
-	2,  // 22: duely.v1.Token.role:type_name -> duely.v1.Role
-	21, // 23: duely.v1.Token.created:type_name -> google.protobuf.Timestamp
-	21, // 24: duely.v1.AuditEntry.time:type_name -> google.protobuf.Timestamp
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	21, // 21: duely.v1.Status.history_lag:type_name -> google.protobuf.Duration
+	16, // 22: duely.v1.Namespace.kafka_topics:type_name -> duely.v1.TopicList
+	2,  // 23: duely.v1.Token.role:type_name -> duely.v1.Role
+	22, // 24: duely.v1.Token.created:type_name -> google.protobuf.Timestamp
+	22, // 25: duely.v1.AuditEntry.time:type_name -> google.protobuf.Timestamp
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_duely_v1_cluster_proto_init() }
@@ -1987,7 +2046,7 @@ func file_duely_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_duely_v1_cluster_proto_rawDesc), len(file_duely_v1_cluster_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -25,6 +25,110 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type WebhookScheme int32
+
+const (
+	WebhookScheme_WEBHOOK_SCHEME_UNSPECIFIED WebhookScheme = 0
+	WebhookScheme_WEBHOOK_SCHEME_GITHUB      WebhookScheme = 1
+	WebhookScheme_WEBHOOK_SCHEME_STANDARD    WebhookScheme = 2
+)
+
+// Enum value maps for WebhookScheme.
+var (
+	WebhookScheme_name = map[int32]string{
+		0: "WEBHOOK_SCHEME_UNSPECIFIED",
+		1: "WEBHOOK_SCHEME_GITHUB",
+		2: "WEBHOOK_SCHEME_STANDARD",
+	}
+	WebhookScheme_value = map[string]int32{
+		"WEBHOOK_SCHEME_UNSPECIFIED": 0,
+		"WEBHOOK_SCHEME_GITHUB":      1,
+		"WEBHOOK_SCHEME_STANDARD":    2,
+	}
+)
+
+func (x WebhookScheme) Enum() *WebhookScheme {
+	p := new(WebhookScheme)
+	*p = x
+	return p
+}
+
+func (x WebhookScheme) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (WebhookScheme) Descriptor() protoreflect.EnumDescriptor {
+	return file_duely_v1_job_proto_enumTypes[0].Descriptor()
+}
+
+func (WebhookScheme) Type() protoreflect.EnumType {
+	return &file_duely_v1_job_proto_enumTypes[0]
+}
+
+func (x WebhookScheme) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use WebhookScheme.Descriptor instead.
+func (WebhookScheme) EnumDescriptor() ([]byte, []int) {
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{0}
+}
+
+// What must have become of the steps in `after`, once all of them are over.
+type When int32
+
+const (
+	When_WHEN_UNSPECIFIED When = 0
+	// All have succeeded. This is the default.
+	When_WHEN_SUCCEEDED When = 1
+	// One has failed, or could not run because a step before it failed.
+	When_WHEN_FAILED When = 2
+	When_WHEN_ALWAYS When = 3
+)
+
+// Enum value maps for When.
+var (
+	When_name = map[int32]string{
+		0: "WHEN_UNSPECIFIED",
+		1: "WHEN_SUCCEEDED",
+		2: "WHEN_FAILED",
+		3: "WHEN_ALWAYS",
+	}
+	When_value = map[string]int32{
+		"WHEN_UNSPECIFIED": 0,
+		"WHEN_SUCCEEDED":   1,
+		"WHEN_FAILED":      2,
+		"WHEN_ALWAYS":      3,
+	}
+)
+
+func (x When) Enum() *When {
+	p := new(When)
+	*p = x
+	return p
+}
+
+func (x When) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (When) Descriptor() protoreflect.EnumDescriptor {
+	return file_duely_v1_job_proto_enumTypes[1].Descriptor()
+}
+
+func (When) Type() protoreflect.EnumType {
+	return &file_duely_v1_job_proto_enumTypes[1]
+}
+
+func (x When) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use When.Descriptor instead.
+func (When) EnumDescriptor() ([]byte, []int) {
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{1}
+}
+
 type Mode int32
 
 const (
@@ -67,11 +171,11 @@ func (x Mode) String() string {
 }
 
 func (Mode) Descriptor() protoreflect.EnumDescriptor {
-	return file_duely_v1_job_proto_enumTypes[0].Descriptor()
+	return file_duely_v1_job_proto_enumTypes[2].Descriptor()
 }
 
 func (Mode) Type() protoreflect.EnumType {
-	return &file_duely_v1_job_proto_enumTypes[0]
+	return &file_duely_v1_job_proto_enumTypes[2]
 }
 
 func (x Mode) Number() protoreflect.EnumNumber {
@@ -80,7 +184,7 @@ func (x Mode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Mode.Descriptor instead.
 func (Mode) EnumDescriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{0}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{2}
 }
 
 type Lane int32
@@ -116,11 +220,11 @@ func (x Lane) String() string {
 }
 
 func (Lane) Descriptor() protoreflect.EnumDescriptor {
-	return file_duely_v1_job_proto_enumTypes[1].Descriptor()
+	return file_duely_v1_job_proto_enumTypes[3].Descriptor()
 }
 
 func (Lane) Type() protoreflect.EnumType {
-	return &file_duely_v1_job_proto_enumTypes[1]
+	return &file_duely_v1_job_proto_enumTypes[3]
 }
 
 func (x Lane) Number() protoreflect.EnumNumber {
@@ -129,7 +233,7 @@ func (x Lane) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Lane.Descriptor instead.
 func (Lane) EnumDescriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{1}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{3}
 }
 
 type Overlap int32
@@ -171,11 +275,11 @@ func (x Overlap) String() string {
 }
 
 func (Overlap) Descriptor() protoreflect.EnumDescriptor {
-	return file_duely_v1_job_proto_enumTypes[2].Descriptor()
+	return file_duely_v1_job_proto_enumTypes[4].Descriptor()
 }
 
 func (Overlap) Type() protoreflect.EnumType {
-	return &file_duely_v1_job_proto_enumTypes[2]
+	return &file_duely_v1_job_proto_enumTypes[4]
 }
 
 func (x Overlap) Number() protoreflect.EnumNumber {
@@ -184,7 +288,7 @@ func (x Overlap) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Overlap.Descriptor instead.
 func (Overlap) EnumDescriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 type Misfire int32
@@ -223,11 +327,11 @@ func (x Misfire) String() string {
 }
 
 func (Misfire) Descriptor() protoreflect.EnumDescriptor {
-	return file_duely_v1_job_proto_enumTypes[3].Descriptor()
+	return file_duely_v1_job_proto_enumTypes[5].Descriptor()
 }
 
 func (Misfire) Type() protoreflect.EnumType {
-	return &file_duely_v1_job_proto_enumTypes[3]
+	return &file_duely_v1_job_proto_enumTypes[5]
 }
 
 func (x Misfire) Number() protoreflect.EnumNumber {
@@ -236,7 +340,7 @@ func (x Misfire) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Misfire.Descriptor instead.
 func (Misfire) EnumDescriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
 // The state of a run or of a task.
@@ -296,11 +400,11 @@ func (x RunState) String() string {
 }
 
 func (RunState) Descriptor() protoreflect.EnumDescriptor {
-	return file_duely_v1_job_proto_enumTypes[4].Descriptor()
+	return file_duely_v1_job_proto_enumTypes[6].Descriptor()
 }
 
 func (RunState) Type() protoreflect.EnumType {
-	return &file_duely_v1_job_proto_enumTypes[4]
+	return &file_duely_v1_job_proto_enumTypes[6]
 }
 
 func (x RunState) Number() protoreflect.EnumNumber {
@@ -309,7 +413,7 @@ func (x RunState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use RunState.Descriptor instead.
 func (RunState) EnumDescriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 // When, what and how to run. An unset field means its default.
@@ -357,9 +461,27 @@ type JobSpec struct {
 	Memory uint64 `protobuf:"varint,32,opt,name=memory,proto3" json:"memory,omitempty"`
 	// Apply pauses or resumes the job to match; unset changes nothing. It is no part of a version, so
 	// a stored job never has it: see `Job.paused`.
-	Paused        *bool `protobuf:"varint,33,opt,name=paused,proto3,oneof" json:"paused,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Paused *bool `protobuf:"varint,33,opt,name=paused,proto3,oneof" json:"paused,omitempty"`
+	// In place of `schedule`. None of them may be `after_last`.
+	Schedules []*Schedule `protobuf:"bytes,34,rep,name=schedules,proto3" json:"schedules,omitempty"`
+	Trigger   *JobTrigger `protobuf:"bytes,35,opt,name=trigger,proto3" json:"trigger,omitempty"`
+	// A run waits until a matching run of each has succeeded, and is missed after `needs_timeout`.
+	Needs        []*Need              `protobuf:"bytes,36,rep,name=needs,proto3" json:"needs,omitempty"`
+	NeedsTimeout *durationpb.Duration `protobuf:"bytes,37,opt,name=needs_timeout,json=needsTimeout,proto3" json:"needs_timeout,omitempty"`
+	// How long after its due time a run must have succeeded, and what follows if it has not.
+	Deadline *durationpb.Duration `protobuf:"bytes,38,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	OnLate   []*FollowUp          `protobuf:"bytes,39,rep,name=on_late,json=onLate,proto3" json:"on_late,omitempty"`
+	// In a job file, a list of follow-ups. The first of each is in the field above.
+	MoreOnSuccess []*FollowUp `protobuf:"bytes,40,rep,name=more_on_success,json=moreOnSuccess,proto3" json:"more_on_success,omitempty"`
+	MoreOnFailure []*FollowUp `protobuf:"bytes,41,rep,name=more_on_failure,json=moreOnFailure,proto3" json:"more_on_failure,omitempty"`
+	MoreOnFinish  []*FollowUp `protobuf:"bytes,42,rep,name=more_on_finish,json=moreOnFinish,proto3" json:"more_on_finish,omitempty"`
+	// These three are keys, with {param}. `concurrency` and `rate` then hold for each key by itself,
+	// and the keys of `fair` take turns. In a job file: `concurrency: {limit, key}` and the like.
+	ConcurrencyKey string `protobuf:"bytes,43,opt,name=concurrency_key,json=concurrencyKey,proto3" json:"concurrency_key,omitempty"`
+	RateKey        string `protobuf:"bytes,44,opt,name=rate_key,json=rateKey,proto3" json:"rate_key,omitempty"`
+	Fair           string `protobuf:"bytes,45,opt,name=fair,proto3" json:"fair,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *JobSpec) Reset() {
@@ -623,6 +745,520 @@ func (x *JobSpec) GetPaused() bool {
 	return false
 }
 
+func (x *JobSpec) GetSchedules() []*Schedule {
+	if x != nil {
+		return x.Schedules
+	}
+	return nil
+}
+
+func (x *JobSpec) GetTrigger() *JobTrigger {
+	if x != nil {
+		return x.Trigger
+	}
+	return nil
+}
+
+func (x *JobSpec) GetNeeds() []*Need {
+	if x != nil {
+		return x.Needs
+	}
+	return nil
+}
+
+func (x *JobSpec) GetNeedsTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.NeedsTimeout
+	}
+	return nil
+}
+
+func (x *JobSpec) GetDeadline() *durationpb.Duration {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
+func (x *JobSpec) GetOnLate() []*FollowUp {
+	if x != nil {
+		return x.OnLate
+	}
+	return nil
+}
+
+func (x *JobSpec) GetMoreOnSuccess() []*FollowUp {
+	if x != nil {
+		return x.MoreOnSuccess
+	}
+	return nil
+}
+
+func (x *JobSpec) GetMoreOnFailure() []*FollowUp {
+	if x != nil {
+		return x.MoreOnFailure
+	}
+	return nil
+}
+
+func (x *JobSpec) GetMoreOnFinish() []*FollowUp {
+	if x != nil {
+		return x.MoreOnFinish
+	}
+	return nil
+}
+
+func (x *JobSpec) GetConcurrencyKey() string {
+	if x != nil {
+		return x.ConcurrencyKey
+	}
+	return ""
+}
+
+func (x *JobSpec) GetRateKey() string {
+	if x != nil {
+		return x.RateKey
+	}
+	return ""
+}
+
+func (x *JobSpec) GetFair() string {
+	if x != nil {
+		return x.Fair
+	}
+	return ""
+}
+
+// What starts a run, besides a schedule. The event's data is the run's input.
+type JobTrigger struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Source:
+	//
+	//	*JobTrigger_Event
+	//	*JobTrigger_Webhook
+	//	*JobTrigger_Kafka
+	//	*JobTrigger_Job
+	Source isJobTrigger_Source `protobuf_oneof:"source"`
+	// CEL over `event`, which is the data. In a job file: `if`.
+	Condition string `protobuf:"bytes,5,opt,name=condition,proto3" json:"condition,omitempty"`
+	// The run's parameters, each CEL over `event`.
+	Params map[string]string `protobuf:"bytes,6,rep,name=params,proto3" json:"params,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// At most one of these two.
+	Debounce      *Debounce   `protobuf:"bytes,7,opt,name=debounce,proto3" json:"debounce,omitempty"`
+	Batch         *EventBatch `protobuf:"bytes,8,opt,name=batch,proto3" json:"batch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JobTrigger) Reset() {
+	*x = JobTrigger{}
+	mi := &file_duely_v1_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JobTrigger) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JobTrigger) ProtoMessage() {}
+
+func (x *JobTrigger) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JobTrigger.ProtoReflect.Descriptor instead.
+func (*JobTrigger) Descriptor() ([]byte, []int) {
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *JobTrigger) GetSource() isJobTrigger_Source {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+func (x *JobTrigger) GetEvent() string {
+	if x != nil {
+		if x, ok := x.Source.(*JobTrigger_Event); ok {
+			return x.Event
+		}
+	}
+	return ""
+}
+
+func (x *JobTrigger) GetWebhook() *Webhook {
+	if x != nil {
+		if x, ok := x.Source.(*JobTrigger_Webhook); ok {
+			return x.Webhook
+		}
+	}
+	return nil
+}
+
+func (x *JobTrigger) GetKafka() *KafkaSource {
+	if x != nil {
+		if x, ok := x.Source.(*JobTrigger_Kafka); ok {
+			return x.Kafka
+		}
+	}
+	return nil
+}
+
+func (x *JobTrigger) GetJob() string {
+	if x != nil {
+		if x, ok := x.Source.(*JobTrigger_Job); ok {
+			return x.Job
+		}
+	}
+	return ""
+}
+
+func (x *JobTrigger) GetCondition() string {
+	if x != nil {
+		return x.Condition
+	}
+	return ""
+}
+
+func (x *JobTrigger) GetParams() map[string]string {
+	if x != nil {
+		return x.Params
+	}
+	return nil
+}
+
+func (x *JobTrigger) GetDebounce() *Debounce {
+	if x != nil {
+		return x.Debounce
+	}
+	return nil
+}
+
+func (x *JobTrigger) GetBatch() *EventBatch {
+	if x != nil {
+		return x.Batch
+	}
+	return nil
+}
+
+type isJobTrigger_Source interface {
+	isJobTrigger_Source()
+}
+
+type JobTrigger_Event struct {
+	// An event's name.
+	Event string `protobuf:"bytes,1,opt,name=event,proto3,oneof"`
+}
+
+type JobTrigger_Webhook struct {
+	Webhook *Webhook `protobuf:"bytes,2,opt,name=webhook,proto3,oneof"`
+}
+
+type JobTrigger_Kafka struct {
+	Kafka *KafkaSource `protobuf:"bytes,3,opt,name=kafka,proto3,oneof"`
+}
+
+type JobTrigger_Job struct {
+	// A job's name. The event of its run's success is what a follow-up gets as its input.
+	Job string `protobuf:"bytes,4,opt,name=job,proto3,oneof"`
+}
+
+func (*JobTrigger_Event) isJobTrigger_Source() {}
+
+func (*JobTrigger_Webhook) isJobTrigger_Source() {}
+
+func (*JobTrigger_Kafka) isJobTrigger_Source() {}
+
+func (*JobTrigger_Job) isJobTrigger_Source() {}
+
+type Webhook struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How a call is signed.
+	Scheme WebhookScheme `protobuf:"varint,1,opt,name=scheme,proto3,enum=duely.v1.WebhookScheme" json:"scheme,omitempty"`
+	// The name of the secret that the masters check it with.
+	Secret        string `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Webhook) Reset() {
+	*x = Webhook{}
+	mi := &file_duely_v1_job_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Webhook) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Webhook) ProtoMessage() {}
+
+func (x *Webhook) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_job_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Webhook.ProtoReflect.Descriptor instead.
+func (*Webhook) Descriptor() ([]byte, []int) {
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Webhook) GetScheme() WebhookScheme {
+	if x != nil {
+		return x.Scheme
+	}
+	return WebhookScheme_WEBHOOK_SCHEME_UNSPECIFIED
+}
+
+func (x *Webhook) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
+// Each record that is written from now on is an event, whose data is the record's value.
+type KafkaSource struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaSource) Reset() {
+	*x = KafkaSource{}
+	mi := &file_duely_v1_job_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaSource) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaSource) ProtoMessage() {}
+
+func (x *KafkaSource) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_job_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaSource.ProtoReflect.Descriptor instead.
+func (*KafkaSource) Descriptor() ([]byte, []int) {
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *KafkaSource) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+// One run with the last event, once its key has been quiet, or `max` after the first.
+type Debounce struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With {param}. Empty: one key for all events.
+	Key   string               `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Quiet *durationpb.Duration `protobuf:"bytes,2,opt,name=quiet,proto3" json:"quiet,omitempty"`
+	// Default: ten times `quiet`.
+	Max           *durationpb.Duration `protobuf:"bytes,3,opt,name=max,proto3" json:"max,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Debounce) Reset() {
+	*x = Debounce{}
+	mi := &file_duely_v1_job_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Debounce) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Debounce) ProtoMessage() {}
+
+func (x *Debounce) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_job_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Debounce.ProtoReflect.Descriptor instead.
+func (*Debounce) Descriptor() ([]byte, []int) {
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Debounce) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Debounce) GetQuiet() *durationpb.Duration {
+	if x != nil {
+		return x.Quiet
+	}
+	return nil
+}
+
+func (x *Debounce) GetMax() *durationpb.Duration {
+	if x != nil {
+		return x.Max
+	}
+	return nil
+}
+
+// One run whose input is the list of its events: once there are `size`, or `wait` after the first.
+type EventBatch struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in Debounce.
+	Key           string               `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Size          uint32               `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	Wait          *durationpb.Duration `protobuf:"bytes,3,opt,name=wait,proto3" json:"wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EventBatch) Reset() {
+	*x = EventBatch{}
+	mi := &file_duely_v1_job_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EventBatch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EventBatch) ProtoMessage() {}
+
+func (x *EventBatch) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_job_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EventBatch.ProtoReflect.Descriptor instead.
+func (*EventBatch) Descriptor() ([]byte, []int) {
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *EventBatch) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *EventBatch) GetSize() uint32 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *EventBatch) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
+type Need struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	// What the two runs must share: "instant", "hour", "day", which is the default, or a parameter as
+	// "{name}". Hours and days are those of the zone of the job that needs.
+	Same          string `protobuf:"bytes,2,opt,name=same,proto3" json:"same,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Need) Reset() {
+	*x = Need{}
+	mi := &file_duely_v1_job_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Need) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Need) ProtoMessage() {}
+
+func (x *Need) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_job_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Need.ProtoReflect.Descriptor instead.
+func (*Need) Descriptor() ([]byte, []int) {
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Need) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *Need) GetSame() string {
+	if x != nil {
+		return x.Same
+	}
+	return ""
+}
+
 type Schedule struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -635,18 +1271,20 @@ type Schedule struct {
 	//	*Schedule_Spring
 	Kind isSchedule_Kind `protobuf_oneof:"kind"`
 	// An IANA name. Default: UTC.
-	Timezone      string                 `protobuf:"bytes,6,opt,name=timezone,proto3" json:"timezone,omitempty"`
-	Start         *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=start,proto3" json:"start,omitempty"`
-	End           *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=end,proto3" json:"end,omitempty"`
-	Jitter        *durationpb.Duration   `protobuf:"bytes,9,opt,name=jitter,proto3" json:"jitter,omitempty"`
-	Calendar      string                 `protobuf:"bytes,10,opt,name=calendar,proto3" json:"calendar,omitempty"`
+	Timezone string                 `protobuf:"bytes,6,opt,name=timezone,proto3" json:"timezone,omitempty"`
+	Start    *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=start,proto3" json:"start,omitempty"`
+	End      *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=end,proto3" json:"end,omitempty"`
+	Jitter   *durationpb.Duration   `protobuf:"bytes,9,opt,name=jitter,proto3" json:"jitter,omitempty"`
+	Calendar string                 `protobuf:"bytes,10,opt,name=calendar,proto3" json:"calendar,omitempty"`
+	// Of its runs.
+	Params        map[string]string `protobuf:"bytes,12,rep,name=params,proto3" json:"params,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_duely_v1_job_proto_msgTypes[1]
+	mi := &file_duely_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -658,7 +1296,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[1]
+	mi := &file_duely_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -671,7 +1309,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{1}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Schedule) GetKind() isSchedule_Kind {
@@ -770,6 +1408,13 @@ func (x *Schedule) GetCalendar() string {
 	return ""
 }
 
+func (x *Schedule) GetParams() map[string]string {
+	if x != nil {
+		return x.Params
+	}
+	return nil
+}
+
 type isSchedule_Kind interface {
 	isSchedule_Kind()
 }
@@ -827,7 +1472,7 @@ type Calendar struct {
 
 func (x *Calendar) Reset() {
 	*x = Calendar{}
-	mi := &file_duely_v1_job_proto_msgTypes[2]
+	mi := &file_duely_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +1484,7 @@ func (x *Calendar) String() string {
 func (*Calendar) ProtoMessage() {}
 
 func (x *Calendar) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[2]
+	mi := &file_duely_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +1497,7 @@ func (x *Calendar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Calendar.ProtoReflect.Descriptor instead.
 func (*Calendar) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Calendar) GetName() string {
@@ -901,7 +1546,7 @@ type Action struct {
 
 func (x *Action) Reset() {
 	*x = Action{}
-	mi := &file_duely_v1_job_proto_msgTypes[3]
+	mi := &file_duely_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -913,7 +1558,7 @@ func (x *Action) String() string {
 func (*Action) ProtoMessage() {}
 
 func (x *Action) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[3]
+	mi := &file_duely_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -926,7 +1571,7 @@ func (x *Action) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Action.ProtoReflect.Descriptor instead.
 func (*Action) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Action) GetKind() isAction_Kind {
@@ -1024,7 +1669,7 @@ type Exec struct {
 
 func (x *Exec) Reset() {
 	*x = Exec{}
-	mi := &file_duely_v1_job_proto_msgTypes[4]
+	mi := &file_duely_v1_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1036,7 +1681,7 @@ func (x *Exec) String() string {
 func (*Exec) ProtoMessage() {}
 
 func (x *Exec) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[4]
+	mi := &file_duely_v1_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1049,7 +1694,7 @@ func (x *Exec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exec.ProtoReflect.Descriptor instead.
 func (*Exec) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Exec) GetArgv() []string {
@@ -1075,7 +1720,7 @@ type Http struct {
 
 func (x *Http) Reset() {
 	*x = Http{}
-	mi := &file_duely_v1_job_proto_msgTypes[5]
+	mi := &file_duely_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1087,7 +1732,7 @@ func (x *Http) String() string {
 func (*Http) ProtoMessage() {}
 
 func (x *Http) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[5]
+	mi := &file_duely_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1100,7 +1745,7 @@ func (x *Http) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Http.ProtoReflect.Descriptor instead.
 func (*Http) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Http) GetUrl() string {
@@ -1154,16 +1799,19 @@ type Step struct {
 	Lock         string                 `protobuf:"bytes,10,opt,name=lock,proto3" json:"lock,omitempty"`
 	Limit        string                 `protobuf:"bytes,11,opt,name=limit,proto3" json:"limit,omitempty"`
 	// At most one of these three, in place of `run`. `wait_for` is a signal's name.
-	Sleep         *durationpb.Duration `protobuf:"bytes,12,opt,name=sleep,proto3" json:"sleep,omitempty"`
-	WaitFor       string               `protobuf:"bytes,13,opt,name=wait_for,json=waitFor,proto3" json:"wait_for,omitempty"`
-	Approval      *Approval            `protobuf:"bytes,14,opt,name=approval,proto3" json:"approval,omitempty"`
+	Sleep    *durationpb.Duration `protobuf:"bytes,12,opt,name=sleep,proto3" json:"sleep,omitempty"`
+	WaitFor  string               `protobuf:"bytes,13,opt,name=wait_for,json=waitFor,proto3" json:"wait_for,omitempty"`
+	Approval *Approval            `protobuf:"bytes,14,opt,name=approval,proto3" json:"approval,omitempty"`
+	// CEL over `steps`, `input` and `params`. The step is skipped if it is false. In a job file: `if`.
+	Condition     string `protobuf:"bytes,15,opt,name=condition,proto3" json:"condition,omitempty"`
+	When          When   `protobuf:"varint,16,opt,name=when,proto3,enum=duely.v1.When" json:"when,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_duely_v1_job_proto_msgTypes[6]
+	mi := &file_duely_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1175,7 +1823,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[6]
+	mi := &file_duely_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1188,7 +1836,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Step) GetName() string {
@@ -1289,6 +1937,20 @@ func (x *Step) GetApproval() *Approval {
 	return nil
 }
 
+func (x *Step) GetCondition() string {
+	if x != nil {
+		return x.Condition
+	}
+	return ""
+}
+
+func (x *Step) GetWhen() When {
+	if x != nil {
+		return x.When
+	}
+	return When_WHEN_UNSPECIFIED
+}
+
 // Who must approve before a run goes on. One rejection is final.
 type Approval struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1306,7 +1968,7 @@ type Approval struct {
 
 func (x *Approval) Reset() {
 	*x = Approval{}
-	mi := &file_duely_v1_job_proto_msgTypes[7]
+	mi := &file_duely_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1318,7 +1980,7 @@ func (x *Approval) String() string {
 func (*Approval) ProtoMessage() {}
 
 func (x *Approval) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[7]
+	mi := &file_duely_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1331,7 +1993,7 @@ func (x *Approval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Approval.ProtoReflect.Descriptor instead.
 func (*Approval) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Approval) GetCount() uint32 {
@@ -1377,7 +2039,7 @@ type Fanout struct {
 
 func (x *Fanout) Reset() {
 	*x = Fanout{}
-	mi := &file_duely_v1_job_proto_msgTypes[8]
+	mi := &file_duely_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1389,7 +2051,7 @@ func (x *Fanout) String() string {
 func (*Fanout) ProtoMessage() {}
 
 func (x *Fanout) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[8]
+	mi := &file_duely_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1402,7 +2064,7 @@ func (x *Fanout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fanout.ProtoReflect.Descriptor instead.
 func (*Fanout) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Fanout) GetMode() Mode {
@@ -1446,7 +2108,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_duely_v1_job_proto_msgTypes[9]
+	mi := &file_duely_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1458,7 +2120,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[9]
+	mi := &file_duely_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1471,7 +2133,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Placement) GetHash() string {
@@ -1510,7 +2172,7 @@ type Retry struct {
 
 func (x *Retry) Reset() {
 	*x = Retry{}
-	mi := &file_duely_v1_job_proto_msgTypes[10]
+	mi := &file_duely_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1522,7 +2184,7 @@ func (x *Retry) String() string {
 func (*Retry) ProtoMessage() {}
 
 func (x *Retry) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[10]
+	mi := &file_duely_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1535,7 +2197,7 @@ func (x *Retry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retry.ProtoReflect.Descriptor instead.
 func (*Retry) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Retry) GetAttempts() uint32 {
@@ -1577,7 +2239,7 @@ type Rate struct {
 
 func (x *Rate) Reset() {
 	*x = Rate{}
-	mi := &file_duely_v1_job_proto_msgTypes[11]
+	mi := &file_duely_v1_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1589,7 +2251,7 @@ func (x *Rate) String() string {
 func (*Rate) ProtoMessage() {}
 
 func (x *Rate) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[11]
+	mi := &file_duely_v1_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1602,7 +2264,7 @@ func (x *Rate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rate.ProtoReflect.Descriptor instead.
 func (*Rate) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Rate) GetCount() uint32 {
@@ -1637,7 +2299,7 @@ type FollowUp struct {
 
 func (x *FollowUp) Reset() {
 	*x = FollowUp{}
-	mi := &file_duely_v1_job_proto_msgTypes[12]
+	mi := &file_duely_v1_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1649,7 +2311,7 @@ func (x *FollowUp) String() string {
 func (*FollowUp) ProtoMessage() {}
 
 func (x *FollowUp) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[12]
+	mi := &file_duely_v1_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1662,7 +2324,7 @@ func (x *FollowUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowUp.ProtoReflect.Descriptor instead.
 func (*FollowUp) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *FollowUp) GetKind() isFollowUp_Kind {
@@ -1747,7 +2409,7 @@ type Job struct {
 	State string `protobuf:"bytes,16,opt,name=state,proto3" json:"state,omitempty"`
 	// Changes with each version, and differs between a job and a later one of the same name.
 	Revision string `protobuf:"bytes,17,opt,name=revision,proto3" json:"revision,omitempty"`
-	// From GetJob only: the jobs whose follow-ups name this one.
+	// From GetJob only: the jobs that name this one in a follow-up, a need or a trigger.
 	NamedBy []string `protobuf:"bytes,18,rep,name=named_by,json=namedBy,proto3" json:"named_by,omitempty"`
 	// `owner` is an application, whose code declares the job. An apply must be forced to change it.
 	Declared      bool `protobuf:"varint,19,opt,name=declared,proto3" json:"declared,omitempty"`
@@ -1757,7 +2419,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_duely_v1_job_proto_msgTypes[13]
+	mi := &file_duely_v1_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1769,7 +2431,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[13]
+	mi := &file_duely_v1_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1782,7 +2444,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Job) GetNamespace() string {
@@ -1932,7 +2594,7 @@ type JobVersion struct {
 
 func (x *JobVersion) Reset() {
 	*x = JobVersion{}
-	mi := &file_duely_v1_job_proto_msgTypes[14]
+	mi := &file_duely_v1_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1944,7 +2606,7 @@ func (x *JobVersion) String() string {
 func (*JobVersion) ProtoMessage() {}
 
 func (x *JobVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[14]
+	mi := &file_duely_v1_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1957,7 +2619,7 @@ func (x *JobVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobVersion.ProtoReflect.Descriptor instead.
 func (*JobVersion) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *JobVersion) GetVersion() uint32 {
@@ -2006,7 +2668,7 @@ type RunBrief struct {
 
 func (x *RunBrief) Reset() {
 	*x = RunBrief{}
-	mi := &file_duely_v1_job_proto_msgTypes[15]
+	mi := &file_duely_v1_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2018,7 +2680,7 @@ func (x *RunBrief) String() string {
 func (*RunBrief) ProtoMessage() {}
 
 func (x *RunBrief) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[15]
+	mi := &file_duely_v1_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2031,7 +2693,7 @@ func (x *RunBrief) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunBrief.ProtoReflect.Descriptor instead.
 func (*RunBrief) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RunBrief) GetId() string {
@@ -2059,7 +2721,7 @@ var File_duely_v1_job_proto protoreflect.FileDescriptor
 
 const file_duely_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12duely/v1/job.proto\x12\bduely.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x86\v\n" +
+	"\x12duely/v1/job.proto\x12\bduely.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbc\x0f\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12.\n" +
@@ -2098,11 +2760,54 @@ const file_duely_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"lost_after\x18\x1f \x01(\v2\x19.google.protobuf.DurationR\tlostAfter\x12\x16\n" +
 	"\x06memory\x18  \x01(\x04R\x06memory\x12\x1b\n" +
-	"\x06paused\x18! \x01(\bH\x00R\x06paused\x88\x01\x01\x1a9\n" +
+	"\x06paused\x18! \x01(\bH\x00R\x06paused\x88\x01\x01\x120\n" +
+	"\tschedules\x18\" \x03(\v2\x12.duely.v1.ScheduleR\tschedules\x12.\n" +
+	"\atrigger\x18# \x01(\v2\x14.duely.v1.JobTriggerR\atrigger\x12$\n" +
+	"\x05needs\x18$ \x03(\v2\x0e.duely.v1.NeedR\x05needs\x12>\n" +
+	"\rneeds_timeout\x18% \x01(\v2\x19.google.protobuf.DurationR\fneedsTimeout\x125\n" +
+	"\bdeadline\x18& \x01(\v2\x19.google.protobuf.DurationR\bdeadline\x12+\n" +
+	"\aon_late\x18' \x03(\v2\x12.duely.v1.FollowUpR\x06onLate\x12:\n" +
+	"\x0fmore_on_success\x18( \x03(\v2\x12.duely.v1.FollowUpR\rmoreOnSuccess\x12:\n" +
+	"\x0fmore_on_failure\x18) \x03(\v2\x12.duely.v1.FollowUpR\rmoreOnFailure\x128\n" +
+	"\x0emore_on_finish\x18* \x03(\v2\x12.duely.v1.FollowUpR\fmoreOnFinish\x12'\n" +
+	"\x0fconcurrency_key\x18+ \x01(\tR\x0econcurrencyKey\x12\x19\n" +
+	"\brate_key\x18, \x01(\tR\arateKey\x12\x12\n" +
+	"\x04fair\x18- \x01(\tR\x04fair\x1a9\n" +
 	"\vParamsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\t\n" +
-	"\a_paused\"\xc4\x03\n" +
+	"\a_paused\"\x8f\x03\n" +
+	"\n" +
+	"JobTrigger\x12\x16\n" +
+	"\x05event\x18\x01 \x01(\tH\x00R\x05event\x12-\n" +
+	"\awebhook\x18\x02 \x01(\v2\x11.duely.v1.WebhookH\x00R\awebhook\x12-\n" +
+	"\x05kafka\x18\x03 \x01(\v2\x15.duely.v1.KafkaSourceH\x00R\x05kafka\x12\x12\n" +
+	"\x03job\x18\x04 \x01(\tH\x00R\x03job\x12\x1c\n" +
+	"\tcondition\x18\x05 \x01(\tR\tcondition\x128\n" +
+	"\x06params\x18\x06 \x03(\v2 .duely.v1.JobTrigger.ParamsEntryR\x06params\x12.\n" +
+	"\bdebounce\x18\a \x01(\v2\x12.duely.v1.DebounceR\bdebounce\x12*\n" +
+	"\x05batch\x18\b \x01(\v2\x14.duely.v1.EventBatchR\x05batch\x1a9\n" +
+	"\vParamsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
+	"\x06source\"R\n" +
+	"\aWebhook\x12/\n" +
+	"\x06scheme\x18\x01 \x01(\x0e2\x17.duely.v1.WebhookSchemeR\x06scheme\x12\x16\n" +
+	"\x06secret\x18\x02 \x01(\tR\x06secret\"#\n" +
+	"\vKafkaSource\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\"z\n" +
+	"\bDebounce\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
+	"\x05quiet\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05quiet\x12+\n" +
+	"\x03max\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03max\"a\n" +
+	"\n" +
+	"EventBatch\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\rR\x04size\x12-\n" +
+	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\",\n" +
+	"\x04Need\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12\x12\n" +
+	"\x04same\x18\x02 \x01(\tR\x04same\"\xb7\x04\n" +
 	"\bSchedule\x12\x14\n" +
 	"\x04cron\x18\x01 \x01(\tH\x00R\x04cron\x12\x18\n" +
 	"\x06quartz\x18\x02 \x01(\tH\x00R\x06quartz\x121\n" +
@@ -2116,7 +2821,11 @@ const file_duely_v1_job_proto_rawDesc = "" +
 	"\x03end\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x03end\x121\n" +
 	"\x06jitter\x18\t \x01(\v2\x19.google.protobuf.DurationR\x06jitter\x12\x1a\n" +
 	"\bcalendar\x18\n" +
-	" \x01(\tR\bcalendarB\x06\n" +
+	" \x01(\tR\bcalendar\x126\n" +
+	"\x06params\x18\f \x03(\v2\x1e.duely.v1.Schedule.ParamsEntryR\x06params\x1a9\n" +
+	"\vParamsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x06\n" +
 	"\x04kind\"\x93\x01\n" +
 	"\bCalendar\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
@@ -2145,7 +2854,7 @@ const file_duely_v1_job_proto_rawDesc = "" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\a\n" +
-	"\x05_body\"\x89\x04\n" +
+	"\x05_body\"\xcb\x04\n" +
 	"\x04Step\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\x03run\x18\x02 \x01(\v2\x10.duely.v1.ActionR\x03run\x12\x14\n" +
@@ -2161,7 +2870,9 @@ const file_duely_v1_job_proto_rawDesc = "" +
 	"\x05limit\x18\v \x01(\tR\x05limit\x12/\n" +
 	"\x05sleep\x18\f \x01(\v2\x19.google.protobuf.DurationR\x05sleep\x12\x19\n" +
 	"\bwait_for\x18\r \x01(\tR\awaitFor\x12.\n" +
-	"\bapproval\x18\x0e \x01(\v2\x12.duely.v1.ApprovalR\bapproval\"{\n" +
+	"\bapproval\x18\x0e \x01(\v2\x12.duely.v1.ApprovalR\bapproval\x12\x1c\n" +
+	"\tcondition\x18\x0f \x01(\tR\tcondition\x12\"\n" +
+	"\x04when\x18\x10 \x01(\x0e2\x0e.duely.v1.WhenR\x04when\"{\n" +
 	"\bApproval\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\rR\x05count\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12#\n" +
@@ -2228,7 +2939,16 @@ const file_duely_v1_job_proto_rawDesc = "" +
 	"\bRunBrief\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12(\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x12.duely.v1.RunStateR\x05state\x12,\n" +
-	"\x03due\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x03due*v\n" +
+	"\x03due\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x03due*g\n" +
+	"\rWebhookScheme\x12\x1e\n" +
+	"\x1aWEBHOOK_SCHEME_UNSPECIFIED\x10\x00\x12\x19\n" +
+	"\x15WEBHOOK_SCHEME_GITHUB\x10\x01\x12\x1b\n" +
+	"\x17WEBHOOK_SCHEME_STANDARD\x10\x02*R\n" +
+	"\x04When\x12\x14\n" +
+	"\x10WHEN_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eWHEN_SUCCEEDED\x10\x01\x12\x0f\n" +
+	"\vWHEN_FAILED\x10\x02\x12\x0f\n" +
+	"\vWHEN_ALWAYS\x10\x03*v\n" +
 	"\x04Mode\x12\x14\n" +
 	"\x10MODE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vMODE_SINGLE\x10\x01\x12\x10\n" +
@@ -2276,96 +2996,126 @@ func file_duely_v1_job_proto_rawDescGZIP() []byte {
 	return file_duely_v1_job_proto_rawDescData
 }
 
-var file_duely_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_duely_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_duely_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
+var file_duely_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_duely_v1_job_proto_goTypes = []any{
-	(Mode)(0),                     // 0: duely.v1.Mode
-	(Lane)(0),                     // 1: duely.v1.Lane
-	(Overlap)(0),                  // 2: duely.v1.Overlap
-	(Misfire)(0),                  // 3: duely.v1.Misfire
-	(RunState)(0),                 // 4: duely.v1.RunState
-	(*JobSpec)(nil),               // 5: duely.v1.JobSpec
-	(*Schedule)(nil),              // 6: duely.v1.Schedule
-	(*Calendar)(nil),              // 7: duely.v1.Calendar
-	(*Action)(nil),                // 8: duely.v1.Action
-	(*Exec)(nil),                  // 9: duely.v1.Exec
-	(*Http)(nil),                  // 10: duely.v1.Http
-	(*Step)(nil),                  // 11: duely.v1.Step
-	(*Approval)(nil),              // 12: duely.v1.Approval
-	(*Fanout)(nil),                // 13: duely.v1.Fanout
-	(*Placement)(nil),             // 14: duely.v1.Placement
-	(*Retry)(nil),                 // 15: duely.v1.Retry
-	(*Rate)(nil),                  // 16: duely.v1.Rate
-	(*FollowUp)(nil),              // 17: duely.v1.FollowUp
-	(*Job)(nil),                   // 18: duely.v1.Job
-	(*JobVersion)(nil),            // 19: duely.v1.JobVersion
-	(*RunBrief)(nil),              // 20: duely.v1.RunBrief
-	nil,                           // 21: duely.v1.JobSpec.ParamsEntry
-	nil,                           // 22: duely.v1.Action.EnvEntry
-	nil,                           // 23: duely.v1.Http.HeadersEntry
-	nil,                           // 24: duely.v1.Placement.LabelsEntry
-	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
+	(WebhookScheme)(0),            // 0: duely.v1.WebhookScheme
+	(When)(0),                     // 1: duely.v1.When
+	(Mode)(0),                     // 2: duely.v1.Mode
+	(Lane)(0),                     // 3: duely.v1.Lane
+	(Overlap)(0),                  // 4: duely.v1.Overlap
+	(Misfire)(0),                  // 5: duely.v1.Misfire
+	(RunState)(0),                 // 6: duely.v1.RunState
+	(*JobSpec)(nil),               // 7: duely.v1.JobSpec
+	(*JobTrigger)(nil),            // 8: duely.v1.JobTrigger
+	(*Webhook)(nil),               // 9: duely.v1.Webhook
+	(*KafkaSource)(nil),           // 10: duely.v1.KafkaSource
+	(*Debounce)(nil),              // 11: duely.v1.Debounce
+	(*EventBatch)(nil),            // 12: duely.v1.EventBatch
+	(*Need)(nil),                  // 13: duely.v1.Need
+	(*Schedule)(nil),              // 14: duely.v1.Schedule
+	(*Calendar)(nil),              // 15: duely.v1.Calendar
+	(*Action)(nil),                // 16: duely.v1.Action
+	(*Exec)(nil),                  // 17: duely.v1.Exec
+	(*Http)(nil),                  // 18: duely.v1.Http
+	(*Step)(nil),                  // 19: duely.v1.Step
+	(*Approval)(nil),              // 20: duely.v1.Approval
+	(*Fanout)(nil),                // 21: duely.v1.Fanout
+	(*Placement)(nil),             // 22: duely.v1.Placement
+	(*Retry)(nil),                 // 23: duely.v1.Retry
+	(*Rate)(nil),                  // 24: duely.v1.Rate
+	(*FollowUp)(nil),              // 25: duely.v1.FollowUp
+	(*Job)(nil),                   // 26: duely.v1.Job
+	(*JobVersion)(nil),            // 27: duely.v1.JobVersion
+	(*RunBrief)(nil),              // 28: duely.v1.RunBrief
+	nil,                           // 29: duely.v1.JobSpec.ParamsEntry
+	nil,                           // 30: duely.v1.JobTrigger.ParamsEntry
+	nil,                           // 31: duely.v1.Schedule.ParamsEntry
+	nil,                           // 32: duely.v1.Action.EnvEntry
+	nil,                           // 33: duely.v1.Http.HeadersEntry
+	nil,                           // 34: duely.v1.Placement.LabelsEntry
+	(*durationpb.Duration)(nil),   // 35: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
 }
 var file_duely_v1_job_proto_depIdxs = []int32{
-	6,  // 0: duely.v1.JobSpec.schedule:type_name -> duely.v1.Schedule
-	8,  // 1: duely.v1.JobSpec.run:type_name -> duely.v1.Action
-	11, // 2: duely.v1.JobSpec.steps:type_name -> duely.v1.Step
-	21, // 3: duely.v1.JobSpec.params:type_name -> duely.v1.JobSpec.ParamsEntry
-	1,  // 4: duely.v1.JobSpec.lane:type_name -> duely.v1.Lane
-	13, // 5: duely.v1.JobSpec.fanout:type_name -> duely.v1.Fanout
-	14, // 6: duely.v1.JobSpec.placement:type_name -> duely.v1.Placement
-	25, // 7: duely.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	25, // 8: duely.v1.JobSpec.stall_timeout:type_name -> google.protobuf.Duration
-	25, // 9: duely.v1.JobSpec.expires:type_name -> google.protobuf.Duration
-	15, // 10: duely.v1.JobSpec.retry:type_name -> duely.v1.Retry
-	2,  // 11: duely.v1.JobSpec.overlap:type_name -> duely.v1.Overlap
-	3,  // 12: duely.v1.JobSpec.misfire:type_name -> duely.v1.Misfire
-	25, // 13: duely.v1.JobSpec.misfire_after:type_name -> google.protobuf.Duration
-	25, // 14: duely.v1.JobSpec.lock_timeout:type_name -> google.protobuf.Duration
-	16, // 15: duely.v1.JobSpec.rate:type_name -> duely.v1.Rate
-	17, // 16: duely.v1.JobSpec.on_success:type_name -> duely.v1.FollowUp
-	17, // 17: duely.v1.JobSpec.on_failure:type_name -> duely.v1.FollowUp
-	17, // 18: duely.v1.JobSpec.on_finish:type_name -> duely.v1.FollowUp
-	25, // 19: duely.v1.JobSpec.lost_after:type_name -> google.protobuf.Duration
-	25, // 20: duely.v1.Schedule.every:type_name -> google.protobuf.Duration
-	25, // 21: duely.v1.Schedule.after_last:type_name -> google.protobuf.Duration
-	26, // 22: duely.v1.Schedule.at:type_name -> google.protobuf.Timestamp
-	26, // 23: duely.v1.Schedule.start:type_name -> google.protobuf.Timestamp
-	26, // 24: duely.v1.Schedule.end:type_name -> google.protobuf.Timestamp
-	25, // 25: duely.v1.Schedule.jitter:type_name -> google.protobuf.Duration
-	9,  // 26: duely.v1.Action.exec:type_name -> duely.v1.Exec
-	10, // 27: duely.v1.Action.http:type_name -> duely.v1.Http
-	22, // 28: duely.v1.Action.env:type_name -> duely.v1.Action.EnvEntry
-	23, // 29: duely.v1.Http.headers:type_name -> duely.v1.Http.HeadersEntry
-	8,  // 30: duely.v1.Step.run:type_name -> duely.v1.Action
-	13, // 31: duely.v1.Step.fanout:type_name -> duely.v1.Fanout
-	25, // 32: duely.v1.Step.timeout:type_name -> google.protobuf.Duration
-	15, // 33: duely.v1.Step.retry:type_name -> duely.v1.Retry
-	14, // 34: duely.v1.Step.placement:type_name -> duely.v1.Placement
-	25, // 35: duely.v1.Step.stall_timeout:type_name -> google.protobuf.Duration
-	25, // 36: duely.v1.Step.sleep:type_name -> google.protobuf.Duration
-	12, // 37: duely.v1.Step.approval:type_name -> duely.v1.Approval
-	0,  // 38: duely.v1.Fanout.mode:type_name -> duely.v1.Mode
-	24, // 39: duely.v1.Placement.labels:type_name -> duely.v1.Placement.LabelsEntry
-	25, // 40: duely.v1.Retry.backoff:type_name -> google.protobuf.Duration
-	25, // 41: duely.v1.Retry.max_backoff:type_name -> google.protobuf.Duration
-	25, // 42: duely.v1.Rate.per:type_name -> google.protobuf.Duration
-	10, // 43: duely.v1.FollowUp.http:type_name -> duely.v1.Http
-	15, // 44: duely.v1.FollowUp.retry:type_name -> duely.v1.Retry
-	5,  // 45: duely.v1.Job.spec:type_name -> duely.v1.JobSpec
-	26, // 46: duely.v1.Job.updated:type_name -> google.protobuf.Timestamp
-	26, // 47: duely.v1.Job.next:type_name -> google.protobuf.Timestamp
-	20, // 48: duely.v1.Job.recent:type_name -> duely.v1.RunBrief
-	5,  // 49: duely.v1.JobVersion.spec:type_name -> duely.v1.JobSpec
-	26, // 50: duely.v1.JobVersion.time:type_name -> google.protobuf.Timestamp
-	4,  // 51: duely.v1.RunBrief.state:type_name -> duely.v1.RunState
-	26, // 52: duely.v1.RunBrief.due:type_name -> google.protobuf.Timestamp
-	53, // [53:53] is the sub-list for method output_type
-	53, // [53:53] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	14, // 0: duely.v1.JobSpec.schedule:type_name -> duely.v1.Schedule
+	16, // 1: duely.v1.JobSpec.run:type_name -> duely.v1.Action
+	19, // 2: duely.v1.JobSpec.steps:type_name -> duely.v1.Step
+	29, // 3: duely.v1.JobSpec.params:type_name -> duely.v1.JobSpec.ParamsEntry
+	3,  // 4: duely.v1.JobSpec.lane:type_name -> duely.v1.Lane
+	21, // 5: duely.v1.JobSpec.fanout:type_name -> duely.v1.Fanout
+	22, // 6: duely.v1.JobSpec.placement:type_name -> duely.v1.Placement
+	35, // 7: duely.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	35, // 8: duely.v1.JobSpec.stall_timeout:type_name -> google.protobuf.Duration
+	35, // 9: duely.v1.JobSpec.expires:type_name -> google.protobuf.Duration
+	23, // 10: duely.v1.JobSpec.retry:type_name -> duely.v1.Retry
+	4,  // 11: duely.v1.JobSpec.overlap:type_name -> duely.v1.Overlap
+	5,  // 12: duely.v1.JobSpec.misfire:type_name -> duely.v1.Misfire
+	35, // 13: duely.v1.JobSpec.misfire_after:type_name -> google.protobuf.Duration
+	35, // 14: duely.v1.JobSpec.lock_timeout:type_name -> google.protobuf.Duration
+	24, // 15: duely.v1.JobSpec.rate:type_name -> duely.v1.Rate
+	25, // 16: duely.v1.JobSpec.on_success:type_name -> duely.v1.FollowUp
+	25, // 17: duely.v1.JobSpec.on_failure:type_name -> duely.v1.FollowUp
+	25, // 18: duely.v1.JobSpec.on_finish:type_name -> duely.v1.FollowUp
+	35, // 19: duely.v1.JobSpec.lost_after:type_name -> google.protobuf.Duration
+	14, // 20: duely.v1.JobSpec.schedules:type_name -> duely.v1.Schedule
+	8,  // 21: duely.v1.JobSpec.trigger:type_name -> duely.v1.JobTrigger
+	13, // 22: duely.v1.JobSpec.needs:type_name -> duely.v1.Need
+	35, // 23: duely.v1.JobSpec.needs_timeout:type_name -> google.protobuf.Duration
+	35, // 24: duely.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
+	25, // 25: duely.v1.JobSpec.on_late:type_name -> duely.v1.FollowUp
+	25, // 26: duely.v1.JobSpec.more_on_success:type_name -> duely.v1.FollowUp
+	25, // 27: duely.v1.JobSpec.more_on_failure:type_name -> duely.v1.FollowUp
+	25, // 28: duely.v1.JobSpec.more_on_finish:type_name -> duely.v1.FollowUp
+	9,  // 29: duely.v1.JobTrigger.webhook:type_name -> duely.v1.Webhook
+	10, // 30: duely.v1.JobTrigger.kafka:type_name -> duely.v1.KafkaSource
+	30, // 31: duely.v1.JobTrigger.params:type_name -> duely.v1.JobTrigger.ParamsEntry
+	11, // 32: duely.v1.JobTrigger.debounce:type_name -> duely.v1.Debounce
+	12, // 33: duely.v1.JobTrigger.batch:type_name -> duely.v1.EventBatch
+	0,  // 34: duely.v1.Webhook.scheme:type_name -> duely.v1.WebhookScheme
+	35, // 35: duely.v1.Debounce.quiet:type_name -> google.protobuf.Duration
+	35, // 36: duely.v1.Debounce.max:type_name -> google.protobuf.Duration
+	35, // 37: duely.v1.EventBatch.wait:type_name -> google.protobuf.Duration
+	35, // 38: duely.v1.Schedule.every:type_name -> google.protobuf.Duration
+	35, // 39: duely.v1.Schedule.after_last:type_name -> google.protobuf.Duration
+	36, // 40: duely.v1.Schedule.at:type_name -> google.protobuf.Timestamp
+	36, // 41: duely.v1.Schedule.start:type_name -> google.protobuf.Timestamp
+	36, // 42: duely.v1.Schedule.end:type_name -> google.protobuf.Timestamp
+	35, // 43: duely.v1.Schedule.jitter:type_name -> google.protobuf.Duration
+	31, // 44: duely.v1.Schedule.params:type_name -> duely.v1.Schedule.ParamsEntry
+	17, // 45: duely.v1.Action.exec:type_name -> duely.v1.Exec
+	18, // 46: duely.v1.Action.http:type_name -> duely.v1.Http
+	32, // 47: duely.v1.Action.env:type_name -> duely.v1.Action.EnvEntry
+	33, // 48: duely.v1.Http.headers:type_name -> duely.v1.Http.HeadersEntry
+	16, // 49: duely.v1.Step.run:type_name -> duely.v1.Action
+	21, // 50: duely.v1.Step.fanout:type_name -> duely.v1.Fanout
+	35, // 51: duely.v1.Step.timeout:type_name -> google.protobuf.Duration
+	23, // 52: duely.v1.Step.retry:type_name -> duely.v1.Retry
+	22, // 53: duely.v1.Step.placement:type_name -> duely.v1.Placement
+	35, // 54: duely.v1.Step.stall_timeout:type_name -> google.protobuf.Duration
+	35, // 55: duely.v1.Step.sleep:type_name -> google.protobuf.Duration
+	20, // 56: duely.v1.Step.approval:type_name -> duely.v1.Approval
+	1,  // 57: duely.v1.Step.when:type_name -> duely.v1.When
+	2,  // 58: duely.v1.Fanout.mode:type_name -> duely.v1.Mode
+	34, // 59: duely.v1.Placement.labels:type_name -> duely.v1.Placement.LabelsEntry
+	35, // 60: duely.v1.Retry.backoff:type_name -> google.protobuf.Duration
+	35, // 61: duely.v1.Retry.max_backoff:type_name -> google.protobuf.Duration
+	35, // 62: duely.v1.Rate.per:type_name -> google.protobuf.Duration
+	18, // 63: duely.v1.FollowUp.http:type_name -> duely.v1.Http
+	23, // 64: duely.v1.FollowUp.retry:type_name -> duely.v1.Retry
+	7,  // 65: duely.v1.Job.spec:type_name -> duely.v1.JobSpec
+	36, // 66: duely.v1.Job.updated:type_name -> google.protobuf.Timestamp
+	36, // 67: duely.v1.Job.next:type_name -> google.protobuf.Timestamp
+	28, // 68: duely.v1.Job.recent:type_name -> duely.v1.RunBrief
+	7,  // 69: duely.v1.JobVersion.spec:type_name -> duely.v1.JobSpec
+	36, // 70: duely.v1.JobVersion.time:type_name -> google.protobuf.Timestamp
+	6,  // 71: duely.v1.RunBrief.state:type_name -> duely.v1.RunState
+	36, // 72: duely.v1.RunBrief.due:type_name -> google.protobuf.Timestamp
+	73, // [73:73] is the sub-list for method output_type
+	73, // [73:73] is the sub-list for method input_type
+	73, // [73:73] is the sub-list for extension type_name
+	73, // [73:73] is the sub-list for extension extendee
+	0,  // [0:73] is the sub-list for field type_name
 }
 
 func init() { file_duely_v1_job_proto_init() }
@@ -2375,6 +3125,12 @@ func file_duely_v1_job_proto_init() {
 	}
 	file_duely_v1_job_proto_msgTypes[0].OneofWrappers = []any{}
 	file_duely_v1_job_proto_msgTypes[1].OneofWrappers = []any{
+		(*JobTrigger_Event)(nil),
+		(*JobTrigger_Webhook)(nil),
+		(*JobTrigger_Kafka)(nil),
+		(*JobTrigger_Job)(nil),
+	}
+	file_duely_v1_job_proto_msgTypes[7].OneofWrappers = []any{
 		(*Schedule_Cron)(nil),
 		(*Schedule_Quartz)(nil),
 		(*Schedule_Every)(nil),
@@ -2382,15 +3138,15 @@ func file_duely_v1_job_proto_init() {
 		(*Schedule_At)(nil),
 		(*Schedule_Spring)(nil),
 	}
-	file_duely_v1_job_proto_msgTypes[3].OneofWrappers = []any{
+	file_duely_v1_job_proto_msgTypes[9].OneofWrappers = []any{
 		(*Action_Shell)(nil),
 		(*Action_Exec)(nil),
 		(*Action_Http)(nil),
 		(*Action_Handler)(nil),
 	}
-	file_duely_v1_job_proto_msgTypes[5].OneofWrappers = []any{}
-	file_duely_v1_job_proto_msgTypes[10].OneofWrappers = []any{}
-	file_duely_v1_job_proto_msgTypes[12].OneofWrappers = []any{
+	file_duely_v1_job_proto_msgTypes[11].OneofWrappers = []any{}
+	file_duely_v1_job_proto_msgTypes[16].OneofWrappers = []any{}
+	file_duely_v1_job_proto_msgTypes[18].OneofWrappers = []any{
 		(*FollowUp_Job)(nil),
 		(*FollowUp_Http)(nil),
 	}
@@ -2399,8 +3155,8 @@ func file_duely_v1_job_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_duely_v1_job_proto_rawDesc), len(file_duely_v1_job_proto_rawDesc)),
-			NumEnums:      5,
-			NumMessages:   20,
+			NumEnums:      7,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

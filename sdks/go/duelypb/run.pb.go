@@ -34,6 +34,7 @@ const (
 	Trigger_TRIGGER_BACKFILL    Trigger = 3
 	Trigger_TRIGGER_FOLLOW_UP   Trigger = 4
 	Trigger_TRIGGER_CHILD       Trigger = 5
+	Trigger_TRIGGER_EVENT       Trigger = 6
 )
 
 // Enum value maps for Trigger.
@@ -45,6 +46,7 @@ var (
 		3: "TRIGGER_BACKFILL",
 		4: "TRIGGER_FOLLOW_UP",
 		5: "TRIGGER_CHILD",
+		6: "TRIGGER_EVENT",
 	}
 	Trigger_value = map[string]int32{
 		"TRIGGER_UNSPECIFIED": 0,
@@ -53,6 +55,7 @@ var (
 		"TRIGGER_BACKFILL":    3,
 		"TRIGGER_FOLLOW_UP":   4,
 		"TRIGGER_CHILD":       5,
+		"TRIGGER_EVENT":       6,
 	}
 )
 
@@ -194,8 +197,18 @@ type Run struct {
 	// The run whose step started this one.
 	Caller string `protobuf:"bytes,23,opt,name=caller,proto3" json:"caller,omitempty"`
 	// Lists leave out a large input or result, and give its bytes here. GetRun has both whole.
-	InputSize     uint64 `protobuf:"varint,24,opt,name=input_size,json=inputSize,proto3" json:"input_size,omitempty"`
-	ResultSize    uint64 `protobuf:"varint,25,opt,name=result_size,json=resultSize,proto3" json:"result_size,omitempty"`
+	InputSize  uint64            `protobuf:"varint,24,opt,name=input_size,json=inputSize,proto3" json:"input_size,omitempty"`
+	ResultSize uint64            `protobuf:"varint,25,opt,name=result_size,json=resultSize,proto3" json:"result_size,omitempty"`
+	Tags       map[string]string `protobuf:"bytes,26,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Set if its submission gave one, in place of the job's.
+	Priority *int32 `protobuf:"varint,27,opt,name=priority,proto3,oneof" json:"priority,omitempty"`
+	// The event that created it, and how many events it stands for.
+	Event  string `protobuf:"bytes,28,opt,name=event,proto3" json:"event,omitempty"`
+	Events uint32 `protobuf:"varint,29,opt,name=events,proto3" json:"events,omitempty"`
+	// The runs that have met its needs.
+	Upstream []string `protobuf:"bytes,30,rep,name=upstream,proto3" json:"upstream,omitempty"`
+	// It was unfinished at its deadline.
+	Late          bool `protobuf:"varint,31,opt,name=late,proto3" json:"late,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -403,6 +416,48 @@ func (x *Run) GetResultSize() uint64 {
 		return x.ResultSize
 	}
 	return 0
+}
+
+func (x *Run) GetTags() map[string]string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+func (x *Run) GetPriority() int32 {
+	if x != nil && x.Priority != nil {
+		return *x.Priority
+	}
+	return 0
+}
+
+func (x *Run) GetEvent() string {
+	if x != nil {
+		return x.Event
+	}
+	return ""
+}
+
+func (x *Run) GetEvents() uint32 {
+	if x != nil {
+		return x.Events
+	}
+	return 0
+}
+
+func (x *Run) GetUpstream() []string {
+	if x != nil {
+		return x.Upstream
+	}
+	return nil
+}
+
+func (x *Run) GetLate() bool {
+	if x != nil {
+		return x.Late
+	}
+	return false
 }
 
 type Stage struct {
@@ -926,8 +981,12 @@ type Submission struct {
 	//
 	//	*Submission_At
 	//	*Submission_Delay
-	When          isSubmission_When `protobuf_oneof:"when"`
-	Traceparent   string            `protobuf:"bytes,7,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	When        isSubmission_When `protobuf_oneof:"when"`
+	Traceparent string            `protobuf:"bytes,7,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	// To find the run by.
+	Tags map[string]string `protobuf:"bytes,8,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// In place of the job's.
+	Priority      *int32 `protobuf:"varint,9,opt,name=priority,proto3,oneof" json:"priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1022,6 +1081,20 @@ func (x *Submission) GetTraceparent() string {
 	return ""
 }
 
+func (x *Submission) GetTags() map[string]string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+func (x *Submission) GetPriority() int32 {
+	if x != nil && x.Priority != nil {
+		return *x.Priority
+	}
+	return 0
+}
+
 type isSubmission_When interface {
 	isSubmission_When()
 }
@@ -1100,6 +1173,7 @@ type SubmitMessage struct {
 	//	*SubmitMessage_Submit
 	//	*SubmitMessage_Cancel
 	//	*SubmitMessage_Signal
+	//	*SubmitMessage_Emit
 	Kind          isSubmitMessage_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1176,6 +1250,15 @@ func (x *SubmitMessage) GetSignal() *Signal {
 	return nil
 }
 
+func (x *SubmitMessage) GetEmit() *Emission {
+	if x != nil {
+		if x, ok := x.Kind.(*SubmitMessage_Emit); ok {
+			return x.Emit
+		}
+	}
+	return nil
+}
+
 type isSubmitMessage_Kind interface {
 	isSubmitMessage_Kind()
 }
@@ -1192,11 +1275,17 @@ type SubmitMessage_Signal struct {
 	Signal *Signal `protobuf:"bytes,4,opt,name=signal,proto3,oneof"`
 }
 
+type SubmitMessage_Emit struct {
+	Emit *Emission `protobuf:"bytes,5,opt,name=emit,proto3,oneof"`
+}
+
 func (*SubmitMessage_Submit) isSubmitMessage_Kind() {}
 
 func (*SubmitMessage_Cancel) isSubmitMessage_Kind() {}
 
 func (*SubmitMessage_Signal) isSubmitMessage_Kind() {}
+
+func (*SubmitMessage_Emit) isSubmitMessage_Kind() {}
 
 // A message on the `rejects` topic. A failover can repeat one; `offset` tells.
 type Reject struct {
@@ -1265,7 +1354,7 @@ var File_duely_v1_run_proto protoreflect.FileDescriptor
 
 const file_duely_v1_run_proto_rawDesc = "" +
 	"\n" +
-	"\x12duely/v1/run.proto\x12\bduely.v1\x1a\x12duely/v1/job.proto\x1a\x13duely/v1/step.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x92\a\n" +
+	"\x12duely/v1/run.proto\x12\bduely.v1\x1a\x14duely/v1/event.proto\x1a\x12duely/v1/job.proto\x1a\x13duely/v1/step.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x84\t\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x10\n" +
@@ -1294,10 +1383,20 @@ const file_duely_v1_run_proto_rawDesc = "" +
 	"\n" +
 	"input_size\x18\x18 \x01(\x04R\tinputSize\x12\x1f\n" +
 	"\vresult_size\x18\x19 \x01(\x04R\n" +
-	"resultSize\x1a9\n" +
+	"resultSize\x12+\n" +
+	"\x04tags\x18\x1a \x03(\v2\x17.duely.v1.Run.TagsEntryR\x04tags\x12\x1f\n" +
+	"\bpriority\x18\x1b \x01(\x05H\x00R\bpriority\x88\x01\x01\x12\x14\n" +
+	"\x05event\x18\x1c \x01(\tR\x05event\x12\x16\n" +
+	"\x06events\x18\x1d \x01(\rR\x06events\x12\x1a\n" +
+	"\bupstream\x18\x1e \x03(\tR\bupstream\x12\x12\n" +
+	"\x04late\x18\x1f \x01(\bR\x04late\x1a9\n" +
 	"\vParamsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x99\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a7\n" +
+	"\tTagsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\v\n" +
+	"\t_priority\"\x99\x02\n" +
 	"\x05Stage\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05after\x18\x02 \x03(\tR\x05after\x12\"\n" +
@@ -1350,7 +1449,7 @@ const file_duely_v1_run_proto_rawDesc = "" +
 	"_exit_code\"@\n" +
 	"\bProgress\x12\x1a\n" +
 	"\bfraction\x18\x01 \x01(\x01R\bfraction\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\xc6\x02\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\xe1\x03\n" +
 	"\n" +
 	"Submission\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x128\n" +
@@ -1359,31 +1458,39 @@ const file_duely_v1_run_proto_rawDesc = "" +
 	"\x03key\x18\x04 \x01(\tR\x03key\x12,\n" +
 	"\x02at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampH\x00R\x02at\x121\n" +
 	"\x05delay\x18\x06 \x01(\v2\x19.google.protobuf.DurationH\x00R\x05delay\x12 \n" +
-	"\vtraceparent\x18\a \x01(\tR\vtraceparent\x1a9\n" +
+	"\vtraceparent\x18\a \x01(\tR\vtraceparent\x122\n" +
+	"\x04tags\x18\b \x03(\v2\x1e.duely.v1.Submission.TagsEntryR\x04tags\x12\x1f\n" +
+	"\bpriority\x18\t \x01(\x05H\x01R\bpriority\x88\x01\x01\x1a9\n" +
 	"\vParamsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a7\n" +
+	"\tTagsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x06\n" +
-	"\x04when\",\n" +
+	"\x04whenB\v\n" +
+	"\t_priority\",\n" +
 	"\x06RunKey\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x10\n" +
-	"\x03key\x18\x02 \x01(\tR\x03key\"\xbd\x01\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\"\xe7\x01\n" +
 	"\rSubmitMessage\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12.\n" +
 	"\x06submit\x18\x02 \x01(\v2\x14.duely.v1.SubmissionH\x00R\x06submit\x12*\n" +
 	"\x06cancel\x18\x03 \x01(\v2\x10.duely.v1.RunKeyH\x00R\x06cancel\x12*\n" +
-	"\x06signal\x18\x04 \x01(\v2\x10.duely.v1.SignalH\x00R\x06signalB\x06\n" +
+	"\x06signal\x18\x04 \x01(\v2\x10.duely.v1.SignalH\x00R\x06signal\x12(\n" +
+	"\x04emit\x18\x05 \x01(\v2\x12.duely.v1.EmissionH\x00R\x04emitB\x06\n" +
 	"\x04kind\"R\n" +
 	"\x06Reject\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\fR\amessage*\x8c\x01\n" +
+	"\amessage\x18\x03 \x01(\fR\amessage*\x9f\x01\n" +
 	"\aTrigger\x12\x17\n" +
 	"\x13TRIGGER_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10TRIGGER_SCHEDULE\x10\x01\x12\x12\n" +
 	"\x0eTRIGGER_SUBMIT\x10\x02\x12\x14\n" +
 	"\x10TRIGGER_BACKFILL\x10\x03\x12\x15\n" +
 	"\x11TRIGGER_FOLLOW_UP\x10\x04\x12\x11\n" +
-	"\rTRIGGER_CHILD\x10\x05*\xa8\x02\n" +
+	"\rTRIGGER_CHILD\x10\x05\x12\x11\n" +
+	"\rTRIGGER_EVENT\x10\x06*\xa8\x02\n" +
 	"\fAttemptState\x12\x1d\n" +
 	"\x19ATTEMPT_STATE_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15ATTEMPT_STATE_RUNNING\x10\x01\x12\x1b\n" +
@@ -1409,7 +1516,7 @@ func file_duely_v1_run_proto_rawDescGZIP() []byte {
 }
 
 var file_duely_v1_run_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_duely_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_duely_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_duely_v1_run_proto_goTypes = []any{
 	(Trigger)(0),                  // 0: duely.v1.Trigger
 	(AttemptState)(0),             // 1: duely.v1.AttemptState
@@ -1423,46 +1530,52 @@ var file_duely_v1_run_proto_goTypes = []any{
 	(*SubmitMessage)(nil),         // 9: duely.v1.SubmitMessage
 	(*Reject)(nil),                // 10: duely.v1.Reject
 	nil,                           // 11: duely.v1.Run.ParamsEntry
-	nil,                           // 12: duely.v1.Submission.ParamsEntry
-	(RunState)(0),                 // 13: duely.v1.RunState
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
-	(Mode)(0),                     // 15: duely.v1.Mode
-	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
-	(*Signal)(nil),                // 17: duely.v1.Signal
+	nil,                           // 12: duely.v1.Run.TagsEntry
+	nil,                           // 13: duely.v1.Submission.ParamsEntry
+	nil,                           // 14: duely.v1.Submission.TagsEntry
+	(RunState)(0),                 // 15: duely.v1.RunState
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(Mode)(0),                     // 17: duely.v1.Mode
+	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
+	(*Signal)(nil),                // 19: duely.v1.Signal
+	(*Emission)(nil),              // 20: duely.v1.Emission
 }
 var file_duely_v1_run_proto_depIdxs = []int32{
-	13, // 0: duely.v1.Run.state:type_name -> duely.v1.RunState
+	15, // 0: duely.v1.Run.state:type_name -> duely.v1.RunState
 	0,  // 1: duely.v1.Run.trigger:type_name -> duely.v1.Trigger
-	14, // 2: duely.v1.Run.due:type_name -> google.protobuf.Timestamp
-	14, // 3: duely.v1.Run.started:type_name -> google.protobuf.Timestamp
-	14, // 4: duely.v1.Run.ended:type_name -> google.protobuf.Timestamp
+	16, // 2: duely.v1.Run.due:type_name -> google.protobuf.Timestamp
+	16, // 3: duely.v1.Run.started:type_name -> google.protobuf.Timestamp
+	16, // 4: duely.v1.Run.ended:type_name -> google.protobuf.Timestamp
 	11, // 5: duely.v1.Run.params:type_name -> duely.v1.Run.ParamsEntry
 	3,  // 6: duely.v1.Run.stages:type_name -> duely.v1.Stage
 	5,  // 7: duely.v1.Run.attempts:type_name -> duely.v1.Attempt
-	14, // 8: duely.v1.Run.last_instant:type_name -> google.protobuf.Timestamp
-	15, // 9: duely.v1.Stage.mode:type_name -> duely.v1.Mode
-	13, // 10: duely.v1.Stage.state:type_name -> duely.v1.RunState
-	13, // 11: duely.v1.Task.state:type_name -> duely.v1.RunState
-	5,  // 12: duely.v1.Task.attempt:type_name -> duely.v1.Attempt
-	1,  // 13: duely.v1.Attempt.state:type_name -> duely.v1.AttemptState
-	14, // 14: duely.v1.Attempt.due:type_name -> google.protobuf.Timestamp
-	14, // 15: duely.v1.Attempt.offered:type_name -> google.protobuf.Timestamp
-	14, // 16: duely.v1.Attempt.received:type_name -> google.protobuf.Timestamp
-	14, // 17: duely.v1.Attempt.started:type_name -> google.protobuf.Timestamp
-	14, // 18: duely.v1.Attempt.ended:type_name -> google.protobuf.Timestamp
-	16, // 19: duely.v1.Attempt.held:type_name -> google.protobuf.Duration
-	6,  // 20: duely.v1.Attempt.progress:type_name -> duely.v1.Progress
-	12, // 21: duely.v1.Submission.params:type_name -> duely.v1.Submission.ParamsEntry
-	14, // 22: duely.v1.Submission.at:type_name -> google.protobuf.Timestamp
-	16, // 23: duely.v1.Submission.delay:type_name -> google.protobuf.Duration
-	7,  // 24: duely.v1.SubmitMessage.submit:type_name -> duely.v1.Submission
-	8,  // 25: duely.v1.SubmitMessage.cancel:type_name -> duely.v1.RunKey
-	17, // 26: duely.v1.SubmitMessage.signal:type_name -> duely.v1.Signal
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	16, // 8: duely.v1.Run.last_instant:type_name -> google.protobuf.Timestamp
+	12, // 9: duely.v1.Run.tags:type_name -> duely.v1.Run.TagsEntry
+	17, // 10: duely.v1.Stage.mode:type_name -> duely.v1.Mode
+	15, // 11: duely.v1.Stage.state:type_name -> duely.v1.RunState
+	15, // 12: duely.v1.Task.state:type_name -> duely.v1.RunState
+	5,  // 13: duely.v1.Task.attempt:type_name -> duely.v1.Attempt
+	1,  // 14: duely.v1.Attempt.state:type_name -> duely.v1.AttemptState
+	16, // 15: duely.v1.Attempt.due:type_name -> google.protobuf.Timestamp
+	16, // 16: duely.v1.Attempt.offered:type_name -> google.protobuf.Timestamp
+	16, // 17: duely.v1.Attempt.received:type_name -> google.protobuf.Timestamp
+	16, // 18: duely.v1.Attempt.started:type_name -> google.protobuf.Timestamp
+	16, // 19: duely.v1.Attempt.ended:type_name -> google.protobuf.Timestamp
+	18, // 20: duely.v1.Attempt.held:type_name -> google.protobuf.Duration
+	6,  // 21: duely.v1.Attempt.progress:type_name -> duely.v1.Progress
+	13, // 22: duely.v1.Submission.params:type_name -> duely.v1.Submission.ParamsEntry
+	16, // 23: duely.v1.Submission.at:type_name -> google.protobuf.Timestamp
+	18, // 24: duely.v1.Submission.delay:type_name -> google.protobuf.Duration
+	14, // 25: duely.v1.Submission.tags:type_name -> duely.v1.Submission.TagsEntry
+	7,  // 26: duely.v1.SubmitMessage.submit:type_name -> duely.v1.Submission
+	8,  // 27: duely.v1.SubmitMessage.cancel:type_name -> duely.v1.RunKey
+	19, // 28: duely.v1.SubmitMessage.signal:type_name -> duely.v1.Signal
+	20, // 29: duely.v1.SubmitMessage.emit:type_name -> duely.v1.Emission
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_duely_v1_run_proto_init() }
@@ -1470,8 +1583,10 @@ func file_duely_v1_run_proto_init() {
 	if File_duely_v1_run_proto != nil {
 		return
 	}
+	file_duely_v1_event_proto_init()
 	file_duely_v1_job_proto_init()
 	file_duely_v1_step_proto_init()
+	file_duely_v1_run_proto_msgTypes[0].OneofWrappers = []any{}
 	file_duely_v1_run_proto_msgTypes[3].OneofWrappers = []any{}
 	file_duely_v1_run_proto_msgTypes[5].OneofWrappers = []any{
 		(*Submission_At)(nil),
@@ -1481,6 +1596,7 @@ func file_duely_v1_run_proto_init() {
 		(*SubmitMessage_Submit)(nil),
 		(*SubmitMessage_Cancel)(nil),
 		(*SubmitMessage_Signal)(nil),
+		(*SubmitMessage_Emit)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1488,7 +1604,7 @@ func file_duely_v1_run_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_duely_v1_run_proto_rawDesc), len(file_duely_v1_run_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

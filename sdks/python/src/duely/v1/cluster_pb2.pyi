@@ -327,7 +327,8 @@ class Explanation(_message.Message):
     """One of: running, finished, not_due, no_schedule, schedule_finished, broken, calendar, misfire,
     overlap, paused, queue_paused, backoff, upstream, lock, limit, concurrency, rate, per_worker,
     no_worker, no_handler, placement, slots_full, worker_starved, silent_worker, dispatching,
-    stopping, callback, quota, worker_refused, sleep, signal, approval, child, old_worker.
+    stopping, callback, quota, worker_refused, sleep, signal, approval, child, old_worker,
+    needs, collecting, no_event, topic_not_allowed.
     """
     sentence: _builtins.str
     advice: _builtins.str
@@ -707,6 +708,7 @@ class Namespace(_message.Message):
     MAX_SUBMIT_RATE_FIELD_NUMBER: _builtins.int
     MAX_QUEUES_FIELD_NUMBER: _builtins.int
     MAX_PENDING_BYTES_FIELD_NUMBER: _builtins.int
+    KAFKA_TOPICS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     partition: _builtins.int
     max_jobs: _builtins.int
@@ -719,6 +721,10 @@ class Namespace(_message.Message):
     """
     max_pending_bytes: _builtins.int
     """The inputs, parameters and keys of its unfinished runs together, in bytes."""
+    @_builtins.property
+    def kafka_topics(self) -> Global___TopicList:
+        """The Kafka topics that its jobs may be triggered by. Unset changes nothing."""
+
     def __init__(
         self,
         *,
@@ -729,10 +735,11 @@ class Namespace(_message.Message):
         max_submit_rate: _builtins.int = ...,
         max_queues: _builtins.int | None = ...,
         max_pending_bytes: _builtins.int | None = ...,
+        kafka_topics: Global___TopicList | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_pending_bytes", b"_max_pending_bytes", "_max_queues", b"_max_queues", "max_pending_bytes", b"max_pending_bytes", "max_queues", b"max_queues"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_pending_bytes", b"_max_pending_bytes", "_max_queues", b"_max_queues", "kafka_topics", b"kafka_topics", "max_pending_bytes", b"max_pending_bytes", "max_queues", b"max_queues"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_pending_bytes", b"_max_pending_bytes", "_max_queues", b"_max_queues", "max_jobs", b"max_jobs", "max_pending_bytes", b"max_pending_bytes", "max_pending_runs", b"max_pending_runs", "max_queues", b"max_queues", "max_submit_rate", b"max_submit_rate", "name", b"name", "partition", b"partition"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_pending_bytes", b"_max_pending_bytes", "_max_queues", b"_max_queues", "kafka_topics", b"kafka_topics", "max_jobs", b"max_jobs", "max_pending_bytes", b"max_pending_bytes", "max_pending_runs", b"max_pending_runs", "max_queues", b"max_queues", "max_submit_rate", b"max_submit_rate", "name", b"name", "partition", b"partition"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_pending_bytes: _TypeAlias = _typing.Literal["max_pending_bytes"]  # noqa: Y015
     _WhichOneofArgType__max_pending_bytes: _TypeAlias = _typing.Literal["_max_pending_bytes", b"_max_pending_bytes"]  # noqa: Y015
@@ -744,6 +751,26 @@ class Namespace(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_queues) -> _WhichOneofReturnType__max_queues | None: ...
 
 Global___Namespace: _TypeAlias = Namespace  # noqa: Y015
+
+@_typing.final
+class TopicList(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TopicList: _TypeAlias = TopicList  # noqa: Y015
 
 @_typing.final
 class Token(_message.Message):

@@ -21,6 +21,47 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _WebhookScheme:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _WebhookSchemeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WebhookScheme.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    WEBHOOK_SCHEME_UNSPECIFIED: _WebhookScheme.ValueType  # 0
+    WEBHOOK_SCHEME_GITHUB: _WebhookScheme.ValueType  # 1
+    WEBHOOK_SCHEME_STANDARD: _WebhookScheme.ValueType  # 2
+
+class WebhookScheme(_WebhookScheme, metaclass=_WebhookSchemeEnumTypeWrapper): ...
+
+WEBHOOK_SCHEME_UNSPECIFIED: WebhookScheme.ValueType  # 0
+WEBHOOK_SCHEME_GITHUB: WebhookScheme.ValueType  # 1
+WEBHOOK_SCHEME_STANDARD: WebhookScheme.ValueType  # 2
+Global___WebhookScheme: _TypeAlias = WebhookScheme  # noqa: Y015
+
+class _When:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _WhenEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_When.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    WHEN_UNSPECIFIED: _When.ValueType  # 0
+    WHEN_SUCCEEDED: _When.ValueType  # 1
+    """All have succeeded. This is the default."""
+    WHEN_FAILED: _When.ValueType  # 2
+    """One has failed, or could not run because a step before it failed."""
+    WHEN_ALWAYS: _When.ValueType  # 3
+
+class When(_When, metaclass=_WhenEnumTypeWrapper):
+    """What must have become of the steps in `after`, once all of them are over."""
+
+WHEN_UNSPECIFIED: When.ValueType  # 0
+WHEN_SUCCEEDED: When.ValueType  # 1
+"""All have succeeded. This is the default."""
+WHEN_FAILED: When.ValueType  # 2
+"""One has failed, or could not run because a step before it failed."""
+WHEN_ALWAYS: When.ValueType  # 3
+Global___When: _TypeAlias = When  # noqa: Y015
+
 class _Mode:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -198,6 +239,18 @@ class JobSpec(_message.Message):
     LOST_AFTER_FIELD_NUMBER: _builtins.int
     MEMORY_FIELD_NUMBER: _builtins.int
     PAUSED_FIELD_NUMBER: _builtins.int
+    SCHEDULES_FIELD_NUMBER: _builtins.int
+    TRIGGER_FIELD_NUMBER: _builtins.int
+    NEEDS_FIELD_NUMBER: _builtins.int
+    NEEDS_TIMEOUT_FIELD_NUMBER: _builtins.int
+    DEADLINE_FIELD_NUMBER: _builtins.int
+    ON_LATE_FIELD_NUMBER: _builtins.int
+    MORE_ON_SUCCESS_FIELD_NUMBER: _builtins.int
+    MORE_ON_FAILURE_FIELD_NUMBER: _builtins.int
+    MORE_ON_FINISH_FIELD_NUMBER: _builtins.int
+    CONCURRENCY_KEY_FIELD_NUMBER: _builtins.int
+    RATE_KEY_FIELD_NUMBER: _builtins.int
+    FAIR_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     description: _builtins.str
     queue: _builtins.str
@@ -220,6 +273,12 @@ class JobSpec(_message.Message):
     """Apply pauses or resumes the job to match; unset changes nothing. It is no part of a version, so
     a stored job never has it: see `Job.paused`.
     """
+    concurrency_key: _builtins.str
+    """These three are keys, with {param}. `concurrency` and `rate` then hold for each key by itself,
+    and the keys of `fair` take turns. In a job file: `concurrency: {limit, key}` and the like.
+    """
+    rate_key: _builtins.str
+    fair: _builtins.str
     @_builtins.property
     def schedule(self) -> Global___Schedule: ...
     @_builtins.property
@@ -264,6 +323,32 @@ class JobSpec(_message.Message):
     def lost_after(self) -> _duration_pb2.Duration:
         """Default: 8 s."""
 
+    @_builtins.property
+    def schedules(self) -> _containers.RepeatedCompositeFieldContainer[Global___Schedule]:
+        """In place of `schedule`. None of them may be `after_last`."""
+
+    @_builtins.property
+    def trigger(self) -> Global___JobTrigger: ...
+    @_builtins.property
+    def needs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Need]:
+        """A run waits until a matching run of each has succeeded, and is missed after `needs_timeout`."""
+
+    @_builtins.property
+    def needs_timeout(self) -> _duration_pb2.Duration: ...
+    @_builtins.property
+    def deadline(self) -> _duration_pb2.Duration:
+        """How long after its due time a run must have succeeded, and what follows if it has not."""
+
+    @_builtins.property
+    def on_late(self) -> _containers.RepeatedCompositeFieldContainer[Global___FollowUp]: ...
+    @_builtins.property
+    def more_on_success(self) -> _containers.RepeatedCompositeFieldContainer[Global___FollowUp]:
+        """In a job file, a list of follow-ups. The first of each is in the field above."""
+
+    @_builtins.property
+    def more_on_failure(self) -> _containers.RepeatedCompositeFieldContainer[Global___FollowUp]: ...
+    @_builtins.property
+    def more_on_finish(self) -> _containers.RepeatedCompositeFieldContainer[Global___FollowUp]: ...
     def __init__(
         self,
         *,
@@ -300,10 +385,22 @@ class JobSpec(_message.Message):
         lost_after: _duration_pb2.Duration | None = ...,
         memory: _builtins.int = ...,
         paused: _builtins.bool | None = ...,
+        schedules: _abc.Iterable[Global___Schedule] | None = ...,
+        trigger: Global___JobTrigger | None = ...,
+        needs: _abc.Iterable[Global___Need] | None = ...,
+        needs_timeout: _duration_pb2.Duration | None = ...,
+        deadline: _duration_pb2.Duration | None = ...,
+        on_late: _abc.Iterable[Global___FollowUp] | None = ...,
+        more_on_success: _abc.Iterable[Global___FollowUp] | None = ...,
+        more_on_failure: _abc.Iterable[Global___FollowUp] | None = ...,
+        more_on_finish: _abc.Iterable[Global___FollowUp] | None = ...,
+        concurrency_key: _builtins.str = ...,
+        rate_key: _builtins.str = ...,
+        fair: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_paused", b"_paused", "expires", b"expires", "fanout", b"fanout", "lock_timeout", b"lock_timeout", "lost_after", b"lost_after", "misfire_after", b"misfire_after", "on_failure", b"on_failure", "on_finish", b"on_finish", "on_success", b"on_success", "paused", b"paused", "placement", b"placement", "rate", b"rate", "retry", b"retry", "run", b"run", "schedule", b"schedule", "stall_timeout", b"stall_timeout", "timeout", b"timeout"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_paused", b"_paused", "deadline", b"deadline", "expires", b"expires", "fanout", b"fanout", "lock_timeout", b"lock_timeout", "lost_after", b"lost_after", "misfire_after", b"misfire_after", "needs_timeout", b"needs_timeout", "on_failure", b"on_failure", "on_finish", b"on_finish", "on_success", b"on_success", "paused", b"paused", "placement", b"placement", "rate", b"rate", "retry", b"retry", "run", b"run", "schedule", b"schedule", "stall_timeout", b"stall_timeout", "timeout", b"timeout", "trigger", b"trigger"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_paused", b"_paused", "concurrency", b"concurrency", "description", b"description", "expires", b"expires", "fanout", b"fanout", "lane", b"lane", "limit", b"limit", "lock", b"lock", "lock_timeout", b"lock_timeout", "lost_after", b"lost_after", "memory", b"memory", "misfire", b"misfire", "misfire_after", b"misfire_after", "name", b"name", "on_failure", b"on_failure", "on_finish", b"on_finish", "on_success", b"on_success", "overlap", b"overlap", "params", b"params", "paused", b"paused", "per_worker", b"per_worker", "placement", b"placement", "priority", b"priority", "queue", b"queue", "rate", b"rate", "required_params", b"required_params", "retry", b"retry", "run", b"run", "schedule", b"schedule", "secrets", b"secrets", "stall_timeout", b"stall_timeout", "stateful", b"stateful", "steps", b"steps", "timeout", b"timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_paused", b"_paused", "concurrency", b"concurrency", "concurrency_key", b"concurrency_key", "deadline", b"deadline", "description", b"description", "expires", b"expires", "fair", b"fair", "fanout", b"fanout", "lane", b"lane", "limit", b"limit", "lock", b"lock", "lock_timeout", b"lock_timeout", "lost_after", b"lost_after", "memory", b"memory", "misfire", b"misfire", "misfire_after", b"misfire_after", "more_on_failure", b"more_on_failure", "more_on_finish", b"more_on_finish", "more_on_success", b"more_on_success", "name", b"name", "needs", b"needs", "needs_timeout", b"needs_timeout", "on_failure", b"on_failure", "on_finish", b"on_finish", "on_late", b"on_late", "on_success", b"on_success", "overlap", b"overlap", "params", b"params", "paused", b"paused", "per_worker", b"per_worker", "placement", b"placement", "priority", b"priority", "queue", b"queue", "rate", b"rate", "rate_key", b"rate_key", "required_params", b"required_params", "retry", b"retry", "run", b"run", "schedule", b"schedule", "schedules", b"schedules", "secrets", b"secrets", "stall_timeout", b"stall_timeout", "stateful", b"stateful", "steps", b"steps", "timeout", b"timeout", "trigger", b"trigger"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__paused: _TypeAlias = _typing.Literal["paused"]  # noqa: Y015
     _WhichOneofArgType__paused: _TypeAlias = _typing.Literal["_paused", b"_paused"]  # noqa: Y015
@@ -312,8 +409,235 @@ class JobSpec(_message.Message):
 Global___JobSpec: _TypeAlias = JobSpec  # noqa: Y015
 
 @_typing.final
+class JobTrigger(_message.Message):
+    """What starts a run, besides a schedule. The event's data is the run's input."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ParamsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    EVENT_FIELD_NUMBER: _builtins.int
+    WEBHOOK_FIELD_NUMBER: _builtins.int
+    KAFKA_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    CONDITION_FIELD_NUMBER: _builtins.int
+    PARAMS_FIELD_NUMBER: _builtins.int
+    DEBOUNCE_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
+    event: _builtins.str
+    """An event's name."""
+    job: _builtins.str
+    """A job's name. The event of its run's success is what a follow-up gets as its input."""
+    condition: _builtins.str
+    """CEL over `event`, which is the data. In a job file: `if`."""
+    @_builtins.property
+    def webhook(self) -> Global___Webhook: ...
+    @_builtins.property
+    def kafka(self) -> Global___KafkaSource: ...
+    @_builtins.property
+    def params(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The run's parameters, each CEL over `event`."""
+
+    @_builtins.property
+    def debounce(self) -> Global___Debounce:
+        """At most one of these two."""
+
+    @_builtins.property
+    def batch(self) -> Global___EventBatch: ...
+    def __init__(
+        self,
+        *,
+        event: _builtins.str = ...,
+        webhook: Global___Webhook | None = ...,
+        kafka: Global___KafkaSource | None = ...,
+        job: _builtins.str = ...,
+        condition: _builtins.str = ...,
+        params: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        debounce: Global___Debounce | None = ...,
+        batch: Global___EventBatch | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "debounce", b"debounce", "event", b"event", "job", b"job", "kafka", b"kafka", "source", b"source", "webhook", b"webhook"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "condition", b"condition", "debounce", b"debounce", "event", b"event", "job", b"job", "kafka", b"kafka", "params", b"params", "source", b"source", "webhook", b"webhook"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["event", "webhook", "kafka", "job"]  # noqa: Y015
+    _WhichOneofArgType_source: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_source) -> _WhichOneofReturnType_source | None: ...
+
+Global___JobTrigger: _TypeAlias = JobTrigger  # noqa: Y015
+
+@_typing.final
+class Webhook(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCHEME_FIELD_NUMBER: _builtins.int
+    SECRET_FIELD_NUMBER: _builtins.int
+    scheme: Global___WebhookScheme.ValueType
+    """How a call is signed."""
+    secret: _builtins.str
+    """The name of the secret that the masters check it with."""
+    def __init__(
+        self,
+        *,
+        scheme: Global___WebhookScheme.ValueType = ...,
+        secret: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["scheme", b"scheme", "secret", b"secret"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Webhook: _TypeAlias = Webhook  # noqa: Y015
+
+@_typing.final
+class KafkaSource(_message.Message):
+    """Each record that is written from now on is an event, whose data is the record's value."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOPIC_FIELD_NUMBER: _builtins.int
+    topic: _builtins.str
+    def __init__(
+        self,
+        *,
+        topic: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["topic", b"topic"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KafkaSource: _TypeAlias = KafkaSource  # noqa: Y015
+
+@_typing.final
+class Debounce(_message.Message):
+    """One run with the last event, once its key has been quiet, or `max` after the first."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    QUIET_FIELD_NUMBER: _builtins.int
+    MAX_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """With {param}. Empty: one key for all events."""
+    @_builtins.property
+    def quiet(self) -> _duration_pb2.Duration: ...
+    @_builtins.property
+    def max(self) -> _duration_pb2.Duration:
+        """Default: ten times `quiet`."""
+
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        quiet: _duration_pb2.Duration | None = ...,
+        max: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["max", b"max", "quiet", b"quiet"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "max", b"max", "quiet", b"quiet"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Debounce: _TypeAlias = Debounce  # noqa: Y015
+
+@_typing.final
+class EventBatch(_message.Message):
+    """One run whose input is the list of its events: once there are `size`, or `wait` after the first."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    WAIT_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """As in Debounce."""
+    size: _builtins.int
+    @_builtins.property
+    def wait(self) -> _duration_pb2.Duration: ...
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        size: _builtins.int = ...,
+        wait: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["wait", b"wait"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "size", b"size", "wait", b"wait"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EventBatch: _TypeAlias = EventBatch  # noqa: Y015
+
+@_typing.final
+class Need(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    SAME_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    same: _builtins.str
+    """What the two runs must share: "instant", "hour", "day", which is the default, or a parameter as
+    "{name}". Hours and days are those of the zone of the job that needs.
+    """
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+        same: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "same", b"same"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Need: _TypeAlias = Need  # noqa: Y015
+
+@_typing.final
 class Schedule(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ParamsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     CRON_FIELD_NUMBER: _builtins.int
     QUARTZ_FIELD_NUMBER: _builtins.int
@@ -326,6 +650,7 @@ class Schedule(_message.Message):
     END_FIELD_NUMBER: _builtins.int
     JITTER_FIELD_NUMBER: _builtins.int
     CALENDAR_FIELD_NUMBER: _builtins.int
+    PARAMS_FIELD_NUMBER: _builtins.int
     cron: _builtins.str
     quartz: _builtins.str
     spring: _builtins.str
@@ -345,6 +670,10 @@ class Schedule(_message.Message):
     def end(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def jitter(self) -> _duration_pb2.Duration: ...
+    @_builtins.property
+    def params(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Of its runs."""
+
     def __init__(
         self,
         *,
@@ -359,10 +688,11 @@ class Schedule(_message.Message):
         end: _timestamp_pb2.Timestamp | None = ...,
         jitter: _duration_pb2.Duration | None = ...,
         calendar: _builtins.str = ...,
+        params: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["after_last", b"after_last", "at", b"at", "cron", b"cron", "end", b"end", "every", b"every", "jitter", b"jitter", "kind", b"kind", "quartz", b"quartz", "spring", b"spring", "start", b"start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_last", b"after_last", "at", b"at", "calendar", b"calendar", "cron", b"cron", "end", b"end", "every", b"every", "jitter", b"jitter", "kind", b"kind", "quartz", b"quartz", "spring", b"spring", "start", b"start", "timezone", b"timezone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_last", b"after_last", "at", b"at", "calendar", b"calendar", "cron", b"cron", "end", b"end", "every", b"every", "jitter", b"jitter", "kind", b"kind", "params", b"params", "quartz", b"quartz", "spring", b"spring", "start", b"start", "timezone", b"timezone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["cron", "quartz", "every", "after_last", "at", "spring"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
@@ -567,11 +897,16 @@ class Step(_message.Message):
     SLEEP_FIELD_NUMBER: _builtins.int
     WAIT_FOR_FIELD_NUMBER: _builtins.int
     APPROVAL_FIELD_NUMBER: _builtins.int
+    CONDITION_FIELD_NUMBER: _builtins.int
+    WHEN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     queue: _builtins.str
     lock: _builtins.str
     limit: _builtins.str
     wait_for: _builtins.str
+    condition: _builtins.str
+    """CEL over `steps`, `input` and `params`. The step is skipped if it is false. In a job file: `if`."""
+    when: Global___When.ValueType
     @_builtins.property
     def run(self) -> Global___Action: ...
     @_builtins.property
@@ -609,10 +944,12 @@ class Step(_message.Message):
         sleep: _duration_pb2.Duration | None = ...,
         wait_for: _builtins.str = ...,
         approval: Global___Approval | None = ...,
+        condition: _builtins.str = ...,
+        when: Global___When.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "fanout", b"fanout", "placement", b"placement", "retry", b"retry", "run", b"run", "sleep", b"sleep", "stall_timeout", b"stall_timeout", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "approval", b"approval", "fanout", b"fanout", "limit", b"limit", "lock", b"lock", "name", b"name", "placement", b"placement", "queue", b"queue", "retry", b"retry", "run", b"run", "sleep", b"sleep", "stall_timeout", b"stall_timeout", "timeout", b"timeout", "wait_for", b"wait_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "approval", b"approval", "condition", b"condition", "fanout", b"fanout", "limit", b"limit", "lock", b"lock", "name", b"name", "placement", b"placement", "queue", b"queue", "retry", b"retry", "run", b"run", "sleep", b"sleep", "stall_timeout", b"stall_timeout", "timeout", b"timeout", "wait_for", b"wait_for", "when", b"when"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -890,7 +1227,7 @@ class Job(_message.Message):
 
     @_builtins.property
     def named_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """From GetJob only: the jobs whose follow-ups name this one."""
+        """From GetJob only: the jobs that name this one in a follow-up, a need or a trigger."""
 
     def __init__(
         self,

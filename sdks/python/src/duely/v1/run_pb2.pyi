@@ -4,6 +4,7 @@ isort:skip_file
 Runs, their tasks and attempts, and the messages of the `submit` and `rejects` topics."""
 
 from collections import abc as _abc
+from duely.v1 import event_pb2 as _event_pb2
 from duely.v1 import job_pb2 as _job_pb2
 from duely.v1 import step_pb2 as _step_pb2
 from google.protobuf import descriptor as _descriptor
@@ -35,6 +36,7 @@ class _TriggerEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Trigger.Value
     TRIGGER_BACKFILL: _Trigger.ValueType  # 3
     TRIGGER_FOLLOW_UP: _Trigger.ValueType  # 4
     TRIGGER_CHILD: _Trigger.ValueType  # 5
+    TRIGGER_EVENT: _Trigger.ValueType  # 6
 
 class Trigger(_Trigger, metaclass=_TriggerEnumTypeWrapper): ...
 
@@ -44,6 +46,7 @@ TRIGGER_SUBMIT: Trigger.ValueType  # 2
 TRIGGER_BACKFILL: Trigger.ValueType  # 3
 TRIGGER_FOLLOW_UP: Trigger.ValueType  # 4
 TRIGGER_CHILD: Trigger.ValueType  # 5
+TRIGGER_EVENT: Trigger.ValueType  # 6
 Global___Trigger: _TypeAlias = Trigger  # noqa: Y015
 
 class _AttemptState:
@@ -105,6 +108,26 @@ class Run(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class TagsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     NAMESPACE_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
@@ -130,6 +153,12 @@ class Run(_message.Message):
     CALLER_FIELD_NUMBER: _builtins.int
     INPUT_SIZE_FIELD_NUMBER: _builtins.int
     RESULT_SIZE_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
+    EVENT_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    UPSTREAM_FIELD_NUMBER: _builtins.int
+    LATE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Such as "r-42"."""
     namespace: _builtins.str
@@ -158,6 +187,13 @@ class Run(_message.Message):
     input_size: _builtins.int
     """Lists leave out a large input or result, and give its bytes here. GetRun has both whole."""
     result_size: _builtins.int
+    priority: _builtins.int
+    """Set if its submission gave one, in place of the job's."""
+    event: _builtins.str
+    """The event that created it, and how many events it stands for."""
+    events: _builtins.int
+    late: _builtins.bool
+    """It was unfinished at its deadline."""
     @_builtins.property
     def due(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -180,6 +216,12 @@ class Run(_message.Message):
 
     @_builtins.property
     def last_instant(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def tags(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def upstream(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The runs that have met its needs."""
+
     def __init__(
         self,
         *,
@@ -208,12 +250,20 @@ class Run(_message.Message):
         caller: _builtins.str = ...,
         input_size: _builtins.int = ...,
         result_size: _builtins.int = ...,
+        tags: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        priority: _builtins.int | None = ...,
+        event: _builtins.str = ...,
+        events: _builtins.int = ...,
+        upstream: _abc.Iterable[_builtins.str] | None = ...,
+        late: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["due", b"due", "ended", b"ended", "last_instant", b"last_instant", "started", b"started"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "due", b"due", "ended", b"ended", "last_instant", b"last_instant", "priority", b"priority", "started", b"started"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_count", b"attempt_count", "attempts", b"attempts", "caller", b"caller", "due", b"due", "ended", b"ended", "id", b"id", "input", b"input", "input_size", b"input_size", "instants", b"instants", "job", b"job", "key", b"key", "last_instant", b"last_instant", "namespace", b"namespace", "params", b"params", "parent", b"parent", "queue", b"queue", "reason", b"reason", "result", b"result", "result_size", b"result_size", "stages", b"stages", "started", b"started", "state", b"state", "traceparent", b"traceparent", "trigger", b"trigger", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "attempt_count", b"attempt_count", "attempts", b"attempts", "caller", b"caller", "due", b"due", "ended", b"ended", "event", b"event", "events", b"events", "id", b"id", "input", b"input", "input_size", b"input_size", "instants", b"instants", "job", b"job", "key", b"key", "last_instant", b"last_instant", "late", b"late", "namespace", b"namespace", "params", b"params", "parent", b"parent", "priority", b"priority", "queue", b"queue", "reason", b"reason", "result", b"result", "result_size", b"result_size", "stages", b"stages", "started", b"started", "state", b"state", "tags", b"tags", "traceparent", b"traceparent", "trigger", b"trigger", "upstream", b"upstream", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
+    _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__priority) -> _WhichOneofReturnType__priority | None: ...
 
 Global___Run: _TypeAlias = Run  # noqa: Y015
 
@@ -473,6 +523,26 @@ class Submission(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class TagsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     JOB_FIELD_NUMBER: _builtins.int
     PARAMS_FIELD_NUMBER: _builtins.int
     INPUT_FIELD_NUMBER: _builtins.int
@@ -480,18 +550,26 @@ class Submission(_message.Message):
     AT_FIELD_NUMBER: _builtins.int
     DELAY_FIELD_NUMBER: _builtins.int
     TRACEPARENT_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     input: _builtins.str
     """Text, usually JSON."""
     key: _builtins.str
     """A second submission with the same job and key gives the first one's run."""
     traceparent: _builtins.str
+    priority: _builtins.int
+    """In place of the job's."""
     @_builtins.property
     def params(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def delay(self) -> _duration_pb2.Duration: ...
+    @_builtins.property
+    def tags(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """To find the run by."""
+
     def __init__(
         self,
         *,
@@ -502,13 +580,20 @@ class Submission(_message.Message):
         at: _timestamp_pb2.Timestamp | None = ...,
         delay: _duration_pb2.Duration | None = ...,
         traceparent: _builtins.str = ...,
+        tags: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        priority: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "delay", b"delay", "when", b"when"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "at", b"at", "delay", b"delay", "priority", b"priority", "when", b"when"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "delay", b"delay", "input", b"input", "job", b"job", "key", b"key", "params", b"params", "traceparent", b"traceparent", "when", b"when"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "at", b"at", "delay", b"delay", "input", b"input", "job", b"job", "key", b"key", "params", b"params", "priority", b"priority", "tags", b"tags", "traceparent", b"traceparent", "when", b"when"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
+    _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
     _WhichOneofReturnType_when: _TypeAlias = _typing.Literal["at", "delay"]  # noqa: Y015
     _WhichOneofArgType_when: _TypeAlias = _typing.Literal["when", b"when"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__priority) -> _WhichOneofReturnType__priority | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_when) -> _WhichOneofReturnType_when | None: ...
 
 Global___Submission: _TypeAlias = Submission  # noqa: Y015
@@ -545,6 +630,7 @@ class SubmitMessage(_message.Message):
     SUBMIT_FIELD_NUMBER: _builtins.int
     CANCEL_FIELD_NUMBER: _builtins.int
     SIGNAL_FIELD_NUMBER: _builtins.int
+    EMIT_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     """Default: "default"."""
     @_builtins.property
@@ -553,6 +639,8 @@ class SubmitMessage(_message.Message):
     def cancel(self) -> Global___RunKey: ...
     @_builtins.property
     def signal(self) -> _step_pb2.Signal: ...
+    @_builtins.property
+    def emit(self) -> _event_pb2.Emission: ...
     def __init__(
         self,
         *,
@@ -560,12 +648,13 @@ class SubmitMessage(_message.Message):
         submit: Global___Submission | None = ...,
         cancel: Global___RunKey | None = ...,
         signal: _step_pb2.Signal | None = ...,
+        emit: _event_pb2.Emission | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "kind", b"kind", "signal", b"signal", "submit", b"submit"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "emit", b"emit", "kind", b"kind", "signal", b"signal", "submit", b"submit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "kind", b"kind", "namespace", b"namespace", "signal", b"signal", "submit", b"submit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "emit", b"emit", "kind", b"kind", "namespace", b"namespace", "signal", b"signal", "submit", b"submit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["submit", "cancel", "signal"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["submit", "cancel", "signal", "emit"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

@@ -187,6 +187,11 @@ export interface Namespace {
   maxSubmitRate: number;
   maxQueues?: number | undefined;
   maxPendingBytes?: bigint | undefined;
+  kafkaTopics: TopicList | undefined;
+}
+
+export interface TopicList {
+  names: string[];
 }
 
 export interface Token {
@@ -2253,6 +2258,7 @@ function createBaseNamespace(): Namespace {
     maxSubmitRate: 0,
     maxQueues: undefined,
     maxPendingBytes: undefined,
+    kafkaTopics: undefined,
   };
 }
 
@@ -2287,6 +2293,9 @@ export const Namespace: MessageFns<Namespace> = {
         throw new globalThis.Error("value provided for field message.maxPendingBytes of type uint64 too large");
       }
       writer.uint32(56).uint64(message.maxPendingBytes);
+    }
+    if (message.kafkaTopics !== undefined) {
+      TopicList.encode(message.kafkaTopics, writer.uint32(162).fork()).join();
     }
     return writer;
   },
@@ -2360,6 +2369,14 @@ export const Namespace: MessageFns<Namespace> = {
             message.maxPendingBytes = reader.uint64() as bigint;
             continue;
           }
+          case 20: {
+            if (tag !== 162) {
+              break;
+            }
+
+            message.kafkaTopics = TopicList.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2388,6 +2405,64 @@ export const Namespace: MessageFns<Namespace> = {
     message.maxPendingBytes = (object.maxPendingBytes !== undefined && object.maxPendingBytes !== null)
       ? BigInt(object.maxPendingBytes)
       : undefined;
+    message.kafkaTopics = (object.kafkaTopics !== undefined && object.kafkaTopics !== null)
+      ? TopicList.fromPartial(object.kafkaTopics)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseTopicList(): TopicList {
+  return { names: [] };
+}
+
+export const TopicList: MessageFns<TopicList> = {
+  encode(message: TopicList, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.names) {
+      writer.uint32(10).string(v!);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): TopicList {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTopicList();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.names.push(reader.string());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<TopicList>): TopicList {
+    return TopicList.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<TopicList>): TopicList {
+    const message = createBaseTopicList();
+    message.names = object.names?.map((e) => e) || [];
     return message;
   },
 };

@@ -10,6 +10,19 @@ export const protobufPackage = "duely.v1";
 
 export const protobufFileName = "duely/v1/job.proto";
 
+export enum WebhookScheme {
+  UNSPECIFIED = 0,
+  GITHUB = 1,
+  STANDARD = 2,
+}
+
+export enum When {
+  UNSPECIFIED = 0,
+  SUCCEEDED = 1,
+  FAILED = 2,
+  ALWAYS = 3,
+}
+
 export enum Mode {
   UNSPECIFIED = 0,
   SINGLE = 1,
@@ -87,11 +100,67 @@ export interface JobSpec {
   lostAfter: Duration | undefined;
   memory: bigint;
   paused?: boolean | undefined;
+  schedules: Schedule[];
+  trigger: JobTrigger | undefined;
+  needs: Need[];
+  needsTimeout: Duration | undefined;
+  deadline: Duration | undefined;
+  onLate: FollowUp[];
+  moreOnSuccess: FollowUp[];
+  moreOnFailure: FollowUp[];
+  moreOnFinish: FollowUp[];
+  concurrencyKey: string;
+  rateKey: string;
+  fair: string;
 }
 
 export interface JobSpec_ParamsEntry {
   key: string;
   value: string;
+}
+
+export interface JobTrigger {
+  source:
+    | { $case: "event"; value: string }
+    | { $case: "webhook"; value: Webhook }
+    | { $case: "kafka"; value: KafkaSource }
+    | { $case: "job"; value: string }
+    | undefined;
+  condition: string;
+  params: { [key: string]: string };
+  debounce: Debounce | undefined;
+  batch: EventBatch | undefined;
+}
+
+export interface JobTrigger_ParamsEntry {
+  key: string;
+  value: string;
+}
+
+export interface Webhook {
+  scheme: WebhookScheme;
+  secret: string;
+}
+
+export interface KafkaSource {
+  topic: string;
+}
+
+export interface Debounce {
+  key: string;
+  quiet: Duration | undefined;
+  max: Duration | undefined;
+}
+
+export interface EventBatch {
+  key: string;
+  size: number;
+  wait: Duration | undefined;
+}
+
+export interface Need {
+  job: string;
+  same: string;
 }
 
 export interface Schedule {
@@ -108,6 +177,12 @@ export interface Schedule {
   end: Date | undefined;
   jitter: Duration | undefined;
   calendar: string;
+  params: { [key: string]: string };
+}
+
+export interface Schedule_ParamsEntry {
+  key: string;
+  value: string;
 }
 
 export interface Calendar {
@@ -163,6 +238,8 @@ export interface Step {
   sleep: Duration | undefined;
   waitFor: string;
   approval: Approval | undefined;
+  condition: string;
+  when: When;
 }
 
 export interface Approval {
@@ -279,6 +356,18 @@ function createBaseJobSpec(): JobSpec {
     lostAfter: undefined,
     memory: 0n,
     paused: undefined,
+    schedules: [],
+    trigger: undefined,
+    needs: [],
+    needsTimeout: undefined,
+    deadline: undefined,
+    onLate: [],
+    moreOnSuccess: [],
+    moreOnFailure: [],
+    moreOnFinish: [],
+    concurrencyKey: "",
+    rateKey: "",
+    fair: "",
   };
 }
 
@@ -385,6 +474,42 @@ export const JobSpec: MessageFns<JobSpec> = {
     }
     if (message.paused !== undefined) {
       writer.uint32(264).bool(message.paused);
+    }
+    for (const v of message.schedules) {
+      Schedule.encode(v!, writer.uint32(274).fork()).join();
+    }
+    if (message.trigger !== undefined) {
+      JobTrigger.encode(message.trigger, writer.uint32(282).fork()).join();
+    }
+    for (const v of message.needs) {
+      Need.encode(v!, writer.uint32(290).fork()).join();
+    }
+    if (message.needsTimeout !== undefined) {
+      Duration.encode(message.needsTimeout, writer.uint32(298).fork()).join();
+    }
+    if (message.deadline !== undefined) {
+      Duration.encode(message.deadline, writer.uint32(306).fork()).join();
+    }
+    for (const v of message.onLate) {
+      FollowUp.encode(v!, writer.uint32(314).fork()).join();
+    }
+    for (const v of message.moreOnSuccess) {
+      FollowUp.encode(v!, writer.uint32(322).fork()).join();
+    }
+    for (const v of message.moreOnFailure) {
+      FollowUp.encode(v!, writer.uint32(330).fork()).join();
+    }
+    for (const v of message.moreOnFinish) {
+      FollowUp.encode(v!, writer.uint32(338).fork()).join();
+    }
+    if (message.concurrencyKey !== "") {
+      writer.uint32(346).string(message.concurrencyKey);
+    }
+    if (message.rateKey !== "") {
+      writer.uint32(354).string(message.rateKey);
+    }
+    if (message.fair !== "") {
+      writer.uint32(362).string(message.fair);
     }
     return writer;
   },
@@ -669,6 +794,102 @@ export const JobSpec: MessageFns<JobSpec> = {
             message.paused = reader.bool();
             continue;
           }
+          case 34: {
+            if (tag !== 274) {
+              break;
+            }
+
+            message.schedules.push(Schedule.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 35: {
+            if (tag !== 282) {
+              break;
+            }
+
+            message.trigger = JobTrigger.decode(reader, reader.uint32());
+            continue;
+          }
+          case 36: {
+            if (tag !== 290) {
+              break;
+            }
+
+            message.needs.push(Need.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 37: {
+            if (tag !== 298) {
+              break;
+            }
+
+            message.needsTimeout = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 38: {
+            if (tag !== 306) {
+              break;
+            }
+
+            message.deadline = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 39: {
+            if (tag !== 314) {
+              break;
+            }
+
+            message.onLate.push(FollowUp.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 40: {
+            if (tag !== 322) {
+              break;
+            }
+
+            message.moreOnSuccess.push(FollowUp.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 41: {
+            if (tag !== 330) {
+              break;
+            }
+
+            message.moreOnFailure.push(FollowUp.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 42: {
+            if (tag !== 338) {
+              break;
+            }
+
+            message.moreOnFinish.push(FollowUp.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 43: {
+            if (tag !== 346) {
+              break;
+            }
+
+            message.concurrencyKey = reader.string();
+            continue;
+          }
+          case 44: {
+            if (tag !== 354) {
+              break;
+            }
+
+            message.rateKey = reader.string();
+            continue;
+          }
+          case 45: {
+            if (tag !== 362) {
+              break;
+            }
+
+            message.fair = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -751,6 +972,24 @@ export const JobSpec: MessageFns<JobSpec> = {
       : undefined;
     message.memory = (object.memory !== undefined && object.memory !== null) ? BigInt(object.memory) : 0n;
     message.paused = object.paused ?? undefined;
+    message.schedules = object.schedules?.map((e) => Schedule.fromPartial(e)) || [];
+    message.trigger = (object.trigger !== undefined && object.trigger !== null)
+      ? JobTrigger.fromPartial(object.trigger)
+      : undefined;
+    message.needs = object.needs?.map((e) => Need.fromPartial(e)) || [];
+    message.needsTimeout = (object.needsTimeout !== undefined && object.needsTimeout !== null)
+      ? Duration.fromPartial(object.needsTimeout)
+      : undefined;
+    message.deadline = (object.deadline !== undefined && object.deadline !== null)
+      ? Duration.fromPartial(object.deadline)
+      : undefined;
+    message.onLate = object.onLate?.map((e) => FollowUp.fromPartial(e)) || [];
+    message.moreOnSuccess = object.moreOnSuccess?.map((e) => FollowUp.fromPartial(e)) || [];
+    message.moreOnFailure = object.moreOnFailure?.map((e) => FollowUp.fromPartial(e)) || [];
+    message.moreOnFinish = object.moreOnFinish?.map((e) => FollowUp.fromPartial(e)) || [];
+    message.concurrencyKey = object.concurrencyKey ?? "";
+    message.rateKey = object.rateKey ?? "";
+    message.fair = object.fair ?? "";
     return message;
   },
 };
@@ -822,8 +1061,610 @@ export const JobSpec_ParamsEntry: MessageFns<JobSpec_ParamsEntry> = {
   },
 };
 
+function createBaseJobTrigger(): JobTrigger {
+  return { source: undefined, condition: "", params: {}, debounce: undefined, batch: undefined };
+}
+
+export const JobTrigger: MessageFns<JobTrigger> = {
+  encode(message: JobTrigger, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    switch (message.source?.$case) {
+      case "event":
+        writer.uint32(10).string(message.source.value);
+        break;
+      case "webhook":
+        Webhook.encode(message.source.value, writer.uint32(18).fork()).join();
+        break;
+      case "kafka":
+        KafkaSource.encode(message.source.value, writer.uint32(26).fork()).join();
+        break;
+      case "job":
+        writer.uint32(34).string(message.source.value);
+        break;
+    }
+    if (message.condition !== "") {
+      writer.uint32(42).string(message.condition);
+    }
+    globalThis.Object.entries(message.params).forEach(([key, value]: [string, string]) => {
+      JobTrigger_ParamsEntry.encode({ key: key as any, value }, writer.uint32(50).fork()).join();
+    });
+    if (message.debounce !== undefined) {
+      Debounce.encode(message.debounce, writer.uint32(58).fork()).join();
+    }
+    if (message.batch !== undefined) {
+      EventBatch.encode(message.batch, writer.uint32(66).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): JobTrigger {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseJobTrigger();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.source = { $case: "event", value: reader.string() };
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.source = { $case: "webhook", value: Webhook.decode(reader, reader.uint32()) };
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.source = { $case: "kafka", value: KafkaSource.decode(reader, reader.uint32()) };
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.source = { $case: "job", value: reader.string() };
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.condition = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            const entry6 = JobTrigger_ParamsEntry.decode(reader, reader.uint32());
+            if (entry6.value !== undefined) {
+              message.params[entry6.key] = entry6.value;
+            }
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.debounce = Debounce.decode(reader, reader.uint32());
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.batch = EventBatch.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<JobTrigger>): JobTrigger {
+    return JobTrigger.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<JobTrigger>): JobTrigger {
+    const message = createBaseJobTrigger();
+    switch (object.source?.$case) {
+      case "event": {
+        if (object.source?.value !== undefined && object.source?.value !== null) {
+          message.source = { $case: "event", value: object.source.value };
+        }
+        break;
+      }
+      case "webhook": {
+        if (object.source?.value !== undefined && object.source?.value !== null) {
+          message.source = { $case: "webhook", value: Webhook.fromPartial(object.source.value) };
+        }
+        break;
+      }
+      case "kafka": {
+        if (object.source?.value !== undefined && object.source?.value !== null) {
+          message.source = { $case: "kafka", value: KafkaSource.fromPartial(object.source.value) };
+        }
+        break;
+      }
+      case "job": {
+        if (object.source?.value !== undefined && object.source?.value !== null) {
+          message.source = { $case: "job", value: object.source.value };
+        }
+        break;
+      }
+    }
+    message.condition = object.condition ?? "";
+    message.params = (globalThis.Object.entries(object.params ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    message.debounce = (object.debounce !== undefined && object.debounce !== null)
+      ? Debounce.fromPartial(object.debounce)
+      : undefined;
+    message.batch = (object.batch !== undefined && object.batch !== null)
+      ? EventBatch.fromPartial(object.batch)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseJobTrigger_ParamsEntry(): JobTrigger_ParamsEntry {
+  return { key: "", value: "" };
+}
+
+export const JobTrigger_ParamsEntry: MessageFns<JobTrigger_ParamsEntry> = {
+  encode(message: JobTrigger_ParamsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): JobTrigger_ParamsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseJobTrigger_ParamsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<JobTrigger_ParamsEntry>): JobTrigger_ParamsEntry {
+    return JobTrigger_ParamsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<JobTrigger_ParamsEntry>): JobTrigger_ParamsEntry {
+    const message = createBaseJobTrigger_ParamsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseWebhook(): Webhook {
+  return { scheme: 0, secret: "" };
+}
+
+export const Webhook: MessageFns<Webhook> = {
+  encode(message: Webhook, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.scheme !== 0) {
+      writer.uint32(8).int32(message.scheme);
+    }
+    if (message.secret !== "") {
+      writer.uint32(18).string(message.secret);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Webhook {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseWebhook();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.scheme = reader.int32() as any;
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.secret = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Webhook>): Webhook {
+    return Webhook.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Webhook>): Webhook {
+    const message = createBaseWebhook();
+    message.scheme = object.scheme ?? 0;
+    message.secret = object.secret ?? "";
+    return message;
+  },
+};
+
+function createBaseKafkaSource(): KafkaSource {
+  return { topic: "" };
+}
+
+export const KafkaSource: MessageFns<KafkaSource> = {
+  encode(message: KafkaSource, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.topic !== "") {
+      writer.uint32(10).string(message.topic);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): KafkaSource {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseKafkaSource();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.topic = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<KafkaSource>): KafkaSource {
+    return KafkaSource.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<KafkaSource>): KafkaSource {
+    const message = createBaseKafkaSource();
+    message.topic = object.topic ?? "";
+    return message;
+  },
+};
+
+function createBaseDebounce(): Debounce {
+  return { key: "", quiet: undefined, max: undefined };
+}
+
+export const Debounce: MessageFns<Debounce> = {
+  encode(message: Debounce, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.quiet !== undefined) {
+      Duration.encode(message.quiet, writer.uint32(18).fork()).join();
+    }
+    if (message.max !== undefined) {
+      Duration.encode(message.max, writer.uint32(26).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Debounce {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseDebounce();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.quiet = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.max = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Debounce>): Debounce {
+    return Debounce.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Debounce>): Debounce {
+    const message = createBaseDebounce();
+    message.key = object.key ?? "";
+    message.quiet = (object.quiet !== undefined && object.quiet !== null)
+      ? Duration.fromPartial(object.quiet)
+      : undefined;
+    message.max = (object.max !== undefined && object.max !== null) ? Duration.fromPartial(object.max) : undefined;
+    return message;
+  },
+};
+
+function createBaseEventBatch(): EventBatch {
+  return { key: "", size: 0, wait: undefined };
+}
+
+export const EventBatch: MessageFns<EventBatch> = {
+  encode(message: EventBatch, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.size !== 0) {
+      writer.uint32(16).uint32(message.size);
+    }
+    if (message.wait !== undefined) {
+      Duration.encode(message.wait, writer.uint32(26).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): EventBatch {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseEventBatch();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.size = reader.uint32();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.wait = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<EventBatch>): EventBatch {
+    return EventBatch.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<EventBatch>): EventBatch {
+    const message = createBaseEventBatch();
+    message.key = object.key ?? "";
+    message.size = object.size ?? 0;
+    message.wait = (object.wait !== undefined && object.wait !== null) ? Duration.fromPartial(object.wait) : undefined;
+    return message;
+  },
+};
+
+function createBaseNeed(): Need {
+  return { job: "", same: "" };
+}
+
+export const Need: MessageFns<Need> = {
+  encode(message: Need, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.job !== "") {
+      writer.uint32(10).string(message.job);
+    }
+    if (message.same !== "") {
+      writer.uint32(18).string(message.same);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Need {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseNeed();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.job = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.same = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Need>): Need {
+    return Need.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Need>): Need {
+    const message = createBaseNeed();
+    message.job = object.job ?? "";
+    message.same = object.same ?? "";
+    return message;
+  },
+};
+
 function createBaseSchedule(): Schedule {
-  return { kind: undefined, timezone: "", start: undefined, end: undefined, jitter: undefined, calendar: "" };
+  return {
+    kind: undefined,
+    timezone: "",
+    start: undefined,
+    end: undefined,
+    jitter: undefined,
+    calendar: "",
+    params: {},
+  };
 }
 
 export const Schedule: MessageFns<Schedule> = {
@@ -863,6 +1704,9 @@ export const Schedule: MessageFns<Schedule> = {
     if (message.calendar !== "") {
       writer.uint32(82).string(message.calendar);
     }
+    globalThis.Object.entries(message.params).forEach(([key, value]: [string, string]) => {
+      Schedule_ParamsEntry.encode({ key: key as any, value }, writer.uint32(98).fork()).join();
+    });
     return writer;
   },
 
@@ -967,6 +1811,17 @@ export const Schedule: MessageFns<Schedule> = {
             message.calendar = reader.string();
             continue;
           }
+          case 12: {
+            if (tag !== 98) {
+              break;
+            }
+
+            const entry12 = Schedule_ParamsEntry.decode(reader, reader.uint32());
+            if (entry12.value !== undefined) {
+              message.params[entry12.key] = entry12.value;
+            }
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1029,6 +1884,82 @@ export const Schedule: MessageFns<Schedule> = {
       ? Duration.fromPartial(object.jitter)
       : undefined;
     message.calendar = object.calendar ?? "";
+    message.params = (globalThis.Object.entries(object.params ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    return message;
+  },
+};
+
+function createBaseSchedule_ParamsEntry(): Schedule_ParamsEntry {
+  return { key: "", value: "" };
+}
+
+export const Schedule_ParamsEntry: MessageFns<Schedule_ParamsEntry> = {
+  encode(message: Schedule_ParamsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Schedule_ParamsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSchedule_ParamsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Schedule_ParamsEntry>): Schedule_ParamsEntry {
+    return Schedule_ParamsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Schedule_ParamsEntry>): Schedule_ParamsEntry {
+    const message = createBaseSchedule_ParamsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
     return message;
   },
 };
@@ -1593,6 +2524,8 @@ function createBaseStep(): Step {
     sleep: undefined,
     waitFor: "",
     approval: undefined,
+    condition: "",
+    when: 0,
   };
 }
 
@@ -1639,6 +2572,12 @@ export const Step: MessageFns<Step> = {
     }
     if (message.approval !== undefined) {
       Approval.encode(message.approval, writer.uint32(114).fork()).join();
+    }
+    if (message.condition !== "") {
+      writer.uint32(122).string(message.condition);
+    }
+    if (message.when !== 0) {
+      writer.uint32(128).int32(message.when);
     }
     return writer;
   },
@@ -1768,6 +2707,22 @@ export const Step: MessageFns<Step> = {
             message.approval = Approval.decode(reader, reader.uint32());
             continue;
           }
+          case 15: {
+            if (tag !== 122) {
+              break;
+            }
+
+            message.condition = reader.string();
+            continue;
+          }
+          case 16: {
+            if (tag !== 128) {
+              break;
+            }
+
+            message.when = reader.int32() as any;
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1811,6 +2766,8 @@ export const Step: MessageFns<Step> = {
     message.approval = (object.approval !== undefined && object.approval !== null)
       ? Approval.fromPartial(object.approval)
       : undefined;
+    message.condition = object.condition ?? "";
+    message.when = object.when ?? 0;
     return message;
   },
 };

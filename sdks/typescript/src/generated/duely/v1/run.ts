@@ -5,6 +5,7 @@
 import { BinaryReader, BinaryWriter } from "@bufbuild/protobuf/wire";
 import { Duration } from "../../google/protobuf/duration.js";
 import { Timestamp } from "../../google/protobuf/timestamp.js";
+import { Emission } from "./event.js";
 import { Mode, RunState } from "./job.js";
 import { Signal } from "./step.js";
 
@@ -19,6 +20,7 @@ export enum Trigger {
   BACKFILL = 3,
   FOLLOW_UP = 4,
   CHILD = 5,
+  EVENT = 6,
 }
 
 export enum AttemptState {
@@ -60,9 +62,20 @@ export interface Run {
   caller: string;
   inputSize: bigint;
   resultSize: bigint;
+  tags: { [key: string]: string };
+  priority?: number | undefined;
+  event: string;
+  events: number;
+  upstream: string[];
+  late: boolean;
 }
 
 export interface Run_ParamsEntry {
+  key: string;
+  value: string;
+}
+
+export interface Run_TagsEntry {
   key: string;
   value: string;
 }
@@ -129,9 +142,16 @@ export interface Submission {
   key: string;
   when: { $case: "at"; value: Date } | { $case: "delay"; value: Duration } | undefined;
   traceparent: string;
+  tags: { [key: string]: string };
+  priority?: number | undefined;
 }
 
 export interface Submission_ParamsEntry {
+  key: string;
+  value: string;
+}
+
+export interface Submission_TagsEntry {
   key: string;
   value: string;
 }
@@ -147,6 +167,7 @@ export interface SubmitMessage {
     | { $case: "submit"; value: Submission }
     | { $case: "cancel"; value: RunKey }
     | { $case: "signal"; value: Signal }
+    | { $case: "emit"; value: Emission }
     | undefined;
 }
 
@@ -183,6 +204,12 @@ function createBaseRun(): Run {
     caller: "",
     inputSize: 0n,
     resultSize: 0n,
+    tags: {},
+    priority: undefined,
+    event: "",
+    events: 0,
+    upstream: [],
+    late: false,
   };
 }
 
@@ -271,6 +298,24 @@ export const Run: MessageFns<Run> = {
         throw new globalThis.Error("value provided for field message.resultSize of type uint64 too large");
       }
       writer.uint32(200).uint64(message.resultSize);
+    }
+    globalThis.Object.entries(message.tags).forEach(([key, value]: [string, string]) => {
+      Run_TagsEntry.encode({ key: key as any, value }, writer.uint32(210).fork()).join();
+    });
+    if (message.priority !== undefined) {
+      writer.uint32(216).int32(message.priority);
+    }
+    if (message.event !== "") {
+      writer.uint32(226).string(message.event);
+    }
+    if (message.events !== 0) {
+      writer.uint32(232).uint32(message.events);
+    }
+    for (const v of message.upstream) {
+      writer.uint32(242).string(v!);
+    }
+    if (message.late !== false) {
+      writer.uint32(248).bool(message.late);
     }
     return writer;
   },
@@ -491,6 +536,57 @@ export const Run: MessageFns<Run> = {
             message.resultSize = reader.uint64() as bigint;
             continue;
           }
+          case 26: {
+            if (tag !== 210) {
+              break;
+            }
+
+            const entry26 = Run_TagsEntry.decode(reader, reader.uint32());
+            if (entry26.value !== undefined) {
+              message.tags[entry26.key] = entry26.value;
+            }
+            continue;
+          }
+          case 27: {
+            if (tag !== 216) {
+              break;
+            }
+
+            message.priority = reader.int32();
+            continue;
+          }
+          case 28: {
+            if (tag !== 226) {
+              break;
+            }
+
+            message.event = reader.string();
+            continue;
+          }
+          case 29: {
+            if (tag !== 232) {
+              break;
+            }
+
+            message.events = reader.uint32();
+            continue;
+          }
+          case 30: {
+            if (tag !== 242) {
+              break;
+            }
+
+            message.upstream.push(reader.string());
+            continue;
+          }
+          case 31: {
+            if (tag !== 248) {
+              break;
+            }
+
+            message.late = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -543,6 +639,20 @@ export const Run: MessageFns<Run> = {
     message.resultSize = (object.resultSize !== undefined && object.resultSize !== null)
       ? BigInt(object.resultSize)
       : 0n;
+    message.tags = (globalThis.Object.entries(object.tags ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    message.priority = object.priority ?? undefined;
+    message.event = object.event ?? "";
+    message.events = object.events ?? 0;
+    message.upstream = object.upstream?.map((e) => e) || [];
+    message.late = object.late ?? false;
     return message;
   },
 };
@@ -608,6 +718,73 @@ export const Run_ParamsEntry: MessageFns<Run_ParamsEntry> = {
   },
   fromPartial(object: DeepPartial<Run_ParamsEntry>): Run_ParamsEntry {
     const message = createBaseRun_ParamsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseRun_TagsEntry(): Run_TagsEntry {
+  return { key: "", value: "" };
+}
+
+export const Run_TagsEntry: MessageFns<Run_TagsEntry> = {
+  encode(message: Run_TagsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Run_TagsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRun_TagsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Run_TagsEntry>): Run_TagsEntry {
+    return Run_TagsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Run_TagsEntry>): Run_TagsEntry {
+    const message = createBaseRun_TagsEntry();
     message.key = object.key ?? "";
     message.value = object.value ?? "";
     return message;
@@ -1358,7 +1535,7 @@ export const Progress: MessageFns<Progress> = {
 };
 
 function createBaseSubmission(): Submission {
-  return { job: "", params: {}, input: "", key: "", when: undefined, traceparent: "" };
+  return { job: "", params: {}, input: "", key: "", when: undefined, traceparent: "", tags: {}, priority: undefined };
 }
 
 export const Submission: MessageFns<Submission> = {
@@ -1385,6 +1562,12 @@ export const Submission: MessageFns<Submission> = {
     }
     if (message.traceparent !== "") {
       writer.uint32(58).string(message.traceparent);
+    }
+    globalThis.Object.entries(message.tags).forEach(([key, value]: [string, string]) => {
+      Submission_TagsEntry.encode({ key: key as any, value }, writer.uint32(66).fork()).join();
+    });
+    if (message.priority !== undefined) {
+      writer.uint32(72).int32(message.priority);
     }
     return writer;
   },
@@ -1461,6 +1644,25 @@ export const Submission: MessageFns<Submission> = {
             message.traceparent = reader.string();
             continue;
           }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            const entry8 = Submission_TagsEntry.decode(reader, reader.uint32());
+            if (entry8.value !== undefined) {
+              message.tags[entry8.key] = entry8.value;
+            }
+            continue;
+          }
+          case 9: {
+            if (tag !== 72) {
+              break;
+            }
+
+            message.priority = reader.int32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1505,6 +1707,16 @@ export const Submission: MessageFns<Submission> = {
       }
     }
     message.traceparent = object.traceparent ?? "";
+    message.tags = (globalThis.Object.entries(object.tags ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    message.priority = object.priority ?? undefined;
     return message;
   },
 };
@@ -1570,6 +1782,73 @@ export const Submission_ParamsEntry: MessageFns<Submission_ParamsEntry> = {
   },
   fromPartial(object: DeepPartial<Submission_ParamsEntry>): Submission_ParamsEntry {
     const message = createBaseSubmission_ParamsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseSubmission_TagsEntry(): Submission_TagsEntry {
+  return { key: "", value: "" };
+}
+
+export const Submission_TagsEntry: MessageFns<Submission_TagsEntry> = {
+  encode(message: Submission_TagsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Submission_TagsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSubmission_TagsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Submission_TagsEntry>): Submission_TagsEntry {
+    return Submission_TagsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Submission_TagsEntry>): Submission_TagsEntry {
+    const message = createBaseSubmission_TagsEntry();
     message.key = object.key ?? "";
     message.value = object.value ?? "";
     return message;
@@ -1662,6 +1941,9 @@ export const SubmitMessage: MessageFns<SubmitMessage> = {
       case "signal":
         Signal.encode(message.kind.value, writer.uint32(34).fork()).join();
         break;
+      case "emit":
+        Emission.encode(message.kind.value, writer.uint32(42).fork()).join();
+        break;
     }
     return writer;
   },
@@ -1711,6 +1993,14 @@ export const SubmitMessage: MessageFns<SubmitMessage> = {
             message.kind = { $case: "signal", value: Signal.decode(reader, reader.uint32()) };
             continue;
           }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.kind = { $case: "emit", value: Emission.decode(reader, reader.uint32()) };
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1745,6 +2035,12 @@ export const SubmitMessage: MessageFns<SubmitMessage> = {
       case "signal": {
         if (object.kind?.value !== undefined && object.kind?.value !== null) {
           message.kind = { $case: "signal", value: Signal.fromPartial(object.kind.value) };
+        }
+        break;
+      }
+      case "emit": {
+        if (object.kind?.value !== undefined && object.kind?.value !== null) {
+          message.kind = { $case: "emit", value: Emission.fromPartial(object.kind.value) };
         }
         break;
       }
