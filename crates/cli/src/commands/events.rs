@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result, anyhow, bail};
 use clap::builder::NonEmptyStringValueParser;
 use duely_proto::limits;
 use duely_proto::v1::{self, EventEffect, EventSource};
@@ -12,7 +12,7 @@ use crate::context::Context;
 use crate::out::json::word;
 use crate::out::style::{BAD, BOLD, PLAIN};
 use crate::out::table::{Cell, Table, cells, fields};
-use crate::out::text::{absolute, clip, neutral, neutral_lines, relative, size};
+use crate::out::text::{absolute, clip, count, neutral, neutral_lines, relative, size};
 use crate::{files, out, values};
 
 /// How much of an event's outcomes a list shows; `events EVENT` has all of them.
@@ -45,8 +45,8 @@ impl Emit {
         let request = v1::EmitRequest { event: Some(emission), ..Default::default() };
         let answer = cx.api().emit(request).await?;
         let event = answer.event.clone().unwrap_or_default();
-        // The event is on record whatever became of it, so these are no errors of the command.
-        for outcome in event.outcomes.iter().filter(|outcome| is_fault(outcome)) {
+        // The fault may be the job's, and sending the event again would not mend it.
+        for outcome in event.outcomes.iter().filter(|it| it.effect() == EventEffect::Error) {
             out::warning(format_args!("job {} was not started: {}", outcome.job, outcome.reason));
         }
         let id = &event.id;
@@ -56,8 +56,23 @@ impl Emit {
             ),
             [] => format!("Event {id} started nothing: {}.\n", neutral(&why_nothing(&event))),
             outcomes => format!("Event {id} is on record.\n\n{}", outcome_table(outcomes)),
-        })
+        })?;
+        check_not_refused(&event)
     }
+}
+
+fn check_not_refused(v1::Event { id, outcomes, .. }: &v1::Event) -> Result<()> {
+    let refused = Vec::from_iter(outcomes.iter().filter(|it| it.effect() == EventEffect::Refused));
+    let jobs = match refused[..] {
+        [] => return Ok(()),
+        [only] => format!("job {}", only.job),
+        _ => count(refused.len(), "job"),
+    };
+    let advice = match outcomes.iter().all(|outcome| outcome.run.is_empty()) {
+        true => "send it again once there is room",
+        false => "it went into another job's run, so make up for it with `duely run`",
+    };
+    bail!("a quota refused event {id} for {jobs}: {advice}")
 }
 
 #[derive(clap::Args)]
