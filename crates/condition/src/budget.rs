@@ -14,6 +14,8 @@ use crate::limits;
 pub(crate) const BYTES: usize = 16;
 /// The units of one operation within a loop, for each element.
 pub(crate) const OPERATION: usize = 4;
+/// The units of a map's entry, besides its key and its value. Copying one hashes its key anew.
+const ENTRY: usize = 4;
 
 thread_local! {
     static LEFT: Cell<usize> = const { Cell::new(0) };
@@ -42,7 +44,8 @@ pub(crate) fn weight(value: &dyn Val) -> usize {
     } else if let Some(list) = value.downcast_ref::<CelList>() {
         list.inner().iter().map(|element| weight(element.as_ref())).sum()
     } else if let Some(map) = value.downcast_ref::<CelMap>() {
-        map.inner().iter().map(|(key, value)| weight(key.inner()) + weight(value.as_ref())).sum()
+        let entries = map.inner().iter();
+        entries.map(|(key, value)| ENTRY + weight(key.inner()) + weight(value.as_ref())).sum()
     } else {
         0
     };
