@@ -60,19 +60,26 @@ fn crowd_one(size: u32) {
     let mut alone = None;
     for runs in [0, size + SPARE.min(size)] {
         submit(&rig.master, (0..runs).map(|_| run_of(CROWDED.into(), None)));
+        eventually("the runs to reach their gate", PATIENCE, || {
+            crowded_waiting(&rig) >= runs.min(size).into()
+        });
         let [p50, p99] = lateness_of_others(&rig.master, seconds);
-        let keys = rig.call(async |client| client.api().list_keys(job()).await).keys;
-        let is_crowded = |it: &&v1::KeyUsage| it.limit.as_ref().is_some_and(|it| it.key == CROWDED);
-        let waiting = keys.iter().find(is_crowded).map_or(0, |it| it.waiting);
+        let waiting = crowded_waiting(&rig);
         assert!(waiting >= runs.min(size).into(), "only {waiting} runs waited to the end");
         let (added, memory) = (p99 - *alone.get_or_insert(p99), resident_mib(rig.master.pid()));
         println!("| {waiting} | {p50:.2} | {p99:.2} | {added:.2} | {memory:.0} |");
     }
 }
 
+fn crowded_waiting(rig: &Rig) -> u64 {
+    let keys = rig.call(async |client| client.api().list_keys(job()).await).keys;
+    let is_crowded = |it: &&v1::KeyUsage| it.limit.as_ref().is_some_and(|it| it.key == CROWDED);
+    keys.iter().find(is_crowded).map_or(0, |it| it.waiting)
+}
+
 /// The median and the p99 in milliseconds, without the first quarter of the runs.
 fn lateness_of_others(master: &Node, seconds: u32) -> [f64; 2] {
-    let first_due = now_ms() * MILLI + 3 * SECOND;
+    let first_due = now_ms() * MILLI + 8 * SECOND;
     let due = |index: u32| first_due + i64::from(index) * SECOND / i64::from(OTHERS);
     let run = |index: u32| {
         run_of(format!("other-{}", index % OTHERS), Some(When::At(timestamp(due(index)))))
