@@ -133,6 +133,8 @@ def test_the_python_page(duely_server):
     assert booking.result() == [{"id": "pay-1"}, [{"by": "ann", "note": ""}]]
     assert client.call("squares", 4) == 14
     assert client.call("nightly") == {"extract": [1, 2, 3], "load": 3}
+    [shipment] = page["on_payment"](client, page["Order"](7, 500), "pay-7")
+    assert client.wait(shipment).state == "succeeded"
 
 
 def test_the_move_from_celery(duely_server, script):

@@ -23,6 +23,7 @@ from duely._errors import (
     UncertainError,
     UnreachableError,
 )
+from duely._events import Emitted, EventOutcome
 from duely._fanout import ItemOutcome, Outcomes
 from duely._lock import Lock
 from duely._runs import NewRun, Run, Signalled, Step, Submitted
@@ -44,6 +45,8 @@ __all__ = [
     "Context",
     "DeclarationError",
     "DuelyError",
+    "Emitted",
+    "EventOutcome",
     "Failure",
     "ItemOutcome",
     "Lock",

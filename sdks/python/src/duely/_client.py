@@ -1,4 +1,4 @@
-"""Submitting, awaiting and steering runs."""
+"""Submitting, awaiting and steering runs, and emitting events."""
 
 import os
 from collections.abc import Callable, Coroutine, Iterable, Sequence
@@ -9,9 +9,10 @@ from typing_extensions import Self, Unpack
 from duely import _requests
 from duely._durations import Duration, seconds
 from duely._endpoint import Endpoint
+from duely._events import Emitted
 from duely._functions import Function, job_name
 from duely._masters import Masters
-from duely._runs import NewRun, Run, RunOptions, Signalled, Step, Submitted
+from duely._runs import NewRun, Run, RunFilter, RunOptions, Signalled, Step, Submitted
 
 T = TypeVar("T")
 
@@ -37,6 +38,7 @@ class _BaseClient:
         endpoint = Endpoint(server, token, namespace, tls_ca, tls_name, user)
         self.namespace = endpoint.namespace
         self._masters = Masters(endpoint, seconds("patience", patience))
+        self._formats = _requests.FormatCheck()
 
     def close(self) -> None:
         """Closes the connections. A later request opens new ones."""
@@ -60,7 +62,7 @@ class Client(_BaseClient):
 
     def submit_all(self, runs: Iterable[NewRun]) -> list[Submitted]:
         """Stores up to 10,000 runs, all or none. The answers are in the same order."""
-        return self._perform(_requests.submit_all(self.namespace, runs))
+        return self._perform(_requests.submit_all(self.namespace, self._formats, runs))
 
     @overload
     def call(
@@ -117,7 +119,19 @@ class Client(_BaseClient):
     ) -> Any:
         """`submit`, then `result`. For a function, `returns` defaults to its annotation."""
         run = NewRun(job, input, **options)
-        return self._perform(_requests.call(self.namespace, run, returns, timeout))
+        return self._perform(_requests.call(self.namespace, self._formats, run, returns, timeout))
+
+    def emit(self, name: str, data: object = None, *, id: str | None = None) -> Emitted:
+        """Stores an event, and a run of each job that it triggers.
+
+        A second event with the same name and `id` is dropped, so the client can repeat one that
+        has an `id` across a failover.
+        """
+        return self._perform(_requests.emit(self.namespace, name, data, id))
+
+    def runs(self, *, limit: int = 100, **wanted: Unpack[RunFilter]) -> list[Run]:
+        """Up to `limit` matching runs, unfinished ones first. `run` gives the whole of one."""
+        return self._perform(_requests.find_runs(self.namespace, self._formats, wanted, limit))
 
     def run(self, run_id: str) -> Run:
         """The run as it stands now."""
@@ -214,7 +228,7 @@ class AsyncClient(_BaseClient):
         return (await self.submit_all([NewRun(job, input, **options)]))[0]
 
     async def submit_all(self, runs: Iterable[NewRun]) -> list[Submitted]:
-        return await self._perform(_requests.submit_all(self.namespace, runs))
+        return await self._perform(_requests.submit_all(self.namespace, self._formats, runs))
 
     @overload
     async def call(
@@ -270,7 +284,17 @@ class AsyncClient(_BaseClient):
         **options: Unpack[RunOptions],
     ) -> Any:
         run = NewRun(job, input, **options)
-        return await self._perform(_requests.call(self.namespace, run, returns, timeout))
+        return await self._perform(
+            _requests.call(self.namespace, self._formats, run, returns, timeout)
+        )
+
+    async def emit(self, name: str, data: object = None, *, id: str | None = None) -> Emitted:
+        return await self._perform(_requests.emit(self.namespace, name, data, id))
+
+    async def runs(self, *, limit: int = 100, **wanted: Unpack[RunFilter]) -> list[Run]:
+        return await self._perform(
+            _requests.find_runs(self.namespace, self._formats, wanted, limit)
+        )
 
     async def run(self, run_id: str) -> Run:
         return await self._perform(_requests.get_run(self.namespace, run_id))

@@ -12,11 +12,12 @@ from typing import Any, TypeVar
 
 from duely import _values
 from duely._durations import Duration, seconds
-from duely._errors import RunFailedError
+from duely._errors import RefusedError, RunFailedError
+from duely._events import Emitted, emitted
 from duely._functions import Function, job_name, result_type
 from duely._masters import Request
-from duely._runs import NewRun, Run, Signalled, Step, Submitted, submission
-from duely.v1 import api_pb2, run_pb2, step_pb2
+from duely._runs import NewRun, Run, RunFilter, Signalled, Step, Submitted, run_filter, submission
+from duely.v1 import api_pb2, event_pb2, run_pb2, step_pb2
 
 T = TypeVar("T")
 Operation = Generator[Request, Any, T]
@@ -24,15 +25,67 @@ Operation = Generator[Request, Any, T]
 _LONGEST_POLL = 20.0
 # How long past a caller's timeout an answer may take to arrive.
 _TRANSIT = 1.0
+_LARGEST_PAGE = 1000
+# The first format with a run's tags and priority, and with finding runs by tag, key or parameter.
+_TAGS_FORMAT = 2
 
 
-def submit_all(namespace: str, runs: Iterable[NewRun]) -> Operation[list[Submitted]]:
+class FormatCheck:
+    """Keeps a request away from older masters, which would ignore a part of it."""
+
+    def __init__(self) -> None:
+        # Once a cluster has stored something of the format, no older master can join it.
+        self.is_stored = False
+
+    def require(self, fields: str) -> Operation[None]:
+        if self.is_stored:
+            return
+        who = yield Request("WhoAmI", api_pb2.Everything(), api_pb2.WhoAmIResponse)
+        if who.format < _TAGS_FORMAT:
+            cause = "this cluster has a master of an older release, which would ignore them"
+            raise RefusedError(f"{fields}: {cause}; upgrade the masters", "failed_precondition")
+
+
+def submit_all(
+    namespace: str, formats: FormatCheck, runs: Iterable[NewRun]
+) -> Operation[list[Submitted]]:
     message = api_pb2.SubmitRequest(namespace=namespace, runs=map(submission, runs))
     if not message.runs:
         return []
     repeatable = all(run.key for run in message.runs)
+    is_newer = any(run.tags or run.HasField("priority") for run in message.runs)
+    if is_newer:
+        yield from formats.require("tags and priority")
     answer = yield Request("Submit", message, api_pb2.SubmitResponse, repeatable)
+    if is_newer and not any(run.duplicate for run in answer.runs):
+        formats.is_stored = True
     return [Submitted(run.id, run.duplicate) for run in answer.runs]
+
+
+def emit(namespace: str, name: str, data: object, id: str | None) -> Operation[Emitted]:
+    text = "" if data is None else _values.encode("the data", data)
+    event = event_pb2.Emission(name=name, data=text, id=id or "")
+    message = api_pb2.EmitRequest(namespace=namespace, event=event)
+    return emitted((yield Request("Emit", message, api_pb2.EmitResponse, repeatable=bool(id))))
+
+
+def find_runs(
+    namespace: str, formats: FormatCheck, wanted: RunFilter, limit: int
+) -> Operation[list[Run]]:
+    if limit < 1:
+        raise ValueError(f"limit: must be at least 1, but is {limit}")
+    message = api_pb2.ListRunsRequest(namespace=namespace, filter=run_filter(wanted))
+    if message.filter.key or message.filter.tags or message.filter.params:
+        yield from formats.require("key, tags and params")
+    # A run that ends meanwhile comes again on a later page.
+    found: dict[str, Run] = {}
+    while True:
+        message.limit = min(limit - len(found), _LARGEST_PAGE)
+        answer = yield Request("ListRuns", message, api_pb2.ListRunsResponse)
+        found.update((run.id, Run(run)) for run in answer.runs)
+        message.page = answer.next_page
+        if not message.page or len(found) >= limit:
+            return list(found.values())
 
 
 def get_run(namespace: str, run_id: str) -> Operation[Run]:
@@ -66,13 +119,15 @@ def result(namespace: str, run_id: str, returns: Any, timeout: Duration | None) 
         raise ValueError(f"cannot read the result of run {run_id}: {error}") from None
 
 
-def call(namespace: str, run: NewRun, returns: Any, timeout: Duration | None) -> Operation[Any]:
+def call(
+    namespace: str, formats: FormatCheck, run: NewRun, returns: Any, timeout: Duration | None
+) -> Operation[Any]:
     if returns is None:
         returns = result_type(run.job)
     # A bad argument must be refused before there is a run.
     _values.decoder(returns)
     seconds("timeout", timeout or 0)
-    [submitted] = yield from submit_all(namespace, [run])
+    [submitted] = yield from submit_all(namespace, formats, [run])
     return (yield from result(namespace, submitted.id, returns, timeout))
 
 

@@ -1,5 +1,6 @@
 """Runs and their steps, as a client submits and reads them."""
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime, timedelta, timezone
 from typing import Any, TypedDict
@@ -11,7 +12,7 @@ from duely._context import current
 from duely._durations import Duration, seconds
 from duely._functions import Function, job_name
 from duely._values import Params
-from duely.v1 import job_pb2, run_pb2, step_pb2
+from duely.v1 import api_pb2, job_pb2, run_pb2, step_pb2
 
 _ENDED = frozenset({"succeeded", "failed", "cancelled", "skipped", "missed"})
 
@@ -24,6 +25,18 @@ class RunOptions(TypedDict, total=False):
     at: datetime | None
     delay: Duration | None
     traceparent: str | None
+    tags: Params | None
+    priority: int | None
+
+
+class RunFilter(TypedDict, total=False):
+    """The keyword arguments of `runs`. A run must match all that are given."""
+
+    job: str | Function | None
+    key: str | None
+    tags: Params | None
+    params: Params | None
+    states: Iterable[str] | None
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,7 @@ class NewRun:
 
     A second submission with the same job and `key` gives the first one's run, so the client can
     repeat it across a failover. In a handler, `traceparent` defaults to the attempt's.
+    `tags` are for finding the run, and `priority` takes the place of the job's.
     """
 
     job: str | Function
@@ -42,6 +56,8 @@ class NewRun:
     at: datetime | None = None
     delay: Duration | None = None
     traceparent: str | None = None
+    tags: Params | None = None
+    priority: int | None = None
 
 
 def submission(run: NewRun) -> run_pb2.Submission:
@@ -52,6 +68,8 @@ def submission(run: NewRun) -> run_pb2.Submission:
         key=run.key or "",
         params=_values.params(run.params),
         traceparent=run.traceparent or (context.traceparent if context else None) or "",
+        tags=_values.params(run.tags, "tags"),
+        priority=run.priority,
     )
     if run.at is not None and run.delay is not None:
         raise ValueError("give `at` or `delay`, not both")
@@ -62,6 +80,26 @@ def submission(run: NewRun) -> run_pb2.Submission:
     if run.delay is not None:
         message.delay.FromTimedelta(timedelta(seconds=seconds("delay", run.delay)))
     return message
+
+
+def run_filter(wanted: RunFilter) -> api_pb2.RunFilter:
+    if unknown := wanted.keys() - RunFilter.__annotations__.keys():
+        raise TypeError(f"runs() got an unexpected keyword argument {min(unknown)!r}")
+    job, states = wanted.get("job"), wanted.get("states") or ()
+    return api_pb2.RunFilter(
+        job="" if job is None else job_name(job),
+        key=wanted.get("key") or "",
+        tags=_values.params(wanted.get("tags"), "tags"),
+        params=_values.params(wanted.get("params")),
+        states=map(_state, [states] if isinstance(states, str) else states),
+    )
+
+
+def _state(state: str) -> job_pb2.RunState.ValueType:
+    try:
+        return job_pb2.RunState.Value(f"RUN_STATE_{state.upper()}")
+    except ValueError:
+        raise ValueError(f"states: a run has no state {state!r}") from None
 
 
 @dataclass(frozen=True)
@@ -92,7 +130,11 @@ class Run:
     @property
     def state(self) -> str:
         """Such as `queued`, `running`, `waiting`, `succeeded` or `failed`."""
-        return _word(job_pb2.RunState.DESCRIPTOR, "RUN_STATE_", self.proto.state)
+        return word(job_pb2.RunState.DESCRIPTOR, "RUN_STATE_", self.proto.state)
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return dict(self.proto.tags)
 
     @property
     def has_ended(self) -> bool:
@@ -120,6 +162,8 @@ class Run:
     @property
     def result(self) -> Any:
         """The result as plain JSON values, or `None`."""
+        if not self.proto.result and (size := self.proto.result_size):
+            raise ValueError(f"a list leaves out a result of {size} bytes: use `client.run`")
         return _values.decoder(Any)(self.proto.result or "null")
 
 
@@ -147,12 +191,12 @@ class Step:
     @property
     def kind(self) -> str:
         """`code`, `sleep`, `signal`, `approval`, `child`, `first`, or a job file's `task`."""
-        return _word(step_pb2.StepKind.DESCRIPTOR, "STEP_KIND_", self.proto.kind)
+        return word(step_pb2.StepKind.DESCRIPTOR, "STEP_KIND_", self.proto.kind)
 
     @property
     def state(self) -> str:
         """Such as `waiting`, `succeeded`, `failed`, `timed_out`, `rejected` or `cancelled`."""
-        return _word(step_pb2.StepState.DESCRIPTOR, "STEP_STATE_", self.proto.state)
+        return word(step_pb2.StepState.DESCRIPTOR, "STEP_STATE_", self.proto.state)
 
     @property
     def error(self) -> str:
@@ -181,6 +225,6 @@ class Step:
         return _values.decoder(Any)(self.proto.result or "null")
 
 
-def _word(enum: EnumDescriptor, prefix: str, number: int) -> str:
+def word(enum: EnumDescriptor, prefix: str, number: int) -> str:
     known = enum.values_by_number.get(number)
     return str(known.name).removeprefix(prefix).lower() if known else "unknown"

@@ -47,8 +47,8 @@ def check_size(what: str, text: str, limit: int) -> None:
         raise PermanentFailure(f"{what} is over the limit of {most}: {size} bytes")
 
 
-def params(given: Params | None) -> dict[str, str]:
-    return {name: _param(name, value) for name, value in (given or {}).items()}
+def params(given: Params | None, argument: str = "params") -> dict[str, str]:
+    return {name: _param(f"{argument}.{name}", value) for name, value in (given or {}).items()}
 
 
 def _param(name: str, value: object) -> str:
@@ -58,7 +58,7 @@ def _param(name: str, value: object) -> str:
         return value
     if isinstance(value, int | float):
         return str(value)
-    raise TypeError(f"params.{name}: expected a string, a number or a bool, not {value!r}")
+    raise TypeError(f"{name}: expected a string, a number or a bool, not {value!r}")
 
 
 def as_json(text: str) -> str:
