@@ -128,7 +128,7 @@ func (a *App) declare(name, source string, spec Spec, field string, work any) {
 		a.mistake(name, source, "name: %s declares %s too", other.source, name)
 		return
 	}
-	fields := document(reflect.ValueOf(spec)).(map[string]any)
+	fields := spec.fields()
 	fields["name"], fields[field] = name, work
 	for _, extra := range slices.Sorted(maps.Keys(spec.Extra)) {
 		if _, set := fields[extra]; set {

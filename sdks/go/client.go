@@ -6,7 +6,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -17,10 +19,15 @@ import (
 	"duely.invalid/duely/internal/attempt"
 )
 
-const longestPoll = 20 * time.Second
+const (
+	longestPoll = 20 * time.Second
+	// tagsFormat is the first format with a run's tags and priority, and with finding runs by tag,
+	// key or parameter.
+	tagsFormat = 2
+)
 
-// Client submits, awaits, signals and cancels runs. It is safe for concurrent use. The methods of
-// [Job] are its typed calls.
+// Client submits, awaits, signals and cancels runs, and emits events. It is safe for concurrent use.
+// The methods of [Job] are its typed calls.
 //
 // If a master fails, the client tries the next, and waits out a failover. It repeats a request only
 // if that is harmless, and otherwise returns [ErrUncertain]. So give submissions [WithKey].
@@ -28,6 +35,8 @@ type Client struct {
 	namespace string
 	masters   *masters
 	api       duelypb.SchedulerClient
+	// Once a cluster has stored something of tagsFormat, no older master can join it.
+	formatIsStored atomic.Bool
 }
 
 // NewClient checks the settings. The client connects when it is first used.
@@ -37,7 +46,7 @@ func NewClient(config Config) (*Client, error) {
 		return nil, err
 	}
 	m := &masters{endpoint: endpoint, patience: cmp.Or(config.Patience, 30*time.Second)}
-	return &Client{cmp.Or(config.Namespace, "default"), m, duelypb.NewSchedulerClient(m)}, nil
+	return &Client{namespace: cmp.Or(config.Namespace, "default"), masters: m, api: duelypb.NewSchedulerClient(m)}, nil
 }
 
 // Close closes the client's connections.
@@ -132,7 +141,7 @@ func (c *Client) SubmitAll(ctx context.Context, runs ...Submission) ([]Submitted
 		return nil, nil
 	}
 	request := &duelypb.SubmitRequest{Namespace: c.namespace}
-	traceparent := AttemptFrom(ctx).Traceparent
+	traceparent, isNewer := AttemptFrom(ctx).Traceparent, false
 	for _, run := range runs {
 		input, err := attempt.Encode("the input", run.input)
 		if err != nil {
@@ -140,6 +149,8 @@ func (c *Client) SubmitAll(ctx context.Context, runs ...Submission) ([]Submitted
 		}
 		o := cmp.Or(run.options, &options{})
 		message := &duelypb.Submission{Job: run.job, Input: input, Key: o.key, Params: o.params, Traceparent: cmp.Or(o.traceparent, traceparent)}
+		message.Tags, message.Priority = o.tags, o.priority
+		isNewer = isNewer || len(o.tags) > 0 || o.priority != nil
 		switch {
 		case o.at != nil && o.delay != nil:
 			return nil, errors.New("give WithDue or WithDelay, not both")
@@ -150,15 +161,36 @@ func (c *Client) SubmitAll(ctx context.Context, runs ...Submission) ([]Submitted
 		}
 		request.Runs = append(request.Runs, message)
 	}
+	if isNewer {
+		if err := c.requireFormat(ctx, "WithTags and WithPriority"); err != nil {
+			return nil, err
+		}
+	}
 	answer, err := c.api.Submit(ctx, request)
 	if err != nil {
 		return nil, err
+	}
+	if isNewer && !slices.ContainsFunc(answer.Runs, (*duelypb.Submitted).GetDuplicate) {
+		c.formatIsStored.Store(true)
 	}
 	submitted := make([]Submitted, len(answer.Runs))
 	for i, run := range answer.Runs {
 		submitted[i] = Submitted{run.Id, run.Duplicate}
 	}
 	return submitted, nil
+}
+
+// requireFormat keeps a request away from older masters, which would ignore these parts of it.
+func (c *Client) requireFormat(ctx context.Context, parts string) error {
+	if c.formatIsStored.Load() {
+		return nil
+	}
+	who, err := c.api.WhoAmI(ctx, &duelypb.Everything{})
+	if err != nil || who.Format >= tagsFormat {
+		return err
+	}
+	const cause = "this cluster has a master of an older release, which would ignore them; upgrade the masters"
+	return &RefusedError{codes.FailedPrecondition, parts + ": " + cause}
 }
 
 // Run returns a run as it is now.

@@ -117,6 +117,8 @@ func isRepeatable(method string, request any) bool {
 		return !slices.ContainsFunc(request.Runs, func(run *duelypb.Submission) bool { return run.GetKey() == "" })
 	case *duelypb.SendSignalRequest:
 		return request.GetSignal().GetId() != ""
+	case *duelypb.EmitRequest:
+		return request.GetEvent().GetId() != ""
 	}
 	name := protoreflect.Name(method[strings.LastIndexByte(method, '/')+1:])
 	described := duelypb.File_duely_v1_api_proto.Services().ByName("Scheduler").Methods().ByName(name)

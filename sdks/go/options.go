@@ -11,6 +11,9 @@ type options struct {
 	delay       *time.Duration
 	traceparent string
 	signalID    string
+	eventID     string
+	tags        map[string]string
+	priority    *int32
 }
 
 // An option is of every kind. The type that its constructor returns says where it may be used.
@@ -22,6 +25,7 @@ func (option) forWait()            {}
 func (option) forChild()           {}
 func (option) forSubmit()          {}
 func (option) forSignal()          {}
+func (option) forEmit()            {}
 
 type applier interface{ apply(*options) }
 
@@ -69,6 +73,12 @@ type SignalOption interface {
 	forSignal()
 }
 
+// EmitOption is an option of an event that a client emits.
+type EmitOption interface {
+	applier
+	forEmit()
+}
+
 // WithRetry gives a step more than its one try. The handler waits durably in between.
 func WithRetry(retry Retry) StepOption { return option(func(o *options) { o.retry = &retry }) }
 
@@ -99,6 +109,18 @@ func WithDelay(delay time.Duration) SubmitOption {
 func WithTraceparent(traceparent string) SubmitOption {
 	return option(func(o *options) { o.traceparent = traceparent })
 }
+
+// WithTags gives a run tags, by which [Client.Runs] finds it.
+func WithTags(tags map[string]string) SubmitOption { return option(func(o *options) { o.tags = tags }) }
+
+// WithPriority gives a run a priority in place of its job's. Higher goes first.
+func WithPriority(priority int32) SubmitOption {
+	return option(func(o *options) { o.priority = &priority })
+}
+
+// WithEventID makes the server drop a second event with the same name and id, so the client can
+// repeat it across a failover.
+func WithEventID(id string) EmitOption { return option(func(o *options) { o.eventID = id }) }
 
 // WithSignalID makes the run drop a second signal with the same id. The default is a random one.
 func WithSignalID(id string) SignalOption { return option(func(o *options) { o.signalID = id }) }

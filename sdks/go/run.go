@@ -51,7 +51,8 @@ type Run struct {
 	// Attempts is the most that one of its tasks has had.
 	Attempts int
 	Due      time.Time
-	// Result is nil if it has none.
+	Tags     map[string]string
+	// Result is nil if it has none, or if [Client.Runs] has left it out for its size.
 	Result json.RawMessage
 	// Proto has every field of the API's message.
 	Proto *duelypb.Run
@@ -87,6 +88,7 @@ func newRun(message *duelypb.Run, err error) (*Run, error) {
 		Reason:   message.Reason,
 		Attempts: int(message.AttemptCount),
 		Due:      timeOf(message.Due),
+		Tags:     message.Tags,
 		Result:   rawJSON(message.Result),
 		Proto:    message,
 	}

@@ -18,6 +18,12 @@ type Spec struct {
 	Misfire      Misfire       `job:"misfire"`
 	MisfireAfter time.Duration `job:"misfire_after"`
 
+	// Schedules is for several, in place of Schedule.
+	Schedules    []Schedule    `job:"schedules"`
+	Trigger      Trigger       `job:"trigger"`
+	Needs        []Need        `job:"needs"`
+	NeedsTimeout time.Duration `job:"needs_timeout"`
+
 	Params         map[string]string `job:"params"`
 	RequiredParams []string          `job:"required_params"`
 	Secrets        []string          `job:"secrets"`
@@ -40,6 +46,7 @@ type Spec struct {
 	Timeout      time.Duration `job:"timeout"`
 	StallTimeout time.Duration `job:"stall_timeout"`
 	Expires      time.Duration `job:"expires"`
+	Deadline     time.Duration `job:"deadline"`
 	Retry        Retry         `job:"retry"`
 	LostAfter    time.Duration `job:"lost_after"`
 
@@ -50,10 +57,17 @@ type Spec struct {
 	Limit       string        `job:"limit"`
 	// Rate is written as "2000/s" or "5/10s".
 	Rate string `job:"rate"`
+	// These keys are templates, such as "{customer}". Concurrency and Rate then hold for each key by
+	// itself, and the keys of Fair take turns.
+	ConcurrencyKey string
+	RateKey        string
+	Fair           string `job:"fair"`
 
+	// For several follow-ups of one kind, use [FollowUps].
 	OnSuccess FollowUp `job:"on_success"`
 	OnFailure FollowUp `job:"on_failure"`
 	OnFinish  FollowUp `job:"on_finish"`
+	OnLate    FollowUp `job:"on_late"`
 
 	// Extra holds further fields as a job file writes them, such as those of a newer server.
 	Extra map[string]any
@@ -74,6 +88,9 @@ type Schedule struct {
 	End      time.Time     `job:"end"`
 	Calendar string        `job:"calendar"`
 	Jitter   time.Duration `job:"jitter"`
+
+	// Params are those of its runs.
+	Params map[string]string `job:"params"`
 }
 
 // Retry says what follows a failure of a job's attempt, or of a step.
@@ -107,6 +124,21 @@ type FollowUp struct {
 	// Retry and Queue are for a request.
 	Retry Retry  `job:"retry"`
 	Queue string `job:"queue"`
+
+	several []FollowUp
+}
+
+// FollowUps gives a value that stands for all of these, in any field that takes a follow-up.
+func FollowUps(each ...FollowUp) FollowUp {
+	var all []FollowUp
+	for _, one := range each {
+		if one.several != nil {
+			all = append(all, one.several...)
+		} else {
+			all = append(all, one)
+		}
+	}
+	return FollowUp{several: all}
 }
 
 // Approval says who must approve before a run goes on. Its zero value asks for one operator.
@@ -125,6 +157,9 @@ type Approval struct {
 type PipelineStep struct {
 	Name  string   `job:"name"`
 	After []string `job:"after"`
+	When  When     `job:"when"`
+	// If is CEL over `steps`, `input` and `params`. The step is skipped if it is false.
+	If string `job:"if"`
 
 	Handler  string        `job:"run.handler"`
 	Sleep    time.Duration `job:"sleep"`
@@ -145,6 +180,16 @@ type PipelineStep struct {
 	Lock         string        `job:"lock"`
 	Limit        string        `job:"limit"`
 }
+
+// When says what must have become of the steps in a step's After.
+type When string
+
+// The rules for a step's start. The default is WhenSucceeded.
+const (
+	WhenSucceeded When = "succeeded"
+	WhenFailed    When = "failed"
+	WhenAlways    When = "always"
+)
 
 // Mode says how a run divides into tasks.
 type Mode string
@@ -188,11 +233,30 @@ const (
 	LaneFast  Lane = "fast"
 )
 
+// fields gives the spec as a job file has it, without Extra.
+func (s Spec) fields() map[string]any {
+	fields := document(reflect.ValueOf(s)).(map[string]any)
+	for name, key := range map[string]string{"concurrency": s.ConcurrencyKey, "rate": s.RateKey} {
+		if key == "" {
+			continue
+		}
+		keyed := map[string]any{"key": key}
+		if limit, set := fields[name]; set {
+			keyed["limit"] = limit
+		}
+		fields[name] = keyed
+	}
+	return fields
+}
+
 // document gives a value as a job file has it. A struct's fields go by their job tags, in which a
 // dot makes a nested object.
 func document(value reflect.Value) any {
 	if duration, ok := value.Interface().(time.Duration); ok {
 		return strconv.FormatFloat(duration.Seconds(), 'f', -1, 64) + "s"
+	}
+	if followUp, ok := value.Interface().(FollowUp); ok && followUp.several != nil {
+		return document(reflect.ValueOf(followUp.several))
 	}
 	switch {
 	case value.Kind() == reflect.Pointer:

@@ -41,6 +41,19 @@ func TestEveryFieldOfASpecReachesTheServer(t *testing.T) {
 		duely.PipelineStep{Name: "c", WaitFor: "go", Timeout: time.Hour},
 		duely.PipelineStep{Name: "d", Approval: &duely.Approval{Count: 2, Role: "admin", NotSubmitter: true}},
 	)
+	a, page := map[string]string{"a": "1"}, duely.FollowUp{Job: "pipeline"}
+	duely.Declare(app, "gated", charge, duely.Spec{
+		Schedules: []duely.Schedule{{Cron: "0 2 * * *", Start: at, Params: a}, {At: at, Params: a}},
+		Trigger:   duely.Trigger{Job: "all", If: "true", Params: a, Debounce: duely.Debounce{Key: "{a}", Quiet: time.Second, Max: time.Minute}},
+		Needs:     []duely.Need{{Job: "hooked", Same: "hour"}}, NeedsTimeout: time.Hour, Deadline: time.Minute,
+		Concurrency: 2, ConcurrencyKey: "{a}", Rate: "1/s", RateKey: "r{a}", Fair: "f{a}",
+		OnLate: page, OnFinish: duely.FollowUps(duely.FollowUps(page), duely.FollowUp{URL: "http://127.0.0.1:1/"}),
+	})
+	hook := duely.Trigger{Webhook: duely.Webhook{Scheme: "github", Secret: "repo"}, Batch: duely.EventBatch{Size: 2, Wait: time.Second}}
+	duely.DeclarePipeline(app, "hooked", duely.Spec{Trigger: hook},
+		duely.PipelineStep{Name: "a", Handler: "all", If: "true"},
+		duely.PipelineStep{Name: "b", Handler: "all", After: []string{"a"}, When: duely.WhenFailed},
+	)
 	server := duelytest.StartServer(t)
 	server.StartWorker(app, duely.WorkerConfig{})
 
@@ -60,6 +73,18 @@ func TestEveryFieldOfASpecReachesTheServer(t *testing.T) {
 			{"name": "b", "sleep": "3600s", "after": ["a"]},
 			{"name": "c", "wait_for": "go", "timeout": "3600s"},
 			{"name": "d", "approval": {"count": 2, "role": "admin", "not_submitter": true}}]}`,
+		"gated": `{"name": "gated", "run": {"handler": "gated"}, "schedules": [
+				{"cron": "0 2 * * *", "start": "2090-01-02T03:04:05Z", "params": {"a": "1"}},
+				{"at": "2090-01-02T03:04:05Z", "params": {"a": "1"}}],
+			"trigger": {"job": "all", "condition": "true", "params": {"a": "1"}, "debounce": {"key": "{a}", "quiet": "1s", "max": "60s"}},
+			"needs": [{"job": "hooked", "same": "hour"}], "needs_timeout": "3600s", "deadline": "60s",
+			"concurrency": 2, "concurrency_key": "{a}", "rate": {"count": 1}, "rate_key": "r{a}", "fair": "f{a}",
+			"on_late": [{"job": "pipeline"}], "on_finish": {"job": "pipeline"}, "more_on_finish": [{"http": {"url": "http://127.0.0.1:1/"}}]}`,
+		"hooked": `{"name": "hooked",
+			"trigger": {"webhook": {"scheme": "WEBHOOK_SCHEME_GITHUB", "secret": "repo"}, "batch": {"size": 2, "wait": "1s"}},
+			"steps": [
+				{"name": "a", "run": {"handler": "all"}, "condition": "true"},
+				{"name": "b", "run": {"handler": "all"}, "after": ["a"], "when": "WHEN_FAILED"}]}`,
 	} {
 		want := &duelypb.JobSpec{}
 		ok(t, protojson.Unmarshal([]byte(text), want))
