@@ -17,6 +17,31 @@ export interface Schedule {
   end?: Date | string;
   jitter?: Duration;
   calendar?: string;
+  /** Of its runs. */
+  params?: Params;
+}
+
+/** It has one of its first four fields. The event's data is the run's input. */
+export interface Trigger {
+  /** The name of the events, as in `client.emit`. */
+  event?: string;
+  /** The job whose successes are the events. */
+  job?: Job | string;
+  /** `secret` is the name of a secret that the masters have. */
+  webhook?: { scheme: "github" | "standard"; secret: string };
+  kafka?: { topic: string };
+  /** CEL over `event`. Nothing starts if it is false. */
+  if?: string;
+  /** The run's parameters, each CEL over `event`. */
+  params?: Texts;
+  debounce?: { key?: string; quiet: Duration; max?: Duration };
+  batch?: { key?: string; size: number; wait: Duration };
+}
+
+export interface Need {
+  job: Job | string;
+  /** What the two runs share. Default: `day`. */
+  same?: "instant" | "hour" | "day" | `{${string}}`;
 }
 
 export interface Retry {
@@ -46,6 +71,11 @@ export interface FollowUp {
   queue?: string;
 }
 
+type FollowUps = FollowUp | readonly FollowUp[];
+
+/** With a `key`, such as `"{customer}"`, the limit holds for each key by itself. */
+type ByKey<Limit> = Limit | { limit: Limit; key?: string };
+
 export type Mode = "single" | "sharded" | "broadcast" | "map" | "map_reduce";
 
 interface TaskFields {
@@ -65,6 +95,10 @@ export interface PipelineStep extends TaskFields {
   name: string;
   run?: { handler: Job | string };
   after?: string | readonly string[];
+  /** What must have become of the steps in `after`. Default: `succeeded`. */
+  when?: "succeeded" | "failed" | "always";
+  /** CEL over `steps`, `input` and `params`. The step is skipped if it is false. */
+  if?: string;
   sleep?: Duration;
   waitFor?: string;
   approval?: ApprovalRule;
@@ -74,6 +108,10 @@ export interface JobFields extends TaskFields {
   description?: string;
   paused?: boolean;
   schedule?: Schedule;
+  schedules?: readonly Schedule[];
+  trigger?: Trigger;
+  needs?: readonly (Job | string | Need)[];
+  needsTimeout?: Duration;
   run?: { handler: Job | string };
   steps?: readonly PipelineStep[];
   params?: Params;
@@ -81,37 +119,44 @@ export interface JobFields extends TaskFields {
   secrets?: readonly string[];
   lane?: "batch" | "fast";
   expires?: Duration;
+  deadline?: Duration;
   overlap?: "skip" | "queue" | "allow" | "replace";
   misfire?: "once" | "skip" | "all";
   misfireAfter?: Duration;
   lockTimeout?: Duration;
-  concurrency?: number;
+  concurrency?: ByKey<number>;
   perWorker?: number;
-  rate?: `${number}/${string}`;
+  rate?: ByKey<`${number}/${string}`>;
+  fair?: string;
   priority?: number;
   stateful?: boolean;
-  onSuccess?: FollowUp;
-  onFailure?: FollowUp;
-  onFinish?: FollowUp;
+  onSuccess?: FollowUps;
+  onFailure?: FollowUps;
+  onFinish?: FollowUps;
+  onLate?: FollowUps;
   lostAfter?: Duration;
   memory?: string | number;
 }
 
 // The keys within these are the user's own.
 const VERBATIM = new Set(["params", "labels", "headers", "body"]);
-const DURATIONS =
-  /^(every|after_last|jitter|sleep|expires|(\w+_)?(timeout|backoff)|(misfire|lost)_after)$/;
+const DURATIONS = new Set([
+  ...["every", "after_last", "jitter", "misfire_after", "quiet", "max", "wait", "sleep"],
+  ...["timeout", "stall_timeout", "lock_timeout", "needs_timeout", "expires", "deadline"],
+  ...["backoff", "max_backoff", "lost_after"],
+]);
 
 /** As a job file has them: keys in snake case, durations with a unit, and jobs by name. */
 export function toFileFields(value: unknown, key = "", path = ""): unknown {
-  if (typeof value === "number" && DURATIONS.test(key)) {
+  if (typeof value === "number" && DURATIONS.has(key)) {
     return `${Number(millis(path, value).toFixed(3))}ms`;
   }
   if (!value || typeof value !== "object" || VERBATIM.has(key)) return value;
   if (value instanceof Date) return checkDate(path, value);
   if ((key === "job" || key === "handler") && "name" in value) return value.name;
   if (Array.isArray(value)) {
-    return value.map((item, index) => toFileFields(item, "", `${path}[${index}]`));
+    const itemKey = key === "needs" ? "job" : "";
+    return value.map((item, index) => toFileFields(item, itemKey, `${path}[${index}]`));
   }
   const fields = Object.entries(value).map(([name, field]) => {
     const written = name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);

@@ -61,11 +61,11 @@ export function toSignal(signal: SignalRef | string): SignalRef {
   return named("signal", signal);
 }
 
-export function paramTexts(params: Params = {}): Record<string, string> {
+export function paramTexts(params: Params = {}, option = "params"): Record<string, string> {
   const texts = Object.entries(params).map(([name, value]) => {
     if (!["string", "number", "bigint", "boolean"].includes(typeof value)) {
       const expected = "a string, a number or a boolean";
-      throw new TypeError(`params.${name}: expected ${expected}, not ${inspect(value)}`);
+      throw new TypeError(`${option}.${name}: expected ${expected}, not ${inspect(value)}`);
     }
     return [name, String(value)] as const;
   });

@@ -3,6 +3,7 @@ import { test } from "node:test";
 
 import { App, Client, currentContext, jobRef, LosslessNumber, PermanentFailure } from "duely";
 import { RunFailedError, signalRef, TimeoutError, UncertainError, UnreachableError } from "duely";
+import type { FindOptions } from "duely";
 import { z } from "zod";
 
 import { eventually, gate, logger, proxy, sharedServer } from "./support.mjs";
@@ -26,6 +27,18 @@ const traced = app.job("traced", () => currentContext()?.traceparent);
 const tracer = app.job("tracer", () => client.call(traced));
 let ran = gate();
 const noted = app.job("noted", () => ran.open());
+const pack = app.job("pack", () => {});
+app.job(
+  "ship",
+  {
+    trigger: { event: "order.paid", if: "event.cents > 0", params: { order: "event.id" } },
+    needs: [{ job: pack, same: "{order}" }],
+    needsTimeout: 3_600_000,
+    concurrency: { limit: 1, key: "{order}" },
+  },
+  (ctx, order: { cents: number }) => [ctx.params.order, order.cents],
+);
+app.job("heard", { trigger: { event: "note", batch: { size: 1, wait: 1000 } } }, () => ran.open());
 await server.start(app, { logger });
 
 const waitsAt = (run: { id: string }, name: string) =>
@@ -58,6 +71,36 @@ test("a key gives the earlier run, and cancels one that has not started", async 
   assert.deepEqual((await client.run(second!)).due, new Date("2100-01-01"));
   await client.cancel(second!);
   await assert.rejects(client.result(second!), /ended as cancelled/);
+});
+
+test("an event starts the jobs that it triggers, once", async () => {
+  const paid = await client.emit("order.paid", { id: "A", cents: 5 }, { id: "pay-1" });
+  const run = paid.outcomes[0]!.runId!;
+  assert.deepEqual(paid.outcomes, [{ job: "ship", effect: "started", runId: run, reason: "" }]);
+  assert.equal((await client.run(run)).state, "queued");
+  await client.call(pack, undefined, { params: { order: "A" } });
+  assert.deepEqual(await client.result(run), ["A", 5]);
+
+  const again = await client.emit("order.paid", undefined, { id: "pay-1" });
+  assert.deepEqual(again, { id: paid.id, duplicate: true, outcomes: [] });
+  const [free] = (await client.emit("order.paid", { id: "B", cents: 0 })).outcomes;
+  assert.deepEqual([free!.effect, free!.runId], ["filtered", undefined]);
+});
+
+test("runs are found by tag, key and parameter", async () => {
+  const tags = { team: 7 };
+  const done = await client.submit(echo, "x".repeat(100_000), { key: "tagged", tags, priority: 0 });
+  const later = await client.submit(echo, 1, { tags, params: { day: "mon" }, delay: "1h" });
+  assert.deepEqual((await client.wait(done)).tags, { team: "7" });
+  const find = async (wanted: FindOptions) => (await client.runs(wanted)).map((run) => run.id);
+  assert.deepEqual(await find({ tags }), [later.id, done.id]);
+  assert.deepEqual(await find({ tags, limit: 1 }), [later.id]);
+  assert.deepEqual(await find({ tags, states: ["succeeded"] }), [done.id]);
+  assert.deepEqual(await find({ params: { day: "mon" } }), [later.id]);
+  const [listed] = await client.runs({ job: echo, key: "tagged" });
+  assert.deepEqual([listed!.id, listed!.resultSize], [done.id, 100_002]);
+  await assert.rejects(find({ tag: tags } as FindOptions), /tag/);
+  await assert.rejects(client.submit(echo, 1, { priority: 0.5 }), /^RangeError: priority: /);
 });
 
 test("a failed run and a refusal are errors of their own", async () => {
@@ -119,16 +162,20 @@ test("dead and frozen masters are passed over", async (t) => {
 test("a lost answer is asked for again only if that is harmless", async (t) => {
   const between = await proxy(t, server.address);
   using far = new Client({ server: between.address });
-  async function loseAnswer(key?: string) {
+  async function loseAnswer<T>(send: () => Promise<T>) {
     await far.call(echo, "connect");
     ran = gate();
     between.isSilent = true;
-    const submitted = far.submit(noted, undefined, { key });
+    const sent = send();
     await ran.opened;
     between.isSilent = false;
     between.cut();
-    return submitted;
+    return sent;
   }
-  await assert.rejects(loseAnswer(), UncertainError);
-  assert.equal((await loseAnswer("key")).duplicate, true);
+  const submit = (key?: string) => loseAnswer(() => far.submit(noted, undefined, { key }));
+  await assert.rejects(submit(), UncertainError);
+  assert.equal((await submit("key")).duplicate, true);
+  const emit = (id?: string) => loseAnswer(() => far.emit("note", 1, { id }));
+  await assert.rejects(emit(), UncertainError);
+  assert.equal((await emit("id")).duplicate, true);
 });

@@ -4,6 +4,7 @@ import { test } from "node:test";
 import { inspect } from "node:util";
 
 import { type JobFields, LosslessNumber, type PipelineStep, type Schedule } from "duely";
+import type { Need, Trigger } from "duely";
 
 import { Mask } from "../dist/attempt/mask.js";
 import { toFileFields } from "../dist/fields.js";
@@ -73,6 +74,21 @@ test("fields are written as in a job file, but for the user's own keys", () => {
   });
 });
 
+test("a trigger's durations and a need's jobs are written as in a job file", () => {
+  const fields: JobFields = {
+    trigger: { job: { name: "load" }, params: { maxAge: "1" }, debounce: { quiet: 5, max: 50 } },
+    needs: ["a", { name: "b" }, { job: { name: "c" }, same: "hour" }],
+    deadline: 1000,
+    onLate: [{ job: { name: "page" } }],
+  };
+  assert.deepEqual(toFileFields(fields), {
+    trigger: { job: "load", params: { maxAge: "1" }, debounce: { quiet: "5ms", max: "50ms" } },
+    needs: ["a", "b", { job: "c", same: "hour" }],
+    deadline: "1000ms",
+    on_late: [{ job: "page" }],
+  });
+});
+
 test("the types have every field of a job file", () => {
   type Definitions = Record<string, { properties: object }>;
   const schema = readFileSync(`${ROOT}/docs/job.schema.json`, "utf8");
@@ -87,10 +103,30 @@ test("the types have every field of a job file", () => {
   }
   const task = ["name", "run", "queue", "mode", "shards", "map", "placement", "timeout"] as const;
   const limits = ["stallTimeout", "retry", "lock", "limit"] as const;
-  check<PipelineStep>("step")(...task, ...limits, "after", "sleep", "waitFor", "approval");
+  check<PipelineStep>("step")(
+    ...task,
+    ...limits,
+    "after",
+    "sleep",
+    "waitFor",
+    "approval",
+    "if",
+    "when",
+  );
+  check<Need>("need")("job", "same");
+  check<Trigger>("trigger")(
+    "event",
+    "job",
+    "webhook",
+    "kafka",
+    "if",
+    "params",
+    "debounce",
+    "batch",
+  );
   check<Schedule>("schedule")(
     ...(["cron", "quartz", "spring", "every", "afterLast", "at", "timezone"] as const),
-    ...(["start", "end", "jitter", "calendar"] as const),
+    ...(["start", "end", "jitter", "calendar", "params"] as const),
   );
   check<JobFields & { name: string }>("job")(
     ...task,
@@ -99,5 +135,6 @@ test("the types have every field of a job file", () => {
     ...(["secrets", "lane", "expires", "overlap", "misfire", "misfireAfter"] as const),
     ...(["lockTimeout", "concurrency", "perWorker", "rate", "priority", "stateful"] as const),
     ...(["onSuccess", "onFailure", "onFinish", "lostAfter", "memory"] as const),
+    ...(["schedules", "trigger", "needs", "needsTimeout", "deadline", "onLate", "fair"] as const),
   );
 });

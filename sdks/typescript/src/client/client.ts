@@ -1,4 +1,4 @@
-/** Submitting runs, and following and steering them. */
+/** Submitting runs and emitting events, and following and steering runs. */
 
 import { randomUUID } from "node:crypto";
 
@@ -14,14 +14,18 @@ import { CancelOutcome, SchedulerDefinition } from "../generated/duely/v1/api.js
 import { encode, validate } from "../json.js";
 import type { Arguments, InputOf, Job, OutputOf, SentWith, SignalRef } from "../refs.js";
 import { toJob, toSignal } from "../refs.js";
+import { type Emitted, toEmitted } from "./events.js";
 import { Masters } from "./masters.js";
-import type { NewRun, Run, RunOptions, RunStep, Submitted } from "./runs.js";
-import { RunFailedError, toRun, toStep, toSubmission } from "./runs.js";
+import type { NewRun, Run, RunFilter, RunOptions, RunStep, Submitted } from "./runs.js";
+import { RunFailedError, toFilter, toRun, toStep, toSubmission } from "./runs.js";
 
 const API = SchedulerDefinition.methods;
 const LONGEST_POLL = 20_000;
 // How long past a caller's timeout an answer may take to arrive.
 const TRANSIT = 1000;
+const LARGEST_PAGE = 1000;
+// The first format with a run's tags and priority, and with finding runs by tag, key or parameter.
+const TAGS_FORMAT = 2;
 
 export interface ClientOptions extends ConnectionOptions {
   /** How long a request waits out a failover. Default: 30 s. */
@@ -43,6 +47,16 @@ export interface SignalOptions extends RequestOptions {
   id?: string;
 }
 
+export interface EmitOptions extends RequestOptions {
+  /** A second event with the same name and id is dropped, so the client can repeat the first. */
+  id?: string;
+}
+
+export interface FindOptions extends RunFilter, RequestOptions {
+  /** The most runs to give. Default: 100. */
+  limit?: number;
+}
+
 export interface DecideOptions extends RequestOptions {
   /** It may be left out while only one of the run's steps waits for approval. */
   step?: string;
@@ -56,6 +70,8 @@ type RunRef = string | { readonly id: string };
 export class Client implements Disposable {
   readonly namespace: string;
   readonly #masters: Masters;
+  // Once a cluster has stored something of `TAGS_FORMAT`, no older master can join it.
+  #isFormatStored = false;
 
   constructor(options: ClientOptions = {}) {
     refuseUnknown(options, [...CONNECTION_OPTIONS, "patience"]);
@@ -90,6 +106,35 @@ export class Client implements Disposable {
     millis("timeout", options?.timeout ?? 0);
     const [submitted] = await this.#submit([{ ...options, job, input }], options);
     return (await this.result(submitted!, options)) as OutputOf<J>;
+  }
+
+  /** Stores an event, and a run of each job that it triggers. */
+  async emit(name: string, data?: unknown, options?: EmitOptions): Promise<Emitted> {
+    const event = { name, data: encode("the data", data), id: options?.id };
+    const how = event.id ? again(options) : once(options);
+    return toEmitted(await this.#masters.send(API.emit, { namespace: this.namespace, event }, how));
+  }
+
+  /** Finds runs, unfinished ones first. `run` gives the whole of one. */
+  async runs({ limit = 100, signal, ...wanted }: FindOptions = {}): Promise<Run[]> {
+    if (!(limit >= 1) || Math.floor(limit) !== limit) {
+      throw new RangeError(`limit: expected a whole number from 1, not ${limit}`);
+    }
+    const filter = toFilter(wanted);
+    if (filter.key || hasAny(filter.tags) || hasAny(filter.params)) {
+      await this.#requireFormat("key, tags and params", { signal });
+    }
+    // A run that ends meanwhile comes again on a later page.
+    const found = new Map<string, Run>();
+    let page = "";
+    do {
+      const size = Math.min(limit - found.size, LARGEST_PAGE);
+      const request = { namespace: this.namespace, filter, limit: size, page };
+      const answer = await this.#masters.send(API.listRuns, request, again({ signal }));
+      for (const run of answer.runs) found.set(run.id, toRun(run));
+      page = answer.nextPage;
+    } while (page && found.size < limit);
+    return [...found.values()];
   }
 
   /** The run as it stands now. */
@@ -231,13 +276,29 @@ export class Client implements Disposable {
     if (!runs.length) return [];
     const request = { namespace: this.namespace, runs: runs.map(toSubmission) };
     const how = runs.every((run) => run.key) ? again(options) : once(options);
+    const isNewer = request.runs.some((run) => hasAny(run.tags) || run.priority !== undefined);
+    if (isNewer) await this.#requireFormat("tags and priority", options);
     const answer = await this.#masters.send(API.submit, request, how);
+    if (isNewer && !answer.runs.some((run) => run.duplicate)) this.#isFormatStored = true;
     return answer.runs.map((run, index) => ({ ...run, job: toJob(runs[index]!.job) }));
+  }
+
+  /** Keeps a request away from older masters, which would ignore these fields. */
+  async #requireFormat(fields: string, options: RequestOptions | undefined): Promise<void> {
+    if (this.#isFormatStored) return;
+    const { format } = await this.#masters.send(API.whoAmI, {}, again(options));
+    if (format >= TAGS_FORMAT) return;
+    const cause = "this cluster has a master of an older release, which would ignore them";
+    throw new RefusedError(`${fields}: ${cause}; upgrade the masters`, "failed_precondition");
   }
 
   #about(run: RunRef): { namespace: string; id: string } {
     return { namespace: this.namespace, id: typeof run === "string" ? run : run.id };
   }
+}
+
+function hasAny(pairs: object): boolean {
+  return Object.keys(pairs).length > 0;
 }
 
 /** For a request that does no harm if it is sent twice. */

@@ -2,6 +2,7 @@
 
 import { currentContext } from "../attempt/context.js";
 import { checkDate, type Duration, protoDuration } from "../duration.js";
+import { refuseUnknown } from "../endpoint.js";
 import { DuelyError } from "../errors.js";
 import { RunState as States } from "../generated/duely/v1/job.js";
 import type * as api from "../generated/duely/v1/run.js";
@@ -22,6 +23,20 @@ export interface RunOptions {
   delay?: Duration;
   /** In a handler, the default is the attempt's. */
   traceparent?: string;
+  /** To find the run by. */
+  tags?: Params;
+  /** In place of the job's. Higher goes first. */
+  priority?: number;
+}
+
+/** A run must match all that are given. */
+export interface RunFilter {
+  job?: Job | string;
+  key?: string;
+  tags?: Params;
+  /** The run's own, and not its job's defaults. */
+  params?: Params;
+  states?: readonly RunState[];
 }
 
 export type NewRun<J extends Job | string = Job | string> = RunOptions & {
@@ -48,7 +63,10 @@ export interface Run {
   /** The error of the latest attempt that had one, or an empty text. */
   error: string;
   result: unknown;
+  /** The bytes of a result that a list leaves out for its size, or 0. `Client.run` gives it. */
+  resultSize: number;
   params: Record<string, string>;
+  tags: Record<string, string>;
   /** The most attempts that one of its tasks has had. */
   attemptCount: number;
   /** The run whose step started this one. */
@@ -91,7 +109,11 @@ export class RunFailedError extends DuelyError {
 }
 
 /** @internal */
-export function toSubmission({ job, input, key, params, at, delay, traceparent }: NewRun) {
+export function toSubmission(run: NewRun) {
+  const { job, input, key, params, at, delay, traceparent, tags, priority } = run;
+  if (priority !== undefined && priority !== (priority | 0)) {
+    throw new RangeError(`priority: expected an integer of 32 bits, not ${priority}`);
+  }
   if (at !== undefined && delay !== undefined) throw new TypeError("give at or delay, not both");
   let when: api.Submission["when"];
   if (at !== undefined) when = { $case: "at", value: checkDate("at", at) };
@@ -103,18 +125,38 @@ export function toSubmission({ job, input, key, params, at, delay, traceparent }
     params: paramTexts(params),
     when,
     traceparent: traceparent ?? currentContext()?.traceparent,
+    tags: paramTexts(tags, "tags"),
+    priority,
+  };
+}
+
+/** @internal */
+export function toFilter(filter: RunFilter) {
+  refuseUnknown(filter, ["job", "key", "tags", "params", "states"]);
+  const { job, key, tags, params, states = [] } = filter;
+  return {
+    job: job === undefined ? "" : toJob(job).name,
+    key,
+    tags: paramTexts(tags, "tags"),
+    params: paramTexts(params),
+    states: states.map((state) => {
+      const number = States[state.toUpperCase() as keyof typeof States];
+      if (!number) throw new RangeError(`states: a run has no state "${state}"`);
+      return number;
+    }),
   };
 }
 
 /** @internal */
 export function toRun(run: api.Run): Run {
-  const { id, job, key, reason, params, attemptCount, due, started, ended } = run;
+  const { id, job, key, reason, params, tags, attemptCount, due, started, ended } = run;
   const state = word<RunState>(States[run.state]);
   return {
-    ...{ id, job, key, state, reason, params, attemptCount, due, started, ended },
+    ...{ id, job, key, state, reason, params, tags, attemptCount, due, started, ended },
     hasEnded: ENDED.includes(state),
     error: run.attempts.findLast((attempt) => attempt.error)?.error ?? "",
     result: decode(run.result),
+    resultSize: run.result ? 0 : Number(run.resultSize),
     caller: run.caller || undefined,
   };
 }
@@ -133,7 +175,10 @@ export function toStep(step: ApiStep): RunStep {
   };
 }
 
-/** A later release may have a value that this one lacks. */
-function word<Word>(name: string | undefined): Word {
+/**
+ * A later release may have a value that this one lacks.
+ * @internal
+ */
+export function word<Word>(name: string | undefined): Word {
   return (name ?? "unknown").toLowerCase() as Word;
 }
