@@ -6,18 +6,23 @@ import dev.duely.internal.Masters;
 import dev.duely.internal.Protos;
 import dev.duely.internal.Time;
 import duely.v1.Api;
+import duely.v1.EventOuterClass;
+import duely.v1.JobOuterClass;
 import duely.v1.RunOuterClass;
 import duely.v1.SchedulerGrpc;
 import duely.v1.Step;
 import io.grpc.MethodDescriptor;
+import io.grpc.Status;
 import java.time.Duration;
 import java.time.temporal.ChronoUnit;
 import java.util.ArrayList;
+import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.UUID;
 
 /**
- * Submits runs, and reads and steers them. Threads can share one.
+ * Submits runs and emits events, and reads and steers runs. Threads can share one.
  *
  * <p>If a master fails, the client tries the next. Any method may throw {@link RefusedException} or
  * {@link UnreachableException}. A request that must not be repeated throws {@link
@@ -29,9 +34,17 @@ public final class DuelyClient implements AutoCloseable {
   /** How long past a caller's timeout an answer may take to arrive. */
   private static final Duration TRANSIT = Duration.ofSeconds(2);
 
+  private static final int LARGEST_PAGE = 1000;
+
+  /** The first format with tags and a priority, and with finding runs by tag, key or parameter. */
+  private static final int TAGS_FORMAT = 2;
+
   private final String namespace;
   private final JsonCodec codec;
   private final Masters masters;
+
+  /** Once a cluster has stored something of {@link #TAGS_FORMAT}, no older master can join it. */
+  private volatile boolean formatIsStored;
 
   /** With the settings of the {@code DUELY_} variables. It connects at its first request. */
   public DuelyClient() {
@@ -65,12 +78,68 @@ public final class DuelyClient implements AutoCloseable {
     var request = Api.SubmitRequest.newBuilder().setNamespace(namespace);
     runs.forEach(run -> request.addRuns(submission(run)));
     boolean repeatable = runs.stream().noneMatch(run -> run.key().isEmpty());
-    return masters
-        .send(SchedulerGrpc.getSubmitMethod(), request.build(), repeatable)
-        .getRunsList()
-        .stream()
-        .map(run -> new Accepted(run.getId(), run.getDuplicate()))
-        .toList();
+    boolean newer = runs.stream().anyMatch(run -> !run.tags().isEmpty() || run.priority() != null);
+    if (newer) {
+      requireFormat("tags and priority");
+    }
+    List<Accepted> accepted =
+        masters
+            .send(SchedulerGrpc.getSubmitMethod(), request.build(), repeatable)
+            .getRunsList()
+            .stream()
+            .map(run -> new Accepted(run.getId(), run.getDuplicate()))
+            .toList();
+    if (newer && accepted.stream().noneMatch(Accepted::duplicate)) {
+      formatIsStored = true;
+    }
+    return accepted;
+  }
+
+  /** Stores an event, and a run of each job that it triggers. */
+  public Emitted emit(NewEvent event) {
+    var message =
+        EventOuterClass.Emission.newBuilder()
+            .setName(event.name())
+            .setData(Json.write(codec, "the event's data", event.data()))
+            .setId(event.id());
+    var request = Api.EmitRequest.newBuilder().setNamespace(namespace).setEvent(message);
+    var answer =
+        masters.send(SchedulerGrpc.getEmitMethod(), request.build(), !event.id().isEmpty());
+    var outcomes = answer.getEvent().getOutcomesList().stream().map(DuelyClient::outcome).toList();
+    return new Emitted(answer.getEvent().getId(), answer.getDuplicate(), outcomes);
+  }
+
+  public Emitted emit(String name, Object data) {
+    return emit(NewEvent.of(name, data));
+  }
+
+  /**
+   * Up to {@code limit} matching runs, unfinished ones first. {@link #run} gives the whole of one.
+   */
+  public List<Run> runs(RunFilter filter, int limit) {
+    Arguments.check(limit >= 1, "limit: must be at least 1");
+    if (!(filter.key().isEmpty() && filter.tags().isEmpty() && filter.params().isEmpty())) {
+      requireFormat("key, tags and params");
+    }
+    var wanted =
+        Api.RunFilter.newBuilder()
+            .setJob(filter.job())
+            .setKey(filter.key())
+            .putAllTags(filter.tags())
+            .putAllParams(filter.params());
+    for (RunState state : filter.states()) {
+      wanted.addStates(JobOuterClass.RunState.valueOf("RUN_STATE_" + state.name()));
+    }
+    var request = Api.ListRunsRequest.newBuilder().setNamespace(namespace).setFilter(wanted);
+    // A run that ends meanwhile comes again on a later page.
+    Map<String, Run> found = new LinkedHashMap<>();
+    do {
+      request.setLimit(Math.min(limit - found.size(), LARGEST_PAGE));
+      var page = masters.send(SchedulerGrpc.getListRunsMethod(), request.build(), true);
+      page.getRunsList().forEach(run -> found.put(run.getId(), new Run(run, codec)));
+      request.setPage(page.getNextPage());
+    } while (!request.getPage().isEmpty() && found.size() < limit);
+    return List.copyOf(found.values());
   }
 
   /** Submits a run, and waits for its {@link #result}. */
@@ -227,7 +296,11 @@ public final class DuelyClient implements AutoCloseable {
             .setJob(run.job())
             .setInput(Json.write(codec, "the input", run.input()))
             .setKey(run.key())
-            .putAllParams(run.params());
+            .putAllParams(run.params())
+            .putAllTags(run.tags());
+    if (run.priority() != null) {
+      message.setPriority(run.priority());
+    }
     Protos.optional(run.traceparent())
         .or(() -> JobContext.current().flatMap(JobContext::traceparent))
         .ifPresent(message::setTraceparent);
@@ -237,6 +310,26 @@ public final class DuelyClient implements AutoCloseable {
       message.setDelay(Protos.duration(run.delay()));
     }
     return message;
+  }
+
+  /** Keeps a request away from older masters, which would ignore these parts of it. */
+  private void requireFormat(String parts) {
+    if (formatIsStored) {
+      return;
+    }
+    var who =
+        masters.send(SchedulerGrpc.getWhoAmIMethod(), Api.Everything.getDefaultInstance(), true);
+    if (who.getFormat() < TAGS_FORMAT) {
+      String cause = "this cluster has a master of an older release, which would ignore them";
+      throw new RefusedException(
+          parts + ": " + cause + "; upgrade the masters", Status.Code.FAILED_PRECONDITION);
+    }
+  }
+
+  private static EventOutcome outcome(EventOuterClass.EventOutcome message) {
+    var effect = Protos.constant(message.getEffect(), "EVENT_EFFECT_", EventOutcome.Effect.UNKNOWN);
+    return new EventOutcome(
+        message.getJob(), effect, Protos.optional(message.getRun()), message.getReason());
   }
 
   private Accepted send(Step.Signal.Builder message, Signal signal) {

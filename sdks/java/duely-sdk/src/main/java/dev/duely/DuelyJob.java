@@ -58,6 +58,21 @@ public @interface DuelyJob {
   /** What runs after an outage: {@code once}, {@code skip} or {@code all}. */
   String misfire() default "";
 
+  /** The events that start a run. */
+  Trigger trigger() default @Trigger;
+
+  /** A run waits until a matching run of each has succeeded. */
+  Need[] needs() default {};
+
+  /** A run whose needs are not met for this long is missed. */
+  String needsTimeout() default "";
+
+  /** A run that has not succeeded this long after it is due is late. */
+  String deadline() default "";
+
+  /** The jobs that run when a run is late. */
+  String[] onLate() default {};
+
   /** The number of attempts, including the first. */
   String attempts() default "";
 
@@ -79,6 +94,15 @@ public @interface DuelyJob {
   /** How many of its tasks may start in a given time, such as {@code 100/s}. */
   String rate() default "";
 
+  /** A template, such as {@code {customer}}. {@link #concurrency} then holds for each key. */
+  String concurrencyKey() default "";
+
+  /** The same for {@link #rate}. */
+  String rateKey() default "";
+
+  /** A template, such as {@code {customer}}. The waiting tasks of different keys take turns. */
+  String fair() default "";
+
   /** How a run divides into tasks. */
   Mode mode() default Mode.SINGLE;
 
@@ -96,7 +120,8 @@ public @interface DuelyJob {
 
   /**
    * Any other field of a job file, each as {@code PATH=VALUE}, such as {@code retry.lost=0}. A
-   * value in square brackets is a list, such as {@code required_params=[day, region]}.
+   * value in square brackets is a list, such as {@code required_params=[day, region]}. A path may
+   * name an item of a list, as in {@code schedules[0].cron=@daily}.
    */
   String[] fields() default {};
 }

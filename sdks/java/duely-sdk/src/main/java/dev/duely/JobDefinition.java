@@ -3,6 +3,7 @@ package dev.duely;
 import dev.duely.internal.Arguments;
 import dev.duely.internal.Durations;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Collections;
 import java.util.LinkedHashMap;
@@ -11,12 +12,21 @@ import java.util.Locale;
 import java.util.Map;
 import java.util.Objects;
 import java.util.TreeMap;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 
 /**
  * A job by the fields of a job file, for what {@link DuelyJob} cannot say, such as a pipeline. In a
  * Spring application, each bean of this type is declared.
  */
 public final class JobDefinition {
+  /** The keys of these maps are the user's own, and may have dots. */
+  private static final Pattern OWN_KEY =
+      Pattern.compile(
+          "((?:(?:trigger|schedule|schedules\\[\\d+])\\.)?params|placement\\.labels)\\.(.*)");
+
+  private static final Pattern ITEM = Pattern.compile("(\\w+)\\[(\\d{1,9})]");
+
   private final String name;
   private final Map<String, Object> fields = new LinkedHashMap<>();
 
@@ -30,21 +40,17 @@ public final class JobDefinition {
   }
 
   /**
-   * Sets a field, such as {@code retry.attempts}.
+   * Sets a field, such as {@code retry.attempts} or {@code schedules[0].cron}. A list's items must
+   * be begun in order.
    *
    * @param value text, a number, a boolean, a {@link Duration}, an {@link Instant}, a {@link
    *     ZoneId}, or a list or a map of these
    * @throws IllegalArgumentException if the field is set already
    */
   public JobDefinition set(String path, Object value) {
-    // The keys of these maps are the user's own, and may have dots.
-    int depth = path.startsWith("params.") ? 2 : path.startsWith("placement.labels.") ? 3 : -1;
-    Object tree = plain(path, value);
-    List<String> keys = List.of(path.split("\\.", depth));
-    for (int at = keys.size() - 1; at > 0; at--) {
-      tree = Map.of(keys.get(at), tree);
-    }
-    fields.put(keys.get(0), merge(path, fields.get(keys.get(0)), tree));
+    List<Object> keys = keys(path);
+    String top = (String) keys.get(0);
+    fields.put(top, put(path, fields.get(top), keys.subList(1, keys.size()), plain(path, value)));
     return this;
   }
 
@@ -55,6 +61,49 @@ public final class JobDefinition {
   /** The top-level fields, as maps, lists and text. */
   public Map<String, Object> fields() {
     return Collections.unmodifiableMap(fields);
+  }
+
+  /** A path's keys of maps, as text, and its positions in lists, as numbers. */
+  private static List<Object> keys(String path) {
+    Matcher own = OWN_KEY.matcher(path);
+    boolean hasOwnKey = own.matches();
+    List<Object> keys = new ArrayList<>();
+    for (String part : (hasOwnKey ? own.group(1) : path).split("\\.", -1)) {
+      Matcher item = ITEM.matcher(part);
+      if (item.matches()) {
+        keys.add(item.group(1));
+        keys.add(Integer.valueOf(item.group(2)));
+      } else {
+        keys.add(part);
+      }
+    }
+    if (hasOwnKey) {
+      keys.add(own.group(2));
+    }
+    return keys;
+  }
+
+  /** A copy of {@code old}, which may be null, with the value at these keys. */
+  private static Object put(String path, Object old, List<Object> keys, Object value) {
+    if (keys.isEmpty()) {
+      return merge(path, old, value);
+    }
+    Object key = keys.get(0);
+    List<Object> rest = keys.subList(1, keys.size());
+    if (key instanceof Integer index) {
+      Arguments.check(old == null || old instanceof List<?>, path + ": it is given twice");
+      List<Object> items = new ArrayList<>(old == null ? List.of() : (List<?>) old);
+      Arguments.check(index <= items.size(), path + ": give item " + items.size() + " first");
+      if (index == items.size()) {
+        items.add(null);
+      }
+      items.set(index, put(path, items.get(index), rest, value));
+      return items;
+    }
+    Arguments.check(old == null || old instanceof Map<?, ?>, path + ": it is given twice");
+    Map<Object, Object> map = new TreeMap<>(old == null ? Map.of() : (Map<?, ?>) old);
+    map.put(key, put(path, map.get(key), rest, value));
+    return map;
   }
 
   private static Object merge(String path, Object old, Object added) {

@@ -17,6 +17,8 @@ import java.util.Objects;
  * @param at when it is due; null for now
  * @param delay in place of {@code at}, by the server's clock
  * @param traceparent W3C trace context. In a handler, an empty one means the attempt's
+ * @param tags to find the run by
+ * @param priority in place of the job's; null for the job's
  */
 public record NewRun(
     String job,
@@ -25,14 +27,29 @@ public record NewRun(
     String key,
     Instant at,
     Duration delay,
-    String traceparent) {
+    String traceparent,
+    Map<String, String> tags,
+    Integer priority) {
   public NewRun {
     Objects.requireNonNull(job, "job");
     Objects.requireNonNull(key, "key");
     Objects.requireNonNull(traceparent, "traceparent");
     params = Map.copyOf(params);
+    tags = Map.copyOf(tags);
     Arguments.notNegative("delay", delay);
     Arguments.check(at == null || delay == null, "give `at` or `delay`, not both");
+  }
+
+  /** With no tags, and the job's priority. */
+  public NewRun(
+      String job,
+      Object input,
+      Map<String, String> params,
+      String key,
+      Instant at,
+      Duration delay,
+      String traceparent) {
+    this(job, input, params, key, at, delay, traceparent, Map.of(), null);
   }
 
   public static NewRun of(String job) {
@@ -44,22 +61,30 @@ public record NewRun(
   }
 
   public NewRun params(Map<String, String> value) {
-    return new NewRun(job, input, value, key, at, delay, traceparent);
+    return new NewRun(job, input, value, key, at, delay, traceparent, tags, priority);
   }
 
   public NewRun key(String value) {
-    return new NewRun(job, input, params, value, at, delay, traceparent);
+    return new NewRun(job, input, params, value, at, delay, traceparent, tags, priority);
   }
 
   public NewRun at(Instant value) {
-    return new NewRun(job, input, params, key, value, delay, traceparent);
+    return new NewRun(job, input, params, key, value, delay, traceparent, tags, priority);
   }
 
   public NewRun delay(Duration value) {
-    return new NewRun(job, input, params, key, at, value, traceparent);
+    return new NewRun(job, input, params, key, at, value, traceparent, tags, priority);
   }
 
   public NewRun traceparent(String value) {
-    return new NewRun(job, input, params, key, at, delay, value);
+    return new NewRun(job, input, params, key, at, delay, value, tags, priority);
+  }
+
+  public NewRun tags(Map<String, String> value) {
+    return new NewRun(job, input, params, key, at, delay, traceparent, value, priority);
+  }
+
+  public NewRun priority(int value) {
+    return new NewRun(job, input, params, key, at, delay, traceparent, tags, value);
   }
 }

@@ -5,6 +5,7 @@ import dev.duely.internal.Protos;
 import duely.v1.RunOuterClass;
 import java.time.Instant;
 import java.util.Locale;
+import java.util.Map;
 import java.util.Optional;
 
 /** A run as it stood when it was read. */
@@ -23,6 +24,10 @@ public final class Run {
 
   public String job() {
     return proto.getJob();
+  }
+
+  public Map<String, String> tags() {
+    return proto.getTagsMap();
   }
 
   public RunState state() {
@@ -53,6 +58,10 @@ public final class Run {
 
   /** Its result, or null if it has none. */
   public <T> T result(TypeRef<T> type) {
+    if (proto.getResult().isEmpty() && proto.getResultSize() > 0) {
+      throw new DuelyException(
+          "a list leaves out a result of " + proto.getResultSize() + " bytes: use DuelyClient.run");
+    }
     return Json.read(codec, "the result of run " + id(), proto.getResult(), type);
   }
 

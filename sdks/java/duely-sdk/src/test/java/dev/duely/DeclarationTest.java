@@ -55,6 +55,67 @@ class DeclarationTest {
   }
 
   @Test
+  void triggersNeedsKeysAndListsBecomeFields() {
+    Object target =
+        new Object() {
+          @DuelyJob(
+              trigger =
+                  @Trigger(
+                      webhookScheme = "github",
+                      webhookSecret = "repo",
+                      condition = "event.a == 1",
+                      params = "a.b=event.id",
+                      debounce = @Trigger.Debounce(key = "{a}", quiet = "1s", max = "5s")),
+              needs = {@Need(job = "load"), @Need(job = "pack", same = "{a}")},
+              needsTimeout = "1h",
+              deadline = "2h",
+              onLate = "page",
+              concurrency = "2",
+              concurrencyKey = "{a}",
+              rate = "1/s",
+              fair = "{a}",
+              fields = {
+                "schedules[0].cron=@daily",
+                "schedules[0].params.a.b=1",
+                "schedules[1].every=1h",
+                "on_late[1].http.url=http://127.0.0.1/"
+              })
+          void job() {}
+        };
+    assertThat(fields(target))
+        .containsEntry(
+            "trigger",
+            Map.of(
+                "webhook",
+                Map.of("scheme", "github", "secret", "repo"),
+                "if",
+                "event.a == 1",
+                "params",
+                Map.of("a.b", "event.id"),
+                "debounce",
+                Map.of("key", "{a}", "quiet", "1s", "max", "5s")))
+        .containsEntry(
+            "needs", List.of(Map.of("job", "load"), Map.of("job", "pack", "same", "{a}")))
+        .containsEntry("needs_timeout", "1h")
+        .containsEntry("deadline", "2h")
+        .containsEntry(
+            "on_late",
+            List.of(Map.of("job", "page"), Map.of("http", Map.of("url", "http://127.0.0.1/"))))
+        .containsEntry("concurrency", Map.of("limit", "2", "key", "{a}"))
+        .containsEntry("rate", "1/s")
+        .containsEntry("fair", "{a}")
+        .containsEntry(
+            "schedules",
+            List.of(Map.of("cron", "@daily", "params", Map.of("a.b", "1")), Map.of("every", "1h")));
+    assertRefused(
+        new Object() {
+          @DuelyJob(fields = "schedules[1].cron=@daily")
+          void job() {}
+        },
+        "schedules[1].cron: give item 0 first");
+  }
+
+  @Test
   void ratesAndDelaysAreReadAsSpringReadsThem() {
     assertThat(
             fields(

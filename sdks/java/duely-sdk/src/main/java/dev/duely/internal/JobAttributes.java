@@ -3,6 +3,8 @@ package dev.duely.internal;
 import dev.duely.DuelyJob;
 import dev.duely.JobDefinition;
 import dev.duely.Mode;
+import dev.duely.Need;
+import dev.duely.Trigger;
 import java.time.DateTimeException;
 import java.time.Duration;
 import java.time.ZoneId;
@@ -39,8 +41,21 @@ final class JobAttributes {
     set(job, "timeout", annotation.timeout());
     set(job, "queue", annotation.queue());
     set(job, "lock", annotation.lock());
-    set(job, "concurrency", annotation.concurrency());
-    set(job, "rate", annotation.rate());
+    limit(job, "concurrency", annotation.concurrency(), annotation.concurrencyKey());
+    limit(job, "rate", annotation.rate(), annotation.rateKey());
+    set(job, "fair", annotation.fair());
+    set(job, "needs_timeout", annotation.needsTimeout());
+    set(job, "deadline", annotation.deadline());
+    trigger(job, annotation.trigger());
+    Need[] needs = annotation.needs();
+    for (int at = 0; at < needs.length; at++) {
+      job.set("needs[" + at + "].job", text("needs", needs[at].job()));
+      set(job, "needs[" + at + "].same", needs[at].same());
+    }
+    String[] onLate = annotation.onLate();
+    for (int at = 0; at < onLate.length; at++) {
+      job.set("on_late[" + at + "].job", text("onLate", onLate[at]));
+    }
     set(job, "shards", annotation.shards());
     if (annotation.mode() != Mode.SINGLE) {
       job.set("mode", annotation.mode());
@@ -73,6 +88,31 @@ final class JobAttributes {
 
   String text(String attribute, String text) {
     return naming(attribute, () -> resolver.apply(text).strip());
+  }
+
+  private void limit(JobDefinition job, String field, String limit, String key) {
+    Optional<String> given = Protos.optional(text(field + "Key", key));
+    given.ifPresent(template -> job.set(field + ".key", template));
+    set(job, given.isPresent() ? field + ".limit" : field, limit);
+  }
+
+  private void trigger(JobDefinition job, Trigger trigger) {
+    set(job, "trigger.event", trigger.event());
+    set(job, "trigger.job", trigger.job());
+    set(job, "trigger.webhook.scheme", trigger.webhookScheme());
+    set(job, "trigger.webhook.secret", trigger.webhookSecret());
+    set(job, "trigger.kafka.topic", trigger.kafkaTopic());
+    set(job, "trigger.if", trigger.condition());
+    pairs(
+        "trigger.params",
+        trigger.params(),
+        (key, value) -> job.set("trigger.params." + key, value));
+    set(job, "trigger.debounce.key", trigger.debounce().key());
+    set(job, "trigger.debounce.quiet", trigger.debounce().quiet());
+    set(job, "trigger.debounce.max", trigger.debounce().max());
+    set(job, "trigger.batch.key", trigger.batch().key());
+    set(job, "trigger.batch.size", trigger.batch().size());
+    set(job, "trigger.batch.wait", trigger.batch().maxWait());
   }
 
   private void schedule(JobDefinition job, DuelyJob annotation) {

@@ -11,16 +11,23 @@ import dev.duely.DuelyClient;
 import dev.duely.DuelyJob;
 import dev.duely.DuelySettings;
 import dev.duely.DuelyWorker;
+import dev.duely.Emitted;
+import dev.duely.EventOutcome;
 import dev.duely.JobContext;
 import dev.duely.JobDefinition;
 import dev.duely.JobRegistry;
+import dev.duely.Need;
+import dev.duely.NewEvent;
 import dev.duely.NewRun;
 import dev.duely.RefusedException;
+import dev.duely.Run;
 import dev.duely.RunFailedException;
+import dev.duely.RunFilter;
 import dev.duely.RunState;
 import dev.duely.RunStep;
 import dev.duely.RunTimeoutException;
 import dev.duely.Signal;
+import dev.duely.Trigger;
 import dev.duely.TypeRef;
 import dev.duely.UncertainException;
 import dev.duely.UnreachableException;
@@ -64,6 +71,24 @@ class ClientTest {
     String note = context.waitFor("go", String.class);
     context.approval("ok", Approval.of("Ship it"));
     return note.length() + " " + context.step("ship", Integer.class, SHIPPED::incrementAndGet);
+  }
+
+  @DuelyJob
+  void pack() {}
+
+  @DuelyJob(
+      trigger =
+          @Trigger(event = "order.paid", condition = "event.cents > 0", params = "order=event.id"),
+      needs = @Need(job = "pack", same = "{order}"),
+      concurrency = "1",
+      concurrencyKey = "{order}")
+  String ship(JobContext context, Map<String, Object> order) {
+    return context.param("order") + " " + order.get("cents");
+  }
+
+  @DuelyJob(trigger = @Trigger(event = "note", batch = @Trigger.Batch(size = "2", maxWait = "1h")))
+  String digest(List<String> notes) {
+    return String.join(" ", notes);
   }
 
   @BeforeAll
@@ -195,6 +220,61 @@ class ClientTest {
       assertThat(keyed.call(NewRun.of("echo", "lost").key("safe"), String.class, PATIENCE))
           .isEqualTo("lost");
     }
+  }
+
+  @Test
+  void anEventStartsTheJobsThatItTriggersOnce() {
+    NewEvent paid = NewEvent.of("order.paid", Map.of("id", "A", "cents", 5)).id("pay-1");
+    Emitted first = client.emit(paid);
+    String run = first.runIds().get(0);
+    assertThat(client.run(run).state()).isEqualTo(RunState.QUEUED);
+    client.submit(NewRun.of("pack").params(Map.of("order", "A")));
+    assertThat(client.result(run, String.class, PATIENCE)).isEqualTo("A 5");
+    assertThat(client.emit(paid)).isEqualTo(new Emitted(first.eventId(), true, List.of()));
+    assertThat(client.emit("order.paid", Map.of("id", "B", "cents", 0)).outcomes())
+        .extracting(EventOutcome::effect)
+        .containsExactly(EventOutcome.Effect.FILTERED);
+  }
+
+  @Test
+  void anEventWhoseAnswerIsLostIsRepeatedOnlyWithAnId() throws IOException {
+    try (var proxy = new AnswerDropper(server.address(), "lost");
+        var plain =
+            new DuelyClient(new DuelySettings().server(proxy.address() + "," + server.address()));
+        var withId =
+            new DuelyClient(new DuelySettings().server(proxy.address() + "," + server.address()))) {
+      assertThatThrownBy(() -> plain.emit("note", "lost")).isInstanceOf(UncertainException.class);
+      withId.emit(NewEvent.of("note", "lost").id("1"));
+      String run = client.emit("note", "found").runIds().get(0);
+      assertThat(client.result(run, String.class, PATIENCE)).isEqualTo("lost found");
+    }
+  }
+
+  @Test
+  void runsAreFoundByTagKeyAndParameter() {
+    Map<String, String> tags = Map.of("team", "7");
+    Map<String, String> params = Map.of("day", "mon");
+    NewRun large = NewRun.of("echo", "x".repeat(100_000)).tags(tags).priority(0).key("tagged");
+    String done = client.submit(large).runId();
+    String later =
+        client
+            .submit(NewRun.of("pack").tags(tags).params(params).delay(Duration.ofHours(1)))
+            .runId();
+    Run ended = client.await(done, PATIENCE);
+    assertThat(ended.tags()).isEqualTo(tags);
+    assertThat(ended.proto().hasPriority()).isTrue();
+
+    RunFilter tagged = RunFilter.all().tags(tags);
+    assertThat(client.runs(tagged, 9)).extracting(Run::id).containsExactly(later, done);
+    assertThat(client.runs(tagged, 1)).extracting(Run::id).containsExactly(later);
+    assertThat(client.runs(tagged.states(List.of(RunState.SUCCEEDED)), 9))
+        .extracting(Run::id)
+        .containsExactly(done);
+    assertThat(client.runs(RunFilter.all().params(params), 9))
+        .extracting(Run::id)
+        .containsExactly(later);
+    Run listed = client.runs(RunFilter.all().job("echo").key("tagged"), 9).get(0);
+    assertThatThrownBy(() -> listed.result(String.class)).hasMessageContaining("leaves out");
   }
 
   @Test
