@@ -27,6 +27,13 @@ impl Gate for Concurrency {
 
     fn explain(&self, Wait { capacity, waiters, definition, .. }: &Wait) -> Explanation {
         let (whose, job) = (whose(&self.key), &definition.spec.name);
+        if self.key.is_some() && *capacity == 0 {
+            return because(
+                "concurrency",
+                format!("{whose} concurrency limit is 0, which pauses it; {waiters} in line."),
+                format!("Let it go on with `duely job limit {job} KEY --clear`."),
+            );
+        }
         let sentence =
             format!("{whose} concurrency limit of {capacity} is used up; {waiters} in line.");
         let advice = match &self.key {

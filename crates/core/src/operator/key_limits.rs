@@ -25,7 +25,8 @@ pub(crate) fn set(
     Refusal::check_size("key", key, limits::KEY)?;
     let is_set = concurrency.is_some() || rate.is_some();
     let no_key = |field| {
-        Err(Refusal::precondition(format!("{field}: job {:?} has none by key", request.job)))
+        let job = &request.job;
+        Err(Refusal::precondition(format!("{field}: job {job:?} has no `{field}` with a `key`")))
     };
     if key.is_empty() {
         return Err(Refusal::invalid("key: it is empty"));

@@ -49,8 +49,11 @@ pub(crate) fn rerun(
         }
         let (mut own, mut waiting) = (Vec::new(), waiting_instants(state, runs, id));
         for (due, mut extras) in runs_of_day(state, now, id, request)? {
-            let of_job =
-                |it: Refusal| Refusal::new(it.kind, format!("job {job:?}: {}", it.message));
+            let named = format!("job {job:?}");
+            let of_job = |it: Refusal| match it.message.contains(&named) {
+                true => it,
+                false => Refusal::new(it.kind, format!("{named}: {}", it.message)),
+            };
             check_params(&definition, &extras.params).map_err(of_job)?;
             extras.submitter = submitter(state, &definition, actor);
             let id = RunId(next_id(state).0 + new.len() as u64);

@@ -165,6 +165,8 @@ fn inactive_run_findings<'a>(view: &'a View, namespace: &'a str) -> impl Iterato
                 return None;
             }
             why.sentence = format!("Run {id} of job {job}: {}", why.sentence);
+            // A run of a past day has waited only since it was asked for.
+            let waited = view.now.wall - run.due.max(Time(run.extras().asked_us));
             let sentence = waiting(&why, runs, "run", waited);
             let has_failed = view.runs.needy().awaited_by(id).any(|it| it.failure.is_some());
             let level = if has_failed { Level::Warning } else { Level::Ok };

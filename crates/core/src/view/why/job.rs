@@ -46,10 +46,12 @@ fn explain_job(view: &View, id: JobId, job: &Job) -> Explanation {
     if let Some(explanation) = explain_due_runs(view, id, job) {
         return explanation;
     }
-    let later = if job.tally.pending > 0 {
-        format!(" {} submitted for later.", count(job.tally.pending, "run"))
-    } else {
-        String::new()
+    let collects =
+        spec.trigger.as_ref().is_some_and(|it| it.debounce.is_some() || it.batch.is_some());
+    let later = match job.tally.pending {
+        0 => String::new(),
+        runs if collects => format!(" {} collecting events, or due later.", count(runs, "run")),
+        runs => format!(" {} submitted for later.", count(runs, "run")),
     };
     if let Some(source) = spec.trigger_source().filter(|_| all.is_empty()) {
         return explain_trigger(view, job, source, &later);

@@ -25,8 +25,8 @@ pub(super) fn explain_needs(
     let mut sentence = format!("It waits for {}", awaited.want.words());
     let others = view.runs.needy().awaited_by(id).count() - 1;
     sentence.extend((others > 0).then(|| format!(", and for {}", count(others, "other"))));
-    sentence.extend(run.needs_deadline().map(|at| format!(", until {}", moment(at))));
     sentence += ".";
+    sentence.extend(run.needs_deadline().map(|at| format!(" It gives up at {}.", moment(at))));
     for _ in 0..LONGEST_CHAIN {
         let Some((upstream, run)) = unfinished(view, &awaited.want) else {
             let (cause, advice) = explain_absence(view, awaited);

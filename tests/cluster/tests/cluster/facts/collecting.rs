@@ -38,6 +38,7 @@ fn a_debounced_key_keeps_its_last_event_across_a_failover() {
 
     let why = cluster.wait_why(&ann, "collecting");
     assert_has(text(&why["sentence"]), &["for key ann", "3 events"]);
+    assert_has(&duely(&cluster, "why edit").ok(), &["2 runs collecting events"]);
     let run = cluster.wait_state(&ann, "scheduled");
     assert_eq!(run["input"], data("ann", 4).to_string());
     assert_eq!(millis(&run["due"]) - millis(&last["time"]), 3_600_000);
