@@ -1,5 +1,7 @@
 //! One need of one run, as the leader and history both look for what meets it.
 
+use std::collections::BTreeSet;
+
 use duely_proto::RunId;
 use duely_proto::store::MetNeed;
 use duely_proto::v1::{self, RunFilter};
@@ -16,8 +18,8 @@ pub(crate) const LONGEST_MATCH: Span = Span::secs(26 * 3600);
 pub(crate) enum Match {
     /// From the first time to the second, both included.
     Due(Time, Time),
-    /// An instant, for a run that is due then or after its job's jitter.
-    Instant(Time, Span),
+    /// An instant, for a run that is due then or after the jitter of one of its job's schedules.
+    Instant(Time, BTreeSet<Span>),
     Param(String, String),
     Run(RunId),
 }
@@ -58,7 +60,9 @@ impl Want {
         };
         match &self.matching {
             Match::Due(since, until) => between(*since, *until),
-            Match::Instant(instant, jitter) => between(*instant, *instant + *jitter),
+            Match::Instant(at, jitters) => {
+                between(*at, *at + jitters.last().copied().unwrap_or(Span::ZERO))
+            }
             Match::Param(name, value) => filter.params = [(name.clone(), value.clone())].into(),
             Match::Run(_) => {}
         }
@@ -72,7 +76,9 @@ impl Want {
         (*run.namespace == *self.namespace && *run.job == *self.job && id > Some(self.newer_than))
             && match &self.matching {
                 Match::Due(since, until) => due.start() <= until && since <= due.end(),
-                Match::Instant(at, jitter) => due.contains(at) || due.contains(&(*at + *jitter)),
+                Match::Instant(at, jitters) => {
+                    due.contains(at) || jitters.iter().any(|jitter| due.contains(&(*at + *jitter)))
+                }
                 Match::Param(name, value) => run.params.get(name) == Some(value),
                 Match::Run(run) => id == Some(*run),
             }

@@ -55,6 +55,7 @@ pub(super) fn reopened(
         traceparent,
         ..head.extras.take().map(|extras| *extras).unwrap_or_default()
     };
+    let is_unopened = progress.stages.iter().all(|stage| !stage.opened);
     if extras.definition.is_none() {
         let (job_id, job) =
             state.job_named(ns, &record.job).ok_or_else(|| refuse("its job has been deleted"))?;
@@ -63,19 +64,22 @@ pub(super) fn reopened(
         let suits = |d: &std::sync::Arc<Definition>| {
             fits(d, &progress) && check_params(d, &extras.params).is_ok()
         };
-        let definition = Some(job.current()).filter(suits).or(own);
+        let definition = Some(job.current()).filter(suits).or(own.clone());
         let definition =
             definition.ok_or_else(|| refuse("its job's steps or modes have changed since"))?;
         if (job.spec().stateful || definition.spec.stateful) && job.tally.activated() > 0 {
             return Err(refuse("its job is stateful, and another of its runs is under way"));
         }
+        // These go by a need's position, which means nothing in another list.
+        if is_unopened && own.is_none_or(|own| own.spec.needs != definition.spec.needs) {
+            (extras.met, extras.pinned) = <_>::default();
+        }
         (head.job, head.version) = (job_id.0, definition.version);
     }
     extras.collection.iter_mut().for_each(|collection| collection.open = false);
-    let is_unopened = progress.stages.iter().all(|stage| !stage.opened);
     let has_needs = state.definition_of(&head).is_some_and(|it| !it.spec.needs.is_empty());
     // A mark ends the run, so only a retry waits for needs again.
-    let awaits_needs = is_unopened && has_needs && rerun == Rerun::Failed;
+    let awaits_needs = is_unopened && has_needs && rerun != Rerun::Nothing;
     if awaits_needs {
         extras.reopened_us = now.0;
     }

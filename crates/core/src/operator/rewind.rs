@@ -35,12 +35,13 @@ pub(super) fn rewind(
 /// Forgets the steps that went by the failure of these stages, which are to run again.
 pub(super) fn forget_branches(progress: &mut Progress, definition: &Definition, failed: &[usize]) {
     let mut anew = BTreeSet::from_iter(failed.iter().flat_map(|it| downstream(definition, *it)));
-    // A step whose `if` could not be worked out has had no attempt, and is decided anew.
+    // A step whose `if` could not be worked out has had no attempt or wait, and is decided anew.
     let has_condition =
         |it: &&usize| definition.spec.steps.get(**it).is_some_and(|it| !it.condition.is_empty());
     let never_ran = |it: &&usize| {
         let stage = &progress.stages[**it];
-        stage.wait.is_none() && stage.open.values().all(|task| task.attempts == stage.rerun_after)
+        stage.open.values().all(|task| task.attempts == stage.rerun_after)
+            && progress.steps.all().all(|step| TaskId(step.task).stage() != **it)
     };
     anew.extend(failed.iter().filter(has_condition).filter(never_ran));
     anew.retain(|number| progress.stages[*number].opened);

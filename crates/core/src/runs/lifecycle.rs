@@ -58,6 +58,13 @@ impl Runs {
         self.timers.contains_key(&id)
     }
 
+    /// Whether a run that is not activated has fallen due, even if the clock has gone back since.
+    pub fn has_fallen_due(&self, cx: &Context, id: RunId, run: &Run) -> bool {
+        run.due <= cx.wall()
+            || self.waiting.contains(id, run)
+            || self.needy.awaited_by(id).next().is_some()
+    }
+
     /// How long it is until every run that was decided ahead is due.
     pub fn decided_for(&self, cx: &Context) -> Span {
         self.lookahead.reach(cx.wall())

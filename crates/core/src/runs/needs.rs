@@ -129,9 +129,10 @@ impl NeedyRuns {
         let (since, until) = (first - LONGEST_MATCH, last.max(first));
         let only = |it: Match| (it.clone(), it);
         let params = ended.params.iter().map(|(name, it)| Match::Param(name.clone(), it.clone()));
+        let before_instant = |at: Time| Match::Instant(at, BTreeSet::new());
         let ranges = [
             (Match::Due(since, Time::UNSET), Match::Due(until, Time(i64::MAX))),
-            (Match::Instant(since, Span::ZERO), Match::Instant(until, Span(i64::MAX))),
+            (before_instant(since), before_instant(until + Span::MICRO)),
         ];
         let exact = params.chain(RunId::parse(&ended.id).map(Match::Run)).map(only);
         let wanters = ranges.into_iter().chain(exact).flat_map(|(from, to)| {

@@ -44,6 +44,10 @@ impl WaitingRuns {
         self.runs.get(&series).into_iter().flatten().map(|(_, id)| *id)
     }
 
+    pub(super) fn contains(&self, id: RunId, run: &Run) -> bool {
+        self.runs.get(&Series::of(run)).is_some_and(|runs| runs.contains(&(run.due, id)))
+    }
+
     /// Each series' first run, and how many it has.
     pub fn firsts(&self) -> impl Iterator<Item = (RunId, usize)> {
         self.runs.values().filter_map(|runs| Some((runs.first()?.1, runs.len())))

@@ -1,11 +1,13 @@
 //! Which runs would meet a run's needs.
 
+use std::sync::Arc;
+
 use duely_proto::store::{MetNeed, RunExtras};
 use duely_proto::v1::{Need, Trigger};
 use duely_proto::{RunId, Same};
 use duely_spec::Period;
 
-use crate::state::{Run, State};
+use crate::state::{Definition, Run, State};
 use crate::time::{Span, Time};
 use crate::want::{Match, Want};
 
@@ -45,7 +47,11 @@ fn matching(state: &State, run: &Run, extras: &RunExtras, need: &Need) -> Match 
     match need.sameness().unwrap_or(Same::Day) {
         Same::Instant => {
             let upstream = state.job_named(&definition.namespace, &need.job);
-            Match::Instant(instant, upstream.map_or(Span::ZERO, |(_, job)| job.current().jitter(0)))
+            let jitters = |job: Arc<Definition>| {
+                (0..job.spec.all_schedules().len()).map(move |schedule| job.jitter(schedule))
+            };
+            let upstream = upstream.map(|(_, job)| job.current());
+            Match::Instant(instant, upstream.into_iter().flat_map(jitters).collect())
         }
         Same::Hour => around(Period::Hour),
         Same::Day => around(Period::Day),

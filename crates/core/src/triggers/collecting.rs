@@ -84,8 +84,9 @@ pub(super) fn join(
     let is_full = matches!(policy, Policy::Batch(_))
         && (extras.input.len() + ELEMENT > limits::INPUT
             || full_size(&extras.input) + data.size() + "null,".len() > limits::BODY);
+    let was_due = runs.has_fallen_due(cx, id, &run) || extras.late || !extras.met.is_empty();
     // A run keeps its version, so it must not collect by another's rules.
-    if run.due <= now || is_full || run.definition.version != definition.version {
+    if was_due || is_full || run.definition.version != definition.version {
         let due = if is_full { run.due.min(now) } else { run.due };
         record(cx, runs, id, (Collection { open: false, ..collection }, due), <_>::default());
         return Ok(None);

@@ -11,6 +11,7 @@ mod declarations;
 mod direct;
 mod durable;
 mod editing;
+mod event_regressions;
 mod events;
 mod explanations;
 mod flow;

@@ -1,0 +1,84 @@
+//! Rare combinations of retries, edits and clock steps with needs, branches and debounces.
+
+use duely_proto::time::SECOND;
+use duely_proto::v1::EventEffect::Started;
+
+use crate::rig::{HOUR, MINUTE, Rig, jobs_of, sorted};
+
+/// The jobs `a` and `b`, and `j` with these fields.
+fn beside_two_jobs(fields: &str) -> String {
+    let plain = |name| format!("{{name: {name}, run: {{handler: noop}}}}");
+    format!("jobs: [{}, {}, {{name: j, {fields}}}]", plain("a"), plain("b"))
+}
+
+#[test]
+fn a_need_that_was_met_does_not_stand_for_another_in_the_version_of_a_retry() {
+    let needing = |jobs| beside_two_jobs(&format!("run: {{handler: noop}}, needs: {jobs}"));
+    let mut rig = Rig::for_facts(&needing("[a, b]"), 4);
+    let run = rig.submit("j", &[]);
+    rig.submit("a", &[]);
+    assert_eq!(jobs_of(&rig.run_all(1)), ["a"]);
+    rig.cancel(run);
+    rig.apply(&needing("[b]"));
+    rig.retry(run).unwrap();
+    rig.answer_from_history();
+    assert_eq!(rig.claim(1), None);
+    rig.submit("b", &[]);
+    assert_eq!(jobs_of(&rig.run_all(1)), ["b", "j"]);
+}
+
+#[test]
+fn a_retry_from_a_step_of_a_run_that_never_began_waits_for_its_needs() {
+    let jobs = beside_two_jobs("steps: [{name: s, run: {handler: noop}}], needs: [a]");
+    let mut rig = Rig::for_facts(&jobs, 4);
+    let run = rig.submit("j", &[]);
+    rig.cancel(run);
+    rig.retry_from(run, "s").unwrap();
+    assert_eq!(rig.claim(1), None);
+    rig.submit("a", &[]);
+    assert_eq!(jobs_of(&rig.run_all(1)), ["a", "j"]);
+}
+
+#[test]
+fn a_need_of_the_same_instant_is_met_by_any_schedule_whatever_its_jitter() {
+    let mut rig = Rig::for_facts(
+        "jobs:
+          - name: load
+            run: {handler: noop}
+            schedules: [{cron: '0 3 * * *'}, {cron: '0 13 * * *', jitter: 30s}]
+          - name: report
+            run: {handler: noop}
+            schedule: {cron: '0 13 * * *'}
+            needs: [{job: load, same: instant}]",
+        4,
+    );
+    rig.fail_over(HOUR - SECOND);
+    rig.wait(MINUTE);
+    assert_eq!(jobs_of(&rig.run_all(1)), ["load", "report"]);
+}
+
+#[test]
+fn a_retry_works_out_again_the_condition_of_a_step_that_waits() {
+    let job = |condition| format!("{{name: j, steps: [{{name: s, sleep: 1h, if: {condition}}}]}}");
+    let mut rig = Rig::for_facts(&job("params.region == 'north'"), 1);
+    let run = rig.submit("j", &[]);
+    assert_eq!(rig.state(run), "failed");
+    rig.retry(run).unwrap();
+    assert_eq!(rig.state(run), "failed");
+    rig.apply(&job("has(params.region)"));
+    rig.retry(run).unwrap();
+    assert_eq!(rig.state(run), "succeeded");
+}
+
+#[test]
+fn a_debounced_run_that_has_fallen_due_takes_no_event_after_the_clock_steps_back() {
+    let fields = "run: {handler: noop}, needs: [a], trigger: {event: e, debounce: {quiet: 1s}}";
+    let mut rig = Rig::for_facts(&beside_two_jobs(fields), 4);
+    rig.emit("e", "1");
+    rig.wait(2 * SECOND);
+    rig.step_clock(-5 * SECOND);
+    assert_eq!(rig.emit("e", "2"), [Started]);
+    rig.wait(5 * SECOND);
+    rig.submit("a", &[]);
+    assert_eq!(sorted(rig.run_all(1).into_iter().map(|grant| grant.input)), ["", "1", "2"]);
+}
