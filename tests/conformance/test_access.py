@@ -1,9 +1,12 @@
 """Tokens and TLS."""
 
+import json
+from dataclasses import replace
+
 import pytest
 
 from harness import servers
-from harness.api import Api
+from harness.api import Api, ApiError
 from harness.script import step, wait
 
 ADMIN_TOKEN = "the-operator-s-own-admin-token"
@@ -60,6 +63,30 @@ def test_a_token_reaches_only_its_namespace(guarded_server, launch, settings):
     other = guarded_server.new_namespace()
     assert other.namespace in launch(**settings | {"DUELY_NAMESPACE": other.namespace}).refusal()
     assert other.call("ListWorkers")["workers"] == []
+
+
+def test_a_declared_trigger_reaches_no_further_than_the_token(
+    guarded_server, api, launch, settings
+):
+    def declare(trigger):
+        return launch(**settings, SAMPLE_JOB=json.dumps({"name": "watch", "trigger": trigger}))
+
+    other = guarded_server.new_namespace()
+    other.define("payroll")
+    other.post("PutNamespace", name=other.namespace, kafka_topics={"names": ["salaries"]})
+    foreign_secret = {"scheme": "github", "secret": f"../{other.namespace}/hook"}
+    assert "no job" in declare({"job": "payroll"}).refusal()
+    assert "trigger.webhook.secret" in declare({"webhook": foreign_secret}).refusal()
+    # An admin may yet allow the topic, so this worker keeps trying.
+    reader = declare({"kafka": {"topic": "salaries"}})
+    reader.wait_log("may not read")
+    assert not reader.is_healthy()
+    assert api.call("ListJobs")["jobs"] == []
+
+    declare({"event": "paid"}).wait_healthy()
+    assert other.call("Emit", event={"name": "paid"})["event"]["outcomes"] == []
+    with pytest.raises(ApiError, match="operator"):
+        replace(api, token=settings["DUELY_TOKEN"]).call("Emit", event={"name": "paid"})
 
 
 def test_a_server_with_a_foreign_certificate_is_not_trusted(api, launch, settings, tmp_path):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from harness.api import state
 from harness.waiting import eventually
 
 
@@ -25,6 +26,49 @@ def test_a_declared_job_is_applied_under_its_owner_and_fires(api, declare):
     done = {"states": ["RUN_STATE_SUCCEEDED"]}
     runs = eventually("a run", lambda: api.call("ListRuns", filter=done)["runs"])
     assert api.result(runs[0]["id"]) == "declared"
+
+
+def test_a_declared_job_starts_from_an_event_and_waits_for_its_needs(api, declare):
+    api.define("pack", run={"handler": "noop"})
+    job = {
+        "name": "ship",
+        "trigger": {"event": "order.paid", "if": "event.n > 0", "params": {"order": "event.id"}},
+        "needs": [{"job": "pack", "same": "{order}"}],
+        "concurrency": {"limit": 1, "key": "{order}"},
+        "on_success": [{"job": "echo"}, {"job": "context"}],
+    }
+    api.define("echo")
+    api.define("context")
+    declare(job).wait_healthy()
+
+    def emit(data):
+        event = {"name": "order.paid", "data": json.dumps(data)}
+        [outcome] = api.call("Emit", event=event)["event"]["outcomes"]
+        return outcome
+
+    assert emit({"id": "B", "n": 0})["effect"] == "EVENT_EFFECT_FILTERED"
+    run = emit({"id": "A", "n": 1})["run"]
+    assert state(api.run(run)) == "queued"
+    assert api.call("Why", subject=run)["cause"] == "needs"
+    upstream = api.submit("pack", params={"order": "A"})
+    assert api.result(run) == "declared"
+    ended = api.run(run)
+    assert (json.loads(ended["input"]), ended["upstream"]) == ({"id": "A", "n": 1}, [upstream])
+
+    def follow_up(name):
+        listed = eventually(name, lambda: api.call("ListRuns", filter={"job": name})["runs"])
+        return api.result(listed[0]["id"])
+
+    assert follow_up("echo")["result"] == "declared"
+    assert follow_up("context")["params"] == {"order": "A"}
+
+
+def test_a_handler_gets_an_event_s_data_as_its_input(api, declare):
+    api.define("echo", trigger={"event": "noted"})
+    declare({"name": "other"})
+    data = {"text": "é", "list": [1, None]}
+    answer = api.call("Emit", event={"name": "noted", "data": json.dumps(data)})
+    assert api.result(answer["event"]["outcomes"][0]["run"]) == data
 
 
 def test_a_declared_job_runs_on_the_queue_of_its_worker(api, declare):
