@@ -216,5 +216,5 @@ simulate-teeth:
 
 fuzz:
 	@scripts/setup.sh build
-	for target in job-file crontab schedule journal snapshot messages steps; do \
+	for target in job-file crontab schedule journal snapshot messages steps events; do \
 	    echo "$$target"; $(SIMULATOR) --fuzz $$target $(ARGS) || exit; done

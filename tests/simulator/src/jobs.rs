@@ -6,6 +6,7 @@ use duely_proto::v1::{
     Rate, Retry, Schedule, Step, action, follow_up, schedule,
 };
 
+use crate::events;
 use crate::random::Random;
 use crate::workflows::{self, SIGNALS, plan};
 
@@ -13,6 +14,13 @@ pub const QUEUES: [&str; 2] = ["default", "side"];
 pub const LIMITS: [&str; 4] = ["db", "db-a", "db-b", "db-k0"];
 pub const LOCKS: [&str; 4] = ["one", "acct-a", "acct-b", "acct-k1"];
 const CALENDAR: &str = "days";
+
+/// How much of the newer features jobs use. Both are as in the scenario.
+#[derive(Clone, Copy)]
+pub struct Features {
+    pub workflows: u32,
+    pub events: u32,
+}
 
 pub fn job_name(number: usize) -> String {
     format!("j{number}")
@@ -24,16 +32,17 @@ pub fn calendar(rng: &mut Random) -> Calendar {
     Calendar { name: CALENDAR.into(), exclude_dates, ..Calendar::default() }
 }
 
-fn span(rng: &mut Random, chance: u32, least: i64, most: i64) -> Option<Duration> {
+pub fn span(rng: &mut Random, chance: u32, least: i64, most: i64) -> Option<Duration> {
     rng.percent(chance).then(|| duration(rng.millis(least, most) / MILLI * MILLI))
 }
 
 /// A valid job. It follows up only with jobs of a lower number, so that every chain ends.
-/// `workflows` is as in the scenario.
-pub fn job(rng: &mut Random, number: usize, now: i64, workflows: u32) -> JobSpec {
+pub fn job(rng: &mut Random, number: usize, now: i64, features: Features) -> JobSpec {
+    let Features { workflows, events } = features;
     loop {
-        let mut job = any_job(rng, number, now, if workflows > 0 { 25 } else { 15 });
+        let mut job = any_job(rng, number, now, if workflows + events > 0 { 25 } else { 15 });
         add_workflows(rng, &mut job, workflows);
+        events::jobs::add_features(rng, &mut job, number, now, events);
         if duely_spec::validate(&job).is_ok() {
             return job;
         }
@@ -58,16 +67,27 @@ pub fn closes_a_cycle(job: &JobSpec) -> bool {
 }
 
 /// The job with one part changed, or all of them.
-pub fn edit(rng: &mut Random, number: usize, now: i64, workflows: u32, old: &JobSpec) -> JobSpec {
-    let (other, mut new) = (job(rng, number, now, workflows), old.clone());
-    match rng.below(7) {
-        0 => new.schedule = other.schedule.clone(),
+pub fn edit(
+    rng: &mut Random,
+    number: usize,
+    now: i64,
+    features: Features,
+    old: &JobSpec,
+) -> JobSpec {
+    let (other, mut new) = (job(rng, number, now, features), old.clone());
+    match rng.below(if features.events > 0 { 11 } else { 7 }) {
+        0 => (new.schedule, new.schedules) = (other.schedule.clone(), other.schedules.clone()),
         1 => (new.concurrency, new.per_worker) = (rng.between(0, 2), rng.between(0, 1)),
         2 => new.rate = other.rate,
         3 => (new.overlap, new.misfire) = (other.overlap, other.misfire),
-        4 => new.schedule.iter_mut().for_each(|schedule| schedule.jitter = span(rng, 70, 1, 900)),
+        4 => {
+            for schedule in new.schedule.iter_mut().chain(&mut new.schedules) {
+                schedule.jitter = span(rng, 70, 1, 900);
+            }
+        }
         5 => {}
-        _ => return other,
+        6 => return other,
+        _ => events::jobs::edit(rng, &mut new, number, &other),
     }
     if duely_spec::validate(&new).is_ok() { new } else { other }
 }
@@ -129,7 +149,7 @@ fn plain(job: JobSpec) -> JobSpec {
     JobSpec { fanout: None, placement: None, stateful: false, ..ungated }
 }
 
-fn any_schedule(rng: &mut Random, now: i64) -> Schedule {
+pub fn any_schedule(rng: &mut Random, now: i64) -> Schedule {
     let moment =
         |rng: &mut Random, least, most| timestamp((now + rng.millis(least, most)) / MILLI * MILLI);
     let kind = match rng.below(8) {
@@ -237,10 +257,11 @@ fn any_wait(rng: &mut Random, Step { name, after, .. }: Step) -> Step {
 }
 
 fn any_follow_up(rng: &mut Random, number: usize) -> Option<Box<FollowUp>> {
-    if !rng.percent(8) {
-        return None;
-    }
-    Some(Box::new(if number > 0 && rng.percent(60) {
+    rng.percent(8).then(|| Box::new(follow_up_of(rng, number)))
+}
+
+pub fn follow_up_of(rng: &mut Random, number: usize) -> FollowUp {
+    if number > 0 && rng.percent(60) {
         FollowUp { kind: Some(follow_up::Kind::Job(job_name(rng.below(number)))), ..<_>::default() }
     } else {
         let retry = Retry { attempts: 2, backoff: span(rng, 100, 0, 200), ..Retry::default() };
@@ -249,5 +270,5 @@ fn any_follow_up(rng: &mut Random, number: usize) -> Option<Box<FollowUp>> {
             retry: Some(retry),
             ..<_>::default()
         }
-    }))
+    }
 }

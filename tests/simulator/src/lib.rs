@@ -33,6 +33,7 @@ mod direct;
 mod dispatch;
 mod election;
 mod etcd;
+mod events;
 mod faults;
 mod fields;
 pub mod fuzz;

@@ -242,11 +242,11 @@ fn carry_out(world: &mut World, member: Member, effect: Effect) {
     }
 }
 
-/// Workers and the `submit` topic can bring the first step or signal at any time.
+/// Workers and the `submit` topic can bring the first step, signal or event at any time.
 fn list_masters_regularly(world: &mut World, member: Member, epoch: u64) {
     let is_leading = world.replica(member).leadership.as_ref().is_some_and(|it| it.epoch == epoch);
     let is_raised = world.oracle(member.partition).committed().format() >= formats::STEPS;
-    if is_leading && !is_raised && world.scenario.workflows > 0 {
+    if is_leading && !is_raised && (world.scenario.workflows > 0 || world.scenario.events > 0) {
         workload::list_masters(world, member);
         world.on(member.pid, LIST_EVERY, move |world| list_masters_regularly(world, member, epoch));
     }

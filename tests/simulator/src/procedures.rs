@@ -5,7 +5,7 @@ use duely_proto::RunId;
 
 use crate::clients::{self, Expecting, request_expecting};
 use crate::isolation;
-use crate::oracle::replies;
+use crate::oracle::{Asked, replies};
 use crate::world::World;
 
 pub fn amend(world: &mut World, partition: usize, amendment: Amendment) {
@@ -20,13 +20,14 @@ pub fn take(world: &mut World, partition: usize, amendment: Amendment, step: Nex
         }
         NextStep::ReadHistory(run) => read_history(world, partition, amendment, run),
         NextStep::Send(command) => {
-            let (finished, from) = match &command {
-                Command::Retry { runs, .. } | Command::Mark { finished: runs, .. } => (runs, None),
-                Command::RetryFrom { runs, step, .. } => (runs, Some(step)),
+            let (finished, asked) = match &command {
+                Command::Retry { runs, .. } => (runs, Asked::Retry),
+                Command::Mark { finished, .. } => (finished, Asked::Mark),
+                Command::RetryFrom { runs, step, .. } => (runs, Asked::RetryFrom(step.clone())),
                 _ => return clients::request(world, partition, command),
             };
             let reopenings = &mut world.oracle(partition).reopenings;
-            finished.runs.iter().for_each(|ended| reopenings.ask(ended.id, from.cloned()));
+            finished.runs.iter().for_each(|ended| reopenings.ask(ended.id, asked.clone()));
             request_expecting(world, partition, command, Expecting::Reopened);
         }
         NextStep::Answer(Ok(Reply::Cancelled(response))) => {

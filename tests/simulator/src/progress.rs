@@ -4,18 +4,20 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use duely_core::{
-    Command, Leader, Now, finished_steps, finished_tasks, list_approvals, list_steps,
+    Command, Leader, Now, finished_steps, finished_tasks, graph, list_approvals, list_steps,
 };
 use duely_ledger::Load;
+use duely_proto::store::snapshot_entry::Kind as Entry;
 use duely_proto::time::SECOND;
 use duely_proto::{RunId, formats, v1};
 
 use crate::clients::request;
-use crate::oracle::{replies, waits};
+use crate::events::requests::set_key_limit;
+use crate::oracle::{Blockers, replies, waits};
 use crate::workflows::answers;
 use crate::workload::{self, pause, set_limit};
 use crate::world::{Member, NAMESPACES, Partition, World};
-use crate::{deploys, isolation, worker};
+use crate::{deploys, isolation, snapshots, worker};
 
 /// How long a healed partition may go with no attempt starting and no run ending.
 const MOST_IDLE: i64 = 45 * SECOND;
@@ -25,6 +27,9 @@ const MOST_CLEAN_UP: i64 = 15 * SECOND;
 const LAST_EFFECT: i64 = 7 * SECOND;
 /// How long a run may be "dispatching" after that, while nothing else starts.
 const MOST_DISPATCHING: i64 = 2 * SECOND;
+
+/// How long the runs that wait for needs are left after that, for the checks to see them.
+const NEEDS_KEPT: i64 = 4 * SECOND;
 
 /// How far a partition is from the end of the simulation.
 #[derive(Default)]
@@ -58,7 +63,9 @@ pub fn call_views(leader: &Leader, namespace: &str, now: Now) -> Reasons {
     for job in state.list_jobs(&request, now.wall).jobs {
         let why = leader.why(namespace, &job.name, now).unwrap_or_default();
         check!(!why.sentence.is_empty(), "explained", "job {} has no explanation", job.name);
+        leader.keys(namespace, &job.name);
     }
+    graph(state, &v1::GetGraphRequest { namespace: namespace.into(), ..<_>::default() });
     let runs = state.find_runs(namespace, &<_>::default(), RunId::MAX, 10_000, now.wall);
     let explain = |id: RunId| {
         let request = v1::ListTasksRequest {
@@ -182,7 +189,8 @@ fn settled_leader(world: &World, partition: usize) -> Option<Member> {
 }
 
 /// As an operator would: ends the schedules and cycles, lifts each pause and each limit of zero,
-/// answers the waits that have no timeout, and upgrades a worker that is too old for its work.
+/// answers the waits and cancels the needs that have no timeout, and upgrades a worker that is too
+/// old for its work.
 fn unblock_work(world: &mut World, leader: Member, reasons: &Reasons) {
     let partition = leader.partition;
     let began = world.replica(leader).leadership.as_ref().expect("it leads").began;
@@ -195,7 +203,8 @@ fn unblock_work(world: &mut World, leader: Member, reasons: &Reasons) {
         let wall_then = world.clocks(leader.pid).wall - (world.now - oracle.last_commit());
         oracle.check_timers_keep_up(wall_then - SECOND);
     }
-    let blockers = oracle.blockers();
+    let blockers = Blockers::of(oracle);
+    let has_looked = world.now > oracle.needs.history_lags_until.max(steady_since + NEEDS_KEPT);
     let endless = waits::all(oracle).filter(|(_, step)| step.until_us == 0);
     for (run, step) in Vec::from_iter(endless.map(|(run, step)| (run, step.clone()))) {
         answers::answer(world, partition, run, &step);
@@ -210,19 +219,32 @@ fn unblock_work(world: &mut World, leader: Member, reasons: &Reasons) {
     let jobs = blockers.paused_jobs.iter().map(|it| Command::ResumeJob(pause(partition, it)));
     let queues = blockers.paused_queues.iter().map(|it| Command::ResumeQueue(pause(partition, it)));
     let limits = blockers.zero_limits.iter().map(|it| set_limit(partition, it, None));
-    jobs.chain(queues).chain(limits).for_each(|command| request(world, partition, command));
-    for job in blockers.endless {
-        // A job that it follows up with may have been deleted, and an apply would be refused.
-        let (schedule, on_success, on_failure, on_finish) = <_>::default();
-        let job = v1::JobSpec { schedule, on_success, on_failure, on_finish, ..job };
-        workload::apply(world, partition, vec![job], false);
+    let keys = blockers.paused_keys.iter().map(|(job, key)| {
+        set_key_limit(partition, job, v1::KeyLimit { key: key.clone(), ..<_>::default() })
+    });
+    jobs.chain(queues).chain(limits).chain(keys).for_each(|it| request(world, partition, it));
+    for run in blockers.needy_runs.into_iter().filter(|_| has_looked) {
+        workload::cancel_run(world, partition, run);
     }
+    for job in blockers.endless {
+        workload::apply(world, partition, vec![standing_alone(job)], false);
+    }
+}
+
+/// The job without its schedules, and without the other jobs that it names: one of those may have
+/// been deleted, and an apply would then be refused.
+fn standing_alone(mut job: v1::JobSpec) -> v1::JobSpec {
+    (job.schedule, job.schedules, job.needs, job.needs_timeout) = <_>::default();
+    (job.on_success, job.on_failure, job.on_finish, job.on_late) = <_>::default();
+    (job.more_on_success, job.more_on_failure, job.more_on_finish) = <_>::default();
+    job.trigger.take_if(|it| matches!(it.source, Some(v1::job_trigger::Source::Job(_))));
+    job
 }
 
 fn demand_progress(world: &mut World, partition: usize, leader: Option<Member>, why: &Reasons) {
     let oracle = &world.partitions[partition].oracle;
     let idle = world.now - oracle.last_progress.max(healed_at(world, partition));
-    let has_work = oracle.unfinished().next().is_some() || !oracle.blockers().endless.is_empty();
+    let has_work = oracle.unfinished().next().is_some() || !Blockers::of(oracle).endless.is_empty();
     let Some(leader) = leader.filter(|_| !has_work) else {
         check!(
             idle < MOST_IDLE,
@@ -283,6 +305,20 @@ fn leftovers(world: &World, member @ Member { pid, partition }: Member) -> Vec<S
     }
     deploys::outdated(world, partition).iter().for_each(|job| note(true, job));
     groups.iter().for_each(|group| note(group.lag() > 0, &("consumer lag", group.lag())));
+    note(oracle.events.has_unread_records(), &"a user's topic is unread");
+    note(oracle.has_deadlines(), &"a deadline is still to come");
+    for (_, job) in oracle.jobs.all_live() {
+        for usage in leader.keys(namespace, &job.spec().name).unwrap_or_default().keys {
+            let has_own =
+                usage.limit.as_ref().is_some_and(|it| job.key_limits.contains_key(&it.key));
+            note(!has_own || usage.running > 0 || usage.waiting > 0, &usage);
+        }
+    }
+    if left.is_empty() && world.scenario.events > 0 {
+        let entries = oracle.snapshot().into_iter().flat_map(|it| snapshots::entries(&it));
+        let idle = entries.filter(|it| matches!(it, Entry::RateKey(_) | Entry::Deadline(_)));
+        left.extend(idle.map(|entry| format!("{entry:?}")));
+    }
     left
 }
 

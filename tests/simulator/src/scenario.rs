@@ -4,6 +4,7 @@ use duely_core::Config;
 use duely_proto::time::SECOND;
 
 use crate::faults::Fault;
+use crate::jobs::Features;
 use crate::random::Random;
 
 pub struct Scenario {
@@ -19,6 +20,9 @@ pub struct Scenario {
     /// The chance, in percent, that a handler uses steps or a job file's step waits. With none,
     /// nothing that came with steps is used.
     pub workflows: u32,
+    /// The chance, in percent, that sets how many jobs have triggers, needs, deadlines, branches and
+    /// keys. With none, nothing that came with events is used.
+    pub events: u32,
     /// Decides, with a task's id, what its workflow does.
     pub code: u64,
     /// The longest pause between two requests, in milliseconds.
@@ -47,8 +51,11 @@ impl Scenario {
         let (share, has_two) = (rng.of(&[10, 25, 50, 100]), rng.percent(15));
         let direct_share = rng.of(&[0, 0, 50, 50, 100]);
         let direct = [(); 4].map(|()| rng.percent(direct_share));
+        let events = rng.of(&[0, 0, 40, 70, 100]);
+        let jobs = if has_two { rng.of(&[1, 2, 3]) } else { rng.of(&[1, 2, 3, 5]) };
         Scenario {
             config,
+            events,
             direct,
             declares_jobs: direct[0] && rng.percent(50),
             workflows: rng.of(&[0, 0, 30, 60, 90]),
@@ -56,7 +63,7 @@ impl Scenario {
             partitions: if has_two { 2 } else { 1 },
             masters: rng.of(&[1, 2, 2, 3]),
             workers: if has_two { rng.of(&[2, 2, 3]) } else { rng.of(&[2, 3, 3, 4]) },
-            jobs: if has_two { rng.of(&[1, 2, 3]) } else { rng.of(&[1, 2, 3, 5]) },
+            jobs: if events > 0 { jobs.max(2) } else { jobs },
             client_pause: rng.of(&[250, 500, 900]),
             has_large_request: rng.percent(1),
             faults: Fault::ALL.iter().copied().filter(|_| rng.percent(share)).collect(),
@@ -76,6 +83,7 @@ impl Scenario {
             direct: [true, false, false, true],
             declares_jobs: true,
             workflows: 50,
+            events: 50,
             client_pause: 120,
             has_large_request: false,
             faults: vec![Fault::MasterCrash, Fault::WorkerCrash, Fault::UnsureWrites],
@@ -83,6 +91,10 @@ impl Scenario {
             outage_of: None,
             ..usual
         }
+    }
+
+    pub fn features(&self) -> Features {
+        Features { workflows: self.workflows, events: self.events }
     }
 
     pub fn config_of(&self, partition: usize) -> Config {

@@ -2,8 +2,10 @@
 
 use duely_core::{Snapshot, SnapshotReader, TopicOffsets};
 use duely_proto::frame;
-use duely_proto::store::SnapshotChunk;
+use duely_proto::store::{SnapshotChunk, SnapshotEntry, snapshot_entry};
+use prost::Message;
 
+use crate::fields;
 use crate::kafka::Kafka;
 use crate::random::Random;
 use crate::world::{Partition, World};
@@ -108,4 +110,14 @@ pub fn newest(kafka: &Kafka) -> Option<Snapshot> {
     let furthest = kafka.verified.keys().last()?;
     let mut whole = kafka.snapshots.iter().rev().filter_map(|chunks| read(chunks));
     whole.find(|snapshot| snapshot.position().offset == *furthest)
+}
+
+/// All that a snapshot holds.
+pub fn entries(snapshot: &Snapshot) -> Vec<snapshot_entry::Kind> {
+    let piece = |chunk: Vec<u8>| {
+        frame::decode::<SnapshotChunk>(frame::SNAPSHOT, &chunk).expect("it is sound").piece
+    };
+    let bytes = Vec::from_iter(snapshot.chunks(0).flat_map(piece));
+    let decode = |entry: Vec<u8>| SnapshotEntry::decode(&entry[..]).expect("it is sound").kind;
+    fields::undelimit(&bytes).into_iter().filter_map(decode).collect()
 }

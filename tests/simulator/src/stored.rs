@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::path::Path;
 use std::{fs, io};
 
-use duely_core::{Config, Input, Node, Now, Snapshot, State, list_steps};
+use duely_core::{Config, Input, Node, Now, Snapshot, State, list_steps, topic_readers};
 use duely_proto::bodies::full_size;
 use duely_proto::fence::{Fence, Read};
 use duely_proto::store::{SnapshotChunk, SnapshotEntry};
@@ -17,11 +17,11 @@ use prost::Message;
 use crate::random::Random;
 use crate::scenario::Scenario;
 use crate::world::{START_TIME, World};
-use crate::{bodies, fields, snapshots, workload};
+use crate::{bodies, events, fields, snapshots, workload};
 
 /// How many kinds of event and of snapshot entry there are in the format that is written today.
-const EVENT_KINDS: usize = 45;
-const ENTRY_KINDS: usize = 12;
+const EVENT_KINDS: usize = 54;
+const ENTRY_KINDS: usize = 14;
 /// How many different kinds and states of step one snapshot has at least.
 const STEP_VARIETY: usize = 6;
 
@@ -34,6 +34,12 @@ jobs:
       - {name: settle, after: [build], sleep: 1s}
   - {name: order, run: {handler: workflow}, mode: sharded, shards: 2}
   - {name: export, run: {http: {url: "http://service.test/", async: true}}, stall_timeout: 1s}
+  - name: digest
+    run: {handler: work}
+    trigger: {kafka: {topic: orders}, batch: {size: 3, wait: 1s}}
+    params: {account: a}
+    rate: {limit: 8/s, key: "{account}"}
+  - {name: report, run: {handler: work}, needs: [{job: digest}], needs_timeout: 2s, deadline: 1s}
 "#;
 
 /// What a data set turned out to hold.
@@ -133,6 +139,13 @@ fn describe(state: &State, offset: i64, text: &mut String) -> std::fmt::Result {
             started.micros()
         )?;
     }
+    for reader in topic_readers(state) {
+        writeln!(
+            text,
+            "  job {} reads {} from {:?}",
+            reader.job_name, reader.topic, reader.offsets
+        )?;
+    }
     let directory = state.directory();
     directory.namespaces().iter().try_for_each(|it| writeln!(text, "  namespace {}", it.name))?;
     directory.tokens().iter().try_for_each(|it| writeln!(text, "  token {}", it.name))?;
@@ -187,6 +200,9 @@ fn simulate_busy(seed: u64) -> Option<(Topic, Topic)> {
             workload::administer(world, 0);
             workload::operate(world, 0);
             bodies::renew_any(world, 0);
+            if tick % 2 == 0 {
+                events::requests::act(world, 0);
+            }
             if tick % 4 == 2 {
                 run_rare_job(world, tick as usize / 4);
             }

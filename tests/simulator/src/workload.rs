@@ -12,7 +12,7 @@ use crate::clients::{self, Expecting, request, request_expecting, request_later}
 use crate::jobs::{self, LIMITS, QUEUES, job_name};
 use crate::workflows::answers::{self, PEOPLE};
 use crate::world::{Member, NAMESPACES, START_TIME, World};
-use crate::{bodies, deploys, isolation, kafka, procedures, worker};
+use crate::{bodies, deploys, events, isolation, kafka, procedures, worker};
 
 const TASK_NAMES: [&str; 8] = ["", "", "main", "shard-1", "map-0", "split", "s0", "s1/copy-0"];
 
@@ -37,22 +37,32 @@ pub fn start(world: &mut World, partition: usize) {
         return world.after(100 * MILLI, move |world| start(world, partition));
     }
     (0..world.scenario.workers).for_each(|index| worker::start(world, partition, index));
-    world.after(SECOND / 10, move |world| {
-        let workflows = world.scenario.workflows;
-        let job = |number| jobs::job(&mut world.rng, number, START_TIME, workflows);
-        let mut jobs: Vec<JobSpec> = (0..world.scenario.jobs).map(job).collect();
-        if world.rng.percent(15) {
-            jobs::make_cycle(&mut jobs);
-        }
-        apply(world, partition, jobs, true);
-        if world.rng.percent(25) {
-            set_quotas(world, partition);
-        }
-        act(world, partition);
-        if workflows > 0 {
-            answers::signal_regularly(world, partition);
-        }
-    });
+    world.after(SECOND / 10, move |world| start_requests(world, partition));
+}
+
+fn start_requests(world: &mut World, partition: usize) {
+    let features = world.scenario.features();
+    if features.events > 0 && world.is_faulty() && !events::topic::is_allowed(world, partition) {
+        events::topic::allow(world, partition);
+        return world.after(100 * MILLI, move |world| start_requests(world, partition));
+    }
+    let job = |number| jobs::job(&mut world.rng, number, START_TIME, features);
+    let mut jobs: Vec<JobSpec> = (0..world.scenario.jobs).map(job).collect();
+    if world.rng.percent(15) {
+        jobs::make_cycle(&mut jobs);
+    }
+    apply(world, partition, jobs, true);
+    if world.rng.percent(25) {
+        set_quotas(world, partition);
+    }
+    act(world, partition);
+    if features.workflows > 0 {
+        answers::signal_regularly(world, partition);
+    }
+    if features.events > 0 {
+        events::requests::act_regularly(world, partition);
+        events::topic::read_regularly(world, partition);
+    }
 }
 
 fn has_namespace(world: &World, partition: usize) -> bool {
@@ -104,10 +114,10 @@ fn any_job(world: &mut World) -> String {
 }
 
 fn edit_job(world: &mut World, partition: usize, number: usize) {
-    let (now, workflows) = (START_TIME + world.now, world.scenario.workflows);
+    let (now, features) = (START_TIME + world.now, world.scenario.features());
     let job = match world.partitions[partition].oracle.jobs.spec_of(&job_name(number)) {
-        Some(old) => jobs::edit(&mut world.rng, number, now, workflows, old),
-        None => jobs::job(&mut world.rng, number, now, workflows),
+        Some(old) => jobs::edit(&mut world.rng, number, now, features, old),
+        None => jobs::job(&mut world.rng, number, now, features),
     };
     let with_calendar = world.rng.percent(30);
     apply(world, partition, vec![job], with_calendar);
@@ -159,14 +169,16 @@ fn any_submission(world: &mut World, padding: usize) -> Submission {
         1 => Some(submission::When::At(timestamp(now + rng.millis(-2_000, 2_000)))),
         _ => None,
     };
-    Submission {
+    let mut run = Submission {
         job,
         params: rng.percent(40).then(|| ("account".into(), "b".into())).into_iter().collect(),
         input,
         key: if rng.percent(30) { key } else { String::new() },
         when,
         ..Submission::default()
-    }
+    };
+    events::requests::vary(rng, &mut run, world.scenario.events);
+    run
 }
 
 fn submit_any(world: &mut World, partition: usize) {

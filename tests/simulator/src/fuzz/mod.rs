@@ -1,5 +1,6 @@
 //! A seeded mutation fuzzer for all that Duely parses. Simulations supply the sound inputs.
 
+mod events;
 mod mutate;
 mod records;
 mod texts;
@@ -26,6 +27,8 @@ pub enum Target {
     Messages,
     /// Workers' reports of steps, given to a leader.
     Steps,
+    /// Events' data, given to a leader whose jobs have conditions.
+    Events,
 }
 
 #[derive(Default)]
@@ -46,6 +49,7 @@ impl Fuzzer {
             Target::Snapshot => records::snapshot(rng, self.topics(case)),
             Target::Messages => records::messages(rng, self.topics(case)),
             Target::Steps => records::steps(rng, self.topics(case)),
+            Target::Events => events::data(rng),
         };
         catch_unwind(AssertUnwindSafe(run)).map_err(|panic| panic_message(&*panic))
     }

@@ -89,7 +89,7 @@ pub fn snapshot(rng: &mut Random, topics: &Topics) -> bool {
 }
 
 /// Answers a node's questions, and gives it back what it writes, until it has nothing more to say.
-fn serve(node: &mut Node, now: Now, written: &mut Vec<Vec<u8>>) {
+pub fn serve(node: &mut Node, now: Now, written: &mut Vec<Vec<u8>>) {
     loop {
         let mut inputs = Vec::new();
         for effect in node.flush(now) {
@@ -111,7 +111,7 @@ fn serve(node: &mut Node, now: Now, written: &mut Vec<Vec<u8>>) {
     }
 }
 
-fn take_over(journal: &mut Vec<Vec<u8>>) -> (Node, Now) {
+pub fn take_over(journal: &mut Vec<Vec<u8>>) -> (Node, Now) {
     let (mut node, now) = (replay(journal).0, Now { wall: START_TIME + 8_000 * MILLI, mono: 0 });
     node.step(now, Input::Elected);
     serve(&mut node, now, journal);
@@ -119,7 +119,7 @@ fn take_over(journal: &mut Vec<Vec<u8>>) -> (Node, Now) {
 }
 
 /// Lets a leader work three times, this far apart, and calls its views.
-fn go_on(node: &mut Node, mut now: Now, pause: i64, journal: &mut Vec<Vec<u8>>) {
+pub fn go_on(node: &mut Node, mut now: Now, pause: i64, journal: &mut Vec<Vec<u8>>) {
     for _ in 0..3 {
         serve(node, now, journal);
         call_views(node.leader().expect("no message deposes a leader"), DEFAULT, now);

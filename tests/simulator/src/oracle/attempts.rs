@@ -6,13 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use duely_core::FORESIGHT;
 use duely_proto::TaskId;
 use duely_proto::direct::{StepReport, StepSummary};
-use duely_proto::store::{AttemptDetached, AttemptStarted, StoredAttempt, TaskSettled};
-use duely_proto::time::SECOND;
+use duely_proto::store::{AttemptDetached, AttemptStarted, TaskSettled};
 use duely_proto::v1::{AttemptState, RunState};
 use duely_proto::wire::{Ending, Phase};
 
 use super::run::Run;
-use super::{Oracle, Secret, handlers, locks, secret_of, steps, waits};
+use super::{Oracle, Secret, handlers, limits, locks, secret_of, steps, waits};
 
 #[derive(Debug, Default)]
 pub struct Attempt {
@@ -119,8 +118,8 @@ impl Oracle {
         let claim = (stored.worker, stored.claim);
         check!(self.claims.insert(claim), "claim-once", "claim {claim:?} is granted twice");
         self.check_worker(&attempt);
-        self.check_limits(&attempt);
-        self.check_rate(attempt.job, &stored);
+        limits::check_limits(self, &attempt);
+        limits::check_rate(self, &attempt, &stored);
         if !attempt.lock.is_empty() {
             locks::check_granted(self, &attempt.lock, stored.fencing_token);
             self.count("attempts under a lock");
@@ -153,49 +152,6 @@ impl Oracle {
                 })
         });
         check!(suits, "placement", "{attempt:?} is on the wrong worker");
-    }
-
-    fn check_limits(&self, new: &Attempt) {
-        let count = |alike: &dyn Fn(&Attempt) -> bool| {
-            self.open.iter().filter(|secret| alike(&self.attempts[secret])).count() as u32
-        };
-        let limit = self.limits.get(&new.limit);
-        let has_room = limit.is_none_or(|most| count(&|other| other.limit == new.limit) < *most);
-        check!(has_room, "limits", "{new:?} passes its shared limit of {limit:?}");
-        let queue = self.runs[&new.run].queue(TaskId(new.task).stage());
-        check!(!self.paused_queues.contains(queue), "pauses", "{new:?} starts in a paused queue");
-
-        let Some(job) = self.jobs.live(new.job) else { return };
-        check!(!job.paused, "pauses", "{new:?} starts while its job is paused");
-        let beside = |other: &Attempt| {
-            other.job == new.job && other.worker == new.worker && !other.has_left_worker
-        };
-        let (concurrency, per_worker) = (job.spec().concurrency, job.spec().per_worker);
-        let has_room = concurrency == 0 || count(&|other| other.job == new.job) < concurrency;
-        check!(has_room, "limits", "{new:?} passes a concurrency of {concurrency}");
-        check!(
-            per_worker == 0 || count(&beside) < per_worker,
-            "limits",
-            "{new:?} passes per_worker"
-        );
-    }
-
-    /// Rates of up to 20 a second allow no burst, so two starts are a whole interval apart.
-    fn check_rate(&mut self, id: u32, stored: &StoredAttempt) {
-        let (epoch, all_steady) = (self.epoch(), self.stepped.is_empty());
-        let is_steady = !self.stepped.contains(&self.leader);
-        let Some(job) = self.jobs.live_mut(id) else { return };
-        let Some(rate) = job.spec().rate.filter(|rate| rate.count <= 20) else { return };
-        if let Some((earlier, last)) = job.last_start.replace((epoch, stored.granted_us))
-            && (all_steady || (is_steady && earlier == epoch))
-        {
-            let gap = stored.granted_us - last;
-            check!(
-                gap >= SECOND / i64::from(rate.count),
-                "rates",
-                "job {id}: {gap} us at {rate:?}"
-            );
-        }
     }
 
     pub(super) fn attempt_detached(&mut self, event: &AttemptDetached) {

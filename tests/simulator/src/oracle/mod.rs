@@ -4,12 +4,19 @@
 
 pub mod approvals;
 mod attempts;
+mod blockers;
 pub mod bodies;
+mod branches;
 mod children;
+mod collecting;
 mod deadlines;
 mod declarations;
+pub mod events;
 pub mod handlers;
+mod lateness;
+mod limits;
 pub mod locks;
+pub mod needs;
 mod quotas;
 mod reopening;
 pub mod replays;
@@ -24,7 +31,7 @@ pub mod waits;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use duely_core::{Config, Input, Node, Now, State};
+use duely_core::{Config, Input, Node, Now, Snapshot, State};
 use duely_proto::fence::{Fence, Read};
 use duely_proto::store::event::Kind;
 use duely_proto::store::{Batch, Record, StoredStep};
@@ -34,18 +41,21 @@ use duely_proto::wire::WorkerInfo;
 use duely_proto::{RunId, frame};
 
 use crate::Counts;
-use crate::jobs::closes_a_cycle;
 use crate::world::{NAMESPACES, Pid};
 use approvals::Decisions;
 use attempts::Attempt;
+pub use blockers::Blockers;
 use bodies::Bodies;
 pub use deadlines::{Deadlines, Moment};
+use events::Events;
 use handlers::Handlers;
+use needs::Needs;
 use quotas::Quotas;
+pub use reopening::Asked;
 use reopening::Reopenings;
 use replies::Submissions;
 use run::Run;
-use schedules::{Job, Jobs};
+use schedules::Jobs;
 use signals::Signals;
 
 /// An attempt's secret, which names it.
@@ -55,14 +65,8 @@ pub fn secret_of(bytes: &[u8]) -> Secret {
     Secret::from_be_bytes(bytes.try_into().expect("a secret has 16 bytes"))
 }
 
-/// What keeps work from ending, until an operator lifts it.
-pub struct Blockers {
-    /// The jobs that would go on making runs: by a schedule, or in a cycle of follow-ups.
-    pub endless: Vec<JobSpec>,
-    pub paused_jobs: Vec<String>,
-    pub paused_queues: Vec<String>,
-    pub zero_limits: Vec<String>,
-}
+/// A run's own parameters.
+type Params = BTreeMap<String, String>;
 
 pub struct Oracle {
     pub now: i64,
@@ -118,6 +122,9 @@ pub struct Oracle {
     signals: Signals,
     decisions: Decisions,
     pub bodies: Bodies,
+    pub events: Events,
+    pub needs: Needs,
+    deadlines: lateness::Pending,
 
     attempts: BTreeMap<Secret, Attempt>,
     /// The attempts that are running, by the journal.
@@ -170,6 +177,9 @@ impl Oracle {
             signals: <_>::default(),
             decisions: <_>::default(),
             bodies: <_>::default(),
+            events: Events::new(config.key_window),
+            needs: <_>::default(),
+            deadlines: <_>::default(),
             attempts: <_>::default(),
             open: <_>::default(),
             handlers: <_>::default(),
@@ -208,20 +218,13 @@ impl Oracle {
         self.stepped.insert(pid);
     }
 
-    pub fn blockers(&self) -> Blockers {
-        let jobs = || self.jobs.all_live().map(|(_, job)| job);
-        let zeros = self.limits.iter().filter(|(_, value)| **value == 0);
-        let endless =
-            jobs().map(Job::spec).filter(|it| it.schedule.is_some() || closes_a_cycle(it));
-        Blockers {
-            endless: endless.map(|spec| (**spec).clone()).collect(),
-            paused_jobs: jobs()
-                .filter(|job| job.paused)
-                .map(|job| job.spec().name.clone())
-                .collect(),
-            paused_queues: self.paused_queues.iter().cloned().collect(),
-            zero_limits: zeros.map(|(name, _)| name.clone()).collect(),
-        }
+    pub fn has_deadlines(&self) -> bool {
+        !self.deadlines.is_empty()
+    }
+
+    /// The journal's state as a master would store it.
+    pub fn snapshot(&self) -> Option<Snapshot> {
+        self.replica.snapshot()
     }
 
     pub fn may_be_marked(&mut self, run: u64) {
@@ -232,6 +235,8 @@ impl Oracle {
         let until = until.min(self.last_batch - SECOND);
         self.jobs.check_they_keep_up(until);
         waits::check_none_is_overdue(self, until);
+        lateness::check_none_is_overdue(self, until);
+        needs::check_none_waits_in_vain(self, until);
     }
 
     fn count(&mut self, what: &'static str) {
@@ -302,6 +307,9 @@ impl Oracle {
         );
         self.owed.clear();
         self.jobs.check_cursors();
+        self.events.check_batch_is_whole();
+        needs::check_batch_is_whole(self);
+        needs::check_no_cycle(self);
         for (id, run) in self.unfinished().map(|id| (id, &self.runs[&id])) {
             waits::check_none_is_stuck(self, id, run);
             children::check_is_awaited(self, id, run);
@@ -322,6 +330,7 @@ impl Oracle {
             Kind::RunEnded(ended) => ended.run.as_ref().map(|run| &run.namespace),
             Kind::WorkerJoined(worker) => Some(&worker.namespace),
             Kind::QueuePaused(paused) => paused.queue.as_ref().map(|queue| &queue.namespace),
+            Kind::EventTaken(taken) => taken.event.as_ref().map(|event| &event.namespace),
             Kind::LimitSet(limit) => Some(&limit.namespace),
             _ => None,
         };
@@ -333,11 +342,15 @@ impl Oracle {
         match event {
             Kind::JobPut(put) => {
                 declarations::check_put(self, &put);
+                self.events.job_put(&put);
                 self.jobs.put(*put);
             }
-            Kind::JobDeleted(id) => self.jobs.get_mut(id).deleted = true,
+            Kind::JobDeleted(id) => {
+                self.jobs.get_mut(id).deleted = true;
+                self.events.forget_reader(id);
+            }
             Kind::JobPaused(paused) => self.jobs.get_mut(paused.id).paused = paused.note.is_some(),
-            Kind::JobAdvanced(advanced) => self.jobs.advance(advanced.id, advanced.cursor_us),
+            Kind::JobAdvanced(advanced) => self.jobs.advance(&advanced),
             Kind::RunCreated(head) => self.run_created(head),
             Kind::RunActivated(activated) => self.run_activated(activated.run),
             Kind::StageOpened(opened) => self.stage_opened(&opened),
@@ -355,7 +368,15 @@ impl Oracle {
             Kind::UndoBegun(begun) => self.undo_begun(begun.run),
             Kind::BodiesDropped(run) => bodies::dropped(self, run),
             Kind::ItemsReleased(run) => self.items_released(run),
+            Kind::EventTaken(taken) => events::taken(self, *taken),
+            Kind::TopicRead(read) => events::topic_read(self, &read),
+            Kind::RunCollected(collected) => collecting::collected(self, collected),
+            Kind::NeedMet(met) => needs::met(self, met),
+            Kind::DeadlineEnded(ended) if ended.late => lateness::declared(self, ended.run),
+            Kind::KeyLimitSet(set) => limits::key_limit_set(self, set),
+            Kind::Audit(entry) if entry.action == "job.rerun" => needs::rerun_made(self),
             Kind::KeysExpired(until) => {
+                self.events.forget_ids(until);
                 check!(until <= self.latest_wall, "key-once", "keys were forgotten early");
                 self.keys.retain(|_, (_, expires)| expires.is_none_or(|at| at > until));
             }

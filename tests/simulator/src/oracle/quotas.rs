@@ -1,4 +1,5 @@
-//! Quotas bind every way of making a run, but for schedules and one alert for each failure.
+//! Quotas bind every way of making a run, but for schedules and one alert for each run that
+//! fails or is late.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +14,7 @@ pub struct Quotas {
     namespace: Namespace,
     /// What each unfinished run counts for.
     bytes: BTreeMap<u64, u64>,
-    /// The failed runs whose alert has not been created.
+    /// The failed or late runs whose alert has not been created.
     alerts_due: BTreeSet<u64>,
 }
 
@@ -24,6 +25,27 @@ impl Quotas {
 
     pub fn set(&mut self, namespace: Namespace) {
         self.namespace = namespace;
+    }
+
+    /// Whether a quota could leave no room for an event.
+    pub fn may_refuse(&self, adds_a_run: bool) -> bool {
+        let is_reached = |most: u64| most != 0 && self.bytes.len() as u64 >= most;
+        let is_full =
+            is_reached(self.max_pending_runs) || is_reached(self.namespace.max_pending_runs);
+        (adds_a_run && is_full) || self.namespace.max_pending_bytes() != 0
+    }
+
+    pub fn may_slow_runs(&self) -> bool {
+        self.namespace.max_submit_rate != 0
+    }
+
+    /// The run is late.
+    pub fn allow_alert(&mut self, id: u64) {
+        self.alerts_due.insert(id);
+    }
+
+    pub fn run_resized(&mut self, id: u64, extras: &RunExtras) {
+        self.bytes.insert(id, extras.encoded_len() as u64);
     }
 
     pub fn run_ended(&mut self, id: u64, state: RunState) {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use duely_proto::store::RunExtras;
 use duely_proto::v1::{
     CancelOutcome, CancelResponse, JobSpec, Submission, SubmitMessage, Submitted, Trigger,
     submit_message,
@@ -24,25 +25,32 @@ pub struct Submissions {
     /// The run of each, by the number in its input.
     runs: BTreeMap<u64, u64>,
     refused: BTreeSet<u64>,
-    /// Each one's input, and the person who sent it.
-    made: BTreeMap<u64, (String, Option<&'static str>)>,
+    /// Each one, and the person who sent it.
+    made: BTreeMap<u64, (Submission, Option<&'static str>)>,
     /// By their offsets on `submit`.
     rejects: BTreeSet<i64>,
 }
 
 impl Submissions {
     pub fn made(&mut self, asked: &Submission, by: Option<&'static str>) {
-        self.made.insert(number_of(&asked.input), (asked.input.clone(), by));
+        self.made.insert(number_of(&asked.input), (asked.clone(), by));
     }
 
     /// Gives the person who sent it.
-    pub(super) fn became_run(&mut self, input: &str, run: u64) -> Option<&'static str> {
+    pub(super) fn became_run(
+        &mut self,
+        input: &str,
+        run: u64,
+        extras: &RunExtras,
+    ) -> Option<&'static str> {
         let number = number_of(input);
         let earlier = self.runs.insert(number, run);
         check!(earlier.is_none(), "message-once", "r-{run} repeats submission {number}");
         check!(!self.refused.contains(&number), "refused-is-undone", "{number} became r-{run}");
         let (sent, by) = &self.made[&number];
-        check!(input == sent, "body-is-kept", "r-{run} has another input than {number}");
+        check!(input == sent.input, "body-is-kept", "r-{run} has another input than {number}");
+        let is_as_asked = (&extras.tags, extras.priority) == (&sent.tags, sent.priority);
+        check!(is_as_asked, "acknowledged-is-kept", "r-{run} has other tags or another priority");
         *by
     }
 
@@ -116,7 +124,7 @@ pub fn check_cancelled(oracle: &Oracle, told: &CancelResponse) {
     }
 }
 
-/// Each message became one run, one signal or one reject, or repeated a key or a signal.
+/// Each message became one run, signal, event or reject, or repeated a key or an id.
 pub fn check_submit_topic(oracle: &Oracle, messages: &[Vec<u8>]) {
     for (message, offset) in messages.iter().zip(0..) {
         let SubmitMessage { namespace, kind } =
@@ -124,7 +132,8 @@ pub fn check_submit_topic(oracle: &Oracle, messages: &[Vec<u8>]) {
         let is_rejected = oracle.submissions.rejects.contains(&offset);
         let is_accounted = match kind {
             None => is_rejected,
-            Some(submit_message::Kind::Cancel(_) | submit_message::Kind::Emit(_)) => true,
+            Some(submit_message::Kind::Cancel(_)) => true,
+            Some(submit_message::Kind::Emit(it)) => oracle.events.is_accounted(&it, is_rejected),
             Some(submit_message::Kind::Signal(it)) => oracle.signals.is_accounted(&it, is_rejected),
             Some(submit_message::Kind::Submit(asked)) => {
                 let has_key = |run: &Run| (&run.spec.name, &run.key) == (&asked.job, &asked.key);

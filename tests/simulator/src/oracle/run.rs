@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use duely_proto::store::StoredSignal;
+use duely_proto::store::{RunExtras, StoredSignal};
 use duely_proto::v1::{Fanout, JobSpec, Mode, Retry, RunState, StepKind, Trigger};
 use duely_proto::wire::Phase;
 use duely_proto::{TaskId, or_default};
 
 use super::Secret;
+use super::branches::Decision;
 use super::children::Caller;
+use super::collecting::Collection;
+use super::needs::Want;
 use super::steps::Steps;
 
 pub struct Run {
@@ -25,7 +28,18 @@ pub struct Run {
     pub submitter: Option<&'static str>,
     /// Unless it is detached, or has been reopened.
     pub caller: Option<Caller>,
-    pub parallel: u32,
+    /// As the journal has them.
+    pub extras: RunExtras,
+    /// When the oracle read of its creation or its reopening.
+    pub created: i64,
+    /// The epoch whose leader is known to have found it due.
+    pub found_due_in: Option<u64>,
+    pub collection: Option<Collection>,
+    pub met: Vec<Want>,
+    /// A stage of it has been opened, be it before a retry.
+    pub has_opened: bool,
+    /// When its success was taken back: `i64::MAX` while it stands, and 0 if it has had none.
+    pub succeeded_until: i64,
     pub active: bool,
     pub stopping: bool,
     /// It has stopped, and its handlers undo their work.
@@ -41,9 +55,12 @@ pub struct Run {
 }
 
 pub struct Stage {
+    pub decision: Decision,
     pub phase: Phase,
     pub tasks: u32,
     pub targets: Vec<u64>,
+    /// How many its split wrote.
+    pub items: u32,
     /// The split attempt that succeeded.
     pub split: Option<Secret>,
 }
@@ -104,9 +121,14 @@ impl Run {
             let task = self.tasks.get(&TaskId::new(number, stage.phase, index).0);
             task.map_or(RunState::Queued, |task| task.state)
         });
-        let tolerated = if stage.phase == Phase::Map { self.fanout(number).max_failed } else { 0 };
-        states.clone().all(RunState::is_final)
-            && states.filter(|state| *state == RunState::Failed).count() <= tolerated as usize
+        let Fanout { batch, max_failed, .. } = self.fanout(number);
+        let mut failed = (0..).zip(states.clone()).filter(|(_, state)| *state == RunState::Failed);
+        let items_of = |(index, _): (u32, _)| batch.max(1).min(stage.items - index * batch.max(1));
+        let is_tolerated = match stage.phase {
+            Phase::Map => failed.map(items_of).sum::<u32>() <= max_failed,
+            _ => failed.next().is_none(),
+        };
+        is_tolerated && states.clone().all(RunState::is_final)
     }
 
     pub fn stage_passed(&self, number: usize) -> bool {
@@ -115,6 +137,8 @@ impl Run {
             Mode::MapReduce => Phase::Reduce,
             _ => Phase::Main,
         };
-        self.phase_passed(number) && self.stages[&number].phase == last
+        // A step whose `if` has failed has one task, which an operator may mark.
+        let is_last = |stage: &Stage| stage.phase == last || stage.decision == Decision::Fails;
+        self.phase_passed(number) && is_last(&self.stages[&number])
     }
 }

@@ -5,14 +5,16 @@ use std::rc::Rc;
 
 use duely_proto::store::{ItemsAdded, RunEnded, RunHead, StageOpened};
 use duely_proto::time::Micros;
-use duely_proto::v1::{self, JobSpec, Overlap, RunState, Trigger};
+use duely_proto::v1::{self, FollowUp, JobSpec, Overlap, RunState, Trigger};
 use duely_proto::wire::Phase;
-use duely_proto::{RunId, log_id};
+use duely_proto::{RunId, TaskId, log_id};
 
-use super::Oracle;
+use super::branches::{self, Decision};
 use super::children::{self, Caller};
 use super::run::{Run, Stage};
 use super::steps::Steps;
+use super::{Oracle, collecting, events, lateness, needs};
+use crate::events::jobs::SCHEDULE;
 use crate::handlers::item;
 
 impl Oracle {
@@ -78,9 +80,13 @@ impl Oracle {
         let earlier = self.runs.get(&extras.parent.max(extras.caller));
         let mut submitter = earlier.and_then(|earlier| earlier.submitter);
         match (trigger, caller) {
-            (Trigger::Schedule, _) => self.account(head.job, 1, head.due_us),
+            (Trigger::Schedule, _) => {
+                let own = &spec.all_schedules()[extras.schedule as usize].params;
+                check!(extras.params == *own, "instant-once", "r-{id} has {:?}", extras.params);
+                self.account((head.job, extras.schedule as usize), 1, head.due_us);
+            }
             (Trigger::FollowUp, _) => self.follow_up_made(extras.parent),
-            (Trigger::Submit, _) => submitter = self.submissions.became_run(&input, id),
+            (Trigger::Submit, _) => submitter = self.submissions.became_run(&input, id, &extras),
             (_, Some(caller)) => children::created(self, id, caller),
             _ => {}
         }
@@ -89,17 +95,27 @@ impl Oracle {
             let earlier = self.keys.insert((head.job, extras.key.clone()), (id, None));
             check!(earlier.is_none(), "key-once", "r-{id} has the key of {earlier:?}");
         }
+        let is_due_at_once = !matches!(trigger, Trigger::Submit | Trigger::Event)
+            || (head.due_us <= self.last_batch
+                && !self.stepped.contains(&self.leader)
+                && !self.quotas.may_slow_runs());
         let run = Run {
             job: head.job,
             spec,
             trigger,
             due: head.due_us,
-            key: extras.key,
-            params: extras.params,
+            key: extras.key.clone(),
+            params: extras.params.clone(),
             input,
             submitter,
             caller,
-            parallel: extras.parallel,
+            extras,
+            created: self.now,
+            found_due_in: is_due_at_once.then(|| self.epoch()),
+            collection: None,
+            met: Vec::new(),
+            has_opened: false,
+            succeeded_until: 0,
             active: false,
             stopping: false,
             undoing: false,
@@ -112,17 +128,25 @@ impl Oracle {
         };
         self.runs.insert(id, run);
         self.unfinished.insert(id);
+        lateness::due_changed(self, id);
+        needs::run_created(self, id);
+        if trigger == Trigger::Event {
+            collecting::created(self, id);
+        }
     }
 
     /// `count` instants, the last of them due at `last`, have become a run or a record.
-    fn account(&mut self, id: u32, count: u64, last: i64) {
+    fn account(&mut self, (id, schedule): (u32, usize), count: u64, last: i64) {
         check!(
             last <= self.latest_wall + duely_core::FORESIGHT,
             "never-early",
             "job {id} fired {last} far ahead of every clock"
         );
         *self.counts.entry("instants").or_default() += count;
-        self.jobs.account(id, count, last);
+        self.jobs.account(id, schedule, count, last);
+        if schedule > 0 {
+            self.count("instants of a second schedule");
+        }
     }
 
     /// A record of skipped or missed instants, which may extend an earlier one.
@@ -137,7 +161,26 @@ impl Oracle {
             "{record:?} replaces {earlier:?}"
         );
         let known = earlier.map_or(0, |old| old.instants);
-        self.account(job, record.instants - known, record.last_instant.micros());
+        let (is_new, schedule) = (earlier.is_none(), record.params.get(SCHEDULE));
+        let overlapped =
+            record.reason.split(' ').find_map(RunId::parse).map(|id| &self.runs[&id.0]);
+        let schedule = schedule.map_or(0, |index| index.parse().expect("it is an index"));
+        let is_others =
+            |run: &Run| run.trigger == Trigger::Schedule && run.extras.schedule != schedule;
+        let has_several = record.params.contains_key(SCHEDULE);
+        check!(
+            !has_several || !overlapped.is_some_and(is_others),
+            "overlap-policy",
+            "{record:?} is another schedule's"
+        );
+        self.account(
+            (job, schedule as usize),
+            record.instants - known,
+            record.last_instant.micros(),
+        );
+        if is_new {
+            lateness::instants_passed(self, id, job, record);
+        }
     }
 
     fn follow_up_made(&mut self, parent: u64) {
@@ -164,7 +207,7 @@ impl Oracle {
             let has_room = match run.trigger {
                 _ if spec.stateful => all == 0,
                 Trigger::Schedule => spec.overlap() == Overlap::Allow || all == backfills,
-                Trigger::Backfill => backfills < run.parallel as usize,
+                Trigger::Backfill => backfills < run.extras.parallel as usize,
                 _ => true,
             };
             check!(has_room, "overlap-policy", "r-{id} is active beside {all} others");
@@ -178,24 +221,36 @@ impl Oracle {
         let (id, number, phase) = (opened.run, opened.stage as usize, opened.phase());
         let run = self.unfinished_run(id);
         let earlier = run.stages.get(&number);
+        let split = earlier.and_then(|stage| stage.split);
+        let decision = earlier.map_or_else(|| branches::decide(run, number), |it| it.decision);
         let is_due = match earlier {
             Some(stage) => stage.phase as i32 + 1 == phase as i32 && run.phase_passed(number),
-            None => {
-                run.spec.steps.get(number).into_iter().flat_map(|step| &step.after).all(|name| {
-                    run.spec
-                        .steps
-                        .iter()
-                        .position(|step| step.name == *name)
-                        .is_some_and(|at| run.stage_passed(at))
-                })
-            }
+            None => !matches!(decision, Decision::NotYet | Decision::Blocked),
         };
         let goes_on = run.active && !run.stopping && !run.undoing;
         check!(is_due && goes_on, "stage-order", "{opened:?} is out of order");
-        let (split, batch) =
-            (earlier.and_then(|stage| stage.split), run.fanout(number).batch.max(1));
+        let verdict = opened.verdict.as_ref().map(|verdict| verdict.state());
+        let (expected, what) = match decision {
+            Decision::Skipped => (Some(RunState::Skipped), "steps skipped"),
+            Decision::Fails => (Some(RunState::Failed), "steps whose condition fails"),
+            _ if run.spec.steps.get(number).is_some_and(|it| it.when() == v1::When::Failed) => {
+                (None, "steps that follow a failure")
+            }
+            _ => (None, "stages opened"),
+        };
+        check!(verdict == expected, "branches", "{opened:?} is a step that {decision:?}");
+        if !std::mem::replace(&mut run.has_opened, true) {
+            needs::check_are_met(id, run);
+        }
+        if let Some(state) = verdict {
+            run.task_mut(TaskId::new(number, phase, 0).0).state = state;
+        }
+        let batch = run.fanout(number).batch.max(1);
         let targets = opened.targets.clone();
-        run.stages.insert(number, Stage { phase, tasks: opened.tasks, targets, split });
+        let items = split.map_or(0, |split| self.attempts[&split].items);
+        let stage = Stage { decision, phase, tasks: opened.tasks, targets, items, split };
+        self.unfinished_run(id).stages.insert(number, stage);
+        self.count(what);
         if phase == Phase::Map {
             let split = split.expect("a split that passed has an attempt");
             let written: Vec<String> =
@@ -276,11 +331,19 @@ impl Oracle {
                 .values()
                 .any(|task| matches!(task.state, RunState::Failed | RunState::Skipped))
         };
+        let has_timed_out = state == RunState::Missed && needs::has_timed_out(self, run);
+        let is_passed = |at: usize| {
+            run.stage_passed(at) || branches::outcome(run, at) == Some(RunState::Skipped)
+        };
+        check_is_kept(self, id, record);
+        if state == RunState::Failed && !run.stopping && !is_marked {
+            branches::check_none_is_left(id, run);
+        }
         let is_earned = match state {
             _ if run.undoing => state == RunState::Cancelled,
-            RunState::Succeeded => (0..run.spec.steps.len().max(1)).all(|at| run.stage_passed(at)),
+            RunState::Succeeded => (0..run.spec.steps.len().max(1)).all(is_passed),
             RunState::Failed => has_failure(),
-            RunState::Missed => run.spec.expires.is_some() && !run.has_begun(),
+            RunState::Missed => (run.spec.expires.is_some() || has_timed_out) && !run.has_begun(),
             _ => true,
         };
         check!(
@@ -302,12 +365,31 @@ impl Oracle {
         {
             job.state = kept;
         }
-        let owed = [
-            run.spec.on_success.is_some() && state == RunState::Succeeded,
-            run.spec.on_failure.is_some() && matches!(state, RunState::Failed | RunState::Missed),
-            run.spec.on_finish.is_some(),
-        ];
-        *self.owed.entry(id).or_default() +=
-            owed.into_iter().filter(|owed| *owed && is_news).count();
+        let is_owed = |(field, _): &(&str, &FollowUp)| match *field {
+            "on_success" => state == RunState::Succeeded,
+            "on_failure" => matches!(state, RunState::Failed | RunState::Missed),
+            field => field == "on_finish",
+        };
+        let owed = run.spec.follow_ups().filter(is_owed).count();
+        *self.owed.entry(id).or_default() += if is_news { owed } else { 0 };
+        lateness::run_ended(self, id, record);
+        if state == RunState::Succeeded {
+            self.runs.entry(id).and_modify(|run| run.succeeded_until = i64::MAX);
+            events::run_succeeded(self, id);
+            needs::run_succeeded(self, id);
+        } else if has_timed_out {
+            self.count("needs timed out");
+        }
     }
+}
+
+/// The run ends with what it was given, through every retry and every event that it took.
+fn check_is_kept(oracle: &Oracle, id: u64, record: &v1::Run) {
+    let run = &oracle.runs[&id];
+    let events =
+        run.collection.as_ref().map_or(u32::from(run.trigger == Trigger::Event), |it| it.events);
+    let is_kept = (&record.params, &record.tags, record.priority, record.events)
+        == (&run.params, &run.extras.tags, run.extras.priority, events)
+        && oracle.bodies.expand(id, &record.input) == run.input;
+    check!(is_kept, "acknowledged-is-kept", "{record:?} is not what r-{id} was given");
 }

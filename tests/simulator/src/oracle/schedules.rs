@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use duely_proto::store::JobPut;
+use duely_proto::store::{JobAdvanced, JobPut};
 use duely_proto::time::Micros;
-use duely_proto::v1::{Calendar, JobSpec, schedule};
+use duely_proto::v1::{Calendar, JobSpec, KeyLimit, Schedule, schedule};
 use duely_spec::Timetable;
 
 #[derive(Default)]
@@ -15,11 +15,19 @@ pub struct Job {
     pub paused: bool,
     /// What its last successful run left, if it is stateful.
     pub state: String,
-    /// The epoch and time of the last start under its present rate.
-    pub last_start: Option<(u64, i64)>,
+    /// By key: the epoch and time of the last start under its present rate.
+    pub last_starts: BTreeMap<String, (u64, i64)>,
+    pub key_limits: BTreeMap<String, KeyLimit>,
+    anchor: i64,
+    /// One for each schedule, and one for a job that has none.
+    schedules: Vec<Instants>,
+}
+
+/// How far one schedule has come.
+#[derive(Default)]
+struct Instants {
     /// `None` unless it has instants that can be known beforehand.
     timetable: Option<Timetable>,
-    anchor: i64,
     jitter: i64,
     /// Every instant up to this time has a run or a record.
     accounted: i64,
@@ -27,22 +35,51 @@ pub struct Job {
     cursor: i64,
 }
 
+/// How long after each instant of this schedule its run is due.
+pub fn jitter_of(namespace: &str, spec: &JobSpec, schedule: usize) -> i64 {
+    let most = spec.all_schedules().get(schedule).map_or(0, |it| it.jitter.micros());
+    duely_spec::jitter(namespace, &spec.name, most)
+}
+
 impl Job {
     pub fn spec(&self) -> &Rc<JobSpec> {
         self.versions.values().next_back().expect("a job has a version")
     }
 
-    fn next_instant(&self) -> Option<i64> {
-        self.timetable.as_ref()?.next_after(self.accounted)
+    fn check_nothing_owed(&self, until: impl Fn(&Instants) -> i64) {
+        for (index, it) in self.schedules.iter().enumerate() {
+            let next = it.timetable.as_ref().and_then(|times| times.next_after(it.accounted));
+            check!(
+                next.is_none_or(|instant| instant > until(it)),
+                "instant-once",
+                "schedule {index} of {} has nothing on record for {next:?}, though it is past {}",
+                self.spec().name,
+                until(it)
+            );
+        }
     }
 
-    fn check_nothing_owed_until(&self, until: i64) {
-        let (next, name) = (self.next_instant(), &self.spec().name);
-        check!(
-            next.is_none_or(|instant| instant > until),
-            "instant-once",
-            "{name} has nothing on record for {next:?}, though it is past {until}"
-        );
+    /// The job's schedules differ from those of its last version, if it had one.
+    fn reschedule(&mut self, namespace: &str, spec: &JobSpec, time: i64) {
+        self.check_nothing_owed(|it| it.cursor.max(time - it.jitter));
+        let kinds =
+            |spec: &JobSpec| Vec::from_iter(spec.all_schedules().iter().map(|it| it.kind.clone()));
+        if self.versions.is_empty() || kinds(self.spec()) != kinds(spec) {
+            let cursor = self.schedules.iter().map(|it| it.cursor).fold(time, i64::max);
+            let new = |_| Instants { cursor, ..Instants::default() };
+            self.schedules = (0..kinds(spec).len().max(1)).map(new).collect();
+            self.anchor = time;
+        }
+        for (index, instants) in self.schedules.iter_mut().enumerate() {
+            let has_instants =
+                |it: &&Schedule| !matches!(it.kind, Some(schedule::Kind::AfterLast(_)));
+            instants.timetable = spec.all_schedules().get(index).filter(has_instants).map(|it| {
+                let days = Calendar { name: "days".into(), ..Calendar::default() };
+                Timetable::new(it, self.anchor, Some(&days)).expect("the job was valid")
+            });
+            (instants.accounted, instants.jitter) =
+                (instants.cursor, jitter_of(namespace, spec, index));
+        }
     }
 }
 
@@ -80,6 +117,12 @@ impl Jobs {
         self.named(name).map(|(_, job)| Rc::as_ref(job.spec()))
     }
 
+    /// Of every job that has had this name.
+    pub fn versions_named(&self, name: &str) -> impl Iterator<Item = &JobSpec> {
+        let named = self.0.values().filter(move |job| job.spec().name == name);
+        named.flat_map(|job| job.versions.values()).map(Rc::as_ref)
+    }
+
     pub fn has_version(&self, spec: &JobSpec, version: u32) -> bool {
         self.0.values().filter_map(|job| job.versions.get(&version)).any(|kept| **kept == *spec)
     }
@@ -97,68 +140,51 @@ impl Jobs {
             spec.name,
             version.version
         );
-        if old.as_ref().is_none_or(|old| old.rate != spec.rate) {
-            job.last_start = None;
+        if old.as_ref().is_none_or(|old| (old.rate, &old.rate_key) != (spec.rate, &spec.rate_key)) {
+            job.last_starts.clear();
         }
-        if old.as_ref().is_none_or(|old| old.schedule != spec.schedule) {
-            if old.is_some() {
-                job.check_nothing_owed_until(job.cursor.max(time - job.jitter));
-            }
-            let kind = |spec: &JobSpec| spec.schedule.clone().and_then(|schedule| schedule.kind);
-            if old.is_none_or(|old| kind(&old) != kind(&spec)) {
-                (job.anchor, job.cursor) = (time, job.cursor.max(time));
-            }
-            job.accounted = job.cursor;
-            let schedule = spec.schedule.as_ref();
-            job.jitter = duely_spec::jitter(
-                &put.namespace,
-                &spec.name,
-                schedule.map_or(0, |s| s.jitter.micros()),
-            );
-            let has_instants = !matches!(kind(&spec), Some(schedule::Kind::AfterLast(_)));
-            job.timetable = schedule.filter(|_| has_instants).map(|schedule| {
-                let days = Calendar { name: "days".into(), ..Calendar::default() };
-                Timetable::new(schedule, job.anchor, Some(&days)).expect("the job was valid")
-            });
+        if old.is_none_or(|old| old.all_schedules() != spec.all_schedules()) {
+            job.reschedule(&put.namespace, &spec, time);
         }
         job.versions.insert(version.version, spec);
     }
 
-    pub fn advance(&mut self, id: u32, cursor: i64) {
+    pub fn advance(&mut self, &JobAdvanced { id, schedule, cursor_us: cursor, .. }: &JobAdvanced) {
         let job = self.get_mut(id);
-        if cursor < job.cursor {
+        let kind = job.spec().all_schedules().get(schedule as usize).and_then(|it| it.kind.clone());
+        let instants = &mut job.schedules[schedule as usize];
+        if cursor < instants.cursor {
             // A new job whose one instant has just passed still gets it.
-            let kind = job.spec().schedule.as_ref().and_then(|schedule| schedule.kind.as_ref());
-            let is_new = job.versions.len() == 1 && job.cursor == job.anchor;
+            let is_new = job.versions.len() == 1 && instants.cursor == job.anchor;
             let is_just_past =
                 matches!(kind, Some(schedule::Kind::At(at)) if at.micros() == cursor + 1);
             check!(is_new && is_just_past, "instant-once", "the cursor of job {id} goes back");
-            job.accounted = cursor;
+            instants.accounted = cursor;
         }
-        job.cursor = cursor;
+        instants.cursor = cursor;
     }
 
     /// At the end of a batch, no cursor has passed an instant that has nothing to show for it.
     pub fn check_cursors(&self) {
-        let moved = self.0.values().filter(|job| job.cursor > job.accounted);
-        moved.for_each(|job| job.check_nothing_owed_until(job.cursor));
+        let has_moved = |job: &&Job| job.schedules.iter().any(|it| it.cursor > it.accounted);
+        self.0.values().filter(has_moved).for_each(|job| job.check_nothing_owed(|it| it.cursor));
     }
 
     pub fn check_they_keep_up(&self, until: i64) {
         let firing = self.0.values().filter(|job| !job.deleted && !job.paused);
-        firing.for_each(|job| job.check_nothing_owed_until(until - job.jitter));
+        firing.for_each(|job| job.check_nothing_owed(|it| until - it.jitter));
     }
 
     /// `count` instants, the last of them due at `last`, have become a run or a record.
-    pub fn account(&mut self, id: u32, count: u64, last: i64) {
-        let job = self.get_mut(id);
-        let (after, last, name) = (job.accounted, last - job.jitter, &job.spec().name);
-        let expected = job.timetable.as_ref().map(|times| times.count_between(after, last));
+    pub fn account(&mut self, id: u32, schedule: usize, count: u64, last: i64) {
+        let instants = &mut self.get_mut(id).schedules[schedule];
+        let (after, last) = (instants.accounted, last - instants.jitter);
+        let expected = instants.timetable.as_ref().map(|times| times.count_between(after, last));
         check!(
             last > after && expected.is_none_or(|expected| expected == (count, Some(last))),
             "instant-once",
-            "{name} accounts for {count} up to {last}; after {after} come {expected:?}"
+            "job {id} accounts for {count} up to {last}; after {after} come {expected:?}"
         );
-        job.accounted = last;
+        instants.accounted = last;
     }
 }

@@ -46,6 +46,46 @@ const IN_WORKFLOWS: &[&str] = &[
     "waits timed out",
 ];
 
+const WITH_EVENTS: &[&str] = &[
+    "batches filled",
+    "batches that wait for more",
+    "deadlines cancelled",
+    "deadlines met",
+    "debounces held to their max",
+    "debounces put off",
+    "events emitted",
+    "events filtered",
+    "events from a topic",
+    "events from jobs",
+    "events from webhooks",
+    "events in error",
+    "events on the submit topic",
+    "events refused by a quota",
+    "events that could not be read",
+    "events told to be duplicates",
+    "instants of a second schedule",
+    "late after their end",
+    "late before a start",
+    "late while under way",
+    "late without a run",
+    "needs met at once",
+    "needs met by day or hour",
+    "needs met by instant",
+    "needs met by parameter",
+    "needs met later",
+    "needs met within a rerun",
+    "needs timed out",
+    "questions that history left unanswered",
+    "records given to a leader again",
+    "reruns of a day",
+    "starts under a key's own limit",
+    "starts under a limit by key",
+    "starts under a rate by key",
+    "steps skipped",
+    "steps that follow a failure",
+    "steps whose condition fails",
+];
+
 fn passing(seed: u64) -> Simulation {
     simulate(seed, false).unwrap_or_else(|failure| panic!("{failure}"))
 }
@@ -93,7 +133,7 @@ fn the_promises_hold_through_every_kind_of_fault() {
         "submissions on the wrong topic",
     ]
     .into_iter()
-    .chain(IN_WORKFLOWS.iter().copied())
+    .chain(IN_WORKFLOWS.iter().chain(WITH_EVENTS).copied())
     {
         assert!(happenings.contains(rare), "no simulation had {rare}");
     }

@@ -10,7 +10,7 @@ fn format_1_opens_whole() {
 /// Its journal begins in format 1, as that of an upgraded cluster does.
 #[test]
 fn format_2_opens_whole() {
-    assert_opens_whole("format-2", (45, 12));
+    assert_opens_whole("format-2", (54, 14));
 }
 
 /// `kinds` is how many kinds of event, and of snapshot entry, the format has.
