@@ -39,7 +39,7 @@ test("the graph shows a day, and reruns it after showing the plan", async ({ pag
   expect((await tenant.call("ListRuns", {})).runs.map(({ id }) => id)).toEqual([waiting]);
   await agree(page, "Rerun");
   await expectToast(page, "Created 2 runs of 2 jobs");
-  const states = ["succeeded", "succeeded, 2 runs", "succeeded"];
+  const states = ["succeeded", "succeeded", "succeeded, 2 runs"];
   await expect(page.locator(".graph small")).toHaveText(states);
 
   await button(page, "Later").click();

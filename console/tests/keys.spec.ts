@@ -1,5 +1,5 @@
 import { expect } from "@playwright/test";
-import { agree, button, card, dialog, expectToast, row, runState, test } from "./fixtures";
+import { agree, button, card, dialog, expectToast, notice, row, runState, test } from "./fixtures";
 
 test("runs are tagged, found by tag, parameter and key, and cancelled by tag", async ({
   page,
@@ -24,7 +24,7 @@ test("runs are tagged, found by tag, parameter and key, and cancelled by tag", a
   const tag = page.getByLabel("Tag: name=value");
   await expect(tag).toHaveValue("wave=1");
   await expect(ids).toHaveCount(2);
-  await page.getByLabel("A whole key").fill("welcome");
+  await page.getByLabel("An idempotency key").fill("welcome");
   await expect(ids).toHaveText([keyed]);
   await page.getByLabel("Parameter: name=value").fill("to=ann");
   await button(page, "Clear the filters").click();
@@ -71,6 +71,7 @@ concurrency: {limit: 2, key: "{customer}"}
     "Change",
   ]);
 
+  await expect(notice(page)).toContainText("Key acme's concurrency limit is 0, which pauses it");
   await button(page, "Change").click();
   await page.getByLabel("Tasks at once").fill("");
   await agree(page, "Set");

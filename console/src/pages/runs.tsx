@@ -137,7 +137,7 @@ export function RunList(props: { job?: string }) {
         {!props.job && <SearchBox label="A job's whole name" name="job" />}
         <SearchBox label="Tag: name=value" name="tag" />
         <SearchBox label="Parameter: name=value" name="param" />
-        <SearchBox label="A whole key" name="key" />
+        <SearchBox label="An idempotency key" name="key" />
         <Select
           label="Due"
           value={query.since ?? ""}

@@ -1,7 +1,7 @@
 import { useLive } from "../api/queries";
 import type { Finding } from "../api/types";
 import type { Tone } from "../lib/states";
-import { href } from "../lib/route";
+import { href, route } from "../lib/route";
 import { jobHref } from "./basics";
 import { Notice, errorOf } from "./feedback";
 
@@ -53,7 +53,8 @@ const PLACES: Record<string, string> = {
 
 function CauseLink({ cause }: { cause: string }) {
   const place = PLACES[cause];
-  return place ? <a href={href([place])}>See {place}</a> : null;
+  const isThere = route.useValue().path[0] === place;
+  return place && !isThere ? <a href={href([place])}>See {place}</a> : null;
 }
 
 /** Leads to what a finding is about, or else to the page for its cause. */

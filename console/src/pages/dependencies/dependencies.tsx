@@ -94,7 +94,7 @@ export function Dependencies() {
       <Card>
         <div class="filters">
           <DayPicker day={day} />
-          <SearchBox label="Around one job, by its whole name" name="job" />
+          <SearchBox label="A job's whole name" name="job" />
         </div>
         <Loaded query={query}>{show}</Loaded>
       </Card>

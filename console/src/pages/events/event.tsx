@@ -5,10 +5,11 @@ import type { Event as Occurrence, EventEffect, EventSource } from "../../api/ty
 import { size } from "../../lib/format";
 import { href } from "../../lib/route";
 import { word, type Tone } from "../../lib/states";
-import { Badge, Card, Facts, JobLink, None, Page, Prose, RunLink, When } from "../../ui/basics";
+import { Badge, Card, Facts, JobLink, None, Page, RunLink, When } from "../../ui/basics";
 import { Value } from "../../ui/code";
 import { Empty, Loaded, Notice } from "../../ui/feedback";
 import { Table } from "../../ui/table";
+import { Sentence } from "../../ui/why";
 
 const TONES: Record<EventEffect, Tone> = {
   EVENT_EFFECT_UNSPECIFIED: "idle",
@@ -30,6 +31,12 @@ const LABELS: Record<EventSource, [string, string]> = {
 
 export const EffectBadge = ({ effect }: { effect: EventEffect }) => (
   <Badge tone={TONES[effect]}>{word(effect)}</Badge>
+);
+
+export const Reason = ({ text }: { text: string }) => (
+  <span class="muted">
+    <Sentence text={text} />
+  </span>
 );
 
 /** For an event with no outcome. */
@@ -84,7 +91,18 @@ function Details({ event }: { event: Occurrence }) {
                 width: 104,
                 cell: ({ run }) => (run ? <RunLink id={run} /> : <None />),
               },
-              { head: "Reason", least: 240, cell: ({ reason }) => <Prose text={reason} muted /> },
+              {
+                head: "Reason",
+                least: 240,
+                cell: ({ reason }) =>
+                  reason ? (
+                    <span class="prose">
+                      <Reason text={reason} />
+                    </span>
+                  ) : (
+                    <None />
+                  ),
+              },
             ]}
           />
         </Card>

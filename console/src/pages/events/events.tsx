@@ -10,7 +10,7 @@ import { Action, SearchBox, Select } from "../../ui/controls";
 import { Empty, Loaded } from "../../ui/feedback";
 import { PAGE_SIZE, Pager, Table } from "../../ui/table";
 import { emit } from "./emit";
-import { EffectBadge, whyNothing } from "./event";
+import { EffectBadge, Reason, whyNothing } from "./event";
 import { Topics } from "./topics";
 
 /** How many of an event's outcomes its row shows. */
@@ -25,7 +25,7 @@ function Outcomes({ event, job }: { event: Occurrence; job: string }) {
       {outcomes.slice(0, SHOWN).map(({ job, effect, run, reason }) => (
         <span class="prose">
           <EffectBadge effect={effect} /> <JobLink name={job} />{" "}
-          {run ? <RunLink id={run} /> : <span class="muted">{reason}</span>}
+          {run ? <RunLink id={run} /> : <Reason text={reason} />}
         </span>
       ))}
       {outcomes.length > SHOWN && <small>and {plural(outcomes.length - SHOWN, "other job")}</small>}
