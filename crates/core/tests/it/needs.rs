@@ -5,7 +5,7 @@ use duely_proto::time::SECOND;
 use duely_proto::v1::RunState;
 use duely_proto::wire::Ending;
 
-use crate::rig::{DAY, HOUR, MINUTE, Rig, assert_has, jobs_of, run_of, time};
+use crate::rig::{DAY, HOUR, MINUTE, Rig, assert_has, delete, jobs_of, run_of, time};
 
 /// The rig begins at noon on Monday, so `load` is first due in an hour and `report` in two.
 fn nightly(report: &str) -> Rig {
@@ -60,6 +60,15 @@ fn a_retry_of_mondays_run_on_tuesday_meets_only_mondays_need() {
     let reports = ids(&mut rig, "report");
     assert_eq!([rig.state(reports[0]), rig.state(reports[1])], ["succeeded", "queued"]);
     assert_has(&rig.explain(reports[1]).sentence, &[&tuesdays.to_string(), "failed"]);
+}
+
+#[test]
+fn a_run_whose_upstream_job_is_gone_says_so() {
+    let mut rig = nightly(AT_TWO);
+    fail_load(&mut rig, "2025-01-06T13:00:00Z");
+    go_to(&mut rig, "2025-01-06T14:00:00Z");
+    rig.ask(delete("load")).unwrap();
+    assert_has(&rig.explain("report").sentence, &["There is no job load"]);
 }
 
 #[test]

@@ -68,7 +68,7 @@ fn explain_absence(
 ) -> (String, String) {
     let name = &want.job;
     match (failure.as_deref(), view.state.job_named(&want.namespace, name)) {
-        (Some(run), _) => (
+        (Some(run), Some(_)) => (
             format!(
                 "Run {} of job {name} ended as {}{}.",
                 run.id,
@@ -80,7 +80,7 @@ fn explain_absence(
                 _ => format!("Run `duely job backfill {name}` for that time."),
             },
         ),
-        (None, None) => {
+        (_, None) => {
             (format!("There is no job {name}."), "Apply it, or cancel this run.".into())
         }
         (None, Some(_)) if !has_answer => {

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use duely_core::{Command, Reply, State};
 use duely_proto::or_default;
-use duely_proto::v1::{CallWebhookRequest, EmitResponse, Finding, Level, Webhook};
+use duely_proto::v1::{CallWebhookRequest, EmitResponse, EventEffect, Finding, Level, Webhook};
 use tonic::{Code, Status};
 
 pub(super) use self::schemes::HEADERS;
@@ -72,6 +72,11 @@ async fn take(call: Call, request: CallWebhookRequest) -> Result<EmitResponse> {
     };
     match call.command(Command::Webhook { namespace, job, delivery, body }).await? {
         Reply::Emitted(mut answer) => {
+            // A webhook's sender reads only the status, and sends again what has failed.
+            let mut outcomes = answer.event.iter().flat_map(|event| &event.outcomes);
+            if let Some(refused) = outcomes.find(|it| it.effect() == EventEffect::Refused) {
+                return Err(Status::resource_exhausted(refused.reason.clone()));
+            }
             // The sender has the data, and may keep each answer.
             answer.event.iter_mut().for_each(|event| event.data.clear());
             Ok(answer)

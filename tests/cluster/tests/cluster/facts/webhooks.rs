@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::senders::{events, finding, send_across_failover, two_masters, wait_once_each};
 use crate::api::caller::{Caller, text};
-use crate::everyday::assert_has;
+use crate::everyday::{assert_has, duely};
 use crate::work::Work;
 
 const KEY: &str = "a key of the test's own.";
@@ -46,6 +46,19 @@ fn standard(cluster: &Cluster, api: &Caller, id: &str, age: i64, body: &str) -> 
         .with("webhook-timestamp", &time.to_string())
         .with("webhook-signature", &format!("v1,b2xk v1,{signature}"))
         .send("POST", "/v1/hooks/default/paid", body)
+}
+
+#[test]
+fn a_call_that_a_quota_refuses_fails_and_can_be_sent_again() {
+    let cluster = Cluster::new();
+    let master = cluster.master("m1", &["--webhook-secrets", &secrets_dir(&cluster)]);
+    cluster.write("hooks/default/payments", STANDARD_SECRET);
+    cluster.jobs(JOBS);
+    duely(&cluster, "namespace set default --max-pending-runs 1").ok();
+    let (blocker, api) = (cluster.run("plain", &[]), Caller::of(&master));
+    assert_eq!(standard(&cluster, &api, "only", 0, "1").status, 429);
+    duely(&cluster, &format!("cancel {blocker}")).ok();
+    assert_eq!(standard(&cluster, &api, "only", 0, "1").status, 201);
 }
 
 #[test]
