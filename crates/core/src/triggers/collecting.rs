@@ -123,7 +123,10 @@ fn record(
     let collection = Some(collection);
     cx.record(Kind::RunCollected(RunCollected { run: id.0, due_us: due.0, collection, ..event }));
     if due != was_due {
-        deadlines::set(cx, &definition, (id, due), None);
+        // The run of a rerun has none.
+        if cx.state().deadlines.get(id).is_some() {
+            deadlines::set(cx, &definition, (id, due), None);
+        }
         runs.due_changed(cx, id);
     }
 }

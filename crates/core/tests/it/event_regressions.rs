@@ -82,3 +82,17 @@ fn a_debounced_run_that_has_fallen_due_takes_no_event_after_the_clock_steps_back
     rig.submit("a", &[]);
     assert_eq!(sorted(rig.run_all(1).into_iter().map(|grant| grant.input)), ["", "1", "2"]);
 }
+
+#[test]
+fn a_debounced_run_of_a_rerun_gets_no_deadline_from_a_later_event() {
+    let fields = "run: {handler: noop}, deadline: 1s, on_late: {job: b}, \
+                  trigger: {job: a, debounce: {quiet: 5s}}";
+    let mut rig = Rig::for_facts(&beside_two_jobs(fields), 4);
+    for day in ["2025-01-04", "2025-01-05"] {
+        rig.rerun("a", day, false);
+        assert_eq!(jobs_of(&rig.run_all(1)), ["a"]);
+        rig.wait(SECOND);
+    }
+    rig.wait(10 * SECOND);
+    assert_eq!(jobs_of(&rig.run_all(1)), ["j"]);
+}
