@@ -92,7 +92,7 @@ fn any_trigger(rng: &mut Random, number: usize) -> JobTrigger {
     let (wait, max) = (span(rng, 100, 100, 1_200), span(rng, 80, 1_200, 1_800));
     match rng.below(4) {
         0 => trigger.debounce = Some(Debounce { key, quiet: wait, max }),
-        1 => trigger.batch = Some(EventBatch { key, size: rng.of(&[1, 2, 2, 3]), wait }),
+        1 => trigger.batch = Some(EventBatch { key, size: rng.of(&[1, 2, 3, 4]), wait }),
         _ => {}
     }
     trigger
