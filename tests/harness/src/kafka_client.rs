@@ -171,11 +171,16 @@ impl KafkaClient {
         names.filter(|name| name.starts_with(prefix)).map(String::from).collect()
     }
 
-    /// Deletes a topic, and waits until the broker no longer lists it.
-    pub fn delete_topic(&self, topic: &str) {
+    /// Has a topic deleted, for one that a master may make anew before it is seen to go.
+    pub fn start_deleting_topic(&self, topic: &str) {
         let admin: AdminClient<DefaultClientContext> = self.client(&[]);
         let outcome = block_on(admin.delete_topics(&[topic], &AdminOptions::new()));
         outcome.expect("an answer").remove(0).expect("a topic to delete");
+    }
+
+    /// Deletes a topic, and waits until the broker no longer lists it.
+    pub fn delete_topic(&self, topic: &str) {
+        self.start_deleting_topic(topic);
         eventually(&format!("{topic} to go"), PATIENCE, || {
             self.topics(topic).iter().all(|name| name != topic)
         });

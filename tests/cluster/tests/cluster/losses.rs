@@ -212,6 +212,12 @@ fn runs_go_on_when_a_queues_topic_is_deleted() {
     let (cluster, _) = with_job(&[]);
     cluster.worker("w1", WORKER);
     cluster.wait_state(&cluster.run("echo", &[]), "succeeded");
-    cluster.kafka().delete_topic(&cluster.topic("dispatch.default.default"));
-    cluster.wait_state(&cluster.run("echo", &[]), "succeeded");
+    let (kafka, topic) = (cluster.kafka(), cluster.topic("dispatch.default.default"));
+    let oldest = kafka.consume(&topic, 0).remove(0);
+    kafka.start_deleting_topic(&topic);
+    eventually("a run to go through a new topic", PATIENCE, || {
+        cluster.wait_state(&cluster.run("echo", &[]), "succeeded");
+        kafka.topics(&topic).contains(&topic)
+            && kafka.consume(&topic, 0).first().is_some_and(|first| *first != oldest)
+    });
 }

@@ -80,9 +80,7 @@ fn explain_absence(
                 _ => format!("Run `duely job backfill {name}` for that time."),
             },
         ),
-        (_, None) => {
-            (format!("There is no job {name}."), "Apply it, or cancel this run.".into())
-        }
+        (_, None) => (format!("There is no job {name}."), "Apply it, or cancel this run.".into()),
         (None, Some(_)) if !has_answer => {
             ("History has yet to say whether there was one.".into(), "See `duely status`.".into())
         }
