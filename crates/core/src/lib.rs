@@ -65,10 +65,10 @@ pub use tenants::tokens::ADMIN_TOKEN_NAME;
 pub use time::Now;
 pub use triggers::topics::{TopicReader, topic_readers};
 pub use trim::{TopicOffsets, Trimmer};
-pub use view::Fanout;
 pub use view::graph::graph;
 pub use view::steps::{
     RecordedSteps, attempt_namespace, list_approvals, list_steps, recorded_steps,
 };
 pub use view::webhooks::{webhook, webhooks};
+pub use view::{Fanout, HeldRuns};
 pub use want::Want;

@@ -7,7 +7,7 @@ use super::subjects::Leader;
 use crate::operator::Baseline;
 use crate::state::State;
 use crate::time::Now;
-use crate::view::{cluster, findings, keys, runs, why};
+use crate::view::{HeldRuns, cluster, findings, keys, runs, why};
 
 impl Leader {
     pub fn epoch(&self) -> u64 {
@@ -36,6 +36,10 @@ impl Leader {
     /// The worst first. What holds work back on purpose, such as a pause, has the level OK.
     pub fn findings(&self, namespace: &str, now: Now) -> Vec<v1::Finding> {
         findings::findings(&self.view(now.into()), namespace)
+    }
+
+    pub fn held_runs(&self, namespace: &str) -> HeldRuns {
+        HeldRuns::of(&self.view(self.cx.now()), namespace)
     }
 
     /// An unfinished run, with its running attempts.

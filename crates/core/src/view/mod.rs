@@ -3,6 +3,7 @@
 pub(crate) mod cluster;
 pub(crate) mod findings;
 pub(crate) mod graph;
+mod held;
 pub(crate) mod keys;
 mod listings;
 pub(crate) mod runs;
@@ -11,5 +12,6 @@ pub(crate) mod steps;
 pub(crate) mod webhooks;
 pub(crate) mod why;
 
+pub use held::HeldRuns;
 pub use listings::Fanout;
 pub(crate) use sources::View;

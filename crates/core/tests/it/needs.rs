@@ -63,6 +63,15 @@ fn a_retry_of_mondays_run_on_tuesday_meets_only_mondays_need() {
 }
 
 #[test]
+fn a_run_that_waits_for_its_needs_counts_as_queued() {
+    let mut rig = nightly(AT_TWO);
+    fail_load(&mut rig, "2025-01-06T13:00:00Z");
+    go_to(&mut rig, "2025-01-06T14:00:00Z");
+    let workload = rig.workload();
+    assert_eq!((&*workload[0].job, workload[0].scheduled, workload[0].queued), ("report", 0, 1));
+}
+
+#[test]
 fn a_run_whose_upstream_job_is_gone_says_so() {
     let mut rig = nightly(AT_TWO);
     fail_load(&mut rig, "2025-01-06T13:00:00Z");

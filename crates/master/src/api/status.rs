@@ -82,13 +82,14 @@ async fn of_leader(call: Call, request: NamespaceRequest) -> Result<Status> {
     let namespace = request.namespace.clone();
     let read = call.inspect(move |leader, now| {
         let (queues, findings) = (leader.queues(&namespace, now), leader.findings(&namespace, now));
-        (leader.epoch(), queues, findings, leader.state().clone(), now.wall)
+        let held = leader.held_runs(&namespace);
+        (leader.epoch(), queues, findings, held, leader.state().clone(), now.wall)
     });
-    let ((epoch, queues, mut findings, state, now), offset) = read.await?;
+    let ((epoch, queues, mut findings, held, state, now), offset) = read.await?;
     let namespace = request.namespace.clone();
     let secrets = call.api.master.settings().api.webhook_secrets.clone();
     let totals = off_thread(move || {
-        let workload = state.workload(&namespace, BUSIEST_JOBS);
+        let workload = held.count_as_queued(state.workload(&namespace, BUSIEST_JOBS));
         let of_secrets = webhooks::findings(secrets.as_deref(), &state, &namespace);
         (state.counts(&namespace), workload, state.running_attempts(&namespace), of_secrets)
     });

@@ -4,7 +4,7 @@ use duely_proto::v1::job_trigger::Source;
 use duely_proto::v1::{Debounce, EventBatch, JobTrigger, KafkaSource, Webhook, WebhookScheme};
 
 use super::record::{Field, Fields, Form, Record, case, field};
-use super::values::{Choice, Condition, Count, Exact, Optional, Span, Table, Text};
+use super::values::{BatchSize, Choice, Condition, Exact, Optional, Span, Table, Text};
 
 impl Record for JobTrigger {
     const NAME: &str = "trigger";
@@ -69,7 +69,7 @@ impl Record for EventBatch {
     const ELSEWHERE: &[(&str, &str)] = &[("count max max_size", "size"), ("timeout", "wait")];
     const FIELDS: &[Field<Self>] = &[
         field!(key: Text, "With {param}. Each key has its own run. Default: one for all events."),
-        field!(size: Count, "The run starts once it has this many events."),
+        field!(size: BatchSize, "The run starts once it has this many events."),
         field!(wait: Optional<Span>, "The longest wait from the first event."),
     ];
 }

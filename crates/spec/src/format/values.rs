@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
+use duely_proto::limits;
 use duely_proto::time::{Duration, Micros, SECOND, duration};
 use duely_proto::v1::{Lane, Misfire, Mode, Overlap, Rate, WebhookScheme, When};
 use serde_json::{Value, json};
@@ -88,6 +89,12 @@ scalar! {
     Count: u32, "a number", {"type": "integer", "minimum": 1},
     |text| integer(text, 1, u32::MAX),
     |count| (*count > 0).then(|| json!(count))
+}
+
+scalar! {
+    BatchSize: u32, "a number", {"type": "integer", "minimum": 1, "maximum": limits::BATCH_EVENTS},
+    |text| integer(text, 1, limits::BATCH_EVENTS),
+    Count::write
 }
 
 scalar! {

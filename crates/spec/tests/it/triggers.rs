@@ -26,7 +26,7 @@ fn a_wrong_trigger_is_refused_once_by_field_and_cause() {
         ("trigger: {event: e, debounce: {quiet: 2m, max: 1m}}", "max: is less than `quiet`"),
         ("trigger: {event: e, batch: {wait: 1s}}", "trigger.batch.size: is required"),
         ("trigger: {event: e, batch: {size: 2}}", "trigger.batch.wait: is required"),
-        ("trigger: {event: e, batch: {size: 10001, wait: 1s}}", "must be at most 10000"),
+        ("trigger: {event: e, batch: {size: 10001, wait: 1s}}", "from 1 to 10000"),
         (
             "trigger: {event: e, debounce: {quiet: 1s}, batch: {size: 2, wait: 1s}}",
             "trigger.batch: a trigger has `debounce` or `batch`, not both",

@@ -55,7 +55,8 @@ impl Rig {
     }
 
     pub fn workload(&self) -> Vec<v1::Workload> {
-        self.stored().workload(DEFAULT, limits::PAGE)
+        let held = self.leader().held_runs(DEFAULT);
+        held.count_as_queued(self.stored().workload(DEFAULT, limits::PAGE))
     }
 
     pub fn running_attempts(&self) -> Vec<v1::Attempt> {
