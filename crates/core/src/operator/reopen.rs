@@ -125,7 +125,7 @@ pub(super) fn reopened(
             }
         }
     }
-    requeue_steps(&mut progress);
+    requeue_steps(&mut progress, &definition);
     Ok(StoredRun { head: Some(head), progress: Some(progress.stored()), signals })
 }
 

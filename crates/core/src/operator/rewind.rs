@@ -107,7 +107,7 @@ fn downstream(definition: &Definition, stage: usize) -> BTreeSet<usize> {
 
 /// Readies the steps of the tasks that are to run again. A step that was cancelled, or whose error
 /// failed its task, runs anew. The others keep their results.
-pub(super) fn requeue_steps(progress: &mut Progress) {
+pub(super) fn requeue_steps(progress: &mut Progress, definition: &Definition) {
     let is_queued = |step: &StoredStep| {
         progress.task(TaskId(step.task)).is_some_and(|task| task.state() == RunState::Queued)
     };
@@ -116,7 +116,9 @@ pub(super) fn requeue_steps(progress: &mut Progress) {
         if step.uncaught || step.state() == StepState::Cancelled {
             progress.steps.requeue(step.number);
         }
-        let (task, is_code) = (TaskId(step.task), !step.name.is_empty());
+        let task = TaskId(step.task);
+        // The job may have been given another kind of action since, which a cancel must not start.
+        let is_code = !step.name.is_empty() && definition.plan(task.stage()).runs_code();
         progress.stages[task.stage()].update(task.index(), |task| task.may_undo = is_code);
     }
 }

@@ -19,6 +19,10 @@ pub(super) fn put_step(state: &mut State, event: &StepPut) {
         let is_first = progress.task(task).is_some_and(|it| it.attempt.is_some() && !it.may_undo);
         if is_first {
             progress.stages[task.stage()].update(task.index(), |task| task.may_undo = true);
+            // This step may have raised the format since the cancel, which could not allow for it.
+            if let Some(stopping) = &mut progress.stopping {
+                stopping.may_undo |= stopping.state == RunState::Cancelled;
+            }
         }
     });
 }

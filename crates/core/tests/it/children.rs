@@ -112,6 +112,32 @@ fn marking_a_task_does_not_let_another_go_on_that_has_undone_its_work() {
 }
 
 #[test]
+fn a_handler_gets_to_undo_a_step_that_raised_the_format_after_the_cancel() {
+    let mut rig = Rig::with("{name: a, run: {handler: flow}}");
+    rig.join_as(1, 4, |worker| worker.handlers.push("handler:flow".into()));
+    let run = rig.submit("a", &[]);
+    let grant = rig.claim(1).unwrap();
+    rig.cancel(run);
+    assert_eq!(rig.format(), 1);
+    rig.list_masters(&[]);
+    rig.report_step(&grant, step("charge", returned("1")));
+    assert_eq!(rig.step_states(run), ["charge succeeded 1"]);
+    rig.end(&grant, Ending::Killed);
+    assert!(rig.claim(1).unwrap().cancelled);
+}
+
+#[test]
+fn a_cancel_does_not_start_an_action_that_has_taken_a_handlers_place() {
+    let (mut rig, run, grant) = started("a");
+    rig.begin(&grant, "charge", returned("1"));
+    rig.end(&grant, Ending::Failed);
+    rig.apply("{name: a, run: {http: {url: 'http://service.test/'}}}");
+    rig.retry(run).unwrap();
+    rig.cancel(run);
+    assert_eq!(rig.ended(run).state(), RunState::Cancelled);
+}
+
+#[test]
 fn a_handler_that_is_cancelled_within_its_first_step_gets_to_undo_too() {
     let (mut rig, run, grant) = started("a");
     rig.cancel(run);

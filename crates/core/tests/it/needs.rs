@@ -67,7 +67,7 @@ fn a_run_that_waits_for_its_needs_counts_as_queued() {
     let mut rig = nightly(AT_TWO);
     fail_load(&mut rig, "2025-01-06T13:00:00Z");
     go_to(&mut rig, "2025-01-06T14:00:00Z");
-    let workload = rig.workload();
+    let workload = rig.held_runs().count_as_queued(rig.workload());
     assert_eq!((&*workload[0].job, workload[0].scheduled, workload[0].queued), ("report", 0, 1));
 }
 

@@ -143,7 +143,7 @@ fn requeue_tasks(id: u64, run: &mut Run, progress: &StoredProgress) {
     for (number, stage) in progress.stages.iter().enumerate() {
         for again in stage.open.iter().filter(|task| task.state() == RunState::Queued) {
             let own = TaskId::new(number, stage.phase(), again.index).0;
-            let may_undo = !run.is_wait(own) && run.steps.all().any(|step| step.task == own);
+            let may_undo = run.has_handler(number) && run.steps.all().any(|step| step.task == own);
             // One that was passed over has its number from before any retry from a step.
             let untouched = || Task { attempts: again.attempts, ..Task::default() };
             let task = run.tasks.entry(own).or_insert_with(untouched);

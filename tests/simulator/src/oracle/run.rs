@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use duely_proto::store::{RunExtras, StoredSignal};
-use duely_proto::v1::{Fanout, JobSpec, Mode, Retry, RunState, StepKind, Trigger};
+use duely_proto::v1::{Fanout, JobSpec, Mode, Retry, RunState, StepKind, Trigger, action};
 use duely_proto::wire::Phase;
 use duely_proto::{TaskId, or_default};
 
@@ -84,6 +84,11 @@ impl Run {
     pub fn task_mut(&mut self, task: u64) -> &mut Task {
         let attempts = self.rerun_after.get(&TaskId(task).stage()).copied().unwrap_or(0);
         self.tasks.entry(task).or_insert(Task { attempts, ..Task::default() })
+    }
+
+    pub fn has_handler(&self, stage: usize) -> bool {
+        let action = self.spec.steps.get(stage).map_or(&self.spec.run, |step| &step.run);
+        matches!(action.as_ref().and_then(|it| it.kind.as_ref()), Some(action::Kind::Handler(_)))
     }
 
     /// Whether the task is a job file's step that waits.

@@ -55,8 +55,11 @@ impl Rig {
     }
 
     pub fn workload(&self) -> Vec<v1::Workload> {
-        let held = self.leader().held_runs(DEFAULT);
-        held.count_as_queued(self.stored().workload(DEFAULT, limits::PAGE))
+        self.stored().workload(DEFAULT, limits::PAGE)
+    }
+
+    pub fn held_runs(&self) -> duely_core::HeldRuns {
+        self.leader().held_runs(DEFAULT)
     }
 
     pub fn running_attempts(&self) -> Vec<v1::Attempt> {
