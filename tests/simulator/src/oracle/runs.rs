@@ -162,8 +162,9 @@ impl Oracle {
         );
         let known = earlier.map_or(0, |old| old.instants);
         let (is_new, schedule) = (earlier.is_none(), record.params.get(SCHEDULE));
-        let overlapped =
-            record.reason.split(' ').find_map(RunId::parse).map(|id| &self.runs[&id.0]);
+        // A bare number parses as an id too.
+        let mut names = record.reason.split(' ').filter(|word| word.starts_with("r-"));
+        let overlapped = names.find_map(RunId::parse).map(|id| &self.runs[&id.0]);
         let schedule = schedule.map_or(0, |index| index.parse().expect("it is an index"));
         let is_others =
             |run: &Run| run.trigger == Trigger::Schedule && run.extras.schedule != schedule;
