@@ -118,6 +118,7 @@ impl Leader {
             self.dispatch.next_release(now),
             self.cx.state().deadlines.earliest().map(|(at, _)| now.mono_at(at + Span::MICRO)),
             self.runs.rates().next_release(self.cx.state()),
+            self.runs.chains().next_release(),
         ];
         times.into_iter().flatten().fold(self.next_tick, Mono::min)
     }

@@ -37,7 +37,7 @@ pub(crate) enum Source {
     FollowUp,
     /// A refusal fails its caller's step.
     Child,
-    /// The first follow-up of a failed run. It takes that run's place, so no quota binds it.
+    /// The first follow-up of a failed or late run. These cannot multiply, so no quota binds it.
     Alert,
     /// No quota binds it: `overlap` bounds the runs of each schedule.
     Schedule(Timing),
@@ -109,8 +109,10 @@ fn create(cx: &mut Context, runs: &mut Runs, source: Source, run: NewRun, rate: 
         due_us: due.0,
         extras: (extras != RunExtras::default()).then(|| Box::new(extras)),
     }));
+    let is_chained = matches!(source, Source::FollowUp | Source::Alert | Source::Success);
     match slowed_by {
         Some(_) => runs.slow_down(cx, id),
+        None if is_chained && due <= cx.wall() && runs.puts_off(cx, id, &definition) => {}
         None => runs.plan(cx, id, &definition, due, timing),
     }
     id

@@ -78,7 +78,9 @@ fn create_of(
         ..RunExtras::default()
     };
     let has_failed = matches!(fields[0], "on_failure" | "on_late");
-    let mut source = if has_failed { Source::Alert } else { Source::FollowUp };
+    // A follow-up that is late may fail as well, and two runs must not take the place of one.
+    let may_double = fields[0] == "on_late" && ended.trigger() == Trigger::FollowUp;
+    let mut source = if has_failed && !may_double { Source::Alert } else { Source::FollowUp };
     for (field, follow_up) in definition.spec.follow_ups().filter(applies) {
         let (name, run) = match &follow_up.kind {
             Some(follow_up::Kind::Job(name)) => {

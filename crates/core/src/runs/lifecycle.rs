@@ -7,6 +7,7 @@ use duely_proto::store::{RunActivated, RunStopping, UndoBegun};
 use duely_proto::v1::{self, RunState, Trigger};
 use duely_proto::{RunId, formats};
 
+use super::chains::Chains;
 use super::deadlines;
 use super::lookahead::{Lookahead, look_at};
 use super::needs::NeedyRuns;
@@ -34,6 +35,7 @@ pub(crate) struct Runs {
     /// Runs with a stage that cannot count its tasks until there is a worker.
     without_worker: BTreeSet<RunId>,
     pub(super) rates: SubmitRates,
+    chains: Chains,
     lookahead: Lookahead,
 }
 
@@ -52,6 +54,10 @@ impl Runs {
 
     pub fn rates(&self) -> &SubmitRates {
         &self.rates
+    }
+
+    pub fn chains(&self) -> &Chains {
+        &self.chains
     }
 
     pub fn has_timer(&self, id: RunId) -> bool {
@@ -159,8 +165,13 @@ impl Runs {
         self.await_expiry(cx, id);
     }
 
+    /// Keeps back a run that another has led to, if its job has had its share of those for now.
+    pub(super) fn puts_off(&mut self, cx: &Context, id: RunId, definition: &Definition) -> bool {
+        definition.has_branches() && !self.chains.lets_pass(cx.mono(), definition.job, id)
+    }
+
     pub fn release_slowed(&mut self, cx: &mut Context) {
-        for id in self.rates.release(cx) {
+        for id in self.rates.release(cx).into_iter().chain(self.chains.release(cx.mono())) {
             if let Some(Run { definition, due, .. }) = cx.state().runs.get(&id).cloned() {
                 self.plan(cx, id, &definition, due, Timing::WhenDue);
             }
@@ -336,6 +347,7 @@ impl Runs {
         let run = &cx.state().runs[&id];
         let (definition, job) = (&run.definition, run.definition.job);
         self.needy.remove(id);
+        self.chains.forget(job, id);
         self.waiting.remove(id, run);
         self.waiting.recheck(job);
         self.rates.forget_run(&definition.namespace, id);

@@ -1,6 +1,7 @@
 //! The life of a run: it is admitted, falls due, is activated, goes through its stages, and ends.
 
 pub(crate) mod admission;
+mod chains;
 mod conditions;
 pub(crate) mod deadlines;
 pub(crate) mod follow_ups;

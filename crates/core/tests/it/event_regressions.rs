@@ -3,7 +3,7 @@
 use duely_proto::time::SECOND;
 use duely_proto::v1::EventEffect::Started;
 
-use crate::rig::{HOUR, MINUTE, Rig, jobs_of, sorted};
+use crate::rig::{HOUR, MINUTE, Rig, assert_has, jobs_of, sorted};
 
 /// The jobs `a` and `b`, and `j` with these fields.
 fn beside_two_jobs(fields: &str) -> String {
@@ -95,4 +95,40 @@ fn a_debounced_run_of_a_rerun_gets_no_deadline_from_a_later_event() {
     }
     rig.wait(10 * SECOND);
     assert_eq!(jobs_of(&rig.run_all(1)), ["j"]);
+}
+
+/// Two jobs whose runs fail with no attempt, and have these follow-ups.
+fn idle_cycle(follow_ups: &str) -> Rig {
+    let job = |name: &str, other: &str| {
+        let steps = "[{name: s, if: 'input.absent', run: {handler: noop}}]";
+        format!("{{name: {name}, steps: {steps}, {}}}", follow_ups.replace("OTHER", other))
+    };
+    Rig::for_facts(&format!("jobs: [{}, {}]", job("a", "b"), job("b", "a")), 1)
+}
+
+#[test]
+fn follow_ups_that_double_and_need_no_worker_are_paced_and_end_within_the_quota() {
+    let mut rig = idle_cycle("on_failure: {job: OTHER}, on_finish: {job: OTHER}");
+    rig.set_quotas(duely_proto::v1::Namespace { max_pending_runs: 300, ..<_>::default() });
+    rig.submit("a", &[]);
+    assert!(rig.pending() > 0 && rig.finished().len() < 1_000);
+    let waiting = ["a", "b"].map(|job| rig.runs(job)).concat();
+    let waiting = waiting.iter().find(|run| run.ended.is_none()).unwrap();
+    assert_has(&rig.explain(&waiting.id).sentence, &["go on in turn"]);
+    rig.fail_over(SECOND);
+    rig.wait(2 * SECOND);
+    assert_eq!(rig.pending(), 0);
+}
+
+#[test]
+fn a_cycle_of_late_and_failed_follow_ups_does_not_double_past_the_quota() {
+    let mut rig = idle_cycle("on_failure: {job: OTHER}, deadline: 1s, on_late: {job: OTHER}");
+    rig.set_quotas(duely_proto::v1::Namespace { max_pending_runs: 1, ..<_>::default() });
+    rig.apply("{name: filler, run: {handler: noop}}");
+    rig.submit("a", &[]);
+    rig.submit("filler", &[]);
+    rig.wait(5 * SECOND);
+    // One chain follows the submitted run's failure, and one its lateness.
+    let failed = rig.finished().into_iter().filter(|run| run.reason.contains("absent"));
+    assert_eq!(failed.count(), 1 + 2 * 32);
 }

@@ -118,6 +118,16 @@ fn explain_inactive(view: &View, id: RunId, run: &Run) -> Explanation {
             ),
         );
     }
+    if let Some(runs) = view.runs.chains().put_off_with(run.definition.job, id) {
+        return because(
+            "dispatching",
+            format!(
+                "Other runs have started {} of its job, which go on in turn.",
+                count(runs, "run")
+            ),
+            "If their number keeps growing, look for a cycle of follow-ups.",
+        );
+    }
     let job = view.state.jobs.get(&run.definition.job);
     let earlier = job.and_then(|job| match run.trigger {
         Trigger::Backfill => job.tally.backfills.get_min().or(job.tally.active.get_min()),
