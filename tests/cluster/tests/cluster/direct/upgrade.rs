@@ -104,7 +104,12 @@ fn upgrade(cluster: &Cluster, ticks: &Ticks, held: &str) -> [Process; 2] {
     // This one waits until the last released master has stopped.
     let sample = sample(cluster, "sample", &[DECLARED]);
     sample.wait_log("upgrade");
-    upgrade_master(cluster, "m1");
+    let last = cluster.node("m1");
+    last.term();
+    // Once it has left the list of masters, it may read the new format before it exits.
+    let code = last.wait().code();
+    assert!(code == Some(0) || last.log().contains("upgrade this master"), "{code:?}");
+    cluster.master("m1", &[]).wait_ready();
     ticks.wait_unbroken();
     cluster.wait_row(&["workers"], json!({"name": "sample", "state": "ready"}));
     cluster.wait_state(&cluster.run("declared", &[]), "succeeded");
