@@ -22,17 +22,17 @@ pub(crate) fn run_record(id: RunId, run: &Run, state: RunState, with_stages: boo
         let (before, tolerated) = match stage.phase {
             Phase::Main | Phase::Split => (0, 0),
             Phase::Map => (1, 0),
-            Phase::Reduce => (1 + stage.map_tasks(), stage.tolerated.len() as u32),
+            Phase::Reduce => (stage.map_tasks().saturating_add(1), stage.tolerated.len() as u32),
         };
         v1::Stage {
             name: plan.name.into(),
             after: plan.after.to_vec(),
             mode: plan.mode.into(),
             state: left_as(stage.state(plan.fanout.max_failed), state).into(),
-            tasks: before + stage.tasks,
+            tasks: stage.tasks.saturating_add(before),
             running: stage.running,
-            succeeded: before - tolerated + stage.succeeded(),
-            failed: tolerated + stage.failed,
+            succeeded: before.saturating_sub(tolerated).saturating_add(stage.succeeded()),
+            failed: tolerated.saturating_add(stage.failed),
             items: stage.items,
             cancelled: 0,
         }

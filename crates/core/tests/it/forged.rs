@@ -1,7 +1,8 @@
 //! Records with a sound checksum that no leader would write. A master must outlive them.
 
-use duely_proto::store::{JobAdvanced, JobPut, RunActivated, RunHead, event::Kind};
-use duely_proto::v1::JobVersion;
+use duely_proto::store::{JobAdvanced, JobPut, RunActivated, RunHead, StageOpened, event::Kind};
+use duely_proto::v1::{JobVersion, ListStepsRequest};
+use duely_proto::wire::Phase;
 
 use crate::rig::Rig;
 
@@ -30,4 +31,14 @@ fn runs_that_are_older_than_their_job_leave_its_counts_in_range() {
     rig.forge([before, [put, create(3), activate(1), activate(2)]].concat());
     let workload = rig.workload();
     assert_eq!((workload[0].scheduled, workload[0].queued), (0, 2));
+}
+
+#[test]
+fn a_stage_with_the_most_tasks_can_be_shown() {
+    let mut rig = Rig::with("{name: j, mode: map, run: {shell: 'true'}}");
+    let run = rig.submit("j", &[]);
+    let (phase, tasks) = (Phase::Map.into(), u32::MAX);
+    rig.forge(vec![Kind::StageOpened(StageOpened { run: run.0, phase, tasks, ..<_>::default() })]);
+    let request = ListStepsRequest { id: run.to_string(), ..<_>::default() };
+    assert!(duely_core::list_steps(rig.stored(), &request).is_some());
 }
