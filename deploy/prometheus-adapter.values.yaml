@@ -11,6 +11,7 @@ rules:
       metricsQuery: sum(<<.Series>>{<<.LabelMatchers>>}) by (<<.GroupBy>>)
   external:
     # Its `namespace` label is Duely's, so the adapter must not match that with the HPA's.
+    # Do not add `or vector(0)`: while the series is missing, the HPA must take no worker away.
     - seriesQuery: duely_queue_demand
       resources: {namespaced: false}
       name: {matches: ^duely_queue_demand$, as: duely_queue_demand}

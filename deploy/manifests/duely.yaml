@@ -147,6 +147,7 @@ spec:
     app.kubernetes.io/name: duely
     app.kubernetes.io/instance: "duely"
     app.kubernetes.io/component: worker
+    duely/metrics: "true"
   ports:
     - {name: metrics, port: 7421, targetPort: http}
 ---
@@ -208,7 +209,7 @@ spec:
           image: "duely:0.1.0"
           command: [duely-master]
           args:
-            - --listen=0.0.0.0:7420
+            - --listen=[::]:7420
             - --advertise=$(POD_IP)
             - --data-dir=/var/lib/duely
             - --partitions=1
@@ -232,6 +233,7 @@ spec:
             - {name: DUELY_CLUSTER, value: "duely"}
             - {name: DUELY_ETCD, value: "http://etcd:2379"}
             - {name: DUELY_KAFKA, value: "kafka:9092"}
+            - {name: DUELY_DATA_SIZE, value: "21474836480"}
             - name: DUELY_ADMIN_TOKEN
               valueFrom:
                 secretKeyRef: {name: "duely-admin", key: token}
@@ -296,6 +298,7 @@ spec:
         app.kubernetes.io/instance: "duely"
         app.kubernetes.io/component: worker
         duely/pool: duely-worker-default
+        duely/metrics: "true"
     spec:
       terminationGracePeriodSeconds: 60
       automountServiceAccountToken: false
@@ -333,7 +336,7 @@ spec:
           image: "duely:0.1.0"
           command: ["duely-worker"]
           args:
-            - "--listen=0.0.0.0:7421"
+            - "--listen=[::]:7421"
             - "--namespace=default"
             - "--queue=default"
             - "--slots=64"
@@ -348,6 +351,11 @@ spec:
             - {name: DUELY_CLUSTER, value: "duely"}
             - {name: DUELY_ETCD, value: "http://etcd:2379"}
             - {name: DUELY_KAFKA, value: "kafka:9092"}
+            - {name: DUELY_TEMP_DIR, value: /var/lib/duely-scratch}
+            - {name: DUELY_TEMP_SIZE, value: "1073741824"}
+            - name: DUELY_MEMORY_LIMIT
+              valueFrom:
+                resourceFieldRef: {resource: limits.memory, divisor: "1"}
             - name: DUELY_TOKEN
               valueFrom:
                 secretKeyRef: {name: "duely-worker", key: token}
@@ -378,6 +386,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
+            # /tmp again, without whatever else is mounted below it, for the worker to measure and clear.
+            - {name: tmp, mountPath: /var/lib/duely-scratch}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - name: tmp
@@ -422,6 +432,7 @@ metadata:
   labels:
     app.kubernetes.io/name: duely
     app.kubernetes.io/instance: "duely"
+    release: kube-prometheus-stack
 spec:
   selector:
     matchLabels:

@@ -11,6 +11,9 @@ image:
 # The prefix of topics, consumer groups and etcd keys.
 cluster: duely
 logFormat: json
+# Where pods listen: on every address, of IPv6 and IPv4. Duely's own programs fall back on IPv4 by
+# themselves. For another program, on a kernel that was started with ipv6.disable=1, set 0.0.0.0.
+listenHost: "[::]"
 
 # One `duely serve` on a persistent volume, in place of the masters. It needs no Kafka and no etcd,
 # so all workers are direct. It takes the values under `master`, except `replicas`.
@@ -28,6 +31,10 @@ kafka:
   tls: false
   # A Secret with `ca.crt`. It turns TLS on.
   caSecret: ""
+  # Secrets with a client certificate, as `tls.crt` and `tls.key`. One turns TLS on. Workers use the
+  # masters' unless given their own.
+  certSecret: ""
+  workerCertSecret: ""
   # Secrets with `username` and `password`, for SASL. Workers use the masters' unless given their own.
   credentialsSecret: ""
   workerCredentialsSecret: ""
@@ -40,7 +47,10 @@ kafka:
 etcd:
   # https:// turns TLS on.
   urls: [http://etcd:2379]
+  # As for Kafka.
   caSecret: ""
+  certSecret: ""
+  workerCertSecret: ""
   credentialsSecret: ""
   workerCredentialsSecret: ""
 
@@ -69,14 +79,16 @@ master:
   # For each Duely namespace, a Secret whose keys are the names of its webhooks' secrets, such as
   # {shop: shop-webhooks}. A change to one takes effect with no restart.
   webhookSecrets: {}
-  # The history index. It is a cache, which a new pod fills from Kafka. With `serve`, the size of the
-  # volume that holds everything.
+  # The history index, which keeps within this size. It is a cache, which a new pod fills from Kafka.
+  # With `serve`, the size of the volume that holds everything.
   dataSize: 20Gi
   resources:
     requests: {cpu: 500m, memory: 512Mi}
     limits: {memory: 2Gi}
   extraArgs: []
   extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
   nodeSelector: {}
   tolerations: []
 
@@ -90,7 +102,8 @@ workerDefaults:
   # A direct worker gets the masters' address in place of Kafka's and etcd's. Its settings come as
   # DUELY_* variables and not as flags, so that its program can be in any language.
   direct: false
-  # An image of your own, with your jobs' tools or handlers, and its program.
+  # An image of your own, with your jobs' tools or handlers, and its program. With `command: []`, that
+  # is the image's own entry point.
   image: ""
   command: [duely-worker]
   # A Secret whose `token` has the worker role: `duely token create NAME --role worker`.
@@ -98,6 +111,12 @@ workerDefaults:
   port: 7421
   # Turn this off for a program that does not serve /healthz and /readyz on that port.
   probes: true
+  # Whether Prometheus reads /metrics on that port. `auto` leaves out a direct worker whose command is
+  # not duely-worker, since only the Rust SDK serves metrics.
+  metrics: auto
+  # This pool's own client certificates, in place of kafka.workerCertSecret and etcd.workerCertSecret.
+  kafkaCertSecret: ""
+  etcdCertSecret: ""
   slots: 64
   fastSlots: 0
   allowShell: false
@@ -108,19 +127,33 @@ workerDefaults:
   jobSecrets: ""
   # The pod's grace period is 10 s longer. Cluster Autoscaler allows 600 s by default.
   drainTimeoutSeconds: 50
+  # The size of /tmp. A worker stops the attempt that would fill it.
   tmpSize: 1Gi
+  # Runs jobs that have `run: {pod: ...}`. The pool gets a ServiceAccount, unless `serviceAccountName`
+  # names one, and a Role in each namespace.
+  pods:
+    enabled: false
+    # The Kubernetes namespaces that jobs may use, which must exist. The first is the default. Keep
+    # them apart from Duely's own: a pod can mount any Secret of its namespace.
+    namespaces: []
+    # The ServiceAccounts that jobs may use. With none, only `default`.
+    serviceAccounts: []
   # Only a worker with a ServiceAccount of its own gets a token for the Kubernetes API.
   serviceAccountName: ""
   # `replicas` counts only when autoscaling.mode is none.
   replicas: 3
+  # 0 needs autoscaling.mode keda, or autoscaling.hpa.scaleToZero.
   minReplicas: 3
   maxReplicas: 20
   lagTarget: 100
+  # A worker stops its largest shell attempt before the container reaches its limit of memory.
   resources:
     requests: {cpu: 250m, memory: 256Mi}
     limits: {memory: 1Gi}
   extraArgs: []
   extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
   nodeSelector: {}
   tolerations: []
 
@@ -128,15 +161,23 @@ autoscaling:
   # hpa, keda or none. `hpa` needs deploy/prometheus-adapter.values.yaml.
   mode: hpa
   scaleDownStabilizationSeconds: 300
+  hpa:
+    # Set this if the API server and the controller manager have the feature gate HPAScaleToZero.
+    scaleToZero: false
   keda:
+    # KEDA looks names up from its own namespace. So here and in kafka.brokers, a host with no dot is
+    # taken for a Service in this release's namespace.
     prometheusAddress: http://prometheus-operated.monitoring.svc:9090
-    # A TriggerAuthentication for Kafka, when that needs SASL or a CA of your own.
+    # A TriggerAuthentication for Kafka. Default: one with the Secrets that the pool itself uses.
     kafkaAuthentication: ""
+    # Changes to the Kafka trigger's metadata, such as `bootstrapServers`. "" removes a key.
+    kafkaMetadata: {}
 
 serviceMonitor:
   enabled: true
   interval: 15s
-  labels: {}
+  # kube-prometheus-stack reads only the ServiceMonitors that are labelled with its Helm release's name.
+  labels: {release: kube-prometheus-stack}
   # A Secret whose `token` has the viewer role. Without one, the masters' metrics need no token.
   tokenSecret: ""
 
@@ -151,3 +192,7 @@ networkPolicy:
   # Egress rules for workers, on top of DNS and the masters. Unless all workers are direct, they
   # must allow Kafka and etcd. Empty leaves egress open.
   workerEgress: []
+  # With `workerEgress`, how pools that run pods reach the API server. A policy cannot name it, so add
+  # `to` with the addresses from `kubectl get endpointslice kubernetes -n default`.
+  apiServerEgress:
+    - ports: [{port: 443}, {port: 6443}]

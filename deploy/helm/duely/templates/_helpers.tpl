@@ -35,23 +35,22 @@ app.kubernetes.io/component: worker
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
-{{/* The worker pools as a JSON list, each with its defaults, `queue` and `name` filled in. */}}
-{{- define "duely.pools" -}}
-{{- $pools := list }}
-{{- range $key, $own := .Values.workers }}
-{{- $pool := deepCopy $.Values.workerDefaults }}
-{{- $_ := set $pool "queue" $key }}
-{{- range $field, $value := $own }}
-{{- if not (hasKey $pool $field) }}
-{{- fail (printf "workers.%s.%s: there is no such setting; see workerDefaults" $key $field) }}
+{{- define "duely.listenHost" -}}
+{{ .Values.listenHost | default "[::]" }}
 {{- end }}
-{{- $_ := set $pool $field $value }}
+
+{{/* A quantity such as 1Gi, 500M or 1e9 in bytes. Takes the `value`, and its `name` for an error. */}}
+{{- define "duely.bytes" -}}
+{{- $text := toString .value }}
+{{- $unit := regexFind "[kKMGTP]i?$" $text }}
+{{- $number := float64 (trimSuffix $unit $text) }}
+{{- if not (gt $number 0.0) }}
+{{- fail (printf "%s: %q is not a size, such as 512Mi or 20Gi" .name $text) }}
 {{- end }}
-{{- $_ := set $pool "direct" (or $pool.direct $.Values.serve.enabled) }}
-{{- $_ := set $pool "name" (printf "%s-worker-%s" (include "duely.fullname" $) ($key | lower | replace "_" "-") | trunc 63 | trimSuffix "-") }}
-{{- $pools = append $pools $pool }}
+{{- range until (get (dict "K" 1 "M" 2 "G" 3 "T" 4 "P" 5) (upper (trunc 1 $unit)) | int) }}
+{{- $number = mulf $number (ternary 1024 1000 (hasSuffix "i" $unit)) }}
 {{- end }}
-{{- toJson $pools }}
+{{- int64 $number }}
 {{- end }}
 
 {{/* The replicas of each new topic. Empty if unknown: one address may stand for any number of brokers. */}}
@@ -82,7 +81,10 @@ app.kubernetes.io/component: worker
 {{- end }}
 {{- end }}
 
-{{/* How to reach Kafka and etcd. Takes `root`, and the role's `kafka` and `etcd` Secrets. */}}
+{{/*
+How to reach Kafka and etcd. Takes `root`, the role's `kafka` and `etcd` Secrets with passwords, and
+its `certs`.
+*/}}
 {{- define "duely.backendEnv" -}}
 {{- $values := .root.Values -}}
 - {name: DUELY_CLUSTER, value: {{ $values.cluster | quote }}}
@@ -96,6 +98,12 @@ app.kubernetes.io/component: worker
 {{- end }}
 {{- if $values.etcd.caSecret }}
 - {name: DUELY_ETCD_CA, value: /etc/duely/etcd/ca.crt}
+{{- end }}
+{{- range $service, $secret := .certs }}
+{{- if $secret }}
+- {name: DUELY_{{ upper $service }}_CERT, value: /etc/duely/client-{{ $service }}/tls.crt}
+- {name: DUELY_{{ upper $service }}_KEY, value: /etc/duely/client-{{ $service }}/tls.key}
+{{- end }}
 {{- end }}
 {{- with $values.kafka.tokenCommand }}
 - {name: DUELY_KAFKA_TOKEN_COMMAND, value: {{ . | quote }}}
@@ -118,59 +126,26 @@ app.kubernetes.io/component: worker
 {{- end }}
 {{- end }}
 
-{{/* A pool's settings, as a JSON list of flags without their dashes. Takes `root` and `pool`. */}}
-{{- define "duely.workerFlags" -}}
-{{- $values := .root.Values }}
-{{- $pool := .pool }}
-{{- $callback := printf "%s://%s:%v" (ternary "http" "https" (empty $values.tls.secret)) (include "duely.serviceHost" .root) $values.master.port }}
-{{- $flags := list
-  (printf "listen=0.0.0.0:%d" (int $pool.port))
-  (printf "namespace=%v" $pool.namespace)
-  (printf "queue=%v" $pool.queue)
-  (printf "slots=%d" (int $pool.slots))
-  (printf "fast-slots=%d" (int $pool.fastSlots))
-  (printf "drain-timeout=%ds" (int $pool.drainTimeoutSeconds))
-  (printf "callback-url=%s" $callback)
-}}
-{{- if $pool.allowShell }}
-{{- $flags = append $flags "allow-shell" }}
-{{- end }}
-{{- if $pool.serviceAccountName }}
-{{- $flags = append $flags "pass-env=KUBERNETES_*" }}
-{{- end }}
-{{- if $pool.jobSecrets }}
-{{- $flags = append $flags "secrets-dir=/etc/duely/secrets" }}
-{{- end }}
-{{- $labels := list }}
-{{- range $key, $value := $pool.labels }}
-{{- $labels = append $labels (printf "%s=%v" $key $value) }}
-{{- end }}
-{{- with $labels }}
-{{- $flags = append $flags (printf "label=%s" (join "," .)) }}
-{{- end }}
-{{- with $pool.httpAllow }}
-{{- $flags = append $flags (printf "http-allow=%s" (join "," .)) }}
-{{- end }}
-{{- toJson $flags }}
-{{- end }}
-
 {{/*
-The Secrets that are mounted under /etc/duely, as a JSON object by directory. Takes `root`, and
-`backend`: whether the pod reaches Kafka and etcd.
+The Secrets that are mounted under /etc/duely, as a JSON object by directory. Takes `root`,
+`backend`: whether the pod reaches Kafka and etcd, and `certs`: its client certificates for them.
 */}}
 {{- define "duely.mounted" -}}
 {{- $values := .root.Values }}
-{{- $backend := dict "kafka" $values.kafka.caSecret "etcd" $values.etcd.caSecret }}
+{{- $backend := dict "kafka" $values.kafka.caSecret "etcd" $values.etcd.caSecret "client-kafka" .certs.kafka "client-etcd" .certs.etcd }}
 {{- toJson (merge (dict "tls" $values.tls.secret) (ternary $backend dict .backend)) }}
 {{- end }}
 
-{{/* Takes what `duely.mounted` does. */}}
+{{/* Takes what `duely.mounted` does, and the role's values as `role`. */}}
 {{- define "duely.mounts" -}}
 - {name: tmp, mountPath: /tmp}
 {{- range $name, $secret := include "duely.mounted" . | fromJson }}
 {{- if $secret }}
 - {name: {{ $name }}, mountPath: /etc/duely/{{ $name }}, readOnly: true}
 {{- end }}
+{{- end }}
+{{- with .role.extraVolumeMounts }}
+{{ toYaml . }}
 {{- end }}
 {{- end }}
 
@@ -181,10 +156,15 @@ The Secrets that are mounted under /etc/duely, as a JSON object by directory. Ta
 - name: {{ $name }}
   secret:
     secretName: {{ $secret | quote }}
-    {{- if not (and $.serves (eq $name "tls")) }}
+    {{- if hasPrefix "client-" $name }}
+    items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]
+    {{- else if not (and $.serves (eq $name "tls")) }}
     items: [{key: ca.crt, path: ca.crt}]
     {{- end }}
 {{- end }}
+{{- end }}
+{{- with .role.extraVolumes }}
+{{ toYaml . }}
 {{- end }}
 {{- end }}
 

@@ -2,6 +2,9 @@
 Lag alone would scale away workers that are busy with long jobs, since they show none. So both forms
 take the greater of lag and the leader's demand: (backlog + running) / slots. A direct worker
 reads no topic and has no lag of its own to report, so its HPA goes by demand alone.
+
+While a metric is missing, as in a failover, an HPA may add workers but takes none away. So nothing
+here or in keda.yaml may turn a missing series into 0.
 */}}
 {{- $scaling := .Values.autoscaling }}
 {{- if not (has $scaling.mode (list "hpa" "keda" "none")) }}
@@ -10,6 +13,9 @@ reads no topic and has no lag of its own to report, so its HPA goes by demand al
 {{- $release := include "duely.releaseLabel" . }}
 {{- range $pool := include "duely.pools" . | fromJsonArray }}
 {{- if eq $scaling.mode "hpa" }}
+{{- if and (lt (int $pool.minReplicas) 1) (not (dig "hpa" "scaleToZero" false $scaling)) }}
+{{- fail (printf "workers.%s.minReplicas: an HPA needs 1 or more. To scale from zero, set autoscaling.mode=keda; or, if the cluster has the feature gate HPAScaleToZero, autoscaling.hpa.scaleToZero=true" $pool.key) }}
+{{- end }}
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
@@ -39,42 +45,5 @@ spec:
         target: {type: AverageValue, averageValue: "1"}
   behavior:
     scaleDown: {stabilizationWindowSeconds: {{ $scaling.scaleDownStabilizationSeconds }}}
-{{- else if eq $scaling.mode "keda" }}
-{{- $topic := printf "%s.dispatch.%s.%s" $.Values.cluster $pool.namespace $pool.queue }}
----
-apiVersion: keda.sh/v1alpha1
-kind: ScaledObject
-metadata:
-  name: {{ $pool.name }}
-  labels: {{- include "duely.workerSelector" $ | nindent 4 }}
-spec:
-  scaleTargetRef: {name: {{ $pool.name }}}
-  minReplicaCount: {{ $pool.minReplicas }}
-  maxReplicaCount: {{ $pool.maxReplicas }}
-  advanced:
-    horizontalPodAutoscalerConfig:
-      behavior:
-        scaleDown: {stabilizationWindowSeconds: {{ $scaling.scaleDownStabilizationSeconds }}}
-  triggers:
-    {{- if not $.Values.serve.enabled }}
-    - type: kafka
-      metadata:
-        bootstrapServers: {{ join "," $.Values.kafka.brokers | quote }}
-        topic: {{ $topic | quote }}
-        consumerGroup: {{ $topic | quote }}
-        lagThreshold: {{ int $pool.lagTarget | quote }}
-        offsetResetPolicy: earliest
-        {{- if and $.Values.kafka.tls (not $scaling.keda.kafkaAuthentication) }}
-        tls: enable
-        {{- end }}
-      {{- with $scaling.keda.kafkaAuthentication }}
-      authenticationRef: {name: {{ . | quote }}}
-      {{- end }}
-    {{- end }}
-    - type: prometheus
-      metadata:
-        serverAddress: {{ $scaling.keda.prometheusAddress | quote }}
-        query: {{ printf "max(duely_queue_demand{duely_release=%q,namespace=%q,queue=%q})" $release $pool.namespace $pool.queue | quote }}
-        threshold: "1"
 {{- end }}
 {{- end }}

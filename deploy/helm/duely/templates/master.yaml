@@ -3,7 +3,8 @@
 {{- $host := include "duely.serviceHost" . }}
 {{- $master := .Values.master }}
 {{- $serve := .Values.serve.enabled }}
-{{- $secrets := dict "root" . "backend" (not $serve) "serves" true }}
+{{- $certs := dict "kafka" .Values.kafka.certSecret "etcd" .Values.etcd.certSecret }}
+{{- $secrets := dict "root" . "role" $master "backend" (not $serve) "certs" $certs "serves" true }}
 {{- $hooked := keys (default (dict) $master.webhookSecrets) | sortAlpha }}
 {{- /* A queue's topic needs a Kafka partition for each worker, and one surging in a rollout. */}}
 {{- $partitions := 24 }}
@@ -48,7 +49,7 @@ spec:
           image: {{ include "duely.image" . | quote }}
           command: {{ ternary "[duely, serve]" "[duely-master]" $serve }}
           args:
-            - --listen=0.0.0.0:{{ $master.port }}
+            - --listen={{ include "duely.listenHost" . }}:{{ $master.port }}
             - --advertise=$(POD_IP)
             - --data-dir=/var/lib/duely
             - --partitions={{ $master.partitions }}
@@ -86,7 +87,10 @@ spec:
                 fieldRef: {fieldPath: status.podIP}
             {{- include "duely.env" . | nindent 12 }}
             {{- if not $serve }}
-            {{- include "duely.backendEnv" (dict "root" . "kafka" .Values.kafka.credentialsSecret "etcd" .Values.etcd.credentialsSecret) | nindent 12 }}
+            {{- include "duely.backendEnv" (dict "root" . "kafka" .Values.kafka.credentialsSecret "etcd" .Values.etcd.credentialsSecret "certs" $certs) | nindent 12 }}
+            {{- with $master.dataSize }}
+            - {name: DUELY_DATA_SIZE, value: {{ include "duely.bytes" (dict "name" "master.dataSize" "value" .) | quote }}}
+            {{- end }}
             {{- end }}
             {{- if not .Values.auth.insecure }}
             {{- $secret := required "auth.adminTokenSecret: name a Secret, or set auth.insecure" .Values.auth.adminTokenSecret }}

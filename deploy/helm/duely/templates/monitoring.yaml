@@ -11,6 +11,7 @@ spec:
   clusterIP: None
   publishNotReadyAddresses: true
   selector: {{- include "duely.workerSelector" . | nindent 4 }}
+    duely/metrics: "true"
   ports:
     - {name: metrics, port: {{ .Values.workerDefaults.port }}, targetPort: http}
 ---

@@ -41,4 +41,20 @@ spec:
             matchLabels: {{- include "duely.masterSelector" $ | nindent 14 }}
     {{- toYaml . | nindent 4 }}
   {{- end }}
+{{- range $pool := include "duely.pools" . | fromJsonArray }}
+{{- if and $pool.pods.enabled $policy.workerEgress $policy.apiServerEgress }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ $pool.name }}
+  labels: {{- include "duely.workerSelector" $ | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "duely.workerSelector" $ | nindent 6 }}
+      duely/pool: {{ $pool.name }}
+  policyTypes: [Egress]
+  egress: {{- toYaml $policy.apiServerEgress | nindent 4 }}
+{{- end }}
+{{- end }}
 {{- end }}

@@ -3,7 +3,7 @@
 {{- $etcd := .Values.etcd.workerCredentialsSecret | default .Values.etcd.credentialsSecret }}
 {{- range $pool := include "duely.pools" . | fromJsonArray }}
 {{- $labels := printf "%s\nduely/pool: %s" (include "duely.workerSelector" $) $pool.name }}
-{{- $secrets := dict "root" $ "backend" (not $pool.direct) "serves" false }}
+{{- $secrets := dict "root" $ "role" $pool "backend" (not $pool.direct) "certs" $pool.certs "serves" false }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -21,17 +21,18 @@ spec:
   template:
     metadata:
       labels: {{- $labels | nindent 8 }}
+        duely/metrics: {{ $pool.metrics | quote }}
     spec:
       terminationGracePeriodSeconds: {{ add $pool.drainTimeoutSeconds 10 }}
-      automountServiceAccountToken: {{ not (empty $pool.serviceAccountName) }}
-      {{- with $pool.serviceAccountName }}
+      automountServiceAccountToken: {{ not (empty $pool.account) }}
+      {{- with $pool.account }}
       serviceAccountName: {{ . | quote }}
       {{- end }}
       {{- include "duely.pod" (dict "root" $ "role" $pool "labels" $labels) | nindent 6 }}
       containers:
         - name: worker
           image: {{ $pool.image | default (include "duely.image" $) | quote }}
-          command: {{ toJson $pool.command }}
+          command: {{ toJson (default list $pool.command) }}
           {{- $flags := include "duely.workerFlags" (dict "root" $ "pool" $pool) | fromJsonArray }}
           {{- if or $pool.extraArgs (not $pool.direct) }}
           args:
@@ -51,8 +52,9 @@ spec:
             - {name: DUELY_{{ $flag._0 | upper | replace "-" "_" }}, value: {{ $flag._1 | default "true" | quote }}}
             {{- end }}
             {{- else }}
-            {{- include "duely.backendEnv" (dict "root" $ "kafka" $kafka "etcd" $etcd) | nindent 12 }}
+            {{- include "duely.backendEnv" (dict "root" $ "kafka" $kafka "etcd" $etcd "certs" $pool.certs) | nindent 12 }}
             {{- end }}
+            {{- include "duely.workerLimits" $pool | trim | nindent 12 }}
             {{- if not $.Values.auth.insecure }}
             {{- include "duely.secretEnv" (dict "name" "DUELY_TOKEN" "secret" $pool.tokenSecret "key" "token") | nindent 12 }}
             {{- end }}
@@ -61,6 +63,8 @@ spec:
             {{- end }}
           {{- include "duely.container" (dict "root" $ "role" $pool "scheme" (ternary "HTTP" "" $pool.probes)) | nindent 10 }}
           volumeMounts:
+            # /tmp again, without whatever else is mounted below it, for the worker to measure and clear.
+            - {name: tmp, mountPath: /var/lib/duely-scratch}
             {{- include "duely.mounts" $secrets | nindent 12 }}
             {{- if $pool.jobSecrets }}
             - {name: secrets, mountPath: /etc/duely/secrets, readOnly: true}
