@@ -164,7 +164,7 @@ test-conformance:
 
 # The tests themselves are a debug build, which `make test` has made already.
 test-long:
-	@scripts/setup.sh build services
+	@scripts/setup.sh build services kubernetes autoscaling
 	$(BUILD_RELEASE)
 	scripts/build-released.sh
 	DUELY_TEST_BIN=$(abspath $(RELEASE_BIN)) $(WITH_SERVICES) \

@@ -5,7 +5,8 @@
 #   setup.sh lint       rustfmt, Clippy and shellcheck
 #   setup.sh services   a JDK, and etcd and Kafka in ${XDG_CACHE_HOME:-~/.cache}/duely
 #   setup.sh monitoring promtool, in the same place
-#   setup.sh kubernetes Helm, kubectl, kube-apiserver and Compose, from conda-forge, likewise
+#   setup.sh kubernetes Helm, kubectl, Kubernetes' servers and Compose, from conda-forge, likewise
+#   setup.sh autoscaling   Prometheus, and prometheus-adapter, which Go builds, likewise
 #   setup.sh go         Go 1.21 or later, likewise, which fetches the version that a module asks for
 #   setup.sh staticcheck   Go's linter, from conda-forge, likewise
 #   setup.sh python REQUIREMENTS SDK   a virtual environment, likewise, whose path it prints
@@ -186,6 +187,20 @@ kubernetes() {
   touch "$dir/complete"
 }
 
+autoscaling() {
+  local module=sigs.k8s.io/prometheus-adapter@v0.12.0
+  unpack prometheus prometheus
+  [[ -e $cache/bin/prometheus-adapter ]] && return 0
+  golang
+  say "Building prometheus-adapter, which takes some minutes"
+  make_scratch
+  # `go install` would also ask for the module's list of versions, which not every proxy has.
+  (cd "$scratch" && go mod download "$module")
+  CGO_ENABLED=0 go -C "$(go env GOMODCACHE)/$module" build -buildvcs=false -ldflags=-s \
+    -o "$scratch/prometheus-adapter" ./cmd/adapter
+  mv "$scratch/prometheus-adapter" "$cache/bin/"
+}
+
 (($#)) || set -- build lint services
 while (($#)); do
   case $1 in
@@ -194,6 +209,7 @@ while (($#)); do
     services) services ;;
     monitoring) unpack promtool prometheus ;;
     kubernetes) kubernetes ;;
+    autoscaling) autoscaling ;;
     go) golang ;;
     staticcheck) fetch_staticcheck ;;
     python)
@@ -207,7 +223,7 @@ while (($#)); do
       install_missing
       shift 2
       ;;
-    *) die "usage: setup.sh [build] [lint] [services] [monitoring] [kubernetes] [go] [staticcheck] [python REQUIREMENTS SDK] [apt COMMAND PACKAGE]" ;;
+    *) die "usage: setup.sh [build] [lint] [services] [monitoring] [kubernetes] [autoscaling] [go] [staticcheck] [python REQUIREMENTS SDK] [apt COMMAND PACKAGE]" ;;
   esac
   shift
 done

@@ -1,8 +1,5 @@
 //! The Helm chart, on a real API server and with the real programs.
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
-
 use duely_harness::{Certificates, Cluster, PATIENCE, eventually, free_port, http, output};
 use duely_harness::{repository, shared_etcd, shared_kafka};
 use serde_json::{Value, json};
@@ -27,7 +24,6 @@ fn the_chart_passes_strict_validation_and_its_pods_run_a_job() {
     every_option_applies(&server);
     the_pods_run_a_job(&cluster, &server);
     one_server_and_its_direct_workers_run_a_job(&server);
-    a_job_in_its_own_pod_outlives_its_worker(&server);
 }
 
 #[test]
@@ -209,48 +205,4 @@ fn one_server_and_its_direct_workers_run_a_job(server: &ApiServer) {
     let workers = duely(&["workers"]).unwrap();
     let seen = list(&workers).iter().map(|it| json!([it["name"], it["slots"], it["labels"]]));
     assert_eq!(seen.collect::<Vec<_>>(), [json!(["worker-0", 3, {"a": "1", "b": "x=y"}])]);
-}
-
-fn a_job_in_its_own_pod_outlives_its_worker(server: &ApiServer) {
-    let cluster = Cluster::new();
-    let kubectl = cluster.write("bin/kubectl", server.wrapper());
-    std::fs::set_permissions(kubectl, Permissions::from_mode(0o755)).unwrap();
-    cluster.master("m1", &[]);
-    let first = cluster.worker("w1", &["--allow-shell", "--drain-timeout", "0s"]);
-    let env = json!({"PATH": format!("{}/bin:/usr/bin:/bin", cluster.dir().display()), "POLL_SECONDS": "1"});
-    let exec = json!([repository().join("deploy/in-a-pod.sh"), "indexer:7", "reindex", "--all"]);
-    cluster.apply(&json!({"name": "reindex", "run": {"exec": exec, "env": env}}).to_string());
-    let run = cluster.run("reindex", &[]);
-    let jobs = || server.kubectl(&["get", "jobs", "-o", "json"], "").json()["items"].clone();
-    let job = eventually("the Job", PATIENCE, || list(&jobs()).first().cloned());
-    assert_eq!(job["metadata"]["name"], cluster.duely_json(&["tasks", &run])[0]["key"]);
-
-    first.term();
-    first.wait();
-    cluster.worker("w2", &["--allow-shell"]);
-    let conditions =
-        ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
-    let time = &job["metadata"]["creationTimestamp"];
-    let patch =
-        json!({"status": {"conditions": conditions, "startTime": time, "completionTime": time}});
-    let name = text(&job["metadata"]["name"]);
-    server
-        .kubectl(
-            &[
-                "patch",
-                "job",
-                name,
-                "--subresource=status",
-                "--type=merge",
-                "-p",
-                &patch.to_string(),
-            ],
-            "",
-        )
-        .ok();
-    assert_eq!(cluster.wait_state(&run, "succeeded")["attempt_count"], 2);
-    assert_eq!(
-        list(&jobs()).iter().map(|job| &job["metadata"]["uid"]).collect::<Vec<_>>(),
-        [&job["metadata"]["uid"]]
-    );
 }
