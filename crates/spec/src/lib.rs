@@ -4,6 +4,7 @@
 //! durations are in microseconds.
 
 mod calendar;
+pub mod cronjob;
 pub mod crontab;
 mod day;
 mod error;

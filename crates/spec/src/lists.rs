@@ -1,6 +1,6 @@
 //! The fields that hold one item or several, and the path of each item in a job file.
 
-use duely_proto::v1::{FollowUp, JobSpec};
+use duely_proto::v1::{Action, FollowUp, JobSpec};
 
 /// The path of the item of [`JobSpec::all_schedules`] that has this index.
 pub(crate) fn schedule_field(job: &JobSpec, index: usize) -> String {
@@ -29,4 +29,9 @@ pub(crate) fn follow_ups(job: &JobSpec) -> Vec<(String, &FollowUp)> {
         }
     }
     paths
+}
+
+/// What the job or its steps run.
+pub(crate) fn actions(job: &JobSpec) -> impl Iterator<Item = &Action> {
+    job.run.iter().chain(job.steps.iter().filter_map(|step| step.run.as_ref()))
 }

@@ -14,6 +14,8 @@ pub(crate) type Checked = Result<(), Invalid>;
 
 /// Three such names and their separators fit in the 249 characters of a Kafka topic's name.
 const SHORT_NAME: usize = 63;
+/// Linux passes no longer argument or environment entry to a program.
+const ARGUMENT: usize = 128 * 1024 - 1;
 const LONGEST_SPAN: i64 = duely_units::LONGEST_DURATION as i64;
 
 /// Returns a refusal of `field` unless the condition holds.
@@ -151,6 +153,11 @@ pub(crate) fn check_keys(report: &mut Report, field: &str, names: &[String]) {
 pub(crate) fn check_size(field: &str, size: usize, limit: usize) -> Checked {
     require!(size <= limit, field, "the size is {size} bytes, and the limit is {limit}");
     Ok(())
+}
+
+pub(crate) fn check_argument(field: &str, text: &str) -> Checked {
+    require!(!text.contains('\0'), field, "must not hold a NUL character");
+    check_size(field, text.len(), ARGUMENT)
 }
 
 /// Text of one line.

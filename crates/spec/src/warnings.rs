@@ -2,7 +2,7 @@
 
 use duely_proto::time::Micros;
 use duely_proto::v1::schedule::Kind;
-use duely_proto::v1::{Http, JobSpec, Overlap, Schedule, Step, StepKind, follow_up};
+use duely_proto::v1::{Action, Http, JobSpec, Overlap, Schedule, Step, StepKind, follow_up};
 use duely_proto::{Same, limits};
 use duely_schedule::{Cron, Dialect};
 
@@ -21,6 +21,11 @@ pub fn of_job(job: &JobSpec) -> Vec<Invalid> {
     let mut warnings = of_schedules(job);
     warnings.extend(of_needs(job));
     warnings.extend(of_keys(job));
+    if job.memory > 0 && lists::actions(job).any(Action::is_pod) {
+        let cause = "it does not apply to the steps that are pods; set `limits.memory` in their \
+                     `resources`";
+        warnings.push(Invalid::new("memory", cause));
+    }
     for (field, follow_up) in lists::follow_ups(job) {
         if let Some(follow_up::Kind::Http(http)) = &follow_up.kind {
             warnings.extend(of_placeholders(job, http).map(|it| it.within("http").within(&field)));

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use duely_proto::limits;
 use duely_proto::v1::{self, job_trigger::Source};
-use duely_spec::{JobFile, crontab};
+use duely_spec::{JobFile, cronjob, crontab};
 use serde_json::{Value, json};
 
 use super::job;
@@ -131,20 +131,41 @@ pub enum Import {
         #[arg(long, value_name = "TEXT")]
         prefix: Option<String>,
     },
+    /// Print Kubernetes CronJobs as a job file, and warn of what cannot be carried over
+    Cronjob {
+        /// Manifests or a list, in YAML or JSON; - is standard input, as in
+        /// `kubectl get cronjobs -A -o yaml | duely import cronjob -`
+        file: PathBuf,
+        /// The zone of kube-controller-manager, for CronJobs that name none [default: UTC]
+        #[arg(long, visible_alias = "tz", value_name = "TZ")]
+        timezone: Option<String>,
+        /// Put this before each job's name, to keep several clusters apart
+        #[arg(long, value_name = "TEXT")]
+        prefix: Option<String>,
+    },
 }
 
 impl Import {
     pub fn run(self, format: Format) -> Result<()> {
-        let Import::Crontab { file, timezone, system, no_system, prefix } = self;
-        let local = || jiff::tz::TimeZone::system().iana_name().map(String::from);
-        let options = crontab::Options {
-            system: (system || no_system).then_some(system),
-            timezone: timezone.or_else(local),
-            prefix: prefix.unwrap_or_default(),
+        let (Import::Crontab { file, .. } | Import::Cronjob { file, .. }) = &self;
+        let (name, bytes) = (files::name(file), files::read(file, limits::FILE)?);
+        let import = match self {
+            Import::Crontab { timezone, system, no_system, prefix, .. } => {
+                let local = || jiff::tz::TimeZone::system().iana_name().map(String::from);
+                let options = crontab::Options {
+                    system: (system || no_system).then_some(system),
+                    timezone: timezone.or_else(local),
+                    prefix: prefix.unwrap_or_default(),
+                };
+                crontab::import(&name, &bytes, &options)
+            }
+            Import::Cronjob { timezone, prefix, .. } => {
+                let options = cronjob::Options { timezone, prefix: prefix.unwrap_or_default() };
+                cronjob::import(&name, &bytes, &options)
+            }
         };
-        let (name, bytes) = (files::name(&file), files::read(&file, limits::FILE)?);
         let refusal = |mistakes: Vec<_>| files::refusal(&mistakes);
-        let import = crontab::import(&name, &bytes, &options).map_err(refusal)?;
+        let import = import.map_err(refusal)?;
         import.warnings.iter().for_each(out::warning);
         match format {
             Format::Table => out::print(import.yaml),

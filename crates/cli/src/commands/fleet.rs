@@ -17,7 +17,11 @@ pub async fn workers(cx: &Context) -> Result<()> {
         let handlers = worker.handlers.iter().map(|name| name.trim_start_matches("handler:"));
         let offset = worker.clock_offset.micros();
         let kind = if worker.direct { "direct" } else { "" };
-        let remarks = [kind, &pairs(&worker.labels), &worker.reason].map(str::to_owned);
+        let pods = match worker.pods_fault.as_str() {
+            "" => String::new(),
+            fault => format!("runs no pods: {fault}"),
+        };
+        let remarks = [kind, &pairs(&worker.labels), &worker.reason, &pods].map(str::to_owned);
         cells![
             &worker.name,
             &worker.queue,

@@ -32,7 +32,7 @@ pub struct Options {
     pub prefix: String,
 }
 
-/// An imported crontab.
+/// The result of an import.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Import {
     /// A job file.

@@ -8,11 +8,12 @@ use std::collections::HashSet;
 
 use duely_proto::v1::{Action, Schedule, Step};
 
-use crate::format::Record;
+use crate::format::{INLINE, Record, WITH_IMAGE};
 use crate::yaml::{Entry, Kind, Node};
 
 /// Mappings that merge key by key. Any other value is replaced whole.
-const MERGED: [&str; 8] = ["schedule", "run", "env", "http", "headers", "params", "retry", "map"];
+const MERGED: [&str; 9] =
+    ["schedule", "run", "env", "http", "pod", "headers", "params", "retry", "map"];
 
 /// Fields that name other jobs, in one item or in a list.
 const NAMING_JOBS: [&str; 6] =
@@ -51,7 +52,23 @@ pub(super) fn apply(defaults: &Node, job: &Node) -> Node {
     if has_schedules && let Some(shared) = setting("schedule") {
         merged = change_items(&merged, "schedules", |own| merge_member("schedule", shared, own));
     }
+    if let Some(entries) = merged.map().filter(|_| runs_only_pods(&merged)) {
+        let applies = |entry: &&Entry| {
+            !matches!(&*entry.key, "memory" | "stateful") || job.entry(&entry.key).is_some()
+        };
+        merged.kind = Kind::Map(entries.iter().filter(applies).cloned().collect());
+    }
     merged
+}
+
+fn runs_only_pods(job: &Node) -> bool {
+    let steps = job.get("steps").and_then(Node::list).unwrap_or_default();
+    let mut actions = steps.iter().chain([job]).filter_map(|it| it.get("run")).peekable();
+    actions.peek().is_some() && actions.all(|action| action.get("pod").is_some())
+}
+
+fn is_template(key: &str) -> bool {
+    key == "template" || INLINE.contains(&key)
 }
 
 /// Leaves out what names the job itself. The job that reports every failure must not report its
@@ -117,7 +134,11 @@ fn merge_member(key: &str, defaults: &Node, own: &Node) -> Node {
     };
     let headers = own.map().filter(|_| key == "headers").unwrap_or_default();
     let own_headers: HashSet<_> = headers.iter().map(|own| own.key.to_ascii_lowercase()).collect();
+    let pod = own.map().filter(|_| key == "pod").unwrap_or_default();
+    let has_template = pod.iter().any(|own| is_template(&own.key) && !own.value.is_null());
     merge(defaults, own, &|entry| match &*entry.key {
+        name if key == "pod" && is_template(name) => !has_template && own.get("image").is_none(),
+        name if key == "pod" && WITH_IMAGE.contains(&name) => !has_template,
         name if choices.contains(&name) => chosen.is_none_or(|chosen| chosen == name),
         "env" | "workdir" if key == "run" => !matches!(chosen, Some("http" | "handler")),
         name if key == "headers" => !own_headers.contains(&name.to_ascii_lowercase()),

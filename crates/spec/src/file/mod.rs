@@ -4,7 +4,7 @@ mod defaults;
 mod follow_on;
 mod read;
 mod schema;
-mod spaces;
+pub(crate) mod spaces;
 mod write;
 
 pub use read::{JobFile, Source, decode_text, parse};

@@ -212,7 +212,13 @@ impl Reader {
 
 /// A broken rule stands at its field's name, and a mistake in an expression within the value.
 fn place(record: &Node, rule: Invalid) -> Fault {
-    let (field, value) = record.find(&rule.field);
+    // A pod's template may stand there without its key.
+    let (field, value) = match rule.field.split_once(".pod.template") {
+        Some((run, rest)) if record.find(&format!("{run}.pod")).1.get("template").is_none() => {
+            record.find(&format!("{run}.pod{rest}"))
+        }
+        _ => record.find(&rule.field),
+    };
     match duely_condition::Error::column_in(&rule.cause).zip(value.scalar()) {
         Some((column, text)) => Fault {
             up_to: Some(text.chars().take(column).collect()),

@@ -13,7 +13,7 @@ fn name_of(c: char) -> Option<&'static str> {
 
 /// Finds each line with such a space where YAML needs a plain one: in the indentation, or after a
 /// key. If there is any, it also gives the text with plain spaces there.
-pub(super) fn repair(text: &str) -> (Faults, Option<String>) {
+pub(crate) fn repair(text: &str) -> (Faults, Option<String>) {
     let mut faults = Faults::default();
     if !text.contains(|c| name_of(c).is_some()) {
         return (faults, None);

@@ -6,10 +6,12 @@ mod job;
 mod keyed;
 mod needs;
 mod parts;
+mod pod;
 mod record;
 #[cfg(test)]
 mod tests;
 mod trigger;
 mod values;
 
+pub(crate) use pod::{INLINE, WITH_IMAGE};
 pub(crate) use record::{Definitions, Fields, Form, Record};

@@ -7,6 +7,7 @@ use duely_proto::v1::{
 use jiff::civil::Date;
 use serde_json::{Value, json};
 
+use super::pod::PodOrTemplate;
 use super::record::{Definitions, Field, Fields, Form, Record, case, field};
 use super::values::{Count, Exact, Flag, List, Method, Natural, Optional, Span, Table, Text};
 use crate::error::{Fault, Faults};
@@ -101,16 +102,21 @@ fn time_schema(_: &mut Definitions) -> Value {
 impl Record for Action {
     const NAME: &str = "run";
     const EXAMPLE: &str = "a mapping such as {shell: ./report.sh}";
-    const ONE_OF: &[&str] = &["shell", "exec", "http", "handler"];
-    const ELSEWHERE: &[(&str, &str)] =
-        &[("command cmd script", "shell"), ("cwd dir", "workdir"), ("url", "http: {url: ...}")];
+    const ONE_OF: &[&str] = &["shell", "exec", "http", "handler", "pod"];
+    const ELSEWHERE: &[(&str, &str)] = &[
+        ("command cmd script", "shell"),
+        ("cwd dir", "workdir"),
+        ("url", "http: {url: ...}"),
+        ("image container", "pod: {image: ...}"),
+    ];
     const FIELDS: &[Field<Self>] = &[
         case!("shell", action::Kind::Shell: Text, "A command for `sh -c`."),
         case!("exec", action::Kind::Exec: Argv, "A program and its arguments, with no shell."),
         case!("http", action::Kind::Http: Fields<Http>, "An HTTP request."),
         case!("handler", action::Kind::Handler: Text, "The name of a Rust handler."),
-        field!(env: Table, "Environment variables, for `shell` and `exec`."),
-        field!(workdir: Text, "The working directory, for `shell` and `exec`."),
+        case!("pod", action::Kind::Pod: PodOrTemplate, "A Kubernetes Job with one pod."),
+        field!(env: Table, "Environment variables, for `shell`, `exec` and `pod`."),
+        field!(workdir: Text, "The working directory, for `shell`, `exec` and `pod`."),
     ];
 }
 

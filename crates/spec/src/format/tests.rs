@@ -40,6 +40,9 @@ fn values(field: &FieldDescriptor) -> Vec<Value> {
         _ if field.is_map() => {
             vec![Value::Map(HashMap::from([(MapKey::String("k".into()), text())]))]
         }
+        _ if matches!(field.full_name(), "duely.v1.Pod.resources" | "duely.v1.Pod.template") => {
+            vec![Value::String(r#"{"k":7}"#.into())]
+        }
         Kind::String => vec![text()],
         Kind::Bool => vec![Value::Bool(true)],
         Kind::Int32 => vec![Value::I32(7)],

@@ -6,12 +6,11 @@ use duely_proto::limits;
 use duely_proto::v1::action::Kind;
 use duely_proto::v1::{Action, Http};
 
+use super::pod::check_pod;
 use crate::Invalid;
 use crate::error::clip;
-use crate::rules::{Checked, Report, check, check_line, check_name, check_size, require};
+use crate::rules::{Checked, Report, check, check_argument, check_line, check_name, require};
 
-/// Linux passes no longer argument or environment entry to a program.
-const ARGUMENT: usize = 128 * 1024 - 1;
 const URL: usize = 8 * 1024;
 
 /// The variables that a worker sets, without their prefix `DUELY_`.
@@ -55,13 +54,15 @@ pub(super) fn check_action(report: &mut Report, action: &Action) {
         Some(Kind::Handler(name)) => {
             report.add(check_name("handler", name, limits::NAME, "-_.:/"));
         }
+        Some(Kind::Pod(pod)) => report.within("pod", |report| check_pod(report, pod)),
         None => {
-            report.add(Err(Invalid::new("", "needs one of shell, exec, http, handler")));
+            report.add(Err(Invalid::new("", "needs one of shell, exec, http, handler, pod")));
         }
     }
     if matches!(action.kind, Some(Kind::Http(_) | Kind::Handler(_))) {
-        check!(report, action.env.is_empty(), "env", "only `shell` and `exec` take it");
-        check!(report, action.workdir.is_empty(), "workdir", "only `shell` and `exec` take it");
+        let cause = "only `shell`, `exec` and `pod` take it";
+        check!(report, action.env.is_empty(), "env", "{cause}");
+        check!(report, action.workdir.is_empty(), "workdir", "{cause}");
     }
     for (name, value) in &action.env {
         report.add(check_variable(name, value));
@@ -80,11 +81,6 @@ pub(crate) fn check_variable(name: &str, value: &str) -> Checked {
     let is_context = name.strip_prefix("DUELY_").is_some_and(|name| CONTEXT.contains(&name));
     require!(!is_context, field, "the worker sets this variable");
     check_argument(&field, &format!("{name}={value}"))
-}
-
-fn check_argument(field: &str, text: &str) -> Checked {
-    require!(!text.contains('\0'), field, "must not hold a NUL character");
-    check_size(field, text.len(), ARGUMENT)
 }
 
 pub(super) fn check_http(report: &mut Report, http: &Http) {

@@ -1,5 +1,5 @@
 use duely_proto::limits;
-use duely_proto::v1::{Fanout, FollowUp, JobSpec, Mode, Step, StepKind, follow_up};
+use duely_proto::v1::{Action, Fanout, FollowUp, JobSpec, Mode, Step, StepKind, follow_up};
 use prost::Message;
 
 use super::action::{check_action, check_http};
@@ -73,6 +73,13 @@ fn check_work(report: &mut Report, job: &JobSpec) {
         "stateful",
         "one task keeps the state, so the job needs `mode: single` and no `steps`"
     );
+    let mut actions = lists::actions(job).peekable();
+    if actions.peek().is_some() && actions.all(Action::is_pod) {
+        let no_state = "a pod keeps no state; mount a volume in its template";
+        check!(report, !job.stateful, "stateful", "{no_state}");
+        let own_limit = "does not apply to a pod; set `limits.memory` in its `resources`";
+        check!(report, job.memory == 0, "memory", "{own_limit}");
+    }
 }
 
 /// The fan-outs of the stages that run something and that `takes` holds for.

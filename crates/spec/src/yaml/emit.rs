@@ -4,6 +4,8 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 use serde_saphyr::{DoubleQuoted, FlowSeq};
 
+use super::typed::plain;
+
 /// The longest list of texts that goes on one line, in bytes.
 const SHORT_LIST: usize = 72;
 
@@ -26,7 +28,9 @@ struct Styled<'a>(&'a Value);
 impl Serialize for Styled<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0 {
-            Value::String(text) if is_expression(text) => DoubleQuoted(text).serialize(serializer),
+            Value::String(text) if is_expression(text) || plain(text).is_some() => {
+                DoubleQuoted(text).serialize(serializer)
+            }
             Value::Array(items) if is_short(items) => {
                 FlowSeq(items.iter().map(FlowItem).collect::<Vec<_>>()).serialize(serializer)
             }
@@ -45,7 +49,9 @@ struct FlowItem<'a>(&'a Value);
 impl Serialize for FlowItem<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0 {
-            Value::String(text) if text.contains('?') => DoubleQuoted(text).serialize(serializer),
+            Value::String(text) if text.contains('?') || plain(text).is_some() => {
+                DoubleQuoted(text).serialize(serializer)
+            }
             other => other.serialize(serializer),
         }
     }
@@ -57,6 +63,7 @@ fn is_expression(text: &str) -> bool {
 }
 
 fn is_short(items: &[Value]) -> bool {
-    let lengths = items.iter().map(|item| Some(item.as_str()?.len() + ", ".len()));
+    let lines = items.iter().map(|item| item.as_str().filter(|text| !text.contains('\n')));
+    let lengths = lines.map(|line| Some(line?.len() + ", ".len()));
     lengths.sum::<Option<usize>>().is_some_and(|length| length <= SHORT_LIST)
 }

@@ -7,8 +7,10 @@ mod emit;
 mod load;
 mod node;
 mod text;
+mod typed;
 
 pub(crate) use emit::emit;
 pub(crate) use load::load;
 pub(crate) use node::{Entry, Kind, Node};
 pub(crate) use text::decode;
+pub(crate) use typed::{plain, typed};

@@ -1,10 +1,13 @@
 mod conditions;
+mod cronjob;
+mod cronjob_times;
 mod crontab;
 mod file;
 mod keys;
 mod lists;
 mod mistakes;
 mod periods;
+mod pods;
 mod roundtrip;
 mod steps;
 mod timetable;

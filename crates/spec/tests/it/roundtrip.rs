@@ -83,7 +83,7 @@ jobs:
 "#;
 
 /// Text that is made of what YAML gives a meaning to.
-fn text() -> impl Strategy<Value = String> {
+pub fn text() -> impl Strategy<Value = String> {
     let piece = prop::sample::select(vec![
         "a", "a", "b c", " ", "\n", "\n", "\r", "\t", ": ", ":", " #", "#", "-", "---", "...", "'",
         "\"", "\\", "{", "]", ",", "|", ">", "*", "&", "!", "%", "?", "~", "null", "yes", "007",

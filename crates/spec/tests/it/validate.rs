@@ -45,7 +45,7 @@ fn a_broken_rule_names_its_field() {
         ("shell: ' '", "run.shell: the command is empty"),
         ("exec: []", "run.exec: the first element"),
         (r#"exec: [a, "\0"]"#, "run.exec[1]: must not hold a NUL"),
-        ("handler: h, env: {A: b}", "run.env: only `shell` and `exec`"),
+        ("handler: h, env: {A: b}", "run.env: only `shell`, `exec` and `pod`"),
         ("shell: x, env: {A=B: c}", "run.env.A=B: a variable's name"),
         ("shell: x, env: {DUELY_JOB: c}", "the worker sets this variable"),
         ("http: {url: 'http:///x'}", "run.http.url: has no host"),
