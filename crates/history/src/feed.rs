@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use crate::error::{Error, Fault, Result};
 use crate::store::Store;
-use crate::{lock, now};
+use crate::{Space, lock, now};
 
 /// What becomes of a file when its topic is not the one that filled it.
 #[derive(Clone, Copy)]
@@ -43,6 +43,7 @@ pub(crate) struct Feed {
     /// The topic may have been replaced while it was being read.
     pub must_check: AtomicBool,
     pub is_mismatched: AtomicBool,
+    pub space: Mutex<Space>,
 }
 
 impl Feed {
@@ -67,6 +68,7 @@ impl Feed {
             on_mismatch,
             must_check: AtomicBool::new(false),
             is_mismatched: AtomicBool::new(false),
+            space: Mutex::default(),
         })
     }
 

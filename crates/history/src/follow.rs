@@ -12,8 +12,8 @@ use rusqlite::Connection;
 
 use crate::error::{Error, Fault, Result};
 use crate::feed::{Feed, OnMismatch};
-use crate::now;
 use crate::store::{self, Cursor};
+use crate::{lock, now};
 
 /// The least time between two commits that nobody waits for.
 const COMMIT_EVERY: Duration = Duration::from_millis(100);
@@ -159,6 +159,9 @@ impl<'a, P: Projection> Follower<'a, P> {
                 self.take(&records[..1])?;
                 if self.feed.trouble().is_some() && !self.is_dirty() {
                     self.purge(now())?;
+                }
+                if let Some(cause) = lock(&self.feed.space).full.clone() {
+                    return Err(Fault::Passing(cause));
                 }
                 self.take(&records[1..])?;
             }

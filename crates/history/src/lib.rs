@@ -77,6 +77,17 @@ pub struct Stats {
     pub rebuilds: u64,
     /// The size of the index's files.
     pub disk_bytes: u64,
+    /// Of that, the size of the files of output.
+    pub log_bytes: u64,
+}
+
+/// How much room the index has, on a volume whose limit the file system does not enforce.
+#[derive(Clone, Debug, Default)]
+pub struct Space {
+    /// The oldest output is deleted before its time, until its file holds no more than this.
+    pub log_bytes: Option<u64>,
+    /// Why nothing may be added. The index then does as on a full disk.
+    pub full: Option<String>,
 }
 
 /// One partition's history. Clones share it, and its threads end with the last of them.
@@ -246,7 +257,14 @@ impl History {
             corrupt_logs: logs.corrupt.load(Relaxed),
             rebuilds: journal.rebuilds.load(Relaxed) + logs.rebuilds.load(Relaxed),
             disk_bytes: journal.store.disk_bytes() + logs.store.disk_bytes(),
+            log_bytes: logs.store.disk_bytes(),
         }
+    }
+
+    /// Holds until it is called again.
+    pub fn set_space(&self, space: Space) {
+        *lock(&self.shared().journal.space) = space.clone();
+        *lock(&self.shared().logs.space) = space;
     }
 
     /// The start of a batch below which the journal holds nothing that history needs: nothing

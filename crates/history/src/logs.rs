@@ -1,6 +1,7 @@
 //! Attempts' output: `logs.db`, how it is filled, and its queries.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use duely_backend::Record;
 use duely_proto::fence::Position;
@@ -12,7 +13,7 @@ use rusqlite::{Connection, OptionalExtension};
 
 use crate::error::{Fault, Result};
 use crate::follow::{Projection, Start};
-use crate::{History, Shared, micros};
+use crate::{History, Shared, lock, micros, store};
 
 /// Keys begin with the run, so that writes stay close together: a log's own id is random.
 const SCHEMA: &str = "
@@ -27,6 +28,7 @@ const SCHEMA: &str = "
 const CHUNK_COST: u64 = 16;
 /// What one step of a purge deletes at most: rows, and bytes.
 const PURGE_STEP: (usize, i64) = (500, 4 << 20);
+const WARN_EVERY: Duration = Duration::from_secs(600);
 
 /// One attempt's log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -133,11 +135,13 @@ pub(crate) struct Logs {
     touched: Vec<u64>,
     /// Records below this have been counted, though they may be read again after a fault.
     counted: u64,
+    /// When the log last said that output is deleted early.
+    warned: Option<Instant>,
 }
 
 impl Logs {
     pub fn new(shared: Arc<Shared>) -> Logs {
-        Logs { shared, touched: Vec::new(), counted: 0 }
+        Logs { shared, touched: Vec::new(), counted: 0, warned: None }
     }
 
     fn write(&mut self, db: &Connection, time: i64, chunk: &LogChunk) -> Result<(), Fault> {
@@ -207,13 +211,24 @@ impl Projection for Logs {
 
     fn purge(&mut self, db: &Connection, now: i64) -> Result<bool, Fault> {
         let cutoff = now.saturating_sub(micros(self.shared.settings.log_retention));
+        let allowed = lock(&self.shared.logs.space).log_bytes;
+        let live = allowed.map(|_| store::live_bytes(db)).transpose()?;
+        let excess = live.zip(allowed).map_or(0, |(live, allowed)| live.saturating_sub(allowed));
         let mut oldest =
             db.prepare_cached("SELECT id, time, run, log, length(data) FROM chunks ORDER BY id")?;
         let (mut logs, mut last, mut bytes, mut more) = (Vec::<(i64, i64)>::new(), None, 0, false);
         let mut rows = oldest.query([])?;
         while !more && let Some(row) = rows.next()? {
             if row.get::<_, i64>(1)? >= cutoff {
-                break;
+                if bytes as u64 >= excess {
+                    break;
+                }
+                if self.warned.is_none_or(|then| then.elapsed() >= WARN_EVERY) {
+                    self.warned = Some(Instant::now());
+                    tracing::warn!(
+                        "deleting the oldest output before --log-retention, to keep within --data-size"
+                    );
+                }
             }
             last = Some(row.get::<_, i64>(0)?);
             logs.push((row.get(2)?, row.get(3)?));

@@ -234,6 +234,12 @@ pub(crate) fn shrink(db: &Connection) -> Result<bool, Fault> {
     Ok(more)
 }
 
+/// The bytes of the pages that hold rows.
+pub(crate) fn live_bytes(db: &Connection) -> Result<u64, Fault> {
+    let count = |pragma| db.pragma_query_value(None, pragma, |row| row.get::<_, i64>(0));
+    Ok(((count("page_count")? - count("freelist_count")?) * count("page_size")?) as u64)
+}
+
 /// Only a checkpoint shortens the files. One that meets a reader is left to the next time.
 pub(crate) fn truncate_wal(db: &Connection) -> Result<(), Fault> {
     db.busy_timeout(std::time::Duration::ZERO)?;

@@ -6,6 +6,7 @@ pub mod api;
 mod balance;
 mod bodies;
 mod continuity;
+mod disk;
 mod layout;
 pub mod link;
 mod master;
@@ -148,7 +149,7 @@ fn start(
     lease: &watch::Receiver<Option<LeaseId>>,
     supervisor: &Supervisor,
 ) -> anyhow::Result<Master> {
-    let host = Arc::new(host);
+    let (data_size, host) = (host.settings.data_size, Arc::new(host));
     let partitions = (0..host.partitions)
         .map(|number| Partition::start(host.clone(), number, dir, lease.clone(), supervisor))
         .collect::<anyhow::Result<_>>()?;
@@ -156,6 +157,9 @@ fn start(
     supervisor.task("the registration", presence::register(master.clone(), lease.clone()));
     supervisor.task("the placements", placement::publish(master.clone(), lease.clone()));
     supervisor.task("the alerts", observe::alerts(master.clone()));
+    if let Some(size) = data_size {
+        supervisor.task("the watch on the disk", disk::watch(master.clone(), dir.into(), size));
+    }
     if master.partitions().len() > 1 {
         supervisor.task("the balancer", balance::run(master.clone()));
     }

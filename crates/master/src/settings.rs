@@ -33,6 +33,10 @@ pub struct Settings {
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
 
+    /// The most that --data-dir may hold, where its disk does not show it, as in an emptyDir
+    #[arg(long, value_name = "SIZE", value_parser = parse_data_size)]
+    pub data_size: Option<u64>,
+
     /// Leaders at work at once; fixed when the cluster is created [default: the cluster's, or 1]
     #[arg(long, value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_PARTITIONS)))]
@@ -173,6 +177,11 @@ fn parse_advertise(text: &str) -> Result<String, String> {
         }
         _ => Err("expected HOST or HOST:PORT, with no scheme".into()),
     }
+}
+
+fn parse_data_size(text: &str) -> Result<u64, String> {
+    let size = parse_size(text)?;
+    if size < 16 << 20 { Err("it must be at least 16MiB".into()) } else { Ok(size) }
 }
 
 fn parse_span(text: &str) -> Result<Duration, String> {

@@ -8,10 +8,12 @@
 //! | the time | [`now_us`], [`mono_us`] |
 //! | to stop on SIGTERM | [`stop_on_signal`] |
 //! | a thread to go first, or last | [`be_prompt`], [`give_way`] |
+//! | the room that a directory takes | [`dir_size`] |
 //! | TLS, as a client or a server | [`install_crypto`] |
 //! | to serve HTTP and gRPC on one port | [`Listener`], [`guard`] |
 
 mod clock;
+mod disk;
 mod guard;
 mod listener;
 mod log;
@@ -21,6 +23,7 @@ mod settings;
 mod units;
 
 pub use clock::{mono_us, now_us};
+pub use disk::{dir_size, each_file};
 pub use guard::guard;
 pub use listener::{Limits, ListenError, Listener};
 pub use log::{LogArgs, LogFormat, Outage};

@@ -1,6 +1,7 @@
 //! One port that serves HTTP/1 and HTTP/2, and so gRPC, with or without TLS.
 
-use std::net::SocketAddr;
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
@@ -67,11 +68,16 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Binds `HOST:PORT`. Port 0 takes a free one.
+    /// Binds `HOST:PORT`. Port 0 takes a free one. The host `[::]` is every address of both
+    /// families, or of IPv4 alone where the kernel has no IPv6.
     pub async fn bind(address: impl ToString) -> Result<Self, ListenError> {
         let address = address.to_string();
         let failed = |cause| ListenError::Bind { address: address.clone(), cause };
-        let socket = TcpListener::bind(&address).await.map_err(failed)?;
+        let mut socket = TcpListener::bind(&address).await;
+        if let Some(plain) = socket.as_ref().err().and_then(|error| without_ipv6(&address, error)) {
+            socket = TcpListener::bind(plain).await;
+        }
+        let socket = socket.map_err(failed)?;
         let address = socket.local_addr().map_err(failed)?;
         Ok(Self { socket, address, tls: None, limits: Limits::default() })
     }
@@ -144,9 +150,11 @@ impl Listener {
                 }
                 Ok((stream, peer)) => {
                     outage.succeeded();
+                    // On `[::]`, an IPv4 peer comes with an IPv6 form of its address.
+                    let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
                     connections.spawn(server.clone().accept(stream, peer));
                 }
-                Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     outage.failed(error);
                     sleep(Duration::from_millis(100)).await;
@@ -156,6 +164,15 @@ impl Listener {
         let drained = async { while connections.join_next().await.is_some() {} };
         let _ = timeout(limits.grace, drained).await;
     }
+}
+
+/// What to bind in place of `[::]`, if the error says that there is no IPv6.
+fn without_ipv6(address: &str, error: &std::io::Error) -> Option<SocketAddr> {
+    let wanted = address.parse::<SocketAddr>().ok()?;
+    let has_none = error.raw_os_error() == Some(nix::libc::EAFNOSUPPORT)
+        || error.kind() == ErrorKind::AddrNotAvailable;
+    (has_none && wanted.is_ipv6() && wanted.ip().is_unspecified())
+        .then(|| (Ipv4Addr::UNSPECIFIED, wanted.port()).into())
 }
 
 fn protocols(limits: &Limits) -> Builder<TokioExecutor> {
@@ -242,5 +259,21 @@ impl Server {
             // cuts this short.
             let _ = connection.await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::libc::{EADDRINUSE, EAFNOSUPPORT};
+
+    use super::*;
+
+    #[test]
+    fn only_the_lack_of_ipv6_turns_every_address_into_every_ipv4_address() {
+        let instead =
+            |address, code| without_ipv6(address, &std::io::Error::from_raw_os_error(code));
+        assert_eq!(instead("[::]:7420", EAFNOSUPPORT), "0.0.0.0:7420".parse().ok());
+        assert_eq!(instead("[::]:7420", EADDRINUSE), None);
+        assert_eq!(instead("[::1]:7420", EAFNOSUPPORT), None);
     }
 }

@@ -136,7 +136,7 @@ workerDefaults:
     # The Kubernetes namespaces that jobs may use, which must exist. The first is the default. Keep
     # them apart from Duely's own: a pod can mount any Secret of its namespace.
     namespaces: []
-    # The ServiceAccounts that jobs may use. With none, only `default`.
+    # The ServiceAccounts that jobs may use, besides `default`.
     serviceAccounts: []
   # Only a worker with a ServiceAccount of its own gets a token for the Kubernetes API.
   serviceAccountName: ""

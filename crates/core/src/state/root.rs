@@ -160,6 +160,11 @@ impl State {
         })
     }
 
+    /// The names alone of the queues that jobs name.
+    pub fn queue_names(&self, namespace: &str) -> impl Iterator<Item = &str> {
+        self.queues_named(namespace).map(|(name, _)| name)
+    }
+
     /// The `limit` fields of the namespace's jobs.
     pub(crate) fn limits_named(&self, namespace: &str) -> impl Iterator<Item = &str> {
         self.uses(namespace).filter_map(|(used, _)| match used {

@@ -3,7 +3,7 @@
 //!
 //! What describes a namespace comes from its leader alone, so that a sum over masters is right.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use duely_backend::ProblemKind;
@@ -16,6 +16,9 @@ use futures::future::join_all;
 use super::exposition::Scrape;
 use super::{PATIENCE, leads, namespaces, process, queues};
 use crate::{Master, Partition, Stats};
+
+const DEMAND: (&str, &str) =
+    ("duely_queue_demand", "The workers that it would take to run it all at once.");
 
 /// The body of `/metrics`, as OpenMetrics text.
 pub async fn metrics(master: &Master) -> String {
@@ -201,6 +204,8 @@ struct Tenant {
     name: String,
     counts: Counts,
     workers: Vec<Worker>,
+    /// The queues that its jobs name.
+    named: Vec<String>,
 }
 
 impl View {
@@ -210,7 +215,8 @@ impl View {
         let tenants = partition.inspect(move |leader, now| {
             let tenant = |name: String| {
                 let (counts, workers) = (leader.state().counts(&name), leader.workers(&name, now));
-                Tenant { name, counts, workers }
+                let named = leader.state().queue_names(&name).map(String::from).collect();
+                Tenant { name, counts, workers, named }
             };
             names.into_iter().map(tenant).collect()
         });
@@ -220,6 +226,13 @@ impl View {
 
     fn collect(self, scrape: &mut Scrape, totals: Vec<QueueTotals>) {
         self.tenants.iter().for_each(|it| tenant(scrape, it));
+        // To an autoscaler a missing series is a fault, and a pool at zero may be idle for days.
+        let known: BTreeSet<_> = self.queues.iter().map(|it| (&it.namespace, &it.name)).collect();
+        for Tenant { name, named, .. } in &self.tenants {
+            for queue in named.iter().filter(|queue| !known.contains(&(name, *queue))) {
+                scrape.gauge(DEMAND.0, DEMAND.1, &[("namespace", name), ("queue", queue)], 0.);
+            }
+        }
         let mut totals: BTreeMap<_, _> =
             totals.into_iter().map(|it| ((it.namespace.clone(), it.queue.clone()), it)).collect();
         for it in self.queues {
@@ -272,11 +285,7 @@ fn queue(scrape: &mut Scrape, queue: &Queue) {
     let labels = [("namespace", &queue.namespace[..]), ("queue", &queue.name[..])];
     let oldest_wait = queue.oldest_wait.micros() as f64 / 1e6;
     for (name, help, value) in [
-        (
-            "duely_queue_demand",
-            "The workers that it would take to run it all at once.",
-            demand(queue),
-        ),
+        (DEMAND.0, DEMAND.1, demand(queue)),
         ("duely_queue_backlog", "Tasks that wait only for a worker.", queue.backlog as f64),
         ("duely_queue_oldest_wait_seconds", "How long the oldest of them has waited.", oldest_wait),
         (

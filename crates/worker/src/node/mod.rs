@@ -13,6 +13,8 @@ mod outbox;
 pub(crate) mod placement;
 pub(crate) mod probes;
 pub(crate) mod resources;
+pub(crate) mod room;
+pub(crate) mod scratch;
 mod spans;
 mod state;
 

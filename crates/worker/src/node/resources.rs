@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use super::room::Room;
+use super::scratch;
 use crate::Settings;
 use crate::host::Host;
 
@@ -22,7 +24,16 @@ pub(crate) async fn watch<F: Future<Output = ()>>(
     loop {
         // A disk that hangs must not take the heartbeats with it.
         let checked = host.clone();
-        let why = tokio::task::spawn_blocking(move || check(&checked.settings)).await;
+        let why = tokio::task::spawn_blocking(move || {
+            let settings = &checked.settings;
+            // It has claimed nothing for a second, so no attempt is about to start.
+            let is_idle = starved && !checked.metrics.is_busy();
+            if is_idle && settings.clear_temp_dir && short_of_scratch(settings).is_some() {
+                scratch::clear(settings);
+            }
+            check(settings)
+        })
+        .await;
         let why = why.unwrap_or_default();
         match (starved, why.is_empty()) {
             (false, false) => tracing::warn!(cause = why, "claiming nothing for now"),
@@ -38,15 +49,39 @@ pub(crate) async fn watch<F: Future<Output = ()>>(
 
 /// What the machine has too little of; empty if nothing. What cannot be measured passes.
 pub(crate) fn check(settings: &Settings) -> String {
-    let below = |what: &str, flag: &str, minimum: u64, free: &dyn Fn() -> Option<u64>| {
-        let free = (minimum > 0).then(free).flatten().filter(|free| *free < minimum)?;
-        let (free, minimum) = (free >> 20, minimum.div_ceil(1 << 20));
-        Some(format!("{free} MiB of {what} is free, below {flag} of {minimum} MiB"))
+    let memory = || {
+        // An attempt that began in the reserve would only have another one stopped.
+        let left = group_room().filter(|_| settings.allow_shell).map(Room::left);
+        free_memory().into_iter().chain(left).min()
     };
     let disk = || free_disk(&settings.temp_dir());
-    below("memory", "--min-free-memory", settings.min_free_memory, &free_memory)
-        .or_else(|| below("disk", "--min-free-disk", settings.min_free_disk, &disk))
+    below("memory", "--min-free-memory", settings.min_free_memory, memory)
+        .or_else(|| below("disk", "--min-free-disk", settings.min_free_disk, disk))
+        .or_else(|| short_of_scratch(settings))
         .unwrap_or_default()
+}
+
+fn short_of_scratch(settings: &Settings) -> Option<String> {
+    // A small volume must not be below the floor while it is empty.
+    let minimum = settings.min_free_disk.min(settings.temp_size? / 4);
+    below("--temp-size", "--min-free-disk", minimum, || scratch::room(settings).map(Room::left))
+}
+
+fn below(what: &str, flag: &str, minimum: u64, free: impl Fn() -> Option<u64>) -> Option<String> {
+    let free = (minimum > 0).then(free).flatten().filter(|free| *free < minimum)?;
+    let (free, minimum) = (free >> 20, minimum.div_ceil(1 << 20));
+    Some(format!("{free} MiB of {what} is free, below {flag} of {minimum} MiB"))
+}
+
+/// The control group that is nearest to having the kernel kill for memory.
+pub(crate) fn group_room() -> Option<Room> {
+    let swap = || field(Path::new("/proc/meminfo"), "SwapFree:").unwrap_or(0) << 10;
+    GROUPS.iter().filter_map(|group| group.room(swap)).min_by_key(|room| room.left())
+}
+
+/// The worker's own resident bytes, without files' pages.
+pub(crate) fn own_memory() -> u64 {
+    field(Path::new("/proc/self/status"), "RssAnon:").unwrap_or(0) << 10
 }
 
 #[allow(clippy::useless_conversion, reason = "the widths differ between platforms")]
@@ -66,10 +101,45 @@ struct Group {
     names: [&'static str; 3],
 }
 
+/// The fields of `memory.stat` that the kernel cannot drop, in both versions of the hierarchy.
+const HELD: [&str; 8] = [
+    "anon",
+    "shmem",
+    "kernel_stack",
+    "pagetables",
+    "slab_unreclaimable",
+    "sock",
+    "total_rss",
+    "total_shmem",
+];
+
 impl Group {
+    fn limit(&self) -> Option<u64> {
+        field(&self.dir.join(self.names[0]), "").filter(|limit| *limit < 1 << 60)
+    }
+
+    /// Counts no cache at all, and adds the swap that the group may still use to its limit.
+    fn room(&self, free_swap: impl Fn() -> u64) -> Option<Room> {
+        let limit = self.limit()?;
+        let stat = std::fs::read_to_string(self.dir.join("memory.stat")).ok()?;
+        // The first version has both, and its `shmem` leaves out the groups below.
+        let is_nested = stat.contains("total_shmem ");
+        let fields = stat.lines().filter_map(|line| line.split_once(' '));
+        let held =
+            fields.filter(|(name, _)| HELD.contains(name) && !(is_nested && *name == "shmem"));
+        let used = held.filter_map(|(_, bytes)| bytes.parse::<u64>().ok()).sum();
+        let number = |name| field(&self.dir.join(name), "");
+        let allowed = match (number("memory.swap.max"), number("memory.memsw.limit_in_bytes")) {
+            (Some(most), _) => most.saturating_sub(number("memory.swap.current").unwrap_or(0)),
+            (_, Some(both)) => both.saturating_sub(limit),
+            _ => u64::MAX,
+        };
+        Some(Room { limit: limit + allowed.min(free_swap()), used })
+    }
+
     fn free(&self) -> Option<u64> {
-        let [limit, usage, cache] = self.names;
-        let limit = field(&self.dir.join(limit), "").filter(|limit| *limit < 1 << 60)?;
+        let [_, usage, cache] = self.names;
+        let limit = self.limit()?;
         let usage = field(&self.dir.join(usage), "")?;
         let cache = field(&self.dir.join("memory.stat"), cache).unwrap_or(0);
         Some(limit.saturating_sub(usage.saturating_sub(cache)))
@@ -99,7 +169,7 @@ fn groups(root: &Path, membership: &str) -> Vec<Group> {
 }
 
 /// The number on the first line that starts with `label`.
-fn field(file: &Path, label: &str) -> Option<u64> {
+pub(crate) fn field(file: &Path, label: &str) -> Option<u64> {
     let text = std::fs::read_to_string(file).ok()?;
     text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
 }
@@ -108,14 +178,38 @@ fn field(file: &Path, label: &str) -> Option<u64> {
 mod tests {
     use super::*;
 
-    fn free(membership: &str, files: &[(&str, &str)]) -> Option<u64> {
+    fn tree(files: &[(&str, &str)]) -> tempfile::TempDir {
         let root = tempfile::tempdir().unwrap();
         for (name, text) in files {
             let path = root.path().join(name);
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, text).unwrap();
         }
-        groups(root.path(), membership).iter().filter_map(Group::free).min()
+        root
+    }
+
+    fn free(membership: &str, files: &[(&str, &str)]) -> Option<u64> {
+        groups(tree(files).path(), membership).iter().filter_map(Group::free).min()
+    }
+
+    #[test]
+    fn only_what_the_kernel_cannot_drop_or_swap_out_counts_towards_a_kill() {
+        let stat = "anon 500\nfile 450\nshmem 40\nactive_file 400\nanon_thp 300\npagetables 2\n";
+        let room = |swap_max| {
+            let root = tree(&[
+                ("memory.max", "1000"),
+                ("memory.stat", stat),
+                ("memory.swap.max", swap_max),
+            ]);
+            groups(root.path(), "0::/\n")[0].room(|| 70)
+        };
+        assert_eq!(room("0\n"), Some(Room { limit: 1000, used: 542 }));
+        assert_eq!(room("max\n"), Some(Room { limit: 1070, used: 542 }));
+
+        let stat = "cache 90\nrss 100\nshmem 5\ntotal_cache 300\ntotal_rss 600\ntotal_shmem 7\n";
+        let root = tree(&[("memory/memory.limit_in_bytes", "1000"), ("memory/memory.stat", stat)]);
+        let room = groups(root.path(), "4:memory:/\n")[0].room(|| 0);
+        assert_eq!(room, Some(Room { limit: 1000, used: 607 }));
     }
 
     #[test]

@@ -66,6 +66,11 @@ impl<'a> Descendants<'a> {
         self.look().iter().map(|process| process.memory).sum()
     }
 
+    /// As of the last look.
+    pub fn pids(&self) -> Vec<i32> {
+        self.known.iter().copied().collect()
+    }
+
     pub fn signal(&mut self, signals: &[Signal]) {
         let processes = self.look();
         for signal in signals {

@@ -1,5 +1,7 @@
 //! The Helm chart, on a real API server and with the real programs.
 
+use std::collections::BTreeSet;
+
 use duely_harness::{Certificates, Cluster, PATIENCE, eventually, free_port, http, output};
 use duely_harness::{repository, shared_etcd, shared_kafka};
 use serde_json::{Value, json};
@@ -22,6 +24,7 @@ fn the_chart_passes_strict_validation_and_its_pods_run_a_job() {
     let server = ApiServer::start(&cluster);
     the_plain_manifests_apply(&server);
     every_option_applies(&server);
+    a_pool_that_runs_pods_may_do_no_more_than_it_needs(&server);
     the_pods_run_a_job(&cluster, &server);
     one_server_and_its_direct_workers_run_a_job(&server);
 }
@@ -89,8 +92,47 @@ fn every_option_applies(server: &ApiServer) {
         |name| &named(&objects, "Service", name).unwrap()["spec"]["publishNotReadyAddresses"];
     assert_eq!(["duely-gateway", "duely"].map(lists_unready), [&json!(true), &Value::Null]);
 
+    let mut from_zero = values.clone();
+    from_zero["workers"]["app"]["minReplicas"] = json!(0);
+    from_zero["autoscaling"] = json!({"hpa": {"scaleToZero": true}});
+    // This server, like any by default, lacks the feature gate. That is why the chart asks.
+    assert!(server.apply(&render(&from_zero).ok()).fails(1).contains("minReplicas"));
+
     values["workers"]["Video_2"]["slot"] = json!(1);
     assert!(render(&values).fails(1).contains("workers.Video_2.slot: there is no such setting"));
+}
+
+fn a_pool_that_runs_pods_may_do_no_more_than_it_needs(server: &ApiServer) {
+    server.namespace("jobs");
+    let volumes = json!([{"name": "extra", "emptyDir": {}}]);
+    let mounts = json!([{"name": "extra", "mountPath": "/extra"}]);
+    let values = json!({
+        "kafka": {"certSecret": "cert"}, "etcd": {"certSecret": "cert"},
+        "master": {"extraVolumes": volumes, "extraVolumeMounts": mounts},
+        "networkPolicy": {"workerEgress": [{"to": [{"podSelector": {}}]}]},
+        "workers": {"pods": {"pods": {"enabled": true, "namespaces": ["jobs"]}}},
+    });
+    let objects: Value = serde_json::from_str(&server.apply(&render(&values).ok()).ok()).unwrap();
+    let master = named(&objects, "Deployment", "duely-master").unwrap().to_string();
+    assert!(master.contains("/extra") && master.contains("client-etcd/tls.key"), "{master}");
+
+    let rights = |namespace: &str| {
+        let account = "--as=system:serviceaccount:duely:duely-worker-pods";
+        let all = server.kubectl(&["auth", "can-i", "--list", account, "-n", namespace], "").ok();
+        let words = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+        all.lines().map(words).collect::<BTreeSet<_>>()
+    };
+    let needed = [
+        "events [] [] [list]",
+        "jobs.batch [] [] [create get list watch patch delete]",
+        "pods [] [] [list watch]",
+        "pods/log [] [] [get]",
+        "secrets [] [] [create]",
+    ];
+    eventually("the pool's rights", PATIENCE, || {
+        let more = Vec::from_iter(&rights("jobs") - &rights("duely"));
+        if more == needed { Ok(()) } else { Err(format!("{more:?}")) }
+    });
 }
 
 fn secrets(certificates: &Certificates) -> Secrets {

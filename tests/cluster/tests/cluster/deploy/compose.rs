@@ -8,11 +8,31 @@ use serde_json::Value;
 
 use super::{list, text, tool};
 
+fn services() -> Value {
+    let config = tool("docker-compose", &["config", "--format", "json"], "").ok();
+    serde_json::from_str::<Value>(&config).unwrap()["services"].take()
+}
+
+/// A client uses the address that it was given only to ask for the advertised one.
+#[test]
+fn kafkas_published_port_leads_to_a_listener_that_advertises_it() {
+    let kafka = &services()["kafka"];
+    let [port] = list(&kafka["ports"]) else { panic!("{kafka}") };
+    assert_eq!(port["host_ip"], "127.0.0.1");
+    let setting = |name: &str| text(&kafka["environment"][name]).split(',').collect::<Vec<_>>();
+    let inside = format!("://:{}", port["target"]);
+    let listener = setting("KAFKA_LISTENERS").into_iter().find_map(|it| it.strip_suffix(&inside));
+    let (listener, advertised) = (listener.unwrap(), setting("KAFKA_ADVERTISED_LISTENERS"));
+    let outside = format!("{listener}://127.0.0.1:{}", text(&port["published"]));
+    assert_eq!(advertised, ["PLAINTEXT://kafka:9092", &outside]);
+    let protocols = setting("KAFKA_LISTENER_SECURITY_PROTOCOL_MAP");
+    assert!(protocols.contains(&&*format!("{listener}:PLAINTEXT")));
+}
+
 /// Only what a container engine would map is changed: hosts, ports and the data directory.
 #[test]
 fn the_compose_files_commands_run_a_scheduled_job() {
-    let config = tool("docker-compose", &["config", "--format", "json"], "").ok();
-    let services = &serde_json::from_str::<Value>(&config).unwrap()["services"];
+    let services = services();
     let cluster = Cluster::new();
     let mut servers = Vec::new();
     let _processes = ["master-1", "master-2", "worker"].map(|name| {

@@ -3,8 +3,14 @@
 mod autoscaling;
 mod chart;
 mod compose;
+mod connections;
+mod in_a_pod;
 mod install;
 mod kubernetes;
+mod rendered;
+mod sizes;
+mod values;
+mod zero;
 
 use std::process::Command;
 
