@@ -132,6 +132,7 @@ test("duely dev needs no sign-in, and the console outlasts its restart", async (
     await page.getByRole("link", { name: "Create your first job" }).click();
     for (const [template, job] of [
       ["HTTP", "refresh-cache"],
+      ["Pod", "pod-report"],
       ["Sharded", "review"],
       ["Map", "thumbnails"],
       ["Pipeline", "warehouse"],

@@ -70,6 +70,9 @@ const Name = ({ worker }: { worker: Worker }) => (
   <>
     <b title={`${worker.name}, version ${worker.version}`}>{worker.name}</b>
     {worker.reason && <small title={worker.reason}>{worker.reason}</small>}
+    {worker.pods_fault && (
+      <small title={worker.pods_fault}>Runs no pods: {worker.pods_fault}</small>
+    )}
   </>
 );
 

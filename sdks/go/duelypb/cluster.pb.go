@@ -200,7 +200,7 @@ type Worker struct {
 	// Of `slots`, those kept for the fast lane.
 	FastSlots uint32 `protobuf:"varint,7,opt,name=fast_slots,json=fastSlots,proto3" json:"fast_slots,omitempty"`
 	Running   uint32 `protobuf:"varint,8,opt,name=running,proto3" json:"running,omitempty"`
-	// "shell", "exec", "http", and "handler:<name>" for each handler in its code.
+	// "shell", "exec", "http", "pod", and "handler:<name>" for each handler in its code.
 	Handlers []string          `protobuf:"bytes,9,rep,name=handlers,proto3" json:"handlers,omitempty"`
 	Labels   map[string]string `protobuf:"bytes,10,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// How far its clock is ahead of the leader's.
@@ -211,7 +211,9 @@ type Worker struct {
 	Reason  string `protobuf:"bytes,14,opt,name=reason,proto3" json:"reason,omitempty"`
 	Version string `protobuf:"bytes,15,opt,name=version,proto3" json:"version,omitempty"`
 	// It knows only a master's address, and needs neither Kafka nor etcd.
-	Direct        bool `protobuf:"varint,16,opt,name=direct,proto3" json:"direct,omitempty"`
+	Direct bool `protobuf:"varint,16,opt,name=direct,proto3" json:"direct,omitempty"`
+	// Why it can run no pod for now, though it is allowed to.
+	PodsFault     string `protobuf:"bytes,17,opt,name=pods_fault,json=podsFault,proto3" json:"pods_fault,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -356,6 +358,13 @@ func (x *Worker) GetDirect() bool {
 		return x.Direct
 	}
 	return false
+}
+
+func (x *Worker) GetPodsFault() string {
+	if x != nil {
+		return x.PodsFault
+	}
+	return ""
 }
 
 type Queue struct {
@@ -671,7 +680,7 @@ type Explanation struct {
 	// overlap, paused, queue_paused, backoff, upstream, lock, limit, concurrency, rate, per_worker,
 	// no_worker, no_handler, placement, slots_full, worker_starved, silent_worker, dispatching,
 	// stopping, callback, quota, worker_refused, sleep, signal, approval, child, old_worker,
-	// needs, collecting, no_event, topic_not_allowed.
+	// needs, collecting, no_event, topic_not_allowed, pod.
 	Cause    string `protobuf:"bytes,1,opt,name=cause,proto3" json:"cause,omitempty"`
 	Sentence string `protobuf:"bytes,2,opt,name=sentence,proto3" json:"sentence,omitempty"`
 	// What to do about it; may be empty.
@@ -1776,7 +1785,7 @@ var File_duely_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_duely_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x16duely/v1/cluster.proto\x12\bduely.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xde\x04\n" +
+	"\x16duely/v1/cluster.proto\x12\bduely.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfd\x04\n" +
 	"\x06Worker\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1c\n" +
@@ -1795,7 +1804,9 @@ const file_duely_v1_cluster_proto_rawDesc = "" +
 	"\tlast_seen\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\blastSeen\x12\x16\n" +
 	"\x06reason\x18\x0e \x01(\tR\x06reason\x12\x18\n" +
 	"\aversion\x18\x0f \x01(\tR\aversion\x12\x16\n" +
-	"\x06direct\x18\x10 \x01(\bR\x06direct\x1a9\n" +
+	"\x06direct\x18\x10 \x01(\bR\x06direct\x12\x1d\n" +
+	"\n" +
+	"pods_fault\x18\x11 \x01(\tR\tpodsFault\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x82\x03\n" +

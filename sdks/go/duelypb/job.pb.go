@@ -1536,8 +1536,9 @@ type Action struct {
 	//	*Action_Exec
 	//	*Action_Http
 	//	*Action_Handler
+	//	*Action_Pod
 	Kind isAction_Kind `protobuf_oneof:"kind"`
-	// For `shell` and `exec`.
+	// For `shell` and `exec`, and for a pod's first container.
 	Env           map[string]string `protobuf:"bytes,5,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Workdir       string            `protobuf:"bytes,6,opt,name=workdir,proto3" json:"workdir,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1617,6 +1618,15 @@ func (x *Action) GetHandler() string {
 	return ""
 }
 
+func (x *Action) GetPod() *Pod {
+	if x != nil {
+		if x, ok := x.Kind.(*Action_Pod); ok {
+			return x.Pod
+		}
+	}
+	return nil
+}
+
 func (x *Action) GetEnv() map[string]string {
 	if x != nil {
 		return x.Env
@@ -1652,6 +1662,10 @@ type Action_Handler struct {
 	Handler string `protobuf:"bytes,4,opt,name=handler,proto3,oneof"`
 }
 
+type Action_Pod struct {
+	Pod *Pod `protobuf:"bytes,7,opt,name=pod,proto3,oneof"`
+}
+
 func (*Action_Shell) isAction_Kind() {}
 
 func (*Action_Exec) isAction_Kind() {}
@@ -1659,6 +1673,8 @@ func (*Action_Exec) isAction_Kind() {}
 func (*Action_Http) isAction_Kind() {}
 
 func (*Action_Handler) isAction_Kind() {}
+
+func (*Action_Pod) isAction_Kind() {}
 
 type Exec struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1704,6 +1720,102 @@ func (x *Exec) GetArgv() []string {
 	return nil
 }
 
+// A Kubernetes Job with one pod. It has either `image` or `template`.
+type Pod struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Image string                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	// These four go with `image`. `resources` is a container's, as JSON.
+	Command        []string `protobuf:"bytes,2,rep,name=command,proto3" json:"command,omitempty"`
+	Args           []string `protobuf:"bytes,3,rep,name=args,proto3" json:"args,omitempty"`
+	Resources      string   `protobuf:"bytes,4,opt,name=resources,proto3" json:"resources,omitempty"`
+	ServiceAccount string   `protobuf:"bytes,5,opt,name=service_account,json=serviceAccount,proto3" json:"service_account,omitempty"`
+	// A pod template, as JSON. Its first container is the task's.
+	Template string `protobuf:"bytes,6,opt,name=template,proto3" json:"template,omitempty"`
+	// A Kubernetes namespace. Default: the first of the worker's `--pod-namespace`.
+	Namespace     string `protobuf:"bytes,7,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pod) Reset() {
+	*x = Pod{}
+	mi := &file_duely_v1_job_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pod) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pod) ProtoMessage() {}
+
+func (x *Pod) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_job_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pod.ProtoReflect.Descriptor instead.
+func (*Pod) Descriptor() ([]byte, []int) {
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Pod) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *Pod) GetCommand() []string {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *Pod) GetArgs() []string {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
+func (x *Pod) GetResources() string {
+	if x != nil {
+		return x.Resources
+	}
+	return ""
+}
+
+func (x *Pod) GetServiceAccount() string {
+	if x != nil {
+		return x.ServiceAccount
+	}
+	return ""
+}
+
+func (x *Pod) GetTemplate() string {
+	if x != nil {
+		return x.Template
+	}
+	return ""
+}
+
+func (x *Pod) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
 type Http struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Url   string                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
@@ -1720,7 +1832,7 @@ type Http struct {
 
 func (x *Http) Reset() {
 	*x = Http{}
-	mi := &file_duely_v1_job_proto_msgTypes[11]
+	mi := &file_duely_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1732,7 +1844,7 @@ func (x *Http) String() string {
 func (*Http) ProtoMessage() {}
 
 func (x *Http) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[11]
+	mi := &file_duely_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1745,7 +1857,7 @@ func (x *Http) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Http.ProtoReflect.Descriptor instead.
 func (*Http) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Http) GetUrl() string {
@@ -1811,7 +1923,7 @@ type Step struct {
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_duely_v1_job_proto_msgTypes[12]
+	mi := &file_duely_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1823,7 +1935,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[12]
+	mi := &file_duely_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1836,7 +1948,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Step) GetName() string {
@@ -1968,7 +2080,7 @@ type Approval struct {
 
 func (x *Approval) Reset() {
 	*x = Approval{}
-	mi := &file_duely_v1_job_proto_msgTypes[13]
+	mi := &file_duely_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1980,7 +2092,7 @@ func (x *Approval) String() string {
 func (*Approval) ProtoMessage() {}
 
 func (x *Approval) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[13]
+	mi := &file_duely_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1993,7 +2105,7 @@ func (x *Approval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Approval.ProtoReflect.Descriptor instead.
 func (*Approval) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Approval) GetCount() uint32 {
@@ -2039,7 +2151,7 @@ type Fanout struct {
 
 func (x *Fanout) Reset() {
 	*x = Fanout{}
-	mi := &file_duely_v1_job_proto_msgTypes[14]
+	mi := &file_duely_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2051,7 +2163,7 @@ func (x *Fanout) String() string {
 func (*Fanout) ProtoMessage() {}
 
 func (x *Fanout) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[14]
+	mi := &file_duely_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2064,7 +2176,7 @@ func (x *Fanout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fanout.ProtoReflect.Descriptor instead.
 func (*Fanout) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Fanout) GetMode() Mode {
@@ -2108,7 +2220,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_duely_v1_job_proto_msgTypes[15]
+	mi := &file_duely_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2120,7 +2232,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[15]
+	mi := &file_duely_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2133,7 +2245,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Placement) GetHash() string {
@@ -2172,7 +2284,7 @@ type Retry struct {
 
 func (x *Retry) Reset() {
 	*x = Retry{}
-	mi := &file_duely_v1_job_proto_msgTypes[16]
+	mi := &file_duely_v1_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2184,7 +2296,7 @@ func (x *Retry) String() string {
 func (*Retry) ProtoMessage() {}
 
 func (x *Retry) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[16]
+	mi := &file_duely_v1_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2197,7 +2309,7 @@ func (x *Retry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retry.ProtoReflect.Descriptor instead.
 func (*Retry) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{16}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Retry) GetAttempts() uint32 {
@@ -2239,7 +2351,7 @@ type Rate struct {
 
 func (x *Rate) Reset() {
 	*x = Rate{}
-	mi := &file_duely_v1_job_proto_msgTypes[17]
+	mi := &file_duely_v1_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2251,7 +2363,7 @@ func (x *Rate) String() string {
 func (*Rate) ProtoMessage() {}
 
 func (x *Rate) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[17]
+	mi := &file_duely_v1_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2264,7 +2376,7 @@ func (x *Rate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rate.ProtoReflect.Descriptor instead.
 func (*Rate) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{17}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Rate) GetCount() uint32 {
@@ -2299,7 +2411,7 @@ type FollowUp struct {
 
 func (x *FollowUp) Reset() {
 	*x = FollowUp{}
-	mi := &file_duely_v1_job_proto_msgTypes[18]
+	mi := &file_duely_v1_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2311,7 +2423,7 @@ func (x *FollowUp) String() string {
 func (*FollowUp) ProtoMessage() {}
 
 func (x *FollowUp) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[18]
+	mi := &file_duely_v1_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2324,7 +2436,7 @@ func (x *FollowUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowUp.ProtoReflect.Descriptor instead.
 func (*FollowUp) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{18}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *FollowUp) GetKind() isFollowUp_Kind {
@@ -2419,7 +2531,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_duely_v1_job_proto_msgTypes[19]
+	mi := &file_duely_v1_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2431,7 +2543,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[19]
+	mi := &file_duely_v1_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2444,7 +2556,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{19}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Job) GetNamespace() string {
@@ -2594,7 +2706,7 @@ type JobVersion struct {
 
 func (x *JobVersion) Reset() {
 	*x = JobVersion{}
-	mi := &file_duely_v1_job_proto_msgTypes[20]
+	mi := &file_duely_v1_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2606,7 +2718,7 @@ func (x *JobVersion) String() string {
 func (*JobVersion) ProtoMessage() {}
 
 func (x *JobVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[20]
+	mi := &file_duely_v1_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2619,7 +2731,7 @@ func (x *JobVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobVersion.ProtoReflect.Descriptor instead.
 func (*JobVersion) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{20}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *JobVersion) GetVersion() uint32 {
@@ -2668,7 +2780,7 @@ type RunBrief struct {
 
 func (x *RunBrief) Reset() {
 	*x = RunBrief{}
-	mi := &file_duely_v1_job_proto_msgTypes[21]
+	mi := &file_duely_v1_job_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2680,7 +2792,7 @@ func (x *RunBrief) String() string {
 func (*RunBrief) ProtoMessage() {}
 
 func (x *RunBrief) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_job_proto_msgTypes[21]
+	mi := &file_duely_v1_job_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2693,7 +2805,7 @@ func (x *RunBrief) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunBrief.ProtoReflect.Descriptor instead.
 func (*RunBrief) Descriptor() ([]byte, []int) {
-	return file_duely_v1_job_proto_rawDescGZIP(), []int{21}
+	return file_duely_v1_job_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RunBrief) GetId() string {
@@ -2831,12 +2943,13 @@ const file_duely_v1_job_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
 	"\rexclude_dates\x18\x02 \x03(\tR\fexcludeDates\x12)\n" +
 	"\x10exclude_weekdays\x18\x03 \x03(\tR\x0fexcludeWeekdays\x12#\n" +
-	"\rinclude_dates\x18\x04 \x03(\tR\fincludeDates\"\x8f\x02\n" +
+	"\rinclude_dates\x18\x04 \x03(\tR\fincludeDates\"\xb2\x02\n" +
 	"\x06Action\x12\x16\n" +
 	"\x05shell\x18\x01 \x01(\tH\x00R\x05shell\x12$\n" +
 	"\x04exec\x18\x02 \x01(\v2\x0e.duely.v1.ExecH\x00R\x04exec\x12$\n" +
 	"\x04http\x18\x03 \x01(\v2\x0e.duely.v1.HttpH\x00R\x04http\x12\x1a\n" +
-	"\ahandler\x18\x04 \x01(\tH\x00R\ahandler\x12+\n" +
+	"\ahandler\x18\x04 \x01(\tH\x00R\ahandler\x12!\n" +
+	"\x03pod\x18\a \x01(\v2\r.duely.v1.PodH\x00R\x03pod\x12+\n" +
 	"\x03env\x18\x05 \x03(\v2\x19.duely.v1.Action.EnvEntryR\x03env\x12\x18\n" +
 	"\aworkdir\x18\x06 \x01(\tR\aworkdir\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
@@ -2844,7 +2957,15 @@ const file_duely_v1_job_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x06\n" +
 	"\x04kind\"\x1a\n" +
 	"\x04Exec\x12\x12\n" +
-	"\x04argv\x18\x01 \x03(\tR\x04argv\"\xdb\x01\n" +
+	"\x04argv\x18\x01 \x03(\tR\x04argv\"\xca\x01\n" +
+	"\x03Pod\x12\x14\n" +
+	"\x05image\x18\x01 \x01(\tR\x05image\x12\x18\n" +
+	"\acommand\x18\x02 \x03(\tR\acommand\x12\x12\n" +
+	"\x04args\x18\x03 \x03(\tR\x04args\x12\x1c\n" +
+	"\tresources\x18\x04 \x01(\tR\tresources\x12'\n" +
+	"\x0fservice_account\x18\x05 \x01(\tR\x0eserviceAccount\x12\x1a\n" +
+	"\btemplate\x18\x06 \x01(\tR\btemplate\x12\x1c\n" +
+	"\tnamespace\x18\a \x01(\tR\tnamespace\"\xdb\x01\n" +
 	"\x04Http\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x16\n" +
 	"\x06method\x18\x02 \x01(\tR\x06method\x125\n" +
@@ -2997,7 +3118,7 @@ func file_duely_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_duely_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_duely_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_duely_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_duely_v1_job_proto_goTypes = []any{
 	(WebhookScheme)(0),            // 0: duely.v1.WebhookScheme
 	(When)(0),                     // 1: duely.v1.When
@@ -3017,105 +3138,107 @@ var file_duely_v1_job_proto_goTypes = []any{
 	(*Calendar)(nil),              // 15: duely.v1.Calendar
 	(*Action)(nil),                // 16: duely.v1.Action
 	(*Exec)(nil),                  // 17: duely.v1.Exec
-	(*Http)(nil),                  // 18: duely.v1.Http
-	(*Step)(nil),                  // 19: duely.v1.Step
-	(*Approval)(nil),              // 20: duely.v1.Approval
-	(*Fanout)(nil),                // 21: duely.v1.Fanout
-	(*Placement)(nil),             // 22: duely.v1.Placement
-	(*Retry)(nil),                 // 23: duely.v1.Retry
-	(*Rate)(nil),                  // 24: duely.v1.Rate
-	(*FollowUp)(nil),              // 25: duely.v1.FollowUp
-	(*Job)(nil),                   // 26: duely.v1.Job
-	(*JobVersion)(nil),            // 27: duely.v1.JobVersion
-	(*RunBrief)(nil),              // 28: duely.v1.RunBrief
-	nil,                           // 29: duely.v1.JobSpec.ParamsEntry
-	nil,                           // 30: duely.v1.JobTrigger.ParamsEntry
-	nil,                           // 31: duely.v1.Schedule.ParamsEntry
-	nil,                           // 32: duely.v1.Action.EnvEntry
-	nil,                           // 33: duely.v1.Http.HeadersEntry
-	nil,                           // 34: duely.v1.Placement.LabelsEntry
-	(*durationpb.Duration)(nil),   // 35: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
+	(*Pod)(nil),                   // 18: duely.v1.Pod
+	(*Http)(nil),                  // 19: duely.v1.Http
+	(*Step)(nil),                  // 20: duely.v1.Step
+	(*Approval)(nil),              // 21: duely.v1.Approval
+	(*Fanout)(nil),                // 22: duely.v1.Fanout
+	(*Placement)(nil),             // 23: duely.v1.Placement
+	(*Retry)(nil),                 // 24: duely.v1.Retry
+	(*Rate)(nil),                  // 25: duely.v1.Rate
+	(*FollowUp)(nil),              // 26: duely.v1.FollowUp
+	(*Job)(nil),                   // 27: duely.v1.Job
+	(*JobVersion)(nil),            // 28: duely.v1.JobVersion
+	(*RunBrief)(nil),              // 29: duely.v1.RunBrief
+	nil,                           // 30: duely.v1.JobSpec.ParamsEntry
+	nil,                           // 31: duely.v1.JobTrigger.ParamsEntry
+	nil,                           // 32: duely.v1.Schedule.ParamsEntry
+	nil,                           // 33: duely.v1.Action.EnvEntry
+	nil,                           // 34: duely.v1.Http.HeadersEntry
+	nil,                           // 35: duely.v1.Placement.LabelsEntry
+	(*durationpb.Duration)(nil),   // 36: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 37: google.protobuf.Timestamp
 }
 var file_duely_v1_job_proto_depIdxs = []int32{
 	14, // 0: duely.v1.JobSpec.schedule:type_name -> duely.v1.Schedule
 	16, // 1: duely.v1.JobSpec.run:type_name -> duely.v1.Action
-	19, // 2: duely.v1.JobSpec.steps:type_name -> duely.v1.Step
-	29, // 3: duely.v1.JobSpec.params:type_name -> duely.v1.JobSpec.ParamsEntry
+	20, // 2: duely.v1.JobSpec.steps:type_name -> duely.v1.Step
+	30, // 3: duely.v1.JobSpec.params:type_name -> duely.v1.JobSpec.ParamsEntry
 	3,  // 4: duely.v1.JobSpec.lane:type_name -> duely.v1.Lane
-	21, // 5: duely.v1.JobSpec.fanout:type_name -> duely.v1.Fanout
-	22, // 6: duely.v1.JobSpec.placement:type_name -> duely.v1.Placement
-	35, // 7: duely.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	35, // 8: duely.v1.JobSpec.stall_timeout:type_name -> google.protobuf.Duration
-	35, // 9: duely.v1.JobSpec.expires:type_name -> google.protobuf.Duration
-	23, // 10: duely.v1.JobSpec.retry:type_name -> duely.v1.Retry
+	22, // 5: duely.v1.JobSpec.fanout:type_name -> duely.v1.Fanout
+	23, // 6: duely.v1.JobSpec.placement:type_name -> duely.v1.Placement
+	36, // 7: duely.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	36, // 8: duely.v1.JobSpec.stall_timeout:type_name -> google.protobuf.Duration
+	36, // 9: duely.v1.JobSpec.expires:type_name -> google.protobuf.Duration
+	24, // 10: duely.v1.JobSpec.retry:type_name -> duely.v1.Retry
 	4,  // 11: duely.v1.JobSpec.overlap:type_name -> duely.v1.Overlap
 	5,  // 12: duely.v1.JobSpec.misfire:type_name -> duely.v1.Misfire
-	35, // 13: duely.v1.JobSpec.misfire_after:type_name -> google.protobuf.Duration
-	35, // 14: duely.v1.JobSpec.lock_timeout:type_name -> google.protobuf.Duration
-	24, // 15: duely.v1.JobSpec.rate:type_name -> duely.v1.Rate
-	25, // 16: duely.v1.JobSpec.on_success:type_name -> duely.v1.FollowUp
-	25, // 17: duely.v1.JobSpec.on_failure:type_name -> duely.v1.FollowUp
-	25, // 18: duely.v1.JobSpec.on_finish:type_name -> duely.v1.FollowUp
-	35, // 19: duely.v1.JobSpec.lost_after:type_name -> google.protobuf.Duration
+	36, // 13: duely.v1.JobSpec.misfire_after:type_name -> google.protobuf.Duration
+	36, // 14: duely.v1.JobSpec.lock_timeout:type_name -> google.protobuf.Duration
+	25, // 15: duely.v1.JobSpec.rate:type_name -> duely.v1.Rate
+	26, // 16: duely.v1.JobSpec.on_success:type_name -> duely.v1.FollowUp
+	26, // 17: duely.v1.JobSpec.on_failure:type_name -> duely.v1.FollowUp
+	26, // 18: duely.v1.JobSpec.on_finish:type_name -> duely.v1.FollowUp
+	36, // 19: duely.v1.JobSpec.lost_after:type_name -> google.protobuf.Duration
 	14, // 20: duely.v1.JobSpec.schedules:type_name -> duely.v1.Schedule
 	8,  // 21: duely.v1.JobSpec.trigger:type_name -> duely.v1.JobTrigger
 	13, // 22: duely.v1.JobSpec.needs:type_name -> duely.v1.Need
-	35, // 23: duely.v1.JobSpec.needs_timeout:type_name -> google.protobuf.Duration
-	35, // 24: duely.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
-	25, // 25: duely.v1.JobSpec.on_late:type_name -> duely.v1.FollowUp
-	25, // 26: duely.v1.JobSpec.more_on_success:type_name -> duely.v1.FollowUp
-	25, // 27: duely.v1.JobSpec.more_on_failure:type_name -> duely.v1.FollowUp
-	25, // 28: duely.v1.JobSpec.more_on_finish:type_name -> duely.v1.FollowUp
+	36, // 23: duely.v1.JobSpec.needs_timeout:type_name -> google.protobuf.Duration
+	36, // 24: duely.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
+	26, // 25: duely.v1.JobSpec.on_late:type_name -> duely.v1.FollowUp
+	26, // 26: duely.v1.JobSpec.more_on_success:type_name -> duely.v1.FollowUp
+	26, // 27: duely.v1.JobSpec.more_on_failure:type_name -> duely.v1.FollowUp
+	26, // 28: duely.v1.JobSpec.more_on_finish:type_name -> duely.v1.FollowUp
 	9,  // 29: duely.v1.JobTrigger.webhook:type_name -> duely.v1.Webhook
 	10, // 30: duely.v1.JobTrigger.kafka:type_name -> duely.v1.KafkaSource
-	30, // 31: duely.v1.JobTrigger.params:type_name -> duely.v1.JobTrigger.ParamsEntry
+	31, // 31: duely.v1.JobTrigger.params:type_name -> duely.v1.JobTrigger.ParamsEntry
 	11, // 32: duely.v1.JobTrigger.debounce:type_name -> duely.v1.Debounce
 	12, // 33: duely.v1.JobTrigger.batch:type_name -> duely.v1.EventBatch
 	0,  // 34: duely.v1.Webhook.scheme:type_name -> duely.v1.WebhookScheme
-	35, // 35: duely.v1.Debounce.quiet:type_name -> google.protobuf.Duration
-	35, // 36: duely.v1.Debounce.max:type_name -> google.protobuf.Duration
-	35, // 37: duely.v1.EventBatch.wait:type_name -> google.protobuf.Duration
-	35, // 38: duely.v1.Schedule.every:type_name -> google.protobuf.Duration
-	35, // 39: duely.v1.Schedule.after_last:type_name -> google.protobuf.Duration
-	36, // 40: duely.v1.Schedule.at:type_name -> google.protobuf.Timestamp
-	36, // 41: duely.v1.Schedule.start:type_name -> google.protobuf.Timestamp
-	36, // 42: duely.v1.Schedule.end:type_name -> google.protobuf.Timestamp
-	35, // 43: duely.v1.Schedule.jitter:type_name -> google.protobuf.Duration
-	31, // 44: duely.v1.Schedule.params:type_name -> duely.v1.Schedule.ParamsEntry
+	36, // 35: duely.v1.Debounce.quiet:type_name -> google.protobuf.Duration
+	36, // 36: duely.v1.Debounce.max:type_name -> google.protobuf.Duration
+	36, // 37: duely.v1.EventBatch.wait:type_name -> google.protobuf.Duration
+	36, // 38: duely.v1.Schedule.every:type_name -> google.protobuf.Duration
+	36, // 39: duely.v1.Schedule.after_last:type_name -> google.protobuf.Duration
+	37, // 40: duely.v1.Schedule.at:type_name -> google.protobuf.Timestamp
+	37, // 41: duely.v1.Schedule.start:type_name -> google.protobuf.Timestamp
+	37, // 42: duely.v1.Schedule.end:type_name -> google.protobuf.Timestamp
+	36, // 43: duely.v1.Schedule.jitter:type_name -> google.protobuf.Duration
+	32, // 44: duely.v1.Schedule.params:type_name -> duely.v1.Schedule.ParamsEntry
 	17, // 45: duely.v1.Action.exec:type_name -> duely.v1.Exec
-	18, // 46: duely.v1.Action.http:type_name -> duely.v1.Http
-	32, // 47: duely.v1.Action.env:type_name -> duely.v1.Action.EnvEntry
-	33, // 48: duely.v1.Http.headers:type_name -> duely.v1.Http.HeadersEntry
-	16, // 49: duely.v1.Step.run:type_name -> duely.v1.Action
-	21, // 50: duely.v1.Step.fanout:type_name -> duely.v1.Fanout
-	35, // 51: duely.v1.Step.timeout:type_name -> google.protobuf.Duration
-	23, // 52: duely.v1.Step.retry:type_name -> duely.v1.Retry
-	22, // 53: duely.v1.Step.placement:type_name -> duely.v1.Placement
-	35, // 54: duely.v1.Step.stall_timeout:type_name -> google.protobuf.Duration
-	35, // 55: duely.v1.Step.sleep:type_name -> google.protobuf.Duration
-	20, // 56: duely.v1.Step.approval:type_name -> duely.v1.Approval
-	1,  // 57: duely.v1.Step.when:type_name -> duely.v1.When
-	2,  // 58: duely.v1.Fanout.mode:type_name -> duely.v1.Mode
-	34, // 59: duely.v1.Placement.labels:type_name -> duely.v1.Placement.LabelsEntry
-	35, // 60: duely.v1.Retry.backoff:type_name -> google.protobuf.Duration
-	35, // 61: duely.v1.Retry.max_backoff:type_name -> google.protobuf.Duration
-	35, // 62: duely.v1.Rate.per:type_name -> google.protobuf.Duration
-	18, // 63: duely.v1.FollowUp.http:type_name -> duely.v1.Http
-	23, // 64: duely.v1.FollowUp.retry:type_name -> duely.v1.Retry
-	7,  // 65: duely.v1.Job.spec:type_name -> duely.v1.JobSpec
-	36, // 66: duely.v1.Job.updated:type_name -> google.protobuf.Timestamp
-	36, // 67: duely.v1.Job.next:type_name -> google.protobuf.Timestamp
-	28, // 68: duely.v1.Job.recent:type_name -> duely.v1.RunBrief
-	7,  // 69: duely.v1.JobVersion.spec:type_name -> duely.v1.JobSpec
-	36, // 70: duely.v1.JobVersion.time:type_name -> google.protobuf.Timestamp
-	6,  // 71: duely.v1.RunBrief.state:type_name -> duely.v1.RunState
-	36, // 72: duely.v1.RunBrief.due:type_name -> google.protobuf.Timestamp
-	73, // [73:73] is the sub-list for method output_type
-	73, // [73:73] is the sub-list for method input_type
-	73, // [73:73] is the sub-list for extension type_name
-	73, // [73:73] is the sub-list for extension extendee
-	0,  // [0:73] is the sub-list for field type_name
+	19, // 46: duely.v1.Action.http:type_name -> duely.v1.Http
+	18, // 47: duely.v1.Action.pod:type_name -> duely.v1.Pod
+	33, // 48: duely.v1.Action.env:type_name -> duely.v1.Action.EnvEntry
+	34, // 49: duely.v1.Http.headers:type_name -> duely.v1.Http.HeadersEntry
+	16, // 50: duely.v1.Step.run:type_name -> duely.v1.Action
+	22, // 51: duely.v1.Step.fanout:type_name -> duely.v1.Fanout
+	36, // 52: duely.v1.Step.timeout:type_name -> google.protobuf.Duration
+	24, // 53: duely.v1.Step.retry:type_name -> duely.v1.Retry
+	23, // 54: duely.v1.Step.placement:type_name -> duely.v1.Placement
+	36, // 55: duely.v1.Step.stall_timeout:type_name -> google.protobuf.Duration
+	36, // 56: duely.v1.Step.sleep:type_name -> google.protobuf.Duration
+	21, // 57: duely.v1.Step.approval:type_name -> duely.v1.Approval
+	1,  // 58: duely.v1.Step.when:type_name -> duely.v1.When
+	2,  // 59: duely.v1.Fanout.mode:type_name -> duely.v1.Mode
+	35, // 60: duely.v1.Placement.labels:type_name -> duely.v1.Placement.LabelsEntry
+	36, // 61: duely.v1.Retry.backoff:type_name -> google.protobuf.Duration
+	36, // 62: duely.v1.Retry.max_backoff:type_name -> google.protobuf.Duration
+	36, // 63: duely.v1.Rate.per:type_name -> google.protobuf.Duration
+	19, // 64: duely.v1.FollowUp.http:type_name -> duely.v1.Http
+	24, // 65: duely.v1.FollowUp.retry:type_name -> duely.v1.Retry
+	7,  // 66: duely.v1.Job.spec:type_name -> duely.v1.JobSpec
+	37, // 67: duely.v1.Job.updated:type_name -> google.protobuf.Timestamp
+	37, // 68: duely.v1.Job.next:type_name -> google.protobuf.Timestamp
+	29, // 69: duely.v1.Job.recent:type_name -> duely.v1.RunBrief
+	7,  // 70: duely.v1.JobVersion.spec:type_name -> duely.v1.JobSpec
+	37, // 71: duely.v1.JobVersion.time:type_name -> google.protobuf.Timestamp
+	6,  // 72: duely.v1.RunBrief.state:type_name -> duely.v1.RunState
+	37, // 73: duely.v1.RunBrief.due:type_name -> google.protobuf.Timestamp
+	74, // [74:74] is the sub-list for method output_type
+	74, // [74:74] is the sub-list for method input_type
+	74, // [74:74] is the sub-list for extension type_name
+	74, // [74:74] is the sub-list for extension extendee
+	0,  // [0:74] is the sub-list for field type_name
 }
 
 func init() { file_duely_v1_job_proto_init() }
@@ -3143,10 +3266,11 @@ func file_duely_v1_job_proto_init() {
 		(*Action_Exec)(nil),
 		(*Action_Http)(nil),
 		(*Action_Handler)(nil),
+		(*Action_Pod)(nil),
 	}
-	file_duely_v1_job_proto_msgTypes[11].OneofWrappers = []any{}
-	file_duely_v1_job_proto_msgTypes[16].OneofWrappers = []any{}
-	file_duely_v1_job_proto_msgTypes[18].OneofWrappers = []any{
+	file_duely_v1_job_proto_msgTypes[12].OneofWrappers = []any{}
+	file_duely_v1_job_proto_msgTypes[17].OneofWrappers = []any{}
+	file_duely_v1_job_proto_msgTypes[19].OneofWrappers = []any{
 		(*FollowUp_Job)(nil),
 		(*FollowUp_Http)(nil),
 	}
@@ -3156,7 +3280,7 @@ func file_duely_v1_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_duely_v1_job_proto_rawDesc), len(file_duely_v1_job_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   28,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -22,6 +22,15 @@ retry:
   attempts: 5
   backoff: 2s
 `,
+  Pod: `name: pod-report
+run:
+  pod:
+    image: busybox:1.37
+    command: [sh, -c, "echo reporting for $DUELY_DUE_MS"]
+    resources:
+      limits: {memory: 64Mi}
+timeout: 10m
+`,
   Sharded: `name: review
 mode: sharded
 shards: 10

@@ -623,7 +623,7 @@ func (*ServerMessage_DeclarationError) isServerMessage_Kind() {}
 
 func (*ServerMessage_Step) isServerMessage_Kind() {}
 
-// All but `stream` and `secrets` must be the same on each of the worker's streams.
+// All but `stream`, `secrets` and `pods_fault` must be the same on each of the worker's streams.
 type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Random, not 0, and new at each start of the worker.
@@ -639,14 +639,16 @@ type Hello struct {
 	FastSlots uint32 `protobuf:"varint,7,opt,name=fast_slots,json=fastSlots,proto3" json:"fast_slots,omitempty"`
 	// The names that a job can give as `run: {handler: NAME}`.
 	Handlers []string `protobuf:"bytes,8,rep,name=handlers,proto3" json:"handlers,omitempty"`
-	// Which of "shell", "exec" and "http" it runs.
+	// Which of "shell", "exec", "http" and "pod" it runs.
 	Actions []string          `protobuf:"bytes,9,rep,name=actions,proto3" json:"actions,omitempty"`
 	Labels  map[string]string `protobuf:"bytes,10,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The names of the secrets that it has.
 	Secrets []string `protobuf:"bytes,11,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	// Shown to operators, such as "python 0.1.0".
-	Version       string       `protobuf:"bytes,12,opt,name=version,proto3" json:"version,omitempty"`
-	Declaration   *Declaration `protobuf:"bytes,13,opt,name=declaration,proto3" json:"declaration,omitempty"`
+	Version     string       `protobuf:"bytes,12,opt,name=version,proto3" json:"version,omitempty"`
+	Declaration *Declaration `protobuf:"bytes,13,opt,name=declaration,proto3" json:"declaration,omitempty"`
+	// Why it can run no pod for now, though "pod" is among its actions.
+	PodsFault     string `protobuf:"bytes,14,opt,name=pods_fault,json=podsFault,proto3" json:"pods_fault,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -770,6 +772,13 @@ func (x *Hello) GetDeclaration() *Declaration {
 		return x.Declaration
 	}
 	return nil
+}
+
+func (x *Hello) GetPodsFault() string {
+	if x != nil {
+		return x.PodsFault
+	}
+	return ""
 }
 
 // The jobs that the worker's code declares.
@@ -1360,8 +1369,12 @@ type Start struct {
 	InputReference string `protobuf:"bytes,31,opt,name=input_reference,json=inputReference,proto3" json:"input_reference,omitempty"`
 	// The task has steps on record, which ReadSteps gives.
 	HasSteps bool `protobuf:"varint,32,opt,name=has_steps,json=hasSteps,proto3" json:"has_steps,omitempty"`
-	// The run was cancelled, and this attempt lets the handler undo its work.
-	Cancelled     bool `protobuf:"varint,33,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
+	// The run was cancelled, and this attempt lets the handler undo its work, or deletes its pod.
+	Cancelled bool `protobuf:"varint,33,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
+	// For pods: the number of the attempt that the Kubernetes Job is named after.
+	PodAttempt uint32 `protobuf:"varint,34,opt,name=pod_attempt,json=podAttempt,proto3" json:"pod_attempt,omitempty"`
+	// For pods: an earlier attempt has left that Job. Follow it if it is there, and never create it.
+	Adopts        bool `protobuf:"varint,35,opt,name=adopts,proto3" json:"adopts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1623,6 +1636,20 @@ func (x *Start) GetHasSteps() bool {
 func (x *Start) GetCancelled() bool {
 	if x != nil {
 		return x.Cancelled
+	}
+	return false
+}
+
+func (x *Start) GetPodAttempt() uint32 {
+	if x != nil {
+		return x.PodAttempt
+	}
+	return 0
+}
+
+func (x *Start) GetAdopts() bool {
+	if x != nil {
+		return x.Adopts
 	}
 	return false
 }
@@ -2063,7 +2090,10 @@ type Outcome struct {
 	// From WriteValue, in place of `result`.
 	ResultReference string `protobuf:"bytes,12,opt,name=result_reference,json=resultReference,proto3" json:"result_reference,omitempty"`
 	// Set if the handler has called any step.
-	Steps         *StepSummary `protobuf:"bytes,13,opt,name=steps,proto3" json:"steps,omitempty"`
+	Steps *StepSummary `protobuf:"bytes,13,opt,name=steps,proto3" json:"steps,omitempty"`
+	// For pods: its Kubernetes Job has finished, is gone, or was never created. Without this, the
+	// task keeps its lock and permits, and its next attempt adopts the Job.
+	PodEnded      bool `protobuf:"varint,14,opt,name=pod_ended,json=podEnded,proto3" json:"pod_ended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2187,6 +2217,13 @@ func (x *Outcome) GetSteps() *StepSummary {
 		return x.Steps
 	}
 	return nil
+}
+
+func (x *Outcome) GetPodEnded() bool {
+	if x != nil {
+		return x.PodEnded
+	}
+	return false
 }
 
 // A piece of an attempt's log.
@@ -3501,7 +3538,7 @@ const file_duely_worker_v1_worker_proto_rawDesc = "" +
 	"\x11declaration_error\x18\n" +
 	" \x01(\v2!.duely.worker.v1.DeclarationErrorH\x00R\x10declarationError\x12/\n" +
 	"\x04step\x18\v \x01(\v2\x19.duely.worker.v1.StepNewsH\x00R\x04stepB\x06\n" +
-	"\x04kind\"\xcd\x03\n" +
+	"\x04kind\"\xec\x03\n" +
 	"\x05Hello\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x16\n" +
 	"\x06stream\x18\x02 \x01(\x04R\x06stream\x12\x12\n" +
@@ -3517,7 +3554,9 @@ const file_duely_worker_v1_worker_proto_rawDesc = "" +
 	" \x03(\v2\".duely.worker.v1.Hello.LabelsEntryR\x06labels\x12\x18\n" +
 	"\asecrets\x18\v \x03(\tR\asecrets\x12\x18\n" +
 	"\aversion\x18\f \x01(\tR\aversion\x12>\n" +
-	"\vdeclaration\x18\r \x01(\v2\x1c.duely.worker.v1.DeclarationR\vdeclaration\x1a9\n" +
+	"\vdeclaration\x18\r \x01(\v2\x1c.duely.worker.v1.DeclarationR\vdeclaration\x12\x1d\n" +
+	"\n" +
+	"pods_fault\x18\x0e \x01(\tR\tpodsFault\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"T\n" +
@@ -3555,7 +3594,7 @@ const file_duely_worker_v1_worker_proto_rawDesc = "" +
 	"\x05locks\x18\x02 \x01(\bR\x05locks\"4\n" +
 	"\x05Claim\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1b\n" +
-	"\tfast_only\x18\x02 \x01(\bR\bfastOnly\"\xda\b\n" +
+	"\tfast_only\x18\x02 \x01(\bR\bfastOnly\"\x93\t\n" +
 	"\x05Start\x12\x14\n" +
 	"\x05claim\x18\x01 \x01(\x04R\x05claim\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\x12\x10\n" +
@@ -3595,7 +3634,10 @@ const file_duely_worker_v1_worker_proto_rawDesc = "" +
 	"granted_us\x18\x1e \x01(\x03R\tgrantedUs\x12'\n" +
 	"\x0finput_reference\x18\x1f \x01(\tR\x0einputReference\x12\x1b\n" +
 	"\thas_steps\x18  \x01(\bR\bhasSteps\x12\x1c\n" +
-	"\tcancelled\x18! \x01(\bR\tcancelled\x1a9\n" +
+	"\tcancelled\x18! \x01(\bR\tcancelled\x12\x1f\n" +
+	"\vpod_attempt\x18\" \x01(\rR\n" +
+	"podAttempt\x12\x16\n" +
+	"\x06adopts\x18# \x01(\bR\x06adopts\x1a9\n" +
 	"\vParamsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
@@ -3626,7 +3668,7 @@ const file_duely_worker_v1_worker_proto_rawDesc = "" +
 	"\vaccepted_us\x18\x06 \x01(\x03H\x00R\n" +
 	"acceptedUs\x121\n" +
 	"\x04step\x18\a \x01(\v2\x1b.duely.worker.v1.StepReportH\x00R\x04stepB\x06\n" +
-	"\x04kind\"\xc6\x03\n" +
+	"\x04kind\"\xe3\x03\n" +
 	"\aOutcome\x12/\n" +
 	"\x06ending\x18\x01 \x01(\x0e2\x17.duely.worker.v1.EndingR\x06ending\x12\x1d\n" +
 	"\n" +
@@ -3642,7 +3684,8 @@ const file_duely_worker_v1_worker_proto_rawDesc = "" +
 	" \x01(\bR\x06logCut\x12 \n" +
 	"\texit_code\x18\v \x01(\x05H\x01R\bexitCode\x88\x01\x01\x12)\n" +
 	"\x10result_reference\x18\f \x01(\tR\x0fresultReference\x122\n" +
-	"\x05steps\x18\r \x01(\v2\x1c.duely.worker.v1.StepSummaryR\x05stepsB\b\n" +
+	"\x05steps\x18\r \x01(\v2\x1c.duely.worker.v1.StepSummaryR\x05steps\x12\x1b\n" +
+	"\tpod_ended\x18\x0e \x01(\bR\bpodEndedB\b\n" +
 	"\x06_stateB\f\n" +
 	"\n" +
 	"_exit_code\"_\n" +

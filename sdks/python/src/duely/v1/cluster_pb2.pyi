@@ -124,6 +124,7 @@ class Worker(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     DIRECT_FIELD_NUMBER: _builtins.int
+    PODS_FAULT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     id: _builtins.str
     """New at each start."""
@@ -139,9 +140,11 @@ class Worker(_message.Message):
     version: _builtins.str
     direct: _builtins.bool
     """It knows only a master's address, and needs neither Kafka nor etcd."""
+    pods_fault: _builtins.str
+    """Why it can run no pod for now, though it is allowed to."""
     @_builtins.property
     def handlers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """"shell", "exec", "http", and "handler:<name>" for each handler in its code."""
+        """"shell", "exec", "http", "pod", and "handler:<name>" for each handler in its code."""
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
@@ -172,10 +175,11 @@ class Worker(_message.Message):
         reason: _builtins.str = ...,
         version: _builtins.str = ...,
         direct: _builtins.bool = ...,
+        pods_fault: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["clock_offset", b"clock_offset", "joined", b"joined", "last_seen", b"last_seen"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_offset", b"clock_offset", "direct", b"direct", "fast_slots", b"fast_slots", "handlers", b"handlers", "id", b"id", "joined", b"joined", "labels", b"labels", "last_seen", b"last_seen", "name", b"name", "namespace", b"namespace", "queue", b"queue", "reason", b"reason", "running", b"running", "slots", b"slots", "state", b"state", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_offset", b"clock_offset", "direct", b"direct", "fast_slots", b"fast_slots", "handlers", b"handlers", "id", b"id", "joined", b"joined", "labels", b"labels", "last_seen", b"last_seen", "name", b"name", "namespace", b"namespace", "pods_fault", b"pods_fault", "queue", b"queue", "reason", b"reason", "running", b"running", "slots", b"slots", "state", b"state", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -328,7 +332,7 @@ class Explanation(_message.Message):
     overlap, paused, queue_paused, backoff, upstream, lock, limit, concurrency, rate, per_worker,
     no_worker, no_handler, placement, slots_full, worker_starved, silent_worker, dispatching,
     stopping, callback, quota, worker_refused, sleep, signal, approval, child, old_worker,
-    needs, collecting, no_event, topic_not_allowed.
+    needs, collecting, no_event, topic_not_allowed, pod.
     """
     sentence: _builtins.str
     advice: _builtins.str

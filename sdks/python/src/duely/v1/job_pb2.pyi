@@ -767,6 +767,7 @@ class Action(_message.Message):
     EXEC_FIELD_NUMBER: _builtins.int
     HTTP_FIELD_NUMBER: _builtins.int
     HANDLER_FIELD_NUMBER: _builtins.int
+    POD_FIELD_NUMBER: _builtins.int
     ENV_FIELD_NUMBER: _builtins.int
     WORKDIR_FIELD_NUMBER: _builtins.int
     shell: _builtins.str
@@ -778,8 +779,10 @@ class Action(_message.Message):
     @_builtins.property
     def http(self) -> Global___Http: ...
     @_builtins.property
+    def pod(self) -> Global___Pod: ...
+    @_builtins.property
     def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """For `shell` and `exec`."""
+        """For `shell` and `exec`, and for a pod's first container."""
 
     def __init__(
         self,
@@ -788,14 +791,15 @@ class Action(_message.Message):
         exec: Global___Exec | None = ...,
         http: Global___Http | None = ...,
         handler: _builtins.str = ...,
+        pod: Global___Pod | None = ...,
         env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         workdir: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["exec", b"exec", "handler", b"handler", "http", b"http", "kind", b"kind", "shell", b"shell"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["exec", b"exec", "handler", b"handler", "http", b"http", "kind", b"kind", "pod", b"pod", "shell", b"shell"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["env", b"env", "exec", b"exec", "handler", b"handler", "http", b"http", "kind", b"kind", "shell", b"shell", "workdir", b"workdir"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["env", b"env", "exec", b"exec", "handler", b"handler", "http", b"http", "kind", b"kind", "pod", b"pod", "shell", b"shell", "workdir", b"workdir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["shell", "exec", "http", "handler"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["shell", "exec", "http", "handler", "pod"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -820,6 +824,51 @@ class Exec(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Exec: _TypeAlias = Exec  # noqa: Y015
+
+@_typing.final
+class Pod(_message.Message):
+    """A Kubernetes Job with one pod. It has either `image` or `template`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IMAGE_FIELD_NUMBER: _builtins.int
+    COMMAND_FIELD_NUMBER: _builtins.int
+    ARGS_FIELD_NUMBER: _builtins.int
+    RESOURCES_FIELD_NUMBER: _builtins.int
+    SERVICE_ACCOUNT_FIELD_NUMBER: _builtins.int
+    TEMPLATE_FIELD_NUMBER: _builtins.int
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    image: _builtins.str
+    resources: _builtins.str
+    service_account: _builtins.str
+    template: _builtins.str
+    """A pod template, as JSON. Its first container is the task's."""
+    namespace: _builtins.str
+    """A Kubernetes namespace. Default: the first of the worker's `--pod-namespace`."""
+    @_builtins.property
+    def command(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """These four go with `image`. `resources` is a container's, as JSON."""
+
+    @_builtins.property
+    def args(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        image: _builtins.str = ...,
+        command: _abc.Iterable[_builtins.str] | None = ...,
+        args: _abc.Iterable[_builtins.str] | None = ...,
+        resources: _builtins.str = ...,
+        service_account: _builtins.str = ...,
+        template: _builtins.str = ...,
+        namespace: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["args", b"args", "command", b"command", "image", b"image", "namespace", b"namespace", "resources", b"resources", "service_account", b"service_account", "template", b"template"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Pod: _TypeAlias = Pod  # noqa: Y015
 
 @_typing.final
 class Http(_message.Message):

@@ -244,7 +244,7 @@ Global___ServerMessage: _TypeAlias = ServerMessage  # noqa: Y015
 
 @_typing.final
 class Hello(_message.Message):
-    """All but `stream` and `secrets` must be the same on each of the worker's streams."""
+    """All but `stream`, `secrets` and `pods_fault` must be the same on each of the worker's streams."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -281,6 +281,7 @@ class Hello(_message.Message):
     SECRETS_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     DECLARATION_FIELD_NUMBER: _builtins.int
+    PODS_FAULT_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Random, not 0, and new at each start of the worker."""
     stream: _builtins.int
@@ -294,13 +295,15 @@ class Hello(_message.Message):
     fast_slots: _builtins.int
     version: _builtins.str
     """Shown to operators, such as "python 0.1.0"."""
+    pods_fault: _builtins.str
+    """Why it can run no pod for now, though "pod" is among its actions."""
     @_builtins.property
     def handlers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The names that a job can give as `run: {handler: NAME}`."""
 
     @_builtins.property
     def actions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Which of "shell", "exec" and "http" it runs."""
+        """Which of "shell", "exec", "http" and "pod" it runs."""
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
@@ -326,10 +329,11 @@ class Hello(_message.Message):
         secrets: _abc.Iterable[_builtins.str] | None = ...,
         version: _builtins.str = ...,
         declaration: Global___Declaration | None = ...,
+        pods_fault: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["declaration", b"declaration"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "declaration", b"declaration", "fast_slots", b"fast_slots", "handlers", b"handlers", "id", b"id", "labels", b"labels", "name", b"name", "namespace", b"namespace", "queue", b"queue", "secrets", b"secrets", "slots", b"slots", "stream", b"stream", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "declaration", b"declaration", "fast_slots", b"fast_slots", "handlers", b"handlers", "id", b"id", "labels", b"labels", "name", b"name", "namespace", b"namespace", "pods_fault", b"pods_fault", "queue", b"queue", "secrets", b"secrets", "slots", b"slots", "stream", b"stream", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -645,6 +649,8 @@ class Start(_message.Message):
     INPUT_REFERENCE_FIELD_NUMBER: _builtins.int
     HAS_STEPS_FIELD_NUMBER: _builtins.int
     CANCELLED_FIELD_NUMBER: _builtins.int
+    POD_ATTEMPT_FIELD_NUMBER: _builtins.int
+    ADOPTS_FIELD_NUMBER: _builtins.int
     claim: _builtins.int
     token: _builtins.str
     """Names the attempt in logs and reads, and proves that this worker has it. Keep it secret."""
@@ -697,7 +703,11 @@ class Start(_message.Message):
     has_steps: _builtins.bool
     """The task has steps on record, which ReadSteps gives."""
     cancelled: _builtins.bool
-    """The run was cancelled, and this attempt lets the handler undo its work."""
+    """The run was cancelled, and this attempt lets the handler undo its work, or deletes its pod."""
+    pod_attempt: _builtins.int
+    """For pods: the number of the attempt that the Kubernetes Job is named after."""
+    adopts: _builtins.bool
+    """For pods: an earlier attempt has left that Job. Follow it if it is there, and never create it."""
     @_builtins.property
     def action(self) -> _job_pb2.Action: ...
     @_builtins.property
@@ -748,10 +758,12 @@ class Start(_message.Message):
         input_reference: _builtins.str = ...,
         has_steps: _builtins.bool = ...,
         cancelled: _builtins.bool = ...,
+        pod_attempt: _builtins.int = ...,
+        adopts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_state", b"_state", "action", b"action", "items", b"items", "state", b"state"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_state", b"_state", "action", b"action", "attempt_number", b"attempt_number", "cancelled", b"cancelled", "checkpoint", b"checkpoint", "claim", b"claim", "due_us", b"due_us", "fencing_token", b"fencing_token", "follow_up", b"follow_up", "granted_us", b"granted_us", "has_steps", b"has_steps", "input", b"input", "input_reference", b"input_reference", "items", b"items", "job", b"job", "lock", b"lock", "max_lock_silence_us", b"max_lock_silence_us", "max_silence_us", b"max_silence_us", "memory", b"memory", "offered_us", b"offered_us", "params", b"params", "phase", b"phase", "run_id", b"run_id", "secrets", b"secrets", "shard", b"shard", "shards", b"shards", "stall_timeout_us", b"stall_timeout_us", "state", b"state", "step_name", b"step_name", "task", b"task", "task_key", b"task_key", "timeout_us", b"timeout_us", "token", b"token", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_state", b"_state", "action", b"action", "adopts", b"adopts", "attempt_number", b"attempt_number", "cancelled", b"cancelled", "checkpoint", b"checkpoint", "claim", b"claim", "due_us", b"due_us", "fencing_token", b"fencing_token", "follow_up", b"follow_up", "granted_us", b"granted_us", "has_steps", b"has_steps", "input", b"input", "input_reference", b"input_reference", "items", b"items", "job", b"job", "lock", b"lock", "max_lock_silence_us", b"max_lock_silence_us", "max_silence_us", b"max_silence_us", "memory", b"memory", "offered_us", b"offered_us", "params", b"params", "phase", b"phase", "pod_attempt", b"pod_attempt", "run_id", b"run_id", "secrets", b"secrets", "shard", b"shard", "shards", b"shards", "stall_timeout_us", b"stall_timeout_us", "state", b"state", "step_name", b"step_name", "task", b"task", "task_key", b"task_key", "timeout_us", b"timeout_us", "token", b"token", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__state: _TypeAlias = _typing.Literal["state"]  # noqa: Y015
     _WhichOneofArgType__state: _TypeAlias = _typing.Literal["_state", b"_state"]  # noqa: Y015
@@ -944,6 +956,7 @@ class Outcome(_message.Message):
     EXIT_CODE_FIELD_NUMBER: _builtins.int
     RESULT_REFERENCE_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
+    POD_ENDED_FIELD_NUMBER: _builtins.int
     ending: Global___Ending.ValueType
     started_us: _builtins.int
     """On the worker's own clock: the handler's first line, and its end. 0 if it never started."""
@@ -965,6 +978,10 @@ class Outcome(_message.Message):
     exit_code: _builtins.int
     result_reference: _builtins.str
     """From WriteValue, in place of `result`."""
+    pod_ended: _builtins.bool
+    """For pods: its Kubernetes Job has finished, is gone, or was never created. Without this, the
+    task keeps its lock and permits, and its next attempt adopts the Job.
+    """
     @_builtins.property
     def steps(self) -> Global___StepSummary:
         """Set if the handler has called any step."""
@@ -985,10 +1002,11 @@ class Outcome(_message.Message):
         exit_code: _builtins.int | None = ...,
         result_reference: _builtins.str = ...,
         steps: Global___StepSummary | None = ...,
+        pod_ended: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_state", b"_state", "exit_code", b"exit_code", "state", b"state", "steps", b"steps"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_state", b"_state", "ended_us", b"ended_us", "ending", b"ending", "error", b"error", "exit_code", b"exit_code", "items", b"items", "log_cut", b"log_cut", "no_retry", b"no_retry", "result", b"result", "result_reference", b"result_reference", "retry_after_us", b"retry_after_us", "started_us", b"started_us", "state", b"state", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_state", b"_state", "ended_us", b"ended_us", "ending", b"ending", "error", b"error", "exit_code", b"exit_code", "items", b"items", "log_cut", b"log_cut", "no_retry", b"no_retry", "pod_ended", b"pod_ended", "result", b"result", "result_reference", b"result_reference", "retry_after_us", b"retry_after_us", "started_us", b"started_us", "state", b"state", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015

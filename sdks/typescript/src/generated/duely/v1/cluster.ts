@@ -50,6 +50,7 @@ export interface Worker {
   reason: string;
   version: string;
   direct: boolean;
+  podsFault: string;
 }
 
 export interface Worker_LabelsEntry {
@@ -229,6 +230,7 @@ function createBaseWorker(): Worker {
     reason: "",
     version: "",
     direct: false,
+    podsFault: "",
   };
 }
 
@@ -281,6 +283,9 @@ export const Worker: MessageFns<Worker> = {
     }
     if (message.direct !== false) {
       writer.uint32(128).bool(message.direct);
+    }
+    if (message.podsFault !== "") {
+      writer.uint32(138).string(message.podsFault);
     }
     return writer;
   },
@@ -429,6 +434,14 @@ export const Worker: MessageFns<Worker> = {
             message.direct = reader.bool();
             continue;
           }
+          case 17: {
+            if (tag !== 138) {
+              break;
+            }
+
+            message.podsFault = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -472,6 +485,7 @@ export const Worker: MessageFns<Worker> = {
     message.reason = object.reason ?? "";
     message.version = object.version ?? "";
     message.direct = object.direct ?? false;
+    message.podsFault = object.podsFault ?? "";
     return message;
   },
 };

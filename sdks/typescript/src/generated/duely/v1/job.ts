@@ -193,10 +193,13 @@ export interface Calendar {
 }
 
 export interface Action {
-  kind: { $case: "shell"; value: string } | { $case: "exec"; value: Exec } | { $case: "http"; value: Http } | {
-    $case: "handler";
-    value: string;
-  } | undefined;
+  kind:
+    | { $case: "shell"; value: string }
+    | { $case: "exec"; value: Exec }
+    | { $case: "http"; value: Http }
+    | { $case: "handler"; value: string }
+    | { $case: "pod"; value: Pod }
+    | undefined;
   env: { [key: string]: string };
   workdir: string;
 }
@@ -208,6 +211,16 @@ export interface Action_EnvEntry {
 
 export interface Exec {
   argv: string[];
+}
+
+export interface Pod {
+  image: string;
+  command: string[];
+  args: string[];
+  resources: string;
+  serviceAccount: string;
+  template: string;
+  namespace: string;
 }
 
 export interface Http {
@@ -2074,6 +2087,9 @@ export const Action: MessageFns<Action> = {
       case "handler":
         writer.uint32(34).string(message.kind.value);
         break;
+      case "pod":
+        Pod.encode(message.kind.value, writer.uint32(58).fork()).join();
+        break;
     }
     globalThis.Object.entries(message.env).forEach(([key, value]: [string, string]) => {
       Action_EnvEntry.encode({ key: key as any, value }, writer.uint32(42).fork()).join();
@@ -2127,6 +2143,14 @@ export const Action: MessageFns<Action> = {
             }
 
             message.kind = { $case: "handler", value: reader.string() };
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.kind = { $case: "pod", value: Pod.decode(reader, reader.uint32()) };
             continue;
           }
           case 5: {
@@ -2187,6 +2211,12 @@ export const Action: MessageFns<Action> = {
       case "handler": {
         if (object.kind?.value !== undefined && object.kind?.value !== null) {
           message.kind = { $case: "handler", value: object.kind.value };
+        }
+        break;
+      }
+      case "pod": {
+        if (object.kind?.value !== undefined && object.kind?.value !== null) {
+          message.kind = { $case: "pod", value: Pod.fromPartial(object.kind.value) };
         }
         break;
       }
@@ -2323,6 +2353,133 @@ export const Exec: MessageFns<Exec> = {
   fromPartial(object: DeepPartial<Exec>): Exec {
     const message = createBaseExec();
     message.argv = object.argv?.map((e) => e) || [];
+    return message;
+  },
+};
+
+function createBasePod(): Pod {
+  return { image: "", command: [], args: [], resources: "", serviceAccount: "", template: "", namespace: "" };
+}
+
+export const Pod: MessageFns<Pod> = {
+  encode(message: Pod, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.image !== "") {
+      writer.uint32(10).string(message.image);
+    }
+    for (const v of message.command) {
+      writer.uint32(18).string(v!);
+    }
+    for (const v of message.args) {
+      writer.uint32(26).string(v!);
+    }
+    if (message.resources !== "") {
+      writer.uint32(34).string(message.resources);
+    }
+    if (message.serviceAccount !== "") {
+      writer.uint32(42).string(message.serviceAccount);
+    }
+    if (message.template !== "") {
+      writer.uint32(50).string(message.template);
+    }
+    if (message.namespace !== "") {
+      writer.uint32(58).string(message.namespace);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Pod {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBasePod();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.image = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.command.push(reader.string());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.args.push(reader.string());
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.resources = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.serviceAccount = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.template = reader.string();
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.namespace = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Pod>): Pod {
+    return Pod.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Pod>): Pod {
+    const message = createBasePod();
+    message.image = object.image ?? "";
+    message.command = object.command?.map((e) => e) || [];
+    message.args = object.args?.map((e) => e) || [];
+    message.resources = object.resources ?? "";
+    message.serviceAccount = object.serviceAccount ?? "";
+    message.template = object.template ?? "";
+    message.namespace = object.namespace ?? "";
     return message;
   },
 };

@@ -79,6 +79,7 @@ export interface Hello {
   secrets: string[];
   version: string;
   declaration: Declaration | undefined;
+  podsFault: string;
 }
 
 export interface Hello_LabelsEntry {
@@ -171,6 +172,8 @@ export interface Start {
   inputReference: string;
   hasSteps: boolean;
   cancelled: boolean;
+  podAttempt: number;
+  adopts: boolean;
 }
 
 export interface Start_ParamsEntry {
@@ -228,6 +231,7 @@ export interface Outcome {
   exitCode?: number | undefined;
   resultReference: string;
   steps: StepSummary | undefined;
+  podEnded: boolean;
 }
 
 export interface Log {
@@ -865,6 +869,7 @@ function createBaseHello(): Hello {
     secrets: [],
     version: "",
     declaration: undefined,
+    podsFault: "",
   };
 }
 
@@ -914,6 +919,9 @@ export const Hello: MessageFns<Hello> = {
     }
     if (message.declaration !== undefined) {
       Declaration.encode(message.declaration, writer.uint32(106).fork()).join();
+    }
+    if (message.podsFault !== "") {
+      writer.uint32(114).string(message.podsFault);
     }
     return writer;
   },
@@ -1038,6 +1046,14 @@ export const Hello: MessageFns<Hello> = {
             message.declaration = Declaration.decode(reader, reader.uint32());
             continue;
           }
+          case 14: {
+            if (tag !== 114) {
+              break;
+            }
+
+            message.podsFault = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1078,6 +1094,7 @@ export const Hello: MessageFns<Hello> = {
     message.declaration = (object.declaration !== undefined && object.declaration !== null)
       ? Declaration.fromPartial(object.declaration)
       : undefined;
+    message.podsFault = object.podsFault ?? "";
     return message;
   },
 };
@@ -1912,6 +1929,8 @@ function createBaseStart(): Start {
     inputReference: "",
     hasSteps: false,
     cancelled: false,
+    podAttempt: 0,
+    adopts: false,
   };
 }
 
@@ -2045,6 +2064,12 @@ export const Start: MessageFns<Start> = {
     }
     if (message.cancelled !== false) {
       writer.uint32(264).bool(message.cancelled);
+    }
+    if (message.podAttempt !== 0) {
+      writer.uint32(272).uint32(message.podAttempt);
+    }
+    if (message.adopts !== false) {
+      writer.uint32(280).bool(message.adopts);
     }
     return writer;
   },
@@ -2329,6 +2354,22 @@ export const Start: MessageFns<Start> = {
             message.cancelled = reader.bool();
             continue;
           }
+          case 34: {
+            if (tag !== 272) {
+              break;
+            }
+
+            message.podAttempt = reader.uint32();
+            continue;
+          }
+          case 35: {
+            if (tag !== 280) {
+              break;
+            }
+
+            message.adopts = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2399,6 +2440,8 @@ export const Start: MessageFns<Start> = {
     message.inputReference = object.inputReference ?? "";
     message.hasSteps = object.hasSteps ?? false;
     message.cancelled = object.cancelled ?? false;
+    message.podAttempt = object.podAttempt ?? 0;
+    message.adopts = object.adopts ?? false;
     return message;
   },
 };
@@ -2987,6 +3030,7 @@ function createBaseOutcome(): Outcome {
     exitCode: undefined,
     resultReference: "",
     steps: undefined,
+    podEnded: false,
   };
 }
 
@@ -3039,6 +3083,9 @@ export const Outcome: MessageFns<Outcome> = {
     }
     if (message.steps !== undefined) {
       StepSummary.encode(message.steps, writer.uint32(106).fork()).join();
+    }
+    if (message.podEnded !== false) {
+      writer.uint32(112).bool(message.podEnded);
     }
     return writer;
   },
@@ -3160,6 +3207,14 @@ export const Outcome: MessageFns<Outcome> = {
             message.steps = StepSummary.decode(reader, reader.uint32());
             continue;
           }
+          case 14: {
+            if (tag !== 112) {
+              break;
+            }
+
+            message.podEnded = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3194,6 +3249,7 @@ export const Outcome: MessageFns<Outcome> = {
     message.steps = (object.steps !== undefined && object.steps !== null)
       ? StepSummary.fromPartial(object.steps)
       : undefined;
+    message.podEnded = object.podEnded ?? false;
     return message;
   },
 };
