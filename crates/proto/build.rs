@@ -34,6 +34,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ".duely.v1.JobSpec.on_finish",
         ".duely.v1.JobSpec.placement",
         ".duely.v1.JobSpec.trigger",
+        ".duely.v1.Action.kind.pod",
         ".duely.store.v1.StoredDeadline.ended",
         ".duely.store.v1.Event.kind.event_taken",
         ".duely.store.v1.RunHead.extras",

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use duely_proto::POD_ACTION;
 use duely_proto::wire::WorkerInfo;
 
 use crate::state::{Definition, TaskRef, WorkerId};
@@ -38,7 +39,14 @@ pub(crate) struct Class {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Abilities {
     pub secrets: Vec<String>,
+    pub pods_fault: String,
     pub format: u32,
+}
+
+impl Abilities {
+    pub fn of(worker: &WorkerInfo, format: u32) -> Abilities {
+        Abilities { secrets: worker.secrets.clone(), pods_fault: worker.pods_fault.clone(), format }
+    }
 }
 
 impl Class {
@@ -61,6 +69,7 @@ impl Class {
 
     pub fn is_handled_by(&self, worker: &WorkerInfo, has: &Abilities) -> bool {
         worker.handlers.contains(&self.capability)
+            && (has.pods_fault.is_empty() || self.capability != POD_ACTION)
             && self.secrets.iter().all(|name| has.secrets.contains(name))
     }
 

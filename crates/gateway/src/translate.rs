@@ -7,7 +7,7 @@ use duely_proto::{AttemptToken, RunId, limits, or_default, v1, wire};
 use crate::lease::{LEASE_TTL, MAX_LOCK_SILENCE};
 
 /// What a worker can run besides handlers.
-const ACTIONS: [&str; 3] = ["shell", "exec", "http"];
+const ACTIONS: [&str; 4] = ["shell", "exec", "http", "pod"];
 const MOST_SLOTS: u32 = 100_000;
 const MOST_LOG_BYTES: usize = 64 << 10;
 
@@ -34,6 +34,7 @@ pub fn link_hello(hello: direct::Hello) -> Result<wire::Hello, String> {
         version: hello.version,
         lease_ttl_us: LEASE_TTL,
         direct: true,
+        pods_fault: hello.pods_fault,
     };
     let declaration = hello.declaration.map(Box::new);
     Ok(wire::Hello {
@@ -111,6 +112,8 @@ pub(crate) fn start(grant: wire::Grant) -> direct::Start {
         input_reference: grant.input_reference,
         has_steps: grant.has_steps,
         cancelled: grant.cancelled,
+        pod_attempt: grant.pod_attempt,
+        adopts: grant.adopts,
     }
 }
 
@@ -155,6 +158,7 @@ fn outcome(outcome: direct::Outcome) -> wire::Outcome {
         log_cut: outcome.log_cut,
         result_reference: outcome.result_reference,
         steps: outcome.steps,
+        pod_ended: outcome.pod_ended,
     }
 }
 

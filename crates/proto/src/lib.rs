@@ -20,7 +20,7 @@ pub use generated::v1;
 pub use generated::wire::v1 as wire;
 pub use generated::worker::v1 as direct;
 pub use ids::{AttemptToken, RunId, TaskId, log_id};
-pub use meaning::{DEFAULT, LOCK_OWNER, NOOP_HANDLER, Same, or_default};
+pub use meaning::{DEFAULT, LOCK_OWNER, NOOP_HANDLER, POD_ACTION, Same, or_default};
 
 /// The encoded `FileDescriptorSet` of every message and service.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -1,5 +1,6 @@
 //! What unset fields mean, and the words for states.
 
+use crate::store::{LeftPod, StoredTask};
 use crate::time::{Micros, SECOND};
 use crate::v1::{
     Action, Approval, AttemptState, Debounce, FollowUp, JobSpec, Need, Retry, Role, RunState,
@@ -11,6 +12,8 @@ use crate::wire::Ticket;
 pub const DEFAULT: &str = "default";
 /// The handler that every worker has, and that does nothing.
 pub const NOOP_HANDLER: &str = "noop";
+/// What a worker that runs pods lists among its handlers.
+pub const POD_ACTION: &str = "pod";
 /// How the value of each lock key that Duely takes in etcd begins.
 pub const LOCK_OWNER: &str = "Duely worker ";
 
@@ -76,8 +79,26 @@ impl Action {
             Some(action::Kind::Exec(_)) => "exec".into(),
             Some(action::Kind::Http(_)) => "http".into(),
             Some(action::Kind::Handler(name)) => format!("handler:{name}"),
+            Some(action::Kind::Pod(_)) => POD_ACTION.into(),
             None => String::new(),
         }
+    }
+
+    pub fn is_pod(&self) -> bool {
+        matches!(self.kind, Some(action::Kind::Pod(_)))
+    }
+}
+
+impl StoredTask {
+    /// The pod that an earlier attempt has left, if it may still run.
+    pub fn left_pod(&self) -> Option<&LeftPod> {
+        self.waiting.as_ref()?.pod.as_ref().filter(|pod| !pod.is_gone)
+    }
+
+    /// The number of the attempt that its running attempt's Kubernetes Job is named after.
+    pub fn pod_attempt(&self) -> u32 {
+        let earlier = self.waiting.as_ref().and_then(|waiting| waiting.pod);
+        earlier.map_or(self.attempts, |pod| pod.attempt)
     }
 }
 

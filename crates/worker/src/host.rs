@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use crate::attempt::{ItemCache, Secrets};
 use crate::node::{Clock, Metrics, Spans};
 use crate::peer::Peer;
+use crate::pod::Access;
 use crate::{Error, Settings};
 
 /// How long a stopping worker waits for each step of its clean-up.
@@ -21,6 +22,7 @@ pub(crate) struct Host {
     pub name: String,
     pub clock: Clock,
     pub secrets: Secrets,
+    pub pods: Access,
     pub metrics: Metrics,
     pub items: ItemCache,
     pub spans: Option<Spans>,
@@ -31,6 +33,13 @@ pub(crate) struct Host {
     pub draining: CancellationToken,
 }
 
+/// What can change of a hello. The worker opens a new stream when it does.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Abilities {
+    pub secrets: Vec<String>,
+    pub pods_fault: String,
+}
+
 impl Host {
     pub fn new(settings: Settings) -> Result<Arc<Host>, Error> {
         let unnamed = || format!("{}-{}", duely_service::hostname(), std::process::id());
@@ -39,6 +48,7 @@ impl Host {
             id: rand::random::<u64>().max(1),
             clock: Clock::default(),
             secrets: Secrets::new(&settings)?,
+            pods: Access::default(),
             metrics: Metrics::new(&settings, &name),
             items: ItemCache::default(),
             spans: settings.otlp_endpoint.as_ref().map(Spans::new),
@@ -48,6 +58,10 @@ impl Host {
             name,
             settings,
         }))
+    }
+
+    pub fn abilities(&self) -> Abilities {
+        Abilities { secrets: self.secrets.names(), pods_fault: self.pods.fault() }
     }
 
     /// The last step of a worker that has drained.

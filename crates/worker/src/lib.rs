@@ -40,6 +40,7 @@ mod host;
 mod http;
 mod node;
 mod peer;
+mod pod;
 mod process;
 mod program;
 mod sdk;

@@ -110,9 +110,46 @@ pub struct Settings {
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Process jobs")]
     pub max_memory: Option<u64>,
 
+    /// The memory of the worker and all its attempts together [default: its control group's limit]
+    #[arg(long, value_name = "SIZE", value_parser = parse_limit, help_heading = "Process jobs")]
+    pub memory_limit: Option<u64>,
+
+    /// The most that --temp-dir may hold, where its disk does not show it, as in an emptyDir
+    #[arg(long, value_name = "SIZE", value_parser = parse_limit, help_heading = "Process jobs")]
+    #[arg(requires = "temp_dir")]
+    pub temp_size: Option<u64>,
+
+    /// Nothing in --temp-dir needs to last, so delete what attempts leave there when room is short
+    #[arg(long, requires = "temp_size", help_heading = "Process jobs")]
+    pub clear_temp_dir: bool,
+
     /// Where attempts' files go [default: the system's temporary directory]
     #[arg(long, value_name = "DIR", help_heading = "Process jobs")]
     pub temp_dir: Option<PathBuf>,
+
+    /// Run `pod` jobs, as Kubernetes Jobs, with KUBECONFIG or the worker's own service account
+    #[arg(long, help_heading = "Pod jobs")]
+    pub allow_pods: bool,
+
+    /// The Kubernetes namespaces that jobs may use; the first is the default
+    #[arg(long = "pod-namespace", value_name = "NS,..", value_delimiter = ',')]
+    #[arg(help_heading = "Pod jobs")]
+    pub pod_namespaces: Vec<String>,
+
+    /// The service accounts that jobs may use, besides `default`
+    #[arg(long = "pod-service-account", value_name = "NAME,..", value_delimiter = ',')]
+    #[arg(help_heading = "Pod jobs")]
+    pub pod_service_accounts: Vec<String>,
+
+    /// Fail an attempt whose pod has not started after this long; 0s waits for ever
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = parse_duration)]
+    #[arg(help_heading = "Pod jobs")]
+    pub pod_start_timeout: Duration,
+
+    /// How long a finished Job and its pod stay
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    #[arg(help_heading = "Pod jobs")]
+    pub pod_keep: Duration,
 
     /// Let HTTP jobs reach only these: names, *.domains, addresses and networks
     #[arg(long, value_name = "HOST,..", value_delimiter = ',', help_heading = "HTTP jobs")]
@@ -172,12 +209,17 @@ impl Settings {
                 return invalid(format!("{flag} must start with http:// or https://"));
             }
         }
-        Ok(())
+        crate::pod::check_settings(self)
     }
 
     pub(crate) fn temp_dir(&self) -> PathBuf {
         self.temp_dir.clone().unwrap_or_else(std::env::temp_dir)
     }
+}
+
+fn parse_limit(text: &str) -> Result<u64, String> {
+    let size = parse_size(text)?;
+    if size < 1 << 20 { Err("it must be at least 1MiB".into()) } else { Ok(size) }
 }
 
 fn parse_label(text: &str) -> Result<(String, String), String> {

@@ -31,7 +31,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// A worker with the built-in handlers: `http`, `noop`, and if allowed, `shell` and `exec`.
+    /// A worker with the built-in handlers: `http`, `noop`, and if allowed, `shell`, `exec` and `pod`.
     pub fn new(settings: Settings) -> Worker {
         Worker { settings, handlers: Handlers::default(), declared: Vec::new() }
     }
@@ -168,6 +168,7 @@ impl Worker {
             tasks.spawn(listener.serve(probes::router(&host, health), CancellationToken::new()));
         }
         tracing::info!(name = host.name, namespace, queue, slots, "the worker is starting");
+        tasks.spawn(crate::pod::watch_access(&host).await);
         // Before the link, so that a worker short of memory or disk never claims.
         node.tell(Input::Starved(resources::check(&host.settings))).await;
         let watcher = node.clone();

@@ -7,7 +7,7 @@ use duely_proto::v1::{self, AttemptState, Retry, RunState};
 use duely_proto::wire::{Ending, Outcome};
 use rand::RngExt;
 
-use super::suspending;
+use super::{pods, suspending};
 use crate::context::Context;
 use crate::records::attempt_record;
 use crate::state::{Progress, TaskRef};
@@ -17,6 +17,8 @@ use crate::words::shortened;
 
 /// How soon a lock that is held outside Duely is tried again.
 const LOCK_RETRY: Span = Span::millis(500);
+/// How soon a pod is offered again after a worker has failed to follow it.
+const POD_RETRY: Span = Span::secs(5);
 /// The longest that a handler can put its own retry off.
 const MOST_RETRY_AFTER: Span = Span::secs(24 * 3600);
 
@@ -54,7 +56,9 @@ pub(super) fn end_attempt(
     outcome.error = shortened(&outcome.error, limits::TEXT);
     if matches!(outcome.ending(), Ending::HandedBack | Ending::LockBusy) && started.accepted_us == 0
     {
-        let lock_timeout = run.definition.spec.lock_timeout.map(Span::of);
+        // A task that has left a pod must not end while that may run.
+        let has_pod = waiting.pod.is_some_and(|pod| !pod.is_gone);
+        let lock_timeout = run.definition.spec.lock_timeout.map(Span::of).filter(|_| !has_pod);
         return take_back(cx, at, waiting, lock_timeout, outcome);
     }
     let Some(so_far) = run.progress.as_deref() else { return };
@@ -72,7 +76,8 @@ pub(super) fn end_attempt(
     let job_state = outcome.state.take().filter(|_| run.definition.spec.stateful && has_succeeded);
     let (retry, Waiting { failures, losses, .. }) =
         (run.definition.plan(at.task.stage()).retry, waiting);
-    let spent = Waiting { avoid: started.worker, failures, losses, ..<_>::default() };
+    let pod = pods::left_by(cx.state(), at, &outcome).filter(|_| !has_succeeded);
+    let spent = Waiting { avoid: started.worker, failures, losses, pod, ..<_>::default() };
     let waiting = next_attempt(cx, state, &outcome, &retry, spent);
     let task_state = match waiting {
         _ if has_succeeded => RunState::Succeeded,
@@ -118,6 +123,11 @@ fn next_attempt(
     let mut delay = Span::ZERO;
     let gets_another = match state {
         AttemptState::Succeeded => false,
+        // Adopting a pod runs nothing again, so it spends no budget.
+        _ if waiting.pod.is_some_and(|pod| !pod.is_gone) => {
+            delay = if outcome.ending() == Ending::Failed { POD_RETRY } else { Span::ZERO };
+            true
+        }
         // So that the task is unfinished, should its run be retried.
         AttemptState::Cancelled => true,
         // A run may live for months, so its losses count only between two waits.

@@ -3,6 +3,7 @@
 pub(crate) mod callbacks;
 mod ending;
 mod items;
+mod pods;
 pub(crate) mod reports;
 mod running;
 mod suspending;

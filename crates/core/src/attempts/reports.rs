@@ -114,7 +114,7 @@ pub(super) fn take_outcome(
     at: TaskRef,
     outcome: Outcome,
 ) {
-    let Outcome { started_us, ended_us, .. } = outcome;
+    let Outcome { started_us, ended_us, pod_ended, .. } = outcome;
     let outcome = match check_values(cx, formats, &outcome) {
         Ok(()) => {
             let result = match outcome.result_reference.is_empty() {
@@ -123,7 +123,7 @@ pub(super) fn take_outcome(
             };
             items::check_complete(cx, at, Outcome { result, ..outcome })
         }
-        Err(refusal) => Outcome { started_us, ended_us, ..fatal(refusal.message) },
+        Err(refusal) => Outcome { started_us, ended_us, pod_ended, ..fatal(refusal.message) },
     };
     attempts.end(cx, at, outcome);
 }

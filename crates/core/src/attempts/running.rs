@@ -9,6 +9,7 @@ use duely_proto::wire::{Ending, Heartbeat, Outcome};
 use duely_proto::{RunId, limits};
 
 use super::ending::{end_attempt, ending};
+use super::pods;
 use crate::context::Context;
 use crate::records::attempt_record;
 use crate::state::{State, TaskRef, WorkerId};
@@ -49,6 +50,11 @@ impl Attempts {
 
     pub fn progress(&self, at: TaskRef) -> Option<&v1::Progress> {
         self.progress.get(&at)
+    }
+
+    /// The tasks whose attempts have reported any.
+    pub fn with_progress(&self) -> impl Iterator<Item = TaskRef> {
+        self.progress.keys().copied()
     }
 
     /// When the service of an asynchronous job was last heard from.
@@ -102,7 +108,7 @@ impl Attempts {
     /// Ends an attempt without waiting for word from its worker, and has that worker stop it.
     pub fn abort(&mut self, cx: &mut Context, workers: &Workers, at: TaskRef, outcome: Outcome) {
         workers.order_kill(cx, at);
-        self.end(cx, at, outcome);
+        self.end(cx, at, Outcome { pod_ended: true, ..outcome });
     }
 
     /// Has the attempts of a stopping run stopped.
@@ -120,6 +126,9 @@ impl Attempts {
                 true => workers.order_kill(cx, at),
                 false => self.abort(cx, workers, at, ending(Ending::Killed, "")),
             }
+        }
+        if !waits_for_workers {
+            pods::give_up_all(cx, id);
         }
     }
 

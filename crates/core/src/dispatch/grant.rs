@@ -1,8 +1,8 @@
 //! Starting an attempt, and telling its worker what to run.
 
 use duely_proto::store::event::Kind;
-use duely_proto::store::{AttemptStarted, StoredAttempt};
-use duely_proto::v1::Mode;
+use duely_proto::store::{AttemptStarted, StoredAttempt, StoredTask};
+use duely_proto::v1::{Action, Mode};
 use duely_proto::wire::{AttemptRef, Claim, Grant, ItemRange, Phase};
 use rand::RngExt;
 
@@ -28,11 +28,16 @@ pub(super) fn record_start(
         Some(_) => Span(claim.transit_us),
         None => cx.mono() - link_offer,
     };
+    let fencing_token = match cx.state().task(at).and_then(StoredTask::left_pod) {
+        Some(pod) => pod.fencing_token,
+        None if start.has_lock => cx.state().last_fencing_token + 1,
+        None => 0,
+    };
     let attempt = Some(StoredAttempt {
         worker: worker.0,
         claim: claim.id,
         secret: cx.rng().random::<[u8; 16]>().to_vec(),
-        fencing_token: if start.has_lock { cx.state().last_fencing_token + 1 } else { 0 },
+        fencing_token,
         offered_us: start.offered.min(granted).0,
         received_us: (start.offered + transit.max(Span::ZERO)).min(granted).0,
         granted_us: granted.0,
@@ -51,6 +56,7 @@ pub(super) fn grant(state: &State, tasks: &Tasks, at: TaskRef) -> Option<Grant> 
         (&run.definition.spec, run.definition.plan(at.task.stage()), run.extras());
     let (phase, index) = (at.task.phase(), at.task.index());
     let is_split_up = matches!(stage.mode, Mode::Sharded | Mode::Broadcast);
+    let is_pod = plan.action.is_some_and(Action::is_pod);
     let kept = || state.jobs.get(&run.definition.job)?.state.as_deref();
     let (input, input_reference) = text_or_reference(match phase {
         Phase::Map | Phase::Reduce => String::new(),
@@ -100,6 +106,8 @@ pub(super) fn grant(state: &State, tasks: &Tasks, at: TaskRef) -> Option<Grant> 
         offered_us: attempt.offered_us,
         received_us: attempt.received_us,
         has_steps: task.may_undo && progress.steps.of_task(at.task).next().is_some(),
-        cancelled: progress.undoing.is_some(),
+        cancelled: progress.undoing.is_some() || (is_pod && progress.stopping.is_some()),
+        pod_attempt: if is_pod { task.pod_attempt() } else { 0 },
+        adopts: task.left_pod().is_some(),
     })
 }

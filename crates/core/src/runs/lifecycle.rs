@@ -291,7 +291,10 @@ impl Runs {
     ) {
         let has_more_to_do = cx.state().runs[&id].progress.as_deref().is_some_and(|progress| {
             let will_undo = outcome.may_undo && progress.tasks_to_undo().next().is_some();
-            progress.running() > 0 || progress.steps.any_waits() || will_undo
+            progress.running() > 0
+                || progress.steps.any_waits()
+                || will_undo
+                || progress.has_left_pod()
         });
         if !has_more_to_do {
             return self.end(cx, id, outcome.state, outcome.reason);

@@ -41,6 +41,7 @@ fn next_for_tasks(
 ) -> Next {
     if let Some(stopping) = &progress.stopping {
         return match progress.running() {
+            0 if progress.has_left_pod() => Next::WaitForTasks,
             0 if progress.will_undo() => Next::Undo,
             0 => Next::End(stopping.state, stopping.reason.clone()),
             _ => Next::WaitForTasks,

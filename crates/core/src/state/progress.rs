@@ -94,6 +94,11 @@ impl Progress {
         own.map(|(id, _)| id)
     }
 
+    /// Whether a task has left a pod that may still run.
+    pub fn has_left_pod(&self) -> bool {
+        self.open_tasks().any(|(_, task)| task.left_pod().is_some())
+    }
+
     /// Whether it is stopping only for its handlers to undo their work next.
     pub fn will_undo(&self) -> bool {
         self.stopping.as_ref().is_some_and(|it| it.may_undo)
@@ -102,8 +107,12 @@ impl Progress {
 
     /// Whether the run still wants this task to go on, if it is unfinished.
     pub fn wants(&self, task: TaskId) -> bool {
-        self.stopping.is_none()
-            && (self.undoing.is_none() || self.task(task).is_some_and(|task| task.may_undo))
+        match (&self.stopping, &self.undoing) {
+            // An attempt must delete its pod.
+            (Some(_), _) => self.task(task).is_some_and(|task| task.left_pod().is_some()),
+            (None, Some(_)) => self.task(task).is_some_and(|task| task.may_undo),
+            (None, None) => true,
+        }
     }
 
     /// Whether all its unfinished work waits for steps, or comes after work that does.

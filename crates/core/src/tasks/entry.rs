@@ -42,6 +42,8 @@ pub(crate) struct Entry {
     /// Something other than a want of slots has kept it waiting.
     pub(super) was_held: bool,
     pub(super) is_ahead: bool,
+    /// Its last attempt has left a pod, which holds its gates as a running attempt would.
+    pub(super) has_left_pod: bool,
     /// When to try again for a lock that was held outside Duely.
     pub(super) lock_retry: Option<Time>,
     pub(super) timer: Option<TimerHandle>,
@@ -108,7 +110,10 @@ impl Entry {
         let format = format_needed(state, run, at);
         let class = Class { format, ..Class::of_stage(&definition, at.task.stage()) };
         let able = || workers.able_for_stage(state, &definition, at.task.stage());
+        let has_left_pod = progress.task(at.task).is_some_and(|task| task.left_pod().is_some());
         let class = match (stage.targets.get(at.task.index() as usize), hash) {
+            // Any worker can follow a pod.
+            _ if has_left_pod => class,
             (Some(target), _) => {
                 // A run that is retried under a new version may not suit a worker that is still
                 // there.
@@ -139,6 +144,7 @@ impl Entry {
                 || waiting.lock_retry_us != 0
                 || matches!(arrival, Arrival::FromBeyondWindow),
             is_ahead,
+            has_left_pod,
             lock_retry: (!waiting.lock_holder.is_empty()).then_some(Time(waiting.lock_retry_us)),
             timer: None,
             definition,
@@ -153,6 +159,7 @@ impl Entry {
             entry.timer = Some(cx.set_timer(entry.class.fast, since, Timer::TaskWaited(at)));
         } else if entry.status == Status::AtGate
             && entry.lock_retry.is_none()
+            && !has_left_pod
             && stage.tasks <= WINDOW
         {
             entry.keep_lock_timeout(cx, waiting, arrival);
@@ -169,10 +176,13 @@ impl Entry {
             self.gates.iter().any(|key| key.gate().shared_as().is_some())
                 && workers.able(state, namespace, queue, class).next().is_none()
         };
-        if !stage.targets.is_empty() && class.target.is_none() {
+        if !stage.targets.is_empty() && class.target.is_none() && !self.has_left_pod {
             Status::Orphaned
         } else if self.rank.since > now && !self.is_ahead {
             Status::Backoff
+        } else if self.has_left_pod {
+            // A pause starts nothing, but lets what has started go on.
+            Status::AtGate
         } else if state.jobs.get(&definition.job).is_some_and(|job| job.pause_note.is_some()) {
             Status::Paused(Pause::Job(definition.job))
         } else if state.queue_pause(namespace, queue).is_some() {

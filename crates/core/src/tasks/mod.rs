@@ -152,10 +152,14 @@ impl Tasks {
         }
     }
 
-    /// Removes those tasks of a stopping or ended run that have no attempt running.
+    /// Removes those tasks of a stopping or ended run that have no attempt or pod running.
     pub fn drop_waiting(&mut self, cx: &mut Context, queues: &mut Queues, run: RunId) {
-        let waiting = self.of_run(run).map(|entry| entry.rank.at);
-        for at in waiting.filter(|at| cx.state().attempt(*at).is_none()).collect::<Vec<_>>() {
+        let is_busy = |at: &TaskRef| {
+            let task = cx.state().task(*at);
+            task.is_some_and(|task| task.attempt.is_some() || task.left_pod().is_some())
+        };
+        let waiting = self.of_run(run).map(|entry| entry.rank.at).filter(|at| !is_busy(at));
+        for at in waiting.collect::<Vec<_>>() {
             self.remove(cx, queues, at);
         }
     }
@@ -358,13 +362,13 @@ impl Tasks {
             }
             Status::NoWorker => drop(self.without_worker.insert(at)),
             Status::Orphaned => drop(self.orphaned.insert(at)),
-            Status::Running => {
-                self.running_fast.extend(entry.class.fast.then_some(at));
-                entry.gates.retain(|key| key.gate().release() == Release::WhenAttemptEnds);
-                entry.gates.iter().for_each(|key| self.gates.hold(key, at));
-                entry.passed = entry.gates.len();
-            }
+            Status::Running => self.running_fast.extend(entry.class.fast.then_some(at)),
             _ => {}
+        }
+        if status == Status::Running || entry.has_left_pod {
+            entry.gates.retain(|key| key.gate().release() == Release::WhenAttemptEnds);
+            entry.gates.iter().for_each(|key| self.gates.hold(key, at));
+            entry.passed = entry.gates.len();
         }
         self.entries.insert(at, entry);
         if status == Status::AtGate {

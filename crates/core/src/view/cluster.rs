@@ -56,6 +56,7 @@ fn worker(view: &View, worker: &Worker, session: &Session) -> v1::Worker {
         reason: if is_silent { &session.refusal } else { &session.starved }.clone(),
         version: info.version.clone(),
         direct: info.direct,
+        pods_fault: session.abilities.pods_fault.clone(),
     }
 }
 

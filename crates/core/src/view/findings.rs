@@ -4,7 +4,7 @@ use duely_proto::v1::{self, Explanation, Finding, Level, WorkerState};
 
 use super::cluster::{Backlog, ready_backlogs, set_aside_backlogs, workers};
 use super::sources::View;
-use super::why::{Waiter, explain_run, explain_task, explain_workers};
+use super::why::{Waiter, explain_run, explain_task, explain_workers, pod_trouble};
 use crate::tasks::Pause;
 use crate::time::{Span, Time};
 use crate::turns::Line;
@@ -61,6 +61,7 @@ pub(crate) fn findings(view: &View, namespace: &str) -> Vec<Finding> {
         gates(true),
         listed(workers.iter().flat_map(|worker| worker_findings(worker, view.now.wall))),
         listed(refused),
+        listed(pod_findings(view, namespace)),
         listed(topic_findings(view, namespace)),
         listed(overruled),
         listed(pause_findings(view, namespace)),
@@ -83,6 +84,15 @@ fn backlog_findings<'a>(view: &'a View, namespace: &'a str) -> impl Iterator<Ite
             _ => Level::Warning,
         };
         Some(finding(level, &why.cause, ("queue", queue), waiting(&why, tasks, "task", waited)))
+    })
+}
+
+fn pod_findings<'a>(view: &'a View, namespace: &'a str) -> impl Iterator<Item = Finding> {
+    view.attempts.with_progress().filter_map(move |at| {
+        let trouble = pod_trouble(view, at)?;
+        let run = view.state.run_in(namespace, at.run)?;
+        let sentence = format!("Run {} of job {} is {trouble}.", at.run, run.definition.spec.name);
+        Some(finding(Level::Warning, "pod", ("run", &at.run.to_string()), sentence))
     })
 }
 
@@ -183,6 +193,9 @@ fn worker_findings(worker: &v1::Worker, now: Time) -> Vec<Finding> {
         let (by, side) =
             (span(offset.abs()), if offset > Span::ZERO { "ahead of" } else { "behind" });
         warn("clock_skew", format!("Worker {name}'s clock is {by} {side} the leader's."));
+    }
+    if !worker.pods_fault.is_empty() {
+        warn("no_pods", format!("Worker {name} runs no pods: it {}.", worker.pods_fault));
     }
     match worker.state() {
         WorkerState::Silent if !worker.reason.is_empty() => {

@@ -80,9 +80,11 @@ pub(crate) fn check_worker(
     check_queues(cx, queues, &info.namespace, wanted, &BTreeSet::new())
 }
 
-/// Only its secrets can change while a worker runs: it says hello again when they do.
+/// Only its secrets and its access to Kubernetes can change while a worker runs. It says hello
+/// again when they do.
 fn is_same_worker(known: &WorkerInfo, info: &WorkerInfo) -> bool {
-    *known == WorkerInfo { secrets: known.secrets.clone(), ..info.clone() }
+    let (secrets, pods_fault) = (known.secrets.clone(), known.pods_fault.clone());
+    *known == WorkerInfo { secrets, pods_fault, ..info.clone() }
 }
 
 /// When each was refused and why, by namespace and name.

@@ -37,8 +37,7 @@ impl Workers {
     pub fn inherit(cx: &mut Context, queues: &mut Queues) -> Workers {
         let mut sessions = BTreeMap::new();
         for (id, worker) in cx.state().workers.clone() {
-            let (heard, secrets) = (cx.mono(), worker.info.secrets.clone());
-            let abilities = Abilities { secrets, format: formats::NEWEST };
+            let (heard, abilities) = (cx.mono(), Abilities::of(&worker.info, formats::NEWEST));
             sessions.insert(id, Session { heard, is_live: true, abilities, ..Session::default() });
             let queue = queues.find_or_add(&worker.info.namespace, &worker.info.queue);
             queues.open(cx, queue);
@@ -132,8 +131,7 @@ impl Workers {
         (info, format): (WorkerInfo, u32),
         warnings: Vec<String>,
     ) {
-        let (id, abilities) =
-            (WorkerId(info.id), Abilities { secrets: info.secrets.clone(), format });
+        let (id, abilities) = (WorkerId(info.id), Abilities::of(&info, format));
         self.refused.remove(&info);
         if !cx.state().workers.contains_key(&id) {
             cx.notice(Notice::WorkerJoined { name: info.name.clone() });

@@ -30,5 +30,6 @@ pub fn direct_outcome(outcome: wire::Outcome) -> direct::Outcome {
         log_cut: outcome.log_cut,
         exit_code: outcome.exit_code,
         steps: outcome.steps,
+        pod_ended: outcome.pod_ended,
     }
 }

@@ -7,7 +7,6 @@ use tonic::Code;
 
 use super::{Attempt, Done, HandlerResult, calls, values};
 use crate::Failure;
-use crate::host::lock;
 
 /// A value as a report carries it: one of the two is empty.
 #[derive(Default)]
@@ -68,7 +67,7 @@ pub(super) async fn store_result(attempt: &Arc<Attempt>, mut done: Done) -> Hand
         return Ok(done);
     }
     // The work is done, and must not time out while its result waits for a leader.
-    lock(&attempt.state).timers.lift_limits();
+    attempt.lift_limits();
     let result = std::mem::take(&mut done.result);
     // Boxed, so that the many attempts with small results are small.
     match Box::pin(attempt.unless_stopped(write(attempt, "the result", &result))).await {

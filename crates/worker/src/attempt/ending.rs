@@ -7,7 +7,7 @@ use duely_proto::wire::{Ending, Outcome};
 use duely_service::mono_us;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Attempt, bodies, values};
+use super::{Attempt, PodState, bodies, values};
 use crate::host::lock;
 use crate::node::Span;
 use crate::{Failure, FailureKind};
@@ -52,6 +52,36 @@ fn time(micros: i64) -> impl std::fmt::Display {
 }
 
 impl Attempt {
+    /// How it will end, if it has been stopped.
+    pub fn stopped_as(&self) -> Option<Ending> {
+        lock(&self.state).timers.ending()
+    }
+
+    /// The work is done, so neither a timeout nor a stall can stop the attempt any more.
+    pub fn lift_limits(&self) {
+        lock(&self.state).timers.lift_limits();
+    }
+
+    pub fn pod_state(&self) -> PodState {
+        lock(&self.state).pod.unwrap_or(PodState::Absent)
+    }
+
+    pub fn set_pod_state(&self, pod: PodState) {
+        lock(&self.state).pod = Some(pod);
+    }
+
+    /// Waits until a stopped attempt must leave the deletion of its pod to another worker.
+    pub async fn must_let_go(&self) {
+        let drained = async {
+            self.forced().await;
+            self.host.draining.cancelled().await;
+        };
+        tokio::select! {
+            () = self.until(|state| state.is_lost) => {}
+            () = drained => {}
+        }
+    }
+
     /// Ends the attempt, and frees its slot. Only the first call counts.
     pub async fn finish(self: &Arc<Self>, result: HandlerResult) {
         let result = match result {
@@ -112,6 +142,7 @@ impl Attempt {
                 outcome.retry_after_us = failure.retry_after_us();
             }
         }
+        outcome.pod_ended = state.pod.is_some_and(|pod| pod.is_over(state.timers.ending()));
         outcome.steps = state.steps.tracker.summary(outcome.ending() == Ending::Suspended);
         Some(outcome)
     }

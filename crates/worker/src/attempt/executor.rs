@@ -3,9 +3,9 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use duely_proto::NOOP_HANDLER;
 use duely_proto::v1::action::Kind;
 use duely_proto::wire::Grant;
+use duely_proto::{NOOP_HANDLER, POD_ACTION};
 use futures::FutureExt;
 use tokio::runtime::{Builder, Runtime};
 
@@ -99,7 +99,8 @@ impl Executor {
         let processes = self.processes.iter().flat_map(|_| ["shell", "exec"]);
         let named =
             self.handlers.names().chain([NOOP_HANDLER]).map(|name| format!("handler:{name}"));
-        processes.chain(["http"]).map(String::from).chain(named).collect()
+        let pods = self.host.settings.allow_pods.then_some(POD_ACTION);
+        processes.chain(["http"]).chain(pods).map(String::from).chain(named).collect()
     }
 
     pub fn start(&self, grant: Box<Grant>, uplink: Uplink) -> Arc<Attempt> {
@@ -114,6 +115,9 @@ impl Executor {
                 self.builtin.run(outer, processes.clone().run(inner));
             }
             (Some(Kind::Http(_)), ..) => self.builtin.run(outer, self.http.clone().run(inner)),
+            (Some(Kind::Pod(_)), ..) if self.host.settings.allow_pods => {
+                self.builtin.run(outer, Box::pin(crate::pod::run(inner)));
+            }
             (Some(Kind::Handler(name)), _, Some(threads))
                 if let Some(handler) = self.handlers.get(name, attempt.grant.phase()) =>
             {

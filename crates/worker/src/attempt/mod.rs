@@ -7,10 +7,12 @@ mod executor;
 mod fanout;
 mod mask;
 mod output;
+mod pod;
 mod secrets;
 pub(crate) mod steps;
 mod uplink;
 pub(crate) mod values;
+mod variables;
 
 use std::pin::pin;
 use std::sync::atomic::AtomicI64;
@@ -19,8 +21,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use duely_ledger::{AttemptTimers, TimerAction};
-use duely_proto::v1::Progress;
 use duely_proto::v1::action::Kind;
+use duely_proto::v1::{Action, Progress};
 use duely_proto::wire::{Ending, Grant};
 use duely_proto::{NOOP_HANDLER, RunId, limits};
 use duely_service::mono_us;
@@ -31,8 +33,10 @@ use tokio::time::{sleep, timeout};
 pub(crate) use ending::{Done, HandlerResult, ending_word};
 pub(crate) use executor::Executor;
 pub(crate) use fanout::{ItemCache, OutcomeReader, Splitter};
+pub(crate) use pod::PodState;
 pub(crate) use secrets::{AttemptSecrets, Secrets};
 pub(crate) use uplink::Uplink;
+pub(crate) use variables::{NO_RETRY, variables};
 
 use self::output::Output;
 use self::steps::Steps;
@@ -43,6 +47,7 @@ use crate::node::Trace;
 /// How long output, progress and a checkpoint wait for company.
 const LINGER: Duration = Duration::from_millis(100);
 const PROGRESS_TEXT: usize = 256;
+const TROUBLE_TEXT: usize = 1024;
 
 struct State {
     timers: AttemptTimers,
@@ -50,6 +55,10 @@ struct State {
     timed: bool,
     /// The words for the first reason to stop, if the usual ones will not do.
     why_stopped: Option<String>,
+    /// One of the reasons was that another worker may soon have the task.
+    is_lost: bool,
+    /// Unset unless the task is a pod.
+    pod: Option<PodState>,
     finished: bool,
     data: Data,
     steps: Steps,
@@ -97,10 +106,13 @@ impl Attempt {
         let trace = host.spans.as_ref().map(|_| Trace::under(&grant.traceparent));
         let kill_grace = host.settings.kill_grace.as_micros().try_into().unwrap_or(i64::MAX);
         let timers = AttemptTimers::new(&grant, kill_grace);
+        let is_pod = grant.action.as_ref().is_some_and(Action::is_pod);
         let state = State {
             timers,
             timed: false,
             why_stopped: None,
+            is_lost: false,
+            pod: is_pod.then_some(if grant.adopts { PodState::MayRun } else { PodState::Absent }),
             finished: false,
             data: Data::default(),
             steps: Steps::new(grant.cancelled),
@@ -175,6 +187,7 @@ impl Attempt {
         if !state.is_stopped() {
             state.why_stopped = why;
         }
+        state.is_lost |= ending == Ending::Lost;
         state.timers.stop(mono_us(), ending);
         self.timers_changed(&mut state);
     }
@@ -203,6 +216,8 @@ impl Attempt {
             };
             match action {
                 Some(TimerAction::Stop | TimerAction::Kill) => self.changed.notify_waiters(),
+                // Its task must keep its lock until the pod has gone, however long that takes.
+                Some(TimerAction::Abandon) if lock(&self.state).pod.is_some() => return,
                 Some(TimerAction::Abandon) => {
                     let (run, job) = (self.run_id(), &self.grant.job);
                     tracing::warn!(%run, job, "a handler cannot be ended, and is left behind");
@@ -291,6 +306,12 @@ impl Attempt {
         let fraction = if fraction.is_nan() { 0.0 } else { fraction.clamp(0.0, 1.0) };
         let message = values::shorten(self.secrets().mask().text(message), PROGRESS_TEXT);
         self.update(|state| state.data.progress = Some(Progress { fraction, message }));
+    }
+
+    /// Gives what keeps a pod from running as the attempt's progress, which it alone uses.
+    pub fn say_trouble(self: &Arc<Self>, trouble: &str) {
+        let message = values::shorten(self.secrets().mask().text(trouble), TROUBLE_TEXT);
+        self.update(|state| state.data.progress = Some(Progress { fraction: 0.0, message }));
     }
 
     pub fn checkpoint(self: &Arc<Self>, text: String) -> Result<(), Failure> {

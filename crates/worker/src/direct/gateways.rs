@@ -20,15 +20,15 @@ use tonic::{Code, Status};
 use super::inbox::{Event, Inbox};
 use crate::Error;
 use crate::error::chain;
-use crate::host::{Host, lock};
+use crate::host::{Abilities, Host, lock};
 use crate::peer::{Credentials, Peer, Reader, cause_of};
 use crate::sdk::Declaration;
 
 /// How many messages wait for the connection. Past that, the stream is given up.
 const BACKLOG: usize = 4096;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
-/// How often the worker looks whether its secrets have changed.
-const SECRETS_CHECK: Duration = Duration::from_secs(1);
+/// How often the worker looks whether its abilities have changed.
+const ABILITIES_CHECK: Duration = Duration::from_secs(1);
 /// How many different causes the log gives in one outage.
 const CAUSES: usize = 32;
 
@@ -46,7 +46,7 @@ pub(super) struct Gateways {
     inbox: Arc<Inbox>,
     credentials: Credentials,
     masters: Vec<(ServerAddress, Endpoint)>,
-    /// All but the stream's number and the secrets.
+    /// All but the stream's number and the abilities.
     hello: Hello,
     declaration: Option<Declaration>,
     open: Option<Open>,
@@ -139,8 +139,9 @@ impl Gateways {
     }
 
     pub fn open(&mut self, number: u64) {
-        let secrets = self.host.secrets.names();
-        let hello = Hello { stream: number, secrets: secrets.clone(), ..self.hello.clone() };
+        let abilities = self.host.abilities();
+        let Abilities { secrets, pods_fault } = abilities.clone();
+        let hello = Hello { stream: number, secrets, pods_fault, ..self.hello.clone() };
         let (out, queued) = mpsc::channel(BACKLOG);
         let hello = WorkerMessage { kind: Some(worker_message::Kind::Hello(hello)) };
         out.try_send(FromWorker { messages: vec![hello] }).expect("the channel is new");
@@ -158,15 +159,15 @@ impl Gateways {
                 }
                 Ok(Status::unavailable("the master ended the stream"))
             };
-            let secrets_change = async {
-                while host.secrets.names() == secrets {
-                    sleep(SECRETS_CHECK).await;
+            let change = async {
+                while host.abilities() == abilities {
+                    sleep(ABILITIES_CHECK).await;
                 }
-                Status::cancelled("the worker has other secrets to announce")
+                Status::cancelled("the worker has other abilities to announce")
             };
             let status = tokio::select! {
                 ended = receive => ended.unwrap_or_else(|status: Status| status),
-                status = secrets_change => status,
+                status = change => status,
             };
             inbox.send(Event::Closed { stream: number, status }).await;
         });

@@ -46,6 +46,7 @@ pub(crate) async fn run(
         tasks.spawn(listener.serve(probes::router(&host, health), CancellationToken::new()));
     }
     tracing::info!(name = host.name, namespace, queue, slots, "the direct worker is starting");
+    tasks.spawn(crate::pod::watch_access(&host).await);
     // Before the stream, so that a worker short of memory or disk never claims.
     inbox.tell(DirectInput::Starved(resources::check(&host.settings))).await;
     let watcher = inbox.clone();

@@ -58,6 +58,8 @@ fn take_grant(start: &mut Start) -> Grant {
         input_reference: take(&mut start.input_reference),
         has_steps: start.has_steps,
         cancelled: start.cancelled,
+        pod_attempt: start.pod_attempt,
+        adopts: start.adopts,
         due_us: start.due_us,
         granted_us: start.granted_us,
         timeout_us: start.timeout_us,

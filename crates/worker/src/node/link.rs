@@ -24,7 +24,7 @@ use super::lease;
 use super::state::{Event, Node};
 use crate::Error;
 use crate::error::chain;
-use crate::host::{Host, lock};
+use crate::host::{Abilities, Host, lock};
 use crate::peer::{Credentials, Peer, Reader, cause_of};
 
 const PING: Duration = Duration::from_secs(1);
@@ -196,7 +196,7 @@ impl Link {
         Ok((address.url(), endpoint.connect_timeout(SILENCE)))
     }
 
-    fn hello(&self, stream: u64, secrets: Vec<String>) -> FromWorker {
+    fn hello(&self, stream: u64, abilities: Abilities) -> FromWorker {
         let settings = &self.host.settings;
         let worker = Some(WorkerInfo {
             id: self.host.id,
@@ -207,7 +207,8 @@ impl Link {
             fast_slots: settings.fast_slots,
             handlers: self.handlers.clone(),
             labels: settings.labels.iter().cloned().collect(),
-            secrets,
+            secrets: abilities.secrets,
+            pods_fault: abilities.pods_fault,
             version: env!("CARGO_PKG_VERSION").into(),
             lease_ttl_us: lease::TTL.as_micros() as i64,
             direct: false,
@@ -218,13 +219,13 @@ impl Link {
 
     /// Runs one stream, and says why it ended.
     async fn serve(&self, master: &MasterInfo, stream: u64) -> Status {
-        let secrets = self.host.secrets.names();
+        let abilities = self.host.abilities();
         let mut samples = Samples::default();
         let elected = self.holder.borrow().as_ref().is_some_and(|holder| holder.id == master.id);
         let patience = if elected { GREETING } else { PATIENCE };
         let greeted = timeout(
             patience,
-            self.greet(master, self.hello(stream, secrets.clone()), &mut samples),
+            self.greet(master, self.hello(stream, abilities.clone()), &mut samples),
         );
         let Greeted { leader, out, mut inbound, early } = match greeted.await {
             Ok(Ok(greeted)) => greeted,
@@ -260,8 +261,8 @@ impl Link {
                     if pings.upgrade().is_none_or(|out| out.try_send(ping()).is_err()) {
                         return Status::resource_exhausted("the leader does not read the stream");
                     }
-                    if self.host.secrets.names() != secrets {
-                        return Status::cancelled("the worker has other secrets to announce");
+                    if self.host.abilities() != abilities {
+                        return Status::cancelled("the worker has other abilities to announce");
                     }
                 }
             }

@@ -53,6 +53,8 @@ pub(crate) struct Metrics {
     pub clock_offset: Gauge<f64, AtomicU64>,
     pub corrupt: Counter,
     pub dropped_spans: Counter,
+    pub can_run_pods: Gauge,
+    pub adopted_pods: Counter,
 }
 
 fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
@@ -101,6 +103,12 @@ impl Metrics {
             clock_offset: add(r, "clock_offset_seconds", "How far ahead of the leader's clock"),
             corrupt: add(r, "corrupt_messages", "Dispatch messages that were passed over"),
             dropped_spans: add(r, "dropped_spans", "Spans that did not reach the collector"),
+            can_run_pods: add(r, "can_run_pods", "1 while allowed and able to run pods"),
+            adopted_pods: add(
+                r,
+                "adopted_pods",
+                "Kubernetes Jobs taken over from earlier attempts",
+            ),
             registry,
         }
     }

@@ -5,9 +5,9 @@ use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Mutex;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use duely_service::{dir_size, each_file};
+use duely_service::each_file;
 
 use super::room::Room;
 use crate::Settings;
@@ -16,6 +16,8 @@ use crate::host::lock;
 /// A count is good for this many times as long as it took, so that a million files cost no more CPU
 /// than ten.
 const REST: u32 = 30;
+/// The most that one file is taken to cost. A count that took longer was only waiting for the CPU.
+const ONE_FILE: Duration = Duration::from_micros(20);
 
 /// The last count of each directory, and until when it is good.
 static COUNTS: Mutex<BTreeMap<PathBuf, (u64, Instant)>> = Mutex::new(BTreeMap::new());
@@ -26,8 +28,9 @@ pub(crate) fn room(settings: &Settings) -> Option<Room> {
     if let Some((used, _)) = counts.get(&dir).filter(|(_, until)| began < *until) {
         return Some(Room { limit, used: *used });
     }
-    let used = dir_size(&dir);
-    counts.insert(dir, (used, began + REST * began.elapsed()));
+    let (mut used, mut cost) = (0, ONE_FILE);
+    each_file(&dir, |_, _, bytes| (used, cost) = (used + bytes, cost + ONE_FILE));
+    counts.insert(dir, (used, began + REST * cost.min(began.elapsed())));
     Some(Room { limit, used })
 }
 

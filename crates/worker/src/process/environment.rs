@@ -11,7 +11,7 @@ use duely_proto::wire::Phase;
 
 use super::files::{self, Files};
 use super::tag::{self, Tag};
-use crate::attempt::Attempt;
+use crate::attempt::{Attempt, variables};
 use crate::{Failure, Settings};
 
 pub(super) const SHELL: &str = "/bin/sh";
@@ -110,38 +110,17 @@ fn find(program: &str, path: &OsStr, workdir: &Path) -> Result<PathBuf, Failure>
 fn describe(command: &mut Command, attempt: &Attempt, files: &Files) {
     let grant = &attempt.grant;
     command
-        .env("DUELY_JOB", &grant.job)
-        .env("DUELY_RUN_ID", attempt.run_id().to_string())
-        .env("DUELY_WORKER", &attempt.host.name)
-        .env("DUELY_NAMESPACE", &attempt.host.settings.namespace)
-        .env("DUELY_TASK", &grant.task_name)
-        .env("DUELY_TASK_KEY", &grant.task_key)
-        .env("DUELY_ATTEMPT", grant.number.to_string())
-        .env("DUELY_DUE_MS", grant.due_us.div_euclid(1000).to_string())
-        .env("DUELY_PARAMS", serde_json::json!(grant.params).to_string())
-        .env("DUELY_SHARD", grant.shard.to_string())
-        .env("DUELY_SHARDS", grant.shards.max(1).to_string())
+        .envs(variables(attempt))
         .env("DUELY_INPUT_FILE", files.path(files::INPUT))
         .env("DUELY_RESULT_FILE", files.path(files::RESULT))
         .env("DUELY_PROGRESS_FILE", files.path(files::PROGRESS))
-        .env("DUELY_CHECKPOINT_FILE", files.path(files::CHECKPOINT));
-    if !grant.lock.is_empty() {
-        command.env("DUELY_FENCING_TOKEN", grant.fencing_token.to_string());
-    }
-    if grant.phase() != Phase::Main {
-        command.env("DUELY_PHASE", crate::Phase::of(grant).word());
-    }
+        .env("DUELY_CHECKPOINT_FILE", files.path(files::CHECKPOINT))
+        .env("DUELY_STOP_FILE", files.path(files::STOP));
     if grant.phase() == Phase::Split {
         command.env("DUELY_ITEMS_FILE", files.path(files::ITEMS));
     }
     if grant.state.is_some() {
         command.env("DUELY_STATE_FILE", files.path(files::STATE));
-    }
-    if !grant.step.is_empty() {
-        command.env("DUELY_STEP", &grant.step);
-    }
-    if let Some(traceparent) = attempt.traceparent() {
-        command.env("TRACEPARENT", traceparent);
     }
 }
 

@@ -14,7 +14,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::dirs::Dirs;
 use crate::Failure;
-use crate::attempt::{Attempt, Done, HandlerResult, OutcomeReader, Splitter, values};
+use crate::attempt::{Attempt, Done, HandlerResult, OutcomeReader, Splitter, ending_word, values};
 
 pub(super) const INPUT: &str = "input";
 pub(super) const RESULT: &str = "result";
@@ -22,6 +22,7 @@ pub(super) const ITEMS: &str = "items";
 pub(super) const STATE: &str = "state";
 pub(super) const CHECKPOINT: &str = "checkpoint";
 pub(super) const PROGRESS: &str = "progress";
+pub(super) const STOP: &str = "stop";
 pub(super) const SCRIPT: &str = "script";
 /// The files that are there even when they are empty.
 const ALWAYS: &[&str] = &[INPUT, CHECKPOINT];
@@ -114,6 +115,14 @@ impl Files {
         let path = self.path(name);
         std::fs::write(&path, text).map_err(|cause| self.unwritable(name, cause))?;
         Ok(path)
+    }
+
+    /// Says why the process is about to get TERM.
+    pub fn announce_stop(&self, attempt: &Arc<Attempt>) {
+        let why = attempt.stopped_as().map(ending_word).unwrap_or_default();
+        if let Err(failure) = self.write(STOP, &format!("{why}\n")) {
+            attempt.remark(&failure.message);
+        }
     }
 
     fn unwritable(&self, name: &str, cause: std::io::Error) -> Failure {

@@ -5,6 +5,7 @@ mod dirs;
 mod environment;
 mod files;
 mod guardian;
+mod pressure;
 mod tag;
 
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -27,11 +28,10 @@ use self::descendants::Descendants;
 use self::environment::Environment;
 use self::files::Files;
 use self::guardian::Guardian;
-use crate::attempt::{Attempt, HandlerResult};
+use self::pressure::{Ask, OWN_TEMP, Pressure};
+use crate::attempt::{Attempt, HandlerResult, NO_RETRY};
 use crate::{Error, Failure, Settings};
 
-/// The exit code that fails an attempt with no retry: `EX_DATAERR`.
-const NO_RETRY: i32 = 65;
 /// How often a process's files and memory are looked at.
 const TICK: Duration = Duration::from_millis(100);
 /// How long the output is read after the last process was killed. One that could not be killed can
@@ -52,6 +52,7 @@ pub(crate) struct Processes {
     dirs: Arc<dirs::Dirs>,
     environment: Environment,
     turns: Semaphore,
+    pressure: Arc<Pressure>,
 }
 
 impl Processes {
@@ -63,6 +64,7 @@ impl Processes {
             dirs: Arc::default(),
             environment: Environment::new(settings, std::env::vars_os()),
             turns: Semaphore::new(threads),
+            pressure: Pressure::start(settings)?,
         }))
     }
 
@@ -83,6 +85,10 @@ impl Processes {
         let mut files = Files::create(&self.dirs, self.guardian.dir(), &attempt).await?;
         let (child, processes, output) = self.spawn(&attempt, &files)?;
         let status = self.attend(&attempt, &mut files, child, processes, output).await;
+        if attempt.host.settings.temp_size.is_some() {
+            // If it is empty, the attempt's directory can serve another.
+            let _ = std::fs::remove_dir(files.path(OWN_TEMP));
+        }
         let checkpoint = files.read_checkpoint(&attempt);
         let status =
             status.map_err(|cause| Failure::new(format!("cannot wait for it: {cause}")))?;
@@ -115,6 +121,11 @@ impl Processes {
         let program = command.get_program().to_string_lossy().into_owned();
         let failed =
             |cause: std::io::Error| Failure::new(format!("cannot start {program}: {cause}"));
+        let has_own = attempt.grant.action.as_ref().is_some_and(|it| it.env.contains_key("TMPDIR"));
+        if attempt.host.settings.temp_size.is_some() && !has_own {
+            std::fs::create_dir(files.path(OWN_TEMP)).map_err(failed)?;
+            command.env("TMPDIR", files.path(OWN_TEMP));
+        }
         // One pipe for both streams keeps their lines in order.
         let (reader, writer) = std::io::pipe().map_err(failed)?;
         let output = Receiver::from_owned_fd(reader.into()).map_err(failed)?;
@@ -150,6 +161,7 @@ impl Processes {
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let caps = [Some(attempt.grant.memory), attempt.host.settings.max_memory];
         let cap = caps.into_iter().flatten().filter(|cap| *cap > 0).min();
+        let (watched, mut asks) = self.pressure.watch(processes.leader(), files.path(""));
         let (mut status, mut read, mut termed, mut killed, mut marked) =
             (None, false, false, false, false);
 
@@ -159,6 +171,7 @@ impl Processes {
                 biased;
                 () = attempt.stopped(), if !termed => {
                     termed = true;
+                    files.announce_stop(attempt);
                     processes.signal(&[Signal::SIGTERM, Signal::SIGCONT]);
                 }
                 () = attempt.forced(), if termed && !killed => {
@@ -166,6 +179,14 @@ impl Processes {
                     processes.signal(&[Signal::SIGKILL]);
                 }
                 exit = child.wait(), if status.is_none() => status = Some(exit),
+                Some(ask) = asks.recv() => match ask {
+                    Ask::Measure(answer) => answer.give(processes.memory(), processes.pids()),
+                    Ask::Stop(why) => {
+                        attempt.stop(Ending::Failed, Some(why));
+                        (termed, killed) = (true, true);
+                        processes.signal(&[Signal::SIGKILL]);
+                    }
+                },
                 _ = tick.tick() => {
                     files.watch(attempt);
                     let _ = self.guardian.revive();
@@ -187,7 +208,9 @@ impl Processes {
                 () = &mut reading, if !read => read = true,
             }
         }
+        drop(asks);
         let remark = processes.kill().await;
+        drop(watched);
         if !read {
             let _ = timeout(LAST_OUTPUT, reading).await;
         }

@@ -24,8 +24,11 @@ const DISK_SPEED: f64 = 2e9;
 const IDLE: Duration = Duration::from_millis(100);
 /// How long attempts have to say what they use.
 const ANSWER: Duration = Duration::from_millis(100);
-/// How long a stopped attempt's processes are waited for.
+/// How long a stopped attempt's processes and files are waited for.
 const EXIT: Duration = Duration::from_secs(2);
+
+/// With `--temp-size`, the attempt's `TMPDIR`: its files are then known as its own, and go with it.
+pub(super) const OWN_TEMP: &str = "tmp";
 
 /// What is asked of an attempt.
 pub(super) enum Ask {
@@ -182,7 +185,9 @@ impl Pressure {
         );
         self.stop(share.id, why);
         let end = Instant::now() + EXIT;
-        while self.has(share.id) && Instant::now() < end {
+        // Its directory has this other name while it is being emptied.
+        let dirs = [share.dir.clone(), share.dir.with_extension("spare").join(OWN_TEMP)];
+        while dirs.iter().any(|dir| dir.exists()) && Instant::now() < end {
             std::thread::sleep(Duration::from_millis(5));
         }
         if self.settings.clear_temp_dir {

@@ -43,6 +43,7 @@ mod older_masters;
 mod one_offs;
 mod outage;
 mod placement;
+mod pods;
 mod quotas;
 mod recovery;
 mod run_life;

@@ -2,12 +2,14 @@
 
 mod job;
 mod needs;
+mod pods;
 mod run;
 mod steps;
 mod task;
 mod workers;
 
 pub(crate) use job::explain;
+pub(super) use pods::pod_trouble;
 pub(crate) use run::{explain_expiry, explain_lateness};
 pub(super) use run::{explain_run, explain_task};
 pub(super) use workers::{Waiter, explain_workers};

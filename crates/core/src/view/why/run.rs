@@ -1,9 +1,10 @@
 //! Why a run has not ended.
 
 use duely_proto::RunId;
-use duely_proto::v1::{Explanation, Trigger};
+use duely_proto::v1::{Action, Explanation, Trigger};
 
 use super::needs::explain_needs;
+use super::pods::pod_trouble;
 use super::steps::explain_wait;
 use super::task::{MOST_WEIGHED, explain_attempt, explain_entry};
 use super::workers::{MOST_COUNTED, Waiter, ahead, explain_workers};
@@ -29,6 +30,7 @@ pub(crate) fn explain_run(view: &View, id: RunId, run: &Run) -> Explanation {
     let run = &run.unpacked();
     let weight = |entry: &&Entry| match entry.status {
         Status::Running if explain_attempt(view, entry.rank.at).cause.contains("worker") => 0,
+        Status::Running if pod_trouble(view, entry.rank.at).is_some() => 1,
         Status::Running => 3,
         Status::Backoff => 2,
         _ => 1,
@@ -37,12 +39,22 @@ pub(crate) fn explain_run(view: &View, id: RunId, run: &Run) -> Explanation {
         view.tasks.of_run(id).take(MOST_WEIGHED).min_by_key(weight).map(|entry| entry.rank.at);
     let explanation = match (run.stopping(), telling) {
         (Some(stopping), _) => {
-            let attempts = count(run.running(), "attempt");
-            because(
-                "stopping",
-                format!("It was {}; waiting for {attempts} to stop.", stopping.reason),
-                "",
-            )
+            let is_pod = |at: &TaskRef| {
+                run.definition.plan(at.task.stage()).action.is_some_and(Action::is_pod)
+            };
+            match telling.filter(is_pod).map(|at| explain_task(view, at, run)) {
+                Some(pod) => because(
+                    "stopping",
+                    format!("It was {}; waiting for its pod to go. {}", stopping.reason, pod.sentence),
+                    pod.advice,
+                ),
+                None => {
+                    let attempts = count(run.running(), "attempt");
+                    let sentence =
+                        format!("It was {}; waiting for {attempts} to stop.", stopping.reason);
+                    because("stopping", sentence, "")
+                }
+            }
         }
         (None, _) if run.is_early(view.now.wall) => explain_inactive(view, id, run),
         (None, Some(at)) => {

@@ -2,6 +2,7 @@
 
 use duely_proto::v1::Explanation;
 
+use super::pods::{pod_trouble, with_left_pod};
 use super::workers::{Waiter, explain_workers, shut_out};
 use crate::gates::{GateKey, Wait};
 use crate::state::{TaskRef, WorkerId};
@@ -15,6 +16,13 @@ use crate::words::{because, count, span, with_note};
 pub(super) const MOST_WEIGHED: usize = 256;
 
 pub(super) fn explain_entry(view: &View, entry: &Entry) -> Explanation {
+    match entry.status {
+        Status::Running => explain_attempt(view, entry.rank.at),
+        _ => with_left_pod(view, entry.rank.at, explain_waiting(view, entry)),
+    }
+}
+
+fn explain_waiting(view: &View, entry: &Entry) -> Explanation {
     let (at, definition) = (entry.rank.at, &entry.definition);
     let plan = definition.plan(at.task.stage());
     let waiting = view.state.stage_of(at).map(|(_, stage)| stage.waiting(at.task.index()));
@@ -23,7 +31,6 @@ pub(super) fn explain_entry(view: &View, entry: &Entry) -> Explanation {
         return explain_gate(view, entry, key, entry.entered);
     }
     match entry.status {
-        Status::Running => explain_attempt(view, at),
         Status::Backoff => {
             let error = view.state.task(at).map_or("", |task| &task.error);
             let wait = span(entry.rank.since - view.now.wall);
@@ -128,6 +135,10 @@ pub(super) fn explain_attempt(view: &View, at: TaskRef) -> Explanation {
     let Some(session) = silent else {
         let running =
             format!("Attempt {} has been running on worker {worker} for {age}.", task.attempts);
+        if let Some(trouble) = pod_trouble(view, at) {
+            let sentence = format!("{running} It is {trouble}.");
+            return because("pod", sentence, "See `kubectl describe` for that Job and its pod.");
+        }
         return match view.tasks.named_locks(at).find_map(|lock| explain_lock(view, at, lock)) {
             Some(why) => Explanation { sentence: format!("{running} {}", why.sentence), ..why },
             None => because("running", running, ""),

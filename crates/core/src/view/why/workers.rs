@@ -1,8 +1,9 @@
 //! Why no worker has taken a task that waits for nothing else.
 
-use duely_proto::NOOP_HANDLER;
 use duely_proto::v1::Explanation;
+use duely_proto::{NOOP_HANDLER, POD_ACTION};
 
+use super::pods::no_worker_for_pods;
 use crate::placement::Class;
 use crate::tasks::Entry;
 use crate::view::sources::View;
@@ -66,7 +67,12 @@ pub(crate) fn explain_workers(
     let room: usize = room.sum();
     let handler = class.capability.strip_prefix("handler:").filter(|name| *name != NOOP_HANDLER);
     let of_any_format = Class { format: 0, ..class.clone() };
-    if let Some(name) = handler.filter(|_| all.is_empty()) {
+    let mut pod_workers = (all.iter())
+        .filter(|(worker, _)| worker.info.handlers.contains(&class.capability))
+        .map(|(worker, session)| (&*worker.info.name, &*session.abilities.pods_fault));
+    if class.capability == POD_ACTION && pod_workers.clone().all(|(_, fault)| !fault.is_empty()) {
+        no_worker_for_pods(queue, pod_workers.next())
+    } else if let Some(name) = handler.filter(|_| all.is_empty()) {
         because(
             "no_worker",
             format!("There is no worker for queue {queue}. It needs one with the handler {name}."),

@@ -1,0 +1,43 @@
+//! Why a task's pod does not run, or has no worker to follow it.
+
+use duely_proto::v1::Explanation;
+
+use crate::state::TaskRef;
+use crate::view::sources::View;
+use crate::words::because;
+
+/// What keeps a running attempt's pod from starting or from going, as its worker says.
+pub(crate) fn pod_trouble<'a>(view: &'a View, at: TaskRef) -> Option<&'a str> {
+    let message = &view.attempts.progress(at)?.message;
+    let action = view.state.stage_of(at)?.0.definition.plan(at.task.stage()).action?;
+    (action.is_pod() && !message.is_empty()).then_some(message)
+}
+
+/// `wait` is why the task has no attempt now.
+pub(super) fn with_left_pod(view: &View, at: TaskRef, wait: Explanation) -> Explanation {
+    if view.state.task(at).and_then(|task| task.left_pod()).is_none() {
+        return wait;
+    }
+    let sentence = format!(
+        "Its pod may still run, so it keeps its lock and permits until a worker adopts it. {}",
+        wait.sentence
+    );
+    Explanation { sentence, ..wait }
+}
+
+/// `fault` is a worker's name and what it lacks, if any worker is allowed to run pods.
+pub(super) fn no_worker_for_pods(queue: &str, fault: Option<(&str, &str)>) -> Explanation {
+    let sentence = format!("No worker can run pods for queue {queue}");
+    match fault {
+        Some((worker, fault)) => because(
+            "no_handler",
+            format!("{sentence}. Worker {worker} {fault}."),
+            "Mend its access to Kubernetes. It keeps trying, and needs no restart.",
+        ),
+        None => because(
+            "no_handler",
+            format!("{sentence}."),
+            "Start a worker with `--allow-pods --pod-namespace NS`.",
+        ),
+    }
+}
