@@ -21,7 +21,7 @@ metadata:
   namespace: {{ . | quote }}
   labels: {{- $labels | nindent 4 }}
 rules:
-  - {apiGroups: [batch], resources: [jobs], verbs: [create, get, list, watch, patch, delete]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [create, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list]}

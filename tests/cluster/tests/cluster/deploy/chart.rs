@@ -124,7 +124,7 @@ fn a_pool_that_runs_pods_may_do_no_more_than_it_needs(server: &ApiServer) {
     };
     let needed = [
         "events [] [] [list]",
-        "jobs.batch [] [] [create get list watch patch delete]",
+        "jobs.batch [] [] [create list watch patch delete]",
         "pods [] [] [list watch]",
         "pods/log [] [] [get]",
         "secrets [] [] [create]",

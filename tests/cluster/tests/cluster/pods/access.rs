@@ -10,7 +10,8 @@ use crate::work::{Work, text};
 fn with_no_cluster_the_worker_says_so_and_still_runs_other_jobs() {
     let cluster = Cluster::new();
     cluster.master("m1", &[]);
-    cluster.jobs("[{name: pod, run: {pod: {image: tools}}}, {name: other, run: {handler: noop}}]");
+    cluster.apply("{name: pod, run: {pod: {image: tools}}}");
+    cluster.apply("{name: other, run: {handler: noop}}");
     let run = cluster.run("pod", &[]);
     let why = cluster.wait_why(&run, "no_handler");
     assert_eq!(why["sentence"], "No worker can run pods for queue default.");

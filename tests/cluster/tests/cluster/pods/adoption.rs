@@ -6,7 +6,7 @@ use serde_json::json;
 use super::Site;
 use crate::work::{Work, text};
 
-const LEFT: &str = "Its pod may still run, so it keeps its lock and permits";
+const LEFT: &str = "A worker must adopt it";
 
 #[test]
 #[ignore = "slow: make test-long"]
@@ -86,9 +86,8 @@ fn what_becomes_of_a_pod_while_no_worker_follows_it_is_found_by_the_next() {
     site.direct_worker("w2", &[]);
     assert_eq!(cluster.wait_state(&finished, "succeeded")["result"], 7);
     assert_eq!(cluster.lines("finished"), ["start"]);
-    cluster.wait_state(&cancelled, "cancelled");
+    site.wait_cancelled(&cancelled);
     assert_eq!(cluster.lines("cancelled"), ["start", "term"]);
-    assert!(site.jobs_of(&cancelled).is_empty());
     site.fails_with(&late, "timed out after 20s");
     let last = site.fails_with(&once, "there is no Job duely/");
     assert_eq!(text(&last["state"]), "lost");

@@ -57,8 +57,7 @@ fn a_pod_that_does_not_start_says_why_and_in_the_end_fails() {
         let status = site.cluster.duely(&["status"]).stdout;
         assert!(status.contains(&format!("Run {run} of job {name} is waiting")), "{status}");
         site.cluster.duely(&["cancel", &run]).ok();
-        site.cluster.wait_state(&run, "cancelled");
-        assert!(site.jobs_of(&run).is_empty());
+        site.wait_cancelled(&run);
     }
     let run = site.start("unpulled", json!({"queue": "hasty"}), json!({"image": "missing:1"}));
     let attempt = site.fails_with(&run, "its pod did not start within 10s: ");
@@ -82,8 +81,8 @@ fn a_cancel_and_a_timeout_delete_the_job_and_keep_the_lock_until_its_pod_has_gon
     cluster.wait_why(&next, "lock");
     site.release("cancelled", "exit");
     cluster.wait_state(&next, "succeeded");
-    assert_eq!(site.endings(&cancelled), ["cancelled"]);
     assert!(site.jobs_of(&cancelled).is_empty());
+    assert_eq!(site.endings(&cancelled), ["cancelled"]);
 
     let late = site.start("late", json!({"timeout": "3s"}), shell("exec sleep 600"));
     site.fails_with(&late, "timed out after 3s");

@@ -103,6 +103,15 @@ impl Site {
         })
     }
 
+    /// A run shows as cancelled at once, but ends only when its pod has gone.
+    #[track_caller]
+    fn wait_cancelled(&self, run: &str) {
+        eventually(&format!("{run} to end"), 2 * PATIENCE, || {
+            !self.cluster.wait_state(run, "cancelled")["ended"].is_null()
+        });
+        assert_eq!(self.jobs_of(run), Vec::<Value>::new());
+    }
+
     fn attempts(&self, run: &str) -> Vec<Value> {
         rows(&self.cluster.duely_json(&["show", run])["attempts"]).into()
     }

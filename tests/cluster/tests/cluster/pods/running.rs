@@ -36,8 +36,8 @@ fn a_pod_gets_its_variables_input_and_secrets_and_gives_its_log_and_result() {
     pod["resources"] = json!({"limits": {"memory": "64Mi"}});
     let run = json!({"pod": pod, "env": {"MODE": "full"}});
     cluster.apply(&json!({"name": "report", "secrets": ["API_KEY"], "run": run}).to_string());
-    let input = r#"{"cents":12345678901234567890.10}"#;
-    let run = cluster.run("report", &["--param", "who=$(MODE) $$", "--input", input]);
+    let input = cluster.write("input.json", r#"{"cents":12345678901234567890.10}"#);
+    let run = cluster.run("report", &["--param", "who=$(MODE) $$", "--input", &input]);
     site.wait_log(&run, "report full {\"who\":\"$(MODE) $$\"} *** 11\n");
     let job = site.jobs_of(&run).pop().unwrap();
     assert!(!job.to_string().contains("open-sesame"), "{job}");
@@ -57,7 +57,7 @@ fn a_pod_gets_its_variables_input_and_secrets_and_gives_its_log_and_result() {
     let run = site.start("large", json!({}), shell("seq 2000 > $DUELY_RESULT_FILE"));
     site.fails_with(&run, "DUELY_RESULT_FILE must be under 4096 bytes");
     let large = cluster.write("large.json", format!("\"{}\"", "x".repeat(1 << 20)));
-    let run = cluster.run("large", &["--input", &format!("@{large}")]);
+    let run = cluster.run("large", &["--input", &large]);
     site.fails_with(&run, "is over the limit of 1 MiB");
 }
 
@@ -93,4 +93,23 @@ fn a_template_and_a_map_run_as_pods() {
                   reduce) jq -s 'map(.result) | add' $DUELY_INPUT_FILE > $DUELY_RESULT_FILE;; esac";
     let run = site.start("sum", json!({"mode": "map_reduce"}), shell(script));
     assert_eq!(site.cluster.wait_state(&run, "succeeded")["result"], 36);
+}
+
+#[test]
+#[ignore = "slow: make test-long"]
+fn a_cronjob_that_is_imported_from_the_cluster_runs_its_indexes_as_pods() {
+    let site = Site::new();
+    site.worker("w1", &[]);
+    let script = "echo $JOB_COMPLETION_INDEX >> indexes";
+    let mut job = restricted_template(json!({"containers": [container("work", script)]}));
+    job["template"]["spec"]["restartPolicy"] = json!("OnFailure");
+    (job["completionMode"], job["completions"]) = (json!("Indexed"), json!(2));
+    let spec = json!({"schedule": "0 0 29 2 *", "jobTemplate": {"spec": job}});
+    let cronjob = json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "leap"}, "spec": spec});
+    site.kubernetes.apply(&cronjob.to_string()).ok();
+    let listed = site.kubernetes.kubectl(&["get", "cronjobs", "-o", "yaml"], "").ok();
+    let listed = site.cluster.write("cronjobs.yaml", listed);
+    site.cluster.apply(&site.cluster.duely(&["import", "cronjob", &listed]).ok());
+    site.cluster.wait_state(&site.cluster.run("leap", &[]), "succeeded");
+    assert_eq!(site.cluster.sorted("indexes"), ["0", "1"]);
 }
