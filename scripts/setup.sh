@@ -6,7 +6,7 @@
 #   setup.sh services   a JDK, and etcd and Kafka in ${XDG_CACHE_HOME:-~/.cache}/duely
 #   setup.sh monitoring promtool, in the same place
 #   setup.sh kubernetes Helm, kubectl, Kubernetes' servers and Compose, from conda-forge, likewise
-#   setup.sh autoscaling   Prometheus, and prometheus-adapter, which Go builds, likewise
+#   setup.sh autoscaling   Prometheus from conda-forge, and prometheus-adapter, which Go builds, likewise
 #   setup.sh go         Go 1.21 or later, likewise, which fetches the version that a module asks for
 #   setup.sh staticcheck   Go's linter, from conda-forge, likewise
 #   setup.sh python REQUIREMENTS SDK   a virtual environment, likewise, whose path it prints
@@ -188,8 +188,16 @@ kubernetes() {
 }
 
 autoscaling() {
-  local module=sigs.k8s.io/prometheus-adapter@v0.12.0
-  unpack prometheus prometheus
+  local module=sigs.k8s.io/prometheus-adapter@v0.12.0 conda
+  # Debian's Prometheus is built without the discovery of pods.
+  if [[ ! -e $cache/bin/prometheus ]]; then
+    conda=$(find_conda) || die "install micromamba, which fetches Prometheus"
+    say "Fetching Prometheus"
+    rm -rf "$cache/prometheus"
+    "$conda" create -q -y -p "$cache/prometheus" --override-channels -c conda-forge prometheus >&2
+    mkdir -p "$cache/bin"
+    ln -sf "$cache/prometheus/bin/prometheus" "$cache/bin/"
+  fi
   [[ -e $cache/bin/prometheus-adapter ]] && return 0
   golang
   say "Building prometheus-adapter, which takes some minutes"

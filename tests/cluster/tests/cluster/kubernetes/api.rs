@@ -83,6 +83,12 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// Labels, as a selector.
+pub fn selector(labels: &Value) -> String {
+    let labels = labels.as_object().into_iter().flatten();
+    labels.map(|(key, value)| format!("{key}={}", text(value))).collect::<Vec<_>>().join(",")
+}
+
 /// The time, as the API writes it.
 pub fn now() -> String {
     format!("{:.0}", jiff::Timestamp::now())

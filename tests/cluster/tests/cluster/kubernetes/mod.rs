@@ -14,15 +14,17 @@
 //! `args` run as a process, in the cluster's directory, with Duely's programs on the `PATH`.
 //!
 //! Each pod has an address in 127/8, which replaces `0.0.0.0` and `[::]` in its arguments and
-//! variables. The paths of its volumes and its `terminationMessagePath` are replaced likewise. A pod
-//! that mounts its account's token gets `KUBECONFIG`. Nothing resolves a Service's name, holds a
-//! process to its limits or its user, or sends a probe other than of readiness.
+//! variables. The paths of its volumes and its `terminationMessagePath` are replaced likewise, and so
+//! is a Service of its namespace in an `http://` URL, with one pod's address. A pod that mounts its
+//! account's token gets `KUBECONFIG`. Nothing holds a process to its limits or its user, or sends a
+//! probe other than of readiness.
 
 mod api;
 mod container;
 mod kubelet;
 mod launch;
 mod logs;
+mod lookup;
 mod pod;
 mod proof;
 mod server;
@@ -35,12 +37,13 @@ use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
 use api::Api;
-pub use api::{list, text};
+pub use api::{list, selector, text};
 use kubelet::Kubelet;
 pub use launch::{Launch, Sources};
 use pod::Order;
 pub use server::ApiServer;
 
+const FEATURES: &str = "--feature-gates=HPAScaleToZero=true";
 const CONTROLLERS: &str = "job,ttl-after-finished,garbagecollector,resourcequota,deployment,\
                            replicaset,horizontalpodautoscaling";
 
@@ -63,7 +66,7 @@ impl Deref for Kubernetes {
 
 impl Kubernetes {
     pub fn start(cluster: &Cluster) -> Kubernetes {
-        let server = ApiServer::start(cluster);
+        let server = ApiServer::with(cluster, &[FEATURES]);
         let start = |name: &str, flags: &[&str]| {
             let mut command = server.command(name);
             command.args(["--leader-elect=false", "--secure-port=0"]).args(flags);
@@ -76,7 +79,7 @@ impl Kubernetes {
         let controllers = [
             start(
                 "kube-controller-manager",
-                &[&only, "--horizontal-pod-autoscaler-sync-period=2s"],
+                &[&only, "--horizontal-pod-autoscaler-sync-period=2s", FEATURES],
             ),
             start("kube-scheduler", &[]),
         ];

@@ -1,18 +1,17 @@
 //! The life of one pod on the node.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::{Client, Method};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::api::{Api, list, now, text};
 use super::container::Container;
-use super::launch::{Launch, Sources, Waiting};
+use super::launch::{Launch, Waiting};
 use super::logs::Logs;
+use super::lookup;
 
 const TICK: Duration = Duration::from_millis(50);
 const EVICTED: &str = "The node was low on resource: memory. Threshold quantity: 100Mi.";
@@ -189,8 +188,9 @@ impl Pod {
 
     async fn start(&mut self, at: usize) -> Result<(), Waiting> {
         let creating = |cause| ("ContainerCreating", cause);
-        let sources = self.sources().await.map_err(creating)?;
-        let of = &self.object["metadata"];
+        let (api, of) = (&self.node.api, &self.object["metadata"]);
+        let namespace = text(&of["namespace"]);
+        let sources = lookup::sources(api, namespace).await.map_err(creating)?;
         let root = self.node.dir.join("pods").join(text(&of["uid"]));
         let launch = Launch {
             pod: &self.object,
@@ -199,7 +199,8 @@ impl Pod {
             home: &self.node.dir,
             confined: true,
         };
-        let spec = &self.containers[at].spec;
+        let spec = lookup::resolve(api, namespace, &self.containers[at].spec).await;
+        let spec = &spec.map_err(creating)?;
         launch.mount()?;
         self.containers[at].pull()?;
         let mut command = launch.command(spec)?;
@@ -209,35 +210,16 @@ impl Pod {
             .any(|it| text(&it["name"]).starts_with("kube-api-access"))
         {
             let account = self.path("serviceaccounts", &self.object["spec"]["serviceAccountName"]);
-            let (api, path) = (&self.node.api, format!("{account}/token"));
+            let path = format!("{account}/token");
             let token =
                 api.call(Method::POST, &path, &json!({"spec": {}})).await.map_err(creating)?;
-            let config =
-                api.access.kubeconfig(text(&of["namespace"]), text(&token["status"]["token"]));
+            let config = api.access.kubeconfig(namespace, text(&token["status"]["token"]));
             std::fs::write(root.join("kubeconfig"), config).unwrap();
             command.env("KUBECONFIG", root.join("kubeconfig"));
         }
         let termination_log = launch.termination_log(spec);
         self.containers[at].start(command, termination_log);
         Ok(())
-    }
-
-    async fn sources(&self) -> Result<Sources, String> {
-        let mut sources = Sources::new();
-        for kind in ["secret", "configmap"] {
-            let path = self.path(&format!("{kind}s"), &Value::Null);
-            for item in list(&self.node.api.get(path.trim_end_matches('/')).await?["items"]) {
-                let mut data = BTreeMap::new();
-                for (field, encoded) in [("data", kind == "secret"), ("binaryData", true)] {
-                    for (key, value) in item[field].as_object().into_iter().flatten() {
-                        let decoded = encoded.then(|| BASE64_STANDARD.decode(text(value)).unwrap());
-                        data.insert(key.clone(), decoded.unwrap_or_else(|| text(value).into()));
-                    }
-                }
-                sources.insert((kind, text(&item["metadata"]["name"]).into()), data);
-            }
-        }
-        Ok(sources)
     }
 
     /// Only a readiness probe by HTTP is sent. A container with none is ready once it runs.

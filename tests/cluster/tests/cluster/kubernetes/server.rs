@@ -20,6 +20,11 @@ pub struct ApiServer {
 impl ApiServer {
     /// With the [`namespace`](Self::namespace) `duely`, which is the admin's default.
     pub fn start(cluster: &Cluster) -> ApiServer {
+        ApiServer::with(cluster, &[])
+    }
+
+    /// The same, with more flags.
+    pub fn with(cluster: &Cluster, flags: &[&str]) -> ApiServer {
         let (etcd, certificates, port) = (Etcd::start(), Certificates::generate(), free_port());
         let tokens = cluster.write("tokens.csv", format!("{ADMIN_TOKEN},admin,1,system:masters\n"));
         let mut command = Command::new(cached("kubernetes/bin/kube-apiserver"));
@@ -31,6 +36,10 @@ impl ApiServer {
             format!("--service-account-key-file={}", certificates.cert()),
             format!("--service-account-signing-key-file={}", certificates.key()),
             format!("--token-auth-file={tokens}"),
+            // By these it vouches for a caller to a server that extends its API.
+            format!("--proxy-client-cert-file={}", certificates.cert()),
+            format!("--proxy-client-key-file={}", certificates.key()),
+            format!("--requestheader-client-ca-file={}", certificates.ca()),
         ]);
         command.args([
             "--bind-address=127.0.0.1",
@@ -39,10 +48,13 @@ impl ApiServer {
             "--service-account-issuer=https://localhost",
             "--service-cluster-ip-range=192.0.2.0/24",
             "--authorization-mode=RBAC",
+            "--requestheader-username-headers=X-Remote-User",
+            "--requestheader-group-headers=X-Remote-Group",
             "--kubelet-preferred-address-types=InternalIP",
             // No controller here would take the taint off a new node.
             "--disable-admission-plugins=TaintNodesByCondition",
         ]);
+        command.args(flags);
         let server = ApiServer {
             process: Process::spawn("kube-apiserver", command, cluster.dir()),
             access: Access { url: format!("https://127.0.0.1:{port}"), certificates },

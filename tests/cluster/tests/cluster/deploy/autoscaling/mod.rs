@@ -1,0 +1,5 @@
+//! Workers that follow a backlog.
+
+mod controller;
+mod formula;
+mod monitoring;
