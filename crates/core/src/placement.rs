@@ -43,12 +43,6 @@ pub(crate) struct Abilities {
     pub format: u32,
 }
 
-impl Abilities {
-    pub fn of(worker: &WorkerInfo, format: u32) -> Abilities {
-        Abilities { secrets: worker.secrets.clone(), pods_fault: worker.pods_fault.clone(), format }
-    }
-}
-
 impl Class {
     pub fn of_stage(definition: &Definition, stage: usize) -> Class {
         let plan = definition.plan(stage);
@@ -69,11 +63,16 @@ impl Class {
 
     pub fn is_handled_by(&self, worker: &WorkerInfo, has: &Abilities) -> bool {
         worker.handlers.contains(&self.capability)
-            && (has.pods_fault.is_empty() || self.capability != POD_ACTION)
             && self.secrets.iter().all(|name| has.secrets.contains(name))
     }
 
     pub fn admits(&self, worker: &WorkerInfo, has: &Abilities) -> bool {
+        (has.pods_fault.is_empty() || self.capability != POD_ACTION)
+            && self.would_admit(worker, has)
+    }
+
+    /// Whether it admits the worker whenever that has access to Kubernetes.
+    pub fn would_admit(&self, worker: &WorkerInfo, has: &Abilities) -> bool {
         self.target.is_none_or(|target| target.0 == worker.id)
             && (self.worker.is_empty() || self.worker == worker.name)
             && (self.fast || worker.slots > worker.fast_slots)

@@ -17,8 +17,6 @@ use crate::words::shortened;
 
 /// How soon a lock that is held outside Duely is tried again.
 const LOCK_RETRY: Span = Span::millis(500);
-/// How soon a pod is offered again after a worker has failed to follow it.
-const POD_RETRY: Span = Span::secs(5);
 /// The longest that a handler can put its own retry off.
 const MOST_RETRY_AFTER: Span = Span::secs(24 * 3600);
 
@@ -78,7 +76,11 @@ pub(super) fn end_attempt(
         (run.definition.plan(at.task.stage()).retry, waiting);
     let pod = pods::left_by(cx.state(), at, &outcome).filter(|_| !has_succeeded);
     let spent = Waiting { avoid: started.worker, failures, losses, pod, ..<_>::default() };
-    let waiting = next_attempt(cx, state, &outcome, &retry, spent);
+    let waiting = match pod.is_some_and(|pod| !pod.is_gone) {
+        // Adopting a pod runs nothing again, so it spends no budget.
+        true => Some(Waiting { since_us: pods::next_adoption(cx, at, &outcome).0, ..spent }),
+        false => next_attempt(cx, state, &outcome, &retry, spent),
+    };
     let task_state = match waiting {
         _ if has_succeeded => RunState::Succeeded,
         Some(_) if !awaited.is_empty() => RunState::Waiting,
@@ -123,11 +125,6 @@ fn next_attempt(
     let mut delay = Span::ZERO;
     let gets_another = match state {
         AttemptState::Succeeded => false,
-        // Adopting a pod runs nothing again, so it spends no budget.
-        _ if waiting.pod.is_some_and(|pod| !pod.is_gone) => {
-            delay = if outcome.ending() == Ending::Failed { POD_RETRY } else { Span::ZERO };
-            true
-        }
         // So that the task is unfinished, should its run be retried.
         AttemptState::Cancelled => true,
         // A run may live for months, so its losses count only between two waits.

@@ -11,6 +11,12 @@ use duely_proto::wire::{Ending, Outcome};
 use crate::context::Context;
 use crate::state::{State, TaskRef};
 use crate::tasks::settle;
+use crate::time::{Span, Time};
+
+/// How soon a pod is offered again after a worker has failed to follow it.
+const AFTER_FAILURE: Span = Span::secs(5);
+/// No budget bounds adoptions, so this keeps a worker that gives each up at once from spinning.
+const BETWEEN_ADOPTIONS: Span = Span::secs(1);
 
 /// What the task's next attempt must know of the Job of the one that is ending.
 pub(super) fn left_by(state: &State, at: TaskRef, outcome: &Outcome) -> Option<LeftPod> {
@@ -26,6 +32,16 @@ pub(super) fn left_by(state: &State, at: TaskRef, outcome: &Outcome) -> Option<L
     let was_never_seen =
         matches!(outcome.ending(), Ending::Lost | Ending::Interrupted | Ending::HandedBack);
     (!outcome.pod_ended || was_never_seen).then_some(left)
+}
+
+/// When the pod that the ending attempt leaves may be adopted.
+pub(super) fn next_adoption(cx: &Context, at: TaskRef, outcome: &Outcome) -> Time {
+    let adopter = cx.state().task(at).filter(|task| task.left_pod().is_some());
+    match adopter.and_then(|task| task.attempt.as_ref()) {
+        _ if outcome.ending() == Ending::Failed => cx.wall() + AFTER_FAILURE,
+        Some(attempt) => cx.wall().max(Time(attempt.granted_us).min(cx.wall()) + BETWEEN_ADOPTIONS),
+        None => cx.wall(),
+    }
 }
 
 /// Stops waiting for the pods of a run that an operator ends by force.

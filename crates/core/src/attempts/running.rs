@@ -106,6 +106,7 @@ impl Attempts {
     }
 
     /// Ends an attempt without waiting for word from its worker, and has that worker stop it.
+    /// It leaves no pod: either an operator gives that up, or its output is what was refused.
     pub fn abort(&mut self, cx: &mut Context, workers: &Workers, at: TaskRef, outcome: Outcome) {
         workers.order_kill(cx, at);
         self.end(cx, at, Outcome { pod_ended: true, ..outcome });

@@ -6,7 +6,7 @@ use super::claimants::Claimants;
 use crate::placement::Class;
 use crate::queues::{Queue, ReadyTasks};
 use crate::state::{JobId, State, TaskRef, Worker, WorkerId};
-use crate::tasks::Tasks;
+use crate::tasks::{Entry, Tasks};
 use crate::time::Mono;
 use crate::turns::Position;
 use crate::workers::{Session, Workers};
@@ -116,8 +116,13 @@ impl Slots<'_> {
             others.extend(self.others_with_room(worker, class));
         }
         let suits = |(_, job, at): &(Position, JobId, TaskRef)| {
-            !self.is_at_per_worker(worker, *job)
-                && others.iter().all(|other| self.is_at_per_worker(other, *job))
+            // A left pod has its permits already.
+            let is_barred = |worker| {
+                self.is_at_per_worker(worker, *job)
+                    && !self.tasks.get(*at).is_some_and(Entry::awaits_adoption)
+            };
+            !is_barred(worker)
+                && others.iter().all(|other| is_barred(other))
                 && !self.is_better_spread(worker, class, *at)
         };
         ready.firsts().take(JOBS_TRIED).find(suits).map(|(position, _, at)| (position, at))

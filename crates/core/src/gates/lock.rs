@@ -29,6 +29,9 @@ impl Gate for Lock {
                 let held = span(wait.now - lock_of(attempt, name).1);
                 format!("on worker {} for {held}", state.worker_name(attempt))
             }
+            None if state.task(holder).is_some_and(|task| task.left_pod().is_some()) => {
+                "whose pod waits for a worker to adopt it".into()
+            }
             None => "which has yet to start".into(),
         };
         let (run, job) = (holder.run, &state.runs[&holder.run].definition.spec.name);

@@ -155,6 +155,7 @@ impl Leader {
         callbacks::end_overdue(cx, attempts, workers);
         runs.forget_past(cx);
         expire_keys(cx);
+        self.tasks.make_room_for_pods(cx, workers);
         self.tasks.forget_idle_keys(cx);
         self.restores.drop_if_silent(cx);
         route_changes(self);

@@ -111,14 +111,22 @@ impl Entry {
         let class = Class { format, ..Class::of_stage(&definition, at.task.stage()) };
         let able = || workers.able_for_stage(state, &definition, at.task.stage());
         let has_left_pod = progress.task(at.task).is_some_and(|task| task.left_pod().is_some());
-        let class = match (stage.targets.get(at.task.index() as usize), hash) {
-            // Any worker can follow a pod.
-            _ if has_left_pod => class,
+        let (target, hash, priority) = match has_left_pod {
+            // Any worker can follow a pod, and its lock must not wait for a backlog.
+            true => (None, None, i32::MAX),
+            false => (stage.targets.get(at.task.index() as usize), hash, priority),
+        };
+        let class = match (target, hash) {
             (Some(target), _) => {
                 // A run that is retried under a new version may not suit a worker that is still
                 // there.
-                let target = Some(WorkerId(*target)).filter(|target| able().contains(target));
-                Class { is_targeted: true, target, ..class }
+                let wanted = Class::of_stage(&definition, at.task.stage());
+                let suits = |target: &WorkerId| {
+                    workers.live(state, &definition.namespace, queue).any(|(it, session)| {
+                        it.id() == *target && wanted.would_admit(&it.info, &session.abilities)
+                    })
+                };
+                Class { is_targeted: true, target: Some(WorkerId(*target)).filter(suits), ..class }
             }
             (None, Some(key)) => {
                 Class { is_targeted: true, target: by_hash(state, able(), &key, attempts), ..class }
@@ -235,6 +243,16 @@ impl Entry {
             GateKey::Lock(lock) => Some(&lock.name),
             _ => None,
         }
+    }
+
+    /// Whether it has no attempt, though its pod may run.
+    pub fn awaits_adoption(&self) -> bool {
+        self.has_left_pod && self.status != Status::Running
+    }
+
+    /// Whether its attempt runs, or its pod may.
+    pub fn is_under_way(&self) -> bool {
+        self.has_left_pod || self.status == Status::Running
     }
 
     /// Whether, while it runs, it holds a lock or a permit.

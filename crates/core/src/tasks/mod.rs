@@ -24,7 +24,7 @@ use crate::ahead::Timing;
 use crate::context::{Context, Timer};
 use crate::gates::{GateKey, Gates, Release};
 use crate::queues::Queues;
-use crate::state::{JobId, TaskRef, WorkerId};
+use crate::state::{JobId, TaskRef, Worker, WorkerId};
 use crate::time::{Span, Time};
 use crate::workers::Workers;
 
@@ -239,6 +239,28 @@ impl Tasks {
         }
     }
 
+    /// A left pod keeps its lock until it gets a slot, so handlers that wait for that lock must not
+    /// fill every slot that it could have.
+    pub fn make_room_for_pods(&mut self, cx: &mut Context, workers: &Workers) {
+        let is_shut_out = |holder: TaskRef| {
+            let Some(entry) = self.entries.get(&holder).filter(|it| it.awaits_adoption()) else {
+                return false;
+            };
+            let (definition, class) = (&entry.definition, &entry.class);
+            let is_full = |worker: &Worker| {
+                let kept = if class.fast { 0 } else { worker.info.fast_slots };
+                let waiting = worker.claims.values().filter(|at| self.named_locks.waits(**at));
+                waiting.count() as u32 + kept >= worker.info.slots
+            };
+            let queue = definition.plan(holder.task.stage()).queue;
+            let mut able = workers.able(cx.state(), &definition.namespace, queue, class).peekable();
+            able.peek().is_some() && able.all(|(worker, _)| is_full(worker))
+        };
+        if let Some(wait) = self.named_locks.last_wait_for(&self.gates, is_shut_out) {
+            self.named_locks.refuse_for_pod(cx, &mut self.gates, workers, wait);
+        }
+    }
+
     pub fn forget_idle_keys(&mut self, cx: &mut Context) {
         self.gates.forget_idle_keys(cx);
     }
@@ -365,7 +387,7 @@ impl Tasks {
             Status::Running => self.running_fast.extend(entry.class.fast.then_some(at)),
             _ => {}
         }
-        if status == Status::Running || entry.has_left_pod {
+        if entry.is_under_way() {
             entry.gates.retain(|key| key.gate().release() == Release::WhenAttemptEnds);
             entry.gates.iter().for_each(|key| self.gates.hold(key, at));
             entry.passed = entry.gates.len();

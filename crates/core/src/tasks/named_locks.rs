@@ -49,6 +49,42 @@ impl NamedLocks {
         self.0.get(&at).into_iter().flat_map(BTreeMap::values)
     }
 
+    pub fn waits(&self, at: TaskRef) -> bool {
+        self.of(at).any(|lock| lock.step == LockStep::Waiting)
+    }
+
+    /// The newest run's wait for a lock whose holder `is_chosen`: its task, its id and that holder.
+    pub fn last_wait_for(
+        &self,
+        gates: &Gates,
+        is_chosen: impl Fn(TaskRef) -> bool,
+    ) -> Option<(TaskRef, u64, TaskRef)> {
+        let all = self.0.iter().flat_map(|(at, locks)| locks.iter().map(move |it| (*at, it)));
+        let mut waits = all.filter(|(_, (_, lock))| lock.step == LockStep::Waiting).rev();
+        waits.find_map(|(at, (id, lock))| {
+            let holder = *gates.usage(&lock.key)?.holders.first()?;
+            is_chosen(holder).then_some((at, *id, holder))
+        })
+    }
+
+    /// Ends a wait that keeps the lock's holder, a left pod, from being adopted.
+    pub fn refuse_for_pod(
+        &mut self,
+        cx: &mut Context,
+        gates: &mut Gates,
+        workers: &Workers,
+        (at, id, holder): (TaskRef, u64, TaskRef),
+    ) {
+        let Some(lock) = self.0.get_mut(&at).and_then(|locks| locks.remove(&id)) else { return };
+        gates.leave(&lock.key, &Turn::default(), lock.rank);
+        let error = format!(
+            "lock {}: waiting for it would be a deadlock, since the pod of run {} holds it and \
+             cannot be adopted while every slot waits for a lock",
+            lock.name, holder.run
+        );
+        answer(cx, workers, at, LockAnswer { id, fencing_token: 0, error });
+    }
+
     /// Takes up the locks that the task's attempt holds on record.
     pub fn adopt(&mut self, cx: &Context, gates: &mut Gates, at: TaskRef) {
         for stored in cx.state().attempt(at).into_iter().flat_map(|attempt| &attempt.locks) {

@@ -8,7 +8,6 @@ use super::sources::View;
 use crate::gates::{GateKey, Usage};
 use crate::placement::Class;
 use crate::state::{Worker, lock_of};
-use crate::tasks::Status;
 use crate::time::{Span, Time};
 use crate::turns::Line;
 use crate::workers::Session;
@@ -158,7 +157,7 @@ pub(crate) fn limits(view: &View, namespace: &str) -> Vec<v1::Limit> {
             && &*limit.namespace == namespace
         {
             let holders = usage.holders.iter().filter_map(|at| view.tasks.get(*at));
-            let running = holders.filter(|entry| entry.status == Status::Running).count();
+            let running = holders.filter(|entry| entry.is_under_way()).count();
             let row = rows.entry(&limit.name).or_insert_with(|| blank(&limit.name, None));
             row.running = running as u32;
             row.waiting = (usage.holders.len() - running + usage.waiters.len()) as u64;
@@ -186,12 +185,14 @@ pub(crate) fn locks(view: &View, namespace: &str) -> Vec<v1::Lock> {
         let holder = view.tasks.get(*usage.holders.first()?)?;
         let attempt = view.state.attempt(holder.rank.at);
         let held = attempt.map(|attempt| lock_of(attempt, key));
+        let left_pod = view.state.task(holder.rank.at).and_then(|task| task.left_pod());
+        let left_with = left_pod.map(|pod| pod.fencing_token);
         Some(v1::Lock {
             key: key.into(),
             run: holder.rank.at.run.to_string(),
             job: holder.definition.spec.name.clone(),
             worker: attempt.map(|attempt| view.state.worker_name(attempt)).unwrap_or_default(),
-            fencing_token: held.map_or(0, |(token, _)| token),
+            fencing_token: held.map(|(token, _)| token).or(left_with).unwrap_or(0),
             since: held.map(|(_, since)| since.timestamp()),
             waiting: usage.waiters.len() as u64,
         })

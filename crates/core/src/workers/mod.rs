@@ -37,7 +37,9 @@ impl Workers {
     pub fn inherit(cx: &mut Context, queues: &mut Queues) -> Workers {
         let mut sessions = BTreeMap::new();
         for (id, worker) in cx.state().workers.clone() {
-            let (heard, abilities) = (cx.mono(), Abilities::of(&worker.info, formats::NEWEST));
+            let (heard, secrets) = (cx.mono(), worker.info.secrets.clone());
+            // The journal's `pods_fault` is as old as the worker's first hello.
+            let abilities = Abilities { secrets, format: formats::NEWEST, ..<_>::default() };
             sessions.insert(id, Session { heard, is_live: true, abilities, ..Session::default() });
             let queue = queues.find_or_add(&worker.info.namespace, &worker.info.queue);
             queues.open(cx, queue);
@@ -131,7 +133,8 @@ impl Workers {
         (info, format): (WorkerInfo, u32),
         warnings: Vec<String>,
     ) {
-        let (id, abilities) = (WorkerId(info.id), Abilities::of(&info, format));
+        let (secrets, pods_fault) = (info.secrets.clone(), info.pods_fault.clone());
+        let (id, abilities) = (WorkerId(info.id), Abilities { secrets, pods_fault, format });
         self.refused.remove(&info);
         if !cx.state().workers.contains_key(&id) {
             cx.notice(Notice::WorkerJoined { name: info.name.clone() });

@@ -73,6 +73,22 @@ fn an_attempt_of_the_old_server_is_lost_and_cannot_report() {
 }
 
 #[test]
+fn a_pod_of_the_old_server_is_adopted() {
+    let join = |rig: &mut Rig| rig.join_as(1, 1, |worker| worker.handlers.push("pod".into()));
+    let (mut source, mut target) = (Rig::new(), Rig::new());
+    source.list_masters(&[]);
+    source.apply("{name: p, lock: ledger, run: {pod: {image: i}}}");
+    source.submit("p", &[]);
+    join(&mut source);
+    let old = source.claim(1).unwrap();
+    restore(&mut target, &back_up(&mut source));
+    join(&mut target);
+    let new = target.claim(1).unwrap();
+    assert_eq!((new.adopts, new.pod_attempt, new.task_key), (true, 1, old.task_key));
+    assert_eq!(new.fencing_token, old.fencing_token);
+}
+
+#[test]
 fn counters_go_on_rising_when_a_restored_server_is_backed_up_and_restored() {
     let mut rig = Rig::with(SETTLE).and_workers(1, 1);
     let mut given = Vec::new();

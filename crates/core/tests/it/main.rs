@@ -26,6 +26,7 @@ mod namespaces;
 mod needs;
 mod operating;
 mod placement;
+mod pods;
 mod policies;
 mod quotas;
 mod regressions;

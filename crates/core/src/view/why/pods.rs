@@ -3,6 +3,7 @@
 use duely_proto::v1::Explanation;
 
 use crate::state::TaskRef;
+use crate::tasks::Entry;
 use crate::view::sources::View;
 use crate::words::because;
 
@@ -14,18 +15,21 @@ pub(crate) fn pod_trouble<'a>(view: &'a View, at: TaskRef) -> Option<&'a str> {
 }
 
 /// `wait` is why the task has no attempt now.
-pub(super) fn with_left_pod(view: &View, at: TaskRef, wait: Explanation) -> Explanation {
-    if view.state.task(at).and_then(|task| task.left_pod()).is_none() {
+pub(super) fn with_left_pod(entry: &Entry, wait: Explanation) -> Explanation {
+    if !entry.awaits_adoption() {
         return wait;
     }
-    let sentence = format!(
-        "Its pod may still run, so it keeps its lock and permits until a worker adopts it. {}",
-        wait.sentence
-    );
-    Explanation { sentence, ..wait }
+    let kept = if entry.holds_gates() { ", and keeps its lock and permits" } else { "" };
+    let sentence =
+        format!("Its pod may still run{kept}. A worker must adopt it. {}", wait.sentence);
+    let advice = match &*wait.advice {
+        "" => String::new(),
+        advice => format!("{advice} `duely mark` ends the run without deleting its pod."),
+    };
+    Explanation { sentence, advice, ..wait }
 }
 
-/// `fault` is a worker's name and what it lacks, if any worker is allowed to run pods.
+/// `fault` is a worker's name and what it lacks, if it could otherwise run the task.
 pub(super) fn no_worker_for_pods(queue: &str, fault: Option<(&str, &str)>) -> Explanation {
     let sentence = format!("No worker can run pods for queue {queue}");
     match fault {

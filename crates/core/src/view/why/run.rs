@@ -45,7 +45,10 @@ pub(crate) fn explain_run(view: &View, id: RunId, run: &Run) -> Explanation {
             match telling.filter(is_pod).map(|at| explain_task(view, at, run)) {
                 Some(pod) => because(
                     "stopping",
-                    format!("It was {}; waiting for its pod to go. {}", stopping.reason, pod.sentence),
+                    format!(
+                        "It was {}; waiting for its pod to go. {}",
+                        stopping.reason, pod.sentence
+                    ),
                     pod.advice,
                 ),
                 None => {

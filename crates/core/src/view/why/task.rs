@@ -18,7 +18,7 @@ pub(super) const MOST_WEIGHED: usize = 256;
 pub(super) fn explain_entry(view: &View, entry: &Entry) -> Explanation {
     match entry.status {
         Status::Running => explain_attempt(view, entry.rank.at),
-        _ => with_left_pod(view, entry.rank.at, explain_waiting(view, entry)),
+        _ => with_left_pod(entry, explain_waiting(view, entry)),
     }
 }
 
@@ -34,10 +34,13 @@ fn explain_waiting(view: &View, entry: &Entry) -> Explanation {
         Status::Backoff => {
             let error = view.state.task(at).map_or("", |task| &task.error);
             let wait = span(entry.rank.since - view.now.wall);
-            let sentence = format!(
-                "Attempt {attempts} failed{}; after its backoff, the next starts in {wait}.",
-                with_note(error)
-            );
+            let note = with_note(error);
+            let sentence = match entry.awaits_adoption() {
+                true => format!("Attempt {attempts} left it{note}; the next starts in {wait}."),
+                false => format!(
+                    "Attempt {attempts} failed{note}; after its backoff, the next starts in {wait}."
+                ),
+            };
             because("backoff", sentence, format!("See `duely logs {}`.", at.run))
         }
         Status::Paused(Pause::Job(_)) => {
@@ -83,7 +86,7 @@ fn explain_gate(view: &View, entry: &Entry, key: &GateKey, since: Time) -> Expla
         || usage.into_iter().flat_map(|it| &it.holders).filter_map(|at| view.tasks.get(*at));
     // A permit that is held by a task which cannot start is not the real cause.
     if !key.gate().is_exclusive()
-        && holders().take(MOST_WEIGHED).all(|holder| holder.status != Status::Running)
+        && holders().take(MOST_WEIGHED).all(|holder| !holder.is_under_way())
         && let Some(deeper) = holders().next().map(|holder| explain_entry(view, holder))
         && deeper.cause != "dispatching"
     {

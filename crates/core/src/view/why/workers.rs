@@ -67,11 +67,12 @@ pub(crate) fn explain_workers(
     let room: usize = room.sum();
     let handler = class.capability.strip_prefix("handler:").filter(|name| *name != NOOP_HANDLER);
     let of_any_format = Class { format: 0, ..class.clone() };
-    let mut pod_workers = (all.iter())
-        .filter(|(worker, _)| worker.info.handlers.contains(&class.capability))
+    let is_offered = all.iter().any(|(it, _)| it.info.handlers.contains(&class.capability));
+    let but_for_fault = (all.iter())
+        .find(|(it, session)| able.is_empty() && class.would_admit(&it.info, &session.abilities))
         .map(|(worker, session)| (&*worker.info.name, &*session.abilities.pods_fault));
-    if class.capability == POD_ACTION && pod_workers.clone().all(|(_, fault)| !fault.is_empty()) {
-        no_worker_for_pods(queue, pod_workers.next())
+    if class.capability == POD_ACTION && (!is_offered || but_for_fault.is_some()) {
+        no_worker_for_pods(queue, but_for_fault)
     } else if let Some(name) = handler.filter(|_| all.is_empty()) {
         because(
             "no_worker",
@@ -84,7 +85,7 @@ pub(crate) fn explain_workers(
         let start =
             format!("Start one with `duely-worker --namespace {namespace} --queue {queue}`.");
         because("no_worker", format!("There is no worker for queue {queue}."), start)
-    } else if !all.iter().any(|(worker, _)| worker.info.handlers.contains(&class.capability)) {
+    } else if !is_offered {
         let (what, advice) = match class.capability.strip_prefix("handler:") {
             Some(name) => (format!("the handler {name}"), "Start a worker that registers it."),
             None => (
@@ -159,6 +160,7 @@ pub(crate) fn explain_workers(
             "Add workers or raise `--slots`; `duely runs --state running` shows what fills them.",
         )
     } else if job
+        .filter(|_| !matches!(waiter, Waiter::Task(entry) if entry.awaits_adoption()))
         .is_some_and(|job| heard.iter().all(|(worker, _)| view.slots.is_at_per_worker(worker, job)))
     {
         because(

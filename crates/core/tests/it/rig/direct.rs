@@ -55,6 +55,11 @@ impl Rig {
         self.effects.clear();
         let locks = locks.iter().map(lock).collect();
         self.say(worker, from_worker::Kind::Locks(wire::NamedLocks { locks, as_of: u64::MAX }));
+        self.lock_answers()
+    }
+
+    /// The answers on named locks that have gone out since the last look.
+    pub fn lock_answers(&mut self) -> Vec<LockAnswer> {
         let answer = |message| match message {
             to_worker::Kind::Lock(answer) => Some(answer),
             _ => None,
