@@ -11,6 +11,7 @@ mod cli;
 mod corruption;
 mod cronjob;
 mod crontab;
+mod day_two;
 mod deploy;
 mod detached;
 mod direct;

@@ -1,0 +1,1 @@
+//! What operators need in their second week: the recipes of the manual.
