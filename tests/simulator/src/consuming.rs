@@ -106,7 +106,10 @@ pub fn run(world: &mut World, member: Member) {
             Effect::Report(_)
                 if world.now < world.faults.unsure_writes_until && world.rng.percent(20) => {}
             Effect::Report(reports) => kafka::publish_reports(world, member, reports, |_| {}),
-            Effect::Draining => dispatch::leave_group(world, queue, member),
+            Effect::Draining => {
+                world.worker(member).is_draining = true;
+                dispatch::leave_group(world, queue, member);
+            }
             Effect::Drained => {
                 let lease = world.consuming(member).lease;
                 etcd::ask(world, member.pid, move |etcd, _| etcd.revoke(lease), |_, _| {});

@@ -58,6 +58,7 @@ impl Direct {
             secrets,
             version,
             declaration,
+            pods_fault: String::new(),
         };
         let (stream, secrets, outcomes, after_items) = <_>::default();
         Direct { ledger: DirectLedger::new(config), hello, stream, secrets, outcomes, after_items }
@@ -127,7 +128,7 @@ pub fn run(world: &mut World, member: Member) {
             DirectEffect::Step { claim, record } => {
                 world.on(member.pid, 0, move |world| take_news(world, (member, claim), record));
             }
-            DirectEffect::Draining => {}
+            DirectEffect::Draining => world.worker(member).is_draining = true,
             DirectEffect::Drained { .. } => return worker::restart(world, member),
             DirectEffect::Refused => panic!("[no-fatal] worker {member} is refused for good"),
         }
@@ -175,6 +176,8 @@ fn start(world: &mut World, member: Member, start: Start) {
         input_reference: start.input_reference,
         has_steps: start.has_steps,
         cancelled: start.cancelled,
+        pod_attempt: start.pod_attempt,
+        adopts: start.adopts,
         timeout_us: start.timeout_us,
         stall_timeout_us: start.stall_timeout_us,
         phase: start.phase,

@@ -1,12 +1,13 @@
 //! The faults, and their injection.
 
 use duely_core::Input;
+use duely_proto::RunId;
 use duely_proto::time::SECOND;
 
 use crate::jobs::LOCKS;
 use crate::world::{Cut, ETCD, EVERYONE, JOURNAL_BROKERS, KAFKA, NAMESPACES, RESULTS_BROKER};
-use crate::world::{Member, Pid, World};
-use crate::{damage, dispatch, kafka, master, oracle, snapshots, worker};
+use crate::world::{KUBERNETES, Member, Pid, World};
+use crate::{damage, dispatch, kafka, kubernetes, master, oracle, snapshots, worker, workload};
 
 macro_rules! faults {
     ($($(#[$doc:meta])* $name:ident,)+) => {
@@ -59,6 +60,9 @@ faults! {
     LeaderKeyLost,
     /// Another program takes a job's lock in etcd.
     OutsideLock,
+    KubernetesOutage,
+    /// Someone deletes a Kubernetes Job.
+    JobDeleted,
     ClockSkew,
     ClockStep,
 }
@@ -113,18 +117,43 @@ fn schedule_next(world: &mut World) {
         && let Some(fault) = world.rng.any(world.scenario.faults.iter().copied())
     {
         world.after(pause, move |world| {
-            inject(world, fault);
+            if let Some(worker) = world.rng.any(world.workers.keys().copied()) {
+                inject(world, fault, worker);
+            }
             schedule_next(world);
+        });
+    }
+}
+
+/// A worker has begun to follow a pod. Faults at random times would seldom leave a pod to another
+/// worker, so some are aimed at this one, and some cancels at its run.
+pub fn aim_at_pod(world: &mut World, worker: Member, run: RunId) {
+    use Fault::*;
+    let faults = [WorkerCrash, WorkerDrain, WorkerDrain, WorkerFreeze, WorkerCutOff, JobDeleted];
+    if !world.rng.percent(60) {
+        return;
+    }
+    let (fault, pause) = (world.rng.of(&faults), world.rng.millis(0, 500));
+    world.after(pause, move |world| {
+        if world.is_faulty() && world.workers.contains_key(&worker) {
+            inject(world, fault, worker);
+        }
+    });
+    if world.rng.percent(40) {
+        let pause = world.rng.millis(0, 2_000);
+        world.after(pause, move |world| {
+            if world.is_faulty() {
+                workload::cancel_run(world, worker.partition, run);
+            }
         });
     }
 }
 
 /// A fault is aimed at a worker and its partition's leader, and hits whatever shares their
 /// processes, clocks and network.
-fn inject(world: &mut World, fault: Fault) {
+fn inject(world: &mut World, fault: Fault, worker: Member) {
     let longest = world.rng.of(&[700, 3_000, 7_000]);
     let span = world.rng.millis(50, longest).min(world.scenario.heals_at - world.now);
-    let Some(worker) = world.rng.any(world.workers.keys().copied()) else { return };
     let (partition, until) = (worker.partition, world.now + span);
     let leader = world.any_leader(partition).filter(|_| world.rng.percent(80)).map(|it| it.pid);
     let Some(master) = leader.or_else(|| world.rng.any(world.masters.keys().copied())) else {
@@ -201,6 +230,8 @@ fn inject(world: &mut World, fault: Fault) {
                 oracle::locks::taken_outside(world.oracle(partition), name, until);
             }
         }
+        Fault::KubernetesOutage => world.cut_both_ways(EVERYONE, KUBERNETES, until),
+        Fault::JobDeleted => kubernetes::delete_any(world),
         Fault::ClockSkew => {
             let pid = world.rng.any(world.masters.keys().copied()).unwrap_or(master);
             let by = world.rng.millis(-300, 300);

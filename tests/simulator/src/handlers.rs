@@ -4,7 +4,7 @@
 use duely_core::Command;
 use duely_ledger::{AttemptTimers, TimerAction};
 use duely_proto::time::MILLI;
-use duely_proto::v1::{CompleteAttemptRequest, HeartbeatAttemptRequest, Progress, action};
+use duely_proto::v1::{Action, CompleteAttemptRequest, HeartbeatAttemptRequest, Progress, action};
 use duely_proto::wire::{AttemptRef, Ending, Grant, Items, Outcome, Phase, Report, report};
 use duely_proto::{AttemptToken, TaskId, formats};
 
@@ -14,7 +14,7 @@ use crate::random::Random;
 use crate::worker::Kind;
 use crate::workflows::handler::Workflow;
 use crate::world::{Member, World};
-use crate::{bodies, clients, isolation, worker, workflows};
+use crate::{bodies, clients, isolation, pods, worker, workflows};
 
 pub const KILL_GRACE: i64 = 500 * MILLI;
 
@@ -73,6 +73,9 @@ pub fn start(world: &mut World, member: Member, grant: Grant, timers: AttemptTim
     check!(is_for_old_workers || knows_steps, "placement", "an old worker gets {grant:?}");
     isolation::handler_started(world, member.partition, &grant);
     oracle::handlers::started(world.oracle(member.partition), pid, &grant);
+    if grant.action.as_ref().is_some_and(Action::is_pod) {
+        return pods::begin(world, id, secret, grant, timers);
+    }
     let handler = Handler {
         secret,
         attempt,
@@ -194,7 +197,7 @@ fn write_items(world: &mut World, id @ (member, _): HandlerId, first: u32, outco
 /// The ledger wants the attempt stopped.
 pub fn stop(world: &mut World, member: Member, claim: u64, ending: Ending) {
     let (id, (now, moment)) = ((member, claim), times(world, member));
-    let Some(handler) = working(world, id) else { return };
+    let Some(handler) = working(world, id) else { return pods::stop(world, id, ending) };
     handler.deadlines.was_asked_to_stop(moment, ending);
     handler.timers.stop(now, ending);
     clean_up(world, id);
@@ -250,16 +253,17 @@ fn remove(world: &mut World, id @ (member, claim): HandlerId) -> Option<Handler>
     world.worker(member).handlers.remove(&claim)
 }
 
+/// An outcome that reaches Kafka before this must not be taken for a loss. A direct worker's is safe
+/// only once it is committed.
+pub fn safe_until(world: &World, member: Member, lost_after: i64) -> i64 {
+    let Kind::Consuming(it) = &world.workers[&member].kind else { return 0 };
+    world.now + it.ledger.liveness().deadline(lost_after, false) - world.clocks(member.pid).mono
+}
+
 pub fn exit(world: &mut World, id @ (member, claim): HandlerId, mut outcome: Outcome) {
     let Some(handler) = remove(world, id) else { return };
     let now = world.clocks(member.pid);
-    // A direct worker's outcome is safe only once it is committed.
-    let safe_until = match &world.workers[&member].kind {
-        Kind::Consuming(it) => {
-            world.now + it.ledger.liveness().deadline(handler.lost_after, false) - now.mono
-        }
-        Kind::Direct(_) => 0,
-    };
+    let safe_until = safe_until(world, member, handler.lost_after);
     if let Some(ending) = handler.timers.ending() {
         outcome = Outcome { ending: ending.into(), ..Outcome::default() };
     }

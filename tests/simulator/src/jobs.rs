@@ -3,7 +3,7 @@
 use duely_proto::time::{Duration, MILLI, SECOND, duration, timestamp};
 use duely_proto::v1::{
     Action, Calendar, Fanout, FollowUp, Http, JobSpec, Lane, Misfire, Mode, Overlap, Placement,
-    Rate, Retry, Schedule, Step, action, follow_up, schedule,
+    Pod, Rate, Retry, Schedule, Step, action, follow_up, schedule,
 };
 
 use crate::events;
@@ -15,11 +15,12 @@ pub const LIMITS: [&str; 4] = ["db", "db-a", "db-b", "db-k0"];
 pub const LOCKS: [&str; 4] = ["one", "acct-a", "acct-b", "acct-k1"];
 const CALENDAR: &str = "days";
 
-/// How much of the newer features jobs use. Both are as in the scenario.
+/// How much of the newer features jobs use. All are as in the scenario.
 #[derive(Clone, Copy)]
 pub struct Features {
     pub workflows: u32,
     pub events: u32,
+    pub pods: u32,
 }
 
 pub fn job_name(number: usize) -> String {
@@ -38,10 +39,11 @@ pub fn span(rng: &mut Random, chance: u32, least: i64, most: i64) -> Option<Dura
 
 /// A valid job. It follows up only with jobs of a lower number, so that every chain ends.
 pub fn job(rng: &mut Random, number: usize, now: i64, features: Features) -> JobSpec {
-    let Features { workflows, events } = features;
+    let Features { workflows, events, pods } = features;
     loop {
         let mut job = any_job(rng, number, now, if workflows + events > 0 { 25 } else { 15 });
         add_workflows(rng, &mut job, workflows);
+        add_pods(rng, &mut job, pods);
         events::jobs::add_features(rng, &mut job, number, now, events);
         if duely_spec::validate(&job).is_ok() {
             return job;
@@ -242,6 +244,22 @@ fn add_workflows(rng: &mut Random, job: &mut JobSpec, chance: u32) {
             && rng.percent(chance)
         {
             *name = workflows::HANDLER.into();
+        }
+    }
+}
+
+/// Makes some tasks pods, but none of a map. A job that has one is more often under a lock.
+fn add_pods(rng: &mut Random, job: &mut JobSpec, chance: u32) {
+    let steps = job.steps.iter_mut().map(|step| (&mut step.run, step.fanout));
+    for (action, fanout) in steps.chain([(&mut job.run, job.fanout)]) {
+        let is_map = matches!(fanout.unwrap_or_default().mode(), Mode::Map | Mode::MapReduce);
+        if let Some(action) = action.as_mut().filter(|_| !is_map && rng.percent(chance)) {
+            let pod = Pod { image: "work".into(), ..Pod::default() };
+            action.kind = Some(action::Kind::Pod(pod.into()));
+            job.stateful = false;
+            if job.lock.is_empty() && rng.percent(20) {
+                job.lock = LOCKS[0].into();
+            }
         }
     }
 }

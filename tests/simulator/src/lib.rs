@@ -1,10 +1,10 @@
 //! A deterministic simulator of a Duely cluster.
 //!
 //! Real [`Node`](duely_core::Node)s, ledgers of both kinds of worker and gateways' sessions run over
-//! simulated Kafka, etcd, links, clients and handlers. One seed decides the cluster, the workload,
-//! every delay and every fault. At first faults come, and only safety is checked. Then they heal, and
-//! all work must end. Some seeds have two partitions, which share the masters, etcd, Kafka and the
-//! network.
+//! simulated Kafka, etcd, Kubernetes, links, clients and handlers. One seed decides the cluster, the
+//! workload, every delay and every fault. At first faults come, and only safety is checked. Then they
+//! heal, and all work must end. Some seeds have two partitions, which share the masters, etcd, Kafka
+//! and the network.
 
 /// Fails the simulation in the name of a check.
 macro_rules! check {
@@ -43,10 +43,12 @@ mod history;
 mod isolation;
 mod jobs;
 mod kafka;
+mod kubernetes;
 mod links;
 mod master;
 mod named_locks;
 mod oracle;
+mod pods;
 mod procedures;
 mod progress;
 mod random;

@@ -246,7 +246,8 @@ fn carry_out(world: &mut World, member: Member, effect: Effect) {
 fn list_masters_regularly(world: &mut World, member: Member, epoch: u64) {
     let is_leading = world.replica(member).leadership.as_ref().is_some_and(|it| it.epoch == epoch);
     let is_raised = world.oracle(member.partition).committed().format() >= formats::STEPS;
-    if is_leading && !is_raised && (world.scenario.workflows > 0 || world.scenario.events > 0) {
+    let uses_newer = world.scenario.workflows + world.scenario.events + world.scenario.pods > 0;
+    if is_leading && !is_raised && uses_newer {
         workload::list_masters(world, member);
         world.on(member.pid, LIST_EVERY, move |world| list_masters_regularly(world, member, epoch));
     }

@@ -291,6 +291,7 @@ fn leftovers(world: &World, member @ Member { pid, partition }: Member) -> Vec<S
     let workers = world.workers_of(partition).count();
     note(workers < world.scenario.workers, &"a worker has not come back");
     leader.locks(namespace).iter().for_each(|lock| note(true, lock));
+    oracle.pods.leftovers().for_each(|pod| note(true, &pod));
     for limit in leader.limits(namespace) {
         note(limit.running > 0 || limit.waiting > 0, &limit);
     }

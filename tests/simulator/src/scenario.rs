@@ -23,6 +23,8 @@ pub struct Scenario {
     /// The chance, in percent, that sets how many jobs have triggers, needs, deadlines, branches and
     /// keys. With none, nothing that came with events is used.
     pub events: u32,
+    /// The chance, in percent, that a task is a pod.
+    pub pods: u32,
     /// Decides, with a task's id, what its workflow does.
     pub code: u64,
     /// The longest pause between two requests, in milliseconds.
@@ -53,8 +55,10 @@ impl Scenario {
         let direct = [(); 4].map(|()| rng.percent(direct_share));
         let events = rng.of(&[0, 0, 40, 70, 100]);
         let jobs = if has_two { rng.of(&[1, 2, 3]) } else { rng.of(&[1, 2, 3, 5]) };
+        let pods = rng.of(&[0, 0, 0, 50, 100]);
         Scenario {
             config,
+            pods,
             events,
             direct,
             declares_jobs: direct[0] && rng.percent(50),
@@ -68,7 +72,8 @@ impl Scenario {
             has_large_request: rng.percent(1),
             faults: Fault::ALL.iter().copied().filter(|_| rng.percent(share)).collect(),
             fault_pause: rng.of(&[800, 2_000, 3_500]),
-            heals_at: rng.millis(4_000, 12_000),
+            // A pod is adopted only some seconds after its worker has died.
+            heals_at: rng.millis(4_000, 12_000) + if pods > 0 { 5 * SECOND } else { 0 },
             outage_of: (has_two && rng.percent(30)).then(|| rng.below(2)),
         }
     }
@@ -84,6 +89,7 @@ impl Scenario {
             declares_jobs: true,
             workflows: 50,
             events: 50,
+            pods: 20,
             client_pause: 120,
             has_large_request: false,
             faults: vec![Fault::MasterCrash, Fault::WorkerCrash, Fault::UnsureWrites],
@@ -94,7 +100,7 @@ impl Scenario {
     }
 
     pub fn features(&self) -> Features {
-        Features { workflows: self.workflows, events: self.events }
+        Features { workflows: self.workflows, events: self.events, pods: self.pods }
     }
 
     pub fn config_of(&self, partition: usize) -> Config {

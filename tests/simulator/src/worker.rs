@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 
 use duely_ledger::{DirectInput, Input, Load};
 use duely_proto::direct::StepReport;
-use duely_proto::formats;
 use duely_proto::v1::Progress;
 use duely_proto::wire::{Outcome, Report, WorkerInfo};
+use duely_proto::{POD_ACTION, formats};
 
 use crate::consuming::{self, Consuming};
 use crate::direct::{self, Direct};
 use crate::handlers::Handler;
 use crate::jobs::QUEUES;
 use crate::kafka;
+use crate::pods::Follower;
 use crate::world::{Member, NAMESPACES, World};
 
 pub struct Worker {
@@ -23,6 +24,9 @@ pub struct Worker {
     /// The newest that it knows.
     pub format: u32,
     pub handlers: BTreeMap<u64, Handler>,
+    /// Its attempts at pods, by claim like `handlers`.
+    pub followers: BTreeMap<u64, Follower>,
+    pub is_draining: bool,
     pub kind: Kind,
 }
 
@@ -74,8 +78,8 @@ impl World {
 pub fn start(world: &mut World, partition: usize, index: usize) {
     let (member, queue) = (Member { pid: world.spawn(), partition }, usize::from(index == 1));
     let fast_slots = u32::from(world.rng.percent(30));
-    let handlers = ["http", "handler:work", "handler:rare", "handler:workflow"];
-    let handlers = &handlers[..if index == 2 { 2 } else { 4 }];
+    let handlers = ["http", "handler:work", "handler:rare", "handler:workflow", POD_ACTION];
+    let handlers = &handlers[..if index == 2 { 2 } else { 5 }];
     let is_old = index == 2 && !world.scenario.direct[index] && world.is_faulty();
     let format = if is_old { formats::FIRST } else { formats::NEWEST };
     let mut info = WorkerInfo {
@@ -96,19 +100,20 @@ pub fn start(world: &mut World, partition: usize, index: usize) {
         false => (Kind::Consuming(Consuming::new(world, &mut info).into()), consuming::begin),
     };
     trace!(world, "worker {member} starts: {info:?}");
-    world
-        .workers
-        .insert(member, Worker { info, index, queue, format, handlers: BTreeMap::new(), kind });
+    let (handlers, followers, is_draining) = <_>::default();
+    let worker = Worker { info, index, queue, format, handlers, followers, is_draining, kind };
+    world.workers.insert(member, worker);
     begin(world, member);
 }
 
 /// Ends a worker with its handlers, and starts another in its place a little later.
 pub fn restart(world: &mut World, member: Member) {
-    let Worker { index, queue, handlers, kind, .. } =
+    let Worker { index, queue, handlers, followers, kind, .. } =
         world.workers.remove(&member).expect("it is running");
     world.kill(member.pid);
     let seen = &mut world.oracle(member.partition).handlers;
     handlers.values().for_each(|handler| seen.died(handler.secret));
+    followers.values().for_each(|follower| seen.died(follower.secret));
     match kind {
         Kind::Consuming(it) => it.die(world, member, queue),
         Kind::Direct(it) => it.die(world),

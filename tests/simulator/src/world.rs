@@ -19,6 +19,7 @@ use crate::faults::ActiveFaults;
 use crate::gateway::Stream;
 use crate::isolation::Isolation;
 use crate::kafka::Kafka;
+use crate::kubernetes::Kubernetes;
 use crate::links::Link;
 use crate::master::Master;
 use crate::oracle::Oracle;
@@ -39,6 +40,8 @@ pub const ETCD: Pid = 2;
 pub const RESULTS_BROKER: Pid = 3;
 /// The broker of each partition's journal, which can fail on its own.
 pub const JOURNAL_BROKERS: [Pid; MOST_PARTITIONS] = [4, 5];
+/// Its API server.
+pub const KUBERNETES: Pid = 6;
 
 pub const MOST_PARTITIONS: usize = 2;
 /// The namespace that has each partition's jobs. Their jobs, queues and locks have the same names.
@@ -112,6 +115,7 @@ pub struct World {
     pub cuts: Vec<Cut>,
     pub partitions: Vec<Partition>,
     pub etcd: Etcd,
+    pub kubernetes: Kubernetes,
     pub masters: BTreeMap<Pid, Master>,
     pub workers: BTreeMap<Member, Worker>,
     pub links: Vec<Link>,
@@ -139,10 +143,11 @@ impl World {
             faults: ActiveFaults::default(),
             queue: BinaryHeap::new(),
             events: Vec::new(),
-            processes: (EVERYONE..=JOURNAL_BROKERS[1]).map(|_| Process::default()).collect(),
+            processes: (EVERYONE..=KUBERNETES).map(|_| Process::default()).collect(),
             cuts: Vec::new(),
             partitions: (0..scenario.partitions).map(partition).collect(),
             etcd: Etcd::default(),
+            kubernetes: Kubernetes::default(),
             masters: BTreeMap::new(),
             workers: BTreeMap::new(),
             links: Vec::new(),

@@ -47,7 +47,12 @@ const TIMES: [i64; 6] = [i64::MIN, -1, 0, START_TIME, 253_370_764_000 * SECOND, 
 /// A file that is accepted holds valid jobs, and comes back the same from its export.
 pub fn job_file(rng: &mut Random) -> bool {
     let file = JobFile {
-        jobs: vec![jobs::job(rng, 1, START_TIME, jobs::Features { workflows: 60, events: 60 })],
+        jobs: vec![jobs::job(
+            rng,
+            1,
+            START_TIME,
+            jobs::Features { workflows: 60, events: 60, pods: 20 },
+        )],
         calendars: vec![jobs::calendar(rng)],
     };
     let sound = if rng.percent(30) { FILE.into() } else { duely_spec::export(&file) };

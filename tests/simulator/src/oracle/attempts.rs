@@ -7,11 +7,11 @@ use duely_core::FORESIGHT;
 use duely_proto::TaskId;
 use duely_proto::direct::{StepReport, StepSummary};
 use duely_proto::store::{AttemptDetached, AttemptStarted, TaskSettled};
-use duely_proto::v1::{AttemptState, RunState};
+use duely_proto::v1::{Action, AttemptState, RunState};
 use duely_proto::wire::{Ending, Phase};
 
 use super::run::Run;
-use super::{Oracle, Secret, handlers, limits, locks, secret_of, steps, waits};
+use super::{Oracle, Secret, handlers, limits, locks, pods, secret_of, steps, waits};
 
 #[derive(Debug, Default)]
 pub struct Attempt {
@@ -25,7 +25,12 @@ pub struct Attempt {
     pub has_left_worker: bool,
     /// Its run is cancelled, and its handler is to undo its work.
     pub undoes: bool,
+    /// The attempt that was to create the Job which this one must adopt.
+    pub adopts: Option<Secret>,
+    /// Its run is stopping, and it is to delete that Job.
+    pub deletes_pod: bool,
     pub lock: String,
+    pub token: u64,
     /// Those that the journal has it hold, by id, with their tokens.
     pub named_locks: BTreeMap<u64, (String, u64)>,
     pub limit: String,
@@ -78,7 +83,9 @@ impl Oracle {
         let secret = secret_of(&stored.secret);
         let is_steady = !self.stepped.contains(&self.leader);
         let now = if is_steady { stored.granted_us } else { self.latest_wall + FORESIGHT };
+        let adopts = self.pods.creator((id, event.task));
         let run = self.unfinished_run(id);
+        let is_pod = run.action(task_id.stage()).is_some_and(Action::is_pod);
         let exists = run
             .stages
             .get(&task_id.stage())
@@ -90,8 +97,9 @@ impl Oracle {
         check!(!undoes || task.may_undo, "undo-once", "r-{id} {task_id:?} has nothing to undo");
         let waits = is_wait || task.state == RunState::Waiting;
         check!(!waits, "wait-holds-nothing", "r-{id} {task_id:?} starts while it waits");
+        let is_wanted = !stopping || adopts.is_some();
         check!(
-            exists && task.running.is_none() && !task.state.is_final() && !stopping,
+            exists && task.running.is_none() && !task.state.is_final() && is_wanted,
             "attempt-once",
             "r-{id} task {task_id:?} starts while {:?}",
             task.state
@@ -109,6 +117,9 @@ impl Oracle {
             worker: stored.worker,
             granted: stored.granted_us,
             undoes,
+            adopts,
+            deletes_pod: stopping,
+            token: stored.fencing_token,
             lock: fill(step.map(|step| &step.lock), &run.spec.lock, run, task_id),
             limit: fill(step.map(|step| &step.limit), &run.spec.limit, run, task_id),
             ..Attempt::default()
@@ -118,11 +129,18 @@ impl Oracle {
         let claim = (stored.worker, stored.claim);
         check!(self.claims.insert(claim), "claim-once", "claim {claim:?} is granted twice");
         self.check_worker(&attempt);
-        limits::check_limits(self, &attempt);
-        limits::check_rate(self, &attempt, &stored);
-        if !attempt.lock.is_empty() {
-            locks::check_granted(self, &attempt.lock, stored.fencing_token);
-            self.count("attempts under a lock");
+        if let Some(creator) = adopts {
+            pods::adopted(self, &attempt, creator);
+        } else {
+            limits::check_limits(self, &attempt);
+            limits::check_rate(self, &attempt, &stored);
+            if !attempt.lock.is_empty() {
+                locks::check_granted(self, &attempt.lock, stored.fencing_token);
+                self.count("attempts under a lock");
+            }
+            if is_pod {
+                self.pods.keep((id, event.task), secret);
+            }
         }
         self.count("attempts");
         self.last_progress = self.now;
@@ -133,7 +151,7 @@ impl Oracle {
     fn check_worker(&self, attempt: &Attempt) {
         let (run, task) = (&self.runs[&attempt.run], TaskId(attempt.task));
         let step = run.spec.steps.get(task.stage());
-        let action = step.map_or(run.spec.run.as_ref(), |step| step.run.as_ref());
+        let action = run.action(task.stage());
         let placement =
             step.and_then(|step| step.placement.as_ref()).or(run.spec.placement.as_deref());
         let target = run.stages[&task.stage()].targets.get(task.index() as usize);
@@ -142,7 +160,7 @@ impl Oracle {
                 && worker.queue == run.queue(task.stage())
                 && action.is_some_and(|action| worker.handlers.contains(&action.capability()))
                 && run.spec.secrets.iter().all(|name| worker.secrets.contains(name))
-                && target.is_none_or(|target| *target == worker.id)
+                && target.is_none_or(|target| *target == worker.id || attempt.adopts.is_some())
                 && placement.is_none_or(|wanted| {
                     (wanted.worker.is_empty() || wanted.worker == worker.name)
                         && wanted
@@ -214,8 +232,9 @@ impl Oracle {
             };
             check!(is_fair, "waiting-is-free", "{event:?} ends a task that never ran");
         }
+        let overruled = is_marked || (is_stopping && self.marked.contains(&id));
+        pods::task_settled(self, event, overruled);
         if let Some(secret) = running {
-            let overruled = is_marked || (is_stopping && self.marked.contains(&id));
             self.open.remove(&secret);
             handlers::check_recorded_end(self, secret, event, overruled);
             self.spend(secret, event, is_marked || is_stopping);
@@ -226,7 +245,7 @@ impl Oracle {
     }
 
     /// Only an attempt that failed spends a retry, and only one that was lost spends a rerun. A wait
-    /// gives the reruns back.
+    /// gives the reruns back, and leaving a pod spends nothing.
     fn spend(&mut self, secret: Secret, event: &TaskSettled, is_overruled: bool) {
         let (attempt, task_id) = (&self.attempts[&secret], TaskId(event.task));
         let run = self.runs.get_mut(&event.run).expect("it was created");
@@ -244,6 +263,7 @@ impl Oracle {
             task.may_undo = (task.may_undo || has_begun_a_step) && !is_through;
         }
         let again = match attempt.recorded.unwrap_or_default() {
+            _ if pods::is_left(event) => Some(true),
             AttemptState::Succeeded => {
                 run.job_state = event.job_state.clone().or(run.job_state.take());
                 let stage = run.stages.get_mut(&task_id.stage()).expect("it was opened");

@@ -90,7 +90,9 @@ pub fn started(oracle: &mut Oracle, pid: Pid, grant: &Grant) {
         grant.state
     );
     check_items(oracle, attempt, grant);
-    check!(grant.cancelled == attempt.undoes, "undo-once", "{attempt:?} gets {grant:?}");
+    let is_cancelled = attempt.undoes || attempt.deletes_pod;
+    check!(grant.cancelled == is_cancelled, "undo-once", "{attempt:?} gets {grant:?}");
+    check!(grant.adopts == attempt.adopts.is_some(), "pod-once", "{attempt:?} gets {grant:?}");
     if attempt.recorded.is_none() {
         check_input(oracle, attempt, grant);
     }

@@ -4,8 +4,8 @@ use duely_proto::TaskId;
 use duely_proto::store::{KeyLimitSet, StoredAttempt};
 use duely_proto::time::SECOND;
 
-use super::Oracle;
 use super::attempts::Attempt;
+use super::{Oracle, pods};
 use crate::events::ACCOUNTS;
 use crate::events::jobs::BY_ACCOUNT;
 
@@ -27,7 +27,8 @@ pub(super) fn key_limit_set(oracle: &mut Oracle, KeyLimitSet { job, limit }: Key
 
 pub(super) fn check_limits(oracle: &mut Oracle, new: &Attempt) {
     let count = |alike: &dyn Fn(&Attempt) -> bool| {
-        oracle.open.iter().filter(|secret| alike(&oracle.attempts[secret])).count() as u32
+        let open = oracle.open.iter().map(|secret| &oracle.attempts[secret]);
+        open.chain(pods::unattended(oracle)).filter(|other| alike(other)).count() as u32
     };
     let limit = oracle.limits.get(&new.limit);
     let has_room = limit.is_none_or(|most| count(&|other| other.limit == new.limit) < *most);
@@ -38,7 +39,8 @@ pub(super) fn check_limits(oracle: &mut Oracle, new: &Attempt) {
     let Some(job) = oracle.jobs.live(new.job) else { return };
     check!(!job.paused, "pauses", "{new:?} starts while its job is paused");
     let beside = |other: &Attempt| {
-        other.job == new.job && other.worker == new.worker && !other.has_left_worker
+        let is_there = other.recorded.is_none() && !other.has_left_worker;
+        other.job == new.job && other.worker == new.worker && is_there
     };
     let per_worker = job.spec().per_worker;
     check!(per_worker == 0 || count(&beside) < per_worker, "limits", "{new:?} passes per_worker");

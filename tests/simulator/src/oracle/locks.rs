@@ -3,7 +3,7 @@
 use duely_proto::store::LockChanged;
 
 use super::handlers::{is_excused, is_just_wiped};
-use super::{Oracle, Secret};
+use super::{Oracle, Secret, pods};
 
 pub(super) fn check_is_free(oracle: &Oracle, lock: &str) {
     let mut working = oracle.handlers.working.iter().map(|secret| &oracle.attempts[secret]);
@@ -23,8 +23,13 @@ pub(super) fn check_use(oracle: &mut Oracle, secret: Secret, lock: &str, token: 
     let is_outside = oracle.handlers.outside.get(lock).is_some_and(|until| oracle.now < *until);
     check!(!is_outside || is_just_wiped(oracle), "lock-excludes", "another program holds {lock}");
     let seen = oracle.handlers.tokens_seen.entry(lock.into()).or_default();
-    let has_ended = oracle.attempts[&secret].recorded.is_some();
-    check!(token > *seen || has_ended, "tokens-rise", "{lock}: {token} after {seen}");
+    let attempt = &oracle.attempts[&secret];
+    let is_in_order = token > *seen || (token == *seen && attempt.adopts.is_some());
+    check!(
+        is_in_order || attempt.recorded.is_some(),
+        "tokens-rise",
+        "{lock}: {token} after {seen}"
+    );
     *seen = token.max(*seen);
 }
 
@@ -48,6 +53,7 @@ pub(super) fn check_granted(oracle: &mut Oracle, lock: &str, token: u64) {
     let holder =
         open.find(|it| it.lock == lock || it.named_locks.values().any(|(name, _)| name == lock));
     check!(holder.is_none(), "lock-queue", "{lock} is granted while {holder:?} holds it");
+    pods::check_lock_is_free(oracle, lock);
     let last = std::mem::replace(&mut oracle.last_token, token);
     check!(token > last, "tokens-rise", "token {token} follows {last}");
 }

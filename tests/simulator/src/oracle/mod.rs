@@ -17,6 +17,7 @@ mod lateness;
 mod limits;
 pub mod locks;
 pub mod needs;
+pub mod pods;
 mod quotas;
 mod reopening;
 pub mod replays;
@@ -50,6 +51,7 @@ pub use deadlines::{Deadlines, Moment};
 use events::Events;
 use handlers::Handlers;
 use needs::Needs;
+use pods::Pods;
 use quotas::Quotas;
 pub use reopening::Asked;
 use reopening::Reopenings;
@@ -130,6 +132,7 @@ pub struct Oracle {
     /// The attempts that are running, by the journal.
     open: BTreeSet<Secret>,
     pub handlers: Handlers,
+    pub pods: Pods,
     claims: BTreeSet<(u64, u64)>,
     last_token: u64,
     lists: BTreeMap<u64, Vec<String>>,
@@ -183,6 +186,7 @@ impl Oracle {
             attempts: <_>::default(),
             open: <_>::default(),
             handlers: <_>::default(),
+            pods: <_>::default(),
             claims: <_>::default(),
             last_token: 0,
             lists: <_>::default(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use duely_proto::store::{RunExtras, StoredSignal};
-use duely_proto::v1::{Fanout, JobSpec, Mode, Retry, RunState, StepKind, Trigger, action};
+use duely_proto::v1::{Action, Fanout, JobSpec, Mode, Retry, RunState, StepKind, Trigger, action};
 use duely_proto::wire::Phase;
 use duely_proto::{TaskId, or_default};
 
@@ -86,9 +86,12 @@ impl Run {
         self.tasks.entry(task).or_insert(Task { attempts, ..Task::default() })
     }
 
+    pub fn action(&self, stage: usize) -> Option<&Action> {
+        self.spec.steps.get(stage).map_or(&self.spec.run, |step| &step.run).as_ref()
+    }
+
     pub fn has_handler(&self, stage: usize) -> bool {
-        let action = self.spec.steps.get(stage).map_or(&self.spec.run, |step| &step.run);
-        matches!(action.as_ref().and_then(|it| it.kind.as_ref()), Some(action::Kind::Handler(_)))
+        matches!(self.action(stage).and_then(|it| it.kind.as_ref()), Some(action::Kind::Handler(_)))
     }
 
     /// Whether the task is a job file's step that waits.

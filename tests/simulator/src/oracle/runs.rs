@@ -13,7 +13,7 @@ use super::branches::{self, Decision};
 use super::children::{self, Caller};
 use super::run::{Run, Stage};
 use super::steps::Steps;
-use super::{Oracle, collecting, events, lateness, needs};
+use super::{Oracle, collecting, events, lateness, needs, pods};
 use crate::events::jobs::SCHEDULE;
 use crate::handlers::item;
 
@@ -283,6 +283,7 @@ impl Oracle {
     }
 
     pub(super) fn undo_begun(&mut self, id: u64) {
+        pods::check_run_has_none(self, id);
         let run = self.unfinished_run(id);
         let has_stopped = run.stopping && run.tasks.values().all(|task| task.running.is_none());
         check!(has_stopped, "undo-once", "r-{id} undoes its work before it has stopped");
@@ -316,6 +317,7 @@ impl Oracle {
         let (id, record) = (ended.id, ended.run.as_ref().expect("an end has a record"));
         let (state, is_marked) = (record.state(), self.marked.contains(&id));
         self.unfinished_run(id);
+        pods::check_run_has_none(self, id);
         self.unfinished.remove(&id);
         self.quotas.run_ended(id, state);
         self.last_progress = self.now;

@@ -86,6 +86,22 @@ const WITH_EVENTS: &[&str] = &[
     "steps whose condition fails",
 ];
 
+const WITH_PODS: &[&str] = &[
+    "Jobs deleted under their worker",
+    "Jobs seen to go after a stop",
+    "adopters that found no Job",
+    "calls that Kubernetes left unanswered",
+    "deletions left by a drain",
+    "pods adopted after their end",
+    "pods on consuming workers",
+    "pods on direct workers",
+    "pods timed out or stalled",
+    "running pods adopted",
+    "running pods adopted to be deleted",
+    "running pods adopted under a lock",
+    "running pods given up",
+];
+
 fn passing(seed: u64) -> Simulation {
     simulate(seed, false).unwrap_or_else(|failure| panic!("{failure}"))
 }
@@ -133,7 +149,7 @@ fn the_promises_hold_through_every_kind_of_fault() {
         "submissions on the wrong topic",
     ]
     .into_iter()
-    .chain(IN_WORKFLOWS.iter().chain(WITH_EVENTS).copied())
+    .chain(IN_WORKFLOWS.iter().chain(WITH_EVENTS).chain(WITH_PODS).copied())
     {
         assert!(happenings.contains(rare), "no simulation had {rare}");
     }
