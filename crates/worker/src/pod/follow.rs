@@ -34,15 +34,20 @@ impl<'a> Follower<'a> {
         Follower { attempt, job, trouble: String::new(), starting_since: None }
     }
 
-    /// An error with no words means that it has stopped the attempt.
-    pub async fn follow(&mut self, log: &mut Log) -> HandlerResult {
-        let (attempt, job) = (self.attempt, self.job);
-        let mut contents = None;
+    /// Ends with the Job, or when the attempt is stopped.
+    pub async fn run(&mut self, log: &mut Log) -> HandlerResult {
+        let (attempt, mut contents) = (self.attempt, None);
         if attempt.grant.adopts {
-            self.adopt().await?;
+            attempt.unless_stopped(self.adopt()).await?;
         } else {
-            self.create(contents.insert(task::contents(attempt).await?)).await?;
+            let read = attempt.unless_stopped(task::contents(attempt)).await?;
+            self.create(contents.insert(read)).await?;
         }
+        attempt.unless_stopped(self.follow(contents, log)).await
+    }
+
+    async fn follow(&mut self, mut contents: Option<Contents>, log: &mut Log) -> HandlerResult {
+        let (attempt, job) = (self.attempt, self.job);
         let (mut is_supplied, mut disruption) = (false, None);
         loop {
             let sight = self.look().await;
@@ -75,6 +80,7 @@ impl<'a> Follower<'a> {
         }
     }
 
+    /// A stop waits for the answer, or the Job could appear after it was seen to be absent.
     async fn create(&mut self, contents: &Contents) -> Result<(), Failure> {
         let (attempt, job) = (self.attempt, self.job);
         let manifest = task::manifest(attempt, contents)?;
@@ -88,8 +94,11 @@ impl<'a> Follower<'a> {
                     may_exist = true;
                     self.pause(format!("waiting to create {job}: {cause}")).await;
                 }
-                Err(_) if may_exist && self.look().await.stage() != Stage::Absent => return Ok(()),
                 Err(refusal) => {
+                    let exists = async { Ok(self.look().await.stage() != Stage::Absent) };
+                    if may_exist && attempt.unless_stopped(exists).await? {
+                        return Ok(());
+                    }
                     attempt.set_pod_state(PodState::Absent);
                     let failure = Failure::new(format!("Kubernetes refused {job}: {refusal}"));
                     return Err(Failure { retry: !refusal.is_invalid(), ..failure });

@@ -26,7 +26,7 @@ pub(crate) async fn run(attempt: Arc<Attempt>) -> HandlerResult {
     let cluster = attempt.host.pods.cluster().map_err(Failure::new)?;
     let job = task::job_of(&attempt, &cluster)?;
     let (mut follower, mut log) = (Follower::new(&attempt, &job), Log::new(&attempt));
-    let result = attempt.unless_stopped(follower.follow(&mut log)).await;
+    let result = follower.run(&mut log).await;
     // A drained or lost worker leaves the Job to another.
     let is_unwanted = attempt.stopped_as().is_some_and(|ending| {
         !matches!(ending, Ending::Interrupted | Ending::Lost | Ending::HandedBack)
