@@ -9,7 +9,7 @@ import { join, resolve } from "node:path";
 import { expect } from "@playwright/test";
 import type { Method, Request, Response } from "../src/api/client";
 
-const BIN = process.env.DUELY_TEST_BIN ?? resolve(import.meta.dirname, "../../target/debug");
+export const BIN = process.env.DUELY_TEST_BIN ?? resolve(import.meta.dirname, "../../target/debug");
 
 function required(name: string) {
   const value = process.env[name];
@@ -105,18 +105,25 @@ export class Cluster {
   }
 
   /** A master on etcd and Kafka that asks for tokens. `url` is the latest one's. */
-  master(name = "master-1", etcd?: string) {
+  master(name = "master-1", etcd?: string, flags: string[] = []) {
     this.url = "";
     const env = { DUELY_ADMIN_TOKEN: this.adminToken };
-    return this.serve("duely-master", [...this.services(etcd), "--name", name], env, name);
+    return this.serve(
+      "duely-master",
+      [...this.services(etcd), "--name", name, ...flags],
+      env,
+      name,
+    );
   }
 
   /** `duely dev`, on the same port and data each time. */
   dev = () => this.serve("duely", ["dev"]);
 
-  worker(namespace: string, token = this.adminToken) {
+  worker(namespace: string, token = this.adminToken, more: string[] = []) {
     const args = ["--name", "worker-1", "--namespace", namespace, "--slots", "4", "--allow-shell"];
-    return this.start("duely-worker", [...this.services(), ...args], { DUELY_TOKEN: token });
+    return this.start("duely-worker", [...this.services(), ...args, ...more], {
+      DUELY_TOKEN: token,
+    });
   }
 
   /** The conformance suite's sample worker, whose handler `script` makes steps. */

@@ -222,6 +222,7 @@ spec:
             - "--allowed-host=duely.duely.svc.cluster.local"
             - "--allowed-host=duely-gateway.duely.svc"
             - --public-metrics
+            - "--admin-token-file=/etc/duely/admin/token"
           env:
             - name: POD_IP
               valueFrom:
@@ -234,9 +235,6 @@ spec:
             - {name: DUELY_ETCD, value: "http://etcd:2379"}
             - {name: DUELY_KAFKA, value: "kafka:9092"}
             - {name: DUELY_DATA_SIZE, value: "21474836480"}
-            - name: DUELY_ADMIN_TOKEN
-              valueFrom:
-                secretKeyRef: {name: "duely-admin", key: token}
           imagePullPolicy: IfNotPresent
           ports:
             - {name: http, containerPort: 7420}
@@ -266,11 +264,16 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /var/lib/duely}
             - {name: tmp, mountPath: /tmp}
+            - {name: admin, mountPath: /etc/duely/admin, readOnly: true}
       volumes:
         - name: data
           emptyDir: {sizeLimit: 20Gi}
         - name: tmp
           emptyDir: {}
+        - name: admin
+          secret:
+            secretName: "duely-admin"
+            items: [{key: token, path: token}]
 ---
 # Source: duely/templates/workers.yaml
 apiVersion: apps/v1
@@ -359,6 +362,7 @@ spec:
             - name: DUELY_TOKEN
               valueFrom:
                 secretKeyRef: {name: "duely-worker", key: token}
+            - {name: DUELY_TOKEN_FILE, value: /etc/duely/duely-token/token}
           imagePullPolicy: IfNotPresent
           ports:
             - {name: http, containerPort: 7421}
@@ -389,9 +393,14 @@ spec:
             # /tmp again, without whatever else is mounted below it, for the worker to measure and clear.
             - {name: tmp, mountPath: /var/lib/duely-scratch}
             - {name: tmp, mountPath: /tmp}
+            - {name: duely-token, mountPath: /etc/duely/duely-token, readOnly: true}
       volumes:
         - name: tmp
           emptyDir: {sizeLimit: 1Gi}
+        - name: duely-token
+          secret:
+            secretName: "duely-worker"
+            items: [{key: token, path: token}]
 ---
 # Source: duely/templates/autoscaling.yaml
 apiVersion: autoscaling/v2

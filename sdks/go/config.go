@@ -19,6 +19,8 @@ type Config struct {
 	// 127.0.0.1:7420.
 	Servers []string
 	Token   string
+	// TokenFile holds the token, if Token is empty. It is read again for each call.
+	TokenFile string
 	// User names who submits and approves, on a server that asks for no token.
 	User string
 	// Namespace defaults to "default".
@@ -42,7 +44,9 @@ type WorkerConfig struct {
 	// Slots is how many attempts run at once; the default is 64. FastSlots of them are kept for the
 	// fast lane.
 	Slots, FastSlots int
-	Labels           map[string]string
+	// HandlerSlots caps how many attempts of some handlers run at once, as in "encode=2,resize=8".
+	HandlerSlots string
+	Labels       map[string]string
 	// Secrets names the environment variables that hold secrets. SecretsDir has a file for each
 	// further one.
 	Secrets    []string
@@ -59,11 +63,17 @@ type WorkerConfig struct {
 	Logger *slog.Logger
 }
 
-// ConfigFromEnv reads DUELY_SERVER, DUELY_TOKEN, DUELY_NAMESPACE, DUELY_TLS_CA and DUELY_TLS_NAME.
+// ConfigFromEnv reads DUELY_SERVER, DUELY_TOKEN_FILE or else DUELY_TOKEN, DUELY_NAMESPACE,
+// DUELY_TLS_CA and DUELY_TLS_NAME.
 func ConfigFromEnv() Config {
+	token, tokenFile := os.Getenv("DUELY_TOKEN"), os.Getenv("DUELY_TOKEN_FILE")
+	if tokenFile != "" {
+		token = ""
+	}
 	return Config{
 		Servers:   envList("DUELY_SERVER"),
-		Token:     os.Getenv("DUELY_TOKEN"),
+		Token:     token,
+		TokenFile: tokenFile,
 		Namespace: os.Getenv("DUELY_NAMESPACE"),
 		TLSCA:     os.Getenv("DUELY_TLS_CA"),
 		TLSName:   os.Getenv("DUELY_TLS_NAME"),
@@ -71,17 +81,18 @@ func ConfigFromEnv() Config {
 }
 
 // WorkerConfigFromEnv reads the variables of [ConfigFromEnv], and DUELY_QUEUE, DUELY_NAME,
-// DUELY_SLOTS, DUELY_FAST_SLOTS, DUELY_LABEL, DUELY_SECRET, DUELY_SECRETS_DIR, DUELY_DRAIN_TIMEOUT,
-// DUELY_KILL_GRACE and DUELY_LISTEN.
+// DUELY_SLOTS, DUELY_FAST_SLOTS, DUELY_HANDLER_SLOTS, DUELY_LABEL, DUELY_SECRET, DUELY_SECRETS_DIR,
+// DUELY_DRAIN_TIMEOUT, DUELY_KILL_GRACE and DUELY_LISTEN.
 func WorkerConfigFromEnv() (WorkerConfig, error) {
 	config := WorkerConfig{
-		Config:     ConfigFromEnv(),
-		Queue:      os.Getenv("DUELY_QUEUE"),
-		Name:       os.Getenv("DUELY_NAME"),
-		Labels:     map[string]string{},
-		Secrets:    envList("DUELY_SECRET"),
-		SecretsDir: os.Getenv("DUELY_SECRETS_DIR"),
-		Listen:     os.Getenv("DUELY_LISTEN"),
+		Config:       ConfigFromEnv(),
+		Queue:        os.Getenv("DUELY_QUEUE"),
+		Name:         os.Getenv("DUELY_NAME"),
+		HandlerSlots: os.Getenv("DUELY_HANDLER_SLOTS"),
+		Labels:       map[string]string{},
+		Secrets:      envList("DUELY_SECRET"),
+		SecretsDir:   os.Getenv("DUELY_SECRETS_DIR"),
+		Listen:       os.Getenv("DUELY_LISTEN"),
 	}
 	errs := []error{
 		envCount("DUELY_SLOTS", 1, &config.Slots),
@@ -100,7 +111,7 @@ func WorkerConfigFromEnv() (WorkerConfig, error) {
 }
 
 func (c Config) endpoint() (*endpoint.Endpoint, error) {
-	return endpoint.New(c.Servers, c.Token, c.User, c.TLSCA, c.TLSName)
+	return endpoint.New(c.Servers, c.Token, c.TokenFile, c.User, c.TLSCA, c.TLSName)
 }
 
 func envList(name string) []string {

@@ -62,4 +62,10 @@ export async function call<M extends Method>(method: M, request: Request<M>, sig
 
 /** Trades a token for a cookie that scripts cannot read. The console keeps no copy. */
 export const signIn = (token: string) => send("POST", "v1/session", { token });
+/** Whether people can sign in through a provider, and why this browser is signed out, if known. */
+export const signInOptions = async () =>
+  JSON.parse(await send("GET", "v1/session", undefined)) as {
+    provider: boolean;
+    refusal: string | null;
+  };
 export const signOut = () => send("DELETE", "v1/session", undefined);

@@ -88,7 +88,25 @@ export const useNamespaces = () =>
 
 /** Whether to offer changes. This is a courtesy: the master checks every request. */
 export function useMayChange() {
-  const { data } = useIdentity();
-  const role = data?.token?.role;
-  return !data?.authenticated || role === "ROLE_OPERATOR" || role === "ROLE_ADMIN";
+  const me = useMe();
+  return !me || me.role === "ROLE_OPERATOR" || me.role === "ROLE_ADMIN";
+}
+
+const RANKS = ["ROLE_ADMIN", "ROLE_OPERATOR", "ROLE_VIEWER"] as const;
+
+/** The token or the person, as seen from this namespace; undefined if the cluster asks for none. */
+export function useMe() {
+  const { token, session } = useIdentity().data ?? {};
+  const roles = session?.roles ?? (token ? [token] : []);
+  const everywhere = roles.filter(({ namespaces }) => !namespaces.length);
+  const here = roles.filter((it) => everywhere.includes(it) || it.namespaces.includes(namespace()));
+  const name = (session ?? token)?.name;
+  if (name === undefined) return undefined;
+  return {
+    name,
+    role: RANKS.find((rank) => here.some(({ role }) => role === rank)),
+    /** Empty: every namespace. */
+    namespaces: everywhere.length ? [] : roles.flatMap((it) => it.namespaces),
+    runsCluster: everywhere.some(({ role }) => role === "ROLE_ADMIN"),
+  };
 }

@@ -1,9 +1,9 @@
 import { Search } from "lucide-preact";
 import { useErrorBoundary, useLayoutEffect, useRef } from "preact/hooks";
-import { useIdentity } from "../api/queries";
-import type { WhoAmIResponse } from "../api/types";
+import { useIdentity, useMe } from "../api/queries";
 import { theme, zone } from "../lib/preferences";
 import { href, namespace, route, setQuery } from "../lib/route";
+import { Alerts } from "../pages/alerts";
 import { Approvals } from "../pages/approvals";
 import { Attempts } from "../pages/attempts";
 import { Audit } from "../pages/audit";
@@ -20,9 +20,13 @@ import { Overview } from "../pages/overview/overview";
 import { Queues } from "../pages/queues";
 import { RunPage } from "../pages/run/run";
 import { Runs } from "../pages/runs";
+import { Trends, TrendsOf } from "../pages/trends/trends";
+import { Tokens } from "../pages/tokens";
+import { Upcoming } from "../pages/upcoming";
 import { Workers } from "../pages/workers";
 import { Overlays, closeDialog } from "../ui/dialog";
 import { Empty, Failure, Loaded } from "../ui/feedback";
+import { MaintenanceNotice } from "../ui/maintenance";
 import { useShortcuts } from "./keys";
 import { Outage } from "./outage";
 import { Sidebar } from "./sidebar";
@@ -33,10 +37,10 @@ export function App() {
   useLayoutEffect(() => {
     document.documentElement.dataset.theme = chosenTheme;
   }, [chosenTheme]);
-  return <Loaded query={useIdentity()}>{(me) => (me ? <Shell me={me} /> : <SignIn />)}</Loaded>;
+  return <Loaded query={useIdentity()}>{(me) => (me ? <Shell /> : <SignIn />)}</Loaded>;
 }
 
-function Shell({ me }: { me: WhoAmIResponse }) {
+function Shell() {
   const { path, query } = route.useValue();
   const main = useRef<HTMLElement>(null);
   const place = JSON.stringify([namespace(), path]);
@@ -44,7 +48,7 @@ function Shell({ me }: { me: WhoAmIResponse }) {
   useShortcuts();
 
   // A token for other namespaces than the default one starts in its first.
-  const scopes = me.token?.namespaces ?? [];
+  const scopes = useMe()?.namespaces ?? [];
   const home = !query.ns && !scopes.includes("default") ? scopes[0] : undefined;
   useLayoutEffect(() => {
     if (home) setQuery({ ns: home });
@@ -60,9 +64,10 @@ function Shell({ me }: { me: WhoAmIResponse }) {
   if (home) return null;
   return (
     <div class="shell">
-      <Sidebar key={namespace()} me={me} />
+      <Sidebar key={namespace()} />
       <main ref={main} tabIndex={-1}>
         <Outage key={namespace()} />
+        <MaintenanceNotice key={`maintenance of ${namespace()}`} />
         <Content key={place + chosenZone} path={path} />
       </main>
       <Overlays />
@@ -76,15 +81,19 @@ const LISTS = new Map(
     jobs: Jobs,
     runs: Runs,
     attempts: Attempts,
+    upcoming: Upcoming,
     events: Events,
     dependencies: Dependencies,
     approvals: Approvals,
+    alerts: Alerts,
     latency: Latency,
+    trends: Trends,
     workers: Workers,
     queues: Queues,
     locks: Locks,
     limits: Limits,
     audit: Audit,
+    tokens: Tokens,
   }),
 );
 
@@ -97,6 +106,9 @@ function Content({ path: [section = "", name, view] }: { path: string[] }) {
   }
   if (section === "runs" && name) return <RunPage id={name} />;
   if (section === "events" && name) return <EventPage id={name} />;
+  if (section === "workers" && name) return <TrendsOf by="worker" name={name} section="Workers" />;
+  if (section === "trends" && name && view)
+    return <TrendsOf by={name} name={view} section="Trends" />;
   const List = LISTS.get(section);
   if (List) return <List />;
   return (

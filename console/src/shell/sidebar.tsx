@@ -1,7 +1,6 @@
 import { Keyboard, LogOut, Monitor, Moon, Search, Sun } from "lucide-preact";
 import { signOut } from "../api/client";
-import { useLive, useNamespaces } from "../api/queries";
-import type { WhoAmIResponse } from "../api/types";
+import { useLive, useMe, useNamespaces } from "../api/queries";
 import { count, plural } from "../lib/format";
 import { theme, zone } from "../lib/preferences";
 import { go, href, namespace, route } from "../lib/route";
@@ -43,7 +42,11 @@ async function leave() {
   }
 }
 
-export function Sidebar({ me }: { me: WhoAmIResponse }) {
+export function Sidebar() {
+  const me = useMe();
+  const sections = SECTIONS.filter(({ admin, wholeCluster }) =>
+    wholeCluster ? me?.runsCluster : !admin || !me || me.role === "ROLE_ADMIN",
+  );
   const [here = ""] = route.useValue().path;
   const current = SECTIONS.find(({ path, also }) => here === path || here === also);
   const status = useLive("GetStatus", {}).data;
@@ -62,42 +65,37 @@ export function Sidebar({ me }: { me: WhoAmIResponse }) {
         <Search size={14} /> Go to… <kbd>Ctrl K</kbd>
       </button>
       <nav aria-label="Sections">
-        {SECTIONS.filter(({ admin }) => !admin || !me.token || me.token.role === "ROLE_ADMIN").map(
-          (section) => (
-            <>
-              {section.heading && <h2>{section.heading}</h2>}
-              <a
-                href={href([section.path])}
-                aria-current={section === current ? "page" : undefined}
-              >
-                <section.icon size={16} /> {section.name}
-                {!section.path && status && (
-                  <i
-                    class="dot"
-                    data-tone={toneOf(status.health)}
-                    title={`Health: ${word(status.health)}`}
-                  />
-                )}
-                {section.path === "approvals" && toApprove > 0 && (
-                  <span
-                    class="badge"
-                    data-tone="busy"
-                    title={`${plural(toApprove, "run")} to approve`}
-                  >
-                    {count(toApprove)}
-                  </span>
-                )}
-              </a>
-            </>
-          ),
-        )}
+        {sections.map((section) => (
+          <>
+            {section.heading && <h2>{section.heading}</h2>}
+            <a href={href([section.path])} aria-current={section === current ? "page" : undefined}>
+              <section.icon size={16} /> {section.name}
+              {!section.path && status && (
+                <i
+                  class="dot"
+                  data-tone={toneOf(status.health)}
+                  title={`Health: ${word(status.health)}`}
+                />
+              )}
+              {section.path === "approvals" && toApprove > 0 && (
+                <span
+                  class="badge"
+                  data-tone="busy"
+                  title={`${plural(toApprove, "run")} to approve`}
+                >
+                  {count(toApprove)}
+                </span>
+              )}
+            </a>
+          </>
+        ))}
       </nav>
       <footer>
-        {me.authenticated && me.token && (
+        {me && (
           <div class="me">
             <p>
-              <strong>{me.token.name}</strong>
-              <span class="muted">{word(me.token.role)}</span>
+              <strong title={me.name}>{me.name}</strong>
+              <span class="muted">{me.role ? word(me.role) : "no role here"}</span>
             </p>
             <button
               class="quiet"

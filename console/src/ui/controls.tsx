@@ -14,9 +14,9 @@ interface ActionProps extends Parent {
   onClick: () => void;
 }
 
-/** A button that leads to a change, and so is off for a token that may only view. */
+/** A button that leads to a change, and so is off for a role that may only view. */
 export function Action({ icon: Icon, kind, disabled, refusal, onClick, children }: ActionProps) {
-  const reason = useMayChange() ? refusal : "Your token may only view";
+  const reason = useMayChange() ? refusal : "Your role may only view";
   return (
     <button
       class={kind}

@@ -53,6 +53,10 @@ pub enum ProblemKind {
     SnapshotFailed,
     /// Alerts do not reach their webhook.
     AlertsUndelivered,
+    /// The identity provider cannot be used, so nobody can sign in.
+    IdentityProvider,
+    /// A token's or a certificate's file has changed and cannot be used, so the old one stays.
+    CredentialFile,
     /// A call keeps failing, for a cause that no other problem gives.
     Retrying,
 }
@@ -76,6 +80,8 @@ impl ProblemKind {
         (Self::LostMessages, "lost_messages"),
         (Self::SnapshotFailed, "snapshot_failed"),
         (Self::AlertsUndelivered, "alerts_undelivered"),
+        (Self::IdentityProvider, "identity_provider"),
+        (Self::CredentialFile, "credential_file"),
         (Self::Retrying, "retrying"),
     ];
 

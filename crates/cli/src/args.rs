@@ -4,9 +4,11 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    access, apply, approvals, backup, bench, change, dev, events, export, fleet, graph, job,
-    latency, lists, logs, next, rerun, restore, serve, show, signal, status, steps, submit,
+    access, alerts, apply, approvals, backup, bench, change, dev, events, export, fleet, graph,
+    job, labels, latency, lists, logs, next, rerun, restore, serve, show, signal, status, steps,
+    submit, trends, upkeep,
 };
+use crate::commands::{login, tokens};
 use crate::context::Context;
 use crate::global::Global;
 use crate::out;
@@ -43,6 +45,8 @@ pub enum Command {
     Calendars,
     /// Show when a cron expression fires; needs no server
     Next(next::Next),
+    /// List what will fire, schedules and one-offs, soonest first
+    Upcoming(upkeep::Upcoming),
     /// Run a job now or later
     Run(submit::Run),
     /// Send an event, and say what it started
@@ -80,10 +84,16 @@ pub enum Command {
     Retry(change::Retry),
     /// Cancel one run, by id or by key, or many
     Cancel(change::Cancel),
-    /// Set the outcome of a run or a task
+    /// Set the outcome of a run or a task, or of many runs
     Mark(change::Mark),
     /// Show the cluster's health, load and workload
-    Status,
+    Status {
+        /// Instead, count jobs and unfinished runs by the values of this label
+        #[arg(long, value_name = "KEY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        by_label: Option<String>,
+    },
+    /// Start nothing in the namespace until it is turned off; running work finishes
+    Maintenance(upkeep::Maintenance),
     /// Say what a job or a run waits for, and what to do about it
     Why {
         /// A job's name or a run's id
@@ -92,6 +102,8 @@ pub enum Command {
     },
     /// Show where the time between due and started goes
     Latency(latency::Latency),
+    /// Show lateness, durations and load over days
+    Trends(trends::Trends),
     /// List workers
     Workers,
     /// Drain a worker
@@ -107,12 +119,21 @@ pub enum Command {
     Limit(fleet::Limit),
     /// List the locks that are held or awaited
     Locks,
+    /// List the alerts that are firing, and the notices that have not been delivered
+    Alerts,
+    /// Route alerts to a team
+    #[command(subcommand)]
+    Alert(alerts::Alert),
     /// Manage namespaces, their quotas and their Kafka topics
     #[command(subcommand)]
     Namespace(access::Namespace),
     /// Manage tokens
     #[command(subcommand)]
-    Token(access::Token),
+    Token(tokens::Token),
+    /// Sign in through the cluster's identity provider, in a browser
+    Login(login::Login),
+    /// End the session that `login` began
+    Logout(login::Logout),
     /// Show who changed, ran or cancelled what
     Audit(access::Audit),
     /// Write all that a running server or cluster holds to one file
@@ -162,9 +183,15 @@ pub async fn run(Args { global, command }: Args) -> Result<()> {
         Command::Retry(retry) => retry.run(&cx()?).await,
         Command::Cancel(cancel) => cancel.run(&cx()?).await,
         Command::Mark(mark) => mark.run(&cx()?).await,
-        Command::Status => status::status(&cx()?).await,
+        Command::Status { by_label: None } => status::status(&cx()?).await,
+        Command::Status { by_label: Some(key) } => labels::counts(&cx()?, key).await,
+        Command::Maintenance(maintenance) => maintenance.run(&cx()?).await,
+        Command::Upcoming(upcoming) => upcoming.run(&cx()?).await,
         Command::Why { subject } => status::why(&cx()?, subject).await,
         Command::Latency(latency) => latency.run(&cx()?).await,
+        Command::Trends(trends) => trends.run(&cx()?).await,
+        Command::Alerts => alerts::list(&cx()?).await,
+        Command::Alert(alert) => alert.run(&cx()?).await,
         Command::Workers => fleet::workers(&cx()?).await,
         Command::Worker(worker) => worker.run(&cx()?).await,
         Command::Queues => fleet::queues(&cx()?).await,
@@ -173,6 +200,8 @@ pub async fn run(Args { global, command }: Args) -> Result<()> {
         Command::Locks => fleet::locks(&cx()?).await,
         Command::Namespace(namespace) => namespace.run(&cx()?).await,
         Command::Token(token) => token.run(&cx()?).await,
+        Command::Login(login) => login.run(&global).await,
+        Command::Logout(logout) => logout.run(&global).await,
         Command::Audit(audit) => audit.run(&cx()?).await,
         Command::Backup(backup) => backup.run(&cx()?).await,
         Command::Restore(restore) => restore.run(&cx()?).await,

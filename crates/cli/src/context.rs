@@ -1,11 +1,13 @@
 //! What a command that talks to a cluster needs.
 
 use anyhow::{Context as _, Result};
-use duely_client::{Api, Client};
+use duely_client::{Api, Builder, Client};
+use duely_service::TokenFile;
 use nix::unistd::{Uid, User};
 use serde_json::Value;
 
 use crate::global::{Format, Global};
+use crate::logins::Logins;
 use crate::out::{self, json::ToJson, table::Table, text::neutral};
 use crate::usage::Usage;
 
@@ -30,12 +32,26 @@ impl<T> From<Vec<T>> for List<T> {
 
 impl Context {
     pub fn new(global: &Global) -> Result<Context> {
-        let mut builder = Client::builder(&global.server);
+        let builder = Client::builder(&global.server);
+        let builder = if let Some(path) = global.token_file() {
+            let file = TokenFile::open(path).map_err(Usage)?;
+            builder.token_from(move || file.token())
+        } else if let Some(token) = global.token() {
+            builder.token(token)
+        } else {
+            builder.token(Logins::read()?.secret(global).unwrap_or_default())
+        };
+        Context::build(global, builder)
+    }
+
+    /// With this secret, whatever token is set. An empty one is not sent.
+    pub fn holding(global: &Global, secret: &str) -> Result<Context> {
+        Context::build(global, Client::builder(&global.server).token(secret))
+    }
+
+    fn build(global: &Global, mut builder: Builder) -> Result<Context> {
         if let Some(namespace) = &global.namespace {
             builder = builder.namespace(namespace);
-        }
-        if let Some(token) = &global.token {
-            builder = builder.token(token);
         }
         if let Some(path) = &global.tls_ca {
             let pem = std::fs::read(path);

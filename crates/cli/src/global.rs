@@ -1,6 +1,7 @@
 //! The flags that all commands take.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 
@@ -14,6 +15,9 @@ pub struct Global {
     /// A token's secret, for a cluster that asks for one
     #[arg(long, global = true, env = "DUELY_TOKEN", hide_env_values = true)]
     pub token: Option<String>,
+    /// File with that secret, which is read for each request; it goes before DUELY_TOKEN
+    #[arg(long, global = true, env = "DUELY_TOKEN_FILE", value_name = "FILE")]
+    pub token_file: Option<OsString>,
     /// Use TLS, and trust the certificates in this PEM file
     #[arg(long, global = true, env = "DUELY_TLS_CA", value_name = "FILE")]
     pub tls_ca: Option<PathBuf>,
@@ -24,6 +28,19 @@ pub struct Global {
     #[arg(short, long, global = true, env = "DUELY_OUTPUT", value_name = "FORM")]
     #[arg(default_value = "table", ignore_case = true)]
     pub output: Format,
+}
+
+impl Global {
+    pub fn token(&self) -> Option<&str> {
+        self.token.as_deref().filter(|token| !token.trim().is_empty())
+    }
+
+    /// `--token` on the command line goes before the file.
+    pub fn token_file(&self) -> Option<&Path> {
+        let inherited = std::env::var("DUELY_TOKEN").ok();
+        let is_overruled = self.token().is_some() && self.token != inherited;
+        self.token_file.as_ref().filter(|path| !path.is_empty() && !is_overruled).map(Path::new)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -6,6 +6,7 @@ mod commands;
 mod context;
 mod files;
 mod global;
+mod logins;
 mod out;
 mod usage;
 mod values;

@@ -79,7 +79,9 @@ macro_rules! methods {
                 )?
                 // If even the namespace is newer, so is the method, and an older master says so.
                 let newer = newer_field::<rpc::$method>(&request, stored_format.load(Relaxed))
-                    .filter(|field| field.path != "namespace");
+                    .filter(|field| field.path != "namespace")
+                    // So it does of these, which have no token to ask for the format with.
+                    .filter(|_| !stringify!($method).ends_with("SignIn"));
                 if let Some(field) = &newer {
                     self.0.check_format(stringify!($method), field.format, &field.path).await?;
                 }

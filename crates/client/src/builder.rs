@@ -8,7 +8,7 @@ use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 
 use crate::error::root_cause;
-use crate::masters::{Master, Masters};
+use crate::masters::{Master, Masters, TokenSource};
 use crate::{Client, Error, Result};
 
 /// Made by [`Client::builder`].
@@ -17,6 +17,7 @@ pub struct Builder {
     servers: Vec<String>,
     namespace: String,
     token: Option<String>,
+    token_source: Option<TokenSource>,
     user: Option<String>,
     ca: Option<Vec<u8>>,
     patience: Duration,
@@ -25,7 +26,8 @@ pub struct Builder {
 impl Builder {
     pub(crate) fn new(servers: Vec<String>) -> Builder {
         let patience = Duration::from_secs(30);
-        Builder { servers, namespace: String::new(), token: None, user: None, ca: None, patience }
+        let (namespace, token, token_source, user, ca) = <_>::default();
+        Builder { servers, namespace, token, token_source, user, ca, patience }
     }
 
     /// Default: `default`.
@@ -37,6 +39,12 @@ impl Builder {
     /// The secret of a token.
     pub fn token(mut self, token: impl Into<String>) -> Builder {
         self.token = Some(token.into());
+        self
+    }
+
+    /// In place of [`token`](Self::token): gives the secret for each request, so it can change.
+    pub fn token_from(mut self, source: impl Fn() -> String + Send + Sync + 'static) -> Builder {
+        self.token_source = Some(Box::new(source));
         self
     }
 
@@ -74,7 +82,8 @@ impl Builder {
         let silence = Duration::from_secs(if servers.len() > 1 { 4 } else { 20 });
         let all = servers.iter().map(|server| self.master(server, silence));
         let namespace = or_default(&self.namespace).to_owned();
-        let masters = Masters::new(all.collect::<Result<_>>()?, self.headers()?, self.patience);
+        let (all, headers) = (all.collect::<Result<_>>()?, self.headers()?);
+        let masters = Masters::new(all, headers, self.token_source, self.patience);
         Ok(Client { masters: Arc::new(masters), namespace, stored_format: Arc::default() })
     }
 

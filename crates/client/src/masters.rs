@@ -8,7 +8,7 @@ use std::time::Duration;
 use duely_proto::limits;
 use futures::future::select_ok;
 use tokio::time::{Instant, sleep, timeout};
-use tonic::metadata::MetadataMap;
+use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 use tonic::transport::Channel;
 use tonic::{Code, Extensions, Request, Response, Status};
 
@@ -26,6 +26,7 @@ const FIRST_CONTACT: Duration = Duration::from_secs(2);
 const ANSWER: Duration = Duration::from_secs(180);
 
 pub(crate) type Stub = SchedulerClient<Channel>;
+pub(crate) type TokenSource = Box<dyn Fn() -> String + Send + Sync>;
 
 pub(crate) struct Master {
     address: String,
@@ -64,14 +65,21 @@ impl From<Status> for Failure {
 pub(crate) struct Masters {
     all: Vec<Master>,
     headers: MetadataMap,
+    token_source: Option<TokenSource>,
     patience: Duration,
     chosen: Mutex<Option<(usize, Instant)>>,
     ever_answered: AtomicBool,
 }
 
 impl Masters {
-    pub fn new(all: Vec<Master>, headers: MetadataMap, patience: Duration) -> Masters {
-        Masters { all, headers, patience, chosen: Mutex::new(None), ever_answered: false.into() }
+    pub fn new(
+        all: Vec<Master>,
+        headers: MetadataMap,
+        token_source: Option<TokenSource>,
+        patience: Duration,
+    ) -> Masters {
+        let (chosen, ever_answered) = <_>::default();
+        Masters { all, headers, token_source, patience, chosen, ever_answered }
     }
 
     /// Sends `message` until it is answered. One that is not `repeatable` is sent again only when
@@ -174,7 +182,16 @@ impl Masters {
     }
 
     fn request<M>(&self, message: M) -> Request<M> {
-        Request::from_parts(self.headers.clone(), Extensions::default(), message)
+        let mut headers = self.headers.clone();
+        // One that fits no header is left out, and the master then asks for a token.
+        if let Some(source) = &self.token_source
+            && let Ok(mut value) =
+                AsciiMetadataValue::try_from(format!("Bearer {}", source().trim()))
+        {
+            value.set_sensitive(true);
+            headers.insert("authorization", value);
+        }
+        Request::from_parts(headers, Extensions::default(), message)
     }
 
     fn choice(&self) -> std::sync::MutexGuard<'_, Option<(usize, Instant)>> {

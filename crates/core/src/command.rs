@@ -7,6 +7,7 @@ use duely_proto::store::{BodyChunk, RunEnded};
 use duely_proto::wire::{AttemptRef, LogChunk, MasterInfo};
 use duely_proto::{RunId, backup, bodies, limits, v1};
 
+use crate::applies::ApplyStep;
 use crate::refusal::Refusal;
 
 /// A request that changes state. Each takes effect whole or not at all.
@@ -18,6 +19,8 @@ pub enum Command {
     /// command that has a [`Command::newer_field`].
     MastersListed(Vec<MasterInfo>),
     Apply(CheckedApply),
+    ApplyStep(Box<ApplyStep>),
+    RenameJob(v1::RenameJobRequest),
     DeleteJob(v1::JobRequest),
     PauseJob(v1::PauseRequest),
     ResumeJob(v1::PauseRequest),
@@ -56,6 +59,21 @@ pub enum Command {
         request: v1::MarkRequest,
         finished: Finished,
     },
+    /// Marks those of the unfinished and the finished runs that can be.
+    MarkMany {
+        namespace: String,
+        state: v1::RunState,
+        unfinished: Vec<RunId>,
+        finished: Finished,
+        /// How the runs were chosen, for the audit trail.
+        filter: String,
+    },
+    /// Pauses or resumes those of the request's `names` that have its labels.
+    PauseJobs {
+        request: v1::BulkJobsRequest,
+        pause: bool,
+    },
+    SetMaintenance(v1::SetMaintenanceRequest),
     Emit(v1::EmitRequest),
     /// A call of a job's webhook, whose signature has been checked. `delivery` is its sender's id.
     Webhook {
@@ -86,6 +104,7 @@ pub enum Command {
     HeartbeatAttempt(v1::HeartbeatAttemptRequest),
     CompleteAttempt(v1::CompleteAttemptRequest),
     DrainWorker(v1::NameRequest),
+    SetWorkerSlots(v1::SetWorkerSlotsRequest),
     PauseQueue(v1::PauseRequest),
     ResumeQueue(v1::PauseRequest),
     SetLimit(v1::SetLimitRequest),
@@ -99,6 +118,18 @@ pub enum Command {
         hash: [u8; 32],
     },
     RevokeToken(v1::RevokeTokenRequest),
+    Access(AccessChange),
+    SetAlertRoute(v1::AlertRoute),
+    DeleteAlertRoute(v1::NameRequest),
+    /// Gives the route, for the caller to send a test to.
+    TestAlertRoute(v1::NameRequest),
+    /// Gives the notice that a route is to get next, or `Done`. Ask before each try.
+    NextAlertNotice {
+        namespace: String,
+        route: String,
+    },
+    /// Repeating it does no harm.
+    AlertTried(AlertTry),
     /// Puts on record that the backup with this id is being taken.
     Backup(u64),
     Restore {
@@ -106,6 +137,44 @@ pub enum Command {
         /// Whether history has a finished run. Only the step `begin` needs it.
         has_history: bool,
     },
+}
+
+/// A change to a token's secrets, or to people's sessions. Each `hash` is that of a secret.
+#[derive(Debug)]
+pub enum AccessChange {
+    Rotate {
+        request: v1::RotateTokenRequest,
+        hash: [u8; 32],
+    },
+    /// A token has just been used. This is written only now and then.
+    Used {
+        hash: [u8; 32],
+    },
+    /// For the command's actor, whom the identity provider has vouched for.
+    SignIn {
+        groups: Vec<String>,
+        lifetime_us: i64,
+        hash: [u8; 32],
+    },
+    SignOut {
+        hash: [u8; 32],
+    },
+    EndSessions {
+        name: String,
+    },
+}
+
+/// What came of sending a notice.
+#[derive(Clone, Debug)]
+pub struct AlertTry {
+    pub namespace: String,
+    pub route: String,
+    /// Its id.
+    pub notice: String,
+    /// Why it was not delivered, if it was not. Any viewer sees this.
+    pub fault: Option<String>,
+    /// It was delivered, or refused for good.
+    pub is_last: bool,
 }
 
 /// Records of one Kafka partition of the topic that triggers a job. Repeating them does no harm.
@@ -149,7 +218,16 @@ impl Command {
         let came_with_steps = |path: &str| NewerField { path: path.into(), format: formats::STEPS };
         match self {
             Command::Emit(_) => Some(came_with_steps("event")),
+            Command::SetMaintenance(request) if request.on => {
+                Some(NewerField { path: "on".into(), format: formats::MAINTENANCE })
+            }
+            Command::SetAlertRoute(_) => {
+                Some(NewerField { path: "route".into(), format: formats::ALERTS })
+            }
             Command::Rerun(_) => Some(came_with_steps("day")),
+            Command::CreateToken { token, .. } => newer_in("duely.v1.Token", [token]),
+            Command::Access(AccessChange::Rotate { .. }) => Some(came_with_steps("overlap")),
+            Command::Access(AccessChange::SignIn { .. }) => Some(came_with_steps("session")),
             Command::Submit(request) if request.runs.iter().any(has_newer_field) => {
                 Some(came_with_steps("tags"))
             }
@@ -162,6 +240,10 @@ impl Command {
             Command::CompleteAttempt(request) => bodies::needs_body(&request.result, limits::VALUE)
                 .then(|| came_with_steps("result")),
             Command::Apply(checked) => checked.newer_field.clone(),
+            Command::ApplyStep(step) => step.newer_field(),
+            Command::RenameJob(_) => Some(came_with_steps("new_name")),
+            Command::SetWorkerSlots(_) => Some(slots_field()),
+            Command::SetLimit(request) => newer_in("duely.v1.SetLimitRequest", [request]),
             Command::PutNamespace(namespace) => newer_in("duely.v1.Namespace", [namespace]),
             Command::Restore { request, .. } => {
                 matches!(request.step, Some(v1::restore_request::Step::Begin(_)))
@@ -170,6 +252,10 @@ impl Command {
             _ => None,
         }
     }
+}
+
+pub(crate) fn slots_field() -> NewerField {
+    NewerField { path: "slots".into(), format: formats::GUARDS }
 }
 
 pub(crate) fn has_newer_field(run: &v1::Submission) -> bool {
@@ -236,6 +322,9 @@ pub enum Reply {
     Warned(Vec<String>),
     /// For `Apply` and `RollbackJob`.
     Applied(v1::ApplyResponse),
+    /// For `ApplyStep`: what it was planned against has changed.
+    Outdated,
+    Renamed(v1::RenameJobResponse),
     Backfilled(v1::BackfillResponse),
     Submitted(v1::SubmitResponse),
     Cancelled(v1::CancelResponse),
@@ -252,8 +341,11 @@ pub enum Reply {
     /// [`signal_after_end`](crate::signal_after_end).
     NotUnfinished(RunId),
     Decided(Box<v1::RunStep>),
-    /// For `CancelMany` and `RetryMany`: how many runs changed, and why the others did not.
+    /// For a bulk action: how many runs or jobs changed, and why the others did not.
     Changed(u64, LeftOut),
+    AlertRoute(Box<v1::AlertRoute>),
+    /// With its route, unless that is the flag's.
+    AlertNotice(Box<(v1::AlertNotice, Option<v1::AlertRoute>)>),
     Namespace(v1::Namespace),
     Token(v1::Token),
     /// The step is done once the caller has written these to `logs`.

@@ -9,6 +9,8 @@
 //! No modules import each other in a circle. `docs/architecture.md` gives their order.
 
 mod ahead;
+mod alerts;
+mod applies;
 mod attempts;
 mod backups;
 mod bodies;
@@ -48,27 +50,38 @@ mod words;
 mod workers;
 
 pub use ahead::FORESIGHT;
+pub use applies::ApplyStep;
 pub use backups::backup_records;
-pub use command::{CheckedApply, Command, Finished, LeftOut, Reply, TopicRecords, TopicRestart};
+pub use command::AccessChange;
+pub use command::{
+    AlertTry, CheckedApply, Command, Finished, LeftOut, Reply, TopicRecords, TopicRestart,
+};
 pub use formats::DIRECT_WORKERS;
-pub use io::{Config, Effect, Input, InputTopic, LinkId, Notice, Probe, RequestId};
+pub use io::{AlertConfig, Config, Effect, Input, InputTopic, LinkId, Notice, Probe, RequestId};
+pub use jobs::ApplyBasis;
 pub use leader::Leader;
 pub use node::Node;
 pub use operator::{Amendment, Baseline, NextStep};
-pub use records::{count_cancelled, finished_steps, finished_tasks, matches_filter};
+pub use records::{count_cancelled, finished_steps, finished_tasks};
 pub use refusal::{Refusal, RefusalKind};
 pub use snapshot::{Snapshot, SnapshotError, SnapshotReader};
 pub use state::{Counts, Directory, State};
 pub use steps::signals::signal_after_end;
 pub use tenants::NamespaceChange;
+pub use tenants::credentials::{Credential, USE_WRITTEN_EVERY_US, credential};
+pub use tenants::credentials::{count_expiring, expiring};
 pub use tenants::tokens::ADMIN_TOKEN_NAME;
 pub use time::Now;
 pub use triggers::topics::{TopicReader, topic_readers};
 pub use trim::{TopicOffsets, Trimmer};
+pub use view::alerts::alert_route_finding;
 pub use view::graph::graph;
+pub use view::labels::{jobs_to_pause, labelled_jobs, list_labels};
+pub use view::paging::{Chosen, ListedRun, RunCursor};
 pub use view::steps::{
     RecordedSteps, attempt_namespace, list_approvals, list_steps, recorded_steps,
 };
+pub use view::upcoming::list_upcoming;
 pub use view::webhooks::{webhook, webhooks};
 pub use view::{Fanout, HeldRuns};
 pub use want::Want;

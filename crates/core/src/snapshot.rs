@@ -7,7 +7,7 @@ use duely_proto::fence::Position;
 use duely_proto::frame;
 use duely_proto::store::snapshot_entry::Kind;
 use duely_proto::store::{
-    SnapshotChunk, SnapshotEntry, SnapshotHeader, StoredCursor, StoredJob, StoredLimit,
+    SnapshotChunk, SnapshotEntry, SnapshotHeader, StoredCursor, StoredJob, StoredMaintenance,
     StoredPause, StoredToken, StoredVersion, StoredWorker,
 };
 use duely_proto::wire::MasterInfo;
@@ -93,6 +93,7 @@ impl Snapshot {
             .chain(state.keys.stored().map(Kind::Key))
             .chain(state.rate_keys.stored().map(Kind::RateKey))
             .chain(state.deadlines.stored().map(Kind::Deadline))
+            .chain(state.alerts.stored().map(Kind::Alert))
             .chain(state.rejects.values().map(|reject| Kind::Reject((**reject).clone())))
     }
 }
@@ -101,17 +102,19 @@ fn settings(state: &State) -> impl Iterator<Item = Kind> + '_ {
     let tokens = state.directory.tokens.iter().map(|(hash, token)| {
         Kind::Token(StoredToken { token: Some((**token).clone()), hash: hash.clone() })
     });
+    let tokens = tokens.chain(state.directory.secrets().cloned().map(Kind::Secret));
     let tenants = state.tenants.iter().flat_map(|(namespace, tenant)| {
         let pauses = tenant.paused_queues.iter().map(move |(queue, note)| {
             let (namespace, queue) = (namespace.to_string(), queue.to_string());
             Kind::PausedQueue(StoredPause { namespace, queue, note: note.clone() })
         });
-        let limits = tenant.limits.iter().map(move |(name, value)| {
-            let (namespace, name) = (namespace.to_string(), name.to_string());
-            Kind::Limit(StoredLimit { namespace, name, value: Some(*value) })
-        });
+        let limits = tenant.stored_limits(namespace).map(Kind::Limit);
         let calendars = tenant.calendars.values().map(|stored| Kind::Calendar((**stored).clone()));
-        calendars.chain(pauses).chain(limits)
+        let maintenance = tenant.maintenance.as_deref().map(|maintenance| {
+            let (namespace, maintenance) = (namespace.to_string(), Some(maintenance.clone()));
+            Kind::Maintenance(StoredMaintenance { namespace, maintenance })
+        });
+        calendars.chain(maintenance).chain(pauses).chain(limits)
     });
     state.directory.namespaces.values().cloned().map(Kind::Namespace).chain(tokens).chain(tenants)
 }
@@ -139,6 +142,8 @@ fn stored_job(job: &Job) -> StoredJob {
         declared: job.is_declared,
         versions: job.versions.iter().map(|version| version.stored()).collect(),
         pause_note: job.pause_note.clone(),
+        self_paused: job.self_paused,
+        failures_in_a_row: job.failures_in_a_row,
         anchor_us: job.anchor.0,
         cursor_us: job.first_cursor.at.0,
         skips: job.first_cursor.skips.as_deref().cloned(),

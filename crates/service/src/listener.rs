@@ -14,17 +14,15 @@ use axum::http::Request;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use crate::Outage;
+use crate::certificate::{Certificate, CertificateError};
 
 /// How often a quiet HTTP/2 peer is pinged, and how long it has to answer.
 const KEEP_ALIVE: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(20));
@@ -63,7 +61,7 @@ impl Default for Limits {
 pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Arc<Certificate>>,
     limits: Limits,
 }
 
@@ -84,26 +82,15 @@ impl Listener {
 
     /// Serves only TLS, with this PEM certificate chain and key.
     pub fn with_tls(mut self, certificate: &Path, key: &Path) -> Result<Self, ListenError> {
-        let bad = |path: &Path, cause: String| ListenError::Tls { path: path.into(), cause };
-        let chain: Vec<_> = CertificateDer::pem_file_iter(certificate)
-            .and_then(Iterator::collect)
-            .map_err(|error| bad(certificate, error.to_string()))?;
-        if chain.is_empty() {
-            return Err(bad(certificate, "it holds no PEM certificate".into()));
-        }
-        let pem = std::fs::read(key).map_err(|error| bad(key, error.to_string()))?;
-        let secret = PrivateKeyDer::from_pem_slice(&pem)
-            .map_err(|_| bad(key, "it holds no unencrypted PEM private key".into()))?;
-        let mut config =
-            rustls::ServerConfig::builder_with_provider(crate::process::crypto().into())
-                .with_safe_default_protocol_versions()
-                .map_err(|error| bad(certificate, error.to_string()))?
-                .with_no_client_auth()
-                .with_single_cert(chain, secret)
-                .map_err(|error| bad(key, format!("it does not suit the certificate: {error}")))?;
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        self.tls = Some(Arc::new(config).into());
+        let loaded = Certificate::load(certificate, key)
+            .map_err(|CertificateError { path, cause }| ListenError::Tls { path, cause })?;
+        self.tls = Some(Arc::new(loaded));
         Ok(self)
+    }
+
+    /// Its certificate, if it serves TLS.
+    pub fn certificate(&self) -> Option<Arc<Certificate>> {
+        self.tls.clone()
     }
 
     /// Replaces the default limits.
@@ -197,7 +184,7 @@ fn protocols(limits: &Limits) -> Builder<TokioExecutor> {
 struct Server {
     http: Builder<TokioExecutor>,
     router: Router,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Arc<Certificate>>,
     limits: Limits,
     stop: CancellationToken,
 }
@@ -207,7 +194,7 @@ impl Server {
         // It fails only on a socket that is already dead, which the first read finds out.
         let _ = stream.set_nodelay(true);
         let Some(tls) = &self.tls else { return self.converse(stream, peer).await };
-        match timeout(self.limits.header_timeout, tls.accept(stream)).await {
+        match timeout(self.limits.header_timeout, tls.acceptor().accept(stream)).await {
             Ok(Ok(stream)) => self.converse(stream, peer).await,
             Ok(Err(error)) => tracing::debug!(%peer, %error, "a TLS handshake failed"),
             Err(_) => tracing::debug!(%peer, "a TLS handshake timed out"),

@@ -1,9 +1,13 @@
 //! The master at the other end of the worker's stream: how to reach it, and reading from it.
 
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
 use duely_proto::direct::gateway_client::GatewayClient;
 use duely_proto::wire::link_client::LinkClient;
 use duely_proto::wire::{self, AttemptRef, ItemRange, Items};
 use duely_proto::{AttemptToken, ServerAddress, direct, limits};
+use duely_service::TokenFile;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tonic::metadata::AsciiMetadataValue;
@@ -17,24 +21,34 @@ use crate::{Error, Settings};
 #[derive(Clone)]
 pub(crate) struct Credentials {
     token: Option<AsciiMetadataValue>,
-    authority: Option<Certificate>,
+    token_file: Option<Arc<TokenFile>>,
+    /// The file of `--tls-ca`, and the last authorities that it held.
+    authority: Option<Arc<(PathBuf, Mutex<Certificate>)>>,
     tls_name: Option<String>,
+}
+
+fn read_authority(path: &Path) -> Result<Certificate, Error> {
+    crate::http::read_authorities("--tls-ca", path).map(|(pem, _)| Certificate::from_pem(pem))
+}
+
+fn bearer(token: &str) -> Option<AsciiMetadataValue> {
+    let mut value = AsciiMetadataValue::try_from(format!("Bearer {}", token.trim())).ok()?;
+    value.set_sensitive(true);
+    Some(value)
 }
 
 impl Credentials {
     pub fn new(settings: &Settings) -> Result<Credentials, Error> {
         let token = settings.token.as_ref().map(|token| {
-            let mut value = AsciiMetadataValue::try_from(format!("Bearer {}", token.trim()))
-                .map_err(|_| Error::Invalid("--token has characters that no token has".into()))?;
-            value.set_sensitive(true);
-            Ok::<_, Error>(value)
+            bearer(token)
+                .ok_or_else(|| Error::Invalid("--token has characters that no token has".into()))
         });
-        let authority = settings.tls_ca.as_ref().map(|path| {
-            crate::http::read_authorities("--tls-ca", path)
-                .map(|(pem, _)| Certificate::from_pem(pem))
-        });
+        let token_file = settings.token_file.as_deref().map(TokenFile::open);
+        let authority = (settings.tls_ca.as_ref())
+            .map(|path| read_authority(path).map(|it| Arc::new((path.clone(), Mutex::new(it)))));
         Ok(Credentials {
             token: token.transpose()?,
+            token_file: token_file.transpose().map_err(Error::Invalid)?.map(Arc::new),
             authority: authority.transpose()?,
             tls_name: settings.tls_name.clone(),
         })
@@ -44,11 +58,26 @@ impl Credentials {
         self.authority.is_some()
     }
 
+    /// What `--token-file` holds now. A stream that was opened with another is opened anew.
+    pub fn token_in_file(&self) -> Option<String> {
+        self.token_file.as_ref().map(|file| file.token())
+    }
+
+    fn authority(&self) -> Option<Certificate> {
+        let (path, last) = &**self.authority.as_ref()?;
+        let mut last = last.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        match read_authority(path) {
+            Ok(authority) => *last = authority,
+            Err(cause) => tracing::warn!("{cause}; the last authorities stay in use"),
+        }
+        Some(last.clone())
+    }
+
     pub fn endpoint(&self, master: &ServerAddress) -> Result<Endpoint, String> {
         let mut endpoint = Endpoint::from_shared(master.url()).map_err(|cause| chain(&cause))?;
         if master.tls {
-            let tls = match &self.authority {
-                Some(authority) => ClientTlsConfig::new().ca_certificate(authority.clone()),
+            let tls = match self.authority() {
+                Some(authority) => ClientTlsConfig::new().ca_certificate(authority),
                 None => ClientTlsConfig::new().with_native_roots(),
             };
             let tls = self.tls_name.iter().fold(tls, ClientTlsConfig::domain_name);
@@ -59,8 +88,8 @@ impl Credentials {
 
     pub fn request<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
-        if let Some(token) = &self.token {
-            request.metadata_mut().insert("authorization", token.clone());
+        if let Some(token) = self.token_in_file().map_or(self.token.clone(), |it| bearer(&it)) {
+            request.metadata_mut().insert("authorization", token);
         }
         request
     }

@@ -1,10 +1,11 @@
 //! The worker's flags.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Command, FromArgMatches, value_parser};
-use duely_proto::limits;
+use duely_proto::{handler_slots, limits};
 use duely_service::{parse_duration, parse_size};
 
 use crate::{Error, HostRule};
@@ -39,6 +40,10 @@ pub struct Settings {
     /// Of --slots, how many are kept for the fast lane
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub fast_slots: u32,
+
+    /// The most attempts at once of a handler, or of shell, exec, http or pod
+    #[arg(long, value_name = "NAME=N,..", value_delimiter = ',')]
+    pub handler_slots: Vec<String>,
 
     /// A label that `placement` can ask for
     #[arg(long = "label", value_name = "KEY=VALUE,..", value_delimiter = ',')]
@@ -77,6 +82,10 @@ pub struct Settings {
     #[arg(long, value_name = "TOKEN")]
     pub token: Option<String>,
 
+    /// File with that token, which is read again when it changes; it goes before --token
+    #[arg(long, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+
     /// PEM file of the authorities to trust for masters, which must then use TLS
     #[arg(long, value_name = "FILE")]
     pub tls_ca: Option<PathBuf>,
@@ -88,6 +97,14 @@ pub struct Settings {
     /// Send a span for each attempt to this OTLP/HTTP collector
     #[arg(long, value_name = "URL")]
     pub otlp_endpoint: Option<reqwest::Url>,
+
+    /// Send this header to the collector; prefer the variable, since other users can see arguments
+    #[arg(long = "otlp-header", value_name = "NAME=VALUE,..", value_delimiter = ',')]
+    pub otlp_headers: Vec<String>,
+
+    /// PEM file of the authorities to trust for the collector, in place of the system's
+    #[arg(long, value_name = "FILE")]
+    pub otlp_ca: Option<PathBuf>,
 
     /// Offer this variable of the worker's environment to jobs, as a secret
     #[arg(long = "secret", value_name = "NAME,..", value_delimiter = ',')]
@@ -210,6 +227,12 @@ impl Settings {
             }
         }
         crate::pod::check_settings(self)
+    }
+
+    /// Reads `handler_slots`, for a worker that can run these.
+    pub(crate) fn caps(&self, capabilities: &[String]) -> Result<BTreeMap<String, u32>, Error> {
+        handler_slots::parse(&self.handler_slots.join(","), capabilities)
+            .map_err(|cause| Error::Invalid(format!("--handler-slots: {cause}")))
     }
 
     pub(crate) fn temp_dir(&self) -> PathBuf {

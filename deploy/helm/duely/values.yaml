@@ -55,10 +55,24 @@ etcd:
   workerCredentialsSecret: ""
 
 auth:
-  # A Secret whose `token` is the first admin token: `openssl rand -hex 32`.
+  # A Secret whose `token` is the first admin token: `openssl rand -hex 32`. A change to it takes
+  # effect with no restart.
   adminTokenSecret: duely-admin
   # Asks for no token at all. Whoever reaches a master can then run commands on the workers.
   insecure: false
+  # Lets people sign in through an OpenID Connect provider. It needs master.publicUrl.
+  oidc:
+    issuer: ""
+    clientId: duely
+    # A Secret whose `secret` is the client's, and one with the provider's `ca.crt`.
+    clientSecret: ""
+    caSecret: ""
+    scopes: [email, profile]
+    nameClaim: email
+    groupsClaim: groups
+    # Each is GROUP=ROLE, for every namespace, or GROUP=ROLE:NAMESPACE,..
+    roles: []
+    sessionLifetime: 12h
 
 tls:
   # A Secret with `tls.crt`, `tls.key` and `ca.crt`, as cert-manager writes it, for the name of the
@@ -74,10 +88,12 @@ master:
   logRetention: 7d
   # Other names by which browsers and HTTP clients reach the masters, such as an Ingress's.
   allowedHosts: []
+  # The console's address as people reach it, for signing in and for links in alerts.
+  publicUrl: ""
   # A Secret whose `url` gets the alerts.
   alertWebhookSecret: ""
-  # For each Duely namespace, a Secret whose keys are the names of its webhooks' secrets, such as
-  # {shop: shop-webhooks}. A change to one takes effect with no restart.
+  # For each Duely namespace, a Secret whose keys are the names of the secrets of its webhooks and
+  # alert routes, such as {shop: shop-webhooks}. A change to one takes effect with no restart.
   webhookSecrets: {}
   # The history index, which keeps within this size. It is a cache, which a new pod fills from Kafka.
   # With `serve`, the size of the volume that holds everything.
@@ -108,6 +124,9 @@ workerDefaults:
   command: [duely-worker]
   # A Secret whose `token` has the worker role: `duely token create NAME --role worker`.
   tokenSecret: duely-worker
+  # Also mounts that token as a file, so that a new one needs no restart. A shell job could read the
+  # file, so `auto` leaves out a pool that allows those.
+  tokenFile: auto
   port: 7421
   # Turn this off for a program that does not serve /healthz and /readyz on that port.
   probes: true

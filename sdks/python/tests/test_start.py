@@ -132,7 +132,7 @@ def test_with_no_master_a_worker_says_so_and_is_not_ready(script):
     assert worker.wait(PATIENCE) == 0
 
 
-def test_tokens_and_tls(app, spawn, script, certificate, tmp_path):
+def test_tokens_and_tls(app, spawn, script, certificate, tmp_path, monkeypatch):
     (key, pem), address, admin = certificate, free_address(), "a" * 32
     flags = ["--listen", address, "--data-dir", tmp_path / "data", "--slots", "0"]
     tls = ["--tls-cert", pem, "--tls-key", key]
@@ -150,3 +150,14 @@ def test_tokens_and_tls(app, spawn, script, certificate, tmp_path):
     refused = script("from duely import App; App('a').run()", DUELY_TOKEN="wrong", **variables)
     assert refused.wait(PATIENCE) == 1
     assert "refused the worker" in refused.output and "token" in refused.output
+
+    file = tmp_path / "token"
+    file.write_text("wrong")
+    monkeypatch.setenv("DUELY_TOKEN_FILE", str(file))
+    client = Client(**place)
+    with pytest.raises(RefusedError):
+        client.submit("answer")
+    # While the file is empty, the last token stands.
+    for text in (f"\ufeff{admin}\r\n", ""):
+        file.write_text(text, "utf-8")
+        assert client.submit("answer").id

@@ -29,6 +29,7 @@ export interface Endpoint {
   addresses: Address[];
   namespace: string;
   token: string;
+  tokenFile: string | undefined;
   ca: string | undefined;
   tlsName: string | undefined;
 }
@@ -55,7 +56,10 @@ export function readEndpoint(options: ConnectionOptions): Endpoint {
   const ca = caFile ? readCa(caFile) : undefined;
   const servers = commaList([options.server ?? variable("SERVER") ?? "127.0.0.1"].flat().join());
   if (!servers.length) throw new SettingsError("server: no address was given");
-  const token = (options.token ?? variable("TOKEN") ?? "").trim();
+  const tokenFile = options.token === undefined ? variable("TOKEN_FILE") : undefined;
+  const token = tokenFile
+    ? readToken(tokenFile)
+    : (options.token ?? variable("TOKEN") ?? "").trim();
   if (/[^ -~]/.test(token)) {
     throw new SettingsError("token: it holds a character that is not printable ASCII");
   }
@@ -63,9 +67,33 @@ export function readEndpoint(options: ConnectionOptions): Endpoint {
     addresses: servers.map((server) => readAddress(server, ca !== undefined)),
     namespace: options.namespace ?? variable("NAMESPACE") ?? "default",
     token,
+    tokenFile,
     ca,
     tlsName: options.tlsName ?? variable("TLS_NAME"),
   };
+}
+
+/** The token for the next call. */
+export function currentToken(endpoint: Endpoint): string {
+  try {
+    if (endpoint.tokenFile) endpoint.token = readToken(endpoint.tokenFile);
+  } catch {
+    // While the file is missing or half written, the last token stands.
+  }
+  return endpoint.token;
+}
+
+function readToken(file: string): string {
+  let token;
+  try {
+    token = readFileSync(file, "utf8").trim();
+  } catch (error) {
+    throw new SettingsError(`DUELY_TOKEN_FILE: cannot read ${file}: ${messageOf(error)}`);
+  }
+  if (!/^[ -~]+$/.test(token)) {
+    throw new SettingsError(`DUELY_TOKEN_FILE: ${file} must hold one line of ASCII`);
+  }
+  return token;
 }
 
 function readAddress(text: string, hasCa: boolean): Address {

@@ -2,7 +2,7 @@
 
 import { type ChannelOptions, Client, credentials, Metadata, status } from "@grpc/grpc-js";
 
-import type { Address, Endpoint } from "./endpoint.js";
+import { type Address, currentToken, type Endpoint } from "./endpoint.js";
 import type { MessageFns } from "./generated/duely/v1/api.js";
 
 export interface Method<Request, Response> {
@@ -41,7 +41,8 @@ export function connect(endpoint: Endpoint, address: Address, silence?: number):
 
 export function headers(endpoint: Endpoint): Metadata {
   const metadata = new Metadata();
-  if (endpoint.token) metadata.set("authorization", `Bearer ${endpoint.token}`);
+  const token = currentToken(endpoint);
+  if (token) metadata.set("authorization", `Bearer ${token}`);
   return metadata;
 }
 

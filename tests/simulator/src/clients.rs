@@ -91,7 +91,9 @@ pub fn request_as(
             | Command::DeleteNamespace(_)
             | Command::CreateToken { .. }
             | Command::RevokeToken(_)
+            | Command::Access(_)
             | Command::CancelMany { .. }
+            | Command::MarkMany { .. }
             | Command::RenewChunk(_)
     );
     let wrong = is_about_one_namespace
@@ -121,6 +123,20 @@ fn send_as(
         trace!(world, "request {} to {leader}: {command:?}", id.0);
         let actor = person.map_or_else(|| actor_of(id), String::from);
         master::give(world, leader, Input::Request { id, actor, command });
+    });
+}
+
+/// The leader takes these one straight after the other.
+pub fn send_together(world: &mut World, leader: Member, commands: Vec<Command>) {
+    let input = |command| {
+        world.clients.last_request += 1;
+        let id = RequestId(world.clients.last_request);
+        world.clients.pending.insert(id, (leader, Expecting::Nothing));
+        Input::Request { id, actor: actor_of(id), command }
+    };
+    let (inputs, delay) = (Vec::from_iter(commands.into_iter().map(input)), world.latency());
+    world.on(leader.pid, delay, move |world| {
+        inputs.into_iter().for_each(|input| master::give(world, leader, input));
     });
 }
 

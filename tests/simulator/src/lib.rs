@@ -24,6 +24,7 @@ macro_rules! trace {
     };
 }
 
+mod alerts;
 mod bodies;
 mod clients;
 mod consuming;
@@ -38,12 +39,14 @@ mod faults;
 mod fields;
 pub mod fuzz;
 mod gateway;
+mod guards;
 mod handlers;
 mod history;
 mod isolation;
 mod jobs;
 mod kafka;
 mod kubernetes;
+mod large_applies;
 mod links;
 mod master;
 mod named_locks;
@@ -53,8 +56,10 @@ mod procedures;
 mod progress;
 mod random;
 mod scenario;
+mod secrets;
 mod snapshots;
 pub mod stored;
+mod upkeep;
 mod worker;
 mod workflows;
 mod workload;

@@ -12,7 +12,7 @@ use crate::clients::{self, Expecting, request, request_expecting, request_later}
 use crate::jobs::{self, LIMITS, QUEUES, job_name};
 use crate::workflows::answers::{self, PEOPLE};
 use crate::world::{Member, NAMESPACES, START_TIME, World};
-use crate::{bodies, deploys, events, isolation, kafka, procedures, worker};
+use crate::{bodies, deploys, events, isolation, kafka, large_applies, procedures, upkeep, worker};
 
 const TASK_NAMES: [&str; 8] = ["", "", "main", "shard-1", "map-0", "split", "s0", "s1/copy-0"];
 
@@ -27,7 +27,7 @@ pub fn pause(partition: usize, name: &str) -> v1::PauseRequest {
 
 pub fn set_limit(partition: usize, name: &str, value: Option<u32>) -> Command {
     let namespace = namespace(partition);
-    Command::SetLimit(v1::SetLimitRequest { namespace, name: name.into(), value })
+    Command::SetLimit(v1::SetLimitRequest { namespace, name: name.into(), value, adaptive: None })
 }
 
 /// Creates the partition's namespace if need be, and then starts its workers and its requests.
@@ -37,6 +37,7 @@ pub fn start(world: &mut World, partition: usize) {
         return world.after(100 * MILLI, move |world| start(world, partition));
     }
     (0..world.scenario.workers).for_each(|index| worker::start(world, partition, index));
+    crate::alerts::keep_routes(world, partition);
     world.after(SECOND / 10, move |world| start_requests(world, partition));
 }
 
@@ -56,6 +57,9 @@ fn start_requests(world: &mut World, partition: usize) {
         set_quotas(world, partition);
     }
     act(world, partition);
+    if world.rng.percent(30) {
+        crate::guards::act_regularly(world, partition);
+    }
     if features.workflows > 0 {
         answers::signal_regularly(world, partition);
     }
@@ -106,6 +110,9 @@ pub fn apply(world: &mut World, partition: usize, jobs: Vec<JobSpec>, with_calen
     let file =
         v1::ApplyRequest { namespace, jobs: jobs.clone(), calendars, force, ..<_>::default() };
     let checked = CheckedApply::new(file).expect("the jobs are valid");
+    if world.is_faulty() && !with_calendar && jobs.len() > 1 {
+        return large_applies::apply(world, partition, checked, jobs);
+    }
     request_expecting(world, partition, Command::Apply(checked), Expecting::Jobs(jobs));
 }
 
@@ -113,14 +120,32 @@ fn any_job(world: &mut World) -> String {
     job_name(world.rng.below(world.scenario.jobs))
 }
 
+/// The oracle knows jobs by their names. So it takes no notice of this, and whatever a rename
+/// disturbs breaks one of its other checks.
+fn rename_and_back(world: &mut World, partition: usize, name: &str) {
+    let Some(leader) = world.any_leader(partition) else { return };
+    let away = format!("{name}-away");
+    let rename = |name: &str, new_name: &str| {
+        let (namespace, name, new_name) = (namespace(partition), name.into(), new_name.into());
+        Command::RenameJob(v1::RenameJobRequest { namespace, name, new_name })
+    };
+    clients::send_together(world, leader, vec![rename(name, &away), rename(&away, name)]);
+}
+
 fn edit_job(world: &mut World, partition: usize, number: usize) {
+    if world.scenario.features().events > 0 && world.rng.percent(25) {
+        return rename_and_back(world, partition, &job_name(number));
+    }
     let (now, features) = (START_TIME + world.now, world.scenario.features());
-    let job = match world.partitions[partition].oracle.jobs.spec_of(&job_name(number)) {
+    let next = (features.events > 0 && world.rng.percent(50)).then_some(number + 1);
+    let numbers = [number].into_iter().chain(next.filter(|next| *next < world.scenario.jobs));
+    let stored = &world.partitions[partition].oracle.jobs;
+    let edited = numbers.map(|number| match stored.spec_of(&job_name(number)) {
         Some(old) => jobs::edit(&mut world.rng, number, now, features, old),
         None => jobs::job(&mut world.rng, number, now, features),
-    };
-    let with_calendar = world.rng.percent(30);
-    apply(world, partition, vec![job], with_calendar);
+    });
+    let (edited, with_calendar) = (edited.collect(), world.rng.percent(30));
+    apply(world, partition, edited, with_calendar);
 }
 
 /// A run of this job has just been decided ahead of its time. Requests at random times would seldom
@@ -140,6 +165,10 @@ pub fn race_a_run_decided_ahead(world: &mut World, partition: usize, job: &JobSp
         1 => {
             world.count("job pauses that race a run decided ahead");
             pause_job(world, partition, &job.name);
+        }
+        2 if world.rng.percent(40) => {
+            world.count("maintenance that races a run decided ahead");
+            upkeep::maintain_for_a_while(world, partition);
         }
         2 => {
             world.count("queue pauses that race a run decided ahead");
@@ -249,6 +278,9 @@ fn cancel(world: &mut World, partition: usize) {
         5 => {
             let (namespace, runs) =
                 (namespace(partition), vec![run, any_unfinished(world, partition)]);
+            if world.rng.percent(30) {
+                return upkeep::mark_many(world, partition, runs);
+            }
             return request(
                 world,
                 partition,
@@ -325,6 +357,7 @@ pub fn operate(world: &mut World, partition: usize) {
     let set = |value| set_limit(partition, limit, value);
     let command = match world.rng.below(14) {
         0..3 => return pause_job(world, partition, &name),
+        3..5 if world.rng.percent(40) => return upkeep::maintain_for_a_while(world, partition),
         3..5 => return pause_queue(world, partition, queue),
         5..7 => return request_and_undo(world, partition, set(Some(0)), set(Some(1))),
         7..10 => set(world.rng.of(&[None, Some(1), Some(2)])),
@@ -384,7 +417,11 @@ pub fn administer(world: &mut World, partition: usize) {
             let hash = world.rng.bytes();
             request(world, 0, Command::CreateToken { token, hash });
         }
-        4 => request(world, 0, Command::RevokeToken(v1::RevokeTokenRequest { name })),
+        4 => {
+            let Some(leader) = world.any_leader(0) else { return };
+            list_masters(world, leader);
+            world.after(SECOND / 100, |world| crate::secrets::live(world, name));
+        }
         5 => set_quotas(world, partition),
         _ => {
             // A file that holds one calendar, under a name that changes, and prunes the last.

@@ -1,6 +1,6 @@
 // Unsaved text. It outlives a reload, a look at another page and an expired session, and ends with
 // the tab or a sign-out.
-import { useIdentity } from "../../api/queries";
+import { useMe } from "../../api/queries";
 import type { Job } from "../../api/types";
 import { namespace } from "../../lib/route";
 import { createStore, remembered } from "../../lib/store";
@@ -34,7 +34,7 @@ const stores = new Map<string, DraftStore>();
 
 /** This user's draft of a job, or of a new one. */
 export function useDraftStore(job = "") {
-  const user = useIdentity().data?.token?.name ?? "";
+  const user = useMe()?.name ?? "";
   const key = `draft/${JSON.stringify([user, namespace(), job])}`;
   const store = stores.get(key) ?? open(key);
   stores.set(key, store);

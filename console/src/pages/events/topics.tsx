@@ -1,6 +1,6 @@
 // The Kafka topics that may trigger the namespace's jobs.
 import { call } from "../../api/client";
-import { useIdentity, useNamespaces } from "../../api/queries";
+import { useMe, useNamespaces } from "../../api/queries";
 import { plural } from "../../lib/format";
 import { namespace } from "../../lib/route";
 import { Card } from "../../ui/basics";
@@ -42,7 +42,7 @@ const changeTopics = (name: string, topics: string[]) =>
   });
 
 export function Topics() {
-  const token = useIdentity().data?.token;
+  const me = useMe();
   const current = useNamespaces().data?.namespaces.find(({ name }) => name === namespace());
   if (!current) return null;
   const topics = current.kafka_topics?.names ?? [];
@@ -53,7 +53,7 @@ export function Topics() {
       tools={
         <Action
           kind="small"
-          refusal={!!token && token.role !== "ROLE_ADMIN" && "Only an admin allows topics"}
+          refusal={!!me && !me.runsCluster && "Only an admin allows topics"}
           onClick={() => changeTopics(current.name, topics)}
         >
           Change

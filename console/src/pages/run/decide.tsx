@@ -1,6 +1,6 @@
 // Approving and rejecting a step.
 import { Check, X } from "lucide-preact";
-import { ask, useIdentity } from "../../api/queries";
+import { ask, useMe } from "../../api/queries";
 import type { Approval, RunStep } from "../../api/types";
 import { plural } from "../../lib/format";
 import { Ago } from "../../ui/basics";
@@ -62,8 +62,7 @@ function decide(id: string, { name, approval }: RunStep, approves: boolean) {
 /** The two buttons, off where the master is sure to refuse. `submitter` may be unknown. */
 export function Decide(props: { id: string; step: RunStep; submitter?: string }) {
   const { id, step, submitter } = props;
-  const { data } = useIdentity();
-  const me = data?.authenticated ? data.token : undefined;
+  const me = useMe();
   const lacksRole =
     me && needsAdmin(step.approval) && me.role !== "ROLE_ADMIN" && "This step needs an admin";
   const hasApproved =

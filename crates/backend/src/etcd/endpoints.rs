@@ -30,6 +30,8 @@ pub(super) struct Endpoints {
     /// Whether the last request since the last probe was answered.
     answered: AtomicBool,
     options: ConnectOptions,
+    /// With TLS: the flags that name its files, which are read again for each connection.
+    tls_files: Option<BackendArgs>,
     pub(super) monitor: Monitor,
     pub(super) problems: Problems,
 }
@@ -80,6 +82,7 @@ impl Endpoints {
             preferred: AtomicUsize::new(0),
             answered: AtomicBool::new(false),
             options,
+            tls_files: tls.then(|| args.clone()),
         })
     }
 
@@ -190,7 +193,15 @@ impl Endpoints {
         if let Some(client) = &*slot {
             return Ok(client.clone());
         }
-        let client = Client::connect([&member.url], Some(self.options.clone())).await?;
+        let mut options = self.options.clone();
+        match self.tls_files.as_ref().map(tls_options) {
+            Some(Ok(tls)) => options = options.with_tls(tls),
+            Some(Err(cause)) => {
+                tracing::warn!("{cause}; using the files as they were at the start")
+            }
+            None => {}
+        }
+        let client = Client::connect([&member.url], Some(options)).await?;
         Ok(slot.insert(client).clone())
     }
 }

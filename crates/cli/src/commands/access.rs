@@ -1,4 +1,4 @@
-//! Namespaces, tokens and the audit trail.
+//! Namespaces and the audit trail.
 
 use anyhow::{Result, bail};
 use duely_proto::time::{Micros, timestamp};
@@ -7,10 +7,10 @@ use serde_json::json;
 
 use super::pages::pages;
 use crate::context::Context;
-use crate::out::json::{ToJson, word};
+use crate::out::json::ToJson;
 use crate::out::table::cells;
-use crate::out::text::{clip, instant, relative};
-use crate::{out, values};
+use crate::out::text::{clip, instant};
+use crate::values;
 
 #[derive(clap::Subcommand)]
 pub enum Namespace {
@@ -43,9 +43,16 @@ pub struct Quotas {
     /// How many queues its jobs and workers may use; 0 is the cluster's default
     #[arg(long, value_name = "N")]
     max_queues: Option<u32>,
+    /// The longest that any attempt may run, such as 6h; 0 is no limit
+    #[arg(long, value_name = "DURATION", value_parser = attempt_age)]
+    max_attempt_age: Option<i64>,
     /// All the Kafka topics that may trigger its jobs; '' allows none
     #[arg(long, value_name = "TOPIC,..", value_delimiter = ',')]
     kafka_topics: Option<Vec<String>>,
+}
+
+fn attempt_age(text: &str) -> Result<i64> {
+    if text.trim() == "0" { Ok(0) } else { values::duration(text) }
 }
 
 impl Namespace {
@@ -72,6 +79,7 @@ impl Namespace {
                     "MAX RATE",
                     "MAX BYTES",
                     "MAX QUEUES",
+                    "MAX AGE",
                     "KAFKA TOPICS",
                 ];
                 cx.list(all().await?, "No namespace is open to this token.", headings, |n| {
@@ -80,7 +88,10 @@ impl Namespace {
                     let [bytes, queues] = [n.max_pending_bytes(), n.max_queues().into()].map(quota);
                     let topics = n.kafka_topics.as_ref().map(|topics| topics.names.join(","));
                     let topics = topics.unwrap_or_default();
-                    cells![&n.name, n.partition, jobs, pending, rate, bytes, queues, topics]
+                    let age =
+                        n.max_attempt_age.map(|age| duely_spec::format_duration(age.micros()));
+                    let age = age.unwrap_or("-".into());
+                    cells![&n.name, n.partition, jobs, pending, rate, bytes, queues, age, topics]
                 })
             }
             // An empty name would stand for the current namespace.
@@ -111,72 +122,12 @@ impl Quotas {
             max_submit_rate: self.max_submit_rate.unwrap_or(current.max_submit_rate),
             max_pending_bytes: self.max_pending_bytes,
             max_queues: self.max_queues,
+            max_attempt_age: self.max_attempt_age.map(duely_proto::time::duration),
             kafka_topics: self.kafka_topics.map(topic_list),
         };
         let namespace = cx.api().put_namespace(namespace).await?;
         cx.done(namespace.to_json(), format!("Namespace {} is {done}.", namespace.name))
     }
-}
-
-#[derive(clap::Subcommand)]
-pub enum Token {
-    /// Create a token and print its secret, which is shown only this once
-    Create {
-        name: String,
-        /// What it may do
-        #[arg(long, ignore_case = true, value_parser = values::role())]
-        role: v1::Role,
-        /// Where it may do that [default: the namespace of -n, or else `default`]
-        #[arg(long, value_name = "NAME,..", value_delimiter = ',')]
-        namespaces: Vec<String>,
-        /// In every namespace, also those created later
-        #[arg(long, conflicts_with = "namespaces")]
-        all_namespaces: bool,
-    },
-    /// List tokens
-    List,
-    /// Make a token useless
-    Revoke { name: String },
-}
-
-impl Token {
-    pub async fn run(self, cx: &Context) -> Result<()> {
-        match self {
-            Token::Create { name, role, mut namespaces, all_namespaces } => {
-                if namespaces.is_empty() && !all_namespaces {
-                    namespaces.push(cx.client.namespace().into());
-                }
-                let token = v1::Token { name, role: role.into(), namespaces, ..Default::default() };
-                let created = cx.api().create_token(token).await?;
-                let token = created.token.unwrap_or_default();
-                out::note(format_args!(
-                    "Token {} has the role {} in {}. Keep its secret: it is not shown again.",
-                    token.name,
-                    word!(Role, role),
-                    scope(&token),
-                ));
-                let mut json = token.to_json();
-                json["secret"] = created.secret.as_str().into();
-                cx.done(json, created.secret)
-            }
-            Token::List => {
-                let tokens = cx.api().list_tokens(Default::default()).await?.tokens;
-                let headings = ["TOKEN", "ROLE", "NAMESPACES", "CREATED", "BY"];
-                cx.list(tokens, "There are no tokens.", headings, |token| {
-                    let role = word!(Role, token.role());
-                    cells![&token.name, role, scope(token), relative(token.created), &token.creator]
-                })
-            }
-            Token::Revoke { name } => {
-                cx.api().revoke_token(v1::RevokeTokenRequest { name: name.clone() }).await?;
-                cx.done(json!({"name": name, "revoked": true}), format!("Token {name} is revoked."))
-            }
-        }
-    }
-}
-
-fn scope(token: &v1::Token) -> String {
-    if token.namespaces.is_empty() { "every namespace".into() } else { token.namespaces.join(",") }
 }
 
 #[derive(clap::Args)]

@@ -57,7 +57,7 @@ impl Dev {
 
         let mut worker = self.worker.settings(&master, global)?;
         worker.allow_shell = true;
-        if master.api.auth && worker.token.is_none() {
+        if master.api.asks_for_tokens() && worker.token.is_none() {
             bail!(Usage("--auth needs --admin-token-file, for the worker to sign in with".into()));
         }
 

@@ -25,6 +25,9 @@ pub struct WorkerFlags {
     /// Of --slots, how many are kept for the fast lane
     #[arg(long, value_name = "N", default_value_t = 0)]
     fast_slots: u32,
+    /// The most attempts at once of shell, exec or http
+    #[arg(long, value_name = "NAME=N,..", value_delimiter = ',')]
+    handler_slots: Vec<String>,
     /// A label that `placement` can ask for
     #[arg(long, value_name = "KEY=VALUE,..", value_delimiter = ',')]
     #[arg(value_parser = crate::values::pair)]
@@ -65,11 +68,16 @@ impl WorkerFlags {
         settings.name.clone_from(&master.name);
         settings.namespace = or_default(global.namespace.as_deref().unwrap_or("")).into();
         settings.token = master.api.admin_secret()?.or(global.token.clone());
+        settings.token_file = match master.api.has_admin_token() {
+            true => master.api.admin_token_file.clone(),
+            false => global.token_file().map(Into::into),
+        };
         settings.tls_ca.clone_from(&master.api.tls_ca);
         settings.tls_name.clone_from(&master.api.tls_name);
         settings.queue = self.queue;
         settings.slots = self.slots;
         settings.fast_slots = self.fast_slots;
+        settings.handler_slots = self.handler_slots;
         settings.labels = self.label;
         settings.drain_timeout = self.drain_timeout;
         settings.secrets = self.secret;

@@ -1,11 +1,13 @@
 //! One module for each family of commands.
 
 pub mod access;
+pub mod alerts;
 pub mod apply;
 pub mod approvals;
 pub mod backfill;
 pub mod backup;
 pub mod bench;
+mod bulk;
 pub mod change;
 pub mod dev;
 mod embedded;
@@ -15,8 +17,10 @@ pub mod fleet;
 pub mod graph;
 pub mod job;
 mod keys;
+pub mod labels;
 pub mod latency;
 pub mod lists;
+pub mod login;
 pub mod logs;
 pub mod next;
 mod pages;
@@ -28,3 +32,6 @@ pub mod signal;
 pub mod status;
 pub mod steps;
 pub mod submit;
+pub mod trends;
+pub mod tokens;
+pub mod upkeep;

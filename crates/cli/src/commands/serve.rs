@@ -47,7 +47,7 @@ impl Serve {
         let unusable = || format!("cannot use --data-dir {}", dir.display());
         let backend = open(&dir).with_context(unusable)?;
         master.data_dir = Some(dir.join("index"));
-        if !master.api.has_admin_token() && (master.api.auth || !master.api.insecure) {
+        if !master.api.has_admin_token() && (master.api.asks_for_tokens() || !master.api.insecure) {
             let file = admin_token_file(&dir).with_context(unusable)?;
             tracing::info!("callers need a token; an admin's is in {}", file.display());
             master.api.admin_token_file = Some(file);

@@ -104,10 +104,13 @@ macro_rules! messages {
 }
 
 messages! {
+    AlertRouteStatus ListAlertsResponse
+    GetTrendsResponse
     Attempt AuditEntry BackfillResponse Calendar CancelResponse Change EmitResponse Event
     Explanation GetLatencyResponse Graph Job JobVersion KeyLimit KeyUsage Limit Lock LogText
     Namespace PendingApproval Queue RerunResponse Run RunStep SendSignalResponse Status Submitted
-    Task Token Worker
+    LabelGroup Maintenance Upcoming
+    Session Task Token Worker
 }
 
 static MESSAGES: LazyLock<HashMap<String, DescriptorProto>> = LazyLock::new(|| {

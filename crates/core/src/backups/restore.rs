@@ -18,7 +18,7 @@ use super::checks::{check_empty, check_placements, namespaces, renamed_tokens};
 use super::counters;
 use super::taking::audit_everywhere;
 use crate::attempts::{Attempts, ending};
-use crate::command::{Command, Reply};
+use crate::command::{AccessChange, Command, Reply};
 use crate::context::Context;
 use crate::formats::Formats;
 use crate::io::Notice;
@@ -54,6 +54,13 @@ impl Restores {
             | Command::MastersListed(_)
             | Command::Restore { .. }
             | Command::DrainWorker(_)
+            | Command::NextAlertNotice { .. }
+            | Command::AlertTried(_)
+            | Command::Access(
+                AccessChange::SignIn { .. }
+                | AccessChange::SignOut { .. }
+                | AccessChange::EndSessions { .. },
+            )
             | Command::RevokeToken(_) => Ok(()),
             _ => check_not_restoring(cx),
         }

@@ -3,9 +3,10 @@
 use duely_proto::store::BodyChunk;
 use duely_proto::wire::{ClaimReport, FromWorker, Hello, from_worker, report};
 
-use super::consequences::{route_changes, route_deadlines, route_timer};
+use super::consequences::{look_at_alerts, route_changes, route_deadlines, route_timer};
 use super::subjects::Leader;
-use crate::attempts::{callbacks, reports};
+use crate::alerts::routes;
+use crate::attempts::{callbacks, reports, stop_over_age};
 use crate::backups::note_backup;
 use crate::bodies;
 use crate::command::{Command, Reply};
@@ -13,7 +14,7 @@ use crate::context::{Change, Context, Deferred, Outbox};
 use crate::declarations::Applier;
 use crate::io::{Effect, Input, InputTopic, LinkId, RequestId};
 use crate::jobs::JobEditor;
-use crate::operator::{cancel, controls, key_limits, mark, retry};
+use crate::operator::{cancel, controls, key_limits, maintenance, mark, retry};
 use crate::refusal::Refusal;
 use crate::schedules::{backfill, rerun};
 use crate::state::WorkerId;
@@ -22,7 +23,7 @@ use crate::submissions::{expire_keys, submit};
 use crate::tenants::{namespaces, tokens};
 use crate::time::{Clocks, Mono, Span};
 use crate::triggers::{sources, topics};
-use crate::workers::{Objection, check_worker};
+use crate::workers::{Objection, Sizes, check_worker};
 
 /// How often the duties that have no timer of their own are done.
 const TICK: Span = Span::millis(100);
@@ -87,6 +88,7 @@ impl Leader {
         self.cx.set_clocks(now);
         self.dispatch.release_grants(&mut self.cx, &self.tasks, &mut self.attempts);
         self.takeover.proceed(&mut self.cx, &mut self.schedules, &mut self.runs, &mut self.waits);
+        self.large_applies.settle(&mut self.cx, &mut self.schedules, &self.runs);
         self.runs.release_slowed(&mut self.cx);
         route_changes(self);
         for _ in 0..TIMERS_A_PASS {
@@ -115,6 +117,7 @@ impl Leader {
         let times = [
             self.cx.next_timer_at().map(|at| now.mono_at(at)),
             (!self.takeover.is_done()).then_some(now.mono),
+            self.large_applies.next_settling(),
             self.dispatch.next_release(now),
             self.cx.state().deadlines.earliest().map(|(at, _)| now.mono_at(at + Span::MICRO)),
             self.runs.rates().next_release(self.cx.state()),
@@ -140,8 +143,20 @@ impl Leader {
         self.restores.has_finished()
     }
 
+    /// The alerts that the journal's format has no room for, at the end of its term.
+    pub(crate) fn take_unjournalled_alerts(&mut self) -> crate::state::AlertBook {
+        self.cx.swap_unjournalled_alerts(<_>::default())
+    }
+
     pub(crate) fn outbox(&self) -> &Outbox {
         self.cx.outbox()
+    }
+
+    /// These effects have waited for a commit, and go now.
+    pub(crate) fn note_released(&mut self, released: &[Deferred], now: Clocks) {
+        for grants in released.iter().filter_map(Deferred::grants) {
+            self.attempts.note_sent(self.cx.state(), grants, now.wall);
+        }
     }
 
     pub(crate) fn outbox_mut(&mut self) -> &mut Outbox {
@@ -153,16 +168,19 @@ impl Leader {
         dispatch.recall_distant(cx, attempts);
         liveness.check(cx, workers, attempts);
         callbacks::end_overdue(cx, attempts, workers);
+        stop_over_age(cx, attempts, workers);
         runs.forget_past(cx);
         expire_keys(cx);
         self.tasks.make_room_for_pods(cx, workers);
         self.tasks.forget_idle_keys(cx);
         self.restores.drop_if_silent(cx);
+        self.large_applies.drop_if_silent(cx);
         route_changes(self);
         let Leader { cx, schedules, runs, queues, formats, .. } = self;
         self.declarations.review(Applier { cx, schedules, runs, queues, formats }, &self.workers);
         route_changes(self);
         self.dispatch.renew_tickets(&mut self.cx, &self.tasks, &mut self.queues, &self.workers);
+        look_at_alerts(self);
     }
 
     fn answer(&mut self, id: RequestId, actor: &str, command: Command) {
@@ -193,6 +211,10 @@ impl Leader {
                 Ok(Reply::Done)
             }
             Command::Apply(checked) => jobs.apply(queues, formats, checked).map(Reply::Applied),
+            Command::ApplyStep(step) => {
+                self.large_applies.take(&mut jobs, (queues, formats), *step)
+            }
+            Command::RenameJob(request) => jobs.rename(formats, &request).map(Reply::Renamed),
             Command::RollbackJob(request) => {
                 jobs.roll_back(queues, formats, request).map(Reply::Applied)
             }
@@ -223,6 +245,12 @@ impl Leader {
             Command::Mark { request, finished } => {
                 mark::mark(cx, runs, attempts, workers, actor, &request, finished)
             }
+            Command::MarkMany { namespace, state, unfinished, finished, filter } => {
+                let (from, chosen) = ((actor, &*namespace), (unfinished, finished));
+                mark::many(cx, runs, from, state, chosen, filter)
+            }
+            Command::PauseJobs { request, pause } => jobs.pause_labelled(request, pause),
+            Command::SetMaintenance(request) => maintenance::set(cx, formats, actor, request),
             Command::Emit(request) => {
                 let (from, event) =
                     ((actor, &*request.namespace), request.event.unwrap_or_default());
@@ -254,14 +282,30 @@ impl Leader {
                 callbacks::complete(cx, attempts, workers, formats, request)
             }
             Command::DrainWorker(request) => workers.drain(cx, actor, &request),
+            Command::SetWorkerSlots(request) => workers.set_slots(cx, formats, actor, request),
             Command::PauseQueue(request) => controls::pause_queue(cx, queues, actor, request, true),
             Command::ResumeQueue(request) => {
                 controls::pause_queue(cx, queues, actor, request, false)
             }
-            Command::SetLimit(request) => controls::set_limit(cx, tasks.gates(), actor, request),
+            Command::SetLimit(request) => {
+                controls::set_limit(cx, (tasks.gates(), formats), actor, request)
+            }
             Command::PutNamespace(namespace) => namespaces::put(cx, formats, actor, namespace),
-            Command::DeleteNamespace(request) => namespaces::delete(cx, actor, &request.namespace),
-            Command::CreateToken { token, hash } => tokens::create(cx, actor, token, hash),
+            Command::DeleteNamespace(request) => namespaces::delete(cx, actor, &request.namespace)
+                .map(|reply| routes::delete_all(cx, &mut self.alerts, &request.namespace, reply)),
+            Command::SetAlertRoute(route) => {
+                routes::set(cx, (&mut self.alerts, formats), actor, route)
+            }
+            Command::DeleteAlertRoute(request) => {
+                routes::delete(cx, &mut self.alerts, actor, &request)
+            }
+            Command::TestAlertRoute(request) => routes::test(cx, actor, &request),
+            Command::NextAlertNotice { namespace, route } => {
+                Ok(self.alerts.next_notice(cx, &namespace, &route))
+            }
+            Command::AlertTried(tried) => Ok(self.alerts.tried(cx, tried)),
+            Command::CreateToken { token, hash } => tokens::create(cx, formats, actor, token, hash),
+            Command::Access(change) => crate::tenants::access::change(cx, formats, actor, change),
             Command::RevokeToken(request) => tokens::revoke(cx, actor, request.name),
             Command::Backup(backup) => Ok(note_backup(cx, actor, backup)),
             Command::Restore { request, has_history } => {
@@ -279,7 +323,7 @@ impl Leader {
                 workers.close_link(cx, link, "this leader has had no hello on the link".into())
             }
             (Some(from_worker::Kind::Claims(claims)), Some(id)) => {
-                dispatch.take_claims(cx, tasks, attempts, id, claims.claims)
+                dispatch.take_claims(cx, (tasks, workers), attempts, id, claims.claims)
             }
             (Some(from_worker::Kind::Heartbeat(beat)), Some(id)) => {
                 attempts.take_heartbeat(cx, id, &beat);
@@ -321,13 +365,16 @@ impl Leader {
     }
 
     fn route_hello(&mut self, link: LinkId, hello: Hello) {
-        let Hello { worker, stream, declaration, format } = hello;
+        let Hello { worker, stream, declaration, format, handler_slots, resizable } = hello;
         let Leader { cx, schedules, runs, queues, workers, declarations, formats, .. } = self;
         let mut info = worker.unwrap_or_default();
+        let sizes = Sizes { believed: info.slots, is_resizable: resizable, handler_slots };
         let checked = check_worker(cx, queues, formats, &mut info).map_err(Objection::from);
         let applier = Applier { cx, schedules, runs, queues, formats };
         match checked.and_then(|()| declarations.take(applier, workers, &info, declaration)) {
-            Ok(warnings) => workers.welcome(cx, queues, (link, stream), (info, format), warnings),
+            Ok(warnings) => {
+                workers.welcome(cx, queues, (link, stream), (info, format, sizes), warnings)
+            }
             Err(objection) => workers.refuse(cx, link, &info, objection),
         }
     }

@@ -3,22 +3,22 @@
 
 use std::sync::Arc;
 
+use duely_proto::RunId;
+use duely_proto::store::Batch;
 use duely_proto::store::event::Kind;
-use duely_proto::store::{Batch, JobPut};
-use duely_proto::v1::job_trigger;
-use duely_proto::{RunId, limits};
 
 use super::apply_facts as facts;
+use super::apply_jobs as jobs;
+use super::apply_renames::rename_jobs;
 use super::apply_restore as restore;
 use super::apply_runs as runs;
+use super::apply_staging as staging;
 use super::apply_steps as steps;
 use super::counting::edit_progress;
-use super::definition::Definition;
 use super::ids::{JobId, WorkerId};
-use super::job::{Cursor, Job};
+use super::job::Cursor;
 use super::progress::Stopping;
 use super::root::State;
-use super::version::Version;
 use crate::time::Time;
 
 pub(crate) fn apply_batch(state: &mut State, batch: &Batch) {
@@ -31,18 +31,14 @@ pub(crate) fn apply(state: &mut State, time: Time, event: &Kind) {
     match event {
         Kind::Founded(identity) => state.identity = *identity,
         Kind::FormatRaised(format) => state.raised_format = state.raised_format.max(*format),
-        Kind::JobPut(put) => put_job(state, put),
-        Kind::JobDeleted(id) => {
-            if let Some(job) = state.jobs.remove(&JobId(*id)) {
-                let current = job.current();
-                let Definition { namespace, spec, .. } = &*current;
-                state.forget_uses(&current);
-                state.edit_tenant(namespace, |tenant| tenant.jobs.remove(spec.name.as_str()));
-            }
-        }
-        Kind::JobPaused(paused) => {
-            state.edit_job(JobId(paused.id), |job| job.pause_note = paused.note.clone());
-        }
+        Kind::JobPut(put) => drop(jobs::put(state, put)),
+        Kind::JobDeleted(id) => jobs::delete(state, JobId(*id)),
+        Kind::JobPaused(paused) => jobs::pause(state, paused),
+        Kind::JobsRenamed(renamed) => rename_jobs(state, renamed),
+        Kind::ApplyBegun(begun) => staging::begin(state, begun),
+        Kind::ApplyStaged(staged) => staging::stage(state, staged),
+        Kind::ApplyFinished(_) => staging::finish(state),
+        Kind::ApplyDropped(_) => state.applying = None,
         Kind::JobAdvanced(advanced) => state.edit_job(JobId(advanced.id), |job| {
             let cursor = Cursor::new(advanced.cursor_us, advanced.skips.clone());
             job.set_cursor(advanced.schedule as usize, cursor);
@@ -64,6 +60,7 @@ pub(crate) fn apply(state: &mut State, time: Time, event: &Kind) {
         Kind::AttemptStarted(started) => runs::start_attempt(state, started),
         Kind::Checkpointed(checkpointed) => runs::keep_checkpoint(state, checkpointed),
         Kind::AttemptDetached(detached) => runs::detach_attempt(state, detached),
+        Kind::AttemptOverAge(event) => runs::mark_over_age(state, event),
         Kind::LockTaken(taken) => runs::take_lock(state, taken),
         Kind::LockReleased(released) => runs::release_lock(state, released),
         Kind::TaskSettled(settled) => runs::settle_task(state, settled),
@@ -89,15 +86,20 @@ pub(crate) fn apply(state: &mut State, time: Time, event: &Kind) {
         Kind::KeyLimitSet(set) => facts::set_key_limit(state, set),
         Kind::RateKeyPut(key) => state.rate_keys.put(key),
         Kind::RateKeysExpired(until) => state.rate_keys.expire(Time(*until)),
+        Kind::Alert(change) => state.alerts.apply(change),
         Kind::KeyPut(key) => state.keys.put(key),
         Kind::KeysExpired(until) => state.keys.expire(Time(*until)),
         Kind::WorkerJoined(info) => state.add_worker(info, time, 0, false),
         Kind::WorkerDraining(id) => state.edit_worker(*id, |worker| worker.draining = true),
+        Kind::WorkerSlotsSet(set) => {
+            state.edit_worker(set.worker, |it| Arc::make_mut(&mut it.info).slots = set.slots);
+        }
         Kind::WorkerLeft(id) => drop(state.workers.remove(&WorkerId(*id))),
         Kind::QueuePaused(paused) => {
             let queue = paused.queue.clone().unwrap_or_default();
             state.pause_queue(&queue.namespace, &queue.name, paused.note.clone());
         }
+        Kind::MaintenanceSet(stored) => state.set_maintenance(stored),
         Kind::LimitSet(limit) => state.set_limit(limit),
         Kind::NamespacePut(namespace) => {
             state.directory.namespaces.insert(namespace.name.clone(), namespace.clone());
@@ -112,6 +114,8 @@ pub(crate) fn apply(state: &mut State, time: Time, event: &Kind) {
                 state.directory.tokens.remove(&hash);
             }
         }
+        Kind::SecretPut(secret) => state.directory.put_secret(secret.clone()),
+        Kind::SecretForgotten(hash) => drop(state.directory.secrets.remove(hash)),
         Kind::ResultsRead(offset) => state.results_offset = *offset,
         Kind::SubmitRead(offset) => state.submit_offset = *offset,
         Kind::RejectQueued(reject) => {
@@ -123,45 +127,7 @@ pub(crate) fn apply(state: &mut State, time: Time, event: &Kind) {
         Kind::RestoreDropped(_) => (state.restoring, state.staged) = (None, None),
         Kind::RestoreFinished(finished) => restore::finish(state, finished),
         // For history alone.
+        Kind::WorkerServed(_) => {}
         Kind::Audit(_) | Kind::BodyChunk(_) | Kind::BodyHeld(_) | Kind::BodiesDropped(_) => {}
     }
-}
-
-fn put_job(state: &mut State, put: &JobPut) {
-    let id = JobId(put.id);
-    state.last_job = state.last_job.max(put.id);
-    let version = (put.version.as_ref())
-        .map(|version| Version::new(id, state.shared_name(&put.namespace), version));
-    let time = put.version.as_ref().map_or(Time::UNSET, |version| Time::of(version.time));
-    let spec = put.version.as_ref().and_then(|version| version.spec.as_ref());
-    let schedules = spec.map_or(0, |spec| spec.all_schedules().len());
-    let topic = match spec.and_then(|spec| spec.trigger_source()) {
-        Some(job_trigger::Source::Kafka(kafka)) => Some(kafka.topic.as_str()),
-        _ => None,
-    };
-    if let Some(version) = &version
-        && !state.jobs.contains_key(&id)
-    {
-        let (owner, versions) = (put.owner.clone(), vec![version.clone()]);
-        let mut job = Job { owner, is_declared: put.declared, versions, ..<_>::default() };
-        job.reschedule(time, schedules);
-        job.follow_topic(topic, time);
-        return state.add_job(job);
-    }
-    if let Some((old, new)) = state.jobs.get(&id).zip(version.as_ref()) {
-        state.forget_uses(&old.current());
-        state.note_uses(&new.definition());
-    }
-    state.edit_job(id, |job| {
-        (job.owner, job.is_declared) = (put.owner.clone(), put.declared);
-        let Some(version) = version else { return };
-        if put.rescheduled {
-            job.reschedule(time, schedules);
-        }
-        job.follow_topic(topic, time);
-        if job.versions.len() >= limits::VERSIONS {
-            job.versions.remove(0);
-        }
-        job.versions.push(version);
-    });
 }

@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use duely_proto::backup::restored_secret;
 use duely_proto::log_id;
-use duely_proto::store::{
-    RestoreBegun, RestoreFinished, RestoreStaged, Restored, StoredLimit, StoredTask,
-};
+use duely_proto::store::{RestoreBegun, RestoreFinished, RestoreStaged, Restored, StoredTask};
 
 use super::counting::edit_progress;
 use super::ids::{JobId, WorkerId};
@@ -100,6 +98,10 @@ fn keep_settings(staged: &mut State, target: &State, begun: &RestoreBegun) {
         };
     }
     staged.directory.namespaces = namespaces;
+    let is_here =
+        |name: &str| staged.directory.namespace(name).is_some_and(|it| it.partition == here);
+    staged.alerts.keep(&target.alerts, is_here);
+    staged.directory.adopt_secrets(&target.directory);
     for (hash, token) in &target.directory.tokens {
         staged.directory.tokens.insert(hash.clone(), token.clone());
     }
@@ -117,10 +119,13 @@ fn keep_settings(staged: &mut State, target: &State, begun: &RestoreBegun) {
                 staged.pause_queue(namespace, queue, Some(note.clone()));
             }
         }
-        for (name, value) in &tenant.limits {
-            let value = staged.limit(namespace, name).or(Some(*value));
-            let (namespace, name) = (namespace.to_string(), name.to_string());
-            staged.set_limit(&StoredLimit { namespace, name, value });
+        if let Some(maintenance) = &tenant.maintenance {
+            staged.edit_tenant(namespace, |it| it.maintenance = Some(maintenance.clone()));
+        }
+        for limit in tenant.stored_limits(namespace) {
+            if staged.limit(namespace, &limit.name).is_none() {
+                staged.set_limit(&limit);
+            }
         }
     }
 }

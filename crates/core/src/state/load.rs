@@ -78,6 +78,7 @@ fn take(state: &mut State, partial: &mut Partial, kind: Kind) -> Result<(), Faul
         }
         Kind::Key(key) => state.keys.put(&key),
         Kind::RateKey(key) => state.rate_keys.put(&key),
+        Kind::Alert(change) => state.alerts.apply(&change),
         Kind::Deadline(deadline) => state.deadlines.put(&deadline),
         Kind::Worker(StoredWorker { info, joined_us, last_claim, draining }) => {
             state.add_worker(&info.unwrap_or_default(), Time(joined_us), last_claim, draining);
@@ -86,11 +87,13 @@ fn take(state: &mut State, partial: &mut Partial, kind: Kind) -> Result<(), Faul
         Kind::PausedQueue(pause) => {
             state.pause_queue(&pause.namespace, &pause.queue, Some(pause.note));
         }
+        Kind::Maintenance(stored) => state.set_maintenance(&stored),
         Kind::Limit(limit) => state.set_limit(&limit),
         Kind::Namespace(namespace) => {
             state.directory.namespaces.insert(namespace.name.clone(), namespace);
         }
         Kind::Token(token) => state.put_token(&token),
+        Kind::Secret(secret) => state.directory.put_secret(secret),
         Kind::Reject(reject) => drop(state.rejects.insert(reject.offset, Arc::new(reject))),
     }
     Ok(())
@@ -121,6 +124,8 @@ fn add_job(state: &mut State, stored: StoredJob) -> Result<(), Fault> {
         is_declared: stored.declared,
         versions: stored.versions.iter().map(|v| Version::new(id, namespace.clone(), v)).collect(),
         pause_note: stored.pause_note,
+        self_paused: stored.self_paused,
+        failures_in_a_row: stored.failures_in_a_row,
         anchor: Time(stored.anchor_us),
         first_cursor: Cursor::new(stored.cursor_us, stored.skips),
         more_cursors: (stored.more_cursors.into_iter())

@@ -15,7 +15,7 @@ const SETTLE: &str = "{name: settle, lock: ledger, run: {handler: noop}}";
 const FINISH: Step = Step::Finish(RestoreFinish { paused: false });
 
 /// The steps that stage a backup of the rig as it is now.
-fn back_up(rig: &mut Rig) -> Vec<Step> {
+pub fn back_up(rig: &mut Rig) -> Vec<Step> {
     rig.ask(Command::Backup(7)).unwrap();
     rig.wait(2 * SECOND);
     let taken = Some(timestamp(rig.wall()));
@@ -45,7 +45,7 @@ fn stage(rig: &mut Rig, steps: &[Step]) {
 }
 
 /// Gives the warnings.
-fn restore(rig: &mut Rig, steps: &[Step]) -> Vec<String> {
+pub fn restore(rig: &mut Rig, steps: &[Step]) -> Vec<String> {
     stage(rig, steps);
     let answer = take(rig, FINISH).unwrap();
     rig.take_over();
@@ -196,4 +196,24 @@ fn the_tokens_of_both_stay_valid_under_names_of_their_own() {
     let name = |hash| target.node.state().directory().token(&hash).unwrap().name.clone();
     assert_eq!([[1; 32], [2; 32]].map(name), ["pods-restored", "pods"]);
     assert_eq!(target.tokens().len(), 2);
+}
+
+#[test]
+fn a_restore_keeps_the_targets_sessions_and_an_overlap_but_not_the_backups_sessions() {
+    use duely_core::{AccessChange, credential};
+    let (mut source, mut target) = (Rig::new(), Rig::new());
+    for (rig, hash) in [(&mut source, [1; 32]), (&mut target, [2; 32])] {
+        rig.list_masters(&[]);
+        let change = AccessChange::SignIn { groups: vec![], lifetime_us: 900 * SECOND, hash };
+        rig.ask(Command::Access(change)).unwrap();
+    }
+    let token = v1::Token { name: "ci".into(), role: v1::Role::Viewer.into(), ..<_>::default() };
+    source.ask(Command::CreateToken { token, hash: [3; 32] }).unwrap();
+    let overlap = Some(duely_proto::time::duration(900 * SECOND));
+    let request = v1::RotateTokenRequest { name: "ci".into(), overlap, lifetime: None };
+    source.ask(Command::Access(AccessChange::Rotate { request, hash: [4; 32] })).unwrap();
+    restore(&mut target, &back_up(&mut source));
+    let worth = |byte| credential(target.stored().directory(), &[byte; 32], target.wall());
+    assert!(worth(1).is_none() && worth(2).is_some());
+    assert!(worth(3).is_some() && worth(3) == worth(4));
 }

@@ -2,19 +2,22 @@
 
 use std::convert::Infallible;
 use std::fmt;
-use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, anyhow, ensure};
-use duely_service::Listener;
+use duely_backend::Problems;
+use duely_service::{Listener, read_secret};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use tonic::transport::{Certificate, ClientTlsConfig};
 
+use super::access::Access;
 use super::auth;
+use super::oidc::{OidcArgs, Provider};
 
+/// Where the identity provider sends a browser back to.
+pub(super) const CALLBACK: &str = "/v1/login/callback";
 /// The lengths allowed for the operator's own admin token.
 const ADMIN_TOKEN_LENGTH: std::ops::RangeInclusive<usize> = 24..=1024;
 
@@ -49,7 +52,11 @@ pub struct ApiArgs {
     #[arg(long, value_name = "NAME", value_delimiter = ',', alias = "allowed-hosts")]
     pub allowed_host: Vec<String>,
 
-    /// Directory of the secrets that webhooks are signed with, each in the file NAMESPACE/NAME
+    /// The console's address as people reach it, for signing in and for links in alerts
+    #[arg(long, value_name = "URL", value_parser = public_url)]
+    pub public_url: Option<String>,
+
+    /// Directory of the secrets of webhooks and of alert routes, each in the file NAMESPACE/NAME
     #[arg(long, value_name = "DIR")]
     pub webhook_secrets: Option<PathBuf>,
 
@@ -68,6 +75,9 @@ pub struct ApiArgs {
     /// The name in the other masters' certificates [default: the address that each advertises]
     #[arg(long, value_name = "NAME")]
     pub tls_name: Option<String>,
+
+    #[command(flatten)]
+    pub oidc: OidcArgs,
 }
 
 /// A secret that `Debug` does not show. It is checked after parsing, because the argument parser
@@ -94,19 +104,12 @@ pub fn new_secret() -> String {
     auth::new_secret()
 }
 
-/// What the flags say of access, with their files read.
-pub(super) struct Access {
-    /// Callers must show a token.
-    pub tokens: bool,
-    /// The hash of the operator's own admin token.
-    pub admin: Option<[u8; 32]>,
-}
-
 impl ApiArgs {
     /// Checks the flags and their files, and binds the port.
     pub async fn bind(&self) -> anyhow::Result<Listener> {
         let access = self.access()?;
-        self.trust()?;
+        self.authorities()?;
+        self.provider(Problems::default())?;
         let listen = &self.listen;
         let addresses = tokio::net::lookup_host(listen)
             .await
@@ -121,7 +124,7 @@ impl ApiArgs {
         } else if exposed && !listener.is_tls() {
             tracing::warn!("tokens reach {listen} in the clear: give --tls-cert and --tls-key");
         }
-        if access.tokens && access.admin.is_none() {
+        if access.tokens && !self.has_admin_token() {
             tracing::info!("only stored tokens are accepted; --admin-token-file gives a first one");
         }
         Ok(listener)
@@ -148,47 +151,64 @@ impl ApiArgs {
         self.admin_token_file.is_some() || self.admin_token.is_some()
     }
 
+    /// Whether callers must show a token even if the operator has given none.
+    pub fn asks_for_tokens(&self) -> bool {
+        self.auth || self.oidc.oidc_issuer.is_some()
+    }
+
     /// The operator's own admin token, for a client in the master's process.
     pub fn admin_secret(&self) -> anyhow::Result<Option<String>> {
         let flag = |path: &Path| format!("--admin-token-file {}", path.display());
         let file = self.admin_token_file.as_deref();
-        let text = file.map(|path| read_token(path).with_context(|| flag(path))).transpose()?;
+        let text = file.map(|path| read_secret(path).with_context(|| flag(path))).transpose()?;
         let text = text.or_else(|| Some(self.admin_token.clone()?.0));
         Ok(text.map(|text| text.trim_start_matches('\u{feff}').trim().to_owned()))
     }
 
-    pub(super) fn access(&self) -> anyhow::Result<Access> {
-        let admin = match (&self.admin_token_file, &self.admin_token) {
-            (Some(path), _) => Some(
-                (read_token(path).and_then(|text| admin_hash(&text)))
-                    .with_context(|| format!("--admin-token-file {}", path.display()))?,
-            ),
-            (None, Some(token)) => Some(admin_hash(&token.0).context("--admin-token")?),
-            (None, None) => None,
+    /// The hash of that token, as its file has it now.
+    pub(super) fn admin(&self) -> anyhow::Result<Option<[u8; 32]>> {
+        let flag = || match &self.admin_token_file {
+            Some(path) => format!("--admin-token-file {}", path.display()),
+            None => "--admin-token".into(),
         };
-        Ok(Access { tokens: self.auth || admin.is_some(), admin })
+        self.admin_secret()?.map(|text| admin_hash(&text).with_context(flag)).transpose()
     }
 
-    /// Whom to trust when forwarding.
-    pub(super) fn trust(&self) -> anyhow::Result<ClientTlsConfig> {
-        let tls = self.tls_name.iter().fold(ClientTlsConfig::new(), ClientTlsConfig::domain_name);
-        let Some(path) = &self.tls_ca else { return Ok(tls.with_native_roots()) };
+    pub(super) fn access(&self) -> anyhow::Result<Access> {
+        let admin = self.admin()?;
+        Ok(Access::new(self.asks_for_tokens() || admin.is_some(), admin))
+    }
+
+    /// The PEM of those whom to trust when forwarding, if not the system's.
+    pub(super) fn authorities(&self) -> anyhow::Result<Option<Vec<u8>>> {
+        let Some(path) = &self.tls_ca else { return Ok(None) };
         let flag = || format!("--tls-ca {}", path.display());
         let pem = std::fs::read(path).with_context(flag)?;
-        let found = matches!(CertificateDer::pem_slice_iter(&pem).next(), Some(Ok(_)));
-        ensure!(found, "{}: it holds no PEM certificate", flag());
-        Ok(tls.ca_certificate(Certificate::from_pem(pem)))
+        let found = CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>();
+        ensure!(found.is_ok_and(|all| !all.is_empty()), "{}: it holds no PEM certificate", flag());
+        Ok(Some(pem))
+    }
+
+    pub(super) fn provider(&self, problems: Problems) -> anyhow::Result<Option<Provider>> {
+        Provider::new(&self.oidc, &self.url_of(CALLBACK), problems)
+    }
+
+    /// A path under `--public-url`.
+    pub(super) fn url_of(&self, path: &str) -> String {
+        let base = self.public_url.as_ref().map(ToString::to_string).unwrap_or_default();
+        format!("{}{path}", base.trim_end_matches('/'))
     }
 }
 
-fn read_token(path: &Path) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(8 * 1024).read_to_end(&mut bytes)?;
-    // A token is ASCII, so in UTF-16, as PowerShell writes it, every other byte is zero.
-    if let [0xFF, 0xFE, rest @ ..] | [0xFE, 0xFF, rest @ ..] = &bytes[..] {
-        bytes = rest.iter().copied().filter(|byte| *byte != 0).collect();
-    }
-    Ok(String::from_utf8_lossy(&bytes).into())
+/// Gives it with no slash at its end.
+fn public_url(text: &str) -> Result<String, &'static str> {
+    let is_plain = |url: &reqwest::Url| {
+        let has_more = url.query().or(url.fragment()).is_some() || url.authority().contains('@');
+        matches!(url.scheme(), "http" | "https") && !has_more
+    };
+    let url = text.trim().parse().ok().filter(is_plain);
+    let url = url.ok_or("expected a URL such as https://jobs.example.com, with no query")?;
+    Ok(url.as_str().trim_end_matches('/').into())
 }
 
 fn admin_hash(text: &str) -> anyhow::Result<[u8; 32]> {
@@ -239,7 +259,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         for bytes in [SECRET.into(), line.into_bytes(), utf16] {
             std::fs::write::<_, Vec<u8>>(&file, bytes).unwrap();
-            assert_eq!(admin_hash(&read_token(file.path()).unwrap()).unwrap(), auth::hash(SECRET));
+            assert_eq!(admin_hash(&read_secret(file.path()).unwrap()).unwrap(), auth::hash(SECRET));
         }
     }
 

@@ -1,10 +1,11 @@
 //! Who is calling, and what they may do.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::http::{HeaderMap, header};
+use duely_core::{Credential, Directory, credential};
 use duely_proto::or_default;
-use duely_proto::v1::{Role, Token};
+use duely_proto::v1::{Role, Session, Token};
 use sha2::{Digest, Sha256};
 use tonic::Status;
 
@@ -22,6 +23,10 @@ pub(super) enum Need {
     AttemptToken,
     /// The request is signed with a webhook's secret, which the leader checks.
     Signature,
+    /// For signing in.
+    Nothing,
+    /// A token or a session, whatever its role.
+    AnyRole,
     Viewer,
     Operator,
     Admin,
@@ -31,21 +36,30 @@ pub(super) enum Need {
     Worker,
 }
 
+impl Need {
+    /// Whether the caller need show no token in a header.
+    pub fn is_open(self) -> bool {
+        matches!(self, Need::AttemptToken | Need::Signature | Need::Nothing)
+    }
+}
+
 /// The sender of a request. Every request that passed the guard has one in its extensions.
 #[derive(Clone)]
 pub struct Caller(Arc<Identity>);
 
 enum Identity {
     /// The cluster asks for no token, and takes the caller's word for its name.
-    Trusted {
-        name: String,
-    },
+    Trusted { name: String },
     /// It has shown nothing.
     Unauthenticated,
     Holder {
         token: Token,
         secret: String,
+        /// Why the token ended while its request was open.
+        ending: OnceLock<String>,
     },
+    /// Someone who has signed in through the identity provider.
+    Person { session: Session, secret: String },
 }
 
 impl Caller {
@@ -58,19 +72,34 @@ impl Caller {
     }
 
     pub(super) fn holder(token: Token, secret: &str) -> Caller {
-        Caller(Arc::new(Identity::Holder { token, secret: secret.into() }))
+        Caller(Arc::new(Identity::Holder { token, secret: secret.into(), ending: OnceLock::new() }))
+    }
+
+    pub(super) fn person(session: Session, secret: &str) -> Caller {
+        Caller(Arc::new(Identity::Person { session, secret: secret.into() }))
     }
 
     /// Whether it may claim and report this namespace's work.
     pub fn may_work(&self, namespace: &str) -> bool {
-        self.require(Need::Worker).is_ok() && self.sees(namespace)
+        self.require_in(Need::Worker, namespace).is_ok()
     }
 
-    /// The name of the caller's token, if that was a stored one and is no longer.
-    pub fn revoked_token(&self, directory: &duely_core::Directory) -> Option<&str> {
-        let (token, secret) = self.token().zip(self.secret())?;
-        let was_stored = token.created.is_some();
-        (was_stored && directory.token(&hash(secret)).is_none()).then_some(&token.name)
+    /// Why the caller's token is no longer valid, if it is not.
+    pub fn ending(&self, directory: &Directory) -> Option<String> {
+        let Identity::Holder { token, secret, ending } = &*self.0 else { return None };
+        let is_stored = token.created.is_some();
+        match credential(directory, &hash(secret), duely_service::now_us()) {
+            Some(Credential::Ended(reason)) => Some(reason),
+            None if is_stored => Some(format!("token {:?} was revoked", token.name)),
+            _ => ending.get().cloned(),
+        }
+    }
+
+    /// For an end that the directory does not show.
+    pub(super) fn end(&self, reason: String) {
+        if let Identity::Holder { ending, .. } = &*self.0 {
+            let _ = ending.set(reason);
+        }
     }
 
     /// Whether it has shown a token, or the cluster asks for none and the route is not an attempt's
@@ -85,6 +114,7 @@ impl Caller {
             Identity::Trusted { name } => name,
             Identity::Unauthenticated => "attempt",
             Identity::Holder { token, .. } => &token.name,
+            Identity::Person { session, .. } => &session.name,
         }
     }
 
@@ -95,36 +125,81 @@ impl Caller {
         }
     }
 
-    /// What to show the leader on this caller's behalf.
-    pub(super) fn secret(&self) -> Option<&str> {
+    pub(super) fn session(&self) -> Option<&Session> {
         match &*self.0 {
-            Identity::Holder { secret, .. } => Some(secret),
+            Identity::Person { session, .. } => Some(session),
             _ => None,
         }
     }
 
-    pub(super) fn sees(&self, namespace: &str) -> bool {
+    /// What to show the leader on this caller's behalf.
+    pub(super) fn secret(&self) -> Option<&str> {
         match &*self.0 {
-            Identity::Trusted { .. } => true,
-            Identity::Unauthenticated => false,
-            Identity::Holder { token, .. } => {
-                token.namespaces.is_empty()
-                    || token.namespaces.iter().any(|own| own == or_default(namespace))
+            Identity::Holder { secret, .. } | Identity::Person { secret, .. } => Some(secret),
+            _ => None,
+        }
+    }
+
+    /// Its highest role, among those whose namespaces pass the test.
+    fn role_where(&self, holds: impl Fn(&[String]) -> bool) -> Option<Role> {
+        match &*self.0 {
+            Identity::Trusted { .. } => Some(Role::Admin),
+            Identity::Unauthenticated => None,
+            Identity::Holder { token, .. } => holds(&token.namespaces).then(|| token.role()),
+            // People have no role `worker`, and the others are numbered from the lowest.
+            Identity::Person { session, .. } => {
+                session.roles.iter().filter(|it| holds(&it.namespaces)).map(|it| it.role()).max()
             }
         }
     }
 
-    pub(super) fn require_namespace(&self, namespace: &str) -> Result<()> {
-        if self.sees(namespace) {
-            return Ok(());
-        }
-        let name = self.actor();
-        Err(Status::permission_denied(format!("token {name:?} is not for namespace {namespace:?}")))
+    pub(super) fn role_in(&self, namespace: &str) -> Option<Role> {
+        self.role_where(|own| own.is_empty() || own.iter().any(|it| it == or_default(namespace)))
     }
 
+    pub(super) fn sees(&self, namespace: &str) -> bool {
+        self.role_in(namespace).is_some()
+    }
+
+    /// How a refusal names it.
+    fn subject(&self) -> String {
+        self.session().map_or_else(|| format!("token {:?}", self.actor()), |it| it.name.clone())
+    }
+
+    pub(super) fn require_in(&self, need: Need, namespace: &str) -> Result<()> {
+        self.require(need)?;
+        let Some(role) = self.role_in(namespace) else {
+            let lacks = if self.session().is_some() { "has no role in" } else { "is not for" };
+            let message = format!("{} {lacks} namespace {namespace:?}", self.subject());
+            return Err(Status::permission_denied(message));
+        };
+        self.require_of(role, need, || format!(" in namespace {namespace:?}"))
+    }
+
+    /// Passes if the need is met somewhere. What concerns a namespace must `require_in` it too.
     pub(super) fn require(&self, need: Need) -> Result<()> {
+        if need.is_open() {
+            return Ok(());
+        } else if need == Need::Worker && self.session().is_some() {
+            let message = format!("a worker needs a token, not the session of {}", self.actor());
+            return Err(Status::permission_denied(message));
+        }
+        self.require_of(self.role_where(|_| true).ok_or_else(no_token)?, need, String::new)?;
+        if !matches!(need, Need::ClusterViewer | Need::ClusterAdmin) {
+            return Ok(());
+        }
+        let role = self.role_where(<[String]>::is_empty).ok_or_else(|| {
+            Status::permission_denied(format!(
+                "{} is limited to some namespaces, and this concerns the whole cluster",
+                self.subject()
+            ))
+        })?;
+        self.require_of(role, need, || " in the whole cluster".into())
+    }
+
+    fn require_of(&self, role: Role, need: Need, place: impl Fn() -> String) -> Result<()> {
         let (roles, words): (&[Role], _) = match need {
-            Need::AttemptToken | Need::Signature => return Ok(()),
+            Need::AttemptToken | Need::Signature | Need::Nothing | Need::AnyRole => return Ok(()),
             Need::Viewer | Need::ClusterViewer => {
                 (&[Role::Viewer, Role::Operator, Role::Admin], "viewer, operator or admin")
             }
@@ -132,31 +207,21 @@ impl Caller {
             Need::Admin | Need::ClusterAdmin => (&[Role::Admin], "admin"),
             Need::Worker => (&[Role::Worker, Role::Admin], "worker"),
         };
-        let token = match &*self.0 {
-            Identity::Trusted { .. } => return Ok(()),
-            Identity::Unauthenticated => return Err(no_token()),
-            Identity::Holder { token, .. } => token,
-        };
-        let name = &token.name;
-        if !roles.contains(&token.role()) {
-            let role = token.role().as_str_name().trim_start_matches("ROLE_").to_lowercase();
-            return Err(Status::permission_denied(format!(
-                "token {name:?} has the role {role}, and this needs {words}"
-            )));
+        if roles.contains(&role) {
+            return Ok(());
         }
-        if matches!(need, Need::ClusterViewer | Need::ClusterAdmin) && !token.namespaces.is_empty()
-        {
-            return Err(Status::permission_denied(format!(
-                "token {name:?} is limited to some namespaces, and this concerns the whole cluster"
-            )));
-        }
-        Ok(())
+        let role = role.as_str_name().trim_start_matches("ROLE_").to_lowercase();
+        let (subject, place) = (self.subject(), place());
+        Err(Status::permission_denied(format!(
+            "{subject} has the role {role}{place}, and this needs {words}"
+        )))
     }
 }
 
 pub(super) fn no_token() -> Status {
     Status::unauthenticated(
-        "this cluster needs a token: give --token or DUELY_TOKEN, or send Authorization: Bearer",
+        "this cluster needs a token: give --token or DUELY_TOKEN, run `duely login`, or send \
+         Authorization: Bearer",
     )
 }
 

@@ -47,6 +47,13 @@ impl Call {
         }
     }
 
+    /// A call that this master makes for a caller, apart from any request.
+    pub fn on_behalf(api: Arc<Api>, caller: Caller) -> Call {
+        let partition = api.master.partitions()[0].clone();
+        let (context, forwarded_for) = <_>::default();
+        Call { api, caller, partition, context, forwarded_for, patience: PATIENCE }
+    }
+
     pub fn in_partition(&self, number: u32) -> Result<Call> {
         let partition = (self.api.master.partitions().get(number as usize))
             .ok_or_else(|| Status::not_found(format!("this cluster has no partition {number}")))?;

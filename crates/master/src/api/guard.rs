@@ -13,7 +13,7 @@ use tonic::Status;
 use super::auth::{Caller, Need};
 use super::error::{Problem, Result};
 use super::shared::Api;
-use super::{grpc, json, rpc};
+use super::{grpc, json, rpc, tokens};
 
 pub(super) const LINK_PREFIX: &str = "/duely.wire.v1.Link/";
 const HOOKS_PREFIX: &str = "/v1/hooks/";
@@ -49,7 +49,7 @@ fn need(path: &str) -> Need {
 }
 
 async fn admit(api: &Api, need: Need, headers: &HeaderMap) -> Result<Caller> {
-    if matches!(need, Need::AttemptToken | Need::Signature) {
+    if need.is_open() {
         return Ok(Caller::unauthenticated());
     }
     let caller = api.identify(headers).await?;
@@ -67,11 +67,12 @@ pub(super) async fn guard(
         Ok(caller) => caller,
         Err(status) => return refuse(request.headers(), status),
     };
+    tokens::note_use(&api, &caller);
     if need == Need::Worker && caller.token().is_some() {
         // A link lasts for days. Ending what the worker sends closes it.
-        let revoked = api.revoked(caller.clone());
-        request =
-            request.map(|body| Body::from_stream(body.into_data_stream().take_until(revoked)));
+        let caller = caller.clone();
+        let ended = async move { api.ended(&caller, || tokens::note_use(&api, &caller)).await };
+        request = request.map(|body| Body::from_stream(body.into_data_stream().take_until(ended)));
     }
     request.extensions_mut().insert(caller);
     next.run(request).await

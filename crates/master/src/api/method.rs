@@ -86,7 +86,7 @@ impl<R: Rpc> Method<R> {
         let destination = (self.destination)(&mut request)?;
         let call = match &destination {
             Destination::Leader(namespace) | Destination::Local(namespace) => {
-                call.caller.require_namespace(namespace)?;
+                call.caller.require_in(self.need, namespace)?;
                 call.in_partition(call.api.namespace(namespace).await?.partition)?
             }
             Destination::Partition(number) => call.in_partition(*number)?,

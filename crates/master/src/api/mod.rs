@@ -4,6 +4,7 @@
 //! that needs the leader is answered here or is sent `forward`.
 
 // Serving.
+mod applying;
 mod args;
 mod body;
 mod entry_limit;
@@ -18,10 +19,15 @@ mod server;
 mod shared;
 
 // Who is calling.
+mod access;
 mod auth;
 mod cookie;
 mod identify;
+mod login;
+mod oidc;
+mod reload;
 mod session;
+mod uses;
 
 // Taking a call to the master that can answer it.
 mod call;
@@ -32,6 +38,7 @@ mod method;
 mod peers;
 
 // The methods, by subject, and what they share.
+mod alerts;
 mod backfill;
 mod backups;
 mod bulk;
@@ -43,17 +50,22 @@ mod graph;
 mod history;
 mod jobs;
 mod logs;
+mod people;
 mod problems;
 mod revise;
+mod run_pages;
 mod runs;
 mod status;
 mod steps;
 mod table;
 mod tenants;
+mod tokens;
+mod upkeep;
 mod values;
 mod webhooks;
 
 pub use self::args::{AdminToken, ApiArgs, new_secret};
 pub use self::auth::Caller;
 pub(crate) use self::call::off_thread;
+pub use self::oidc::{GroupRole, OidcArgs};
 pub use self::server::serve;

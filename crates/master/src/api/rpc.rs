@@ -13,12 +13,13 @@ use super::error::{Problem, Result, shortened};
 use super::grpc::{self, Encoded, is_grpc, refuse};
 use super::shared::Api;
 use super::{
-    backfill, backups, body, bulk, check, events, fleet, graph, jobs, json, logs, revise, runs,
-    status, steps, tenants, webhooks,
+    alerts, backfill, backups, body, bulk, check, events, fleet, graph, jobs, json, logs, revise, runs,
+    status, steps, tenants, upkeep, webhooks,
 };
 
 fn all() -> impl Iterator<Item = &'static dyn Endpoint> {
     let subjects = [
+        alerts::METHODS,
         backfill::METHODS,
         backups::METHODS,
         bulk::METHODS,
@@ -33,6 +34,9 @@ fn all() -> impl Iterator<Item = &'static dyn Endpoint> {
         status::METHODS,
         steps::METHODS,
         tenants::METHODS,
+        super::tokens::METHODS,
+        super::people::METHODS,
+        upkeep::METHODS,
         webhooks::METHODS,
     ];
     subjects.into_iter().flatten().copied()

@@ -15,10 +15,11 @@ use duely_service::Listener;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
+use super::args::CALLBACK;
 use super::error::Problem;
 use super::gateway::GatewayService;
 use super::shared::Api;
-use super::{grpc, guard, json, rest, rpc, session};
+use super::{grpc, guard, json, login, reload, rest, rpc, session};
 use crate::link::LinkService;
 use crate::{Master, observe};
 
@@ -31,11 +32,22 @@ pub async fn serve(
     let args = master.settings().api.clone();
     let mut hosts = args.allowed_host.clone();
     hosts.push(master.me().address.clone());
-    let api = Arc::new(Api::new(master)?);
+    let public = args.url_of("/").parse::<reqwest::Url>().ok();
+    hosts.extend(public.as_ref().and_then(|url| url.host_str()).map(String::from));
+    let (api, certificate) = (Arc::new(Api::new(master)?), listener.certificate());
+    let check_provider = async {
+        match &api.provider {
+            Some(provider) => provider.keep_checking().await,
+            None => std::future::pending().await,
+        }
+    };
     let router = duely_service::guard(router(&api, args.public_metrics)?, &hosts);
     tokio::select! {
         () = listener.serve(router.layer(from_fn_with_state(api.clone(), guard::harden)), stop) => {}
         () = api.formats.keep_recent(&api.master) => {}
+        () = api.uses.follow(api.master.partitions()[0].directory()) => {}
+        () = reload::keep_current(&api, certificate) => {}
+        () = check_provider => {}
     }
     Ok(())
 }
@@ -53,7 +65,12 @@ fn router(api: &Arc<Api>, public_metrics: bool) -> anyhow::Result<Router> {
     let mut open = Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
-        .route("/v1/session", post(session::sign_in).delete(session::sign_out));
+        .route("/v1/login", get(login::begin))
+        .route(CALLBACK, get(login::callback))
+        .route(
+            "/v1/session",
+            get(session::describe).post(session::sign_in).delete(session::sign_out),
+        );
     match public_metrics {
         true => open = open.route("/metrics", get(metrics)),
         false => guarded = guarded.route("/metrics", get(metrics)),

@@ -1,4 +1,4 @@
-//! The console's sign-in: the token, kept in a cookie that scripts cannot read.
+//! The console's sign-in: a token's or a session's secret, kept in a cookie that scripts cannot read.
 //!
 //! The cookie holds no state of a master's, so it works on every master, and ends with its token.
 
@@ -7,15 +7,18 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
-use duely_proto::v1::WhoAmIResponse;
+use duely_proto::v1::{Everything, WhoAmIResponse};
 use serde::Deserialize;
+use serde_json::json;
+use tonic::Code;
 
 use super::auth::Need;
+use super::call::Call;
 use super::error::{Problem, Result};
 use super::shared::Api;
-use super::{body, cookie, json};
+use super::{body, cookie, json, people};
 
-const LIFETIME_SECONDS: u32 = 12 * 3600;
+const LIFETIME_SECONDS: u64 = 12 * 3600;
 const BODY_BYTES: usize = 4096;
 
 #[derive(Deserialize)]
@@ -36,15 +39,45 @@ pub(super) async fn sign_in(
     }
     let caller = api.holder(token.trim()).await?;
     caller.require(Need::Viewer)?;
-    let cookie = cookie::set(token.trim(), LIFETIME_SECONDS, is_https(&api, &parts.headers));
-    let who =
-        WhoAmIResponse { authenticated: true, token: caller.token().cloned(), ..<_>::default() };
+    let https = is_https(&api, &parts.headers);
+    let cookie = cookie::set(cookie::SESSION, token.trim(), LIFETIME_SECONDS, https);
+    let (token, session) = (caller.token().cloned(), caller.session().cloned());
+    let who = WhoAmIResponse { authenticated: true, token, session, ..<_>::default() };
     Ok(([(header::SET_COOKIE, cookie)], json::answer(&who)?).into_response())
 }
 
-pub(super) async fn sign_out(State(api): State<Arc<Api>>, headers: HeaderMap) -> Response {
-    let cookie = cookie::set("", 0, is_https(&api, &headers));
-    ([(header::SET_COOKIE, cookie)], axum::Json(serde_json::json!({}))).into_response()
+/// What the sign-in page shows: whether there is a provider, and why this browser is signed out.
+pub(super) async fn describe(State(api): State<Arc<Api>>, headers: HeaderMap) -> Response {
+    let mut refusal = cookie::get(&headers, cookie::REFUSAL);
+    let forget = refusal.as_ref().map(|_| {
+        [(header::SET_COOKIE, cookie::set(cookie::REFUSAL, "", 0, is_https(&api, &headers)))]
+    });
+    if let (None, Some(secret)) = (&refusal, cookie::get(&headers, cookie::SESSION)) {
+        refusal = api.holder(&secret).await.err().map(|status| status.message().into());
+    }
+    let answer = json!({ "provider": api.provider.is_some(), "refusal": refusal });
+    (forget, axum::Json(answer)).into_response()
+}
+
+pub(super) async fn sign_out(
+    State(api): State<Arc<Api>>,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
+    let end = async |secret: String| {
+        let caller = api.holder(&secret).await?;
+        if caller.session().is_some() {
+            people::SignOut.call(&Call::on_behalf(api.clone(), caller), Everything {}).await?;
+        }
+        Result::<()>::Ok(())
+    };
+    if let Some(secret) = cookie::get(&headers, cookie::SESSION)
+        && let Err(status) = end(secret).await
+        && status.code() != Code::Unauthenticated
+    {
+        return Err(status.into());
+    }
+    let cookie = cookie::set(cookie::SESSION, "", 0, is_https(&api, &headers));
+    Ok(([(header::SET_COOKIE, cookie)], axum::Json(json!({}))).into_response())
 }
 
 fn is_https(api: &Api, headers: &HeaderMap) -> bool {

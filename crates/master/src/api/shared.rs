@@ -6,15 +6,17 @@ use std::time::Duration;
 use duely_backend::Writer;
 use duely_core::Directory;
 use duely_proto::v1;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, RwLock, Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
-use super::args::Access;
+use super::access::Access;
 use super::error::Result;
 use super::exports::Exports;
 use super::formats::Formats;
+use super::oidc::Provider;
 use super::peers::Peers;
+use super::uses::Uses;
 use crate::Master;
 
 /// How long a token or a namespace that another master has just made may take to be known here.
@@ -29,7 +31,12 @@ const LARGE_CALLBACKS_AT_ONCE: usize = 4;
 pub(super) struct Api {
     pub master: Master,
     pub access: Access,
+    pub provider: Option<Provider>,
+    pub uses: Uses,
     pub peers: Peers,
+    /// Direct workers' links have connections of their own, so that no large request or slow read
+    /// holds up a heartbeat.
+    pub link_peers: Peers,
     pub formats: Formats,
     pub exports: Exports,
     /// Kept between the steps of a restore, since a new one is slow to send its first message.
@@ -40,7 +47,10 @@ pub(super) struct Api {
     /// they must not be able to crowd the others out.
     pub large_callbacks: Arc<Semaphore>,
     /// For each partition: held while finished runs are read in order to change them.
-    pub revising: Vec<Mutex<()>>,
+    /// It counts how often it has been.
+    pub revising: Vec<RwLock<u64>>,
+    /// For each partition: held during a large apply, and the name of that apply's namespace.
+    pub large_applies: Vec<(Mutex<()>, watch::Sender<String>)>,
 }
 
 impl Api {
@@ -48,13 +58,17 @@ impl Api {
         let args = &master.settings().api;
         Ok(Api {
             access: args.access()?,
-            peers: Peers::new(args.trust()?),
+            provider: args.provider(master.own_problems().clone())?,
+            uses: Uses::default(),
+            peers: Peers::new(args.tls_name.clone(), args.authorities()?),
+            link_peers: Peers::new(args.tls_name.clone(), args.authorities()?),
             formats: Formats::default(),
             exports: Exports::default(),
             log_writer: Mutex::default(),
             large: Arc::new(Semaphore::new(LARGE_AT_ONCE)),
             large_callbacks: Arc::new(Semaphore::new(LARGE_CALLBACKS_AT_ONCE)),
-            revising: master.partitions().iter().map(|_| Mutex::new(())).collect(),
+            large_applies: master.partitions().iter().map(|_| <_>::default()).collect(),
+            revising: master.partitions().iter().map(|_| RwLock::new(0)).collect(),
             master,
         })
     }

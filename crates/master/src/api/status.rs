@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use duely_history::{History, Present};
 use duely_proto::RunId;
 use duely_proto::time::{self, Micros};
 use duely_proto::v1::*;
@@ -19,6 +20,7 @@ methods! {
     GetStatus: Viewer, local, get;
     Why: Viewer, leader, why;
     GetLatency: Viewer, leader, latency;
+    GetTrends: Viewer, leader, trends;
 }
 
 /// The status is wanted most when things are broken, so it waits less than other calls do: for a
@@ -87,6 +89,7 @@ async fn of_leader(call: Call, request: NamespaceRequest) -> Result<Status> {
     });
     let ((epoch, queues, mut findings, held, state, now), offset) = read.await?;
     let namespace = request.namespace.clone();
+    let maintenance = state.maintenance(&namespace).cloned();
     let secrets = call.api.master.settings().api.webhook_secrets.clone();
     let totals = off_thread(move || {
         let workload = held.count_as_queued(state.workload(&namespace, BUSIEST_JOBS));
@@ -95,6 +98,8 @@ async fn of_leader(call: Call, request: NamespaceRequest) -> Result<Status> {
     });
     let (counts, workload, running, of_secrets) = totals.await?;
     findings.extend(of_secrets);
+    findings.extend(super::alerts::findings(&call, &request.namespace).await?);
+    findings.extend(duely_core::expiring(&call.api.master.directory(), &request.namespace, now));
     findings.extend(topic_findings(&call, &request.namespace));
 
     let question = GetLatencyRequest { namespace: request.namespace, ..<_>::default() };
@@ -119,6 +124,7 @@ async fn of_leader(call: Call, request: NamespaceRequest) -> Result<Status> {
         latency,
         load: slots.saturating_sub(free) as f64 * 100.0 / slots.max(1) as f64,
         workload,
+        maintenance,
         ..Status::default()
     })
 }
@@ -142,6 +148,7 @@ fn lateness(row: &LatencyRow) -> Option<Finding> {
         "trigger" => "trigger segment: the leader was absent, or slow to offer them",
         "dispatch" => "dispatch segment: their offers were slow to reach a worker",
         "queue" => "queue segment: they waited for a free slot",
+        "cpu" => "cpu segment: their workers had slots for them, but were short of CPU",
         _ => return None,
     };
     let late = duely_spec::format_duration((p99 / 100.0).round() as i64 * 100 * time::MILLI);
@@ -155,8 +162,6 @@ fn lateness(row: &LatencyRow) -> Option<Finding> {
 fn own_findings(call: &Call) -> Vec<Finding> {
     let (master, history) = (&call.api.master, call.partition.history());
     let (name, health) = (&master.me().name, master.backend().health());
-    let lag = (history.lag() >= HISTORY_LAG)
-        .then(|| format!("it is {} s behind", history.lag().as_secs()));
     [
         (Level::Error, "kafka", "cannot use Kafka", health.kafka),
         (
@@ -165,7 +170,7 @@ fn own_findings(call: &Call) -> Vec<Finding> {
             "cannot use etcd, so there is no failover and no lock",
             health.etcd,
         ),
-        (Level::Warning, "history", "has stale history", history.trouble().or(lag)),
+        (Level::Warning, "history", "has stale history", staleness(history)),
     ]
     .into_iter()
     .filter_map(|(level, cause, what, why)| {
@@ -224,6 +229,29 @@ async fn latency(call: Call, request: GetLatencyRequest) -> Result<GetLatencyRes
     let ((running, now), offset) =
         call.read_state(move |state, now| (state.running_attempts(&namespace), now)).await?;
     call.history_near(offset).await.latency(request, running, now).await.map_err(failed)
+}
+
+async fn trends(call: Call, request: GetTrendsRequest) -> Result<GetTrendsResponse> {
+    let namespace = request.namespace.clone();
+    let read = call.read_state(move |state, now| {
+        let (running, workers) =
+            (state.running_attempts(&namespace), state.serving(&namespace, now));
+        Present { now, running, workers }
+    });
+    let (present, offset) = read.await?;
+    let history = call.history_near(offset).await;
+    let mut answer = history.trends(request, present).await.map_err(failed)?;
+    if let Some(why) = staleness(history) {
+        answer
+            .notes
+            .push(format!("The leader's history is stale, so attempts are missing: {why}."));
+    }
+    Ok(answer)
+}
+
+fn staleness(history: &History) -> Option<String> {
+    let lag = Some(history.lag()).filter(|lag| *lag >= HISTORY_LAG);
+    history.trouble().or(lag.map(|lag| format!("it is {} s behind", lag.as_secs())))
 }
 
 async fn why(call: Call, request: WhyRequest) -> Result<Explanation> {

@@ -150,7 +150,7 @@ async fn reject(call: Call, request: DecideRequest) -> Result<RunStep> {
 
 async fn decide(call: Call, request: DecideRequest, approves: bool) -> Result<RunStep> {
     let (id, namespace) = (run_id(&request.id)?, request.namespace.clone());
-    let role = call.caller.token().map_or(Role::Admin, Token::role);
+    let role = call.caller.role_in(&namespace).unwrap_or_default();
     let mut step = match call.command(Command::Decide { request, approves, role }).await {
         Ok(Reply::Decided(step)) => *step,
         Ok(other) => return Err(unexpected(other)),

@@ -1,4 +1,4 @@
-//! Namespaces, tokens and the audit trail.
+//! Namespaces and the audit trail.
 
 use std::time::Duration;
 
@@ -8,7 +8,6 @@ use duely_proto::v1::*;
 use tokio::time::{Instant, sleep};
 use tonic::Status;
 
-use super::auth;
 use super::call::Call;
 use super::error::{Result, refused, unexpected};
 use super::history::failed;
@@ -19,9 +18,6 @@ methods! {
     ListNamespaces: Viewer, directory, list;
     PutNamespace: ClusterAdmin, here, put;
     DeleteNamespace: ClusterAdmin, local, delete;
-    ListTokens: ClusterAdmin, directory, tokens;
-    CreateToken: ClusterAdmin, directory, create;
-    RevokeToken: ClusterAdmin, here, revoke;
     ListAudit: Admin, leader, audit;
 }
 
@@ -31,17 +27,17 @@ const VISIBLE_WITHIN: Duration = Duration::from_secs(2);
 const MOST_TOPICS: usize = 1_000;
 
 async fn who(call: Call, _: Everything) -> Result<WhoAmIResponse> {
-    let token = call.caller.token().cloned();
+    let (token, session) = (call.caller.token().cloned(), call.caller.session().cloned());
     let format = call.api.formats.of_cluster(&call.api.master).await;
-    Ok(WhoAmIResponse { authenticated: token.is_some(), token, format })
+    Ok(WhoAmIResponse { authenticated: call.caller.secret().is_some(), token, format, session })
 }
 
-async fn directory(call: &Call) -> Result<Directory> {
+pub(super) async fn directory(call: &Call) -> Result<Directory> {
     Ok(call.inspect(|leader, _| leader.state().directory().clone()).await?.0)
 }
 
 /// Waits until this master's own directory shows a change, so that the caller's next request does.
-async fn await_visible(call: &Call, shows: impl Fn(&Directory) -> bool) {
+pub(super) async fn await_visible(call: &Call, shows: impl Fn(&Directory) -> bool) {
     let deadline = Instant::now() + VISIBLE_WITHIN;
     while !shows(&call.api.master.directory()) && Instant::now() < deadline {
         sleep(Duration::from_millis(2)).await;
@@ -137,29 +133,6 @@ async fn delete_here(call: Call, request: NamespaceRequest) -> Result<Done> {
 
 fn step_here(call: &Call, change: NamespaceChange) -> Result<Command> {
     change.command(call.partition.number(), &call.api.master.directory()).map_err(refused)
-}
-
-async fn tokens(call: Call, _: Everything) -> Result<ListTokensResponse> {
-    Ok(ListTokensResponse { tokens: directory(&call).await?.tokens() })
-}
-
-async fn create(call: Call, token: Token) -> Result<CreateTokenResponse> {
-    let secret = auth::new_secret();
-    match call.command(Command::CreateToken { token, hash: auth::hash(&secret) }).await? {
-        Reply::Token(token) => Ok(CreateTokenResponse { token: Some(token), secret }),
-        other => Err(unexpected(other)),
-    }
-}
-
-async fn revoke(call: Call, request: RevokeTokenRequest) -> Result<Done> {
-    let name = request.name.clone();
-    let serve = |call: Call, request| {
-        Box::pin(async move { call.perform(Command::RevokeToken(request)).await }) as _
-    };
-    RevokeToken.at_leader(&call.in_partition(0)?, request, serve).await?;
-    await_visible(&call, |directory| directory.tokens().iter().all(|token| token.name != name))
-        .await;
-    Ok(Done::default())
 }
 
 async fn audit(call: Call, request: ListAuditRequest) -> Result<ListAuditResponse> {

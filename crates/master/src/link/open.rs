@@ -53,14 +53,16 @@ pub(crate) async fn link(
     tokio::spawn(async move {
         partition.link(FromLink::Opened(link, sender)).await;
         partition.link(FromLink::Message(link, hello)).await;
-        let status = tokio::select! {
+        let mut status = tokio::select! {
             status = relay(&partition, link, incoming, &messages) => status,
             reason = closed => Some(Status::unavailable(reason.unwrap_or_default())),
             () = messages.closed() => None,
         };
-        if let Some(name) = caller.revoked_token(&master.directory()) {
-            let reason = format!("its token {name} was revoked");
-            partition.link(FromLink::Refused(link, reason)).await;
+        if let Some(reason) = caller.ending(&master.directory()) {
+            partition
+                .link(FromLink::Refused(link, format!("its {}", reason.replace('"', ""))))
+                .await;
+            status = Some(Status::unauthenticated(reason));
         }
         partition.link(FromLink::Closed(link)).await;
         let _ = end.send(status);

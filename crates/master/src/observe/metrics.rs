@@ -38,6 +38,9 @@ pub async fn metrics(master: &Master) -> String {
             "What is wrong although Kafka and etcd answer, such as topics that cannot be read.";
         scrape.gauge("duely_backend_problems", help, &[("kind", label)], count as f64);
     }
+    let expiring = duely_core::count_expiring(&master.directory(), duely_service::now_us());
+    let help = "Tokens' secrets that are in use and about to end.";
+    scrape.gauge("duely_tokens_expiring", help, &[], expiring as f64);
     let version = [("version", &master.me().version[..])];
     scrape.gauge("duely_build_info", "The master's version.", &version, 1.0);
     process::collect(&mut scrape);
@@ -98,6 +101,11 @@ fn journal(scrape: &mut Scrape, partition: &Partition) {
             "duely_refused_webhooks",
             "Calls of webhooks that were refused for their signatures.",
             &stats.refused_webhooks,
+        ),
+        (
+            "duely_dropped_alert_notices",
+            "Notices that a route will never get.",
+            &stats.dropped_alerts,
         ),
         ("duely_snapshots", "Snapshots written and verified.", &stats.snapshots),
     ] {
@@ -203,9 +211,13 @@ struct View {
 struct Tenant {
     name: String,
     counts: Counts,
+    is_in_maintenance: bool,
     workers: Vec<Worker>,
     /// The queues that its jobs name.
     named: Vec<String>,
+    firing: usize,
+    routes: Vec<duely_proto::v1::AlertRouteStatus>,
+    adaptive_limits: Vec<(String, u32)>,
 }
 
 impl View {
@@ -216,7 +228,19 @@ impl View {
             let tenant = |name: String| {
                 let (counts, workers) = (leader.state().counts(&name), leader.workers(&name, now));
                 let named = leader.state().queue_names(&name).map(String::from).collect();
-                Tenant { name, counts, workers, named }
+                let adaptive_limits = leader.state().adaptive_values(&name);
+                let is_in_maintenance = leader.state().maintenance(&name).is_some();
+                let (firing, routes) = (leader.firing_alerts(&name), leader.alert_routes(&name));
+                Tenant {
+                    firing,
+                    routes,
+                    name,
+                    counts,
+                    is_in_maintenance,
+                    workers,
+                    named,
+                    adaptive_limits,
+                }
             };
             names.into_iter().map(tenant).collect()
         });
@@ -251,10 +275,18 @@ impl View {
 
 fn tenant(scrape: &mut Scrape, tenant: &Tenant) {
     let labels = [("namespace", &tenant.name[..])];
+    super::alerts::collect(scrape, &tenant.name, tenant.firing, &tenant.routes);
+    super::guards::collect(scrape, &tenant.name, &tenant.workers, &tenant.adaptive_limits);
     let offsets = tenant.workers.iter().map(|worker| worker.clock_offset.micros().unsigned_abs());
     let skew = offsets.max().unwrap_or(0) as f64 / 1e6;
     for (name, help, value) in [
         ("duely_jobs", "Stored jobs.", tenant.counts.jobs as f64),
+        (
+            "duely_jobs_self_paused",
+            "Jobs that their pause_after_failures has paused.",
+            tenant.counts.self_paused_jobs as f64,
+        ),
+        ("duely_maintenance", "Whether it is in maintenance.", tenant.is_in_maintenance.into()),
         ("duely_pending_runs", "Unfinished runs, due or not.", tenant.counts.pending_runs as f64),
         (
             "duely_waiting_runs",
@@ -334,6 +366,8 @@ fn outcomes(
         let labels = [namespace, queue, ("segment", segment)];
         let (name, help, labels) = match segment {
             "lateness" => ("duely_lateness_seconds", "From due to started.", &labels[..2]),
+            // Apart from the segments, whose sum would otherwise count it twice.
+            "cpu" => ("duely_cpu_wait_seconds", "Of the queue segment, for a CPU.", &labels[..2]),
             _ => ("duely_segment_seconds", "The parts of an attempt's time.", &labels[..]),
         };
         scrape.histogram(name, help, labels, (&BOUNDS_US, &buckets.counts), buckets.sum_us);

@@ -63,6 +63,11 @@ pub(super) fn is_refusal(status: &Status) -> bool {
     matches!(status.code(), Code::InvalidArgument | Code::Unauthenticated | Code::PermissionDenied)
 }
 
+fn endpoint(credentials: &Credentials, address: &ServerAddress) -> Result<Endpoint, String> {
+    let endpoint = credentials.endpoint(address)?.connect_timeout(CONNECT_TIMEOUT);
+    Ok(endpoint.initial_stream_window_size(4 << 20).initial_connection_window_size(8 << 20))
+}
+
 fn masters(
     servers: &[String],
     host: &Host,
@@ -74,11 +79,7 @@ fn masters(
         if host.settings.tls_name.is_some() && !address.tls {
             return Err(invalid("--tls-name needs TLS, so write https:// or give --tls-ca"));
         }
-        let endpoint = credentials.endpoint(&address).map_err(|cause| invalid(&cause))?;
-        let endpoint = endpoint
-            .connect_timeout(CONNECT_TIMEOUT)
-            .initial_stream_window_size(4 << 20)
-            .initial_connection_window_size(8 << 20);
+        let endpoint = endpoint(credentials, &address).map_err(|cause| invalid(&cause))?;
         Ok((address, endpoint))
     };
     let servers = servers.iter().map(|server| server.trim()).filter(|server| !server.is_empty());
@@ -99,12 +100,14 @@ impl Gateways {
     ) -> Result<Gateways, Error> {
         let settings = &host.settings;
         let credentials = Credentials::new(settings)?;
+        settings.caps(&capabilities)?;
         let mut hello = Hello {
             id: host.id,
             name: host.name.clone(),
             namespace: settings.namespace.clone(),
             queue: settings.queue.clone(),
-            slots: settings.slots,
+            handler_slots: settings.handler_slots.join(","),
+            resizable: true,
             fast_slots: settings.fast_slots,
             labels: settings.labels.iter().cloned().collect(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -139,9 +142,17 @@ impl Gateways {
     }
 
     pub fn open(&mut self, number: u64) {
+        if self.credentials.has_authority() {
+            // Its file may have changed.
+            for (address, known) in &mut self.masters {
+                *known = endpoint(&self.credentials, address).unwrap_or_else(|_| known.clone());
+            }
+        }
+        let (credentials, token) = (self.credentials.clone(), self.credentials.token_in_file());
         let abilities = self.host.abilities();
         let Abilities { secrets, pods_fault } = abilities.clone();
-        let hello = Hello { stream: number, secrets, pods_fault, ..self.hello.clone() };
+        let slots = self.host.metrics.slots();
+        let hello = Hello { stream: number, slots, secrets, pods_fault, ..self.hello.clone() };
         let (out, queued) = mpsc::channel(BACKLOG);
         let hello = WorkerMessage { kind: Some(worker_message::Kind::Hello(hello)) };
         out.try_send(FromWorker { messages: vec![hello] }).expect("the channel is new");
@@ -161,6 +172,9 @@ impl Gateways {
             };
             let change = async {
                 while host.abilities() == abilities {
+                    if credentials.token_in_file() != token {
+                        return Status::cancelled("the worker has a new token");
+                    }
                     sleep(ABILITIES_CHECK).await;
                 }
                 Status::cancelled("the worker has other abilities to announce")

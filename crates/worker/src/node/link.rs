@@ -1,5 +1,6 @@
 //! Finding the leader, and keeping one stream open to it.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -44,6 +45,7 @@ pub(crate) struct Link {
     host: Arc<Host>,
     node: Arc<Node>,
     handlers: Vec<String>,
+    handler_slots: BTreeMap<String, u32>,
     credentials: Credentials,
     /// The holder of the leader key, as last read.
     holder: watch::Sender<Option<MasterInfo>>,
@@ -69,6 +71,7 @@ impl Link {
         Ok(Arc::new(Link {
             host: host.clone(),
             node: node.clone(),
+            handler_slots: host.settings.caps(&handlers)?,
             handlers,
             credentials: Credentials::new(&host.settings)?,
             holder: watch::Sender::new(None),
@@ -203,7 +206,7 @@ impl Link {
             name: self.host.name.clone(),
             namespace: settings.namespace.clone(),
             queue: settings.queue.clone(),
-            slots: settings.slots,
+            slots: self.host.metrics.slots(),
             fast_slots: settings.fast_slots,
             handlers: self.handlers.clone(),
             labels: settings.labels.iter().cloned().collect(),
@@ -213,13 +216,21 @@ impl Link {
             lease_ttl_us: lease::TTL.as_micros() as i64,
             direct: false,
         });
-        let hello = Hello { worker, stream, declaration: None, format: formats::NEWEST };
+        let hello = Hello {
+            worker,
+            stream,
+            declaration: None,
+            format: formats::NEWEST,
+            handler_slots: self.handler_slots.clone(),
+            resizable: true,
+        };
         FromWorker { kind: Some(from_worker::Kind::Hello(hello)) }
     }
 
     /// Runs one stream, and says why it ended.
     async fn serve(&self, master: &MasterInfo, stream: u64) -> Status {
         let abilities = self.host.abilities();
+        let token = self.credentials.token_in_file();
         let mut samples = Samples::default();
         let elected = self.holder.borrow().as_ref().is_some_and(|holder| holder.id == master.id);
         let patience = if elected { GREETING } else { PATIENCE };
@@ -264,6 +275,9 @@ impl Link {
                     if self.host.abilities() != abilities {
                         return Status::cancelled("the worker has other abilities to announce");
                     }
+                    if self.credentials.token_in_file() != token {
+                        return Status::cancelled("the worker has a new token");
+                    }
                 }
             }
         }
@@ -298,6 +312,9 @@ impl Link {
             return Err(Status::internal("the master's first message is no welcome"));
         };
         self.node.leader_format.store(format, Relaxed);
+        if format < formats::GUARDS && !self.handler_slots.is_empty() {
+            tracing::warn!("--handler-slots has no effect until this leader is upgraded");
+        }
         let mut early = vec![Input::Link(welcome)];
         for _ in 0..FIRST_PINGS {
             let _ = out.try_send(ping());

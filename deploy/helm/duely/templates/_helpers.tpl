@@ -136,13 +136,19 @@ The Secrets that are mounted under /etc/duely, as a JSON object by directory. Ta
 {{- toJson (merge (dict "tls" $values.tls.secret) (ternary $backend dict .backend)) }}
 {{- end }}
 
-{{/* Takes what `duely.mounted` does, and the role's values as `role`. */}}
+{{/*
+Takes what `duely.mounted` does, the role's values as `role`, and `own`: by directory, a further
+Secret and its one key.
+*/}}
 {{- define "duely.mounts" -}}
 - {name: tmp, mountPath: /tmp}
 {{- range $name, $secret := include "duely.mounted" . | fromJson }}
 {{- if $secret }}
 - {name: {{ $name }}, mountPath: /etc/duely/{{ $name }}, readOnly: true}
 {{- end }}
+{{- end }}
+{{- range $name, $_ := .own }}
+- {name: {{ $name }}, mountPath: /etc/duely/{{ $name }}, readOnly: true}
 {{- end }}
 {{- with .role.extraVolumeMounts }}
 {{ toYaml . }}
@@ -162,6 +168,12 @@ The Secrets that are mounted under /etc/duely, as a JSON object by directory. Ta
     items: [{key: ca.crt, path: ca.crt}]
     {{- end }}
 {{- end }}
+{{- end }}
+{{- range $name, $secret := .own }}
+- name: {{ $name }}
+  secret:
+    secretName: {{ first $secret | quote }}
+    items: [{key: {{ last $secret }}, path: {{ last $secret }}}]
 {{- end }}
 {{- with .role.extraVolumes }}
 {{ toYaml . }}

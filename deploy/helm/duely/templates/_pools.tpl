@@ -27,6 +27,13 @@
 {{- $isOurs := eq (base (first (default (list "") $pool.command))) "duely-worker" }}
 {{- $_ := set $pool "metrics" (or (not $pool.direct) $isOurs) }}
 {{- end }}
+{{- if not (kindIs "bool" $pool.tokenFile) }}
+{{- if ne (toString ($pool.tokenFile | default "auto")) "auto" }}
+{{- fail (printf "workers.%s.tokenFile: %q is not true, false or auto" $key (toString $pool.tokenFile)) }}
+{{- end }}
+{{- $mayAllowShell := regexMatch "(?i)allow[-_]shell|config" (toJson (list $pool.command $pool.extraArgs $pool.extraEnv)) }}
+{{- $_ := set $pool "tokenFile" (not (or $pool.allowShell $mayAllowShell)) }}
+{{- end }}
 {{- $pools = append $pools $pool }}
 {{- end }}
 {{- toJson $pools }}

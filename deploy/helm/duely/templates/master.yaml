@@ -5,6 +5,7 @@
 {{- $serve := .Values.serve.enabled }}
 {{- $certs := dict "kafka" .Values.kafka.certSecret "etcd" .Values.etcd.certSecret }}
 {{- $secrets := dict "root" . "role" $master "backend" (not $serve) "certs" $certs "serves" true }}
+{{- $_ := set $secrets "own" (include "duely.signInSecrets" . | fromJson) }}
 {{- $hooked := keys (default (dict) $master.webhookSecrets) | sortAlpha }}
 {{- /* A queue's topic needs a Kafka partition for each worker, and one surging in a rollout. */}}
 {{- $partitions := 24 }}
@@ -66,6 +67,9 @@ spec:
             {{- range concat (list $name (printf "%s.%s" $name .Release.Namespace) $host (printf "%s.cluster.local" $host) (include "duely.gatewayHost" .)) $master.allowedHosts }}
             - {{ printf "--allowed-host=%s" . | quote }}
             {{- end }}
+            {{- with $master.publicUrl }}
+            - {{ printf "--public-url=%s" . | quote }}
+            {{- end }}
             {{- if .Values.tls.secret }}
             - --tls-cert=/etc/duely/tls/tls.crt
             - --tls-key=/etc/duely/tls/tls.key
@@ -77,6 +81,9 @@ spec:
             - --insecure
             {{- else if and .Values.serviceMonitor.enabled (not .Values.serviceMonitor.tokenSecret) }}
             - --public-metrics
+            {{- end }}
+            {{- range include "duely.signInFlags" . | fromJsonArray }}
+            - {{ printf "--%s" . | quote }}
             {{- end }}
             {{- range $master.extraArgs }}
             - {{ . | quote }}
@@ -91,10 +98,6 @@ spec:
             {{- with $master.dataSize }}
             - {name: DUELY_DATA_SIZE, value: {{ include "duely.bytes" (dict "name" "master.dataSize" "value" .) | quote }}}
             {{- end }}
-            {{- end }}
-            {{- if not .Values.auth.insecure }}
-            {{- $secret := required "auth.adminTokenSecret: name a Secret, or set auth.insecure" .Values.auth.adminTokenSecret }}
-            {{- include "duely.secretEnv" (dict "name" "DUELY_ADMIN_TOKEN" "secret" $secret "key" "token") | nindent 12 }}
             {{- end }}
             {{- with $master.alertWebhookSecret }}
             {{- include "duely.secretEnv" (dict "name" "DUELY_ALERT_WEBHOOK" "secret" . "key" "url") | nindent 12 }}

@@ -4,6 +4,9 @@
 {{- range $pool := include "duely.pools" . | fromJsonArray }}
 {{- $labels := printf "%s\nduely/pool: %s" (include "duely.workerSelector" $) $pool.name }}
 {{- $secrets := dict "root" $ "role" $pool "backend" (not $pool.direct) "certs" $pool.certs "serves" false }}
+{{- if and $pool.tokenFile (not $.Values.auth.insecure) }}
+{{- $_ := set $secrets "own" (dict "duely-token" (list $pool.tokenSecret "token")) }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -57,6 +60,9 @@ spec:
             {{- include "duely.workerLimits" $pool | trim | nindent 12 }}
             {{- if not $.Values.auth.insecure }}
             {{- include "duely.secretEnv" (dict "name" "DUELY_TOKEN" "secret" $pool.tokenSecret "key" "token") | nindent 12 }}
+            {{- end }}
+            {{- if $secrets.own }}
+            - {name: DUELY_TOKEN_FILE, value: /etc/duely/duely-token/token}
             {{- end }}
             {{- with $pool.extraEnv }}
             {{- toYaml . | nindent 12 }}

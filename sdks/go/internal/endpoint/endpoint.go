@@ -38,6 +38,7 @@ type Address struct {
 type Endpoint struct {
 	Addresses []Address
 	headers   headers
+	tokenFile *tokenFile
 	tls       *tls.Config
 
 	mu     sync.Mutex
@@ -46,7 +47,7 @@ type Endpoint struct {
 }
 
 // New checks the settings. It connects to nothing.
-func New(servers []string, token, user, caFile, serverName string) (*Endpoint, error) {
+func New(servers []string, token, tokenFile, user, caFile, serverName string) (*Endpoint, error) {
 	e := &Endpoint{
 		headers: headers{},
 		tls:     &tls.Config{ServerName: serverName},
@@ -60,6 +61,11 @@ func New(servers []string, token, user, caFile, serverName string) (*Endpoint, e
 	}
 	if token != "" {
 		e.headers["authorization"] = "Bearer " + token
+	} else if tokenFile != "" {
+		var err error
+		if e.tokenFile, err = openTokenFile(tokenFile); err != nil {
+			return nil, err
+		}
 	}
 	if user != "" {
 		e.headers["x-duely-user"] = user
@@ -130,6 +136,9 @@ func (e *Endpoint) Dial(address Address, extra ...grpc.DialOption) (*grpc.Client
 	silence := 20 * time.Second
 	if len(e.Addresses) > 1 {
 		silence = 4 * time.Second
+	}
+	if e.tokenFile != nil {
+		extra = append(extra, grpc.WithPerRPCCredentials(e.tokenFile))
 	}
 	// With passthrough, each connect looks the name up anew, and a host named "unix" stays a host.
 	return grpc.NewClient("passthrough:///"+address.Target, append(extra,

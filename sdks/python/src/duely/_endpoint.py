@@ -1,5 +1,6 @@
 """The masters' addresses and the credentials, for clients and workers alike."""
 
+import contextlib
 import os
 import ssl
 from collections.abc import Sequence
@@ -57,16 +58,25 @@ class Endpoint:
         if not self.addresses:
             raise SettingsError("server: no address was given")
 
-        token = (variable("TOKEN") or "" if token is None else token).strip()
-        if not (token.isascii() and token.isprintable()):
+        self._token_file = variable("TOKEN_FILE") if token is None else None
+        if self._token_file:
+            token = _read_token(self._token_file)
+        self._token = (variable("TOKEN") or "" if token is None else token).strip()
+        if not (self._token.isascii() and self._token.isprintable()):
             raise SettingsError("token: it holds a character that is not printable ASCII")
-        self.metadata: tuple[tuple[str, str], ...] = ()
-        if token:
-            self.metadata = (("authorization", f"Bearer {token}"),)
-        if user:
-            if not (user.isascii() and user.isprintable()):
-                raise SettingsError("user: it holds a character that is not printable ASCII")
-            self.metadata += (("x-duely-user", user),)
+        if user and not (user.isascii() and user.isprintable()):
+            raise SettingsError("user: it holds a character that is not printable ASCII")
+        self._user = user
+
+    @property
+    def metadata(self) -> tuple[tuple[str, str], ...]:
+        """The headers of the next call."""
+        if self._token_file:
+            # While the file is missing or half written, the last token stands.
+            with contextlib.suppress(SettingsError):
+                self._token = _read_token(self._token_file)
+        token = (("authorization", f"Bearer {self._token}"),) if self._token else ()
+        return (*token, ("x-duely-user", self._user)) if self._user else token
 
     def __str__(self) -> str:
         return ", ".join(address.target for address in self.addresses)
@@ -109,6 +119,16 @@ class Endpoint:
         host = f"[{host}]" if ":" in host else host
         port = _DEFAULT_PORT if port is None else port
         return Address(f"{host}:{port}", tls=scheme == "https" or self._ca is not None)
+
+
+def _read_token(file: str) -> str:
+    try:
+        token = Path(file).read_text("utf-8-sig", "replace").strip()
+    except OSError as error:
+        raise SettingsError(f"DUELY_TOKEN_FILE: cannot read {file}: {error.strerror}") from None
+    if not (token and token.isascii() and token.isprintable()):
+        raise SettingsError(f"DUELY_TOKEN_FILE: {file} must hold one line of ASCII")
+    return token
 
 
 def _read_ca(file: str | os.PathLike[str] | None) -> bytes | None:

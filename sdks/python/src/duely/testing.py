@@ -167,7 +167,8 @@ def _clean_environment() -> dict[str, str]:
 @contextlib.contextmanager
 def _variables(**values: str) -> Iterator[None]:
     """Replaces the variables that say where to connect, and as whom."""
-    names = [f"DUELY_{name}" for name in ("SERVER", "TOKEN", "NAMESPACE", "TLS_CA", "TLS_NAME")]
+    settings = ("SERVER", "TOKEN", "TOKEN_FILE", "NAMESPACE", "TLS_CA", "TLS_NAME")
+    names = [f"DUELY_{name}" for name in settings]
     before = {name: os.environ.pop(name) for name in names if name in os.environ}
     os.environ.update(values)
     try:

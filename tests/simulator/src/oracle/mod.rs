@@ -2,6 +2,7 @@
 //! account of jobs, runs and attempts, and checks that against the guarantees. `handlers`, `replays`
 //! and `replies` check it against what handlers did and what clients were told.
 
+pub mod alerts;
 pub mod approvals;
 mod attempts;
 mod blockers;
@@ -12,7 +13,9 @@ mod collecting;
 mod deadlines;
 mod declarations;
 pub mod events;
+mod guards;
 pub mod handlers;
+mod jobs;
 mod lateness;
 mod limits;
 pub mod locks;
@@ -25,6 +28,7 @@ pub mod replies;
 mod run;
 mod runs;
 mod schedules;
+mod secrets;
 pub mod signals;
 mod steps;
 pub mod waits;
@@ -95,7 +99,10 @@ pub struct Oracle {
     stepped: BTreeSet<Pid>,
 
     quotas: Quotas,
+    secrets: secrets::Secrets,
     pub jobs: Jobs,
+    /// What the apply that is being staged will do.
+    staged: Vec<Kind>,
     /// The jobs whose runs the last batch made ready ahead of their time.
     pub decided_ahead: Vec<Rc<JobSpec>>,
     /// The latest due time of a run that this epoch has activated.
@@ -103,7 +110,9 @@ pub struct Oracle {
     /// What that was at each edit, pause or delete, by the actor who asked for it.
     changes: BTreeMap<String, i64>,
     paused_queues: BTreeSet<String>,
+    is_in_maintenance: bool,
     limits: BTreeMap<String, u32>,
+    guards: guards::Guards,
     /// Each worker, and whether it is draining.
     workers: BTreeMap<u64, (WorkerInfo, bool)>,
     runs: BTreeMap<u64, Run>,
@@ -126,6 +135,7 @@ pub struct Oracle {
     pub bodies: Bodies,
     pub events: Events,
     pub needs: Needs,
+    pub alerts: alerts::Alerts,
     deadlines: lateness::Pending,
 
     attempts: BTreeMap<Secret, Attempt>,
@@ -160,12 +170,16 @@ impl Oracle {
             latest_wall: 0,
             stepped: <_>::default(),
             quotas: Quotas::new(config.max_pending_runs),
+            secrets: <_>::default(),
             jobs: Jobs::default(),
+            staged: Vec::new(),
             decided_ahead: Vec::new(),
             decided_until: 0,
             changes: <_>::default(),
             paused_queues: <_>::default(),
+            is_in_maintenance: false,
             limits: <_>::default(),
+            guards: <_>::default(),
             workers: <_>::default(),
             runs: <_>::default(),
             unfinished: <_>::default(),
@@ -182,6 +196,7 @@ impl Oracle {
             bodies: <_>::default(),
             events: Events::new(config.key_window),
             needs: <_>::default(),
+            alerts: <_>::default(),
             deadlines: <_>::default(),
             attempts: <_>::default(),
             open: <_>::default(),
@@ -297,6 +312,7 @@ impl Oracle {
         if batch.events.is_empty() {
             return;
         }
+        self.secrets.check(&batch);
         batch.events.iter().flat_map(|it| &it.kind).for_each(|it| self.bodies.read_ahead(it));
         for kind in batch.events.into_iter().filter_map(|event| event.kind) {
             trace!(self, "JOURNAL p{} {offset}: {kind:?}", self.partition);
@@ -311,9 +327,12 @@ impl Oracle {
         );
         self.owed.clear();
         self.jobs.check_cursors();
+        jobs::check_no_pause_is_owed(self);
         self.events.check_batch_is_whole();
+        self.alerts.check_batch_is_whole();
         needs::check_batch_is_whole(self);
         needs::check_no_cycle(self);
+        guards::check_none_is_overlooked(self, batch.time_us);
         for (id, run) in self.unfinished().map(|id| (id, &self.runs[&id])) {
             waits::check_none_is_stuck(self, id, run);
             children::check_is_awaited(self, id, run);
@@ -335,6 +354,8 @@ impl Oracle {
             Kind::WorkerJoined(worker) => Some(&worker.namespace),
             Kind::QueuePaused(paused) => paused.queue.as_ref().map(|queue| &queue.namespace),
             Kind::EventTaken(taken) => taken.event.as_ref().map(|event| &event.namespace),
+            Kind::MaintenanceSet(set) => Some(&set.namespace),
+            Kind::Alert(change) => Some(&change.namespace),
             Kind::LimitSet(limit) => Some(&limit.namespace),
             _ => None,
         };
@@ -353,7 +374,16 @@ impl Oracle {
                 self.jobs.get_mut(id).deleted = true;
                 self.events.forget_reader(id);
             }
-            Kind::JobPaused(paused) => self.jobs.get_mut(paused.id).paused = paused.note.is_some(),
+            Kind::JobPaused(paused) => jobs::paused(self, &paused),
+            Kind::JobsRenamed(_) => self.count("renames"),
+            Kind::ApplyBegun(_) | Kind::ApplyDropped(_) => self.staged.clear(),
+            Kind::ApplyStaged(it) => {
+                self.staged.extend(it.jobs.into_iter().flat_map(jobs::unstaged))
+            }
+            Kind::ApplyFinished(_) => {
+                std::mem::take(&mut self.staged).into_iter().for_each(|it| self.check_event(it));
+                self.count("staged applies");
+            }
             Kind::JobAdvanced(advanced) => self.jobs.advance(&advanced),
             Kind::RunCreated(head) => self.run_created(head),
             Kind::RunActivated(activated) => self.run_activated(activated.run),
@@ -365,7 +395,11 @@ impl Oracle {
             Kind::LockReleased(released) => locks::changed(self, released, false),
             Kind::TaskSettled(settled) => self.task_settled(&settled),
             Kind::RunStopping(stopping) => self.unfinished_run(stopping.run).stopping = true,
-            Kind::RunEnded(ended) => self.run_ended(ended),
+            Kind::RunEnded(ended) => {
+                self.alerts.run_ended(&ended);
+                self.run_ended(ended);
+            }
+            Kind::Alert(change) => alerts::changed(self, *change),
             Kind::RunReopened(stored) => reopening::run_reopened(self, stored),
             Kind::StepPut(put) => steps::put(self, *put),
             Kind::SignalAdded(added) => signals::added(self, added),
@@ -388,13 +422,26 @@ impl Oracle {
             Kind::WorkerDraining(id) => {
                 self.workers.entry(id).and_modify(|(_, draining)| *draining = true);
             }
+            Kind::WorkerSlotsSet(set) => {
+                self.workers.entry(set.worker).and_modify(|(info, _)| info.slots = set.slots);
+                self.count("workers' slots changed");
+            }
+            Kind::AttemptOverAge(event) => guards::over_age(self, &event),
+            Kind::Audit(entry) if entry.action == "limit.set" => {
+                guards::operator_sets(self, &entry.subject);
+            }
             Kind::WorkerLeft(id) => self.worker_left(id),
             Kind::QueuePaused(paused) => {
                 let name = paused.queue.unwrap_or_default().name;
                 self.paused_queues.remove(&name);
                 self.paused_queues.extend(paused.note.map(|_| name));
             }
+            Kind::MaintenanceSet(set) => {
+                self.is_in_maintenance = set.maintenance.is_some();
+                self.count("maintenance switched");
+            }
             Kind::LimitSet(limit) => {
+                guards::limit_set(self, &limit);
                 self.limits.remove(&limit.name);
                 self.limits.extend(limit.value.map(|value| (limit.name, value)));
             }
@@ -405,6 +452,7 @@ impl Oracle {
                 check!(!is_for_rate, "slowed-not-rejected", "{offset}: {}", reject.reason);
             }
             Kind::NamespacePut(namespace) if namespace.name == self.namespace => {
+                guards::namespace_put(self, &namespace);
                 self.quotas.set(namespace);
             }
             Kind::Audit(entry) => {
@@ -412,7 +460,16 @@ impl Oracle {
                 let lifts_pause = is_by_worker && entry.action == "job.resume";
                 check!(!lifts_pause, "pauses", "{} resumes {}", entry.actor, entry.subject);
                 let is_edit = entry.action == "job.apply" && entry.detail != "version 1";
-                if is_edit || matches!(&*entry.action, "job.delete" | "job.pause" | "queue.pause") {
+                if is_edit
+                    || matches!(
+                        &*entry.action,
+                        "jobs.apply"
+                            | "job.delete"
+                            | "job.pause"
+                            | "queue.pause"
+                            | "maintenance.on"
+                    )
+                {
                     self.changes.insert(entry.actor, self.decided_until);
                 }
             }

@@ -1,5 +1,6 @@
 //! Why no worker has taken a task that waits for nothing else.
 
+use duely_proto::handler_slots::short_name;
 use duely_proto::v1::Explanation;
 use duely_proto::{NOOP_HANDLER, POD_ACTION};
 
@@ -34,7 +35,8 @@ pub(super) fn shut_out(worker: &str, refusal: &str) -> Explanation {
     because(
         "worker_refused",
         format!("Worker {worker} is shut out: {refusal}."),
-        "Give it a new token, from `duely token create NAME --role worker`, and restart it.",
+        "Give it a new token, from `duely token create NAME --role worker`, and restart it \
+         unless it reads a token file.",
     )
 }
 
@@ -61,10 +63,15 @@ pub(crate) fn explain_workers(
         }
     };
     // A slot that has just come free goes to a task that is ahead.
-    let room = heard.iter().map(|(it, session)| {
-        view.slots.free(it, session).of(class) as usize + view.slots.claimed(it)
-    });
-    let room: usize = room.sum();
+    let (mut room, mut room_under_caps, mut capped) = (0, 0, None);
+    for (it, session) in heard.iter().copied() {
+        let free = view.slots.free(it, session).of(class) as usize + view.slots.claimed(it);
+        let allowed = free.min(view.slots.under_cap(it, session, class) as usize);
+        (room, room_under_caps) = (room + free, room_under_caps + allowed);
+        let cap = session.sizes.handler_slots.get(&class.capability).filter(|_| allowed < free);
+        capped = capped.or(cap.map(|cap| (&it.info.name, cap)));
+    }
+    let at_cap = capped.filter(|_| room_under_caps <= before);
     let handler = class.capability.strip_prefix("handler:").filter(|name| *name != NOOP_HANDLER);
     let of_any_format = Class { format: 0, ..class.clone() };
     let is_offered = all.iter().any(|(it, _)| it.info.handlers.contains(&class.capability));
@@ -145,6 +152,17 @@ pub(crate) fn explain_workers(
             "worker_starved",
             format!("Worker {} claims nothing: {}.", worker.info.name, session.starved),
             "Free its memory or disk, or add workers.",
+        )
+    } else if let Some((worker, cap)) = at_cap {
+        let name = short_name(&class.capability);
+        because(
+            "handler_slots",
+            format!(
+                "Each worker that has a slot for it is at its cap for {name}: worker {worker} runs \
+                 {cap} at a time{}.",
+                if job.is_some() { ahead(before) } else { String::new() }
+            ),
+            "Add workers, or raise their `--handler-slots`.",
         )
     } else if room <= before {
         let slots =

@@ -83,7 +83,7 @@ impl Route {
                 if self.partition.state().await.format() < duely_core::DIRECT_WORKERS {
                     api.formats.check(&api.master, leader, "Open", &HELLO, hello).await?;
                 }
-                let mut client = self.client(&self.shared.link_peers, leader)?;
+                let mut client = self.client(&self.shared.api.link_peers, leader)?;
                 replies(leader, client.open(self.request(outgoing)?).await)?
             }
         };

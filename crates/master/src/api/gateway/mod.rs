@@ -63,7 +63,7 @@ impl Gateway for GatewayService {
         };
         let hello = duely_gateway::link_hello(hello).map_err(Status::invalid_argument)?;
         let worker = hello.worker.clone().unwrap_or_default();
-        caller.require_namespace(&worker.namespace)?;
+        caller.require_in(super::auth::Need::Worker, &worker.namespace)?;
         let namespace = self.0.api.namespace(&worker.namespace).await?;
         let partition = partition_numbered(&self.0.api.master, namespace.partition)?;
         let rest = futures::stream::iter([Ok(FromWorker { messages: messages.collect() })]);

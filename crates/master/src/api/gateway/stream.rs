@@ -110,8 +110,8 @@ impl Stream {
     }
 
     fn worker_stopped(&self) -> Status {
-        match self.route.caller.revoked_token(&self.route.shared.api.master.directory()) {
-            Some(name) => Status::unauthenticated(format!("token {name:?} was revoked")),
+        match self.route.caller.ending(&self.route.shared.api.master.directory()) {
+            Some(reason) => Status::unauthenticated(reason),
             None => Status::cancelled("the worker has ended its stream"),
         }
     }

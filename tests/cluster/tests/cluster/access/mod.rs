@@ -1,6 +1,7 @@
 //! Tokens, roles, tenants and TLS.
 
 mod permissions;
+pub mod provider;
 mod tls;
 mod walk;
 mod workers;
@@ -10,10 +11,10 @@ use serde_json::{Value, json};
 
 use crate::api::caller::{Caller, column, text};
 
-const ADMIN: &str = "the-operator-s-own-admin-token";
+pub const ADMIN: &str = "the-operator-s-own-admin-token";
 
 /// A master that asks for tokens, once it has a leader.
-fn guarded(cluster: &Cluster, name: &str, extra: &[&str]) -> Node {
+pub fn guarded(cluster: &Cluster, name: &str, extra: &[&str]) -> Node {
     let file = cluster.write("admin.token", format!("\u{feff}{ADMIN}\r\n"));
     let master = cluster.master(name, &[&["--admin-token-file", &file], extra].concat());
     Caller::of(master.wait_ready()).holding(ADMIN).leader();
@@ -21,7 +22,7 @@ fn guarded(cluster: &Cluster, name: &str, extra: &[&str]) -> Node {
 }
 
 /// Creates a token, and returns its secret.
-fn mint(admin: &Caller, name: &str, role: &str, namespaces: &[&str]) -> String {
+pub fn mint(admin: &Caller, name: &str, role: &str, namespaces: &[&str]) -> String {
     let token = json!({"name": name, "role": format!("ROLE_{role}"), "namespaces": namespaces});
     text(&admin.ok("CreateToken", token)["secret"])
 }

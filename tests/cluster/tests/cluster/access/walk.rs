@@ -8,6 +8,7 @@ use prost_types::FileDescriptorSet;
 use serde_json::json;
 use tonic::Code;
 
+use super::provider::Provider;
 use super::{ADMIN, guarded, mint};
 use crate::api::caller::Caller;
 
@@ -49,6 +50,10 @@ enum Least {
     Worker,
     /// The request itself must prove its sender, and no token stands in for that.
     OwnProof,
+    /// Any token will do, since the call is only about that token.
+    AnyRole,
+    /// For signing in.
+    Nothing,
 }
 
 impl Method {
@@ -57,7 +62,12 @@ impl Method {
         match self.name.as_str() {
             _ if !self.path.starts_with("duely.v1.") => Least::Worker,
             "HeartbeatAttempt" | "CompleteAttempt" | "CallWebhook" => Least::OwnProof,
+            "BeginSignIn" | "FinishSignIn" => Least::Nothing,
+            "NoteTokenUse" => Least::AnyRole,
+            "SignOut" => Least::Viewer,
+            "EndSessions" => Least::ClusterAdmin,
             "ListAudit" => Least::Admin,
+            "SetAlertRoute" | "DeleteAlertRoute" | "TestAlertRoute" => Least::Admin,
             "Backup" | "Restore" => Least::ClusterAdmin,
             "ListNamespaces" | "JobHistory" | "CheckJobs" | "Why" | "WhoAmI" => Least::Viewer,
             name if name.contains("Token") || name.contains("Namespace") => Least::ClusterAdmin,
@@ -112,7 +122,9 @@ fn no_method_of_any_service_is_left_open() {
     admin.ok("RevokeToken", json!({"name": "revoked"}));
     let impostor = nobody.with("x-duely-forwarded", "0").with("x-duely-user", "admin");
 
-    let methods = methods();
+    let (open, methods): (Vec<_>, Vec<_>) =
+        methods().into_iter().partition(|method| method.least() == Least::Nothing);
+    open.iter().for_each(|method| assert_eq!(method.refusal(&nobody, ""), None, "{}", method.path));
     assert!(methods.iter().any(|method| method.path == "duely.wire.v1.Link/Open"));
     let (unknown, denied) = (Some(Code::Unauthenticated), Some(Code::PermissionDenied));
     std::thread::scope(|scope| {
@@ -132,6 +144,10 @@ fn no_method_of_any_service_is_left_open() {
             assert_eq!(method.refusal(&admin, ""), unknown, "{path}");
             continue;
         }
+        if least == Least::AnyRole {
+            assert_eq!([&worker, &ranks[0].0].map(|who| method.refusal(who, "")), [None; 2]);
+            continue;
+        }
         let expected = if least == Least::Worker { None } else { denied };
         assert_eq!(method.refusal(&worker, "own"), expected, "{path} for a worker");
         for (caller, rank) in &ranks {
@@ -143,11 +159,44 @@ fn no_method_of_any_service_is_left_open() {
             }
         }
         assert_eq!(method.refusal(&admin, "absent"), None, "{path}");
-        let filtered = ["WhoAmI", "ListNamespaces"].contains(&method.name.as_str());
+        let filtered = ["WhoAmI", "ListNamespaces", "SignOut"].contains(&method.name.as_str());
         assert!(
             method.namespaced || filtered || least >= Least::ClusterAdmin,
             "{path} has no scope"
         );
+    }
+}
+
+#[test]
+fn a_person_has_in_each_namespace_only_the_role_that_holds_there() {
+    let (cluster, provider) = (Cluster::new(), Provider::start());
+    let roles = ["--oidc-role", "a=admin:own\nb=operator:near\nb=viewer:far,own\nc=admin"];
+    let nobody = Caller::of(&provider.master(&cluster, "m1", &roles));
+    for name in ["own", "near", "far", "other"] {
+        nobody.holding(ADMIN).ok("PutNamespace", json!({"name": name}));
+    }
+    let person = nobody.holding(&provider.sign_in(&nobody, json!({"groups": ["a", "b"]})));
+    let ranks = [("own", Least::Admin), ("near", Least::Operator), ("far", Least::Viewer)];
+    let denied = Some(Code::PermissionDenied);
+    for method in methods().iter().filter(|it| it.least() < Least::OwnProof && it.name != "SignOut")
+    {
+        for (namespace, rank) in ranks {
+            let expected = if method.least() <= rank { None } else { denied };
+            assert_eq!(method.refusal(&person, namespace), expected, "{} {namespace}", method.path);
+        }
+        assert!(!method.namespaced || method.refusal(&person, "other") == denied);
+    }
+    assert_eq!(person.get("/metrics").status, 403);
+    for (namespace, status) in [("near", 404), ("far", 403)] {
+        for path in ["jobs/a/runs", "runs/r-1/approve", "runs/r-1/reject", "runs/r-1/retry"] {
+            let path = format!("/v1/{path}?namespace={namespace}");
+            assert_eq!(person.post(&path, json!({})).status, status, "{path}");
+        }
+    }
+    for path in ["/v1/session", "/v1/login?moved=1", "/v1/login/callback?code=a&state=b"] {
+        let answer = nobody.get(path);
+        let cookie = answer.header("set-cookie").unwrap_or_default();
+        assert!(answer.status < 400 && !cookie.contains("duely_session"), "{path}: {answer:?}");
     }
 }
 
@@ -165,6 +214,7 @@ fn only_the_probes_the_console_and_sign_in_are_open() {
     }
     let of_runs = ["/v1/runs", "/v1/runs/r-1", "/v1/runs/r-1/steps", "/v1/approvals"];
     let of_jobs = ["/v1/jobs", "/v1/jobs/a", "/v1/jobs/a/keys", "/v1/graph", "/v1/events"];
+    let of_jobs = of_jobs.into_iter().chain(["/v1/upcoming", "/v1/labels", "/v1/maintenance"]);
     for path in ["/metrics", "/v1/health"].into_iter().chain(of_jobs).chain(of_runs) {
         let codes =
             [&nobody, &worker, &tenant, &viewer].map(|who| access_code(who.get(path).status));
@@ -192,6 +242,9 @@ fn only_the_probes_the_console_and_sign_in_are_open() {
         let everyone = [&nobody, &worker, &tenant, &viewer, &admin];
         assert_eq!(everyone.map(|who| who.post(path, json!({})).status), expected, "{path}");
     }
+    let switched = [&nobody, &worker, &tenant, &viewer, &admin]
+        .map(|who| who.post("/v1/maintenance", json!({"on": false})).status);
+    assert_eq!(switched, [401, 403, 403, 403, 200]);
     for path in ["/v1/attempts/heartbeat", "/v1/attempts/complete", "/v1/later", "/v1/rpc/%41pply"]
     {
         assert_eq!(nobody.post(path, json!({})).status, 401, "{path}");

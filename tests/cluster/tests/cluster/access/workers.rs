@@ -87,7 +87,7 @@ fn revoking_a_token_closes_its_workers_links() {
     admin.wait_run("", &admin.submit("", "work"), "SUCCEEDED");
 
     admin.ok("RevokeToken", json!({"name": "pool"}));
-    worker.wait_log("revoked");
+    worker.wait_log("was revoked");
     let id = admin.submit("", "work");
     eventually("the worker to be shown as shut out", PATIENCE, || {
         let why = admin.ok("Why", json!({"subject": id}));

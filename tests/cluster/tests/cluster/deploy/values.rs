@@ -160,3 +160,19 @@ fn a_pool_that_runs_pods_gets_its_flags_its_token_and_a_way_to_the_api_server() 
         assert!(refusal.contains(cause), "{refusal}");
     }
 }
+
+#[test]
+fn signing_in_gets_its_flags_and_only_a_pool_without_shell_jobs_gets_a_token_file() {
+    let oidc = json!({"issuer": "https://id", "clientSecret": "client", "roles": ["a=admin:b,c"]});
+    let mut values = json!({"auth": {"oidc": oidc}, "workers": {"shell": {"allowShell": true}}});
+    assert!(render(&values).fails(1).contains("master.publicUrl: "));
+    values["master"] = json!({"publicUrl": "https://jobs"});
+    let chart = Rendered::with(values);
+    let pod = &chart.pod("duely-master")["spec"];
+    for flag in ["--oidc-role=a=admin:b,c", "--oidc-client-secret-file=/etc/duely/oidc/secret"] {
+        assert!(list(&pod["containers"][0]["args"]).contains(&json!(flag)), "{flag}");
+    }
+    assert!(list(&pod["volumes"]).iter().any(|it| it["secret"]["secretName"] == "client"));
+    let has_file = |pool| chart.variable(pool, "DUELY_TOKEN_FILE").is_some();
+    assert_eq!([POOL, "duely-worker-shell"].map(has_file), [true, false]);
+}

@@ -12,6 +12,7 @@ import java.util.TreeMap;
 public final class DuelySettings {
   private String server = "127.0.0.1:7420";
   private String token = "";
+  private Path tokenFile;
   private String namespace = "default";
   private Path tlsCa;
   private String tlsName = "";
@@ -20,6 +21,7 @@ public final class DuelySettings {
   private String name = "";
   private int slots = 64;
   private int fastSlots;
+  private String handlerSlots = "";
   private final Map<String, String> labels = new TreeMap<>();
   private final Map<String, String> secrets = new TreeMap<>();
   private Path secretsDir;
@@ -47,11 +49,22 @@ public final class DuelySettings {
 
   public DuelySettings token(String value) {
     token = value;
+    tokenFile = null;
     return this;
   }
 
   public String token() {
     return token;
+  }
+
+  /** A file with the token, read again for each call. Of this and a token, the last set counts. */
+  public DuelySettings tokenFile(Path value) {
+    tokenFile = value;
+    return this;
+  }
+
+  public Optional<Path> tokenFile() {
+    return Optional.ofNullable(tokenFile);
   }
 
   public DuelySettings namespace(String value) {
@@ -130,6 +143,16 @@ public final class DuelySettings {
 
   public int fastSlots() {
     return fastSlots;
+  }
+
+  /** Caps how many attempts of some handlers run at once, as in {@code encode=2,resize=8}. */
+  public DuelySettings handlerSlots(String value) {
+    handlerSlots = value;
+    return this;
+  }
+
+  public String handlerSlots() {
+    return handlerSlots;
   }
 
   /** Adds a label that a job's {@code placement} can ask for. */

@@ -42,6 +42,7 @@ final class Endpoint {
   private final ChannelCredentials tls;
   private final String tlsName;
   private final Metadata headers = new Metadata();
+  private final List<TokenFile> tokenFile;
 
   Endpoint(DuelySettings settings) {
     addresses =
@@ -53,7 +54,8 @@ final class Endpoint {
     }
     tls = settings.tlsCa().map(Endpoint::trusting).orElseGet(TlsChannelCredentials::create);
     tlsName = settings.tlsName();
-    String token = settings.token().strip();
+    tokenFile = settings.tokenFile().map(TokenFile::new).stream().toList();
+    String token = tokenFile.isEmpty() ? settings.token().strip() : "";
     if (!token.matches("[ -~]*")) {
       throw new SettingsException("token: it holds a character that is not printable ASCII");
     } else if (!token.isEmpty()) {
@@ -79,6 +81,7 @@ final class Endpoint {
             .proxyDetector(target -> null)
             .disableRetry()
             .intercept(MetadataUtils.newAttachHeadersInterceptor(headers));
+    tokenFile.forEach(builder::intercept);
     if (address.tls() && !tlsName.isEmpty()) {
       builder.overrideAuthority(tlsName);
     }

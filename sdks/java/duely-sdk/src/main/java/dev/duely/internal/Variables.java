@@ -22,6 +22,7 @@ public final class Variables {
     var variables = new Variables(environment);
     variables.ifSet("SERVER", settings::server);
     variables.ifSet("TOKEN", settings::token);
+    variables.ifSet("TOKEN_FILE", text -> settings.tokenFile(Path.of(text)));
     variables.ifSet("NAMESPACE", settings::namespace);
     variables.ifSet("TLS_CA", text -> settings.tlsCa(Path.of(text)));
     variables.ifSet("TLS_NAME", settings::tlsName);
@@ -29,6 +30,7 @@ public final class Variables {
     variables.ifSet("NAME", settings::name);
     variables.ifSet("SLOTS", text -> settings.slots(count(text)));
     variables.ifSet("FAST_SLOTS", text -> settings.fastSlots(count(text)));
+    variables.ifSet("HANDLER_SLOTS", settings::handlerSlots);
     variables.ifSet("SECRETS_DIR", text -> settings.secretsDir(Path.of(text)));
     variables.ifSet("DRAIN_TIMEOUT", text -> settings.drainTimeout(Durations.parse(text)));
     variables.ifSet("KILL_GRACE", text -> settings.killGrace(Durations.parse(text)));

@@ -26,6 +26,9 @@ public class DuelyProperties {
   /** Namespace of the jobs and the runs. */
   private String namespace = "default";
 
+  /** File with the token, which is read again for each call. It goes before the token. */
+  private Path tokenFile;
+
   /** PEM file with the certificates to trust. It turns TLS on. */
   private Path tlsCa;
 
@@ -55,6 +58,9 @@ public class DuelyProperties {
 
   /** How many of the slots are kept for the fast lane. */
   private int fastSlots;
+
+  /** Caps on how many attempts of some handlers run at once, such as encode=2,resize=8. */
+  private String handlerSlots = "";
 
   /** Labels that a job's placement can ask for. */
   private Map<String, String> labels = new LinkedHashMap<>();
@@ -92,6 +98,7 @@ public class DuelyProperties {
         Variables.read(variables)
             .server(String.join(",", server))
             .token(token)
+            .tokenFile(tokenFile)
             .namespace(namespace)
             .tlsCa(tlsCa)
             .tlsName(tlsName)
@@ -100,6 +107,7 @@ public class DuelyProperties {
             .name(name)
             .slots(slots)
             .fastSlots(fastSlots)
+            .handlerSlots(handlerSlots)
             .secretsDir(secretsDir)
             .drainTimeout(drainTimeout)
             .killGrace(killGrace)
@@ -138,6 +146,14 @@ public class DuelyProperties {
 
   public void setNamespace(String namespace) {
     this.namespace = namespace;
+  }
+
+  public Path getTokenFile() {
+    return tokenFile;
+  }
+
+  public void setTokenFile(Path tokenFile) {
+    this.tokenFile = tokenFile;
   }
 
   public Path getTlsCa() {
@@ -218,6 +234,14 @@ public class DuelyProperties {
 
   public void setFastSlots(int fastSlots) {
     this.fastSlots = fastSlots;
+  }
+
+  public String getHandlerSlots() {
+    return handlerSlots;
+  }
+
+  public void setHandlerSlots(String handlerSlots) {
+    this.handlerSlots = handlerSlots;
   }
 
   public Map<String, String> getLabels() {
