@@ -9,6 +9,7 @@ import "./styles/content.css";
 import "./styles/feedback.css";
 import "./styles/pages.css";
 import "./styles/steps.css";
+import "./styles/upcoming.css";
 import "./styles/editor.css";
 
 render(

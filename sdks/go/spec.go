@@ -11,6 +11,12 @@ import (
 // The server checks the values when the worker starts.
 type Spec struct {
 	Description string `job:"description"`
+	// Labels are to find, count and act on jobs and their runs by.
+	Labels map[string]string `job:"labels"`
+	// RenamedFrom is the job's earlier name. It keeps that job's history and state.
+	RenamedFrom string `job:"renamed_from"`
+	// PauseAfterFailures pauses the job after so many failed runs in a row.
+	PauseAfterFailures int `job:"pause_after_failures"`
 	// Paused counts only for a job that is new.
 	Paused       bool          `job:"paused"`
 	Schedule     Schedule      `job:"schedule"`
@@ -110,6 +116,7 @@ type Placement struct {
 	Labels map[string]string `job:"labels"`
 	Worker string            `job:"worker"`
 	Hash   string            `job:"hash"`
+	Spread bool              `job:"spread"`
 }
 
 // FollowUp is a run of a job, or an HTTP request, that follows the end of a run.

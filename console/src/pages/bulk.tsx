@@ -1,122 +1,103 @@
-// Retries or cancels many runs: exactly those that were counted when the dialog opened.
-import { useEffect, useRef, useState } from "preact/hooks";
-import { ApiError, call, type Request } from "../api/client";
-import { warn } from "../api/queries";
-import type { LeftOut, RunFilter } from "../api/types";
-import { count, plural } from "../lib/format";
+// Retries, cancels or marks the runs that a filter matches, and pauses or resumes jobs by label.
+import { useMemo, useState } from "preact/hooks";
+import { call } from "../api/client";
+import type { RunFilter } from "../api/types";
+import { plural } from "../lib/format";
 import { writePairs } from "../lib/pairs";
 import { namespace } from "../lib/route";
 import { isLive, word } from "../lib/states";
-import { Question, openDialog } from "../ui/dialog";
-import { Notice } from "../ui/feedback";
+import { Bulk, type BulkAction } from "../ui/bulk";
+import { Field, Segmented } from "../ui/controls";
+import { openDialog } from "../ui/dialog";
 import { WHAT_CANCEL_DOES, WHAT_RETRY_DOES } from "./run/actions";
 
-type Verb = "Retry" | "Cancel";
-type Scope = Pick<Request<"RetryMany">, "namespace"> & { filter: RunFilter };
+type Labels = Record<string, string>;
 
-const IDS_A_CALL = 10_000;
-/** Counting stops past this many, which bounds the browser's memory. */
-const MOST_IDS = 1_000_000;
-const PAST = { Retry: "Retried", Cancel: "Cancelled" };
+const labelled = (labels: Labels) => writePairs(labels) && ` labelled ${writePairs(labels)}`;
 
-/** How many runs were left out, by reason. */
-type Reasons = Map<string, number>;
-
-function tally(reasons: Reasons, more: LeftOut[]) {
-  for (const { reason, count } of more)
-    reasons.set(reason, (reasons.get(reason) ?? 0) + Number(count));
-}
-
-const sentences = (reasons: Reasons) =>
-  [...reasons].map(([reason, number]) => `${plural(number, "run")} left out: ${reason}`);
-
-async function findRuns(verb: Verb, scope: Scope, signal: AbortSignal) {
-  const found = { ids: [] as string[], leftOut: new Map() as Reasons, more: false };
-  let page = "";
-  do {
-    const answer = await call(`${verb}Many`, { ...scope, dry_run: true, page }, signal);
-    if (answer.matched !== "0" && !answer.ids.length) {
-      throw new Error("The leader is of an earlier release. Finish the upgrade, then try again.");
-    }
-    for (const id of answer.ids) found.ids.push(id);
-    tally(found.leftOut, answer.left_out);
-    page = answer.next_page;
-  } while (page && found.ids.length < MOST_IDS);
-  return { ...found, more: !!page };
-}
-
-type Found = Awaited<ReturnType<typeof findRuns>>;
-
-function Matches({ verb, filter, found }: { verb: Verb; filter: RunFilter; found: Found }) {
-  const retry = verb === "Retry";
-  const states = filter.states.filter((state) => isLive(state) !== retry).map(word);
-  const noun = `${states.join(" or ") || (retry ? "failed" : "unfinished")} run`;
+/** `states` are those of the filter that the action applies to, and `usual` stands in for none. */
+function runWords(filter: RunFilter, states: RunFilter["states"], usual: string) {
   const marks = [
+    labelled(filter.labels),
     writePairs(filter.tags) && `, tagged ${writePairs(filter.tags)}`,
     writePairs(filter.params) && `, with ${writePairs(filter.params)}`,
     filter.key && `, with the key ${filter.key}`,
   ].join("");
+  const noun = `${states.map(word).join(" or ") || usual} run`;
+  return (number: number) => `${plural(number, noun)} of ${filter.job || "any job"}${marks}`;
+}
+
+export function bulk(verb: "Retry" | "Cancel", filter: RunFilter) {
+  const retry = verb === "Retry";
+  const scope = { namespace: namespace(), filter };
+  const states = filter.states.filter((state) => isLive(state) !== retry);
+  const action: BulkAction = {
+    verb,
+    past: retry ? "Retried" : "Cancelled",
+    noun: "run",
+    danger: !retry,
+    words: runWords(filter, states, retry ? "failed" : "unfinished"),
+    effect: retry ? WHAT_RETRY_DOES : WHAT_CANCEL_DOES,
+    dryRun: (page, signal) => call(`${verb}Many`, { ...scope, dry_run: true, page }, signal),
+    change: (ids) => call(`${verb}Many`, { ...scope, ids }),
+  };
+  openDialog(<Bulk action={action} />);
+}
+
+const OUTCOMES = [
+  ["RUN_STATE_SUCCEEDED", "Succeeded"],
+  ["RUN_STATE_FAILED", "Failed"],
+] as const;
+
+function MarkMany({ namespace, filter }: { namespace: string; filter: RunFilter }) {
+  const [mark, setMark] = useState<(typeof OUTCOMES)[number][0]>("RUN_STATE_SUCCEEDED");
+  const action = useMemo((): BulkAction => {
+    const scope = { namespace, filter, mark };
+    return {
+      verb: "Mark",
+      past: "Marked",
+      noun: "run",
+      danger: true,
+      words: runWords(filter, filter.states, mark === "RUN_STATE_FAILED" ? "unfinished" : "failed"),
+      effect: `Each ends as ${word(mark)}: its running attempts are stopped, and its follow-ups run.`,
+      dryRun: (page, signal) => call("MarkMany", { ...scope, dry_run: true, page }, signal),
+      change: (ids) => call("MarkMany", { ...scope, ids }),
+    };
+  }, [namespace, filter, mark]);
   return (
-    <>
-      <Notice
-        tone="warn"
-        title={`Found ${plural(found.ids.length, noun)} of ${filter.job || "any job"}${marks}.`}
-      >
-        {retry ? WHAT_RETRY_DOES : WHAT_CANCEL_DOES}{" "}
-        {found.more
-          ? "More runs match than can be handled at once: repeat this for the rest."
-          : "Runs that come to match from now on are left alone."}
-      </Notice>
-      {sentences(found.leftOut).map((sentence) => (
-        <Notice tone="idle" title={sentence} />
-      ))}
-    </>
+    <Bulk action={action}>
+      <div class="actions">
+        Mark them as
+        <Segmented label="Outcome" value={mark} choices={OUTCOMES} onChange={setMark} />
+      </div>
+    </Bulk>
   );
 }
 
-function Bulk({ verb, scope }: { verb: Verb; scope: Scope }) {
-  const [found, setFound] = useState<Found>();
-  const [error, setError] = useState<Error>();
-  // After a failure, pressing the button again goes on from the call that failed.
-  const done = useRef({ sent: 0, changed: 0, leftOut: new Map() as Reasons }).current;
-  useEffect(() => {
-    const stop = new AbortController();
-    findRuns(verb, scope, stop.signal).then(setFound, setError);
-    return () => stop.abort();
-  }, [verb, scope]);
+export const markMany = (filter: RunFilter) =>
+  openDialog(<MarkMany namespace={namespace()} filter={filter} />);
 
-  async function act() {
-    const all = found?.ids ?? [];
-    for (; done.sent < all.length; done.sent += IDS_A_CALL) {
-      const ids = all.slice(done.sent, done.sent + IDS_A_CALL);
-      const answer = await call(`${verb}Many`, { ...scope, ids }).catch((error: ApiError) => {
-        const before = done.changed ? `${PAST[verb]} ${plural(done.changed, "run")}. Then: ` : "";
-        throw new ApiError(error.code, before + error.message);
-      });
-      done.changed += Number(answer.changed);
-      tally(done.leftOut, answer.left_out);
-    }
-    warn(...sentences(done.leftOut));
-    const of = done.changed < all.length ? `${count(done.changed)} of ` : "";
-    return `${PAST[verb]} ${of}${plural(all.length, "run")}.`;
-  }
-  return (
-    <Question
-      title={`${verb} all runs that match the filters`}
-      verb={`${verb} them`}
-      danger={verb === "Cancel"}
-      disabled={!found?.ids.length}
-      act={act}
-      body={
-        found ? (
-          <Matches verb={verb} filter={scope.filter} found={found} />
-        ) : (
-          <Notice tone={error ? "bad" : "busy"} title={error?.message ?? "Counting…"} />
-        )
-      }
-    />
+export function bulkJobs(verb: "Pause" | "Resume", labels: Labels) {
+  const pause = verb === "Pause";
+  const scope = { namespace: namespace(), labels };
+  const action: BulkAction = {
+    verb,
+    past: `${verb}d`,
+    noun: "job",
+    words: (number) => plural(number, "job") + labelled(labels),
+    effect: pause
+      ? "Their schedules stop firing, and their waiting runs are held. Running attempts finish."
+      : "Their held runs start, and they fire again from their next due times.",
+    dryRun: (page, signal) => call(`${verb}Jobs`, { ...scope, dry_run: true, page }, signal),
+    change: (names, field) => call(`${verb}Jobs`, { ...scope, names, note: field("note") }),
+  };
+  openDialog(
+    <Bulk action={action}>
+      {pause && (
+        <Field label="Note" hint="for whoever finds them paused">
+          <input name="note" />
+        </Field>
+      )}
+    </Bulk>,
   );
 }
-
-export const bulk = (verb: Verb, filter: RunFilter) =>
-  openDialog(<Bulk verb={verb} scope={{ namespace: namespace(), filter }} />);

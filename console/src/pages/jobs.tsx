@@ -1,4 +1,4 @@
-import { CalendarClock, Plus, Search } from "lucide-preact";
+import { CalendarClock, Pause, Play, Plus, Search } from "lucide-preact";
 import { useLive } from "../api/queries";
 import type { Job, JobTrigger } from "../api/types";
 import { count, plural } from "../lib/format";
@@ -6,10 +6,12 @@ import { go, useQueryString } from "../lib/route";
 import { word } from "../lib/states";
 import { useSettled } from "../lib/time";
 import { Ago, Badge, Card, Clip, Count, JobLink, None, Page, Prose } from "../ui/basics";
-import { Action, SearchBox } from "../ui/controls";
+import { Action, IgnoredFilters, SearchBox } from "../ui/controls";
 import { Empty, Loaded } from "../ui/feedback";
+import { LabelBox, LabelLinks, readLabels, useLabels } from "../ui/labels";
 import { Outcomes, schedulesOf } from "../ui/schedule";
 import { PAGE_SIZE, Pager, Table } from "../ui/table";
+import { bulkJobs } from "./bulk";
 import { pauseJob, resumeJob } from "./job/actions";
 import { runNow } from "./job/run-now";
 
@@ -45,8 +47,8 @@ export function JobBadge({ job }: { job: Job }) {
       </Badge>
     );
   return job.paused ? (
-    <Badge tone="warn" title={job.pause_note}>
-      paused
+    <Badge tone={job.self_paused ? "bad" : "warn"} title={job.pause_note}>
+      {job.self_paused ? "self-paused" : "paused"}
     </Badge>
   ) : null;
 }
@@ -58,11 +60,32 @@ const NewJob = () => (
 );
 
 const Name = ({ job }: { job: Job }) => (
-  <span class="named">
-    <JobLink name={job.name} />
-    {shapeOf(job) && <span class="tag">{shapeOf(job)}</span>}
-  </span>
+  <>
+    <span class="named">
+      <JobLink name={job.name} />
+      {shapeOf(job) && <span class="tag">{shapeOf(job)}</span>}
+    </span>
+    <LabelLinks labels={job.spec?.labels ?? {}} />
+  </>
 );
+
+/** These go by the labels alone, so a search by name must not seem to narrow them. */
+function ByLabel() {
+  const { q, label } = useQueryString();
+  const labels = readLabels(label);
+  if (!label || !labels) return null;
+  const refusal = !!q && "This goes by labels alone: clear the search first";
+  return (
+    <>
+      <Action icon={Pause} refusal={refusal} onClick={() => bulkJobs("Pause", labels)}>
+        Pause matching
+      </Action>
+      <Action icon={Play} refusal={refusal} onClick={() => bulkJobs("Resume", labels)}>
+        Resume matching
+      </Action>
+    </>
+  );
+}
 
 const RowActions = ({ job }: { job: Job }) => (
   <span class="row-actions">
@@ -80,8 +103,11 @@ const RowActions = ({ job }: { job: Job }) => (
 export function Jobs() {
   const { q = "", page } = useQueryString();
   const search = useSettled(q.trim(), 150);
-  const jobs = useLive("ListJobs", { search, page, limit: PAGE_SIZE, recent: RECENT });
-  const empty = search ? (
+  const { labels, ignored } = useLabels();
+  const jobs = useLive("ListJobs", { search, labels, page, limit: PAGE_SIZE, recent: RECENT });
+  const empty = Object.keys(labels).length ? (
+    <Empty icon={Search} title="No job matches these filters" />
+  ) : search ? (
     <Empty icon={Search} title={`No job's name contains “${search}”`} />
   ) : (
     <Empty icon={CalendarClock} title="No jobs yet">
@@ -97,10 +123,13 @@ export function Jobs() {
       actions={
         <>
           <SearchBox label="Search jobs" />
+          <LabelBox />
+          <ByLabel />
           <NewJob />
         </>
       }
     >
+      <IgnoredFilters filters={ignored} />
       <Card>
         <Loaded query={jobs}>
           {({ jobs, next_page }) => (

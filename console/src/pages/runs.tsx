@@ -1,4 +1,4 @@
-import { Ban, Inbox, RotateCcw } from "lucide-preact";
+import { Ban, CheckCheck, Inbox, RotateCcw } from "lucide-preact";
 import { useLive } from "../api/queries";
 import type { Run } from "../api/types";
 import { instantOf, span } from "../lib/format";
@@ -20,8 +20,9 @@ import {
 } from "../ui/basics";
 import { Action, IgnoredFilters, SearchBox, Select, StateFilter, Tabs } from "../ui/controls";
 import { Empty, Loaded } from "../ui/feedback";
+import { LabelBox, readLabels } from "../ui/labels";
 import { PAGE_SIZE, Pager, Table } from "../ui/table";
-import { bulk } from "./bulk";
+import { bulk, markMany } from "./bulk";
 
 const AGES = [
   ["15m", "Due in the last 15 min", 900],
@@ -31,13 +32,14 @@ const AGES = [
 ] as const;
 
 /** The URL's filters that are typed, and all of them. */
-const TYPED = ["job", "tag", "param", "key"];
+const TYPED = ["job", "label", "tag", "param", "key"];
 const FILTERS = [...TYPED, "state", "since", "attempts"];
 
 function filterOf(query: Query) {
   const age = AGES.find(([name]) => name === query.since)?.[2];
   return {
     job: query.job?.trim() ?? "",
+    labels: readLabels(query.label) ?? {},
     tags: readPairs(query.tag) ?? {},
     params: readPairs(query.param) ?? {},
     key: query.key ?? "",
@@ -48,7 +50,8 @@ function filterOf(query: Query) {
 }
 
 /** The URL's values that `filterOf` cannot read. `StateFilter` reports unknown states itself. */
-const ignoredIn = ({ since, attempts, tag, param }: Query) => [
+const ignoredIn = ({ since, attempts, label, tag, param }: Query) => [
+  ...(readLabels(label) ? [] : [`label=${label}`]),
   ...(readPairs(tag) ? [] : [`tag=${tag}`]),
   ...(readPairs(param) ? [] : [`param=${param}`]),
   ...(since && !AGES.some(([name]) => name === since) ? [`since=${since}`] : []),
@@ -135,6 +138,7 @@ export function RunList(props: { job?: string }) {
     <Card>
       <div class="filters">
         {!props.job && <SearchBox label="A job's whole name" name="job" />}
+        {!props.job && <LabelBox />}
         <SearchBox label="Tag: name=value" name="tag" />
         <SearchBox label="Parameter: name=value" name="param" />
         <SearchBox label="An idempotency key" name="key" />
@@ -173,6 +177,9 @@ export function RunList(props: { job?: string }) {
             onClick={() => bulk("Cancel", filterNow())}
           >
             Cancel matching
+          </Action>
+          <Action icon={CheckCheck} disabled={unclear} onClick={() => markMany(filterNow())}>
+            Mark matching
           </Action>
         </div>
         <StateFilter states={RUN_STATES} />

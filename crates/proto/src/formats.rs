@@ -20,6 +20,12 @@ pub const NEWEST: u32 = 2;
 pub const STEPS: u32 = 2;
 /// The first format that has events, tags and limits by key.
 pub const EVENTS: u32 = 2;
+/// The first format that has adaptive limits, caps for handlers, and slots that change.
+pub const GUARDS: u32 = 2;
+/// The first format that has alerts and their routes.
+pub const ALERTS: u32 = 2;
+/// The first format that has maintenance.
+pub const MAINTENANCE: u32 = 2;
 
 static CURRENT: LazyLock<DescriptorPool> = LazyLock::new(|| pool(crate::DESCRIPTORS));
 /// The descriptors of each released format, from [`FIRST`] on.

@@ -43,6 +43,8 @@ pub const ITEMS: u32 = 10_000_000;
 pub const BATCH: u32 = 10_000;
 /// How many shards a run has.
 pub const SHARDS: u32 = 10_000;
+/// Slots of one worker.
+pub const SLOTS: u32 = 100_000;
 /// How many steps a job has.
 pub const STEPS: usize = 200;
 /// How many steps one run's handlers make.
@@ -55,6 +57,8 @@ pub const FIRST_OF: usize = 1_000;
 pub const LIST: usize = 100;
 /// How many tags a run has.
 pub const TAGS: usize = 16;
+/// How many labels a job has.
+pub const LABELS: usize = 16;
 /// How many events one batch holds.
 pub const BATCH_EVENTS: u32 = 10_000;
 /// The data of an event that conditions and parameters can read.
@@ -69,3 +73,5 @@ pub const PAGE: usize = 10_000;
 pub const MIN_LOST_AFTER_US: i64 = 2_000_000;
 /// The shortest `every` and `after_last`, in microseconds.
 pub const MIN_PERIOD_US: i64 = 10_000;
+/// How much of a run's reason an alert repeats.
+pub const ALERT_REASON: usize = 500;

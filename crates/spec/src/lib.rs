@@ -11,6 +11,7 @@ mod error;
 mod file;
 mod format;
 pub mod json;
+mod labels;
 mod lists;
 mod rules;
 pub mod template;
@@ -27,7 +28,8 @@ pub use error::{FileError, Invalid};
 pub use file::{
     JobFile, Source, calendar_diff, decode_text, diff, export, json_schema, parse, to_json, to_yaml,
 };
-pub use rules::{validate_event_name, validate_name, validate_params};
+pub use labels::{validate_label_key, validate_labels};
+pub use rules::{validate_event_name, validate_job_name, validate_name, validate_params};
 pub use timetable::{Timetable, describe, jitter};
 pub use units::{
     format_duration, format_rate, format_time, parse_duration, parse_rate, parse_time,

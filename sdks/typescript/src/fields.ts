@@ -83,7 +83,7 @@ interface TaskFields {
   mode?: Mode;
   shards?: number | "auto";
   map?: { batch?: number; maxFailed?: number };
-  placement?: "any" | { hash?: string; worker?: string; labels?: Texts };
+  placement?: "any" | { hash?: string; spread?: boolean; worker?: string; labels?: Texts };
   timeout?: Duration;
   stallTimeout?: Duration;
   retry?: Retry;
@@ -106,7 +106,10 @@ export interface PipelineStep extends TaskFields {
 
 export interface JobFields extends TaskFields {
   description?: string;
+  labels?: Texts;
   paused?: boolean;
+  pause_after_failures?: number;
+  renamed_from?: string;
   schedule?: Schedule;
   schedules?: readonly Schedule[];
   trigger?: Trigger;

@@ -17,7 +17,7 @@ use crate::oracle::{Blockers, replies, waits};
 use crate::workflows::answers;
 use crate::workload::{self, pause, set_limit};
 use crate::world::{Member, NAMESPACES, Partition, World};
-use crate::{deploys, isolation, snapshots, worker};
+use crate::{deploys, isolation, snapshots, upkeep, worker};
 
 /// How long a healed partition may go with no attempt starting and no run ending.
 const MOST_IDLE: i64 = 45 * SECOND;
@@ -52,6 +52,8 @@ pub fn call_views(leader: &Leader, namespace: &str, now: Now) -> Reasons {
     leader.limits(namespace);
     leader.locks(namespace);
     leader.findings(namespace, now);
+    leader.alerts(namespace);
+    leader.alert_routes(namespace);
     state.calendars(namespace);
     state.workload(namespace, 10);
     state.running_attempts(namespace);
@@ -223,6 +225,9 @@ fn unblock_work(world: &mut World, leader: Member, reasons: &Reasons) {
         set_key_limit(partition, job, v1::KeyLimit { key: key.clone(), ..<_>::default() })
     });
     jobs.chain(queues).chain(limits).chain(keys).for_each(|it| request(world, partition, it));
+    if blockers.is_in_maintenance {
+        request(world, partition, upkeep::maintenance(partition, false));
+    }
     for run in blockers.needy_runs.into_iter().filter(|_| has_looked) {
         workload::cancel_run(world, partition, run);
     }
@@ -307,6 +312,7 @@ fn leftovers(world: &World, member @ Member { pid, partition }: Member) -> Vec<S
     deploys::outdated(world, partition).iter().for_each(|job| note(true, job));
     groups.iter().for_each(|group| note(group.lag() > 0, &("consumer lag", group.lag())));
     note(oracle.events.has_unread_records(), &"a user's topic is unread");
+    note(oracle.alerts.has_undelivered(), &"a notice is undelivered");
     note(oracle.has_deadlines(), &"a deadline is still to come");
     for (_, job) in oracle.jobs.all_live() {
         for usage in leader.keys(namespace, &job.spec().name).unwrap_or_default().keys {

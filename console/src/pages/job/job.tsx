@@ -1,4 +1,4 @@
-import { Pause, Pencil, Play, Rewind, Trash } from "lucide-preact";
+import { Pause, Pencil, Play, Rewind, TextCursorInput, Trash } from "lucide-preact";
 import { useLive } from "../../api/queries";
 import type { FollowUp, GetJobResponse, Job, JobVersion, Schedule } from "../../api/types";
 import { count, span, spanOf } from "../../lib/format";
@@ -8,20 +8,22 @@ import { word } from "../../lib/states";
 import { Ago, Badge, Card, Facts, JobLink, JobLinks, Page, When } from "../../ui/basics";
 import { Diff, Value, Yaml } from "../../ui/code";
 import { Action, Tabs } from "../../ui/controls";
+import { LabelLinks } from "../../ui/labels";
 import { Loaded } from "../../ui/feedback";
 import { FireTimes, schedulesOf, zoneOf } from "../../ui/schedule";
 import { Why } from "../../ui/why";
 import { JobBadge, scheduleOf, shapeOf } from "../jobs";
 import { StepGraph } from "../run/graph";
 import { RunList } from "../runs";
-import { deleteJob, pauseJob, resumeJob, rollBack } from "./actions";
+import { JobTrends } from "../trends/trends";
+import { deleteJob, pauseJob, renameJob, resumeJob, rollBack } from "./actions";
 import { backfill } from "./backfill";
 import { History } from "./history";
 import { Keys, hasKeys, rateWords } from "./keys";
 import { runNow } from "./run-now";
 import { Needs, Trigger } from "./starts";
 
-const TABS = ["Runs", "Definition", "Versions"];
+const TABS = ["Runs", "Trends", "Definition", "Versions"];
 
 export function JobPage({ name }: { name: string }) {
   return (
@@ -40,6 +42,9 @@ function Details({ job, yaml }: { job: Job; yaml: string }) {
     <>
       <Action kind="danger" icon={Trash} onClick={() => deleteJob(name)}>
         Delete
+      </Action>
+      <Action icon={TextCursorInput} onClick={() => renameJob(name)}>
+        Rename
       </Action>
       {schedulesOf(job).some((schedule) => !schedule.after_last) && (
         <Action icon={Rewind} onClick={() => backfill(job)}>
@@ -89,6 +94,7 @@ function Details({ job, yaml }: { job: Job; yaml: string }) {
         tabs={tabs.map((tab) => [tab, href(["jobs", name], { tab: tab.toLowerCase() })])}
       />
       {tab === "Runs" && <RunList job={name} />}
+      {tab === "Trends" && <JobTrends name={name} />}
       {tab === "Definition" && (
         <>
           {!!spec?.steps.length && (
@@ -163,6 +169,7 @@ function Summary({ job }: { job: Job }) {
             "Queue",
             `${spec?.queue || "default"}${spec?.lane === "LANE_FAST" ? ", fast lane" : ""}`,
           ],
+          ["Labels", spec && writePairs(spec.labels) && <LabelLinks labels={spec.labels} />],
           ["Mode", shapeOf(job) || "single"],
           ["Timeout", spec?.timeout && span(spanOf(spec.timeout))],
           ["Attempts", attempts > 1 && `up to ${count(attempts)}`],

@@ -17,9 +17,11 @@ import {
   Stat,
 } from "../../ui/basics";
 import { Empty, Loaded, TONE_ICONS } from "../../ui/feedback";
+import { StartMaintenance } from "../../ui/maintenance";
 import { Table } from "../../ui/table";
 import { FindingLink, Sentence } from "../../ui/why";
 import { Lateness, Throughput, useWindow } from "./charts";
+import { ByLabel } from "./labels";
 
 export function Overview() {
   const status = useLive("GetStatus", {});
@@ -27,7 +29,15 @@ export function Overview() {
   const latency = useLive("GetLatency", { window: window.duration });
   const step = latency.data && span(spanOf(latency.data.step));
   return (
-    <Page title="Overview" actions={window.control}>
+    <Page
+      title="Overview"
+      actions={
+        <>
+          <StartMaintenance />
+          {window.control}
+        </>
+      }
+    >
       <Loaded query={status}>
         {(status) => (
           <>
@@ -49,6 +59,7 @@ export function Overview() {
               <Workload status={status} />
               <Failures />
             </div>
+            <ByLabel />
             <Cluster status={status} />
           </>
         )}

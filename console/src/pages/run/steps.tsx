@@ -38,7 +38,7 @@ export function Steps({ run, children }: Parent & { run: Run }) {
             {unread_signals.length > 0 && <Unread names={unread_signals} />}
             <Pager
               name="steps"
-              next={next_page}
+              next={next_page && String(from + steps.length)}
               previous={from > PAGE_SIZE ? String(from - PAGE_SIZE) : ""}
               last={String(Math.max(0, Math.ceil(total / PAGE_SIZE) - 1) * PAGE_SIZE)}
             >

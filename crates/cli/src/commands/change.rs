@@ -1,19 +1,17 @@
 //! `retry`, `cancel` and `mark`.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Result, bail};
-use duely_proto::limits;
+use clap::ValueEnum;
 use duely_proto::v1::{self, cancel_request::Target};
-use serde_json::json;
 
+use super::bulk::{Consent, in_bulk};
 use super::lists::Filter;
 use crate::context::Context;
-use crate::out::{self, text::count, text::neutral};
+use crate::out::text::neutral;
 use crate::usage::Usage;
 
-const FILTERS: [&str; 8] =
-    ["job", "state", "since", "until", "min_attempts", "tag", "param", "key"];
+const FILTERS: [&str; 9] =
+    ["job", "label", "state", "since", "until", "min_attempts", "tag", "param", "key"];
 
 /// The flags that act on every run that a filter matches.
 #[derive(clap::Args)]
@@ -24,7 +22,7 @@ struct Many {
     #[arg(long)]
     all: bool,
     /// Only count the runs that match
-    #[arg(long, conflicts_with = "run")]
+    #[arg(long)]
     dry_run: bool,
     /// Do not ask for confirmation
     #[arg(short, long)]
@@ -43,55 +41,18 @@ impl Many {
             bail!(Usage("name a run, or choose many with a filter such as --job, or --all".into()));
         }
         let request = v1::BulkRequest { filter: Some(filter), ..Default::default() };
-        // The runs are fixed before the question, so that exactly what was counted is changed.
-        let (mut ids, mut page, mut left_out) = (Vec::new(), String::new(), BTreeMap::new());
-        let mut leave_out = |more: Vec<v1::LeftOut>| {
-            for v1::LeftOut { reason, count: runs } in more {
-                out::note(format_args!("{} left out: {}.", count(runs, "run"), neutral(&reason)));
-                *left_out.entry(reason).or_insert(0) += runs;
-            }
-        };
-        let more = loop {
-            let answer = call(v1::BulkRequest { dry_run: true, page, ..request.clone() }).await?;
-            if answer.matched > 0 && answer.ids.is_empty() {
-                bail!("the masters cannot say which runs match: upgrade them, or name a run");
-            }
-            ids.extend(answer.ids);
-            leave_out(answer.left_out);
-            page = answer.next_page;
-            if page.is_empty() || ids.len() >= MOST {
-                break !page.is_empty();
-            }
-        };
-        let (runs, mut changed) = (count(ids.len(), "run"), 0);
-        let is_acting = !self.dry_run && !ids.is_empty();
-        if is_acting && !self.yes {
-            out::confirm(&format!("{verb} {runs} in namespace {}?", cx.client.namespace()))?;
-        }
-        for ids in ids.chunks(limits::RUNS_A_REQUEST).filter(|_| is_acting) {
-            let answer = call(v1::BulkRequest { ids: ids.into(), ..request.clone() }).await?;
-            changed += answer.changed;
-            leave_out(answer.left_out);
-        }
-        let rest = if more { " More match: repeat the command for the rest." } else { "" };
-        let sentence = match is_acting {
-            true => format!("{} {done}.{rest}", count(changed, "run")),
-            false => format!("{runs} would be {done}.{rest}"),
-        };
-        let matched = ids.len();
-        let json =
-            json!({"matched": matched, "changed": changed, "more": more, "left_out": left_out});
-        cx.done(json, sentence)
+        let consent = Consent { dry_run: self.dry_run, yes: self.yes };
+        in_bulk(cx, [verb, "run", done], consent, async |dry_run, ids, page| {
+            call(v1::BulkRequest { dry_run, ids, page, ..request.clone() }).await
+        })
+        .await
     }
 }
-
-/// How many runs one command changes at most.
-const MOST: usize = 10_000_000;
 
 #[derive(clap::Args)]
 pub struct Retry {
     /// A finished run's id. Without one, every run that the filters match
-    #[arg(conflicts_with_all = FILTERS, conflicts_with = "all")]
+    #[arg(conflicts_with_all = FILTERS, conflicts_with_all = ["all", "dry_run"])]
     run: Option<String>,
     /// Run this step and all after it again, even if they succeeded
     #[arg(long, value_name = "STEP", requires = "run")]
@@ -128,7 +89,7 @@ pub struct Cancel {
     /// A run's id. Without one, every unfinished run that the filters match
     ///
     /// With --job and --key and no other filter, it is the run with that key, unless it has started.
-    #[arg(conflicts_with_all = FILTERS, conflicts_with = "all")]
+    #[arg(conflicts_with_all = FILTERS, conflicts_with_all = ["all", "dry_run"])]
     run: Option<String>,
     #[command(flatten)]
     many: Many,
@@ -184,25 +145,40 @@ enum Outcome {
 }
 
 #[derive(clap::Args)]
+#[command(override_usage = "duely mark [OPTIONS] [RUN] <OUTCOME>")]
 pub struct Mark {
-    /// A run's id, such as r-42
-    run: String,
-    #[arg(ignore_case = true)]
-    outcome: Outcome,
+    /// A run's id, such as r-42. Without one, every run that the filters match
+    ///
+    /// With no --state, failed runs are marked succeeded, and unfinished ones failed.
+    // Alone, it is the outcome. Clap's own way to leave it out allows no flag between the two.
+    #[arg(value_name = "RUN")]
+    first: Option<String>,
+    #[arg(ignore_case = true, conflicts_with_all = FILTERS, conflicts_with_all = ["all", "dry_run"])]
+    outcome: Option<Outcome>,
     /// Only this task; the steps after one that is marked succeeded then run
-    #[arg(long)]
+    #[arg(long, requires = "outcome")]
+    #[arg(conflicts_with_all = FILTERS, conflicts_with_all = ["all", "dry_run"])]
     task: Option<String>,
+    #[command(flatten)]
+    many: Many,
 }
 
 impl Mark {
     pub async fn run(self, cx: &Context) -> Result<()> {
-        let state = match self.outcome {
-            Outcome::Succeeded => v1::RunState::Succeeded,
-            Outcome::Failed => v1::RunState::Failed,
+        let id = self.first.unwrap_or_default();
+        let state = match self.outcome.or(Outcome::from_str(&id, true).ok()) {
+            Some(Outcome::Succeeded) => v1::RunState::Succeeded,
+            Some(Outcome::Failed) => v1::RunState::Failed,
+            None => bail!(Usage("give the outcome: succeeded or failed".into())),
         };
+        if self.outcome.is_none() {
+            let (mark, word) = (state.into(), state.word());
+            let call = async |it| cx.api().mark_many(v1::BulkRequest { mark, ..it }).await;
+            let (verb, done) = (format!("Mark as {word}"), format!("marked {word}"));
+            return self.many.run(cx, [&verb, &done], call).await;
+        }
         let task = self.task.clone().unwrap_or_default();
-        let request =
-            v1::MarkRequest { id: self.run, state: state.into(), task, ..Default::default() };
+        let request = v1::MarkRequest { id, state: state.into(), task, ..Default::default() };
         let run = cx.api().mark(request).await?;
         let (id, marked, now) = (&run.id, state.word(), run.state().word());
         cx.print(&run, || match &self.task {

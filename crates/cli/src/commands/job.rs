@@ -1,18 +1,22 @@
 //! `job ...` and `calendars`.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use duely_proto::time::Micros;
 use duely_proto::v1::{self, job_trigger::Source};
 use serde_json::json;
 
 use super::backfill::Backfill;
+use super::bulk::Consent;
+use super::labels::{self, Labels};
 use super::pages::pages;
 use super::{apply, keys};
 use crate::context::{Context, List};
 use crate::out::json::{Json, ToJson};
 use crate::out::style::{self, BOLD, DIM, paint};
 use crate::out::table::{Cell, cells};
-use crate::out::text::{absolute, clip, instant, neutral, relative};
+use crate::out::text::{absolute, clip, instant, neutral, pairs, relative};
 
 #[derive(clap::Subcommand)]
 pub enum Job {
@@ -21,6 +25,8 @@ pub enum Job {
     List {
         /// Only those with this in their name
         search: Option<String>,
+        #[command(flatten)]
+        labels: Labels,
         /// How many to list; 0 lists all
         #[arg(long, value_name = "N", default_value_t = 0)]
         limit: usize,
@@ -30,6 +36,8 @@ pub enum Job {
     Get { name: String },
     /// Delete a job
     Delete { name: String },
+    /// Rename a job; it keeps its history and its state, and the jobs that name it follow
+    Rename { old: String, new: String },
     /// Stop a job's schedule until it is resumed
     Pause(Pause),
     /// Let a job's schedule fire again, from now on
@@ -57,7 +65,17 @@ pub enum Job {
 
 #[derive(clap::Args)]
 pub struct Pause {
-    name: String,
+    /// Without one, every job with the labels
+    #[arg(required_unless_present = "label", conflicts_with_all = ["label", "dry_run"])]
+    name: Option<String>,
+    #[command(flatten)]
+    labels: Labels,
+    /// Only count the jobs that match
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask for confirmation
+    #[arg(short, long)]
+    yes: bool,
     /// Why; shown with a paused job, and kept in the audit trail
     #[arg(long)]
     note: Option<String>,
@@ -67,7 +85,9 @@ impl Job {
     pub async fn run(self, cx: &Context) -> Result<()> {
         let named = |name: &str| v1::JobRequest { name: name.into(), ..Default::default() };
         match self {
-            Job::List { search, limit } => list(cx, &search.unwrap_or_default(), limit).await,
+            Job::List { search, labels, limit } => {
+                list(cx, (&search.unwrap_or_default(), &labels.map()?), limit).await
+            }
             Job::Get { name } => {
                 let v1::GetJobResponse { job, yaml } = cx.api().get_job(named(&name)).await?;
                 let job = job.unwrap_or_default();
@@ -78,6 +98,7 @@ impl Job {
                 cx.warn(&cx.api().delete_job(named(&name)).await?.warnings);
                 cx.done(json!({"name": name, "deleted": true}), format!("Job {name} is deleted."))
             }
+            Job::Rename { old, new } => rename(cx, old, new).await,
             Job::Pause(pause) => pause.set(cx, true).await,
             Job::Resume(pause) => pause.set(cx, false).await,
             Job::History { name } => {
@@ -103,7 +124,13 @@ impl Job {
 
 impl Pause {
     async fn set(self, cx: &Context, paused: bool) -> Result<()> {
-        let (name, note) = (self.name, self.note.unwrap_or_default());
+        let note = self.note.unwrap_or_default();
+        let Some(name) = self.name else {
+            let request =
+                v1::BulkJobsRequest { labels: self.labels.map()?, note, ..<_>::default() };
+            let consent = Consent { dry_run: self.dry_run, yes: self.yes };
+            return labels::set_paused(cx, request, paused, consent).await;
+        };
         let request = v1::PauseRequest { name: name.clone(), note, ..Default::default() };
         let (done, state) = match paused {
             true => (cx.api().pause_job(request).await?, "paused"),
@@ -114,23 +141,33 @@ impl Pause {
     }
 }
 
-/// The jobs whose names hold `search`, each with its `recent` latest runs.
-pub async fn find(cx: &Context, search: &str, limit: usize, recent: u32) -> Result<List<v1::Job>> {
+/// A part of a job's name, and labels that it must have.
+type Wanted<'a> = (&'a str, &'a BTreeMap<String, String>);
+
+/// The jobs that are wanted, each with its `recent` latest runs.
+pub async fn find(
+    cx: &Context,
+    wanted: Wanted<'_>,
+    limit: usize,
+    recent: u32,
+) -> Result<List<v1::Job>> {
     pages(limit, async |limit, page| {
-        let search = search.into();
-        let request = v1::ListJobsRequest { search, limit, page, recent, ..Default::default() };
+        let (search, labels) = (wanted.0.into(), wanted.1.clone());
+        let request =
+            v1::ListJobsRequest { search, labels, limit, page, recent, ..Default::default() };
         cx.api().list_jobs(request).await.map(|list| (list.jobs, list.next_page))
     })
     .await
 }
 
-async fn list(cx: &Context, search: &str, limit: usize) -> Result<()> {
-    let jobs = find(cx, search, limit, 1).await?;
-    let none = match search {
+async fn list(cx: &Context, wanted: Wanted<'_>, limit: usize) -> Result<()> {
+    let jobs = find(cx, wanted, limit, 1).await?;
+    let none = match wanted.0 {
+        _ if !wanted.1.is_empty() => "No job matches.",
         "" => "There are no jobs. `duely apply -f FILE` creates some.",
         _ => "No job's name holds that.",
     };
-    let headings = ["JOB", "VERSION", "STATE", "NEXT", "LAST RUN", "PENDING", "SCHEDULE"];
+    let headings = ["JOB", "VERSION", "STATE", "NEXT", "LAST RUN", "PENDING", "SCHEDULE", "LABELS"];
     cx.list(jobs, none, headings, |job| {
         let last = job.recent.first().map_or_else(
             || Cell::from(""),
@@ -146,8 +183,30 @@ async fn list(cx: &Context, search: &str, limit: usize) -> Result<()> {
             (words, None) => clip(words, 80),
             (words, Some(trigger)) => clip(&format!("{words}; {trigger}"), 80),
         };
-        cells![&job.name, job.version, Cell::word(state(job)), next, last, job.pending, schedule]
+        let labels = clip(&pairs(job.spec.iter().flat_map(|spec| &spec.labels)), 80);
+        let state = Cell::word(state(job));
+        cells![&job.name, job.version, state, next, last, job.pending, schedule, labels]
     })
+}
+
+async fn rename(cx: &Context, old: String, new: String) -> Result<()> {
+    let (name, new_name) = (old.clone(), new.clone());
+    let request = v1::RenameJobRequest { name, new_name, ..Default::default() };
+    let v1::RenameJobResponse { affected_count, affected_jobs, warnings } =
+        cx.api().rename_job(request).await?;
+    cx.warn(&warnings);
+    let followed = match (affected_count - affected_jobs.len() as u64, affected_jobs.join(", ")) {
+        (_, names) if names.is_empty() => names,
+        (0, names) => format!(" The jobs that name it have followed: {names}."),
+        (more, names) => format!(" The jobs that name it have followed: {names}, and {more} more."),
+    };
+    let told = json!({
+        "name": new,
+        "old_name": old,
+        "affected_count": affected_count,
+        "affected_jobs": affected_jobs,
+    });
+    cx.done(told, format!("Job {old} is now {new}.{followed}"))
 }
 
 fn state(job: &v1::Job) -> &'static str {
@@ -155,6 +214,7 @@ fn state(job: &v1::Job) -> &'static str {
         .is_some_and(|spec| !spec.all_schedules().is_empty() && spec.trigger.is_none());
     match job {
         _ if !job.broken.is_empty() => "broken",
+        _ if job.self_paused => "self-paused",
         _ if job.paused => "paused",
         _ if only_scheduled && job.next.is_empty() && job.pending == 0 => "finished",
         _ => "active",
@@ -197,6 +257,7 @@ fn comments(Shown { job, webhook_url }: &Shown) -> String {
         (true, note) => note,
         (false, _) => "",
     };
+    let failures = job.failures_in_a_row;
     let lines = [
         ("Version", format!("{}, by {} at {}", job.version, job.author, absolute(job.updated))),
         (if job.declared { "Declared in the code of" } else { "Owner" }, job.owner.clone()),
@@ -206,7 +267,8 @@ fn comments(Shown { job, webhook_url }: &Shown) -> String {
         ("Webhook URL", webhook_url.clone().unwrap_or_default()),
         ("Needs", needs.collect::<Vec<_>>().join(", ")),
         ("Named by", clip(&job.named_by.join(", "), 1000)),
-        ("Paused", paused.into()),
+        (if job.self_paused { "Paused itself" } else { "Paused" }, paused.into()),
+        ("Failed in a row", if failures == 0 { String::new() } else { failures.to_string() }),
         ("Broken", job.broken.clone()),
         ("Unfinished runs", if job.pending == 0 { String::new() } else { job.pending.to_string() }),
         ("State", clip(&job.state, 1000)),

@@ -21,6 +21,9 @@ pub struct Filter {
     /// Only this job's runs
     #[arg(long)]
     pub job: Option<String>,
+    /// Only runs of jobs with this label; may be repeated
+    #[arg(short, long, value_name = "K=V", value_parser = values::pair)]
+    pub label: Vec<(String, String)>,
     /// Only runs in these states
     #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = values::run_state())]
     pub state: Vec<v1::RunState>,
@@ -48,6 +51,7 @@ impl Filter {
     pub fn message(&self) -> Result<v1::RunFilter> {
         Ok(v1::RunFilter {
             job: self.job.clone().unwrap_or_default(),
+            labels: values::map("--label", &self.label)?,
             states: self.state.iter().map(|&state| state.into()).collect(),
             since: self.since.map(timestamp),
             until: self.until.map(timestamp),

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use duely_proto::store::RunExtras;
 use duely_proto::{RunId, v1};
 
+use super::trouble::Trouble;
 use crate::ahead::Timing;
 use crate::io::LinkId;
-use crate::state::{Definition, JobId, Name, TaskRef, WorkerId};
+use crate::state::{AlertKey, Definition, JobId, Name, TaskRef, WorkerId};
+use crate::time::Time;
 
 /// Each is on record already, if it is stored at all. By the time that a subject hears of it, more
 /// may have happened: the run may even have ended.
@@ -52,16 +54,35 @@ pub(crate) enum Change {
         job: JobId,
         followed: Option<Box<EndedRun>>,
     },
+    /// A run of a job with `pause_after_failures` has failed. It comes before the run's end.
+    FailureCounted {
+        job: JobId,
+        run: Box<v1::Run>,
+    },
     /// These jobs were edited, paused, resumed or deleted.
     JobsChanged(BTreeSet<JobId>),
+    /// A large apply is in place. Only its jobs with unfinished runs get a `JobsChanged`.
+    JobsSwapped,
+    JobsRenamed {
+        namespace: Name,
+        old_names: Vec<Name>,
+    },
     /// The queue was paused or resumed.
     QueueChanged {
         namespace: String,
         queue: String,
     },
+    /// This namespace's maintenance was turned on or off.
+    MaintenanceSet(String),
     LimitSet {
         namespace: Name,
         name: Name,
+    },
+    /// An attempt that holds a shared limit is about to end, well or by its service's overload.
+    LimitTried {
+        at: TaskRef,
+        granted: Time,
+        was_throttled: bool,
     },
     KeyLimitSet {
         job: JobId,
@@ -69,9 +90,14 @@ pub(crate) enum Change {
     },
     /// It is on record as skipped, missed or refused.
     RunUnrun(Box<v1::Run>),
+    /// A run has failed, was missed or is late, and its namespace's alerts have somewhere to go.
+    WentWrong(Box<Trouble>),
+    /// A run's end clears this alert of this namespace.
+    WentWell(String, AlertKey),
     NamespaceDeleted(String),
     LinkOpened(WorkerId, LinkId),
     LinkClosed(WorkerId),
+    SlotsSet(WorkerId),
     /// A worker has begun or ceased to count as live.
     LiveWorkersChanged,
 }
@@ -79,7 +105,13 @@ pub(crate) enum Change {
 impl Change {
     /// Whether it bears on what is started from now on, and how.
     pub fn concerns_future_runs(&self) -> bool {
-        matches!(self, Change::JobsChanged(_) | Change::QueueChanged { .. })
+        matches!(
+            self,
+            Change::JobsChanged(_)
+                | Change::JobsSwapped
+                | Change::QueueChanged { .. }
+                | Change::MaintenanceSet(_)
+        )
     }
 }
 

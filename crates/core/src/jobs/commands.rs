@@ -3,19 +3,22 @@
 use std::collections::BTreeSet;
 
 use duely_proto::v1::{
-    ApplyRequest, ApplyResponse, ChangeAction, JobRequest, PauseRequest, RollbackJobRequest,
+    ApplyRequest, ApplyResponse, BulkJobsRequest, JobRequest, PauseRequest, RenameJobRequest,
+    RenameJobResponse, RollbackJobRequest,
 };
 use duely_proto::{limits, or_default};
 
 use super::editor::JobEditor;
-use super::objections::{check_conflicts, check_declared, check_outcome};
-use super::preview::{NAMED, calendar_changes, job_changes};
+use super::plan::plan;
+use super::preview::NAMED;
+use super::renames::{check_rename, naming, rename_warnings};
 use crate::checks::{PauseChange, find_job, find_namespace};
-use crate::command::{CheckedApply, Reply};
-use crate::formats::{DIRECT_WORKERS, Formats, raise_to};
+use crate::command::{CheckedApply, LeftOut, Reply};
+use crate::formats::Formats;
 use crate::queues::Queues;
 use crate::refusal::Refusal;
 use crate::state::Use;
+use crate::state::labels::{Labelled, job_to_pause};
 use crate::words::count;
 
 impl JobEditor<'_> {
@@ -23,39 +26,32 @@ impl JobEditor<'_> {
         &mut self,
         queues: &Queues,
         formats: &Formats,
-        CheckedApply { request, paused, newer_field, is_declared }: CheckedApply,
+        checked: CheckedApply,
     ) -> Result<ApplyResponse, Refusal> {
-        let namespace = find_namespace(self.cx.state(), &request.namespace)?;
-        let ns = namespace.name.as_str();
-        check_conflicts(self.cx.state(), ns, &request)?;
-        let mut changes = calendar_changes(self.cx.state(), ns, &request);
-        let first_job = changes.len();
-        changes.extend(job_changes(self.cx.state(), ns, &request));
-        check_declared(self.cx.state(), ns, &request)?;
-        check_outcome(self.cx, queues, &namespace, &request, &changes)?;
-        formats.check(self.cx, newer_field.as_ref())?;
-        // The pauses that differ from what stands, in the order of the jobs.
-        let is_paused = |name| {
-            self.cx.state().job_named(ns, name).is_some_and(|(_, job)| job.pause_note.is_some())
-        };
-        let pauses: Vec<Option<bool>> = (changes[first_job..].iter().zip(paused))
-            .map(|(change, paused)| paused.filter(|paused| *paused != is_paused(&change.name)))
-            .collect();
-        if !request.dry_run {
-            formats.raise(self.cx, newer_field.as_ref());
-            if is_declared {
-                raise_to(self.cx, DIRECT_WORKERS);
-            }
-            self.carry_out(request, is_declared, changes.split_at(first_job), &pauses);
-        }
-        for (change, paused) in changes[first_job..].iter_mut().zip(pauses) {
-            let Some(paused) = paused else { continue };
-            change.diff += &format!("-paused: {}\n+paused: {paused}\n", !paused);
-            if change.action() == ChangeAction::Unchanged {
-                change.set_action(ChangeAction::Updated);
-            }
-        }
-        Ok(ApplyResponse { changes, warnings: Vec::new() })
+        let (plan, answer) = plan(self.cx.state(), checked)?;
+        self.carry_out(queues, formats, plan).map(|()| answer)
+    }
+
+    pub fn rename(
+        &mut self,
+        formats: &Formats,
+        request: &RenameJobRequest,
+    ) -> Result<RenameJobResponse, Refusal> {
+        let (state, ns) = (self.cx.state(), or_default(&request.namespace));
+        let rename = check_rename(state, ns, request)?;
+        formats.check_steps(self.cx, "new_name", "renames")?;
+        let RenameJobRequest { name, new_name, .. } = request;
+        let (mut warnings, affected) =
+            (rename_warnings(state, ns, &rename), naming(state, ns, name));
+        warnings.push(format!(
+            "files and code that say {name:?} do not follow: applying such a file would create that \
+             job anew, and a run or a child run of that name is refused. `renamed_from: {name}` in \
+             job {new_name:?} keeps the old name working for runs"
+        ));
+        self.rename_jobs(ns, vec![rename]);
+        let names = affected.iter().map(|id| self.cx.state().jobs[id].spec().name.clone());
+        let (affected_count, affected_jobs) = (affected.len() as u64, names.take(NAMED).collect());
+        Ok(RenameJobResponse { affected_count, affected_jobs, warnings })
     }
 
     pub fn roll_back(
@@ -115,6 +111,29 @@ impl JobEditor<'_> {
             format!("these jobs come after job {name}, and will not run without it: {downstream}")
         });
         Ok(Reply::with_warnings(is_named.into_iter().chain(is_needed).chain(comes_back)))
+    }
+
+    pub fn pause_labelled(
+        &mut self,
+        request: BulkJobsRequest,
+        pause: bool,
+    ) -> Result<Reply, Refusal> {
+        let ns = find_namespace(self.cx.state(), &request.namespace)?.name;
+        Refusal::check_size("note", &request.note, limits::TEXT)?;
+        let (mut changed, mut left_out) = (BTreeSet::new(), LeftOut::default());
+        let labelled = Labelled::of(self.cx.state(), &ns, &request.labels);
+        for name in &request.names {
+            match job_to_pause(self.cx.state(), (&ns, name), &labelled, pause) {
+                Ok(id) => {
+                    self.set_paused(id, pause, request.note.clone());
+                    changed.insert(id);
+                }
+                Err(reason) => left_out.add(reason),
+            }
+        }
+        let count = changed.len() as u64;
+        self.jobs_changed(changed);
+        Ok(Reply::Changed(count, left_out))
     }
 
     pub fn pause(&mut self, request: PauseRequest, pause: bool) -> Result<Reply, Refusal> {

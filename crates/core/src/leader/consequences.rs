@@ -2,12 +2,15 @@
 
 use super::subjects::Leader;
 use crate::ahead::Timing;
+use crate::alerts;
 use crate::backups::lose_former_attempts;
-use crate::context::{Change, Timer};
+use crate::context::{Change, Timer, Trouble};
 use crate::gates::GateKey;
+use crate::jobs::pause_if_failing;
 use crate::runs::{follow_ups, lateness};
 use crate::steps::{Scope, begin_planned, children};
 use crate::triggers::sources;
+use crate::view::alerts::troubles;
 use crate::view::why::{explain_expiry, explain_lateness};
 
 /// How many deadlines pass before the leader takes other input.
@@ -39,6 +42,13 @@ pub(super) fn route_deadlines(leader: &mut Leader) {
         lateness::declare_late(&mut leader.cx, &mut leader.runs, &leader.workers, run, why);
         route_changes(leader);
     }
+}
+
+pub(super) fn look_at_alerts(leader: &mut Leader) {
+    let Some(namespaces) = leader.alerts.due_for_a_look(&leader.cx) else { return };
+    let (view, config) = (leader.view(leader.cx.now()), &leader.cx.config().alerts);
+    let found = namespaces.iter().flat_map(|name| troubles(&view, config, name)).collect();
+    leader.alerts.look(&mut leader.cx, found, leader.takeover.is_done());
 }
 
 /// Goes on until the subjects announce nothing more.
@@ -90,6 +100,16 @@ pub(super) fn route_changes(leader: &mut Leader) {
                     runs.upstream_ended(cx, &followed.record);
                 }
             }
+            Change::FailureCounted { job, run } => {
+                pause_if_failing(cx, schedules, runs, job, &run);
+                if let Some(trouble) =
+                    cx.state().jobs.get(&job).and_then(|it| alerts::self_pause(it))
+                {
+                    alerts::raise(cx, Trouble { run: run.id, ..trouble });
+                }
+            }
+            Change::WentWrong(trouble) => leader.alerts.went_wrong(cx, *trouble),
+            Change::WentWell(namespace, key) => alerts::clear(cx, &namespace, &key),
             Change::RunUnrun(record) => runs.upstream_ended(cx, &record),
             Change::KeyLimitSet { job, key } => {
                 for gate in [GateKey::concurrency, GateKey::rate] {
@@ -97,19 +117,36 @@ pub(super) fn route_changes(leader: &mut Leader) {
                 }
             }
             Change::JobsChanged(jobs) => {
+                leader.alerts.jobs_changed(cx, &jobs);
                 leader.triggers.jobs_changed(&jobs);
                 leader.declarations.review_soon();
                 runs.jobs_changed(&jobs);
                 tasks.jobs_changed(cx, queues, workers, &jobs);
             }
+            Change::JobsSwapped => {
+                leader.alerts.jobs_swapped(cx);
+                leader.triggers.forget_definitions();
+                leader.declarations.review_soon();
+            }
+            Change::JobsRenamed { namespace, old_names } => {
+                leader.triggers.forget_definitions();
+                runs.jobs_renamed(cx, &namespace, &old_names);
+            }
             Change::QueueChanged { namespace, queue } => {
                 tasks.queue_changed(cx, queues, workers, &namespace, &queue)
+            }
+            Change::LimitTried { at, granted, was_throttled } => {
+                tasks.limit_tried(cx, (at, granted), was_throttled)
+            }
+            Change::MaintenanceSet(namespace) => {
+                tasks.maintenance_set(cx, queues, workers, &namespace)
             }
             Change::LimitSet { namespace, name } => {
                 tasks.gate_changed(cx, queues, workers, GateKey::limit(namespace, name))
             }
             Change::NamespaceDeleted(namespace) => runs.namespace_deleted(&namespace),
             Change::LinkOpened(worker, link) => dispatch.link_opened(cx, queues, worker, link),
+            Change::SlotsSet(worker) => dispatch.slots_set(cx, workers, worker),
             Change::LinkClosed(worker) => dispatch.link_closed(worker),
             Change::LiveWorkersChanged => {
                 leader.declarations.review_soon();

@@ -1,5 +1,6 @@
 //! Giving a run or a task the outcome that an operator says.
 
+use duely_proto::store::{RunEnded, StoredRun};
 use duely_proto::v1::{MarkRequest, RunState, StepKind};
 use duely_proto::wire::Phase;
 use duely_proto::{RunId, or_default};
@@ -8,13 +9,14 @@ use super::reopen::{Rerun, cannot_reopen, reopened};
 use super::rewind::check_not_undone;
 use crate::attempts::Attempts;
 use crate::checks::{find_namespace, no_unfinished_run, parse_run_id};
-use crate::command::{Finished, Reply};
+use crate::command::{Finished, LeftOut, Reply};
 use crate::context::Context;
 use crate::records::find_task;
 use crate::refusal::Refusal;
 use crate::runs::Runs;
 use crate::runs::admission::readmit;
-use crate::state::{Progress, TaskRef};
+use crate::state::{Progress, State, TaskRef};
+use crate::time::Time;
 use crate::workers::Workers;
 
 /// It does not wait for workers, since it is also the way out when one cannot be heard from.
@@ -29,11 +31,7 @@ pub(crate) fn mark(
 ) -> Result<Reply, Refusal> {
     let (ns, id, state) =
         (or_default(&request.namespace), parse_run_id(&request.id)?, request.state());
-    if !matches!(state, RunState::Succeeded | RunState::Failed) {
-        return Err(Refusal::invalid(
-            "state: a run or a task can be marked only succeeded or failed",
-        ));
-    }
+    check_outcome(state)?;
     find_namespace(cx.state(), ns)?;
     let is_whole = request.task.is_empty();
     let task_in =
@@ -69,6 +67,65 @@ pub(crate) fn mark(
     let detail = format!("{} {}", request.task, state.word()).trim().to_owned();
     cx.audit(actor, ns, "run.mark", &id.to_string(), detail);
     Ok(Reply::Done)
+}
+
+pub(crate) fn many(
+    cx: &mut Context,
+    runs: &mut Runs,
+    (actor, namespace): (&str, &str),
+    outcome: RunState,
+    (unfinished, finished): (Vec<RunId>, Finished),
+    filter: String,
+) -> Result<Reply, Refusal> {
+    check_outcome(outcome)?;
+    if finished.epoch != cx.epoch() {
+        return Err(Refusal::not_leader());
+    }
+    let (ns, mut changed, mut left_out) = (or_default(namespace), 0, LeftOut::default());
+    let reason = format!("marked {} by {actor}", outcome.word());
+    for id in unfinished {
+        if cx.state().run_in(ns, id).is_none() {
+            left_out.add("it has ended meanwhile");
+            continue;
+        }
+        runs.force_end(cx, id, outcome, reason.clone());
+        changed += 1;
+    }
+    for ended in finished.runs {
+        let id = RunId(ended.id);
+        let stored = to_be_marked(cx.state(), ns, ended, outcome, cx.wall());
+        match stored.and_then(|stored| readmit(cx, runs, ns, stored, false)) {
+            Ok(()) => {
+                runs.force_end(cx, id, outcome, reason.clone());
+                changed += 1;
+            }
+            Err(refusal) => left_out.add(refusal.message),
+        }
+    }
+    let detail = format!("{} {filter}", outcome.word());
+    cx.audit(actor, ns, "run.mark", &format!("{changed} runs"), detail);
+    Ok(Reply::Changed(changed, left_out))
+}
+
+/// A finished run as it is reopened for a mark in bulk. A refusal does not name the run.
+pub(crate) fn to_be_marked(
+    state: &State,
+    ns: &str,
+    ended: RunEnded,
+    outcome: RunState,
+    now: Time,
+) -> Result<StoredRun, Refusal> {
+    if ended.run.as_ref().is_some_and(|run| run.state() == outcome) {
+        return Err(Refusal::precondition(format!("it has {} already", outcome.word())));
+    }
+    reopened(state, ns, ended, Rerun::Nothing, now)
+}
+
+fn check_outcome(state: RunState) -> Result<(), Refusal> {
+    match state {
+        RunState::Succeeded | RunState::Failed => Ok(()),
+        _ => Err(Refusal::invalid("state: a run or a task can be marked only succeeded or failed")),
+    }
 }
 
 fn markable(

@@ -4,6 +4,7 @@ mod amendment;
 pub(crate) mod cancel;
 pub(crate) mod controls;
 pub(crate) mod key_limits;
+pub(crate) mod maintenance;
 pub(crate) mod mark;
 mod reopen;
 pub(crate) mod retry;

@@ -19,8 +19,8 @@ pub(crate) fn run_matches(run: &Run, namespace: &str, filter: &RunFilter, now: T
         })
 }
 
-/// Whether a run passes a filter.
-pub fn matches_filter(run: &v1::Run, filter: &RunFilter) -> bool {
+/// Whether a run passes a filter. Neither of these two looks at its `labels`, which are the job's.
+pub(crate) fn matches_filter(run: &v1::Run, filter: &RunFilter) -> bool {
     passes(filter, &run.job, Time::of(run.due), || (run.state(), run.attempt_count))
         && has_marks(filter, &run.key, &run.tags, &run.params)
 }

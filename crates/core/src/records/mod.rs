@@ -9,8 +9,7 @@ mod tasks;
 
 pub(crate) use attempts::attempt_record;
 pub(crate) use endings::{failure, is_result_left_out, run_ended, unrun_record};
-pub use filter::matches_filter;
-pub(crate) use filter::run_matches;
+pub(crate) use filter::{matches_filter, run_matches};
 pub use runs::count_cancelled;
 pub(crate) use runs::{event_name, run_record};
 pub use steps::finished_steps;

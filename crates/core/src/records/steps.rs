@@ -14,6 +14,8 @@ use crate::state::{Progress, outputs};
 use crate::time::{Span, Time};
 use crate::words::count;
 
+/// From this number on, a page of steps names a place. A lower one is a position to jump to.
+const PLACES: u64 = 1 << 48;
 /// How long a handler that only waits keeps its slot at least: time for its other branches to begin.
 pub(crate) const SHORT_LINGER: Span = Span::millis(10);
 /// How many of the things that one step waits for are named.
@@ -132,10 +134,12 @@ pub(crate) fn step_page(
     let stages = progress.stages.iter().enumerate().filter(|(_, stage)| !stage.name.is_empty());
     let code = progress.steps.all().filter(|step| !step.name.is_empty());
     let mut rows = Vec::from_iter(stages.map(|(at, _)| Row::Stage(at)).chain(code.map(Row::Code)));
-    rows.sort_by_key(|row| match row {
-        Row::Stage(number) => *number,
-        Row::Code(step) => TaskId(step.task).stage(),
-    });
+    // A page is named by its first row's place, since a new step shifts those of later stages.
+    let place = |row: &Row| match row {
+        Row::Stage(number) => (*number as u64) << 32,
+        Row::Code(step) => (TaskId(step.task).stage() as u64) << 32 | u64::from(step.number),
+    };
+    rows.sort_by_key(place);
     rows.retain(|row| match row {
         _ if request.name.is_empty() => true,
         Row::Stage(number) => progress.stages[*number].name == request.name,
@@ -151,11 +155,14 @@ pub(crate) fn step_page(
         }
         Row::Code(step) => step_row(progress, step),
     };
-    let from = request.page.parse().unwrap_or(0).min(rows.len());
+    let from = match request.page.parse().unwrap_or(0) {
+        first @ PLACES.. => rows.partition_point(|row| PLACES + place(row) < first),
+        position => rows.len().min(position as usize),
+    };
     let to = (from + page_size(request.limit)).min(rows.len());
     ListStepsResponse {
         steps: rows[from..to].iter().map(spell_out).collect(),
-        next_page: if to < rows.len() { to.to_string() } else { String::new() },
+        next_page: rows.get(to).map(|row| (PLACES + place(row)).to_string()).unwrap_or_default(),
         total: rows.len() as u32,
         unread_signals: signals.iter().filter(|it| !it.taken).map(|it| it.name.clone()).collect(),
     }

@@ -45,8 +45,9 @@ impl Lookahead {
             self.rivals.entry(namespace.clone()).or_default().insert(queue.into(), rival);
             return false;
         }
-        let is_paused =
-            job.pause_note.is_some() || cx.state().queue_pause(namespace, queue).is_some();
+        let is_paused = job.pause_note.is_some()
+            || cx.state().queue_pause(namespace, queue).is_some()
+            || cx.state().maintenance(namespace).is_some();
         !is_paused && due - cx.wall() <= MOST_AHEAD
     }
 

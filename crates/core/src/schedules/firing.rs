@@ -5,6 +5,7 @@ use duely_proto::store::RunExtras;
 use duely_proto::v1::{Misfire, Overlap, Trigger};
 
 use super::instants::{Firing, Instants};
+use super::maintenance::reason_to_skip;
 use super::skips::{self, MOST_CAUGHT_UP, advance_cursor};
 use crate::ahead::Timing;
 use crate::context::Context;
@@ -85,9 +86,18 @@ fn fire(
     runs: &mut Runs,
     instants: &Instants,
     firing: Firing,
-    is_catching_up: bool,
+    mut is_catching_up: bool,
 ) {
     let definition = &instants.definition;
+    if let Some(maintenance) = cx.state().maintenance(&definition.namespace) {
+        let skip = reason_to_skip((cx.state(), runs), instants, maintenance, MOST_CAUGHT_UP);
+        if let Some(reason) = skip {
+            return skips::skip(cx, instants, firing, reason);
+        }
+        // Maintenance lets running work finish, so it replaces none.
+        is_catching_up |= definition.spec.misfire() == Misfire::All
+            || definition.spec.overlap() == Overlap::Replace;
+    }
     let (tally, series) =
         (&cx.state().jobs[&definition.job].tally, Series::Regular(definition.job));
     let queued = runs.waiting().len(series);

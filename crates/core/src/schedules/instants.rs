@@ -75,7 +75,7 @@ impl Instants {
     }
 
     /// How many instants lie after `from` and up to `until`, and the last of them.
-    pub(super) fn count_between(&self, from: Time, until: Time) -> (u64, Option<Time>) {
+    pub fn count_between(&self, from: Time, until: Time) -> (u64, Option<Time>) {
         let (count, last) = self.timetable.count_between(from.0, until.0);
         (count, last.map(Time))
     }

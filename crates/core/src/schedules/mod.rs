@@ -3,6 +3,7 @@
 mod backfill;
 mod firing;
 mod instants;
+mod maintenance;
 mod rerun;
 mod skips;
 
@@ -14,8 +15,10 @@ use duely_proto::store::event::Kind;
 use firing::{fire_ahead, fire_due, upcoming};
 use instants::Firing;
 pub(crate) use instants::Instants;
+pub(crate) use maintenance::are_of_maintenance;
 pub(crate) use rerun::rerun;
-pub(crate) use skips::{advance_cursor, skip_paused};
+use skips::advance_cursor;
+pub(crate) use skips::skip_paused;
 
 use crate::context::{Context, Timer, TimerHandle};
 use crate::io::Notice;

@@ -6,6 +6,7 @@ use duely_proto::store::{JobAdvanced, Skips};
 use duely_proto::v1::{self, Misfire, RunState, Trigger};
 
 use super::instants::{Firing, Instants};
+use super::maintenance::are_of_maintenance;
 use crate::context::Context;
 use crate::records::unrun_record;
 use crate::runs::admission::record_unrun;
@@ -86,15 +87,24 @@ pub(super) fn skip(
         cx.state().jobs[&job].cursor(index).skips.as_deref().filter(|it| it.reason == reason);
     let mut skips = same.cloned().unwrap_or(Skips { reason: reason.clone(), ..Skips::default() });
     let mut group = Group { record: None, first: due, last: due, count: 1 };
+    // As in a pause, an instant that an operator has called off is not late.
+    let has_deadline = !are_of_maintenance(&skips);
+    let record = |cx: &mut Context, group: Group| match has_deadline {
+        true => record_with_deadline(cx, instants, RunState::Skipped, reason, group),
+        false => {
+            let record = record_of(cx, instants, RunState::Skipped, reason, group);
+            record_unrun(cx, group.record, record)
+        }
+    };
     if skips.recorded < OWN_RECORDS {
         skips.recorded += 1;
-        record_with_deadline(cx, instants, RunState::Skipped, reason, group);
+        record(cx, group);
     } else {
         if skips.count > 0 {
             (group.record, group.first) = (Some(RunId(skips.run)), Time(skips.first_us));
             group.count += skips.count;
         }
-        let run = record_with_deadline(cx, instants, RunState::Skipped, reason, group).0;
+        let run = record(cx, group).0;
         skips = Skips { run, first_us: group.first.0, count: group.count, ..skips };
     }
     advance_cursor(cx, (job, index), instant, Some(skips));

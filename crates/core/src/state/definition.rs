@@ -20,6 +20,8 @@ pub(crate) struct Definition {
     pub version: u32,
     pub author: String,
     pub time: Time,
+    /// Empty unless the job has been renamed.
+    pub first_name: Box<str>,
     /// Boxed, because its version's weak pointer keeps the rest allocated.
     pub spec: Box<JobSpec>,
     is_plain: OnceLock<bool>,
@@ -76,6 +78,7 @@ impl Definition {
             version: version.version,
             author: version.author,
             time: Time::of(version.time),
+            first_name: version.first_name.into(),
             spec: Box::new(version.spec.unwrap_or_default()),
             is_plain: OnceLock::new(),
             expressions: OnceLock::new(),
@@ -94,6 +97,7 @@ impl Definition {
             author: self.author.clone(),
             time: Some(self.time.timestamp()),
             diff: String::new(),
+            first_name: self.first_name.to_string(),
         }
     }
 
@@ -126,8 +130,13 @@ impl Definition {
     pub fn jitter(&self, schedule: usize) -> Span {
         match Span::of(self.spec.all_schedules().get(schedule).and_then(|it| it.jitter)) {
             Span::ZERO => Span::ZERO,
-            most => Span(duely_spec::jitter(&self.namespace, &self.spec.name, most.0)),
+            most => Span(duely_spec::jitter(&self.namespace, self.jitter_name(), most.0)),
         }
+    }
+
+    /// A rename must not move the job's runs.
+    fn jitter_name(&self) -> &str {
+        if self.first_name.is_empty() { &self.spec.name } else { &self.first_name }
     }
 
     /// Empty for UTC.
@@ -193,6 +202,8 @@ fn plain_part(spec: &JobSpec) -> JobSpec {
     JobSpec {
         name: spec.name,
         description: spec.description,
+        renamed_from: spec.renamed_from,
+        labels: spec.labels,
         schedule: spec.schedule,
         run: spec.run,
         params: spec.params,

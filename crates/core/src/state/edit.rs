@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use duely_proto::store::{StoredCalendar, StoredLimit, StoredToken};
+use duely_proto::store::{StoredCalendar, StoredLimit, StoredMaintenance, StoredToken};
 use duely_proto::wire::WorkerInfo;
 
 use super::definition::Definition;
 use super::ids::{JobId, Name, WorkerId};
 use super::job::Job;
 use super::root::State;
-use super::tenant::Tenant;
+use super::tenant::{Adaptive, Tenant};
 use super::uses::Use;
 use super::worker::Worker;
 use crate::time::Time;
@@ -20,7 +20,11 @@ impl State {
         let name = current.spec.name.as_str().into();
         self.edit_tenant(&current.namespace, |tenant| tenant.jobs.insert(name, current.job));
         self.note_uses(&current);
+        if job.self_paused {
+            self.edit_tenant(&current.namespace, |tenant| tenant.self_paused.insert(current.job));
+        }
         self.jobs.insert(current.job, Arc::new(job));
+        self.mirror_job(current.job);
     }
 
     pub(super) fn note_uses(&mut self, definition: &Definition) {
@@ -63,10 +67,20 @@ impl State {
         });
     }
 
+    pub(crate) fn set_maintenance(&mut self, stored: &StoredMaintenance) {
+        let maintenance = stored.maintenance.clone().map(Arc::new);
+        self.edit_tenant(&stored.namespace, |tenant| tenant.maintenance = maintenance);
+    }
+
     pub(crate) fn set_limit(&mut self, limit: &StoredLimit) {
         self.edit_tenant(&limit.namespace, |tenant| match limit.value {
             Some(value) => tenant.limits.insert(limit.name.as_str().into(), value),
             None => tenant.limits.remove(limit.name.as_str()),
+        });
+        let (name, fell) = (limit.name.as_str(), Time(limit.fell_us));
+        self.edit_tenant(&limit.namespace, |tenant| match limit.value.and(limit.adaptive) {
+            Some(range) => tenant.adaptive_limits.insert(name.into(), Adaptive { range, fell }),
+            None => tenant.adaptive_limits.remove(name),
         });
     }
 
@@ -101,6 +115,14 @@ impl State {
     pub(super) fn edit_job(&mut self, id: JobId, edit: impl FnOnce(&mut Job)) {
         if let Some(job) = self.jobs.get_mut(&id) {
             edit(Arc::make_mut(job));
+            self.mirror_job(id);
+        }
+    }
+
+    /// Every change to `jobs` must end in this, or a large apply that is under way would undo it.
+    pub(super) fn mirror_job(&mut self, id: JobId) {
+        if let Some(applying) = &mut self.applying {
+            applying.mirror(id, self.jobs.get(&id));
         }
     }
 

@@ -4,11 +4,16 @@
 //! snapshot or a long listing works off the scheduling path, and how a leader drops what it had
 //! decided but not committed.
 
+mod alerts;
 mod apply;
 mod apply_facts;
+mod apply_jobs;
+mod apply_renames;
 mod apply_restore;
 mod apply_runs;
+mod apply_staging;
 mod apply_steps;
+mod applying;
 mod branches;
 mod counting;
 mod deadlines;
@@ -17,7 +22,9 @@ mod directory;
 mod edit;
 mod ids;
 mod job;
+mod job_edit;
 mod keys;
+pub(crate) mod labels;
 mod load;
 pub(crate) mod outputs;
 mod packing;
@@ -34,6 +41,7 @@ mod uses;
 mod version;
 mod worker;
 
+pub(crate) use alerts::{AlertBook, AlertKey};
 pub(crate) use apply::{apply, apply_batch};
 pub(crate) use apply_restore::FORMER_WORKER;
 pub(crate) use branches::Readiness;

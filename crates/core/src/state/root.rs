@@ -9,6 +9,8 @@ use duely_proto::wire::AttemptRef;
 use duely_spec::Days;
 use imbl::{OrdMap, OrdSet};
 
+use super::alerts::AlertBook;
+use super::applying::Applying;
 use super::deadlines::Deadlines;
 use super::definition::Definition;
 use super::directory::Directory;
@@ -19,7 +21,7 @@ use super::partial::Restoring;
 use super::run::Run;
 use super::stage::Stage;
 use super::table::Table;
-use super::tenant::{Counts, Tenant};
+use super::tenant::{Adaptive, Counts, Tenant};
 use super::uses::Use;
 use super::worker::Worker;
 
@@ -48,6 +50,7 @@ pub struct State {
     /// The run that takes more events, for each job and key.
     pub(crate) collecting: OrdMap<(JobId, Name), RunId>,
     pub(crate) deadlines: Deadlines,
+    pub(crate) alerts: AlertBook,
     /// The journal offsets from which unfinished runs have items.
     pub(crate) item_offsets: OrdSet<(i64, RunId)>,
     pub(crate) workers: OrdMap<WorkerId, Worker>,
@@ -57,6 +60,7 @@ pub struct State {
     pub(crate) restoring: Option<Arc<Restoring>>,
     /// The backup's state, as far as the restore that is under way has brought it.
     pub(crate) staged: Option<Arc<State>>,
+    pub(crate) applying: Option<Box<Applying>>,
 }
 
 impl State {
@@ -106,6 +110,7 @@ impl State {
     pub fn counts(&self, namespace: &str) -> Counts {
         let counts = |tenant: &Tenant| Counts {
             jobs: tenant.jobs.len() as u64,
+            self_paused_jobs: tenant.self_paused.len() as u64,
             pending_runs: tenant.pending_runs,
             pending_bytes: tenant.pending_bytes,
             waiting_runs: tenant.waiting_runs,
@@ -119,7 +124,7 @@ impl State {
     }
 
     pub fn run_of_key(&self, namespace: &str, job: &str, key: &str) -> Option<RunId> {
-        self.keys.get(self.job_named(namespace, job)?.0, key)?.run
+        self.keys.get(self.job_called(namespace, job)?.0, key)?.run
     }
 
     pub(crate) fn job_named(&self, namespace: &str, name: &str) -> Option<(JobId, &Arc<Job>)> {
@@ -130,6 +135,20 @@ impl State {
     pub(crate) fn jobs_of(&self, namespace: &str) -> impl Iterator<Item = (JobId, &Arc<Job>)> {
         let ids = self.tenants.get(namespace).into_iter().flat_map(|tenant| tenant.jobs.values());
         ids.filter_map(|id| Some((*id, self.jobs.get(id)?)))
+    }
+
+    /// Like `job_named`, but a name that no job has also finds the job that is `renamed_from` it.
+    pub(crate) fn job_called(&self, namespace: &str, name: &str) -> Option<(JobId, &Arc<Job>)> {
+        self.job_named(namespace, name).or_else(|| {
+            let id = *self.users(namespace, &Use::Former(name.into())).get_max()?;
+            Some((id, self.jobs.get(&id)?))
+        })
+    }
+
+    /// The jobs that their `pause_after_failures` has paused.
+    pub(crate) fn self_paused_jobs(&self, namespace: &str) -> impl Iterator<Item = &Arc<Job>> {
+        let ids = self.tenants.get(namespace).into_iter().flat_map(|tenant| &tenant.self_paused);
+        ids.filter_map(|id| self.jobs.get(id))
     }
 
     /// The jobs whose current versions name this.
@@ -193,12 +212,28 @@ impl State {
         self.tenants.get(namespace)?.days.get(calendar).cloned()
     }
 
+    /// `None` unless the namespace is in maintenance.
+    pub fn maintenance(&self, namespace: &str) -> Option<&duely_proto::v1::Maintenance> {
+        self.tenants.get(namespace)?.maintenance.as_deref()
+    }
+
     pub(crate) fn queue_pause(&self, namespace: &str, queue: &str) -> Option<&String> {
         self.tenants.get(namespace)?.paused_queues.get(queue)
     }
 
     pub(crate) fn limit(&self, namespace: &str, name: &str) -> Option<u32> {
         self.tenants.get(namespace)?.limits.get(name).copied()
+    }
+
+    pub(crate) fn adaptive_limit(&self, namespace: &str, name: &str) -> Option<Adaptive> {
+        self.tenants.get(namespace)?.adaptive_limits.get(name).copied()
+    }
+
+    /// The present value of each of the namespace's adaptive limits.
+    pub fn adaptive_values(&self, namespace: &str) -> Vec<(String, u32)> {
+        let names =
+            self.tenants.get(namespace).into_iter().flat_map(|it| it.adaptive_limits.keys());
+        names.filter_map(|name| Some((name.to_string(), self.limit(namespace, name)?))).collect()
     }
 
     pub(crate) fn definition_of(&self, head: &RunHead) -> Option<Arc<Definition>> {
@@ -231,6 +266,12 @@ impl State {
 
     pub(crate) fn attempt(&self, at: TaskRef) -> Option<&StoredAttempt> {
         self.task(at)?.attempt.as_deref()
+    }
+
+    /// Whether the task's running attempt has been told to stop.
+    pub(crate) fn must_stop(&self, at: TaskRef) -> bool {
+        self.runs.get(&at.run).is_some_and(|run| run.stopping().is_some())
+            || self.attempt(at).is_some_and(|attempt| attempt.over_age_us != 0)
     }
 
     /// The task of a running attempt, if the secret is right.

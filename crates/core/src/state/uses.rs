@@ -19,11 +19,15 @@ pub(crate) enum Use {
     Need(Name),
     /// A job whose success triggers it.
     Success(Name),
+    /// The name that it was renamed from.
+    Former(Name),
     Event(Name),
     /// Any Kafka topic.
     Topic,
     /// Any webhook.
     Webhook,
+    /// A key and its value.
+    Label(Name, Name),
 }
 
 impl Use {
@@ -43,6 +47,7 @@ impl Use {
             Some(follow_up::Kind::Job(name)) => named(name).map(Use::Job),
             _ => Some(Use::Queue(named(&follow_up.queue).unwrap_or_else(job_queue))),
         }));
+        uses.extend(named(&spec.renamed_from).map(Use::Former));
         uses.extend(spec.needs.iter().filter_map(|need| named(&need.job)).map(Use::Need));
         uses.extend(spec.trigger_source().and_then(|source| match source {
             job_trigger::Source::Event(name) => named(name).map(Use::Event),
@@ -50,7 +55,12 @@ impl Use {
             job_trigger::Source::Kafka(_) => Some(Use::Topic),
             job_trigger::Source::Webhook(_) => Some(Use::Webhook),
         }));
+        uses.extend(spec.labels.iter().map(|(key, value)| Use::label(key, value)));
         uses
+    }
+
+    pub fn label(key: &str, value: &str) -> Use {
+        Use::Label(key.into(), value.into())
     }
 }
 

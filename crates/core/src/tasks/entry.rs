@@ -6,11 +6,12 @@ use std::sync::Arc;
 use duely_proto::formats;
 use duely_proto::store::event::Kind;
 use duely_proto::store::{TaskSettled, Waiting};
-use duely_proto::v1::{RunState, StepKind};
+use duely_proto::v1::{Mode, RunState, StepKind};
 use duely_proto::wire::Phase;
 use sha2::{Digest, Sha256};
 
 use super::keys::TaskKeys;
+use super::shards::Spread;
 use crate::context::{Context, Timer, TimerHandle};
 use crate::gates::GateKey;
 use crate::placement::{Class, Rank};
@@ -70,6 +71,8 @@ pub(crate) enum Status {
 pub(crate) enum Pause {
     Queue(QueueId),
     Job(JobId),
+    /// That of this queue's namespace.
+    Maintenance(QueueId),
 }
 
 /// How a task comes to need an entry.
@@ -91,7 +94,7 @@ impl Entry {
     pub(super) fn new(
         cx: &mut Context,
         queues: &mut Queues,
-        workers: &Workers,
+        (workers, spread): (&Workers, &mut Spread),
         at: TaskRef,
         arrival: Arrival,
     ) -> Option<Entry> {
@@ -127,6 +130,12 @@ impl Entry {
                     })
                 };
                 Class { is_targeted: true, target: Some(WorkerId(*target)).filter(suits), ..class }
+            }
+            (None, Some(key))
+                if stage.mode == Mode::Sharded && plan.placement.is_some_and(|it| it.spread) =>
+            {
+                let target = spread.worker_of(state, able(), &key, (at.task.index(), stage.tasks));
+                Class { is_targeted: true, target, ..class }
             }
             (None, Some(key)) => {
                 Class { is_targeted: true, target: by_hash(state, able(), &key, attempts), ..class }
@@ -195,6 +204,8 @@ impl Entry {
             Status::Paused(Pause::Job(definition.job))
         } else if state.queue_pause(namespace, queue).is_some() {
             Status::Paused(Pause::Queue(self.queue))
+        } else if state.maintenance(namespace).is_some() {
+            Status::Paused(Pause::Maintenance(self.queue))
         } else if (class.is_targeted && class.target.is_none()) || would_block_others() {
             Status::NoWorker
         } else {

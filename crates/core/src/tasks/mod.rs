@@ -4,13 +4,16 @@
 //! stored: a task's rank and its gates follow from the journalled state, so a new leader derives
 //! the same order, and a permit cannot outlive its task.
 
+mod adaptive;
 mod entry;
 mod keys;
 mod named_locks;
 mod settle;
+mod shards;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use adaptive::Rounds;
 use duely_proto::v1::RunState;
 use duely_proto::wire;
 use duely_proto::{RunId, TaskId};
@@ -19,6 +22,7 @@ pub(crate) use entry::{Entry, Pause, Status};
 use named_locks::NamedLocks;
 pub(crate) use named_locks::{LockStep, NamedLock};
 pub(crate) use settle::{give_up, settle};
+use shards::Spread;
 
 use crate::ahead::Timing;
 use crate::context::{Context, Timer};
@@ -33,6 +37,8 @@ pub(crate) struct Tasks {
     entries: BTreeMap<TaskRef, Entry>,
     gates: Gates,
     named_locks: NamedLocks,
+    rounds: Rounds,
+    spread: Spread,
     /// How many passes over the gates there have been.
     passes: u64,
     /// Those that [depended on workers](Entry::depends_on_workers) when they were added.
@@ -195,6 +201,23 @@ impl Tasks {
         self.reconsider(cx, queues, workers, self.select(|entry| entry.queue == queue));
     }
 
+    pub fn maintenance_set(
+        &mut self,
+        cx: &mut Context,
+        queues: &mut Queues,
+        workers: &Workers,
+        namespace: &str,
+    ) {
+        let is_on = cx.state().maintenance(namespace).is_some();
+        let moves = |entry: &Entry| match entry.status {
+            Status::Paused(Pause::Maintenance(_)) => !is_on,
+            Status::Paused(_) | Status::Backoff => false,
+            _ => is_on && !entry.is_under_way(),
+        };
+        let tasks = self.select(|it| &*it.definition.namespace == namespace && moves(it));
+        self.reconsider(cx, queues, workers, tasks);
+    }
+
     pub fn workers_changed(&mut self, cx: &mut Context, queues: &mut Queues, workers: &Workers) {
         let depends = |at: &TaskRef| self.entries[at].depends_on_workers();
         let tasks = self.dependent_on_workers.iter().copied().filter(depends).collect();
@@ -209,8 +232,16 @@ impl Tasks {
         workers: &Workers,
         key: GateKey,
     ) {
+        if let GateKey::Limit(limit) = &key {
+            self.rounds.forget(&limit.namespace, &limit.name);
+        }
         let holders = self.gates.resize(cx, workers, key);
         self.reconsider(cx, queues, workers, holders);
+    }
+
+    /// Moves the task's limit, if that is adaptive and this end of an attempt calls for it.
+    pub fn limit_tried(&mut self, cx: &mut Context, attempt: (TaskRef, Time), was_throttled: bool) {
+        self.rounds.take(cx, (&self.entries, &self.gates), attempt, was_throttled);
     }
 
     /// Takes a worker's list of the named locks that its attempts hold or wait for.
@@ -374,7 +405,10 @@ impl Tasks {
         if self.entries.contains_key(&at) {
             return;
         }
-        let Some(mut entry) = Entry::new(cx, queues, workers, at, arrival) else { return };
+        let Some(mut entry) = Entry::new(cx, queues, (workers, &mut self.spread), at, arrival)
+        else {
+            return;
+        };
         queues.task_added(entry.queue);
         self.dependent_on_workers.extend(entry.depends_on_workers().then_some(at));
         let status = entry.status;

@@ -38,6 +38,11 @@ fn worker(view: &View, worker: &Worker, session: &Session) -> v1::Worker {
         _ if !session.starved.is_empty() => WorkerState::Starved,
         _ => WorkerState::Ready,
     };
+    let capped = |(handler, slots): (&String, &u32)| v1::HandlerSlots {
+        handler: handler.clone(),
+        slots: *slots,
+        running: view.slots.running_of(worker, handler).count() as u32,
+    };
     v1::Worker {
         name: info.name.clone(),
         id: format!("{:016x}", info.id),
@@ -56,6 +61,8 @@ fn worker(view: &View, worker: &Worker, session: &Session) -> v1::Worker {
         version: info.version.clone(),
         direct: info.direct,
         pods_fault: session.abilities.pods_fault.clone(),
+        handler_slots: session.sizes.handler_slots.iter().map(capped).collect(),
+        resizable: session.sizes.is_resizable,
     }
 }
 
@@ -127,8 +134,10 @@ pub(super) fn set_aside_backlogs<'a>(
     for entry in view.tasks.without_worker().filter(|it| &*it.definition.namespace == namespace) {
         add(&view.queues[entry.queue].name, (*entry.class).clone(), entry.rank.since);
     }
-    for run in view.runs.without_worker().iter().filter_map(|id| view.state.run_in(namespace, *id))
-    {
+    // In maintenance a worker would bring them no further.
+    let is_open = view.state.maintenance(namespace).is_none();
+    let unopened = view.runs.without_worker().iter().take_while(|_| is_open);
+    for run in unopened.filter_map(|id| view.state.run_in(namespace, *id)) {
         let definition = &run.definition;
         let mut unopened =
             run.stages().filter(|(_, stage)| !stage.opened).map(|(number, _)| number);
@@ -149,7 +158,12 @@ pub(super) fn set_aside_backlogs<'a>(
 
 pub(crate) fn limits(view: &View, namespace: &str) -> Vec<v1::Limit> {
     let set = view.state.tenants.get(namespace).into_iter().flat_map(|tenant| &tenant.limits);
-    let blank = |name: &str, value| v1::Limit { name: name.into(), value, running: 0, waiting: 0 };
+    let blank = |name: &str, value| v1::Limit {
+        name: name.into(),
+        value,
+        adaptive: view.state.adaptive_limit(namespace, name).map(|it| it.range),
+        ..<_>::default()
+    };
     let mut rows: BTreeMap<&str, v1::Limit> =
         set.map(|(name, value)| (&**name, blank(name, Some(*value)))).collect();
     for (key, usage) in view.tasks.gates().limits() {

@@ -4,11 +4,13 @@ use duely_proto::v1::{self, Explanation, Finding, Level, WorkerState};
 
 use super::cluster::{Backlog, ready_backlogs, set_aside_backlogs, workers};
 use super::sources::View;
-use super::why::{Waiter, explain_run, explain_task, explain_workers, pod_trouble};
+use super::why::{
+    Waiter, explain_maintenance, explain_run, explain_task, explain_workers, pod_trouble,
+};
 use crate::tasks::Pause;
 use crate::time::{Span, Time};
 use crate::turns::Line;
-use crate::words::{count, span};
+use crate::words::{count, span, with_note};
 
 /// A clock further than this from the leader's is a warning.
 const SKEW: Span = Span::millis(100);
@@ -55,8 +57,14 @@ pub(crate) fn findings(view: &View, namespace: &str) -> Vec<Finding> {
         let sentence = format!("Code and cluster differ: {reason}.");
         finding(Level::Warning, "declaration", ("job", job), sentence)
     });
+    let self_paused = view.state.self_paused_jobs(namespace).map(|job| {
+        let (name, note) = (&job.spec().name, job.pause_note.as_deref().unwrap_or_default());
+        let sentence = format!("Job {name} has paused itself{}.", with_note(note));
+        finding(Level::Warning, "self_paused", ("job", name), sentence)
+    });
     let mut findings = [
         listed(broken),
+        Vec::from_iter(maintenance_finding(view, namespace)),
         listed(backlogs.into_iter()),
         gates(true),
         listed(workers.iter().flat_map(|worker| worker_findings(worker, view.now.wall))),
@@ -64,6 +72,7 @@ pub(crate) fn findings(view: &View, namespace: &str) -> Vec<Finding> {
         listed(pod_findings(view, namespace)),
         listed(topic_findings(view, namespace)),
         listed(overruled),
+        listed(self_paused),
         listed(pause_findings(view, namespace)),
         gates(false),
         listed(inactive_run_findings(view, namespace)),
@@ -107,6 +116,23 @@ fn topic_findings<'a>(view: &'a View, namespace: &'a str) -> impl Iterator<Item 
     })
 }
 
+/// It is on purpose, but one that is forgotten stops everything. So it is a warning.
+fn maintenance_finding(view: &View, namespace: &str) -> Option<Finding> {
+    let why = explain_maintenance(view.state, namespace)?;
+    let held = view.tasks.paused().iter().filter(|(pause, tasks)| {
+        matches!(pause, Pause::Maintenance(_))
+            && tasks.first().is_some_and(|(_, at)| view.state.run_in(namespace, at.run).is_some())
+    });
+    let sentence = match held.clone().filter_map(|(_, tasks)| tasks.first()).min() {
+        Some((oldest, _)) => {
+            let tasks: usize = held.map(|(_, tasks)| tasks.len()).sum();
+            waiting(&why, tasks, "task", view.now.wall - *oldest)
+        }
+        None => why.sentence.clone(),
+    };
+    Some(finding(Level::Warning, &why.cause, ("", ""), sentence))
+}
+
 fn pause_findings<'a>(view: &'a View, namespace: &'a str) -> impl Iterator<Item = Finding> {
     view.tasks.paused().iter().filter_map(move |(pause, tasks)| {
         let (since, at) = *tasks.first()?;
@@ -114,6 +140,7 @@ fn pause_findings<'a>(view: &'a View, namespace: &'a str) -> impl Iterator<Item 
         let mut why = explain_task(view, at, run);
         let subject = match pause {
             Pause::Queue(queue) => ("queue", view.queues[*queue].name.as_str()),
+            Pause::Maintenance(_) => return None,
             Pause::Job(_) => ("job", run.definition.spec.name.as_str()),
         };
         why.sentence = why.sentence.replacen("Its job", &format!("Job {}", subject.1), 1);

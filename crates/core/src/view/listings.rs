@@ -4,14 +4,16 @@
 
 use std::collections::BTreeMap;
 
-use duely_proto::store::RunEnded;
+use duely_proto::store::{RunEnded, WorkerServed};
 use duely_proto::v1::{self, RunFilter};
 use duely_proto::wire::AttemptRef;
 use duely_proto::{RunId, or_default};
 
+use crate::operator::mark::to_be_marked;
 use crate::operator::retry::retried;
-use crate::records::{attempt_record, page_size, run_matches};
+use crate::records::{attempt_record, matches_filter, page_size, run_matches};
 use crate::schedules::Instants;
+use crate::state::labels::Labelled;
 use crate::state::{Job, Name, Run, Stage, State, Use};
 use crate::time::Time;
 
@@ -35,14 +37,17 @@ impl State {
             return <_>::default();
         };
         let search = request.search.trim().to_lowercase();
-        let matches = |name: &str| search.is_empty() || name.to_lowercase().contains(&search);
-        let total = if search.is_empty() {
+        let labelled = Labelled::of(self, or_default(&request.namespace), &request.labels);
+        let matches = |name: &str, id| {
+            labelled.has(id) && (search.is_empty() || name.to_lowercase().contains(&search))
+        };
+        let total = if search.is_empty() && request.labels.is_empty() {
             tenant.jobs.len()
         } else {
-            tenant.jobs.keys().filter(|name| matches(name)).count()
+            tenant.jobs.iter().filter(|(name, id)| matches(name, **id)).count()
         };
         let from = Name::from(request.page.as_str());
-        let mut rest = tenant.jobs.range(from..).filter(|(name, _)| matches(name));
+        let mut rest = tenant.jobs.range(from..).filter(|(name, id)| matches(name, **id));
         let page =
             rest.by_ref().take(page_size(request.limit)).filter_map(|(_, id)| self.jobs.get(id));
         let jobs = page.map(|job| job_record(self, job, Time(now), NEXT_IN_LIST)).collect();
@@ -112,14 +117,7 @@ impl State {
             .filter(|job| job.tally.pending > 0)
             .collect();
         busy.sort_by_key(|job| std::cmp::Reverse((job.tally.activated(), job.tally.pending)));
-        let row = |job: &&std::sync::Arc<Job>| v1::Workload {
-            job: job.spec().name.clone(),
-            scheduled: job.tally.pending.saturating_sub(job.tally.activated()),
-            queued: job.tally.activated().saturating_sub(job.tally.running + job.tally.waiting),
-            waiting: job.tally.waiting,
-            running: job.tally.running,
-        };
-        busy.iter().take(limit).map(row).collect()
+        busy.iter().take(limit).map(|job| workload_of(job)).collect()
     }
 
     /// The list, the count of items and the batch size of each stage of an unfinished run.
@@ -137,7 +135,10 @@ impl State {
         limit: usize,
         now: i64,
     ) -> Vec<RunId> {
-        let matches = |run: &Run| run_matches(run, namespace, filter, Time(now));
+        let labelled = Labelled::of(self, namespace, &filter.labels);
+        let matches = |run: &Run| {
+            labelled.has(run.definition.job) && run_matches(run, namespace, filter, Time(now))
+        };
         self.runs
             .between(RunId::MIN, before)
             .rev()
@@ -149,7 +150,18 @@ impl State {
 
     /// Whether a run is unfinished, and passes the filter.
     pub fn run_matches(&self, namespace: &str, filter: &RunFilter, id: RunId, now: i64) -> bool {
-        self.runs.get(&id).is_some_and(|run| run_matches(run, namespace, filter, Time(now)))
+        let labelled = Labelled::of(self, namespace, &filter.labels);
+        self.runs.get(&id).is_some_and(|run| {
+            labelled.has(run.definition.job) && run_matches(run, namespace, filter, Time(now))
+        })
+    }
+
+    /// Whether a finished run passes the filter.
+    pub fn finished_run_matches(&self, filter: &RunFilter, run: &v1::Run) -> bool {
+        let is_labelled = |(id, _)| Labelled::of(self, &run.namespace, &filter.labels).has(id);
+        matches_filter(run, filter)
+            && (filter.labels.is_empty()
+                || self.job_named(&run.namespace, &run.job).is_some_and(is_labelled))
     }
 
     /// All unfinished runs that pass the filter, newest first, each with what made it.
@@ -206,6 +218,12 @@ impl State {
             .collect()
     }
 
+    /// The slots that a namespace's workers have, each from its joining until `now`.
+    pub fn serving(&self, namespace: &str, now: i64) -> Vec<WorkerServed> {
+        let workers = self.workers.values().filter(|worker| worker.info.namespace == namespace);
+        workers.map(|worker| worker.served_until(Time(now))).collect()
+    }
+
     /// `None` unless the attempt is running and the secret is its own.
     pub fn fanout(&self, attempt: &AttemptRef) -> Option<Fanout> {
         let (run, &Stage { list, items, batch, .. }) =
@@ -216,6 +234,27 @@ impl State {
     /// Why a finished run cannot be retried, if it cannot. The words do not name the run.
     pub fn retry_obstacle(&self, namespace: &str, ended: RunEnded, now: i64) -> Option<String> {
         retried(self, namespace, ended, Time(now)).err().map(|refusal| refusal.message)
+    }
+
+    /// The same for a mark with this outcome.
+    pub fn mark_obstacle(
+        &self,
+        namespace: &str,
+        ended: RunEnded,
+        outcome: v1::RunState,
+        now: i64,
+    ) -> Option<String> {
+        to_be_marked(self, namespace, ended, outcome, Time(now)).err().map(|it| it.message)
+    }
+}
+
+pub(super) fn workload_of(job: &Job) -> v1::Workload {
+    v1::Workload {
+        job: job.spec().name.clone(),
+        scheduled: job.tally.pending.saturating_sub(job.tally.activated()),
+        queued: job.tally.activated().saturating_sub(job.tally.running + job.tally.waiting),
+        waiting: job.tally.waiting,
+        running: job.tally.running,
     }
 }
 
@@ -253,6 +292,8 @@ fn job_record(state: &State, job: &Job, now: Time, count: usize) -> v1::Job {
         declared: job.is_declared,
         paused: job.pause_note.is_some(),
         pause_note: job.pause_note.clone().unwrap_or_default(),
+        self_paused: job.self_paused,
+        failures_in_a_row: job.failures_in_a_row,
         broken,
         schedule_words: schedules.join("; "),
         next,

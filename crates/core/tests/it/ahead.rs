@@ -4,7 +4,7 @@ use duely_core::{CheckedApply, Command, Input};
 use duely_proto::time::{MILLI, SECOND};
 use duely_proto::v1::{CancelOutcome, Submission};
 
-use crate::rig::{HOUR, Rig, after, apply_request, delete, pause};
+use crate::rig::{HOUR, Rig, after, apply_request, delete, maintenance, pause};
 
 /// A run of `a` is due in 10 ms, and the one slot has been claimed for it.
 fn nearly_due() -> Rig {
@@ -105,8 +105,10 @@ fn the_answer_to_a_change_waits_until_the_runs_decided_before_it_are_due() {
         Command::PauseJob(pause("a", "")),
         Command::PauseQueue(pause("default", "")),
         delete("a"),
+        maintenance(true, ""),
     ] {
         let mut rig = nearly_due();
+        rig.list_masters(&[]);
         rig.request(change);
         rig.wait(10 * MILLI - 1);
         assert_eq!(rig.reply(), None);

@@ -47,6 +47,18 @@ impl History {
         self.read("list runs", move |db| runs::list(db, &search, before, limit)).await
     }
 
+    /// The same, of these jobs only. History knows no labels, so this is how to filter by them.
+    pub async fn list_runs_of(
+        &self,
+        (namespace, jobs): (&str, &[String]),
+        filter: &RunFilter,
+        before: RunId,
+        limit: usize,
+    ) -> Result<Page<RunEnded, RunId>> {
+        let search = search::Search::new(namespace, filter, before).among(namespace, jobs);
+        self.read("list runs", move |db| runs::list(db, &search, before, limit)).await
+    }
+
     /// For each of these filters in turn, the newest `count` finished runs that pass it.
     pub async fn briefs(
         &self,

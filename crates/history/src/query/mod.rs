@@ -1,5 +1,6 @@
 //! The queries on `runs.db`. Their page tokens are good on any master.
 
+mod among;
 mod api;
 mod attempts;
 mod audit;

@@ -1,10 +1,13 @@
 //! Finds the finished runs that pass a filter, the newest first.
 
+use std::collections::HashSet;
+
 use duely_proto::RunId;
 use duely_proto::time::Micros;
 use duely_proto::v1::{RunFilter, RunState};
 use rusqlite::{Connection, OptionalExtension, Row};
 
+use super::among::Among;
 use super::candidates::Candidates;
 use crate::error::Fault;
 use crate::journal::labels::{self, Label};
@@ -23,6 +26,8 @@ pub(super) struct Search {
     until: i64,
     highest: i64,
     labels: Vec<i64>,
+    /// If set, the run must be of one of these jobs.
+    jobs: Option<HashSet<i64>>,
 }
 
 impl Search {
@@ -42,7 +47,14 @@ impl Search {
             until: filter.until.map_or(i64::MAX, |time| time.micros()),
             highest: before.0.try_into().map_or(i64::MAX, |before: i64| before - 1),
             labels: labels.map(|label| label.key(namespace)).collect(),
+            jobs: None,
         }
+    }
+
+    /// Confines it to the runs of these jobs.
+    pub fn among(self, namespace: &str, jobs: &[String]) -> Search {
+        let keys = jobs.iter().map(|job| job_key(namespace.as_bytes(), job.as_bytes()));
+        Search { jobs: Some(keys.collect()), ..self }
     }
 
     /// Asks for one more label.
@@ -61,7 +73,14 @@ impl Search {
         let by_label = !self.labels.is_empty() && labels::missing_below(db)?.is_none();
         let mut highest = self.highest;
         let mut demands = if by_label { self.demands() } else { Vec::new() };
-        while let Some(zone) = self.next_zone(db, highest)? {
+        let mut among = self.jobs.as_ref().map(Among::new);
+        let mut visit = |row: &Row| match &self.jobs {
+            Some(jobs) if !jobs.contains(&row.get(1)?) => Ok(true),
+            _ => visit(row),
+        };
+        while let Some(top) = among.as_mut().map_or(Ok(Some(highest)), |it| it.leap(db, highest))?
+            && let Some(zone) = self.next_zone(db, top)?
+        {
             let (low, high) = zone_ids(zone);
             let (high, span_start) = (high.min(highest), low >> SPAN_BITS << SPAN_BITS);
             let (goes_on, low) = match by_label {
@@ -104,7 +123,7 @@ impl Search {
     ) -> Result<bool, Fault> {
         let Search { namespace, job, states, attempts, since, until, .. } = *self;
         let mut runs = db.prepare_cached(&format!(
-            "SELECT body FROM runs WHERE {} = ? AND id BETWEEN ? AND ? AND (1 << state) & ?
+            "SELECT body, job FROM runs WHERE {} = ? AND id BETWEEN ? AND ? AND (1 << state) & ?
              AND attempts >= ? AND due BETWEEN ? AND ? ORDER BY id DESC",
             if job.is_some() { "job" } else { "namespace" }
         ))?;
@@ -155,7 +174,7 @@ impl Search {
              AND attempts >= ? AND last_due >= ? AND first_due <= ?",
         )?;
         let mut body = db.prepare_cached(
-            "SELECT body FROM runs WHERE id = ? AND namespace = ? AND (1 << state) & ?
+            "SELECT body, job FROM runs WHERE id = ? AND namespace = ? AND (1 << state) & ?
              AND attempts >= ? AND due BETWEEN ? AND ?",
         )?;
         let ids = candidates.newest_first();

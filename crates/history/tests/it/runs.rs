@@ -75,6 +75,24 @@ async fn paged_lists_agree_with_a_plain_filter() {
 }
 
 #[tokio::test]
+async fn the_runs_of_some_jobs_are_found_whether_those_are_few_or_many() {
+    let mut rig = Rig::new().await;
+    let made = |id: u64| Run { job: format!("j{}", id % 1_300), ..run(id, RunState::Failed) };
+    rig.commit((1..3_000).map(|id| ended(made(id)))).await;
+    for absent in [0, 20_000] {
+        let mut jobs = Vec::from_iter((0..absent).map(|number| format!("absent{number}")));
+        jobs.extend(["j7".into(), "j600".into()]);
+        let (mut ids, mut next, any) = (Vec::new(), Some(RunId::MAX), RunFilter::default());
+        while let Some(below) = next {
+            let page = rig.history.list_runs_of(("default", &jobs), &any, below, 2).await.unwrap();
+            ids.extend(page.rows.iter().map(|ended| ended.id));
+            next = page.next;
+        }
+        assert_eq!(ids, [2_607, 1_900, 1_307, 600, 7]);
+    }
+}
+
+#[tokio::test]
 async fn attempts_are_listed_latest_first_wherever_they_are_stored() {
     let mut rig = Rig::new().await;
     let (start, mut all) = (now(), Vec::new());

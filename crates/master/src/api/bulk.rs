@@ -1,11 +1,11 @@
-//! Cancelling and retrying many runs.
+//! Cancelling, retrying and marking many runs.
 //!
 //! A dry run gives the ids of the runs that the action can be taken on. A caller that sends them
 //! back acts on exactly those, however many more have come to match the filter meanwhile.
 
 use std::collections::BTreeSet;
 
-use duely_core::{Command, LeftOut, Reply, State, matches_filter};
+use duely_core::{Command, LeftOut, ListedRun, Reply, RunCursor, State};
 use duely_proto::store::RunEnded;
 use duely_proto::time::Micros;
 use duely_proto::v1::{BulkRequest, BulkResponse, RunFilter, RunState};
@@ -15,13 +15,15 @@ use tonic::{Code, Status};
 
 use super::call::{Call, off_thread};
 use super::error::{Result, unexpected};
-use super::history::{UNFINISHED, bad_page, check_filter, failed, run_id};
+use super::history::{UNFINISHED, bad_page, check_filter, run_id};
 use super::revise::FinishedRunsLock;
+use super::run_pages;
 use super::table::methods;
 
 methods! {
     CancelMany: Operator, leader, cancel;
     RetryMany: Operator, leader, retry;
+    MarkMany: Operator, leader, mark;
 }
 
 /// How many runs one command changes, which bounds its time on the scheduling thread.
@@ -44,7 +46,7 @@ struct Bulk {
 impl Bulk {
     /// `states` stands in for a filter that names none.
     fn new(request: BulkRequest, states: &[RunState]) -> Result<Bulk> {
-        let BulkRequest { namespace, filter, dry_run, ids, page } = request;
+        let BulkRequest { namespace, filter, dry_run, ids, page, .. } = request;
         let mut filter = filter.unwrap_or_default();
         check_filter(&filter)?;
         if filter.states.is_empty() {
@@ -72,6 +74,17 @@ impl Bulk {
         }
     }
 
+    /// Adds to a dry run these runs, each with why the action cannot be taken on it.
+    fn count(&mut self, runs: Vec<(RunId, Option<String>)>) {
+        for (id, obstacle) in runs {
+            match obstacle {
+                Some(reason) => self.left_out.add(reason),
+                None => self.answer.ids.push(id.to_string()),
+            }
+        }
+        self.answer.matched = self.answer.ids.len() as u64;
+    }
+
     /// A failure after some runs were changed must not pass for one that changed nothing.
     fn partway(&self, status: Status) -> Status {
         let changed = self.answer.changed;
@@ -84,7 +97,8 @@ impl Bulk {
 
     /// The filter as the flags of `duely runs`, for the audit trail.
     fn filter_words(&self) -> String {
-        let RunFilter { job, since, until, min_attempts, tags, params, key, .. } = &self.filter;
+        let RunFilter { job, since, until, min_attempts, tags, params, key, labels, .. } =
+            &self.filter;
         let states: Vec<&str> = self.filter.states().map(RunState::word).collect();
         let flags = [
             (!job.is_empty()).then(|| format!("--job {job}")),
@@ -96,7 +110,9 @@ impl Bulk {
         ];
         let tags = tags.iter().map(|(name, value)| format!("--tag {name}={value}"));
         let params = params.iter().map(|(name, value)| format!("--param {name}={value}"));
-        flags.into_iter().flatten().chain(tags).chain(params).collect::<Vec<_>>().join(" ")
+        let labels = labels.iter().map(|(name, value)| format!("--label {name}={value}"));
+        Vec::from_iter(flags.into_iter().flatten().chain(labels).chain(tags).chain(params))
+            .join(" ")
     }
 
     /// `rest` is the id below which more runs match, if any do.
@@ -148,7 +164,7 @@ async fn retry(call: Call, request: BulkRequest) -> Result<BulkResponse> {
             for id in ids {
                 let ended =
                     call.ended(&bulk.namespace, *id).await.map_err(|it| bulk.partway(it))?;
-                let matches = |run| matches_filter(run, &bulk.filter);
+                let matches = |run| lock.baseline.state().finished_run_matches(&bulk.filter, run);
                 let is_wanted = ended.as_ref().and_then(|it| it.run.as_ref()).is_some_and(matches);
                 match ended.filter(|ended| is_wanted && lock.baseline.is_finished(ended)) {
                     Some(ended) => runs.push(ended),
@@ -168,11 +184,12 @@ async fn retry(call: Call, request: BulkRequest) -> Result<BulkResponse> {
             bulk.answer.more = true;
             break;
         }
-        let page = call.partition.history().list_runs(&bulk.namespace, &bulk.filter, before, room);
-        let mut page = page.await.map_err(|error| bulk.partway(failed(error)))?;
-        page.rows.retain(|ended| lock.baseline.is_finished(ended));
-        below = page.next;
-        retry_page(&call, &mut bulk, &lock, page.rows).await?;
+        let wanted = (&*bulk.namespace, &bulk.filter);
+        let page = call.finished_runs(lock.baseline.state(), wanted, before, room).await;
+        let (mut runs, next) = page.map_err(|status| bulk.partway(status))?;
+        runs.retain(|ended| lock.baseline.is_finished(ended));
+        below = next;
+        retry_page(&call, &mut bulk, &lock, runs).await?;
     }
     Ok(bulk.finish(below))
 }
@@ -188,18 +205,89 @@ async fn retry_page(
         let check = move |ended: RunEnded| {
             (RunId(ended.id), state.retry_obstacle(&namespace, ended, duely_service::now_us()))
         };
-        for (id, obstacle) in off_thread(|| runs.into_iter().map(check).collect::<Vec<_>>()).await?
-        {
-            match obstacle {
-                Some(reason) => bulk.left_out.add(reason),
-                None => bulk.answer.ids.push(id.to_string()),
-            }
-        }
-        bulk.answer.matched = bulk.answer.ids.len() as u64;
+        bulk.count(off_thread(|| runs.into_iter().map(check).collect()).await?);
     } else if !runs.is_empty() {
         bulk.answer.matched += runs.len() as u64;
         let (runs, filter) = (lock.baseline.finished(runs), bulk.filter_words());
         bulk.send(call, Command::RetryMany { namespace, runs, filter }).await?;
+    }
+    Ok(())
+}
+
+async fn mark(call: Call, request: BulkRequest) -> Result<BulkResponse> {
+    let outcome = request.mark();
+    let mut bulk = match outcome {
+        RunState::Succeeded => Bulk::new(request, &[RunState::Failed])?,
+        RunState::Failed => Bulk::new(request, &UNFINISHED)?,
+        _ => return Err(Status::invalid_argument("mark: it must be succeeded or failed")),
+    };
+    let lock = FinishedRunsLock::take(&call).await?;
+    let state = lock.baseline.state();
+    if !bulk.ids.is_empty() {
+        let ids: Vec<RunId> = bulk.ids.iter().rev().copied().collect();
+        for ids in ids.chunks(RUNS_A_COMMAND) {
+            let mut runs = Vec::new();
+            for &id in ids {
+                if state.run_matches(&bulk.namespace, &bulk.filter, id, duely_service::now_us()) {
+                    runs.push(ListedRun::Unfinished(id));
+                    continue;
+                }
+                let ended = call.ended(&bulk.namespace, id).await.map_err(|it| bulk.partway(it))?;
+                let matches = |run| state.finished_run_matches(&bulk.filter, run);
+                let is_wanted = ended.as_ref().and_then(|it| it.run.as_ref()).is_some_and(matches);
+                match ended.filter(|ended| is_wanted && lock.baseline.is_finished(ended)) {
+                    Some(ended) => runs.push(ListedRun::Finished(Box::new(ended))),
+                    None => bulk.left_out.add(NO_MATCH),
+                }
+            }
+            mark_page(&call, &mut bulk, &lock, outcome, runs).await?;
+        }
+        return Ok(bulk.finish(None));
+    }
+    let mut below = Some(bulk.below);
+    while let Some(before) = below {
+        let done = if bulk.dry_run { bulk.answer.matched } else { bulk.answer.changed };
+        let room = RUNS_A_COMMAND.min(limits::RUNS_A_REQUEST - done as usize);
+        if room == 0 {
+            bulk.answer.more = true;
+            break;
+        }
+        let (wanted, cursor) = ((&*bulk.namespace, &bulk.filter), RunCursor::by_id(before));
+        let chosen = run_pages::choose(&call, state, wanted, &cursor, room).await;
+        let chosen = chosen.map_err(|status| bulk.partway(status))?;
+        below = chosen.rest;
+        mark_page(&call, &mut bulk, &lock, outcome, chosen.runs).await?;
+    }
+    Ok(bulk.finish(below))
+}
+
+async fn mark_page(
+    call: &Call,
+    bulk: &mut Bulk,
+    lock: &FinishedRunsLock<'_>,
+    outcome: RunState,
+    runs: Vec<ListedRun>,
+) -> Result<()> {
+    let (namespace, state) = (bulk.namespace.clone(), lock.baseline.state().clone());
+    if bulk.dry_run {
+        let check = move |run: ListedRun| match run {
+            ListedRun::Unfinished(id) => (id, None),
+            ListedRun::Finished(ended) => {
+                let now = duely_service::now_us();
+                (RunId(ended.id), state.mark_obstacle(&namespace, *ended, outcome, now))
+            }
+        };
+        bulk.count(off_thread(|| runs.into_iter().map(check).collect()).await?);
+    } else if !runs.is_empty() {
+        bulk.answer.matched += runs.len() as u64;
+        let (mut unfinished, mut ends) = (Vec::new(), Vec::new());
+        runs.into_iter().for_each(|run| match run {
+            ListedRun::Unfinished(id) => unfinished.push(id),
+            ListedRun::Finished(ended) => ends.push(*ended),
+        });
+        let (finished, filter) = (lock.baseline.finished(ends), bulk.filter_words());
+        let command = Command::MarkMany { namespace, state: outcome, unfinished, finished, filter };
+        bulk.send(call, command).await?;
     }
     Ok(())
 }

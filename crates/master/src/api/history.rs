@@ -1,8 +1,9 @@
 //! Joins what the leader holds, the unfinished runs, with what history holds.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use duely_core::{Leader, Now, Refusal};
+use duely_core::{Leader, Now, Refusal, State};
 use duely_history::{Error, History};
 use duely_proto::store::RunEnded;
 use duely_proto::time::Micros;
@@ -11,7 +12,7 @@ use duely_proto::{RunId, limits};
 use tokio::time::{Instant, timeout};
 use tonic::Status;
 
-use super::call::Call;
+use super::call::{Call, off_thread};
 use super::error::{Result, refused};
 
 /// How long an answer that rests on history waits for it.
@@ -20,6 +21,8 @@ pub(super) const CATCH_UP: Duration = Duration::from_secs(5);
 const SHORT_WAIT: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const DEFAULT_PAGE: usize = 100;
+/// A page ends early once it holds this much.
+pub(super) const PAGE_BYTES: usize = 16 << 20;
 /// The states of a run or a task that has not ended.
 pub(super) const UNFINISHED: [RunState; 4] =
     [RunState::Scheduled, RunState::Queued, RunState::Running, RunState::Waiting];
@@ -83,6 +86,26 @@ impl Call {
         Ok(ended.filter(|ended| ended.run.as_ref().is_some_and(|run| run.namespace == namespace)))
     }
 
+    /// A page of history's runs, with the id below which it goes on. `state` says which jobs have
+    /// the filter's labels.
+    pub async fn finished_runs(
+        &self,
+        state: &State,
+        (namespace, filter): (&str, &RunFilter),
+        below: RunId,
+        limit: usize,
+    ) -> Result<(Vec<RunEnded>, Option<RunId>)> {
+        let history = self.partition.history();
+        let page = if filter.labels.is_empty() {
+            history.list_runs(namespace, filter, below, limit).await
+        } else {
+            let (state, own, labels) = (state.clone(), namespace.to_owned(), filter.labels.clone());
+            let jobs = off_thread(move || duely_core::labelled_jobs(&state, &own, &labels)).await?;
+            history.list_runs_of((namespace, &jobs), filter, below, limit).await
+        };
+        page.map(|page| (page.rows, page.next)).map_err(failed)
+    }
+
     /// When a request's `wait` is over.
     pub fn until(&self, wait: Option<duely_proto::time::Duration>) -> Instant {
         Instant::now() + Duration::from_micros(wait.micros().max(0) as u64).min(LONGEST_WAIT)
@@ -118,6 +141,7 @@ pub(super) fn page_size(limit: u32) -> usize {
 
 /// Refuses a filter with more tags or parameters than any run has.
 pub(super) fn check_filter(filter: &RunFilter) -> Result<()> {
+    check_labels("filter.labels", &filter.labels)?;
     let counts = [
         ("tags", filter.tags.len(), limits::TAGS),
         ("params", filter.params.len(), limits::PARAMS),
@@ -128,6 +152,12 @@ pub(super) fn check_filter(filter: &RunFilter) -> Result<()> {
         }
         None => Ok(()),
     }
+}
+
+/// Refuses labels that no job could have.
+pub(super) fn check_labels(field: &str, labels: &BTreeMap<String, String>) -> Result<()> {
+    let checked = duely_spec::validate_labels(field, labels);
+    checked.map_err(|cause| Status::invalid_argument(cause.to_string()))
 }
 
 pub(super) fn check_numeric_page(page: &str) -> Result<()> {

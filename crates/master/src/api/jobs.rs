@@ -1,14 +1,14 @@
 //! Jobs, their keys, and calendars.
 
-use duely_core::{CheckedApply, Command, Reply};
+use duely_core::{Command, Reply};
 use duely_proto::limits;
 use duely_proto::v1::*;
 use tonic::Status;
 
-use super::call::{Call, off_thread};
-use super::check;
-use super::error::{Result, refused, unexpected};
-use super::history::failed;
+use super::applying::{applied, apply, wait_for_large};
+use super::call::Call;
+use super::error::{Result, unexpected};
+use super::history::{check_labels, failed};
 use super::table::methods;
 
 methods! {
@@ -16,6 +16,7 @@ methods! {
     ListJobs: Viewer, leader, list;
     GetJob: Viewer, leader, get;
     DeleteJob: Operator, leader, delete;
+    RenameJob: Operator, leader, rename;
     PauseJob: Operator, leader, pause;
     ResumeJob: Operator, leader, resume;
     JobHistory: Viewer, leader, history;
@@ -33,28 +34,22 @@ fn is_unconditional(request: &ApplyRequest) -> bool {
     request.expected_versions.is_empty() && request.expected_revisions.is_empty()
 }
 
-async fn applied(call: &Call, command: Command) -> Result<ApplyResponse> {
-    match call.command(command).await? {
-        Reply::Applied(answer) => Ok(answer),
-        other => Err(unexpected(other)),
-    }
-}
-
-async fn apply(call: Call, request: ApplyRequest) -> Result<ApplyResponse> {
-    let state = call.partition.state().await;
-    let (warnings, checked) =
-        off_thread(move || (check::warnings(&state, &request), CheckedApply::new(request))).await?;
-    let mut answer = applied(&call, Command::Apply(checked.map_err(refused)?)).await?;
-    answer.warnings.extend(warnings);
-    Ok(answer)
-}
-
 async fn rollback(call: Call, request: RollbackJobRequest) -> Result<ApplyResponse> {
+    wait_for_large(&call, &request.namespace).await;
     applied(&call, Command::RollbackJob(request)).await
 }
 
 async fn delete(call: Call, request: JobRequest) -> Result<Done> {
+    wait_for_large(&call, &request.namespace).await;
     call.perform(Command::DeleteJob(request)).await
+}
+
+async fn rename(call: Call, request: RenameJobRequest) -> Result<RenameJobResponse> {
+    wait_for_large(&call, &request.namespace).await;
+    match call.command(Command::RenameJob(request)).await? {
+        Reply::Renamed(answer) => Ok(answer),
+        other => Err(unexpected(other)),
+    }
 }
 
 async fn pause(call: Call, request: PauseRequest) -> Result<Done> {
@@ -66,6 +61,7 @@ async fn resume(call: Call, request: PauseRequest) -> Result<Done> {
 }
 
 async fn list(call: Call, request: ListJobsRequest) -> Result<ListJobsResponse> {
+    check_labels("labels", &request.labels)?;
     let (namespace, recent) = (request.namespace.clone(), request.recent.min(RECENT.1));
     let (mut page, offset) =
         call.read_state(move |state, now| state.list_jobs(&request, now)).await?;

@@ -3,7 +3,7 @@
 use duely_core::{Amendment, Baseline, Command, NextStep, Reply};
 use duely_proto::v1::*;
 use duely_proto::{RunId, limits};
-use tokio::sync::MutexGuard;
+use tokio::sync::RwLockWriteGuard;
 use tonic::Status;
 
 use super::call::{Call, TRACE_HEADER};
@@ -93,13 +93,15 @@ async fn amend(call: &Call, amendment: Amendment) -> Result<Reply> {
 
 /// The right to change finished runs, with history caught up to the baseline.
 pub(super) struct FinishedRunsLock<'a> {
-    _guard: MutexGuard<'a, ()>,
+    _guard: RwLockWriteGuard<'a, u64>,
     pub baseline: Baseline,
 }
 
 impl FinishedRunsLock<'_> {
     pub async fn take(call: &Call) -> Result<FinishedRunsLock<'_>> {
-        let guard = call.api.revising[call.partition.number() as usize].lock().await;
+        let mut guard = call.api.revising[call.partition.number() as usize].write().await;
+        // By this count, a list of runs knows whether one may have been reopened under it.
+        *guard += 1;
         let (baseline, offset) = call.inspect(|leader, _| leader.baseline()).await?;
         call.history_at(offset).await?;
         Ok(FinishedRunsLock { _guard: guard, baseline })

@@ -2,20 +2,17 @@
 
 use std::time::Duration;
 
-use duely_core::{Leader, State};
+use duely_core::Leader;
 use duely_proto::v1::*;
 use duely_proto::wire::Phase;
 use duely_proto::{RunId, TaskId};
-use prost::Message;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::call::{Call, off_thread};
 use super::error::Result;
-use super::history::{
-    Found, bad_page, check_filter, check_numeric_page, failed, page_size, run_id,
-};
+use super::history::{Found, PAGE_BYTES, check_numeric_page, failed, run_id};
 use super::table::methods;
-use super::values;
+use super::{run_pages, values};
 
 methods! {
     GetRun: Viewer, leader, get;
@@ -26,12 +23,8 @@ methods! {
 
 /// How many attempts `GetRun` gives.
 const ATTEMPTS: usize = 100;
-/// How many runs are read on the scheduling loop at a time.
-const RUNS_A_READ: usize = 100;
 /// How many of each task's items a list of tasks shows.
 const FIRST_ITEMS: u32 = 3;
-/// A page ends early once it holds this much.
-const PAGE_BYTES: usize = 16 << 20;
 /// A waiting request looks at least this often, since history tells nothing of a new leader, and
 /// at most this often, since it tells of every task of a large run.
 pub(super) const LOOK_EVERY: (Duration, Duration) =
@@ -88,96 +81,11 @@ async fn with_attempts(call: &Call, request: GetRunRequest) -> Result<Run> {
     Ok(run)
 }
 
-/// Where a list of runs goes on: below this id, in one of its two parts.
-enum PageCursor {
-    Unfinished(RunId),
-    Finished(RunId),
-}
-
-impl PageCursor {
-    fn parse(page: &str) -> Option<PageCursor> {
-        match page.split_at_checked(1) {
-            None if page.is_empty() => Some(PageCursor::Unfinished(RunId::MAX)),
-            Some(("u", id)) => id.parse().ok().map(RunId).map(PageCursor::Unfinished),
-            Some(("f", id)) => id.parse().ok().map(RunId).map(PageCursor::Finished),
-            _ => None,
-        }
-    }
-
-    fn page(self) -> String {
-        match self {
-            PageCursor::Unfinished(id) => format!("u{}", id.0),
-            PageCursor::Finished(id) => format!("f{}", id.0),
-        }
-    }
-}
-
 async fn list(call: Call, request: ListRunsRequest) -> Result<ListRunsResponse> {
-    let mut page = read_page(&call, request).await?;
+    let mut page = run_pages::read(&call, request).await?;
     values::abridge(&call, page.runs.iter_mut().flat_map(values::of_run).collect()).await;
     page.runs.iter_mut().for_each(duely_core::count_cancelled);
     Ok(page)
-}
-
-/// One state of the leader decides which part of the list a run is in, so none is in both.
-async fn read_page(call: &Call, request: ListRunsRequest) -> Result<ListRunsResponse> {
-    let ListRunsRequest { namespace, filter, limit, page } = request;
-    let (filter, limit) = (filter.unwrap_or_default(), page_size(limit));
-    check_filter(&filter)?;
-    let (below, finished_below) = match PageCursor::parse(&page).ok_or_else(bad_page)? {
-        PageCursor::Unfinished(below) => (below, RunId::MAX),
-        PageCursor::Finished(below) => (RunId::MIN, below),
-    };
-    let (own, wanted) = (namespace.clone(), filter.clone());
-    let search = move |state: &State, now| {
-        (state.find_runs(&own, &wanted, below, limit + 1, now), state.clone())
-    };
-    let ((ids, state), offset) = call.read_state(search).await?;
-
-    let (mut runs, mut bytes, mut last) = (Vec::new(), 0, below);
-    for ids in ids[..ids.len().min(limit)].chunks(RUNS_A_READ) {
-        for (id, run) in ids.iter().zip(read_each(call, &namespace, ids).await?) {
-            if bytes >= PAGE_BYTES {
-                return Ok(ListRunsResponse {
-                    runs,
-                    next_page: PageCursor::Unfinished(last).page(),
-                });
-            }
-            let run =
-                run.filter(|run| filter.states.is_empty() || filter.states.contains(&run.state));
-            (bytes, last) = (bytes + run.as_ref().map_or(0, Run::encoded_len), *id);
-            runs.extend(run.map(|run| Run { attempts: Vec::new(), ..run }));
-        }
-    }
-    if ids.len() > limit {
-        return Ok(ListRunsResponse { runs, next_page: PageCursor::Unfinished(last).page() });
-    }
-    if !filter.states.is_empty() && !filter.states().any(RunState::is_final) {
-        return Ok(ListRunsResponse { runs, next_page: String::new() });
-    }
-
-    let history = call.history_at(offset).await?;
-    let finished = history.list_runs(&namespace, &filter, finished_below, limit - runs.len());
-    let finished = finished.await.map_err(failed)?;
-    let rows = finished.rows.into_iter().filter(|ended| !state.has_run(RunId(ended.id)));
-    runs.extend(rows.filter_map(|ended| ended.run));
-    let next_page =
-        finished.next.map(|below| PageCursor::Finished(below).page()).unwrap_or_default();
-    Ok(ListRunsResponse { runs, next_page })
-}
-
-/// Runs that were unfinished a moment ago, as they are now.
-async fn read_each(call: &Call, namespace: &str, ids: &[RunId]) -> Result<Vec<Option<Run>>> {
-    let (own, wanted) = (namespace.to_owned(), ids.to_vec());
-    let read = call.inspect(move |leader, now| {
-        wanted.iter().map(|id| leader.run(&own, *id, now)).collect::<Vec<_>>()
-    });
-    let (mut runs, offset) = read.await?;
-    for (id, run) in ids.iter().zip(&mut runs).filter(|(_, run)| run.is_none()) {
-        call.history_at(offset).await?;
-        *run = call.ended(namespace, *id).await?.and_then(|ended| ended.run);
-    }
-    Ok(runs)
 }
 
 /// A page of a run's tasks, with `attempt` only for the running ones, and the offset that history

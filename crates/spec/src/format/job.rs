@@ -16,6 +16,7 @@ use super::values::{
     Shards, SignalName, Signed, Size, Span, Table, Text,
 };
 use crate::error::{Fault, Faults};
+use crate::labels::validate_labels;
 use crate::rules::{Checked, check_enum, check_queue, check_span, require};
 use crate::yaml::Node;
 
@@ -165,6 +166,7 @@ const ELSEWHERE: &[(&str, &str)] = &[
     ("env environment", "run: {env: ...}"),
     ("retries attempts max_retries max_attempts", "retry: {attempts: ...}"),
     ("parameters", "params"),
+    ("tags", "labels"),
     ("suspend disabled", "paused"),
     ("cron", "schedule: {cron: ...}"),
     ("every interval", "schedule: {every: ...}"),
@@ -187,7 +189,12 @@ impl Record for JobSpec {
     const FIELDS: &[Field<Self>] = &[
         field!(name: Text, "Unique in the namespace: ASCII letters, digits, `-`, `_` and `.`."),
         field!(description: Text, "What the job is for."),
+        field!(labels: Table,
+            "To find, count and act on jobs and their runs by, such as {team: billing}.",
+            validate_labels),
         field!(paused: Optional<Boolean>, "Apply pauses or resumes the job. Default: as it is."),
+        field!(pause_after_failures: Count, "Pauses the job after so many failed runs in a row."),
+        field!(renamed_from: Text, "The job's earlier name. It keeps that job's history and state."),
         field!(schedule: Part<Schedule>, "When it fires. With none, it runs on request."),
         field!(schedules: List<Fields<Schedule>>, "Several schedules, in place of `schedule`."),
         field!(trigger: Optional<Boxed<Fields<JobTrigger>>>, "The events that start a run."),

@@ -4,6 +4,7 @@ mod cronjob_times;
 mod crontab;
 mod file;
 mod keys;
+mod labels;
 mod lists;
 mod mistakes;
 mod periods;

@@ -16,6 +16,7 @@ pub struct Blockers {
     pub endless: Vec<JobSpec>,
     pub paused_jobs: Vec<String>,
     pub paused_queues: Vec<String>,
+    pub is_in_maintenance: bool,
     pub zero_limits: Vec<String>,
     /// Each with its job's name first.
     pub paused_keys: Vec<(String, String)>,
@@ -42,6 +43,7 @@ impl Blockers {
                 .map(|job| job.spec().name.clone())
                 .collect(),
             paused_queues: oracle.paused_queues.iter().cloned().collect(),
+            is_in_maintenance: oracle.is_in_maintenance,
             zero_limits: zeros.map(|(name, _)| name.clone()).collect(),
             paused_keys: jobs().flat_map(paused_keys).collect(),
             needy_runs: needs::waiting_without_end(oracle),

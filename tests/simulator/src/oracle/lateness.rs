@@ -22,7 +22,8 @@ pub(super) fn due_changed(oracle: &mut Oracle, id: u64) {
 /// A new record stands for instants that did not run. They are late by the first of them.
 pub(super) fn instants_passed(oracle: &mut Oracle, id: u64, job: u32, record: &v1::Run) {
     let span = oracle.jobs.get(job).and_then(|job| job.spec().deadline);
-    if let Some(span) = span.filter(|_| !record.reason.starts_with("the job was paused")) {
+    let excuses = ["the job was paused", "the namespace was in maintenance"];
+    if let Some(span) = span.filter(|_| !excuses.iter().any(|it| record.reason.starts_with(it))) {
         oracle.deadlines.insert(id, (job, record.due.micros() + span.micros()));
     }
 }

@@ -36,6 +36,8 @@ pub(super) fn check_limits(oracle: &mut Oracle, new: &Attempt) {
     let queue = oracle.runs[&new.run].queue(TaskId(new.task).stage());
     check!(!oracle.paused_queues.contains(queue), "pauses", "{new:?} starts in a paused queue");
 
+    check!(!oracle.is_in_maintenance, "pauses", "{new:?} starts in maintenance");
+
     let Some(job) = oracle.jobs.live(new.job) else { return };
     check!(!job.paused, "pauses", "{new:?} starts while its job is paused");
     let beside = |other: &Attempt| {

@@ -164,7 +164,9 @@ impl Oracle {
         let (is_new, schedule) = (earlier.is_none(), record.params.get(SCHEDULE));
         // A bare number parses as an id too.
         let mut names = record.reason.split(' ').filter(|word| word.starts_with("r-"));
-        let overlapped = names.find_map(RunId::parse).map(|id| &self.runs[&id.0]);
+        let overlapped =
+            names.find_map(RunId::parse).filter(|_| record.reason.starts_with("overlap"));
+        let overlapped = overlapped.map(|id| &self.runs[&id.0]);
         let schedule = schedule.map_or(0, |index| index.parse().expect("it is an index"));
         let is_others =
             |run: &Run| run.trigger == Trigger::Schedule && run.extras.schedule != schedule;
@@ -320,6 +322,7 @@ impl Oracle {
         pods::check_run_has_none(self, id);
         self.unfinished.remove(&id);
         self.quotas.run_ended(id, state);
+        super::jobs::run_ended(self, self.runs[&id].job, state);
         self.last_progress = self.now;
         let run = &self.runs[&id];
         let is_idle = run.tasks.values().all(|task| task.running.is_none());

@@ -116,8 +116,15 @@ fn the_promises_hold_through_every_kind_of_fault() {
     assert_eq!(Vec::from_iter(faults), Fault::ALL);
     // A check proves nothing unless the simulations get as far as what it checks.
     for rare in [
+        "alerts fired",
+        "alerts resolved",
         "attempts lost",
+        "attempts over their age",
         "attempts under a lock",
+        "limits that fell",
+        "limits that rose",
+        "starts under a handler's cap",
+        "workers' slots changed",
         "deadlocks refused",
         "declared jobs rolled back",
         "declared jobs rolled out",
@@ -137,8 +144,11 @@ fn the_promises_hold_through_every_kind_of_fault() {
         "instants",
         "job pauses that race a run decided ahead",
         "links to the wrong partition",
+        "maintenance switched",
+        "maintenance that races a run decided ahead",
         "masters stopped by a damaged record",
         "named locks",
+        "notices repeated under their id",
         "outcomes committed over a link",
         "queue pauses that race a run decided ahead",
         "reports on the wrong topic",

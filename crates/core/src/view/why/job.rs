@@ -3,11 +3,12 @@
 use duely_proto::RunId;
 use duely_proto::v1::{Explanation, job_trigger::Source};
 
+use super::maintenance::explain_maintenance;
 use super::run::explain_run;
 use super::steps::HEALTHY;
 use super::task::MOST_WEIGHED;
 use crate::runs::Series;
-use crate::schedules::Instants;
+use crate::schedules::{Instants, are_of_maintenance};
 use crate::state::{Job, JobId};
 use crate::time::Time;
 use crate::view::sources::View;
@@ -36,12 +37,22 @@ fn explain_job(view: &View, id: JobId, job: &Job) -> Explanation {
         }
         Ok(all) => all,
     };
+    if let Some(note) = job.pause_note.as_ref().filter(|_| job.self_paused) {
+        return because(
+            "self_paused",
+            format!("The job has paused itself{}.", with_note(note)),
+            format!("Mend the cause, and run `duely job resume {name}`."),
+        );
+    }
     if let Some(note) = &job.pause_note {
         return because(
             "paused",
             format!("The job is paused{}.", with_note(note)),
             format!("Run `duely job resume {name}`."),
         );
+    }
+    if let Some(explanation) = explain_maintenance(view.state, &job.latest().namespace) {
+        return explanation;
     }
     if let Some(explanation) = explain_due_runs(view, id, job) {
         return explanation;
@@ -83,6 +94,11 @@ fn explain_job(view: &View, id: JobId, job: &Job) -> Explanation {
                 skips.reason
             ),
             format!("Run `duely job backfill {name}` to make up for them, or change `misfire`."),
+        ),
+        (Some(skips), _) if are_of_maintenance(skips) => because(
+            "not_due",
+            format!("Its last instant was skipped: {}. The next run {next}.", skips.reason),
+            format!("Run `duely job backfill {name}` to make up for it."),
         ),
         (Some(skips), _) => because(
             "overlap",
@@ -141,7 +157,7 @@ fn explain_due_runs(view: &View, id: JobId, job: &Job) -> Option<Explanation> {
     if let Some(skips) = job.first_cursor.skips.as_deref().filter(|skips| skips.recorded > 0) {
         let skipped = count(u64::from(skips.recorded) + skips.count, "instant");
         best.sentence += &format!(" {skipped} skipped meanwhile: {}.", skips.reason);
-        if is_under_way(&best) {
+        if is_under_way(&best) && !are_of_maintenance(skips) {
             (best.cause, best.advice) =
                 ("overlap".into(), "Wait for it, cancel it, or set `overlap`.".into());
         }

@@ -1,6 +1,7 @@
 //! Why a job, a run or a task is where it is, in a sentence, and what to do about it.
 
 mod job;
+mod maintenance;
 mod needs;
 mod pods;
 mod run;
@@ -8,6 +9,7 @@ mod steps;
 mod task;
 mod workers;
 
+pub(crate) use maintenance::explain_maintenance;
 pub(crate) use job::explain;
 pub(super) use pods::pod_trouble;
 pub(crate) use run::{explain_expiry, explain_lateness};

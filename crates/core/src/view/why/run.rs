@@ -3,6 +3,7 @@
 use duely_proto::RunId;
 use duely_proto::v1::{Action, Explanation, Trigger};
 
+use super::maintenance::explain_maintenance;
 use super::needs::explain_needs;
 use super::pods::pod_trouble;
 use super::steps::explain_wait;
@@ -172,6 +173,9 @@ fn explain_stage(view: &View, id: RunId, run: &Run, number: usize) -> Explanatio
     let is_pending = |step: &&String| !progress.has_succeeded(definition, step);
     let pending: Vec<&str> = plan.after.iter().filter(is_pending).map(String::as_str).collect();
     if progress.is_reached(definition, number) {
+        if let Some(why) = explain_maintenance(view.state, &definition.namespace) {
+            return why;
+        }
         return explain_workers(
             view,
             &definition.namespace,

@@ -2,6 +2,7 @@
 
 use duely_proto::v1::Explanation;
 
+use super::maintenance::explain_maintenance;
 use super::pods::{pod_trouble, with_left_pod};
 use super::workers::{Waiter, explain_workers, shut_out};
 use crate::gates::{GateKey, Wait};
@@ -56,6 +57,9 @@ fn explain_waiting(view: &View, entry: &Entry) -> Explanation {
                 .map_or("", String::as_str);
             let sentence = format!("Queue {} is paused{}.", plan.queue, with_note(note));
             because("queue_paused", sentence, format!("Run `duely queue resume {}`.", plan.queue))
+        }
+        Status::Paused(Pause::Maintenance(_)) => {
+            explain_maintenance(view.state, &definition.namespace).unwrap_or_default()
         }
         _ if !waiting.lock_holder.is_empty() => {
             let key = entry.lock().unwrap_or_default();
@@ -138,6 +142,14 @@ pub(super) fn explain_attempt(view: &View, at: TaskRef) -> Explanation {
     let Some(session) = silent else {
         let running =
             format!("Attempt {} has been running on worker {worker} for {age}.", task.attempts);
+        if attempt.over_age_us != 0 {
+            let most = Span(attempt.over_age_us);
+            let sentence = format!(
+                "{running} It has reached its namespace's max_attempt_age of {most}, and is being \
+                 stopped."
+            );
+            return because("over_age", sentence, "If it does not end, see that worker's log.");
+        }
         if let Some(trouble) = pod_trouble(view, at) {
             let sentence = format!("{running} It is {trouble}.");
             return because("pod", sentence, "See `kubectl describe` for that Job and its pod.");

@@ -6,7 +6,7 @@ use duely_proto::v1::RunState;
 use duely_proto::wire::{Ending, Outcome, Phase};
 
 use super::{end_pod, join, left, lose, order, rig_with, started};
-use crate::rig::{Rig, assert_has, delete, jobs_of, pause, run_of};
+use crate::rig::{Rig, assert_has, delete, jobs_of, maintenance, pause, run_of};
 
 #[test]
 fn a_left_pod_is_adopted_with_its_name_and_token_however_it_was_left_and_spends_nothing() {
@@ -206,4 +206,14 @@ fn a_run_that_was_decided_ahead_leaves_a_pod_only_once_its_grant_has_gone() {
     lose(&mut rig, 1);
     join(&mut rig, 2, 1);
     assert_eq!(order(&rig.claim(2).unwrap()), ("adopt", 1));
+}
+
+#[test]
+fn maintenance_lets_a_left_pod_be_adopted_and_starts_no_other() {
+    let (mut rig, run, _) = left("");
+    rig.ask(maintenance(true, "")).unwrap();
+    rig.submit("p", &[]);
+    join(&mut rig, 2, 4);
+    let grants = rig.claim_all(2);
+    assert_eq!(Vec::from_iter(grants.iter().map(|it| (run_of(it), it.adopts))), [(run, true)]);
 }

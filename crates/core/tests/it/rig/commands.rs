@@ -191,3 +191,7 @@ pub fn after(job: &str, delay: i64) -> v1::Submission {
     let when = Some(v1::submission::When::Delay(duration(delay)));
     v1::Submission { job: job.into(), when, ..<_>::default() }
 }
+
+pub fn maintenance(on: bool, note: &str) -> Command {
+    Command::SetMaintenance(v1::SetMaintenanceRequest { on, note: note.into(), ..<_>::default() })
+}

@@ -19,7 +19,9 @@ use duely_proto::wire::{self, Ending, Grant, Ticket, from_worker, report, to_wor
 use duely_proto::{RunId, formats, frame, limits};
 use prost::Message;
 
-pub use commands::{after, apply_request, delete, keyed, pause, set_limit, submission};
+pub use commands::{
+    after, apply_request, delete, keyed, maintenance, pause, set_limit, submission,
+};
 
 pub const MINUTE: i64 = 60 * SECOND;
 pub const HOUR: i64 = 60 * MINUTE;
@@ -42,6 +44,8 @@ pub struct Rig {
     pub actor: &'static str,
     /// The format that workers say they know.
     pub worker_format: u32,
+    /// Its caps and `resizable` go into every hello.
+    pub hello_extras: wire::Hello,
     infos: BTreeMap<u64, wire::WorkerInfo>,
     declarations: BTreeMap<u64, duely_proto::direct::Declaration>,
     /// Each queue's dispatch events that have not been declared void.
@@ -64,6 +68,7 @@ impl Rig {
             etcd_is_up: true,
             actor: "test",
             worker_format: formats::NEWEST,
+            hello_extras: <_>::default(),
             infos: BTreeMap::new(),
             declarations: BTreeMap::new(),
             tickets: BTreeMap::new(),
@@ -283,6 +288,7 @@ impl Rig {
             stream: 1,
             declaration,
             format: self.worker_format,
+            ..self.hello_extras.clone()
         };
         self.say(worker, from_worker::Kind::Hello(hello));
     }

@@ -88,6 +88,10 @@ impl Rig {
         (limit.running, limit.waiting)
     }
 
+    pub fn limit_value(&self, name: &str) -> Option<u32> {
+        self.leader().limits(DEFAULT).into_iter().find(|limit| limit.name == name)?.value
+    }
+
     pub fn locks(&self) -> Vec<v1::Lock> {
         self.leader().locks(DEFAULT)
     }
@@ -149,7 +153,7 @@ impl Rig {
     }
 
     /// Every event so far, once it is committed.
-    fn events(&mut self) -> Vec<event::Kind> {
+    pub fn events(&mut self) -> Vec<event::Kind> {
         self.ask(Command::Sync).unwrap();
         let (mut fence, mut events) = (Fence::default(), Vec::new());
         for (record, offset) in self.journal.iter().zip(0..) {
@@ -161,7 +165,7 @@ impl Rig {
     }
 
     /// The last end of each run that is not under way again.
-    pub(super) fn ends(&mut self) -> Vec<RunEnded> {
+    pub fn ends(&mut self) -> Vec<RunEnded> {
         let end = |event| match event {
             event::Kind::RunEnded(ended) => Some((ended.id, *ended)),
             _ => None,

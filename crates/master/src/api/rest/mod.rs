@@ -3,6 +3,7 @@
 mod events;
 mod request;
 mod steps;
+mod upkeep;
 
 use std::sync::Arc;
 
@@ -34,6 +35,9 @@ pub(super) fn routes() -> Router<Arc<Api>> {
         .route("/v1/jobs/{name}/signals", post(steps::signal_key))
         .route("/v1/jobs/{name}/rerun", post(events::rerun))
         .route("/v1/jobs/{name}/keys", get(events::list_keys).post(events::set_key_limit))
+        .route("/v1/upcoming", get(upkeep::upcoming))
+        .route("/v1/labels", get(upkeep::labels))
+        .route("/v1/maintenance", get(upkeep::maintenance).post(upkeep::set_maintenance))
         .route("/v1/graph", get(events::get_graph))
         .route("/v1/events", get(events::list))
         .route("/v1/events/{name}", post(events::emit))
@@ -78,6 +82,7 @@ async fn list_jobs(call: Call, mut params: Params) -> Answer {
     let request = v1::ListJobsRequest {
         namespace: params.text("namespace"),
         search: params.text("search"),
+        labels: params.pairs("label")?,
         limit: params.number("limit")?,
         page: params.text("page"),
         recent: params.number("recent")?,
@@ -95,6 +100,7 @@ async fn get_job(call: Call, Name(name): Name, mut params: Params) -> Answer {
 async fn list_runs(call: Call, mut params: Params) -> Answer {
     let filter = v1::RunFilter {
         job: params.text("job"),
+        labels: params.pairs("label")?,
         states: params.parsed("state", states)?.unwrap_or_default(),
         since: params.parsed("since", moment)?,
         until: params.parsed("until", moment)?,

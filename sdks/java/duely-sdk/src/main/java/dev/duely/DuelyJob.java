@@ -25,6 +25,9 @@ public @interface DuelyJob {
   /** What operators are shown. */
   String description() default "";
 
+  /** To find, count and act on the job and its runs by, each as {@code KEY=VALUE}. */
+  String[] labels() default {};
+
   /** A Spring cron expression: six fields, or a macro. With {@code "-"} there is no schedule. */
   String cron() default "";
 
@@ -57,6 +60,12 @@ public @interface DuelyJob {
 
   /** What runs after an outage: {@code once}, {@code skip} or {@code all}. */
   String misfire() default "";
+
+  /** The job's earlier name. It keeps that job's history and state. */
+  String renamedFrom() default "";
+
+  /** Pauses the job after so many failed runs in a row. */
+  String pauseAfterFailures() default "";
 
   /** The events that start a run. */
   Trigger trigger() default @Trigger;

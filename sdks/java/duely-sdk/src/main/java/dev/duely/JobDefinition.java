@@ -23,7 +23,7 @@ public final class JobDefinition {
   /** The keys of these maps are the user's own, and may have dots. */
   private static final Pattern OWN_KEY =
       Pattern.compile(
-          "((?:(?:trigger|schedule|schedules\\[\\d+])\\.)?params|placement\\.labels)\\.(.*)");
+          "((?:(?:trigger|schedule|schedules\\[\\d+])\\.)?params|(?:placement\\.)?labels)\\.(.*)");
 
   private static final Pattern ITEM = Pattern.compile("(\\w+)\\[(\\d{1,9})]");
 

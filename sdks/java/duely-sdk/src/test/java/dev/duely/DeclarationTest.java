@@ -31,6 +31,7 @@ class DeclarationTest {
               zone = "Asia/Tokyo",
               attempts = "3",
               mode = Mode.SHARDED,
+              labels = "app.io/team=pay",
               params = "a.b=x=y",
               fields = {"retry.lost=0", "schedule.jitter=5m", "required_params=[day, region]"})
           void job() {}
@@ -48,6 +49,8 @@ class DeclarationTest {
                 Map.of("attempts", "3", "lost", "0"),
                 "mode",
                 "sharded",
+                "labels",
+                Map.of("app.io/team", "pay"),
                 "params",
                 Map.of("a.b", "x=y"),
                 "required_params",

@@ -36,6 +36,8 @@ final class JobAttributes {
     set(job, "description", annotation.description());
     set(job, "overlap", annotation.overlap());
     set(job, "misfire", annotation.misfire());
+    set(job, "renamed_from", annotation.renamedFrom());
+    set(job, "pause_after_failures", annotation.pauseAfterFailures());
     set(job, "retry.attempts", annotation.attempts());
     set(job, "retry.backoff", annotation.backoff());
     set(job, "timeout", annotation.timeout());
@@ -68,6 +70,7 @@ final class JobAttributes {
           "secrets",
           Stream.of(annotation.secrets()).map(secret -> text("secrets", secret)).toList());
     }
+    pairs("labels", annotation.labels(), (key, value) -> job.set("labels." + key, value));
     pairs("params", annotation.params(), (key, value) -> job.set("params." + key, value));
     boolean disabled = text("cron", annotation.cron()).equals(DISABLED);
     pairs(
