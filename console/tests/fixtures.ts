@@ -35,7 +35,7 @@ export const test = base.extend<{ tenant: Tenant }, { cluster: Cluster }>({
     async ({}, use) => {
       const cluster = new Cluster();
       try {
-        await cluster.master();
+        await cluster.master("master-1", undefined, ["--webhook-secrets", "secrets"]);
         await use(cluster);
       } finally {
         await cluster.stop();

@@ -37,6 +37,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ".duely.v1.Action.kind.pod",
         ".duely.store.v1.StoredDeadline.ended",
         ".duely.store.v1.Event.kind.event_taken",
+        ".duely.store.v1.Event.kind.alert",
         ".duely.store.v1.RunHead.extras",
         ".duely.store.v1.RunExtras.definition",
         ".duely.store.v1.StoredTask.attempt",

@@ -131,6 +131,13 @@ groups:
         annotations:
           summary: Workers of {{ $labels.namespace }}/{{ $labels.queue }} have died with work in hand
           description: '`duely -n {{ $labels.namespace }} attempts --state lost` names them.'
+      - alert: DuelyAlertRouteFailing
+        expr: duely_alert_routes_failing > 0 and duely_alert_notices_undelivered > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Alerts of {{ $labels.namespace }} do not reach one of its routes
+          description: '`duely -n {{ $labels.namespace }} alert route list` gives the cause.'
       - alert: DuelyClockSkew
         expr: duely_clock_skew_seconds > 0.1
         for: 10m

@@ -38,6 +38,7 @@ const PLACES: Record<string, string> = {
   slots_full: "queues",
   no_worker: "queues",
   no_handler: "workers",
+  handler_slots: "workers",
   placement: "workers",
   worker_starved: "workers",
   silent_worker: "workers",
@@ -48,6 +49,8 @@ const PLACES: Record<string, string> = {
   no_event: "events",
   topic_not_allowed: "events",
   clock_skew: "workers",
+  alert_route: "alerts",
+  alerts_undelivered: "alerts",
   late: "latency",
 };
 

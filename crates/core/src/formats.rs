@@ -70,5 +70,6 @@ impl Formats {
 pub(crate) fn raise_to(cx: &mut Context, format: u32) {
     if format > cx.state().format() {
         cx.record(Kind::FormatRaised(format));
+        cx.journal_alerts();
     }
 }

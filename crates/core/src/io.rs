@@ -1,7 +1,7 @@
 //! What goes into a [`Node`](crate::Node) and what comes out.
 
 use duely_proto::time::SECOND;
-use duely_proto::v1::{Reject, Run};
+use duely_proto::v1::{AlertKind, Reject, Run};
 use duely_proto::wire::{Dispatch, FromWorker, MasterInfo, Ticket, ToWorker};
 
 use crate::command::{Command, Reply};
@@ -34,6 +34,7 @@ pub struct Config {
     pub skip_holes: Vec<i64>,
     /// The master was given an admin token of the operator's own. That one is not in the journal.
     pub has_admin_token: bool,
+    pub alerts: AlertConfig,
 }
 
 impl Default for Config {
@@ -51,6 +52,36 @@ impl Default for Config {
             earlier_workers_are_dead: false,
             skip_holes: Vec::new(),
             has_admin_token: false,
+            alerts: AlertConfig::default(),
+        }
+    }
+}
+
+/// When alerts fire. Spans are in microseconds.
+#[derive(Clone, Debug)]
+pub struct AlertConfig {
+    /// The master has a webhook for the alerts of every namespace.
+    pub has_webhook: bool,
+    /// The kinds that this webhook does not get.
+    pub muted: Vec<AlertKind>,
+    pub late: i64,
+    pub long_running: i64,
+    pub no_worker: i64,
+    pub clock_skew: i64,
+    /// How long an alert must stay clear before its recovery is announced.
+    pub resolve_after: i64,
+}
+
+impl Default for AlertConfig {
+    fn default() -> AlertConfig {
+        AlertConfig {
+            has_webhook: false,
+            muted: Vec::new(),
+            late: 60 * SECOND,
+            long_running: 3600 * SECOND,
+            no_worker: 60 * SECOND,
+            clock_skew: SECOND,
+            resolve_after: 60 * SECOND,
         }
     }
 }
@@ -255,6 +286,12 @@ pub enum Notice {
         bytes: usize,
         took: i64,
     },
+    /// An attempt that is about to be recorded waited this many microseconds for a CPU, and the
+    /// journal's format cannot say so.
+    CpuWait {
+        log_id: u64,
+        wait: i64,
+    },
     WorkerJoined {
         name: String,
     },
@@ -271,6 +308,19 @@ pub enum Notice {
         namespace: String,
         job: String,
         run: String,
+    },
+    /// `status` is `firing` or `resolved`.
+    Alert {
+        id: String,
+        status: &'static str,
+        run: String,
+        summary: String,
+    },
+    /// The route will never get a notice of this alert.
+    AlertDropped {
+        id: String,
+        route: String,
+        cause: String,
     },
     JobBroken {
         namespace: String,

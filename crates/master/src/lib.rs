@@ -15,6 +15,7 @@ mod partition;
 mod placement;
 mod presence;
 mod recovery;
+mod secret_files;
 mod settings;
 mod starting;
 mod supervisor;

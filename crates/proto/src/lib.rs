@@ -2,15 +2,18 @@
 //! on: ids, limits, defaults and the framing of stored records.
 
 mod address;
+pub mod alerts;
 pub mod backup;
 pub mod bodies;
 mod damage;
 pub mod fence;
 pub mod formats;
 pub mod frame;
+pub mod handler_slots;
 mod ids;
 pub mod limits;
 mod meaning;
+pub mod renames;
 pub mod rpc;
 pub mod time;
 

@@ -211,6 +211,7 @@ fn carry_out(world: &mut World, member: Member, effect: Effect) {
             world.replica(member).leadership = Some(leadership);
             kafka::fetch_inputs(world, partition);
             poll_roster(world, member, epoch);
+            crate::alerts::start_delivering(world, member, epoch);
             list_masters_regularly(world, member, epoch);
         }
         Effect::Deposed => {

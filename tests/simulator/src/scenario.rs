@@ -1,6 +1,6 @@
 //! What a seed decides before the simulation begins.
 
-use duely_core::Config;
+use duely_core::{AlertConfig, Config};
 use duely_proto::time::SECOND;
 
 use crate::faults::Fault;
@@ -47,6 +47,13 @@ impl Scenario {
             key_window: rng.of(&[SECOND, 3600 * SECOND]),
             max_pending_runs: rng.of(&[12, 40]),
             max_clock_skew: 10 * SECOND,
+            alerts: AlertConfig {
+                late: SECOND,
+                long_running: 2 * SECOND,
+                no_worker: SECOND,
+                resolve_after: SECOND / 2,
+                ..AlertConfig::default()
+            },
             commit_timeout: rng.of(&[SECOND, 3 * SECOND, 10 * SECOND]),
             ..Config::default()
         };
@@ -97,6 +104,11 @@ impl Scenario {
             outage_of: None,
             ..usual
         }
+    }
+
+    /// Whether an admin sets routes for alerts.
+    pub fn has_alerts(&self) -> bool {
+        self.code.is_multiple_of(3)
     }
 
     pub fn features(&self) -> Features {

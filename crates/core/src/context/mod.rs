@@ -1,10 +1,12 @@
 //! The one way in which a subject touches anything outside itself.
 
+mod alerts;
 mod changes;
 mod outbox;
 mod timers;
+mod trouble;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 pub(crate) use changes::{Change, EndedRun};
 use duely_proto::RunId;
@@ -16,9 +18,10 @@ pub(crate) use outbox::{BatchNumber, Deferred, Outbox};
 use rand_chacha::ChaCha12Rng;
 use timers::Timers;
 pub(crate) use timers::{Timer, TimerHandle};
+pub(crate) use trouble::{Trouble, meaning_of};
 
 use crate::io::{Config, Effect, LinkId, Notice};
-use crate::state::{State, apply, pack_again};
+use crate::state::{JobId, Name, State, apply, pack_again};
 use crate::time::{Clocks, Mono, Time};
 
 /// A subject reads the state and the time here. It can record an event, set a timer, send something
@@ -32,6 +35,9 @@ pub(crate) struct Context {
     outbox: Outbox,
     timers: Timers,
     changes: VecDeque<Change>,
+    watch: trouble::Watch,
+    /// How often each namespace's definitions have changed under this leader.
+    edits: BTreeMap<Name, u64>,
 }
 
 impl Context {
@@ -52,6 +58,8 @@ impl Context {
             outbox,
             timers,
             changes: VecDeque::new(),
+            watch: <_>::default(),
+            edits: BTreeMap::new(),
         }
     }
 
@@ -86,8 +94,16 @@ impl Context {
 
     /// Applies the event at once, so that the next decision sees it, and adds it to the open batch.
     pub fn record(&mut self, event: Kind) {
+        if let Some(namespace) = edited_namespace(&self.state, &event) {
+            *self.edits.entry(namespace).or_default() += 1;
+        }
         apply(&mut self.state, self.outbox.batch_time(self.now), &event);
         self.outbox.push(self.now, event);
+    }
+
+    /// Changes whenever a job or a calendar of the namespace is put, renamed or deleted.
+    pub fn edits(&self, namespace: &str) -> u64 {
+        self.edits.get(namespace).copied().unwrap_or(0)
     }
 
     /// Frees the memory that reading a waiting run has taken.
@@ -187,6 +203,18 @@ impl Context {
     pub fn next_timer_at(&self) -> Option<Time> {
         self.timers.next_wake()
     }
+}
+
+fn edited_namespace(state: &State, event: &Kind) -> Option<Name> {
+    Some(match event {
+        Kind::JobPut(put) => state.shared_name(&put.namespace),
+        Kind::JobsRenamed(renamed) => state.shared_name(&renamed.namespace),
+        Kind::CalendarPut(stored) => state.shared_name(&stored.namespace),
+        Kind::CalendarDeleted(named) => state.shared_name(&named.namespace),
+        Kind::JobDeleted(id) => state.jobs.get(&JobId(*id))?.latest().namespace.clone(),
+        Kind::ApplyFinished(_) => state.applying.as_ref()?.namespace.clone(),
+        _ => return None,
+    })
 }
 
 /// The effect that sends a message to a worker.

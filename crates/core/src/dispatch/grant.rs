@@ -6,6 +6,7 @@ use duely_proto::v1::{Action, Mode};
 use duely_proto::wire::{AttemptRef, Claim, Grant, ItemRange, Phase};
 use rand::RngExt;
 
+use crate::attempts::reached_by_pod;
 use crate::context::Context;
 use crate::records::{task_key, text_or_reference};
 use crate::state::{State, TaskRef, WorkerId};
@@ -43,8 +44,10 @@ pub(super) fn record_start(
         granted_us: granted.0,
         held_us: start.held.0,
         via_topic: claim.ticket.is_some(),
+        over_age_us: reached_by_pod(cx, at).unwrap_or_default().0,
         ..StoredAttempt::default()
     });
+    cx.note_start(at, granted - start.held);
     cx.record(Kind::AttemptStarted(AttemptStarted { run: at.run.0, task: at.task.0, attempt }));
 }
 
@@ -106,7 +109,8 @@ pub(super) fn grant(state: &State, tasks: &Tasks, at: TaskRef) -> Option<Grant> 
         offered_us: attempt.offered_us,
         received_us: attempt.received_us,
         has_steps: task.may_undo && progress.steps.of_task(at.task).next().is_some(),
-        cancelled: progress.undoing.is_some() || (is_pod && progress.stopping.is_some()),
+        cancelled: progress.undoing.is_some()
+            || (is_pod && (progress.stopping.is_some() || attempt.over_age_us != 0)),
         pod_attempt: if is_pod { task.pod_attempt() } else { 0 },
         adopts: task.left_pod().is_some(),
     })

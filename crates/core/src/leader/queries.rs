@@ -4,10 +4,11 @@ use duely_proto::RunId;
 use duely_proto::v1::{self, ListTasksRequest, ListTasksResponse};
 
 use super::subjects::Leader;
+use crate::jobs::ApplyBasis;
 use crate::operator::Baseline;
 use crate::state::State;
 use crate::time::Now;
-use crate::view::{HeldRuns, cluster, findings, keys, runs, why};
+use crate::view::{HeldRuns, alerts, cluster, findings, keys, runs, why};
 
 impl Leader {
     pub fn epoch(&self) -> u64 {
@@ -21,6 +22,15 @@ impl Leader {
 
     pub fn baseline(&self) -> Baseline {
         Baseline { epoch: self.epoch(), state: self.state().clone() }
+    }
+
+    pub fn apply_basis(&self, namespace: &str) -> ApplyBasis {
+        ApplyBasis::new(&self.cx, &self.formats, namespace)
+    }
+
+    /// Whether jobs of a large apply that is in place still lack their timers and audit entries.
+    pub fn is_settling_apply(&self) -> bool {
+        self.large_applies.next_settling().is_some()
     }
 
     /// Whether results are urgent, because they free slots that the fast lane needs.
@@ -68,6 +78,25 @@ impl Leader {
     /// `None` if there is no such job.
     pub fn keys(&self, namespace: &str, job: &str) -> Option<v1::ListKeysResponse> {
         keys::keys(&self.view(self.cx.now()), namespace, job)
+    }
+
+    pub fn alerts(&self, namespace: &str) -> v1::ListAlertsResponse {
+        alerts::list(&self.cx, namespace)
+    }
+
+    pub fn firing_alerts(&self, namespace: &str) -> usize {
+        self.cx.alerts().firing(namespace).count()
+    }
+
+    pub fn alert_routes(&self, namespace: &str) -> Vec<v1::AlertRouteStatus> {
+        alerts::routes(&self.cx, &self.alerts, namespace)
+    }
+
+    /// The namespace and name of each route that has a notice to deliver.
+    pub fn routes_with_notices(&self) -> Vec<(String, String)> {
+        let pages = self.cx.alerts().pages.iter();
+        let routes = pages.flat_map(|(name, it)| it.undelivered.keys().map(move |to| (name, to)));
+        routes.map(|(namespace, route)| (namespace.clone(), route.clone())).collect()
     }
 
     pub fn lock_count(&self, namespace: &str) -> usize {

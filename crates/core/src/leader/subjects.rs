@@ -1,12 +1,14 @@
 //! What a leader is made of.
 
 use super::takeover::Takeover;
+use crate::alerts::Alerts;
 use crate::attempts::Attempts;
 use crate::backups::Restores;
 use crate::context::Context;
 use crate::declarations::Declarations;
 use crate::dispatch::Dispatch;
 use crate::formats::Formats;
+use crate::jobs::LargeApplies;
 use crate::liveness::Liveness;
 use crate::queues::Queues;
 use crate::runs::Runs;
@@ -34,8 +36,10 @@ pub struct Leader {
     pub(super) workers: Workers,
     pub(super) liveness: Liveness,
     pub(super) declarations: Declarations,
+    pub(super) alerts: Alerts,
     pub(super) formats: Formats,
     pub(super) restores: Restores,
+    pub(super) large_applies: LargeApplies,
     pub(super) takeover: Takeover,
     pub(super) next_tick: Mono,
 }
@@ -54,8 +58,10 @@ impl Leader {
             tasks: Tasks::default(),
             dispatch: Dispatch::default(),
             declarations: Declarations::default(),
+            alerts: Alerts::inherit(&cx),
             formats: Formats::default(),
             restores: Restores::new(cx.mono()),
+            large_applies: LargeApplies::default(),
             next_tick: cx.mono(),
             queues,
             runs,

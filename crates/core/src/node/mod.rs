@@ -14,6 +14,7 @@ use rand_chacha::ChaCha12Rng;
 
 use self::effects::Effects;
 use self::term::Term;
+use crate::alerts::Overheard;
 use crate::context::Context;
 use crate::io::{Config, Effect, Input, Notice, Probe};
 use crate::leader::Leader;
@@ -68,6 +69,7 @@ pub struct Node {
     /// The committed state; empty while a term has it.
     state: State,
     role: Role,
+    overheard: Overheard,
     /// It does not stand for election before this time.
     banned_until: Mono,
     stopping: bool,
@@ -83,6 +85,7 @@ impl Node {
             last_leader: None,
             state: State::new(config.partition),
             role: Role::Standby,
+            overheard: Overheard::default(),
             banned_until: Mono::LONG_AGO,
             stopping: false,
             failed: false,
@@ -127,8 +130,8 @@ impl Node {
         self.leader().map_or(&self.state, Leader::state)
     }
 
-    /// Committed state only. There is none within a batch that comes in pieces, within a restore, or
-    /// just after a damaged record.
+    /// Committed state only. There is none within a batch that comes in pieces, within a restore or a
+    /// large apply, or just after a damaged record.
     pub fn snapshot(&self) -> Option<Snapshot> {
         let (state, position) = match self.term() {
             Some(term) => term.base().clone(),
@@ -136,7 +139,14 @@ impl Node {
             None => return None,
         };
         let leader = self.last_leader.clone();
-        (!state.is_restoring()).then_some(Snapshot { state, position, leader })
+        let is_staging = state.is_restoring() || state.applying.is_some();
+        (!is_staging).then_some(Snapshot { state, position, leader })
+    }
+
+    /// A state that the leader no longer needs. Whoever must not stall frees it on another thread.
+    pub fn take_retired(&mut self) -> Option<State> {
+        let Role::Leading(term) = &mut self.role else { return None };
+        term.leader.outbox_mut().take_retired()
     }
 
     /// Whether there is room for more from the `submit` topic.
@@ -304,7 +314,10 @@ impl Node {
                 }
             }
             (Ok(Read::Batch { batch, .. }), _) => match batch.decode() {
-                Ok(batch) => apply_batch(&mut self.state, &batch),
+                Ok(batch) => {
+                    apply_batch(&mut self.state, &batch);
+                    self.overheard.hear(&self.config.alerts, &self.state, &batch, now.wall);
+                }
                 // It counts, so passing it over would lose what it says.
                 Err(cause) => self.fail(offset, &cause),
             },
@@ -349,6 +362,9 @@ impl Node {
                 self.stand_down(&deposed);
             }
             Role::Standby | Role::Candidate { .. } => {}
+        }
+        if !self.led_last() {
+            self.overheard.another_leads();
         }
     }
 
@@ -406,8 +422,9 @@ impl Node {
         let epoch = state.epoch(at.epoch);
         self.effects.push(Effect::Leading { epoch, results_offset, submit_offset });
         let rng = ChaCha12Rng::from_rng(&mut self.rng);
-        let leader =
-            Leader::take_over(Context::new(self.config.clone(), at, state.clone(), rng, now));
+        let mut cx = Context::new(self.config.clone(), at, state.clone(), rng, now);
+        cx.swap_unjournalled_alerts(std::mem::take(&mut self.overheard.book));
+        let leader = Leader::take_over(cx);
         // A later term inherits this one's workers, which may well be alive.
         self.config.earlier_workers_are_dead = false;
         self.role = Role::Leading(Box::new(Term::new(leader, pen, (state, at), now)));
@@ -442,7 +459,8 @@ impl Node {
         match std::mem::replace(&mut self.role, Role::Standby) {
             Role::Standby => return,
             Role::Candidate { .. } => {}
-            Role::Leading(term) => {
+            Role::Leading(mut term) => {
+                self.overheard.book = term.leader.take_unjournalled_alerts();
                 self.state = term.end(&mut self.effects);
                 self.effects.push(Effect::Deposed);
             }

@@ -143,6 +143,8 @@ pub(crate) fn readmit(
 pub(crate) fn record_unrun(cx: &mut Context, replacing: Option<RunId>, record: v1::Run) -> RunId {
     let id = replacing.unwrap_or(next_id(cx.state()));
     let record = v1::Run { id: id.to_string(), ..record };
+    let job = cx.state().job_named(&record.namespace, &record.job).map(|(id, _)| id);
+    cx.note_outcome(job.unwrap_or(crate::state::JobId(0)), &record);
     cx.announce(Change::RunUnrun(Box::new(record.clone())));
     let run = Some(record);
     cx.record(Kind::RunEnded(Box::new(RunEnded {

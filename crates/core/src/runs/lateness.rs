@@ -6,7 +6,7 @@ use duely_proto::{RunId, v1};
 
 use super::follow_ups;
 use super::lifecycle::Runs;
-use crate::context::{Context, EndedRun};
+use crate::context::{Change, Context, EndedRun, Trouble};
 use crate::io::Notice;
 use crate::records::run_record;
 use crate::state::JobId;
@@ -43,5 +43,11 @@ pub(crate) fn declare_late(
     let v1::Run { namespace, job, reason, .. } = late.record.clone();
     cx.audit("duely", &namespace, "run.late", &id.to_string(), reason);
     cx.notice(Notice::RunLate { namespace, job, run: id.to_string() });
+    let trouble = Trouble::of_run(v1::AlertKind::Deadline, JobId(deadline.job), &late.record);
+    let (namespace, key) = (trouble.namespace.clone(), trouble.key());
+    cx.announce(Change::WentWrong(Box::new(trouble)));
+    if late.record.state() == v1::RunState::Succeeded {
+        cx.announce(Change::WentWell(namespace, key));
+    }
     follow_ups::create_for_lateness(cx, runs, workers, id, &late);
 }

@@ -1,6 +1,7 @@
 //! Moving a run on, from its due time to its end.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use duely_proto::store::event::Kind;
 use duely_proto::store::{RunActivated, RunStopping, UndoBegun};
@@ -18,7 +19,7 @@ use crate::ahead::Timing;
 use crate::context::{Change, Context, EndedRun, Timer, TimerHandle};
 use crate::io::Probe;
 use crate::records::run_ended;
-use crate::state::{Definition, JobId, Run, Stopping, Use};
+use crate::state::{Definition, Job, JobId, Name, Run, Stopping, Use};
 use crate::tenants::SubmitRates;
 use crate::time::{Span, Time};
 use crate::workers::Workers;
@@ -233,6 +234,15 @@ impl Runs {
         jobs.iter().for_each(|job| self.waiting.recheck(*job));
     }
 
+    /// The runs that wait for these jobs now wait for them under their new names.
+    pub fn jobs_renamed(&mut self, cx: &Context, namespace: &Name, old_names: &[Name]) {
+        let needing = old_names.iter().flat_map(|name| self.needy.needing(namespace, name));
+        for id in BTreeSet::from_iter(needing) {
+            let run = &cx.state().runs[&id];
+            self.needy.add(id, run.definition.job, wants(cx.state(), id, run));
+        }
+    }
+
     pub fn namespace_deleted(&mut self, namespace: &str) {
         self.rates.forget_namespace(namespace);
     }
@@ -365,6 +375,12 @@ impl Runs {
             Box::new(EndedRun { definition, extras, record: record.clone() })
         });
         ended.run.iter().for_each(|record| deadlines::run_ended(cx, id, record));
+        let counts = |job: &Arc<Job>| job.spec().pause_after_failures > 0;
+        if state == RunState::Failed && cx.state().jobs.get(&job).is_some_and(counts) {
+            let run = Box::new(ended.run.clone().unwrap_or_default());
+            cx.announce(Change::FailureCounted { job, run });
+        }
+        ended.run.iter().for_each(|record| cx.note_outcome(job, record));
         cx.record(Kind::RunEnded(Box::new(ended)));
         cx.announce(Change::RunEnded { run: id, job, followed });
     }

@@ -1,13 +1,15 @@
-//! What a master tells the outside about itself: Prometheus metrics, and webhook alerts.
+//! What a master tells the outside about itself: Prometheus metrics, and alerts.
 
 mod alerts;
 mod exposition;
+mod guards;
 mod metrics;
 mod process;
 
 use duely_proto::v1::Queue;
 
 pub use alerts::{ObserveArgs, alerts};
+pub(crate) use alerts::{note_unusable_secrets, send_test};
 pub use metrics::metrics;
 
 use crate::{Master, Partition};

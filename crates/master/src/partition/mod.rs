@@ -141,6 +141,7 @@ impl Partition {
             earlier_workers_are_dead: settings.workers_share_process,
             skip_holes: skipped_records(&host, number).map(|offset| offset as i64).collect(),
             has_admin_token: settings.api.has_admin_token(),
+            alerts: settings.observe.for_core(),
             ..Config::default()
         };
         let node = Node::new(config, rand::random(), None);

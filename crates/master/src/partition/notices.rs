@@ -29,10 +29,12 @@ impl Shared {
             Notice::Committed { bytes, took } => {
                 return stats.count_commit(*bytes as u64, (*took).max(0) as u64);
             }
+            Notice::CpuWait { log_id, wait } => return self.history.note_cpu_wait(*log_id, *wait),
             Notice::Corrupt { topic, .. } => {
                 stats.corrupt().into_iter().find(|(name, _)| name == topic).map(|(_, count)| count)
             }
             Notice::AttemptLost { .. } => Some(&stats.lost_attempts),
+            Notice::AlertDropped { .. } => Some(&stats.dropped_alerts),
             _ => None,
         };
         if let Some(counter) = counter {
@@ -49,7 +51,7 @@ pub(super) async fn log(shared: Arc<Shared>, mut notices: mpsc::Receiver<Notice>
     let partition = shared.number;
     while let Some(notice) = notices.recv().await {
         match notice {
-            Notice::Committed { .. } => {}
+            Notice::Committed { .. } | Notice::CpuWait { .. } => {}
             Notice::Corrupt { topic, offset, cause } => {
                 tracing::warn!(partition, topic, offset, cause, "passed over a corrupt message");
             }
@@ -69,6 +71,14 @@ pub(super) async fn log(shared: Arc<Shared>, mut notices: mpsc::Receiver<Notice>
             }
             Notice::RunLate { namespace, job, run } => {
                 tracing::warn!(namespace, job, run, "a run has not succeeded by its deadline");
+            }
+            Notice::Alert { id, status, run, summary } => {
+                let alert = format!("{}/{id}", shared.backend().names.cluster());
+                tracing::info!(alert, status, run, summary, "alert");
+            }
+            Notice::AlertDropped { id, route, cause } => {
+                let alert = format!("{}/{id}", shared.backend().names.cluster());
+                tracing::error!(alert, route, cause, "gave up on an alert");
             }
             Notice::JobBroken { namespace, job, cause } => {
                 tracing::error!(namespace, job, cause, "a job cannot be scheduled");

@@ -53,6 +53,8 @@ pub struct Stats {
     pub renewed_bytes: AtomicU64,
     /// Calls of webhooks that it has refused as leader, for their signatures.
     pub refused_webhooks: AtomicU64,
+    /// Notices of alerts that a route will never get.
+    pub dropped_alerts: AtomicU64,
 }
 
 impl Stats {

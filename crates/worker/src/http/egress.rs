@@ -1,18 +1,13 @@
 //! Which hosts HTTP jobs may reach.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
+use duely_service::{guarded_network, reached_address};
 use ipnet::IpNet;
 use reqwest::Url;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-
-/// Link-local networks, and the other addresses at which clouds hand out a machine's credentials.
-static GUARDED: LazyLock<[IpNet; 4]> = LazyLock::new(|| {
-    ["169.254.0.0/16", "fe80::/10", "fd00:ec2::/32", "100.100.100.200/32"]
-        .map(|network| network.parse().expect("these are networks"))
-});
 
 /// An entry of `--http-allow` or `--http-deny`: `api.example.com`, `*.example.com`, `10.1.2.3` or
 /// `10.0.0.0/8`.
@@ -65,19 +60,6 @@ fn address(host: &str) -> Option<IpAddr> {
     host.trim_start_matches('[').trim_end_matches(']').parse().ok()
 }
 
-/// The address that a connection really reaches.
-fn plain(address: IpAddr) -> IpAddr {
-    match address.to_canonical() {
-        // NAT64 carries an IPv4 address in its last four bytes.
-        IpAddr::V6(v6) if v6.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
-            Ipv4Addr::from_bits(v6.to_bits() as u32).into()
-        }
-        IpAddr::V4(v4) if v4.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
-        IpAddr::V6(v6) if v6.is_unspecified() => std::net::Ipv6Addr::LOCALHOST.into(),
-        other => other,
-    }
-}
-
 #[derive(Debug, thiserror::Error)]
 #[error("this worker does not let HTTP jobs reach {host}: {cause}")]
 pub(super) struct Refused {
@@ -94,10 +76,9 @@ pub(super) struct Egress {
 
 impl Egress {
     fn check(&self, name: Option<&str>, address: Option<IpAddr>) -> Result<(), Refused> {
-        let (name, address) = (name.map(|name| name.trim_end_matches('.')), address.map(plain));
+        let (name, address) = (name.map(|name| name.trim_end_matches('.')), address.map(reached_address));
         let matches = |rule: &HostRule| rule.matches(name, address);
-        let guarded =
-            GUARDED.iter().find(|network| address.is_some_and(|at| network.contains(&at)));
+        let guarded = address.and_then(guarded_network);
         // Only an entry within the guarded network opens it: not a name, and not 0.0.0.0/0.
         let opens = |guarded: &IpNet, rule: &HostRule| {
             matches(rule) && matches!(&rule.0, Rule::Network(network) if guarded.contains(network))

@@ -1,10 +1,10 @@
 //! What a response means for its attempt.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use duely_proto::wire::Phase;
 use duely_proto::{limits, v1};
+use duely_service::retry_after;
 use jiff::Timestamp;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Response, StatusCode};
@@ -150,27 +150,4 @@ async fn send_items(attempt: &Attempt, body: &[u8], lines: bool) -> Result<u32, 
         splitter.push(attempt, &format!("item {} of the response", index + 1), item).await?;
     }
     splitter.flush(attempt).await
-}
-
-/// Reads a number of seconds, or a date.
-fn retry_after(text: &str, now: Timestamp) -> Option<Duration> {
-    text.trim().parse().map(Duration::from_secs).ok().or_else(|| {
-        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text.trim()).ok()?;
-        date.duration_since(now).try_into().ok()
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn retry_after_is_seconds_or_a_date_to_come() {
-        let wait = |text| retry_after(text, "2030-01-01T00:00:00Z".parse().unwrap());
-        assert_eq!(wait(" 120"), Some(Duration::from_secs(120)));
-        assert_eq!(wait("Tue, 01 Jan 2030 00:01:30 GMT"), Some(Duration::from_secs(90)));
-        for useless in ["Mon, 31 Dec 2029 00:00:00 GMT", "-5", "soon"] {
-            assert_eq!(wait(useless), None);
-        }
-    }
 }

@@ -1,13 +1,12 @@
-//! Webhooks' secrets. Each is the file `NAMESPACE/NAME` in one directory, and is read at every use.
+//! The keys that webhooks are signed with.
 
-use std::io::Read;
-use std::path::{Component, Path};
+use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use duely_proto::v1::{Webhook, WebhookScheme};
 
-const MOST_BYTES: usize = 4_096;
+use crate::secret_files;
 
 /// The keys that a call may be signed with, one for each line of the file. There is at least one.
 ///
@@ -18,38 +17,15 @@ pub(super) fn keys(
     webhook: &Webhook,
 ) -> Result<Vec<Vec<u8>>, String> {
     let name = webhook.secret.as_str();
-    let dir = dir.ok_or("the leader was started without --webhook-secrets")?;
-    if !is_file_name(namespace) || !is_file_name(name) {
-        return Err(format!("{name:?} cannot be the name of a secret's file"));
-    }
-    let fault =
-        |cause: &str| format!("{namespace}/{name} in the leader's --webhook-secrets {cause}");
-    let text = read(&dir.join(namespace).join(name))
-        .map_err(|error| fault(&format!("cannot be read: {error}")))?;
-    if text.len() > MOST_BYTES {
-        return Err(fault(&format!("is over the limit of {MOST_BYTES} bytes")));
-    }
-    let mut keys = Vec::new();
-    for line in text.trim_start_matches('\u{feff}').lines().filter(|it| !it.trim().is_empty()) {
-        let key = match webhook.scheme() {
-            WebhookScheme::Standard => decode(line.trim()),
-            _ => Some(line.as_bytes().to_vec()),
-        };
-        keys.push(key.ok_or_else(|| fault("has a line that is not whsec_ and base64"))?);
-    }
-    if keys.is_empty() { Err(fault("is empty")) } else { Ok(keys) }
-}
-
-/// Whether it names one entry of a directory, and no hidden one.
-fn is_file_name(name: &str) -> bool {
-    let first = Path::new(name).components().next();
-    !name.starts_with('.') && matches!(first, Some(Component::Normal(part)) if part == name)
-}
-
-fn read(path: &Path) -> std::io::Result<String> {
-    let mut text = String::new();
-    std::fs::File::open(path)?.take(MOST_BYTES as u64 + 1).read_to_string(&mut text)?;
-    Ok(text)
+    let key = |line: String| match webhook.scheme() {
+        WebhookScheme::Standard => decode(line.trim()),
+        _ => Some(line.into_bytes()),
+    };
+    let keys =
+        secret_files::lines(dir, namespace, name)?.into_iter().map(key).collect::<Option<_>>();
+    keys.ok_or_else(|| {
+        secret_files::fault(namespace, name, "has a line that is not whsec_ and base64")
+    })
 }
 
 fn decode(secret: &str) -> Option<Vec<u8>> {

@@ -1,4 +1,4 @@
-//! The flags of webhook alerts.
+//! The flags of alerts.
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -6,22 +6,22 @@ use std::time::Duration;
 
 use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
+use duely_core::AlertConfig;
+use duely_proto::v1::AlertKind;
 use duely_service::parse_duration;
 use reqwest::Url;
-
-use super::tracker::Kind;
 
 /// Where alerts go, and when they fire.
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Alerts", about = None, long_about = None)]
 pub struct ObserveArgs {
-    /// POST alerts and recovery notices to this URL, as JSON
+    /// POST the alerts and recovery notices of every namespace to this URL, as JSON
     #[arg(long, value_name = "URL", value_parser = WebhookParser)]
     pub(super) alert_webhook: Option<Webhook>,
 
-    /// Alerts not to send
-    #[arg(long, value_name = "ALERT,..", value_delimiter = ',', ignore_case = true)]
-    pub(super) alert_mute: Vec<Kind>,
+    /// Alerts not to send to --alert-webhook
+    #[arg(long, value_name = "ALERT,..", value_delimiter = ',', value_parser = AlertKind::parse)]
+    pub(super) alert_mute: Vec<AlertKind>,
 
     /// Alert when a task that nothing holds back starts, or still waits, this late
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse_duration)]
@@ -35,9 +35,28 @@ pub struct ObserveArgs {
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse_duration)]
     pub(super) alert_no_worker: Duration,
 
+    /// Alert when a worker's clock is this far from the leader's
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_duration)]
+    pub(super) alert_clock_skew: Duration,
+
     /// Send the recovery notice once an alert has stayed clear this long
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse_duration)]
     pub(super) alert_resolve_after: Duration,
+}
+
+impl ObserveArgs {
+    pub(crate) fn for_core(&self) -> AlertConfig {
+        let micros = |span: Duration| span.as_micros() as i64;
+        AlertConfig {
+            has_webhook: self.alert_webhook.is_some(),
+            muted: self.alert_mute.clone(),
+            late: micros(self.alert_late),
+            long_running: micros(self.alert_long_running),
+            no_worker: micros(self.alert_no_worker),
+            clock_skew: micros(self.alert_clock_skew),
+            resolve_after: micros(self.alert_resolve_after),
+        }
+    }
 }
 
 /// A webhook's URL is often its only credential, so nothing prints it.
