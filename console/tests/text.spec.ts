@@ -40,13 +40,19 @@ test("segments start at the due time, and add up to the attempt", () => {
     received: at("04"),
     started: at("04.000250"),
   };
-  const attempt = { ...times, held: "2s", state: "ATTEMPT_STATE_RUNNING" } as Attempt;
+  const attempt = {
+    ...times,
+    held: "2s",
+    cpu_wait: "0.00025s",
+    state: "ATTEMPT_STATE_RUNNING",
+  } as Attempt;
   const { lengths, lateness } = segmentsOf(attempt, Date.parse(at("06")));
   expect(lengths).toEqual({
     held: 2000,
     trigger: 0,
     dispatch: 1000.25,
     queue: 0,
+    cpu: 0,
     execution: 1999.75,
   });
   expect(lateness).toBe(3000.25);

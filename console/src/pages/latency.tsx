@@ -3,7 +3,7 @@ import { useLive } from "../api/queries";
 import type { Attempt, LatencyRow } from "../api/types";
 import { count, span } from "../lib/format";
 import { setFilter, setQuery, useQueryString } from "../lib/route";
-import { MEANINGS, SEGMENTS, WAITS, segmentsOf } from "../lib/segments";
+import { MEANINGS, SEGMENTS, WAITS, drawn, headOf, segmentsOf } from "../lib/segments";
 import { Ago, Bar, Card, Clip, JobLink, Key, None, Page, RunLink } from "../ui/basics";
 import { Segmented } from "../ui/controls";
 import { Empty, Loaded, Notice } from "../ui/feedback";
@@ -19,6 +19,7 @@ const ADVICE: Record<string, string> = {
   dispatch:
     "Offers wait for a worker to take them. Queues shows whether slots are full or workers are missing.",
   queue: "Workers have the offers, and are slow to start them. Workers shows whose slots are full.",
+  cpu: "Workers have slots for the tasks, but no CPU to start them on. Give them more CPU, or fewer slots.",
 };
 
 export function Latency() {
@@ -62,9 +63,9 @@ export function Latency() {
       cell: (row) => <b>{span(figure(row, "lateness"))}</b>,
     },
     ...SEGMENTS.map((segment) => ({
-      head: <Key tone={segment}>{segment}</Key>,
+      head: <Key tone={segment}>{headOf(segment)}</Key>,
       hint: MEANINGS[segment],
-      width: 108,
+      width: segment === "execution" ? 108 : 96,
       right: true,
       cell: (row: LatencyRow) => (figure(row, segment) ? span(figure(row, segment)) : <None />),
     })),
@@ -139,7 +140,9 @@ function Slowest({ attempts }: { attempts: Attempt[] }) {
           { head: "Lateness", width: 100, right: true, cell: (row) => span(row.lateness) },
           {
             head: "Segments",
-            cell: (row) => <Bar parts={WAITS.map((w) => [w, row.lengths[w]])} total={worst} />,
+            cell: (row) => (
+              <Bar parts={WAITS.map((w) => [w, drawn(w, (s) => row.lengths[s])])} total={worst} />
+            ),
           },
           { head: "Started", width: 110, right: true, cell: (row) => <Ago time={row.started} /> },
         ]}

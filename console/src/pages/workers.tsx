@@ -2,9 +2,9 @@ import { Server } from "lucide-preact";
 import { ask, change, useLive } from "../api/queries";
 import type { Worker } from "../api/types";
 import { plural, span, spanOf } from "../lib/format";
-import { namespace } from "../lib/route";
+import { href, namespace } from "../lib/route";
 import { Ago, Badge, Card, Clip, Meter, Page, StateBadge } from "../ui/basics";
-import { Action, SearchBox } from "../ui/controls";
+import { Action, Field, SearchBox } from "../ui/controls";
 import { confirm } from "../ui/dialog";
 import { Empty, Loaded } from "../ui/feedback";
 import { SearchedTable } from "../ui/table";
@@ -39,10 +39,44 @@ const drain = (worker: Worker) =>
     },
   });
 
+const setSlots = (worker: Worker) =>
+  confirm({
+    title: `Change the slots of ${worker.name}`,
+    verb: "Set",
+    body: (
+      <>
+        <p>
+          This holds until the worker stops. Tasks that run go on.
+          {!worker.resizable &&
+            " This worker is too old to go above the slots that it started with."}
+        </p>
+        <Field label="Slots" hint="how many tasks it runs at once">
+          <input
+            name="slots"
+            type="number"
+            required
+            min={Math.max(1, worker.fast_slots)}
+            max={100_000}
+            defaultValue={worker.slots.toString()}
+          />
+        </Field>
+      </>
+    ),
+    async act(field) {
+      const slots = Number(field("slots"));
+      await change("SetWorkerSlots", { name: await addressOf(worker), slots });
+      return `${worker.name} has ${plural(slots, "slot")}.`;
+    },
+  });
+
+const isCapped = (worker: Worker, name: string) =>
+  worker.handler_slots.some(({ handler }) => handler === name);
+
 const tagsOf = (worker: Worker) => [
+  ...worker.handler_slots.map(({ handler, running, slots }) => `${handler} ${running}/${slots}`),
   ...(worker.direct ? ["direct"] : []),
   ...Object.entries(worker.labels).map((pair) => pair.join("=")),
-  ...worker.handlers,
+  ...worker.handlers.filter((name) => !isCapped(worker, name)),
 ];
 
 function Offset({ worker }: { worker: Worker }) {
@@ -68,7 +102,9 @@ function Abilities({ worker }: { worker: Worker }) {
 
 const Name = ({ worker }: { worker: Worker }) => (
   <>
-    <b title={`${worker.name}, version ${worker.version}`}>{worker.name}</b>
+    <a href={href(["workers", worker.name])} title={`${worker.name}, version ${worker.version}`}>
+      <b>{worker.name}</b>
+    </a>
     {worker.reason && <small title={worker.reason}>{worker.reason}</small>}
     {worker.pods_fault && (
       <small title={worker.pods_fault}>Runs no pods: {worker.pods_fault}</small>
@@ -126,16 +162,25 @@ export const Workers = () => (
               },
               {
                 head: <span class="unseen">Actions</span>,
-                width: 84,
+                width: 148,
                 right: true,
                 cell: (worker) => (
-                  <Action
-                    kind="small"
-                    disabled={worker.state === "WORKER_STATE_DRAINING"}
-                    onClick={() => drain(worker)}
-                  >
-                    Drain
-                  </Action>
+                  <>
+                    <Action
+                      kind="small"
+                      disabled={worker.state === "WORKER_STATE_DRAINING"}
+                      onClick={() => setSlots(worker)}
+                    >
+                      Slots
+                    </Action>{" "}
+                    <Action
+                      kind="small"
+                      disabled={worker.state === "WORKER_STATE_DRAINING"}
+                      onClick={() => drain(worker)}
+                    >
+                      Drain
+                    </Action>
+                  </>
                 ),
               },
             ]}

@@ -2,7 +2,7 @@
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import uPlot from "uplot";
 import "uplot/dist/uPlot.min.css";
-import { clock } from "../lib/format";
+import { clock, dateTime } from "../lib/format";
 import { theme } from "../lib/preferences";
 import { Key } from "./basics";
 
@@ -14,6 +14,8 @@ export interface Layer {
   /** What the legend shows while the pointer is elsewhere. */
   summary: number;
   values: number[];
+  /** What it adds to the layers below, if that is not all of its values. */
+  heights?: number[];
 }
 
 interface ChartProps {
@@ -25,11 +27,12 @@ interface ChartProps {
   layers: Layer[];
   format: (value: number) => string;
   /** What the values are, which decides where the grid lines fall. */
-  unit: "count" | "ms";
+  unit: "count" | "mean" | "ms";
 }
 
 const HEIGHT = 190;
 const WHOLE_STEPS = [0, 1, 2, 3, 4, 5, 6, 7, 8].flatMap((n) => [1, 2, 5].map((k) => k * 10 ** n));
+const MEAN_STEPS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, ...WHOLE_STEPS];
 const TIME_STEPS = [5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14_400, 21_600];
 const SPAN_STEPS = [
   0.01,
@@ -42,6 +45,14 @@ const SPAN_STEPS = [
   ...WHOLE_STEPS.map((days) => days * 86_400_000),
 ];
 
+const DAY = 86_400_000;
+const DAY_STEPS = [0.5, 1, 2, 4, 7, 14, 28, 56, 112].map((days) => days * DAY);
+
+function tick(time: number, step: number) {
+  if (step >= DAY / 2) return dateTime(time).slice(5, step >= DAY ? 10 : 16);
+  return clock(time).slice(0, step < 60_000 ? 8 : 5);
+}
+
 /** A canvas cannot read CSS variables, so they are resolved through an element. */
 function colour(host: HTMLElement, name: string) {
   host.style.color = `var(--${name})`;
@@ -52,7 +63,7 @@ function colour(host: HTMLElement, name: string) {
 function stack({ times, step, layers }: ChartProps): uPlot.AlignedData {
   let totals = times.map(() => 0);
   const rows = layers.map(
-    ({ values }) => (totals = totals.map((sum, i) => sum + (values[i] ?? 0))),
+    ({ values, heights = values }) => (totals = totals.map((sum, i) => sum + (heights[i] ?? 0))),
   );
   return [times.map((time) => time + step / 2), ...rows.reverse()];
 }
@@ -91,16 +102,15 @@ function optionsFor(
         size: 28,
         space: 70,
         grid: { show: false },
-        incrs: TIME_STEPS.map((seconds) => seconds * 1000),
-        values: (_, times, __, ___, step) =>
-          times.map((t) => clock(t).slice(0, step < 60_000 ? 8 : 5)),
+        incrs: [...TIME_STEPS.map((seconds) => seconds * 1000), ...DAY_STEPS],
+        values: (_, times, __, ___, step) => times.map((time) => tick(time, step)),
       },
       {
         ...axis,
         size: 68,
         space: 36,
         grid: { stroke: () => colour(host, "line"), width: 1 },
-        incrs: unit === "count" ? WHOLE_STEPS : SPAN_STEPS,
+        incrs: { count: WHOLE_STEPS, mean: MEAN_STEPS, ms: SPAN_STEPS }[unit],
         values: (_, values) => values.map(format),
       },
     ],
@@ -147,7 +157,9 @@ export function Chart(props: ChartProps) {
             {label} <b>{props.format(pointed === undefined ? summary : (values[pointed] ?? 0))}</b>
           </Key>
         ))}
-        <span class="muted">{time !== undefined && clock(time)}</span>
+        <span class="muted">
+          {time !== undefined && (props.step < 300_000 ? clock : dateTime)(time)}
+        </span>
       </figcaption>
       <div ref={host} role="img" aria-label={props.label} style={{ height: `${HEIGHT}px` }} />
     </figure>

@@ -2,13 +2,13 @@
 
 use duely_ledger::max_silence;
 use duely_proto::direct::{self, Ending, report};
-use duely_proto::{AttemptToken, RunId, limits, or_default, v1, wire};
+use duely_proto::{AttemptToken, RunId, handler_slots, limits, or_default, v1, wire};
 
 use crate::lease::{LEASE_TTL, MAX_LOCK_SILENCE};
 
 /// What a worker can run besides handlers.
 const ACTIONS: [&str; 4] = ["shell", "exec", "http", "pod"];
-const MOST_SLOTS: u32 = 100_000;
+const MOST_SLOTS: u32 = limits::SLOTS;
 const MOST_LOG_BYTES: usize = 64 << 10;
 
 /// The hello that opens the worker's link. The error names the field and the cause.
@@ -36,12 +36,16 @@ pub fn link_hello(hello: direct::Hello) -> Result<wire::Hello, String> {
         direct: true,
         pods_fault: hello.pods_fault,
     };
+    let handler_slots = handler_slots::parse(&hello.handler_slots, &worker.handlers)
+        .map_err(|cause| format!("handler_slots: {cause}"))?;
     let declaration = hello.declaration.map(Box::new);
     Ok(wire::Hello {
         worker: Some(worker),
         stream: hello.stream,
         declaration,
         format: duely_proto::formats::NEWEST,
+        handler_slots,
+        resizable: hello.resizable,
     })
 }
 
@@ -159,6 +163,7 @@ fn outcome(outcome: direct::Outcome) -> wire::Outcome {
         result_reference: outcome.result_reference,
         steps: outcome.steps,
         pod_ended: outcome.pod_ended,
+        cpu_wait_us: outcome.cpu_wait_us,
     }
 }
 

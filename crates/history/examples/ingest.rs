@@ -1,23 +1,27 @@
-//! Measures how fast history takes in single-task runs, and how fast it purges them.
+//! Measures how fast history takes in single-task runs, answers about their trends, and purges them.
 //!
-//! `cargo run --release -p duely-history --example ingest [RUNS]`
+//! `cargo run --release -p duely-history --example ingest [RUNS] [JOBS] [DAYS]`
+//!
+//! The runs are shared among the jobs, and spread over the days before now.
 
 use std::time::{Duration, Instant, SystemTime};
 
 use duely_backend::{Backend, Retention, TopicSpec};
-use duely_history::{History, Settings};
+use duely_history::{History, Present, Settings};
 use duely_proto::RunId;
 use duely_proto::fence::Pen;
 use duely_proto::store::event::Kind;
 use duely_proto::store::{Batch, Event, RunEnded, RunHead, StoredRun, TaskSettled};
-use duely_proto::time::timestamp;
-use duely_proto::v1::{Attempt, AttemptState, Run, RunState};
+use duely_proto::time::{SECOND, duration, timestamp};
+use duely_proto::v1::{Attempt, AttemptState, GetTrendsRequest, Run, RunState};
 use duely_proto::wire::MasterInfo;
 use prost::Message;
 
 const RUNS_A_BATCH: u64 = 100;
+const DAY: i64 = 24 * 3600 * SECOND;
 
-fn events(id: u64, now: i64) -> [Event; 3] {
+fn events(id: u64, jobs: u64, now: i64) -> [Event; 3] {
+    let job = format!("bench-{}", id % jobs.max(1));
     let at = |before: u64| Some(timestamp(now - (before + id * 7_919 % 1_000) as i64));
     let (name, default) = (RunId(id).to_string(), || "default".to_owned());
     let head = RunHead { id, job: 1, version: 1, due_us: now, ..RunHead::default() };
@@ -28,7 +32,7 @@ fn events(id: u64, now: i64) -> [Event; 3] {
         state: AttemptState::Succeeded.into(),
         worker: "worker-1".into(),
         namespace: default(),
-        job: "bench".into(),
+        job: job.clone(),
         queue: default(),
         due: at(5_000 + id % 977),
         offered: at(4_000 + id % 331),
@@ -42,7 +46,7 @@ fn events(id: u64, now: i64) -> [Event; 3] {
     let run = Run {
         id: name,
         namespace: default(),
-        job: "bench".into(),
+        job,
         queue: default(),
         state,
         due: attempt.due,
@@ -60,7 +64,9 @@ fn events(id: u64, now: i64) -> [Event; 3] {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let runs: u64 = std::env::args().nth(1).map_or(Ok(1_000_000), |text| text.parse())?;
+    let number = |at, usual: u64| std::env::args().nth(at).map_or(Ok(usual), |text| text.parse());
+    let (runs, jobs, past) = (number(1, 1_000_000)?, number(2, 1)?, number(3, 0)? as i64 * DAY);
+    let now = || SystemTime::UNIX_EPOCH.elapsed().map(|time| time.as_micros() as i64);
     let batches = runs.div_ceil(RUNS_A_BATCH);
     let each = |took: Duration| took.as_secs_f64() * 1e6 / (batches * RUNS_A_BATCH) as f64;
     let dir = tempfile::tempdir()?;
@@ -72,9 +78,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (mut pen, barrier) = Pen::open(0, 1, 1, MasterInfo::default());
     writer.send(&topic, 0, &barrier)?;
     for batch in 0..batches {
-        let time_us = SystemTime::UNIX_EPOCH.elapsed()?.as_micros() as i64;
+        let time_us = now()? - past / batches as i64 * (batches - batch) as i64;
         let ids = batch * RUNS_A_BATCH..(batch + 1) * RUNS_A_BATCH;
-        let events = ids.flat_map(|id| events(id, time_us)).collect();
+        let events = ids.flat_map(|id| events(id, jobs, time_us)).collect();
         for record in pen.write(&Batch { time_us, events }.encode_to_vec()) {
             writer.send(&topic, 0, &record)?;
         }
@@ -86,18 +92,28 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let (index, pause) = (dir.path().join("index"), Duration::from_millis(5));
     let began = Instant::now();
-    let history = History::start(&index, backend.clone(), 0, Settings::default())?;
+    let run_retention = Duration::from_micros((past + 30 * DAY) as u64);
+    let settings = Settings { run_retention, ..Settings::default() };
+    let history = History::start(&index, backend.clone(), 0, settings)?;
     while history.position() <= batches as i64 {
         tokio::time::sleep(pause).await;
     }
     println!("ingest: {:.1} µs a run", each(began.elapsed()));
+    for (days, name) in [(7, ""), (30, ""), (30, "bench-0")] {
+        let (began, window) = (Instant::now(), Some(duration(days * DAY)));
+        let request = GetTrendsRequest { name: name.into(), window, ..<_>::default() };
+        history.trends(request, Present { now: now()?, ..Present::default() }).await?;
+        let of = if name.is_empty() { "every job" } else { "one job" };
+        println!("trends of {of} over {days} days: {:.1?}", began.elapsed());
+    }
     history.stop().await;
     println!("disk: {} bytes a run", history.stats().disk_bytes / (batches * RUNS_A_BATCH));
 
     let began = Instant::now();
     let settings = Settings { run_retention: Duration::ZERO, ..Settings::default() };
     let history = History::start(&index, backend, 0, settings)?;
-    while history.stats().disk_bytes > 1 << 20 {
+    // The trends of the last hours stay.
+    while history.has_runs().await? || history.stats().disk_bytes > 2 << 20 {
         tokio::time::sleep(pause).await;
     }
     println!("purge and shrink, paced: {:.1} µs a run", each(began.elapsed()));

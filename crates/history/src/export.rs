@@ -18,6 +18,7 @@ use crate::error::{Error, Fault, Result};
 use crate::journal::schema::RELEASED;
 use crate::query::decode;
 use crate::store::Cursor;
+use crate::trends::workers;
 use crate::{PATIENCE, Shared};
 
 /// A record is closed once it holds this much.
@@ -93,6 +94,7 @@ impl Export {
                 Kind::RunReopened(run) => {
                     self.later_ends.extend(run.head.as_ref().map(|head| (head.id, None)));
                 }
+                Kind::JobsRenamed(_) => return Err(failed("a job was renamed meanwhile")),
                 Kind::NamespaceDeleted(_) | Kind::RestoreStaged(_) | Kind::RestoreDropped(_) => {
                     return Err(failed("a namespace was deleted or a restore began meanwhile"));
                 }
@@ -184,6 +186,11 @@ fn write_index(
         let kinds = settled.map(Kind::TaskSettled).into_iter().chain(ended);
         records.add_history(batch(row.get(0)?, kinds))
     })?;
+    // Trends need nothing else: a restore derives them from the attempts.
+    for mut served in workers::select(db, "TRUE", [])? {
+        served.until_us = served.until_us.min(crate::now());
+        records.add_history(batch(0, [Kind::WorkerServed(served)]))?;
+    }
     for_each_row(db, "SELECT time, body FROM events ORDER BY id", |row| {
         records.add_history(batch(row.get(0)?, [Kind::EventTaken(decode(row, 1)?)]))
     })?;

@@ -33,7 +33,7 @@ pub(crate) trait Projection: Send + 'static {
     const THREAD: &str;
     const SCHEMA: &str;
     /// Run at every opening, so that a file from an earlier release gains it and is kept.
-    const ADDED_SCHEMA: &str = "";
+    const ADDED_SCHEMA: &[&str] = &[];
     /// Whether the file is still good once records that it never saw have left the topic.
     const BEARS_GAPS: bool;
 
@@ -124,7 +124,7 @@ struct Follower<'a, P> {
 
 impl<'a, P: Projection> Follower<'a, P> {
     fn open(feed: &'a Feed, projection: &'a mut P) -> Result<Self, Fault> {
-        let db = feed.store.open(P::SCHEMA, P::ADDED_SCHEMA)?;
+        let db = feed.store.open(P::SCHEMA, &P::ADDED_SCHEMA.concat())?;
         let cursor = Cursor::load(&db)?;
         let position = cursor.map(|cursor| cursor.position).unwrap_or_default();
         projection.restart(Start::At(position));

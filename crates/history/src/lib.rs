@@ -14,11 +14,13 @@ mod error;
 mod export;
 mod feed;
 mod follow;
+mod histogram;
 mod journal;
 mod latency;
 mod logs;
 mod query;
 mod store;
+mod trends;
 mod watch;
 
 use std::path::Path;
@@ -30,7 +32,9 @@ use std::time::{Duration, SystemTime};
 use duely_backend::Backend;
 use duely_proto::RunId;
 use duely_proto::store::RunEnded;
-use duely_proto::v1::{Attempt, GetLatencyRequest, GetLatencyResponse};
+use duely_proto::v1::{
+    Attempt, GetLatencyRequest, GetLatencyResponse, GetTrendsRequest, GetTrendsResponse,
+};
 use tokio::sync::broadcast;
 
 pub use bookmark::Bookmark;
@@ -40,6 +44,7 @@ pub use journal::Finished;
 pub use latency::{BOUNDS_US, Buckets, NamespaceTotals, QueueTotals, SEGMENTS, StepTotals};
 pub use logs::{LogInfo, LogPage};
 pub use query::{Expansion, Outcomes, Page, StageTimes, StaleChunks};
+pub use trends::Present;
 pub use watch::RunWatch;
 
 use feed::{Feed, OnMismatch};
@@ -112,6 +117,7 @@ struct Shared {
     logs: Arc<Feed>,
     watches: Arc<watch::Watches>,
     latency: Mutex<latency::Latency>,
+    cpu_waits: journal::amend::CpuWaits,
     finished: broadcast::Sender<Arc<[Finished]>>,
     /// Negative while there is none.
     trim_point: AtomicI64,
@@ -174,6 +180,7 @@ impl History {
             ),
             watches: Arc::default(),
             latency: Mutex::new(latency::Latency::new(now())),
+            cpu_waits: <_>::default(),
             finished: broadcast::channel(256).0,
             trim_point: AtomicI64::new(-1),
             keep_items_from: AtomicI64::new(i64::MAX),
@@ -314,6 +321,22 @@ impl History {
         let window = lock(&self.shared().latency).window(&question);
         let answer = move || window.report(&question, running);
         tokio::task::spawn_blocking(answer).await.map_err(|_| Error::Stopped)
+    }
+
+    /// Tells how long an attempt waited for a CPU, before a batch ends it that does not say so.
+    pub fn note_cpu_wait(&self, log_id: u64, wait_us: i64) {
+        self.shared().cpu_waits.add(log_id, wait_us);
+    }
+
+    /// A namespace's lateness, durations, outcomes and load, as far back as the retention.
+    pub async fn trends(
+        &self,
+        request: GetTrendsRequest,
+        present: Present,
+    ) -> Result<GetTrendsResponse> {
+        let Shared { settings, journal, .. } = self.shared();
+        let question = trends::Question::new(request, micros(settings.run_retention), present.now)?;
+        journal.store.read("read trends", move |db| trends::report(db, &question, &present)).await
     }
 
     /// Holds the index still, for a backup. The index itself goes on.

@@ -59,7 +59,7 @@ impl Store {
     pub fn open(&self, schema: &str, added: &str) -> Result<Connection, Fault> {
         self.path.parent().map(std::fs::create_dir_all).transpose()?;
         let db = Connection::open(&self.path)?;
-        db.set_prepared_statement_cache_capacity(64);
+        db.set_prepared_statement_cache_capacity(96);
         match db.pragma_query_value(None, "user_version", |row| row.get(0))? {
             0 => db.execute_batch(&format!(
                 "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;

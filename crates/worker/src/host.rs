@@ -51,7 +51,7 @@ impl Host {
             pods: Access::default(),
             metrics: Metrics::new(&settings, &name),
             items: ItemCache::default(),
-            spans: settings.otlp_endpoint.as_ref().map(Spans::new),
+            spans: Spans::new(&settings)?,
             peer: watch::Sender::new(None),
             control: Handle::current(),
             draining: CancellationToken::new(),
@@ -67,7 +67,7 @@ impl Host {
     /// The last step of a worker that has drained.
     pub async fn flush_spans(&self) {
         if let Some(spans) = &self.spans {
-            let _ = tokio::time::timeout(CLEANUP_STEP, spans.flush(self)).await;
+            spans.finish(self).await;
         }
     }
 }

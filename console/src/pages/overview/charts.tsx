@@ -2,7 +2,7 @@ import { useMemo } from "preact/hooks";
 import type { GetLatencyResponse, Sample } from "../../api/types";
 import { count, instantOf, span, spanOf } from "../../lib/format";
 import { setQuery, useQueryString } from "../../lib/route";
-import { MEANINGS, WAITS } from "../../lib/segments";
+import { MEANINGS, WAITS, drawn, headOf } from "../../lib/segments";
 import { Chart } from "../../ui/chart";
 import { Segmented } from "../../ui/controls";
 
@@ -58,10 +58,11 @@ export function Lateness({ latency }: { latency: GetLatencyResponse }) {
   const layers = useMemo(() => {
     const { samples } = latency;
     return WAITS.map((wait) => ({
-      label: wait,
+      label: headOf(wait),
       tone: wait,
       hint: MEANINGS[wait],
       values: samples.map((sample) => sample[`${wait}_ms`]),
+      heights: samples.map((sample) => drawn(wait, (part) => sample[`${part}_ms`])),
       summary: sum(samples.map((s) => s[`${wait}_ms`] * ended(s))) / (sum(samples.map(ended)) || 1),
     }));
   }, [latency]);

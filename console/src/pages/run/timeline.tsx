@@ -4,7 +4,7 @@ import { useState } from "preact/hooks";
 import type { Attempt, Run, Task } from "../../api/types";
 import { count, span } from "../../lib/format";
 import { setQuery } from "../../lib/route";
-import { MEANINGS, SEGMENTS, segmentsOf } from "../../lib/segments";
+import { MEANINGS, SEGMENTS, type Segment, drawn, headOf, segmentsOf } from "../../lib/segments";
 import { isLive, toneOf, word } from "../../lib/states";
 import { useNow } from "../../lib/time";
 import { Card, Clip, Key, None } from "../../ui/basics";
@@ -30,14 +30,15 @@ function remark({ state, error, progress, log_cut }: Attempt) {
 function Track({ row, from, length }: { row: Row; from: number; length: number }) {
   const share = (ms: number) => `${(100 * ms) / length}%`;
   const note = remark(row.attempt);
+  const width = (segment: Segment) => drawn(segment, (part) => row.lengths[part]);
   return (
     <>
       <span class="track" role="img" aria-label={word(row.attempt.state)}>
         <span style={{ width: share(row.start - from) }} />
-        {SEGMENTS.filter((segment) => row.lengths[segment] > 0).map((segment) => (
+        {SEGMENTS.filter((segment) => width(segment) > 0).map((segment) => (
           <i
             data-tone={segment === "execution" ? toneOf(row.attempt.state) : segment}
-            style={{ width: share(row.lengths[segment]) }}
+            style={{ width: share(width(segment)) }}
             title={`${segment}: ${span(row.lengths[segment])}`}
           />
         ))}
@@ -96,9 +97,9 @@ export function Timeline({ run, task, many }: { run: Run; task?: Task | null; ma
           },
           { head: axis, cell: (row) => <Track row={row} from={from} length={length} /> },
           ...SEGMENTS.map((segment) => ({
-            head: <Key tone={segment}>{segment}</Key>,
+            head: <Key tone={segment}>{headOf(segment)}</Key>,
             hint: MEANINGS[segment],
-            width: segment === "execution" ? 108 : 94,
+            width: segment === "execution" ? 108 : segment === "dispatch" ? 94 : 84,
             right: true,
             cell: (row: Row) => (row.lengths[segment] ? span(row.lengths[segment]) : <None />),
           })),

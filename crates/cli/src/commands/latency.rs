@@ -1,7 +1,7 @@
 //! `latency`: lateness, taken apart into its segments.
 
 use anyhow::Result;
-use duely_proto::time::duration;
+use duely_proto::time::{SECOND, duration};
 use duely_proto::v1;
 
 use super::show;
@@ -15,7 +15,7 @@ pub struct Latency {
     /// What each row stands for
     #[arg(long, default_value = "queue", value_parser = ["queue", "job", "worker"])]
     by: String,
-    /// How far back to look
+    /// How far back to look, up to 1h; `duely trends` goes further
     #[arg(long, visible_alias = "since", value_name = "DURATION", default_value = "5m")]
     #[arg(value_parser = values::duration)]
     window: i64,
@@ -26,6 +26,13 @@ pub struct Latency {
 
 impl Latency {
     pub async fn run(self, cx: &Context) -> Result<()> {
+        if self.window > 3600 * SECOND {
+            let (by, window) = (&self.by, duely_spec::format_duration(self.window));
+            anyhow::bail!(
+                "--window: segments are kept for an hour. For lateness over {window}, use \
+                 `duely trends --by {by} --window {window}`"
+            );
+        }
         let request = v1::GetLatencyRequest {
             by: self.by.clone(),
             window: Some(duration(self.window)),
@@ -61,6 +68,7 @@ fn explain_dominant(dominant: &str) -> String {
         "trigger" => "the leader's own delay in offering a task",
         "dispatch" => "the way from the leader to a worker",
         "queue" => "the wait for a free slot, and for the claim's answer",
+        "cpu" => "the wait for a CPU, on a worker that had the task and a slot",
         "held" => "the wait behind a lock, a limit, a pause or an earlier run",
         _ => return String::new(),
     };
@@ -81,6 +89,7 @@ pub fn segments(title: &str, row: &v1::LatencyRow) -> Table<6> {
         ("held", row.held, "behind a lock, a limit or a pause"),
         ("dispatch", row.dispatch, "offered to received"),
         ("queue", row.queue, "received to started"),
+        ("  cpu", row.cpu, "of that, waiting for a CPU"),
         ("lateness", row.lateness, "due to started: all of the above"),
         ("execution", row.execution, "started to ended"),
     ];
@@ -91,7 +100,7 @@ pub fn segments(title: &str, row: &v1::LatencyRow) -> Table<6> {
     Table::new([title, "P50", "P95", "P99", "MAX", ""], rows)
 }
 
-fn rows(by: &str, rows: &[v1::LatencyRow]) -> Table<9> {
+fn rows(by: &str, rows: &[v1::LatencyRow]) -> Table<10> {
     let by = format!("P99 BY {}", by.to_uppercase());
     let headings = [
         &by,
@@ -101,24 +110,29 @@ fn rows(by: &str, rows: &[v1::LatencyRow]) -> Table<9> {
         "HELD",
         "DISPATCH",
         "QUEUE",
+        "(CPU)",
         "EXECUTION",
         "DOMINANT",
     ];
     let rows = rows.iter().map(|row| {
         let [late, trigger, held, dispatch, queue, ran] =
             [row.lateness, row.trigger, row.held, row.dispatch, row.queue, row.execution].map(p99);
-        cells![&row.name, attempts(row), late, trigger, held, dispatch, queue, ran, &row.dominant]
+        let (name, cpu, dominant) = (&row.name, p99(row.cpu), &row.dominant);
+        cells![name, attempts(row), late, trigger, held, dispatch, queue, cpu, ran, dominant]
     });
     Table::new(headings, rows)
 }
 
-fn slowest(attempts: &[v1::Attempt]) -> Table<9> {
-    let headings =
-        ["SLOWEST", "JOB", "TASK", "WORKER", "LATENESS", "TRIGGER", "HELD", "DISPATCH", "QUEUE"];
+fn slowest(attempts: &[v1::Attempt]) -> Table<10> {
+    let headings = [
+        "SLOWEST", "JOB", "TASK", "WORKER", "LATENESS", "TRIGGER", "HELD", "DISPATCH", "QUEUE",
+        "(CPU)",
+    ];
     let rows = attempts.iter().map(|attempt| {
-        let [trigger, held, dispatch, queue, _] = show::spans(attempt);
+        let [trigger, held, dispatch, queue, cpu, _] = show::spans(attempt);
         let v1::Attempt { run, job, task, worker, due, started, .. } = attempt;
-        cells![run, job, task, worker, between(*due, *started), trigger, held, dispatch, queue]
+        let late = between(*due, *started);
+        cells![run, job, task, worker, late, trigger, held, dispatch, queue, cpu]
     });
     Table::new(headings, rows)
 }

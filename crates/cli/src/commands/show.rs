@@ -137,11 +137,14 @@ fn events(attempt: &v1::Attempt) -> String {
         0 => String::new(),
         token => format!("fencing token {token}"),
     };
+    let cpu = attempt.cpu_wait.map(|wait| format!("waited {} for a CPU", span(wait.micros())));
+    let mut start = vec![cpu.unwrap_or_default(), token, progress(attempt).trim().into()];
+    start.retain(|remark| !remark.is_empty());
     let events = [
         (attempt.due, "due", String::new()),
         (attempt.offered, "offered", held),
         (attempt.received, "received", String::new()),
-        (attempt.started, "started", [token, progress(attempt)].join(" ").trim().to_owned()),
+        (attempt.started, "started", start.join("; ")),
         (attempt.ended, attempt.state().word(), attempt.error.clone()),
     ];
     let mut previous = None;
@@ -161,8 +164,9 @@ pub fn progress(attempt: &v1::Attempt) -> String {
     progress.map_or_else(String::new, |p| format!("{:.0}% {}", p.fraction * 100.0, p.message))
 }
 
-/// From due to offered less the time held, and that time; then dispatch, queue and execution.
-pub fn spans(attempt: &v1::Attempt) -> [String; 5] {
+/// From due to offered less the time held, and that time; then dispatch, queue, the part of
+/// that which waited for a CPU, and execution.
+pub fn spans(attempt: &v1::Attempt) -> [String; 6] {
     let held = attempt.held.micros();
     let offered = attempt.offered.zip(attempt.due);
     [
@@ -171,11 +175,12 @@ pub fn spans(attempt: &v1::Attempt) -> [String; 5] {
         if held == 0 { String::new() } else { span(held) },
         between(attempt.offered, attempt.received),
         between(attempt.received, attempt.started),
+        attempt.cpu_wait.map_or_else(String::new, |wait| span(wait.micros())),
         took(attempt.started, attempt.ended),
     ]
 }
 
-fn segments(attempts: &[v1::Attempt]) -> Table<10> {
+fn segments(attempts: &[v1::Attempt]) -> Table<11> {
     let headings = [
         "TASK",
         "ATTEMPT",
@@ -185,15 +190,16 @@ fn segments(attempts: &[v1::Attempt]) -> Table<10> {
         "HELD",
         "DISPATCH",
         "QUEUE",
+        "(CPU)",
         "EXECUTION",
         "REMARK",
     ];
     let rows = attempts.iter().map(|attempt| {
-        let [trigger, held, dispatch, queue, execution] = spans(attempt);
+        let [trigger, held, dispatch, queue, cpu, ran] = spans(attempt);
         let v1::Attempt { task, number, worker, error, .. } = attempt;
         let state = Cell::word(attempt.state().word());
         let remark = clip(&(progress(attempt) + error), 80);
-        cells![task, number, state, worker, trigger, held, dispatch, queue, execution, remark]
+        cells![task, number, state, worker, trigger, held, dispatch, queue, cpu, ran, remark]
     });
     Table::new(headings, rows)
 }

@@ -7,7 +7,7 @@ use duely_proto::v1::{self, AttemptState, Retry, RunState};
 use duely_proto::wire::{Ending, Outcome};
 use rand::RngExt;
 
-use super::{pods, suspending};
+use super::{age, cpu, pods, suspending, throttling};
 use crate::context::Context;
 use crate::records::attempt_record;
 use crate::state::{Progress, TaskRef};
@@ -39,9 +39,12 @@ pub(super) fn keep_checkpoint(cx: &mut Context, at: TaskRef, checkpoint: String)
 pub(super) fn end_attempt(
     cx: &mut Context,
     at: TaskRef,
-    mut outcome: Outcome,
+    outcome: Outcome,
     progress: Option<v1::Progress>,
+    grant_sent: Option<Time>,
 ) {
+    let mut outcome = age::explained(cx.state(), at, outcome);
+    throttling::announce(cx, at, &outcome);
     if let Some(checkpoint) =
         outcome.checkpoint.take().filter(|_| outcome.ending() != Ending::Succeeded)
     {
@@ -90,8 +93,10 @@ pub(super) fn end_attempt(
     let uncaught = (cx.state().runs[&at.run].progress.as_deref())
         .filter(|_| state == AttemptState::Failed)
         .map_or(Vec::new(), |so_far| suspending::uncaught(so_far, at.task, &outcome, task_state));
-    let attempt =
+    let cpu_wait = Span(outcome.cpu_wait_us);
+    let mut attempt =
         attempt_record(cx.state(), at).map(|it| finished(it, state, outcome, progress, cx.wall()));
+    attempt.iter_mut().for_each(|attempt| cpu::add_wait(cx, attempt, grant_sent, cpu_wait));
     let details =
         TaskSettled { attempt, waiting, job_state, awaited, uncaught, may_undo, ..<_>::default() };
     settle(cx, at, task_state, details);

@@ -5,16 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use duely_proto::store::TaskSettled;
 use duely_proto::store::event::Kind;
 use duely_proto::v1::{self, AttemptState, RunState};
-use duely_proto::wire::{Ending, Heartbeat, Outcome};
+use duely_proto::wire::{Ending, Grant, Heartbeat, Outcome};
 use duely_proto::{RunId, limits};
 
+use super::cpu::SentGrants;
 use super::ending::{end_attempt, ending};
 use super::pods;
 use crate::context::Context;
 use crate::records::attempt_record;
 use crate::state::{State, TaskRef, WorkerId};
 use crate::tasks::settle;
-use crate::time::Mono;
+use crate::time::{Mono, Time};
 use crate::words::shortened;
 use crate::workers::Workers;
 
@@ -24,12 +25,25 @@ pub(crate) struct Attempts {
     pub(super) progress: BTreeMap<TaskRef, v1::Progress>,
     /// The asynchronous HTTP jobs that a service has accepted, and when it was last heard from.
     pub(super) callbacks: BTreeMap<TaskRef, Mono>,
+    sent: SentGrants,
+    pub(super) next_age_check: Mono,
 }
 
 impl Attempts {
     pub fn new(state: &State) -> Attempts {
         let (progress, callbacks) = <_>::default();
-        Attempts { next_offset: state.results_offset, progress, callbacks }
+        Attempts {
+            next_offset: state.results_offset,
+            sent: <_>::default(),
+            progress,
+            callbacks,
+            next_age_check: Mono::LONG_AGO,
+        }
+    }
+
+    /// These grants go to their worker now.
+    pub fn note_sent(&mut self, state: &State, grants: &[Grant], now: Time) {
+        self.sent.note(state, grants, now);
     }
 
     pub fn next_offset(&self) -> i64 {
@@ -102,7 +116,7 @@ impl Attempts {
     /// Ends the task's running attempt, and decides whether there will be another.
     pub fn end(&mut self, cx: &mut Context, at: TaskRef, outcome: Outcome) {
         self.callbacks.remove(&at);
-        end_attempt(cx, at, outcome, self.progress.remove(&at));
+        end_attempt(cx, at, outcome, self.progress.remove(&at), self.sent.take(at));
     }
 
     /// Ends an attempt without waiting for word from its worker, and has that worker stop it.
@@ -145,6 +159,7 @@ impl Attempts {
         workers.order_kill(cx, at);
         self.callbacks.remove(&at);
         self.progress.remove(&at);
+        self.sent.take(at);
         let attempt = attempt_record(cx.state(), at).map(|attempt| v1::Attempt {
             state: AttemptState::Cancelled.into(),
             ended: Some(cx.wall().timestamp()),

@@ -1,10 +1,14 @@
 //! The open batch, and the effects that wait for it.
 
+use std::collections::VecDeque;
+
 use duely_proto::store::Event;
 use duely_proto::store::event::Kind;
+use duely_proto::wire::{Grant, to_worker};
 use prost::encoding;
 
 use crate::io::Effect;
+use crate::state::State;
 use crate::time::{Clocks, Mono, Span, Time};
 
 /// Events that nobody waits for stay this long, in the hope of sharing a record.
@@ -25,6 +29,16 @@ pub(crate) struct Deferred {
     pub changed: bool,
     /// It also waits for this time.
     pub not_before: Mono,
+}
+
+impl Deferred {
+    pub fn grants(&self) -> Option<&[Grant]> {
+        let Effect::Send { message, .. } = &self.effect else { return None };
+        match &message.kind {
+            Some(to_worker::Kind::Answers(answers)) => Some(&answers.grants),
+            _ => None,
+        }
+    }
 }
 
 impl From<Effect> for Deferred {
@@ -49,6 +63,8 @@ pub(crate) struct Outbox {
     last_sealed: BatchNumber,
     last_committed: BatchNumber,
     committed_offset: i64,
+    /// The last few states that it has let go of, until somebody takes them to free.
+    retired: VecDeque<State>,
 }
 
 impl Outbox {
@@ -116,6 +132,16 @@ impl Outbox {
 
     pub fn take_immediate(&mut self) -> impl Iterator<Item = Effect> {
         self.immediate.drain(..)
+    }
+
+    /// Freeing what only this state holds can take as long as all the changes since did.
+    pub fn retire(&mut self, state: State) {
+        self.retired.truncate(1);
+        self.retired.push_front(state);
+    }
+
+    pub fn take_retired(&mut self) -> Option<State> {
+        self.retired.pop_back()
     }
 
     pub fn take_deferred(&mut self) -> Vec<Deferred> {

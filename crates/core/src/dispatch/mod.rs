@@ -181,6 +181,9 @@ impl Dispatch {
             }
         }
         for ((worker, is_committed), answers) in answers {
+            if is_committed {
+                attempts.note_sent(cx.state(), &answers.grants, cx.wall());
+            }
             self.answer(cx, worker, answers, is_committed);
         }
     }

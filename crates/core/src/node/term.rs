@@ -81,7 +81,10 @@ impl Term {
             let deferred = self.leader.outbox_mut().take_deferred();
             return match self.in_flight.back_mut() {
                 Some(last) => last.effects.extend(deferred),
-                None => effects.release(now.mono, deferred, at.offset),
+                None => {
+                    self.leader.note_released(&deferred, now);
+                    effects.release(now.mono, deferred, at.offset);
+                }
             };
         }
         if !self.seal_by().is_some_and(|by| by <= now.mono || self.yield_by.is_some()) {
@@ -103,9 +106,14 @@ impl Term {
         let is_due = now.mono - self.last_checkpoint >= CHECKPOINT_EVERY;
         if is_due && self.in_flight.is_empty() && !self.tail.is_empty() {
             self.last_checkpoint = now.mono;
-            self.base = (self.leader.state().clone(), at);
-            self.tail.clear();
+            self.rebase(self.leader.state().clone(), at);
         }
+    }
+
+    fn rebase(&mut self, state: State, at: Position) {
+        let (old, _) = std::mem::replace(&mut self.base, (state, at));
+        self.leader.outbox_mut().retire(old);
+        self.tail.clear();
     }
 
     /// Takes a batch that was read back as valid. False if it is not the one that was due.
@@ -121,14 +129,14 @@ impl Term {
             return false;
         };
         self.leader.outbox_mut().confirm(at.offset);
+        self.leader.note_released(&done.effects, now);
         effects.release(now.mono, done.effects, at.offset);
         effects.push(Effect::Notice(Notice::Committed {
             bytes: done.bytes,
             took: (now.mono - done.sent).0,
         }));
         if let Some(state) = done.checkpoint {
-            self.base = (state, at);
-            self.tail.clear();
+            self.rebase(state, at);
         }
         true
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use duely_proto::store::WorkerServed;
 use duely_proto::wire::WorkerInfo;
 use imbl::OrdMap;
 
@@ -20,6 +21,19 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
+    pub fn served_until(&self, until: Time) -> WorkerServed {
+        let WorkerInfo { id, namespace, name, queue, slots, .. } = WorkerInfo::clone(&self.info);
+        WorkerServed {
+            id,
+            namespace,
+            name,
+            queue,
+            slots,
+            since_us: self.joined.0,
+            until_us: until.0,
+        }
+    }
+
     pub fn id(&self) -> WorkerId {
         WorkerId(self.info.id)
     }

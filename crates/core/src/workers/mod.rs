@@ -2,20 +2,23 @@
 
 mod hello;
 mod session;
+mod slots;
 
 use std::collections::BTreeMap;
 
+use duely_proto::store::WorkerSlotsSet;
 use duely_proto::store::event::Kind;
-use duely_proto::v1::NameRequest;
+use duely_proto::v1::{NameRequest, SetWorkerSlotsRequest};
 use duely_proto::wire::{Drain, Heartbeat, Invalid, Kill, Welcome, WorkerInfo, to_worker};
 use duely_proto::{formats, limits, or_default};
 use hello::RefusedWorkers;
 pub(crate) use hello::{Objection, check_worker};
-pub(crate) use session::Session;
+pub(crate) use session::{Session, Sizes};
+use slots::{check_slots, named};
 
-use crate::command::Reply;
+use crate::command::{Reply, slots_field};
 use crate::context::{Change, Context, to_worker};
-use crate::formats::{DIRECT_WORKERS, raise_to};
+use crate::formats::{DIRECT_WORKERS, Formats, raise_to};
 use crate::io::{Effect, LinkId, Notice};
 use crate::placement::{Abilities, Class};
 use crate::queues::Queues;
@@ -130,7 +133,7 @@ impl Workers {
         cx: &mut Context,
         queues: &mut Queues,
         (link, stream): (LinkId, u64),
-        (info, format): (WorkerInfo, u32),
+        (info, format, sizes): (WorkerInfo, u32, Sizes),
         warnings: Vec<String>,
     ) {
         let (secrets, pods_fault) = (info.secrets.clone(), info.pods_fault.clone());
@@ -150,6 +153,7 @@ impl Workers {
         }
         let leader = cx.config().me.name.clone();
         let welcome = Welcome { epoch: cx.epoch(), leader, warnings, format: formats::NEWEST };
+        self.sessions.entry(id).or_default().sizes = sizes;
         self.open_link(cx, id, (link, stream), abilities, welcome);
     }
 
@@ -186,11 +190,12 @@ impl Workers {
         self.review(cx, id, false);
 
         // Orders given on an earlier link may not have arrived.
+        self.tell_slots(cx, id);
         if worker.draining {
             self.send_after_commit(cx, id, to_worker::Kind::Drain(Drain {}));
         }
         for at in worker.claims.values() {
-            if cx.state().runs.get(&at.run).is_some_and(|run| run.stopping().is_some()) {
+            if cx.state().must_stop(*at) {
                 self.order_kill(cx, *at);
             }
         }
@@ -221,6 +226,9 @@ impl Workers {
 
     pub fn remove(&mut self, cx: &mut Context, id: WorkerId, cause: &'static str) {
         cx.notice(Notice::WorkerLeft { name: cx.state().workers[&id].info.name.clone(), cause });
+        if cx.state().format() > formats::FIRST {
+            cx.record(Kind::WorkerServed(cx.state().workers[&id].served_until(cx.wall())));
+        }
         cx.record(Kind::WorkerLeft(id.0));
         self.review(cx, id, true);
         if let Some(link) = self.sessions.remove(&id).and_then(|session| session.link) {
@@ -254,22 +262,50 @@ impl Workers {
         request: &NameRequest,
     ) -> Result<Reply, Refusal> {
         let (ns, name) = (or_default(&request.namespace), &request.name);
-        let named = cx.state().workers.values().map(|worker| &worker.info).filter(|info| {
-            info.namespace == ns && (info.name == *name || format!("{:016x}", info.id) == *name)
-        });
-        let ids: Vec<WorkerId> = named.map(|info| WorkerId(info.id)).collect();
-        if ids.is_empty() {
-            return Err(Refusal::not_found(format!(
-                "there is no worker {name:?} in namespace {ns}"
-            )));
-        }
-        for id in ids {
+        for id in named(cx.state(), ns, name)? {
             cx.record(Kind::WorkerDraining(id.0));
             self.send_after_commit(cx, id, to_worker::Kind::Drain(Drain {}));
             self.review(cx, id, false);
         }
         cx.audit(actor, ns, "worker.drain", name, String::new());
         Ok(Reply::Done)
+    }
+
+    pub fn set_slots(
+        &mut self,
+        cx: &mut Context,
+        formats: &Formats,
+        actor: &str,
+        SetWorkerSlotsRequest { namespace, name, slots }: SetWorkerSlotsRequest,
+    ) -> Result<Reply, Refusal> {
+        let (ns, newer_field) = (or_default(&namespace), slots_field());
+        let mut ids = named(cx.state(), ns, &name)?;
+        // A worker that was restarted may have left its former self behind, for a while.
+        if ids.iter().any(|id| self.sessions[id].link.is_some()) {
+            ids.retain(|id| self.sessions[id].link.is_some());
+        }
+        for id in &ids {
+            check_slots(&cx.state().workers[id].info, &self.sessions[id], slots)?;
+        }
+        formats.check(cx, Some(&newer_field))?;
+        formats.raise(cx, Some(&newer_field));
+        let detail = format!("{slots}, from {}", cx.state().workers[&ids[0]].info.slots);
+        for id in ids {
+            cx.record(Kind::WorkerSlotsSet(WorkerSlotsSet { worker: id.0, slots }));
+            self.tell_slots(cx, id);
+            cx.announce(Change::SlotsSet(id));
+        }
+        cx.announce(Change::LiveWorkersChanged);
+        cx.audit(actor, ns, "worker.slots", &name, detail);
+        Ok(Reply::Done)
+    }
+
+    fn tell_slots(&mut self, cx: &mut Context, id: WorkerId) {
+        let slots = cx.state().workers[&id].info.slots;
+        if let Some(session) = self.sessions.get_mut(&id).filter(|it| it.sizes.is_resizable) {
+            session.sizes.believed = session.sizes.believed.max(slots);
+            self.send_after_commit(cx, id, to_worker::Kind::Slots(slots));
+        }
     }
 
     pub fn order_kill(&self, cx: &mut Context, at: TaskRef) {

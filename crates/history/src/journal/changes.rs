@@ -1,10 +1,13 @@
 //! Picks from a batch the events that history needs, and decodes them.
 
 use bytes::Bytes;
+use duely_proto::store::{AttemptDetached, WorkerServed, WorkerSlotsSet};
 use duely_proto::store::{
-    BodyChunk, BodyHeld, EventTaken, ItemsAdded, RestoreDropped, StoredRun, TaskSettled,
+    BodyChunk, BodyHeld, EventTaken, ItemsAdded, JobsRenamed, RestoreDropped, StoredRun,
+    TaskSettled,
 };
 use duely_proto::v1::AuditEntry;
+use duely_proto::wire::WorkerInfo;
 use prost::{DecodeError, Message};
 
 use super::view::{self, Kind};
@@ -24,7 +27,13 @@ pub enum Change {
     BodiesDropped(u64),
     Audit(AuditEntry),
     Event(Box<EventTaken>, Bytes),
+    Detached(AttemptDetached),
+    Joined(Box<WorkerInfo>),
+    Left(u64),
+    Resized(WorkerSlotsSet),
+    Served(WorkerServed),
     NamespaceDeleted(Bytes),
+    Renamed(JobsRenamed),
     /// Batches from a backup, each with its time.
     Restored(Vec<(i64, Vec<Change>)>),
     /// With the offset from which restored rows came.
@@ -53,7 +62,13 @@ fn change(kind: Kind) -> Result<Change, DecodeError> {
         Kind::BodiesDropped(run) => Change::BodiesDropped(run),
         Kind::Audit(body) => Change::Audit(Message::decode(body)?),
         Kind::EventTaken(body) => Change::Event(Box::new(EventTaken::decode(&body[..])?), body),
+        Kind::AttemptDetached(body) => Change::Detached(Message::decode(body)?),
+        Kind::WorkerJoined(body) => Change::Joined(Message::decode(body)?),
+        Kind::WorkerLeft(id) => Change::Left(id),
+        Kind::WorkerSlotsSet(body) => Change::Resized(Message::decode(body)?),
+        Kind::WorkerServed(body) => Change::Served(Message::decode(body)?),
         Kind::NamespaceDeleted(name) => Change::NamespaceDeleted(name),
+        Kind::JobsRenamed(body) => Change::Renamed(Message::decode(body)?),
         Kind::RestoreStaged(body) => {
             let batches = view::RestoreStaged::decode(body)?.history.into_iter();
             Change::Restored(batches.map(|it| decode(it, is_restorable)).collect::<Result<_, _>>()?)
@@ -74,5 +89,6 @@ fn is_restorable(kind: &Kind) -> bool {
             | Kind::BodyHeld(_)
             | Kind::Audit(_)
             | Kind::EventTaken(_)
+            | Kind::WorkerServed(_)
     )
 }

@@ -1,10 +1,12 @@
 //! Turns the journal's batches into rows and latency figures.
 
+pub(crate) mod amend;
 mod bodies;
 mod changes;
 mod events;
 pub(crate) mod labels;
 mod purge;
+mod renames;
 mod rows;
 pub(crate) mod schema;
 mod view;
@@ -27,6 +29,7 @@ use rusqlite::Connection;
 use self::changes::{Change, decode};
 use crate::error::Fault;
 use crate::follow::{Projection, Start};
+use crate::trends::{self, workers};
 use crate::{Shared, lock, micros, now};
 
 /// A run that has just ended. Most listeners want few of them, so it is decoded on demand.
@@ -82,6 +85,8 @@ pub(crate) struct Runs {
     shared: Arc<Shared>,
     fence: Fence,
     rows: rows::Rows,
+    trends: trends::Log,
+    amender: amend::Amender,
     /// The runs that the open transaction changes, and how many were checked for watchers.
     touched: (Vec<u64>, usize),
     finished: Vec<Finished>,
@@ -93,6 +98,8 @@ pub(crate) struct Runs {
 impl Runs {
     pub fn new(shared: Arc<Shared>) -> Runs {
         Runs {
+            trends: trends::Log::new(micros(shared.settings.run_retention)),
+            amender: amend::Amender::default(),
             shared,
             fence: Fence::default(),
             rows: rows::Rows::default(),
@@ -107,7 +114,8 @@ impl Runs {
     fn take(&mut self, db: &Connection, read: Read, offset: u64, new: bool) -> Result<(), Fault> {
         let Read::Batch { start, batch } = read else { return Ok(()) };
         match decode(batch.0.into(), |_| true) {
-            Ok((time, changes)) => {
+            Ok((time, mut changes)) => {
+                self.amender.amend(db, &self.shared.cpu_waits, &mut changes)?;
                 if new && !changes.is_empty() {
                     self.measure(time, &changes);
                 }
@@ -150,6 +158,7 @@ impl Runs {
             origin.next_entry += 1;
             match change {
                 Change::Settled(settled, body) => {
+                    settled.attempt.iter().for_each(|attempt| self.trends.add(attempt, time));
                     if let Some(earlier) = held.remove(&settled.run) {
                         self.rows.task(db, time, earlier)?;
                     }
@@ -181,7 +190,11 @@ impl Runs {
                 }
                 Change::Items(added) => rows::items(db, start, added)?,
                 Change::ItemsReleased(run) => rows::release_items(db, *run)?,
-                Change::Step(_) => {}
+                Change::Step(_) | Change::Detached(_) => {}
+                Change::Joined(info) => workers::joined(db, info, time)?,
+                Change::Resized(set) => workers::resized(db, set, time)?,
+                Change::Left(id) => workers::left(db, *id, time)?,
+                Change::Served(served) => workers::served(db, served, origin.is_restored)?,
                 Change::Chunk(chunk) => bodies::add_chunk(db, start, chunk)?,
                 Change::Held(holder) => bodies::add_holder(db, start, holder)?,
                 Change::BodiesDropped(run) => bodies::drop_unless_finished(db, *run as i64)?,
@@ -192,6 +205,13 @@ impl Runs {
                     held.drain().try_for_each(|(_, settled)| self.rows.task(db, time, settled))?;
                     self.rows.seal(db)?;
                     purge::namespace(db, schema::namespace_key(name))?;
+                    trends::forget_namespace(db, &mut self.trends, text(name))?;
+                }
+                Change::Renamed(renamed) => {
+                    held.drain().try_for_each(|(_, settled)| self.rows.task(db, time, settled))?;
+                    self.rows.seal(db)?;
+                    renames::rename(db, renamed)?;
+                    trends::rename(db, &mut self.trends, renamed)?;
                 }
                 Change::Restored(batches) => {
                     let next_entry = schema::FIRST_RESTORED_ENTRY * (index + 1);
@@ -203,6 +223,7 @@ impl Runs {
                 Change::RestoreDropped(floor) => {
                     self.rows.seal(db)?;
                     purge::restored(db, *floor)?;
+                    trends::forget_restored(db, &mut self.trends)?;
                 }
             }
         }
@@ -226,6 +247,10 @@ impl Runs {
                 Change::Audit(entry) if entry.action == "run.late" => {
                     latency.run_late(&entry.namespace, time);
                 }
+                Change::Renamed(renamed) => {
+                    let jobs = renamed.jobs.iter();
+                    jobs.for_each(|job| latency.rename_job(&renamed.namespace, &job.from, &job.to));
+                }
                 Change::NamespaceDeleted(name) => latency.forget(text(name)),
                 _ => {}
             }
@@ -236,7 +261,7 @@ impl Runs {
 impl Projection for Runs {
     const THREAD: &str = "history";
     const SCHEMA: &str = schema::SCHEMA;
-    const ADDED_SCHEMA: &str = schema::ADDED;
+    const ADDED_SCHEMA: &[&str] = &[schema::ADDED, trends::SCHEMA];
     const BEARS_GAPS: bool = false;
 
     fn restart(&mut self, start: Start) {
@@ -282,6 +307,7 @@ impl Projection for Runs {
     }
 
     fn seal(&mut self, db: &Connection) -> Result<(), Fault> {
+        self.trends.seal(db)?;
         self.rows.seal(db)
     }
 
@@ -298,6 +324,7 @@ impl Projection for Runs {
         let more = purge::step(db, cutoff, self.shared.keep_items_from.load(Relaxed))?
             | bodies::purge(db, cutoff.saturating_sub(self.moment()))?
             | events::purge(db, cutoff)?
+            | trends::purge(db, &mut self.trends, now)?
             | labels::fill(db)?;
         self.shared.trim_point.store(purge::trim_point(db, cutoff)?.unwrap_or(-1), Relaxed);
         Ok(more)

@@ -17,10 +17,10 @@ use duely_proto::v1::{Attempt, AttemptState, Event, StepKind, StepState};
 
 pub(crate) use report::Question;
 pub use segments::SEGMENTS;
+pub(crate) use segments::Spans;
 pub use totals::{BOUNDS_US, Buckets, NamespaceTotals, QueueTotals, StepTotals};
 
 use report::Window;
-use segments::Spans;
 use slot::Slot;
 
 /// The length of a recent slot.
@@ -43,8 +43,8 @@ struct Activity {
     succeeded: u32,
     failed: u32,
     started: u32,
-    /// Of the four parts of lateness.
-    sums: [f64; 4],
+    /// Of [`Spans::parts`].
+    sums: [f64; 5],
 }
 
 /// Slots are keyed by their starts. A query shares them, and so copies nothing under the lock.
@@ -123,7 +123,7 @@ impl Latency {
         }
         let Some(spans) = spans else { return };
         activity.started += 1;
-        activity.sums.iter_mut().zip(spans.iter()).for_each(|(sum, (_, span))| *sum += span as f64);
+        activity.sums.iter_mut().zip(spans.parts()).for_each(|(sum, span)| *sum += span as f64);
         let slot = match ended < now - COARSE - 2 * FINE {
             true => namespace.coarse.entry(round_down(ended, COARSE)),
             false => namespace.fine.entry(round_down(ended, FINE)),
@@ -167,6 +167,15 @@ impl Latency {
 
     pub fn step_totals(&self) -> StepTotals {
         self.steps.clone()
+    }
+
+    pub fn rename_job(&mut self, namespace: &str, from: &str, to: &str) {
+        let Some(Namespace { fine, coarse, .. }) = self.namespaces.get_mut(namespace) else {
+            return;
+        };
+        for slot in fine.values_mut().chain(coarse.values_mut()) {
+            Arc::make_mut(slot).rename_job(from, to);
+        }
     }
 
     pub fn forget(&mut self, namespace: &str) {

@@ -12,6 +12,7 @@ use super::segments::Spans;
 use super::slot::{By, SLOWEST, Slot, Table};
 use super::{Activity, FINE, HORIZON, round_down};
 use crate::error::{Error, Result};
+use crate::histogram::Sparse;
 
 /// How many names a report tells apart.
 const ROWS: usize = 1_000;
@@ -35,7 +36,10 @@ impl Question {
         let window = match request.window.micros() {
             0 => 300 * SECOND,
             window @ 1..=HORIZON => window,
-            _ => return Err(Error::Invalid("window: use a span of up to one hour".into())),
+            _ => {
+                let advice = "use a span of up to one hour; trends reach further back";
+                return Err(Error::Invalid(format!("window: {advice}")));
+            }
         };
         let namespace = or_default(&request.namespace).into();
         let slowest = SLOWEST.min(request.slowest as usize);
@@ -65,7 +69,7 @@ impl Window {
             table.merge(slot.table(question.by));
             ranked.merge_slowest(slot);
         }
-        let scratch = &mut Row::scratch();
+        let scratch = &mut Sparse::scratch();
         let mut rows: Vec<_> =
             table.rows.iter().map(|(name, row)| row.report(name, scratch)).collect();
         let p99 = |row: &LatencyRow| row.lateness.map_or(0.0, |lateness| lateness.p99_ms);
@@ -95,10 +99,10 @@ impl Window {
             }
         }
         let sample = |(time, Activity { succeeded, failed, started, sums })| {
-            let [trigger_ms, dispatch_ms, queue_ms, held_ms] =
+            let [trigger_ms, dispatch_ms, queue_ms, held_ms, cpu_ms] =
                 sums.map(|sum| sum / f64::from(started.max(1)) / 1e3);
             let time = Some(timestamp(time));
-            Sample { time, succeeded, failed, trigger_ms, dispatch_ms, queue_ms, held_ms }
+            Sample { time, succeeded, failed, trigger_ms, dispatch_ms, queue_ms, held_ms, cpu_ms }
         };
         steps.into_iter().map(sample).collect()
     }

@@ -3,14 +3,17 @@
 use duely_proto::time::Micros;
 use duely_proto::v1::Attempt;
 
-/// The names of an attempt's spans. The first four add up to `lateness`.
-pub const SEGMENTS: [&str; 6] = ["trigger", "dispatch", "queue", "held", "lateness", "execution"];
+/// The names of an attempt's spans. The first four add up to `lateness`, and `cpu` is part of `queue`.
+pub const SEGMENTS: [&str; 7] =
+    ["trigger", "dispatch", "queue", "held", "lateness", "execution", "cpu"];
+pub(super) const QUEUE: usize = 2;
 pub(super) const LATENESS: usize = 4;
+pub(super) const CPU: usize = 6;
 
-/// Microseconds, in the order of [`SEGMENTS`]. A running attempt has no execution time.
+/// Microseconds, in the order of [`SEGMENTS`]. A running attempt has only the first five.
 #[derive(Clone, Copy)]
-pub(super) struct Spans {
-    spans: [u64; 6],
+pub(crate) struct Spans {
+    spans: [u64; SEGMENTS.len()],
     count: usize,
 }
 
@@ -35,14 +38,21 @@ impl Spans {
         let queue = less_held(started.abs_diff(received));
         let dispatch = less_held(received.abs_diff(offered));
         let execution = attempt.ended.micros().saturating_sub(attempt.started.micros()).max(0);
+        let cpu = (attempt.cpu_wait.micros().max(0) as u64).min(queue);
         Some(Spans {
-            spans: [trigger, dispatch, queue, held, lateness, execution as u64],
-            count: if attempt.ended.is_some() { 6 } else { 5 },
+            spans: [trigger, dispatch, queue, held, lateness, execution as u64, cpu],
+            count: if attempt.ended.is_some() { SEGMENTS.len() } else { 5 },
         })
     }
 
     pub fn lateness(&self) -> u64 {
         self.spans[LATENESS]
+    }
+
+    /// The four parts of lateness, and then the wait for a CPU.
+    pub fn parts(&self) -> [u64; 5] {
+        let [trigger, dispatch, queue, held, .., cpu] = self.spans;
+        [trigger, dispatch, queue, held, cpu]
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (usize, u64)> {

@@ -84,6 +84,16 @@ impl Slot {
         self.merge_slowest(other);
     }
 
+    pub fn rename_job(&mut self, from: &str, to: &str) {
+        let rows = &mut self.tables[By::Job as usize].rows;
+        if let Some(row) = rows.remove(from) {
+            rows.entry(to.into()).or_default().merge(&row);
+        }
+        for attempt in self.slowest.values_mut().filter(|attempt| attempt.job == from) {
+            Arc::make_mut(attempt).job = to.into();
+        }
+    }
+
     pub fn merge_slowest(&mut self, other: &Slot) {
         for ((lateness, _), attempt) in &other.slowest {
             self.rank(*lateness, || attempt.clone());

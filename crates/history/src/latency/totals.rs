@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use duely_proto::v1::{Event, EventEffect, StepKind, StepState};
 
-use super::segments::Spans;
+use super::segments::{SEGMENTS, Spans};
 
 /// The upper bounds of [`Buckets`], in microseconds.
 pub const BOUNDS_US: [u64; 14] = [
@@ -41,8 +41,8 @@ pub struct QueueTotals {
     pub runs: [u64; 9],
     /// Attempts that ended, by the number of their `AttemptState`.
     pub attempts: [u64; 10],
-    /// In the order of [`SEGMENTS`](crate::SEGMENTS).
-    pub segments: [Buckets; 6],
+    /// In the order of [`SEGMENTS`].
+    pub segments: [Buckets; SEGMENTS.len()],
 }
 
 /// How many steps have ended, by their kind and state.

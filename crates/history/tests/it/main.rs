@@ -13,4 +13,5 @@ mod retention;
 mod rig;
 mod runs;
 mod steps;
+mod trends;
 mod upstream;

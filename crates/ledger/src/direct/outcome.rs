@@ -31,5 +31,6 @@ pub fn direct_outcome(outcome: wire::Outcome) -> direct::Outcome {
         exit_code: outcome.exit_code,
         steps: outcome.steps,
         pod_ended: outcome.pod_ended,
+        cpu_wait_us: outcome.cpu_wait_us,
     }
 }

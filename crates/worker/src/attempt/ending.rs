@@ -111,6 +111,8 @@ impl Attempt {
             outcome.log_cut = output.cut;
         }
         let (now, started) = (mono_us(), state.timers.started());
+        let started = started.map(|began| now.min(began + state.spawn_wait_us));
+        outcome.cpu_wait_us = state.thread_wait_us + state.spawn_wait_us;
         outcome.started_us = self.host.clock.at(started.unwrap_or(now));
         // A start follows its grant, whatever the error in the measured offset. A direct worker
         // measures none, and reports by its own clock.

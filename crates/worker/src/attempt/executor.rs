@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use duely_proto::v1::action::Kind;
 use duely_proto::wire::Grant;
-use duely_proto::{NOOP_HANDLER, POD_ACTION};
+use duely_proto::{NOOP_HANDLER, POD_ACTION, limits};
 use futures::FutureExt;
 use tokio::runtime::{Builder, Runtime};
 
@@ -23,11 +23,12 @@ const ABANDONED_THREADS: usize = 512;
 struct Threads(Option<Runtime>);
 
 impl Threads {
-    fn new(name: &str, threads: usize, slots: u32) -> Result<Threads, Error> {
+    fn new(name: &str, threads: usize) -> Result<Threads, Error> {
         let runtime = Builder::new_multi_thread()
             .thread_name(name)
             .worker_threads(threads)
-            .max_blocking_threads(slots as usize + ABANDONED_THREADS)
+            // Slots can be raised later, and a thread is started only when it is needed.
+            .max_blocking_threads(limits::SLOTS as usize + ABANDONED_THREADS)
             .on_thread_start(duely_service::be_prompt)
             .enable_all()
             .build();
@@ -45,7 +46,9 @@ impl Threads {
         attempt: Arc<Attempt>,
         work: impl Future<Output = HandlerResult> + Send + 'static,
     ) {
+        let handed_over = duely_service::mono_us();
         self.spawn(async move {
+            attempt.waited_for_thread(handed_over);
             let result = match attempt.reveal_secrets() {
                 Ok(()) => AssertUnwindSafe(work).catch_unwind().await,
                 Err(failure) => Ok(Err(failure)),
@@ -80,14 +83,14 @@ impl Executor {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let custom = handlers.names().next().map(|_| {
             // Spare threads keep the others going when an async handler blocks its own.
-            Threads::new("duely-handler", (2 * cores).max(8), settings.slots)
+            Threads::new("duely-handler", (2 * cores).max(8))
         });
         let threads = cores.min(8);
         let processes = settings.allow_shell.then(|| Processes::new(settings, threads));
         Ok(Executor {
             http: Arc::new(Http::new(settings)?),
             processes: processes.transpose()?,
-            builtin: Threads::new("duely-attempt", threads, settings.slots)?,
+            builtin: Threads::new("duely-attempt", threads)?,
             custom: custom.transpose()?,
             host: host.clone(),
             handlers,

@@ -60,6 +60,10 @@ struct State {
     /// Unset unless the task is a pod.
     pod: Option<PodState>,
     finished: bool,
+    /// How long its process stood in the kernel's run queue before it ran its program.
+    spawn_wait_us: i64,
+    /// How long it waited for one of the worker's threads, before it began.
+    thread_wait_us: i64,
     data: Data,
     steps: Steps,
 }
@@ -114,6 +118,8 @@ impl Attempt {
             is_lost: false,
             pod: is_pod.then_some(if grant.adopts { PodState::MayRun } else { PodState::Absent }),
             finished: false,
+            spawn_wait_us: 0,
+            thread_wait_us: 0,
             data: Data::default(),
             steps: Steps::new(grant.cancelled),
         };
@@ -179,6 +185,16 @@ impl Attempt {
         let may_start = !state.finished && state.timers.start_before(mono_us(), deadline);
         self.timers_changed(&mut state);
         if may_start { Ok(()) } else { Err(Failure::stopped()) }
+    }
+
+    /// It has needed only a thread to go on, from this time on the monotonic clock until now.
+    pub fn waited_for_thread(&self, since: i64) {
+        lock(&self.state).thread_wait_us += mono_us() - since;
+    }
+
+    /// The process that [`begin`](Self::begin) announced was spawned only this much later.
+    pub fn spawned_after(&self, wait_us: i64) {
+        lock(&self.state).spawn_wait_us = wait_us;
     }
 
     /// Asks the handler to end, and after the grace, makes it.

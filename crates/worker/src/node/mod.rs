@@ -3,6 +3,7 @@
 //! A direct worker uses only the clock, the probes, the resources and the spans of these.
 
 mod clock;
+mod collector;
 mod driver;
 mod health;
 mod intake;

@@ -1,20 +1,27 @@
 //! Trace context, and the export of one span for each attempt as OTLP/HTTP JSON.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use duely_service::Outage;
-use reqwest::{Client, Url};
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
 
-use crate::error::chain;
-use crate::host::{Host, lock};
+use super::collector::{Answer, Collector};
+use crate::host::{CLEANUP_STEP, Host, lock};
+use crate::{Error, Settings};
 
 /// Past this many waiting spans, new ones are dropped and counted.
 const QUEUE: usize = 8192;
 const BATCH: usize = 256;
 const PERIOD: Duration = Duration::from_millis(500);
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const MOST_BACKOFF: Duration = Duration::from_secs(30);
+/// The longest `Retry-After` that is heeded in full.
+const MOST_ASKED: Duration = Duration::from_secs(3600);
+/// How long one batch is tried.
+const PATIENCE: Duration = Duration::from_secs(300);
+const LOG_EVERY: Duration = Duration::from_secs(60);
 const KIND_CONSUMER: u8 = 5;
 
 /// An attempt's place in a trace.
@@ -86,61 +93,142 @@ impl Span {
     }
 }
 
-pub(crate) struct Spans {
-    url: Url,
-    client: OnceCell<Client>,
-    waiting: Mutex<Vec<Span>>,
+/// Spans that have been put into a request.
+struct Batch {
+    json: Vec<u8>,
+    count: u64,
+    made: Instant,
+    tries: u32,
+    next_try: Instant,
 }
 
-impl Spans {
-    pub fn new(endpoint: &Url) -> Spans {
-        let mut url = endpoint.clone();
-        let base = endpoint.path().trim_end_matches('/').trim_end_matches("/v1/traces");
-        url.set_path(&format!("{base}/v1/traces"));
-        Spans { url, client: OnceCell::new(), waiting: Mutex::default() }
-    }
-
-    pub fn add(&self, host: &Host, span: Span) {
-        let mut waiting = lock(&self.waiting);
-        if waiting.len() < QUEUE {
-            waiting.push(span);
-        } else {
-            host.metrics.dropped_spans.inc();
-        }
-    }
-
-    /// Sends what waits. At the first failure the rest is dropped: spans are not worth a backlog.
-    pub async fn flush(&self, host: &Host) -> Result<usize, String> {
-        let mut spans = std::mem::take(&mut *lock(&self.waiting));
-        let count = spans.len();
-        while !spans.is_empty() {
-            let unsent = spans.len() as u64;
-            let batch = spans.drain(..spans.len().min(BATCH)).map(Span::into_json).collect();
-            if let Err(cause) = self.post(host, batch).await {
-                host.metrics.dropped_spans.inc_by(unsent);
-                return Err(chain(&cause.without_url()));
-            }
-        }
-        Ok(count)
-    }
-
-    async fn post(&self, host: &Host, spans: Value) -> reqwest::Result<()> {
-        let build = || async {
-            let client = Client::builder().no_proxy().timeout(Duration::from_secs(5));
-            // Plain HTTP must work on a machine that has no authorities installed.
-            if self.url.scheme() == "http" { client.tls_certs_only([]) } else { client }.build()
-        };
+impl Batch {
+    fn of(host: &Host, spans: Vec<Span>) -> Batch {
+        let (count, now) = (spans.len() as u64, Instant::now());
         let resource = attributes([
             ("service.name", "duely-worker".into()),
             ("service.instance.id", host.name.clone()),
             ("service.version", env!("CARGO_PKG_VERSION").into()),
         ]);
+        let spans = Value::from_iter(spans.into_iter().map(Span::into_json));
         let body = json!({"resourceSpans": [{
             "resource": {"attributes": resource},
             "scopeSpans": [{"scope": {"name": "duely"}, "spans": spans}],
         }]});
-        let request = self.client.get_or_try_init(build).await?.post(self.url.clone()).json(&body);
-        request.send().await?.error_for_status().map(drop)
+        Batch { json: body.to_string().into(), count, made: now, tries: 0, next_try: now }
+    }
+
+    /// Doubles with each try, less up to half at random, so that workers do not return together.
+    fn put_off(&mut self, asked: Duration) {
+        let backoff = MOST_BACKOFF.min(FIRST_BACKOFF * (1 << self.tries.min(16)));
+        let wait = backoff.mul_f64(rand::random_range(0.5..=1.0)).max(asked.min(MOST_ASKED));
+        (self.tries, self.next_try) = (self.tries + 1, Instant::now() + wait);
+    }
+}
+
+/// The spans that were dropped since the log last said so, and why the latest were.
+#[derive(Default)]
+struct Dropped {
+    count: u64,
+    cause: String,
+    logged: Option<Instant>,
+}
+
+pub(crate) struct Spans {
+    collector: Collector,
+    waiting: Mutex<VecDeque<Span>>,
+    /// It stays here until the collector has answered for good. Only its holder sends.
+    batch: tokio::sync::Mutex<Option<Batch>>,
+    dropped: Mutex<Dropped>,
+}
+
+impl Spans {
+    /// `None` if the worker exports none.
+    pub fn new(settings: &Settings) -> Result<Option<Spans>, Error> {
+        let collector = Collector::new(settings, |name| std::env::var(name).ok())?;
+        let (waiting, batch, dropped) = <_>::default();
+        Ok(collector.map(|collector| Spans { collector, waiting, batch, dropped }))
+    }
+
+    pub fn add(&self, host: &Host, span: Span) {
+        let mut waiting = lock(&self.waiting);
+        if waiting.len() < QUEUE {
+            waiting.push_back(span);
+        } else {
+            self.count_dropped(host, 1, "too many were waiting for the collector");
+        }
+    }
+
+    fn count_dropped(&self, host: &Host, count: u64, cause: &str) {
+        if count > 0 {
+            host.metrics.dropped_spans.inc_by(count);
+            let mut dropped = lock(&self.dropped);
+            dropped.count += count;
+            cause.clone_into(&mut dropped.cause);
+        }
+    }
+
+    fn log_dropped(&self, at_most_every: Duration) {
+        let mut dropped = lock(&self.dropped);
+        if dropped.count > 0 && dropped.logged.is_none_or(|at| at.elapsed() >= at_most_every) {
+            let next = Dropped { logged: Some(Instant::now()), ..Dropped::default() };
+            let Dropped { count, cause, .. } = std::mem::replace(&mut *dropped, next);
+            drop(dropped);
+            tracing::warn!(count, cause, "dropped spans");
+        }
+    }
+
+    fn next_batch(&self, host: &Host) -> Option<Batch> {
+        let mut waiting = lock(&self.waiting);
+        let count = waiting.len().min(BATCH);
+        let spans = Vec::from_iter(waiting.drain(..count));
+        drop(waiting);
+        (count > 0).then(|| Batch::of(host, spans))
+    }
+
+    /// Sends what waits, until the collector must be left alone. Tells how its last try went.
+    async fn flush(&self, host: &Host) -> Option<Result<(), String>> {
+        let (mut held, mut last) = (self.batch.lock().await, None);
+        loop {
+            if held.is_none() {
+                *held = self.next_batch(host);
+            }
+            let Some(batch) = held.as_mut().filter(|it| it.next_try <= Instant::now()) else {
+                return last;
+            };
+            match self.collector.post(batch.json.clone()).await {
+                Answer::Taken { rejected } => {
+                    self.count_dropped(
+                        host,
+                        rejected.min(batch.count),
+                        "the collector rejected them",
+                    );
+                    (*held, last) = (None, Some(Ok(())));
+                }
+                Answer::Refused { cause } => {
+                    self.count_dropped(host, batch.count, &cause);
+                    *held = None;
+                    return Some(Err(cause));
+                }
+                Answer::Later { cause, wait } => {
+                    if batch.made.elapsed() >= PATIENCE {
+                        self.count_dropped(host, batch.count, &cause);
+                        *held = self.next_batch(host);
+                    }
+                    held.iter_mut().for_each(|batch| batch.put_off(wait));
+                    return Some(Err(cause));
+                }
+            }
+        }
+    }
+
+    /// A last try, as the worker stops.
+    pub async fn finish(&self, host: &Host) {
+        let _ = tokio::time::timeout(CLEANUP_STEP, self.flush(host)).await;
+        let batch = self.batch.try_lock().ok().and_then(|mut held| held.take());
+        let left = std::mem::take(&mut *lock(&self.waiting)).len() as u64;
+        self.count_dropped(host, left + batch.map_or(0, |it| it.count), "the worker is stopping");
+        self.log_dropped(Duration::ZERO);
     }
 }
 
@@ -149,10 +237,11 @@ pub(crate) async fn export_spans(host: Arc<Host>) {
     while let Some(spans) = &host.spans {
         tokio::time::sleep(PERIOD).await;
         match spans.flush(&host).await {
-            Ok(0) => {}
-            Ok(_) => outage.succeeded(),
-            Err(cause) => outage.failed(cause),
+            None => {}
+            Some(Ok(())) => outage.succeeded(),
+            Some(Err(cause)) => outage.failed(cause),
         }
+        spans.log_dropped(LOG_EVERY);
     }
 }
 

@@ -30,6 +30,7 @@ use self::files::Files;
 use self::guardian::Guardian;
 use self::pressure::{Ask, OWN_TEMP, Pressure};
 use crate::attempt::{Attempt, HandlerResult, NO_RETRY};
+use crate::host::micros;
 use crate::{Error, Failure, Settings};
 
 /// How often a process's files and memory are looked at.
@@ -38,6 +39,8 @@ const TICK: Duration = Duration::from_millis(100);
 /// keep the pipe open.
 const LAST_OUTPUT: Duration = Duration::from_millis(250);
 const READ: usize = 32 << 10;
+/// A quicker spawn cannot have waited long for a CPU, so the kernel is not asked.
+const SLOW_SPAWN: Duration = Duration::from_millis(1);
 
 /// Keeps other processes of this user from reading the worker's environment and memory.
 pub(crate) fn hide_memory() {
@@ -69,7 +72,9 @@ impl Processes {
     }
 
     pub async fn run(self: Arc<Self>, attempt: Arc<Attempt>) -> HandlerResult {
+        let since = duely_service::mono_us();
         self.wait_turn().await;
+        attempt.waited_for_thread(since);
         // Boxed, so that the many that wait in a burst are small.
         Box::pin(self.run_now(attempt)).await
     }
@@ -133,12 +138,18 @@ impl Processes {
         command.process_group(0);
         self.guardian.revive().map_err(failed)?;
         attempt.begin()?;
+        let began = Instant::now();
         let child = tokio::process::Command::from(command).spawn().map_err(failed)?;
         let pid = child.id().expect("nobody has waited for it yet");
+        let took = began.elapsed();
         if matches!(attempt.kind(), Some(Kind::Exec(_))) {
             tag.set_limit(pid);
         }
-        Ok((child, Descendants::new(self.guardian.adopt(pid).map_err(failed)?, tag), output))
+        let group = self.guardian.adopt(pid).map_err(failed)?;
+        if let Some(wait) = (took >= SLOW_SPAWN).then(|| run_queue_delay(pid)).flatten() {
+            attempt.spawned_after(micros(wait.min(took)));
+        }
+        Ok((child, Descendants::new(group, tag), output))
     }
 
     /// Reads the output and watches the process until it ends, and leaves none of its descendants.
@@ -219,6 +230,12 @@ impl Processes {
         }
         status.expect("the loop ends only with a status")
     }
+}
+
+/// How long the process has been ready to run, but not running. Only Linux tells.
+fn run_queue_delay(pid: u32) -> Option<Duration> {
+    let figures = std::fs::read_to_string(format!("/proc/{pid}/schedstat")).ok()?;
+    figures.split(' ').nth(1)?.parse().ok().map(Duration::from_nanos)
 }
 
 /// Asks the kernel, should memory run out, to kill this process and its later children before the

@@ -114,7 +114,7 @@ fn a_run_of_another_namespace_cannot_be_reached_by_its_id() {
     for method in ["CancelMany", "RetryMany"] {
         assert_eq!(shop.ok(method, json!({"namespace": "shop", "filter": filter}))["matched"], "0");
     }
-    for method in ["ListRuns", "ListAudit", "GetStatus", "ListQueues", "GetLatency"] {
+    for method in ["ListRuns", "ListAudit", "GetStatus", "ListQueues", "GetLatency", "GetTrends"] {
         let answer = shop.ok(method, json!({"namespace": "shop"})).to_string();
         assert!(!answer.contains("private"), "{method}: {answer}");
     }
