@@ -83,16 +83,18 @@ func NewWorker(app *App, config WorkerConfig) (*Worker, error) {
 	}
 	host, _ := os.Hostname()
 	hello := &pb.Hello{
-		Id:          rand.Uint64N(math.MaxUint64) + 1,
-		Name:        cmp.Or(config.Name, fmt.Sprint(cmp.Or(host, "worker"), "-", os.Getpid())),
-		Namespace:   cmp.Or(config.Namespace, "default"),
-		Queue:       cmp.Or(config.Queue, "default"),
-		Slots:       uint32(slots),
-		FastSlots:   uint32(config.FastSlots),
-		Handlers:    slices.Sorted(maps.Keys(handlers)),
-		Labels:      maps.Clone(config.Labels),
-		Version:     "go " + Version,
-		Declaration: app.declaration(),
+		Id:           rand.Uint64N(math.MaxUint64) + 1,
+		Name:         cmp.Or(config.Name, fmt.Sprint(cmp.Or(host, "worker"), "-", os.Getpid())),
+		Namespace:    cmp.Or(config.Namespace, "default"),
+		Queue:        cmp.Or(config.Queue, "default"),
+		Slots:        uint32(slots),
+		FastSlots:    uint32(config.FastSlots),
+		HandlerSlots: config.HandlerSlots,
+		Resizable:    true,
+		Handlers:     slices.Sorted(maps.Keys(handlers)),
+		Labels:       maps.Clone(config.Labels),
+		Version:      "go " + Version,
+		Declaration:  app.declaration(),
 	}
 	if _, err := proto.Marshal(hello); err != nil {
 		return nil, fmt.Errorf("the worker's names and labels: %w", err)

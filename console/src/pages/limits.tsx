@@ -1,12 +1,15 @@
 import { Gauge, Plus } from "lucide-preact";
 import { change, useLive } from "../api/queries";
-import type { Limit } from "../api/types";
+import type { Limit, LimitRange } from "../api/types";
 import { count } from "../lib/format";
 import { Badge, Card, Count, Meter, Page } from "../ui/basics";
 import { Action, Field, SearchBox } from "../ui/controls";
 import { confirm } from "../ui/dialog";
 import { Empty, Loaded } from "../ui/feedback";
 import { SearchedTable } from "../ui/table";
+import { AttemptAge } from "./attempt-age";
+
+const range = ({ min, max }: LimitRange) => `${count(min)} to ${count(max)}`;
 
 const setLimit = (limit?: Limit) =>
   confirm({
@@ -28,11 +31,40 @@ const setLimit = (limit?: Limit) =>
             defaultValue={limit?.value?.toString()}
           />
         </Field>
+        <Field label="Adapts up to" hint="it then falls when throttled; empty keeps it fixed">
+          <input
+            name="max"
+            type="number"
+            min={1}
+            max={2 ** 32 - 1}
+            defaultValue={limit?.adaptive?.max.toString()}
+          />
+        </Field>
+        <Field label="Adapts down to" hint="1 if empty">
+          <input
+            name="min"
+            type="number"
+            min={1}
+            max={2 ** 32 - 1}
+            defaultValue={limit?.adaptive?.min.toString()}
+          />
+        </Field>
       </>
     ),
     async act(field) {
       const name = limit?.name ?? field("name").trim();
       const value = field("value") ? Number(field("value")) : undefined;
+      if (field("max")) {
+        const adaptive = { min: Number(field("min") || 1), max: Number(field("max")) };
+        // It may have moved since the dialog opened, so a value that was left alone is not sent.
+        await change("SetLimit", {
+          name,
+          value: value === limit?.value ? undefined : value,
+          adaptive,
+        });
+        return `${name} adapts from ${range(adaptive)}.`;
+      }
+      if (field("min") && !limit?.adaptive) throw new Error("Say how far up it adapts, too.");
       await change("SetLimit", { name, value });
       return value === undefined ? `${name} is unlimited.` : `Set ${name} to ${count(value)}.`;
     },
@@ -81,6 +113,12 @@ export const Limits = () => (
                   value === undefined ? count(running) : <Meter used={running} of={value} />,
               },
               {
+                head: "Adapts",
+                hint: "It falls when its tasks are throttled or time out, and rises as they succeed",
+                width: 140,
+                cell: ({ adaptive }) => adaptive && range(adaptive),
+              },
+              {
                 head: "Waiting",
                 width: 120,
                 right: true,
@@ -101,5 +139,6 @@ export const Limits = () => (
         )}
       </Loaded>
     </Card>
+    <AttemptAge />
   </Page>
 );

@@ -222,6 +222,7 @@ impl Session {
             Kind::Committed(wire::Committed { reports }) => {
                 reports.into_iter().for_each(|id| self.outbox.tell_worker(ToWorker::Committed(id)));
             }
+            Kind::Slots(slots) => self.outbox.tell_worker(ToWorker::Slots(slots)),
             Kind::Step(news) => self.outbox.tell_worker(ToWorker::Step(news)),
             Kind::Lock(answer) => self.take_lock_answer(answer),
             // These are for workers that consume from Kafka.

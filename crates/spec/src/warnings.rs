@@ -10,7 +10,7 @@ use crate::error::{Invalid, MAX_FAULTS, clip, suggest};
 use crate::lists;
 use crate::template::{Piece, pieces};
 use crate::timetable::Timetable;
-use crate::units::format_time;
+use crate::units::{format_duration, format_time};
 
 /// The fields of a run's outcome, which an HTTP follow-up can name as `${field}`.
 pub const OUTCOME_FIELDS: [&str; 10] =
@@ -105,6 +105,20 @@ fn of_wait(job: &JobSpec, step: &Step) -> Option<Invalid> {
 /// A warning as the answer to an apply words it.
 pub fn sentence(job: &str, warning: &Invalid) -> String {
     format!("job {job:?}: {warning}")
+}
+
+/// A warning for each `timeout` that a namespace's `max_attempt_age` would cut short.
+pub fn of_timeouts(job: &JobSpec, max_attempt_age_us: i64) -> Vec<Invalid> {
+    // A step that waits has no attempt.
+    let of_steps = job.steps.iter().enumerate().filter(|(_, step)| step.kind() == StepKind::Task);
+    let of_steps = of_steps.map(|(index, step)| (format!("steps[{index}].timeout"), step.timeout));
+    let all = std::iter::once(("timeout".to_owned(), job.timeout)).chain(of_steps);
+    let warning = |(field, _)| {
+        let age = format_duration(max_attempt_age_us);
+        let cause = format!("is above the namespace's max_attempt_age, so attempts stop at {age}");
+        Invalid::new(field, cause)
+    };
+    all.filter(|(_, timeout)| timeout.micros() > max_attempt_age_us).map(warning).collect()
 }
 
 /// A warning if the schedule's expression seems to be in another scheduler's dialect.

@@ -948,7 +948,9 @@ type ListJobsRequest struct {
 	Limit  uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	Page   string `protobuf:"bytes,4,opt,name=page,proto3" json:"page,omitempty"`
 	// How many finished runs to give in each job's `recent`.
-	Recent        uint32 `protobuf:"varint,5,opt,name=recent,proto3" json:"recent,omitempty"`
+	Recent uint32 `protobuf:"varint,5,opt,name=recent,proto3" json:"recent,omitempty"`
+	// A job must have all of these.
+	Labels        map[string]string `protobuf:"bytes,70,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1018,6 +1020,13 @@ func (x *ListJobsRequest) GetRecent() uint32 {
 	return 0
 }
 
+func (x *ListJobsRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
 type ListJobsResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Jobs     []*Job                 `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
@@ -1079,6 +1088,678 @@ func (x *ListJobsResponse) GetTotal() uint64 {
 	return 0
 }
 
+type ListLabelsRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// Empty: give only `keys`.
+	Key           string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLabelsRequest) Reset() {
+	*x = ListLabelsRequest{}
+	mi := &file_duely_v1_api_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLabelsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLabelsRequest) ProtoMessage() {}
+
+func (x *ListLabelsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLabelsRequest.ProtoReflect.Descriptor instead.
+func (*ListLabelsRequest) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ListLabelsRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ListLabelsRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+type ListLabelsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The keys of the namespace's labels, in order; the first 1,000.
+	Keys []string `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	// At most 1,000 values: those with the most runs that are due, and then with the most jobs. Last
+	// comes a group with an empty value, if any job lacks the key.
+	Groups []*LabelGroup `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
+	// How many values the key has, listed or not.
+	Values        uint64 `protobuf:"varint,3,opt,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLabelsResponse) Reset() {
+	*x = ListLabelsResponse{}
+	mi := &file_duely_v1_api_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLabelsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLabelsResponse) ProtoMessage() {}
+
+func (x *ListLabelsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLabelsResponse.ProtoReflect.Descriptor instead.
+func (*ListLabelsResponse) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ListLabelsResponse) GetKeys() []string {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *ListLabelsResponse) GetGroups() []*LabelGroup {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *ListLabelsResponse) GetValues() uint64 {
+	if x != nil {
+		return x.Values
+	}
+	return 0
+}
+
+type LabelGroup struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Value  string                 `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
+	Jobs   uint64                 `protobuf:"varint,2,opt,name=jobs,proto3" json:"jobs,omitempty"`
+	Paused uint64                 `protobuf:"varint,3,opt,name=paused,proto3" json:"paused,omitempty"`
+	// Those jobs' unfinished runs, as in Workload.
+	Scheduled     uint64 `protobuf:"varint,4,opt,name=scheduled,proto3" json:"scheduled,omitempty"`
+	Queued        uint64 `protobuf:"varint,5,opt,name=queued,proto3" json:"queued,omitempty"`
+	Running       uint64 `protobuf:"varint,6,opt,name=running,proto3" json:"running,omitempty"`
+	Waiting       uint64 `protobuf:"varint,7,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LabelGroup) Reset() {
+	*x = LabelGroup{}
+	mi := &file_duely_v1_api_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LabelGroup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LabelGroup) ProtoMessage() {}
+
+func (x *LabelGroup) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LabelGroup.ProtoReflect.Descriptor instead.
+func (*LabelGroup) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *LabelGroup) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+func (x *LabelGroup) GetJobs() uint64 {
+	if x != nil {
+		return x.Jobs
+	}
+	return 0
+}
+
+func (x *LabelGroup) GetPaused() uint64 {
+	if x != nil {
+		return x.Paused
+	}
+	return 0
+}
+
+func (x *LabelGroup) GetScheduled() uint64 {
+	if x != nil {
+		return x.Scheduled
+	}
+	return 0
+}
+
+func (x *LabelGroup) GetQueued() uint64 {
+	if x != nil {
+		return x.Queued
+	}
+	return 0
+}
+
+func (x *LabelGroup) GetRunning() uint64 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *LabelGroup) GetWaiting() uint64 {
+	if x != nil {
+		return x.Waiting
+	}
+	return 0
+}
+
+type ListUpcomingRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// Default: 1 h. At most 366 days.
+	Within *durationpb.Duration `protobuf:"bytes,2,opt,name=within,proto3" json:"within,omitempty"`
+	// Unset fields match everything.
+	Job    string            `protobuf:"bytes,3,opt,name=job,proto3" json:"job,omitempty"`
+	Labels map[string]string `protobuf:"bytes,4,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Limit  uint32            `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
+	Page   string            `protobuf:"bytes,6,opt,name=page,proto3" json:"page,omitempty"`
+	// Into how many equal parts to cut the time for `timeline`; at most 240. 0: no timeline.
+	Buckets       uint32 `protobuf:"varint,7,opt,name=buckets,proto3" json:"buckets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListUpcomingRequest) Reset() {
+	*x = ListUpcomingRequest{}
+	mi := &file_duely_v1_api_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListUpcomingRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListUpcomingRequest) ProtoMessage() {}
+
+func (x *ListUpcomingRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListUpcomingRequest.ProtoReflect.Descriptor instead.
+func (*ListUpcomingRequest) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ListUpcomingRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ListUpcomingRequest) GetWithin() *durationpb.Duration {
+	if x != nil {
+		return x.Within
+	}
+	return nil
+}
+
+func (x *ListUpcomingRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *ListUpcomingRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *ListUpcomingRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *ListUpcomingRequest) GetPage() string {
+	if x != nil {
+		return x.Page
+	}
+	return ""
+}
+
+func (x *ListUpcomingRequest) GetBuckets() uint32 {
+	if x != nil {
+		return x.Buckets
+	}
+	return 0
+}
+
+type ListUpcomingResponse struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Upcoming []*Upcoming            `protobuf:"bytes,1,rep,name=upcoming,proto3" json:"upcoming,omitempty"`
+	NextPage string                 `protobuf:"bytes,2,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
+	// The time that was looked at: after `from`, and up to `until`. Every page has the first's `until`.
+	From  *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=from,proto3" json:"from,omitempty"`
+	Until *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=until,proto3" json:"until,omitempty"`
+	// The first 50 jobs to fire, however many rows the page has.
+	Timeline []*UpcomingJob `protobuf:"bytes,5,rep,name=timeline,proto3" json:"timeline,omitempty"`
+	// With a timeline: how many jobs fire in that time.
+	Jobs uint64 `protobuf:"varint,6,opt,name=jobs,proto3" json:"jobs,omitempty"`
+	// Set while the namespace is in maintenance, and so none of this will start.
+	Maintenance   *Maintenance `protobuf:"bytes,7,opt,name=maintenance,proto3" json:"maintenance,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListUpcomingResponse) Reset() {
+	*x = ListUpcomingResponse{}
+	mi := &file_duely_v1_api_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListUpcomingResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListUpcomingResponse) ProtoMessage() {}
+
+func (x *ListUpcomingResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListUpcomingResponse.ProtoReflect.Descriptor instead.
+func (*ListUpcomingResponse) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ListUpcomingResponse) GetUpcoming() []*Upcoming {
+	if x != nil {
+		return x.Upcoming
+	}
+	return nil
+}
+
+func (x *ListUpcomingResponse) GetNextPage() string {
+	if x != nil {
+		return x.NextPage
+	}
+	return ""
+}
+
+func (x *ListUpcomingResponse) GetFrom() *timestamppb.Timestamp {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
+func (x *ListUpcomingResponse) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+func (x *ListUpcomingResponse) GetTimeline() []*UpcomingJob {
+	if x != nil {
+		return x.Timeline
+	}
+	return nil
+}
+
+func (x *ListUpcomingResponse) GetJobs() uint64 {
+	if x != nil {
+		return x.Jobs
+	}
+	return 0
+}
+
+func (x *ListUpcomingResponse) GetMaintenance() *Maintenance {
+	if x != nil {
+		return x.Maintenance
+	}
+	return nil
+}
+
+type Upcoming struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	// With the schedule's jitter.
+	Due     *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=due,proto3" json:"due,omitempty"`
+	Trigger Trigger                `protobuf:"varint,3,opt,name=trigger,proto3,enum=duely.v1.Trigger" json:"trigger,omitempty"`
+	// Empty for an instant of a schedule, which has no run yet.
+	Run string `protobuf:"bytes,4,opt,name=run,proto3" json:"run,omitempty"`
+	// For such an instant: its schedule in words.
+	Schedule      string `protobuf:"bytes,5,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	Queue         string `protobuf:"bytes,6,opt,name=queue,proto3" json:"queue,omitempty"`
+	QueuePaused   bool   `protobuf:"varint,7,opt,name=queue_paused,json=queuePaused,proto3" json:"queue_paused,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Upcoming) Reset() {
+	*x = Upcoming{}
+	mi := &file_duely_v1_api_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Upcoming) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Upcoming) ProtoMessage() {}
+
+func (x *Upcoming) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Upcoming.ProtoReflect.Descriptor instead.
+func (*Upcoming) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Upcoming) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *Upcoming) GetDue() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Due
+	}
+	return nil
+}
+
+func (x *Upcoming) GetTrigger() Trigger {
+	if x != nil {
+		return x.Trigger
+	}
+	return Trigger_TRIGGER_UNSPECIFIED
+}
+
+func (x *Upcoming) GetRun() string {
+	if x != nil {
+		return x.Run
+	}
+	return ""
+}
+
+func (x *Upcoming) GetSchedule() string {
+	if x != nil {
+		return x.Schedule
+	}
+	return ""
+}
+
+func (x *Upcoming) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *Upcoming) GetQueuePaused() bool {
+	if x != nil {
+		return x.QueuePaused
+	}
+	return false
+}
+
+type UpcomingJob struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	// How often it fires in each bucket.
+	Counts        []uint64 `protobuf:"varint,2,rep,packed,name=counts,proto3" json:"counts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpcomingJob) Reset() {
+	*x = UpcomingJob{}
+	mi := &file_duely_v1_api_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpcomingJob) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpcomingJob) ProtoMessage() {}
+
+func (x *UpcomingJob) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpcomingJob.ProtoReflect.Descriptor instead.
+func (*UpcomingJob) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *UpcomingJob) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *UpcomingJob) GetCounts() []uint64 {
+	if x != nil {
+		return x.Counts
+	}
+	return nil
+}
+
+type SetMaintenanceRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	On        bool                   `protobuf:"varint,2,opt,name=on,proto3" json:"on,omitempty"`
+	// Turning it on again without a note keeps the first.
+	Note          string `protobuf:"bytes,3,opt,name=note,proto3" json:"note,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetMaintenanceRequest) Reset() {
+	*x = SetMaintenanceRequest{}
+	mi := &file_duely_v1_api_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetMaintenanceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetMaintenanceRequest) ProtoMessage() {}
+
+func (x *SetMaintenanceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetMaintenanceRequest.ProtoReflect.Descriptor instead.
+func (*SetMaintenanceRequest) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *SetMaintenanceRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *SetMaintenanceRequest) GetOn() bool {
+	if x != nil {
+		return x.On
+	}
+	return false
+}
+
+func (x *SetMaintenanceRequest) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
+}
+
+type MaintenanceResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset while it is off.
+	Maintenance *Maintenance `protobuf:"bytes,1,opt,name=maintenance,proto3" json:"maintenance,omitempty"`
+	// How many attempts are running in the namespace.
+	Running       uint64   `protobuf:"varint,2,opt,name=running,proto3" json:"running,omitempty"`
+	Warnings      []string `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MaintenanceResponse) Reset() {
+	*x = MaintenanceResponse{}
+	mi := &file_duely_v1_api_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MaintenanceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MaintenanceResponse) ProtoMessage() {}
+
+func (x *MaintenanceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MaintenanceResponse.ProtoReflect.Descriptor instead.
+func (*MaintenanceResponse) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *MaintenanceResponse) GetMaintenance() *Maintenance {
+	if x != nil {
+		return x.Maintenance
+	}
+	return nil
+}
+
+func (x *MaintenanceResponse) GetRunning() uint64 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *MaintenanceResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
 type GetJobResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   *Job                   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
@@ -1090,7 +1771,7 @@ type GetJobResponse struct {
 
 func (x *GetJobResponse) Reset() {
 	*x = GetJobResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[15]
+	mi := &file_duely_v1_api_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1102,7 +1783,7 @@ func (x *GetJobResponse) String() string {
 func (*GetJobResponse) ProtoMessage() {}
 
 func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[15]
+	mi := &file_duely_v1_api_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1115,7 +1796,7 @@ func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobResponse.ProtoReflect.Descriptor instead.
 func (*GetJobResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{15}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *GetJobResponse) GetJob() *Job {
@@ -1144,7 +1825,7 @@ type JobHistoryResponse struct {
 
 func (x *JobHistoryResponse) Reset() {
 	*x = JobHistoryResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[16]
+	mi := &file_duely_v1_api_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1156,7 +1837,7 @@ func (x *JobHistoryResponse) String() string {
 func (*JobHistoryResponse) ProtoMessage() {}
 
 func (x *JobHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[16]
+	mi := &file_duely_v1_api_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1169,7 +1850,7 @@ func (x *JobHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobHistoryResponse.ProtoReflect.Descriptor instead.
 func (*JobHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{16}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *JobHistoryResponse) GetVersions() []*JobVersion {
@@ -1186,6 +1867,128 @@ func (x *JobHistoryResponse) GetMaxVersions() uint32 {
 	return 0
 }
 
+type RenameJobRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	NewName       string                 `protobuf:"bytes,3,opt,name=new_name,json=newName,proto3" json:"new_name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenameJobRequest) Reset() {
+	*x = RenameJobRequest{}
+	mi := &file_duely_v1_api_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenameJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenameJobRequest) ProtoMessage() {}
+
+func (x *RenameJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenameJobRequest.ProtoReflect.Descriptor instead.
+func (*RenameJobRequest) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *RenameJobRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *RenameJobRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RenameJobRequest) GetNewName() string {
+	if x != nil {
+		return x.NewName
+	}
+	return ""
+}
+
+type RenameJobResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many jobs name it in a follow-up, a need or a trigger, and the first 100 of them.
+	AffectedCount uint64   `protobuf:"varint,1,opt,name=affected_count,json=affectedCount,proto3" json:"affected_count,omitempty"`
+	AffectedJobs  []string `protobuf:"bytes,2,rep,name=affected_jobs,json=affectedJobs,proto3" json:"affected_jobs,omitempty"`
+	// What could not follow.
+	Warnings      []string `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenameJobResponse) Reset() {
+	*x = RenameJobResponse{}
+	mi := &file_duely_v1_api_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenameJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenameJobResponse) ProtoMessage() {}
+
+func (x *RenameJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenameJobResponse.ProtoReflect.Descriptor instead.
+func (*RenameJobResponse) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *RenameJobResponse) GetAffectedCount() uint64 {
+	if x != nil {
+		return x.AffectedCount
+	}
+	return 0
+}
+
+func (x *RenameJobResponse) GetAffectedJobs() []string {
+	if x != nil {
+		return x.AffectedJobs
+	}
+	return nil
+}
+
+func (x *RenameJobResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
 type RollbackJobRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
@@ -1198,7 +2001,7 @@ type RollbackJobRequest struct {
 
 func (x *RollbackJobRequest) Reset() {
 	*x = RollbackJobRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[17]
+	mi := &file_duely_v1_api_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1210,7 +2013,7 @@ func (x *RollbackJobRequest) String() string {
 func (*RollbackJobRequest) ProtoMessage() {}
 
 func (x *RollbackJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[17]
+	mi := &file_duely_v1_api_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1223,7 +2026,7 @@ func (x *RollbackJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackJobRequest.ProtoReflect.Descriptor instead.
 func (*RollbackJobRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{17}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RollbackJobRequest) GetNamespace() string {
@@ -1267,7 +2070,7 @@ type BackfillRequest struct {
 
 func (x *BackfillRequest) Reset() {
 	*x = BackfillRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[18]
+	mi := &file_duely_v1_api_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1279,7 +2082,7 @@ func (x *BackfillRequest) String() string {
 func (*BackfillRequest) ProtoMessage() {}
 
 func (x *BackfillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[18]
+	mi := &file_duely_v1_api_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1292,7 +2095,7 @@ func (x *BackfillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackfillRequest.ProtoReflect.Descriptor instead.
 func (*BackfillRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{18}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *BackfillRequest) GetNamespace() string {
@@ -1368,7 +2171,7 @@ type BackfillResponse struct {
 
 func (x *BackfillResponse) Reset() {
 	*x = BackfillResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[19]
+	mi := &file_duely_v1_api_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1380,7 +2183,7 @@ func (x *BackfillResponse) String() string {
 func (*BackfillResponse) ProtoMessage() {}
 
 func (x *BackfillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[19]
+	mi := &file_duely_v1_api_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1393,7 +2196,7 @@ func (x *BackfillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackfillResponse.ProtoReflect.Descriptor instead.
 func (*BackfillResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{19}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *BackfillResponse) GetCount() uint32 {
@@ -1449,7 +2252,7 @@ type BackfillInstant struct {
 
 func (x *BackfillInstant) Reset() {
 	*x = BackfillInstant{}
-	mi := &file_duely_v1_api_proto_msgTypes[20]
+	mi := &file_duely_v1_api_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1461,7 +2264,7 @@ func (x *BackfillInstant) String() string {
 func (*BackfillInstant) ProtoMessage() {}
 
 func (x *BackfillInstant) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[20]
+	mi := &file_duely_v1_api_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1474,7 +2277,7 @@ func (x *BackfillInstant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackfillInstant.ProtoReflect.Descriptor instead.
 func (*BackfillInstant) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{20}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *BackfillInstant) GetDue() *timestamppb.Timestamp {
@@ -1500,7 +2303,7 @@ type ListCalendarsResponse struct {
 
 func (x *ListCalendarsResponse) Reset() {
 	*x = ListCalendarsResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[21]
+	mi := &file_duely_v1_api_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1512,7 +2315,7 @@ func (x *ListCalendarsResponse) String() string {
 func (*ListCalendarsResponse) ProtoMessage() {}
 
 func (x *ListCalendarsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[21]
+	mi := &file_duely_v1_api_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1525,7 +2328,7 @@ func (x *ListCalendarsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCalendarsResponse.ProtoReflect.Descriptor instead.
 func (*ListCalendarsResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{21}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListCalendarsResponse) GetCalendars() []*Calendar {
@@ -1545,7 +2348,7 @@ type SubmitRequest struct {
 
 func (x *SubmitRequest) Reset() {
 	*x = SubmitRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[22]
+	mi := &file_duely_v1_api_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1557,7 +2360,7 @@ func (x *SubmitRequest) String() string {
 func (*SubmitRequest) ProtoMessage() {}
 
 func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[22]
+	mi := &file_duely_v1_api_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1570,7 +2373,7 @@ func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitRequest.ProtoReflect.Descriptor instead.
 func (*SubmitRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{22}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SubmitRequest) GetNamespace() string {
@@ -1597,7 +2400,7 @@ type SubmitResponse struct {
 
 func (x *SubmitResponse) Reset() {
 	*x = SubmitResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[23]
+	mi := &file_duely_v1_api_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1609,7 +2412,7 @@ func (x *SubmitResponse) String() string {
 func (*SubmitResponse) ProtoMessage() {}
 
 func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[23]
+	mi := &file_duely_v1_api_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1622,7 +2425,7 @@ func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitResponse.ProtoReflect.Descriptor instead.
 func (*SubmitResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{23}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *SubmitResponse) GetRuns() []*Submitted {
@@ -1643,7 +2446,7 @@ type Submitted struct {
 
 func (x *Submitted) Reset() {
 	*x = Submitted{}
-	mi := &file_duely_v1_api_proto_msgTypes[24]
+	mi := &file_duely_v1_api_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1655,7 +2458,7 @@ func (x *Submitted) String() string {
 func (*Submitted) ProtoMessage() {}
 
 func (x *Submitted) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[24]
+	mi := &file_duely_v1_api_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1668,7 +2471,7 @@ func (x *Submitted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Submitted.ProtoReflect.Descriptor instead.
 func (*Submitted) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{24}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Submitted) GetId() string {
@@ -1697,7 +2500,7 @@ type GetRunRequest struct {
 
 func (x *GetRunRequest) Reset() {
 	*x = GetRunRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[25]
+	mi := &file_duely_v1_api_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1709,7 +2512,7 @@ func (x *GetRunRequest) String() string {
 func (*GetRunRequest) ProtoMessage() {}
 
 func (x *GetRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[25]
+	mi := &file_duely_v1_api_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1722,7 +2525,7 @@ func (x *GetRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRunRequest.ProtoReflect.Descriptor instead.
 func (*GetRunRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{25}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GetRunRequest) GetNamespace() string {
@@ -1756,16 +2559,18 @@ type RunFilter struct {
 	Until       *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=until,proto3" json:"until,omitempty"`
 	MinAttempts uint32                 `protobuf:"varint,5,opt,name=min_attempts,json=minAttempts,proto3" json:"min_attempts,omitempty"`
 	// It must have all of these. Only a run's own parameters count, and not the job's defaults.
-	Tags          map[string]string `protobuf:"bytes,6,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Params        map[string]string `protobuf:"bytes,7,rep,name=params,proto3" json:"params,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Key           string            `protobuf:"bytes,8,opt,name=key,proto3" json:"key,omitempty"`
+	Tags   map[string]string `protobuf:"bytes,6,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Params map[string]string `protobuf:"bytes,7,rep,name=params,proto3" json:"params,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Key    string            `protobuf:"bytes,8,opt,name=key,proto3" json:"key,omitempty"`
+	// Its job must have all of these now.
+	Labels        map[string]string `protobuf:"bytes,70,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunFilter) Reset() {
 	*x = RunFilter{}
-	mi := &file_duely_v1_api_proto_msgTypes[26]
+	mi := &file_duely_v1_api_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1777,7 +2582,7 @@ func (x *RunFilter) String() string {
 func (*RunFilter) ProtoMessage() {}
 
 func (x *RunFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[26]
+	mi := &file_duely_v1_api_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1790,7 +2595,7 @@ func (x *RunFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunFilter.ProtoReflect.Descriptor instead.
 func (*RunFilter) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{26}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *RunFilter) GetJob() string {
@@ -1849,6 +2654,13 @@ func (x *RunFilter) GetKey() string {
 	return ""
 }
 
+func (x *RunFilter) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
 type ListRunsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
@@ -1861,7 +2673,7 @@ type ListRunsRequest struct {
 
 func (x *ListRunsRequest) Reset() {
 	*x = ListRunsRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[27]
+	mi := &file_duely_v1_api_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1873,7 +2685,7 @@ func (x *ListRunsRequest) String() string {
 func (*ListRunsRequest) ProtoMessage() {}
 
 func (x *ListRunsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[27]
+	mi := &file_duely_v1_api_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1886,7 +2698,7 @@ func (x *ListRunsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRunsRequest.ProtoReflect.Descriptor instead.
 func (*ListRunsRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{27}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ListRunsRequest) GetNamespace() string {
@@ -1927,7 +2739,7 @@ type ListRunsResponse struct {
 
 func (x *ListRunsResponse) Reset() {
 	*x = ListRunsResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[28]
+	mi := &file_duely_v1_api_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1939,7 +2751,7 @@ func (x *ListRunsResponse) String() string {
 func (*ListRunsResponse) ProtoMessage() {}
 
 func (x *ListRunsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[28]
+	mi := &file_duely_v1_api_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1952,7 +2764,7 @@ func (x *ListRunsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRunsResponse.ProtoReflect.Descriptor instead.
 func (*ListRunsResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{28}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ListRunsResponse) GetRuns() []*Run {
@@ -1983,7 +2795,7 @@ type ListTasksRequest struct {
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[29]
+	mi := &file_duely_v1_api_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1995,7 +2807,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[29]
+	mi := &file_duely_v1_api_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2008,7 +2820,7 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{29}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListTasksRequest) GetNamespace() string {
@@ -2056,7 +2868,7 @@ type ListTasksResponse struct {
 
 func (x *ListTasksResponse) Reset() {
 	*x = ListTasksResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[30]
+	mi := &file_duely_v1_api_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2068,7 +2880,7 @@ func (x *ListTasksResponse) String() string {
 func (*ListTasksResponse) ProtoMessage() {}
 
 func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[30]
+	mi := &file_duely_v1_api_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2081,7 +2893,7 @@ func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksResponse.ProtoReflect.Descriptor instead.
 func (*ListTasksResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{30}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListTasksResponse) GetTasks() []*Task {
@@ -2112,7 +2924,7 @@ type ListAttemptsRequest struct {
 
 func (x *ListAttemptsRequest) Reset() {
 	*x = ListAttemptsRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[31]
+	mi := &file_duely_v1_api_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2124,7 +2936,7 @@ func (x *ListAttemptsRequest) String() string {
 func (*ListAttemptsRequest) ProtoMessage() {}
 
 func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[31]
+	mi := &file_duely_v1_api_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2137,7 +2949,7 @@ func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAttemptsRequest.ProtoReflect.Descriptor instead.
 func (*ListAttemptsRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{31}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListAttemptsRequest) GetNamespace() string {
@@ -2185,7 +2997,7 @@ type ListAttemptsResponse struct {
 
 func (x *ListAttemptsResponse) Reset() {
 	*x = ListAttemptsResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[32]
+	mi := &file_duely_v1_api_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2197,7 +3009,7 @@ func (x *ListAttemptsResponse) String() string {
 func (*ListAttemptsResponse) ProtoMessage() {}
 
 func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[32]
+	mi := &file_duely_v1_api_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2210,7 +3022,7 @@ func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAttemptsResponse.ProtoReflect.Descriptor instead.
 func (*ListAttemptsResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{32}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListAttemptsResponse) GetAttempts() []*Attempt {
@@ -2244,7 +3056,7 @@ type GetLogsRequest struct {
 
 func (x *GetLogsRequest) Reset() {
 	*x = GetLogsRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[33]
+	mi := &file_duely_v1_api_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2256,7 +3068,7 @@ func (x *GetLogsRequest) String() string {
 func (*GetLogsRequest) ProtoMessage() {}
 
 func (x *GetLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[33]
+	mi := &file_duely_v1_api_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2269,7 +3081,7 @@ func (x *GetLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogsRequest.ProtoReflect.Descriptor instead.
 func (*GetLogsRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{33}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *GetLogsRequest) GetNamespace() string {
@@ -2330,7 +3142,7 @@ type GetLogsResponse struct {
 
 func (x *GetLogsResponse) Reset() {
 	*x = GetLogsResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[34]
+	mi := &file_duely_v1_api_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2342,7 +3154,7 @@ func (x *GetLogsResponse) String() string {
 func (*GetLogsResponse) ProtoMessage() {}
 
 func (x *GetLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[34]
+	mi := &file_duely_v1_api_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2355,7 +3167,7 @@ func (x *GetLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogsResponse.ProtoReflect.Descriptor instead.
 func (*GetLogsResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{34}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *GetLogsResponse) GetLogs() []*LogText {
@@ -2405,7 +3217,7 @@ type LogText struct {
 
 func (x *LogText) Reset() {
 	*x = LogText{}
-	mi := &file_duely_v1_api_proto_msgTypes[35]
+	mi := &file_duely_v1_api_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2417,7 +3229,7 @@ func (x *LogText) String() string {
 func (*LogText) ProtoMessage() {}
 
 func (x *LogText) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[35]
+	mi := &file_duely_v1_api_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2430,7 +3242,7 @@ func (x *LogText) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogText.ProtoReflect.Descriptor instead.
 func (*LogText) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{35}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *LogText) GetTask() string {
@@ -2468,7 +3280,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[36]
+	mi := &file_duely_v1_api_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2480,7 +3292,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[36]
+	mi := &file_duely_v1_api_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2493,7 +3305,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{36}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CancelRequest) GetNamespace() string {
@@ -2556,7 +3368,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[37]
+	mi := &file_duely_v1_api_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2568,7 +3380,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[37]
+	mi := &file_duely_v1_api_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2581,7 +3393,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{37}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *CancelResponse) GetOutcome() CancelOutcome {
@@ -2608,7 +3420,7 @@ type EmitRequest struct {
 
 func (x *EmitRequest) Reset() {
 	*x = EmitRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[38]
+	mi := &file_duely_v1_api_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2620,7 +3432,7 @@ func (x *EmitRequest) String() string {
 func (*EmitRequest) ProtoMessage() {}
 
 func (x *EmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[38]
+	mi := &file_duely_v1_api_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2633,7 +3445,7 @@ func (x *EmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EmitRequest.ProtoReflect.Descriptor instead.
 func (*EmitRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{38}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *EmitRequest) GetNamespace() string {
@@ -2661,7 +3473,7 @@ type EmitResponse struct {
 
 func (x *EmitResponse) Reset() {
 	*x = EmitResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[39]
+	mi := &file_duely_v1_api_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2673,7 +3485,7 @@ func (x *EmitResponse) String() string {
 func (*EmitResponse) ProtoMessage() {}
 
 func (x *EmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[39]
+	mi := &file_duely_v1_api_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2686,7 +3498,7 @@ func (x *EmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EmitResponse.ProtoReflect.Descriptor instead.
 func (*EmitResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{39}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *EmitResponse) GetEvent() *Event {
@@ -2717,7 +3529,7 @@ type CallWebhookRequest struct {
 
 func (x *CallWebhookRequest) Reset() {
 	*x = CallWebhookRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[40]
+	mi := &file_duely_v1_api_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2729,7 +3541,7 @@ func (x *CallWebhookRequest) String() string {
 func (*CallWebhookRequest) ProtoMessage() {}
 
 func (x *CallWebhookRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[40]
+	mi := &file_duely_v1_api_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2742,7 +3554,7 @@ func (x *CallWebhookRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallWebhookRequest.ProtoReflect.Descriptor instead.
 func (*CallWebhookRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{40}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *CallWebhookRequest) GetNamespace() string {
@@ -2791,7 +3603,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[41]
+	mi := &file_duely_v1_api_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2803,7 +3615,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[41]
+	mi := &file_duely_v1_api_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2816,7 +3628,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{41}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ListEventsRequest) GetNamespace() string {
@@ -2878,7 +3690,7 @@ type ListEventsResponse struct {
 
 func (x *ListEventsResponse) Reset() {
 	*x = ListEventsResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[42]
+	mi := &file_duely_v1_api_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2890,7 +3702,7 @@ func (x *ListEventsResponse) String() string {
 func (*ListEventsResponse) ProtoMessage() {}
 
 func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[42]
+	mi := &file_duely_v1_api_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2903,7 +3715,7 @@ func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsResponse.ProtoReflect.Descriptor instead.
 func (*ListEventsResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{42}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ListEventsResponse) GetEvents() []*Event {
@@ -2936,7 +3748,7 @@ type RerunRequest struct {
 
 func (x *RerunRequest) Reset() {
 	*x = RerunRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[43]
+	mi := &file_duely_v1_api_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2948,7 +3760,7 @@ func (x *RerunRequest) String() string {
 func (*RerunRequest) ProtoMessage() {}
 
 func (x *RerunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[43]
+	mi := &file_duely_v1_api_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2961,7 +3773,7 @@ func (x *RerunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RerunRequest.ProtoReflect.Descriptor instead.
 func (*RerunRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{43}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *RerunRequest) GetNamespace() string {
@@ -3009,7 +3821,7 @@ type RerunResponse struct {
 
 func (x *RerunResponse) Reset() {
 	*x = RerunResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[44]
+	mi := &file_duely_v1_api_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3021,7 +3833,7 @@ func (x *RerunResponse) String() string {
 func (*RerunResponse) ProtoMessage() {}
 
 func (x *RerunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[44]
+	mi := &file_duely_v1_api_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3034,7 +3846,7 @@ func (x *RerunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RerunResponse.ProtoReflect.Descriptor instead.
 func (*RerunResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{44}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *RerunResponse) GetRuns() []*PlannedRun {
@@ -3061,7 +3873,7 @@ type PlannedRun struct {
 
 func (x *PlannedRun) Reset() {
 	*x = PlannedRun{}
-	mi := &file_duely_v1_api_proto_msgTypes[45]
+	mi := &file_duely_v1_api_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3073,7 +3885,7 @@ func (x *PlannedRun) String() string {
 func (*PlannedRun) ProtoMessage() {}
 
 func (x *PlannedRun) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[45]
+	mi := &file_duely_v1_api_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3086,7 +3898,7 @@ func (x *PlannedRun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlannedRun.ProtoReflect.Descriptor instead.
 func (*PlannedRun) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{45}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *PlannedRun) GetJob() string {
@@ -3137,7 +3949,7 @@ type GetGraphRequest struct {
 
 func (x *GetGraphRequest) Reset() {
 	*x = GetGraphRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[46]
+	mi := &file_duely_v1_api_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3149,7 +3961,7 @@ func (x *GetGraphRequest) String() string {
 func (*GetGraphRequest) ProtoMessage() {}
 
 func (x *GetGraphRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[46]
+	mi := &file_duely_v1_api_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3162,7 +3974,7 @@ func (x *GetGraphRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetGraphRequest.ProtoReflect.Descriptor instead.
 func (*GetGraphRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{46}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *GetGraphRequest) GetNamespace() string {
@@ -3198,7 +4010,7 @@ type Graph struct {
 
 func (x *Graph) Reset() {
 	*x = Graph{}
-	mi := &file_duely_v1_api_proto_msgTypes[47]
+	mi := &file_duely_v1_api_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3210,7 +4022,7 @@ func (x *Graph) String() string {
 func (*Graph) ProtoMessage() {}
 
 func (x *Graph) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[47]
+	mi := &file_duely_v1_api_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3223,7 +4035,7 @@ func (x *Graph) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Graph.ProtoReflect.Descriptor instead.
 func (*Graph) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{47}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *Graph) GetJobs() []*GraphJob {
@@ -3260,7 +4072,7 @@ type GraphJob struct {
 
 func (x *GraphJob) Reset() {
 	*x = GraphJob{}
-	mi := &file_duely_v1_api_proto_msgTypes[48]
+	mi := &file_duely_v1_api_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3272,7 +4084,7 @@ func (x *GraphJob) String() string {
 func (*GraphJob) ProtoMessage() {}
 
 func (x *GraphJob) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[48]
+	mi := &file_duely_v1_api_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3285,7 +4097,7 @@ func (x *GraphJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GraphJob.ProtoReflect.Descriptor instead.
 func (*GraphJob) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{48}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *GraphJob) GetName() string {
@@ -3328,7 +4140,7 @@ type GraphEdge struct {
 
 func (x *GraphEdge) Reset() {
 	*x = GraphEdge{}
-	mi := &file_duely_v1_api_proto_msgTypes[49]
+	mi := &file_duely_v1_api_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3340,7 +4152,7 @@ func (x *GraphEdge) String() string {
 func (*GraphEdge) ProtoMessage() {}
 
 func (x *GraphEdge) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[49]
+	mi := &file_duely_v1_api_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3353,7 +4165,7 @@ func (x *GraphEdge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GraphEdge.ProtoReflect.Descriptor instead.
 func (*GraphEdge) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{49}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *GraphEdge) GetUpstream() string {
@@ -3390,7 +4202,7 @@ type KeyLimit struct {
 
 func (x *KeyLimit) Reset() {
 	*x = KeyLimit{}
-	mi := &file_duely_v1_api_proto_msgTypes[50]
+	mi := &file_duely_v1_api_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3402,7 +4214,7 @@ func (x *KeyLimit) String() string {
 func (*KeyLimit) ProtoMessage() {}
 
 func (x *KeyLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[50]
+	mi := &file_duely_v1_api_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3415,7 +4227,7 @@ func (x *KeyLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyLimit.ProtoReflect.Descriptor instead.
 func (*KeyLimit) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{50}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *KeyLimit) GetKey() string {
@@ -3450,7 +4262,7 @@ type SetKeyLimitRequest struct {
 
 func (x *SetKeyLimitRequest) Reset() {
 	*x = SetKeyLimitRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[51]
+	mi := &file_duely_v1_api_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3462,7 +4274,7 @@ func (x *SetKeyLimitRequest) String() string {
 func (*SetKeyLimitRequest) ProtoMessage() {}
 
 func (x *SetKeyLimitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[51]
+	mi := &file_duely_v1_api_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3475,7 +4287,7 @@ func (x *SetKeyLimitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetKeyLimitRequest.ProtoReflect.Descriptor instead.
 func (*SetKeyLimitRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{51}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *SetKeyLimitRequest) GetNamespace() string {
@@ -3510,7 +4322,7 @@ type ListKeysResponse struct {
 
 func (x *ListKeysResponse) Reset() {
 	*x = ListKeysResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[52]
+	mi := &file_duely_v1_api_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3522,7 +4334,7 @@ func (x *ListKeysResponse) String() string {
 func (*ListKeysResponse) ProtoMessage() {}
 
 func (x *ListKeysResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[52]
+	mi := &file_duely_v1_api_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3535,7 +4347,7 @@ func (x *ListKeysResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListKeysResponse.ProtoReflect.Descriptor instead.
 func (*ListKeysResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{52}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *ListKeysResponse) GetKeys() []*KeyUsage {
@@ -3564,7 +4376,7 @@ type KeyUsage struct {
 
 func (x *KeyUsage) Reset() {
 	*x = KeyUsage{}
-	mi := &file_duely_v1_api_proto_msgTypes[53]
+	mi := &file_duely_v1_api_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3576,7 +4388,7 @@ func (x *KeyUsage) String() string {
 func (*KeyUsage) ProtoMessage() {}
 
 func (x *KeyUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[53]
+	mi := &file_duely_v1_api_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3589,7 +4401,7 @@ func (x *KeyUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyUsage.ProtoReflect.Descriptor instead.
 func (*KeyUsage) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{53}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *KeyUsage) GetLimit() *KeyLimit {
@@ -3625,7 +4437,7 @@ type RetryFromRequest struct {
 
 func (x *RetryFromRequest) Reset() {
 	*x = RetryFromRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[54]
+	mi := &file_duely_v1_api_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3637,7 +4449,7 @@ func (x *RetryFromRequest) String() string {
 func (*RetryFromRequest) ProtoMessage() {}
 
 func (x *RetryFromRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[54]
+	mi := &file_duely_v1_api_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3650,7 +4462,7 @@ func (x *RetryFromRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFromRequest.ProtoReflect.Descriptor instead.
 func (*RetryFromRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{54}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *RetryFromRequest) GetNamespace() string {
@@ -3688,7 +4500,7 @@ type ListStepsRequest struct {
 
 func (x *ListStepsRequest) Reset() {
 	*x = ListStepsRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[55]
+	mi := &file_duely_v1_api_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3700,7 +4512,7 @@ func (x *ListStepsRequest) String() string {
 func (*ListStepsRequest) ProtoMessage() {}
 
 func (x *ListStepsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[55]
+	mi := &file_duely_v1_api_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3713,7 +4525,7 @@ func (x *ListStepsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListStepsRequest.ProtoReflect.Descriptor instead.
 func (*ListStepsRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{55}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *ListStepsRequest) GetNamespace() string {
@@ -3765,7 +4577,7 @@ type ListStepsResponse struct {
 
 func (x *ListStepsResponse) Reset() {
 	*x = ListStepsResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[56]
+	mi := &file_duely_v1_api_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3777,7 +4589,7 @@ func (x *ListStepsResponse) String() string {
 func (*ListStepsResponse) ProtoMessage() {}
 
 func (x *ListStepsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[56]
+	mi := &file_duely_v1_api_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3790,7 +4602,7 @@ func (x *ListStepsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListStepsResponse.ProtoReflect.Descriptor instead.
 func (*ListStepsResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{56}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *ListStepsResponse) GetSteps() []*RunStep {
@@ -3831,7 +4643,7 @@ type SendSignalRequest struct {
 
 func (x *SendSignalRequest) Reset() {
 	*x = SendSignalRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[57]
+	mi := &file_duely_v1_api_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3843,7 +4655,7 @@ func (x *SendSignalRequest) String() string {
 func (*SendSignalRequest) ProtoMessage() {}
 
 func (x *SendSignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[57]
+	mi := &file_duely_v1_api_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3856,7 +4668,7 @@ func (x *SendSignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendSignalRequest.ProtoReflect.Descriptor instead.
 func (*SendSignalRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{57}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *SendSignalRequest) GetNamespace() string {
@@ -3884,7 +4696,7 @@ type SendSignalResponse struct {
 
 func (x *SendSignalResponse) Reset() {
 	*x = SendSignalResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[58]
+	mi := &file_duely_v1_api_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3896,7 +4708,7 @@ func (x *SendSignalResponse) String() string {
 func (*SendSignalResponse) ProtoMessage() {}
 
 func (x *SendSignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[58]
+	mi := &file_duely_v1_api_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3909,7 +4721,7 @@ func (x *SendSignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendSignalResponse.ProtoReflect.Descriptor instead.
 func (*SendSignalResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{58}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *SendSignalResponse) GetRun() string {
@@ -3937,7 +4749,7 @@ type ListApprovalsRequest struct {
 
 func (x *ListApprovalsRequest) Reset() {
 	*x = ListApprovalsRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[59]
+	mi := &file_duely_v1_api_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3949,7 +4761,7 @@ func (x *ListApprovalsRequest) String() string {
 func (*ListApprovalsRequest) ProtoMessage() {}
 
 func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[59]
+	mi := &file_duely_v1_api_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3962,7 +4774,7 @@ func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsRequest.ProtoReflect.Descriptor instead.
 func (*ListApprovalsRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{59}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *ListApprovalsRequest) GetNamespace() string {
@@ -3996,7 +4808,7 @@ type ListApprovalsResponse struct {
 
 func (x *ListApprovalsResponse) Reset() {
 	*x = ListApprovalsResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[60]
+	mi := &file_duely_v1_api_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4008,7 +4820,7 @@ func (x *ListApprovalsResponse) String() string {
 func (*ListApprovalsResponse) ProtoMessage() {}
 
 func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[60]
+	mi := &file_duely_v1_api_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4021,7 +4833,7 @@ func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsResponse.ProtoReflect.Descriptor instead.
 func (*ListApprovalsResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{60}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *ListApprovalsResponse) GetApprovals() []*PendingApproval {
@@ -4052,7 +4864,7 @@ type PendingApproval struct {
 
 func (x *PendingApproval) Reset() {
 	*x = PendingApproval{}
-	mi := &file_duely_v1_api_proto_msgTypes[61]
+	mi := &file_duely_v1_api_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4064,7 +4876,7 @@ func (x *PendingApproval) String() string {
 func (*PendingApproval) ProtoMessage() {}
 
 func (x *PendingApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[61]
+	mi := &file_duely_v1_api_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4077,7 +4889,7 @@ func (x *PendingApproval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingApproval.ProtoReflect.Descriptor instead.
 func (*PendingApproval) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{61}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *PendingApproval) GetRun() string {
@@ -4128,7 +4940,7 @@ type DecideRequest struct {
 
 func (x *DecideRequest) Reset() {
 	*x = DecideRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[62]
+	mi := &file_duely_v1_api_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4140,7 +4952,7 @@ func (x *DecideRequest) String() string {
 func (*DecideRequest) ProtoMessage() {}
 
 func (x *DecideRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[62]
+	mi := &file_duely_v1_api_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4153,7 +4965,7 @@ func (x *DecideRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideRequest.ProtoReflect.Descriptor instead.
 func (*DecideRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{62}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *DecideRequest) GetNamespace() string {
@@ -4198,7 +5010,7 @@ type MarkRequest struct {
 
 func (x *MarkRequest) Reset() {
 	*x = MarkRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[63]
+	mi := &file_duely_v1_api_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4210,7 +5022,7 @@ func (x *MarkRequest) String() string {
 func (*MarkRequest) ProtoMessage() {}
 
 func (x *MarkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[63]
+	mi := &file_duely_v1_api_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4223,7 +5035,7 @@ func (x *MarkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkRequest.ProtoReflect.Descriptor instead.
 func (*MarkRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{63}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *MarkRequest) GetNamespace() string {
@@ -4263,14 +5075,16 @@ type BulkRequest struct {
 	// Acts on these runs only, as a dry run gave them, and only while they still match `filter`.
 	Ids []string `protobuf:"bytes,4,rep,name=ids,proto3" json:"ids,omitempty"`
 	// In a dry run: the last answer's `next_page`.
-	Page          string `protobuf:"bytes,5,opt,name=page,proto3" json:"page,omitempty"`
+	Page string `protobuf:"bytes,5,opt,name=page,proto3" json:"page,omitempty"`
+	// For MarkMany: SUCCEEDED or FAILED.
+	Mark          RunState `protobuf:"varint,70,opt,name=mark,proto3,enum=duely.v1.RunState" json:"mark,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BulkRequest) Reset() {
 	*x = BulkRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[64]
+	mi := &file_duely_v1_api_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4282,7 +5096,7 @@ func (x *BulkRequest) String() string {
 func (*BulkRequest) ProtoMessage() {}
 
 func (x *BulkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[64]
+	mi := &file_duely_v1_api_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4295,7 +5109,7 @@ func (x *BulkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkRequest.ProtoReflect.Descriptor instead.
 func (*BulkRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{64}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *BulkRequest) GetNamespace() string {
@@ -4333,6 +5147,99 @@ func (x *BulkRequest) GetPage() string {
 	return ""
 }
 
+func (x *BulkRequest) GetMark() RunState {
+	if x != nil {
+		return x.Mark
+	}
+	return RunState_RUN_STATE_UNSPECIFIED
+}
+
+type BulkJobsRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// A job must have all of these. Give one at least.
+	Labels map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// These three are as in BulkRequest, with names for ids.
+	DryRun        bool     `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	Names         []string `protobuf:"bytes,4,rep,name=names,proto3" json:"names,omitempty"`
+	Page          string   `protobuf:"bytes,5,opt,name=page,proto3" json:"page,omitempty"`
+	Note          string   `protobuf:"bytes,6,opt,name=note,proto3" json:"note,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BulkJobsRequest) Reset() {
+	*x = BulkJobsRequest{}
+	mi := &file_duely_v1_api_proto_msgTypes[76]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BulkJobsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BulkJobsRequest) ProtoMessage() {}
+
+func (x *BulkJobsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[76]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BulkJobsRequest.ProtoReflect.Descriptor instead.
+func (*BulkJobsRequest) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{76}
+}
+
+func (x *BulkJobsRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *BulkJobsRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *BulkJobsRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *BulkJobsRequest) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+func (x *BulkJobsRequest) GetPage() string {
+	if x != nil {
+		return x.Page
+	}
+	return ""
+}
+
+func (x *BulkJobsRequest) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
+}
+
 type BulkResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Matched uint64                 `protobuf:"varint,1,opt,name=matched,proto3" json:"matched,omitempty"`
@@ -4350,7 +5257,7 @@ type BulkResponse struct {
 
 func (x *BulkResponse) Reset() {
 	*x = BulkResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[65]
+	mi := &file_duely_v1_api_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4362,7 +5269,7 @@ func (x *BulkResponse) String() string {
 func (*BulkResponse) ProtoMessage() {}
 
 func (x *BulkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[65]
+	mi := &file_duely_v1_api_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4375,7 +5282,7 @@ func (x *BulkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkResponse.ProtoReflect.Descriptor instead.
 func (*BulkResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{65}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *BulkResponse) GetMatched() uint64 {
@@ -4430,7 +5337,7 @@ type LeftOut struct {
 
 func (x *LeftOut) Reset() {
 	*x = LeftOut{}
-	mi := &file_duely_v1_api_proto_msgTypes[66]
+	mi := &file_duely_v1_api_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4442,7 +5349,7 @@ func (x *LeftOut) String() string {
 func (*LeftOut) ProtoMessage() {}
 
 func (x *LeftOut) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[66]
+	mi := &file_duely_v1_api_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4455,7 +5362,7 @@ func (x *LeftOut) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeftOut.ProtoReflect.Descriptor instead.
 func (*LeftOut) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{66}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *LeftOut) GetReason() string {
@@ -4483,7 +5390,7 @@ type HeartbeatAttemptRequest struct {
 
 func (x *HeartbeatAttemptRequest) Reset() {
 	*x = HeartbeatAttemptRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[67]
+	mi := &file_duely_v1_api_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4495,7 +5402,7 @@ func (x *HeartbeatAttemptRequest) String() string {
 func (*HeartbeatAttemptRequest) ProtoMessage() {}
 
 func (x *HeartbeatAttemptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[67]
+	mi := &file_duely_v1_api_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4508,7 +5415,7 @@ func (x *HeartbeatAttemptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatAttemptRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatAttemptRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{67}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *HeartbeatAttemptRequest) GetToken() string {
@@ -4547,7 +5454,7 @@ type CompleteAttemptRequest struct {
 
 func (x *CompleteAttemptRequest) Reset() {
 	*x = CompleteAttemptRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[68]
+	mi := &file_duely_v1_api_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4559,7 +5466,7 @@ func (x *CompleteAttemptRequest) String() string {
 func (*CompleteAttemptRequest) ProtoMessage() {}
 
 func (x *CompleteAttemptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[68]
+	mi := &file_duely_v1_api_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4572,7 +5479,7 @@ func (x *CompleteAttemptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteAttemptRequest.ProtoReflect.Descriptor instead.
 func (*CompleteAttemptRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{68}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *CompleteAttemptRequest) GetToken() string {
@@ -4621,7 +5528,7 @@ type WhyRequest struct {
 
 func (x *WhyRequest) Reset() {
 	*x = WhyRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[69]
+	mi := &file_duely_v1_api_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4633,7 +5540,7 @@ func (x *WhyRequest) String() string {
 func (*WhyRequest) ProtoMessage() {}
 
 func (x *WhyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[69]
+	mi := &file_duely_v1_api_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4646,7 +5553,7 @@ func (x *WhyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WhyRequest.ProtoReflect.Descriptor instead.
 func (*WhyRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{69}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *WhyRequest) GetNamespace() string {
@@ -4677,7 +5584,7 @@ type GetLatencyRequest struct {
 
 func (x *GetLatencyRequest) Reset() {
 	*x = GetLatencyRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[70]
+	mi := &file_duely_v1_api_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4689,7 +5596,7 @@ func (x *GetLatencyRequest) String() string {
 func (*GetLatencyRequest) ProtoMessage() {}
 
 func (x *GetLatencyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[70]
+	mi := &file_duely_v1_api_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4702,7 +5609,7 @@ func (x *GetLatencyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLatencyRequest.ProtoReflect.Descriptor instead.
 func (*GetLatencyRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{70}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *GetLatencyRequest) GetNamespace() string {
@@ -4748,7 +5655,7 @@ type GetLatencyResponse struct {
 
 func (x *GetLatencyResponse) Reset() {
 	*x = GetLatencyResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[71]
+	mi := &file_duely_v1_api_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4760,7 +5667,7 @@ func (x *GetLatencyResponse) String() string {
 func (*GetLatencyResponse) ProtoMessage() {}
 
 func (x *GetLatencyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[71]
+	mi := &file_duely_v1_api_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4773,7 +5680,7 @@ func (x *GetLatencyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLatencyResponse.ProtoReflect.Descriptor instead.
 func (*GetLatencyResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{71}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *GetLatencyResponse) GetTotal() *LatencyRow {
@@ -4811,6 +5718,174 @@ func (x *GetLatencyResponse) GetStep() *durationpb.Duration {
 	return nil
 }
 
+type GetTrendsRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// "job" (the default), "worker" or "queue".
+	By string `protobuf:"bytes,2,opt,name=by,proto3" json:"by,omitempty"`
+	// Only this job, worker or queue. Empty: the whole namespace, with a row for each.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// Default: 24 h. It is cut to the history's retention.
+	Window *durationpb.Duration `protobuf:"bytes,4,opt,name=window,proto3" json:"window,omitempty"`
+	// The most rows. Default: 100, and at most 1,000.
+	Limit         uint32 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetTrendsRequest) Reset() {
+	*x = GetTrendsRequest{}
+	mi := &file_duely_v1_api_proto_msgTypes[84]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetTrendsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetTrendsRequest) ProtoMessage() {}
+
+func (x *GetTrendsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[84]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetTrendsRequest.ProtoReflect.Descriptor instead.
+func (*GetTrendsRequest) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{84}
+}
+
+func (x *GetTrendsRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *GetTrendsRequest) GetBy() string {
+	if x != nil {
+		return x.By
+	}
+	return ""
+}
+
+func (x *GetTrendsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *GetTrendsRequest) GetWindow() *durationpb.Duration {
+	if x != nil {
+		return x.Window
+	}
+	return nil
+}
+
+func (x *GetTrendsRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+type GetTrendsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Total *Trend                 `protobuf:"bytes,1,opt,name=total,proto3" json:"total,omitempty"`
+	// Oldest first, `step` apart. The last is still being filled.
+	Points []*Trend             `protobuf:"bytes,2,rep,name=points,proto3" json:"points,omitempty"`
+	Step   *durationpb.Duration `protobuf:"bytes,3,opt,name=step,proto3" json:"step,omitempty"`
+	// The busiest first.
+	Rows []*Trend `protobuf:"bytes,4,rep,name=rows,proto3" json:"rows,omitempty"`
+	// How many more rows there are.
+	MoreRows uint32 `protobuf:"varint,5,opt,name=more_rows,json=moreRows,proto3" json:"more_rows,omitempty"`
+	// What the figures leave out, in sentences.
+	Notes         []string `protobuf:"bytes,6,rep,name=notes,proto3" json:"notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetTrendsResponse) Reset() {
+	*x = GetTrendsResponse{}
+	mi := &file_duely_v1_api_proto_msgTypes[85]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetTrendsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetTrendsResponse) ProtoMessage() {}
+
+func (x *GetTrendsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[85]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetTrendsResponse.ProtoReflect.Descriptor instead.
+func (*GetTrendsResponse) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{85}
+}
+
+func (x *GetTrendsResponse) GetTotal() *Trend {
+	if x != nil {
+		return x.Total
+	}
+	return nil
+}
+
+func (x *GetTrendsResponse) GetPoints() []*Trend {
+	if x != nil {
+		return x.Points
+	}
+	return nil
+}
+
+func (x *GetTrendsResponse) GetStep() *durationpb.Duration {
+	if x != nil {
+		return x.Step
+	}
+	return nil
+}
+
+func (x *GetTrendsResponse) GetRows() []*Trend {
+	if x != nil {
+		return x.Rows
+	}
+	return nil
+}
+
+func (x *GetTrendsResponse) GetMoreRows() uint32 {
+	if x != nil {
+		return x.MoreRows
+	}
+	return 0
+}
+
+func (x *GetTrendsResponse) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
 type ListWorkersResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Workers       []*Worker              `protobuf:"bytes,1,rep,name=workers,proto3" json:"workers,omitempty"`
@@ -4820,7 +5895,7 @@ type ListWorkersResponse struct {
 
 func (x *ListWorkersResponse) Reset() {
 	*x = ListWorkersResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[72]
+	mi := &file_duely_v1_api_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4832,7 +5907,7 @@ func (x *ListWorkersResponse) String() string {
 func (*ListWorkersResponse) ProtoMessage() {}
 
 func (x *ListWorkersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[72]
+	mi := &file_duely_v1_api_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4845,7 +5920,7 @@ func (x *ListWorkersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListWorkersResponse.ProtoReflect.Descriptor instead.
 func (*ListWorkersResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{72}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *ListWorkersResponse) GetWorkers() []*Worker {
@@ -4864,7 +5939,7 @@ type ListQueuesResponse struct {
 
 func (x *ListQueuesResponse) Reset() {
 	*x = ListQueuesResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[73]
+	mi := &file_duely_v1_api_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4876,7 +5951,7 @@ func (x *ListQueuesResponse) String() string {
 func (*ListQueuesResponse) ProtoMessage() {}
 
 func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[73]
+	mi := &file_duely_v1_api_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4889,7 +5964,7 @@ func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesResponse.ProtoReflect.Descriptor instead.
 func (*ListQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{73}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *ListQueuesResponse) GetQueues() []*Queue {
@@ -4908,7 +5983,7 @@ type ListLimitsResponse struct {
 
 func (x *ListLimitsResponse) Reset() {
 	*x = ListLimitsResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[74]
+	mi := &file_duely_v1_api_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4920,7 +5995,7 @@ func (x *ListLimitsResponse) String() string {
 func (*ListLimitsResponse) ProtoMessage() {}
 
 func (x *ListLimitsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[74]
+	mi := &file_duely_v1_api_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4933,7 +6008,7 @@ func (x *ListLimitsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLimitsResponse.ProtoReflect.Descriptor instead.
 func (*ListLimitsResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{74}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *ListLimitsResponse) GetLimits() []*Limit {
@@ -4948,14 +6023,17 @@ type SetLimitRequest struct {
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// 0 pauses; unset removes the limit.
-	Value         *uint32 `protobuf:"varint,3,opt,name=value,proto3,oneof" json:"value,omitempty"`
+	Value *uint32 `protobuf:"varint,3,opt,name=value,proto3,oneof" json:"value,omitempty"`
+	// Makes the limit adaptive, starting from `value`. If that is unset, it starts from the nearest to
+	// its present value, or from `min` if it has none.
+	Adaptive      *LimitRange `protobuf:"bytes,80,opt,name=adaptive,proto3" json:"adaptive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SetLimitRequest) Reset() {
 	*x = SetLimitRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[75]
+	mi := &file_duely_v1_api_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4967,7 +6045,7 @@ func (x *SetLimitRequest) String() string {
 func (*SetLimitRequest) ProtoMessage() {}
 
 func (x *SetLimitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[75]
+	mi := &file_duely_v1_api_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4980,7 +6058,7 @@ func (x *SetLimitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLimitRequest.ProtoReflect.Descriptor instead.
 func (*SetLimitRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{75}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{89}
 }
 
 func (x *SetLimitRequest) GetNamespace() string {
@@ -5004,6 +6082,74 @@ func (x *SetLimitRequest) GetValue() uint32 {
 	return 0
 }
 
+func (x *SetLimitRequest) GetAdaptive() *LimitRange {
+	if x != nil {
+		return x.Adaptive
+	}
+	return nil
+}
+
+type SetWorkerSlotsRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// A worker's name or id.
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Slots         uint32 `protobuf:"varint,3,opt,name=slots,proto3" json:"slots,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetWorkerSlotsRequest) Reset() {
+	*x = SetWorkerSlotsRequest{}
+	mi := &file_duely_v1_api_proto_msgTypes[90]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetWorkerSlotsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetWorkerSlotsRequest) ProtoMessage() {}
+
+func (x *SetWorkerSlotsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[90]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetWorkerSlotsRequest.ProtoReflect.Descriptor instead.
+func (*SetWorkerSlotsRequest) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{90}
+}
+
+func (x *SetWorkerSlotsRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *SetWorkerSlotsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SetWorkerSlotsRequest) GetSlots() uint32 {
+	if x != nil {
+		return x.Slots
+	}
+	return 0
+}
+
 type ListLocksResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At most 1,000: those with the most waiters.
@@ -5016,7 +6162,7 @@ type ListLocksResponse struct {
 
 func (x *ListLocksResponse) Reset() {
 	*x = ListLocksResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[76]
+	mi := &file_duely_v1_api_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5028,7 +6174,7 @@ func (x *ListLocksResponse) String() string {
 func (*ListLocksResponse) ProtoMessage() {}
 
 func (x *ListLocksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[76]
+	mi := &file_duely_v1_api_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5041,7 +6187,7 @@ func (x *ListLocksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLocksResponse.ProtoReflect.Descriptor instead.
 func (*ListLocksResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{76}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{91}
 }
 
 func (x *ListLocksResponse) GetLocks() []*Lock {
@@ -5065,14 +6211,16 @@ type WhoAmIResponse struct {
 	Token         *Token `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
 	// The newest format that every live master knows; 0 means 1. A master ignores the fields of a
 	// later format, so do not send them.
-	Format        uint32 `protobuf:"varint,3,opt,name=format,proto3" json:"format,omitempty"`
+	Format uint32 `protobuf:"varint,3,opt,name=format,proto3" json:"format,omitempty"`
+	// In place of `token`, for a person.
+	Session       *Session `protobuf:"bytes,100,opt,name=session,proto3" json:"session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WhoAmIResponse) Reset() {
 	*x = WhoAmIResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[77]
+	mi := &file_duely_v1_api_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5084,7 +6232,7 @@ func (x *WhoAmIResponse) String() string {
 func (*WhoAmIResponse) ProtoMessage() {}
 
 func (x *WhoAmIResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[77]
+	mi := &file_duely_v1_api_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5097,7 +6245,7 @@ func (x *WhoAmIResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WhoAmIResponse.ProtoReflect.Descriptor instead.
 func (*WhoAmIResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{77}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{92}
 }
 
 func (x *WhoAmIResponse) GetAuthenticated() bool {
@@ -5121,6 +6269,13 @@ func (x *WhoAmIResponse) GetFormat() uint32 {
 	return 0
 }
 
+func (x *WhoAmIResponse) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
 type ListNamespacesResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Namespaces    []*Namespace           `protobuf:"bytes,1,rep,name=namespaces,proto3" json:"namespaces,omitempty"`
@@ -5130,7 +6285,7 @@ type ListNamespacesResponse struct {
 
 func (x *ListNamespacesResponse) Reset() {
 	*x = ListNamespacesResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[78]
+	mi := &file_duely_v1_api_proto_msgTypes[93]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5142,7 +6297,7 @@ func (x *ListNamespacesResponse) String() string {
 func (*ListNamespacesResponse) ProtoMessage() {}
 
 func (x *ListNamespacesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[78]
+	mi := &file_duely_v1_api_proto_msgTypes[93]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5155,7 +6310,7 @@ func (x *ListNamespacesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNamespacesResponse.ProtoReflect.Descriptor instead.
 func (*ListNamespacesResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{78}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{93}
 }
 
 func (x *ListNamespacesResponse) GetNamespaces() []*Namespace {
@@ -5168,13 +6323,14 @@ func (x *ListNamespacesResponse) GetNamespaces() []*Namespace {
 type ListTokensResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Tokens        []*Token               `protobuf:"bytes,1,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	Sessions      []*Session             `protobuf:"bytes,100,rep,name=sessions,proto3" json:"sessions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[79]
+	mi := &file_duely_v1_api_proto_msgTypes[94]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5186,7 +6342,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[79]
+	mi := &file_duely_v1_api_proto_msgTypes[94]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5199,12 +6355,19 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{79}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{94}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
 	if x != nil {
 		return x.Tokens
+	}
+	return nil
+}
+
+func (x *ListTokensResponse) GetSessions() []*Session {
+	if x != nil {
+		return x.Sessions
 	}
 	return nil
 }
@@ -5220,7 +6383,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[80]
+	mi := &file_duely_v1_api_proto_msgTypes[95]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5232,7 +6395,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[80]
+	mi := &file_duely_v1_api_proto_msgTypes[95]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5245,7 +6408,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{80}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{95}
 }
 
 func (x *CreateTokenResponse) GetToken() *Token {
@@ -5271,7 +6434,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[81]
+	mi := &file_duely_v1_api_proto_msgTypes[96]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5283,7 +6446,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[81]
+	mi := &file_duely_v1_api_proto_msgTypes[96]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5296,10 +6459,328 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{81}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{96}
 }
 
 func (x *RevokeTokenRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type RotateTokenRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// For how long the old secret stays valid. Unset: it ends at once.
+	Overlap *durationpb.Duration `protobuf:"bytes,2,opt,name=overlap,proto3" json:"overlap,omitempty"`
+	// Of the new secret. Unset: as the old one had.
+	Lifetime      *durationpb.Duration `protobuf:"bytes,3,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RotateTokenRequest) Reset() {
+	*x = RotateTokenRequest{}
+	mi := &file_duely_v1_api_proto_msgTypes[97]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RotateTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RotateTokenRequest) ProtoMessage() {}
+
+func (x *RotateTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[97]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RotateTokenRequest.ProtoReflect.Descriptor instead.
+func (*RotateTokenRequest) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{97}
+}
+
+func (x *RotateTokenRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RotateTokenRequest) GetOverlap() *durationpb.Duration {
+	if x != nil {
+		return x.Overlap
+	}
+	return nil
+}
+
+func (x *RotateTokenRequest) GetLifetime() *durationpb.Duration {
+	if x != nil {
+		return x.Lifetime
+	}
+	return nil
+}
+
+type BeginSignInRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The browser ends at http://127.0.0.1:PORT/, with `state`, and `code` or `error`, in its query.
+	LoopbackPort  uint32 `protobuf:"varint,1,opt,name=loopback_port,json=loopbackPort,proto3" json:"loopback_port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BeginSignInRequest) Reset() {
+	*x = BeginSignInRequest{}
+	mi := &file_duely_v1_api_proto_msgTypes[98]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BeginSignInRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BeginSignInRequest) ProtoMessage() {}
+
+func (x *BeginSignInRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[98]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BeginSignInRequest.ProtoReflect.Descriptor instead.
+func (*BeginSignInRequest) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{98}
+}
+
+func (x *BeginSignInRequest) GetLoopbackPort() uint32 {
+	if x != nil {
+		return x.LoopbackPort
+	}
+	return 0
+}
+
+type BeginSignInResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// To open in a browser.
+	Url   string `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	State string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	// A secret, for FinishSignIn.
+	Verifier      string `protobuf:"bytes,3,opt,name=verifier,proto3" json:"verifier,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BeginSignInResponse) Reset() {
+	*x = BeginSignInResponse{}
+	mi := &file_duely_v1_api_proto_msgTypes[99]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BeginSignInResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BeginSignInResponse) ProtoMessage() {}
+
+func (x *BeginSignInResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[99]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BeginSignInResponse.ProtoReflect.Descriptor instead.
+func (*BeginSignInResponse) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{99}
+}
+
+func (x *BeginSignInResponse) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *BeginSignInResponse) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *BeginSignInResponse) GetVerifier() string {
+	if x != nil {
+		return x.Verifier
+	}
+	return ""
+}
+
+type FinishSignInRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Code          string                 `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
+	Verifier      string                 `protobuf:"bytes,2,opt,name=verifier,proto3" json:"verifier,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FinishSignInRequest) Reset() {
+	*x = FinishSignInRequest{}
+	mi := &file_duely_v1_api_proto_msgTypes[100]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FinishSignInRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FinishSignInRequest) ProtoMessage() {}
+
+func (x *FinishSignInRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[100]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FinishSignInRequest.ProtoReflect.Descriptor instead.
+func (*FinishSignInRequest) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{100}
+}
+
+func (x *FinishSignInRequest) GetCode() string {
+	if x != nil {
+		return x.Code
+	}
+	return ""
+}
+
+func (x *FinishSignInRequest) GetVerifier() string {
+	if x != nil {
+		return x.Verifier
+	}
+	return ""
+}
+
+type FinishSignInResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Session *Session               `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// It is sent as a token is.
+	Secret        string `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FinishSignInResponse) Reset() {
+	*x = FinishSignInResponse{}
+	mi := &file_duely_v1_api_proto_msgTypes[101]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FinishSignInResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FinishSignInResponse) ProtoMessage() {}
+
+func (x *FinishSignInResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[101]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FinishSignInResponse.ProtoReflect.Descriptor instead.
+func (*FinishSignInResponse) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{101}
+}
+
+func (x *FinishSignInResponse) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+func (x *FinishSignInResponse) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
+type EndSessionsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndSessionsRequest) Reset() {
+	*x = EndSessionsRequest{}
+	mi := &file_duely_v1_api_proto_msgTypes[102]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndSessionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndSessionsRequest) ProtoMessage() {}
+
+func (x *EndSessionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_api_proto_msgTypes[102]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndSessionsRequest.ProtoReflect.Descriptor instead.
+func (*EndSessionsRequest) Descriptor() ([]byte, []int) {
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{102}
+}
+
+func (x *EndSessionsRequest) GetName() string {
 	if x != nil {
 		return x.Name
 	}
@@ -5324,7 +6805,7 @@ type ListAuditRequest struct {
 
 func (x *ListAuditRequest) Reset() {
 	*x = ListAuditRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[82]
+	mi := &file_duely_v1_api_proto_msgTypes[103]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5336,7 +6817,7 @@ func (x *ListAuditRequest) String() string {
 func (*ListAuditRequest) ProtoMessage() {}
 
 func (x *ListAuditRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[82]
+	mi := &file_duely_v1_api_proto_msgTypes[103]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5349,7 +6830,7 @@ func (x *ListAuditRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRequest.ProtoReflect.Descriptor instead.
 func (*ListAuditRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{82}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{103}
 }
 
 func (x *ListAuditRequest) GetNamespace() string {
@@ -5419,7 +6900,7 @@ type ListAuditResponse struct {
 
 func (x *ListAuditResponse) Reset() {
 	*x = ListAuditResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[83]
+	mi := &file_duely_v1_api_proto_msgTypes[104]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5431,7 +6912,7 @@ func (x *ListAuditResponse) String() string {
 func (*ListAuditResponse) ProtoMessage() {}
 
 func (x *ListAuditResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[83]
+	mi := &file_duely_v1_api_proto_msgTypes[104]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5444,7 +6925,7 @@ func (x *ListAuditResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditResponse.ProtoReflect.Descriptor instead.
 func (*ListAuditResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{83}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{104}
 }
 
 func (x *ListAuditResponse) GetEntries() []*AuditEntry {
@@ -5471,7 +6952,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[84]
+	mi := &file_duely_v1_api_proto_msgTypes[105]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5483,7 +6964,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[84]
+	mi := &file_duely_v1_api_proto_msgTypes[105]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5496,7 +6977,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{84}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{105}
 }
 
 func (x *BackupRequest) GetPage() string {
@@ -5518,7 +6999,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[85]
+	mi := &file_duely_v1_api_proto_msgTypes[106]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5530,7 +7011,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[85]
+	mi := &file_duely_v1_api_proto_msgTypes[106]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5543,7 +7024,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{85}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{106}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -5585,7 +7066,7 @@ type BackupPart struct {
 
 func (x *BackupPart) Reset() {
 	*x = BackupPart{}
-	mi := &file_duely_v1_api_proto_msgTypes[86]
+	mi := &file_duely_v1_api_proto_msgTypes[107]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5597,7 +7078,7 @@ func (x *BackupPart) String() string {
 func (*BackupPart) ProtoMessage() {}
 
 func (x *BackupPart) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[86]
+	mi := &file_duely_v1_api_proto_msgTypes[107]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5610,7 +7091,7 @@ func (x *BackupPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupPart.ProtoReflect.Descriptor instead.
 func (*BackupPart) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{86}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{107}
 }
 
 func (x *BackupPart) GetBackup() uint64 {
@@ -5720,7 +7201,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_duely_v1_api_proto_msgTypes[87]
+	mi := &file_duely_v1_api_proto_msgTypes[108]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5732,7 +7213,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[87]
+	mi := &file_duely_v1_api_proto_msgTypes[108]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5745,7 +7226,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{87}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{108}
 }
 
 func (x *RestoreRequest) GetPartition() uint32 {
@@ -5870,7 +7351,7 @@ type RestoreBegin struct {
 
 func (x *RestoreBegin) Reset() {
 	*x = RestoreBegin{}
-	mi := &file_duely_v1_api_proto_msgTypes[88]
+	mi := &file_duely_v1_api_proto_msgTypes[109]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5882,7 +7363,7 @@ func (x *RestoreBegin) String() string {
 func (*RestoreBegin) ProtoMessage() {}
 
 func (x *RestoreBegin) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[88]
+	mi := &file_duely_v1_api_proto_msgTypes[109]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5895,7 +7376,7 @@ func (x *RestoreBegin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreBegin.ProtoReflect.Descriptor instead.
 func (*RestoreBegin) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{88}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{109}
 }
 
 func (x *RestoreBegin) GetParts() []*BackupPart {
@@ -5922,7 +7403,7 @@ type RestoreFinish struct {
 
 func (x *RestoreFinish) Reset() {
 	*x = RestoreFinish{}
-	mi := &file_duely_v1_api_proto_msgTypes[89]
+	mi := &file_duely_v1_api_proto_msgTypes[110]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5934,7 +7415,7 @@ func (x *RestoreFinish) String() string {
 func (*RestoreFinish) ProtoMessage() {}
 
 func (x *RestoreFinish) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[89]
+	mi := &file_duely_v1_api_proto_msgTypes[110]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5947,7 +7428,7 @@ func (x *RestoreFinish) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreFinish.ProtoReflect.Descriptor instead.
 func (*RestoreFinish) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{89}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{110}
 }
 
 func (x *RestoreFinish) GetPaused() bool {
@@ -5970,7 +7451,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_duely_v1_api_proto_msgTypes[90]
+	mi := &file_duely_v1_api_proto_msgTypes[111]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5982,7 +7463,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_api_proto_msgTypes[90]
+	mi := &file_duely_v1_api_proto_msgTypes[111]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5995,7 +7476,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_duely_v1_api_proto_rawDescGZIP(), []int{90}
+	return file_duely_v1_api_proto_rawDescGZIP(), []int{111}
 }
 
 func (x *RestoreResponse) GetPartitions() uint32 {
@@ -6023,7 +7504,7 @@ var File_duely_v1_api_proto protoreflect.FileDescriptor
 
 const file_duely_v1_api_proto_rawDesc = "" +
 	"\n" +
-	"\x12duely/v1/api.proto\x12\bduely.v1\x1a\x16duely/v1/cluster.proto\x1a\x14duely/v1/event.proto\x1a\x12duely/v1/job.proto\x1a\x12duely/v1/run.proto\x1a\x13duely/v1/step.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\f\n" +
+	"\x12duely/v1/api.proto\x12\bduely.v1\x1a\x14duely/v1/alert.proto\x1a\x16duely/v1/cluster.proto\x1a\x14duely/v1/event.proto\x1a\x12duely/v1/job.proto\x1a\x12duely/v1/run.proto\x1a\x13duely/v1/step.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\f\n" +
 	"\n" +
 	"Everything\"\"\n" +
 	"\x04Done\x12\x1a\n" +
@@ -6085,23 +7566,89 @@ const file_duely_v1_api_proto_rawDesc = "" +
 	"\x04line\x18\x01 \x01(\rR\x04line\x12\x16\n" +
 	"\x06column\x18\x02 \x01(\rR\x06column\x12\x14\n" +
 	"\x05field\x18\x03 \x01(\tR\x05field\x12\x14\n" +
-	"\x05cause\x18\x04 \x01(\tR\x05cause\"\x89\x01\n" +
+	"\x05cause\x18\x04 \x01(\tR\x05cause\"\x83\x02\n" +
 	"\x0fListJobsRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x16\n" +
 	"\x06search\x18\x02 \x01(\tR\x06search\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\rR\x05limit\x12\x12\n" +
 	"\x04page\x18\x04 \x01(\tR\x04page\x12\x16\n" +
-	"\x06recent\x18\x05 \x01(\rR\x06recent\"h\n" +
+	"\x06recent\x18\x05 \x01(\rR\x06recent\x12=\n" +
+	"\x06labels\x18F \x03(\v2%.duely.v1.ListJobsRequest.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"h\n" +
 	"\x10ListJobsResponse\x12!\n" +
 	"\x04jobs\x18\x01 \x03(\v2\r.duely.v1.JobR\x04jobs\x12\x1b\n" +
 	"\tnext_page\x18\x02 \x01(\tR\bnextPage\x12\x14\n" +
-	"\x05total\x18\x03 \x01(\x04R\x05total\"E\n" +
+	"\x05total\x18\x03 \x01(\x04R\x05total\"C\n" +
+	"\x11ListLabelsRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\"n\n" +
+	"\x12ListLabelsResponse\x12\x12\n" +
+	"\x04keys\x18\x01 \x03(\tR\x04keys\x12,\n" +
+	"\x06groups\x18\x02 \x03(\v2\x14.duely.v1.LabelGroupR\x06groups\x12\x16\n" +
+	"\x06values\x18\x03 \x01(\x04R\x06values\"\xb8\x01\n" +
+	"\n" +
+	"LabelGroup\x12\x14\n" +
+	"\x05value\x18\x01 \x01(\tR\x05value\x12\x12\n" +
+	"\x04jobs\x18\x02 \x01(\x04R\x04jobs\x12\x16\n" +
+	"\x06paused\x18\x03 \x01(\x04R\x06paused\x12\x1c\n" +
+	"\tscheduled\x18\x04 \x01(\x04R\tscheduled\x12\x16\n" +
+	"\x06queued\x18\x05 \x01(\x04R\x06queued\x12\x18\n" +
+	"\arunning\x18\x06 \x01(\x04R\arunning\x12\x18\n" +
+	"\awaiting\x18\a \x01(\x04R\awaiting\"\xba\x02\n" +
+	"\x13ListUpcomingRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x121\n" +
+	"\x06within\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06within\x12\x10\n" +
+	"\x03job\x18\x03 \x01(\tR\x03job\x12A\n" +
+	"\x06labels\x18\x04 \x03(\v2).duely.v1.ListUpcomingRequest.LabelsEntryR\x06labels\x12\x14\n" +
+	"\x05limit\x18\x05 \x01(\rR\x05limit\x12\x12\n" +
+	"\x04page\x18\x06 \x01(\tR\x04page\x12\x18\n" +
+	"\abuckets\x18\a \x01(\rR\abuckets\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc5\x02\n" +
+	"\x14ListUpcomingResponse\x12.\n" +
+	"\bupcoming\x18\x01 \x03(\v2\x12.duely.v1.UpcomingR\bupcoming\x12\x1b\n" +
+	"\tnext_page\x18\x02 \x01(\tR\bnextPage\x12.\n" +
+	"\x04from\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04from\x120\n" +
+	"\x05until\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x121\n" +
+	"\btimeline\x18\x05 \x03(\v2\x15.duely.v1.UpcomingJobR\btimeline\x12\x12\n" +
+	"\x04jobs\x18\x06 \x01(\x04R\x04jobs\x127\n" +
+	"\vmaintenance\x18\a \x01(\v2\x15.duely.v1.MaintenanceR\vmaintenance\"\xde\x01\n" +
+	"\bUpcoming\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12,\n" +
+	"\x03due\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03due\x12+\n" +
+	"\atrigger\x18\x03 \x01(\x0e2\x11.duely.v1.TriggerR\atrigger\x12\x10\n" +
+	"\x03run\x18\x04 \x01(\tR\x03run\x12\x1a\n" +
+	"\bschedule\x18\x05 \x01(\tR\bschedule\x12\x14\n" +
+	"\x05queue\x18\x06 \x01(\tR\x05queue\x12!\n" +
+	"\fqueue_paused\x18\a \x01(\bR\vqueuePaused\"7\n" +
+	"\vUpcomingJob\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12\x16\n" +
+	"\x06counts\x18\x02 \x03(\x04R\x06counts\"Y\n" +
+	"\x15SetMaintenanceRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x0e\n" +
+	"\x02on\x18\x02 \x01(\bR\x02on\x12\x12\n" +
+	"\x04note\x18\x03 \x01(\tR\x04note\"\x84\x01\n" +
+	"\x13MaintenanceResponse\x127\n" +
+	"\vmaintenance\x18\x01 \x01(\v2\x15.duely.v1.MaintenanceR\vmaintenance\x12\x18\n" +
+	"\arunning\x18\x02 \x01(\x04R\arunning\x12\x1a\n" +
+	"\bwarnings\x18\x03 \x03(\tR\bwarnings\"E\n" +
 	"\x0eGetJobResponse\x12\x1f\n" +
 	"\x03job\x18\x01 \x01(\v2\r.duely.v1.JobR\x03job\x12\x12\n" +
 	"\x04yaml\x18\x02 \x01(\tR\x04yaml\"i\n" +
 	"\x12JobHistoryResponse\x120\n" +
 	"\bversions\x18\x01 \x03(\v2\x14.duely.v1.JobVersionR\bversions\x12!\n" +
-	"\fmax_versions\x18\x02 \x01(\rR\vmaxVersions\"`\n" +
+	"\fmax_versions\x18\x02 \x01(\rR\vmaxVersions\"_\n" +
+	"\x10RenameJobRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x19\n" +
+	"\bnew_name\x18\x03 \x01(\tR\anewName\"{\n" +
+	"\x11RenameJobResponse\x12%\n" +
+	"\x0eaffected_count\x18\x01 \x01(\x04R\raffectedCount\x12#\n" +
+	"\raffected_jobs\x18\x02 \x03(\tR\faffectedJobs\x12\x1a\n" +
+	"\bwarnings\x18\x03 \x03(\tR\bwarnings\"`\n" +
 	"\x12RollbackJobRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -6138,7 +7685,7 @@ const file_duely_v1_api_proto_rawDesc = "" +
 	"\rGetRunRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12-\n" +
-	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"\xc2\x03\n" +
+	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"\xb6\x04\n" +
 	"\tRunFilter\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12*\n" +
 	"\x06states\x18\x02 \x03(\x0e2\x12.duely.v1.RunStateR\x06states\x120\n" +
@@ -6147,11 +7694,15 @@ const file_duely_v1_api_proto_rawDesc = "" +
 	"\fmin_attempts\x18\x05 \x01(\rR\vminAttempts\x121\n" +
 	"\x04tags\x18\x06 \x03(\v2\x1d.duely.v1.RunFilter.TagsEntryR\x04tags\x127\n" +
 	"\x06params\x18\a \x03(\v2\x1f.duely.v1.RunFilter.ParamsEntryR\x06params\x12\x10\n" +
-	"\x03key\x18\b \x01(\tR\x03key\x1a7\n" +
+	"\x03key\x18\b \x01(\tR\x03key\x127\n" +
+	"\x06labels\x18F \x03(\v2\x1f.duely.v1.RunFilter.LabelsEntryR\x06labels\x1a7\n" +
 	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vParamsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x86\x01\n" +
 	"\x0fListRunsRequest\x12\x1c\n" +
@@ -6326,13 +7877,24 @@ const file_duely_v1_api_proto_rawDesc = "" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12(\n" +
 	"\x05state\x18\x03 \x01(\x0e2\x12.duely.v1.RunStateR\x05state\x12\x12\n" +
-	"\x04task\x18\x04 \x01(\tR\x04task\"\x97\x01\n" +
+	"\x04task\x18\x04 \x01(\tR\x04task\"\xbf\x01\n" +
 	"\vBulkRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12+\n" +
 	"\x06filter\x18\x02 \x01(\v2\x13.duely.v1.RunFilterR\x06filter\x12\x17\n" +
 	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x12\x10\n" +
 	"\x03ids\x18\x04 \x03(\tR\x03ids\x12\x12\n" +
-	"\x04page\x18\x05 \x01(\tR\x04page\"\xb3\x01\n" +
+	"\x04page\x18\x05 \x01(\tR\x04page\x12&\n" +
+	"\x04mark\x18F \x01(\x0e2\x12.duely.v1.RunStateR\x04mark\"\x80\x02\n" +
+	"\x0fBulkJobsRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12=\n" +
+	"\x06labels\x18\x02 \x03(\v2%.duely.v1.BulkJobsRequest.LabelsEntryR\x06labels\x12\x17\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x12\x14\n" +
+	"\x05names\x18\x04 \x03(\tR\x05names\x12\x12\n" +
+	"\x04page\x18\x05 \x01(\tR\x04page\x12\x12\n" +
+	"\x04note\x18\x06 \x01(\tR\x04note\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb3\x01\n" +
 	"\fBulkResponse\x12\x18\n" +
 	"\amatched\x18\x01 \x01(\x04R\amatched\x12\x18\n" +
 	"\achanged\x18\x02 \x01(\x04R\achanged\x12\x12\n" +
@@ -6371,35 +7933,73 @@ const file_duely_v1_api_proto_rawDesc = "" +
 	"\x04rows\x18\x02 \x03(\v2\x14.duely.v1.LatencyRowR\x04rows\x12+\n" +
 	"\aslowest\x18\x03 \x03(\v2\x11.duely.v1.AttemptR\aslowest\x12*\n" +
 	"\asamples\x18\x04 \x03(\v2\x10.duely.v1.SampleR\asamples\x12-\n" +
-	"\x04step\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x04step\"A\n" +
+	"\x04step\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x04step\"\x9d\x01\n" +
+	"\x10GetTrendsRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x0e\n" +
+	"\x02by\x18\x02 \x01(\tR\x02by\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x121\n" +
+	"\x06window\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x06window\x12\x14\n" +
+	"\x05limit\x18\x05 \x01(\rR\x05limit\"\xea\x01\n" +
+	"\x11GetTrendsResponse\x12%\n" +
+	"\x05total\x18\x01 \x01(\v2\x0f.duely.v1.TrendR\x05total\x12'\n" +
+	"\x06points\x18\x02 \x03(\v2\x0f.duely.v1.TrendR\x06points\x12-\n" +
+	"\x04step\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04step\x12#\n" +
+	"\x04rows\x18\x04 \x03(\v2\x0f.duely.v1.TrendR\x04rows\x12\x1b\n" +
+	"\tmore_rows\x18\x05 \x01(\rR\bmoreRows\x12\x14\n" +
+	"\x05notes\x18\x06 \x03(\tR\x05notes\"A\n" +
 	"\x13ListWorkersResponse\x12*\n" +
 	"\aworkers\x18\x01 \x03(\v2\x10.duely.v1.WorkerR\aworkers\"=\n" +
 	"\x12ListQueuesResponse\x12'\n" +
 	"\x06queues\x18\x01 \x03(\v2\x0f.duely.v1.QueueR\x06queues\"=\n" +
 	"\x12ListLimitsResponse\x12'\n" +
-	"\x06limits\x18\x01 \x03(\v2\x0f.duely.v1.LimitR\x06limits\"h\n" +
+	"\x06limits\x18\x01 \x03(\v2\x0f.duely.v1.LimitR\x06limits\"\x9a\x01\n" +
 	"\x0fSetLimitRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x19\n" +
-	"\x05value\x18\x03 \x01(\rH\x00R\x05value\x88\x01\x01B\b\n" +
-	"\x06_value\"O\n" +
+	"\x05value\x18\x03 \x01(\rH\x00R\x05value\x88\x01\x01\x120\n" +
+	"\badaptive\x18P \x01(\v2\x14.duely.v1.LimitRangeR\badaptiveB\b\n" +
+	"\x06_value\"_\n" +
+	"\x15SetWorkerSlotsRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
+	"\x05slots\x18\x03 \x01(\rR\x05slots\"O\n" +
 	"\x11ListLocksResponse\x12$\n" +
 	"\x05locks\x18\x01 \x03(\v2\x0e.duely.v1.LockR\x05locks\x12\x14\n" +
-	"\x05total\x18\x02 \x01(\x04R\x05total\"u\n" +
+	"\x05total\x18\x02 \x01(\x04R\x05total\"\xa2\x01\n" +
 	"\x0eWhoAmIResponse\x12$\n" +
 	"\rauthenticated\x18\x01 \x01(\bR\rauthenticated\x12%\n" +
 	"\x05token\x18\x02 \x01(\v2\x0f.duely.v1.TokenR\x05token\x12\x16\n" +
-	"\x06format\x18\x03 \x01(\rR\x06format\"M\n" +
+	"\x06format\x18\x03 \x01(\rR\x06format\x12+\n" +
+	"\asession\x18d \x01(\v2\x11.duely.v1.SessionR\asession\"M\n" +
 	"\x16ListNamespacesResponse\x123\n" +
 	"\n" +
 	"namespaces\x18\x01 \x03(\v2\x13.duely.v1.NamespaceR\n" +
-	"namespaces\"=\n" +
+	"namespaces\"l\n" +
 	"\x12ListTokensResponse\x12'\n" +
-	"\x06tokens\x18\x01 \x03(\v2\x0f.duely.v1.TokenR\x06tokens\"T\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x0f.duely.v1.TokenR\x06tokens\x12-\n" +
+	"\bsessions\x18d \x03(\v2\x11.duely.v1.SessionR\bsessions\"T\n" +
 	"\x13CreateTokenResponse\x12%\n" +
 	"\x05token\x18\x01 \x01(\v2\x0f.duely.v1.TokenR\x05token\x12\x16\n" +
 	"\x06secret\x18\x02 \x01(\tR\x06secret\"(\n" +
 	"\x12RevokeTokenRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\x94\x01\n" +
+	"\x12RotateTokenRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
+	"\aoverlap\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\aoverlap\x125\n" +
+	"\blifetime\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\blifetime\"9\n" +
+	"\x12BeginSignInRequest\x12#\n" +
+	"\rloopback_port\x18\x01 \x01(\rR\floopbackPort\"Y\n" +
+	"\x13BeginSignInResponse\x12\x10\n" +
+	"\x03url\x18\x01 \x01(\tR\x03url\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x12\x1a\n" +
+	"\bverifier\x18\x03 \x01(\tR\bverifier\"E\n" +
+	"\x13FinishSignInRequest\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\tR\x04code\x12\x1a\n" +
+	"\bverifier\x18\x02 \x01(\tR\bverifier\"[\n" +
+	"\x14FinishSignInResponse\x12+\n" +
+	"\asession\x18\x01 \x01(\v2\x11.duely.v1.SessionR\asession\x12\x16\n" +
+	"\x06secret\x18\x02 \x01(\tR\x06secret\"(\n" +
+	"\x12EndSessionsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x84\x02\n" +
 	"\x10ListAuditRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
@@ -6469,15 +8069,24 @@ const file_duely_v1_api_proto_rawDesc = "" +
 	"\x1aCANCEL_OUTCOME_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18CANCEL_OUTCOME_CANCELLED\x10\x01\x12\"\n" +
 	"\x1eCANCEL_OUTCOME_ALREADY_STARTED\x10\x02\x12\x1a\n" +
-	"\x16CANCEL_OUTCOME_UNKNOWN\x10\x032\x8e\x1e\n" +
+	"\x16CANCEL_OUTCOME_UNKNOWN\x10\x032\xd7)\n" +
 	"\tScheduler\x128\n" +
 	"\x05Apply\x12\x16.duely.v1.ApplyRequest\x1a\x17.duely.v1.ApplyResponse\x12I\n" +
 	"\tCheckJobs\x12\x1a.duely.v1.CheckJobsRequest\x1a\x1b.duely.v1.CheckJobsResponse\"\x03\x90\x02\x01\x12F\n" +
 	"\bListJobs\x12\x19.duely.v1.ListJobsRequest\x1a\x1a.duely.v1.ListJobsResponse\"\x03\x90\x02\x01\x12=\n" +
 	"\x06GetJob\x12\x14.duely.v1.JobRequest\x1a\x18.duely.v1.GetJobResponse\"\x03\x90\x02\x01\x121\n" +
-	"\tDeleteJob\x12\x14.duely.v1.JobRequest\x1a\x0e.duely.v1.Done\x127\n" +
+	"\tDeleteJob\x12\x14.duely.v1.JobRequest\x1a\x0e.duely.v1.Done\x12D\n" +
+	"\tRenameJob\x12\x1a.duely.v1.RenameJobRequest\x1a\x1b.duely.v1.RenameJobResponse\x127\n" +
 	"\bPauseJob\x12\x16.duely.v1.PauseRequest\x1a\x0e.duely.v1.Done\"\x03\x90\x02\x02\x128\n" +
-	"\tResumeJob\x12\x16.duely.v1.PauseRequest\x1a\x0e.duely.v1.Done\"\x03\x90\x02\x02\x12E\n" +
+	"\tResumeJob\x12\x16.duely.v1.PauseRequest\x1a\x0e.duely.v1.Done\"\x03\x90\x02\x02\x12>\n" +
+	"\tPauseJobs\x12\x19.duely.v1.BulkJobsRequest\x1a\x16.duely.v1.BulkResponse\x12?\n" +
+	"\n" +
+	"ResumeJobs\x12\x19.duely.v1.BulkJobsRequest\x1a\x16.duely.v1.BulkResponse\x12L\n" +
+	"\n" +
+	"ListLabels\x12\x1b.duely.v1.ListLabelsRequest\x1a\x1c.duely.v1.ListLabelsResponse\"\x03\x90\x02\x01\x12R\n" +
+	"\fListUpcoming\x12\x1d.duely.v1.ListUpcomingRequest\x1a\x1e.duely.v1.ListUpcomingResponse\"\x03\x90\x02\x01\x12P\n" +
+	"\x0eGetMaintenance\x12\x1a.duely.v1.NamespaceRequest\x1a\x1d.duely.v1.MaintenanceResponse\"\x03\x90\x02\x01\x12U\n" +
+	"\x0eSetMaintenance\x12\x1f.duely.v1.SetMaintenanceRequest\x1a\x1d.duely.v1.MaintenanceResponse\"\x03\x90\x02\x02\x12E\n" +
 	"\n" +
 	"JobHistory\x12\x14.duely.v1.JobRequest\x1a\x1c.duely.v1.JobHistoryResponse\"\x03\x90\x02\x01\x12D\n" +
 	"\vRollbackJob\x12\x1c.duely.v1.RollbackJobRequest\x1a\x17.duely.v1.ApplyResponse\x12A\n" +
@@ -6495,7 +8104,8 @@ const file_duely_v1_api_proto_rawDesc = "" +
 	"\x04Mark\x12\x15.duely.v1.MarkRequest\x1a\r.duely.v1.Run\x12;\n" +
 	"\n" +
 	"CancelMany\x12\x15.duely.v1.BulkRequest\x1a\x16.duely.v1.BulkResponse\x12:\n" +
-	"\tRetryMany\x12\x15.duely.v1.BulkRequest\x1a\x16.duely.v1.BulkResponse\x12I\n" +
+	"\tRetryMany\x12\x15.duely.v1.BulkRequest\x1a\x16.duely.v1.BulkResponse\x129\n" +
+	"\bMarkMany\x12\x15.duely.v1.BulkRequest\x1a\x16.duely.v1.BulkResponse\x12I\n" +
 	"\tListSteps\x12\x1a.duely.v1.ListStepsRequest\x1a\x1b.duely.v1.ListStepsResponse\"\x03\x90\x02\x01\x12G\n" +
 	"\n" +
 	"SendSignal\x12\x1b.duely.v1.SendSignalRequest\x1a\x1c.duely.v1.SendSignalResponse\x12U\n" +
@@ -6516,9 +8126,11 @@ const file_duely_v1_api_proto_rawDesc = "" +
 	"\tGetStatus\x12\x1a.duely.v1.NamespaceRequest\x1a\x10.duely.v1.Status\"\x03\x90\x02\x01\x127\n" +
 	"\x03Why\x12\x14.duely.v1.WhyRequest\x1a\x15.duely.v1.Explanation\"\x03\x90\x02\x01\x12L\n" +
 	"\n" +
-	"GetLatency\x12\x1b.duely.v1.GetLatencyRequest\x1a\x1c.duely.v1.GetLatencyResponse\"\x03\x90\x02\x01\x12M\n" +
+	"GetLatency\x12\x1b.duely.v1.GetLatencyRequest\x1a\x1c.duely.v1.GetLatencyResponse\"\x03\x90\x02\x01\x12I\n" +
+	"\tGetTrends\x12\x1a.duely.v1.GetTrendsRequest\x1a\x1b.duely.v1.GetTrendsResponse\"\x03\x90\x02\x01\x12M\n" +
 	"\vListWorkers\x12\x1a.duely.v1.NamespaceRequest\x1a\x1d.duely.v1.ListWorkersResponse\"\x03\x90\x02\x01\x124\n" +
-	"\vDrainWorker\x12\x15.duely.v1.NameRequest\x1a\x0e.duely.v1.Done\x12K\n" +
+	"\vDrainWorker\x12\x15.duely.v1.NameRequest\x1a\x0e.duely.v1.Done\x12F\n" +
+	"\x0eSetWorkerSlots\x12\x1f.duely.v1.SetWorkerSlotsRequest\x1a\x0e.duely.v1.Done\"\x03\x90\x02\x02\x12K\n" +
 	"\n" +
 	"ListQueues\x12\x1a.duely.v1.NamespaceRequest\x1a\x1c.duely.v1.ListQueuesResponse\"\x03\x90\x02\x01\x129\n" +
 	"\n" +
@@ -6527,7 +8139,13 @@ const file_duely_v1_api_proto_rawDesc = "" +
 	"\n" +
 	"ListLimits\x12\x1a.duely.v1.NamespaceRequest\x1a\x1c.duely.v1.ListLimitsResponse\"\x03\x90\x02\x01\x12:\n" +
 	"\bSetLimit\x12\x19.duely.v1.SetLimitRequest\x1a\x0e.duely.v1.Done\"\x03\x90\x02\x02\x12I\n" +
-	"\tListLocks\x12\x1a.duely.v1.NamespaceRequest\x1a\x1b.duely.v1.ListLocksResponse\"\x03\x90\x02\x01\x12=\n" +
+	"\tListLocks\x12\x1a.duely.v1.NamespaceRequest\x1a\x1b.duely.v1.ListLocksResponse\"\x03\x90\x02\x01\x12K\n" +
+	"\n" +
+	"ListAlerts\x12\x1a.duely.v1.NamespaceRequest\x1a\x1c.duely.v1.ListAlertsResponse\"\x03\x90\x02\x01\x12U\n" +
+	"\x0fListAlertRoutes\x12\x1a.duely.v1.NamespaceRequest\x1a!.duely.v1.ListAlertRoutesResponse\"\x03\x90\x02\x01\x12:\n" +
+	"\rSetAlertRoute\x12\x14.duely.v1.AlertRoute\x1a\x0e.duely.v1.Done\"\x03\x90\x02\x02\x129\n" +
+	"\x10DeleteAlertRoute\x12\x15.duely.v1.NameRequest\x1a\x0e.duely.v1.Done\x127\n" +
+	"\x0eTestAlertRoute\x12\x15.duely.v1.NameRequest\x1a\x0e.duely.v1.Done\x12=\n" +
 	"\x06WhoAmI\x12\x14.duely.v1.Everything\x1a\x18.duely.v1.WhoAmIResponse\"\x03\x90\x02\x01\x12M\n" +
 	"\x0eListNamespaces\x12\x14.duely.v1.Everything\x1a .duely.v1.ListNamespacesResponse\"\x03\x90\x02\x01\x12=\n" +
 	"\fPutNamespace\x12\x13.duely.v1.Namespace\x1a\x13.duely.v1.Namespace\"\x03\x90\x02\x02\x12=\n" +
@@ -6535,7 +8153,13 @@ const file_duely_v1_api_proto_rawDesc = "" +
 	"\n" +
 	"ListTokens\x12\x14.duely.v1.Everything\x1a\x1c.duely.v1.ListTokensResponse\"\x03\x90\x02\x01\x12=\n" +
 	"\vCreateToken\x12\x0f.duely.v1.Token\x1a\x1d.duely.v1.CreateTokenResponse\x12;\n" +
-	"\vRevokeToken\x12\x1c.duely.v1.RevokeTokenRequest\x1a\x0e.duely.v1.Done\x12I\n" +
+	"\vRevokeToken\x12\x1c.duely.v1.RevokeTokenRequest\x1a\x0e.duely.v1.Done\x12J\n" +
+	"\vRotateToken\x12\x1c.duely.v1.RotateTokenRequest\x1a\x1d.duely.v1.CreateTokenResponse\x129\n" +
+	"\fNoteTokenUse\x12\x14.duely.v1.Everything\x1a\x0e.duely.v1.Done\"\x03\x90\x02\x02\x12O\n" +
+	"\vBeginSignIn\x12\x1c.duely.v1.BeginSignInRequest\x1a\x1d.duely.v1.BeginSignInResponse\"\x03\x90\x02\x01\x12M\n" +
+	"\fFinishSignIn\x12\x1d.duely.v1.FinishSignInRequest\x1a\x1e.duely.v1.FinishSignInResponse\x12/\n" +
+	"\aSignOut\x12\x14.duely.v1.Everything\x1a\x0e.duely.v1.Done\x12;\n" +
+	"\vEndSessions\x12\x1c.duely.v1.EndSessionsRequest\x1a\x0e.duely.v1.Done\x12I\n" +
 	"\tListAudit\x12\x1a.duely.v1.ListAuditRequest\x1a\x1b.duely.v1.ListAuditResponse\"\x03\x90\x02\x01\x12@\n" +
 	"\x06Backup\x12\x17.duely.v1.BackupRequest\x1a\x18.duely.v1.BackupResponse\"\x03\x90\x02\x02\x12C\n" +
 	"\aRestore\x12\x18.duely.v1.RestoreRequest\x1a\x19.duely.v1.RestoreResponse\"\x03\x90\x02\x02b\x06proto3"
@@ -6553,7 +8177,7 @@ func file_duely_v1_api_proto_rawDescGZIP() []byte {
 }
 
 var file_duely_v1_api_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_duely_v1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 97)
+var file_duely_v1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 122)
 var file_duely_v1_api_proto_goTypes = []any{
 	(ChangeAction)(0),               // 0: duely.v1.ChangeAction
 	(CancelOutcome)(0),              // 1: duely.v1.CancelOutcome
@@ -6572,327 +8196,428 @@ var file_duely_v1_api_proto_goTypes = []any{
 	(*FileError)(nil),               // 14: duely.v1.FileError
 	(*ListJobsRequest)(nil),         // 15: duely.v1.ListJobsRequest
 	(*ListJobsResponse)(nil),        // 16: duely.v1.ListJobsResponse
-	(*GetJobResponse)(nil),          // 17: duely.v1.GetJobResponse
-	(*JobHistoryResponse)(nil),      // 18: duely.v1.JobHistoryResponse
-	(*RollbackJobRequest)(nil),      // 19: duely.v1.RollbackJobRequest
-	(*BackfillRequest)(nil),         // 20: duely.v1.BackfillRequest
-	(*BackfillResponse)(nil),        // 21: duely.v1.BackfillResponse
-	(*BackfillInstant)(nil),         // 22: duely.v1.BackfillInstant
-	(*ListCalendarsResponse)(nil),   // 23: duely.v1.ListCalendarsResponse
-	(*SubmitRequest)(nil),           // 24: duely.v1.SubmitRequest
-	(*SubmitResponse)(nil),          // 25: duely.v1.SubmitResponse
-	(*Submitted)(nil),               // 26: duely.v1.Submitted
-	(*GetRunRequest)(nil),           // 27: duely.v1.GetRunRequest
-	(*RunFilter)(nil),               // 28: duely.v1.RunFilter
-	(*ListRunsRequest)(nil),         // 29: duely.v1.ListRunsRequest
-	(*ListRunsResponse)(nil),        // 30: duely.v1.ListRunsResponse
-	(*ListTasksRequest)(nil),        // 31: duely.v1.ListTasksRequest
-	(*ListTasksResponse)(nil),       // 32: duely.v1.ListTasksResponse
-	(*ListAttemptsRequest)(nil),     // 33: duely.v1.ListAttemptsRequest
-	(*ListAttemptsResponse)(nil),    // 34: duely.v1.ListAttemptsResponse
-	(*GetLogsRequest)(nil),          // 35: duely.v1.GetLogsRequest
-	(*GetLogsResponse)(nil),         // 36: duely.v1.GetLogsResponse
-	(*LogText)(nil),                 // 37: duely.v1.LogText
-	(*CancelRequest)(nil),           // 38: duely.v1.CancelRequest
-	(*CancelResponse)(nil),          // 39: duely.v1.CancelResponse
-	(*EmitRequest)(nil),             // 40: duely.v1.EmitRequest
-	(*EmitResponse)(nil),            // 41: duely.v1.EmitResponse
-	(*CallWebhookRequest)(nil),      // 42: duely.v1.CallWebhookRequest
-	(*ListEventsRequest)(nil),       // 43: duely.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),      // 44: duely.v1.ListEventsResponse
-	(*RerunRequest)(nil),            // 45: duely.v1.RerunRequest
-	(*RerunResponse)(nil),           // 46: duely.v1.RerunResponse
-	(*PlannedRun)(nil),              // 47: duely.v1.PlannedRun
-	(*GetGraphRequest)(nil),         // 48: duely.v1.GetGraphRequest
-	(*Graph)(nil),                   // 49: duely.v1.Graph
-	(*GraphJob)(nil),                // 50: duely.v1.GraphJob
-	(*GraphEdge)(nil),               // 51: duely.v1.GraphEdge
-	(*KeyLimit)(nil),                // 52: duely.v1.KeyLimit
-	(*SetKeyLimitRequest)(nil),      // 53: duely.v1.SetKeyLimitRequest
-	(*ListKeysResponse)(nil),        // 54: duely.v1.ListKeysResponse
-	(*KeyUsage)(nil),                // 55: duely.v1.KeyUsage
-	(*RetryFromRequest)(nil),        // 56: duely.v1.RetryFromRequest
-	(*ListStepsRequest)(nil),        // 57: duely.v1.ListStepsRequest
-	(*ListStepsResponse)(nil),       // 58: duely.v1.ListStepsResponse
-	(*SendSignalRequest)(nil),       // 59: duely.v1.SendSignalRequest
-	(*SendSignalResponse)(nil),      // 60: duely.v1.SendSignalResponse
-	(*ListApprovalsRequest)(nil),    // 61: duely.v1.ListApprovalsRequest
-	(*ListApprovalsResponse)(nil),   // 62: duely.v1.ListApprovalsResponse
-	(*PendingApproval)(nil),         // 63: duely.v1.PendingApproval
-	(*DecideRequest)(nil),           // 64: duely.v1.DecideRequest
-	(*MarkRequest)(nil),             // 65: duely.v1.MarkRequest
-	(*BulkRequest)(nil),             // 66: duely.v1.BulkRequest
-	(*BulkResponse)(nil),            // 67: duely.v1.BulkResponse
-	(*LeftOut)(nil),                 // 68: duely.v1.LeftOut
-	(*HeartbeatAttemptRequest)(nil), // 69: duely.v1.HeartbeatAttemptRequest
-	(*CompleteAttemptRequest)(nil),  // 70: duely.v1.CompleteAttemptRequest
-	(*WhyRequest)(nil),              // 71: duely.v1.WhyRequest
-	(*GetLatencyRequest)(nil),       // 72: duely.v1.GetLatencyRequest
-	(*GetLatencyResponse)(nil),      // 73: duely.v1.GetLatencyResponse
-	(*ListWorkersResponse)(nil),     // 74: duely.v1.ListWorkersResponse
-	(*ListQueuesResponse)(nil),      // 75: duely.v1.ListQueuesResponse
-	(*ListLimitsResponse)(nil),      // 76: duely.v1.ListLimitsResponse
-	(*SetLimitRequest)(nil),         // 77: duely.v1.SetLimitRequest
-	(*ListLocksResponse)(nil),       // 78: duely.v1.ListLocksResponse
-	(*WhoAmIResponse)(nil),          // 79: duely.v1.WhoAmIResponse
-	(*ListNamespacesResponse)(nil),  // 80: duely.v1.ListNamespacesResponse
-	(*ListTokensResponse)(nil),      // 81: duely.v1.ListTokensResponse
-	(*CreateTokenResponse)(nil),     // 82: duely.v1.CreateTokenResponse
-	(*RevokeTokenRequest)(nil),      // 83: duely.v1.RevokeTokenRequest
-	(*ListAuditRequest)(nil),        // 84: duely.v1.ListAuditRequest
-	(*ListAuditResponse)(nil),       // 85: duely.v1.ListAuditResponse
-	(*BackupRequest)(nil),           // 86: duely.v1.BackupRequest
-	(*BackupResponse)(nil),          // 87: duely.v1.BackupResponse
-	(*BackupPart)(nil),              // 88: duely.v1.BackupPart
-	(*RestoreRequest)(nil),          // 89: duely.v1.RestoreRequest
-	(*RestoreBegin)(nil),            // 90: duely.v1.RestoreBegin
-	(*RestoreFinish)(nil),           // 91: duely.v1.RestoreFinish
-	(*RestoreResponse)(nil),         // 92: duely.v1.RestoreResponse
-	nil,                             // 93: duely.v1.ApplyRequest.ExpectedVersionsEntry
-	nil,                             // 94: duely.v1.ApplyRequest.ExpectedRevisionsEntry
-	nil,                             // 95: duely.v1.RunFilter.TagsEntry
-	nil,                             // 96: duely.v1.RunFilter.ParamsEntry
-	nil,                             // 97: duely.v1.CallWebhookRequest.HeadersEntry
-	nil,                             // 98: duely.v1.RerunRequest.ParamsEntry
-	(*JobSpec)(nil),                 // 99: duely.v1.JobSpec
-	(*Calendar)(nil),                // 100: duely.v1.Calendar
-	(*Job)(nil),                     // 101: duely.v1.Job
-	(*JobVersion)(nil),              // 102: duely.v1.JobVersion
-	(*timestamppb.Timestamp)(nil),   // 103: google.protobuf.Timestamp
-	(*RunBrief)(nil),                // 104: duely.v1.RunBrief
-	(*Submission)(nil),              // 105: duely.v1.Submission
-	(*durationpb.Duration)(nil),     // 106: google.protobuf.Duration
-	(RunState)(0),                   // 107: duely.v1.RunState
-	(*Run)(nil),                     // 108: duely.v1.Run
-	(*Task)(nil),                    // 109: duely.v1.Task
-	(AttemptState)(0),               // 110: duely.v1.AttemptState
-	(*Attempt)(nil),                 // 111: duely.v1.Attempt
-	(*RunKey)(nil),                  // 112: duely.v1.RunKey
-	(*Emission)(nil),                // 113: duely.v1.Emission
-	(*Event)(nil),                   // 114: duely.v1.Event
-	(*Rate)(nil),                    // 115: duely.v1.Rate
-	(*RunStep)(nil),                 // 116: duely.v1.RunStep
-	(*Signal)(nil),                  // 117: duely.v1.Signal
-	(*Progress)(nil),                // 118: duely.v1.Progress
-	(*LatencyRow)(nil),              // 119: duely.v1.LatencyRow
-	(*Sample)(nil),                  // 120: duely.v1.Sample
-	(*Worker)(nil),                  // 121: duely.v1.Worker
-	(*Queue)(nil),                   // 122: duely.v1.Queue
-	(*Limit)(nil),                   // 123: duely.v1.Limit
-	(*Lock)(nil),                    // 124: duely.v1.Lock
-	(*Token)(nil),                   // 125: duely.v1.Token
-	(*Namespace)(nil),               // 126: duely.v1.Namespace
-	(*AuditEntry)(nil),              // 127: duely.v1.AuditEntry
-	(*Status)(nil),                  // 128: duely.v1.Status
-	(*Explanation)(nil),             // 129: duely.v1.Explanation
+	(*ListLabelsRequest)(nil),       // 17: duely.v1.ListLabelsRequest
+	(*ListLabelsResponse)(nil),      // 18: duely.v1.ListLabelsResponse
+	(*LabelGroup)(nil),              // 19: duely.v1.LabelGroup
+	(*ListUpcomingRequest)(nil),     // 20: duely.v1.ListUpcomingRequest
+	(*ListUpcomingResponse)(nil),    // 21: duely.v1.ListUpcomingResponse
+	(*Upcoming)(nil),                // 22: duely.v1.Upcoming
+	(*UpcomingJob)(nil),             // 23: duely.v1.UpcomingJob
+	(*SetMaintenanceRequest)(nil),   // 24: duely.v1.SetMaintenanceRequest
+	(*MaintenanceResponse)(nil),     // 25: duely.v1.MaintenanceResponse
+	(*GetJobResponse)(nil),          // 26: duely.v1.GetJobResponse
+	(*JobHistoryResponse)(nil),      // 27: duely.v1.JobHistoryResponse
+	(*RenameJobRequest)(nil),        // 28: duely.v1.RenameJobRequest
+	(*RenameJobResponse)(nil),       // 29: duely.v1.RenameJobResponse
+	(*RollbackJobRequest)(nil),      // 30: duely.v1.RollbackJobRequest
+	(*BackfillRequest)(nil),         // 31: duely.v1.BackfillRequest
+	(*BackfillResponse)(nil),        // 32: duely.v1.BackfillResponse
+	(*BackfillInstant)(nil),         // 33: duely.v1.BackfillInstant
+	(*ListCalendarsResponse)(nil),   // 34: duely.v1.ListCalendarsResponse
+	(*SubmitRequest)(nil),           // 35: duely.v1.SubmitRequest
+	(*SubmitResponse)(nil),          // 36: duely.v1.SubmitResponse
+	(*Submitted)(nil),               // 37: duely.v1.Submitted
+	(*GetRunRequest)(nil),           // 38: duely.v1.GetRunRequest
+	(*RunFilter)(nil),               // 39: duely.v1.RunFilter
+	(*ListRunsRequest)(nil),         // 40: duely.v1.ListRunsRequest
+	(*ListRunsResponse)(nil),        // 41: duely.v1.ListRunsResponse
+	(*ListTasksRequest)(nil),        // 42: duely.v1.ListTasksRequest
+	(*ListTasksResponse)(nil),       // 43: duely.v1.ListTasksResponse
+	(*ListAttemptsRequest)(nil),     // 44: duely.v1.ListAttemptsRequest
+	(*ListAttemptsResponse)(nil),    // 45: duely.v1.ListAttemptsResponse
+	(*GetLogsRequest)(nil),          // 46: duely.v1.GetLogsRequest
+	(*GetLogsResponse)(nil),         // 47: duely.v1.GetLogsResponse
+	(*LogText)(nil),                 // 48: duely.v1.LogText
+	(*CancelRequest)(nil),           // 49: duely.v1.CancelRequest
+	(*CancelResponse)(nil),          // 50: duely.v1.CancelResponse
+	(*EmitRequest)(nil),             // 51: duely.v1.EmitRequest
+	(*EmitResponse)(nil),            // 52: duely.v1.EmitResponse
+	(*CallWebhookRequest)(nil),      // 53: duely.v1.CallWebhookRequest
+	(*ListEventsRequest)(nil),       // 54: duely.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),      // 55: duely.v1.ListEventsResponse
+	(*RerunRequest)(nil),            // 56: duely.v1.RerunRequest
+	(*RerunResponse)(nil),           // 57: duely.v1.RerunResponse
+	(*PlannedRun)(nil),              // 58: duely.v1.PlannedRun
+	(*GetGraphRequest)(nil),         // 59: duely.v1.GetGraphRequest
+	(*Graph)(nil),                   // 60: duely.v1.Graph
+	(*GraphJob)(nil),                // 61: duely.v1.GraphJob
+	(*GraphEdge)(nil),               // 62: duely.v1.GraphEdge
+	(*KeyLimit)(nil),                // 63: duely.v1.KeyLimit
+	(*SetKeyLimitRequest)(nil),      // 64: duely.v1.SetKeyLimitRequest
+	(*ListKeysResponse)(nil),        // 65: duely.v1.ListKeysResponse
+	(*KeyUsage)(nil),                // 66: duely.v1.KeyUsage
+	(*RetryFromRequest)(nil),        // 67: duely.v1.RetryFromRequest
+	(*ListStepsRequest)(nil),        // 68: duely.v1.ListStepsRequest
+	(*ListStepsResponse)(nil),       // 69: duely.v1.ListStepsResponse
+	(*SendSignalRequest)(nil),       // 70: duely.v1.SendSignalRequest
+	(*SendSignalResponse)(nil),      // 71: duely.v1.SendSignalResponse
+	(*ListApprovalsRequest)(nil),    // 72: duely.v1.ListApprovalsRequest
+	(*ListApprovalsResponse)(nil),   // 73: duely.v1.ListApprovalsResponse
+	(*PendingApproval)(nil),         // 74: duely.v1.PendingApproval
+	(*DecideRequest)(nil),           // 75: duely.v1.DecideRequest
+	(*MarkRequest)(nil),             // 76: duely.v1.MarkRequest
+	(*BulkRequest)(nil),             // 77: duely.v1.BulkRequest
+	(*BulkJobsRequest)(nil),         // 78: duely.v1.BulkJobsRequest
+	(*BulkResponse)(nil),            // 79: duely.v1.BulkResponse
+	(*LeftOut)(nil),                 // 80: duely.v1.LeftOut
+	(*HeartbeatAttemptRequest)(nil), // 81: duely.v1.HeartbeatAttemptRequest
+	(*CompleteAttemptRequest)(nil),  // 82: duely.v1.CompleteAttemptRequest
+	(*WhyRequest)(nil),              // 83: duely.v1.WhyRequest
+	(*GetLatencyRequest)(nil),       // 84: duely.v1.GetLatencyRequest
+	(*GetLatencyResponse)(nil),      // 85: duely.v1.GetLatencyResponse
+	(*GetTrendsRequest)(nil),        // 86: duely.v1.GetTrendsRequest
+	(*GetTrendsResponse)(nil),       // 87: duely.v1.GetTrendsResponse
+	(*ListWorkersResponse)(nil),     // 88: duely.v1.ListWorkersResponse
+	(*ListQueuesResponse)(nil),      // 89: duely.v1.ListQueuesResponse
+	(*ListLimitsResponse)(nil),      // 90: duely.v1.ListLimitsResponse
+	(*SetLimitRequest)(nil),         // 91: duely.v1.SetLimitRequest
+	(*SetWorkerSlotsRequest)(nil),   // 92: duely.v1.SetWorkerSlotsRequest
+	(*ListLocksResponse)(nil),       // 93: duely.v1.ListLocksResponse
+	(*WhoAmIResponse)(nil),          // 94: duely.v1.WhoAmIResponse
+	(*ListNamespacesResponse)(nil),  // 95: duely.v1.ListNamespacesResponse
+	(*ListTokensResponse)(nil),      // 96: duely.v1.ListTokensResponse
+	(*CreateTokenResponse)(nil),     // 97: duely.v1.CreateTokenResponse
+	(*RevokeTokenRequest)(nil),      // 98: duely.v1.RevokeTokenRequest
+	(*RotateTokenRequest)(nil),      // 99: duely.v1.RotateTokenRequest
+	(*BeginSignInRequest)(nil),      // 100: duely.v1.BeginSignInRequest
+	(*BeginSignInResponse)(nil),     // 101: duely.v1.BeginSignInResponse
+	(*FinishSignInRequest)(nil),     // 102: duely.v1.FinishSignInRequest
+	(*FinishSignInResponse)(nil),    // 103: duely.v1.FinishSignInResponse
+	(*EndSessionsRequest)(nil),      // 104: duely.v1.EndSessionsRequest
+	(*ListAuditRequest)(nil),        // 105: duely.v1.ListAuditRequest
+	(*ListAuditResponse)(nil),       // 106: duely.v1.ListAuditResponse
+	(*BackupRequest)(nil),           // 107: duely.v1.BackupRequest
+	(*BackupResponse)(nil),          // 108: duely.v1.BackupResponse
+	(*BackupPart)(nil),              // 109: duely.v1.BackupPart
+	(*RestoreRequest)(nil),          // 110: duely.v1.RestoreRequest
+	(*RestoreBegin)(nil),            // 111: duely.v1.RestoreBegin
+	(*RestoreFinish)(nil),           // 112: duely.v1.RestoreFinish
+	(*RestoreResponse)(nil),         // 113: duely.v1.RestoreResponse
+	nil,                             // 114: duely.v1.ApplyRequest.ExpectedVersionsEntry
+	nil,                             // 115: duely.v1.ApplyRequest.ExpectedRevisionsEntry
+	nil,                             // 116: duely.v1.ListJobsRequest.LabelsEntry
+	nil,                             // 117: duely.v1.ListUpcomingRequest.LabelsEntry
+	nil,                             // 118: duely.v1.RunFilter.TagsEntry
+	nil,                             // 119: duely.v1.RunFilter.ParamsEntry
+	nil,                             // 120: duely.v1.RunFilter.LabelsEntry
+	nil,                             // 121: duely.v1.CallWebhookRequest.HeadersEntry
+	nil,                             // 122: duely.v1.RerunRequest.ParamsEntry
+	nil,                             // 123: duely.v1.BulkJobsRequest.LabelsEntry
+	(*JobSpec)(nil),                 // 124: duely.v1.JobSpec
+	(*Calendar)(nil),                // 125: duely.v1.Calendar
+	(*Job)(nil),                     // 126: duely.v1.Job
+	(*durationpb.Duration)(nil),     // 127: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 128: google.protobuf.Timestamp
+	(*Maintenance)(nil),             // 129: duely.v1.Maintenance
+	(Trigger)(0),                    // 130: duely.v1.Trigger
+	(*JobVersion)(nil),              // 131: duely.v1.JobVersion
+	(*RunBrief)(nil),                // 132: duely.v1.RunBrief
+	(*Submission)(nil),              // 133: duely.v1.Submission
+	(RunState)(0),                   // 134: duely.v1.RunState
+	(*Run)(nil),                     // 135: duely.v1.Run
+	(*Task)(nil),                    // 136: duely.v1.Task
+	(AttemptState)(0),               // 137: duely.v1.AttemptState
+	(*Attempt)(nil),                 // 138: duely.v1.Attempt
+	(*RunKey)(nil),                  // 139: duely.v1.RunKey
+	(*Emission)(nil),                // 140: duely.v1.Emission
+	(*Event)(nil),                   // 141: duely.v1.Event
+	(*Rate)(nil),                    // 142: duely.v1.Rate
+	(*RunStep)(nil),                 // 143: duely.v1.RunStep
+	(*Signal)(nil),                  // 144: duely.v1.Signal
+	(*Progress)(nil),                // 145: duely.v1.Progress
+	(*LatencyRow)(nil),              // 146: duely.v1.LatencyRow
+	(*Sample)(nil),                  // 147: duely.v1.Sample
+	(*Trend)(nil),                   // 148: duely.v1.Trend
+	(*Worker)(nil),                  // 149: duely.v1.Worker
+	(*Queue)(nil),                   // 150: duely.v1.Queue
+	(*Limit)(nil),                   // 151: duely.v1.Limit
+	(*LimitRange)(nil),              // 152: duely.v1.LimitRange
+	(*Lock)(nil),                    // 153: duely.v1.Lock
+	(*Token)(nil),                   // 154: duely.v1.Token
+	(*Session)(nil),                 // 155: duely.v1.Session
+	(*Namespace)(nil),               // 156: duely.v1.Namespace
+	(*AuditEntry)(nil),              // 157: duely.v1.AuditEntry
+	(*AlertRoute)(nil),              // 158: duely.v1.AlertRoute
+	(*Status)(nil),                  // 159: duely.v1.Status
+	(*Explanation)(nil),             // 160: duely.v1.Explanation
+	(*ListAlertsResponse)(nil),      // 161: duely.v1.ListAlertsResponse
+	(*ListAlertRoutesResponse)(nil), // 162: duely.v1.ListAlertRoutesResponse
 }
 var file_duely_v1_api_proto_depIdxs = []int32{
-	99,  // 0: duely.v1.ApplyRequest.jobs:type_name -> duely.v1.JobSpec
-	100, // 1: duely.v1.ApplyRequest.calendars:type_name -> duely.v1.Calendar
-	93,  // 2: duely.v1.ApplyRequest.expected_versions:type_name -> duely.v1.ApplyRequest.ExpectedVersionsEntry
-	94,  // 3: duely.v1.ApplyRequest.expected_revisions:type_name -> duely.v1.ApplyRequest.ExpectedRevisionsEntry
+	124, // 0: duely.v1.ApplyRequest.jobs:type_name -> duely.v1.JobSpec
+	125, // 1: duely.v1.ApplyRequest.calendars:type_name -> duely.v1.Calendar
+	114, // 2: duely.v1.ApplyRequest.expected_versions:type_name -> duely.v1.ApplyRequest.ExpectedVersionsEntry
+	115, // 3: duely.v1.ApplyRequest.expected_revisions:type_name -> duely.v1.ApplyRequest.ExpectedRevisionsEntry
 	11,  // 4: duely.v1.ApplyResponse.changes:type_name -> duely.v1.Change
 	0,   // 5: duely.v1.Change.action:type_name -> duely.v1.ChangeAction
 	14,  // 6: duely.v1.CheckJobsResponse.errors:type_name -> duely.v1.FileError
-	101, // 7: duely.v1.CheckJobsResponse.jobs:type_name -> duely.v1.Job
-	100, // 8: duely.v1.CheckJobsResponse.calendars:type_name -> duely.v1.Calendar
+	126, // 7: duely.v1.CheckJobsResponse.jobs:type_name -> duely.v1.Job
+	125, // 8: duely.v1.CheckJobsResponse.calendars:type_name -> duely.v1.Calendar
 	14,  // 9: duely.v1.CheckJobsResponse.warnings:type_name -> duely.v1.FileError
-	101, // 10: duely.v1.ListJobsResponse.jobs:type_name -> duely.v1.Job
-	101, // 11: duely.v1.GetJobResponse.job:type_name -> duely.v1.Job
-	102, // 12: duely.v1.JobHistoryResponse.versions:type_name -> duely.v1.JobVersion
-	103, // 13: duely.v1.BackfillRequest.from:type_name -> google.protobuf.Timestamp
-	103, // 14: duely.v1.BackfillRequest.to:type_name -> google.protobuf.Timestamp
-	103, // 15: duely.v1.BackfillResponse.from:type_name -> google.protobuf.Timestamp
-	103, // 16: duely.v1.BackfillResponse.to:type_name -> google.protobuf.Timestamp
-	22,  // 17: duely.v1.BackfillResponse.instants:type_name -> duely.v1.BackfillInstant
-	103, // 18: duely.v1.BackfillInstant.due:type_name -> google.protobuf.Timestamp
-	104, // 19: duely.v1.BackfillInstant.earlier:type_name -> duely.v1.RunBrief
-	100, // 20: duely.v1.ListCalendarsResponse.calendars:type_name -> duely.v1.Calendar
-	105, // 21: duely.v1.SubmitRequest.runs:type_name -> duely.v1.Submission
-	26,  // 22: duely.v1.SubmitResponse.runs:type_name -> duely.v1.Submitted
-	106, // 23: duely.v1.GetRunRequest.wait:type_name -> google.protobuf.Duration
-	107, // 24: duely.v1.RunFilter.states:type_name -> duely.v1.RunState
-	103, // 25: duely.v1.RunFilter.since:type_name -> google.protobuf.Timestamp
-	103, // 26: duely.v1.RunFilter.until:type_name -> google.protobuf.Timestamp
-	95,  // 27: duely.v1.RunFilter.tags:type_name -> duely.v1.RunFilter.TagsEntry
-	96,  // 28: duely.v1.RunFilter.params:type_name -> duely.v1.RunFilter.ParamsEntry
-	28,  // 29: duely.v1.ListRunsRequest.filter:type_name -> duely.v1.RunFilter
-	108, // 30: duely.v1.ListRunsResponse.runs:type_name -> duely.v1.Run
-	107, // 31: duely.v1.ListTasksRequest.states:type_name -> duely.v1.RunState
-	109, // 32: duely.v1.ListTasksResponse.tasks:type_name -> duely.v1.Task
-	110, // 33: duely.v1.ListAttemptsRequest.states:type_name -> duely.v1.AttemptState
-	111, // 34: duely.v1.ListAttemptsResponse.attempts:type_name -> duely.v1.Attempt
-	106, // 35: duely.v1.GetLogsRequest.wait:type_name -> google.protobuf.Duration
-	37,  // 36: duely.v1.GetLogsResponse.logs:type_name -> duely.v1.LogText
-	112, // 37: duely.v1.CancelRequest.key:type_name -> duely.v1.RunKey
-	1,   // 38: duely.v1.CancelResponse.outcome:type_name -> duely.v1.CancelOutcome
-	113, // 39: duely.v1.EmitRequest.event:type_name -> duely.v1.Emission
-	114, // 40: duely.v1.EmitResponse.event:type_name -> duely.v1.Event
-	97,  // 41: duely.v1.CallWebhookRequest.headers:type_name -> duely.v1.CallWebhookRequest.HeadersEntry
-	114, // 42: duely.v1.ListEventsResponse.events:type_name -> duely.v1.Event
-	98,  // 43: duely.v1.RerunRequest.params:type_name -> duely.v1.RerunRequest.ParamsEntry
-	47,  // 44: duely.v1.RerunResponse.runs:type_name -> duely.v1.PlannedRun
-	103, // 45: duely.v1.PlannedRun.due:type_name -> google.protobuf.Timestamp
-	50,  // 46: duely.v1.Graph.jobs:type_name -> duely.v1.GraphJob
-	51,  // 47: duely.v1.Graph.edges:type_name -> duely.v1.GraphEdge
-	104, // 48: duely.v1.GraphJob.runs:type_name -> duely.v1.RunBrief
-	115, // 49: duely.v1.KeyLimit.rate:type_name -> duely.v1.Rate
-	52,  // 50: duely.v1.SetKeyLimitRequest.limit:type_name -> duely.v1.KeyLimit
-	55,  // 51: duely.v1.ListKeysResponse.keys:type_name -> duely.v1.KeyUsage
-	52,  // 52: duely.v1.KeyUsage.limit:type_name -> duely.v1.KeyLimit
-	116, // 53: duely.v1.ListStepsResponse.steps:type_name -> duely.v1.RunStep
-	117, // 54: duely.v1.SendSignalRequest.signal:type_name -> duely.v1.Signal
-	63,  // 55: duely.v1.ListApprovalsResponse.approvals:type_name -> duely.v1.PendingApproval
-	116, // 56: duely.v1.PendingApproval.step:type_name -> duely.v1.RunStep
-	107, // 57: duely.v1.MarkRequest.state:type_name -> duely.v1.RunState
-	28,  // 58: duely.v1.BulkRequest.filter:type_name -> duely.v1.RunFilter
-	68,  // 59: duely.v1.BulkResponse.left_out:type_name -> duely.v1.LeftOut
-	118, // 60: duely.v1.HeartbeatAttemptRequest.progress:type_name -> duely.v1.Progress
-	106, // 61: duely.v1.GetLatencyRequest.window:type_name -> google.protobuf.Duration
-	119, // 62: duely.v1.GetLatencyResponse.total:type_name -> duely.v1.LatencyRow
-	119, // 63: duely.v1.GetLatencyResponse.rows:type_name -> duely.v1.LatencyRow
-	111, // 64: duely.v1.GetLatencyResponse.slowest:type_name -> duely.v1.Attempt
-	120, // 65: duely.v1.GetLatencyResponse.samples:type_name -> duely.v1.Sample
-	106, // 66: duely.v1.GetLatencyResponse.step:type_name -> google.protobuf.Duration
-	121, // 67: duely.v1.ListWorkersResponse.workers:type_name -> duely.v1.Worker
-	122, // 68: duely.v1.ListQueuesResponse.queues:type_name -> duely.v1.Queue
-	123, // 69: duely.v1.ListLimitsResponse.limits:type_name -> duely.v1.Limit
-	124, // 70: duely.v1.ListLocksResponse.locks:type_name -> duely.v1.Lock
-	125, // 71: duely.v1.WhoAmIResponse.token:type_name -> duely.v1.Token
-	126, // 72: duely.v1.ListNamespacesResponse.namespaces:type_name -> duely.v1.Namespace
-	125, // 73: duely.v1.ListTokensResponse.tokens:type_name -> duely.v1.Token
-	125, // 74: duely.v1.CreateTokenResponse.token:type_name -> duely.v1.Token
-	103, // 75: duely.v1.ListAuditRequest.since:type_name -> google.protobuf.Timestamp
-	103, // 76: duely.v1.ListAuditRequest.until:type_name -> google.protobuf.Timestamp
-	127, // 77: duely.v1.ListAuditResponse.entries:type_name -> duely.v1.AuditEntry
-	103, // 78: duely.v1.BackupPart.taken:type_name -> google.protobuf.Timestamp
-	126, // 79: duely.v1.BackupPart.namespaces:type_name -> duely.v1.Namespace
-	90,  // 80: duely.v1.RestoreRequest.begin:type_name -> duely.v1.RestoreBegin
-	2,   // 81: duely.v1.RestoreRequest.keep_alive:type_name -> duely.v1.Everything
-	91,  // 82: duely.v1.RestoreRequest.finish:type_name -> duely.v1.RestoreFinish
-	2,   // 83: duely.v1.RestoreRequest.abandon:type_name -> duely.v1.Everything
-	88,  // 84: duely.v1.RestoreBegin.parts:type_name -> duely.v1.BackupPart
-	9,   // 85: duely.v1.Scheduler.Apply:input_type -> duely.v1.ApplyRequest
-	12,  // 86: duely.v1.Scheduler.CheckJobs:input_type -> duely.v1.CheckJobsRequest
-	15,  // 87: duely.v1.Scheduler.ListJobs:input_type -> duely.v1.ListJobsRequest
-	6,   // 88: duely.v1.Scheduler.GetJob:input_type -> duely.v1.JobRequest
-	6,   // 89: duely.v1.Scheduler.DeleteJob:input_type -> duely.v1.JobRequest
-	8,   // 90: duely.v1.Scheduler.PauseJob:input_type -> duely.v1.PauseRequest
-	8,   // 91: duely.v1.Scheduler.ResumeJob:input_type -> duely.v1.PauseRequest
-	6,   // 92: duely.v1.Scheduler.JobHistory:input_type -> duely.v1.JobRequest
-	19,  // 93: duely.v1.Scheduler.RollbackJob:input_type -> duely.v1.RollbackJobRequest
-	20,  // 94: duely.v1.Scheduler.Backfill:input_type -> duely.v1.BackfillRequest
-	4,   // 95: duely.v1.Scheduler.ListCalendars:input_type -> duely.v1.NamespaceRequest
-	24,  // 96: duely.v1.Scheduler.Submit:input_type -> duely.v1.SubmitRequest
-	27,  // 97: duely.v1.Scheduler.GetRun:input_type -> duely.v1.GetRunRequest
-	29,  // 98: duely.v1.Scheduler.ListRuns:input_type -> duely.v1.ListRunsRequest
-	31,  // 99: duely.v1.Scheduler.ListTasks:input_type -> duely.v1.ListTasksRequest
-	33,  // 100: duely.v1.Scheduler.ListAttempts:input_type -> duely.v1.ListAttemptsRequest
-	35,  // 101: duely.v1.Scheduler.GetLogs:input_type -> duely.v1.GetLogsRequest
-	38,  // 102: duely.v1.Scheduler.Cancel:input_type -> duely.v1.CancelRequest
-	7,   // 103: duely.v1.Scheduler.RetryRun:input_type -> duely.v1.RunRequest
-	56,  // 104: duely.v1.Scheduler.RetryFrom:input_type -> duely.v1.RetryFromRequest
-	65,  // 105: duely.v1.Scheduler.Mark:input_type -> duely.v1.MarkRequest
-	66,  // 106: duely.v1.Scheduler.CancelMany:input_type -> duely.v1.BulkRequest
-	66,  // 107: duely.v1.Scheduler.RetryMany:input_type -> duely.v1.BulkRequest
-	57,  // 108: duely.v1.Scheduler.ListSteps:input_type -> duely.v1.ListStepsRequest
-	59,  // 109: duely.v1.Scheduler.SendSignal:input_type -> duely.v1.SendSignalRequest
-	61,  // 110: duely.v1.Scheduler.ListApprovals:input_type -> duely.v1.ListApprovalsRequest
-	64,  // 111: duely.v1.Scheduler.ApproveStep:input_type -> duely.v1.DecideRequest
-	64,  // 112: duely.v1.Scheduler.RejectStep:input_type -> duely.v1.DecideRequest
-	40,  // 113: duely.v1.Scheduler.Emit:input_type -> duely.v1.EmitRequest
-	42,  // 114: duely.v1.Scheduler.CallWebhook:input_type -> duely.v1.CallWebhookRequest
-	43,  // 115: duely.v1.Scheduler.ListEvents:input_type -> duely.v1.ListEventsRequest
-	45,  // 116: duely.v1.Scheduler.Rerun:input_type -> duely.v1.RerunRequest
-	48,  // 117: duely.v1.Scheduler.GetGraph:input_type -> duely.v1.GetGraphRequest
-	6,   // 118: duely.v1.Scheduler.ListKeys:input_type -> duely.v1.JobRequest
-	53,  // 119: duely.v1.Scheduler.SetKeyLimit:input_type -> duely.v1.SetKeyLimitRequest
-	69,  // 120: duely.v1.Scheduler.HeartbeatAttempt:input_type -> duely.v1.HeartbeatAttemptRequest
-	70,  // 121: duely.v1.Scheduler.CompleteAttempt:input_type -> duely.v1.CompleteAttemptRequest
-	4,   // 122: duely.v1.Scheduler.GetStatus:input_type -> duely.v1.NamespaceRequest
-	71,  // 123: duely.v1.Scheduler.Why:input_type -> duely.v1.WhyRequest
-	72,  // 124: duely.v1.Scheduler.GetLatency:input_type -> duely.v1.GetLatencyRequest
-	4,   // 125: duely.v1.Scheduler.ListWorkers:input_type -> duely.v1.NamespaceRequest
-	5,   // 126: duely.v1.Scheduler.DrainWorker:input_type -> duely.v1.NameRequest
-	4,   // 127: duely.v1.Scheduler.ListQueues:input_type -> duely.v1.NamespaceRequest
-	8,   // 128: duely.v1.Scheduler.PauseQueue:input_type -> duely.v1.PauseRequest
-	8,   // 129: duely.v1.Scheduler.ResumeQueue:input_type -> duely.v1.PauseRequest
-	4,   // 130: duely.v1.Scheduler.ListLimits:input_type -> duely.v1.NamespaceRequest
-	77,  // 131: duely.v1.Scheduler.SetLimit:input_type -> duely.v1.SetLimitRequest
-	4,   // 132: duely.v1.Scheduler.ListLocks:input_type -> duely.v1.NamespaceRequest
-	2,   // 133: duely.v1.Scheduler.WhoAmI:input_type -> duely.v1.Everything
-	2,   // 134: duely.v1.Scheduler.ListNamespaces:input_type -> duely.v1.Everything
-	126, // 135: duely.v1.Scheduler.PutNamespace:input_type -> duely.v1.Namespace
-	4,   // 136: duely.v1.Scheduler.DeleteNamespace:input_type -> duely.v1.NamespaceRequest
-	2,   // 137: duely.v1.Scheduler.ListTokens:input_type -> duely.v1.Everything
-	125, // 138: duely.v1.Scheduler.CreateToken:input_type -> duely.v1.Token
-	83,  // 139: duely.v1.Scheduler.RevokeToken:input_type -> duely.v1.RevokeTokenRequest
-	84,  // 140: duely.v1.Scheduler.ListAudit:input_type -> duely.v1.ListAuditRequest
-	86,  // 141: duely.v1.Scheduler.Backup:input_type -> duely.v1.BackupRequest
-	89,  // 142: duely.v1.Scheduler.Restore:input_type -> duely.v1.RestoreRequest
-	10,  // 143: duely.v1.Scheduler.Apply:output_type -> duely.v1.ApplyResponse
-	13,  // 144: duely.v1.Scheduler.CheckJobs:output_type -> duely.v1.CheckJobsResponse
-	16,  // 145: duely.v1.Scheduler.ListJobs:output_type -> duely.v1.ListJobsResponse
-	17,  // 146: duely.v1.Scheduler.GetJob:output_type -> duely.v1.GetJobResponse
-	3,   // 147: duely.v1.Scheduler.DeleteJob:output_type -> duely.v1.Done
-	3,   // 148: duely.v1.Scheduler.PauseJob:output_type -> duely.v1.Done
-	3,   // 149: duely.v1.Scheduler.ResumeJob:output_type -> duely.v1.Done
-	18,  // 150: duely.v1.Scheduler.JobHistory:output_type -> duely.v1.JobHistoryResponse
-	10,  // 151: duely.v1.Scheduler.RollbackJob:output_type -> duely.v1.ApplyResponse
-	21,  // 152: duely.v1.Scheduler.Backfill:output_type -> duely.v1.BackfillResponse
-	23,  // 153: duely.v1.Scheduler.ListCalendars:output_type -> duely.v1.ListCalendarsResponse
-	25,  // 154: duely.v1.Scheduler.Submit:output_type -> duely.v1.SubmitResponse
-	108, // 155: duely.v1.Scheduler.GetRun:output_type -> duely.v1.Run
-	30,  // 156: duely.v1.Scheduler.ListRuns:output_type -> duely.v1.ListRunsResponse
-	32,  // 157: duely.v1.Scheduler.ListTasks:output_type -> duely.v1.ListTasksResponse
-	34,  // 158: duely.v1.Scheduler.ListAttempts:output_type -> duely.v1.ListAttemptsResponse
-	36,  // 159: duely.v1.Scheduler.GetLogs:output_type -> duely.v1.GetLogsResponse
-	39,  // 160: duely.v1.Scheduler.Cancel:output_type -> duely.v1.CancelResponse
-	108, // 161: duely.v1.Scheduler.RetryRun:output_type -> duely.v1.Run
-	108, // 162: duely.v1.Scheduler.RetryFrom:output_type -> duely.v1.Run
-	108, // 163: duely.v1.Scheduler.Mark:output_type -> duely.v1.Run
-	67,  // 164: duely.v1.Scheduler.CancelMany:output_type -> duely.v1.BulkResponse
-	67,  // 165: duely.v1.Scheduler.RetryMany:output_type -> duely.v1.BulkResponse
-	58,  // 166: duely.v1.Scheduler.ListSteps:output_type -> duely.v1.ListStepsResponse
-	60,  // 167: duely.v1.Scheduler.SendSignal:output_type -> duely.v1.SendSignalResponse
-	62,  // 168: duely.v1.Scheduler.ListApprovals:output_type -> duely.v1.ListApprovalsResponse
-	116, // 169: duely.v1.Scheduler.ApproveStep:output_type -> duely.v1.RunStep
-	116, // 170: duely.v1.Scheduler.RejectStep:output_type -> duely.v1.RunStep
-	41,  // 171: duely.v1.Scheduler.Emit:output_type -> duely.v1.EmitResponse
-	41,  // 172: duely.v1.Scheduler.CallWebhook:output_type -> duely.v1.EmitResponse
-	44,  // 173: duely.v1.Scheduler.ListEvents:output_type -> duely.v1.ListEventsResponse
-	46,  // 174: duely.v1.Scheduler.Rerun:output_type -> duely.v1.RerunResponse
-	49,  // 175: duely.v1.Scheduler.GetGraph:output_type -> duely.v1.Graph
-	54,  // 176: duely.v1.Scheduler.ListKeys:output_type -> duely.v1.ListKeysResponse
-	3,   // 177: duely.v1.Scheduler.SetKeyLimit:output_type -> duely.v1.Done
-	3,   // 178: duely.v1.Scheduler.HeartbeatAttempt:output_type -> duely.v1.Done
-	3,   // 179: duely.v1.Scheduler.CompleteAttempt:output_type -> duely.v1.Done
-	128, // 180: duely.v1.Scheduler.GetStatus:output_type -> duely.v1.Status
-	129, // 181: duely.v1.Scheduler.Why:output_type -> duely.v1.Explanation
-	73,  // 182: duely.v1.Scheduler.GetLatency:output_type -> duely.v1.GetLatencyResponse
-	74,  // 183: duely.v1.Scheduler.ListWorkers:output_type -> duely.v1.ListWorkersResponse
-	3,   // 184: duely.v1.Scheduler.DrainWorker:output_type -> duely.v1.Done
-	75,  // 185: duely.v1.Scheduler.ListQueues:output_type -> duely.v1.ListQueuesResponse
-	3,   // 186: duely.v1.Scheduler.PauseQueue:output_type -> duely.v1.Done
-	3,   // 187: duely.v1.Scheduler.ResumeQueue:output_type -> duely.v1.Done
-	76,  // 188: duely.v1.Scheduler.ListLimits:output_type -> duely.v1.ListLimitsResponse
-	3,   // 189: duely.v1.Scheduler.SetLimit:output_type -> duely.v1.Done
-	78,  // 190: duely.v1.Scheduler.ListLocks:output_type -> duely.v1.ListLocksResponse
-	79,  // 191: duely.v1.Scheduler.WhoAmI:output_type -> duely.v1.WhoAmIResponse
-	80,  // 192: duely.v1.Scheduler.ListNamespaces:output_type -> duely.v1.ListNamespacesResponse
-	126, // 193: duely.v1.Scheduler.PutNamespace:output_type -> duely.v1.Namespace
-	3,   // 194: duely.v1.Scheduler.DeleteNamespace:output_type -> duely.v1.Done
-	81,  // 195: duely.v1.Scheduler.ListTokens:output_type -> duely.v1.ListTokensResponse
-	82,  // 196: duely.v1.Scheduler.CreateToken:output_type -> duely.v1.CreateTokenResponse
-	3,   // 197: duely.v1.Scheduler.RevokeToken:output_type -> duely.v1.Done
-	85,  // 198: duely.v1.Scheduler.ListAudit:output_type -> duely.v1.ListAuditResponse
-	87,  // 199: duely.v1.Scheduler.Backup:output_type -> duely.v1.BackupResponse
-	92,  // 200: duely.v1.Scheduler.Restore:output_type -> duely.v1.RestoreResponse
-	143, // [143:201] is the sub-list for method output_type
-	85,  // [85:143] is the sub-list for method input_type
-	85,  // [85:85] is the sub-list for extension type_name
-	85,  // [85:85] is the sub-list for extension extendee
-	0,   // [0:85] is the sub-list for field type_name
+	116, // 10: duely.v1.ListJobsRequest.labels:type_name -> duely.v1.ListJobsRequest.LabelsEntry
+	126, // 11: duely.v1.ListJobsResponse.jobs:type_name -> duely.v1.Job
+	19,  // 12: duely.v1.ListLabelsResponse.groups:type_name -> duely.v1.LabelGroup
+	127, // 13: duely.v1.ListUpcomingRequest.within:type_name -> google.protobuf.Duration
+	117, // 14: duely.v1.ListUpcomingRequest.labels:type_name -> duely.v1.ListUpcomingRequest.LabelsEntry
+	22,  // 15: duely.v1.ListUpcomingResponse.upcoming:type_name -> duely.v1.Upcoming
+	128, // 16: duely.v1.ListUpcomingResponse.from:type_name -> google.protobuf.Timestamp
+	128, // 17: duely.v1.ListUpcomingResponse.until:type_name -> google.protobuf.Timestamp
+	23,  // 18: duely.v1.ListUpcomingResponse.timeline:type_name -> duely.v1.UpcomingJob
+	129, // 19: duely.v1.ListUpcomingResponse.maintenance:type_name -> duely.v1.Maintenance
+	128, // 20: duely.v1.Upcoming.due:type_name -> google.protobuf.Timestamp
+	130, // 21: duely.v1.Upcoming.trigger:type_name -> duely.v1.Trigger
+	129, // 22: duely.v1.MaintenanceResponse.maintenance:type_name -> duely.v1.Maintenance
+	126, // 23: duely.v1.GetJobResponse.job:type_name -> duely.v1.Job
+	131, // 24: duely.v1.JobHistoryResponse.versions:type_name -> duely.v1.JobVersion
+	128, // 25: duely.v1.BackfillRequest.from:type_name -> google.protobuf.Timestamp
+	128, // 26: duely.v1.BackfillRequest.to:type_name -> google.protobuf.Timestamp
+	128, // 27: duely.v1.BackfillResponse.from:type_name -> google.protobuf.Timestamp
+	128, // 28: duely.v1.BackfillResponse.to:type_name -> google.protobuf.Timestamp
+	33,  // 29: duely.v1.BackfillResponse.instants:type_name -> duely.v1.BackfillInstant
+	128, // 30: duely.v1.BackfillInstant.due:type_name -> google.protobuf.Timestamp
+	132, // 31: duely.v1.BackfillInstant.earlier:type_name -> duely.v1.RunBrief
+	125, // 32: duely.v1.ListCalendarsResponse.calendars:type_name -> duely.v1.Calendar
+	133, // 33: duely.v1.SubmitRequest.runs:type_name -> duely.v1.Submission
+	37,  // 34: duely.v1.SubmitResponse.runs:type_name -> duely.v1.Submitted
+	127, // 35: duely.v1.GetRunRequest.wait:type_name -> google.protobuf.Duration
+	134, // 36: duely.v1.RunFilter.states:type_name -> duely.v1.RunState
+	128, // 37: duely.v1.RunFilter.since:type_name -> google.protobuf.Timestamp
+	128, // 38: duely.v1.RunFilter.until:type_name -> google.protobuf.Timestamp
+	118, // 39: duely.v1.RunFilter.tags:type_name -> duely.v1.RunFilter.TagsEntry
+	119, // 40: duely.v1.RunFilter.params:type_name -> duely.v1.RunFilter.ParamsEntry
+	120, // 41: duely.v1.RunFilter.labels:type_name -> duely.v1.RunFilter.LabelsEntry
+	39,  // 42: duely.v1.ListRunsRequest.filter:type_name -> duely.v1.RunFilter
+	135, // 43: duely.v1.ListRunsResponse.runs:type_name -> duely.v1.Run
+	134, // 44: duely.v1.ListTasksRequest.states:type_name -> duely.v1.RunState
+	136, // 45: duely.v1.ListTasksResponse.tasks:type_name -> duely.v1.Task
+	137, // 46: duely.v1.ListAttemptsRequest.states:type_name -> duely.v1.AttemptState
+	138, // 47: duely.v1.ListAttemptsResponse.attempts:type_name -> duely.v1.Attempt
+	127, // 48: duely.v1.GetLogsRequest.wait:type_name -> google.protobuf.Duration
+	48,  // 49: duely.v1.GetLogsResponse.logs:type_name -> duely.v1.LogText
+	139, // 50: duely.v1.CancelRequest.key:type_name -> duely.v1.RunKey
+	1,   // 51: duely.v1.CancelResponse.outcome:type_name -> duely.v1.CancelOutcome
+	140, // 52: duely.v1.EmitRequest.event:type_name -> duely.v1.Emission
+	141, // 53: duely.v1.EmitResponse.event:type_name -> duely.v1.Event
+	121, // 54: duely.v1.CallWebhookRequest.headers:type_name -> duely.v1.CallWebhookRequest.HeadersEntry
+	141, // 55: duely.v1.ListEventsResponse.events:type_name -> duely.v1.Event
+	122, // 56: duely.v1.RerunRequest.params:type_name -> duely.v1.RerunRequest.ParamsEntry
+	58,  // 57: duely.v1.RerunResponse.runs:type_name -> duely.v1.PlannedRun
+	128, // 58: duely.v1.PlannedRun.due:type_name -> google.protobuf.Timestamp
+	61,  // 59: duely.v1.Graph.jobs:type_name -> duely.v1.GraphJob
+	62,  // 60: duely.v1.Graph.edges:type_name -> duely.v1.GraphEdge
+	132, // 61: duely.v1.GraphJob.runs:type_name -> duely.v1.RunBrief
+	142, // 62: duely.v1.KeyLimit.rate:type_name -> duely.v1.Rate
+	63,  // 63: duely.v1.SetKeyLimitRequest.limit:type_name -> duely.v1.KeyLimit
+	66,  // 64: duely.v1.ListKeysResponse.keys:type_name -> duely.v1.KeyUsage
+	63,  // 65: duely.v1.KeyUsage.limit:type_name -> duely.v1.KeyLimit
+	143, // 66: duely.v1.ListStepsResponse.steps:type_name -> duely.v1.RunStep
+	144, // 67: duely.v1.SendSignalRequest.signal:type_name -> duely.v1.Signal
+	74,  // 68: duely.v1.ListApprovalsResponse.approvals:type_name -> duely.v1.PendingApproval
+	143, // 69: duely.v1.PendingApproval.step:type_name -> duely.v1.RunStep
+	134, // 70: duely.v1.MarkRequest.state:type_name -> duely.v1.RunState
+	39,  // 71: duely.v1.BulkRequest.filter:type_name -> duely.v1.RunFilter
+	134, // 72: duely.v1.BulkRequest.mark:type_name -> duely.v1.RunState
+	123, // 73: duely.v1.BulkJobsRequest.labels:type_name -> duely.v1.BulkJobsRequest.LabelsEntry
+	80,  // 74: duely.v1.BulkResponse.left_out:type_name -> duely.v1.LeftOut
+	145, // 75: duely.v1.HeartbeatAttemptRequest.progress:type_name -> duely.v1.Progress
+	127, // 76: duely.v1.GetLatencyRequest.window:type_name -> google.protobuf.Duration
+	146, // 77: duely.v1.GetLatencyResponse.total:type_name -> duely.v1.LatencyRow
+	146, // 78: duely.v1.GetLatencyResponse.rows:type_name -> duely.v1.LatencyRow
+	138, // 79: duely.v1.GetLatencyResponse.slowest:type_name -> duely.v1.Attempt
+	147, // 80: duely.v1.GetLatencyResponse.samples:type_name -> duely.v1.Sample
+	127, // 81: duely.v1.GetLatencyResponse.step:type_name -> google.protobuf.Duration
+	127, // 82: duely.v1.GetTrendsRequest.window:type_name -> google.protobuf.Duration
+	148, // 83: duely.v1.GetTrendsResponse.total:type_name -> duely.v1.Trend
+	148, // 84: duely.v1.GetTrendsResponse.points:type_name -> duely.v1.Trend
+	127, // 85: duely.v1.GetTrendsResponse.step:type_name -> google.protobuf.Duration
+	148, // 86: duely.v1.GetTrendsResponse.rows:type_name -> duely.v1.Trend
+	149, // 87: duely.v1.ListWorkersResponse.workers:type_name -> duely.v1.Worker
+	150, // 88: duely.v1.ListQueuesResponse.queues:type_name -> duely.v1.Queue
+	151, // 89: duely.v1.ListLimitsResponse.limits:type_name -> duely.v1.Limit
+	152, // 90: duely.v1.SetLimitRequest.adaptive:type_name -> duely.v1.LimitRange
+	153, // 91: duely.v1.ListLocksResponse.locks:type_name -> duely.v1.Lock
+	154, // 92: duely.v1.WhoAmIResponse.token:type_name -> duely.v1.Token
+	155, // 93: duely.v1.WhoAmIResponse.session:type_name -> duely.v1.Session
+	156, // 94: duely.v1.ListNamespacesResponse.namespaces:type_name -> duely.v1.Namespace
+	154, // 95: duely.v1.ListTokensResponse.tokens:type_name -> duely.v1.Token
+	155, // 96: duely.v1.ListTokensResponse.sessions:type_name -> duely.v1.Session
+	154, // 97: duely.v1.CreateTokenResponse.token:type_name -> duely.v1.Token
+	127, // 98: duely.v1.RotateTokenRequest.overlap:type_name -> google.protobuf.Duration
+	127, // 99: duely.v1.RotateTokenRequest.lifetime:type_name -> google.protobuf.Duration
+	155, // 100: duely.v1.FinishSignInResponse.session:type_name -> duely.v1.Session
+	128, // 101: duely.v1.ListAuditRequest.since:type_name -> google.protobuf.Timestamp
+	128, // 102: duely.v1.ListAuditRequest.until:type_name -> google.protobuf.Timestamp
+	157, // 103: duely.v1.ListAuditResponse.entries:type_name -> duely.v1.AuditEntry
+	128, // 104: duely.v1.BackupPart.taken:type_name -> google.protobuf.Timestamp
+	156, // 105: duely.v1.BackupPart.namespaces:type_name -> duely.v1.Namespace
+	111, // 106: duely.v1.RestoreRequest.begin:type_name -> duely.v1.RestoreBegin
+	2,   // 107: duely.v1.RestoreRequest.keep_alive:type_name -> duely.v1.Everything
+	112, // 108: duely.v1.RestoreRequest.finish:type_name -> duely.v1.RestoreFinish
+	2,   // 109: duely.v1.RestoreRequest.abandon:type_name -> duely.v1.Everything
+	109, // 110: duely.v1.RestoreBegin.parts:type_name -> duely.v1.BackupPart
+	9,   // 111: duely.v1.Scheduler.Apply:input_type -> duely.v1.ApplyRequest
+	12,  // 112: duely.v1.Scheduler.CheckJobs:input_type -> duely.v1.CheckJobsRequest
+	15,  // 113: duely.v1.Scheduler.ListJobs:input_type -> duely.v1.ListJobsRequest
+	6,   // 114: duely.v1.Scheduler.GetJob:input_type -> duely.v1.JobRequest
+	6,   // 115: duely.v1.Scheduler.DeleteJob:input_type -> duely.v1.JobRequest
+	28,  // 116: duely.v1.Scheduler.RenameJob:input_type -> duely.v1.RenameJobRequest
+	8,   // 117: duely.v1.Scheduler.PauseJob:input_type -> duely.v1.PauseRequest
+	8,   // 118: duely.v1.Scheduler.ResumeJob:input_type -> duely.v1.PauseRequest
+	78,  // 119: duely.v1.Scheduler.PauseJobs:input_type -> duely.v1.BulkJobsRequest
+	78,  // 120: duely.v1.Scheduler.ResumeJobs:input_type -> duely.v1.BulkJobsRequest
+	17,  // 121: duely.v1.Scheduler.ListLabels:input_type -> duely.v1.ListLabelsRequest
+	20,  // 122: duely.v1.Scheduler.ListUpcoming:input_type -> duely.v1.ListUpcomingRequest
+	4,   // 123: duely.v1.Scheduler.GetMaintenance:input_type -> duely.v1.NamespaceRequest
+	24,  // 124: duely.v1.Scheduler.SetMaintenance:input_type -> duely.v1.SetMaintenanceRequest
+	6,   // 125: duely.v1.Scheduler.JobHistory:input_type -> duely.v1.JobRequest
+	30,  // 126: duely.v1.Scheduler.RollbackJob:input_type -> duely.v1.RollbackJobRequest
+	31,  // 127: duely.v1.Scheduler.Backfill:input_type -> duely.v1.BackfillRequest
+	4,   // 128: duely.v1.Scheduler.ListCalendars:input_type -> duely.v1.NamespaceRequest
+	35,  // 129: duely.v1.Scheduler.Submit:input_type -> duely.v1.SubmitRequest
+	38,  // 130: duely.v1.Scheduler.GetRun:input_type -> duely.v1.GetRunRequest
+	40,  // 131: duely.v1.Scheduler.ListRuns:input_type -> duely.v1.ListRunsRequest
+	42,  // 132: duely.v1.Scheduler.ListTasks:input_type -> duely.v1.ListTasksRequest
+	44,  // 133: duely.v1.Scheduler.ListAttempts:input_type -> duely.v1.ListAttemptsRequest
+	46,  // 134: duely.v1.Scheduler.GetLogs:input_type -> duely.v1.GetLogsRequest
+	49,  // 135: duely.v1.Scheduler.Cancel:input_type -> duely.v1.CancelRequest
+	7,   // 136: duely.v1.Scheduler.RetryRun:input_type -> duely.v1.RunRequest
+	67,  // 137: duely.v1.Scheduler.RetryFrom:input_type -> duely.v1.RetryFromRequest
+	76,  // 138: duely.v1.Scheduler.Mark:input_type -> duely.v1.MarkRequest
+	77,  // 139: duely.v1.Scheduler.CancelMany:input_type -> duely.v1.BulkRequest
+	77,  // 140: duely.v1.Scheduler.RetryMany:input_type -> duely.v1.BulkRequest
+	77,  // 141: duely.v1.Scheduler.MarkMany:input_type -> duely.v1.BulkRequest
+	68,  // 142: duely.v1.Scheduler.ListSteps:input_type -> duely.v1.ListStepsRequest
+	70,  // 143: duely.v1.Scheduler.SendSignal:input_type -> duely.v1.SendSignalRequest
+	72,  // 144: duely.v1.Scheduler.ListApprovals:input_type -> duely.v1.ListApprovalsRequest
+	75,  // 145: duely.v1.Scheduler.ApproveStep:input_type -> duely.v1.DecideRequest
+	75,  // 146: duely.v1.Scheduler.RejectStep:input_type -> duely.v1.DecideRequest
+	51,  // 147: duely.v1.Scheduler.Emit:input_type -> duely.v1.EmitRequest
+	53,  // 148: duely.v1.Scheduler.CallWebhook:input_type -> duely.v1.CallWebhookRequest
+	54,  // 149: duely.v1.Scheduler.ListEvents:input_type -> duely.v1.ListEventsRequest
+	56,  // 150: duely.v1.Scheduler.Rerun:input_type -> duely.v1.RerunRequest
+	59,  // 151: duely.v1.Scheduler.GetGraph:input_type -> duely.v1.GetGraphRequest
+	6,   // 152: duely.v1.Scheduler.ListKeys:input_type -> duely.v1.JobRequest
+	64,  // 153: duely.v1.Scheduler.SetKeyLimit:input_type -> duely.v1.SetKeyLimitRequest
+	81,  // 154: duely.v1.Scheduler.HeartbeatAttempt:input_type -> duely.v1.HeartbeatAttemptRequest
+	82,  // 155: duely.v1.Scheduler.CompleteAttempt:input_type -> duely.v1.CompleteAttemptRequest
+	4,   // 156: duely.v1.Scheduler.GetStatus:input_type -> duely.v1.NamespaceRequest
+	83,  // 157: duely.v1.Scheduler.Why:input_type -> duely.v1.WhyRequest
+	84,  // 158: duely.v1.Scheduler.GetLatency:input_type -> duely.v1.GetLatencyRequest
+	86,  // 159: duely.v1.Scheduler.GetTrends:input_type -> duely.v1.GetTrendsRequest
+	4,   // 160: duely.v1.Scheduler.ListWorkers:input_type -> duely.v1.NamespaceRequest
+	5,   // 161: duely.v1.Scheduler.DrainWorker:input_type -> duely.v1.NameRequest
+	92,  // 162: duely.v1.Scheduler.SetWorkerSlots:input_type -> duely.v1.SetWorkerSlotsRequest
+	4,   // 163: duely.v1.Scheduler.ListQueues:input_type -> duely.v1.NamespaceRequest
+	8,   // 164: duely.v1.Scheduler.PauseQueue:input_type -> duely.v1.PauseRequest
+	8,   // 165: duely.v1.Scheduler.ResumeQueue:input_type -> duely.v1.PauseRequest
+	4,   // 166: duely.v1.Scheduler.ListLimits:input_type -> duely.v1.NamespaceRequest
+	91,  // 167: duely.v1.Scheduler.SetLimit:input_type -> duely.v1.SetLimitRequest
+	4,   // 168: duely.v1.Scheduler.ListLocks:input_type -> duely.v1.NamespaceRequest
+	4,   // 169: duely.v1.Scheduler.ListAlerts:input_type -> duely.v1.NamespaceRequest
+	4,   // 170: duely.v1.Scheduler.ListAlertRoutes:input_type -> duely.v1.NamespaceRequest
+	158, // 171: duely.v1.Scheduler.SetAlertRoute:input_type -> duely.v1.AlertRoute
+	5,   // 172: duely.v1.Scheduler.DeleteAlertRoute:input_type -> duely.v1.NameRequest
+	5,   // 173: duely.v1.Scheduler.TestAlertRoute:input_type -> duely.v1.NameRequest
+	2,   // 174: duely.v1.Scheduler.WhoAmI:input_type -> duely.v1.Everything
+	2,   // 175: duely.v1.Scheduler.ListNamespaces:input_type -> duely.v1.Everything
+	156, // 176: duely.v1.Scheduler.PutNamespace:input_type -> duely.v1.Namespace
+	4,   // 177: duely.v1.Scheduler.DeleteNamespace:input_type -> duely.v1.NamespaceRequest
+	2,   // 178: duely.v1.Scheduler.ListTokens:input_type -> duely.v1.Everything
+	154, // 179: duely.v1.Scheduler.CreateToken:input_type -> duely.v1.Token
+	98,  // 180: duely.v1.Scheduler.RevokeToken:input_type -> duely.v1.RevokeTokenRequest
+	99,  // 181: duely.v1.Scheduler.RotateToken:input_type -> duely.v1.RotateTokenRequest
+	2,   // 182: duely.v1.Scheduler.NoteTokenUse:input_type -> duely.v1.Everything
+	100, // 183: duely.v1.Scheduler.BeginSignIn:input_type -> duely.v1.BeginSignInRequest
+	102, // 184: duely.v1.Scheduler.FinishSignIn:input_type -> duely.v1.FinishSignInRequest
+	2,   // 185: duely.v1.Scheduler.SignOut:input_type -> duely.v1.Everything
+	104, // 186: duely.v1.Scheduler.EndSessions:input_type -> duely.v1.EndSessionsRequest
+	105, // 187: duely.v1.Scheduler.ListAudit:input_type -> duely.v1.ListAuditRequest
+	107, // 188: duely.v1.Scheduler.Backup:input_type -> duely.v1.BackupRequest
+	110, // 189: duely.v1.Scheduler.Restore:input_type -> duely.v1.RestoreRequest
+	10,  // 190: duely.v1.Scheduler.Apply:output_type -> duely.v1.ApplyResponse
+	13,  // 191: duely.v1.Scheduler.CheckJobs:output_type -> duely.v1.CheckJobsResponse
+	16,  // 192: duely.v1.Scheduler.ListJobs:output_type -> duely.v1.ListJobsResponse
+	26,  // 193: duely.v1.Scheduler.GetJob:output_type -> duely.v1.GetJobResponse
+	3,   // 194: duely.v1.Scheduler.DeleteJob:output_type -> duely.v1.Done
+	29,  // 195: duely.v1.Scheduler.RenameJob:output_type -> duely.v1.RenameJobResponse
+	3,   // 196: duely.v1.Scheduler.PauseJob:output_type -> duely.v1.Done
+	3,   // 197: duely.v1.Scheduler.ResumeJob:output_type -> duely.v1.Done
+	79,  // 198: duely.v1.Scheduler.PauseJobs:output_type -> duely.v1.BulkResponse
+	79,  // 199: duely.v1.Scheduler.ResumeJobs:output_type -> duely.v1.BulkResponse
+	18,  // 200: duely.v1.Scheduler.ListLabels:output_type -> duely.v1.ListLabelsResponse
+	21,  // 201: duely.v1.Scheduler.ListUpcoming:output_type -> duely.v1.ListUpcomingResponse
+	25,  // 202: duely.v1.Scheduler.GetMaintenance:output_type -> duely.v1.MaintenanceResponse
+	25,  // 203: duely.v1.Scheduler.SetMaintenance:output_type -> duely.v1.MaintenanceResponse
+	27,  // 204: duely.v1.Scheduler.JobHistory:output_type -> duely.v1.JobHistoryResponse
+	10,  // 205: duely.v1.Scheduler.RollbackJob:output_type -> duely.v1.ApplyResponse
+	32,  // 206: duely.v1.Scheduler.Backfill:output_type -> duely.v1.BackfillResponse
+	34,  // 207: duely.v1.Scheduler.ListCalendars:output_type -> duely.v1.ListCalendarsResponse
+	36,  // 208: duely.v1.Scheduler.Submit:output_type -> duely.v1.SubmitResponse
+	135, // 209: duely.v1.Scheduler.GetRun:output_type -> duely.v1.Run
+	41,  // 210: duely.v1.Scheduler.ListRuns:output_type -> duely.v1.ListRunsResponse
+	43,  // 211: duely.v1.Scheduler.ListTasks:output_type -> duely.v1.ListTasksResponse
+	45,  // 212: duely.v1.Scheduler.ListAttempts:output_type -> duely.v1.ListAttemptsResponse
+	47,  // 213: duely.v1.Scheduler.GetLogs:output_type -> duely.v1.GetLogsResponse
+	50,  // 214: duely.v1.Scheduler.Cancel:output_type -> duely.v1.CancelResponse
+	135, // 215: duely.v1.Scheduler.RetryRun:output_type -> duely.v1.Run
+	135, // 216: duely.v1.Scheduler.RetryFrom:output_type -> duely.v1.Run
+	135, // 217: duely.v1.Scheduler.Mark:output_type -> duely.v1.Run
+	79,  // 218: duely.v1.Scheduler.CancelMany:output_type -> duely.v1.BulkResponse
+	79,  // 219: duely.v1.Scheduler.RetryMany:output_type -> duely.v1.BulkResponse
+	79,  // 220: duely.v1.Scheduler.MarkMany:output_type -> duely.v1.BulkResponse
+	69,  // 221: duely.v1.Scheduler.ListSteps:output_type -> duely.v1.ListStepsResponse
+	71,  // 222: duely.v1.Scheduler.SendSignal:output_type -> duely.v1.SendSignalResponse
+	73,  // 223: duely.v1.Scheduler.ListApprovals:output_type -> duely.v1.ListApprovalsResponse
+	143, // 224: duely.v1.Scheduler.ApproveStep:output_type -> duely.v1.RunStep
+	143, // 225: duely.v1.Scheduler.RejectStep:output_type -> duely.v1.RunStep
+	52,  // 226: duely.v1.Scheduler.Emit:output_type -> duely.v1.EmitResponse
+	52,  // 227: duely.v1.Scheduler.CallWebhook:output_type -> duely.v1.EmitResponse
+	55,  // 228: duely.v1.Scheduler.ListEvents:output_type -> duely.v1.ListEventsResponse
+	57,  // 229: duely.v1.Scheduler.Rerun:output_type -> duely.v1.RerunResponse
+	60,  // 230: duely.v1.Scheduler.GetGraph:output_type -> duely.v1.Graph
+	65,  // 231: duely.v1.Scheduler.ListKeys:output_type -> duely.v1.ListKeysResponse
+	3,   // 232: duely.v1.Scheduler.SetKeyLimit:output_type -> duely.v1.Done
+	3,   // 233: duely.v1.Scheduler.HeartbeatAttempt:output_type -> duely.v1.Done
+	3,   // 234: duely.v1.Scheduler.CompleteAttempt:output_type -> duely.v1.Done
+	159, // 235: duely.v1.Scheduler.GetStatus:output_type -> duely.v1.Status
+	160, // 236: duely.v1.Scheduler.Why:output_type -> duely.v1.Explanation
+	85,  // 237: duely.v1.Scheduler.GetLatency:output_type -> duely.v1.GetLatencyResponse
+	87,  // 238: duely.v1.Scheduler.GetTrends:output_type -> duely.v1.GetTrendsResponse
+	88,  // 239: duely.v1.Scheduler.ListWorkers:output_type -> duely.v1.ListWorkersResponse
+	3,   // 240: duely.v1.Scheduler.DrainWorker:output_type -> duely.v1.Done
+	3,   // 241: duely.v1.Scheduler.SetWorkerSlots:output_type -> duely.v1.Done
+	89,  // 242: duely.v1.Scheduler.ListQueues:output_type -> duely.v1.ListQueuesResponse
+	3,   // 243: duely.v1.Scheduler.PauseQueue:output_type -> duely.v1.Done
+	3,   // 244: duely.v1.Scheduler.ResumeQueue:output_type -> duely.v1.Done
+	90,  // 245: duely.v1.Scheduler.ListLimits:output_type -> duely.v1.ListLimitsResponse
+	3,   // 246: duely.v1.Scheduler.SetLimit:output_type -> duely.v1.Done
+	93,  // 247: duely.v1.Scheduler.ListLocks:output_type -> duely.v1.ListLocksResponse
+	161, // 248: duely.v1.Scheduler.ListAlerts:output_type -> duely.v1.ListAlertsResponse
+	162, // 249: duely.v1.Scheduler.ListAlertRoutes:output_type -> duely.v1.ListAlertRoutesResponse
+	3,   // 250: duely.v1.Scheduler.SetAlertRoute:output_type -> duely.v1.Done
+	3,   // 251: duely.v1.Scheduler.DeleteAlertRoute:output_type -> duely.v1.Done
+	3,   // 252: duely.v1.Scheduler.TestAlertRoute:output_type -> duely.v1.Done
+	94,  // 253: duely.v1.Scheduler.WhoAmI:output_type -> duely.v1.WhoAmIResponse
+	95,  // 254: duely.v1.Scheduler.ListNamespaces:output_type -> duely.v1.ListNamespacesResponse
+	156, // 255: duely.v1.Scheduler.PutNamespace:output_type -> duely.v1.Namespace
+	3,   // 256: duely.v1.Scheduler.DeleteNamespace:output_type -> duely.v1.Done
+	96,  // 257: duely.v1.Scheduler.ListTokens:output_type -> duely.v1.ListTokensResponse
+	97,  // 258: duely.v1.Scheduler.CreateToken:output_type -> duely.v1.CreateTokenResponse
+	3,   // 259: duely.v1.Scheduler.RevokeToken:output_type -> duely.v1.Done
+	97,  // 260: duely.v1.Scheduler.RotateToken:output_type -> duely.v1.CreateTokenResponse
+	3,   // 261: duely.v1.Scheduler.NoteTokenUse:output_type -> duely.v1.Done
+	101, // 262: duely.v1.Scheduler.BeginSignIn:output_type -> duely.v1.BeginSignInResponse
+	103, // 263: duely.v1.Scheduler.FinishSignIn:output_type -> duely.v1.FinishSignInResponse
+	3,   // 264: duely.v1.Scheduler.SignOut:output_type -> duely.v1.Done
+	3,   // 265: duely.v1.Scheduler.EndSessions:output_type -> duely.v1.Done
+	106, // 266: duely.v1.Scheduler.ListAudit:output_type -> duely.v1.ListAuditResponse
+	108, // 267: duely.v1.Scheduler.Backup:output_type -> duely.v1.BackupResponse
+	113, // 268: duely.v1.Scheduler.Restore:output_type -> duely.v1.RestoreResponse
+	190, // [190:269] is the sub-list for method output_type
+	111, // [111:190] is the sub-list for method input_type
+	111, // [111:111] is the sub-list for extension type_name
+	111, // [111:111] is the sub-list for extension extendee
+	0,   // [0:111] is the sub-list for field type_name
 }
 
 func init() { file_duely_v1_api_proto_init() }
@@ -6900,20 +8625,21 @@ func file_duely_v1_api_proto_init() {
 	if File_duely_v1_api_proto != nil {
 		return
 	}
+	file_duely_v1_alert_proto_init()
 	file_duely_v1_cluster_proto_init()
 	file_duely_v1_event_proto_init()
 	file_duely_v1_job_proto_init()
 	file_duely_v1_run_proto_init()
 	file_duely_v1_step_proto_init()
-	file_duely_v1_api_proto_msgTypes[36].OneofWrappers = []any{
+	file_duely_v1_api_proto_msgTypes[47].OneofWrappers = []any{
 		(*CancelRequest_Id)(nil),
 		(*CancelRequest_Key)(nil),
 	}
-	file_duely_v1_api_proto_msgTypes[50].OneofWrappers = []any{}
-	file_duely_v1_api_proto_msgTypes[67].OneofWrappers = []any{}
-	file_duely_v1_api_proto_msgTypes[68].OneofWrappers = []any{}
-	file_duely_v1_api_proto_msgTypes[75].OneofWrappers = []any{}
-	file_duely_v1_api_proto_msgTypes[87].OneofWrappers = []any{
+	file_duely_v1_api_proto_msgTypes[61].OneofWrappers = []any{}
+	file_duely_v1_api_proto_msgTypes[79].OneofWrappers = []any{}
+	file_duely_v1_api_proto_msgTypes[80].OneofWrappers = []any{}
+	file_duely_v1_api_proto_msgTypes[89].OneofWrappers = []any{}
+	file_duely_v1_api_proto_msgTypes[108].OneofWrappers = []any{
 		(*RestoreRequest_Begin)(nil),
 		(*RestoreRequest_Record)(nil),
 		(*RestoreRequest_KeepAlive)(nil),
@@ -6926,7 +8652,7 @@ func file_duely_v1_api_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_duely_v1_api_proto_rawDesc), len(file_duely_v1_api_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   97,
+			NumMessages:   122,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

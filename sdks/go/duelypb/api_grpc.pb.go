@@ -31,8 +31,15 @@ const (
 	Scheduler_ListJobs_FullMethodName         = "/duely.v1.Scheduler/ListJobs"
 	Scheduler_GetJob_FullMethodName           = "/duely.v1.Scheduler/GetJob"
 	Scheduler_DeleteJob_FullMethodName        = "/duely.v1.Scheduler/DeleteJob"
+	Scheduler_RenameJob_FullMethodName        = "/duely.v1.Scheduler/RenameJob"
 	Scheduler_PauseJob_FullMethodName         = "/duely.v1.Scheduler/PauseJob"
 	Scheduler_ResumeJob_FullMethodName        = "/duely.v1.Scheduler/ResumeJob"
+	Scheduler_PauseJobs_FullMethodName        = "/duely.v1.Scheduler/PauseJobs"
+	Scheduler_ResumeJobs_FullMethodName       = "/duely.v1.Scheduler/ResumeJobs"
+	Scheduler_ListLabels_FullMethodName       = "/duely.v1.Scheduler/ListLabels"
+	Scheduler_ListUpcoming_FullMethodName     = "/duely.v1.Scheduler/ListUpcoming"
+	Scheduler_GetMaintenance_FullMethodName   = "/duely.v1.Scheduler/GetMaintenance"
+	Scheduler_SetMaintenance_FullMethodName   = "/duely.v1.Scheduler/SetMaintenance"
 	Scheduler_JobHistory_FullMethodName       = "/duely.v1.Scheduler/JobHistory"
 	Scheduler_RollbackJob_FullMethodName      = "/duely.v1.Scheduler/RollbackJob"
 	Scheduler_Backfill_FullMethodName         = "/duely.v1.Scheduler/Backfill"
@@ -49,6 +56,7 @@ const (
 	Scheduler_Mark_FullMethodName             = "/duely.v1.Scheduler/Mark"
 	Scheduler_CancelMany_FullMethodName       = "/duely.v1.Scheduler/CancelMany"
 	Scheduler_RetryMany_FullMethodName        = "/duely.v1.Scheduler/RetryMany"
+	Scheduler_MarkMany_FullMethodName         = "/duely.v1.Scheduler/MarkMany"
 	Scheduler_ListSteps_FullMethodName        = "/duely.v1.Scheduler/ListSteps"
 	Scheduler_SendSignal_FullMethodName       = "/duely.v1.Scheduler/SendSignal"
 	Scheduler_ListApprovals_FullMethodName    = "/duely.v1.Scheduler/ListApprovals"
@@ -66,14 +74,21 @@ const (
 	Scheduler_GetStatus_FullMethodName        = "/duely.v1.Scheduler/GetStatus"
 	Scheduler_Why_FullMethodName              = "/duely.v1.Scheduler/Why"
 	Scheduler_GetLatency_FullMethodName       = "/duely.v1.Scheduler/GetLatency"
+	Scheduler_GetTrends_FullMethodName        = "/duely.v1.Scheduler/GetTrends"
 	Scheduler_ListWorkers_FullMethodName      = "/duely.v1.Scheduler/ListWorkers"
 	Scheduler_DrainWorker_FullMethodName      = "/duely.v1.Scheduler/DrainWorker"
+	Scheduler_SetWorkerSlots_FullMethodName   = "/duely.v1.Scheduler/SetWorkerSlots"
 	Scheduler_ListQueues_FullMethodName       = "/duely.v1.Scheduler/ListQueues"
 	Scheduler_PauseQueue_FullMethodName       = "/duely.v1.Scheduler/PauseQueue"
 	Scheduler_ResumeQueue_FullMethodName      = "/duely.v1.Scheduler/ResumeQueue"
 	Scheduler_ListLimits_FullMethodName       = "/duely.v1.Scheduler/ListLimits"
 	Scheduler_SetLimit_FullMethodName         = "/duely.v1.Scheduler/SetLimit"
 	Scheduler_ListLocks_FullMethodName        = "/duely.v1.Scheduler/ListLocks"
+	Scheduler_ListAlerts_FullMethodName       = "/duely.v1.Scheduler/ListAlerts"
+	Scheduler_ListAlertRoutes_FullMethodName  = "/duely.v1.Scheduler/ListAlertRoutes"
+	Scheduler_SetAlertRoute_FullMethodName    = "/duely.v1.Scheduler/SetAlertRoute"
+	Scheduler_DeleteAlertRoute_FullMethodName = "/duely.v1.Scheduler/DeleteAlertRoute"
+	Scheduler_TestAlertRoute_FullMethodName   = "/duely.v1.Scheduler/TestAlertRoute"
 	Scheduler_WhoAmI_FullMethodName           = "/duely.v1.Scheduler/WhoAmI"
 	Scheduler_ListNamespaces_FullMethodName   = "/duely.v1.Scheduler/ListNamespaces"
 	Scheduler_PutNamespace_FullMethodName     = "/duely.v1.Scheduler/PutNamespace"
@@ -81,6 +96,12 @@ const (
 	Scheduler_ListTokens_FullMethodName       = "/duely.v1.Scheduler/ListTokens"
 	Scheduler_CreateToken_FullMethodName      = "/duely.v1.Scheduler/CreateToken"
 	Scheduler_RevokeToken_FullMethodName      = "/duely.v1.Scheduler/RevokeToken"
+	Scheduler_RotateToken_FullMethodName      = "/duely.v1.Scheduler/RotateToken"
+	Scheduler_NoteTokenUse_FullMethodName     = "/duely.v1.Scheduler/NoteTokenUse"
+	Scheduler_BeginSignIn_FullMethodName      = "/duely.v1.Scheduler/BeginSignIn"
+	Scheduler_FinishSignIn_FullMethodName     = "/duely.v1.Scheduler/FinishSignIn"
+	Scheduler_SignOut_FullMethodName          = "/duely.v1.Scheduler/SignOut"
+	Scheduler_EndSessions_FullMethodName      = "/duely.v1.Scheduler/EndSessions"
 	Scheduler_ListAudit_FullMethodName        = "/duely.v1.Scheduler/ListAudit"
 	Scheduler_Backup_FullMethodName           = "/duely.v1.Scheduler/Backup"
 	Scheduler_Restore_FullMethodName          = "/duely.v1.Scheduler/Restore"
@@ -97,8 +118,20 @@ type SchedulerClient interface {
 	ListJobs(ctx context.Context, in *ListJobsRequest, opts ...grpc.CallOption) (*ListJobsResponse, error)
 	GetJob(ctx context.Context, in *JobRequest, opts ...grpc.CallOption) (*GetJobResponse, error)
 	DeleteJob(ctx context.Context, in *JobRequest, opts ...grpc.CallOption) (*Done, error)
+	// The job keeps all that it has, and the jobs that name it follow.
+	RenameJob(ctx context.Context, in *RenameJobRequest, opts ...grpc.CallOption) (*RenameJobResponse, error)
 	PauseJob(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*Done, error)
 	ResumeJob(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*Done, error)
+	// These two act on the jobs that have some labels. The answer's `ids` are jobs' names.
+	PauseJobs(ctx context.Context, in *BulkJobsRequest, opts ...grpc.CallOption) (*BulkResponse, error)
+	ResumeJobs(ctx context.Context, in *BulkJobsRequest, opts ...grpc.CallOption) (*BulkResponse, error)
+	// Counts jobs and their unfinished runs by the values of one label.
+	ListLabels(ctx context.Context, in *ListLabelsRequest, opts ...grpc.CallOption) (*ListLabelsResponse, error)
+	// What will fire, from schedules and one-offs, soonest first. Paused jobs are left out.
+	ListUpcoming(ctx context.Context, in *ListUpcomingRequest, opts ...grpc.CallOption) (*ListUpcomingResponse, error)
+	GetMaintenance(ctx context.Context, in *NamespaceRequest, opts ...grpc.CallOption) (*MaintenanceResponse, error)
+	// While it is on, nothing starts in the namespace. Jobs' and queues' own pauses are untouched.
+	SetMaintenance(ctx context.Context, in *SetMaintenanceRequest, opts ...grpc.CallOption) (*MaintenanceResponse, error)
 	JobHistory(ctx context.Context, in *JobRequest, opts ...grpc.CallOption) (*JobHistoryResponse, error)
 	RollbackJob(ctx context.Context, in *RollbackJobRequest, opts ...grpc.CallOption) (*ApplyResponse, error)
 	Backfill(ctx context.Context, in *BackfillRequest, opts ...grpc.CallOption) (*BackfillResponse, error)
@@ -106,7 +139,8 @@ type SchedulerClient interface {
 	// Creates runs, all or none.
 	Submit(ctx context.Context, in *SubmitRequest, opts ...grpc.CallOption) (*SubmitResponse, error)
 	GetRun(ctx context.Context, in *GetRunRequest, opts ...grpc.CallOption) (*Run, error)
-	// Unfinished runs first, then finished ones; the newest first within each.
+	// Unfinished runs first, then finished ones; the newest first within each. Its pages give a run
+	// once, even if it ends or is retried between them.
 	ListRuns(ctx context.Context, in *ListRunsRequest, opts ...grpc.CallOption) (*ListRunsResponse, error)
 	ListTasks(ctx context.Context, in *ListTasksRequest, opts ...grpc.CallOption) (*ListTasksResponse, error)
 	ListAttempts(ctx context.Context, in *ListAttemptsRequest, opts ...grpc.CallOption) (*ListAttemptsResponse, error)
@@ -119,6 +153,7 @@ type SchedulerClient interface {
 	Mark(ctx context.Context, in *MarkRequest, opts ...grpc.CallOption) (*Run, error)
 	CancelMany(ctx context.Context, in *BulkRequest, opts ...grpc.CallOption) (*BulkResponse, error)
 	RetryMany(ctx context.Context, in *BulkRequest, opts ...grpc.CallOption) (*BulkResponse, error)
+	MarkMany(ctx context.Context, in *BulkRequest, opts ...grpc.CallOption) (*BulkResponse, error)
 	// In the order of the job file, and a handler's in the order in which they were first recorded.
 	ListSteps(ctx context.Context, in *ListStepsRequest, opts ...grpc.CallOption) (*ListStepsResponse, error)
 	// It is safe to send again if the signal has an id.
@@ -146,14 +181,25 @@ type SchedulerClient interface {
 	GetStatus(ctx context.Context, in *NamespaceRequest, opts ...grpc.CallOption) (*Status, error)
 	Why(ctx context.Context, in *WhyRequest, opts ...grpc.CallOption) (*Explanation, error)
 	GetLatency(ctx context.Context, in *GetLatencyRequest, opts ...grpc.CallOption) (*GetLatencyResponse, error)
+	GetTrends(ctx context.Context, in *GetTrendsRequest, opts ...grpc.CallOption) (*GetTrendsResponse, error)
 	ListWorkers(ctx context.Context, in *NamespaceRequest, opts ...grpc.CallOption) (*ListWorkersResponse, error)
 	DrainWorker(ctx context.Context, in *NameRequest, opts ...grpc.CallOption) (*Done, error)
+	// Holds until the worker stops. Attempts that run go on.
+	SetWorkerSlots(ctx context.Context, in *SetWorkerSlotsRequest, opts ...grpc.CallOption) (*Done, error)
 	ListQueues(ctx context.Context, in *NamespaceRequest, opts ...grpc.CallOption) (*ListQueuesResponse, error)
 	PauseQueue(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*Done, error)
 	ResumeQueue(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*Done, error)
 	ListLimits(ctx context.Context, in *NamespaceRequest, opts ...grpc.CallOption) (*ListLimitsResponse, error)
 	SetLimit(ctx context.Context, in *SetLimitRequest, opts ...grpc.CallOption) (*Done, error)
 	ListLocks(ctx context.Context, in *NamespaceRequest, opts ...grpc.CallOption) (*ListLocksResponse, error)
+	// What is firing, and the notices that have not been delivered.
+	ListAlerts(ctx context.Context, in *NamespaceRequest, opts ...grpc.CallOption) (*ListAlertsResponse, error)
+	ListAlertRoutes(ctx context.Context, in *NamespaceRequest, opts ...grpc.CallOption) (*ListAlertRoutesResponse, error)
+	// Creates a route, or replaces the one of its name.
+	SetAlertRoute(ctx context.Context, in *AlertRoute, opts ...grpc.CallOption) (*Done, error)
+	DeleteAlertRoute(ctx context.Context, in *NameRequest, opts ...grpc.CallOption) (*Done, error)
+	// Sends the route a test alert and its recovery, and fails unless it takes both.
+	TestAlertRoute(ctx context.Context, in *NameRequest, opts ...grpc.CallOption) (*Done, error)
 	WhoAmI(ctx context.Context, in *Everything, opts ...grpc.CallOption) (*WhoAmIResponse, error)
 	ListNamespaces(ctx context.Context, in *Everything, opts ...grpc.CallOption) (*ListNamespacesResponse, error)
 	// Creates a namespace or changes its quotas. The cluster chooses the partition.
@@ -163,6 +209,17 @@ type SchedulerClient interface {
 	ListTokens(ctx context.Context, in *Everything, opts ...grpc.CallOption) (*ListTokensResponse, error)
 	CreateToken(ctx context.Context, in *Token, opts ...grpc.CallOption) (*CreateTokenResponse, error)
 	RevokeToken(ctx context.Context, in *RevokeTokenRequest, opts ...grpc.CallOption) (*Done, error)
+	// Gives a token a new secret.
+	RotateToken(ctx context.Context, in *RotateTokenRequest, opts ...grpc.CallOption) (*CreateTokenResponse, error)
+	// Masters tell the leader with this that the caller's token is in use.
+	NoteTokenUse(ctx context.Context, in *Everything, opts ...grpc.CallOption) (*Done, error)
+	// These two sign a person in through the identity provider, and need no token.
+	BeginSignIn(ctx context.Context, in *BeginSignInRequest, opts ...grpc.CallOption) (*BeginSignInResponse, error)
+	FinishSignIn(ctx context.Context, in *FinishSignInRequest, opts ...grpc.CallOption) (*FinishSignInResponse, error)
+	// Ends the caller's own session.
+	SignOut(ctx context.Context, in *Everything, opts ...grpc.CallOption) (*Done, error)
+	// Ends all of a person's sessions.
+	EndSessions(ctx context.Context, in *EndSessionsRequest, opts ...grpc.CallOption) (*Done, error)
 	ListAudit(ctx context.Context, in *ListAuditRequest, opts ...grpc.CallOption) (*ListAuditResponse, error)
 	// Gives a backup of the whole cluster, a page at a time. ABORTED means: begin again.
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (*BackupResponse, error)
@@ -228,6 +285,16 @@ func (c *schedulerClient) DeleteJob(ctx context.Context, in *JobRequest, opts ..
 	return out, nil
 }
 
+func (c *schedulerClient) RenameJob(ctx context.Context, in *RenameJobRequest, opts ...grpc.CallOption) (*RenameJobResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RenameJobResponse)
+	err := c.cc.Invoke(ctx, Scheduler_RenameJob_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *schedulerClient) PauseJob(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*Done, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Done)
@@ -242,6 +309,66 @@ func (c *schedulerClient) ResumeJob(ctx context.Context, in *PauseRequest, opts 
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Done)
 	err := c.cc.Invoke(ctx, Scheduler_ResumeJob_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) PauseJobs(ctx context.Context, in *BulkJobsRequest, opts ...grpc.CallOption) (*BulkResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BulkResponse)
+	err := c.cc.Invoke(ctx, Scheduler_PauseJobs_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) ResumeJobs(ctx context.Context, in *BulkJobsRequest, opts ...grpc.CallOption) (*BulkResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BulkResponse)
+	err := c.cc.Invoke(ctx, Scheduler_ResumeJobs_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) ListLabels(ctx context.Context, in *ListLabelsRequest, opts ...grpc.CallOption) (*ListLabelsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListLabelsResponse)
+	err := c.cc.Invoke(ctx, Scheduler_ListLabels_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) ListUpcoming(ctx context.Context, in *ListUpcomingRequest, opts ...grpc.CallOption) (*ListUpcomingResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListUpcomingResponse)
+	err := c.cc.Invoke(ctx, Scheduler_ListUpcoming_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) GetMaintenance(ctx context.Context, in *NamespaceRequest, opts ...grpc.CallOption) (*MaintenanceResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(MaintenanceResponse)
+	err := c.cc.Invoke(ctx, Scheduler_GetMaintenance_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) SetMaintenance(ctx context.Context, in *SetMaintenanceRequest, opts ...grpc.CallOption) (*MaintenanceResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(MaintenanceResponse)
+	err := c.cc.Invoke(ctx, Scheduler_SetMaintenance_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -402,6 +529,16 @@ func (c *schedulerClient) RetryMany(ctx context.Context, in *BulkRequest, opts .
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(BulkResponse)
 	err := c.cc.Invoke(ctx, Scheduler_RetryMany_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) MarkMany(ctx context.Context, in *BulkRequest, opts ...grpc.CallOption) (*BulkResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BulkResponse)
+	err := c.cc.Invoke(ctx, Scheduler_MarkMany_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -578,6 +715,16 @@ func (c *schedulerClient) GetLatency(ctx context.Context, in *GetLatencyRequest,
 	return out, nil
 }
 
+func (c *schedulerClient) GetTrends(ctx context.Context, in *GetTrendsRequest, opts ...grpc.CallOption) (*GetTrendsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetTrendsResponse)
+	err := c.cc.Invoke(ctx, Scheduler_GetTrends_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *schedulerClient) ListWorkers(ctx context.Context, in *NamespaceRequest, opts ...grpc.CallOption) (*ListWorkersResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListWorkersResponse)
@@ -592,6 +739,16 @@ func (c *schedulerClient) DrainWorker(ctx context.Context, in *NameRequest, opts
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Done)
 	err := c.cc.Invoke(ctx, Scheduler_DrainWorker_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) SetWorkerSlots(ctx context.Context, in *SetWorkerSlotsRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Scheduler_SetWorkerSlots_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -652,6 +809,56 @@ func (c *schedulerClient) ListLocks(ctx context.Context, in *NamespaceRequest, o
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListLocksResponse)
 	err := c.cc.Invoke(ctx, Scheduler_ListLocks_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) ListAlerts(ctx context.Context, in *NamespaceRequest, opts ...grpc.CallOption) (*ListAlertsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListAlertsResponse)
+	err := c.cc.Invoke(ctx, Scheduler_ListAlerts_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) ListAlertRoutes(ctx context.Context, in *NamespaceRequest, opts ...grpc.CallOption) (*ListAlertRoutesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListAlertRoutesResponse)
+	err := c.cc.Invoke(ctx, Scheduler_ListAlertRoutes_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) SetAlertRoute(ctx context.Context, in *AlertRoute, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Scheduler_SetAlertRoute_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) DeleteAlertRoute(ctx context.Context, in *NameRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Scheduler_DeleteAlertRoute_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) TestAlertRoute(ctx context.Context, in *NameRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Scheduler_TestAlertRoute_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -728,6 +935,66 @@ func (c *schedulerClient) RevokeToken(ctx context.Context, in *RevokeTokenReques
 	return out, nil
 }
 
+func (c *schedulerClient) RotateToken(ctx context.Context, in *RotateTokenRequest, opts ...grpc.CallOption) (*CreateTokenResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateTokenResponse)
+	err := c.cc.Invoke(ctx, Scheduler_RotateToken_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) NoteTokenUse(ctx context.Context, in *Everything, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Scheduler_NoteTokenUse_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) BeginSignIn(ctx context.Context, in *BeginSignInRequest, opts ...grpc.CallOption) (*BeginSignInResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BeginSignInResponse)
+	err := c.cc.Invoke(ctx, Scheduler_BeginSignIn_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) FinishSignIn(ctx context.Context, in *FinishSignInRequest, opts ...grpc.CallOption) (*FinishSignInResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FinishSignInResponse)
+	err := c.cc.Invoke(ctx, Scheduler_FinishSignIn_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) SignOut(ctx context.Context, in *Everything, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Scheduler_SignOut_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *schedulerClient) EndSessions(ctx context.Context, in *EndSessionsRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Scheduler_EndSessions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *schedulerClient) ListAudit(ctx context.Context, in *ListAuditRequest, opts ...grpc.CallOption) (*ListAuditResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListAuditResponse)
@@ -769,8 +1036,20 @@ type SchedulerServer interface {
 	ListJobs(context.Context, *ListJobsRequest) (*ListJobsResponse, error)
 	GetJob(context.Context, *JobRequest) (*GetJobResponse, error)
 	DeleteJob(context.Context, *JobRequest) (*Done, error)
+	// The job keeps all that it has, and the jobs that name it follow.
+	RenameJob(context.Context, *RenameJobRequest) (*RenameJobResponse, error)
 	PauseJob(context.Context, *PauseRequest) (*Done, error)
 	ResumeJob(context.Context, *PauseRequest) (*Done, error)
+	// These two act on the jobs that have some labels. The answer's `ids` are jobs' names.
+	PauseJobs(context.Context, *BulkJobsRequest) (*BulkResponse, error)
+	ResumeJobs(context.Context, *BulkJobsRequest) (*BulkResponse, error)
+	// Counts jobs and their unfinished runs by the values of one label.
+	ListLabels(context.Context, *ListLabelsRequest) (*ListLabelsResponse, error)
+	// What will fire, from schedules and one-offs, soonest first. Paused jobs are left out.
+	ListUpcoming(context.Context, *ListUpcomingRequest) (*ListUpcomingResponse, error)
+	GetMaintenance(context.Context, *NamespaceRequest) (*MaintenanceResponse, error)
+	// While it is on, nothing starts in the namespace. Jobs' and queues' own pauses are untouched.
+	SetMaintenance(context.Context, *SetMaintenanceRequest) (*MaintenanceResponse, error)
 	JobHistory(context.Context, *JobRequest) (*JobHistoryResponse, error)
 	RollbackJob(context.Context, *RollbackJobRequest) (*ApplyResponse, error)
 	Backfill(context.Context, *BackfillRequest) (*BackfillResponse, error)
@@ -778,7 +1057,8 @@ type SchedulerServer interface {
 	// Creates runs, all or none.
 	Submit(context.Context, *SubmitRequest) (*SubmitResponse, error)
 	GetRun(context.Context, *GetRunRequest) (*Run, error)
-	// Unfinished runs first, then finished ones; the newest first within each.
+	// Unfinished runs first, then finished ones; the newest first within each. Its pages give a run
+	// once, even if it ends or is retried between them.
 	ListRuns(context.Context, *ListRunsRequest) (*ListRunsResponse, error)
 	ListTasks(context.Context, *ListTasksRequest) (*ListTasksResponse, error)
 	ListAttempts(context.Context, *ListAttemptsRequest) (*ListAttemptsResponse, error)
@@ -791,6 +1071,7 @@ type SchedulerServer interface {
 	Mark(context.Context, *MarkRequest) (*Run, error)
 	CancelMany(context.Context, *BulkRequest) (*BulkResponse, error)
 	RetryMany(context.Context, *BulkRequest) (*BulkResponse, error)
+	MarkMany(context.Context, *BulkRequest) (*BulkResponse, error)
 	// In the order of the job file, and a handler's in the order in which they were first recorded.
 	ListSteps(context.Context, *ListStepsRequest) (*ListStepsResponse, error)
 	// It is safe to send again if the signal has an id.
@@ -818,14 +1099,25 @@ type SchedulerServer interface {
 	GetStatus(context.Context, *NamespaceRequest) (*Status, error)
 	Why(context.Context, *WhyRequest) (*Explanation, error)
 	GetLatency(context.Context, *GetLatencyRequest) (*GetLatencyResponse, error)
+	GetTrends(context.Context, *GetTrendsRequest) (*GetTrendsResponse, error)
 	ListWorkers(context.Context, *NamespaceRequest) (*ListWorkersResponse, error)
 	DrainWorker(context.Context, *NameRequest) (*Done, error)
+	// Holds until the worker stops. Attempts that run go on.
+	SetWorkerSlots(context.Context, *SetWorkerSlotsRequest) (*Done, error)
 	ListQueues(context.Context, *NamespaceRequest) (*ListQueuesResponse, error)
 	PauseQueue(context.Context, *PauseRequest) (*Done, error)
 	ResumeQueue(context.Context, *PauseRequest) (*Done, error)
 	ListLimits(context.Context, *NamespaceRequest) (*ListLimitsResponse, error)
 	SetLimit(context.Context, *SetLimitRequest) (*Done, error)
 	ListLocks(context.Context, *NamespaceRequest) (*ListLocksResponse, error)
+	// What is firing, and the notices that have not been delivered.
+	ListAlerts(context.Context, *NamespaceRequest) (*ListAlertsResponse, error)
+	ListAlertRoutes(context.Context, *NamespaceRequest) (*ListAlertRoutesResponse, error)
+	// Creates a route, or replaces the one of its name.
+	SetAlertRoute(context.Context, *AlertRoute) (*Done, error)
+	DeleteAlertRoute(context.Context, *NameRequest) (*Done, error)
+	// Sends the route a test alert and its recovery, and fails unless it takes both.
+	TestAlertRoute(context.Context, *NameRequest) (*Done, error)
 	WhoAmI(context.Context, *Everything) (*WhoAmIResponse, error)
 	ListNamespaces(context.Context, *Everything) (*ListNamespacesResponse, error)
 	// Creates a namespace or changes its quotas. The cluster chooses the partition.
@@ -835,6 +1127,17 @@ type SchedulerServer interface {
 	ListTokens(context.Context, *Everything) (*ListTokensResponse, error)
 	CreateToken(context.Context, *Token) (*CreateTokenResponse, error)
 	RevokeToken(context.Context, *RevokeTokenRequest) (*Done, error)
+	// Gives a token a new secret.
+	RotateToken(context.Context, *RotateTokenRequest) (*CreateTokenResponse, error)
+	// Masters tell the leader with this that the caller's token is in use.
+	NoteTokenUse(context.Context, *Everything) (*Done, error)
+	// These two sign a person in through the identity provider, and need no token.
+	BeginSignIn(context.Context, *BeginSignInRequest) (*BeginSignInResponse, error)
+	FinishSignIn(context.Context, *FinishSignInRequest) (*FinishSignInResponse, error)
+	// Ends the caller's own session.
+	SignOut(context.Context, *Everything) (*Done, error)
+	// Ends all of a person's sessions.
+	EndSessions(context.Context, *EndSessionsRequest) (*Done, error)
 	ListAudit(context.Context, *ListAuditRequest) (*ListAuditResponse, error)
 	// Gives a backup of the whole cluster, a page at a time. ABORTED means: begin again.
 	Backup(context.Context, *BackupRequest) (*BackupResponse, error)
@@ -865,11 +1168,32 @@ func (UnimplementedSchedulerServer) GetJob(context.Context, *JobRequest) (*GetJo
 func (UnimplementedSchedulerServer) DeleteJob(context.Context, *JobRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteJob not implemented")
 }
+func (UnimplementedSchedulerServer) RenameJob(context.Context, *RenameJobRequest) (*RenameJobResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RenameJob not implemented")
+}
 func (UnimplementedSchedulerServer) PauseJob(context.Context, *PauseRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method PauseJob not implemented")
 }
 func (UnimplementedSchedulerServer) ResumeJob(context.Context, *PauseRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method ResumeJob not implemented")
+}
+func (UnimplementedSchedulerServer) PauseJobs(context.Context, *BulkJobsRequest) (*BulkResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PauseJobs not implemented")
+}
+func (UnimplementedSchedulerServer) ResumeJobs(context.Context, *BulkJobsRequest) (*BulkResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ResumeJobs not implemented")
+}
+func (UnimplementedSchedulerServer) ListLabels(context.Context, *ListLabelsRequest) (*ListLabelsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListLabels not implemented")
+}
+func (UnimplementedSchedulerServer) ListUpcoming(context.Context, *ListUpcomingRequest) (*ListUpcomingResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListUpcoming not implemented")
+}
+func (UnimplementedSchedulerServer) GetMaintenance(context.Context, *NamespaceRequest) (*MaintenanceResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetMaintenance not implemented")
+}
+func (UnimplementedSchedulerServer) SetMaintenance(context.Context, *SetMaintenanceRequest) (*MaintenanceResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetMaintenance not implemented")
 }
 func (UnimplementedSchedulerServer) JobHistory(context.Context, *JobRequest) (*JobHistoryResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method JobHistory not implemented")
@@ -918,6 +1242,9 @@ func (UnimplementedSchedulerServer) CancelMany(context.Context, *BulkRequest) (*
 }
 func (UnimplementedSchedulerServer) RetryMany(context.Context, *BulkRequest) (*BulkResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RetryMany not implemented")
+}
+func (UnimplementedSchedulerServer) MarkMany(context.Context, *BulkRequest) (*BulkResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method MarkMany not implemented")
 }
 func (UnimplementedSchedulerServer) ListSteps(context.Context, *ListStepsRequest) (*ListStepsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListSteps not implemented")
@@ -970,11 +1297,17 @@ func (UnimplementedSchedulerServer) Why(context.Context, *WhyRequest) (*Explanat
 func (UnimplementedSchedulerServer) GetLatency(context.Context, *GetLatencyRequest) (*GetLatencyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetLatency not implemented")
 }
+func (UnimplementedSchedulerServer) GetTrends(context.Context, *GetTrendsRequest) (*GetTrendsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetTrends not implemented")
+}
 func (UnimplementedSchedulerServer) ListWorkers(context.Context, *NamespaceRequest) (*ListWorkersResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListWorkers not implemented")
 }
 func (UnimplementedSchedulerServer) DrainWorker(context.Context, *NameRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method DrainWorker not implemented")
+}
+func (UnimplementedSchedulerServer) SetWorkerSlots(context.Context, *SetWorkerSlotsRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetWorkerSlots not implemented")
 }
 func (UnimplementedSchedulerServer) ListQueues(context.Context, *NamespaceRequest) (*ListQueuesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListQueues not implemented")
@@ -993,6 +1326,21 @@ func (UnimplementedSchedulerServer) SetLimit(context.Context, *SetLimitRequest) 
 }
 func (UnimplementedSchedulerServer) ListLocks(context.Context, *NamespaceRequest) (*ListLocksResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListLocks not implemented")
+}
+func (UnimplementedSchedulerServer) ListAlerts(context.Context, *NamespaceRequest) (*ListAlertsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListAlerts not implemented")
+}
+func (UnimplementedSchedulerServer) ListAlertRoutes(context.Context, *NamespaceRequest) (*ListAlertRoutesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListAlertRoutes not implemented")
+}
+func (UnimplementedSchedulerServer) SetAlertRoute(context.Context, *AlertRoute) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetAlertRoute not implemented")
+}
+func (UnimplementedSchedulerServer) DeleteAlertRoute(context.Context, *NameRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteAlertRoute not implemented")
+}
+func (UnimplementedSchedulerServer) TestAlertRoute(context.Context, *NameRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method TestAlertRoute not implemented")
 }
 func (UnimplementedSchedulerServer) WhoAmI(context.Context, *Everything) (*WhoAmIResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method WhoAmI not implemented")
@@ -1014,6 +1362,24 @@ func (UnimplementedSchedulerServer) CreateToken(context.Context, *Token) (*Creat
 }
 func (UnimplementedSchedulerServer) RevokeToken(context.Context, *RevokeTokenRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeToken not implemented")
+}
+func (UnimplementedSchedulerServer) RotateToken(context.Context, *RotateTokenRequest) (*CreateTokenResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RotateToken not implemented")
+}
+func (UnimplementedSchedulerServer) NoteTokenUse(context.Context, *Everything) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method NoteTokenUse not implemented")
+}
+func (UnimplementedSchedulerServer) BeginSignIn(context.Context, *BeginSignInRequest) (*BeginSignInResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method BeginSignIn not implemented")
+}
+func (UnimplementedSchedulerServer) FinishSignIn(context.Context, *FinishSignInRequest) (*FinishSignInResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FinishSignIn not implemented")
+}
+func (UnimplementedSchedulerServer) SignOut(context.Context, *Everything) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method SignOut not implemented")
+}
+func (UnimplementedSchedulerServer) EndSessions(context.Context, *EndSessionsRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method EndSessions not implemented")
 }
 func (UnimplementedSchedulerServer) ListAudit(context.Context, *ListAuditRequest) (*ListAuditResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListAudit not implemented")
@@ -1135,6 +1501,24 @@ func _Scheduler_DeleteJob_Handler(srv interface{}, ctx context.Context, dec func
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Scheduler_RenameJob_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RenameJobRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).RenameJob(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_RenameJob_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).RenameJob(ctx, req.(*RenameJobRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Scheduler_PauseJob_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(PauseRequest)
 	if err := dec(in); err != nil {
@@ -1167,6 +1551,114 @@ func _Scheduler_ResumeJob_Handler(srv interface{}, ctx context.Context, dec func
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(SchedulerServer).ResumeJob(ctx, req.(*PauseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_PauseJobs_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BulkJobsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).PauseJobs(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_PauseJobs_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).PauseJobs(ctx, req.(*BulkJobsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_ResumeJobs_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BulkJobsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).ResumeJobs(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_ResumeJobs_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).ResumeJobs(ctx, req.(*BulkJobsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_ListLabels_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListLabelsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).ListLabels(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_ListLabels_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).ListLabels(ctx, req.(*ListLabelsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_ListUpcoming_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListUpcomingRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).ListUpcoming(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_ListUpcoming_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).ListUpcoming(ctx, req.(*ListUpcomingRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_GetMaintenance_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(NamespaceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).GetMaintenance(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_GetMaintenance_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).GetMaintenance(ctx, req.(*NamespaceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_SetMaintenance_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetMaintenanceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).SetMaintenance(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_SetMaintenance_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).SetMaintenance(ctx, req.(*SetMaintenanceRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1455,6 +1947,24 @@ func _Scheduler_RetryMany_Handler(srv interface{}, ctx context.Context, dec func
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(SchedulerServer).RetryMany(ctx, req.(*BulkRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_MarkMany_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BulkRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).MarkMany(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_MarkMany_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).MarkMany(ctx, req.(*BulkRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1765,6 +2275,24 @@ func _Scheduler_GetLatency_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Scheduler_GetTrends_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetTrendsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).GetTrends(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_GetTrends_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).GetTrends(ctx, req.(*GetTrendsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Scheduler_ListWorkers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(NamespaceRequest)
 	if err := dec(in); err != nil {
@@ -1797,6 +2325,24 @@ func _Scheduler_DrainWorker_Handler(srv interface{}, ctx context.Context, dec fu
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(SchedulerServer).DrainWorker(ctx, req.(*NameRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_SetWorkerSlots_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetWorkerSlotsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).SetWorkerSlots(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_SetWorkerSlots_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).SetWorkerSlots(ctx, req.(*SetWorkerSlotsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1905,6 +2451,96 @@ func _Scheduler_ListLocks_Handler(srv interface{}, ctx context.Context, dec func
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(SchedulerServer).ListLocks(ctx, req.(*NamespaceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_ListAlerts_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(NamespaceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).ListAlerts(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_ListAlerts_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).ListAlerts(ctx, req.(*NamespaceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_ListAlertRoutes_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(NamespaceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).ListAlertRoutes(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_ListAlertRoutes_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).ListAlertRoutes(ctx, req.(*NamespaceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_SetAlertRoute_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AlertRoute)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).SetAlertRoute(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_SetAlertRoute_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).SetAlertRoute(ctx, req.(*AlertRoute))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_DeleteAlertRoute_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(NameRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).DeleteAlertRoute(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_DeleteAlertRoute_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).DeleteAlertRoute(ctx, req.(*NameRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_TestAlertRoute_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(NameRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).TestAlertRoute(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_TestAlertRoute_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).TestAlertRoute(ctx, req.(*NameRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -2035,6 +2671,114 @@ func _Scheduler_RevokeToken_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Scheduler_RotateToken_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RotateTokenRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).RotateToken(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_RotateToken_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).RotateToken(ctx, req.(*RotateTokenRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_NoteTokenUse_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Everything)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).NoteTokenUse(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_NoteTokenUse_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).NoteTokenUse(ctx, req.(*Everything))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_BeginSignIn_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BeginSignInRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).BeginSignIn(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_BeginSignIn_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).BeginSignIn(ctx, req.(*BeginSignInRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_FinishSignIn_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FinishSignInRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).FinishSignIn(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_FinishSignIn_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).FinishSignIn(ctx, req.(*FinishSignInRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_SignOut_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Everything)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).SignOut(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_SignOut_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).SignOut(ctx, req.(*Everything))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Scheduler_EndSessions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EndSessionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SchedulerServer).EndSessions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Scheduler_EndSessions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SchedulerServer).EndSessions(ctx, req.(*EndSessionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Scheduler_ListAudit_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListAuditRequest)
 	if err := dec(in); err != nil {
@@ -2117,12 +2861,40 @@ var Scheduler_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Scheduler_DeleteJob_Handler,
 		},
 		{
+			MethodName: "RenameJob",
+			Handler:    _Scheduler_RenameJob_Handler,
+		},
+		{
 			MethodName: "PauseJob",
 			Handler:    _Scheduler_PauseJob_Handler,
 		},
 		{
 			MethodName: "ResumeJob",
 			Handler:    _Scheduler_ResumeJob_Handler,
+		},
+		{
+			MethodName: "PauseJobs",
+			Handler:    _Scheduler_PauseJobs_Handler,
+		},
+		{
+			MethodName: "ResumeJobs",
+			Handler:    _Scheduler_ResumeJobs_Handler,
+		},
+		{
+			MethodName: "ListLabels",
+			Handler:    _Scheduler_ListLabels_Handler,
+		},
+		{
+			MethodName: "ListUpcoming",
+			Handler:    _Scheduler_ListUpcoming_Handler,
+		},
+		{
+			MethodName: "GetMaintenance",
+			Handler:    _Scheduler_GetMaintenance_Handler,
+		},
+		{
+			MethodName: "SetMaintenance",
+			Handler:    _Scheduler_SetMaintenance_Handler,
 		},
 		{
 			MethodName: "JobHistory",
@@ -2187,6 +2959,10 @@ var Scheduler_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RetryMany",
 			Handler:    _Scheduler_RetryMany_Handler,
+		},
+		{
+			MethodName: "MarkMany",
+			Handler:    _Scheduler_MarkMany_Handler,
 		},
 		{
 			MethodName: "ListSteps",
@@ -2257,12 +3033,20 @@ var Scheduler_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Scheduler_GetLatency_Handler,
 		},
 		{
+			MethodName: "GetTrends",
+			Handler:    _Scheduler_GetTrends_Handler,
+		},
+		{
 			MethodName: "ListWorkers",
 			Handler:    _Scheduler_ListWorkers_Handler,
 		},
 		{
 			MethodName: "DrainWorker",
 			Handler:    _Scheduler_DrainWorker_Handler,
+		},
+		{
+			MethodName: "SetWorkerSlots",
+			Handler:    _Scheduler_SetWorkerSlots_Handler,
 		},
 		{
 			MethodName: "ListQueues",
@@ -2287,6 +3071,26 @@ var Scheduler_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListLocks",
 			Handler:    _Scheduler_ListLocks_Handler,
+		},
+		{
+			MethodName: "ListAlerts",
+			Handler:    _Scheduler_ListAlerts_Handler,
+		},
+		{
+			MethodName: "ListAlertRoutes",
+			Handler:    _Scheduler_ListAlertRoutes_Handler,
+		},
+		{
+			MethodName: "SetAlertRoute",
+			Handler:    _Scheduler_SetAlertRoute_Handler,
+		},
+		{
+			MethodName: "DeleteAlertRoute",
+			Handler:    _Scheduler_DeleteAlertRoute_Handler,
+		},
+		{
+			MethodName: "TestAlertRoute",
+			Handler:    _Scheduler_TestAlertRoute_Handler,
 		},
 		{
 			MethodName: "WhoAmI",
@@ -2315,6 +3119,30 @@ var Scheduler_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RevokeToken",
 			Handler:    _Scheduler_RevokeToken_Handler,
+		},
+		{
+			MethodName: "RotateToken",
+			Handler:    _Scheduler_RotateToken_Handler,
+		},
+		{
+			MethodName: "NoteTokenUse",
+			Handler:    _Scheduler_NoteTokenUse_Handler,
+		},
+		{
+			MethodName: "BeginSignIn",
+			Handler:    _Scheduler_BeginSignIn_Handler,
+		},
+		{
+			MethodName: "FinishSignIn",
+			Handler:    _Scheduler_FinishSignIn_Handler,
+		},
+		{
+			MethodName: "SignOut",
+			Handler:    _Scheduler_SignOut_Handler,
+		},
+		{
+			MethodName: "EndSessions",
+			Handler:    _Scheduler_EndSessions_Handler,
 		},
 		{
 			MethodName: "ListAudit",

@@ -213,7 +213,11 @@ type Worker struct {
 	// It knows only a master's address, and needs neither Kafka nor etcd.
 	Direct bool `protobuf:"varint,16,opt,name=direct,proto3" json:"direct,omitempty"`
 	// Why it can run no pod for now, though it is allowed to.
-	PodsFault     string `protobuf:"bytes,17,opt,name=pods_fault,json=podsFault,proto3" json:"pods_fault,omitempty"`
+	PodsFault string `protobuf:"bytes,17,opt,name=pods_fault,json=podsFault,proto3" json:"pods_fault,omitempty"`
+	// The handlers that may fill only some of its slots.
+	HandlerSlots []*HandlerSlots `protobuf:"bytes,80,rep,name=handler_slots,json=handlerSlots,proto3" json:"handler_slots,omitempty"`
+	// SetWorkerSlots can give it more slots than it started with.
+	Resizable     bool `protobuf:"varint,81,opt,name=resizable,proto3" json:"resizable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -367,6 +371,81 @@ func (x *Worker) GetPodsFault() string {
 	return ""
 }
 
+func (x *Worker) GetHandlerSlots() []*HandlerSlots {
+	if x != nil {
+		return x.HandlerSlots
+	}
+	return nil
+}
+
+func (x *Worker) GetResizable() bool {
+	if x != nil {
+		return x.Resizable
+	}
+	return false
+}
+
+type HandlerSlots struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in Worker.handlers.
+	Handler       string `protobuf:"bytes,1,opt,name=handler,proto3" json:"handler,omitempty"`
+	Slots         uint32 `protobuf:"varint,2,opt,name=slots,proto3" json:"slots,omitempty"`
+	Running       uint32 `protobuf:"varint,3,opt,name=running,proto3" json:"running,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HandlerSlots) Reset() {
+	*x = HandlerSlots{}
+	mi := &file_duely_v1_cluster_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HandlerSlots) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HandlerSlots) ProtoMessage() {}
+
+func (x *HandlerSlots) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_cluster_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HandlerSlots.ProtoReflect.Descriptor instead.
+func (*HandlerSlots) Descriptor() ([]byte, []int) {
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *HandlerSlots) GetHandler() string {
+	if x != nil {
+		return x.Handler
+	}
+	return ""
+}
+
+func (x *HandlerSlots) GetSlots() uint32 {
+	if x != nil {
+		return x.Slots
+	}
+	return 0
+}
+
+func (x *HandlerSlots) GetRunning() uint32 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
 type Queue struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
@@ -392,7 +471,7 @@ type Queue struct {
 
 func (x *Queue) Reset() {
 	*x = Queue{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[1]
+	mi := &file_duely_v1_cluster_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -404,7 +483,7 @@ func (x *Queue) String() string {
 func (*Queue) ProtoMessage() {}
 
 func (x *Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[1]
+	mi := &file_duely_v1_cluster_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -417,7 +496,7 @@ func (x *Queue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Queue.ProtoReflect.Descriptor instead.
 func (*Queue) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{1}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Queue) GetNamespace() string {
@@ -515,16 +594,18 @@ type Limit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Unset: unlimited.
-	Value         *uint32 `protobuf:"varint,2,opt,name=value,proto3,oneof" json:"value,omitempty"`
-	Running       uint32  `protobuf:"varint,3,opt,name=running,proto3" json:"running,omitempty"`
-	Waiting       uint64  `protobuf:"varint,4,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	Value   *uint32 `protobuf:"varint,2,opt,name=value,proto3,oneof" json:"value,omitempty"`
+	Running uint32  `protobuf:"varint,3,opt,name=running,proto3" json:"running,omitempty"`
+	Waiting uint64  `protobuf:"varint,4,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	// Set if `value` moves by itself.
+	Adaptive      *LimitRange `protobuf:"bytes,80,opt,name=adaptive,proto3" json:"adaptive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Limit) Reset() {
 	*x = Limit{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[2]
+	mi := &file_duely_v1_cluster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -536,7 +617,7 @@ func (x *Limit) String() string {
 func (*Limit) ProtoMessage() {}
 
 func (x *Limit) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[2]
+	mi := &file_duely_v1_cluster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -549,7 +630,7 @@ func (x *Limit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limit.ProtoReflect.Descriptor instead.
 func (*Limit) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{2}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Limit) GetName() string {
@@ -580,6 +661,67 @@ func (x *Limit) GetWaiting() uint64 {
 	return 0
 }
 
+func (x *Limit) GetAdaptive() *LimitRange {
+	if x != nil {
+		return x.Adaptive
+	}
+	return nil
+}
+
+// An adaptive limit falls when its tasks are throttled or time out, and rises as they succeed.
+type LimitRange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At least 1.
+	Min           uint32 `protobuf:"varint,1,opt,name=min,proto3" json:"min,omitempty"`
+	Max           uint32 `protobuf:"varint,2,opt,name=max,proto3" json:"max,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LimitRange) Reset() {
+	*x = LimitRange{}
+	mi := &file_duely_v1_cluster_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LimitRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LimitRange) ProtoMessage() {}
+
+func (x *LimitRange) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_cluster_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LimitRange.ProtoReflect.Descriptor instead.
+func (*LimitRange) Descriptor() ([]byte, []int) {
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *LimitRange) GetMin() uint32 {
+	if x != nil {
+		return x.Min
+	}
+	return 0
+}
+
+func (x *LimitRange) GetMax() uint32 {
+	if x != nil {
+		return x.Max
+	}
+	return 0
+}
+
 type Lock struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -596,7 +738,7 @@ type Lock struct {
 
 func (x *Lock) Reset() {
 	*x = Lock{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[3]
+	mi := &file_duely_v1_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -608,7 +750,7 @@ func (x *Lock) String() string {
 func (*Lock) ProtoMessage() {}
 
 func (x *Lock) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[3]
+	mi := &file_duely_v1_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -621,7 +763,7 @@ func (x *Lock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lock.ProtoReflect.Descriptor instead.
 func (*Lock) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{3}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Lock) GetKey() string {
@@ -680,7 +822,7 @@ type Explanation struct {
 	// overlap, paused, queue_paused, backoff, upstream, lock, limit, concurrency, rate, per_worker,
 	// no_worker, no_handler, placement, slots_full, worker_starved, silent_worker, dispatching,
 	// stopping, callback, quota, worker_refused, sleep, signal, approval, child, old_worker,
-	// needs, collecting, no_event, topic_not_allowed, pod.
+	// needs, collecting, no_event, topic_not_allowed, maintenance, pod.
 	Cause    string `protobuf:"bytes,1,opt,name=cause,proto3" json:"cause,omitempty"`
 	Sentence string `protobuf:"bytes,2,opt,name=sentence,proto3" json:"sentence,omitempty"`
 	// What to do about it; may be empty.
@@ -693,7 +835,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[4]
+	mi := &file_duely_v1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -705,7 +847,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[4]
+	mi := &file_duely_v1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -718,7 +860,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{4}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Explanation) GetCause() string {
@@ -762,7 +904,7 @@ type Percentiles struct {
 
 func (x *Percentiles) Reset() {
 	*x = Percentiles{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[5]
+	mi := &file_duely_v1_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -774,7 +916,7 @@ func (x *Percentiles) String() string {
 func (*Percentiles) ProtoMessage() {}
 
 func (x *Percentiles) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[5]
+	mi := &file_duely_v1_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -787,7 +929,7 @@ func (x *Percentiles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Percentiles.ProtoReflect.Descriptor instead.
 func (*Percentiles) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Percentiles) GetCount() uint64 {
@@ -839,15 +981,18 @@ type LatencyRow struct {
 	Held      *Percentiles `protobuf:"bytes,6,opt,name=held,proto3" json:"held,omitempty"`
 	// Due to started.
 	Lateness *Percentiles `protobuf:"bytes,7,opt,name=lateness,proto3" json:"lateness,omitempty"`
-	// "trigger", "dispatch", "queue" or "held": where most of the lateness went.
-	Dominant      string `protobuf:"bytes,8,opt,name=dominant,proto3" json:"dominant,omitempty"`
+	// "trigger", "dispatch", "queue", "held" or "cpu": where most of the lateness went. Here `queue`
+	// counts without `cpu`.
+	Dominant string `protobuf:"bytes,8,opt,name=dominant,proto3" json:"dominant,omitempty"`
+	// The part of `queue` that was a wait for a CPU.
+	Cpu           *Percentiles `protobuf:"bytes,95,opt,name=cpu,proto3" json:"cpu,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LatencyRow) Reset() {
 	*x = LatencyRow{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[6]
+	mi := &file_duely_v1_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -859,7 +1004,7 @@ func (x *LatencyRow) String() string {
 func (*LatencyRow) ProtoMessage() {}
 
 func (x *LatencyRow) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[6]
+	mi := &file_duely_v1_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -872,7 +1017,7 @@ func (x *LatencyRow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LatencyRow.ProtoReflect.Descriptor instead.
 func (*LatencyRow) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *LatencyRow) GetName() string {
@@ -931,6 +1076,154 @@ func (x *LatencyRow) GetDominant() string {
 	return ""
 }
 
+func (x *LatencyRow) GetCpu() *Percentiles {
+	if x != nil {
+		return x.Cpu
+	}
+	return nil
+}
+
+// What came of some attempts, and how busy the workers were: in one interval, or in a whole window.
+type Trend struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A job's, worker's or queue's name; empty for the whole namespace.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// When the interval or the window begins.
+	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	// Attempts that ended in it. Those that timed out or stalled count as failed, and those that a
+	// drain interrupted as lost.
+	Succeeded uint64 `protobuf:"varint,3,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
+	Failed    uint64 `protobuf:"varint,4,opt,name=failed,proto3" json:"failed,omitempty"`
+	Lost      uint64 `protobuf:"varint,5,opt,name=lost,proto3" json:"lost,omitempty"`
+	Cancelled uint64 `protobuf:"varint,6,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
+	Suspended uint64 `protobuf:"varint,7,opt,name=suspended,proto3" json:"suspended,omitempty"`
+	// Due to started, and started to ended. Unset if no attempt ended.
+	Lateness *Percentiles `protobuf:"bytes,8,opt,name=lateness,proto3" json:"lateness,omitempty"`
+	Duration *Percentiles `protobuf:"bytes,9,opt,name=duration,proto3" json:"duration,omitempty"`
+	// The mean number of slots in use, also by attempts that ended later or still run.
+	BusySlots float64 `protobuf:"fixed64,10,opt,name=busy_slots,json=busySlots,proto3" json:"busy_slots,omitempty"`
+	// The mean number of slots, and the share of them in use, in percent. Unset for a job, and where
+	// no worker is known.
+	Slots         *float64 `protobuf:"fixed64,11,opt,name=slots,proto3,oneof" json:"slots,omitempty"`
+	Load          *float64 `protobuf:"fixed64,12,opt,name=load,proto3,oneof" json:"load,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Trend) Reset() {
+	*x = Trend{}
+	mi := &file_duely_v1_cluster_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Trend) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Trend) ProtoMessage() {}
+
+func (x *Trend) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_cluster_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Trend.ProtoReflect.Descriptor instead.
+func (*Trend) Descriptor() ([]byte, []int) {
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Trend) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Trend) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Trend) GetSucceeded() uint64 {
+	if x != nil {
+		return x.Succeeded
+	}
+	return 0
+}
+
+func (x *Trend) GetFailed() uint64 {
+	if x != nil {
+		return x.Failed
+	}
+	return 0
+}
+
+func (x *Trend) GetLost() uint64 {
+	if x != nil {
+		return x.Lost
+	}
+	return 0
+}
+
+func (x *Trend) GetCancelled() uint64 {
+	if x != nil {
+		return x.Cancelled
+	}
+	return 0
+}
+
+func (x *Trend) GetSuspended() uint64 {
+	if x != nil {
+		return x.Suspended
+	}
+	return 0
+}
+
+func (x *Trend) GetLateness() *Percentiles {
+	if x != nil {
+		return x.Lateness
+	}
+	return nil
+}
+
+func (x *Trend) GetDuration() *Percentiles {
+	if x != nil {
+		return x.Duration
+	}
+	return nil
+}
+
+func (x *Trend) GetBusySlots() float64 {
+	if x != nil {
+		return x.BusySlots
+	}
+	return 0
+}
+
+func (x *Trend) GetSlots() float64 {
+	if x != nil && x.Slots != nil {
+		return *x.Slots
+	}
+	return 0
+}
+
+func (x *Trend) GetLoad() float64 {
+	if x != nil && x.Load != nil {
+		return *x.Load
+	}
+	return 0
+}
+
 // One interval of a namespace's activity.
 type Sample struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -939,17 +1232,19 @@ type Sample struct {
 	Succeeded uint32 `protobuf:"varint,2,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
 	Failed    uint32 `protobuf:"varint,3,opt,name=failed,proto3" json:"failed,omitempty"`
 	// Means.
-	TriggerMs     float64 `protobuf:"fixed64,4,opt,name=trigger_ms,json=triggerMs,proto3" json:"trigger_ms,omitempty"`
-	DispatchMs    float64 `protobuf:"fixed64,5,opt,name=dispatch_ms,json=dispatchMs,proto3" json:"dispatch_ms,omitempty"`
-	QueueMs       float64 `protobuf:"fixed64,6,opt,name=queue_ms,json=queueMs,proto3" json:"queue_ms,omitempty"`
-	HeldMs        float64 `protobuf:"fixed64,7,opt,name=held_ms,json=heldMs,proto3" json:"held_ms,omitempty"`
+	TriggerMs  float64 `protobuf:"fixed64,4,opt,name=trigger_ms,json=triggerMs,proto3" json:"trigger_ms,omitempty"`
+	DispatchMs float64 `protobuf:"fixed64,5,opt,name=dispatch_ms,json=dispatchMs,proto3" json:"dispatch_ms,omitempty"`
+	QueueMs    float64 `protobuf:"fixed64,6,opt,name=queue_ms,json=queueMs,proto3" json:"queue_ms,omitempty"`
+	HeldMs     float64 `protobuf:"fixed64,7,opt,name=held_ms,json=heldMs,proto3" json:"held_ms,omitempty"`
+	// Part of `queue_ms`.
+	CpuMs         float64 `protobuf:"fixed64,95,opt,name=cpu_ms,json=cpuMs,proto3" json:"cpu_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Sample) Reset() {
 	*x = Sample{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[7]
+	mi := &file_duely_v1_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -961,7 +1256,7 @@ func (x *Sample) String() string {
 func (*Sample) ProtoMessage() {}
 
 func (x *Sample) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[7]
+	mi := &file_duely_v1_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -974,7 +1269,7 @@ func (x *Sample) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sample.ProtoReflect.Descriptor instead.
 func (*Sample) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{7}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Sample) GetTime() *timestamppb.Timestamp {
@@ -1026,6 +1321,13 @@ func (x *Sample) GetHeldMs() float64 {
 	return 0
 }
 
+func (x *Sample) GetCpuMs() float64 {
+	if x != nil {
+		return x.CpuMs
+	}
+	return 0
+}
+
 type Finding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Level Level                  `protobuf:"varint,1,opt,name=level,proto3,enum=duely.v1.Level" json:"level,omitempty"`
@@ -1041,7 +1343,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[8]
+	mi := &file_duely_v1_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1053,7 +1355,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[8]
+	mi := &file_duely_v1_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1066,7 +1368,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{8}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Finding) GetLevel() Level {
@@ -1119,7 +1421,7 @@ type Master struct {
 
 func (x *Master) Reset() {
 	*x = Master{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[9]
+	mi := &file_duely_v1_cluster_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1131,7 +1433,7 @@ func (x *Master) String() string {
 func (*Master) ProtoMessage() {}
 
 func (x *Master) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[9]
+	mi := &file_duely_v1_cluster_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1144,7 +1446,7 @@ func (x *Master) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Master.ProtoReflect.Descriptor instead.
 func (*Master) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{9}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Master) GetName() string {
@@ -1196,7 +1498,7 @@ type Workload struct {
 
 func (x *Workload) Reset() {
 	*x = Workload{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[10]
+	mi := &file_duely_v1_cluster_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1208,7 +1510,7 @@ func (x *Workload) String() string {
 func (*Workload) ProtoMessage() {}
 
 func (x *Workload) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[10]
+	mi := &file_duely_v1_cluster_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1221,7 +1523,7 @@ func (x *Workload) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Workload.ProtoReflect.Descriptor instead.
 func (*Workload) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{10}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Workload) GetJob() string {
@@ -1259,6 +1561,68 @@ func (x *Workload) GetWaiting() uint64 {
 	return 0
 }
 
+// While it lasts, nothing starts in its namespace.
+type Maintenance struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Note  string                 `protobuf:"bytes,1,opt,name=note,proto3" json:"note,omitempty"`
+	// Who turned it on.
+	Actor         string                 `protobuf:"bytes,2,opt,name=actor,proto3" json:"actor,omitempty"`
+	Since         *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Maintenance) Reset() {
+	*x = Maintenance{}
+	mi := &file_duely_v1_cluster_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Maintenance) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Maintenance) ProtoMessage() {}
+
+func (x *Maintenance) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_cluster_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Maintenance.ProtoReflect.Descriptor instead.
+func (*Maintenance) Descriptor() ([]byte, []int) {
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Maintenance) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
+}
+
+func (x *Maintenance) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *Maintenance) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
 type Status struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Health   Level                  `protobuf:"varint,1,opt,name=health,proto3,enum=duely.v1.Level" json:"health,omitempty"`
@@ -1288,13 +1652,15 @@ type Status struct {
 	// Of `pending_runs`, those in the state WAITING, and those with a step that waits for approval.
 	WaitingRuns          uint64 `protobuf:"varint,20,opt,name=waiting_runs,json=waitingRuns,proto3" json:"waiting_runs,omitempty"`
 	RunsAwaitingApproval uint64 `protobuf:"varint,21,opt,name=runs_awaiting_approval,json=runsAwaitingApproval,proto3" json:"runs_awaiting_approval,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// Set while the namespace is in maintenance.
+	Maintenance   *Maintenance `protobuf:"bytes,70,opt,name=maintenance,proto3" json:"maintenance,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[11]
+	mi := &file_duely_v1_cluster_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1306,7 +1672,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[11]
+	mi := &file_duely_v1_cluster_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1319,7 +1685,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{11}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Status) GetHealth() Level {
@@ -1469,6 +1835,13 @@ func (x *Status) GetRunsAwaitingApproval() uint64 {
 	return 0
 }
 
+func (x *Status) GetMaintenance() *Maintenance {
+	if x != nil {
+		return x.Maintenance
+	}
+	return nil
+}
+
 // A quota of 0 means the cluster's own limit.
 type Namespace struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
@@ -1484,14 +1857,16 @@ type Namespace struct {
 	// The inputs, parameters and keys of its unfinished runs together, in bytes.
 	MaxPendingBytes *uint64 `protobuf:"varint,7,opt,name=max_pending_bytes,json=maxPendingBytes,proto3,oneof" json:"max_pending_bytes,omitempty"`
 	// The Kafka topics that its jobs may be triggered by. Unset changes nothing.
-	KafkaTopics   *TopicList `protobuf:"bytes,20,opt,name=kafka_topics,json=kafkaTopics,proto3" json:"kafka_topics,omitempty"`
+	KafkaTopics *TopicList `protobuf:"bytes,20,opt,name=kafka_topics,json=kafkaTopics,proto3" json:"kafka_topics,omitempty"`
+	// The longest that any attempt may run. Unset changes nothing, and zero removes it.
+	MaxAttemptAge *durationpb.Duration `protobuf:"bytes,80,opt,name=max_attempt_age,json=maxAttemptAge,proto3" json:"max_attempt_age,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Namespace) Reset() {
 	*x = Namespace{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[12]
+	mi := &file_duely_v1_cluster_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1503,7 +1878,7 @@ func (x *Namespace) String() string {
 func (*Namespace) ProtoMessage() {}
 
 func (x *Namespace) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[12]
+	mi := &file_duely_v1_cluster_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1516,7 +1891,7 @@ func (x *Namespace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Namespace.ProtoReflect.Descriptor instead.
 func (*Namespace) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{12}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Namespace) GetName() string {
@@ -1575,6 +1950,13 @@ func (x *Namespace) GetKafkaTopics() *TopicList {
 	return nil
 }
 
+func (x *Namespace) GetMaxAttemptAge() *durationpb.Duration {
+	if x != nil {
+		return x.MaxAttemptAge
+	}
+	return nil
+}
+
 type TopicList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Names         []string               `protobuf:"bytes,1,rep,name=names,proto3" json:"names,omitempty"`
@@ -1584,7 +1966,7 @@ type TopicList struct {
 
 func (x *TopicList) Reset() {
 	*x = TopicList{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[13]
+	mi := &file_duely_v1_cluster_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1596,7 +1978,7 @@ func (x *TopicList) String() string {
 func (*TopicList) ProtoMessage() {}
 
 func (x *TopicList) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[13]
+	mi := &file_duely_v1_cluster_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1609,7 +1991,7 @@ func (x *TopicList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicList.ProtoReflect.Descriptor instead.
 func (*TopicList) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{13}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TopicList) GetNames() []string {
@@ -1624,16 +2006,24 @@ type Token struct {
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Role  Role                   `protobuf:"varint,2,opt,name=role,proto3,enum=duely.v1.Role" json:"role,omitempty"`
 	// Empty: every namespace.
-	Namespaces    []string               `protobuf:"bytes,3,rep,name=namespaces,proto3" json:"namespaces,omitempty"`
-	Created       *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=created,proto3" json:"created,omitempty"`
-	Creator       string                 `protobuf:"bytes,5,opt,name=creator,proto3" json:"creator,omitempty"`
+	Namespaces []string               `protobuf:"bytes,3,rep,name=namespaces,proto3" json:"namespaces,omitempty"`
+	Created    *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=created,proto3" json:"created,omitempty"`
+	Creator    string                 `protobuf:"bytes,5,opt,name=creator,proto3" json:"creator,omitempty"`
+	// Unset: never. A new token gives this or `lifetime`.
+	Expires *timestamppb.Timestamp `protobuf:"bytes,100,opt,name=expires,proto3" json:"expires,omitempty"`
+	// For how long each of its secrets is valid.
+	Lifetime *durationpb.Duration `protobuf:"bytes,101,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
+	// Of its present secret. It can be some minutes behind.
+	LastUsed *timestamppb.Timestamp `protobuf:"bytes,102,opt,name=last_used,json=lastUsed,proto3" json:"last_used,omitempty"`
+	// Set while a secret from before a rotation is still valid.
+	OverlapEnds   *timestamppb.Timestamp `protobuf:"bytes,103,opt,name=overlap_ends,json=overlapEnds,proto3" json:"overlap_ends,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[14]
+	mi := &file_duely_v1_cluster_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1645,7 +2035,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[14]
+	mi := &file_duely_v1_cluster_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1658,7 +2048,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{14}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Token) GetName() string {
@@ -1696,6 +2086,165 @@ func (x *Token) GetCreator() string {
 	return ""
 }
 
+func (x *Token) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
+}
+
+func (x *Token) GetLifetime() *durationpb.Duration {
+	if x != nil {
+		return x.Lifetime
+	}
+	return nil
+}
+
+func (x *Token) GetLastUsed() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastUsed
+	}
+	return nil
+}
+
+func (x *Token) GetOverlapEnds() *timestamppb.Timestamp {
+	if x != nil {
+		return x.OverlapEnds
+	}
+	return nil
+}
+
+// A person's sign-in through the identity provider.
+type Session struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Those of the person's groups that have a role.
+	Groups        []string               `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
+	Roles         []*RoleIn              `protobuf:"bytes,3,rep,name=roles,proto3" json:"roles,omitempty"`
+	Created       *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=created,proto3" json:"created,omitempty"`
+	Expires       *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=expires,proto3" json:"expires,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Session) Reset() {
+	*x = Session{}
+	mi := &file_duely_v1_cluster_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Session) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Session) ProtoMessage() {}
+
+func (x *Session) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_cluster_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Session.ProtoReflect.Descriptor instead.
+func (*Session) Descriptor() ([]byte, []int) {
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Session) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Session) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *Session) GetRoles() []*RoleIn {
+	if x != nil {
+		return x.Roles
+	}
+	return nil
+}
+
+func (x *Session) GetCreated() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Created
+	}
+	return nil
+}
+
+func (x *Session) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
+}
+
+type RoleIn struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Role  Role                   `protobuf:"varint,1,opt,name=role,proto3,enum=duely.v1.Role" json:"role,omitempty"`
+	// Empty: every namespace.
+	Namespaces    []string `protobuf:"bytes,2,rep,name=namespaces,proto3" json:"namespaces,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RoleIn) Reset() {
+	*x = RoleIn{}
+	mi := &file_duely_v1_cluster_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RoleIn) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RoleIn) ProtoMessage() {}
+
+func (x *RoleIn) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_cluster_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RoleIn.ProtoReflect.Descriptor instead.
+func (*RoleIn) Descriptor() ([]byte, []int) {
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *RoleIn) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_ROLE_UNSPECIFIED
+}
+
+func (x *RoleIn) GetNamespaces() []string {
+	if x != nil {
+		return x.Namespaces
+	}
+	return nil
+}
+
 type AuditEntry struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Time      *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
@@ -1711,7 +2260,7 @@ type AuditEntry struct {
 
 func (x *AuditEntry) Reset() {
 	*x = AuditEntry{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[15]
+	mi := &file_duely_v1_cluster_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1723,7 +2272,7 @@ func (x *AuditEntry) String() string {
 func (*AuditEntry) ProtoMessage() {}
 
 func (x *AuditEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[15]
+	mi := &file_duely_v1_cluster_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1736,7 +2285,7 @@ func (x *AuditEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditEntry.ProtoReflect.Descriptor instead.
 func (*AuditEntry) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{15}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *AuditEntry) GetTime() *timestamppb.Timestamp {
@@ -1785,7 +2334,7 @@ var File_duely_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_duely_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x16duely/v1/cluster.proto\x12\bduely.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfd\x04\n" +
+	"\x16duely/v1/cluster.proto\x12\bduely.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd8\x05\n" +
 	"\x06Worker\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1c\n" +
@@ -1806,10 +2355,16 @@ const file_duely_v1_cluster_proto_rawDesc = "" +
 	"\aversion\x18\x0f \x01(\tR\aversion\x12\x16\n" +
 	"\x06direct\x18\x10 \x01(\bR\x06direct\x12\x1d\n" +
 	"\n" +
-	"pods_fault\x18\x11 \x01(\tR\tpodsFault\x1a9\n" +
+	"pods_fault\x18\x11 \x01(\tR\tpodsFault\x12;\n" +
+	"\rhandler_slots\x18P \x03(\v2\x16.duely.v1.HandlerSlotsR\fhandlerSlots\x12\x1c\n" +
+	"\tresizable\x18Q \x01(\bR\tresizable\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x82\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"X\n" +
+	"\fHandlerSlots\x12\x18\n" +
+	"\ahandler\x18\x01 \x01(\tR\ahandler\x12\x14\n" +
+	"\x05slots\x18\x02 \x01(\rR\x05slots\x12\x18\n" +
+	"\arunning\x18\x03 \x01(\rR\arunning\"\x82\x03\n" +
 	"\x05Queue\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
@@ -1830,13 +2385,18 @@ const file_duely_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"unservable\x18\r \x01(\x04R\n" +
 	"unservableB\x06\n" +
-	"\x04_lag\"t\n" +
+	"\x04_lag\"\xa6\x01\n" +
 	"\x05Limit\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
 	"\x05value\x18\x02 \x01(\rH\x00R\x05value\x88\x01\x01\x12\x18\n" +
 	"\arunning\x18\x03 \x01(\rR\arunning\x12\x18\n" +
-	"\awaiting\x18\x04 \x01(\x04R\awaitingB\b\n" +
-	"\x06_value\"\xc5\x01\n" +
+	"\awaiting\x18\x04 \x01(\x04R\awaiting\x120\n" +
+	"\badaptive\x18P \x01(\v2\x14.duely.v1.LimitRangeR\badaptiveB\b\n" +
+	"\x06_value\"0\n" +
+	"\n" +
+	"LimitRange\x12\x10\n" +
+	"\x03min\x18\x01 \x01(\rR\x03min\x12\x10\n" +
+	"\x03max\x18\x02 \x01(\rR\x03max\"\xc5\x01\n" +
 	"\x04Lock\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\tR\x03run\x12\x10\n" +
@@ -1855,7 +2415,7 @@ const file_duely_v1_cluster_proto_rawDesc = "" +
 	"\x06p50_ms\x18\x02 \x01(\x01R\x05p50Ms\x12\x15\n" +
 	"\x06p95_ms\x18\x03 \x01(\x01R\x05p95Ms\x12\x15\n" +
 	"\x06p99_ms\x18\x04 \x01(\x01R\x05p99Ms\x12\x15\n" +
-	"\x06max_ms\x18\x05 \x01(\x01R\x05maxMs\"\xe0\x02\n" +
+	"\x06max_ms\x18\x05 \x01(\x01R\x05maxMs\"\x89\x03\n" +
 	"\n" +
 	"LatencyRow\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12/\n" +
@@ -1865,7 +2425,25 @@ const file_duely_v1_cluster_proto_rawDesc = "" +
 	"\texecution\x18\x05 \x01(\v2\x15.duely.v1.PercentilesR\texecution\x12)\n" +
 	"\x04held\x18\x06 \x01(\v2\x15.duely.v1.PercentilesR\x04held\x121\n" +
 	"\blateness\x18\a \x01(\v2\x15.duely.v1.PercentilesR\blateness\x12\x1a\n" +
-	"\bdominant\x18\b \x01(\tR\bdominant\"\xe2\x01\n" +
+	"\bdominant\x18\b \x01(\tR\bdominant\x12'\n" +
+	"\x03cpu\x18_ \x01(\v2\x15.duely.v1.PercentilesR\x03cpu\"\x9d\x03\n" +
+	"\x05Trend\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1c\n" +
+	"\tsucceeded\x18\x03 \x01(\x04R\tsucceeded\x12\x16\n" +
+	"\x06failed\x18\x04 \x01(\x04R\x06failed\x12\x12\n" +
+	"\x04lost\x18\x05 \x01(\x04R\x04lost\x12\x1c\n" +
+	"\tcancelled\x18\x06 \x01(\x04R\tcancelled\x12\x1c\n" +
+	"\tsuspended\x18\a \x01(\x04R\tsuspended\x121\n" +
+	"\blateness\x18\b \x01(\v2\x15.duely.v1.PercentilesR\blateness\x121\n" +
+	"\bduration\x18\t \x01(\v2\x15.duely.v1.PercentilesR\bduration\x12\x1d\n" +
+	"\n" +
+	"busy_slots\x18\n" +
+	" \x01(\x01R\tbusySlots\x12\x19\n" +
+	"\x05slots\x18\v \x01(\x01H\x00R\x05slots\x88\x01\x01\x12\x17\n" +
+	"\x04load\x18\f \x01(\x01H\x01R\x04load\x88\x01\x01B\b\n" +
+	"\x06_slotsB\a\n" +
+	"\x05_load\"\xf9\x01\n" +
 	"\x06Sample\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1c\n" +
 	"\tsucceeded\x18\x02 \x01(\rR\tsucceeded\x12\x16\n" +
@@ -1875,7 +2453,8 @@ const file_duely_v1_cluster_proto_rawDesc = "" +
 	"\vdispatch_ms\x18\x05 \x01(\x01R\n" +
 	"dispatchMs\x12\x19\n" +
 	"\bqueue_ms\x18\x06 \x01(\x01R\aqueueMs\x12\x17\n" +
-	"\aheld_ms\x18\a \x01(\x01R\x06heldMs\"\x9f\x01\n" +
+	"\aheld_ms\x18\a \x01(\x01R\x06heldMs\x12\x15\n" +
+	"\x06cpu_ms\x18_ \x01(\x01R\x05cpuMs\"\x9f\x01\n" +
 	"\aFinding\x12%\n" +
 	"\x05level\x18\x01 \x01(\x0e2\x0f.duely.v1.LevelR\x05level\x12\x14\n" +
 	"\x05cause\x18\x02 \x01(\tR\x05cause\x12\x1a\n" +
@@ -1893,7 +2472,11 @@ const file_duely_v1_cluster_proto_rawDesc = "" +
 	"\tscheduled\x18\x02 \x01(\x04R\tscheduled\x12\x16\n" +
 	"\x06queued\x18\x03 \x01(\x04R\x06queued\x12\x18\n" +
 	"\arunning\x18\x04 \x01(\x04R\arunning\x12\x18\n" +
-	"\awaiting\x18\x05 \x01(\x04R\awaiting\"\xc1\x06\n" +
+	"\awaiting\x18\x05 \x01(\x04R\awaiting\"i\n" +
+	"\vMaintenance\x12\x12\n" +
+	"\x04note\x18\x01 \x01(\tR\x04note\x12\x14\n" +
+	"\x05actor\x18\x02 \x01(\tR\x05actor\x120\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xfa\x06\n" +
 	"\x06Status\x12'\n" +
 	"\x06health\x18\x01 \x01(\x0e2\x0f.duely.v1.LevelR\x06health\x12-\n" +
 	"\bfindings\x18\x02 \x03(\v2\x11.duely.v1.FindingR\bfindings\x12\x16\n" +
@@ -1917,10 +2500,11 @@ const file_duely_v1_cluster_proto_rawDesc = "" +
 	"\vhistory_lag\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\n" +
 	"historyLag\x12!\n" +
 	"\fwaiting_runs\x18\x14 \x01(\x04R\vwaitingRuns\x124\n" +
-	"\x16runs_awaiting_approval\x18\x15 \x01(\x04R\x14runsAwaitingApproval\x1a@\n" +
+	"\x16runs_awaiting_approval\x18\x15 \x01(\x04R\x14runsAwaitingApproval\x127\n" +
+	"\vmaintenance\x18F \x01(\v2\x15.duely.v1.MaintenanceR\vmaintenance\x1a@\n" +
 	"\x12ConfigurationEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xdc\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9f\x03\n" +
 	"\tNamespace\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\rR\tpartition\x12\x19\n" +
@@ -1930,11 +2514,12 @@ const file_duely_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"max_queues\x18\x06 \x01(\rH\x00R\tmaxQueues\x88\x01\x01\x12/\n" +
 	"\x11max_pending_bytes\x18\a \x01(\x04H\x01R\x0fmaxPendingBytes\x88\x01\x01\x126\n" +
-	"\fkafka_topics\x18\x14 \x01(\v2\x13.duely.v1.TopicListR\vkafkaTopicsB\r\n" +
+	"\fkafka_topics\x18\x14 \x01(\v2\x13.duely.v1.TopicListR\vkafkaTopics\x12A\n" +
+	"\x0fmax_attempt_age\x18P \x01(\v2\x19.google.protobuf.DurationR\rmaxAttemptAgeB\r\n" +
 	"\v_max_queuesB\x14\n" +
 	"\x12_max_pending_bytes\"!\n" +
 	"\tTopicList\x12\x14\n" +
-	"\x05names\x18\x01 \x03(\tR\x05names\"\xaf\x01\n" +
+	"\x05names\x18\x01 \x03(\tR\x05names\"\x94\x03\n" +
 	"\x05Token\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.duely.v1.RoleR\x04role\x12\x1e\n" +
@@ -1942,7 +2527,22 @@ const file_duely_v1_cluster_proto_rawDesc = "" +
 	"namespaces\x18\x03 \x03(\tR\n" +
 	"namespaces\x124\n" +
 	"\acreated\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\x12\x18\n" +
-	"\acreator\x18\x05 \x01(\tR\acreator\"\xba\x01\n" +
+	"\acreator\x18\x05 \x01(\tR\acreator\x124\n" +
+	"\aexpires\x18d \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x125\n" +
+	"\blifetime\x18e \x01(\v2\x19.google.protobuf.DurationR\blifetime\x127\n" +
+	"\tlast_used\x18f \x01(\v2\x1a.google.protobuf.TimestampR\blastUsed\x12=\n" +
+	"\foverlap_ends\x18g \x01(\v2\x1a.google.protobuf.TimestampR\voverlapEnds\"\xc9\x01\n" +
+	"\aSession\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06groups\x18\x02 \x03(\tR\x06groups\x12&\n" +
+	"\x05roles\x18\x03 \x03(\v2\x10.duely.v1.RoleInR\x05roles\x124\n" +
+	"\acreated\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\x124\n" +
+	"\aexpires\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"L\n" +
+	"\x06RoleIn\x12\"\n" +
+	"\x04role\x18\x01 \x01(\x0e2\x0e.duely.v1.RoleR\x04role\x12\x1e\n" +
+	"\n" +
+	"namespaces\x18\x02 \x03(\tR\n" +
+	"namespaces\"\xba\x01\n" +
 	"\n" +
 	"AuditEntry\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
@@ -1983,64 +2583,87 @@ func file_duely_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_duely_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_duely_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_duely_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_duely_v1_cluster_proto_goTypes = []any{
 	(WorkerState)(0),              // 0: duely.v1.WorkerState
 	(Level)(0),                    // 1: duely.v1.Level
 	(Role)(0),                     // 2: duely.v1.Role
 	(*Worker)(nil),                // 3: duely.v1.Worker
-	(*Queue)(nil),                 // 4: duely.v1.Queue
-	(*Limit)(nil),                 // 5: duely.v1.Limit
-	(*Lock)(nil),                  // 6: duely.v1.Lock
-	(*Explanation)(nil),           // 7: duely.v1.Explanation
-	(*Percentiles)(nil),           // 8: duely.v1.Percentiles
-	(*LatencyRow)(nil),            // 9: duely.v1.LatencyRow
-	(*Sample)(nil),                // 10: duely.v1.Sample
-	(*Finding)(nil),               // 11: duely.v1.Finding
-	(*Master)(nil),                // 12: duely.v1.Master
-	(*Workload)(nil),              // 13: duely.v1.Workload
-	(*Status)(nil),                // 14: duely.v1.Status
-	(*Namespace)(nil),             // 15: duely.v1.Namespace
-	(*TopicList)(nil),             // 16: duely.v1.TopicList
-	(*Token)(nil),                 // 17: duely.v1.Token
-	(*AuditEntry)(nil),            // 18: duely.v1.AuditEntry
-	nil,                           // 19: duely.v1.Worker.LabelsEntry
-	nil,                           // 20: duely.v1.Status.ConfigurationEntry
-	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*HandlerSlots)(nil),          // 4: duely.v1.HandlerSlots
+	(*Queue)(nil),                 // 5: duely.v1.Queue
+	(*Limit)(nil),                 // 6: duely.v1.Limit
+	(*LimitRange)(nil),            // 7: duely.v1.LimitRange
+	(*Lock)(nil),                  // 8: duely.v1.Lock
+	(*Explanation)(nil),           // 9: duely.v1.Explanation
+	(*Percentiles)(nil),           // 10: duely.v1.Percentiles
+	(*LatencyRow)(nil),            // 11: duely.v1.LatencyRow
+	(*Trend)(nil),                 // 12: duely.v1.Trend
+	(*Sample)(nil),                // 13: duely.v1.Sample
+	(*Finding)(nil),               // 14: duely.v1.Finding
+	(*Master)(nil),                // 15: duely.v1.Master
+	(*Workload)(nil),              // 16: duely.v1.Workload
+	(*Maintenance)(nil),           // 17: duely.v1.Maintenance
+	(*Status)(nil),                // 18: duely.v1.Status
+	(*Namespace)(nil),             // 19: duely.v1.Namespace
+	(*TopicList)(nil),             // 20: duely.v1.TopicList
+	(*Token)(nil),                 // 21: duely.v1.Token
+	(*Session)(nil),               // 22: duely.v1.Session
+	(*RoleIn)(nil),                // 23: duely.v1.RoleIn
+	(*AuditEntry)(nil),            // 24: duely.v1.AuditEntry
+	nil,                           // 25: duely.v1.Worker.LabelsEntry
+	nil,                           // 26: duely.v1.Status.ConfigurationEntry
+	(*durationpb.Duration)(nil),   // 27: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
 }
 var file_duely_v1_cluster_proto_depIdxs = []int32{
 	0,  // 0: duely.v1.Worker.state:type_name -> duely.v1.WorkerState
-	19, // 1: duely.v1.Worker.labels:type_name -> duely.v1.Worker.LabelsEntry
-	21, // 2: duely.v1.Worker.clock_offset:type_name -> google.protobuf.Duration
-	22, // 3: duely.v1.Worker.joined:type_name -> google.protobuf.Timestamp
-	22, // 4: duely.v1.Worker.last_seen:type_name -> google.protobuf.Timestamp
-	21, // 5: duely.v1.Queue.oldest_wait:type_name -> google.protobuf.Duration
-	22, // 6: duely.v1.Lock.since:type_name -> google.protobuf.Timestamp
-	8,  // 7: duely.v1.LatencyRow.trigger:type_name -> duely.v1.Percentiles
-	8,  // 8: duely.v1.LatencyRow.dispatch:type_name -> duely.v1.Percentiles
-	8,  // 9: duely.v1.LatencyRow.queue:type_name -> duely.v1.Percentiles
-	8,  // 10: duely.v1.LatencyRow.execution:type_name -> duely.v1.Percentiles
-	8,  // 11: duely.v1.LatencyRow.held:type_name -> duely.v1.Percentiles
-	8,  // 12: duely.v1.LatencyRow.lateness:type_name -> duely.v1.Percentiles
-	22, // 13: duely.v1.Sample.time:type_name -> google.protobuf.Timestamp
-	1,  // 14: duely.v1.Finding.level:type_name -> duely.v1.Level
-	1,  // 15: duely.v1.Status.health:type_name -> duely.v1.Level
-	11, // 16: duely.v1.Status.findings:type_name -> duely.v1.Finding
-	12, // 17: duely.v1.Status.masters:type_name -> duely.v1.Master
-	20, // 18: duely.v1.Status.configuration:type_name -> duely.v1.Status.ConfigurationEntry
-	9,  // 19: duely.v1.Status.latency:type_name -> duely.v1.LatencyRow
-	13, // 20: duely.v1.Status.workload:type_name -> duely.v1.Workload
-	21, // 21: duely.v1.Status.history_lag:type_name -> google.protobuf.Duration
-	16, // 22: duely.v1.Namespace.kafka_topics:type_name -> duely.v1.TopicList
-	2,  // 23: duely.v1.Token.role:type_name -> duely.v1.Role
-	22, // 24: duely.v1.Token.created:type_name -> google.protobuf.Timestamp
-	22, // 25: duely.v1.AuditEntry.time:type_name -> google.protobuf.Timestamp
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	25, // 1: duely.v1.Worker.labels:type_name -> duely.v1.Worker.LabelsEntry
+	27, // 2: duely.v1.Worker.clock_offset:type_name -> google.protobuf.Duration
+	28, // 3: duely.v1.Worker.joined:type_name -> google.protobuf.Timestamp
+	28, // 4: duely.v1.Worker.last_seen:type_name -> google.protobuf.Timestamp
+	4,  // 5: duely.v1.Worker.handler_slots:type_name -> duely.v1.HandlerSlots
+	27, // 6: duely.v1.Queue.oldest_wait:type_name -> google.protobuf.Duration
+	7,  // 7: duely.v1.Limit.adaptive:type_name -> duely.v1.LimitRange
+	28, // 8: duely.v1.Lock.since:type_name -> google.protobuf.Timestamp
+	10, // 9: duely.v1.LatencyRow.trigger:type_name -> duely.v1.Percentiles
+	10, // 10: duely.v1.LatencyRow.dispatch:type_name -> duely.v1.Percentiles
+	10, // 11: duely.v1.LatencyRow.queue:type_name -> duely.v1.Percentiles
+	10, // 12: duely.v1.LatencyRow.execution:type_name -> duely.v1.Percentiles
+	10, // 13: duely.v1.LatencyRow.held:type_name -> duely.v1.Percentiles
+	10, // 14: duely.v1.LatencyRow.lateness:type_name -> duely.v1.Percentiles
+	10, // 15: duely.v1.LatencyRow.cpu:type_name -> duely.v1.Percentiles
+	28, // 16: duely.v1.Trend.time:type_name -> google.protobuf.Timestamp
+	10, // 17: duely.v1.Trend.lateness:type_name -> duely.v1.Percentiles
+	10, // 18: duely.v1.Trend.duration:type_name -> duely.v1.Percentiles
+	28, // 19: duely.v1.Sample.time:type_name -> google.protobuf.Timestamp
+	1,  // 20: duely.v1.Finding.level:type_name -> duely.v1.Level
+	28, // 21: duely.v1.Maintenance.since:type_name -> google.protobuf.Timestamp
+	1,  // 22: duely.v1.Status.health:type_name -> duely.v1.Level
+	14, // 23: duely.v1.Status.findings:type_name -> duely.v1.Finding
+	15, // 24: duely.v1.Status.masters:type_name -> duely.v1.Master
+	26, // 25: duely.v1.Status.configuration:type_name -> duely.v1.Status.ConfigurationEntry
+	11, // 26: duely.v1.Status.latency:type_name -> duely.v1.LatencyRow
+	16, // 27: duely.v1.Status.workload:type_name -> duely.v1.Workload
+	27, // 28: duely.v1.Status.history_lag:type_name -> google.protobuf.Duration
+	17, // 29: duely.v1.Status.maintenance:type_name -> duely.v1.Maintenance
+	20, // 30: duely.v1.Namespace.kafka_topics:type_name -> duely.v1.TopicList
+	27, // 31: duely.v1.Namespace.max_attempt_age:type_name -> google.protobuf.Duration
+	2,  // 32: duely.v1.Token.role:type_name -> duely.v1.Role
+	28, // 33: duely.v1.Token.created:type_name -> google.protobuf.Timestamp
+	28, // 34: duely.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	27, // 35: duely.v1.Token.lifetime:type_name -> google.protobuf.Duration
+	28, // 36: duely.v1.Token.last_used:type_name -> google.protobuf.Timestamp
+	28, // 37: duely.v1.Token.overlap_ends:type_name -> google.protobuf.Timestamp
+	23, // 38: duely.v1.Session.roles:type_name -> duely.v1.RoleIn
+	28, // 39: duely.v1.Session.created:type_name -> google.protobuf.Timestamp
+	28, // 40: duely.v1.Session.expires:type_name -> google.protobuf.Timestamp
+	2,  // 41: duely.v1.RoleIn.role:type_name -> duely.v1.Role
+	28, // 42: duely.v1.AuditEntry.time:type_name -> google.protobuf.Timestamp
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_duely_v1_cluster_proto_init() }
@@ -2048,16 +2671,17 @@ func file_duely_v1_cluster_proto_init() {
 	if File_duely_v1_cluster_proto != nil {
 		return
 	}
-	file_duely_v1_cluster_proto_msgTypes[1].OneofWrappers = []any{}
 	file_duely_v1_cluster_proto_msgTypes[2].OneofWrappers = []any{}
-	file_duely_v1_cluster_proto_msgTypes[12].OneofWrappers = []any{}
+	file_duely_v1_cluster_proto_msgTypes[3].OneofWrappers = []any{}
+	file_duely_v1_cluster_proto_msgTypes[9].OneofWrappers = []any{}
+	file_duely_v1_cluster_proto_msgTypes[16].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_duely_v1_cluster_proto_rawDesc), len(file_duely_v1_cluster_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   18,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -480,8 +480,15 @@ type JobSpec struct {
 	ConcurrencyKey string `protobuf:"bytes,43,opt,name=concurrency_key,json=concurrencyKey,proto3" json:"concurrency_key,omitempty"`
 	RateKey        string `protobuf:"bytes,44,opt,name=rate_key,json=rateKey,proto3" json:"rate_key,omitempty"`
 	Fair           string `protobuf:"bytes,45,opt,name=fair,proto3" json:"fair,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The job pauses itself after so many failed runs in a row. 0: never.
+	PauseAfterFailures uint32 `protobuf:"varint,75,opt,name=pause_after_failures,json=pauseAfterFailures,proto3" json:"pause_after_failures,omitempty"`
+	// An apply that finds no job of this job's name renames that one. While no job has that name,
+	// runs that are asked for under it are this job's.
+	RenamedFrom string `protobuf:"bytes,76,opt,name=renamed_from,json=renamedFrom,proto3" json:"renamed_from,omitempty"`
+	// To find, count and act on jobs and their runs by, and to route alerts.
+	Labels        map[string]string `protobuf:"bytes,70,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobSpec) Reset() {
@@ -827,6 +834,27 @@ func (x *JobSpec) GetFair() string {
 		return x.Fair
 	}
 	return ""
+}
+
+func (x *JobSpec) GetPauseAfterFailures() uint32 {
+	if x != nil {
+		return x.PauseAfterFailures
+	}
+	return 0
+}
+
+func (x *JobSpec) GetRenamedFrom() string {
+	if x != nil {
+		return x.RenamedFrom
+	}
+	return ""
+}
+
+func (x *JobSpec) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
 }
 
 // What starts a run, besides a schedule. The event's data is the run's input.
@@ -2211,9 +2239,11 @@ func (x *Fanout) GetMaxFailed() uint32 {
 type Placement struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A key, with {param} or {item.field}.
-	Hash          string            `protobuf:"bytes,1,opt,name=hash,proto3" json:"hash,omitempty"`
-	Worker        string            `protobuf:"bytes,2,opt,name=worker,proto3" json:"worker,omitempty"`
-	Labels        map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Hash   string            `protobuf:"bytes,1,opt,name=hash,proto3" json:"hash,omitempty"`
+	Worker string            `protobuf:"bytes,2,opt,name=worker,proto3" json:"worker,omitempty"`
+	Labels map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// With `hash`: a key's shards are spread evenly, and each keeps its worker.
+	Spread        bool `protobuf:"varint,80,opt,name=spread,proto3" json:"spread,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2267,6 +2297,13 @@ func (x *Placement) GetLabels() map[string]string {
 		return x.Labels
 	}
 	return nil
+}
+
+func (x *Placement) GetSpread() bool {
+	if x != nil {
+		return x.Spread
+	}
+	return false
 }
 
 type Retry struct {
@@ -2524,9 +2561,13 @@ type Job struct {
 	// From GetJob only: the jobs that name this one in a follow-up, a need or a trigger.
 	NamedBy []string `protobuf:"bytes,18,rep,name=named_by,json=namedBy,proto3" json:"named_by,omitempty"`
 	// `owner` is an application, whose code declares the job. An apply must be forced to change it.
-	Declared      bool `protobuf:"varint,19,opt,name=declared,proto3" json:"declared,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Declared bool `protobuf:"varint,19,opt,name=declared,proto3" json:"declared,omitempty"`
+	// Its `pause_after_failures` has paused it, and nobody has resumed it since.
+	SelfPaused bool `protobuf:"varint,75,opt,name=self_paused,json=selfPaused,proto3" json:"self_paused,omitempty"`
+	// Counted only while it has `pause_after_failures`.
+	FailuresInARow uint32 `protobuf:"varint,76,opt,name=failures_in_a_row,json=failuresInARow,proto3" json:"failures_in_a_row,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
@@ -2692,6 +2733,20 @@ func (x *Job) GetDeclared() bool {
 	return false
 }
 
+func (x *Job) GetSelfPaused() bool {
+	if x != nil {
+		return x.SelfPaused
+	}
+	return false
+}
+
+func (x *Job) GetFailuresInARow() uint32 {
+	if x != nil {
+		return x.FailuresInARow
+	}
+	return 0
+}
+
 type JobVersion struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Version uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
@@ -2699,7 +2754,9 @@ type JobVersion struct {
 	Author  string                 `protobuf:"bytes,3,opt,name=author,proto3" json:"author,omitempty"`
 	Time    *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=time,proto3" json:"time,omitempty"`
 	// Against the version before, in unified form. Not stored.
-	Diff          string `protobuf:"bytes,5,opt,name=diff,proto3" json:"diff,omitempty"`
+	Diff string `protobuf:"bytes,5,opt,name=diff,proto3" json:"diff,omitempty"`
+	// Set if the job has been renamed. Its jitter still follows from this.
+	FirstName     string `protobuf:"bytes,75,opt,name=first_name,json=firstName,proto3" json:"first_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2769,6 +2826,13 @@ func (x *JobVersion) GetDiff() string {
 	return ""
 }
 
+func (x *JobVersion) GetFirstName() string {
+	if x != nil {
+		return x.FirstName
+	}
+	return ""
+}
+
 type RunBrief struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -2833,7 +2897,7 @@ var File_duely_v1_job_proto protoreflect.FileDescriptor
 
 const file_duely_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12duely/v1/job.proto\x12\bduely.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbc\x0f\n" +
+	"\x12duely/v1/job.proto\x12\bduely.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x83\x11\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12.\n" +
@@ -2884,8 +2948,14 @@ const file_duely_v1_job_proto_rawDesc = "" +
 	"\x0emore_on_finish\x18* \x03(\v2\x12.duely.v1.FollowUpR\fmoreOnFinish\x12'\n" +
 	"\x0fconcurrency_key\x18+ \x01(\tR\x0econcurrencyKey\x12\x19\n" +
 	"\brate_key\x18, \x01(\tR\arateKey\x12\x12\n" +
-	"\x04fair\x18- \x01(\tR\x04fair\x1a9\n" +
+	"\x04fair\x18- \x01(\tR\x04fair\x120\n" +
+	"\x14pause_after_failures\x18K \x01(\rR\x12pauseAfterFailures\x12!\n" +
+	"\frenamed_from\x18L \x01(\tR\vrenamedFrom\x125\n" +
+	"\x06labels\x18F \x03(\v2\x1d.duely.v1.JobSpec.LabelsEntryR\x06labels\x1a9\n" +
 	"\vParamsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\t\n" +
 	"\a_paused\"\x8f\x03\n" +
@@ -3004,11 +3074,12 @@ const file_duely_v1_job_proto_rawDesc = "" +
 	"\x06shards\x18\x02 \x01(\rR\x06shards\x12\x14\n" +
 	"\x05batch\x18\x03 \x01(\rR\x05batch\x12\x1d\n" +
 	"\n" +
-	"max_failed\x18\x04 \x01(\rR\tmaxFailed\"\xab\x01\n" +
+	"max_failed\x18\x04 \x01(\rR\tmaxFailed\"\xc3\x01\n" +
 	"\tPlacement\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\tR\x04hash\x12\x16\n" +
 	"\x06worker\x18\x02 \x01(\tR\x06worker\x127\n" +
-	"\x06labels\x18\x03 \x03(\v2\x1f.duely.v1.Placement.LabelsEntryR\x06labels\x1a9\n" +
+	"\x06labels\x18\x03 \x03(\v2\x1f.duely.v1.Placement.LabelsEntryR\x06labels\x12\x16\n" +
+	"\x06spread\x18P \x01(\bR\x06spread\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb6\x01\n" +
@@ -3027,7 +3098,7 @@ const file_duely_v1_job_proto_rawDesc = "" +
 	"\x04http\x18\x02 \x01(\v2\x0e.duely.v1.HttpH\x00R\x04http\x12%\n" +
 	"\x05retry\x18\x03 \x01(\v2\x0f.duely.v1.RetryR\x05retry\x12\x14\n" +
 	"\x05queue\x18\x04 \x01(\tR\x05queueB\x06\n" +
-	"\x04kind\"\xc9\x04\n" +
+	"\x04kind\"\x95\x05\n" +
 	"\x03Job\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -3049,14 +3120,19 @@ const file_duely_v1_job_proto_rawDesc = "" +
 	"\x05state\x18\x10 \x01(\tR\x05state\x12\x1a\n" +
 	"\brevision\x18\x11 \x01(\tR\brevision\x12\x19\n" +
 	"\bnamed_by\x18\x12 \x03(\tR\anamedBy\x12\x1a\n" +
-	"\bdeclared\x18\x13 \x01(\bR\bdeclared\"\xa9\x01\n" +
+	"\bdeclared\x18\x13 \x01(\bR\bdeclared\x12\x1f\n" +
+	"\vself_paused\x18K \x01(\bR\n" +
+	"selfPaused\x12)\n" +
+	"\x11failures_in_a_row\x18L \x01(\rR\x0efailuresInARow\"\xc8\x01\n" +
 	"\n" +
 	"JobVersion\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12%\n" +
 	"\x04spec\x18\x02 \x01(\v2\x11.duely.v1.JobSpecR\x04spec\x12\x16\n" +
 	"\x06author\x18\x03 \x01(\tR\x06author\x12.\n" +
 	"\x04time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
-	"\x04diff\x18\x05 \x01(\tR\x04diff\"r\n" +
+	"\x04diff\x18\x05 \x01(\tR\x04diff\x12\x1d\n" +
+	"\n" +
+	"first_name\x18K \x01(\tR\tfirstName\"r\n" +
 	"\bRunBrief\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12(\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x12.duely.v1.RunStateR\x05state\x12,\n" +
@@ -3118,7 +3194,7 @@ func file_duely_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_duely_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_duely_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_duely_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_duely_v1_job_proto_goTypes = []any{
 	(WebhookScheme)(0),            // 0: duely.v1.WebhookScheme
 	(When)(0),                     // 1: duely.v1.When
@@ -3151,13 +3227,14 @@ var file_duely_v1_job_proto_goTypes = []any{
 	(*JobVersion)(nil),            // 28: duely.v1.JobVersion
 	(*RunBrief)(nil),              // 29: duely.v1.RunBrief
 	nil,                           // 30: duely.v1.JobSpec.ParamsEntry
-	nil,                           // 31: duely.v1.JobTrigger.ParamsEntry
-	nil,                           // 32: duely.v1.Schedule.ParamsEntry
-	nil,                           // 33: duely.v1.Action.EnvEntry
-	nil,                           // 34: duely.v1.Http.HeadersEntry
-	nil,                           // 35: duely.v1.Placement.LabelsEntry
-	(*durationpb.Duration)(nil),   // 36: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 37: google.protobuf.Timestamp
+	nil,                           // 31: duely.v1.JobSpec.LabelsEntry
+	nil,                           // 32: duely.v1.JobTrigger.ParamsEntry
+	nil,                           // 33: duely.v1.Schedule.ParamsEntry
+	nil,                           // 34: duely.v1.Action.EnvEntry
+	nil,                           // 35: duely.v1.Http.HeadersEntry
+	nil,                           // 36: duely.v1.Placement.LabelsEntry
+	(*durationpb.Duration)(nil),   // 37: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
 }
 var file_duely_v1_job_proto_depIdxs = []int32{
 	14, // 0: duely.v1.JobSpec.schedule:type_name -> duely.v1.Schedule
@@ -3167,78 +3244,79 @@ var file_duely_v1_job_proto_depIdxs = []int32{
 	3,  // 4: duely.v1.JobSpec.lane:type_name -> duely.v1.Lane
 	22, // 5: duely.v1.JobSpec.fanout:type_name -> duely.v1.Fanout
 	23, // 6: duely.v1.JobSpec.placement:type_name -> duely.v1.Placement
-	36, // 7: duely.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	36, // 8: duely.v1.JobSpec.stall_timeout:type_name -> google.protobuf.Duration
-	36, // 9: duely.v1.JobSpec.expires:type_name -> google.protobuf.Duration
+	37, // 7: duely.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	37, // 8: duely.v1.JobSpec.stall_timeout:type_name -> google.protobuf.Duration
+	37, // 9: duely.v1.JobSpec.expires:type_name -> google.protobuf.Duration
 	24, // 10: duely.v1.JobSpec.retry:type_name -> duely.v1.Retry
 	4,  // 11: duely.v1.JobSpec.overlap:type_name -> duely.v1.Overlap
 	5,  // 12: duely.v1.JobSpec.misfire:type_name -> duely.v1.Misfire
-	36, // 13: duely.v1.JobSpec.misfire_after:type_name -> google.protobuf.Duration
-	36, // 14: duely.v1.JobSpec.lock_timeout:type_name -> google.protobuf.Duration
+	37, // 13: duely.v1.JobSpec.misfire_after:type_name -> google.protobuf.Duration
+	37, // 14: duely.v1.JobSpec.lock_timeout:type_name -> google.protobuf.Duration
 	25, // 15: duely.v1.JobSpec.rate:type_name -> duely.v1.Rate
 	26, // 16: duely.v1.JobSpec.on_success:type_name -> duely.v1.FollowUp
 	26, // 17: duely.v1.JobSpec.on_failure:type_name -> duely.v1.FollowUp
 	26, // 18: duely.v1.JobSpec.on_finish:type_name -> duely.v1.FollowUp
-	36, // 19: duely.v1.JobSpec.lost_after:type_name -> google.protobuf.Duration
+	37, // 19: duely.v1.JobSpec.lost_after:type_name -> google.protobuf.Duration
 	14, // 20: duely.v1.JobSpec.schedules:type_name -> duely.v1.Schedule
 	8,  // 21: duely.v1.JobSpec.trigger:type_name -> duely.v1.JobTrigger
 	13, // 22: duely.v1.JobSpec.needs:type_name -> duely.v1.Need
-	36, // 23: duely.v1.JobSpec.needs_timeout:type_name -> google.protobuf.Duration
-	36, // 24: duely.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
+	37, // 23: duely.v1.JobSpec.needs_timeout:type_name -> google.protobuf.Duration
+	37, // 24: duely.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
 	26, // 25: duely.v1.JobSpec.on_late:type_name -> duely.v1.FollowUp
 	26, // 26: duely.v1.JobSpec.more_on_success:type_name -> duely.v1.FollowUp
 	26, // 27: duely.v1.JobSpec.more_on_failure:type_name -> duely.v1.FollowUp
 	26, // 28: duely.v1.JobSpec.more_on_finish:type_name -> duely.v1.FollowUp
-	9,  // 29: duely.v1.JobTrigger.webhook:type_name -> duely.v1.Webhook
-	10, // 30: duely.v1.JobTrigger.kafka:type_name -> duely.v1.KafkaSource
-	31, // 31: duely.v1.JobTrigger.params:type_name -> duely.v1.JobTrigger.ParamsEntry
-	11, // 32: duely.v1.JobTrigger.debounce:type_name -> duely.v1.Debounce
-	12, // 33: duely.v1.JobTrigger.batch:type_name -> duely.v1.EventBatch
-	0,  // 34: duely.v1.Webhook.scheme:type_name -> duely.v1.WebhookScheme
-	36, // 35: duely.v1.Debounce.quiet:type_name -> google.protobuf.Duration
-	36, // 36: duely.v1.Debounce.max:type_name -> google.protobuf.Duration
-	36, // 37: duely.v1.EventBatch.wait:type_name -> google.protobuf.Duration
-	36, // 38: duely.v1.Schedule.every:type_name -> google.protobuf.Duration
-	36, // 39: duely.v1.Schedule.after_last:type_name -> google.protobuf.Duration
-	37, // 40: duely.v1.Schedule.at:type_name -> google.protobuf.Timestamp
-	37, // 41: duely.v1.Schedule.start:type_name -> google.protobuf.Timestamp
-	37, // 42: duely.v1.Schedule.end:type_name -> google.protobuf.Timestamp
-	36, // 43: duely.v1.Schedule.jitter:type_name -> google.protobuf.Duration
-	32, // 44: duely.v1.Schedule.params:type_name -> duely.v1.Schedule.ParamsEntry
-	17, // 45: duely.v1.Action.exec:type_name -> duely.v1.Exec
-	19, // 46: duely.v1.Action.http:type_name -> duely.v1.Http
-	18, // 47: duely.v1.Action.pod:type_name -> duely.v1.Pod
-	33, // 48: duely.v1.Action.env:type_name -> duely.v1.Action.EnvEntry
-	34, // 49: duely.v1.Http.headers:type_name -> duely.v1.Http.HeadersEntry
-	16, // 50: duely.v1.Step.run:type_name -> duely.v1.Action
-	22, // 51: duely.v1.Step.fanout:type_name -> duely.v1.Fanout
-	36, // 52: duely.v1.Step.timeout:type_name -> google.protobuf.Duration
-	24, // 53: duely.v1.Step.retry:type_name -> duely.v1.Retry
-	23, // 54: duely.v1.Step.placement:type_name -> duely.v1.Placement
-	36, // 55: duely.v1.Step.stall_timeout:type_name -> google.protobuf.Duration
-	36, // 56: duely.v1.Step.sleep:type_name -> google.protobuf.Duration
-	21, // 57: duely.v1.Step.approval:type_name -> duely.v1.Approval
-	1,  // 58: duely.v1.Step.when:type_name -> duely.v1.When
-	2,  // 59: duely.v1.Fanout.mode:type_name -> duely.v1.Mode
-	35, // 60: duely.v1.Placement.labels:type_name -> duely.v1.Placement.LabelsEntry
-	36, // 61: duely.v1.Retry.backoff:type_name -> google.protobuf.Duration
-	36, // 62: duely.v1.Retry.max_backoff:type_name -> google.protobuf.Duration
-	36, // 63: duely.v1.Rate.per:type_name -> google.protobuf.Duration
-	19, // 64: duely.v1.FollowUp.http:type_name -> duely.v1.Http
-	24, // 65: duely.v1.FollowUp.retry:type_name -> duely.v1.Retry
-	7,  // 66: duely.v1.Job.spec:type_name -> duely.v1.JobSpec
-	37, // 67: duely.v1.Job.updated:type_name -> google.protobuf.Timestamp
-	37, // 68: duely.v1.Job.next:type_name -> google.protobuf.Timestamp
-	29, // 69: duely.v1.Job.recent:type_name -> duely.v1.RunBrief
-	7,  // 70: duely.v1.JobVersion.spec:type_name -> duely.v1.JobSpec
-	37, // 71: duely.v1.JobVersion.time:type_name -> google.protobuf.Timestamp
-	6,  // 72: duely.v1.RunBrief.state:type_name -> duely.v1.RunState
-	37, // 73: duely.v1.RunBrief.due:type_name -> google.protobuf.Timestamp
-	74, // [74:74] is the sub-list for method output_type
-	74, // [74:74] is the sub-list for method input_type
-	74, // [74:74] is the sub-list for extension type_name
-	74, // [74:74] is the sub-list for extension extendee
-	0,  // [0:74] is the sub-list for field type_name
+	31, // 29: duely.v1.JobSpec.labels:type_name -> duely.v1.JobSpec.LabelsEntry
+	9,  // 30: duely.v1.JobTrigger.webhook:type_name -> duely.v1.Webhook
+	10, // 31: duely.v1.JobTrigger.kafka:type_name -> duely.v1.KafkaSource
+	32, // 32: duely.v1.JobTrigger.params:type_name -> duely.v1.JobTrigger.ParamsEntry
+	11, // 33: duely.v1.JobTrigger.debounce:type_name -> duely.v1.Debounce
+	12, // 34: duely.v1.JobTrigger.batch:type_name -> duely.v1.EventBatch
+	0,  // 35: duely.v1.Webhook.scheme:type_name -> duely.v1.WebhookScheme
+	37, // 36: duely.v1.Debounce.quiet:type_name -> google.protobuf.Duration
+	37, // 37: duely.v1.Debounce.max:type_name -> google.protobuf.Duration
+	37, // 38: duely.v1.EventBatch.wait:type_name -> google.protobuf.Duration
+	37, // 39: duely.v1.Schedule.every:type_name -> google.protobuf.Duration
+	37, // 40: duely.v1.Schedule.after_last:type_name -> google.protobuf.Duration
+	38, // 41: duely.v1.Schedule.at:type_name -> google.protobuf.Timestamp
+	38, // 42: duely.v1.Schedule.start:type_name -> google.protobuf.Timestamp
+	38, // 43: duely.v1.Schedule.end:type_name -> google.protobuf.Timestamp
+	37, // 44: duely.v1.Schedule.jitter:type_name -> google.protobuf.Duration
+	33, // 45: duely.v1.Schedule.params:type_name -> duely.v1.Schedule.ParamsEntry
+	17, // 46: duely.v1.Action.exec:type_name -> duely.v1.Exec
+	19, // 47: duely.v1.Action.http:type_name -> duely.v1.Http
+	18, // 48: duely.v1.Action.pod:type_name -> duely.v1.Pod
+	34, // 49: duely.v1.Action.env:type_name -> duely.v1.Action.EnvEntry
+	35, // 50: duely.v1.Http.headers:type_name -> duely.v1.Http.HeadersEntry
+	16, // 51: duely.v1.Step.run:type_name -> duely.v1.Action
+	22, // 52: duely.v1.Step.fanout:type_name -> duely.v1.Fanout
+	37, // 53: duely.v1.Step.timeout:type_name -> google.protobuf.Duration
+	24, // 54: duely.v1.Step.retry:type_name -> duely.v1.Retry
+	23, // 55: duely.v1.Step.placement:type_name -> duely.v1.Placement
+	37, // 56: duely.v1.Step.stall_timeout:type_name -> google.protobuf.Duration
+	37, // 57: duely.v1.Step.sleep:type_name -> google.protobuf.Duration
+	21, // 58: duely.v1.Step.approval:type_name -> duely.v1.Approval
+	1,  // 59: duely.v1.Step.when:type_name -> duely.v1.When
+	2,  // 60: duely.v1.Fanout.mode:type_name -> duely.v1.Mode
+	36, // 61: duely.v1.Placement.labels:type_name -> duely.v1.Placement.LabelsEntry
+	37, // 62: duely.v1.Retry.backoff:type_name -> google.protobuf.Duration
+	37, // 63: duely.v1.Retry.max_backoff:type_name -> google.protobuf.Duration
+	37, // 64: duely.v1.Rate.per:type_name -> google.protobuf.Duration
+	19, // 65: duely.v1.FollowUp.http:type_name -> duely.v1.Http
+	24, // 66: duely.v1.FollowUp.retry:type_name -> duely.v1.Retry
+	7,  // 67: duely.v1.Job.spec:type_name -> duely.v1.JobSpec
+	38, // 68: duely.v1.Job.updated:type_name -> google.protobuf.Timestamp
+	38, // 69: duely.v1.Job.next:type_name -> google.protobuf.Timestamp
+	29, // 70: duely.v1.Job.recent:type_name -> duely.v1.RunBrief
+	7,  // 71: duely.v1.JobVersion.spec:type_name -> duely.v1.JobSpec
+	38, // 72: duely.v1.JobVersion.time:type_name -> google.protobuf.Timestamp
+	6,  // 73: duely.v1.RunBrief.state:type_name -> duely.v1.RunState
+	38, // 74: duely.v1.RunBrief.due:type_name -> google.protobuf.Timestamp
+	75, // [75:75] is the sub-list for method output_type
+	75, // [75:75] is the sub-list for method input_type
+	75, // [75:75] is the sub-list for extension type_name
+	75, // [75:75] is the sub-list for extension extendee
+	0,  // [0:75] is the sub-list for field type_name
 }
 
 func init() { file_duely_v1_job_proto_init() }
@@ -3280,7 +3358,7 @@ func file_duely_v1_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_duely_v1_job_proto_rawDesc), len(file_duely_v1_job_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   29,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

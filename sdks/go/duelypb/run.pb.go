@@ -717,7 +717,12 @@ type Attempt struct {
 	LogId  uint64 `protobuf:"fixed64,21,opt,name=log_id,json=logId,proto3" json:"log_id,omitempty"`
 	LogCut bool   `protobuf:"varint,22,opt,name=log_cut,json=logCut,proto3" json:"log_cut,omitempty"`
 	// The bytes of a result that is left out for its size. A page of one task has it whole.
-	ResultSize    uint64 `protobuf:"varint,23,opt,name=result_size,json=resultSize,proto3" json:"result_size,omitempty"`
+	ResultSize uint64 `protobuf:"varint,23,opt,name=result_size,json=resultSize,proto3" json:"result_size,omitempty"`
+	// The last part of received to started, in which its worker had the task and a slot, and waited
+	// for a CPU. Unset below a millisecond, and until the attempt has ended.
+	CpuWait *durationpb.Duration `protobuf:"bytes,95,opt,name=cpu_wait,json=cpuWait,proto3" json:"cpu_wait,omitempty"`
+	// An asynchronous HTTP job that gave its slot back when it was accepted. Only history sets it.
+	LeftWorker    bool `protobuf:"varint,96,opt,name=left_worker,json=leftWorker,proto3" json:"left_worker,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -911,6 +916,20 @@ func (x *Attempt) GetResultSize() uint64 {
 		return x.ResultSize
 	}
 	return 0
+}
+
+func (x *Attempt) GetCpuWait() *durationpb.Duration {
+	if x != nil {
+		return x.CpuWait
+	}
+	return nil
+}
+
+func (x *Attempt) GetLeftWorker() bool {
+	if x != nil {
+		return x.LeftWorker
+	}
+	return false
 }
 
 type Progress struct {
@@ -1418,7 +1437,7 @@ const file_duely_v1_run_proto_rawDesc = "" +
 	"\aattempt\x18\x06 \x01(\v2\x11.duely.v1.AttemptR\aattempt\x12\x1d\n" +
 	"\n" +
 	"item_count\x18\a \x01(\rR\titemCount\x12\x14\n" +
-	"\x05items\x18\b \x03(\tR\x05items\"\xa7\x06\n" +
+	"\x05items\x18\b \x03(\tR\x05items\"\xfe\x06\n" +
 	"\aAttempt\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x12\n" +
 	"\x04task\x18\x02 \x01(\tR\x04task\x12\x16\n" +
@@ -1444,7 +1463,10 @@ const file_duely_v1_run_proto_rawDesc = "" +
 	"\x06log_id\x18\x15 \x01(\x06R\x05logId\x12\x17\n" +
 	"\alog_cut\x18\x16 \x01(\bR\x06logCut\x12\x1f\n" +
 	"\vresult_size\x18\x17 \x01(\x04R\n" +
-	"resultSizeB\f\n" +
+	"resultSize\x124\n" +
+	"\bcpu_wait\x18_ \x01(\v2\x19.google.protobuf.DurationR\acpuWait\x12\x1f\n" +
+	"\vleft_worker\x18` \x01(\bR\n" +
+	"leftWorkerB\f\n" +
 	"\n" +
 	"_exit_code\"@\n" +
 	"\bProgress\x12\x1a\n" +
@@ -1563,19 +1585,20 @@ var file_duely_v1_run_proto_depIdxs = []int32{
 	16, // 19: duely.v1.Attempt.ended:type_name -> google.protobuf.Timestamp
 	18, // 20: duely.v1.Attempt.held:type_name -> google.protobuf.Duration
 	6,  // 21: duely.v1.Attempt.progress:type_name -> duely.v1.Progress
-	13, // 22: duely.v1.Submission.params:type_name -> duely.v1.Submission.ParamsEntry
-	16, // 23: duely.v1.Submission.at:type_name -> google.protobuf.Timestamp
-	18, // 24: duely.v1.Submission.delay:type_name -> google.protobuf.Duration
-	14, // 25: duely.v1.Submission.tags:type_name -> duely.v1.Submission.TagsEntry
-	7,  // 26: duely.v1.SubmitMessage.submit:type_name -> duely.v1.Submission
-	8,  // 27: duely.v1.SubmitMessage.cancel:type_name -> duely.v1.RunKey
-	19, // 28: duely.v1.SubmitMessage.signal:type_name -> duely.v1.Signal
-	20, // 29: duely.v1.SubmitMessage.emit:type_name -> duely.v1.Emission
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	18, // 22: duely.v1.Attempt.cpu_wait:type_name -> google.protobuf.Duration
+	13, // 23: duely.v1.Submission.params:type_name -> duely.v1.Submission.ParamsEntry
+	16, // 24: duely.v1.Submission.at:type_name -> google.protobuf.Timestamp
+	18, // 25: duely.v1.Submission.delay:type_name -> google.protobuf.Duration
+	14, // 26: duely.v1.Submission.tags:type_name -> duely.v1.Submission.TagsEntry
+	7,  // 27: duely.v1.SubmitMessage.submit:type_name -> duely.v1.Submission
+	8,  // 28: duely.v1.SubmitMessage.cancel:type_name -> duely.v1.RunKey
+	19, // 29: duely.v1.SubmitMessage.signal:type_name -> duely.v1.Signal
+	20, // 30: duely.v1.SubmitMessage.emit:type_name -> duely.v1.Emission
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_duely_v1_run_proto_init() }

@@ -108,8 +108,8 @@ export interface JobFields extends TaskFields {
   description?: string;
   labels?: Texts;
   paused?: boolean;
-  pause_after_failures?: number;
-  renamed_from?: string;
+  pauseAfterFailures?: number;
+  renamedFrom?: string;
   schedule?: Schedule;
   schedules?: readonly Schedule[];
   trigger?: Trigger;

@@ -136,5 +136,6 @@ test("the types have every field of a job file", () => {
     ...(["lockTimeout", "concurrency", "perWorker", "rate", "priority", "stateful"] as const),
     ...(["onSuccess", "onFailure", "onFinish", "lostAfter", "memory"] as const),
     ...(["schedules", "trigger", "needs", "needsTimeout", "deadline", "onLate", "fair"] as const),
+    ...(["labels", "pauseAfterFailures", "renamedFrom"] as const),
   );
 });

@@ -68,10 +68,12 @@ pub fn run(world: &mut World, member: Member) {
     let now = world.clocks(member.pid).mono;
     let queue = world.worker(member).queue;
     let worker = world.consuming(member);
+    let (slots, fast_slots) = (worker.ledger.slots(), worker.config.fast_slots);
+    let most = crate::guards::most_held(worker.ledger.load(), slots, fast_slots);
     let (effects, wake) = (worker.ledger.flush(now), worker.ledger.next_wake());
     let (load, config) = (worker.ledger.load(), &worker.config);
     check!(
-        load.asked + load.running <= config.slots as usize && load.buffered <= config.buffer,
+        load.asked + load.running <= most && load.buffered <= config.buffer,
         "bounded",
         "worker {member} has {load:?} under {config:?}"
     );

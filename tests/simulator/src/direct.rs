@@ -59,6 +59,10 @@ impl Direct {
             version,
             declaration,
             pods_fault: String::new(),
+            handler_slots: (crate::guards::caps(info, duely_proto::formats::NEWEST).iter())
+                .map(|(handler, slots)| format!("{handler}={slots},"))
+                .collect(),
+            resizable: true,
         };
         let (stream, secrets, outcomes, after_items) = <_>::default();
         Direct { ledger: DirectLedger::new(config), hello, stream, secrets, outcomes, after_items }
@@ -89,18 +93,20 @@ pub fn receive(world: &mut World, member: Member, stream: u64, message: ToWorker
 
 /// One pass of the worker's loop.
 pub fn run(world: &mut World, member: Member) {
-    let (now, slots) = (world.clocks(member.pid), world.worker(member).info.slots);
+    let (now, fast_slots) = (world.clocks(member.pid), world.worker(member).info.fast_slots);
     let ledger = &mut world.direct(member).ledger;
+    let most = crate::guards::most_held(ledger.load(), ledger.slots(), fast_slots);
     let (effects, wake, load) =
         (ledger.flush(now.mono, now.wall), ledger.next_wake(), ledger.load());
-    check!(load.asked + load.running <= slots as usize, "bounded", "worker {member} has {load:?}");
+    check!(load.asked + load.running <= most, "bounded", "worker {member} has {load:?}");
     for effect in effects {
         if !matches!(effect, DirectEffect::Send(_) | DirectEffect::Start(_)) {
             trace!(world, "worker {member}: {effect:?}");
         }
         match effect {
             DirectEffect::Open { stream } => {
-                let hello = Hello { stream, ..world.direct(member).hello.clone() };
+                let slots = world.direct(member).ledger.slots();
+                let hello = Hello { stream, slots, ..world.direct(member).hello.clone() };
                 gateway::connect(world, member, hello);
             }
             DirectEffect::Send(message) => send(world, member, message),

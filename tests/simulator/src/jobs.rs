@@ -45,6 +45,15 @@ pub fn job(rng: &mut Random, number: usize, now: i64, features: Features) -> Job
         add_workflows(rng, &mut job, workflows);
         add_pods(rng, &mut job, pods);
         events::jobs::add_features(rng, &mut job, number, now, events);
+        if events > 0 && rng.percent(15) {
+            job.pause_after_failures = rng.between(1, 3);
+        }
+        // It is a field of format 2, as those of workflows are.
+        let is_sharded = job.fanout.is_some_and(|fanout| fanout.mode() == Mode::Sharded);
+        if workflows > 0 && is_sharded && rng.percent(30) {
+            let (hash, spread) = ("{account}".into(), true);
+            job.placement = Some(Box::new(Placement { hash, spread, ..Placement::default() }));
+        }
         if duely_spec::validate(&job).is_ok() {
             return job;
         }

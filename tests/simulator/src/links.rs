@@ -48,9 +48,13 @@ pub fn connect(world: &mut World, worker: Member) {
     let Some(pid) = pid.filter(|pid| world.masters.contains_key(pid)) else {
         return reconnect(world, worker);
     };
-    let (stream, info) = (world.links.len() as u64 + 1, world.worker(worker).info.clone());
+    let (stream, slots) = (world.links.len() as u64 + 1, world.consuming(worker).ledger.slots());
+    let info = duely_proto::wire::WorkerInfo { slots, ..world.worker(worker).info.clone() };
     let format = world.worker(worker).format;
-    let hello = Hello { worker: Some(info), stream, declaration: None, format };
+    let (handler_slots, resizable) =
+        (crate::guards::caps(&info, format), format >= duely_proto::formats::GUARDS);
+    let hello =
+        Hello { worker: Some(info), stream, declaration: None, format, handler_slots, resizable };
     let id = open(world, Member { pid, partition }, worker, None, hello);
     world.consuming(worker).link = Some(id);
     watch(world, id);

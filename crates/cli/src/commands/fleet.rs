@@ -1,6 +1,7 @@
 //! Workers, queues, limits and locks.
 
 use anyhow::Result;
+use duely_proto::handler_slots::short_name;
 use duely_proto::time::Micros;
 use duely_proto::v1;
 use serde_json::json;
@@ -9,12 +10,18 @@ use crate::context::Context;
 use crate::out::json::word;
 use crate::out::table::{Cell, cells};
 use crate::out::text::{count, pairs, relative, span};
+use crate::usage::Usage;
 
 pub async fn workers(cx: &Context) -> Result<()> {
     let workers = cx.api().list_workers(Default::default()).await?.workers;
     let headings = ["WORKER", "QUEUE", "STATE", "BUSY", "CLOCK", "JOINED", "HANDLERS", "REMARK"];
     cx.list(workers, "No worker is connected.", headings, |worker| {
-        let handlers = worker.handlers.iter().map(|name| name.trim_start_matches("handler:"));
+        let handlers = worker.handlers.iter().map(|name| {
+            match worker.handler_slots.iter().find(|cap| cap.handler == *name) {
+                Some(cap) => format!("{}({}/{})", short_name(name), cap.running, cap.slots),
+                None => short_name(name).into(),
+            }
+        });
         let offset = worker.clock_offset.micros();
         let kind = if worker.direct { "direct" } else { "" };
         let pods = match worker.pods_fault.as_str() {
@@ -42,11 +49,28 @@ pub enum Worker {
         /// The worker's name
         name: String,
     },
+    /// Change how many attempts a worker runs at once, until it stops; those that run go on
+    Slots {
+        /// The worker's name
+        name: String,
+        #[arg(value_name = "N")]
+        slots: u32,
+    },
 }
 
 impl Worker {
     pub async fn run(self, cx: &Context) -> Result<()> {
-        let Worker::Drain { name } = self;
+        let name = match self {
+            Worker::Drain { name } => name,
+            Worker::Slots { name, slots } => {
+                let (namespace, json) = (String::new(), json!({"name": name, "slots": slots}));
+                let said = format!("Worker {name} has {}.", count(slots, "slot"));
+                cx.api()
+                    .set_worker_slots(v1::SetWorkerSlotsRequest { namespace, name, slots })
+                    .await?;
+                return cx.done(json, said);
+            }
+        };
         cx.api().drain_worker(v1::NameRequest { name: name.clone(), ..Default::default() }).await?;
         cx.done(json!({"name": name, "state": "draining"}), format!("Worker {name} is draining."))
     }
@@ -120,8 +144,18 @@ pub enum Limit {
         /// The limit's name, with its parameters filled in, such as encoder/live
         name: String,
         /// A number, where 0 pauses; or `none` to remove the limit
-        #[arg(value_parser = limit_value)]
-        value: LimitValue,
+        #[arg(value_parser = limit_value, required_unless_present = "adaptive")]
+        value: Option<LimitValue>,
+        /// Let it fall when its tasks are throttled or time out, and rise as they succeed; VALUE is
+        /// then where it starts [default: where it is, or --min]
+        #[arg(long, requires = "max")]
+        adaptive: bool,
+        /// The lowest that it falls to [default: 1]
+        #[arg(long, value_name = "N", requires = "adaptive")]
+        min: Option<u32>,
+        /// The highest that it rises to
+        #[arg(long, value_name = "N", requires = "adaptive")]
+        max: Option<u32>,
     },
 }
 
@@ -139,15 +173,27 @@ fn limit_value(text: &str) -> Result<LimitValue, &'static str> {
 impl Limit {
     pub async fn run(self, cx: &Context) -> Result<()> {
         let shown = |value: Option<u32>| value.map_or("unlimited".into(), |n| n.to_string());
-        let Limit::Set { name, value: LimitValue(value) } = self else {
+        let Limit::Set { name, value, min, max, .. } = self else {
             let limits = cx.api().list_limits(Default::default()).await?.limits;
-            let headings = ["LIMIT", "VALUE", "RUNNING", "WAITING"];
+            let headings = ["LIMIT", "VALUE", "RUNNING", "WAITING", "ADAPTS"];
             return cx.list(limits, "No limit is set or in use.", headings, |limit| {
-                cells![&limit.name, shown(limit.value), limit.running, limit.waiting]
+                let range = limit.adaptive.map(|it| format!("{} to {}", it.min, it.max));
+                let range = range.unwrap_or_default();
+                cells![&limit.name, shown(limit.value), limit.running, limit.waiting, range]
             });
         };
-        let request = v1::SetLimitRequest { name: name.clone(), value, ..Default::default() };
+        let adaptive = max.map(|max| v1::LimitRange { min: min.unwrap_or(1), max });
+        if adaptive.is_some() && matches!(value, Some(LimitValue(None))) {
+            return Err(Usage("`none` removes the limit, so it takes no --adaptive".into()).into());
+        }
+        let value = value.and_then(|LimitValue(value)| value);
+        let request =
+            v1::SetLimitRequest { name: name.clone(), value, adaptive, ..Default::default() };
         cx.warn(&cx.api().set_limit(request).await?.warnings);
+        if let Some(v1::LimitRange { min, max }) = adaptive {
+            let json = json!({"name": name, "value": value, "adaptive": {"min": min, "max": max}});
+            return cx.done(json, format!("Limit {name} adapts from {min} to {max}."));
+        }
         cx.done(json!({"name": name, "value": value}), format!("Limit {name} is {}.", shown(value)))
     }
 }

@@ -8,6 +8,7 @@ use duely_proto::store::{LeftPod, TaskSettled, Waiting};
 use duely_proto::v1::RunState;
 use duely_proto::wire::{Ending, Outcome};
 
+use super::age::began;
 use crate::context::Context;
 use crate::state::{State, TaskRef};
 use crate::tasks::settle;
@@ -27,6 +28,7 @@ pub(super) fn left_by(state: &State, at: TaskRef, outcome: &Outcome) -> Option<L
         attempt: task.pod_attempt(),
         fencing_token: task.attempt.as_ref()?.fencing_token,
         is_gone: outcome.pod_ended,
+        since_us: began(state, at)?.0,
     };
     // Any other Job has had its run, and the next attempt needs a name of its own.
     let was_never_seen =

@@ -19,7 +19,7 @@ impl Dispatch {
     pub fn take_claims(
         &mut self,
         cx: &mut Context,
-        tasks: &Tasks,
+        (tasks, workers): (&Tasks, &Workers),
         attempts: &mut Attempts,
         id: WorkerId,
         claims: Vec<Claim>,
@@ -28,6 +28,7 @@ impl Dispatch {
         let (tickets, mut answers) =
             (&mut self.offers.entry(claimant.queue).or_default().tickets, Answers::default());
         let is_direct = cx.state().workers[&id].info.direct;
+        let most_standing = workers.session(id).map_or(0, |it| it.sizes.believed as usize);
         for claim in claims {
             match claim.ticket.filter(|ticket| ticket.epoch == cx.epoch()) {
                 Some(ticket) => tickets.redeem(ticket.number),
@@ -37,14 +38,14 @@ impl Dispatch {
             // A claim is repeated when its answer may have been lost, and must get the same one.
             if let Some(at) = worker.claims.get(&claim.id).copied() {
                 cx.write_soon();
-                if cx.state().runs[&at.run].stopping().is_some() {
+                if cx.state().must_stop(at) {
                     attempts.end(cx, at, ending(Ending::HandedBack, ""));
                     answers.refused.push(claim.id);
                 } else if !self.held.hold_if_early(cx, at) {
                     answers.grants.extend(grant(cx.state(), tasks, at));
                 }
             } else if claim.id <= worker.last_claim
-                || (is_direct && claimant.claims.len() >= worker.info.slots as usize)
+                || (is_direct && claimant.claims.len() >= most_standing)
             {
                 answers.refused.push(claim.id);
             } else if let Err(position) =
@@ -59,6 +60,21 @@ impl Dispatch {
             false => drop(self.claiming.insert(id)),
         }
         self.answer(cx, id, answers, false);
+    }
+
+    /// Refuses the standing claims of a worker that has too many for its new slots. It has been
+    /// told of those, and claims anew what it has room for.
+    pub fn slots_set(&mut self, cx: &mut Context, workers: &Workers, id: WorkerId) {
+        let follows = workers.session(id).is_some_and(|session| session.sizes.is_resizable);
+        if let Some((worker, claimant)) =
+            cx.state().workers.get(&id).zip(self.claimants.get_mut(&id))
+            && follows
+            && worker.info.direct
+            && worker.claims.len() + claimant.claims.len() > worker.info.slots as usize
+        {
+            let refused = claimant.claims.drain(..).map(|claim| claim.id).collect();
+            self.answer(cx, id, Answers { refused, ..<_>::default() }, false);
+        }
     }
 
     /// Gives each new claim a task or refuses it, and then gives what is left to standing claims.

@@ -120,7 +120,10 @@ impl Offers {
         for (worker, session, _) in idle {
             let (mut free, mut offer) = (slots.free(worker, session), LinkOffer::new());
             for (class, ready, left) in &mut urgent {
-                let count = free.of(class).min(*left);
+                let count = match free.of(class).min(*left) {
+                    0 => continue,
+                    count => count.min(slots.under_cap(worker, session, class)),
+                };
                 if count > 0
                     && class.admits(&worker.info, &session.abilities)
                     && slots.first_for(worker, class, ready).is_some()

@@ -57,10 +57,28 @@ impl Slots<'_> {
             let standing =
                 || self.claimants.get(&worker.id()).into_iter().flat_map(|it| &it.claims);
             let batch = standing().filter(|claim| !claim.fast_only).count() as u32;
-            return FreeSlots { all: standing().count() as u32, batch };
+            let all = standing().count() as u32;
+            let most = self.room_if_lowered(worker, session).unwrap_or(FreeSlots { all, batch });
+            return FreeSlots { all: all.min(most.all), batch: batch.min(most.batch) };
         }
-        let all =
-            worker.info.slots.saturating_sub((worker.claims.len() + self.claimed(worker)) as u32);
+        self.unused(worker, self.claimed(worker))
+    }
+
+    /// The room of a worker that may claim more than it has been given. Any other keeps its own
+    /// count, which is ahead of the leader's while results are on their way through Kafka.
+    fn room_if_lowered(&self, worker: &Worker, session: &Session) -> Option<FreeSlots> {
+        let is_lowered = if worker.info.direct {
+            let standing = self.claimants.get(&worker.id()).map_or(0, |it| it.claims.len());
+            worker.claims.len() + standing > worker.info.slots as usize
+        } else {
+            !session.sizes.is_resizable && session.sizes.believed > worker.info.slots
+        };
+        is_lowered.then(|| self.unused(worker, 0))
+    }
+
+    /// What is left of the worker's slots after its attempts, and this many claims.
+    fn unused(&self, worker: &Worker, claimed: usize) -> FreeSlots {
+        let all = worker.info.slots.saturating_sub((worker.claims.len() + claimed) as u32);
         let attempts = self.tasks.running_fast().iter().filter_map(|at| self.state.attempt(*at));
         let own = attempts.filter(|it| it.worker == worker.info.id && it.left_worker.is_none());
         let reserved = worker.info.fast_slots as usize;
@@ -81,6 +99,19 @@ impl Slots<'_> {
         self.choose(worker, queue, claims.iter().all(|claim| claim.fast_only))
     }
 
+    /// The worker's attempts of one handler or action.
+    pub fn running_of(&self, worker: &Worker, capability: &str) -> impl Iterator<Item = &Entry> {
+        let entries = worker.claims.values().filter_map(|at| self.tasks.get(*at));
+        entries.filter(move |entry| entry.class.capability == capability)
+    }
+
+    /// How many more tasks of the class the worker's cap for their handler allows.
+    pub fn under_cap(&self, worker: &Worker, session: &Session, class: &Class) -> u32 {
+        session.sizes.handler_slots.get(&class.capability).map_or(u32::MAX, |cap| {
+            cap - self.running_of(worker, &class.capability).take(*cap as usize).count() as u32
+        })
+    }
+
     pub fn is_at_per_worker(&self, worker: &Worker, job: JobId) -> bool {
         let most = self.state.jobs.get(&job).map_or(0, |job| job.spec().per_worker) as usize;
         let is_of_job =
@@ -95,9 +126,14 @@ impl Slots<'_> {
         queue: &Queue,
         fast_only: bool,
     ) -> Option<TaskRef> {
-        let has = &self.workers.session(worker.id())?.abilities;
-        let suitable = (queue.ready.iter())
-            .filter(|(class, _)| (class.fast || !fast_only) && class.admits(&worker.info, has));
+        let session = self.workers.session(worker.id())?;
+        let room = self.room_if_lowered(worker, session);
+        let suitable = queue.ready.iter().filter(|(class, _)| {
+            (class.fast || !fast_only)
+                && class.admits(&worker.info, &session.abilities)
+                && room.is_none_or(|room| room.of(class) > 0)
+                && self.under_cap(worker, session, class) > 0
+        });
         let firsts = suitable.filter_map(|(class, ready)| {
             Some((!class.fast, self.first_for(worker, class, ready)?))
         });
@@ -162,8 +198,10 @@ impl Slots<'_> {
         worker: &'b Worker,
         class: &'b Class,
     ) -> impl Iterator<Item = &'b Worker> {
-        let has_room =
-            |other, session| self.free(other, session).of(class) > 0 || self.claimed(other) > 0;
+        let has_room = |other, session| {
+            (self.free(other, session).of(class) > 0 || self.claimed(other) > 0)
+                && self.under_cap(other, session, class) > 0
+        };
         (self.able_beside(worker, class))
             .filter(move |(other, session)| other.id() != worker.id() && has_room(other, session))
             .map(|(other, _)| other)

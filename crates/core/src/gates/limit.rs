@@ -1,6 +1,6 @@
 //! `limit`: a number of permits that an operator sets, shared by a namespace's jobs.
 
-use duely_proto::v1::Explanation;
+use duely_proto::v1::{Explanation, LimitRange};
 
 use super::gate::{Allowance, Gate, Wait};
 use crate::state::{Name, State};
@@ -19,8 +19,20 @@ impl Gate for Limit {
         limit.map_or(Allowance::Unlimited, |limit| Allowance::Permits(limit as usize))
     }
 
-    fn explain(&self, Wait { capacity, waiters, .. }: &Wait) -> Explanation {
+    fn explain(&self, Wait { state, capacity, waiters, .. }: &Wait) -> Explanation {
         let name = &self.name;
+        if let Some(adaptive) = state.adaptive_limit(&self.namespace, name) {
+            let LimitRange { min, max } = adaptive.range;
+            let sentence = format!(
+                "The shared limit {name}, which adapts from {min} to {max}, is now {capacity} and \
+                 used up; {waiters} in line."
+            );
+            let advice = match *capacity < max as usize {
+                true => "It rises as its tasks succeed, and falls when they are throttled.".into(),
+                false => format!("Raise it with `duely limit set {name} --adaptive --max N`."),
+            };
+            return because("limit", sentence, advice);
+        }
         let state = match capacity {
             0 => "is 0, which pauses it".into(),
             _ => format!("of {capacity} is used up"),

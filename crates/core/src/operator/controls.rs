@@ -3,12 +3,13 @@
 use duely_proto::limits;
 use duely_proto::store::event::Kind;
 use duely_proto::store::{Named, QueuePaused, StoredLimit};
-use duely_proto::v1::{PauseRequest, SetLimitRequest};
+use duely_proto::v1::{LimitRange, PauseRequest, SetLimitRequest};
 use duely_spec::template;
 
 use crate::checks::{PauseChange, check_name, find_namespace};
-use crate::command::Reply;
+use crate::command::{Reply, newer_in};
 use crate::context::{Change, Context};
+use crate::formats::Formats;
 use crate::gates::{GateKey, Gates};
 use crate::queues::Queues;
 use crate::refusal::Refusal;
@@ -17,6 +18,8 @@ use crate::state::{Name, State};
 /// How many queues a namespace may have paused, and how many limits set.
 const MOST_PAUSED_QUEUES: usize = 10_000;
 const MOST_LIMITS: usize = 1_000_000;
+/// Each of these is a series of metrics.
+const MOST_ADAPTIVE_LIMITS: usize = 10_000;
 
 pub(crate) fn pause_queue(
     cx: &mut Context,
@@ -53,16 +56,21 @@ pub(crate) fn pause_queue(
 
 pub(crate) fn set_limit(
     cx: &mut Context,
-    gates: &Gates,
+    (gates, formats): (&Gates, &Formats),
     actor: &str,
     request: SetLimitRequest,
 ) -> Result<Reply, Refusal> {
-    let (namespace, SetLimitRequest { name, value, .. }) =
+    let newer_field = newer_in("duely.v1.SetLimitRequest", [&request]);
+    let (namespace, SetLimitRequest { name, value, adaptive, .. }) =
         (find_namespace(cx.state(), &request.namespace)?.name, request);
     Refusal::check_size("name", &name, limits::KEY)?;
     if name.is_empty() {
         return Err(Refusal::invalid("name: it is empty"));
     }
+    let value = match adaptive {
+        Some(range) => Some(first_value(cx.state(), (&namespace, &name), range, value)?),
+        None => value,
+    };
     let (in_namespace, named) = (Name::from(&*namespace), Name::from(&*name));
     let gate = GateKey::limit(in_namespace.clone(), named.clone());
     let is_set = cx.state().limit(&namespace, &name).is_some();
@@ -73,16 +81,36 @@ pub(crate) fn set_limit(
     }
     let is_used = gates.usage(&gate).is_some() || (is_set && value.is_none());
     let warning = if is_used { None } else { unused_limit(cx.state(), &namespace, &name) };
-    cx.audit(
-        actor,
-        &namespace,
-        "limit.set",
-        &name,
-        value.map_or("unlimited".into(), |value| value.to_string()),
-    );
-    cx.record(Kind::LimitSet(StoredLimit { namespace, name, value }));
+    formats.check(cx, newer_field.as_ref())?;
+    formats.raise(cx, newer_field.as_ref());
+    let mut detail = value.map_or("unlimited".into(), |value| value.to_string());
+    detail.extend(adaptive.map(|range| format!(", adaptive from {} to {}", range.min, range.max)));
+    cx.audit(actor, &namespace, "limit.set", &name, detail);
+    cx.record(Kind::LimitSet(StoredLimit { namespace, name, value, adaptive, fell_us: 0 }));
     cx.announce(Change::LimitSet { namespace: in_namespace, name: named });
     Ok(Reply::with_warnings(warning))
+}
+
+/// Checks an adaptive limit, and gives the value that it starts from.
+fn first_value(
+    state: &State,
+    (namespace, name): (&str, &str),
+    LimitRange { min, max }: LimitRange,
+    given: Option<u32>,
+) -> Result<u32, Refusal> {
+    let set = state.tenants.get(namespace).map_or(0, |tenant| tenant.adaptive_limits.len());
+    if min == 0 {
+        Err(Refusal::invalid("adaptive.min: it must be at least 1, or the limit could never rise"))
+    } else if max < min {
+        Err(Refusal::invalid(format!("adaptive.max: {max} is less than min, which is {min}")))
+    } else if let Some(value) = given.filter(|value| !(min..=max).contains(value)) {
+        Err(Refusal::invalid(format!("value: {value} is not from {min} to {max}")))
+    } else if set >= MOST_ADAPTIVE_LIMITS && state.adaptive_limit(namespace, name).is_none() {
+        let message = format!("namespace {namespace} has {set} adaptive limits, the most it may");
+        Err(Refusal::exhausted(message))
+    } else {
+        Ok(given.or(state.limit(namespace, name)).unwrap_or(min).clamp(min, max))
+    }
 }
 
 /// The warning for a limit that no job's `limit` is likely to come to.

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use duely_proto::store::{
-    AttemptDetached, AttemptStarted, Checkpointed, ItemsAdded, LockChanged, RunActivated, RunEnded,
-    RunHead, StageOpened, StoredAttempt, StoredKey, StoredRun, StoredTask, TaskSettled,
+    AttemptDetached, AttemptOverAge, AttemptStarted, Checkpointed, ItemsAdded, LockChanged,
+    RunActivated, RunEnded, RunHead, StageOpened, StoredAttempt, StoredKey, StoredRun, StoredTask,
+    TaskSettled,
 };
 use duely_proto::v1::{AttemptState, RunState, Trigger};
 use duely_proto::wire::Phase;
@@ -146,6 +147,12 @@ pub(super) fn release_lock(state: &mut State, event: &LockChanged) {
     });
 }
 
+pub(super) fn mark_over_age(state: &mut State, event: &AttemptOverAge) {
+    edit_task(state, TaskRef::new(event.run, event.task), |task| {
+        task.attempt.iter_mut().for_each(|attempt| attempt.over_age_us = event.max_age_us);
+    });
+}
+
 pub(super) fn detach_attempt(state: &mut State, event: &AttemptDetached) {
     let at = TaskRef::new(event.run, event.task);
     let Some(attempt) = state.attempt(at) else { return };
@@ -204,6 +211,13 @@ pub(super) fn end_run(state: &mut State, event: &RunEnded) {
     });
     recount(state, (id, &run.definition, run.trigger), Counted::of(&run), Counted::default());
     state.edit_job(job, |job| {
+        match record.state() {
+            RunState::Succeeded => job.failures_in_a_row = 0,
+            RunState::Failed if job.spec().pause_after_failures > 0 => {
+                job.failures_in_a_row = job.failures_in_a_row.saturating_add(1);
+            }
+            _ => {}
+        }
         if run.trigger == Trigger::Schedule || run.has_started() {
             job.last_end = Time::of(record.ended);
         }

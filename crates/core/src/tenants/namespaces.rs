@@ -1,5 +1,7 @@
 //! Creating, changing and deleting a namespace in one partition.
 
+use std::ops::RangeInclusive;
+
 use duely_proto::store::event::Kind;
 use duely_proto::v1::Namespace;
 use duely_proto::{DEFAULT, or_default};
@@ -10,6 +12,9 @@ use crate::command::{Reply, newer_in};
 use crate::context::{Change, Context};
 use crate::formats::Formats;
 use crate::refusal::Refusal;
+use crate::time::Span;
+
+const ATTEMPT_AGES: RangeInclusive<Span> = Span::secs(1)..=Span::secs(3650 * 24 * 3600);
 
 /// Partition 0 places a new namespace in the partition that has fewest.
 pub(crate) fn put(
@@ -33,6 +38,13 @@ pub(crate) fn put(
         namespace.max_pending_bytes.or(earlier.max_pending_bytes).filter(|n| *n != 0);
     namespace.kafka_topics =
         namespace.kafka_topics.or(earlier.kafka_topics).filter(|it| !it.names.is_empty());
+    namespace.max_attempt_age =
+        namespace.max_attempt_age.or(earlier.max_attempt_age).filter(|age| *age != <_>::default());
+    if namespace.max_attempt_age.is_some_and(|age| !ATTEMPT_AGES.contains(&Span::of(age))) {
+        return Err(Refusal::invalid(
+            "max_attempt_age: it must be from 1s to 3650d, or 0 for none",
+        ));
+    }
     let newer_field = newer_in("duely.v1.Namespace", [&namespace]);
     formats.check(cx, newer_field.as_ref())?;
     formats.raise(cx, newer_field.as_ref());
@@ -51,6 +63,8 @@ pub(crate) fn put(
         detail.extend(
             namespace.kafka_topics.iter().map(|it| format!("; topics: {}", it.names.join(", "))),
         );
+        let age = namespace.max_attempt_age.map(Span::of);
+        detail.extend(age.map(|age| format!("; max attempt age: {age}")));
         cx.audit(actor, &namespace.name, "namespace.set", &namespace.name, detail);
     }
     Ok(Reply::Namespace(namespace))

@@ -81,10 +81,10 @@ pub(crate) fn check_worker(
 }
 
 /// Only its secrets and its access to Kubernetes can change while a worker runs. It says hello
-/// again when they do.
+/// again when they do. Its slots are what the journal says, whatever it has heard of them.
 fn is_same_worker(known: &WorkerInfo, info: &WorkerInfo) -> bool {
     let (secrets, pods_fault) = (known.secrets.clone(), known.pods_fault.clone());
-    *known == WorkerInfo { secrets, pods_fault, ..info.clone() }
+    *known == WorkerInfo { secrets, pods_fault, slots: known.slots, ..info.clone() }
 }
 
 /// When each was refused and why, by namespace and name.

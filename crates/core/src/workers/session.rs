@@ -1,6 +1,6 @@
 //! What a leader knows of a worker, beyond the journal.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::io::LinkId;
 use crate::placement::Abilities;
@@ -22,6 +22,7 @@ pub(crate) struct Session {
     pub is_live: bool,
     /// Until its first hello to this leader: the secrets that it joined with, and any format.
     pub abilities: Abilities,
+    pub sizes: Sizes,
     /// The memory or disk that it lacks; empty if it lacks none.
     pub starved: String,
     /// Why the master ended its last link, such as a revoked token; empty if it did not.
@@ -29,6 +30,17 @@ pub(crate) struct Session {
     /// How far its clock is ahead of the leader's.
     pub clock_offset: Span,
     pub(super) clock_samples: VecDeque<Span>,
+}
+
+/// What a worker's last hello said of its slots. It claims only after a hello, so the journal needs
+/// none of this.
+#[derive(Default)]
+pub(crate) struct Sizes {
+    /// The most slots that it can have believed itself to have, on its present link.
+    pub believed: u32,
+    pub is_resizable: bool,
+    /// By capability.
+    pub handler_slots: BTreeMap<String, u32>,
 }
 
 impl Session {

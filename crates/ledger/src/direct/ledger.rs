@@ -172,6 +172,11 @@ impl DirectLedger {
         self.attempts.outbox.welcomed
     }
 
+    /// How many slots it has now. A leader can change that.
+    pub fn slots(&self) -> u32 {
+        self.config.slots
+    }
+
     pub fn load(&self) -> Load {
         let running = self.attempts.running();
         let unreported = self.attempts.slots().0 - running;
@@ -207,6 +212,7 @@ impl DirectLedger {
                 }
             }
             Kind::Step(news) => self.attempts.step_news(news),
+            Kind::Slots(slots) => self.config.slots = slots,
             Kind::Drain(_) => self.drain(now),
             Kind::Warning(_) | Kind::DeclarationError(_) => {}
         }

@@ -191,6 +191,11 @@ impl Ledger {
         self.liveness
     }
 
+    /// How many slots it has now. A leader can change that.
+    pub fn slots(&self) -> u32 {
+        self.config.slots
+    }
+
     pub fn load(&self) -> Load {
         Load {
             buffered: self.tickets.len(),
@@ -228,6 +233,7 @@ impl Ledger {
             Some(to_worker::Kind::Committed(committed)) => {
                 committed.reports.into_iter().for_each(|id| self.attempts.step_committed(now, id));
             }
+            Some(to_worker::Kind::Slots(slots)) => self.config.slots = slots,
             Some(to_worker::Kind::Drain(_)) => self.drain(now),
             // A pong is the link's, and the rest are for direct workers.
             Some(_) | None => {}

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use duely_core::State;
-use duely_proto::limits;
 use duely_proto::time::{Micros, Timestamp, timestamp};
 use duely_proto::v1::{
     ApplyRequest, Calendar, CheckJobsRequest, CheckJobsResponse, FileError, Job, JobSpec, Schedule,
     schedule,
 };
+use duely_proto::{limits, or_default};
 use duely_spec::{Days, Invalid, Source, Timetable, warnings};
 
 use super::call::{Call, off_thread};
@@ -49,6 +49,7 @@ fn check_text(state: &State, request: &CheckJobsRequest) -> CheckJobsResponse {
         let mut job = Job { namespace, name, ..Job::default() };
         let locate = |remark| source.locate(index, remark);
         found.extend(warnings::of_job(&spec).into_iter().map(locate));
+        found.extend(planner.cut_short(&spec).map(locate));
         match planner.plans(&spec) {
             Ok(plans) => {
                 found.extend(plans.iter().flat_map(Plan::warnings).map(locate));
@@ -81,6 +82,7 @@ pub(super) fn warnings(state: &State, request: &ApplyRequest) -> Vec<String> {
     for spec in &request.jobs {
         let plans = planner.plans(spec).unwrap_or_default();
         let all = warnings::of_job(spec).into_iter().chain(plans.iter().flat_map(Plan::warnings));
+        let all = all.chain(planner.cut_short(spec));
         found.extend(all.map(|warning| warnings::sentence(&spec.name, &warning)));
     }
     let rest = found.rest();
@@ -138,6 +140,12 @@ impl<'a> Planner<'a> {
         };
         let calendars = state.calendars(namespace).iter().chain(given).filter_map(days).collect();
         Planner { state, namespace, calendars, now: duely_service::now_us() }
+    }
+
+    /// The job's timeouts that are above the namespace's longest age for an attempt.
+    fn cut_short(&self, spec: &JobSpec) -> impl Iterator<Item = Invalid> + use<> {
+        let age = self.state.directory().max_attempt_age_us(or_default(self.namespace));
+        age.map(|age| warnings::of_timeouts(spec, age)).into_iter().flatten()
     }
 
     fn plans<'s>(&self, spec: &'s JobSpec) -> Result<Vec<Plan<'s>>, Invalid> {

@@ -14,6 +14,7 @@ use super::table::methods;
 methods! {
     ListWorkers: Viewer, leader, workers;
     DrainWorker: Operator, leader, drain;
+    SetWorkerSlots: Operator, leader, set_slots;
     ListQueues: Viewer, leader, queues;
     PauseQueue: Operator, leader, pause;
     ResumeQueue: Operator, leader, resume;
@@ -33,6 +34,10 @@ async fn workers(call: Call, request: NamespaceRequest) -> Result<ListWorkersRes
 
 async fn drain(call: Call, request: NameRequest) -> Result<Done> {
     call.perform(Command::DrainWorker(request)).await
+}
+
+async fn set_slots(call: Call, request: SetWorkerSlotsRequest) -> Result<Done> {
+    call.perform(Command::SetWorkerSlots(request)).await
 }
 
 async fn queues(call: Call, request: NamespaceRequest) -> Result<ListQueuesResponse> {

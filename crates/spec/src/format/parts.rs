@@ -222,6 +222,7 @@ impl Record for Placement {
     const ONE_OF: &[&str] = &["hash", "worker", "labels"];
     const FIELDS: &[Field<Self>] = &[
         field!(hash: Text, "A key, with {param} or {item.field}: equal keys go to one worker."),
+        field!(spread: Flag, "With `hash`: spreads a key's shards, and each keeps its worker."),
         field!(worker: Text, "The name of one worker."),
         field!(labels: Table, "Labels that the worker must have."),
     ];

@@ -48,7 +48,7 @@ pub(super) fn check_placement(
     placement: &Placement,
     fanouts: &[Option<Fanout>],
 ) {
-    let Placement { hash, worker, labels } = placement;
+    let Placement { hash, worker, labels, spread } = placement;
     let given =
         [hash.is_empty(), worker.is_empty(), labels.is_empty()].into_iter().filter(|no| !no);
     check!(report, given.count() <= 1, "placement", "takes only one of hash, worker, labels");
@@ -59,6 +59,10 @@ pub(super) fn check_placement(
         "placement.hash",
         "picks one worker, while `mode: broadcast` runs on each"
     );
+    check!(report, !spread || !hash.is_empty(), "placement.spread", "needs `hash`");
+    let is_sharded = |fanout: &Option<Fanout>| mode_of(*fanout) == Mode::Sharded;
+    let has_shards = fanouts.is_empty() || fanouts.iter().any(is_sharded);
+    check!(report, !spread || has_shards, "placement.spread", "needs `mode: sharded`");
     report.add(check_template(job, "placement.hash", hash, fanouts));
     report.add(check_line("placement.worker", worker, limits::NAME));
     for (name, value) in labels {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use duely_ledger::{DirectConfig, DirectEffect, DirectInput, DirectLedger};
@@ -191,7 +192,8 @@ impl Driver {
         if let Some(ended) = self.ended.take().filter(|_| self.exit.is_none()) {
             self.gateways.log_end(ended.stream, &ended.cause, ended.was_welcomed);
         }
-        self.host.metrics.observe(self.ledger.load());
+        self.inbox.slots.fetch_max(self.ledger.slots(), Relaxed);
+        self.host.metrics.observe(self.ledger.slots(), self.ledger.load());
     }
 
     fn give_up_stream(&mut self, now: i64, status: &Status) {

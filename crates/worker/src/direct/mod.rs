@@ -33,7 +33,7 @@ pub(crate) async fn run(
 ) -> Result<(), Error> {
     let host = Host::new(settings)?;
     let executor = Executor::new(&host, handlers)?;
-    let (inbox, events) = Inbox::new(host.settings.slots);
+    let (inbox, events) = Inbox::new();
     let gateways = Gateways::new(&host, &inbox, &servers, executor.capabilities(), declaration)?;
     let Settings { namespace, queue, slots, .. } = &host.settings;
 

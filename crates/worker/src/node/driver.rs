@@ -142,7 +142,7 @@ impl Driver {
         }
         let load = self.ledger.load();
         self.intake.release(self.dispatched - load.buffered as u64);
-        self.host.metrics.observe(load);
+        self.host.metrics.observe(self.ledger.slots(), load);
     }
 
     fn apply(&mut self, effect: Effect) {

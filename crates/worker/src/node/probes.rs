@@ -40,6 +40,7 @@ pub(crate) struct Metrics {
     registry: Registry,
     lag: Gauge,
     demand: Gauge<f64, AtomicU64>,
+    slots: Gauge,
     running: Gauge,
     buffered: Gauge,
     unconfirmed: Gauge,
@@ -81,7 +82,8 @@ impl Metrics {
             ("version", env!("CARGO_PKG_VERSION").into()),
         ];
         info.get_or_create(&labels).set(1);
-        add::<Gauge>(r, "slots", "How many attempts can run at once").set(settings.slots.into());
+        let slots: Gauge = add(r, "slots", "How many attempts can run at once");
+        slots.set(settings.slots.into());
         add::<Gauge>(r, "fast_slots", "Slots kept for the fast lane")
             .set(settings.fast_slots.into());
         let attempts: Family<[(&str, &str); 1], Counter> = add(r, "attempts", "Ended attempts");
@@ -90,6 +92,7 @@ impl Metrics {
             endings.map(|end| attempts.get_or_create(&[("ending", ending_word(end))]).clone());
         Metrics {
             lag,
+            slots,
             ended: ended.collect(),
             demand: add(r, "demand", "Own lag plus running attempts, for each slot"),
             running: add(r, "running", "Attempts that hold a slot"),
@@ -113,7 +116,13 @@ impl Metrics {
         }
     }
 
-    pub fn observe(&self, load: Load) {
+    /// How many slots the worker has now, which its next hello says.
+    pub fn slots(&self) -> u32 {
+        self.slots.get() as u32
+    }
+
+    pub fn observe(&self, slots: u32, load: Load) {
+        self.slots.set(slots.into());
         self.running.set(load.running as i64);
         self.buffered.set(load.buffered as i64);
         self.unconfirmed.set(load.unconfirmed as i64);
@@ -136,7 +145,7 @@ impl Metrics {
 fn metrics(host: &Host, health: &dyn Health) -> String {
     let (metrics, lag) = (&host.metrics, health.lag() as i64);
     metrics.lag.set(lag);
-    metrics.demand.set((lag + metrics.running.get()) as f64 / f64::from(host.settings.slots));
+    metrics.demand.set((lag + metrics.running.get()) as f64 / f64::from(metrics.slots()));
     metrics.linked.set(host.peer.borrow().is_some().into());
     metrics.draining.set(host.draining.is_cancelled().into());
     let problems = health.problems();

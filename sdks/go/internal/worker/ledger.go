@@ -31,6 +31,9 @@ type ledger struct {
 	// launch makes the task's attempt, and runs its handler on another goroutine.
 	launch func(*task)
 
+	slots int
+	// surplus is how many ordinary slots go as they come free, after the worker has been lowered.
+	surplus int
 	// For each free slot, and each open claim: whether it is for the fast lane only.
 	free    []bool
 	open    map[uint64]bool
@@ -54,6 +57,7 @@ func newLedger(slots, fastSlots int, killGrace time.Duration, logger *slog.Logge
 		logger:     logger,
 		killGrace:  killGrace,
 		launch:     launch,
+		slots:      slots,
 		free:       free,
 		open:       map[uint64]bool{},
 		started:    map[uint64]bool{},
@@ -124,6 +128,10 @@ func (l *ledger) receive(message *pb.ServerMessage, now time.Time) {
 			}
 			l.stop(t, kind.Stop.Ending, why, now)
 		}
+	case *pb.ServerMessage_Slots:
+		more := int(kind.Slots) - l.slots
+		l.free = append(l.free, make([]bool, max(more, 0))...)
+		l.slots, l.surplus = int(kind.Slots), l.surplus+max(-more, 0)
 	case *pb.ServerMessage_Lock:
 		l.answerLock(kind.Lock, now)
 	case *pb.ServerMessage_Step:
@@ -155,8 +163,14 @@ func (l *ledger) queueLog(t *task) {
 
 func (l *ledger) claim() {
 	for len(l.free) > 0 && l.welcomed && !l.draining && l.reportBytes <= maxUncommittedBytes {
-		id, last := l.nextID(), len(l.free)-1
-		l.open[id], l.free = l.free[last], l.free[:last]
+		fastOnly := l.free[len(l.free)-1]
+		l.free = l.free[:len(l.free)-1]
+		if l.surplus > 0 && !fastOnly {
+			l.surplus--
+			continue
+		}
+		id := l.nextID()
+		l.open[id] = fastOnly
 		l.sendClaim(id)
 	}
 }

@@ -47,6 +47,7 @@ func (w *Worker) connect(ctx context.Context) error {
 	for number := 0; ; number++ {
 		s := &stream{worker: w, address: w.Endpoint.Addresses[number%len(w.Endpoint.Addresses)], hello: proto.CloneOf(w.Hello)}
 		s.hello.Stream, s.hello.Secrets = uint64(number)+1, w.Secrets.names()
+		w.update(func(l *ledger, _ time.Time) { s.hello.Slots = uint32(l.slots) })
 		opened := time.Now()
 		failure := status.Convert(s.converse(ctx))
 

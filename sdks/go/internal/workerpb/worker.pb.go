@@ -407,6 +407,7 @@ type ServerMessage struct {
 	//	*ServerMessage_Warning
 	//	*ServerMessage_DeclarationError
 	//	*ServerMessage_Step
+	//	*ServerMessage_Slots
 	Kind          isServerMessage_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -548,6 +549,15 @@ func (x *ServerMessage) GetStep() *StepNews {
 	return nil
 }
 
+func (x *ServerMessage) GetSlots() uint32 {
+	if x != nil {
+		if x, ok := x.Kind.(*ServerMessage_Slots); ok {
+			return x.Slots
+		}
+	}
+	return 0
+}
+
 type isServerMessage_Kind interface {
 	isServerMessage_Kind()
 }
@@ -601,6 +611,11 @@ type ServerMessage_Step struct {
 	Step *StepNews `protobuf:"bytes,11,opt,name=step,proto3,oneof"`
 }
 
+type ServerMessage_Slots struct {
+	// To a `resizable` worker: how many slots it has from now on. Attempts that run go on.
+	Slots uint32 `protobuf:"varint,12,opt,name=slots,proto3,oneof"`
+}
+
 func (*ServerMessage_Welcome) isServerMessage_Kind() {}
 
 func (*ServerMessage_Ack) isServerMessage_Kind() {}
@@ -623,7 +638,10 @@ func (*ServerMessage_DeclarationError) isServerMessage_Kind() {}
 
 func (*ServerMessage_Step) isServerMessage_Kind() {}
 
-// All but `stream`, `secrets` and `pods_fault` must be the same on each of the worker's streams.
+func (*ServerMessage_Slots) isServerMessage_Kind() {}
+
+// All but `stream`, `slots`, `secrets` and `pods_fault` must be the same on each of the worker's
+// streams.
 type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Random, not 0, and new at each start of the worker.
@@ -648,7 +666,12 @@ type Hello struct {
 	Version     string       `protobuf:"bytes,12,opt,name=version,proto3" json:"version,omitempty"`
 	Declaration *Declaration `protobuf:"bytes,13,opt,name=declaration,proto3" json:"declaration,omitempty"`
 	// Why it can run no pod for now, though "pod" is among its actions.
-	PodsFault     string `protobuf:"bytes,14,opt,name=pods_fault,json=podsFault,proto3" json:"pods_fault,omitempty"`
+	PodsFault string `protobuf:"bytes,14,opt,name=pods_fault,json=podsFault,proto3" json:"pods_fault,omitempty"`
+	// Such as "encode=2,shell=4", as its user wrote it: the most attempts that it gets at once of
+	// some of its handlers and actions.
+	HandlerSlots string `protobuf:"bytes,15,opt,name=handler_slots,json=handlerSlots,proto3" json:"handler_slots,omitempty"`
+	// It follows `slots` in ServerMessage, and gives that number in its later hellos.
+	Resizable     bool `protobuf:"varint,16,opt,name=resizable,proto3" json:"resizable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -779,6 +802,20 @@ func (x *Hello) GetPodsFault() string {
 		return x.PodsFault
 	}
 	return ""
+}
+
+func (x *Hello) GetHandlerSlots() string {
+	if x != nil {
+		return x.HandlerSlots
+	}
+	return ""
+}
+
+func (x *Hello) GetResizable() bool {
+	if x != nil {
+		return x.Resizable
+	}
+	return false
 }
 
 // The jobs that the worker's code declares.
@@ -2093,7 +2130,10 @@ type Outcome struct {
 	Steps *StepSummary `protobuf:"bytes,13,opt,name=steps,proto3" json:"steps,omitempty"`
 	// For pods: its Kubernetes Job has finished, is gone, or was never created. Without this, the
 	// task keeps its lock and permits, and its next attempt adopts the Job.
-	PodEnded      bool `protobuf:"varint,14,opt,name=pod_ended,json=podEnded,proto3" json:"pod_ended,omitempty"`
+	PodEnded bool `protobuf:"varint,14,opt,name=pod_ended,json=podEnded,proto3" json:"pod_ended,omitempty"`
+	// How long the worker itself saw the start wait for a CPU, before `started_us`. It may stay 0: for
+	// most tasks the server works the wait out.
+	CpuWaitUs     int64 `protobuf:"varint,95,opt,name=cpu_wait_us,json=cpuWaitUs,proto3" json:"cpu_wait_us,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2224,6 +2264,13 @@ func (x *Outcome) GetPodEnded() bool {
 		return x.PodEnded
 	}
 	return false
+}
+
+func (x *Outcome) GetCpuWaitUs() int64 {
+	if x != nil {
+		return x.CpuWaitUs
+	}
+	return 0
 }
 
 // A piece of an attempt's log.
@@ -3524,7 +3571,7 @@ const file_duely_worker_v1_worker_proto_rawDesc = "" +
 	"\agoodbye\x18\x06 \x01(\v2\x18.duely.worker.v1.GoodbyeH\x00R\agoodbyeB\x06\n" +
 	"\x04kind\"F\n" +
 	"\bToWorker\x12:\n" +
-	"\bmessages\x18\x01 \x03(\v2\x1e.duely.worker.v1.ServerMessageR\bmessages\"\x92\x04\n" +
+	"\bmessages\x18\x01 \x03(\v2\x1e.duely.worker.v1.ServerMessageR\bmessages\"\xaa\x04\n" +
 	"\rServerMessage\x124\n" +
 	"\awelcome\x18\x01 \x01(\v2\x18.duely.worker.v1.WelcomeH\x00R\awelcome\x12(\n" +
 	"\x03ack\x18\x02 \x01(\v2\x14.duely.worker.v1.AckH\x00R\x03ack\x12.\n" +
@@ -3537,8 +3584,9 @@ const file_duely_worker_v1_worker_proto_rawDesc = "" +
 	"\awarning\x18\t \x01(\tH\x00R\awarning\x12P\n" +
 	"\x11declaration_error\x18\n" +
 	" \x01(\v2!.duely.worker.v1.DeclarationErrorH\x00R\x10declarationError\x12/\n" +
-	"\x04step\x18\v \x01(\v2\x19.duely.worker.v1.StepNewsH\x00R\x04stepB\x06\n" +
-	"\x04kind\"\xec\x03\n" +
+	"\x04step\x18\v \x01(\v2\x19.duely.worker.v1.StepNewsH\x00R\x04step\x12\x16\n" +
+	"\x05slots\x18\f \x01(\rH\x00R\x05slotsB\x06\n" +
+	"\x04kind\"\xaf\x04\n" +
 	"\x05Hello\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x16\n" +
 	"\x06stream\x18\x02 \x01(\x04R\x06stream\x12\x12\n" +
@@ -3556,7 +3604,9 @@ const file_duely_worker_v1_worker_proto_rawDesc = "" +
 	"\aversion\x18\f \x01(\tR\aversion\x12>\n" +
 	"\vdeclaration\x18\r \x01(\v2\x1c.duely.worker.v1.DeclarationR\vdeclaration\x12\x1d\n" +
 	"\n" +
-	"pods_fault\x18\x0e \x01(\tR\tpodsFault\x1a9\n" +
+	"pods_fault\x18\x0e \x01(\tR\tpodsFault\x12#\n" +
+	"\rhandler_slots\x18\x0f \x01(\tR\fhandlerSlots\x12\x1c\n" +
+	"\tresizable\x18\x10 \x01(\bR\tresizable\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"T\n" +
@@ -3668,7 +3718,7 @@ const file_duely_worker_v1_worker_proto_rawDesc = "" +
 	"\vaccepted_us\x18\x06 \x01(\x03H\x00R\n" +
 	"acceptedUs\x121\n" +
 	"\x04step\x18\a \x01(\v2\x1b.duely.worker.v1.StepReportH\x00R\x04stepB\x06\n" +
-	"\x04kind\"\xe3\x03\n" +
+	"\x04kind\"\x83\x04\n" +
 	"\aOutcome\x12/\n" +
 	"\x06ending\x18\x01 \x01(\x0e2\x17.duely.worker.v1.EndingR\x06ending\x12\x1d\n" +
 	"\n" +
@@ -3685,7 +3735,8 @@ const file_duely_worker_v1_worker_proto_rawDesc = "" +
 	"\texit_code\x18\v \x01(\x05H\x01R\bexitCode\x88\x01\x01\x12)\n" +
 	"\x10result_reference\x18\f \x01(\tR\x0fresultReference\x122\n" +
 	"\x05steps\x18\r \x01(\v2\x1c.duely.worker.v1.StepSummaryR\x05steps\x12\x1b\n" +
-	"\tpod_ended\x18\x0e \x01(\bR\bpodEndedB\b\n" +
+	"\tpod_ended\x18\x0e \x01(\bR\bpodEnded\x12\x1e\n" +
+	"\vcpu_wait_us\x18_ \x01(\x03R\tcpuWaitUsB\b\n" +
 	"\x06_stateB\f\n" +
 	"\n" +
 	"_exit_code\"_\n" +
@@ -3963,6 +4014,7 @@ func file_duely_worker_v1_worker_proto_init() {
 		(*ServerMessage_Warning)(nil),
 		(*ServerMessage_DeclarationError)(nil),
 		(*ServerMessage_Step)(nil),
+		(*ServerMessage_Slots)(nil),
 	}
 	file_duely_worker_v1_worker_proto_msgTypes[13].OneofWrappers = []any{}
 	file_duely_worker_v1_worker_proto_msgTypes[19].OneofWrappers = []any{

@@ -130,7 +130,7 @@ export class Connection {
 
   #converse(address: Address, number: number) {
     const { settings, hello } = this.data;
-    const { endpoint, name, queue, slots, fastSlots, labels } = settings;
+    const { endpoint, name, queue, fastSlots, handlerSlots, labels } = settings;
     const secrets = secretNames(settings.secrets);
     const client = connect(endpoint, address);
     const open = route(Gateway, Gateway.methods.open);
@@ -163,7 +163,8 @@ export class Connection {
         setImmediate(() => stream.end(why, ending.code));
       });
 
-      const worker = { id: this.#id, name, queue, slots, fastSlots, labels, secrets };
+      const slots = { slots: this.ledger.slotCount, fastSlots, handlerSlots, resizable: true };
+      const worker = { id: this.#id, name, queue, ...slots, labels, secrets };
       const { namespace } = endpoint;
       const value = Hello.create({ ...hello, ...worker, namespace, stream: number });
       this.ledger.connect(now());

@@ -28,6 +28,12 @@ export class Ledger {
   isBlocked = false;
   /** The indexes of the free slots. The first `fastSlots` of all are for the fast lane only. */
   readonly #free: number[];
+  /** How many slots it has now. */
+  slotCount: number;
+  /** How many ordinary slots go as they come free, after the worker has been lowered. */
+  #surplus = 0;
+  /** The indexes of those that have gone. */
+  readonly #retired: number[] = [];
   /** The slot of each open claim. */
   readonly #open = new Map<bigint, number>();
   readonly #started = new Set<bigint>();
@@ -39,6 +45,7 @@ export class Ledger {
     private readonly slots: SlotTable,
     private readonly effects: Pick<Effects, "tell" | "unstoppable">,
   ) {
+    this.slotCount = settings.slots;
     this.#free = Array.from({ length: settings.slots }, (_, index) => index);
     this.attempts = new Attempts(this.outbox, settings.killGrace, {
       ...effects,
@@ -97,6 +104,8 @@ export class Ledger {
         const cause = ending === Ending.LOST ? "its lock was lost" : "";
         return attempt && attempts.stop(attempt, ending, now, cause);
       }
+      case "slots":
+        return this.#resize(kind.value);
       case "lock":
         return attempts.answerLock(kind.value, now);
       case "step": {
@@ -130,10 +139,24 @@ export class Ledger {
     this.#nextHeartbeat = -Infinity;
   }
 
+  #resize(slots: number): void {
+    for (; this.slotCount < slots; this.slotCount++) {
+      if (this.#surplus > 0) this.#surplus--;
+      else this.#free.push(this.#retired.pop() ?? this.slotCount);
+    }
+    this.#surplus += this.slotCount - slots;
+    this.slotCount = slots;
+  }
+
   #claim(): void {
     const { outbox } = this;
     if (!outbox.isWelcomed || outbox.isFull || this.isDraining || this.isBlocked) return;
     for (let index; (index = this.#free.pop()) !== undefined;) {
+      if (this.#surplus > 0 && index >= this.settings.fastSlots) {
+        this.#surplus--;
+        this.#retired.push(index);
+        continue;
+      }
       const id = outbox.nextId();
       this.#open.set(id, index);
       this.#sendClaim(id, index);

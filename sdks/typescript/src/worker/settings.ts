@@ -17,7 +17,7 @@ import { SettingsError } from "../errors.js";
 import { messageOf } from "../json.js";
 import { findSecrets, type Secrets } from "./secrets.js";
 
-const MOST_SLOTS = 100_000;
+export const MOST_SLOTS = 100_000;
 
 /** `console` is one, and so are the loggers of Pino and Winston. */
 export interface Logger {
@@ -34,6 +34,8 @@ export interface WorkerOptions extends ConnectionOptions {
   slots?: number;
   /** How many of the slots it keeps for the fast lane. */
   fastSlots?: number;
+  /** Caps how many attempts of some handlers it runs at once, as in `"encode=2,resize=8"`. */
+  handlerSlots?: string;
   labels?: Readonly<Record<string, string>>;
   /** The names of the variables that it offers as secrets. */
   secrets?: readonly string[];
@@ -53,8 +55,8 @@ export interface WorkerOptions extends ConnectionOptions {
 
 const OPTIONS: readonly (keyof WorkerOptions)[] = [
   ...CONNECTION_OPTIONS,
-  ...(["queue", "name", "slots", "fastSlots", "labels", "secrets", "secretsDir"] as const),
-  ...(["drainTimeout", "killGrace", "listen", "killIfBlocked", "logger"] as const),
+  ...(["queue", "name", "slots", "fastSlots", "handlerSlots", "labels", "secrets"] as const),
+  ...(["secretsDir", "drainTimeout", "killGrace", "listen", "killIfBlocked", "logger"] as const),
 ];
 
 /** Plain data, so that it can go to another thread. Durations are in milliseconds. */
@@ -64,6 +66,7 @@ export interface Settings {
   name: string;
   slots: number;
   fastSlots: number;
+  handlerSlots: string;
   labels: Record<string, string>;
   secrets: Secrets;
   drainTimeout: number;
@@ -75,12 +78,17 @@ export interface Settings {
 export function readSettings(options: WorkerOptions): Settings {
   refuseUnknown(options, OPTIONS);
   const slots = count(...given(options, "slots", 64), 1, MOST_SLOTS);
+  const handlerSlots: unknown = options.handlerSlots ?? variable("HANDLER_SLOTS") ?? "";
+  if (typeof handlerSlots !== "string") {
+    throw new SettingsError('handlerSlots: expected text such as "encode=2,resize=8"');
+  }
   return {
     endpoint: readEndpoint(options),
     queue: options.queue ?? variable("QUEUE") ?? "default",
     name: options.name ?? variable("NAME") ?? `${hostname()}-${process.pid}`,
     slots,
     fastSlots: count(...given(options, "fastSlots", 0), 0, slots),
+    handlerSlots,
     labels: labels(options.labels),
     secrets: findSecrets(
       options.secrets ?? commaList(variable("SECRET")),

@@ -14,7 +14,7 @@ import { SlotTable } from "../stream/slots.js";
 import { Calls } from "./calls.js";
 import { type Shared, WorkerHost } from "./host.js";
 import { Sender } from "./sender.js";
-import { type Logger, readSettings, type WorkerOptions } from "./settings.js";
+import { type Logger, MOST_SLOTS, readSettings, type WorkerOptions } from "./settings.js";
 
 const toStandardError = (level: string) => (message: string) => {
   process.stderr.write(`${new Date().toISOString()} ${level}: ${message}\n`);
@@ -45,7 +45,8 @@ export class Worker implements AsyncDisposable {
   /** @internal */
   constructor(registry: Registry, options: WorkerOptions) {
     const settings = readSettings(options);
-    const memory = SlotTable.allocate(settings.slots);
+    // Slots can be raised later, and the pages of those that are never used take no memory.
+    const memory = SlotTable.allocate(MOST_SLOTS);
     const hello = {
       handlers: registry.handlerNames(),
       declaration: registry.declaration(),

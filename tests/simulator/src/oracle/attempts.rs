@@ -11,7 +11,7 @@ use duely_proto::v1::{Action, AttemptState, RunState};
 use duely_proto::wire::{Ending, Phase};
 
 use super::run::Run;
-use super::{Oracle, Secret, handlers, limits, locks, pods, secret_of, steps, waits};
+use super::{Oracle, Secret, guards, handlers, limits, locks, pods, secret_of, steps, waits};
 
 #[derive(Debug, Default)]
 pub struct Attempt {
@@ -29,6 +29,8 @@ pub struct Attempt {
     pub adopts: Option<Secret>,
     /// Its run is stopping, and it is to delete that Job.
     pub deletes_pod: bool,
+    /// It has reached its namespace's longest age, and must stop.
+    pub is_over_age: bool,
     pub lock: String,
     pub token: u64,
     /// Those that the journal has it hold, by id, with their tokens.
@@ -118,7 +120,8 @@ impl Oracle {
             granted: stored.granted_us,
             undoes,
             adopts,
-            deletes_pod: stopping,
+            deletes_pod: stopping || stored.over_age_us != 0,
+            is_over_age: stored.over_age_us != 0,
             token: stored.fencing_token,
             lock: fill(step.map(|step| &step.lock), &run.spec.lock, run, task_id),
             limit: fill(step.map(|step| &step.limit), &run.spec.limit, run, task_id),
@@ -129,6 +132,10 @@ impl Oracle {
         let claim = (stored.worker, stored.claim);
         check!(self.claims.insert(claim), "claim-once", "claim {claim:?} is granted twice");
         self.check_worker(&attempt);
+        guards::check_worker_has_room(self, &attempt);
+        if attempt.is_over_age {
+            guards::check_has_reached(self, &attempt, stored.over_age_us);
+        }
         if let Some(creator) = adopts {
             pods::adopted(self, &attempt, creator);
         } else {

@@ -197,7 +197,10 @@ pub(super) fn check_recorded_end(
             is_true(Ending::Succeeded) && recorded.as_ref() == Some(&attempt.result)
         }
         AttemptState::Failed => is_true(Ending::Failed),
-        AttemptState::TimedOut => is_true(Ending::TimedOut),
+        AttemptState::TimedOut => {
+            let was_stopped = !attempt.started || is_true(Ending::Killed);
+            is_true(Ending::TimedOut) || (attempt.is_over_age && was_stopped)
+        }
         AttemptState::Stalled => is_true(Ending::Stalled),
         AttemptState::Interrupted => is_true(Ending::Interrupted),
         AttemptState::Suspended => is_true(Ending::Suspended),

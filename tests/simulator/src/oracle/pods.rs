@@ -115,7 +115,8 @@ pub fn gone(oracle: &mut Oracle, uid: Uid) {
 pub fn deletes(oracle: &mut Oracle, secret: Secret, stopped_as: Option<Ending>) {
     let attempt = &oracle.attempts[&secret];
     let is_wanted = oracle.pods.creator(task_of(attempt)) == attempt.adopts.or(Some(secret))
-        && !oracle.runs[&attempt.run].stopping;
+        && !oracle.runs[&attempt.run].stopping
+        && !attempt.is_over_age;
     let is_fair = stopped_as != Some(Ending::Killed) || !is_wanted || is_just_wiped(oracle);
     check!(is_fair, "pod-is-spared", "{attempt:?} deletes a pod that nobody has cancelled");
 }

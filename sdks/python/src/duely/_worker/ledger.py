@@ -41,10 +41,13 @@ class Ledger:
         self.outbox = Outbox()
         self.running: dict[int, Attempt] = {}
         self.draining = False
+        self.slots = slots
         self._run = run
         self._kill_grace = kill_grace
         # Whether each free slot, and each open claim, is for the fast lane only.
         self._free = [True] * fast_slots + [False] * (slots - fast_slots)
+        # How many ordinary slots go as they come free, after the worker has been lowered.
+        self._surplus = 0
         self._open: dict[int, bool] = {}
         self._started: set[int] = set()
         self._logging: dict[int, Attempt] = {}
@@ -100,6 +103,10 @@ class Ledger:
                 ending = message.stop.ending
                 cause = "its lock was lost" if ending == pb.ENDING_LOST else ""
                 self.stop(self.running[message.stop.claim], ending, now, cause)
+            case "slots":
+                self._free += [False] * (message.slots - self.slots)
+                self._surplus += max(self.slots - message.slots, 0)
+                self.slots = message.slots
             case "lock":
                 self._lock_answer(message.lock, now)
             case "step" if message.step.claim in self.running:
@@ -273,7 +280,11 @@ class Ledger:
     def _claim(self) -> None:
         outbox = self.outbox
         while self._free and outbox.welcomed and not self.draining and not outbox.is_full:
-            claim, fast_only = next(outbox.ids), self._free.pop()
+            fast_only = self._free.pop()
+            if self._surplus and not fast_only:
+                self._surplus -= 1
+                continue
+            claim = next(outbox.ids)
             self._open[claim] = fast_only
             outbox.send(pb.WorkerMessage(claim=pb.Claim(id=claim, fast_only=fast_only)))
 

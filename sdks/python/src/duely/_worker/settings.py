@@ -24,6 +24,7 @@ class Options(TypedDict, total=False):
     name: str
     slots: int
     fast_slots: int
+    handler_slots: str
     labels: Mapping[str, str]
     secrets: Sequence[str]
     secrets_dir: str | os.PathLike[str]
@@ -50,6 +51,9 @@ class Settings:
         self.fast_slots = _count("fast_slots", options.get("fast_slots"), default=0, least=0)
         if self.fast_slots > self.slots:
             raise SettingsError(f"fast_slots: must be at most slots, which is {self.slots}")
+        self.handler_slots = options.get("handler_slots", variable("HANDLER_SLOTS") or "")
+        if not isinstance(self.handler_slots, str):
+            raise SettingsError('handler_slots: expected text such as "encode=2,resize=8"')
         self.labels = _labels(options.get("labels"))
         self.secrets = Secrets(
             options.get("secrets", _list("SECRET")),

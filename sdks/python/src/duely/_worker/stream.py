@@ -70,8 +70,9 @@ class Connection:
             name=settings.name,
             namespace=settings.endpoint.namespace,
             queue=settings.queue,
-            slots=settings.slots,
             fast_slots=settings.fast_slots,
+            handler_slots=settings.handler_slots,
+            resizable=True,
             handlers=handlers,
             labels=settings.labels,
             version=f"python {__version__}",
@@ -86,6 +87,8 @@ class Connection:
                 return
             hello = pb.Hello(stream=number, secrets=self._settings.secrets.names())
             hello.MergeFrom(self._hello)
+            with self._shared as ledger:
+                hello.slots = ledger.slots
             stream = _Stream(hello)
             with endpoint.connect(address) as channel:
                 self._converse(stream, channel, address)

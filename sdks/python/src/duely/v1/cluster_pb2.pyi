@@ -125,6 +125,8 @@ class Worker(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     DIRECT_FIELD_NUMBER: _builtins.int
     PODS_FAULT_FIELD_NUMBER: _builtins.int
+    HANDLER_SLOTS_FIELD_NUMBER: _builtins.int
+    RESIZABLE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     id: _builtins.str
     """New at each start."""
@@ -142,6 +144,8 @@ class Worker(_message.Message):
     """It knows only a master's address, and needs neither Kafka nor etcd."""
     pods_fault: _builtins.str
     """Why it can run no pod for now, though it is allowed to."""
+    resizable: _builtins.bool
+    """SetWorkerSlots can give it more slots than it started with."""
     @_builtins.property
     def handlers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """"shell", "exec", "http", "pod", and "handler:<name>" for each handler in its code."""
@@ -156,6 +160,10 @@ class Worker(_message.Message):
     def joined(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def last_seen(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def handler_slots(self) -> _containers.RepeatedCompositeFieldContainer[Global___HandlerSlots]:
+        """The handlers that may fill only some of its slots."""
+
     def __init__(
         self,
         *,
@@ -176,14 +184,42 @@ class Worker(_message.Message):
         version: _builtins.str = ...,
         direct: _builtins.bool = ...,
         pods_fault: _builtins.str = ...,
+        handler_slots: _abc.Iterable[Global___HandlerSlots] | None = ...,
+        resizable: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["clock_offset", b"clock_offset", "joined", b"joined", "last_seen", b"last_seen"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_offset", b"clock_offset", "direct", b"direct", "fast_slots", b"fast_slots", "handlers", b"handlers", "id", b"id", "joined", b"joined", "labels", b"labels", "last_seen", b"last_seen", "name", b"name", "namespace", b"namespace", "pods_fault", b"pods_fault", "queue", b"queue", "reason", b"reason", "running", b"running", "slots", b"slots", "state", b"state", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_offset", b"clock_offset", "direct", b"direct", "fast_slots", b"fast_slots", "handler_slots", b"handler_slots", "handlers", b"handlers", "id", b"id", "joined", b"joined", "labels", b"labels", "last_seen", b"last_seen", "name", b"name", "namespace", b"namespace", "pods_fault", b"pods_fault", "queue", b"queue", "reason", b"reason", "resizable", b"resizable", "running", b"running", "slots", b"slots", "state", b"state", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Worker: _TypeAlias = Worker  # noqa: Y015
+
+@_typing.final
+class HandlerSlots(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HANDLER_FIELD_NUMBER: _builtins.int
+    SLOTS_FIELD_NUMBER: _builtins.int
+    RUNNING_FIELD_NUMBER: _builtins.int
+    handler: _builtins.str
+    """As in Worker.handlers."""
+    slots: _builtins.int
+    running: _builtins.int
+    def __init__(
+        self,
+        *,
+        handler: _builtins.str = ...,
+        slots: _builtins.int = ...,
+        running: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["handler", b"handler", "running", b"running", "slots", b"slots"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HandlerSlots: _TypeAlias = HandlerSlots  # noqa: Y015
 
 @_typing.final
 class Queue(_message.Message):
@@ -255,11 +291,16 @@ class Limit(_message.Message):
     VALUE_FIELD_NUMBER: _builtins.int
     RUNNING_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
+    ADAPTIVE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     value: _builtins.int
     """Unset: unlimited."""
     running: _builtins.int
     waiting: _builtins.int
+    @_builtins.property
+    def adaptive(self) -> Global___LimitRange:
+        """Set if `value` moves by itself."""
+
     def __init__(
         self,
         *,
@@ -267,16 +308,42 @@ class Limit(_message.Message):
         value: _builtins.int | None = ...,
         running: _builtins.int = ...,
         waiting: _builtins.int = ...,
+        adaptive: Global___LimitRange | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "value", b"value"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "adaptive", b"adaptive", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "name", b"name", "running", b"running", "value", b"value", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "adaptive", b"adaptive", "name", b"name", "running", b"running", "value", b"value", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__value: _TypeAlias = _typing.Literal["value"]  # noqa: Y015
     _WhichOneofArgType__value: _TypeAlias = _typing.Literal["_value", b"_value"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__value) -> _WhichOneofReturnType__value | None: ...
 
 Global___Limit: _TypeAlias = Limit  # noqa: Y015
+
+@_typing.final
+class LimitRange(_message.Message):
+    """An adaptive limit falls when its tasks are throttled or time out, and rises as they succeed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MIN_FIELD_NUMBER: _builtins.int
+    MAX_FIELD_NUMBER: _builtins.int
+    min: _builtins.int
+    """At least 1."""
+    max: _builtins.int
+    def __init__(
+        self,
+        *,
+        min: _builtins.int = ...,
+        max: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max", b"max", "min", b"min"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LimitRange: _TypeAlias = LimitRange  # noqa: Y015
 
 @_typing.final
 class Lock(_message.Message):
@@ -332,7 +399,7 @@ class Explanation(_message.Message):
     overlap, paused, queue_paused, backoff, upstream, lock, limit, concurrency, rate, per_worker,
     no_worker, no_handler, placement, slots_full, worker_starved, silent_worker, dispatching,
     stopping, callback, quota, worker_refused, sleep, signal, approval, child, old_worker,
-    needs, collecting, no_event, topic_not_allowed, pod.
+    needs, collecting, no_event, topic_not_allowed, maintenance, pod.
     """
     sentence: _builtins.str
     advice: _builtins.str
@@ -398,10 +465,13 @@ class LatencyRow(_message.Message):
     HELD_FIELD_NUMBER: _builtins.int
     LATENESS_FIELD_NUMBER: _builtins.int
     DOMINANT_FIELD_NUMBER: _builtins.int
+    CPU_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A queue's, job's or worker's name; empty for the whole namespace."""
     dominant: _builtins.str
-    """"trigger", "dispatch", "queue" or "held": where most of the lateness went."""
+    """"trigger", "dispatch", "queue", "held" or "cpu": where most of the lateness went. Here `queue`
+    counts without `cpu`.
+    """
     @_builtins.property
     def trigger(self) -> Global___Percentiles:
         """Due to offered, less `held`."""
@@ -422,6 +492,10 @@ class LatencyRow(_message.Message):
     def lateness(self) -> Global___Percentiles:
         """Due to started."""
 
+    @_builtins.property
+    def cpu(self) -> Global___Percentiles:
+        """The part of `queue` that was a wait for a CPU."""
+
     def __init__(
         self,
         *,
@@ -433,14 +507,91 @@ class LatencyRow(_message.Message):
         held: Global___Percentiles | None = ...,
         lateness: Global___Percentiles | None = ...,
         dominant: _builtins.str = ...,
+        cpu: Global___Percentiles | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["dispatch", b"dispatch", "execution", b"execution", "held", b"held", "lateness", b"lateness", "queue", b"queue", "trigger", b"trigger"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cpu", b"cpu", "dispatch", b"dispatch", "execution", b"execution", "held", b"held", "lateness", b"lateness", "queue", b"queue", "trigger", b"trigger"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dispatch", b"dispatch", "dominant", b"dominant", "execution", b"execution", "held", b"held", "lateness", b"lateness", "name", b"name", "queue", b"queue", "trigger", b"trigger"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu", b"cpu", "dispatch", b"dispatch", "dominant", b"dominant", "execution", b"execution", "held", b"held", "lateness", b"lateness", "name", b"name", "queue", b"queue", "trigger", b"trigger"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LatencyRow: _TypeAlias = LatencyRow  # noqa: Y015
+
+@_typing.final
+class Trend(_message.Message):
+    """What came of some attempts, and how busy the workers were: in one interval, or in a whole window."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    SUCCEEDED_FIELD_NUMBER: _builtins.int
+    FAILED_FIELD_NUMBER: _builtins.int
+    LOST_FIELD_NUMBER: _builtins.int
+    CANCELLED_FIELD_NUMBER: _builtins.int
+    SUSPENDED_FIELD_NUMBER: _builtins.int
+    LATENESS_FIELD_NUMBER: _builtins.int
+    DURATION_FIELD_NUMBER: _builtins.int
+    BUSY_SLOTS_FIELD_NUMBER: _builtins.int
+    SLOTS_FIELD_NUMBER: _builtins.int
+    LOAD_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """A job's, worker's or queue's name; empty for the whole namespace."""
+    succeeded: _builtins.int
+    """Attempts that ended in it. Those that timed out or stalled count as failed, and those that a
+    drain interrupted as lost.
+    """
+    failed: _builtins.int
+    lost: _builtins.int
+    cancelled: _builtins.int
+    suspended: _builtins.int
+    busy_slots: _builtins.float
+    """The mean number of slots in use, also by attempts that ended later or still run."""
+    slots: _builtins.float
+    """The mean number of slots, and the share of them in use, in percent. Unset for a job, and where
+    no worker is known.
+    """
+    load: _builtins.float
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """When the interval or the window begins."""
+
+    @_builtins.property
+    def lateness(self) -> Global___Percentiles:
+        """Due to started, and started to ended. Unset if no attempt ended."""
+
+    @_builtins.property
+    def duration(self) -> Global___Percentiles: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        succeeded: _builtins.int = ...,
+        failed: _builtins.int = ...,
+        lost: _builtins.int = ...,
+        cancelled: _builtins.int = ...,
+        suspended: _builtins.int = ...,
+        lateness: Global___Percentiles | None = ...,
+        duration: Global___Percentiles | None = ...,
+        busy_slots: _builtins.float = ...,
+        slots: _builtins.float | None = ...,
+        load: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_load", b"_load", "_slots", b"_slots", "duration", b"duration", "lateness", b"lateness", "load", b"load", "slots", b"slots", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_load", b"_load", "_slots", b"_slots", "busy_slots", b"busy_slots", "cancelled", b"cancelled", "duration", b"duration", "failed", b"failed", "lateness", b"lateness", "load", b"load", "lost", b"lost", "name", b"name", "slots", b"slots", "succeeded", b"succeeded", "suspended", b"suspended", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__load: _TypeAlias = _typing.Literal["load"]  # noqa: Y015
+    _WhichOneofArgType__load: _TypeAlias = _typing.Literal["_load", b"_load"]  # noqa: Y015
+    _WhichOneofReturnType__slots: _TypeAlias = _typing.Literal["slots"]  # noqa: Y015
+    _WhichOneofArgType__slots: _TypeAlias = _typing.Literal["_slots", b"_slots"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__load) -> _WhichOneofReturnType__load | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__slots) -> _WhichOneofReturnType__slots | None: ...
+
+Global___Trend: _TypeAlias = Trend  # noqa: Y015
 
 @_typing.final
 class Sample(_message.Message):
@@ -455,6 +606,7 @@ class Sample(_message.Message):
     DISPATCH_MS_FIELD_NUMBER: _builtins.int
     QUEUE_MS_FIELD_NUMBER: _builtins.int
     HELD_MS_FIELD_NUMBER: _builtins.int
+    CPU_MS_FIELD_NUMBER: _builtins.int
     succeeded: _builtins.int
     """Attempts that ended in it."""
     failed: _builtins.int
@@ -463,6 +615,8 @@ class Sample(_message.Message):
     dispatch_ms: _builtins.float
     queue_ms: _builtins.float
     held_ms: _builtins.float
+    cpu_ms: _builtins.float
+    """Part of `queue_ms`."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
@@ -475,10 +629,11 @@ class Sample(_message.Message):
         dispatch_ms: _builtins.float = ...,
         queue_ms: _builtins.float = ...,
         held_ms: _builtins.float = ...,
+        cpu_ms: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dispatch_ms", b"dispatch_ms", "failed", b"failed", "held_ms", b"held_ms", "queue_ms", b"queue_ms", "succeeded", b"succeeded", "time", b"time", "trigger_ms", b"trigger_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_ms", b"cpu_ms", "dispatch_ms", b"dispatch_ms", "failed", b"failed", "held_ms", b"held_ms", "queue_ms", b"queue_ms", "succeeded", b"succeeded", "time", b"time", "trigger_ms", b"trigger_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -586,6 +741,35 @@ class Workload(_message.Message):
 Global___Workload: _TypeAlias = Workload  # noqa: Y015
 
 @_typing.final
+class Maintenance(_message.Message):
+    """While it lasts, nothing starts in its namespace."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NOTE_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    note: _builtins.str
+    actor: _builtins.str
+    """Who turned it on."""
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        note: _builtins.str = ...,
+        actor: _builtins.str = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "note", b"note", "since", b"since"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Maintenance: _TypeAlias = Maintenance  # noqa: Y015
+
+@_typing.final
 class Status(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -630,6 +814,7 @@ class Status(_message.Message):
     HISTORY_LAG_FIELD_NUMBER: _builtins.int
     WAITING_RUNS_FIELD_NUMBER: _builtins.int
     RUNS_AWAITING_APPROVAL_FIELD_NUMBER: _builtins.int
+    MAINTENANCE_FIELD_NUMBER: _builtins.int
     health: Global___Level.ValueType
     leader: _builtins.str
     """The name of the master that leads the namespace; empty when none does."""
@@ -666,6 +851,10 @@ class Status(_message.Message):
     def history_lag(self) -> _duration_pb2.Duration:
         """How far the answering master's history is behind the journal."""
 
+    @_builtins.property
+    def maintenance(self) -> Global___Maintenance:
+        """Set while the namespace is in maintenance."""
+
     def __init__(
         self,
         *,
@@ -690,10 +879,11 @@ class Status(_message.Message):
         history_lag: _duration_pb2.Duration | None = ...,
         waiting_runs: _builtins.int = ...,
         runs_awaiting_approval: _builtins.int = ...,
+        maintenance: Global___Maintenance | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["history_lag", b"history_lag", "latency", b"latency"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["history_lag", b"history_lag", "latency", b"latency", "maintenance", b"maintenance"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backlog", b"backlog", "cluster", b"cluster", "configuration", b"configuration", "epoch", b"epoch", "findings", b"findings", "health", b"health", "history_lag", b"history_lag", "jobs", b"jobs", "latency", b"latency", "leader", b"leader", "load", b"load", "masters", b"masters", "namespace", b"namespace", "partition", b"partition", "pending_runs", b"pending_runs", "running", b"running", "runs_awaiting_approval", b"runs_awaiting_approval", "slots", b"slots", "waiting_runs", b"waiting_runs", "workers", b"workers", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backlog", b"backlog", "cluster", b"cluster", "configuration", b"configuration", "epoch", b"epoch", "findings", b"findings", "health", b"health", "history_lag", b"history_lag", "jobs", b"jobs", "latency", b"latency", "leader", b"leader", "load", b"load", "maintenance", b"maintenance", "masters", b"masters", "namespace", b"namespace", "partition", b"partition", "pending_runs", b"pending_runs", "running", b"running", "runs_awaiting_approval", b"runs_awaiting_approval", "slots", b"slots", "waiting_runs", b"waiting_runs", "workers", b"workers", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -713,6 +903,7 @@ class Namespace(_message.Message):
     MAX_QUEUES_FIELD_NUMBER: _builtins.int
     MAX_PENDING_BYTES_FIELD_NUMBER: _builtins.int
     KAFKA_TOPICS_FIELD_NUMBER: _builtins.int
+    MAX_ATTEMPT_AGE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     partition: _builtins.int
     max_jobs: _builtins.int
@@ -729,6 +920,10 @@ class Namespace(_message.Message):
     def kafka_topics(self) -> Global___TopicList:
         """The Kafka topics that its jobs may be triggered by. Unset changes nothing."""
 
+    @_builtins.property
+    def max_attempt_age(self) -> _duration_pb2.Duration:
+        """The longest that any attempt may run. Unset changes nothing, and zero removes it."""
+
     def __init__(
         self,
         *,
@@ -740,10 +935,11 @@ class Namespace(_message.Message):
         max_queues: _builtins.int | None = ...,
         max_pending_bytes: _builtins.int | None = ...,
         kafka_topics: Global___TopicList | None = ...,
+        max_attempt_age: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_pending_bytes", b"_max_pending_bytes", "_max_queues", b"_max_queues", "kafka_topics", b"kafka_topics", "max_pending_bytes", b"max_pending_bytes", "max_queues", b"max_queues"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_pending_bytes", b"_max_pending_bytes", "_max_queues", b"_max_queues", "kafka_topics", b"kafka_topics", "max_attempt_age", b"max_attempt_age", "max_pending_bytes", b"max_pending_bytes", "max_queues", b"max_queues"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_pending_bytes", b"_max_pending_bytes", "_max_queues", b"_max_queues", "kafka_topics", b"kafka_topics", "max_jobs", b"max_jobs", "max_pending_bytes", b"max_pending_bytes", "max_pending_runs", b"max_pending_runs", "max_queues", b"max_queues", "max_submit_rate", b"max_submit_rate", "name", b"name", "partition", b"partition"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_pending_bytes", b"_max_pending_bytes", "_max_queues", b"_max_queues", "kafka_topics", b"kafka_topics", "max_attempt_age", b"max_attempt_age", "max_jobs", b"max_jobs", "max_pending_bytes", b"max_pending_bytes", "max_pending_runs", b"max_pending_runs", "max_queues", b"max_queues", "max_submit_rate", b"max_submit_rate", "name", b"name", "partition", b"partition"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_pending_bytes: _TypeAlias = _typing.Literal["max_pending_bytes"]  # noqa: Y015
     _WhichOneofArgType__max_pending_bytes: _TypeAlias = _typing.Literal["_max_pending_bytes", b"_max_pending_bytes"]  # noqa: Y015
@@ -785,6 +981,10 @@ class Token(_message.Message):
     NAMESPACES_FIELD_NUMBER: _builtins.int
     CREATED_FIELD_NUMBER: _builtins.int
     CREATOR_FIELD_NUMBER: _builtins.int
+    EXPIRES_FIELD_NUMBER: _builtins.int
+    LIFETIME_FIELD_NUMBER: _builtins.int
+    LAST_USED_FIELD_NUMBER: _builtins.int
+    OVERLAP_ENDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     role: Global___Role.ValueType
     creator: _builtins.str
@@ -794,6 +994,22 @@ class Token(_message.Message):
 
     @_builtins.property
     def created(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def expires(self) -> _timestamp_pb2.Timestamp:
+        """Unset: never. A new token gives this or `lifetime`."""
+
+    @_builtins.property
+    def lifetime(self) -> _duration_pb2.Duration:
+        """For how long each of its secrets is valid."""
+
+    @_builtins.property
+    def last_used(self) -> _timestamp_pb2.Timestamp:
+        """Of its present secret. It can be some minutes behind."""
+
+    @_builtins.property
+    def overlap_ends(self) -> _timestamp_pb2.Timestamp:
+        """Set while a secret from before a rotation is still valid."""
+
     def __init__(
         self,
         *,
@@ -802,14 +1018,82 @@ class Token(_message.Message):
         namespaces: _abc.Iterable[_builtins.str] | None = ...,
         created: _timestamp_pb2.Timestamp | None = ...,
         creator: _builtins.str = ...,
+        expires: _timestamp_pb2.Timestamp | None = ...,
+        lifetime: _duration_pb2.Duration | None = ...,
+        last_used: _timestamp_pb2.Timestamp | None = ...,
+        overlap_ends: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["created", b"created"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "expires", b"expires", "last_used", b"last_used", "lifetime", b"lifetime", "overlap_ends", b"overlap_ends"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "creator", b"creator", "name", b"name", "namespaces", b"namespaces", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "creator", b"creator", "expires", b"expires", "last_used", b"last_used", "lifetime", b"lifetime", "name", b"name", "namespaces", b"namespaces", "overlap_ends", b"overlap_ends", "role", b"role"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Token: _TypeAlias = Token  # noqa: Y015
+
+@_typing.final
+class Session(_message.Message):
+    """A person's sign-in through the identity provider."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    ROLES_FIELD_NUMBER: _builtins.int
+    CREATED_FIELD_NUMBER: _builtins.int
+    EXPIRES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of the person's groups that have a role."""
+
+    @_builtins.property
+    def roles(self) -> _containers.RepeatedCompositeFieldContainer[Global___RoleIn]: ...
+    @_builtins.property
+    def created(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def expires(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        groups: _abc.Iterable[_builtins.str] | None = ...,
+        roles: _abc.Iterable[Global___RoleIn] | None = ...,
+        created: _timestamp_pb2.Timestamp | None = ...,
+        expires: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "expires", b"expires"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "expires", b"expires", "groups", b"groups", "name", b"name", "roles", b"roles"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Session: _TypeAlias = Session  # noqa: Y015
+
+@_typing.final
+class RoleIn(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROLE_FIELD_NUMBER: _builtins.int
+    NAMESPACES_FIELD_NUMBER: _builtins.int
+    role: Global___Role.ValueType
+    @_builtins.property
+    def namespaces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Empty: every namespace."""
+
+    def __init__(
+        self,
+        *,
+        role: Global___Role.ValueType = ...,
+        namespaces: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["namespaces", b"namespaces", "role", b"role"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RoleIn: _TypeAlias = RoleIn  # noqa: Y015
 
 @_typing.final
 class AuditEntry(_message.Message):

@@ -206,6 +206,26 @@ class JobSpec(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     SCHEDULE_FIELD_NUMBER: _builtins.int
@@ -251,6 +271,9 @@ class JobSpec(_message.Message):
     CONCURRENCY_KEY_FIELD_NUMBER: _builtins.int
     RATE_KEY_FIELD_NUMBER: _builtins.int
     FAIR_FIELD_NUMBER: _builtins.int
+    PAUSE_AFTER_FAILURES_FIELD_NUMBER: _builtins.int
+    RENAMED_FROM_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     description: _builtins.str
     queue: _builtins.str
@@ -279,6 +302,12 @@ class JobSpec(_message.Message):
     """
     rate_key: _builtins.str
     fair: _builtins.str
+    pause_after_failures: _builtins.int
+    """The job pauses itself after so many failed runs in a row. 0: never."""
+    renamed_from: _builtins.str
+    """An apply that finds no job of this job's name renames that one. While no job has that name,
+    runs that are asked for under it are this job's.
+    """
     @_builtins.property
     def schedule(self) -> Global___Schedule: ...
     @_builtins.property
@@ -349,6 +378,10 @@ class JobSpec(_message.Message):
     def more_on_failure(self) -> _containers.RepeatedCompositeFieldContainer[Global___FollowUp]: ...
     @_builtins.property
     def more_on_finish(self) -> _containers.RepeatedCompositeFieldContainer[Global___FollowUp]: ...
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """To find, count and act on jobs and their runs by, and to route alerts."""
+
     def __init__(
         self,
         *,
@@ -397,10 +430,13 @@ class JobSpec(_message.Message):
         concurrency_key: _builtins.str = ...,
         rate_key: _builtins.str = ...,
         fair: _builtins.str = ...,
+        pause_after_failures: _builtins.int = ...,
+        renamed_from: _builtins.str = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_paused", b"_paused", "deadline", b"deadline", "expires", b"expires", "fanout", b"fanout", "lock_timeout", b"lock_timeout", "lost_after", b"lost_after", "misfire_after", b"misfire_after", "needs_timeout", b"needs_timeout", "on_failure", b"on_failure", "on_finish", b"on_finish", "on_success", b"on_success", "paused", b"paused", "placement", b"placement", "rate", b"rate", "retry", b"retry", "run", b"run", "schedule", b"schedule", "stall_timeout", b"stall_timeout", "timeout", b"timeout", "trigger", b"trigger"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_paused", b"_paused", "concurrency", b"concurrency", "concurrency_key", b"concurrency_key", "deadline", b"deadline", "description", b"description", "expires", b"expires", "fair", b"fair", "fanout", b"fanout", "lane", b"lane", "limit", b"limit", "lock", b"lock", "lock_timeout", b"lock_timeout", "lost_after", b"lost_after", "memory", b"memory", "misfire", b"misfire", "misfire_after", b"misfire_after", "more_on_failure", b"more_on_failure", "more_on_finish", b"more_on_finish", "more_on_success", b"more_on_success", "name", b"name", "needs", b"needs", "needs_timeout", b"needs_timeout", "on_failure", b"on_failure", "on_finish", b"on_finish", "on_late", b"on_late", "on_success", b"on_success", "overlap", b"overlap", "params", b"params", "paused", b"paused", "per_worker", b"per_worker", "placement", b"placement", "priority", b"priority", "queue", b"queue", "rate", b"rate", "rate_key", b"rate_key", "required_params", b"required_params", "retry", b"retry", "run", b"run", "schedule", b"schedule", "schedules", b"schedules", "secrets", b"secrets", "stall_timeout", b"stall_timeout", "stateful", b"stateful", "steps", b"steps", "timeout", b"timeout", "trigger", b"trigger"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_paused", b"_paused", "concurrency", b"concurrency", "concurrency_key", b"concurrency_key", "deadline", b"deadline", "description", b"description", "expires", b"expires", "fair", b"fair", "fanout", b"fanout", "labels", b"labels", "lane", b"lane", "limit", b"limit", "lock", b"lock", "lock_timeout", b"lock_timeout", "lost_after", b"lost_after", "memory", b"memory", "misfire", b"misfire", "misfire_after", b"misfire_after", "more_on_failure", b"more_on_failure", "more_on_finish", b"more_on_finish", "more_on_success", b"more_on_success", "name", b"name", "needs", b"needs", "needs_timeout", b"needs_timeout", "on_failure", b"on_failure", "on_finish", b"on_finish", "on_late", b"on_late", "on_success", b"on_success", "overlap", b"overlap", "params", b"params", "pause_after_failures", b"pause_after_failures", "paused", b"paused", "per_worker", b"per_worker", "placement", b"placement", "priority", b"priority", "queue", b"queue", "rate", b"rate", "rate_key", b"rate_key", "renamed_from", b"renamed_from", "required_params", b"required_params", "retry", b"retry", "run", b"run", "schedule", b"schedule", "schedules", b"schedules", "secrets", b"secrets", "stall_timeout", b"stall_timeout", "stateful", b"stateful", "steps", b"steps", "timeout", b"timeout", "trigger", b"trigger"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__paused: _TypeAlias = _typing.Literal["paused"]  # noqa: Y015
     _WhichOneofArgType__paused: _TypeAlias = _typing.Literal["_paused", b"_paused"]  # noqa: Y015
@@ -1099,9 +1135,12 @@ class Placement(_message.Message):
     HASH_FIELD_NUMBER: _builtins.int
     WORKER_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    SPREAD_FIELD_NUMBER: _builtins.int
     hash: _builtins.str
     """A key, with {param} or {item.field}."""
     worker: _builtins.str
+    spread: _builtins.bool
+    """With `hash`: a key's shards are spread evenly, and each keeps its worker."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     def __init__(
@@ -1110,10 +1149,11 @@ class Placement(_message.Message):
         hash: _builtins.str = ...,
         worker: _builtins.str = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        spread: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hash", b"hash", "labels", b"labels", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hash", b"hash", "labels", b"labels", "spread", b"spread", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1242,6 +1282,8 @@ class Job(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     NAMED_BY_FIELD_NUMBER: _builtins.int
     DECLARED_FIELD_NUMBER: _builtins.int
+    SELF_PAUSED_FIELD_NUMBER: _builtins.int
+    FAILURES_IN_A_ROW_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     name: _builtins.str
     version: _builtins.int
@@ -1262,6 +1304,10 @@ class Job(_message.Message):
     """Changes with each version, and differs between a job and a later one of the same name."""
     declared: _builtins.bool
     """`owner` is an application, whose code declares the job. An apply must be forced to change it."""
+    self_paused: _builtins.bool
+    """Its `pause_after_failures` has paused it, and nobody has resumed it since."""
+    failures_in_a_row: _builtins.int
+    """Counted only while it has `pause_after_failures`."""
     @_builtins.property
     def spec(self) -> Global___JobSpec: ...
     @_builtins.property
@@ -1300,10 +1346,12 @@ class Job(_message.Message):
         revision: _builtins.str = ...,
         named_by: _abc.Iterable[_builtins.str] | None = ...,
         declared: _builtins.bool = ...,
+        self_paused: _builtins.bool = ...,
+        failures_in_a_row: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec", "updated", b"updated"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "author", b"author", "broken", b"broken", "declared", b"declared", "name", b"name", "named_by", b"named_by", "namespace", b"namespace", "next", b"next", "owner", b"owner", "pause_note", b"pause_note", "paused", b"paused", "pending", b"pending", "recent", b"recent", "revision", b"revision", "schedule_words", b"schedule_words", "spec", b"spec", "state", b"state", "updated", b"updated", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "author", b"author", "broken", b"broken", "declared", b"declared", "failures_in_a_row", b"failures_in_a_row", "name", b"name", "named_by", b"named_by", "namespace", b"namespace", "next", b"next", "owner", b"owner", "pause_note", b"pause_note", "paused", b"paused", "pending", b"pending", "recent", b"recent", "revision", b"revision", "schedule_words", b"schedule_words", "self_paused", b"self_paused", "spec", b"spec", "state", b"state", "updated", b"updated", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1318,10 +1366,13 @@ class JobVersion(_message.Message):
     AUTHOR_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
     DIFF_FIELD_NUMBER: _builtins.int
+    FIRST_NAME_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     author: _builtins.str
     diff: _builtins.str
     """Against the version before, in unified form. Not stored."""
+    first_name: _builtins.str
+    """Set if the job has been renamed. Its jitter still follows from this."""
     @_builtins.property
     def spec(self) -> Global___JobSpec: ...
     @_builtins.property
@@ -1334,10 +1385,11 @@ class JobVersion(_message.Message):
         author: _builtins.str = ...,
         time: _timestamp_pb2.Timestamp | None = ...,
         diff: _builtins.str = ...,
+        first_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "diff", b"diff", "spec", b"spec", "time", b"time", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "diff", b"diff", "first_name", b"first_name", "spec", b"spec", "time", b"time", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

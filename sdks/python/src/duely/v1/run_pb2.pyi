@@ -396,6 +396,8 @@ class Attempt(_message.Message):
     LOG_ID_FIELD_NUMBER: _builtins.int
     LOG_CUT_FIELD_NUMBER: _builtins.int
     RESULT_SIZE_FIELD_NUMBER: _builtins.int
+    CPU_WAIT_FIELD_NUMBER: _builtins.int
+    LEFT_WORKER_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     task: _builtins.str
     number: _builtins.int
@@ -417,6 +419,8 @@ class Attempt(_message.Message):
     log_cut: _builtins.bool
     result_size: _builtins.int
     """The bytes of a result that is left out for its size. A page of one task has it whole."""
+    left_worker: _builtins.bool
+    """An asynchronous HTTP job that gave its slot back when it was accepted. Only history sets it."""
     @_builtins.property
     def due(self) -> _timestamp_pb2.Timestamp:
         """When the task could first have started: the run's due time, or the end of its backoff or of
@@ -437,6 +441,12 @@ class Attempt(_message.Message):
 
     @_builtins.property
     def progress(self) -> Global___Progress: ...
+    @_builtins.property
+    def cpu_wait(self) -> _duration_pb2.Duration:
+        """The last part of received to started, in which its worker had the task and a slot, and waited
+        for a CPU. Unset below a millisecond, and until the attempt has ended.
+        """
+
     def __init__(
         self,
         *,
@@ -463,10 +473,12 @@ class Attempt(_message.Message):
         log_id: _builtins.int = ...,
         log_cut: _builtins.bool = ...,
         result_size: _builtins.int = ...,
+        cpu_wait: _duration_pb2.Duration | None = ...,
+        left_worker: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "due", b"due", "ended", b"ended", "exit_code", b"exit_code", "held", b"held", "offered", b"offered", "progress", b"progress", "received", b"received", "started", b"started"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "cpu_wait", b"cpu_wait", "due", b"due", "ended", b"ended", "exit_code", b"exit_code", "held", b"held", "offered", b"offered", "progress", b"progress", "received", b"received", "started", b"started"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "due", b"due", "ended", b"ended", "error", b"error", "exit_code", b"exit_code", "fencing_token", b"fencing_token", "held", b"held", "job", b"job", "log_cut", b"log_cut", "log_id", b"log_id", "namespace", b"namespace", "number", b"number", "offered", b"offered", "progress", b"progress", "queue", b"queue", "received", b"received", "result", b"result", "result_size", b"result_size", "run", b"run", "started", b"started", "state", b"state", "task", b"task", "via_topic", b"via_topic", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "cpu_wait", b"cpu_wait", "due", b"due", "ended", b"ended", "error", b"error", "exit_code", b"exit_code", "fencing_token", b"fencing_token", "held", b"held", "job", b"job", "left_worker", b"left_worker", "log_cut", b"log_cut", "log_id", b"log_id", "namespace", b"namespace", "number", b"number", "offered", b"offered", "progress", b"progress", "queue", b"queue", "received", b"received", "result", b"result", "result_size", b"result_size", "run", b"run", "started", b"started", "state", b"state", "task", b"task", "via_topic", b"via_topic", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015

@@ -96,3 +96,25 @@ fn what_becomes_of_a_pod_while_no_worker_follows_it_is_found_by_the_next() {
     cluster.wait_state(&deleted, "succeeded");
     assert_eq!(site.endings(&deleted), ["lost", "lost", "succeeded"]);
 }
+
+#[test]
+#[ignore = "slow: make test-long"]
+fn a_pod_that_passed_its_longest_age_with_no_worker_is_deleted_by_its_adopter() {
+    let site = Site::new();
+    let cluster = &site.cluster;
+    let first = site.worker("w1", &[]);
+    let run = site.hold("long", json!({"lock": "ledger"}));
+    cluster.apply("{name: next, lock: ledger, run: {handler: noop}}");
+    let next = cluster.run("next", &[]);
+    first.kill9();
+    site.wait_said(&run, LEFT);
+    // A new attempt would have this long, but the pod has had more.
+    cluster.duely(&["namespace", "set", "default", "--max-attempt-age", "5s"]).ok();
+    site.worker("w2", &[]);
+    assert_eq!(cluster.wait_lines("long", 2)[1], "term");
+    cluster.wait_why(&next, "lock");
+    site.release("long", "exit");
+    site.fails_with(&run, "max_attempt_age of 5s");
+    assert_eq!(site.endings(&run), ["lost", "timed_out"]);
+    cluster.wait_state(&next, "succeeded");
+}

@@ -191,12 +191,15 @@ class ServerMessage(_message.Message):
     WARNING_FIELD_NUMBER: _builtins.int
     DECLARATION_ERROR_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
+    SLOTS_FIELD_NUMBER: _builtins.int
     refused: _builtins.int
     """The id of a claim that will get no task."""
     committed: _builtins.int
     """The id of a report that the worker can forget."""
     warning: _builtins.str
     """Something for the worker's own log."""
+    slots: _builtins.int
+    """To a `resizable` worker: how many slots it has from now on. Attempts that run go on."""
     @_builtins.property
     def welcome(self) -> Global___Welcome: ...
     @_builtins.property
@@ -231,12 +234,13 @@ class ServerMessage(_message.Message):
         warning: _builtins.str = ...,
         declaration_error: Global___DeclarationError | None = ...,
         step: Global___StepNews | None = ...,
+        slots: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "committed", b"committed", "declaration_error", b"declaration_error", "drain", b"drain", "kind", b"kind", "lock", b"lock", "refused", b"refused", "start", b"start", "step", b"step", "stop", b"stop", "warning", b"warning", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "committed", b"committed", "declaration_error", b"declaration_error", "drain", b"drain", "kind", b"kind", "lock", b"lock", "refused", b"refused", "slots", b"slots", "start", b"start", "step", b"step", "stop", b"stop", "warning", b"warning", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "committed", b"committed", "declaration_error", b"declaration_error", "drain", b"drain", "kind", b"kind", "lock", b"lock", "refused", b"refused", "start", b"start", "step", b"step", "stop", b"stop", "warning", b"warning", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "committed", b"committed", "declaration_error", b"declaration_error", "drain", b"drain", "kind", b"kind", "lock", b"lock", "refused", b"refused", "slots", b"slots", "start", b"start", "step", b"step", "stop", b"stop", "warning", b"warning", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "ack", "start", "refused", "stop", "committed", "lock", "drain", "warning", "declaration_error", "step"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "ack", "start", "refused", "stop", "committed", "lock", "drain", "warning", "declaration_error", "step", "slots"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -244,7 +248,9 @@ Global___ServerMessage: _TypeAlias = ServerMessage  # noqa: Y015
 
 @_typing.final
 class Hello(_message.Message):
-    """All but `stream`, `secrets` and `pods_fault` must be the same on each of the worker's streams."""
+    """All but `stream`, `slots`, `secrets` and `pods_fault` must be the same on each of the worker's
+    streams.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -282,6 +288,8 @@ class Hello(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     DECLARATION_FIELD_NUMBER: _builtins.int
     PODS_FAULT_FIELD_NUMBER: _builtins.int
+    HANDLER_SLOTS_FIELD_NUMBER: _builtins.int
+    RESIZABLE_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Random, not 0, and new at each start of the worker."""
     stream: _builtins.int
@@ -297,6 +305,12 @@ class Hello(_message.Message):
     """Shown to operators, such as "python 0.1.0"."""
     pods_fault: _builtins.str
     """Why it can run no pod for now, though "pod" is among its actions."""
+    handler_slots: _builtins.str
+    """Such as "encode=2,shell=4", as its user wrote it: the most attempts that it gets at once of
+    some of its handlers and actions.
+    """
+    resizable: _builtins.bool
+    """It follows `slots` in ServerMessage, and gives that number in its later hellos."""
     @_builtins.property
     def handlers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The names that a job can give as `run: {handler: NAME}`."""
@@ -330,10 +344,12 @@ class Hello(_message.Message):
         version: _builtins.str = ...,
         declaration: Global___Declaration | None = ...,
         pods_fault: _builtins.str = ...,
+        handler_slots: _builtins.str = ...,
+        resizable: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["declaration", b"declaration"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "declaration", b"declaration", "fast_slots", b"fast_slots", "handlers", b"handlers", "id", b"id", "labels", b"labels", "name", b"name", "namespace", b"namespace", "pods_fault", b"pods_fault", "queue", b"queue", "secrets", b"secrets", "slots", b"slots", "stream", b"stream", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "declaration", b"declaration", "fast_slots", b"fast_slots", "handler_slots", b"handler_slots", "handlers", b"handlers", "id", b"id", "labels", b"labels", "name", b"name", "namespace", b"namespace", "pods_fault", b"pods_fault", "queue", b"queue", "resizable", b"resizable", "secrets", b"secrets", "slots", b"slots", "stream", b"stream", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -957,6 +973,7 @@ class Outcome(_message.Message):
     RESULT_REFERENCE_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
     POD_ENDED_FIELD_NUMBER: _builtins.int
+    CPU_WAIT_US_FIELD_NUMBER: _builtins.int
     ending: Global___Ending.ValueType
     started_us: _builtins.int
     """On the worker's own clock: the handler's first line, and its end. 0 if it never started."""
@@ -982,6 +999,10 @@ class Outcome(_message.Message):
     """For pods: its Kubernetes Job has finished, is gone, or was never created. Without this, the
     task keeps its lock and permits, and its next attempt adopts the Job.
     """
+    cpu_wait_us: _builtins.int
+    """How long the worker itself saw the start wait for a CPU, before `started_us`. It may stay 0: for
+    most tasks the server works the wait out.
+    """
     @_builtins.property
     def steps(self) -> Global___StepSummary:
         """Set if the handler has called any step."""
@@ -1003,10 +1024,11 @@ class Outcome(_message.Message):
         result_reference: _builtins.str = ...,
         steps: Global___StepSummary | None = ...,
         pod_ended: _builtins.bool = ...,
+        cpu_wait_us: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_state", b"_state", "exit_code", b"exit_code", "state", b"state", "steps", b"steps"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_state", b"_state", "ended_us", b"ended_us", "ending", b"ending", "error", b"error", "exit_code", b"exit_code", "items", b"items", "log_cut", b"log_cut", "no_retry", b"no_retry", "pod_ended", b"pod_ended", "result", b"result", "result_reference", b"result_reference", "retry_after_us", b"retry_after_us", "started_us", b"started_us", "state", b"state", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "_state", b"_state", "cpu_wait_us", b"cpu_wait_us", "ended_us", b"ended_us", "ending", b"ending", "error", b"error", "exit_code", b"exit_code", "items", b"items", "log_cut", b"log_cut", "no_retry", b"no_retry", "pod_ended", b"pod_ended", "result", b"result", "result_reference", b"result_reference", "retry_after_us", b"retry_after_us", "started_us", b"started_us", "state", b"state", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015

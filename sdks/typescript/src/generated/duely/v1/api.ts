@@ -5,22 +5,27 @@
 import { BinaryReader, BinaryWriter } from "@bufbuild/protobuf/wire";
 import { Duration } from "../../google/protobuf/duration.js";
 import { Timestamp } from "../../google/protobuf/timestamp.js";
+import { AlertRoute, ListAlertRoutesResponse, ListAlertsResponse } from "./alert.js";
 import {
   AuditEntry,
   Explanation,
   LatencyRow,
   Limit,
+  LimitRange,
   Lock,
+  Maintenance,
   Namespace,
   Queue,
   Sample,
+  Session,
   Status,
   Token,
+  Trend,
   Worker,
 } from "./cluster.js";
 import { Emission, Event } from "./event.js";
 import { Calendar, Job, JobSpec, JobVersion, Rate, RunBrief, RunState } from "./job.js";
-import { Attempt, AttemptState, Progress, Run, RunKey, Submission, Task } from "./run.js";
+import { Attempt, AttemptState, Progress, Run, RunKey, Submission, Task, Trigger } from "./run.js";
 import { RunStep, Signal } from "./step.js";
 
 export const protobufPackage = "duely.v1";
@@ -137,12 +142,91 @@ export interface ListJobsRequest {
   limit: number;
   page: string;
   recent: number;
+  labels: { [key: string]: string };
+}
+
+export interface ListJobsRequest_LabelsEntry {
+  key: string;
+  value: string;
 }
 
 export interface ListJobsResponse {
   jobs: Job[];
   nextPage: string;
   total: bigint;
+}
+
+export interface ListLabelsRequest {
+  namespace: string;
+  key: string;
+}
+
+export interface ListLabelsResponse {
+  keys: string[];
+  groups: LabelGroup[];
+  values: bigint;
+}
+
+export interface LabelGroup {
+  value: string;
+  jobs: bigint;
+  paused: bigint;
+  scheduled: bigint;
+  queued: bigint;
+  running: bigint;
+  waiting: bigint;
+}
+
+export interface ListUpcomingRequest {
+  namespace: string;
+  within: Duration | undefined;
+  job: string;
+  labels: { [key: string]: string };
+  limit: number;
+  page: string;
+  buckets: number;
+}
+
+export interface ListUpcomingRequest_LabelsEntry {
+  key: string;
+  value: string;
+}
+
+export interface ListUpcomingResponse {
+  upcoming: Upcoming[];
+  nextPage: string;
+  from: Date | undefined;
+  until: Date | undefined;
+  timeline: UpcomingJob[];
+  jobs: bigint;
+  maintenance: Maintenance | undefined;
+}
+
+export interface Upcoming {
+  job: string;
+  due: Date | undefined;
+  trigger: Trigger;
+  run: string;
+  schedule: string;
+  queue: string;
+  queuePaused: boolean;
+}
+
+export interface UpcomingJob {
+  job: string;
+  counts: bigint[];
+}
+
+export interface SetMaintenanceRequest {
+  namespace: string;
+  on: boolean;
+  note: string;
+}
+
+export interface MaintenanceResponse {
+  maintenance: Maintenance | undefined;
+  running: bigint;
+  warnings: string[];
 }
 
 export interface GetJobResponse {
@@ -153,6 +237,18 @@ export interface GetJobResponse {
 export interface JobHistoryResponse {
   versions: JobVersion[];
   maxVersions: number;
+}
+
+export interface RenameJobRequest {
+  namespace: string;
+  name: string;
+  newName: string;
+}
+
+export interface RenameJobResponse {
+  affectedCount: bigint;
+  affectedJobs: string[];
+  warnings: string[];
 }
 
 export interface RollbackJobRequest {
@@ -219,6 +315,7 @@ export interface RunFilter {
   tags: { [key: string]: string };
   params: { [key: string]: string };
   key: string;
+  labels: { [key: string]: string };
 }
 
 export interface RunFilter_TagsEntry {
@@ -227,6 +324,11 @@ export interface RunFilter_TagsEntry {
 }
 
 export interface RunFilter_ParamsEntry {
+  key: string;
+  value: string;
+}
+
+export interface RunFilter_LabelsEntry {
   key: string;
   value: string;
 }
@@ -482,6 +584,21 @@ export interface BulkRequest {
   dryRun: boolean;
   ids: string[];
   page: string;
+  mark: RunState;
+}
+
+export interface BulkJobsRequest {
+  namespace: string;
+  labels: { [key: string]: string };
+  dryRun: boolean;
+  names: string[];
+  page: string;
+  note: string;
+}
+
+export interface BulkJobsRequest_LabelsEntry {
+  key: string;
+  value: string;
 }
 
 export interface BulkResponse {
@@ -532,6 +649,23 @@ export interface GetLatencyResponse {
   step: Duration | undefined;
 }
 
+export interface GetTrendsRequest {
+  namespace: string;
+  by: string;
+  name: string;
+  window: Duration | undefined;
+  limit: number;
+}
+
+export interface GetTrendsResponse {
+  total: Trend | undefined;
+  points: Trend[];
+  step: Duration | undefined;
+  rows: Trend[];
+  moreRows: number;
+  notes: string[];
+}
+
 export interface ListWorkersResponse {
   workers: Worker[];
 }
@@ -548,6 +682,13 @@ export interface SetLimitRequest {
   namespace: string;
   name: string;
   value?: number | undefined;
+  adaptive: LimitRange | undefined;
+}
+
+export interface SetWorkerSlotsRequest {
+  namespace: string;
+  name: string;
+  slots: number;
 }
 
 export interface ListLocksResponse {
@@ -559,6 +700,7 @@ export interface WhoAmIResponse {
   authenticated: boolean;
   token: Token | undefined;
   format: number;
+  session: Session | undefined;
 }
 
 export interface ListNamespacesResponse {
@@ -567,6 +709,7 @@ export interface ListNamespacesResponse {
 
 export interface ListTokensResponse {
   tokens: Token[];
+  sessions: Session[];
 }
 
 export interface CreateTokenResponse {
@@ -575,6 +718,36 @@ export interface CreateTokenResponse {
 }
 
 export interface RevokeTokenRequest {
+  name: string;
+}
+
+export interface RotateTokenRequest {
+  name: string;
+  overlap: Duration | undefined;
+  lifetime: Duration | undefined;
+}
+
+export interface BeginSignInRequest {
+  loopbackPort: number;
+}
+
+export interface BeginSignInResponse {
+  url: string;
+  state: string;
+  verifier: string;
+}
+
+export interface FinishSignInRequest {
+  code: string;
+  verifier: string;
+}
+
+export interface FinishSignInResponse {
+  session: Session | undefined;
+  secret: string;
+}
+
+export interface EndSessionsRequest {
   name: string;
 }
 
@@ -1855,7 +2028,7 @@ export const FileError: MessageFns<FileError> = {
 };
 
 function createBaseListJobsRequest(): ListJobsRequest {
-  return { namespace: "", search: "", limit: 0, page: "", recent: 0 };
+  return { namespace: "", search: "", limit: 0, page: "", recent: 0, labels: {} };
 }
 
 export const ListJobsRequest: MessageFns<ListJobsRequest> = {
@@ -1875,6 +2048,9 @@ export const ListJobsRequest: MessageFns<ListJobsRequest> = {
     if (message.recent !== 0) {
       writer.uint32(40).uint32(message.recent);
     }
+    globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
+      ListJobsRequest_LabelsEntry.encode({ key: key as any, value }, writer.uint32(562).fork()).join();
+    });
     return writer;
   },
 
@@ -1931,6 +2107,17 @@ export const ListJobsRequest: MessageFns<ListJobsRequest> = {
             message.recent = reader.uint32();
             continue;
           }
+          case 70: {
+            if (tag !== 562) {
+              break;
+            }
+
+            const entry70 = ListJobsRequest_LabelsEntry.decode(reader, reader.uint32());
+            if (entry70.value !== undefined) {
+              message.labels[entry70.key] = entry70.value;
+            }
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1953,6 +2140,82 @@ export const ListJobsRequest: MessageFns<ListJobsRequest> = {
     message.limit = object.limit ?? 0;
     message.page = object.page ?? "";
     message.recent = object.recent ?? 0;
+    message.labels = (globalThis.Object.entries(object.labels ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    return message;
+  },
+};
+
+function createBaseListJobsRequest_LabelsEntry(): ListJobsRequest_LabelsEntry {
+  return { key: "", value: "" };
+}
+
+export const ListJobsRequest_LabelsEntry: MessageFns<ListJobsRequest_LabelsEntry> = {
+  encode(message: ListJobsRequest_LabelsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListJobsRequest_LabelsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListJobsRequest_LabelsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListJobsRequest_LabelsEntry>): ListJobsRequest_LabelsEntry {
+    return ListJobsRequest_LabelsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListJobsRequest_LabelsEntry>): ListJobsRequest_LabelsEntry {
+    const message = createBaseListJobsRequest_LabelsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
     return message;
   },
 };
@@ -2035,6 +2298,1021 @@ export const ListJobsResponse: MessageFns<ListJobsResponse> = {
     message.jobs = object.jobs?.map((e) => Job.fromPartial(e)) || [];
     message.nextPage = object.nextPage ?? "";
     message.total = (object.total !== undefined && object.total !== null) ? BigInt(object.total) : 0n;
+    return message;
+  },
+};
+
+function createBaseListLabelsRequest(): ListLabelsRequest {
+  return { namespace: "", key: "" };
+}
+
+export const ListLabelsRequest: MessageFns<ListLabelsRequest> = {
+  encode(message: ListLabelsRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.namespace !== "") {
+      writer.uint32(10).string(message.namespace);
+    }
+    if (message.key !== "") {
+      writer.uint32(18).string(message.key);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListLabelsRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListLabelsRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.namespace = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListLabelsRequest>): ListLabelsRequest {
+    return ListLabelsRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListLabelsRequest>): ListLabelsRequest {
+    const message = createBaseListLabelsRequest();
+    message.namespace = object.namespace ?? "";
+    message.key = object.key ?? "";
+    return message;
+  },
+};
+
+function createBaseListLabelsResponse(): ListLabelsResponse {
+  return { keys: [], groups: [], values: 0n };
+}
+
+export const ListLabelsResponse: MessageFns<ListLabelsResponse> = {
+  encode(message: ListLabelsResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.keys) {
+      writer.uint32(10).string(v!);
+    }
+    for (const v of message.groups) {
+      LabelGroup.encode(v!, writer.uint32(18).fork()).join();
+    }
+    if (message.values !== 0n) {
+      if (BigInt.asUintN(64, message.values) !== message.values) {
+        throw new globalThis.Error("value provided for field message.values of type uint64 too large");
+      }
+      writer.uint32(24).uint64(message.values);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListLabelsResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListLabelsResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.keys.push(reader.string());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.groups.push(LabelGroup.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.values = reader.uint64() as bigint;
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListLabelsResponse>): ListLabelsResponse {
+    return ListLabelsResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListLabelsResponse>): ListLabelsResponse {
+    const message = createBaseListLabelsResponse();
+    message.keys = object.keys?.map((e) => e) || [];
+    message.groups = object.groups?.map((e) => LabelGroup.fromPartial(e)) || [];
+    message.values = (object.values !== undefined && object.values !== null) ? BigInt(object.values) : 0n;
+    return message;
+  },
+};
+
+function createBaseLabelGroup(): LabelGroup {
+  return { value: "", jobs: 0n, paused: 0n, scheduled: 0n, queued: 0n, running: 0n, waiting: 0n };
+}
+
+export const LabelGroup: MessageFns<LabelGroup> = {
+  encode(message: LabelGroup, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.value !== "") {
+      writer.uint32(10).string(message.value);
+    }
+    if (message.jobs !== 0n) {
+      if (BigInt.asUintN(64, message.jobs) !== message.jobs) {
+        throw new globalThis.Error("value provided for field message.jobs of type uint64 too large");
+      }
+      writer.uint32(16).uint64(message.jobs);
+    }
+    if (message.paused !== 0n) {
+      if (BigInt.asUintN(64, message.paused) !== message.paused) {
+        throw new globalThis.Error("value provided for field message.paused of type uint64 too large");
+      }
+      writer.uint32(24).uint64(message.paused);
+    }
+    if (message.scheduled !== 0n) {
+      if (BigInt.asUintN(64, message.scheduled) !== message.scheduled) {
+        throw new globalThis.Error("value provided for field message.scheduled of type uint64 too large");
+      }
+      writer.uint32(32).uint64(message.scheduled);
+    }
+    if (message.queued !== 0n) {
+      if (BigInt.asUintN(64, message.queued) !== message.queued) {
+        throw new globalThis.Error("value provided for field message.queued of type uint64 too large");
+      }
+      writer.uint32(40).uint64(message.queued);
+    }
+    if (message.running !== 0n) {
+      if (BigInt.asUintN(64, message.running) !== message.running) {
+        throw new globalThis.Error("value provided for field message.running of type uint64 too large");
+      }
+      writer.uint32(48).uint64(message.running);
+    }
+    if (message.waiting !== 0n) {
+      if (BigInt.asUintN(64, message.waiting) !== message.waiting) {
+        throw new globalThis.Error("value provided for field message.waiting of type uint64 too large");
+      }
+      writer.uint32(56).uint64(message.waiting);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): LabelGroup {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseLabelGroup();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.jobs = reader.uint64() as bigint;
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.paused = reader.uint64() as bigint;
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.scheduled = reader.uint64() as bigint;
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.queued = reader.uint64() as bigint;
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.running = reader.uint64() as bigint;
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.waiting = reader.uint64() as bigint;
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<LabelGroup>): LabelGroup {
+    return LabelGroup.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<LabelGroup>): LabelGroup {
+    const message = createBaseLabelGroup();
+    message.value = object.value ?? "";
+    message.jobs = (object.jobs !== undefined && object.jobs !== null) ? BigInt(object.jobs) : 0n;
+    message.paused = (object.paused !== undefined && object.paused !== null) ? BigInt(object.paused) : 0n;
+    message.scheduled = (object.scheduled !== undefined && object.scheduled !== null) ? BigInt(object.scheduled) : 0n;
+    message.queued = (object.queued !== undefined && object.queued !== null) ? BigInt(object.queued) : 0n;
+    message.running = (object.running !== undefined && object.running !== null) ? BigInt(object.running) : 0n;
+    message.waiting = (object.waiting !== undefined && object.waiting !== null) ? BigInt(object.waiting) : 0n;
+    return message;
+  },
+};
+
+function createBaseListUpcomingRequest(): ListUpcomingRequest {
+  return { namespace: "", within: undefined, job: "", labels: {}, limit: 0, page: "", buckets: 0 };
+}
+
+export const ListUpcomingRequest: MessageFns<ListUpcomingRequest> = {
+  encode(message: ListUpcomingRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.namespace !== "") {
+      writer.uint32(10).string(message.namespace);
+    }
+    if (message.within !== undefined) {
+      Duration.encode(message.within, writer.uint32(18).fork()).join();
+    }
+    if (message.job !== "") {
+      writer.uint32(26).string(message.job);
+    }
+    globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
+      ListUpcomingRequest_LabelsEntry.encode({ key: key as any, value }, writer.uint32(34).fork()).join();
+    });
+    if (message.limit !== 0) {
+      writer.uint32(40).uint32(message.limit);
+    }
+    if (message.page !== "") {
+      writer.uint32(50).string(message.page);
+    }
+    if (message.buckets !== 0) {
+      writer.uint32(56).uint32(message.buckets);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListUpcomingRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListUpcomingRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.namespace = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.within = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.job = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            const entry4 = ListUpcomingRequest_LabelsEntry.decode(reader, reader.uint32());
+            if (entry4.value !== undefined) {
+              message.labels[entry4.key] = entry4.value;
+            }
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.limit = reader.uint32();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.page = reader.string();
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.buckets = reader.uint32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListUpcomingRequest>): ListUpcomingRequest {
+    return ListUpcomingRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListUpcomingRequest>): ListUpcomingRequest {
+    const message = createBaseListUpcomingRequest();
+    message.namespace = object.namespace ?? "";
+    message.within = (object.within !== undefined && object.within !== null)
+      ? Duration.fromPartial(object.within)
+      : undefined;
+    message.job = object.job ?? "";
+    message.labels = (globalThis.Object.entries(object.labels ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    message.limit = object.limit ?? 0;
+    message.page = object.page ?? "";
+    message.buckets = object.buckets ?? 0;
+    return message;
+  },
+};
+
+function createBaseListUpcomingRequest_LabelsEntry(): ListUpcomingRequest_LabelsEntry {
+  return { key: "", value: "" };
+}
+
+export const ListUpcomingRequest_LabelsEntry: MessageFns<ListUpcomingRequest_LabelsEntry> = {
+  encode(message: ListUpcomingRequest_LabelsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListUpcomingRequest_LabelsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListUpcomingRequest_LabelsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListUpcomingRequest_LabelsEntry>): ListUpcomingRequest_LabelsEntry {
+    return ListUpcomingRequest_LabelsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListUpcomingRequest_LabelsEntry>): ListUpcomingRequest_LabelsEntry {
+    const message = createBaseListUpcomingRequest_LabelsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseListUpcomingResponse(): ListUpcomingResponse {
+  return {
+    upcoming: [],
+    nextPage: "",
+    from: undefined,
+    until: undefined,
+    timeline: [],
+    jobs: 0n,
+    maintenance: undefined,
+  };
+}
+
+export const ListUpcomingResponse: MessageFns<ListUpcomingResponse> = {
+  encode(message: ListUpcomingResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.upcoming) {
+      Upcoming.encode(v!, writer.uint32(10).fork()).join();
+    }
+    if (message.nextPage !== "") {
+      writer.uint32(18).string(message.nextPage);
+    }
+    if (message.from !== undefined) {
+      Timestamp.encode(toTimestamp(message.from), writer.uint32(26).fork()).join();
+    }
+    if (message.until !== undefined) {
+      Timestamp.encode(toTimestamp(message.until), writer.uint32(34).fork()).join();
+    }
+    for (const v of message.timeline) {
+      UpcomingJob.encode(v!, writer.uint32(42).fork()).join();
+    }
+    if (message.jobs !== 0n) {
+      if (BigInt.asUintN(64, message.jobs) !== message.jobs) {
+        throw new globalThis.Error("value provided for field message.jobs of type uint64 too large");
+      }
+      writer.uint32(48).uint64(message.jobs);
+    }
+    if (message.maintenance !== undefined) {
+      Maintenance.encode(message.maintenance, writer.uint32(58).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListUpcomingResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListUpcomingResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.upcoming.push(Upcoming.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.nextPage = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.from = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.until = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.timeline.push(UpcomingJob.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.jobs = reader.uint64() as bigint;
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.maintenance = Maintenance.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListUpcomingResponse>): ListUpcomingResponse {
+    return ListUpcomingResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListUpcomingResponse>): ListUpcomingResponse {
+    const message = createBaseListUpcomingResponse();
+    message.upcoming = object.upcoming?.map((e) => Upcoming.fromPartial(e)) || [];
+    message.nextPage = object.nextPage ?? "";
+    message.from = object.from ?? undefined;
+    message.until = object.until ?? undefined;
+    message.timeline = object.timeline?.map((e) => UpcomingJob.fromPartial(e)) || [];
+    message.jobs = (object.jobs !== undefined && object.jobs !== null) ? BigInt(object.jobs) : 0n;
+    message.maintenance = (object.maintenance !== undefined && object.maintenance !== null)
+      ? Maintenance.fromPartial(object.maintenance)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseUpcoming(): Upcoming {
+  return { job: "", due: undefined, trigger: 0, run: "", schedule: "", queue: "", queuePaused: false };
+}
+
+export const Upcoming: MessageFns<Upcoming> = {
+  encode(message: Upcoming, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.job !== "") {
+      writer.uint32(10).string(message.job);
+    }
+    if (message.due !== undefined) {
+      Timestamp.encode(toTimestamp(message.due), writer.uint32(18).fork()).join();
+    }
+    if (message.trigger !== 0) {
+      writer.uint32(24).int32(message.trigger);
+    }
+    if (message.run !== "") {
+      writer.uint32(34).string(message.run);
+    }
+    if (message.schedule !== "") {
+      writer.uint32(42).string(message.schedule);
+    }
+    if (message.queue !== "") {
+      writer.uint32(50).string(message.queue);
+    }
+    if (message.queuePaused !== false) {
+      writer.uint32(56).bool(message.queuePaused);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Upcoming {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseUpcoming();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.job = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.due = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.trigger = reader.int32() as any;
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.run = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.schedule = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.queue = reader.string();
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.queuePaused = reader.bool();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Upcoming>): Upcoming {
+    return Upcoming.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Upcoming>): Upcoming {
+    const message = createBaseUpcoming();
+    message.job = object.job ?? "";
+    message.due = object.due ?? undefined;
+    message.trigger = object.trigger ?? 0;
+    message.run = object.run ?? "";
+    message.schedule = object.schedule ?? "";
+    message.queue = object.queue ?? "";
+    message.queuePaused = object.queuePaused ?? false;
+    return message;
+  },
+};
+
+function createBaseUpcomingJob(): UpcomingJob {
+  return { job: "", counts: [] };
+}
+
+export const UpcomingJob: MessageFns<UpcomingJob> = {
+  encode(message: UpcomingJob, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.job !== "") {
+      writer.uint32(10).string(message.job);
+    }
+    if (message.counts.length !== 0) {
+      writer.uint32(18).fork();
+      for (const v of message.counts) {
+        if (BigInt.asUintN(64, v) !== v) {
+          throw new globalThis.Error("a value provided in array field counts of type uint64 is too large");
+        }
+        writer.uint64(v);
+      }
+      writer.join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): UpcomingJob {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseUpcomingJob();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.job = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag === 16) {
+              message.counts.push(reader.uint64() as bigint);
+
+              continue;
+            }
+
+            if (tag === 18) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.counts.push(reader.uint64() as bigint);
+              }
+
+              continue;
+            }
+
+            break;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<UpcomingJob>): UpcomingJob {
+    return UpcomingJob.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<UpcomingJob>): UpcomingJob {
+    const message = createBaseUpcomingJob();
+    message.job = object.job ?? "";
+    message.counts = object.counts?.map((e) => BigInt(e)) || [];
+    return message;
+  },
+};
+
+function createBaseSetMaintenanceRequest(): SetMaintenanceRequest {
+  return { namespace: "", on: false, note: "" };
+}
+
+export const SetMaintenanceRequest: MessageFns<SetMaintenanceRequest> = {
+  encode(message: SetMaintenanceRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.namespace !== "") {
+      writer.uint32(10).string(message.namespace);
+    }
+    if (message.on !== false) {
+      writer.uint32(16).bool(message.on);
+    }
+    if (message.note !== "") {
+      writer.uint32(26).string(message.note);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): SetMaintenanceRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSetMaintenanceRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.namespace = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.on = reader.bool();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.note = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<SetMaintenanceRequest>): SetMaintenanceRequest {
+    return SetMaintenanceRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<SetMaintenanceRequest>): SetMaintenanceRequest {
+    const message = createBaseSetMaintenanceRequest();
+    message.namespace = object.namespace ?? "";
+    message.on = object.on ?? false;
+    message.note = object.note ?? "";
+    return message;
+  },
+};
+
+function createBaseMaintenanceResponse(): MaintenanceResponse {
+  return { maintenance: undefined, running: 0n, warnings: [] };
+}
+
+export const MaintenanceResponse: MessageFns<MaintenanceResponse> = {
+  encode(message: MaintenanceResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.maintenance !== undefined) {
+      Maintenance.encode(message.maintenance, writer.uint32(10).fork()).join();
+    }
+    if (message.running !== 0n) {
+      if (BigInt.asUintN(64, message.running) !== message.running) {
+        throw new globalThis.Error("value provided for field message.running of type uint64 too large");
+      }
+      writer.uint32(16).uint64(message.running);
+    }
+    for (const v of message.warnings) {
+      writer.uint32(26).string(v!);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): MaintenanceResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseMaintenanceResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.maintenance = Maintenance.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.running = reader.uint64() as bigint;
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.warnings.push(reader.string());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<MaintenanceResponse>): MaintenanceResponse {
+    return MaintenanceResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<MaintenanceResponse>): MaintenanceResponse {
+    const message = createBaseMaintenanceResponse();
+    message.maintenance = (object.maintenance !== undefined && object.maintenance !== null)
+      ? Maintenance.fromPartial(object.maintenance)
+      : undefined;
+    message.running = (object.running !== undefined && object.running !== null) ? BigInt(object.running) : 0n;
+    message.warnings = object.warnings?.map((e) => e) || [];
     return message;
   },
 };
@@ -2169,6 +3447,169 @@ export const JobHistoryResponse: MessageFns<JobHistoryResponse> = {
     const message = createBaseJobHistoryResponse();
     message.versions = object.versions?.map((e) => JobVersion.fromPartial(e)) || [];
     message.maxVersions = object.maxVersions ?? 0;
+    return message;
+  },
+};
+
+function createBaseRenameJobRequest(): RenameJobRequest {
+  return { namespace: "", name: "", newName: "" };
+}
+
+export const RenameJobRequest: MessageFns<RenameJobRequest> = {
+  encode(message: RenameJobRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.namespace !== "") {
+      writer.uint32(10).string(message.namespace);
+    }
+    if (message.name !== "") {
+      writer.uint32(18).string(message.name);
+    }
+    if (message.newName !== "") {
+      writer.uint32(26).string(message.newName);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): RenameJobRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRenameJobRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.namespace = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.newName = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<RenameJobRequest>): RenameJobRequest {
+    return RenameJobRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<RenameJobRequest>): RenameJobRequest {
+    const message = createBaseRenameJobRequest();
+    message.namespace = object.namespace ?? "";
+    message.name = object.name ?? "";
+    message.newName = object.newName ?? "";
+    return message;
+  },
+};
+
+function createBaseRenameJobResponse(): RenameJobResponse {
+  return { affectedCount: 0n, affectedJobs: [], warnings: [] };
+}
+
+export const RenameJobResponse: MessageFns<RenameJobResponse> = {
+  encode(message: RenameJobResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.affectedCount !== 0n) {
+      if (BigInt.asUintN(64, message.affectedCount) !== message.affectedCount) {
+        throw new globalThis.Error("value provided for field message.affectedCount of type uint64 too large");
+      }
+      writer.uint32(8).uint64(message.affectedCount);
+    }
+    for (const v of message.affectedJobs) {
+      writer.uint32(18).string(v!);
+    }
+    for (const v of message.warnings) {
+      writer.uint32(26).string(v!);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): RenameJobResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRenameJobResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.affectedCount = reader.uint64() as bigint;
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.affectedJobs.push(reader.string());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.warnings.push(reader.string());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<RenameJobResponse>): RenameJobResponse {
+    return RenameJobResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<RenameJobResponse>): RenameJobResponse {
+    const message = createBaseRenameJobResponse();
+    message.affectedCount = (object.affectedCount !== undefined && object.affectedCount !== null)
+      ? BigInt(object.affectedCount)
+      : 0n;
+    message.affectedJobs = object.affectedJobs?.map((e) => e) || [];
+    message.warnings = object.warnings?.map((e) => e) || [];
     return message;
   },
 };
@@ -2908,7 +4349,17 @@ export const GetRunRequest: MessageFns<GetRunRequest> = {
 };
 
 function createBaseRunFilter(): RunFilter {
-  return { job: "", states: [], since: undefined, until: undefined, minAttempts: 0, tags: {}, params: {}, key: "" };
+  return {
+    job: "",
+    states: [],
+    since: undefined,
+    until: undefined,
+    minAttempts: 0,
+    tags: {},
+    params: {},
+    key: "",
+    labels: {},
+  };
 }
 
 export const RunFilter: MessageFns<RunFilter> = {
@@ -2941,6 +4392,9 @@ export const RunFilter: MessageFns<RunFilter> = {
     if (message.key !== "") {
       writer.uint32(66).string(message.key);
     }
+    globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
+      RunFilter_LabelsEntry.encode({ key: key as any, value }, writer.uint32(562).fork()).join();
+    });
     return writer;
   },
 
@@ -3037,6 +4491,17 @@ export const RunFilter: MessageFns<RunFilter> = {
             message.key = reader.string();
             continue;
           }
+          case 70: {
+            if (tag !== 562) {
+              break;
+            }
+
+            const entry70 = RunFilter_LabelsEntry.decode(reader, reader.uint32());
+            if (entry70.value !== undefined) {
+              message.labels[entry70.key] = entry70.value;
+            }
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3078,6 +4543,15 @@ export const RunFilter: MessageFns<RunFilter> = {
       {},
     );
     message.key = object.key ?? "";
+    message.labels = (globalThis.Object.entries(object.labels ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
     return message;
   },
 };
@@ -3210,6 +4684,73 @@ export const RunFilter_ParamsEntry: MessageFns<RunFilter_ParamsEntry> = {
   },
   fromPartial(object: DeepPartial<RunFilter_ParamsEntry>): RunFilter_ParamsEntry {
     const message = createBaseRunFilter_ParamsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseRunFilter_LabelsEntry(): RunFilter_LabelsEntry {
+  return { key: "", value: "" };
+}
+
+export const RunFilter_LabelsEntry: MessageFns<RunFilter_LabelsEntry> = {
+  encode(message: RunFilter_LabelsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): RunFilter_LabelsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRunFilter_LabelsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<RunFilter_LabelsEntry>): RunFilter_LabelsEntry {
+    return RunFilter_LabelsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<RunFilter_LabelsEntry>): RunFilter_LabelsEntry {
+    const message = createBaseRunFilter_LabelsEntry();
     message.key = object.key ?? "";
     message.value = object.value ?? "";
     return message;
@@ -6522,7 +8063,7 @@ export const MarkRequest: MessageFns<MarkRequest> = {
 };
 
 function createBaseBulkRequest(): BulkRequest {
-  return { namespace: "", filter: undefined, dryRun: false, ids: [], page: "" };
+  return { namespace: "", filter: undefined, dryRun: false, ids: [], page: "", mark: 0 };
 }
 
 export const BulkRequest: MessageFns<BulkRequest> = {
@@ -6541,6 +8082,9 @@ export const BulkRequest: MessageFns<BulkRequest> = {
     }
     if (message.page !== "") {
       writer.uint32(42).string(message.page);
+    }
+    if (message.mark !== 0) {
+      writer.uint32(560).int32(message.mark);
     }
     return writer;
   },
@@ -6598,6 +8142,14 @@ export const BulkRequest: MessageFns<BulkRequest> = {
             message.page = reader.string();
             continue;
           }
+          case 70: {
+            if (tag !== 560) {
+              break;
+            }
+
+            message.mark = reader.int32() as any;
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -6622,6 +8174,200 @@ export const BulkRequest: MessageFns<BulkRequest> = {
     message.dryRun = object.dryRun ?? false;
     message.ids = object.ids?.map((e) => e) || [];
     message.page = object.page ?? "";
+    message.mark = object.mark ?? 0;
+    return message;
+  },
+};
+
+function createBaseBulkJobsRequest(): BulkJobsRequest {
+  return { namespace: "", labels: {}, dryRun: false, names: [], page: "", note: "" };
+}
+
+export const BulkJobsRequest: MessageFns<BulkJobsRequest> = {
+  encode(message: BulkJobsRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.namespace !== "") {
+      writer.uint32(10).string(message.namespace);
+    }
+    globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
+      BulkJobsRequest_LabelsEntry.encode({ key: key as any, value }, writer.uint32(18).fork()).join();
+    });
+    if (message.dryRun !== false) {
+      writer.uint32(24).bool(message.dryRun);
+    }
+    for (const v of message.names) {
+      writer.uint32(34).string(v!);
+    }
+    if (message.page !== "") {
+      writer.uint32(42).string(message.page);
+    }
+    if (message.note !== "") {
+      writer.uint32(50).string(message.note);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): BulkJobsRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseBulkJobsRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.namespace = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            const entry2 = BulkJobsRequest_LabelsEntry.decode(reader, reader.uint32());
+            if (entry2.value !== undefined) {
+              message.labels[entry2.key] = entry2.value;
+            }
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.dryRun = reader.bool();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.names.push(reader.string());
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.page = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.note = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<BulkJobsRequest>): BulkJobsRequest {
+    return BulkJobsRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<BulkJobsRequest>): BulkJobsRequest {
+    const message = createBaseBulkJobsRequest();
+    message.namespace = object.namespace ?? "";
+    message.labels = (globalThis.Object.entries(object.labels ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    message.dryRun = object.dryRun ?? false;
+    message.names = object.names?.map((e) => e) || [];
+    message.page = object.page ?? "";
+    message.note = object.note ?? "";
+    return message;
+  },
+};
+
+function createBaseBulkJobsRequest_LabelsEntry(): BulkJobsRequest_LabelsEntry {
+  return { key: "", value: "" };
+}
+
+export const BulkJobsRequest_LabelsEntry: MessageFns<BulkJobsRequest_LabelsEntry> = {
+  encode(message: BulkJobsRequest_LabelsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): BulkJobsRequest_LabelsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseBulkJobsRequest_LabelsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<BulkJobsRequest_LabelsEntry>): BulkJobsRequest_LabelsEntry {
+    return BulkJobsRequest_LabelsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<BulkJobsRequest_LabelsEntry>): BulkJobsRequest_LabelsEntry {
+    const message = createBaseBulkJobsRequest_LabelsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
     return message;
   },
 };
@@ -7266,6 +9012,226 @@ export const GetLatencyResponse: MessageFns<GetLatencyResponse> = {
   },
 };
 
+function createBaseGetTrendsRequest(): GetTrendsRequest {
+  return { namespace: "", by: "", name: "", window: undefined, limit: 0 };
+}
+
+export const GetTrendsRequest: MessageFns<GetTrendsRequest> = {
+  encode(message: GetTrendsRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.namespace !== "") {
+      writer.uint32(10).string(message.namespace);
+    }
+    if (message.by !== "") {
+      writer.uint32(18).string(message.by);
+    }
+    if (message.name !== "") {
+      writer.uint32(26).string(message.name);
+    }
+    if (message.window !== undefined) {
+      Duration.encode(message.window, writer.uint32(34).fork()).join();
+    }
+    if (message.limit !== 0) {
+      writer.uint32(40).uint32(message.limit);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): GetTrendsRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseGetTrendsRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.namespace = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.by = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.window = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.limit = reader.uint32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<GetTrendsRequest>): GetTrendsRequest {
+    return GetTrendsRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<GetTrendsRequest>): GetTrendsRequest {
+    const message = createBaseGetTrendsRequest();
+    message.namespace = object.namespace ?? "";
+    message.by = object.by ?? "";
+    message.name = object.name ?? "";
+    message.window = (object.window !== undefined && object.window !== null)
+      ? Duration.fromPartial(object.window)
+      : undefined;
+    message.limit = object.limit ?? 0;
+    return message;
+  },
+};
+
+function createBaseGetTrendsResponse(): GetTrendsResponse {
+  return { total: undefined, points: [], step: undefined, rows: [], moreRows: 0, notes: [] };
+}
+
+export const GetTrendsResponse: MessageFns<GetTrendsResponse> = {
+  encode(message: GetTrendsResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.total !== undefined) {
+      Trend.encode(message.total, writer.uint32(10).fork()).join();
+    }
+    for (const v of message.points) {
+      Trend.encode(v!, writer.uint32(18).fork()).join();
+    }
+    if (message.step !== undefined) {
+      Duration.encode(message.step, writer.uint32(26).fork()).join();
+    }
+    for (const v of message.rows) {
+      Trend.encode(v!, writer.uint32(34).fork()).join();
+    }
+    if (message.moreRows !== 0) {
+      writer.uint32(40).uint32(message.moreRows);
+    }
+    for (const v of message.notes) {
+      writer.uint32(50).string(v!);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): GetTrendsResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseGetTrendsResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.total = Trend.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.points.push(Trend.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.step = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.rows.push(Trend.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.moreRows = reader.uint32();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.notes.push(reader.string());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<GetTrendsResponse>): GetTrendsResponse {
+    return GetTrendsResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<GetTrendsResponse>): GetTrendsResponse {
+    const message = createBaseGetTrendsResponse();
+    message.total = (object.total !== undefined && object.total !== null) ? Trend.fromPartial(object.total) : undefined;
+    message.points = object.points?.map((e) => Trend.fromPartial(e)) || [];
+    message.step = (object.step !== undefined && object.step !== null) ? Duration.fromPartial(object.step) : undefined;
+    message.rows = object.rows?.map((e) => Trend.fromPartial(e)) || [];
+    message.moreRows = object.moreRows ?? 0;
+    message.notes = object.notes?.map((e) => e) || [];
+    return message;
+  },
+};
+
 function createBaseListWorkersResponse(): ListWorkersResponse {
   return { workers: [] };
 }
@@ -7432,7 +9398,7 @@ export const ListLimitsResponse: MessageFns<ListLimitsResponse> = {
 };
 
 function createBaseSetLimitRequest(): SetLimitRequest {
-  return { namespace: "", name: "", value: undefined };
+  return { namespace: "", name: "", value: undefined, adaptive: undefined };
 }
 
 export const SetLimitRequest: MessageFns<SetLimitRequest> = {
@@ -7445,6 +9411,9 @@ export const SetLimitRequest: MessageFns<SetLimitRequest> = {
     }
     if (message.value !== undefined) {
       writer.uint32(24).uint32(message.value);
+    }
+    if (message.adaptive !== undefined) {
+      LimitRange.encode(message.adaptive, writer.uint32(642).fork()).join();
     }
     return writer;
   },
@@ -7486,6 +9455,14 @@ export const SetLimitRequest: MessageFns<SetLimitRequest> = {
             message.value = reader.uint32();
             continue;
           }
+          case 80: {
+            if (tag !== 642) {
+              break;
+            }
+
+            message.adaptive = LimitRange.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -7506,6 +9483,88 @@ export const SetLimitRequest: MessageFns<SetLimitRequest> = {
     message.namespace = object.namespace ?? "";
     message.name = object.name ?? "";
     message.value = object.value ?? undefined;
+    message.adaptive = (object.adaptive !== undefined && object.adaptive !== null)
+      ? LimitRange.fromPartial(object.adaptive)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseSetWorkerSlotsRequest(): SetWorkerSlotsRequest {
+  return { namespace: "", name: "", slots: 0 };
+}
+
+export const SetWorkerSlotsRequest: MessageFns<SetWorkerSlotsRequest> = {
+  encode(message: SetWorkerSlotsRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.namespace !== "") {
+      writer.uint32(10).string(message.namespace);
+    }
+    if (message.name !== "") {
+      writer.uint32(18).string(message.name);
+    }
+    if (message.slots !== 0) {
+      writer.uint32(24).uint32(message.slots);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): SetWorkerSlotsRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSetWorkerSlotsRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.namespace = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.slots = reader.uint32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<SetWorkerSlotsRequest>): SetWorkerSlotsRequest {
+    return SetWorkerSlotsRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<SetWorkerSlotsRequest>): SetWorkerSlotsRequest {
+    const message = createBaseSetWorkerSlotsRequest();
+    message.namespace = object.namespace ?? "";
+    message.name = object.name ?? "";
+    message.slots = object.slots ?? 0;
     return message;
   },
 };
@@ -7581,7 +9640,7 @@ export const ListLocksResponse: MessageFns<ListLocksResponse> = {
 };
 
 function createBaseWhoAmIResponse(): WhoAmIResponse {
-  return { authenticated: false, token: undefined, format: 0 };
+  return { authenticated: false, token: undefined, format: 0, session: undefined };
 }
 
 export const WhoAmIResponse: MessageFns<WhoAmIResponse> = {
@@ -7594,6 +9653,9 @@ export const WhoAmIResponse: MessageFns<WhoAmIResponse> = {
     }
     if (message.format !== 0) {
       writer.uint32(24).uint32(message.format);
+    }
+    if (message.session !== undefined) {
+      Session.encode(message.session, writer.uint32(802).fork()).join();
     }
     return writer;
   },
@@ -7635,6 +9697,14 @@ export const WhoAmIResponse: MessageFns<WhoAmIResponse> = {
             message.format = reader.uint32();
             continue;
           }
+          case 100: {
+            if (tag !== 802) {
+              break;
+            }
+
+            message.session = Session.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -7655,6 +9725,9 @@ export const WhoAmIResponse: MessageFns<WhoAmIResponse> = {
     message.authenticated = object.authenticated ?? false;
     message.token = (object.token !== undefined && object.token !== null) ? Token.fromPartial(object.token) : undefined;
     message.format = object.format ?? 0;
+    message.session = (object.session !== undefined && object.session !== null)
+      ? Session.fromPartial(object.session)
+      : undefined;
     return message;
   },
 };
@@ -7715,13 +9788,16 @@ export const ListNamespacesResponse: MessageFns<ListNamespacesResponse> = {
 };
 
 function createBaseListTokensResponse(): ListTokensResponse {
-  return { tokens: [] };
+  return { tokens: [], sessions: [] };
 }
 
 export const ListTokensResponse: MessageFns<ListTokensResponse> = {
   encode(message: ListTokensResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
     for (const v of message.tokens) {
       Token.encode(v!, writer.uint32(10).fork()).join();
+    }
+    for (const v of message.sessions) {
+      Session.encode(v!, writer.uint32(802).fork()).join();
     }
     return writer;
   },
@@ -7747,6 +9823,14 @@ export const ListTokensResponse: MessageFns<ListTokensResponse> = {
             message.tokens.push(Token.decode(reader, reader.uint32()));
             continue;
           }
+          case 100: {
+            if (tag !== 802) {
+              break;
+            }
+
+            message.sessions.push(Session.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -7765,6 +9849,7 @@ export const ListTokensResponse: MessageFns<ListTokensResponse> = {
   fromPartial(object: DeepPartial<ListTokensResponse>): ListTokensResponse {
     const message = createBaseListTokensResponse();
     message.tokens = object.tokens?.map((e) => Token.fromPartial(e)) || [];
+    message.sessions = object.sessions?.map((e) => Session.fromPartial(e)) || [];
     return message;
   },
 };
@@ -7886,6 +9971,414 @@ export const RevokeTokenRequest: MessageFns<RevokeTokenRequest> = {
   },
   fromPartial(object: DeepPartial<RevokeTokenRequest>): RevokeTokenRequest {
     const message = createBaseRevokeTokenRequest();
+    message.name = object.name ?? "";
+    return message;
+  },
+};
+
+function createBaseRotateTokenRequest(): RotateTokenRequest {
+  return { name: "", overlap: undefined, lifetime: undefined };
+}
+
+export const RotateTokenRequest: MessageFns<RotateTokenRequest> = {
+  encode(message: RotateTokenRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    if (message.overlap !== undefined) {
+      Duration.encode(message.overlap, writer.uint32(18).fork()).join();
+    }
+    if (message.lifetime !== undefined) {
+      Duration.encode(message.lifetime, writer.uint32(26).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): RotateTokenRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRotateTokenRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.overlap = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.lifetime = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<RotateTokenRequest>): RotateTokenRequest {
+    return RotateTokenRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<RotateTokenRequest>): RotateTokenRequest {
+    const message = createBaseRotateTokenRequest();
+    message.name = object.name ?? "";
+    message.overlap = (object.overlap !== undefined && object.overlap !== null)
+      ? Duration.fromPartial(object.overlap)
+      : undefined;
+    message.lifetime = (object.lifetime !== undefined && object.lifetime !== null)
+      ? Duration.fromPartial(object.lifetime)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseBeginSignInRequest(): BeginSignInRequest {
+  return { loopbackPort: 0 };
+}
+
+export const BeginSignInRequest: MessageFns<BeginSignInRequest> = {
+  encode(message: BeginSignInRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.loopbackPort !== 0) {
+      writer.uint32(8).uint32(message.loopbackPort);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): BeginSignInRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseBeginSignInRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.loopbackPort = reader.uint32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<BeginSignInRequest>): BeginSignInRequest {
+    return BeginSignInRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<BeginSignInRequest>): BeginSignInRequest {
+    const message = createBaseBeginSignInRequest();
+    message.loopbackPort = object.loopbackPort ?? 0;
+    return message;
+  },
+};
+
+function createBaseBeginSignInResponse(): BeginSignInResponse {
+  return { url: "", state: "", verifier: "" };
+}
+
+export const BeginSignInResponse: MessageFns<BeginSignInResponse> = {
+  encode(message: BeginSignInResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.url !== "") {
+      writer.uint32(10).string(message.url);
+    }
+    if (message.state !== "") {
+      writer.uint32(18).string(message.state);
+    }
+    if (message.verifier !== "") {
+      writer.uint32(26).string(message.verifier);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): BeginSignInResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseBeginSignInResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.url = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.state = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.verifier = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<BeginSignInResponse>): BeginSignInResponse {
+    return BeginSignInResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<BeginSignInResponse>): BeginSignInResponse {
+    const message = createBaseBeginSignInResponse();
+    message.url = object.url ?? "";
+    message.state = object.state ?? "";
+    message.verifier = object.verifier ?? "";
+    return message;
+  },
+};
+
+function createBaseFinishSignInRequest(): FinishSignInRequest {
+  return { code: "", verifier: "" };
+}
+
+export const FinishSignInRequest: MessageFns<FinishSignInRequest> = {
+  encode(message: FinishSignInRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.code !== "") {
+      writer.uint32(10).string(message.code);
+    }
+    if (message.verifier !== "") {
+      writer.uint32(18).string(message.verifier);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): FinishSignInRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseFinishSignInRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.code = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.verifier = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<FinishSignInRequest>): FinishSignInRequest {
+    return FinishSignInRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<FinishSignInRequest>): FinishSignInRequest {
+    const message = createBaseFinishSignInRequest();
+    message.code = object.code ?? "";
+    message.verifier = object.verifier ?? "";
+    return message;
+  },
+};
+
+function createBaseFinishSignInResponse(): FinishSignInResponse {
+  return { session: undefined, secret: "" };
+}
+
+export const FinishSignInResponse: MessageFns<FinishSignInResponse> = {
+  encode(message: FinishSignInResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.session !== undefined) {
+      Session.encode(message.session, writer.uint32(10).fork()).join();
+    }
+    if (message.secret !== "") {
+      writer.uint32(18).string(message.secret);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): FinishSignInResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseFinishSignInResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.session = Session.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.secret = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<FinishSignInResponse>): FinishSignInResponse {
+    return FinishSignInResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<FinishSignInResponse>): FinishSignInResponse {
+    const message = createBaseFinishSignInResponse();
+    message.session = (object.session !== undefined && object.session !== null)
+      ? Session.fromPartial(object.session)
+      : undefined;
+    message.secret = object.secret ?? "";
+    return message;
+  },
+};
+
+function createBaseEndSessionsRequest(): EndSessionsRequest {
+  return { name: "" };
+}
+
+export const EndSessionsRequest: MessageFns<EndSessionsRequest> = {
+  encode(message: EndSessionsRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): EndSessionsRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseEndSessionsRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<EndSessionsRequest>): EndSessionsRequest {
+    return EndSessionsRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<EndSessionsRequest>): EndSessionsRequest {
+    const message = createBaseEndSessionsRequest();
     message.name = object.name ?? "";
     return message;
   },
@@ -8858,6 +11351,14 @@ export const SchedulerDefinition = {
       responseStream: false,
       options: {},
     },
+    renameJob: {
+      name: "RenameJob",
+      requestType: RenameJobRequest as typeof RenameJobRequest,
+      requestStream: false,
+      responseType: RenameJobResponse as typeof RenameJobResponse,
+      responseStream: false,
+      options: {},
+    },
     pauseJob: {
       name: "PauseJob",
       requestType: PauseRequest as typeof PauseRequest,
@@ -8871,6 +11372,54 @@ export const SchedulerDefinition = {
       requestType: PauseRequest as typeof PauseRequest,
       requestStream: false,
       responseType: Done as typeof Done,
+      responseStream: false,
+      options: { idempotencyLevel: "IDEMPOTENT" },
+    },
+    pauseJobs: {
+      name: "PauseJobs",
+      requestType: BulkJobsRequest as typeof BulkJobsRequest,
+      requestStream: false,
+      responseType: BulkResponse as typeof BulkResponse,
+      responseStream: false,
+      options: {},
+    },
+    resumeJobs: {
+      name: "ResumeJobs",
+      requestType: BulkJobsRequest as typeof BulkJobsRequest,
+      requestStream: false,
+      responseType: BulkResponse as typeof BulkResponse,
+      responseStream: false,
+      options: {},
+    },
+    listLabels: {
+      name: "ListLabels",
+      requestType: ListLabelsRequest as typeof ListLabelsRequest,
+      requestStream: false,
+      responseType: ListLabelsResponse as typeof ListLabelsResponse,
+      responseStream: false,
+      options: { idempotencyLevel: "NO_SIDE_EFFECTS" },
+    },
+    listUpcoming: {
+      name: "ListUpcoming",
+      requestType: ListUpcomingRequest as typeof ListUpcomingRequest,
+      requestStream: false,
+      responseType: ListUpcomingResponse as typeof ListUpcomingResponse,
+      responseStream: false,
+      options: { idempotencyLevel: "NO_SIDE_EFFECTS" },
+    },
+    getMaintenance: {
+      name: "GetMaintenance",
+      requestType: NamespaceRequest as typeof NamespaceRequest,
+      requestStream: false,
+      responseType: MaintenanceResponse as typeof MaintenanceResponse,
+      responseStream: false,
+      options: { idempotencyLevel: "NO_SIDE_EFFECTS" },
+    },
+    setMaintenance: {
+      name: "SetMaintenance",
+      requestType: SetMaintenanceRequest as typeof SetMaintenanceRequest,
+      requestStream: false,
+      responseType: MaintenanceResponse as typeof MaintenanceResponse,
       responseStream: false,
       options: { idempotencyLevel: "IDEMPOTENT" },
     },
@@ -8996,6 +11545,14 @@ export const SchedulerDefinition = {
     },
     retryMany: {
       name: "RetryMany",
+      requestType: BulkRequest as typeof BulkRequest,
+      requestStream: false,
+      responseType: BulkResponse as typeof BulkResponse,
+      responseStream: false,
+      options: {},
+    },
+    markMany: {
+      name: "MarkMany",
       requestType: BulkRequest as typeof BulkRequest,
       requestStream: false,
       responseType: BulkResponse as typeof BulkResponse,
@@ -9138,6 +11695,14 @@ export const SchedulerDefinition = {
       responseStream: false,
       options: { idempotencyLevel: "NO_SIDE_EFFECTS" },
     },
+    getTrends: {
+      name: "GetTrends",
+      requestType: GetTrendsRequest as typeof GetTrendsRequest,
+      requestStream: false,
+      responseType: GetTrendsResponse as typeof GetTrendsResponse,
+      responseStream: false,
+      options: { idempotencyLevel: "NO_SIDE_EFFECTS" },
+    },
     listWorkers: {
       name: "ListWorkers",
       requestType: NamespaceRequest as typeof NamespaceRequest,
@@ -9153,6 +11718,14 @@ export const SchedulerDefinition = {
       responseType: Done as typeof Done,
       responseStream: false,
       options: {},
+    },
+    setWorkerSlots: {
+      name: "SetWorkerSlots",
+      requestType: SetWorkerSlotsRequest as typeof SetWorkerSlotsRequest,
+      requestStream: false,
+      responseType: Done as typeof Done,
+      responseStream: false,
+      options: { idempotencyLevel: "IDEMPOTENT" },
     },
     listQueues: {
       name: "ListQueues",
@@ -9201,6 +11774,46 @@ export const SchedulerDefinition = {
       responseType: ListLocksResponse as typeof ListLocksResponse,
       responseStream: false,
       options: { idempotencyLevel: "NO_SIDE_EFFECTS" },
+    },
+    listAlerts: {
+      name: "ListAlerts",
+      requestType: NamespaceRequest as typeof NamespaceRequest,
+      requestStream: false,
+      responseType: ListAlertsResponse as typeof ListAlertsResponse,
+      responseStream: false,
+      options: { idempotencyLevel: "NO_SIDE_EFFECTS" },
+    },
+    listAlertRoutes: {
+      name: "ListAlertRoutes",
+      requestType: NamespaceRequest as typeof NamespaceRequest,
+      requestStream: false,
+      responseType: ListAlertRoutesResponse as typeof ListAlertRoutesResponse,
+      responseStream: false,
+      options: { idempotencyLevel: "NO_SIDE_EFFECTS" },
+    },
+    setAlertRoute: {
+      name: "SetAlertRoute",
+      requestType: AlertRoute as typeof AlertRoute,
+      requestStream: false,
+      responseType: Done as typeof Done,
+      responseStream: false,
+      options: { idempotencyLevel: "IDEMPOTENT" },
+    },
+    deleteAlertRoute: {
+      name: "DeleteAlertRoute",
+      requestType: NameRequest as typeof NameRequest,
+      requestStream: false,
+      responseType: Done as typeof Done,
+      responseStream: false,
+      options: {},
+    },
+    testAlertRoute: {
+      name: "TestAlertRoute",
+      requestType: NameRequest as typeof NameRequest,
+      requestStream: false,
+      responseType: Done as typeof Done,
+      responseStream: false,
+      options: {},
     },
     whoAmI: {
       name: "WhoAmI",
@@ -9253,6 +11866,54 @@ export const SchedulerDefinition = {
     revokeToken: {
       name: "RevokeToken",
       requestType: RevokeTokenRequest as typeof RevokeTokenRequest,
+      requestStream: false,
+      responseType: Done as typeof Done,
+      responseStream: false,
+      options: {},
+    },
+    rotateToken: {
+      name: "RotateToken",
+      requestType: RotateTokenRequest as typeof RotateTokenRequest,
+      requestStream: false,
+      responseType: CreateTokenResponse as typeof CreateTokenResponse,
+      responseStream: false,
+      options: {},
+    },
+    noteTokenUse: {
+      name: "NoteTokenUse",
+      requestType: Everything as typeof Everything,
+      requestStream: false,
+      responseType: Done as typeof Done,
+      responseStream: false,
+      options: { idempotencyLevel: "IDEMPOTENT" },
+    },
+    beginSignIn: {
+      name: "BeginSignIn",
+      requestType: BeginSignInRequest as typeof BeginSignInRequest,
+      requestStream: false,
+      responseType: BeginSignInResponse as typeof BeginSignInResponse,
+      responseStream: false,
+      options: { idempotencyLevel: "NO_SIDE_EFFECTS" },
+    },
+    finishSignIn: {
+      name: "FinishSignIn",
+      requestType: FinishSignInRequest as typeof FinishSignInRequest,
+      requestStream: false,
+      responseType: FinishSignInResponse as typeof FinishSignInResponse,
+      responseStream: false,
+      options: {},
+    },
+    signOut: {
+      name: "SignOut",
+      requestType: Everything as typeof Everything,
+      requestStream: false,
+      responseType: Done as typeof Done,
+      responseStream: false,
+      options: {},
+    },
+    endSessions: {
+      name: "EndSessions",
+      requestType: EndSessionsRequest as typeof EndSessionsRequest,
       requestStream: false,
       responseType: Done as typeof Done,
       responseStream: false,

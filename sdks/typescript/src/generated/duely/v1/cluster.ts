@@ -51,11 +51,19 @@ export interface Worker {
   version: string;
   direct: boolean;
   podsFault: string;
+  handlerSlots: HandlerSlots[];
+  resizable: boolean;
 }
 
 export interface Worker_LabelsEntry {
   key: string;
   value: string;
+}
+
+export interface HandlerSlots {
+  handler: string;
+  slots: number;
+  running: number;
 }
 
 export interface Queue {
@@ -79,6 +87,12 @@ export interface Limit {
   value?: number | undefined;
   running: number;
   waiting: bigint;
+  adaptive: LimitRange | undefined;
+}
+
+export interface LimitRange {
+  min: number;
+  max: number;
 }
 
 export interface Lock {
@@ -115,6 +129,22 @@ export interface LatencyRow {
   held: Percentiles | undefined;
   lateness: Percentiles | undefined;
   dominant: string;
+  cpu: Percentiles | undefined;
+}
+
+export interface Trend {
+  name: string;
+  time: Date | undefined;
+  succeeded: bigint;
+  failed: bigint;
+  lost: bigint;
+  cancelled: bigint;
+  suspended: bigint;
+  lateness: Percentiles | undefined;
+  duration: Percentiles | undefined;
+  busySlots: number;
+  slots?: number | undefined;
+  load?: number | undefined;
 }
 
 export interface Sample {
@@ -125,6 +155,7 @@ export interface Sample {
   dispatchMs: number;
   queueMs: number;
   heldMs: number;
+  cpuMs: number;
 }
 
 export interface Finding {
@@ -151,6 +182,12 @@ export interface Workload {
   waiting: bigint;
 }
 
+export interface Maintenance {
+  note: string;
+  actor: string;
+  since: Date | undefined;
+}
+
 export interface Status {
   health: Level;
   findings: Finding[];
@@ -173,6 +210,7 @@ export interface Status {
   historyLag: Duration | undefined;
   waitingRuns: bigint;
   runsAwaitingApproval: bigint;
+  maintenance: Maintenance | undefined;
 }
 
 export interface Status_ConfigurationEntry {
@@ -189,6 +227,7 @@ export interface Namespace {
   maxQueues?: number | undefined;
   maxPendingBytes?: bigint | undefined;
   kafkaTopics: TopicList | undefined;
+  maxAttemptAge: Duration | undefined;
 }
 
 export interface TopicList {
@@ -201,6 +240,23 @@ export interface Token {
   namespaces: string[];
   created: Date | undefined;
   creator: string;
+  expires: Date | undefined;
+  lifetime: Duration | undefined;
+  lastUsed: Date | undefined;
+  overlapEnds: Date | undefined;
+}
+
+export interface Session {
+  name: string;
+  groups: string[];
+  roles: RoleIn[];
+  created: Date | undefined;
+  expires: Date | undefined;
+}
+
+export interface RoleIn {
+  role: Role;
+  namespaces: string[];
 }
 
 export interface AuditEntry {
@@ -231,6 +287,8 @@ function createBaseWorker(): Worker {
     version: "",
     direct: false,
     podsFault: "",
+    handlerSlots: [],
+    resizable: false,
   };
 }
 
@@ -286,6 +344,12 @@ export const Worker: MessageFns<Worker> = {
     }
     if (message.podsFault !== "") {
       writer.uint32(138).string(message.podsFault);
+    }
+    for (const v of message.handlerSlots) {
+      HandlerSlots.encode(v!, writer.uint32(642).fork()).join();
+    }
+    if (message.resizable !== false) {
+      writer.uint32(648).bool(message.resizable);
     }
     return writer;
   },
@@ -442,6 +506,22 @@ export const Worker: MessageFns<Worker> = {
             message.podsFault = reader.string();
             continue;
           }
+          case 80: {
+            if (tag !== 642) {
+              break;
+            }
+
+            message.handlerSlots.push(HandlerSlots.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 81: {
+            if (tag !== 648) {
+              break;
+            }
+
+            message.resizable = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -486,6 +566,8 @@ export const Worker: MessageFns<Worker> = {
     message.version = object.version ?? "";
     message.direct = object.direct ?? false;
     message.podsFault = object.podsFault ?? "";
+    message.handlerSlots = object.handlerSlots?.map((e) => HandlerSlots.fromPartial(e)) || [];
+    message.resizable = object.resizable ?? false;
     return message;
   },
 };
@@ -553,6 +635,85 @@ export const Worker_LabelsEntry: MessageFns<Worker_LabelsEntry> = {
     const message = createBaseWorker_LabelsEntry();
     message.key = object.key ?? "";
     message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseHandlerSlots(): HandlerSlots {
+  return { handler: "", slots: 0, running: 0 };
+}
+
+export const HandlerSlots: MessageFns<HandlerSlots> = {
+  encode(message: HandlerSlots, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.handler !== "") {
+      writer.uint32(10).string(message.handler);
+    }
+    if (message.slots !== 0) {
+      writer.uint32(16).uint32(message.slots);
+    }
+    if (message.running !== 0) {
+      writer.uint32(24).uint32(message.running);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): HandlerSlots {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseHandlerSlots();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.handler = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.slots = reader.uint32();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.running = reader.uint32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<HandlerSlots>): HandlerSlots {
+    return HandlerSlots.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<HandlerSlots>): HandlerSlots {
+    const message = createBaseHandlerSlots();
+    message.handler = object.handler ?? "";
+    message.slots = object.slots ?? 0;
+    message.running = object.running ?? 0;
     return message;
   },
 };
@@ -790,7 +951,7 @@ export const Queue: MessageFns<Queue> = {
 };
 
 function createBaseLimit(): Limit {
-  return { name: "", value: undefined, running: 0, waiting: 0n };
+  return { name: "", value: undefined, running: 0, waiting: 0n, adaptive: undefined };
 }
 
 export const Limit: MessageFns<Limit> = {
@@ -809,6 +970,9 @@ export const Limit: MessageFns<Limit> = {
         throw new globalThis.Error("value provided for field message.waiting of type uint64 too large");
       }
       writer.uint32(32).uint64(message.waiting);
+    }
+    if (message.adaptive !== undefined) {
+      LimitRange.encode(message.adaptive, writer.uint32(642).fork()).join();
     }
     return writer;
   },
@@ -858,6 +1022,14 @@ export const Limit: MessageFns<Limit> = {
             message.waiting = reader.uint64() as bigint;
             continue;
           }
+          case 80: {
+            if (tag !== 642) {
+              break;
+            }
+
+            message.adaptive = LimitRange.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -879,6 +1051,76 @@ export const Limit: MessageFns<Limit> = {
     message.value = object.value ?? undefined;
     message.running = object.running ?? 0;
     message.waiting = (object.waiting !== undefined && object.waiting !== null) ? BigInt(object.waiting) : 0n;
+    message.adaptive = (object.adaptive !== undefined && object.adaptive !== null)
+      ? LimitRange.fromPartial(object.adaptive)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseLimitRange(): LimitRange {
+  return { min: 0, max: 0 };
+}
+
+export const LimitRange: MessageFns<LimitRange> = {
+  encode(message: LimitRange, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.min !== 0) {
+      writer.uint32(8).uint32(message.min);
+    }
+    if (message.max !== 0) {
+      writer.uint32(16).uint32(message.max);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): LimitRange {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseLimitRange();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.min = reader.uint32();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.max = reader.uint32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<LimitRange>): LimitRange {
+    return LimitRange.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<LimitRange>): LimitRange {
+    const message = createBaseLimitRange();
+    message.min = object.min ?? 0;
+    message.max = object.max ?? 0;
     return message;
   },
 };
@@ -1225,6 +1467,7 @@ function createBaseLatencyRow(): LatencyRow {
     held: undefined,
     lateness: undefined,
     dominant: "",
+    cpu: undefined,
   };
 }
 
@@ -1253,6 +1496,9 @@ export const LatencyRow: MessageFns<LatencyRow> = {
     }
     if (message.dominant !== "") {
       writer.uint32(66).string(message.dominant);
+    }
+    if (message.cpu !== undefined) {
+      Percentiles.encode(message.cpu, writer.uint32(762).fork()).join();
     }
     return writer;
   },
@@ -1334,6 +1580,14 @@ export const LatencyRow: MessageFns<LatencyRow> = {
             message.dominant = reader.string();
             continue;
           }
+          case 95: {
+            if (tag !== 762) {
+              break;
+            }
+
+            message.cpu = Percentiles.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1371,12 +1625,232 @@ export const LatencyRow: MessageFns<LatencyRow> = {
       ? Percentiles.fromPartial(object.lateness)
       : undefined;
     message.dominant = object.dominant ?? "";
+    message.cpu = (object.cpu !== undefined && object.cpu !== null) ? Percentiles.fromPartial(object.cpu) : undefined;
+    return message;
+  },
+};
+
+function createBaseTrend(): Trend {
+  return {
+    name: "",
+    time: undefined,
+    succeeded: 0n,
+    failed: 0n,
+    lost: 0n,
+    cancelled: 0n,
+    suspended: 0n,
+    lateness: undefined,
+    duration: undefined,
+    busySlots: 0,
+    slots: undefined,
+    load: undefined,
+  };
+}
+
+export const Trend: MessageFns<Trend> = {
+  encode(message: Trend, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    if (message.time !== undefined) {
+      Timestamp.encode(toTimestamp(message.time), writer.uint32(18).fork()).join();
+    }
+    if (message.succeeded !== 0n) {
+      if (BigInt.asUintN(64, message.succeeded) !== message.succeeded) {
+        throw new globalThis.Error("value provided for field message.succeeded of type uint64 too large");
+      }
+      writer.uint32(24).uint64(message.succeeded);
+    }
+    if (message.failed !== 0n) {
+      if (BigInt.asUintN(64, message.failed) !== message.failed) {
+        throw new globalThis.Error("value provided for field message.failed of type uint64 too large");
+      }
+      writer.uint32(32).uint64(message.failed);
+    }
+    if (message.lost !== 0n) {
+      if (BigInt.asUintN(64, message.lost) !== message.lost) {
+        throw new globalThis.Error("value provided for field message.lost of type uint64 too large");
+      }
+      writer.uint32(40).uint64(message.lost);
+    }
+    if (message.cancelled !== 0n) {
+      if (BigInt.asUintN(64, message.cancelled) !== message.cancelled) {
+        throw new globalThis.Error("value provided for field message.cancelled of type uint64 too large");
+      }
+      writer.uint32(48).uint64(message.cancelled);
+    }
+    if (message.suspended !== 0n) {
+      if (BigInt.asUintN(64, message.suspended) !== message.suspended) {
+        throw new globalThis.Error("value provided for field message.suspended of type uint64 too large");
+      }
+      writer.uint32(56).uint64(message.suspended);
+    }
+    if (message.lateness !== undefined) {
+      Percentiles.encode(message.lateness, writer.uint32(66).fork()).join();
+    }
+    if (message.duration !== undefined) {
+      Percentiles.encode(message.duration, writer.uint32(74).fork()).join();
+    }
+    if (message.busySlots !== 0) {
+      writer.uint32(81).double(message.busySlots);
+    }
+    if (message.slots !== undefined) {
+      writer.uint32(89).double(message.slots);
+    }
+    if (message.load !== undefined) {
+      writer.uint32(97).double(message.load);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Trend {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTrend();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.time = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.succeeded = reader.uint64() as bigint;
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.failed = reader.uint64() as bigint;
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.lost = reader.uint64() as bigint;
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.cancelled = reader.uint64() as bigint;
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.suspended = reader.uint64() as bigint;
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.lateness = Percentiles.decode(reader, reader.uint32());
+            continue;
+          }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.duration = Percentiles.decode(reader, reader.uint32());
+            continue;
+          }
+          case 10: {
+            if (tag !== 81) {
+              break;
+            }
+
+            message.busySlots = reader.double();
+            continue;
+          }
+          case 11: {
+            if (tag !== 89) {
+              break;
+            }
+
+            message.slots = reader.double();
+            continue;
+          }
+          case 12: {
+            if (tag !== 97) {
+              break;
+            }
+
+            message.load = reader.double();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Trend>): Trend {
+    return Trend.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Trend>): Trend {
+    const message = createBaseTrend();
+    message.name = object.name ?? "";
+    message.time = object.time ?? undefined;
+    message.succeeded = (object.succeeded !== undefined && object.succeeded !== null) ? BigInt(object.succeeded) : 0n;
+    message.failed = (object.failed !== undefined && object.failed !== null) ? BigInt(object.failed) : 0n;
+    message.lost = (object.lost !== undefined && object.lost !== null) ? BigInt(object.lost) : 0n;
+    message.cancelled = (object.cancelled !== undefined && object.cancelled !== null) ? BigInt(object.cancelled) : 0n;
+    message.suspended = (object.suspended !== undefined && object.suspended !== null) ? BigInt(object.suspended) : 0n;
+    message.lateness = (object.lateness !== undefined && object.lateness !== null)
+      ? Percentiles.fromPartial(object.lateness)
+      : undefined;
+    message.duration = (object.duration !== undefined && object.duration !== null)
+      ? Percentiles.fromPartial(object.duration)
+      : undefined;
+    message.busySlots = object.busySlots ?? 0;
+    message.slots = object.slots ?? undefined;
+    message.load = object.load ?? undefined;
     return message;
   },
 };
 
 function createBaseSample(): Sample {
-  return { time: undefined, succeeded: 0, failed: 0, triggerMs: 0, dispatchMs: 0, queueMs: 0, heldMs: 0 };
+  return { time: undefined, succeeded: 0, failed: 0, triggerMs: 0, dispatchMs: 0, queueMs: 0, heldMs: 0, cpuMs: 0 };
 }
 
 export const Sample: MessageFns<Sample> = {
@@ -1401,6 +1875,9 @@ export const Sample: MessageFns<Sample> = {
     }
     if (message.heldMs !== 0) {
       writer.uint32(57).double(message.heldMs);
+    }
+    if (message.cpuMs !== 0) {
+      writer.uint32(761).double(message.cpuMs);
     }
     return writer;
   },
@@ -1474,6 +1951,14 @@ export const Sample: MessageFns<Sample> = {
             message.heldMs = reader.double();
             continue;
           }
+          case 95: {
+            if (tag !== 761) {
+              break;
+            }
+
+            message.cpuMs = reader.double();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1498,6 +1983,7 @@ export const Sample: MessageFns<Sample> = {
     message.dispatchMs = object.dispatchMs ?? 0;
     message.queueMs = object.queueMs ?? 0;
     message.heldMs = object.heldMs ?? 0;
+    message.cpuMs = object.cpuMs ?? 0;
     return message;
   },
 };
@@ -1837,6 +2323,85 @@ export const Workload: MessageFns<Workload> = {
   },
 };
 
+function createBaseMaintenance(): Maintenance {
+  return { note: "", actor: "", since: undefined };
+}
+
+export const Maintenance: MessageFns<Maintenance> = {
+  encode(message: Maintenance, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.note !== "") {
+      writer.uint32(10).string(message.note);
+    }
+    if (message.actor !== "") {
+      writer.uint32(18).string(message.actor);
+    }
+    if (message.since !== undefined) {
+      Timestamp.encode(toTimestamp(message.since), writer.uint32(26).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Maintenance {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseMaintenance();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.note = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.actor = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.since = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Maintenance>): Maintenance {
+    return Maintenance.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Maintenance>): Maintenance {
+    const message = createBaseMaintenance();
+    message.note = object.note ?? "";
+    message.actor = object.actor ?? "";
+    message.since = object.since ?? undefined;
+    return message;
+  },
+};
+
 function createBaseStatus(): Status {
   return {
     health: 0,
@@ -1860,6 +2425,7 @@ function createBaseStatus(): Status {
     historyLag: undefined,
     waitingRuns: 0n,
     runsAwaitingApproval: 0n,
+    maintenance: undefined,
   };
 }
 
@@ -1948,6 +2514,9 @@ export const Status: MessageFns<Status> = {
         throw new globalThis.Error("value provided for field message.runsAwaitingApproval of type uint64 too large");
       }
       writer.uint32(168).uint64(message.runsAwaitingApproval);
+    }
+    if (message.maintenance !== undefined) {
+      Maintenance.encode(message.maintenance, writer.uint32(562).fork()).join();
     }
     return writer;
   },
@@ -2136,6 +2705,14 @@ export const Status: MessageFns<Status> = {
             message.runsAwaitingApproval = reader.uint64() as bigint;
             continue;
           }
+          case 70: {
+            if (tag !== 562) {
+              break;
+            }
+
+            message.maintenance = Maintenance.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2192,6 +2769,9 @@ export const Status: MessageFns<Status> = {
     message.runsAwaitingApproval = (object.runsAwaitingApproval !== undefined && object.runsAwaitingApproval !== null)
       ? BigInt(object.runsAwaitingApproval)
       : 0n;
+    message.maintenance = (object.maintenance !== undefined && object.maintenance !== null)
+      ? Maintenance.fromPartial(object.maintenance)
+      : undefined;
     return message;
   },
 };
@@ -2273,6 +2853,7 @@ function createBaseNamespace(): Namespace {
     maxQueues: undefined,
     maxPendingBytes: undefined,
     kafkaTopics: undefined,
+    maxAttemptAge: undefined,
   };
 }
 
@@ -2310,6 +2891,9 @@ export const Namespace: MessageFns<Namespace> = {
     }
     if (message.kafkaTopics !== undefined) {
       TopicList.encode(message.kafkaTopics, writer.uint32(162).fork()).join();
+    }
+    if (message.maxAttemptAge !== undefined) {
+      Duration.encode(message.maxAttemptAge, writer.uint32(642).fork()).join();
     }
     return writer;
   },
@@ -2391,6 +2975,14 @@ export const Namespace: MessageFns<Namespace> = {
             message.kafkaTopics = TopicList.decode(reader, reader.uint32());
             continue;
           }
+          case 80: {
+            if (tag !== 642) {
+              break;
+            }
+
+            message.maxAttemptAge = Duration.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2421,6 +3013,9 @@ export const Namespace: MessageFns<Namespace> = {
       : undefined;
     message.kafkaTopics = (object.kafkaTopics !== undefined && object.kafkaTopics !== null)
       ? TopicList.fromPartial(object.kafkaTopics)
+      : undefined;
+    message.maxAttemptAge = (object.maxAttemptAge !== undefined && object.maxAttemptAge !== null)
+      ? Duration.fromPartial(object.maxAttemptAge)
       : undefined;
     return message;
   },
@@ -2482,7 +3077,17 @@ export const TopicList: MessageFns<TopicList> = {
 };
 
 function createBaseToken(): Token {
-  return { name: "", role: 0, namespaces: [], created: undefined, creator: "" };
+  return {
+    name: "",
+    role: 0,
+    namespaces: [],
+    created: undefined,
+    creator: "",
+    expires: undefined,
+    lifetime: undefined,
+    lastUsed: undefined,
+    overlapEnds: undefined,
+  };
 }
 
 export const Token: MessageFns<Token> = {
@@ -2501,6 +3106,18 @@ export const Token: MessageFns<Token> = {
     }
     if (message.creator !== "") {
       writer.uint32(42).string(message.creator);
+    }
+    if (message.expires !== undefined) {
+      Timestamp.encode(toTimestamp(message.expires), writer.uint32(802).fork()).join();
+    }
+    if (message.lifetime !== undefined) {
+      Duration.encode(message.lifetime, writer.uint32(810).fork()).join();
+    }
+    if (message.lastUsed !== undefined) {
+      Timestamp.encode(toTimestamp(message.lastUsed), writer.uint32(818).fork()).join();
+    }
+    if (message.overlapEnds !== undefined) {
+      Timestamp.encode(toTimestamp(message.overlapEnds), writer.uint32(826).fork()).join();
     }
     return writer;
   },
@@ -2558,6 +3175,38 @@ export const Token: MessageFns<Token> = {
             message.creator = reader.string();
             continue;
           }
+          case 100: {
+            if (tag !== 802) {
+              break;
+            }
+
+            message.expires = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 101: {
+            if (tag !== 810) {
+              break;
+            }
+
+            message.lifetime = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 102: {
+            if (tag !== 818) {
+              break;
+            }
+
+            message.lastUsed = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 103: {
+            if (tag !== 826) {
+              break;
+            }
+
+            message.overlapEnds = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2580,6 +3229,182 @@ export const Token: MessageFns<Token> = {
     message.namespaces = object.namespaces?.map((e) => e) || [];
     message.created = object.created ?? undefined;
     message.creator = object.creator ?? "";
+    message.expires = object.expires ?? undefined;
+    message.lifetime = (object.lifetime !== undefined && object.lifetime !== null)
+      ? Duration.fromPartial(object.lifetime)
+      : undefined;
+    message.lastUsed = object.lastUsed ?? undefined;
+    message.overlapEnds = object.overlapEnds ?? undefined;
+    return message;
+  },
+};
+
+function createBaseSession(): Session {
+  return { name: "", groups: [], roles: [], created: undefined, expires: undefined };
+}
+
+export const Session: MessageFns<Session> = {
+  encode(message: Session, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    for (const v of message.groups) {
+      writer.uint32(18).string(v!);
+    }
+    for (const v of message.roles) {
+      RoleIn.encode(v!, writer.uint32(26).fork()).join();
+    }
+    if (message.created !== undefined) {
+      Timestamp.encode(toTimestamp(message.created), writer.uint32(34).fork()).join();
+    }
+    if (message.expires !== undefined) {
+      Timestamp.encode(toTimestamp(message.expires), writer.uint32(42).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Session {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSession();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.groups.push(reader.string());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.roles.push(RoleIn.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.created = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.expires = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Session>): Session {
+    return Session.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Session>): Session {
+    const message = createBaseSession();
+    message.name = object.name ?? "";
+    message.groups = object.groups?.map((e) => e) || [];
+    message.roles = object.roles?.map((e) => RoleIn.fromPartial(e)) || [];
+    message.created = object.created ?? undefined;
+    message.expires = object.expires ?? undefined;
+    return message;
+  },
+};
+
+function createBaseRoleIn(): RoleIn {
+  return { role: 0, namespaces: [] };
+}
+
+export const RoleIn: MessageFns<RoleIn> = {
+  encode(message: RoleIn, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.role !== 0) {
+      writer.uint32(8).int32(message.role);
+    }
+    for (const v of message.namespaces) {
+      writer.uint32(18).string(v!);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): RoleIn {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRoleIn();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.role = reader.int32() as any;
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.namespaces.push(reader.string());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<RoleIn>): RoleIn {
+    return RoleIn.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<RoleIn>): RoleIn {
+    const message = createBaseRoleIn();
+    message.role = object.role ?? 0;
+    message.namespaces = object.namespaces?.map((e) => e) || [];
     return message;
   },
 };

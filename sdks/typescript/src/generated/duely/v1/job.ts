@@ -112,9 +112,17 @@ export interface JobSpec {
   concurrencyKey: string;
   rateKey: string;
   fair: string;
+  pauseAfterFailures: number;
+  renamedFrom: string;
+  labels: { [key: string]: string };
 }
 
 export interface JobSpec_ParamsEntry {
+  key: string;
+  value: string;
+}
+
+export interface JobSpec_LabelsEntry {
   key: string;
   value: string;
 }
@@ -273,6 +281,7 @@ export interface Placement {
   hash: string;
   worker: string;
   labels: { [key: string]: string };
+  spread: boolean;
 }
 
 export interface Placement_LabelsEntry {
@@ -318,6 +327,8 @@ export interface Job {
   revision: string;
   namedBy: string[];
   declared: boolean;
+  selfPaused: boolean;
+  failuresInARow: number;
 }
 
 export interface JobVersion {
@@ -326,6 +337,7 @@ export interface JobVersion {
   author: string;
   time: Date | undefined;
   diff: string;
+  firstName: string;
 }
 
 export interface RunBrief {
@@ -381,6 +393,9 @@ function createBaseJobSpec(): JobSpec {
     concurrencyKey: "",
     rateKey: "",
     fair: "",
+    pauseAfterFailures: 0,
+    renamedFrom: "",
+    labels: {},
   };
 }
 
@@ -524,6 +539,15 @@ export const JobSpec: MessageFns<JobSpec> = {
     if (message.fair !== "") {
       writer.uint32(362).string(message.fair);
     }
+    if (message.pauseAfterFailures !== 0) {
+      writer.uint32(600).uint32(message.pauseAfterFailures);
+    }
+    if (message.renamedFrom !== "") {
+      writer.uint32(610).string(message.renamedFrom);
+    }
+    globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
+      JobSpec_LabelsEntry.encode({ key: key as any, value }, writer.uint32(562).fork()).join();
+    });
     return writer;
   },
 
@@ -903,6 +927,33 @@ export const JobSpec: MessageFns<JobSpec> = {
             message.fair = reader.string();
             continue;
           }
+          case 75: {
+            if (tag !== 600) {
+              break;
+            }
+
+            message.pauseAfterFailures = reader.uint32();
+            continue;
+          }
+          case 76: {
+            if (tag !== 610) {
+              break;
+            }
+
+            message.renamedFrom = reader.string();
+            continue;
+          }
+          case 70: {
+            if (tag !== 562) {
+              break;
+            }
+
+            const entry70 = JobSpec_LabelsEntry.decode(reader, reader.uint32());
+            if (entry70.value !== undefined) {
+              message.labels[entry70.key] = entry70.value;
+            }
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1003,6 +1054,17 @@ export const JobSpec: MessageFns<JobSpec> = {
     message.concurrencyKey = object.concurrencyKey ?? "";
     message.rateKey = object.rateKey ?? "";
     message.fair = object.fair ?? "";
+    message.pauseAfterFailures = object.pauseAfterFailures ?? 0;
+    message.renamedFrom = object.renamedFrom ?? "";
+    message.labels = (globalThis.Object.entries(object.labels ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
     return message;
   },
 };
@@ -1068,6 +1130,73 @@ export const JobSpec_ParamsEntry: MessageFns<JobSpec_ParamsEntry> = {
   },
   fromPartial(object: DeepPartial<JobSpec_ParamsEntry>): JobSpec_ParamsEntry {
     const message = createBaseJobSpec_ParamsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseJobSpec_LabelsEntry(): JobSpec_LabelsEntry {
+  return { key: "", value: "" };
+}
+
+export const JobSpec_LabelsEntry: MessageFns<JobSpec_LabelsEntry> = {
+  encode(message: JobSpec_LabelsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): JobSpec_LabelsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseJobSpec_LabelsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<JobSpec_LabelsEntry>): JobSpec_LabelsEntry {
+    return JobSpec_LabelsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<JobSpec_LabelsEntry>): JobSpec_LabelsEntry {
+    const message = createBaseJobSpec_LabelsEntry();
     message.key = object.key ?? "";
     message.value = object.value ?? "";
     return message;
@@ -3112,7 +3241,7 @@ export const Fanout: MessageFns<Fanout> = {
 };
 
 function createBasePlacement(): Placement {
-  return { hash: "", worker: "", labels: {} };
+  return { hash: "", worker: "", labels: {}, spread: false };
 }
 
 export const Placement: MessageFns<Placement> = {
@@ -3126,6 +3255,9 @@ export const Placement: MessageFns<Placement> = {
     globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
       Placement_LabelsEntry.encode({ key: key as any, value }, writer.uint32(26).fork()).join();
     });
+    if (message.spread !== false) {
+      writer.uint32(640).bool(message.spread);
+    }
     return writer;
   },
 
@@ -3169,6 +3301,14 @@ export const Placement: MessageFns<Placement> = {
             }
             continue;
           }
+          case 80: {
+            if (tag !== 640) {
+              break;
+            }
+
+            message.spread = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3197,6 +3337,7 @@ export const Placement: MessageFns<Placement> = {
       },
       {},
     );
+    message.spread = object.spread ?? false;
     return message;
   },
 };
@@ -3556,6 +3697,8 @@ function createBaseJob(): Job {
     revision: "",
     namedBy: [],
     declared: false,
+    selfPaused: false,
+    failuresInARow: 0,
   };
 }
 
@@ -3623,6 +3766,12 @@ export const Job: MessageFns<Job> = {
     }
     if (message.declared !== false) {
       writer.uint32(152).bool(message.declared);
+    }
+    if (message.selfPaused !== false) {
+      writer.uint32(600).bool(message.selfPaused);
+    }
+    if (message.failuresInARow !== 0) {
+      writer.uint32(608).uint32(message.failuresInARow);
     }
     return writer;
   },
@@ -3792,6 +3941,22 @@ export const Job: MessageFns<Job> = {
             message.declared = reader.bool();
             continue;
           }
+          case 75: {
+            if (tag !== 600) {
+              break;
+            }
+
+            message.selfPaused = reader.bool();
+            continue;
+          }
+          case 76: {
+            if (tag !== 608) {
+              break;
+            }
+
+            message.failuresInARow = reader.uint32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3828,12 +3993,14 @@ export const Job: MessageFns<Job> = {
     message.revision = object.revision ?? "";
     message.namedBy = object.namedBy?.map((e) => e) || [];
     message.declared = object.declared ?? false;
+    message.selfPaused = object.selfPaused ?? false;
+    message.failuresInARow = object.failuresInARow ?? 0;
     return message;
   },
 };
 
 function createBaseJobVersion(): JobVersion {
-  return { version: 0, spec: undefined, author: "", time: undefined, diff: "" };
+  return { version: 0, spec: undefined, author: "", time: undefined, diff: "", firstName: "" };
 }
 
 export const JobVersion: MessageFns<JobVersion> = {
@@ -3852,6 +4019,9 @@ export const JobVersion: MessageFns<JobVersion> = {
     }
     if (message.diff !== "") {
       writer.uint32(42).string(message.diff);
+    }
+    if (message.firstName !== "") {
+      writer.uint32(602).string(message.firstName);
     }
     return writer;
   },
@@ -3909,6 +4079,14 @@ export const JobVersion: MessageFns<JobVersion> = {
             message.diff = reader.string();
             continue;
           }
+          case 75: {
+            if (tag !== 602) {
+              break;
+            }
+
+            message.firstName = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3931,6 +4109,7 @@ export const JobVersion: MessageFns<JobVersion> = {
     message.author = object.author ?? "";
     message.time = object.time ?? undefined;
     message.diff = object.diff ?? "";
+    message.firstName = object.firstName ?? "";
     return message;
   },
 };

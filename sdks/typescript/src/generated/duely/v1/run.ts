@@ -128,6 +128,8 @@ export interface Attempt {
   logId: bigint;
   logCut: boolean;
   resultSize: bigint;
+  cpuWait: Duration | undefined;
+  leftWorker: boolean;
 }
 
 export interface Progress {
@@ -1134,6 +1136,8 @@ function createBaseAttempt(): Attempt {
     logId: 0n,
     logCut: false,
     resultSize: 0n,
+    cpuWait: undefined,
+    leftWorker: false,
   };
 }
 
@@ -1216,6 +1220,12 @@ export const Attempt: MessageFns<Attempt> = {
         throw new globalThis.Error("value provided for field message.resultSize of type uint64 too large");
       }
       writer.uint32(184).uint64(message.resultSize);
+    }
+    if (message.cpuWait !== undefined) {
+      Duration.encode(message.cpuWait, writer.uint32(762).fork()).join();
+    }
+    if (message.leftWorker !== false) {
+      writer.uint32(768).bool(message.leftWorker);
     }
     return writer;
   },
@@ -1417,6 +1427,22 @@ export const Attempt: MessageFns<Attempt> = {
             message.resultSize = reader.uint64() as bigint;
             continue;
           }
+          case 95: {
+            if (tag !== 762) {
+              break;
+            }
+
+            message.cpuWait = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 96: {
+            if (tag !== 768) {
+              break;
+            }
+
+            message.leftWorker = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1463,6 +1489,10 @@ export const Attempt: MessageFns<Attempt> = {
     message.resultSize = (object.resultSize !== undefined && object.resultSize !== null)
       ? BigInt(object.resultSize)
       : 0n;
+    message.cpuWait = (object.cpuWait !== undefined && object.cpuWait !== null)
+      ? Duration.fromPartial(object.cpuWait)
+      : undefined;
+    message.leftWorker = object.leftWorker ?? false;
     return message;
   },
 };

@@ -62,6 +62,7 @@ export interface ServerMessage {
     | { $case: "warning"; value: string }
     | { $case: "declarationError"; value: DeclarationError }
     | { $case: "step"; value: StepNews }
+    | { $case: "slots"; value: number }
     | undefined;
 }
 
@@ -80,6 +81,8 @@ export interface Hello {
   version: string;
   declaration: Declaration | undefined;
   podsFault: string;
+  handlerSlots: string;
+  resizable: boolean;
 }
 
 export interface Hello_LabelsEntry {
@@ -232,6 +235,7 @@ export interface Outcome {
   resultReference: string;
   steps: StepSummary | undefined;
   podEnded: boolean;
+  cpuWaitUs: bigint;
 }
 
 export interface Log {
@@ -660,6 +664,9 @@ export const ServerMessage: MessageFns<ServerMessage> = {
       case "step":
         StepNews.encode(message.kind.value, writer.uint32(90).fork()).join();
         break;
+      case "slots":
+        writer.uint32(96).uint32(message.kind.value);
+        break;
     }
     return writer;
   },
@@ -765,6 +772,14 @@ export const ServerMessage: MessageFns<ServerMessage> = {
             message.kind = { $case: "step", value: StepNews.decode(reader, reader.uint32()) };
             continue;
           }
+          case 12: {
+            if (tag !== 96) {
+              break;
+            }
+
+            message.kind = { $case: "slots", value: reader.uint32() };
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -849,6 +864,12 @@ export const ServerMessage: MessageFns<ServerMessage> = {
         }
         break;
       }
+      case "slots": {
+        if (object.kind?.value !== undefined && object.kind?.value !== null) {
+          message.kind = { $case: "slots", value: object.kind.value };
+        }
+        break;
+      }
     }
     return message;
   },
@@ -870,6 +891,8 @@ function createBaseHello(): Hello {
     version: "",
     declaration: undefined,
     podsFault: "",
+    handlerSlots: "",
+    resizable: false,
   };
 }
 
@@ -922,6 +945,12 @@ export const Hello: MessageFns<Hello> = {
     }
     if (message.podsFault !== "") {
       writer.uint32(114).string(message.podsFault);
+    }
+    if (message.handlerSlots !== "") {
+      writer.uint32(122).string(message.handlerSlots);
+    }
+    if (message.resizable !== false) {
+      writer.uint32(128).bool(message.resizable);
     }
     return writer;
   },
@@ -1054,6 +1083,22 @@ export const Hello: MessageFns<Hello> = {
             message.podsFault = reader.string();
             continue;
           }
+          case 15: {
+            if (tag !== 122) {
+              break;
+            }
+
+            message.handlerSlots = reader.string();
+            continue;
+          }
+          case 16: {
+            if (tag !== 128) {
+              break;
+            }
+
+            message.resizable = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1095,6 +1140,8 @@ export const Hello: MessageFns<Hello> = {
       ? Declaration.fromPartial(object.declaration)
       : undefined;
     message.podsFault = object.podsFault ?? "";
+    message.handlerSlots = object.handlerSlots ?? "";
+    message.resizable = object.resizable ?? false;
     return message;
   },
 };
@@ -3031,6 +3078,7 @@ function createBaseOutcome(): Outcome {
     resultReference: "",
     steps: undefined,
     podEnded: false,
+    cpuWaitUs: 0n,
   };
 }
 
@@ -3086,6 +3134,12 @@ export const Outcome: MessageFns<Outcome> = {
     }
     if (message.podEnded !== false) {
       writer.uint32(112).bool(message.podEnded);
+    }
+    if (message.cpuWaitUs !== 0n) {
+      if (BigInt.asIntN(64, message.cpuWaitUs) !== message.cpuWaitUs) {
+        throw new globalThis.Error("value provided for field message.cpuWaitUs of type int64 too large");
+      }
+      writer.uint32(760).int64(message.cpuWaitUs);
     }
     return writer;
   },
@@ -3215,6 +3269,14 @@ export const Outcome: MessageFns<Outcome> = {
             message.podEnded = reader.bool();
             continue;
           }
+          case 95: {
+            if (tag !== 760) {
+              break;
+            }
+
+            message.cpuWaitUs = reader.int64() as bigint;
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3250,6 +3312,7 @@ export const Outcome: MessageFns<Outcome> = {
       ? StepSummary.fromPartial(object.steps)
       : undefined;
     message.podEnded = object.podEnded ?? false;
+    message.cpuWaitUs = (object.cpuWaitUs !== undefined && object.cpuWaitUs !== null) ? BigInt(object.cpuWaitUs) : 0n;
     return message;
   },
 };

@@ -99,7 +99,12 @@ final class Connection {
       var address = endpoint.addresses().get((int) ((number - 1) % endpoint.addresses().size()));
       var stream =
           new Conversation(
-              address, hello.toBuilder().setStream(number).addAllSecrets(secrets.names()).build());
+              address,
+              hello.toBuilder()
+                  .setStream(number)
+                  .setSlots(ledger.slots())
+                  .addAllSecrets(secrets.names())
+                  .build());
       ManagedChannel channel = endpoint.connect(address, Duration.ofSeconds(20));
       long opened = Time.now();
       try {

@@ -67,11 +67,20 @@ final class Ledger {
   private long alive = -Time.NEVER;
   private long locked = -Time.NEVER;
   private boolean draining;
+  private int slots;
+
+  /** How many ordinary slots go as they come free, after the worker has been lowered. */
+  private int surplus;
 
   Ledger(int slots, int fastSlots, Duration grace, Consumer<Attempt> launch) {
+    this.slots = slots;
     this.launch = launch;
     this.grace = Time.micros(grace);
     IntStream.range(0, slots).forEach(slot -> free.push(slot < fastSlots));
+  }
+
+  synchronized int slots() {
+    return slots;
   }
 
   synchronized void disconnect() {
@@ -117,6 +126,11 @@ final class Ledger {
       case ACK -> ack(message.getAck());
       // The next tick claims it again, so that refusals cannot make a busy loop.
       case REFUSED -> Optional.ofNullable(open.remove(message.getRefused())).ifPresent(free::push);
+      case SLOTS -> {
+        IntStream.range(slots, message.getSlots()).forEach(slot -> free.push(false));
+        surplus += Math.max(slots - message.getSlots(), 0);
+        slots = message.getSlots();
+      }
       case STOP -> {
         Ending ending = message.getStop().getEnding();
         attempt(message.getStop().getClaim())
@@ -322,9 +336,14 @@ final class Ledger {
 
   private void claim() {
     while (!free.isEmpty() && outbox.isWelcomed() && !draining && !outbox.isFull()) {
+      boolean fastOnly = free.pop();
+      if (surplus > 0 && !fastOnly) {
+        surplus--;
+        continue;
+      }
       long id = outbox.nextId();
-      open.put(id, free.pop());
-      sendClaim(id, open.get(id));
+      open.put(id, fastOnly);
+      sendClaim(id, fastOnly);
     }
     notifyAll();
   }

@@ -63,8 +63,9 @@ public final class WorkerRuntime {
             .setName(name)
             .setNamespace(settings.namespace())
             .setQueue(settings.queue())
-            .setSlots(settings.slots())
             .setFastSlots(settings.fastSlots())
+            .setHandlerSlots(settings.handlerSlots())
+            .setResizable(true)
             .putAllLabels(settings.labels())
             .setVersion(
                 "java "
