@@ -34,6 +34,13 @@ pub(crate) fn find_job(state: &State, namespace: &str, name: &str) -> Result<Job
     })
 }
 
+/// For what concerns a run: a name that no job has also finds the job that is `renamed_from` it.
+pub(crate) fn find_called(state: &State, namespace: &str, name: &str) -> Result<JobId, Refusal> {
+    state
+        .job_called(namespace, name)
+        .map_or_else(|| find_job(state, namespace, name), |it| Ok(it.0))
+}
+
 pub(crate) fn check_name(kind: &str, name: &str) -> Result<(), Refusal> {
     duely_spec::validate_name(kind, name).map_err(|cause| Refusal::invalid(cause.to_string()))
 }

@@ -79,6 +79,10 @@ pub fn validate_name(kind: &str, name: &str) -> Result<(), Invalid> {
     check_name(kind, name, SHORT_NAME, "-_")
 }
 
+pub fn validate_job_name(field: &str, name: &str) -> Result<(), Invalid> {
+    check_long_name(field, name)
+}
+
 /// Checks the name of an event, such as `order.paid`; `field` becomes the refusal's field.
 pub fn validate_event_name(field: &str, name: &str) -> Result<(), Invalid> {
     check_long_name(field, name)

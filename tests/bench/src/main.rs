@@ -1,5 +1,6 @@
 //! The measurements of docs/performance.md. Each prints a table in Markdown.
 
+mod applying;
 mod cost;
 mod heap;
 mod idle_workers;
@@ -28,6 +29,8 @@ enum Part {
     Lanes,
     /// A leader that holds a million jobs, or ten million runs.
     Loaded,
+    /// The lateness of a steady job while 200,000 others are applied, changed and pruned.
+    Applying,
     /// What ten times the work costs.
     Growth,
     /// CPU and bytes for each run, when idle, and for a shell job; and the rate of submissions.
@@ -64,6 +67,9 @@ struct Args {
     /// How many finished runs `search` looks among.
     #[arg(long, default_value_t = 5_000_000, value_parser = clap::value_parser!(u32).range(1_000..))]
     finished_runs: u32,
+    /// How many jobs `applying` sends in one request.
+    #[arg(long, default_value_t = 200_000)]
+    jobs: u32,
     /// Begin at once, for a trial whose figures do not count.
     #[arg(long)]
     no_warm_up: bool,
@@ -86,6 +92,7 @@ fn main() -> ExitCode {
             Part::Peers => peers::compare(&args.plot),
             Part::Lanes => lanes::during_a_burst(),
             Part::Loaded => size::loaded(args.top_of_hour),
+            Part::Applying => applying::measure(args.jobs),
             Part::Growth => size::growth(),
             Part::Cost => cost::all(),
             Part::Partitions => partitions::lose_a_master(),

@@ -136,7 +136,7 @@ pub fn send_together(world: &mut World, leader: Member, commands: Vec<Command>) 
     };
     let (inputs, delay) = (Vec::from_iter(commands.into_iter().map(input)), world.latency());
     world.on(leader.pid, delay, move |world| {
-        inputs.into_iter().for_each(|input| master::give(world, leader, input));
+        master::give_all(world, leader, inputs);
     });
 }
 

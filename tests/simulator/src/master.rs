@@ -131,9 +131,14 @@ pub fn restart(world: &mut World, pid: Pid) {
 }
 
 pub fn give(world: &mut World, member: Member, input: Input) {
+    give_all(world, member, [input]);
+}
+
+/// Nothing comes between them, so they share a batch.
+pub fn give_all(world: &mut World, member: Member, inputs: impl IntoIterator<Item = Input>) {
     let now = world.clocks(member.pid);
     world.oracle(member.partition).clock_read(now.wall);
-    world.replica(member).node.step(now, input);
+    inputs.into_iter().for_each(|input| world.replica(member).node.step(now, input));
     world.run_soon(member, run);
 }
 

@@ -51,6 +51,53 @@ export const resumeJob = (name: string) =>
     act: () => change("ResumeJob", { name }).then(() => `Resumed ${name}.`),
   });
 
+function Rename({ name }: { name: string }) {
+  const { data, isFetchedAfterMount } = useLive("GetJob", { name });
+  const { named_by: namedBy = [], declared, owner, spec } = data?.job ?? {};
+  const body = declared ? (
+    <Notice tone="warn" title={`The code of ${owner} declares this job.`}>
+      Rename it there, and give it <code>renamed_from: {name}</code> to keep its history.
+    </Notice>
+  ) : (
+    <>
+      <p>
+        It keeps its history, versions, state and unfinished runs. Files and code that say {name}{" "}
+        must be changed too.
+      </p>
+      <Field label="New name">
+        <input name="new_name" required autofocus defaultValue={name} />
+      </Field>
+      {namedBy.length > 0 && (
+        <p>
+          The jobs that name it will follow: <JobLinks names={namedBy} />.
+        </p>
+      )}
+      {spec?.trigger?.webhook && (
+        <Notice tone="warn" title="The URL of its webhook will change.">
+          Calls of the old one are refused.
+        </Notice>
+      )}
+    </>
+  );
+  async function act(field: (name: string) => string) {
+    const newName = field("new_name").trim();
+    await change("RenameJob", { name, new_name: newName });
+    go(["jobs", newName]);
+    return `Renamed ${name} to ${newName}.`;
+  }
+  return (
+    <Question
+      title={`Rename ${name}`}
+      verb="Rename"
+      disabled={!isFetchedAfterMount || declared}
+      body={body}
+      act={act}
+    />
+  );
+}
+
+export const renameJob = (name: string) => openDialog(<Rename name={name} />);
+
 function Delete({ name }: { name: string }) {
   const { data, isFetchedAfterMount } = useLive("GetJob", { name });
   const { pending = "0", named_by: namedBy = [], state } = data?.job ?? {};

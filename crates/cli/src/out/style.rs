@@ -44,9 +44,8 @@ pub fn of_word(word: &str) -> Style {
         "waiting" => CALM,
         "failed" | "error" | "timed_out" | "rejected" | "lost" | "stalled" | "silent"
         | "broken" | "refused" => BAD,
-        "missed" | "warning" | "interrupted" | "draining" | "starved" | "paused" | "deleted" => {
-            WARN
-        }
+        "missed" | "warning" | "self-paused" | "interrupted" | "draining" | "starved"
+        | "paused" | "deleted" => WARN,
         "cancelled" | "skipped" | "suspended" | "unchanged" | "finished" | "filtered" => DIM,
         _ => PLAIN,
     }

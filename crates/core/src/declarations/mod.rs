@@ -3,8 +3,9 @@
 //! A worker's start applies its jobs. During a rolling deploy both versions of the code keep
 //! starting, so a start does not bring back an earlier version of a job while a live worker declares
 //! the current one. Once none does, the job follows the worker that started last, which is how a
-//! deploy is rolled back.
+//! deploy is rolled back. The same holds for a job's name, when newer code has renamed it.
 
+mod names;
 mod parse;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,7 @@ use std::sync::{Arc, Weak};
 use duely_proto::direct::Declaration;
 use duely_proto::v1::{ApplyRequest, JobSpec};
 use duely_proto::wire::WorkerInfo;
+use names::Names;
 use parse::{Declared, DeclaredJob, error, parse};
 use prost::Message;
 use sha2::{Digest, Sha256};
@@ -21,7 +23,7 @@ use crate::backups::check_not_restoring;
 use crate::command::CheckedApply;
 use crate::context::Context;
 use crate::formats::Formats;
-use crate::jobs::JobEditor;
+use crate::jobs::{JobEditor, rename_to};
 use crate::queues::Queues;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::runs::Runs;
@@ -124,15 +126,25 @@ impl Declarations {
         warnings: &mut Vec<String>,
     ) -> Result<Vec<&'a DeclaredJob>, Objection> {
         let (mut jobs, mut errors) = (Vec::new(), Vec::new());
+        let names = Names { state, namespace: &info.namespace, declared };
         for (name, wanted) in &declared.jobs {
-            let Some((_, job)) = state.job_named(&info.namespace, name) else {
+            let Some(job) = names.standing(&wanted.spec) else {
                 jobs.push(wanted);
                 continue;
             };
-            let is_same = *job.spec() == wanted.spec;
+            let is_same = names.agree(&wanted.spec, &job.spec());
             match (is_owner(declared, job), job.is_declared) {
                 (true, _) if is_same => {}
-                (true, _) if is_earlier(job, wanted) && self.is_in_use(state, workers, job) => {
+                (true, _) if has_old_name(job, wanted) && self.is_in_use(state, workers, job) => {
+                    warnings.push(format!(
+                        "job {name:?} has been renamed, and stays {:?} for as long as other workers \
+                         declare that",
+                        job.spec().name
+                    ));
+                }
+                (true, _)
+                    if is_earlier(names, job, wanted) && self.is_in_use(state, workers, job) =>
+                {
                     warnings.push(format!(
                         "job {name:?} stays at version {} for as long as other workers declare \
                          that; this code declares an earlier version",
@@ -161,8 +173,9 @@ impl Declarations {
             .filter(|worker| *worker.info.namespace == *job.latest().namespace);
         others.any(|worker| {
             self.by_worker.get(&worker.id()).is_none_or(|declared| {
+                let names = Names { state, namespace: &worker.info.namespace, declared };
                 is_owner(declared, job)
-                    && declared.jobs.get(&spec.name).is_some_and(|it| it.spec == *spec)
+                    && declared.jobs.get(&spec.name).is_some_and(|it| names.agree(&it.spec, &spec))
             })
         })
     }
@@ -180,10 +193,11 @@ impl Declarations {
         let mut seen = BTreeSet::new();
         for (worker, declared) in self.newest_first(&state, workers) {
             let (namespace, mut due) = (&worker.info.namespace, Vec::new());
-            for (name, wanted) in &declared.jobs {
-                let job = state.job_named(namespace, name).map(|(_, job)| job);
-                let Some(job) = job.filter(|job| *job.spec() != wanted.spec) else { continue };
-                let key = (namespace.clone(), name.clone());
+            let names = Names { state: &state, namespace, declared: &declared };
+            for wanted in declared.jobs.values() {
+                let differs = |job: &&Arc<Job>| !names.agree(&wanted.spec, &job.spec());
+                let Some(job) = names.standing(&wanted.spec).filter(differs) else { continue };
+                let key = (namespace.clone(), job.spec().name.clone());
                 if !is_owner(&declared, job) {
                     self.overruled.insert(key, overruled(&declared, job));
                 } else if seen.insert(key.clone()) && !self.is_in_use(&state, workers, job) {
@@ -236,10 +250,22 @@ impl Applier<'_> {
             return Ok(());
         }
         check_not_restoring(self.cx)?;
+        let (actor, namespace) = (format!("worker {}", info.name), info.namespace.as_str());
+        // A deploy that is rolled back takes its rename back too.
+        let names = Names { state: self.cx.state(), namespace, declared };
+        let undone = Vec::from_iter(jobs.iter().filter_map(|wanted| {
+            let job = names.standing(&wanted.spec).filter(|job| has_old_name(job, wanted))?;
+            Some(rename_to(job, &wanted.spec, true))
+        }));
+        JobEditor::new(self.cx, self.schedules, self.runs, &actor).rename_jobs(namespace, undone);
         // A start neither lifts an operator's pause nor brings back one that was lifted.
+        let names = Names { state: self.cx.state(), namespace, declared };
         let spec = |job: &&DeclaredJob| {
-            let is_new = self.cx.state().job_named(&info.namespace, &job.spec.name).is_none();
-            JobSpec { paused: (is_new && job.starts_paused).then_some(true), ..job.spec.clone() }
+            let is_new = names.standing(&job.spec).is_none();
+            JobSpec {
+                paused: (is_new && job.starts_paused).then_some(true),
+                ..names.meant(&job.spec)
+            }
         };
         let checked = CheckedApply::new(ApplyRequest {
             namespace: info.namespace.clone(),
@@ -248,7 +274,6 @@ impl Applier<'_> {
             force: true,
             ..ApplyRequest::default()
         })?;
-        let actor = format!("worker {}", info.name);
         let mut editor = JobEditor::new(self.cx, self.schedules, self.runs, &actor);
         let checked = CheckedApply { is_declared: true, ..checked };
         editor.apply(self.queues, self.formats, checked).map(drop)
@@ -264,8 +289,14 @@ fn is_owner(declared: &Declared, job: &Job) -> bool {
     job.is_declared && job.owner == declared.owner
 }
 
-fn is_earlier(job: &Job, wanted: &DeclaredJob) -> bool {
-    job.versions.iter().any(|version| *version.definition().spec == wanted.spec)
+fn is_earlier(names: Names, job: &Job, wanted: &DeclaredJob) -> bool {
+    let meant = names.meant(&wanted.spec);
+    job.versions.iter().any(|version| *version.definition().spec == meant)
+}
+
+/// Whether the code knows the job by the name that newer code has renamed it from.
+fn has_old_name(job: &Job, wanted: &DeclaredJob) -> bool {
+    job.spec().renamed_from == wanted.spec.name
 }
 
 fn overruled(declared: &Declared, job: &Job) -> String {

@@ -1,6 +1,6 @@
 //! Reading the jobs that a worker's code declares.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use duely_proto::direct::{Declaration, DeclarationError};
 use duely_proto::v1::{JobSpec, action};
@@ -16,6 +16,8 @@ const MOST_BYTES: usize = 1 << 20;
 pub(super) struct Declared {
     pub owner: String,
     pub take_over: bool,
+    /// The names that its jobs are renamed from.
+    pub renamed: BTreeSet<String>,
     pub jobs: BTreeMap<String, DeclaredJob>,
     pub warnings: Vec<String>,
 }
@@ -61,6 +63,7 @@ pub(super) fn parse(
         declared
             .warnings
             .extend(warnings.iter().map(|it| duely_spec::warnings::sentence(&name, it)));
+        declared.renamed.extend(Some(spec.renamed_from.clone()).filter(|it| !it.is_empty()));
         if declared.jobs.insert(name.clone(), DeclaredJob { spec, starts_paused }).is_some() {
             errors.push(error(&name, "name: it is declared twice"));
         }

@@ -3,16 +3,22 @@
 use std::collections::BTreeSet;
 
 use duely_proto::store::event::Kind;
-use duely_proto::store::{JobPaused, JobPut, Named, StoredCalendar};
-use duely_proto::v1::{
-    ApplyRequest, Change, ChangeAction, JobSpec, JobVersion, RunState, schedule,
+use duely_proto::store::{
+    JobAdvanced, JobPaused, JobPut, JobRenamed, JobsRenamed, Named, StagedJob, StoredCalendar,
 };
-use duely_proto::{RunId, or_default};
+use duely_proto::v1::{ApplyRequest, Change, ChangeAction, JobVersion, RunState, schedule};
+use duely_proto::{RunId, formats};
 
+use super::plan::kept_owner;
+use crate::applies::{Head, JobChange, Plan, Put};
 use crate::context::{self, Context};
+use crate::formats::{DIRECT_WORKERS, Formats, raise_to};
+use crate::queues::Queues;
+use crate::refusal::Refusal;
 use crate::runs::Runs;
-use crate::schedules::{Schedules, advance_cursor, skip_paused};
-use crate::state::{Job, JobId, Use};
+use crate::schedules::{Schedules, skip_paused};
+use crate::state::{JobId, Use};
+use crate::tenants::quotas::check_queues;
 use crate::time::{Span, Time};
 
 /// Serves one command. Jobs have no derived state of their own: their timers are in [`Schedules`].
@@ -20,7 +26,7 @@ pub(crate) struct JobEditor<'a> {
     pub(super) cx: &'a mut Context,
     schedules: &'a mut Schedules,
     runs: &'a mut Runs,
-    actor: &'a str,
+    pub(super) actor: &'a str,
 }
 
 impl<'a> JobEditor<'a> {
@@ -33,47 +39,69 @@ impl<'a> JobEditor<'a> {
         JobEditor { cx, schedules, runs, actor }
     }
 
+    /// Makes the checks that a plan is left with, and raises the format if it must.
+    pub(super) fn admit(
+        &mut self,
+        queues: &Queues,
+        formats: &Formats,
+        head: &Head,
+    ) -> Result<(), Refusal> {
+        let (ns, wanted) = (&head.request.namespace, head.wanted_queues.clone());
+        check_queues(self.cx, queues, ns, wanted, &head.vacated_queues)?;
+        formats.check(self.cx, head.newer_field.as_ref())?;
+        if !head.request.dry_run {
+            formats.raise(self.cx, head.newer_field.as_ref());
+            if head.is_declared {
+                raise_to(self.cx, DIRECT_WORKERS);
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts all of a plan into the open batch.
     pub(super) fn carry_out(
         &mut self,
-        request: ApplyRequest,
-        is_declared: bool,
-        (calendars, jobs): (&[Change], &[Change]),
-        pauses: &[Option<bool>],
-    ) {
-        let ns = or_default(&request.namespace);
+        queues: &Queues,
+        formats: &Formats,
+        Plan { head, changes }: Plan,
+    ) -> Result<(), Refusal> {
+        self.admit(queues, formats, &head)?;
+        if head.request.dry_run {
+            return Ok(());
+        }
+        let ns = head.request.namespace.as_str();
         let (mut touched, mut deleted) = (BTreeSet::new(), BTreeSet::new());
-        self.put_calendars(ns, &request, calendars, &mut touched);
-        let mut specs = request.jobs.into_iter().zip(pauses);
-        for change in jobs {
-            let known = self.cx.state().job_named(ns, &change.name).map(|(id, _)| id);
-            let Some((spec, paused)) = specs.next() else {
-                deleted.extend(known);
-                continue;
-            };
-            // The instants before a pause or a resume belong to the schedule as it stood.
-            if let Some((id, paused)) = known.zip(*paused) {
-                self.set_paused(id, paused, String::new());
-                touched.insert(id);
-            }
-            let old = known.map(|id| &*self.cx.state().jobs[&id]);
-            let owner = job_owner(&request.owner, is_declared, request.force, old);
-            let put = self.put_job(ns, owner, known, spec, change);
-            match put.filter(|_| known.is_none()) {
-                Some(created) => {
-                    if *paused == Some(true) {
-                        self.record_pause(created, true, String::new());
-                    }
-                    self.schedules.reload(self.cx, self.runs, created);
-                }
-                None => touched.extend(put),
+        self.rename_jobs(ns, head.renames);
+        self.put_calendars(ns, &head.request, &head.calendars, &mut touched);
+        for change in changes {
+            match change {
+                JobChange::Put(put) => self.put_job(ns, put, &mut touched),
+                JobChange::Delete(id) => drop(deleted.insert(id)),
             }
         }
         self.remove_jobs(&deleted);
         touched.append(&mut deleted);
         self.jobs_changed(touched);
+        Ok(())
     }
 
-    fn put_calendars(
+    pub fn rename_jobs(&mut self, ns: &str, jobs: Vec<JobRenamed>) {
+        if jobs.is_empty() {
+            return;
+        }
+        raise_to(self.cx, formats::STEPS);
+        let named = |it: &JobRenamed| Some(self.cx.state().job_named(ns, &it.from)?.0);
+        let ids = BTreeSet::from_iter(jobs.iter().filter_map(named));
+        for JobRenamed { from, to, .. } in &jobs {
+            self.cx.audit(self.actor, ns, "job.rename", to, format!("from {from}"));
+        }
+        let old_names = jobs.iter().map(|it| it.from.as_str().into()).collect();
+        self.cx.record(Kind::JobsRenamed(JobsRenamed { namespace: ns.into(), jobs }));
+        self.cx.announce(context::Change::JobsRenamed { namespace: ns.into(), old_names });
+        self.jobs_changed(ids);
+    }
+
+    pub(super) fn put_calendars(
         &mut self,
         ns: &str,
         request: &ApplyRequest,
@@ -109,56 +137,81 @@ impl<'a> JobEditor<'a> {
         }
     }
 
-    /// Gives the job's id if it has a new version.
-    fn put_job(
+    fn put_job(&mut self, ns: &str, put: Put, touched: &mut BTreeSet<JobId>) {
+        let (known, paused) = (put.known, put.paused);
+        // The instants before a pause or a resume belong to the schedule as it stood.
+        if let Some((id, paused)) = known.zip(paused) {
+            self.set_paused(id, paused, String::new());
+            touched.insert(id);
+        }
+        let id = known.unwrap_or(JobId(self.cx.state().last_job + 1));
+        let (StagedJob { put, advanced, .. }, entry) = self.draft(ns, id, put);
+        let Some((put, (action, detail))) = put.zip(entry) else { return };
+        let has_version = put.version.is_some();
+        self.cx.record(Kind::JobPut(Box::new(put)));
+        advanced.into_iter().for_each(|it| self.cx.record(Kind::JobAdvanced(it)));
+        let current = self.cx.state().jobs[&id].current();
+        self.cx.audit(self.actor, ns, action, &current.spec.name, detail);
+        if known.is_some() {
+            return touched.extend(has_version.then_some(id));
+        }
+        if paused == Some(true) {
+            self.record_pause(id, true, String::new());
+        }
+        self.schedules.reload(self.cx, self.runs, id);
+    }
+
+    /// The events for one job, with the action and the detail of its audit entry. The instants of a
+    /// schedule that is about to change are accounted for now.
+    pub(super) fn draft(
         &mut self,
         ns: &str,
-        (owner, declared): (String, bool),
-        known: Option<JobId>,
-        spec: JobSpec,
-        change: &Change,
-    ) -> Option<JobId> {
-        let id = known.unwrap_or(JobId(self.cx.state().last_job + 1));
+        id: JobId,
+        Put { spec, owner, is_declared, paused, .. }: Put,
+    ) -> (StagedJob, Option<(&'static str, String)>) {
         let old = self.cx.state().jobs.get(&id).cloned();
-        let mut put =
-            JobPut { id: id.0, namespace: ns.into(), owner, declared, ..JobPut::default() };
-        if change.action() == ChangeAction::Unchanged {
-            if old.is_some_and(|job| job.owner != put.owner || job.is_declared != declared) {
-                self.cx.audit(
-                    self.actor,
-                    ns,
-                    "job.adopt",
-                    &change.name,
-                    format!("owner {}", put.owner),
-                );
-                self.cx.record(Kind::JobPut(Box::new(put)));
+        let mut staged = StagedJob { id: id.0, paused, ..<_>::default() };
+        let mut put = JobPut {
+            id: id.0,
+            namespace: ns.into(),
+            owner,
+            declared: is_declared,
+            ..<_>::default()
+        };
+        let Some(spec) = spec else {
+            if old.is_some_and(|job| job.owner == put.owner && job.is_declared == is_declared) {
+                return (staged, None);
             }
-            return None;
-        }
-        let (old_spec, now) = (old.as_ref().map(|job| job.spec()), self.cx.wall());
+            let entry = ("job.adopt", format!("owner {}", put.owner));
+            return (StagedJob { put: Some(put), ..staged }, Some(entry));
+        };
+        let (old, now) = (old.map(|job| job.current()), self.cx.wall());
         let (before, after) =
-            (old_spec.as_ref().map(|it| it.all_schedules()), spec.all_schedules());
+            (old.as_ref().map(|it| it.spec.all_schedules()), spec.all_schedules());
         if let Some(before) = before.filter(|before| *before != after) {
             self.schedules.prepare_for_change(self.cx, self.runs, id);
             put.rescheduled = before.iter().map(|it| &it.kind).ne(after.iter().map(|it| &it.kind));
         }
         // A time that passed while the file was on its way still counts.
         let lately = Span::ZERO..Span(spec.misfire_after_us());
-        let times =
-            spec.all_schedules().iter().enumerate().filter_map(|(index, it)| match &it.kind {
-                Some(schedule::Kind::At(at)) if old.is_none() => Some((index, Time::of(*at))),
-                _ => None,
-            });
-        let just_passed = Vec::from_iter(times.filter(|(_, at)| lately.contains(&(now - *at))));
-        let (version, author, time) = (change.version, self.actor.into(), Some(now.timestamp()));
-        put.version =
-            Some(JobVersion { version, spec: Some(spec), author, time, diff: String::new() });
-        self.cx.record(Kind::JobPut(Box::new(put)));
-        for (index, at) in just_passed {
-            advance_cursor(self.cx, (id, index), at - Span::MICRO, None);
+        for (schedule, it) in (0..).zip(after).filter(|_| old.is_none()) {
+            if let Some(schedule::Kind::At(at)) = &it.kind
+                && lately.contains(&(now - Time::of(*at)))
+            {
+                let cursor_us = (Time::of(*at) - Span::MICRO).0;
+                staged.advanced.push(JobAdvanced { id: id.0, cursor_us, skips: None, schedule });
+            }
         }
-        self.cx.audit(self.actor, ns, "job.apply", &change.name, format!("version {version}"));
-        Some(id)
+        let version = old.as_ref().map_or(1, |old| old.version + 1);
+        put.version = Some(JobVersion {
+            version,
+            spec: Some(*spec),
+            author: self.actor.into(),
+            time: Some(now.timestamp()),
+            diff: String::new(),
+            first_name: old.map(|old| old.first_name.to_string()).unwrap_or_default(),
+        });
+        (StagedJob { put: Some(put), ..staged }, Some(("job.apply", format!("version {version}"))))
     }
 
     /// Deletes jobs, and cancels their runs that have not started.
@@ -172,6 +225,11 @@ impl<'a> JobEditor<'a> {
             let (namespace, name) = (&definition.namespace, &definition.spec.name);
             self.cx.audit(self.actor, namespace, "job.delete", name, String::new());
         }
+        self.cancel_unstarted(jobs, pending);
+    }
+
+    /// The jobs have been deleted, and have `pending` unfinished runs together.
+    pub(super) fn cancel_unstarted(&mut self, jobs: &BTreeSet<JobId>, pending: usize) {
         // Going by the count spares a look at every run, for jobs that have none.
         let own = self.cx.state().runs.iter().filter(|(_, run)| jobs.contains(&run.definition.job));
         let unstarted = own.take(pending).filter(|(_, run)| !run.has_started());
@@ -189,31 +247,23 @@ impl<'a> JobEditor<'a> {
     }
 
     pub(super) fn set_paused(&mut self, id: JobId, pause: bool, note: String) {
+        self.prepare_for_pause(id, pause);
+        self.record_pause(id, pause, note);
+    }
+
+    pub(super) fn prepare_for_pause(&mut self, id: JobId, pause: bool) {
         match (self.cx.state().jobs[&id].pause_note.is_some(), pause) {
             (false, true) => self.schedules.catch_up(self.cx, self.runs, id),
             (true, false) => skip_paused(self.cx, id),
             _ => {}
         }
-        self.record_pause(id, pause, note);
     }
 
     fn record_pause(&mut self, id: JobId, pause: bool, note: String) {
-        self.cx.record(Kind::JobPaused(JobPaused { id: id.0, note: pause.then(|| note.clone()) }));
+        let paused = JobPaused { id: id.0, note: pause.then(|| note.clone()), by_itself: false };
+        self.cx.record(Kind::JobPaused(paused));
         let (job, action) =
             (self.cx.state().jobs[&id].current(), if pause { "job.pause" } else { "job.resume" });
         self.cx.audit(self.actor, &job.namespace, action, &job.spec.name, note);
     }
-}
-
-/// A job's owner after an apply, and whether that is an application.
-fn job_owner(asked: &str, is_declared: bool, force: bool, old: Option<&Job>) -> (String, bool) {
-    match old {
-        Some(job) if job.is_declared && !force => (job.owner.clone(), true),
-        Some(job) if !job.is_declared => (kept_owner(asked, Some(&job.owner)), is_declared),
-        _ => (asked.into(), is_declared),
-    }
-}
-
-fn kept_owner(asked: &str, old: Option<&str>) -> String {
-    if asked.is_empty() { old.unwrap_or_default() } else { asked }.into()
 }

@@ -8,11 +8,8 @@ use duely_proto::v1::{
 
 use super::cycles::check_cycles;
 use super::preview::revision;
-use crate::context::Context;
-use crate::queues::Queues;
 use crate::refusal::Refusal;
-use crate::state::{State, Use, upstream_jobs};
-use crate::tenants::quotas::check_queues;
+use crate::state::{Name, State, upstream_jobs};
 
 /// How many jobs a namespace without a quota may have, and how many calendars any may.
 const MOST_JOBS: u64 = 10_000_000;
@@ -105,8 +102,7 @@ pub(super) fn check_declared(
 
 /// Refuses an apply that would leave a job naming something absent, or pass the quota.
 pub(super) fn check_outcome(
-    cx: &Context,
-    queues: &Queues,
+    state: &State,
     namespace: &Namespace,
     request: &ApplyRequest,
     changes: &[Change],
@@ -120,19 +116,22 @@ pub(super) fn check_outcome(
     let exists = |kind: &str, name: &str| match kind {
         _ if created.contains(&(kind, name)) => true,
         _ if deleted.contains(&(kind, name)) => false,
-        "job" => cx.state().job_named(ns, name).is_some(),
-        _ => cx.state().calendar(ns, name).is_some(),
+        "job" => state.job_named(ns, name).is_some(),
+        _ => state.calendar(ns, name).is_some(),
     };
     let given: BTreeSet<&str> = request.jobs.iter().map(|job| job.name.as_str()).collect();
-    let mut others = (cx.state().jobs_of(ns).take_while(|_| !deleted.is_empty()))
+    let mut others = (state.jobs_of(ns).take_while(|_| !deleted.is_empty()))
         .map(|(_, job)| job.spec())
         .filter(|spec| !given.contains(spec.name.as_str()) && exists("job", &spec.name));
     let check = |spec: &JobSpec, is_given: bool| {
         for (field, kind, name) in references(spec) {
             if !exists(kind, name) && (is_given || deleted.contains(&(kind, name))) {
                 let job = &spec.name;
+                let renamed = state.job_called(ns, name).filter(|_| kind == "job");
+                let renamed = renamed.map(|(_, it)| it.spec().name.clone()).filter(|it| it != name);
+                let hint = renamed.map(|it| format!("; it is now {it:?}")).unwrap_or_default();
                 return Err(Refusal::invalid(format!(
-                    "job {job:?}: {field}: there would be no {kind} {name:?}"
+                    "job {job:?}: {field}: there would be no {kind} {name:?}{hint}"
                 )));
             }
         }
@@ -140,10 +139,10 @@ pub(super) fn check_outcome(
     };
     request.jobs.iter().try_for_each(|spec| check(spec, true))?;
     others.try_for_each(|spec| check(&spec, false))?;
-    request.jobs.iter().try_for_each(|spec| check_topic(cx.state(), ns, spec))?;
-    check_cycles(cx.state(), ns, &request.jobs)?;
-    let counts = cx.state().counts(ns);
-    let calendars = cx.state().tenants.get(ns).map_or(0, |tenant| tenant.calendars.len());
+    request.jobs.iter().try_for_each(|spec| check_topic(state, ns, spec))?;
+    check_cycles(state, ns, &request.jobs)?;
+    let counts = state.counts(ns);
+    let calendars = state.tenants.get(ns).map_or(0, |tenant| tenant.calendars.len());
     let most_jobs = if namespace.max_jobs == 0 { MOST_JOBS } else { namespace.max_jobs };
     for (kind, before, quota) in
         [("job", counts.jobs, most_jobs), ("calendar", calendars as u64, MOST_CALENDARS)]
@@ -158,13 +157,17 @@ pub(super) fn check_outcome(
             )));
         }
     }
+    Ok(())
+}
+
+/// The queues that only the jobs of these changes name.
+pub(super) fn vacated_queues(state: &State, ns: &str, changes: &[Change]) -> BTreeSet<Name> {
     let jobs = changes.iter().filter(|change| change.kind == "job");
-    let replaced = jobs.filter_map(|job| Some(cx.state().job_named(ns, &job.name)?.0));
-    let wanted = request.jobs.iter().flat_map(Use::all_of).filter_map(|used| match used {
-        Use::Queue(name) => Some(name),
-        _ => None,
-    });
-    check_queues(cx, queues, ns, wanted.collect(), &replaced.collect())
+    let replaced =
+        BTreeSet::from_iter(jobs.filter_map(|it| Some(state.job_named(ns, &it.name)?.0)));
+    let queues = state.queues_named(ns);
+    let vacated = queues.filter(|(_, jobs)| jobs.iter().all(|job| replaced.contains(job)));
+    vacated.map(|(name, _)| name.into()).collect()
 }
 
 fn check_topic(state: &State, namespace: &str, spec: &JobSpec) -> Result<(), Refusal> {

@@ -5,7 +5,7 @@ use duely_proto::store::event::Kind;
 use duely_proto::v1::{CancelOutcome, CancelRequest, CancelResponse, RunKey, cancel_request};
 use duely_proto::{RunId, limits, or_default};
 
-use crate::checks::{find_job, no_unfinished_run, parse_run_id};
+use crate::checks::{find_called, no_unfinished_run, parse_run_id};
 use crate::command::{LeftOut, Reply};
 use crate::context::Context;
 use crate::dispatch::Dispatch;
@@ -60,7 +60,7 @@ pub(crate) fn by_key(
     if key.is_empty() {
         return Err(Refusal::invalid("key: it is empty"));
     }
-    let job = find_job(cx.state(), ns, job)?;
+    let job = find_called(cx.state(), ns, job)?;
     let known = cx.state().keys.get(job, key);
     let Some((id, started)) = known.and_then(|known| Some((known.run?, known.started))) else {
         if known.is_none() && cx.state().keys.cancelled() >= MOST_CANCELLED_KEYS {

@@ -7,7 +7,7 @@ use duely_proto::v1::{RunState, Trigger};
 use super::rewind::{check_not_undone, forget_branches, requeue_steps, rewind};
 use crate::checks::{check_params, find_namespace};
 use crate::refusal::Refusal;
-use crate::state::{Definition, Progress, Stage, State, outputs};
+use crate::state::{Definition, JobId, Progress, Stage, State, outputs};
 use crate::time::{Span, Time};
 
 /// What runs again, besides the tasks that were unfinished.
@@ -57,8 +57,11 @@ pub(super) fn reopened(
     };
     let is_unopened = progress.stages.iter().all(|stage| !stage.opened);
     if extras.definition.is_none() {
-        let (job_id, job) =
-            state.job_named(ns, &record.job).ok_or_else(|| refuse("its job has been deleted"))?;
+        // By its id first, since the job may have been renamed since history was read.
+        let same = state.jobs.get(&JobId(head.job)).map(|job| (JobId(head.job), job));
+        let same = same.filter(|(_, job)| *job.latest().namespace == *ns);
+        let job = same.or_else(|| state.job_named(ns, &record.job));
+        let (job_id, job) = job.ok_or_else(|| refuse("its job has been deleted"))?;
         // A job is usually retried because it has been mended, so the current version comes first.
         let own = job.version(head.version).filter(|_| job_id.0 == head.job);
         let suits = |d: &std::sync::Arc<Definition>| {

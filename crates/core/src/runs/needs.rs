@@ -68,6 +68,12 @@ impl NeedyRuns {
         !self.index.is_empty() && self.index.contains_key(&(namespace.clone(), job.into()))
     }
 
+    /// The runs that wait for this job.
+    pub(super) fn needing(&self, namespace: &Name, job: &Name) -> Vec<RunId> {
+        let wanters = self.index.get(&(namespace.clone(), job.clone()));
+        wanters.into_iter().flatten().map(|(_, (run, _))| *run).collect()
+    }
+
     pub(super) fn add(&mut self, id: RunId, job: JobId, wants: Vec<Want>) {
         self.remove(id);
         for (at, want) in wants.iter().enumerate() {

@@ -20,6 +20,10 @@ pub(crate) struct Job {
     /// Oldest first, and never empty.
     pub versions: Vec<Arc<Version>>,
     pub pause_note: Option<String>,
+    /// Its `pause_after_failures` has paused it, and nobody has resumed it since.
+    pub self_paused: bool,
+    /// Counted only while it has `pause_after_failures`.
+    pub failures_in_a_row: u32,
     /// Where an `every` schedule counts from.
     pub anchor: Time,
     pub first_cursor: Cursor,
@@ -101,6 +105,15 @@ impl Job {
                 |name: &str| StoredTopic { name: name.into(), since_us: time.0, ..<_>::default() };
             self.topic = topic.map(new).map(Box::new);
         }
+    }
+
+    /// With no note, it is resumed.
+    pub(super) fn set_pause(&mut self, note: Option<String>, by_itself: bool) {
+        self.self_paused = note.is_some() && (by_itself || self.self_paused);
+        if note.is_none() {
+            self.failures_in_a_row = 0;
+        }
+        self.pause_note = note;
     }
 
     pub(super) fn set_key_limit(&mut self, limit: &KeyLimit) {

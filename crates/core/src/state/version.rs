@@ -37,6 +37,12 @@ impl Version {
         JobVersion::decode(&*self.encoded).unwrap_or_default()
     }
 
+    /// False only if this text is nowhere in it.
+    pub fn may_hold(&self, text: &str) -> bool {
+        let Some((first, rest)) = text.as_bytes().split_first() else { return true };
+        self.encoded.windows(text.len()).any(|it| it[0] == *first && it[1..] == *rest)
+    }
+
     pub fn definition(&self) -> Arc<Definition> {
         let mut decoded = self.decoded.lock().unwrap_or_else(PoisonError::into_inner);
         decoded.upgrade().unwrap_or_else(|| {

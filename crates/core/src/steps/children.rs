@@ -7,7 +7,7 @@ use duely_proto::{RunId, limits};
 
 use super::recording::{failed, put, steps_of, succeeded};
 use crate::bodies;
-use crate::checks::{check_params, find_job, inherited_submitter};
+use crate::checks::{check_params, find_called, inherited_submitter};
 use crate::context::{Change, Context, EndedRun};
 use crate::records::is_result_left_out;
 use crate::refusal::Refusal;
@@ -40,7 +40,7 @@ fn admit_child(
     Refusal::check_size("job", &job, limits::NAME)?;
     Refusal::check_size("key", &key, limits::KEY)?;
     bodies::check_reported("input", &input, &input_reference)?;
-    let definition = state.jobs[&find_job(state, &own.definition.namespace, &job)?].current();
+    let definition = state.jobs[&find_called(state, &own.definition.namespace, &job)?].current();
     check_params(&definition, &params)?;
     let RunExtras { traceparent, depth, submitter, .. } = own.extras();
     let submitter = inherited_submitter(state, own.trigger, &submitter);

@@ -7,7 +7,7 @@ use duely_proto::{RunId, formats, limits, or_default};
 
 use super::recording::{put_taking, steps_of, succeeded, won_by};
 use crate::bodies;
-use crate::checks::{check_step_name, find_job, find_namespace, parse_run_id};
+use crate::checks::{check_step_name, find_called, find_namespace, parse_run_id};
 use crate::command::Reply;
 use crate::context::{Change, Context};
 use crate::formats::{Formats, raise_to};
@@ -76,7 +76,7 @@ fn addressee(state: &State, namespace: &str, signal: &Signal) -> Result<RunId, R
         (true, false, false) => {
             Refusal::check_size("job", job, limits::NAME)?;
             Refusal::check_size("key", key, limits::KEY)?;
-            let known = state.keys.get(find_job(state, namespace, job)?, key);
+            let known = state.keys.get(find_called(state, namespace, job)?, key);
             known.and_then(|known| known.run).ok_or_else(|| {
                 Refusal::not_found(format!("job {job:?} has no run with the key {key:?}"))
             })

@@ -8,7 +8,7 @@ use duely_proto::v1::{RunState, Submission, SubmitRequest, SubmitResponse, Submi
 use duely_proto::{RunId, formats, limits};
 
 use crate::bodies::{self, Body};
-use crate::checks::{HORIZON, check_params, check_tags, find_job, find_namespace, submitter};
+use crate::checks::{HORIZON, check_params, check_tags, find_called, find_namespace, submitter};
 use crate::command::has_newer_field;
 use crate::context::Context;
 use crate::formats::{Formats, raise_to};
@@ -62,7 +62,7 @@ pub(super) fn check(
     run: Submission,
 ) -> Result<NewRun, Refusal> {
     Refusal::check_size("job", &run.job, limits::NAME)?;
-    let definition = cx.state().jobs[&find_job(cx.state(), ns, &run.job)?].current();
+    let definition = cx.state().jobs[&find_called(cx.state(), ns, &run.job)?].current();
     Refusal::check_size("key", &run.key, limits::KEY)?;
     bodies::check(cx, formats, "input", (&run.input, limits::INPUT))?;
     Refusal::check_size("traceparent", &run.traceparent, limits::KEY)?;

@@ -7,7 +7,7 @@ use duely_proto::v1::Namespace;
 use crate::context::Context;
 use crate::queues::Queues;
 use crate::refusal::Refusal;
-use crate::state::{JobId, Name, State};
+use crate::state::{Name, State};
 
 pub(super) fn quotas(state: &State, namespace: &str) -> Namespace {
     state.directory.namespace(namespace).unwrap_or_default()
@@ -46,19 +46,19 @@ pub(crate) fn check_room(
     Ok(())
 }
 
-/// Refuses new queues past the quota. The jobs in `replaced` are about to lose their queues.
+/// Refuses new queues past the quota. Jobs are about to leave those in `vacated`.
 pub(crate) fn check_queues(
     cx: &Context,
     queues: &Queues,
     namespace: &str,
     wanted: BTreeSet<Name>,
-    replaced: &BTreeSet<JobId>,
+    vacated: &BTreeSet<Name>,
 ) -> Result<(), Refusal> {
     let mut after: BTreeSet<&str> = queues.in_use(cx.state(), namespace).collect();
     let exists = |name: &str| after.contains(name) || cx.state().names_queue(namespace, name);
     let Some(new) = wanted.iter().find(|name| !exists(name)) else { return Ok(()) };
     let named = cx.state().queues_named(namespace);
-    let kept = named.filter(|(_, jobs)| jobs.iter().any(|job| !replaced.contains(job)));
+    let kept = named.filter(|(name, _)| !vacated.contains(*name));
     after.extend(kept.map(|(name, _)| name).chain(wanted.iter().map(|name| &**name)));
     let own = Some(quotas(cx.state(), namespace).max_queues()).filter(|quota| *quota != 0);
     let (after, most) = (after.len(), own.unwrap_or(cx.config().max_queues));

@@ -48,6 +48,10 @@ impl Triggers {
         self.definitions.retain(|job, _| !jobs.contains(job));
     }
 
+    pub fn forget_definitions(&mut self) {
+        self.definitions.clear();
+    }
+
     /// Gives the event as it goes on record.
     pub(super) fn fire(
         &mut self,

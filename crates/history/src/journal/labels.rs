@@ -72,7 +72,7 @@ fn keys_of(run: &view::Run) -> Vec<i64> {
     keys
 }
 
-fn read(body: Vec<u8>) -> Result<view::RunEnded, Fault> {
+pub(super) fn read(body: Vec<u8>) -> Result<view::RunEnded, Fault> {
     Ok(view::RunEnded::decode(Bytes::from(body))?)
 }
 
@@ -110,7 +110,7 @@ impl Marks {
         Ok(())
     }
 
-    fn erase(self, db: &Connection) -> Result<(), Fault> {
+    pub fn erase(self, db: &Connection) -> Result<(), Fault> {
         const ROW: &str = "span = ?1 AND label = ?2 AND word = ?3";
         let mut delete =
             db.prepare_cached(&format!("DELETE FROM labels WHERE {ROW} AND runs & ~?4 = 0"))?;

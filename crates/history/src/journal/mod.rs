@@ -15,15 +15,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bytes::Bytes;
 use duely_backend::Record;
-use duely_proto::RunId;
 use duely_proto::fence::{Fence, Position, Read};
 use duely_proto::frame::FrameError;
-use duely_proto::store::{RunEnded, TaskSettled};
+use duely_proto::store::TaskSettled;
 use duely_proto::time::SECOND;
 use duely_proto::v1::{AttemptState, RunState};
-use prost::Message;
 use rusqlite::Connection;
 
 use self::changes::{Change, decode};
@@ -31,33 +28,6 @@ use crate::error::Fault;
 use crate::follow::{Projection, Start};
 use crate::trends::{self, workers};
 use crate::{Shared, lock, micros, now};
-
-/// A run that has just ended. Most listeners want few of them, so it is decoded on demand.
-#[derive(Clone, Debug)]
-pub struct Finished {
-    pub id: RunId,
-    pub state: RunState,
-    /// When its end was journalled, in Unix microseconds.
-    pub time_us: i64,
-    namespace: Bytes,
-    job: Bytes,
-    body: Bytes,
-}
-
-impl Finished {
-    pub fn namespace(&self) -> &str {
-        text(&self.namespace)
-    }
-
-    pub fn job(&self) -> &str {
-        text(&self.job)
-    }
-
-    /// The whole event.
-    pub fn ended(&self) -> Option<RunEnded> {
-        RunEnded::decode(&self.body[..]).ok()
-    }
-}
 
 fn text(bytes: &[u8]) -> &str {
     std::str::from_utf8(bytes).unwrap_or_default()
@@ -89,7 +59,6 @@ pub(crate) struct Runs {
     amender: amend::Amender,
     /// The runs that the open transaction changes, and how many were checked for watchers.
     touched: (Vec<u64>, usize),
-    finished: Vec<Finished>,
     /// Records below this have been counted, though they may be read again after a fault.
     counted: u64,
     last_mark: i64,
@@ -104,7 +73,6 @@ impl Runs {
             fence: Fence::default(),
             rows: rows::Rows::default(),
             touched: (Vec::new(), 0),
-            finished: Vec::new(),
             counted: 0,
             last_mark: 0,
         }
@@ -150,7 +118,6 @@ impl Runs {
         changes: &[Change],
     ) -> Result<(), Fault> {
         let start = origin.start;
-        let listened = !origin.is_restored && self.shared.finished.receiver_count() > 0;
         // Plain successes wait here for the end of their run.
         let mut held = HashMap::<u64, (&TaskSettled, &[u8])>::new();
         for change in changes {
@@ -173,16 +140,6 @@ impl Runs {
                     let settled = held.remove(&ended.id).map(|(_, body)| body);
                     self.rows.run(db, time, (ended, body), settled)?;
                     self.touched.0.push(ended.id);
-                    if listened {
-                        self.finished.push(Finished {
-                            id: RunId(ended.id),
-                            state: ended.run.state.try_into().unwrap_or_default(),
-                            time_us: time,
-                            namespace: ended.run.namespace.clone(),
-                            job: ended.run.job.clone(),
-                            body: body.clone(),
-                        });
-                    }
                 }
                 Change::Reopened(run) => {
                     self.rows.reopen(db, *run)?;
@@ -313,9 +270,6 @@ impl Projection for Runs {
 
     fn committed(&mut self) {
         self.shared.watches.tell(&std::mem::take(&mut self.touched).0);
-        if !self.finished.is_empty() {
-            drop(self.shared.finished.send(std::mem::take(&mut self.finished).into()));
-        }
     }
 
     fn purge(&mut self, db: &Connection, now: i64) -> Result<bool, Fault> {

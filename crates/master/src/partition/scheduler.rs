@@ -125,6 +125,9 @@ impl Scheduler {
                     return;
                 }
             }
+            while let Some(state) = self.node.take_retired() {
+                tokio::task::spawn_blocking(move || drop(state));
+            }
             self.shared.rounds.fetch_add(1, Relaxed);
             if !more && !self.has_work() {
                 let wake =

@@ -35,7 +35,7 @@ pub(super) fn apply(defaults: &Node, job: &Node) -> Node {
         "schedule" => job.get("schedule").is_some() || choice::<Schedule>(&entry.value).is_some(),
         "schedules" => has_schedules,
         "run" | "mode" => !has_steps,
-        "name" => false,
+        "name" | "renamed_from" => false,
         "steps" => has_steps,
         "shards" => mode == "sharded",
         "map" => mode.starts_with("map"),

@@ -26,6 +26,10 @@ pub fn validate(job: &JobSpec) -> Result<(), Invalid> {
 
 pub(crate) fn check_job(report: &mut Report, job: &JobSpec) {
     report.add(check_long_name("name", &job.name));
+    if !job.renamed_from.is_empty() {
+        report.add(check_long_name("renamed_from", &job.renamed_from));
+        check!(report, job.renamed_from != job.name, "renamed_from", "it is the job's own name");
+    }
     report.add(check_size("description", job.description.len(), limits::TEXT));
     check_params(report, &job.params);
     let (size, most) = (job.encoded_len(), limits::JOB);

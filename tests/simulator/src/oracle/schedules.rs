@@ -13,6 +13,9 @@ pub struct Job {
     pub versions: BTreeMap<u32, Rc<JobSpec>>,
     pub deleted: bool,
     pub paused: bool,
+    /// In a row, while it has `pause_after_failures`.
+    pub failures: u32,
+    pub owes_pause: bool,
     /// What its last successful run left, if it is stateful.
     pub state: String,
     /// By key: the epoch and time of the last start under its present rate.
@@ -131,6 +134,9 @@ impl Jobs {
         let Some(version) = put.version else { return };
         let (time, spec) = (version.time.micros(), Rc::new(version.spec.unwrap_or_default()));
         let job = self.0.entry(put.id).or_default();
+        if spec.pause_after_failures == 0 {
+            job.failures = 0;
+        }
         let old = job.versions.values().next_back().cloned();
         let is_next = version.version as usize == job.versions.len() + 1 && !job.deleted;
         check!(
