@@ -28,6 +28,7 @@ pub enum Input {
 
 /// What the caller must do. Only the calls to etcd may finish in any order.
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "the largest is also the commonest")]
 pub enum Effect {
     ToWorker(direct::ToWorker),
     /// Send this once the link is open.

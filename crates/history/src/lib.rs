@@ -35,12 +35,10 @@ use duely_proto::store::RunEnded;
 use duely_proto::v1::{
     Attempt, GetLatencyRequest, GetLatencyResponse, GetTrendsRequest, GetTrendsResponse,
 };
-use tokio::sync::broadcast;
 
 pub use bookmark::Bookmark;
 pub use error::{Error, Result};
 pub use export::Export;
-pub use journal::Finished;
 pub use latency::{BOUNDS_US, Buckets, NamespaceTotals, QueueTotals, SEGMENTS, StepTotals};
 pub use logs::{LogInfo, LogPage};
 pub use query::{Expansion, Outcomes, Page, StageTimes, StaleChunks};
@@ -118,7 +116,6 @@ struct Shared {
     watches: Arc<watch::Watches>,
     latency: Mutex<latency::Latency>,
     cpu_waits: journal::amend::CpuWaits,
-    finished: broadcast::Sender<Arc<[Finished]>>,
     /// Negative while there is none.
     trim_point: AtomicI64,
     keep_items_from: AtomicI64,
@@ -181,7 +178,6 @@ impl History {
             watches: Arc::default(),
             latency: Mutex::new(latency::Latency::new(now())),
             cpu_waits: <_>::default(),
-            finished: broadcast::channel(256).0,
             trim_point: AtomicI64::new(-1),
             keep_items_from: AtomicI64::new(i64::MAX),
             skipped_hole: Mutex::default(),
@@ -301,12 +297,6 @@ impl History {
                 None => watch.changed().await,
             }
         }
-    }
-
-    /// The runs that end from now on, a commit at a time. A rebuild tells of old ones again, and a
-    /// receiver that falls 256 commits behind misses some.
-    pub fn subscribe(&self) -> broadcast::Receiver<Arc<[Finished]>> {
-        self.shared().finished.subscribe()
     }
 
     /// A namespace's latency up to `now`, over the attempts that ended in the request's window

@@ -30,8 +30,11 @@ pub struct Export {
 
 impl Export {
     pub async fn run(self, cx: &Context) -> Result<()> {
-        let mut jobs =
-            if self.jobs.is_empty() { job::find(cx, ("", &<_>::default()), 0, 0).await?.rows } else { Vec::new() };
+        let mut jobs = if self.jobs.is_empty() {
+            job::find(cx, ("", &<_>::default()), 0, 0).await?.rows
+        } else {
+            Vec::new()
+        };
         for name in &self.jobs {
             let request = v1::JobRequest { name: name.clone(), ..Default::default() };
             jobs.extend(cx.api().get_job(request).await?.job);

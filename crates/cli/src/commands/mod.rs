@@ -32,6 +32,6 @@ pub mod signal;
 pub mod status;
 pub mod steps;
 pub mod submit;
-pub mod trends;
 pub mod tokens;
+pub mod trends;
 pub mod upkeep;

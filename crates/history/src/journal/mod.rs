@@ -20,7 +20,7 @@ use duely_proto::fence::{Fence, Position, Read};
 use duely_proto::frame::FrameError;
 use duely_proto::store::TaskSettled;
 use duely_proto::time::SECOND;
-use duely_proto::v1::{AttemptState, RunState};
+use duely_proto::v1::AttemptState;
 use rusqlite::Connection;
 
 use self::changes::{Change, decode};

@@ -159,16 +159,13 @@ async fn the_audit_trail_is_paged_by_namespace() {
 }
 
 #[tokio::test]
-async fn waiters_and_listeners_hear_of_an_end() {
+async fn a_waiter_hears_of_its_runs_end() {
     let mut rig = Rig::new().await;
-    let (history, mut listener) = (rig.history.clone(), rig.history.subscribe());
+    let history = rig.history.clone();
     let waiter = tokio::spawn(async move { history.wait_ended(RunId(2)).await });
     rig.commit([succeeded(1)]).await;
     assert!(!waiter.is_finished());
 
     rig.write(now(), [ended(run(2, RunState::Missed))]).await;
     assert_eq!(waiter.await.unwrap().unwrap().id, 2);
-    assert_eq!(listener.recv().await.unwrap()[0].id, RunId(1));
-    let heard = &listener.recv().await.unwrap()[0];
-    assert_eq!((heard.state, heard.namespace(), heard.job()), (RunState::Missed, "default", "job"));
 }

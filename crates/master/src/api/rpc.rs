@@ -13,8 +13,8 @@ use super::error::{Problem, Result, shortened};
 use super::grpc::{self, Encoded, is_grpc, refuse};
 use super::shared::Api;
 use super::{
-    alerts, backfill, backups, body, bulk, check, events, fleet, graph, jobs, json, logs, revise, runs,
-    status, steps, tenants, upkeep, webhooks,
+    alerts, backfill, backups, body, bulk, check, events, fleet, graph, jobs, json, logs, revise,
+    runs, status, steps, tenants, upkeep, webhooks,
 };
 
 fn all() -> impl Iterator<Item = &'static dyn Endpoint> {

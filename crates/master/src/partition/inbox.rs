@@ -35,6 +35,7 @@ pub(crate) struct LinkSender {
     pub close: oneshot::Sender<String>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "the largest is also the commonest")]
 pub(crate) enum FromLink {
     Opened(LinkId, LinkSender),
     Message(LinkId, FromWorker),

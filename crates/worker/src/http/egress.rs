@@ -76,7 +76,8 @@ pub(super) struct Egress {
 
 impl Egress {
     fn check(&self, name: Option<&str>, address: Option<IpAddr>) -> Result<(), Refused> {
-        let (name, address) = (name.map(|name| name.trim_end_matches('.')), address.map(reached_address));
+        let (name, address) =
+            (name.map(|name| name.trim_end_matches('.')), address.map(reached_address));
         let matches = |rule: &HostRule| rule.matches(name, address);
         let guarded = address.and_then(guarded_network);
         // Only an entry within the guarded network opens it: not a name, and not 0.0.0.0/0.

@@ -12,6 +12,7 @@ use super::outbox::Outbox;
 use crate::{Error, Settings};
 
 /// What the driver hears.
+#[allow(clippy::large_enum_variant, reason = "the largest is also the commonest")]
 pub(crate) enum Event {
     Input(Input),
     /// What one poll of the dispatch topic gave.

@@ -54,12 +54,14 @@ pub(crate) async fn watch_access(host: &Arc<Host>) -> impl Future<Output = ()> +
         check(&host, true).await;
     }
     async move {
-        while host.settings.allow_pods {
+        if !host.settings.allow_pods {
+            return std::future::pending().await;
+        }
+        loop {
             let is_sound = host.pods.fault().is_empty();
             tokio::time::sleep(if is_sound { WHILE_SOUND } else { WHILE_FAULTY }).await;
             check(&host, false).await;
         }
-        std::future::pending().await
     }
 }
 

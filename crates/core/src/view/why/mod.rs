@@ -9,8 +9,8 @@ mod steps;
 mod task;
 mod workers;
 
-pub(crate) use maintenance::explain_maintenance;
 pub(crate) use job::explain;
+pub(crate) use maintenance::explain_maintenance;
 pub(super) use pods::pod_trouble;
 pub(crate) use run::{explain_expiry, explain_lateness};
 pub(super) use run::{explain_run, explain_task};

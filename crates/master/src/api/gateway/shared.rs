@@ -14,10 +14,6 @@ pub(super) struct Shared {
 
 impl Shared {
     pub fn new(api: &Arc<Api>, uploads: Arc<Uploads>) -> anyhow::Result<Shared> {
-        Ok(Shared {
-            uploads,
-            logs: Logs::new(api.master.clone()),
-            api: api.clone(),
-        })
+        Ok(Shared { uploads, logs: Logs::new(api.master.clone()), api: api.clone() })
     }
 }

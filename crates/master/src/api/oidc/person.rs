@@ -47,7 +47,7 @@ pub(super) fn read(args: &OidcArgs, sources: &[Value], host: &str) -> Result<Per
     if groups.is_empty() {
         let listed = match others.len() {
             0 => "the provider lists none".into(),
-            ..=NAMED => format!("the provider lists {}", others.join(", ")),
+            1..=NAMED => format!("the provider lists {}", others.join(", ")),
             all => format!("the provider lists {all}, among them {}", others[..NAMED].join(", ")),
         };
         let message = format!("no group of {name} maps to a role: {listed}");
