@@ -63,11 +63,14 @@ impl Amender {
                             .execute(task)?;
                     }
                     let Some(attempt) = &mut settled.attempt else { continue };
-                    let wait = lock(&waits.0).remove(&attempt.log_id).map(duration);
-                    if has_left || wait.is_some() {
-                        attempt.left_worker = has_left;
-                        attempt.cpu_wait = attempt.cpu_wait.or(wait);
+                    if has_left {
+                        attempt.left_worker = true;
                         *body = settled.encode_to_vec().into();
+                    }
+                    // Only for the figures in memory: a stored run is the same on every master.
+                    if let Some(attempt) = &mut settled.attempt {
+                        let wait = lock(&waits.0).remove(&attempt.log_id).map(duration);
+                        attempt.cpu_wait = attempt.cpu_wait.or(wait);
                     }
                 }
                 _ => {}

@@ -10,6 +10,8 @@ const SILENCE: i64 = 2 * SECOND;
 const LASTED: i64 = SECOND;
 const FIRST_BACKOFF: i64 = 50 * MILLI;
 const LONGEST_BACKOFF: i64 = SECOND;
+/// Each change of leader ends a stream, and several in a row must not use up an attempt's silence.
+const AFTER_WELCOME: i64 = 200 * MILLI;
 
 #[derive(Clone, Copy, Debug)]
 enum State {
@@ -66,14 +68,15 @@ impl Stream {
         }
     }
 
-    pub fn close(&mut self, now: i64) {
+    pub fn close(&mut self, now: i64, was_welcomed: bool) {
         let wait = match self.state {
             State::Open { opened, heard: Some(_) } if now - opened >= LASTED => {
                 self.backoff = FIRST_BACKOFF;
                 0
             }
             _ => {
-                let limit = self.backoff;
+                let limit =
+                    if was_welcomed { self.backoff.min(AFTER_WELCOME) } else { self.backoff };
                 self.backoff = (2 * limit).min(LONGEST_BACKOFF);
                 self.random.random_range(1..=limit)
             }

@@ -26,6 +26,7 @@ const (
 	secretsInterval = time.Second
 	firstBackoff    = 50 * time.Millisecond
 	maxBackoff      = time.Second
+	afterWelcome    = 200 * time.Millisecond
 	repeatComplaint = 30 * time.Second
 )
 
@@ -84,6 +85,9 @@ func (w *Worker) connect(ctx context.Context) error {
 		if s.heard && time.Since(opened) >= time.Second {
 			backoff = firstBackoff
 			continue
+		}
+		if welcomed {
+			backoff = min(backoff, afterWelcome)
 		}
 		select {
 		case <-ctx.Done():

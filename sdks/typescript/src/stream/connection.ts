@@ -26,6 +26,7 @@ const SILENCE = 2000;
 const LONGEST_TICK = 250;
 const FIRST_WAIT = 50;
 const LONGEST_WAIT = 1000;
+const WAIT_AFTER_WELCOME = 200;
 const SECRETS_INTERVAL = 1000;
 const REPEAT_COMPLAINT = 30_000;
 const REFUSALS = [status.INVALID_ARGUMENT, status.UNAUTHENTICATED, status.PERMISSION_DENIED];
@@ -37,6 +38,7 @@ interface Stream {
   secrets: string;
   mistakes: DeclarationError[];
   hasHeard: boolean;
+  hadWelcome: boolean;
   silence: number;
   isWriting: boolean;
   end: (why: string, code?: status) => void;
@@ -85,6 +87,7 @@ export class Connection {
       this.#complain(`no stream to ${address.target}: ${told || old || why}`);
       if (stream.hasHeard && monotonic() - opened >= 1000) limit = FIRST_WAIT;
       else {
+        if (stream.hadWelcome) limit = Math.min(limit, WAIT_AFTER_WELCOME);
         await delay(Math.random() * limit);
         limit = Math.min(limit * 2, LONGEST_WAIT);
       }
@@ -142,6 +145,7 @@ export class Connection {
         secrets: secrets.join(),
         mistakes: [],
         hasHeard: false,
+        hadWelcome: false,
         silence: 0,
         isWriting: false,
         end: (why, code = status.CANCELLED) => {
@@ -187,6 +191,7 @@ export class Connection {
     const moment = now();
     for (const message of messages) {
       const { kind } = message;
+      stream.hadWelcome ||= kind?.$case === "welcome";
       if (kind?.$case === "welcome") this.#welcomed(kind.value, stream.address);
       else if (kind?.$case === "drain") this.listener.drain();
       else if (kind?.$case === "warning") this.#say("warn", kind.value);

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use duely_ledger::{DirectConfig, DirectEffect, DirectInput, DirectLedger};
+use duely_proto::direct::{ServerMessage, ToWorker, Welcome, server_message};
 use duely_proto::time::MILLI;
 
 use super::transcript::{check, check_from_start};
@@ -69,11 +70,16 @@ fn a_refusal_after_a_welcome_is_only_tried_again() {
 }
 
 /// The waits of a worker whose streams all fail at once.
-fn waits(seed: u64) -> Vec<i64> {
+fn waits(seed: u64, is_welcomed: bool) -> Vec<i64> {
     let mut ledger = DirectLedger::new(DirectConfig { seed, ..DirectConfig::default() });
     let mut now = 0;
     let wait = |stream| {
         assert_eq!(ledger.flush(now, now)[0], DirectEffect::Open { stream });
+        if is_welcomed {
+            let kind = Some(server_message::Kind::Welcome(Welcome::default()));
+            let message = ToWorker { messages: vec![ServerMessage { kind }] };
+            ledger.step(now, DirectInput::Received { stream, message });
+        }
         ledger.step(now, DirectInput::Closed { stream, refused: false });
         let closed = std::mem::replace(&mut now, ledger.next_wake());
         now - closed
@@ -82,8 +88,14 @@ fn waits(seed: u64) -> Vec<i64> {
 }
 
 #[test]
+fn however_many_leaders_welcome_it_and_go_it_waits_200_ms_at_most() {
+    let longest = waits(1, true).into_iter().max().unwrap();
+    assert!((100 * MILLI..=200 * MILLI).contains(&longest), "{longest}");
+}
+
+#[test]
 fn the_waits_between_streams_are_random_below_a_limit_that_doubles() {
-    let workers: Vec<Vec<i64>> = (0..100).map(waits).collect();
+    let workers: Vec<Vec<i64>> = (0..100).map(|seed| waits(seed, false)).collect();
     for (turn, limit) in [(0, 50), (1, 100), (4, 800), (5, 1000), (999, 1000)] {
         let waits: BTreeSet<i64> = workers.iter().map(|waits| waits[turn]).collect();
         assert!(waits.len() > 90, "workers wait alike at turn {turn}");

@@ -36,6 +36,7 @@ class _Stream:
     hello: pb.Hello
     opened: float = field(default_factory=time.monotonic)
     heard: bool = False
+    welcomed: bool = False
     silence: float = 0.0
     cancel: Callable[[], object] = lambda: None
     ended: bool = False
@@ -95,6 +96,7 @@ class Connection:
             if stream.heard and time.monotonic() - stream.opened >= 1:
                 limit = 0.05
             else:
+                limit = min(limit, 0.2) if stream.welcomed else limit
                 self._closing.wait(random.uniform(0, limit))
                 limit = min(limit * 2, 1.0)
 
@@ -182,6 +184,7 @@ class Connection:
             for message in answer.messages:
                 match message.WhichOneof("kind"):
                     case "welcome":
+                        stream.welcomed = True
                         ledger.welcome(moment)
                         self._welcomed(message.welcome, address)
                     case "drain":

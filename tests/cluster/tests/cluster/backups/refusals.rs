@@ -54,7 +54,7 @@ fn a_backup_that_fails_leaves_the_last_one_in_place() {
 fn each_namespace_needs_its_partition() {
     let source = Cluster::new();
     source.master("m1", &["--partitions", "2"]);
-    source.master("m2", &[]);
+    source.master("m2", &["--partitions", "2"]);
     source.jobs(HELLO);
     let narrow = server(&["--slots", "0"]);
     narrow.duely(&["restore", &back_up(&source).0, "--dry-run"]).ok();

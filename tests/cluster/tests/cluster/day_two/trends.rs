@@ -76,9 +76,9 @@ fn a_start_beside_busy_loops_shows_its_wait_for_a_cpu_in_the_first_format() {
     worker.arg(binary("duely-worker"));
     cluster.worker_from(worker, "w1", &["--allow-shell"]);
     // A split's items come over the link, so the leader cannot tell the wait of a map task.
-    cluster.apply(
-        "{name: fan, mode: map, run: {shell: '[ $DUELY_PHASE = map ] || seq 8 > $DUELY_ITEMS_FILE'}}",
-    );
+    let fan =
+        "name: fan, mode: map, run: {shell: '[ $DUELY_PHASE = map ] || seq 8 > $DUELY_ITEMS_FILE'}";
+    cluster.apply(&format!("{{{fan}}}"));
     cluster.wait_state(&cluster.run("fan", &[]), "succeeded");
     let loops = ["a", "b", "c"].map(|name| {
         let mut command = pinned();
@@ -86,6 +86,13 @@ fn a_start_beside_busy_loops_shows_its_wait_for_a_cpu_in_the_first_format() {
         Process::spawn(name, command, cluster.dir())
     });
     // Any one start can be lucky.
+    eventually("a wait that the first format has no field for", PATIENCE, || {
+        let run = cluster.wait_state(&cluster.run("fan", &[]), "succeeded");
+        assert!(run["attempts"].as_array().unwrap().iter().all(|it| it["cpu_wait_ms"].is_null()));
+        cluster.duely_json(&["latency"])["total"]["cpu"]["max_ms"].as_f64() >= Some(1.0)
+    });
+    // A label raises the format.
+    cluster.apply(&format!("{{{fan}, labels: {{team: a}}}}"));
     let run = eventually("a process that had to wait", PATIENCE, || {
         let run = cluster.wait_state(&cluster.run("fan", &[]), "succeeded");
         let has_waited = |it: &Value| {

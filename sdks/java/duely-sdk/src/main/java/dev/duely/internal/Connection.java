@@ -35,6 +35,7 @@ final class Connection {
   private static final long SILENCE = 2 * Time.SECOND;
   private static final long REPEAT_COMPLAINT = 30 * Time.SECOND;
   private static final long FIRST_PAUSE = 50 * Time.MILLISECOND;
+  private static final long PAUSE_AFTER_WELCOME = 200 * Time.MILLISECOND;
   private static final Set<Status.Code> REFUSALS =
       Set.of(
           Status.Code.INVALID_ARGUMENT, Status.Code.UNAUTHENTICATED, Status.Code.PERMISSION_DENIED);
@@ -116,6 +117,7 @@ final class Connection {
       if (stream.heard && Time.now() - opened >= Time.SECOND) {
         limit = FIRST_PAUSE;
       } else {
+        limit = stream.welcomed ? Math.min(limit, PAUSE_AFTER_WELCOME) : limit;
         closing.await(ThreadLocalRandom.current().nextLong(limit), TimeUnit.MICROSECONDS);
         limit = Math.min(limit * 2, Time.SECOND);
       }
@@ -226,6 +228,7 @@ final class Connection {
     final AtomicLong silence = new AtomicLong();
     volatile boolean connected;
     volatile boolean heard;
+    volatile boolean welcomed;
 
     /** Why it has ended, once it has. */
     volatile Status status;
@@ -322,6 +325,7 @@ final class Connection {
     private void receive(ServerMessage message) {
       switch (message.getKindCase()) {
         case WELCOME -> {
+          welcomed = true;
           gateway = address;
           problem = "";
           welcome = message.getWelcome();
