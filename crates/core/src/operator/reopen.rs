@@ -77,6 +77,7 @@ pub(super) fn reopened(
         if is_unopened && own.is_none_or(|own| own.spec.needs != definition.spec.needs) {
             (extras.met, extras.pinned) = <_>::default();
         }
+        extras.ends_again = job.spec().pause_after_failures > 0;
         (head.job, head.version) = (job_id.0, definition.version);
     }
     extras.collection.iter_mut().for_each(|collection| collection.open = false);

@@ -375,7 +375,7 @@ impl Runs {
             Box::new(EndedRun { definition, extras, record: record.clone() })
         });
         ended.run.iter().for_each(|record| deadlines::run_ended(cx, id, record));
-        let counts = |job: &Arc<Job>| job.spec().pause_after_failures > 0;
+        let counts = |job: &Arc<Job>| job.counts_failure_of(&cx.state().runs[&id]);
         if state == RunState::Failed && cx.state().jobs.get(&job).is_some_and(counts) {
             let run = Box::new(ended.run.clone().unwrap_or_default());
             cx.announce(Change::FailureCounted { job, run });

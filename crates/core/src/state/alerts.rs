@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use duely_proto::renames::Renames;
 use duely_proto::store::alert_change::Kind;
 use duely_proto::store::{AlertChange, StoredAlert};
 use duely_proto::v1::{AlertKind, AlertNotice, AlertRoute};
@@ -75,6 +76,22 @@ impl AlertBook {
         change.kind.iter().for_each(|kind| page.apply(kind));
         if page.routes.is_empty() && page.firing.is_empty() && page.undelivered.is_empty() {
             self.pages.remove(&change.namespace);
+        }
+    }
+
+    /// The alerts of an HTTP follow-up go by its name, `JOB:FIELD`, since it has no job of its own.
+    pub(super) fn rename_follow_ups(&mut self, namespace: &str, renames: &Renames) {
+        let Some(page) = self.pages.get_mut(namespace) else { return };
+        let renamed = Vec::from_iter(page.firing.keys().filter_map(|key| {
+            let (job, field) = key.name.split_once(':').filter(|_| key.kind.subject() == "job")?;
+            let mut job = job.to_owned();
+            renames.follow(&mut job).then(|| (key.clone(), format!("{job}:{field}")))
+        }));
+        let taken =
+            renamed.into_iter().filter_map(|(key, to)| Some((page.firing.remove(&key)?, to)));
+        for (mut stored, subject) in Vec::from_iter(taken) {
+            Arc::make_mut(&mut stored).alert.get_or_insert_default().subject = subject;
+            page.firing.extend(AlertKey::of(&stored).map(|key| (key, stored)));
         }
     }
 

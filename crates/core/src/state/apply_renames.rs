@@ -25,6 +25,7 @@ pub(super) fn rename_jobs(state: &mut State, event: &JobsRenamed) {
         rewrite_job(state, id, &renames);
     }
     rewrite_runs(state, &namespace, &renames);
+    state.alerts.rename_follow_ups(&namespace, &renames);
     let ended = state.deadlines.stored().filter_map(|mut deadline| {
         let run = deadline.ended.as_mut().filter(|run| *run.namespace == *namespace)?;
         renames.follow(&mut run.job).then_some(deadline)

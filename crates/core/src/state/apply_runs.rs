@@ -213,7 +213,7 @@ pub(super) fn end_run(state: &mut State, event: &RunEnded) {
     state.edit_job(job, |job| {
         match record.state() {
             RunState::Succeeded => job.failures_in_a_row = 0,
-            RunState::Failed if job.spec().pause_after_failures > 0 => {
+            RunState::Failed if job.counts_failure_of(&run) => {
                 job.failures_in_a_row = job.failures_in_a_row.saturating_add(1);
             }
             _ => {}

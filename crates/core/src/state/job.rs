@@ -9,6 +9,7 @@ use imbl::{OrdMap, OrdSet};
 
 use super::definition::Definition;
 use super::ids::Name;
+use super::run::Run;
 use super::version::{Spec, Version};
 use crate::time::Time;
 
@@ -121,6 +122,11 @@ impl Job {
             true => self.key_limits.insert(limit.key.as_str().into(), limit.clone()),
             false => self.key_limits.remove(limit.key.as_str()),
         };
+    }
+
+    /// Whether the run's failure counts towards `pause_after_failures`.
+    pub fn counts_failure_of(&self, run: &Run) -> bool {
+        self.spec().pause_after_failures > 0 && !run.extras().ends_again
     }
 
     pub fn latest(&self) -> &Version {

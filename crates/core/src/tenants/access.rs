@@ -57,7 +57,7 @@ fn rotate(
         return Err(Refusal::invalid("overlap: it must be between 0s and 365d"));
     }
     let old = (*cx.state().directory.tokens[&old_hash]).clone();
-    let mut token = Token { last_used: None, ..old.clone() };
+    let mut token = Token { last_used: None, creator: actor.into(), ..old.clone() };
     if let Some(lifetime) = lifetime.or(old.lifetime) {
         set_lifetime(cx, &mut token, "lifetime", Span::of(lifetime))?;
     }

@@ -214,6 +214,26 @@ fn a_renamed_job_keeps_its_alert_and_a_deleted_ones_is_resolved() {
 }
 
 #[test]
+fn the_alert_of_an_http_follow_up_outlasts_the_rename_of_its_job() {
+    let follow_up = "{http: {url: 'http://hook.test/'}, retry: {attempts: 1}}";
+    let mut rig = routed(&format!("{{name: a, run: {{handler: noop}}, on_success: {follow_up}}}"));
+    let follow = |rig: &mut Rig, job, ending| {
+        run(rig, job, Ending::Succeeded);
+        let grant = rig.claim(1).unwrap();
+        rig.end(&grant, ending);
+    };
+    follow(&mut rig, "a", Ending::Failed);
+    let rename = v1::RenameJobRequest { name: "a".into(), new_name: "c".into(), ..<_>::default() };
+    rig.ask(Command::RenameJob(rename)).unwrap();
+    rig.fail_over(SECOND);
+    rig.wait(2 * SECOND);
+    assert_eq!(told(&mut rig, "all"), ["+run_failed/a:on_success"]);
+    follow(&mut rig, "c", Ending::Succeeded);
+    rig.wait(62 * SECOND);
+    assert_eq!(told(&mut rig, "all"), ["-run_failed/a:on_success"]);
+}
+
+#[test]
 fn a_job_that_keeps_failing_is_brought_up_again_and_otherwise_writes_nothing() {
     let mut rig = routed(JOBS);
     run(&mut rig, "a", Ending::Failed);

@@ -120,3 +120,12 @@ fn a_session_ends_at_its_time_or_alone_at_sign_out_and_one_person_has_only_so_ma
     assert_has(&worth(&rig, 1, 0), &["was ended at"]);
     assert_has(&worth(&rig, 2, HOUR), &["expired at"]);
 }
+
+#[test]
+fn whoever_rotates_a_token_is_listed_as_its_creator() {
+    let mut rig = Rig::new();
+    create(&mut rig, 1, None).unwrap();
+    rig.actor = "ann";
+    rotate(&mut rig, 2, HOUR);
+    assert_eq!(rig.stored().directory().tokens()[0].creator, "ann");
+}

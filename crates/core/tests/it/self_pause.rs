@@ -3,6 +3,7 @@
 use duely_core::{Command, RefusalKind};
 use duely_proto::RunId;
 use duely_proto::time::SECOND;
+use duely_proto::v1::RunState;
 use duely_proto::wire::{Ending, Outcome};
 
 use crate::rig::{Rig, apply_request, assert_has, pause, run_of};
@@ -34,6 +35,20 @@ fn only_failures_in_a_row_count_and_the_count_outlasts_a_failover() {
     assert_has(&job.pause_note, &["3 runs failed in a row", &last.to_string(), "no route"]);
     assert_eq!(rig.why("a"), "self_paused");
     assert_eq!(rig.findings(), ["Warning self_paused job a"]);
+}
+
+#[test]
+fn a_run_that_is_retried_or_marked_after_its_end_is_not_counted_again() {
+    let mut rig = Rig::for_facts(JOB, 4);
+    let (succeeded, failed) = (run(&mut rig, Ending::Succeeded), run(&mut rig, Ending::Failed));
+    for _ in 0..3 {
+        rig.retry(failed).unwrap();
+        rig.fail_over(SECOND);
+        let grant = rig.claim(1).unwrap();
+        rig.end(&grant, Ending::Failed);
+    }
+    rig.mark(succeeded, "", RunState::Failed).unwrap();
+    assert_eq!((rig.job("a").paused, rig.job("a").failures_in_a_row), (false, 1));
 }
 
 #[test]

@@ -6,12 +6,12 @@ use duely_proto::v1::RunState;
 
 use super::Oracle;
 
-pub(super) fn run_ended(oracle: &mut Oracle, job: u32, state: RunState) {
+pub(super) fn run_ended(oracle: &mut Oracle, job: u32, state: RunState, ends_again: bool) {
     let Some(job) = oracle.jobs.live_mut(job) else { return };
     let most = job.spec().pause_after_failures;
     match state {
         RunState::Succeeded => job.failures = 0,
-        RunState::Failed if most > 0 => {
+        RunState::Failed if most > 0 && !ends_again => {
             job.failures += 1;
             job.owes_pause |= job.failures >= most && !job.paused;
         }

@@ -57,6 +57,7 @@ pub(super) fn run_reopened(oracle: &mut Oracle, StoredRun { head, progress, sign
         run.met.clear();
     }
     (run.extras.pinned, run.extras.reopened_us) = (extras.pinned, extras.reopened_us);
+    run.extras.ends_again = extras.ends_again;
     (run.created, run.found_due_in) = (oracle.now, None);
     run.succeeded_until = run.succeeded_until.min(oracle.now);
     run.collection.iter_mut().for_each(|collection| collection.is_open = false);

@@ -322,7 +322,7 @@ impl Oracle {
         pods::check_run_has_none(self, id);
         self.unfinished.remove(&id);
         self.quotas.run_ended(id, state);
-        super::jobs::run_ended(self, self.runs[&id].job, state);
+        super::jobs::run_ended(self, self.runs[&id].job, state, self.runs[&id].extras.ends_again);
         self.last_progress = self.now;
         let run = &self.runs[&id];
         let is_idle = run.tasks.values().all(|task| task.running.is_none());
