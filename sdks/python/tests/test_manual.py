@@ -79,10 +79,10 @@ def test_the_tutorial_s_pods(tutorial, spawn, tmp_path):
     workloads = {found["kind"]: found for found in yaml.safe_load_all(rendered) if found}
     address, probes, secrets = free_address(), free_address(), {"duely-admin": "a" * 32}
     here = {
-        "0.0.0.0:7420": address,
+        "[::]:7420": address,
         "duely-gateway.duely.svc:7420": address,
         "$(POD_IP)": address,
-        "0.0.0.0:7421": probes,
+        "[::]:7421": probes,
         "/var/lib/duely": str(tmp_path / "data"),
     }
 
@@ -92,7 +92,15 @@ def test_the_tutorial_s_pods(tutorial, spawn, tmp_path):
         return text
 
     def start(kind):
-        [container] = workloads[kind]["spec"]["template"]["spec"]["containers"]
+        pod = workloads[kind]["spec"]["template"]["spec"]
+        [container] = pod["containers"]
+        paths = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
+        for volume in pod["volumes"]:
+            if "secret" in volume:
+                folder = tmp_path / volume["name"]
+                folder.mkdir()
+                (folder / "token").write_text(secrets[volume["secret"]["secretName"]])
+                here[paths[volume["name"]]] = str(folder)
         variables = {}
         for variable in container["env"]:
             secret = variable.get("valueFrom", {}).get("secretKeyRef")
