@@ -8,8 +8,8 @@ use tonic::Status;
 
 use super::error::Result;
 
-/// The jobs, calendars and runs of one request.
-const ENTRIES: usize = 200_000;
+/// The jobs, calendars and runs of one request. Its namespace and its owner count as one each.
+const ENTRIES: usize = 250_000;
 /// Their fields and steps together.
 const PARTS: usize = 4_000_000;
 
@@ -81,6 +81,14 @@ mod tests {
         let jobs = |count| format!(r#"{{"jobs":[{}]}}"#, vec!["{}"; count].join(","));
         assert!(json(jobs(ENTRIES).as_bytes()).is_ok());
         assert!(json(jobs(ENTRIES + 1).as_bytes()).is_err());
+    }
+
+    #[test]
+    fn an_apply_of_200_000_jobs_passes_with_its_other_fields() {
+        let (namespace, owner) = ("shop".into(), "git".into());
+        let jobs = vec![<_>::default(); 200_000];
+        let request = duely_proto::v1::ApplyRequest { namespace, owner, jobs, ..<_>::default() };
+        assert!(protobuf(&prost::Message::encode_to_vec(&request)).is_ok());
     }
 
     #[test]
