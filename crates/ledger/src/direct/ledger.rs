@@ -220,7 +220,7 @@ impl DirectLedger {
     }
 
     fn closed(&mut self, now: i64, refused: bool) {
-        self.stream.close(now, self.is_welcomed());
+        self.stream.close(now, self.is_welcomed() || self.must_resend);
         self.attempts.stream_ended();
         self.must_resend = false;
         if refused && !self.ever_welcomed && !self.has_left() {
