@@ -171,24 +171,29 @@ test-long:
 	    cargo test --locked --workspace --test cluster -- --ignored --test-threads=1 $(ARGS)
 
 .PHONY: bench lint-peers
+# The part `code` is not in Rust, and takes arguments of its own.
+BENCH_CODE := scripts/services.sh run tests/bench/peers/python/run.sh $(RELEASE_BIN)
 bench:
 	@scripts/setup.sh build services apt gnuplot gnuplot-nox
 	$(BUILD_RELEASE)
+ifneq ($(firstword $(ARGS)),code)
 	scripts/services.sh run $(RELEASE_BIN)/duely-benchmarks $(ARGS)
+endif
+ifeq ($(filter-out code,$(firstword $(ARGS))),)
+	$(BENCH_CODE) $(wordlist 2,$(words $(ARGS)),$(ARGS))
+endif
 
 .PHONY: bench-python bench-steps
 bench-python:
-	@scripts/setup.sh build services
-	$(BUILD_RELEASE)
-	scripts/services.sh run tests/bench/peers/python/run.sh $(RELEASE_BIN)
+	@$(MAKE) --no-print-directory bench \
+	    ARGS='code --more python-round-trip python-drain serve-round-trip serve-drain'
 
 bench-steps:
-	@scripts/setup.sh build services
-	$(BUILD_RELEASE)
-	scripts/services.sh run tests/bench/peers/python/run.sh $(RELEASE_BIN) steps
+	@$(MAKE) --no-print-directory bench ARGS='code --more steps'
 
 lint-peers:
 	@tests/bench/peers/run.sh lint
+	@sdks/typescript/run.sh lint-peers
 
 .PHONY: chaos test-chaos
 CHAOS_TOOLS := build services apt /sbin/ip iproute2

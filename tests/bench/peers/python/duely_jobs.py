@@ -1,20 +1,28 @@
 """Duely's side. As a program, it is the worker."""
 
+import itertools
 import operator
 import sys
 import time
-from collections.abc import Callable
 from functools import partial
+
+import measures
+from measures import Figure, Stamp
+from servers import running
 
 from duely import App, Client, Context, NewRun
 
+BACKLOG = 30_000
+SLOTS = 1_000
+_COMMAND = [sys.executable, __file__]
+
 app = App("bench")
-COMMAND = [sys.executable, __file__]
+_begun = itertools.count()
 
 
 @app.job()
-def now(ctx: Context) -> float:
-    return time.time()
+def stamp(ctx: Context) -> Stamp:
+    return next(_begun), time.time()
 
 
 @app.job()
@@ -25,10 +33,22 @@ def count(ctx: Context, steps: int) -> int:
     return total
 
 
-def store(client: Client, backlog: int) -> list[Callable[[], float]]:
-    runs = client.submit_all([NewRun(now)] * backlog)
-    return [partial(client.result, run.id, returns=float) for run in runs]
+def declare() -> None:
+    with app.worker() as worker:
+        worker.wait_ready(60)
+
+
+def measure(client: Client, work: str) -> Figure:
+    if work == "drain":
+        batches = [client.submit_all([NewRun(stamp)] * 10_000) for _ in range(BACKLOG // 10_000)]
+        first, last = (partial(client.result, run.id) for run in (batches[0][0], batches[-1][-1]))
+        with running(_COMMAND):
+            return measures.drain(first, last, BACKLOG)
+    with running(_COMMAND):
+        if work == "round-trip":
+            return measures.one_by_one(partial(client.call, stamp))
+        return measures.steps(work, partial(client.call, count))
 
 
 if __name__ == "__main__":
-    app.run()
+    app.run(slots=SLOTS)

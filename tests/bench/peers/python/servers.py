@@ -1,4 +1,4 @@
-"""The servers and workers that a comparison starts."""
+"""The servers that a comparison starts. Each puts its address into the environment."""
 
 import os
 import socket
@@ -11,22 +11,29 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import duely_jobs
+_START_WAIT = 60
 
-from duely import Client
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+# Kafka does not wait for the disk, so Restate's log does not have to either.
+_RESTATE = """
+base-dir = "{directory}/data"
+bind-ip = "127.0.0.1"
+advertised-host = "127.0.0.1"
+bind-port = {fabric}
+default-num-partitions = 2
+disable-telemetry = true
+log-filter = "warn"
+admin.bind-address = "127.0.0.1:{admin}"
+ingress.bind-address = "127.0.0.1:{ingress}"
+log-server.rocksdb-disable-wal-fsync = true
+"""
 
 
 @contextmanager
-def running(command: Sequence[str]) -> Iterator[None]:
+def running(command: Sequence[str]) -> Iterator["subprocess.Popen[bytes]"]:
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(command, cwd=Path(__file__).parent, stdout=log, stderr=log)
         try:
-            yield
+            yield process
         except BaseException:
             log.seek(0)
             sys.stderr.buffer.write(log.read()[-4000:])
@@ -36,36 +43,67 @@ def running(command: Sequence[str]) -> Iterator[None]:
             process.wait()
 
 
-@contextmanager
-def serving(command: Callable[[int, str], Sequence[str]]) -> Iterator[str]:
-    """Starts a server, given a port and a directory, and gives its address."""
-    port = free_port()
-    with tempfile.TemporaryDirectory() as directory, running(command(port, directory)):
-        for _ in range(600):
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    break
-            time.sleep(0.1)
-        yield f"127.0.0.1:{port}"
-
-
-def duely_servers(programs: Path) -> dict[str, list[str]]:
-    """The command of each kind, by its name in a table."""
-    services = ["--etcd", os.environ["DUELY_TEST_ETCD"], "--kafka", os.environ["DUELY_TEST_KAFKA"]]
-    master = [str(programs / "duely-master"), *services, "--cluster", f"b{uuid.uuid4().hex[:12]}"]
-    serve = [str(programs / "duely"), "serve", "--insecure", "--slots", "0"]
-    return {"Duely, on Kafka and etcd": master, "`duely serve`": serve}
+def services() -> list[str]:
+    """The flags that make a new cluster on etcd and Kafka."""
+    etcd, kafka = os.environ["DUELY_TEST_ETCD"], os.environ["DUELY_TEST_KAFKA"]
+    return ["--etcd", etcd, "--kafka", kafka, "--cluster", f"b{uuid.uuid4().hex[:12]}"]
 
 
 @contextmanager
-def duely(server: list[str]) -> Iterator[Client]:
-    """Runs a server that has the jobs, and no worker yet."""
-
+def duely(server: Sequence[str]) -> Iterator[None]:
     def command(port: int, directory: str) -> list[str]:
         return [*server, "--listen", f"127.0.0.1:{port}", "--data-dir", directory]
 
-    with serving(command) as address, Client(address) as client:
-        os.environ["DUELY_SERVER"] = address
-        with duely_jobs.app.worker() as worker:
-            worker.wait_ready(60)
-        yield client
+    with _serving(command) as port:
+        os.environ["DUELY_SERVER"] = f"127.0.0.1:{port}"
+        yield
+
+
+@contextmanager
+def redis() -> Iterator[None]:
+    def command(port: int, directory: str) -> list[str]:
+        # Kafka does not wait for the disk, so Redis does not have to either.
+        storage = ["--dir", directory, "--save", "", "--appendonly", "yes", "--appendfsync", "no"]
+        return ["redis-server", "--bind", "127.0.0.1", "--port", str(port), *storage]
+
+    with _serving(command) as port:
+        os.environ["REDIS_URL"] = f"redis://127.0.0.1:{port}"
+        yield
+
+
+@contextmanager
+def restate(program: str) -> Iterator[None]:
+    admin = _free_port()
+
+    def command(port: int, directory: str) -> list[str]:
+        file = Path(directory, "restate.toml")
+        ports = {"admin": admin, "ingress": port, "fabric": _free_port()}
+        file.write_text(_RESTATE.format(directory=directory, **ports))
+        return [program, "--config-file", str(file)]
+
+    with _serving(command, admin) as port:
+        os.environ["RESTATE_URL"] = f"http://127.0.0.1:{port}"
+        os.environ["RESTATE_ADMIN_URL"] = f"http://127.0.0.1:{admin}"
+        yield
+
+
+@contextmanager
+def _serving(command: Callable[[int, str], Sequence[str]], *others: int) -> Iterator[int]:
+    """Starts a server, given a port and a directory. It is up when all its ports are open."""
+    port, end = _free_port(), time.monotonic() + _START_WAIT
+    with tempfile.TemporaryDirectory() as directory, running(command(port, directory)) as process:
+        while not all(map(_is_open, (port, *others))):
+            if process.poll() is not None or time.monotonic() > end:
+                raise RuntimeError(f"this did not start: {process.args!r}")
+            time.sleep(0.05)
+        yield port
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def _is_open(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
