@@ -2,6 +2,8 @@
 # Builds and checks the TypeScript SDK. It installs the packages that it lacks.
 #
 #   run.sh lint             tsc, ESLint and Prettier, and whether src/generated is up to date
+#   run.sh lint-peers       ESLint and Prettier, on the benchmarks in tests/bench/peers/node
+#   run.sh build            compile the package into dist
 #   run.sh format           Prettier
 #   run.sh protos           generate src/generated from proto/
 #   run.sh test [ARGS...]   the tests, with the duely in DUELY_PROGRAM; ARGS are for node --test
@@ -43,6 +45,11 @@ format() {
     --log-level warn "$1" "${folders[@]/%//**/*.{ts,mts,mjs,json\}}")
 }
 
+check_style() {
+  format --check
+  (cd "$root" && eslint --config "$here/eslint.config.mjs" --max-warnings 0 "${folders[@]}")
+}
+
 case ${1:-} in
   lint)
     fresh=$(mktemp -d)
@@ -51,9 +58,13 @@ case ${1:-} in
     diff -rq "$fresh" src/generated ||
       die "sdks/typescript/src/generated is not what proto/ gives: run make typescript-protos"
     build tests tsconfig.samples.json
-    format --check
-    (cd "$root" && eslint --config "$here/eslint.config.mjs" --max-warnings 0 "${folders[@]}")
+    check_style
     ;;
+  lint-peers)
+    folders=(tests/bench/peers/node)
+    check_style
+    ;;
+  build) build ;;
   format) format --write ;;
   protos)
     rm -rf src/generated
@@ -71,5 +82,5 @@ case ${1:-} in
     build tsconfig.samples.json
     echo "$here/build/samples/tests/conformance/samples/typescript/sample.mjs"
     ;;
-  *) die "usage: run.sh lint | format | protos | test [ARGS...] | sample" ;;
+  *) die "usage: run.sh lint | lint-peers | build | format | protos | test [ARGS...] | sample" ;;
 esac
