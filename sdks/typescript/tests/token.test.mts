@@ -4,8 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { readEndpoint } from "../dist/endpoint.js";
-import { headers } from "../dist/grpc.js";
+import { currentToken, readEndpoint } from "../dist/endpoint.js";
 
 test("each call has the last good token of DUELY_TOKEN_FILE", (t) => {
   const dir = mkdtempSync(join(tmpdir(), "duely-token-"));
@@ -19,7 +18,7 @@ test("each call has the last good token of DUELY_TOKEN_FILE", (t) => {
   const endpoint = readEndpoint({});
   for (const text of ["\ufeffsecond\r\n", ""]) {
     writeFileSync(file, text);
-    assert.deepEqual(headers(endpoint).get("authorization"), ["Bearer second"]);
+    assert.equal(currentToken(endpoint), "second");
   }
-  assert.deepEqual(headers(readEndpoint({ token: "own" })).get("authorization"), ["Bearer own"]);
+  assert.equal(currentToken(readEndpoint({ token: "own" })), "own");
 });

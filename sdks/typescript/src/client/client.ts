@@ -2,66 +2,31 @@
 
 import { randomUUID } from "node:crypto";
 
-import { type Duration, millis, monotonic, protoDuration } from "../duration.js";
-import {
-  CONNECTION_OPTIONS,
-  type ConnectionOptions,
-  readEndpoint,
-  refuseUnknown,
-} from "../endpoint.js";
+import { millis, monotonic, protoDuration } from "../duration.js";
+import { CONNECTION_OPTIONS, readEndpoint, refuseUnknown } from "../endpoint.js";
 import { RefusedError, TimeoutError } from "../errors.js";
 import { CancelOutcome, SchedulerDefinition } from "../generated/duely/v1/api.js";
-import { encode, validate } from "../json.js";
+import type { Duration as ProtoDuration } from "../generated/google/protobuf/duration.js";
+import { encode } from "../json.js";
 import type { Arguments, InputOf, Job, OutputOf, SentWith, SignalRef } from "../refs.js";
 import { toJob, toSignal } from "../refs.js";
 import { type Emitted, toEmitted } from "./events.js";
 import { Masters } from "./masters.js";
-import type { NewRun, Run, RunFilter, RunOptions, RunStep, Submitted } from "./runs.js";
-import { RunFailedError, toFilter, toRun, toStep, toSubmission } from "./runs.js";
+import type { ClientOptions, DecideOptions, EmitOptions, FindOptions } from "./options.js";
+import type { RequestOptions, SignalOptions, WaitOptions } from "./options.js";
+import { again, endOf, once, waitUntil } from "./options.js";
+import type { NewRun, Run, RunOptions, RunStep, Submitted } from "./runs.js";
+import { resultOf, toFilter, toRun, toStep, toSubmission } from "./runs.js";
 
 const API = SchedulerDefinition.methods;
 const LONGEST_POLL = 20_000;
+// A submission without a key cannot be repeated, so a failover during its wait loses the run's id.
+const UNKEYED_WAIT = 100;
 // How long past a caller's timeout an answer may take to arrive.
 const TRANSIT = 1000;
 const LARGEST_PAGE = 1000;
 // The first format with a run's tags and priority, and with finding runs by tag, key or parameter.
 const TAGS_FORMAT = 2;
-
-export interface ClientOptions extends ConnectionOptions {
-  /** How long a request waits out a failover. Default: 30 s. */
-  patience?: Duration;
-}
-
-export interface RequestOptions {
-  /** Gives up the request. A run that it has made goes on. */
-  signal?: AbortSignal;
-}
-
-export interface WaitOptions extends RequestOptions {
-  /** After this, it rejects with a `TimeoutError`. The run goes on. */
-  timeout?: Duration;
-}
-
-export interface SignalOptions extends RequestOptions {
-  /** A second signal with the same id, to the same run, is dropped. */
-  id?: string;
-}
-
-export interface EmitOptions extends RequestOptions {
-  /** A second event with the same name and id is dropped, so the client can repeat the first. */
-  id?: string;
-}
-
-export interface FindOptions extends RunFilter, RequestOptions {
-  /** The most runs to give. Default: 100. */
-  limit?: number;
-}
-
-export interface DecideOptions extends RequestOptions {
-  /** It may be left out while only one of the run's steps waits for approval. */
-  step?: string;
-  note?: string;
-}
 
 /** A run's id, or anything that has one. */
 type RunRef = string | { readonly id: string };
@@ -85,7 +50,7 @@ export class Client implements Disposable {
     job: J,
     ...[input, options]: Arguments<InputOf<J>, RunOptions & RequestOptions>
   ): Promise<Submitted<OutputOf<J>>> {
-    const [submitted] = await this.#submit([{ ...options, job, input }], options);
+    const [submitted] = await this.submitAll([{ ...options, job, input }], options);
     return submitted as Submitted<OutputOf<J>>;
   }
 
@@ -94,18 +59,24 @@ export class Client implements Disposable {
     runs: Iterable<NewRun<J>>,
     options?: RequestOptions,
   ): Promise<Submitted<OutputOf<J>>[]> {
-    return (await this.#submit([...runs], options)) as Submitted<OutputOf<J>>[];
+    const all: NewRun[] = [...runs];
+    const stored = await this.#submit(all, options);
+    return stored.map(({ id, duplicate }, index) => {
+      return { id, duplicate, job: toJob(all[index]!.job) } as Submitted<OutputOf<J>>;
+    });
   }
 
-  /** `submit`, and then `result`. */
+  /** `submit`, and then `result`. For a run that ends soon, that takes one request. */
   async call<J extends Job | string>(
     job: J,
     ...[input, options]: Arguments<InputOf<J>, RunOptions & WaitOptions>
   ): Promise<OutputOf<J>> {
-    // A bad option must be refused before there is a run.
-    millis("timeout", options?.timeout ?? 0);
-    const [submitted] = await this.#submit([{ ...options, job, input }], options);
-    return (await this.result(submitted!, options)) as OutputOf<J>;
+    const end = endOf(options);
+    const wait = waitUntil(end, options?.key ? LONGEST_POLL : UNKEYED_WAIT);
+    const [submitted] = await this.#submit([{ ...options, job, input }], options, wait);
+    const { id, run } = submitted!;
+    const ended = run ? toRun(run) : await this.#wait(id, end, options);
+    return resultOf(ended, job) as Promise<OutputOf<J>>;
   }
 
   /** Stores an event, and a run of each job that it triggers. */
@@ -143,19 +114,8 @@ export class Client implements Disposable {
   }
 
   /** Waits until the run has ended, in whatever state. */
-  async wait(run: RunRef, options: WaitOptions = {}): Promise<Run> {
-    const { timeout } = options;
-    const end = timeout === undefined ? Infinity : monotonic() + millis("timeout", timeout);
-    for (;;) {
-      const wait = protoDuration("wait", Math.min(LONGEST_POLL, Math.max(end - monotonic(), 0)));
-      const how = { ...again(options), deadline: end + TRANSIT };
-      const found = toRun(await this.#masters.send(API.getRun, { ...this.#about(run), wait }, how));
-      if (found.hasEnded) return found;
-      if (monotonic() >= end) {
-        const why = found.reason && `: ${found.reason}`;
-        throw new TimeoutError(`run ${found.id} of ${found.job} is still ${found.state}${why}`);
-      }
-    }
+  async wait(run: RunRef, options?: WaitOptions): Promise<Run> {
+    return await this.#wait(run, endOf(options), options);
   }
 
   /** Waits for the run's result. It rejects with a `RunFailedError` if the run has no success. */
@@ -163,10 +123,8 @@ export class Client implements Disposable {
     run: string | { readonly id: string; readonly job?: Job<unknown, Output> | string },
     options?: WaitOptions,
   ): Promise<Output> {
-    const ended = await this.wait(run, options);
-    if (ended.state !== "succeeded") throw new RunFailedError(ended);
-    const schema = typeof run !== "string" && run.job ? toJob(run.job).output : undefined;
-    return (await validate(`the result of run ${ended.id}`, schema, ended.result)) as Output;
+    const job = typeof run === "string" ? undefined : run.job;
+    return (await resultOf(await this.wait(run, options), job)) as Output;
   }
 
   /** What the run's attempts have logged so far. */
@@ -272,15 +230,28 @@ export class Client implements Disposable {
     this.close();
   }
 
-  async #submit(runs: NewRun[], options: RequestOptions | undefined): Promise<Submitted[]> {
+  async #wait(run: RunRef, end: number, options: RequestOptions | undefined): Promise<Run> {
+    for (;;) {
+      const request = { ...this.#about(run), wait: waitUntil(end, LONGEST_POLL) };
+      const how = { ...again(options), deadline: end + TRANSIT };
+      const found = toRun(await this.#masters.send(API.getRun, request, how));
+      if (found.hasEnded) return found;
+      if (monotonic() >= end) {
+        const why = found.reason && `: ${found.reason}`;
+        throw new TimeoutError(`run ${found.id} of ${found.job} is still ${found.state}${why}`);
+      }
+    }
+  }
+
+  async #submit(runs: NewRun[], options: RequestOptions | undefined, wait?: ProtoDuration) {
     if (!runs.length) return [];
-    const request = { namespace: this.namespace, runs: runs.map(toSubmission) };
+    const request = { namespace: this.namespace, runs: runs.map(toSubmission), wait };
     const how = runs.every((run) => run.key) ? again(options) : once(options);
     const isNewer = request.runs.some((run) => hasAny(run.tags) || run.priority !== undefined);
     if (isNewer) await this.#requireFormat("tags and priority", options);
     const answer = await this.#masters.send(API.submit, request, how);
     if (isNewer && !answer.runs.some((run) => run.duplicate)) this.#isFormatStored = true;
-    return answer.runs.map((run, index) => ({ ...run, job: toJob(runs[index]!.job) }));
+    return answer.runs;
   }
 
   /** Keeps a request away from older masters, which would ignore these fields. */
@@ -299,13 +270,4 @@ export class Client implements Disposable {
 
 function hasAny(pairs: object): boolean {
   return Object.keys(pairs).length > 0;
-}
-
-/** For a request that does no harm if it is sent twice. */
-function again(options: RequestOptions | undefined) {
-  return { repeatable: true, signal: options?.signal };
-}
-
-function once(options: RequestOptions | undefined) {
-  return { repeatable: false, signal: options?.signal };
 }

@@ -1,24 +1,21 @@
 /** Sending a request to the masters: which one to ask, and when to try again. */
 
+import { clearTimeout, setTimeout } from "node:timers";
 import { setTimeout as delay } from "node:timers/promises";
-
-import { type Client, connectivityState, type ServiceError, status } from "@grpc/grpc-js";
 
 import { monotonic } from "../duration.js";
 import type { Endpoint } from "../endpoint.js";
 import { RefusedError, TimeoutError, UncertainError, UnreachableError } from "../errors.js";
 import { type DeepPartial, SchedulerDefinition } from "../generated/duely/v1/api.js";
-import { codeName, connect, detailsOf, headers, type Method, route } from "../grpc.js";
+import { Channel, type Method } from "../grpc/channel.js";
+import { CallError, Code, codeName } from "../grpc/status.js";
 
 // Long enough for a master that was started a moment ago, and short enough for a wrong address.
 const FIRST_CONTACT = 2000;
 const CONNECT = 4000;
 // The longest that one try may take, against a master that answers pings and nothing else.
 const ANSWER = 180_000;
-// How gRPC begins the details of a call that it could not send. Any other counts as sent.
-const NOT_SENT =
-  /^(No connection established|Name resolution failed|Channel closed|Stream refused)/;
-const ANSWER_LOST = [status.UNKNOWN, status.DEADLINE_EXCEEDED, status.CANCELLED];
+const ANSWER_LOST = [Code.UNKNOWN, Code.DEADLINE_EXCEEDED, Code.CANCELLED];
 
 export interface SendOptions {
   /** Whether sending it twice does no harm. */
@@ -28,11 +25,9 @@ export interface SendOptions {
   deadline?: number | undefined;
 }
 
-type Failed = Pick<ServiceError, "code" | "details"> & Partial<Pick<ServiceError, "metadata">>;
-
 /** Keeps to one master until it fails, and then takes the next. */
 export class Masters {
-  readonly #clients = new Map<number, Client>();
+  readonly #channels = new Map<number, Channel>();
   #chosen = 0;
   #hasAnswered = false;
 
@@ -44,30 +39,30 @@ export class Masters {
   async send<Request, Response>(
     method: Method<Request, Response>,
     fields: DeepPartial<Request>,
-    { repeatable, signal, deadline = Infinity }: SendOptions,
+    options: SendOptions,
   ): Promise<Response> {
+    const { repeatable, signal, deadline = Infinity } = options;
     const request = method.requestType.create(fields);
     const count = this.endpoint.addresses.length;
     let failingSince = Infinity;
     for (let failures = 1; ; failures++) {
       signal?.throwIfAborted();
       const index = this.#chosen;
-      const client = this.#client(index);
-      const answer = await this.#try(client, method, request, deadline, signal);
-      if ("response" in answer) {
+      const channel = this.#channel(index);
+      const unsent = channel.hasConnected ? undefined : await whyUnconnected(channel, options);
+      const answer = unsent ?? (await ask(channel, method, request, options));
+      if (!(answer instanceof CallError)) {
         this.#hasAnswered = true;
-        return answer.response;
+        return answer;
       }
       signal?.throwIfAborted();
-      const error = this.#judge(method.name, answer.failure);
+      const error = this.#judge(method.name, answer);
       if (error instanceof RefusedError && error.code !== "unavailable") throw error;
       this.#chosen = (index + 1) % count;
-      const wasSent = !isUnsent(answer.failure);
-      // gRPC would go on waiting for a connection that a frozen master has accepted.
-      if (!wasSent && this.#clients.get(index) === client) this.#disconnect(index);
-      if (wasSent && !repeatable && !(error instanceof RefusedError)) {
-        throw uncertain(method.name, answer.failure);
-      }
+      // A frozen master accepts connections, and never speaks on them.
+      if (answer.fate === "unsent") channel.close();
+      else if (!repeatable && !(error instanceof RefusedError))
+        throw uncertain(method.name, answer);
 
       const now = monotonic();
       if (now >= deadline) throw new TimeoutError(`no answer in time: ${error.message}`);
@@ -80,92 +75,72 @@ export class Masters {
   }
 
   close(): void {
-    for (const index of this.#clients.keys()) this.#disconnect(index);
+    for (const channel of this.#channels.values()) channel.close();
   }
 
-  #client(index: number): Client {
+  #channel(index: number): Channel {
+    let channel = this.#channels.get(index);
+    if (channel?.takesCalls) return channel;
     const { addresses } = this.endpoint;
     // With no other master to turn to, a silent one is given longer.
     const silence = addresses.length > 1 ? 4000 : 20_000;
-    const client = this.#clients.get(index) ?? connect(this.endpoint, addresses[index]!, silence);
-    this.#clients.set(index, client);
-    return client;
+    channel = new Channel(SchedulerDefinition, this.endpoint, addresses[index]!, silence);
+    this.#channels.set(index, channel);
+    return channel;
   }
 
-  #disconnect(index: number): void {
-    this.#clients.get(index)?.close();
-    this.#clients.delete(index);
-  }
-
-  async #try<Request, Response>(
-    client: Client,
-    method: Method<Request, Response>,
-    request: Request,
-    deadline: number,
-    signal: AbortSignal | undefined,
-  ): Promise<{ response: Response } | { failure: Failed }> {
-    const within = (most: number) => Date.now() + Math.min(most, deadline - monotonic());
-    const unsent = await whyUnconnected(client, within(CONNECT), signal);
-    if (unsent) return { failure: { code: status.UNAVAILABLE, details: unsent } };
-    return new Promise((resolve) => {
-      const call = client.makeUnaryRequest(
-        ...route(SchedulerDefinition, method),
-        request,
-        headers(this.endpoint),
-        { deadline: within(ANSWER) },
-        (failure, response) => {
-          signal?.removeEventListener("abort", cancel);
-          resolve(failure ? { failure } : { response: response! });
-        },
-      );
-      const cancel = () => call.cancel();
-      signal?.addEventListener("abort", cancel);
-    });
-  }
-
-  #judge(method: string, failure: Failed): Error {
-    const { code, metadata } = failure;
-    const details = detailsOf(failure);
-    if (details.startsWith("Request message serialization")) throw new TypeError(details);
-    // gRPC makes up a status, with no headers, for a broken connection, and another for a proxy's
-    // error page.
-    const hasHeaders = Object.keys(metadata?.getMap() ?? {}).length > 0;
-    const isAnswer = hasHeaders && !details.startsWith("Received HTTP status");
+  #judge(method: string, failure: CallError): Error {
+    const { code, message } = failure;
+    const isAnswer = failure.fate === "answered";
     this.#hasAnswered ||= isAnswer;
-    if (!isAnswer && (code === status.UNAVAILABLE || code === status.INTERNAL)) {
+    if (!isAnswer && (code === Code.UNAVAILABLE || code === Code.INTERNAL)) {
       const masters = this.endpoint.addresses.map((address) => address.target).join(", ");
-      return new UnreachableError(`no master answers at ${masters}: ${details}`);
+      return new UnreachableError(`no master answers at ${masters}: ${message}`);
     }
     if (ANSWER_LOST.includes(code)) return uncertain(method, failure);
-    return new RefusedError(details, codeName(code));
+    return new RefusedError(message, codeName(code));
   }
 }
 
-function isUnsent({ code, details }: Failed): boolean {
-  return code === status.UNAVAILABLE && NOT_SENT.test(details);
-}
-
-function uncertain(method: string, failure: Failed): UncertainError {
+function uncertain(method: string, failure: CallError): UncertainError {
   const what = `the ${method} request may or may not have taken effect`;
-  return new UncertainError(`${what}: ${detailsOf(failure)}`);
+  return new UncertainError(`${what}: ${failure.message}`);
 }
 
-/** Waits until a call would be sent or fail at once, since gRPC puts no limit on connecting. */
-async function whyUnconnected(client: Client, deadline: number, signal: AbortSignal | undefined) {
-  const channel = client.getChannel();
-  for (;;) {
-    const state = channel.getConnectivityState(false);
-    if (state === connectivityState.SHUTDOWN || signal?.aborted) return "Channel closed";
-    if (state !== connectivityState.IDLE && state !== connectivityState.CONNECTING) return "";
-    const isLate = await new Promise<boolean>((resolve) => {
-      const end = (late?: unknown) => {
-        signal?.removeEventListener("abort", end);
-        resolve(late instanceof Error);
-      };
-      signal?.addEventListener("abort", end);
-      channel.watchConnectivityState(state, deadline, end);
-      channel.getConnectivityState(true);
-    });
-    if (isLate) return "No connection established in time";
-  }
+/** Waits for the master's first word, so that a request to a frozen one is known to be unsent. */
+async function whyUnconnected(channel: Channel, options: SendOptions) {
+  const unsent = (why: string) => new CallError(Code.UNAVAILABLE, why, "unsent");
+  let release = () => {};
+  const error = await new Promise<CallError | undefined>((resolve) => {
+    release = limit(CONNECT, options, () => resolve(unsent("no connection in time")));
+    void channel.connected.then(resolve);
+  });
+  release();
+  const isUsable = channel.takesCalls && !options.signal?.aborted;
+  return error ?? (isUsable ? undefined : unsent("the connection was closed"));
+}
+
+async function ask<Request, Response>(
+  channel: Channel,
+  method: Method<Request, Response>,
+  request: Request,
+  options: SendOptions,
+): Promise<Response | CallError> {
+  let release = () => {};
+  const answer = await channel.ask(method, [request], (call) => {
+    const giveUp = () => call.cancel(new CallError(Code.DEADLINE_EXCEEDED, "no answer in time"));
+    release = limit(ANSWER, options, giveUp);
+  });
+  release();
+  return answer;
+}
+
+/** Gives up after `most` milliseconds, or when the caller does, unless it has been released. */
+function limit(most: number, { signal, deadline = Infinity }: SendOptions, giveUp: () => void) {
+  const timer = setTimeout(giveUp, Math.max(Math.min(most, Math.ceil(deadline - monotonic())), 0));
+  signal?.addEventListener("abort", giveUp);
+  return () => {
+    clearTimeout(timer);
+    signal?.removeEventListener("abort", giveUp);
+  };
 }

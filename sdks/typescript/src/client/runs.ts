@@ -7,7 +7,7 @@ import { DuelyError } from "../errors.js";
 import { RunState as States } from "../generated/duely/v1/job.js";
 import type * as api from "../generated/duely/v1/run.js";
 import { type RunStep as ApiStep, StepKind, StepState } from "../generated/duely/v1/step.js";
-import { decode, encode } from "../json.js";
+import { decode, encode, validate } from "../json.js";
 import { type InputOf, type Job, type Params, paramTexts, toJob } from "../refs.js";
 
 export type RunState = Lowercase<Exclude<keyof typeof States, "UNSPECIFIED">>;
@@ -159,6 +159,13 @@ export function toRun(run: api.Run): Run {
     resultSize: run.result ? 0 : Number(run.resultSize),
     caller: run.caller || undefined,
   };
+}
+
+/** @internal */
+export function resultOf(ended: Run, job: Job | string | undefined): Promise<unknown> {
+  if (ended.state !== "succeeded") throw new RunFailedError(ended);
+  const schema = job ? toJob(job).output : undefined;
+  return validate(`the result of run ${ended.id}`, schema, ended.result);
 }
 
 /** @internal */

@@ -69,9 +69,6 @@ export class Attempts {
       case "unlock":
         if (attempt.locks?.delete(action.request)) this.effects.locksChanged();
         return;
-      case "usesSteps":
-        attempt.usesSteps = true;
-        return;
       case "idle":
         return attempt.setIdle(action.isIdle, now.monotonic);
       case "step": {
@@ -203,7 +200,7 @@ export class Attempts {
     const { stop, output } = attempt;
     const outcome = Outcome.create(stop ? { ending: stop.ending, error: stop.cause } : given);
     if (outcome.ending === Ending.SUCCEEDED) outcome.items = attempt.items;
-    if (attempt.usesSteps) outcome.steps ??= { awaited: [], uncaught: [] };
+    if (attempt.slot.usesSteps) outcome.steps ??= { awaited: [], uncaught: [] };
     const began = stop ? stop.began : attempt.slot.began;
     if (began !== undefined) {
       outcome.startedUs = micros(now.epoch + began);

@@ -3,37 +3,39 @@
 import { randomBytes } from "node:crypto";
 import { setTimeout as delay } from "node:timers/promises";
 
-import { type ClientDuplexStream, status, type StatusObject } from "@grpc/grpc-js";
-
 import { monotonic } from "../duration.js";
 import type { Address } from "../endpoint.js";
 import {
   type DeclarationError,
-  type FromWorker,
+  FromWorker,
   GatewayDefinition as Gateway,
   Hello,
   type ToWorker,
   type Welcome,
   type WorkerMessage,
 } from "../generated/duely/worker/v1/worker.js";
-import { codeName, connect, detailsOf, headers, route } from "../grpc.js";
+import type { Call } from "../grpc/call.js";
+import { Channel } from "../grpc/channel.js";
+import { toFrame } from "../grpc/frames.js";
+import { Code, codeName } from "../grpc/status.js";
 import { secretNames } from "../worker/secrets.js";
 import { now } from "./clock.js";
 import type { Ledger } from "./ledger.js";
 import type { Refusal, ThreadData, ToHandlers } from "./messages.js";
 
-const SILENCE = 2000;
+const GREETING = 2000;
+const SILENCE = 1200;
 const LONGEST_TICK = 250;
 const FIRST_WAIT = 50;
 const LONGEST_WAIT = 1000;
 const WAIT_AFTER_WELCOME = 200;
 const SECRETS_INTERVAL = 1000;
 const REPEAT_COMPLAINT = 30_000;
-const REFUSALS = [status.INVALID_ARGUMENT, status.UNAUTHENTICATED, status.PERMISSION_DENIED];
+const REFUSALS = [Code.INVALID_ARGUMENT, Code.UNAUTHENTICATED, Code.PERMISSION_DENIED];
 
 /** One call of `Open`. */
 interface Stream {
-  call: ClientDuplexStream<FromWorker, ToWorker>;
+  call: Call<ToWorker>;
   address: Address;
   secrets: string;
   mistakes: DeclarationError[];
@@ -41,7 +43,7 @@ interface Stream {
   hadWelcome: boolean;
   silence: number;
   isWriting: boolean;
-  end: (why: string, code?: status) => void;
+  end: (why: string, code?: Code) => void;
 }
 
 export interface Listener {
@@ -71,10 +73,11 @@ export class Connection {
   /** Resolves after `sayGoodbye` or `close`, or with the server's refusal of a new worker. */
   async run(): Promise<Refusal | undefined> {
     const { addresses } = this.data.settings.endpoint;
-    for (let number = 1, limit = FIRST_WAIT; !this.#isClosing; number++) {
-      const address = addresses[(number - 1) % addresses.length]!;
+    for (let number = 1, turn = 0, limit = FIRST_WAIT; !this.#isClosing; number++) {
+      const address = addresses[turn % addresses.length]!;
       const opened = monotonic();
       const { stream, why, code } = await this.#converse(address, number);
+      if (code !== Code.ABORTED) turn++;
       const { mistakes } = stream;
       if (REFUSALS.includes(code) && !this.#wasWelcomed) {
         if (mistakes.length) return { kind: "declaration", mistakes };
@@ -83,7 +86,7 @@ export class Connection {
       }
       if (this.#isClosing) break;
       const told = mistakes.map(({ job, message }) => `${job}: ${message}`).join("; ");
-      const old = code === status.UNIMPLEMENTED && "it takes no direct workers; is it too old?";
+      const old = code === Code.UNIMPLEMENTED && "it takes no direct workers; is it too old?";
       this.#complain(`no stream to ${address.target}: ${told || old || why}`);
       if (stream.hasHeard && monotonic() - opened >= 1000) limit = FIRST_WAIT;
       else {
@@ -112,7 +115,8 @@ export class Connection {
     const stream = this.#stream;
     if (!stream) return;
     stream.silence += elapsed;
-    if (stream.silence >= SILENCE) stream.end(`nothing came for ${SILENCE / 1000} s`);
+    const patience = stream.hasHeard ? SILENCE : GREETING;
+    if (stream.silence >= patience) stream.end(`nothing came for ${patience / 1000} s`);
     else if (moment - this.#secretsChecked >= SECRETS_INTERVAL) {
       this.#secretsChecked = moment;
       const names = secretNames(this.data.settings.secrets);
@@ -123,7 +127,8 @@ export class Connection {
   sayGoodbye(): void {
     if (!this.#stream?.hasHeard) return this.close();
     this.#isClosing = true;
-    this.#stream.call.end({ messages: [{ kind: { $case: "goodbye", value: {} } }] });
+    const goodbye: WorkerMessage = { kind: { $case: "goodbye", value: {} } };
+    this.#stream.call.stream.end(toFrame(FromWorker, { messages: [goodbye] }));
   }
 
   close(): void {
@@ -135,12 +140,14 @@ export class Connection {
     const { settings, hello } = this.data;
     const { endpoint, name, queue, fastSlots, handlerSlots, labels } = settings;
     const secrets = secretNames(settings.secrets);
-    const client = connect(endpoint, address);
-    const open = route(Gateway, Gateway.methods.open);
-    const call = client.makeBidiStreamRequest(...open, headers(endpoint));
-    return new Promise<{ stream: Stream; why: string; code: status }>((resolve) => {
+    const channel = new Channel(Gateway, endpoint, address);
+    return new Promise<{ stream: Stream; why: string; code: Code }>((resolve) => {
       const stream: Stream = {
-        call,
+        call: channel.open(Gateway.methods.open, {
+          message: (answer) => this.#receive(stream, answer),
+          end: (error) =>
+            stream.end(error?.message ?? "the master ended the stream", error?.code ?? Code.OK),
+        }),
         address,
         secrets: secrets.join(),
         mistakes: [],
@@ -148,24 +155,18 @@ export class Connection {
         hadWelcome: false,
         silence: 0,
         isWriting: false,
-        end: (why, code = status.CANCELLED) => {
+        end: (why, code = Code.CANCELLED) => {
           if (this.#stream !== stream) return;
           this.#stream = undefined;
           this.#setProblem(why);
           this.ledger.outbox.disconnect();
-          call.cancel();
-          client.close();
+          channel.destroy(why);
           resolve({ stream, why, code });
         },
       };
       this.#stream = stream;
-      call.on("data", (answer: ToWorker) => this.#receive(stream, answer));
-      // The status follows an error, and messages that came before it may still be in a buffer.
-      call.on("error", () => {});
-      call.on("status", (ending: StatusObject) => {
-        const why = ending.code === status.OK ? "the master ended the stream" : detailsOf(ending);
-        setImmediate(() => stream.end(why, ending.code));
-      });
+      // Each piece counts, so that a large message on a slow link is no silence.
+      stream.call.stream.on("data", () => (stream.silence = 0));
 
       const slots = { slots: this.ledger.slotCount, fastSlots, handlerSlots, resizable: true };
       const worker = { id: this.#id, name, queue, ...slots, labels, secrets };
@@ -178,7 +179,9 @@ export class Connection {
 
   #write(stream: Stream, messages: WorkerMessage[]): void {
     stream.isWriting = true;
-    stream.call.write({ messages }, () => {
+    stream.call.stream.write(toFrame(FromWorker, { messages }), (error) => {
+      // A stream that has failed takes nothing more, and its end follows.
+      if (error) return;
       stream.isWriting = false;
       this.flush();
     });
@@ -187,7 +190,6 @@ export class Connection {
   #receive(stream: Stream, { messages }: ToWorker): void {
     if (this.#stream !== stream) return;
     stream.hasHeard = true;
-    stream.silence = 0;
     const moment = now();
     for (const message of messages) {
       const { kind } = message;

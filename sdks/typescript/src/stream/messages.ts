@@ -29,7 +29,6 @@ export type Action =
   | { kind: "lock"; request: number; name: string }
   | { kind: "unlock"; request: number }
   | { kind: "items"; request: number; items: string[] }
-  | { kind: "usesSteps" }
   | { kind: "step"; report: Uint8Array }
   | { kind: "idle"; isIdle: boolean };
 

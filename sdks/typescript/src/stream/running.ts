@@ -22,7 +22,6 @@ export class Running {
   /** How many items a split has given, and the request of the chunk that is not yet committed. */
   items = 0;
   itemsRequest = 0;
-  usesSteps = false;
   /** Its latest sign against the `stall_timeout`. */
   active = 0;
   /** Set once it is stopped. `began` is unset if that was before its first line. */

@@ -2,9 +2,10 @@
 
 import { Ending } from "../generated/duely/worker/v1/worker.js";
 
-// A slot has three cells: its attempt's claim and phase, and two times in microseconds.
-const CELLS = 3;
-const [PHASE, BEGAN, EXPIRES] = [0, 1, 2];
+// A slot has four cells: its attempt's claim and phase, two times in microseconds, and the claim
+// again, with whether the handler has begun a step.
+const CELLS = 4;
+const [PHASE, BEGAN, EXPIRES, STEPS] = [0, 1, 2, 3];
 const PHASES = 64n;
 // Any phase below these is the `Ending` of a stop that the handler has not heard of.
 const [OFFERED, TAKEN, RUNNING, HEARD] = [32n, 33n, 34n, 35n];
@@ -36,6 +37,7 @@ export class Slot {
   // For the thread of the stream.
 
   offer(): void {
+    Atomics.store(this.cells, this.first + STEPS, this.base);
     Atomics.store(this.cells, this.first + PHASE, this.base + OFFERED);
   }
 
@@ -46,6 +48,10 @@ export class Slot {
 
   get isOffered(): boolean {
     return this.#phase === OFFERED;
+  }
+
+  get usesSteps(): boolean {
+    return Atomics.load(this.cells, this.first + STEPS) > this.base;
   }
 
   get isUnheard(): boolean {
@@ -73,6 +79,10 @@ export class Slot {
     if (this.#phase !== TAKEN || now >= this.#time(EXPIRES)) return false;
     this.#setTime(BEGAN, now);
     return this.#move(TAKEN, RUNNING);
+  }
+
+  useSteps(): void {
+    Atomics.compareExchange(this.cells, this.first + STEPS, this.base, this.base + 1n);
   }
 
   /** Why the attempt must stop, if it must. The other thread learns that this has been asked. */

@@ -6,6 +6,7 @@ import { type MessagePort, parentPort, workerData } from "node:worker_threads";
 import { monotonic } from "../duration.js";
 import { Ending } from "../generated/duely/worker/v1/worker.js";
 import { messageOf } from "../json.js";
+import { type Batch, pack, unpack } from "./batches.js";
 import { followWallClock, now } from "./clock.js";
 import { Connection } from "./connection.js";
 import { killProcess } from "./kill.js";
@@ -39,7 +40,7 @@ class StreamThread {
       heard: () => this.#flush(),
       drain: () => this.#drain(),
     });
-    port.on("message", (messages: ToStream[]) => this.#receive(messages));
+    port.on("message", (batch: Batch<ToStream>) => this.#receive(unpack(batch)));
   }
 
   async run(): Promise<void> {
@@ -125,7 +126,7 @@ class StreamThread {
       else if (message.kind === "pong") this.#ledger.setBlocked(false);
       else this.#ledger.attempts.act(message.claim, message, moment);
     }
-    this.#flushSoon();
+    this.#flush();
   }
 
   #unstoppable(attempt: Running): void {
@@ -150,7 +151,7 @@ class StreamThread {
   }
 
   #flush(): void {
-    if (this.#told.length) this.port.postMessage(this.#told);
+    if (this.#told.length) this.port.postMessage(pack(this.#told));
     this.#told = [];
     this.#connection.flush();
   }

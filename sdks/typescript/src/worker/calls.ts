@@ -2,8 +2,6 @@
 
 import { setTimeout as delay } from "node:timers/promises";
 
-import { type Client, type ServiceError, status } from "@grpc/grpc-js";
-
 import type { Attempt } from "../attempt/attempt.js";
 import type { Address, Endpoint } from "../endpoint.js";
 import { Failure, PermanentFailure } from "../errors.js";
@@ -13,8 +11,10 @@ import {
   type Items,
   type Lines,
   type StepRecord,
+  type ValuePiece,
 } from "../generated/duely/worker/v1/worker.js";
-import { connect, detailsOf, headers, type Method, route } from "../grpc.js";
+import { Channel, type Method } from "../grpc/channel.js";
+import { CallError, Code } from "../grpc/status.js";
 
 const CHUNKS_KEPT = 32;
 const PIECE = 1 << 20;
@@ -22,16 +22,16 @@ const PAUSE = 200;
 const SILENCE = 4000;
 const MOST_ERRORS = 10;
 const PASSING = [
-  status.UNAVAILABLE,
-  status.UNKNOWN,
-  status.CANCELLED,
-  status.INTERNAL,
-  status.DEADLINE_EXCEEDED,
+  Code.UNAVAILABLE,
+  Code.UNKNOWN,
+  Code.CANCELLED,
+  Code.INTERNAL,
+  Code.DEADLINE_EXCEEDED,
 ];
 
 export class Calls {
   #address: Address | undefined;
-  #client: Client | undefined;
+  #channel: Channel | undefined;
   /** The latest chunks of items, for the next tasks of the same maps. */
   readonly #chunks: (Items & { list: bigint })[] = [];
 
@@ -44,8 +44,7 @@ export class Calls {
   }
 
   close(): void {
-    this.#client?.close();
-    this.#client = undefined;
+    this.#channel?.close();
   }
 
   async items(attempt: Attempt): Promise<string[]> {
@@ -112,47 +111,31 @@ export class Calls {
   /** It tries once even if the attempt must stop, since a step's result still counts then. */
   writeValue(attempt: Attempt, text: string): Promise<string> {
     const data = Buffer.from(text);
-    const method = route(Gateway, Gateway.methods.writeValue);
-    const write = (resolve: (reference: string) => void, reject: (error: Error) => void) => {
-      const call = this.#connection.makeClientStreamRequest(
-        ...method,
-        headers(this.endpoint),
-        (error, written) => (error ? reject(refusalOfValue(error)) : resolve(written!.reference)),
-      );
-      for (let at = 0; at < data.length; at += PIECE) {
-        call.write({ token: at ? "" : attempt.start.token, data: data.subarray(at, at + PIECE) });
-      }
-      call.end();
-    };
-    return this.#retry(attempt, "write a large value", () => new Promise(write));
+    const pieces: ValuePiece[] = [];
+    for (let at = 0; at < data.length; at += PIECE) {
+      pieces.push({ token: at ? "" : attempt.start.token, data: data.subarray(at, at + PIECE) });
+    }
+    return this.#retry(attempt, "write a large value", async () => {
+      const written = await this.#connection.ask(Gateway.methods.writeValue, pieces);
+      if (written instanceof CallError) throw refusalOfValue(written);
+      return written.reference;
+    });
   }
 
-  get #connection(): Client {
-    return (this.#client ??= connect(this.endpoint, this.#address!, SILENCE));
+  get #connection(): Channel {
+    if (!this.#channel?.takesCalls) {
+      this.#channel = new Channel(Gateway, this.endpoint, this.#address!, SILENCE);
+    }
+    return this.#channel;
   }
 
-  async *#read<Request, Response>(
+  #read<Request, Response>(
     attempt: Attempt,
     method: Method<Request, Response>,
     request: Request,
   ): AsyncGenerator<Response> {
     attempt.throwIfStopped();
-    const metadata = headers(this.endpoint);
-    const call = this.#connection.makeServerStreamRequest(
-      ...route(Gateway, method),
-      request,
-      metadata,
-    );
-    const cancel = () => call.cancel();
-    // The cancel of a reader that leaves early is an error that nobody else would hear.
-    call.on("error", () => {});
-    attempt.signal.addEventListener("abort", cancel);
-    try {
-      yield* call as AsyncIterable<Response>;
-    } finally {
-      attempt.signal.removeEventListener("abort", cancel);
-      cancel();
-    }
+    return this.#connection.read(method, request, attempt.signal);
   }
 
   async #retry<T>(attempt: Attempt, what: string, call: () => Promise<T>): Promise<T> {
@@ -172,21 +155,17 @@ function tries(attempt: Attempt, what: string): (error: unknown) => Promise<void
   let errors = 0;
   return async (error) => {
     attempt.throwIfStopped();
-    if (!isStatus(error)) throw error;
+    if (!(error instanceof CallError)) throw error;
     if (!PASSING.includes(error.code) && ++errors >= MOST_ERRORS) {
-      throw new Failure(`cannot ${what}: ${detailsOf(error)}`);
+      throw new Failure(`cannot ${what}: ${error.message}`);
     }
     await delay(PAUSE);
   };
 }
 
-function isStatus(error: unknown): error is ServiceError {
-  return error instanceof Error && "details" in error;
-}
-
-function refusalOfValue(error: ServiceError): Error {
-  if (error.code === status.INVALID_ARGUMENT) return new PermanentFailure(detailsOf(error));
-  return error.code === status.FAILED_PRECONDITION ? new Failure(detailsOf(error)) : error;
+function refusalOfValue(error: CallError): Error {
+  if (error.code === Code.INVALID_ARGUMENT) return new PermanentFailure(error.message);
+  return error.code === Code.FAILED_PRECONDITION ? new Failure(error.message) : error;
 }
 
 async function collect<T>(values: AsyncIterable<T>): Promise<T[]> {

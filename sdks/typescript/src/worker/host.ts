@@ -11,6 +11,7 @@ import {
   StepReport,
 } from "../generated/duely/worker/v1/worker.js";
 import type { Slot } from "../stream/slots.js";
+import { written } from "../wire.js";
 import type { Calls } from "./calls.js";
 import { readSecret } from "./secrets.js";
 import type { Sender } from "./sender.js";
@@ -131,12 +132,12 @@ export class WorkerHost implements Host {
   }
 
   usesSteps(): void {
-    this.shared.sender.sendNow({ kind: "usesSteps", claim: this.#claim });
+    this.slot.useSteps();
   }
 
   reportStep(step: StepReport): void {
     // Encoded here, so that a value of a wrong type fails its own handler, and not the stream.
-    const report = StepReport.encode(step).finish();
+    const report = written((writer) => StepReport.encode(step, writer));
     this.shared.sender.send({ kind: "step", claim: this.#claim, report });
   }
 

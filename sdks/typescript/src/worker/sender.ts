@@ -21,6 +21,11 @@ export class Sender {
     else if (this.#batch.length === 1) setImmediate(() => this.#flush());
   }
 
+  /** Many handlers go on in this turn, so the first of their messages should wait for the rest. */
+  expectMany(): void {
+    this.#sent = monotonic();
+  }
+
   /** For what must arrive even if the handler now blocks the event loop. */
   sendNow(message: ToStream): void {
     this.#batch.push(message);

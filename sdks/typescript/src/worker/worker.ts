@@ -9,6 +9,7 @@ import { invoke } from "../attempt/invoke.js";
 import { DeclarationError, DuelyError, RefusedError, SettingsError } from "../errors.js";
 import { Ending, type Start } from "../generated/duely/worker/v1/worker.js";
 import type { Registry } from "../registry.js";
+import { type Batch, pack, unpack } from "../stream/batches.js";
 import type { Refusal, ThreadData, ToHandlers } from "../stream/messages.js";
 import { SlotTable } from "../stream/slots.js";
 import { Calls } from "./calls.js";
@@ -62,7 +63,7 @@ export class Worker implements AsyncDisposable {
     this.#shared = {
       settings,
       limits: { value: 0, body: 0 },
-      sender: new Sender((batch) => thread.postMessage(batch)),
+      sender: new Sender((batch) => thread.postMessage(pack(batch))),
       calls: new Calls(settings.endpoint),
       hosts: new Map(),
     };
@@ -72,7 +73,11 @@ export class Worker implements AsyncDisposable {
       );
     }
 
-    thread.on("message", (batch: ToHandlers[]) => batch.forEach((it) => this.#receive(it)));
+    thread.on("message", (batch: Batch<ToHandlers>) => {
+      const messages = unpack(batch);
+      if (messages.length > 1 && messages[0]!.kind === "news") this.#shared.sender.expectMany();
+      for (const message of messages) this.#receive(message);
+    });
     thread.on("error", (error: Error) => (this.#error = error));
     this.stopped = new Promise((resolve) => thread.once("exit", resolve)).then(() => this.#ended());
     this.ready = new Promise((resolve, reject) => {

@@ -289,6 +289,7 @@ export interface ListCalendarsResponse {
 export interface SubmitRequest {
   namespace: string;
   runs: Submission[];
+  wait: Duration | undefined;
 }
 
 export interface SubmitResponse {
@@ -298,6 +299,7 @@ export interface SubmitResponse {
 export interface Submitted {
   id: string;
   duplicate: boolean;
+  run: Run | undefined;
 }
 
 export interface GetRunRequest {
@@ -4081,7 +4083,7 @@ export const ListCalendarsResponse: MessageFns<ListCalendarsResponse> = {
 };
 
 function createBaseSubmitRequest(): SubmitRequest {
-  return { namespace: "", runs: [] };
+  return { namespace: "", runs: [], wait: undefined };
 }
 
 export const SubmitRequest: MessageFns<SubmitRequest> = {
@@ -4091,6 +4093,9 @@ export const SubmitRequest: MessageFns<SubmitRequest> = {
     }
     for (const v of message.runs) {
       Submission.encode(v!, writer.uint32(18).fork()).join();
+    }
+    if (message.wait !== undefined) {
+      Duration.encode(message.wait, writer.uint32(26).fork()).join();
     }
     return writer;
   },
@@ -4124,6 +4129,14 @@ export const SubmitRequest: MessageFns<SubmitRequest> = {
             message.runs.push(Submission.decode(reader, reader.uint32()));
             continue;
           }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.wait = Duration.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -4143,6 +4156,7 @@ export const SubmitRequest: MessageFns<SubmitRequest> = {
     const message = createBaseSubmitRequest();
     message.namespace = object.namespace ?? "";
     message.runs = object.runs?.map((e) => Submission.fromPartial(e)) || [];
+    message.wait = (object.wait !== undefined && object.wait !== null) ? Duration.fromPartial(object.wait) : undefined;
     return message;
   },
 };
@@ -4203,7 +4217,7 @@ export const SubmitResponse: MessageFns<SubmitResponse> = {
 };
 
 function createBaseSubmitted(): Submitted {
-  return { id: "", duplicate: false };
+  return { id: "", duplicate: false, run: undefined };
 }
 
 export const Submitted: MessageFns<Submitted> = {
@@ -4213,6 +4227,9 @@ export const Submitted: MessageFns<Submitted> = {
     }
     if (message.duplicate !== false) {
       writer.uint32(16).bool(message.duplicate);
+    }
+    if (message.run !== undefined) {
+      Run.encode(message.run, writer.uint32(26).fork()).join();
     }
     return writer;
   },
@@ -4246,6 +4263,14 @@ export const Submitted: MessageFns<Submitted> = {
             message.duplicate = reader.bool();
             continue;
           }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.run = Run.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -4265,6 +4290,7 @@ export const Submitted: MessageFns<Submitted> = {
     const message = createBaseSubmitted();
     message.id = object.id ?? "";
     message.duplicate = object.duplicate ?? false;
+    message.run = (object.run !== undefined && object.run !== null) ? Run.fromPartial(object.run) : undefined;
     return message;
   },
 };

@@ -211,11 +211,18 @@ export interface Status {
   waitingRuns: bigint;
   runsAwaitingApproval: bigint;
   maintenance: Maintenance | undefined;
+  takeover: Takeover | undefined;
 }
 
 export interface Status_ConfigurationEntry {
   key: string;
   value: string;
+}
+
+export interface Takeover {
+  from: string;
+  cause: string;
+  time: Date | undefined;
 }
 
 export interface Namespace {
@@ -2426,6 +2433,7 @@ function createBaseStatus(): Status {
     waitingRuns: 0n,
     runsAwaitingApproval: 0n,
     maintenance: undefined,
+    takeover: undefined,
   };
 }
 
@@ -2517,6 +2525,9 @@ export const Status: MessageFns<Status> = {
     }
     if (message.maintenance !== undefined) {
       Maintenance.encode(message.maintenance, writer.uint32(562).fork()).join();
+    }
+    if (message.takeover !== undefined) {
+      Takeover.encode(message.takeover, writer.uint32(178).fork()).join();
     }
     return writer;
   },
@@ -2713,6 +2724,14 @@ export const Status: MessageFns<Status> = {
             message.maintenance = Maintenance.decode(reader, reader.uint32());
             continue;
           }
+          case 22: {
+            if (tag !== 178) {
+              break;
+            }
+
+            message.takeover = Takeover.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2771,6 +2790,9 @@ export const Status: MessageFns<Status> = {
       : 0n;
     message.maintenance = (object.maintenance !== undefined && object.maintenance !== null)
       ? Maintenance.fromPartial(object.maintenance)
+      : undefined;
+    message.takeover = (object.takeover !== undefined && object.takeover !== null)
+      ? Takeover.fromPartial(object.takeover)
       : undefined;
     return message;
   },
@@ -2839,6 +2861,85 @@ export const Status_ConfigurationEntry: MessageFns<Status_ConfigurationEntry> = 
     const message = createBaseStatus_ConfigurationEntry();
     message.key = object.key ?? "";
     message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseTakeover(): Takeover {
+  return { from: "", cause: "", time: undefined };
+}
+
+export const Takeover: MessageFns<Takeover> = {
+  encode(message: Takeover, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.from !== "") {
+      writer.uint32(10).string(message.from);
+    }
+    if (message.cause !== "") {
+      writer.uint32(18).string(message.cause);
+    }
+    if (message.time !== undefined) {
+      Timestamp.encode(toTimestamp(message.time), writer.uint32(26).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Takeover {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTakeover();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.from = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.cause = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.time = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Takeover>): Takeover {
+    return Takeover.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Takeover>): Takeover {
+    const message = createBaseTakeover();
+    message.from = object.from ?? "";
+    message.cause = object.cause ?? "";
+    message.time = object.time ?? undefined;
     return message;
   },
 };
