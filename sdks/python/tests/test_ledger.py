@@ -22,10 +22,10 @@ class Rig:
         self.reconnect()
         messages = self.take()
         self.claims = [message.claim for message in messages if message.HasField("claim")]
-        self.receive(ack={"heartbeat": messages[0].heartbeat.id, "locks": True})
+        self.receive(ack={"heartbeat": messages[1].heartbeat.id, "locks": True})
 
     def reconnect(self):
-        self.ledger.connect(self.now)
+        self.ledger.connect(pb.Hello(), self.now)
         self.ledger.welcome(self.now)
 
     def receive(self, **kind):
@@ -78,12 +78,12 @@ def test_a_new_stream_repeats_what_is_not_committed(rig):
     rig.reconnect()
     messages = rig.take()
     kinds = [message.WhichOneof("kind") for message in messages]
-    assert kinds == ["heartbeat", "heartbeat", "report", "claim", "claim"]
-    assert messages[2].report == report and messages[1].heartbeat.started == [report.claim]
+    assert kinds == ["hello", "heartbeat", "heartbeat", "report", "claim", "claim"]
+    assert messages[3].report == report and messages[2].heartbeat.started == [report.claim]
     rig.receive(committed=report.id)
     rig.reconnect()
     messages = rig.take()
-    assert not messages[0].heartbeat.started and len(messages) == 4
+    assert not messages[1].heartbeat.started and len(messages) == 5
 
 
 def test_a_late_ack_revives_nothing(rig):

@@ -4,8 +4,10 @@ import asyncio
 import contextvars
 import json
 import logging
+import os
 import sys
 import threading
+import time
 import urllib.request
 from decimal import Decimal
 
@@ -14,6 +16,7 @@ from support import PATIENCE, until
 
 from duely import Client, Failure, NewRun, PermanentFailure, RunFailedError
 from duely._logging import attempts
+from duely._wire.line import Line
 
 
 def test_attempts_at_once_keep_their_logs_apart(app, duely_server):
@@ -217,3 +220,20 @@ def test_the_worker_can_log_while_a_handler_waits_to(app, duely_server):
             own.join(PATIENCE)
             assert not own.is_alive()
         assert Client().wait(run).state == "succeeded"
+
+
+def test_a_process_that_a_handler_forks_leaves_the_stream_alone(app, duely_server, monkeypatch):
+    @app.job()
+    def forks(ctx):
+        # Holding the ledger keeps another thread from having it at the moment of the fork.
+        with ctx._host._shared:
+            child = os.fork()
+        if child == 0:
+            monkeypatch.setattr(Line, "send", lambda *_, **__: os._exit(1))
+            # By then a heartbeat is due.
+            time.sleep(0.6)
+            ctx.log("from the child")
+            os._exit(0)
+        return os.waitpid(child, 0)[1]
+
+    assert duely_server.start(app).call(forks) == 0

@@ -2,19 +2,25 @@
 
 import contextlib
 import os
+import re
 import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import grpc
 
 from duely._errors import SettingsError
+from duely._wire.http2 import MAX_MESSAGE_BYTES
+from duely._wire.line import Line, Route
+from duely._wire.status import CallError
 
 _DEFAULT_PORT = 7420
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 _CHANNEL_OPTIONS = {
-    "grpc.max_receive_message_length": 64 << 20,
+    "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
     # Without this, gRPC would give a new channel the connection of one that has gone silent.
     "grpc.use_local_subchannel_pool": 1,
     "grpc.enable_http_proxy": 0,
@@ -32,8 +38,13 @@ def variable(name: str) -> str | None:
 
 @dataclass(frozen=True)
 class Address:
-    target: str
+    host: str
+    port: int
     tls: bool
+
+    @property
+    def target(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 class Endpoint:
@@ -81,14 +92,23 @@ class Endpoint:
     def __str__(self) -> str:
         return ", ".join(address.target for address in self.addresses)
 
-    def connect(self, address: Address, *, silence: float | None = None) -> grpc.Channel:
+    def open_line(self, address: Address, timeout: float) -> Line:
+        """Raises `CallError` if it cannot."""
+        name = self._tls_name if address.tls else None
+        try:
+            tls = self._tls if address.tls else None
+        except (ssl.SSLError, ValueError) as error:
+            raise CallError(f"tls_ca: cannot read a certificate: {error}", is_sent=False) from None
+        route = Route(address.host, address.port, name or address.target, tls, name or address.host)
+        return Line.open(route, timeout)
+
+    def connect(self, address: Address, *, silence: float) -> grpc.Channel:
         """A connection of its own. Calls fail when pings go unanswered for `silence` seconds."""
         options: dict[str, int | str] = dict(_CHANNEL_OPTIONS)
-        if silence is not None:
-            options["grpc.keepalive_time_ms"] = 2000
-            options["grpc.keepalive_timeout_ms"] = int(silence * 1000)
-            options["grpc.http2.ping_timeout_ms"] = int(silence * 1000)
-            options["grpc.http2.max_pings_without_data"] = 0
+        options["grpc.keepalive_time_ms"] = 2000
+        options["grpc.keepalive_timeout_ms"] = int(silence * 1000)
+        options["grpc.http2.ping_timeout_ms"] = int(silence * 1000)
+        options["grpc.http2.max_pings_without_data"] = 0
         # The scheme keeps a host that is named `unix` or `xds` a host.
         target = f"dns:///{address.target}"
         if not address.tls:
@@ -98,6 +118,20 @@ class Endpoint:
         roots = self._ca or _read_ca(ssl.get_default_verify_paths().cafile)
         credentials = grpc.ssl_channel_credentials(roots)
         return grpc.secure_channel(target, credentials, list(options.items()))
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.set_alpn_protocols(["h2"])
+        # `tls_ca` may be an intermediate authority.
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        if self._ca is None:
+            context.load_default_certs()
+        else:
+            # `ssl` takes only ASCII, which a comment or a byte order mark is not.
+            certificates = _CERTIFICATE.findall(self._ca.decode("ascii", "ignore"))
+            context.load_verify_locations(cadata="\n".join(certificates))
+        return context
 
     def _address(self, text: str) -> Address:
         def bad(cause: str) -> SettingsError:
@@ -116,9 +150,8 @@ class Endpoint:
             raise bad("expected HOST:PORT") from None
         if not host or url.netloc != rest or any(c in rest for c in "@ \t"):
             raise bad("expected HOST:PORT")
-        host = f"[{host}]" if ":" in host else host
         port = _DEFAULT_PORT if port is None else port
-        return Address(f"{host}:{port}", tls=scheme == "https" or self._ca is not None)
+        return Address(host, port, tls=scheme == "https" or self._ca is not None)
 
 
 def _read_token(file: str) -> str:

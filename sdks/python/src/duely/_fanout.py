@@ -4,13 +4,13 @@ import asyncio
 import json
 import threading
 from collections.abc import AsyncIterator, Generator, Iterator
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from duely import _values
 from duely._errors import PermanentFailure
-from duely._host import Host, completed
+from duely._future import Future, completed
+from duely._host import Host
 
 ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
@@ -30,7 +30,7 @@ class Delivery:
 
     def __await__(self) -> Generator[Any, None, None]:
         if not self._committed.done():
-            yield from asyncio.wrap_future(self._committed).__await__()
+            yield from self._committed.on_loop().__await__()
         self._committed.result()
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 from duely.worker.v1 import worker_pb2 as pb
 
@@ -13,6 +14,8 @@ Function = Callable[..., Any]
 Phase: TypeAlias = pb.Phase.ValueType
 
 _ATTRIBUTE = "__duely__"
+# Reading an annotation takes longer than all the rest of a step.
+_hints: "WeakKeyDictionary[Function, dict[str, Any]]" = WeakKeyDictionary()
 
 
 def describe(function: Function) -> str:
@@ -24,6 +27,14 @@ def describe(function: Function) -> str:
 
 def hint(function: Function, name: str) -> Any:
     """One annotation, so that the others may name what is imported only for a type checker."""
+    plain = function.__func__ if inspect.ismethod(function) else function
+    known = _hints.setdefault(plain, {}) if inspect.isfunction(plain) else {}
+    if name not in known:
+        known[name] = _read_hint(function, name)
+    return known[name]
+
+
+def _read_hint(function: Function, name: str) -> Any:
     signature = inspect.signature(function)
     found = signature.return_annotation
     if name != "return":
@@ -36,6 +47,8 @@ def hint(function: Function, name: str) -> Any:
 
 
 def is_async(function: Function) -> bool:
+    if inspect.iscoroutinefunction(function):
+        return True
     # A plain wrapper around an async function still returns something to await.
     layers = (function, inspect.unwrap(function), type(function).__call__)
     return any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in layers)

@@ -1,16 +1,12 @@
 """What a context needs from whatever runs its handler: a worker, a pool's process or a test."""
 
-import contextvars
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Protocol
 
-from duely._errors import AttemptStopped
+from duely._future import Future
 from duely.worker.v1.worker_pb2 import Start, StepRecord, StepReport
-
-T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -70,40 +66,3 @@ class Host(Protocol):
 
         It keeps its slot for `patience` seconds longer than the steps ask for.
         """
-
-
-def pending() -> Future[T]:
-    """A future that its waiter cannot cancel, so that the host can always complete it."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-    return future
-
-
-def completed(value: T) -> Future[T]:
-    future: Future[T] = Future()
-    future.set_result(value)
-    return future
-
-
-def stopped() -> Future[T]:
-    future: Future[T] = Future()
-    future.set_exception(AttemptStopped())
-    return future
-
-
-def complete(future: Future[T], work: Callable[[], T]) -> None:
-    """Does the work, and gives the future what it returns or raises."""
-    try:
-        value = work()
-    except BaseException as error:
-        future.set_exception(error)
-    else:
-        future.set_result(value)
-
-
-def in_thread(work: Callable[[], T]) -> Future[T]:
-    """Has a new thread do the work, with this one's context variables."""
-    future: Future[T] = pending()
-    run = contextvars.copy_context().run
-    threading.Thread(target=run, args=(complete, future, work), daemon=True).start()
-    return future

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from duely._future import Future
 from duely._host import Host
 
 _MAX_NAME_BYTES = 256
@@ -44,7 +44,7 @@ class Lock:
     async def acquire_async(self) -> Lock:
         """Like `acquire`, for an async handler."""
         with self._request() as answer:
-            self._fencing_token = await asyncio.wait_for(asyncio.wrap_future(answer), self._timeout)
+            self._fencing_token = await asyncio.wait_for(answer.on_loop(), self._timeout)
         return self
 
     def release(self) -> None:
@@ -54,13 +54,13 @@ class Lock:
         self._ticket = self._fencing_token = None
 
     @contextmanager
-    def _request(self) -> Iterator[concurrent.futures.Future[int]]:
+    def _request(self) -> Iterator[Future[int]]:
         if self._ticket is not None:
             raise RuntimeError(f"the lock {self.name} is already held or awaited")
         self._ticket = next(_tickets)
         try:
             yield self._host.acquire(self._ticket, self.name)
-        except (concurrent.futures.TimeoutError, asyncio.TimeoutError):
+        except (TimeoutError, asyncio.TimeoutError):
             self.release()
             message = f"the lock {self.name} was not free within {self._timeout:g} s"
             raise TimeoutError(message) from None

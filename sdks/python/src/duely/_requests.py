@@ -4,6 +4,7 @@ An operation is a generator: it yields requests and is sent their answers. So `C
 `AsyncClient` share every rule.
 """
 
+import math
 import time
 import uuid
 from collections.abc import Generator, Iterable
@@ -23,6 +24,9 @@ T = TypeVar("T")
 Operation = Generator[Request, Any, T]
 
 _LONGEST_POLL = 20.0
+# A quick run's result comes with the answer to its submission. That waits only briefly, because
+# until then a failover would leave the caller without the run's id.
+_SUBMIT_WAIT = 0.1
 # How long past a caller's timeout an answer may take to arrive.
 _TRANSIT = 1.0
 _LARGEST_PAGE = 1000
@@ -52,14 +56,22 @@ def submit_all(
     message = api_pb2.SubmitRequest(namespace=namespace, runs=map(submission, runs))
     if not message.runs:
         return []
+    answer = yield from _submit(formats, message)
+    return [Submitted(run.id, run.duplicate) for run in answer.runs]
+
+
+def _submit(
+    formats: FormatCheck, message: api_pb2.SubmitRequest
+) -> Operation[api_pb2.SubmitResponse]:
     repeatable = all(run.key for run in message.runs)
     is_newer = any(run.tags or run.HasField("priority") for run in message.runs)
     if is_newer:
         yield from formats.require("tags and priority")
-    answer = yield Request("Submit", message, api_pb2.SubmitResponse, repeatable)
+    request = Request("Submit", message, api_pb2.SubmitResponse, repeatable)
+    answer: api_pb2.SubmitResponse = yield request
     if is_newer and not any(run.duplicate for run in answer.runs):
         formats.is_stored = True
-    return [Submitted(run.id, run.duplicate) for run in answer.runs]
+    return answer
 
 
 def emit(namespace: str, name: str, data: object, id: str | None) -> Operation[Emitted]:
@@ -110,13 +122,16 @@ def wait(namespace: str, run_id: str, timeout: Duration | None) -> Operation[Run
 
 def result(namespace: str, run_id: str, returns: Any, timeout: Duration | None) -> Operation[Any]:
     decode = _values.decoder(Any if returns is None else returns)
-    run = yield from wait(namespace, run_id, timeout)
+    return _result_of((yield from wait(namespace, run_id, timeout)), decode)
+
+
+def _result_of(run: Run, decode: _values.Decoder) -> Any:
     if run.state != "succeeded":
         raise RunFailedError(run)
     try:
         return decode(run.proto.result or "null")
     except ValueError as error:
-        raise ValueError(f"cannot read the result of run {run_id}: {error}") from None
+        raise ValueError(f"cannot read the result of run {run.id}: {error}") from None
 
 
 def call(
@@ -125,10 +140,16 @@ def call(
     if returns is None:
         returns = result_type(run.job)
     # A bad argument must be refused before there is a run.
-    _values.decoder(returns)
-    seconds("timeout", timeout or 0)
-    [submitted] = yield from submit_all(namespace, formats, [run])
-    return (yield from result(namespace, submitted.id, returns, timeout))
+    decode = _values.decoder(returns)
+    patience = math.inf if timeout is None else seconds("timeout", timeout)
+    message = api_pb2.SubmitRequest(namespace=namespace, runs=[submission(run)])
+    message.wait.nanos = int(min(_SUBMIT_WAIT, patience) * 1e9)
+    began = time.monotonic()
+    [submitted] = (yield from _submit(formats, message)).runs
+    if submitted.HasField("run"):
+        return _result_of(Run(submitted.run), decode)
+    left = None if timeout is None else max(began + patience - time.monotonic(), 0)
+    return _result_of((yield from wait(namespace, submitted.id, left)), decode)
 
 
 def cancel(namespace: str, run_id: str) -> Operation[None]:

@@ -5,7 +5,6 @@ import json
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any, TypedDict
@@ -13,7 +12,8 @@ from typing import Any, TypedDict
 from duely import _logging, _values
 from duely._fanout import ItemOutcome
 from duely._functions import Function, registration
-from duely._host import Assignment, completed, pending
+from duely._future import Future, completed
+from duely._host import Assignment
 from duely._runs import NewRun, submission
 from duely._values import Params
 from duely._worker.records import Records
@@ -157,7 +157,7 @@ class Recorder:
 
     def acquire(self, ticket: int, name: str) -> Future[int]:
         if name in self._busy:
-            answer: Future[int] = pending()
+            answer: Future[int] = Future()
             answer.set_exception(TimeoutError(f"the lock {name} is not free"))
             return answer
         self.result.locks.append(name)

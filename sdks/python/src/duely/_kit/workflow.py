@@ -16,8 +16,8 @@ from duely._durations import Duration, seconds
 from duely._errors import DuelyError, RefusedError
 from duely._failures import is_cancellation
 from duely._functions import Function, hint, job_name, registration
+from duely._future import in_thread
 from duely._handler import Ended, Handler
-from duely._host import in_thread
 from duely._kit.book import Clock, StepBook
 from duely._kit.recorder import MAX_BODY_BYTES, Given, Recorder, capturing, first_start
 from duely._runs import Step

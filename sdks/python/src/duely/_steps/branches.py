@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from duely._host import Host, completed, pending
+from duely._errors import PermanentFailure
+from duely._future import Future, completed
+from duely._host import Host
 from duely._steps import tasks
 from duely.worker.v1 import worker_pb2 as pb
 
@@ -22,6 +23,7 @@ Branch: TypeAlias = "threading.Thread | asyncio.Task[object]"
 _PATIENCE = 2.0
 # Lets the tasks that are ready run before they are looked at.
 _SETTLING = 0.001
+_DONE = completed(None)
 
 within_step: ContextVar[tuple[Branches, str] | None] = ContextVar("duely.step", default=None)
 """The step whose function is running."""
@@ -29,13 +31,22 @@ within_step: ContextVar[tuple[Branches, str] | None] = ContextVar("duely.step", 
 
 @dataclass(eq=False, slots=True)
 class Call:
-    """One call of a step method, from its start until it returns."""
+    """One call of a step method, from its start until it returns, which ends its `with`."""
 
+    branches: Branches
     lineage: tuple[Branch, ...]
     """The handler's own branch first, and last the one that makes the call."""
     is_stranger: bool
     """Nobody saw its branch start, so that may serve a pool and do unrelated work in turn."""
     knows_of_cancel: bool
+    names: Set[str] = frozenset()
+    """Of the steps that it has begun."""
+
+    def __enter__(self) -> Call:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.branches.end(self)
 
     @property
     def branch(self) -> Branch:
@@ -54,25 +65,34 @@ class Branches:
         # Each running branch of a `gather`, and the branch that waits for it.
         self._gathered: dict[Branch, Branch] = {}
         self._know_of_cancel: set[Branch] = set()
+        self._names: set[str] = set()
         self._busy: set[Call] = set()
         self._blocked: dict[Call, pb.StepRecord] = {}
         self._declared: tuple[Mapping[str, int], float] = ({}, 0)
         self._review_is_due = False
         self._drained: Future[None] | None = None
 
-    @contextmanager
-    def calling(self) -> Iterator[Call]:
+    def calling(self) -> Call:
         branch = self._current()
         with self._mutex:
-            call = Call(self._lineage(branch), branch in self._strangers, self._knows(branch))
+            call = Call(self, self._lineage(branch), branch in self._strangers, self._knows(branch))
             self._busy.add(call)
             self._changed()
-        try:
-            yield call
-        finally:
-            with self._mutex:
-                self._busy.discard(call)
-                self._changed()
+        return call
+
+    def reserve(self, call: Call, names: Set[str]) -> None:
+        with self._mutex:
+            if taken := self._names & names:
+                cause = "steps that run at the same time need different names"
+                raise PermanentFailure(f"the step {min(taken)} has begun already: {cause}")
+            self._names |= names
+            call.names = names
+
+    def end(self, call: Call) -> None:
+        with self._mutex:
+            self._names -= call.names
+            self._busy.discard(call)
+            self._changed()
 
     @contextmanager
     def blocked(self, call: Call, record: pb.StepRecord) -> Iterator[None]:
@@ -116,10 +136,10 @@ class Branches:
         """The handler has ended. The future is done when no call runs a function or reports."""
         with self._mutex:
             self.is_closed = True
-            self._review()
+            self._changed()
             if not self._busy:
-                return completed(None)
-            self._drained = pending()
+                return _DONE
+            self._drained = Future()
             return self._drained
 
     def cancel_tasks(self) -> None:
@@ -153,6 +173,8 @@ class Branches:
         if self._drained is not None and not self._busy:
             drained, self._drained = self._drained, None
             drained.set_result(None)
+        if not self._blocked and not self._declared[0]:
+            return
         if self._loop is None or self._busy or not self._blocked or self.is_closed:
             self._review()
         elif not self._review_is_due:

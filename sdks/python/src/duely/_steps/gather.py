@@ -5,11 +5,10 @@ import contextvars
 import inspect
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 from duely._errors import AttemptStopped, RunCancelled
-from duely._host import complete
+from duely._future import Future, complete
 from duely._steps.replay import Steps
 
 

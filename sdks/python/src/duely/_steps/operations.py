@@ -3,10 +3,10 @@
 import asyncio
 from collections import deque
 from collections.abc import Generator, Sequence
-from concurrent.futures import Future
 from typing import Any, TypeVar, cast
 
 from duely._errors import AttemptStopped
+from duely._future import Future
 from duely._steps.body import Body
 
 T = TypeVar("T")
@@ -19,7 +19,11 @@ def perform(operation: Operation[T]) -> T:
     try:
         while True:
             wanted = operation.send(answer)
-            answer = wanted.run() if isinstance(wanted, Body) else wanted.result()
+            if isinstance(wanted, Body):
+                answer = None
+                wanted.run()
+            else:
+                answer = wanted.result()
     except StopIteration as end:
         return cast(T, end.value)
     finally:
@@ -32,9 +36,10 @@ async def perform_async(operation: Operation[T]) -> T:
         while True:
             wanted = operation.send(answer)
             if isinstance(wanted, Body):
-                answer = await wanted.run_async()
+                answer = None
+                await wanted.run_async()
             else:
-                answer = wanted.result() if wanted.done() else await asyncio.wrap_future(wanted)
+                answer = wanted.result() if wanted.done() else await wanted.on_loop()
     except StopIteration as end:
         return cast(T, end.value)
     except AttemptStopped:

@@ -47,15 +47,22 @@ class Plan:
 def check_name(name: str) -> None:
     if not isinstance(name, str) or not name:
         raise PermanentFailure(f"a step's name must be a text that is not empty, not {name!r}")
-    if "#" in name or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
+    if "#" in name or (not name.isprintable() and any(map(_is_control, name))):
         raise PermanentFailure(f"the step's name {name!r} has a # or a control character")
     if len(name.encode()) > _MAX_NAME_BYTES:
         limit = f"the limit of {_MAX_NAME_BYTES} bytes"
         raise PermanentFailure(f"the step's name {name[:40]!r}… is over {limit}")
 
 
+def _is_control(letter: str) -> bool:
+    return unicodedata.category(letter) in ("Cc", "Cs")
+
+
 def code(name: str, function: Callable[[], Any], retry: Retry | None) -> Plan:
-    report = pb.StepReport(code=pb.StepCode(retry=None if retry is None else _retry(retry)))
+    report = pb.StepReport()
+    report.code.SetInParent()
+    if retry is not None:
+        report.code.retry.CopyFrom(_retry(retry))
     return Plan(name, step_pb2.STEP_KIND_CODE, report, function)
 
 

@@ -4,9 +4,7 @@ import asyncio
 import sys
 import threading
 import time
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from duely._errors import (
@@ -19,7 +17,8 @@ from duely._errors import (
     StepFailedError,
     StepTimeoutError,
 )
-from duely._host import Assignment, Host, in_thread
+from duely._future import in_thread
+from duely._host import Assignment, Host
 from duely._steps import tasks
 from duely._steps.body import Body
 from duely._steps.branches import Branch, Branches, Call, within_step
@@ -53,8 +52,7 @@ class Steps:
         self._loop = asyncio.get_running_loop() if is_async else None
         self.branches = Branches(host, self._loop)
         self._mutex = threading.Lock()
-        self._uses: Counter[str] = Counter()
-        self._open: set[str] = set()
+        self._uses: dict[str, int] = {}
         self._raised: list[_Raised] = []
         self._refusals = 0
 
@@ -73,11 +71,11 @@ class Steps:
         drained = self.branches.close()
         try:
             if not drained.done() and not self._host.stopped.is_set():
-                await asyncio.wrap_future(drained)
+                await drained.on_loop()
         finally:
             self.branches.cancel_tasks()
             if not drained.done():
-                await asyncio.wrap_future(drained)
+                await drained.on_loop()
 
     @property
     def uncaught(self) -> list[str]:
@@ -93,13 +91,15 @@ class Steps:
     def run(self, plan: Plan) -> Operation[tuple[pb.StepRecord, str]]:
         """Gives the step's last record and its value."""
         yield from self._admit(plan.name)
-        with self.branches.calling() as call, self._beginning(call, [plan]):
+        with self.branches.calling() as call:
+            self._begin(call, [plan])
             return (yield from self._finish(call, plan))
 
     def start(self, plan: Plan) -> Operation[str]:
         """Gives the id of the child run."""
         yield from self._admit(plan.name)
-        with self.branches.calling() as call, self._beginning(call, [plan]):
+        with self.branches.calling() as call:
+            self._begin(call, [plan])
             record = yield from self._follow(call, plan, only_start=True)
             if not record.child:
                 self._raise_errors(call, [record])
@@ -114,7 +114,8 @@ class Steps:
     def run_many(self, name: str, plans: Sequence[Plan]) -> Operation[list[str]]:
         """Starts all the children, awaits all, and gives their values or raises the first error."""
         yield from self._admit(name)
-        with self.branches.calling() as call, self._beginning(call, plans):
+        with self.branches.calling() as call:
+            self._begin(call, plans)
             yield from overlapped([self._follow(call, plan, only_start=True) for plan in plans])
             records = []
             # The last is likely to end last, so this order wakes the handler least often.
@@ -142,24 +143,15 @@ class Steps:
     def _has_stopped(self) -> bool:
         return self._host.stopped.is_set() or self.branches.is_closed
 
-    @contextmanager
-    def _beginning(self, call: Call, plans: Sequence[Plan]) -> Iterator[None]:
-        """Numbers the steps, and keeps their names from other calls meanwhile."""
-        names = {plan.name for plan in plans}
+    def _begin(self, call: Call, plans: Sequence[Plan]) -> None:
+        """Numbers the steps, and keeps their names from other calls until this one returns."""
         with self._mutex:
-            for name in sorted(names & self._open):
-                cause = "steps that run at the same time need different names"
-                raise PermanentFailure(f"the step {name} has begun already: {cause}")
-            self._open |= names
+            self.branches.reserve(call, {plan.name for plan in plans})
             for plan in plans:
-                uses = self._uses[plan.name] = self._uses[plan.name] + 1
+                uses = self._uses[plan.name] = self._uses.get(plan.name, 0) + 1
                 plan.report.name = plan.name if uses == 1 else f"{plan.name}#{uses}"
-            self._raised = [raised for raised in self._raised if not _has_caught(call, raised)]
-        try:
-            yield
-        finally:
-            with self._mutex:
-                self._open -= names
+            if self._raised:
+                self._raised = [it for it in self._raised if not _has_caught(call, it)]
 
     def _finish(self, call: Call, plan: Plan) -> Operation[tuple[pb.StepRecord, str]]:
         record = yield from self._follow(call, plan)
@@ -195,12 +187,12 @@ class Steps:
     def _report(self, plan: Plan, revision: int) -> Operation[pb.StepRecord]:
         if self._has_stopped:
             raise AttemptStopped
-        report = pb.StepReport(revision=revision)
-        report.MergeFrom(plan.report)
+        report = pb.StepReport()
+        report.CopyFrom(plan.report)
+        report.revision = revision
         if plan.function is not None:
             limit = self._assignment.max_body_bytes
-            body = Body(report.name, plan.function, self.branches, self._host, limit)
-            report.code.MergeFrom((yield body))
+            yield Body(report.code, report.name, plan.function, self.branches, self._host, limit)
         record: pb.StepRecord = yield self._host.report_step(report)
         return record
 

@@ -4,11 +4,11 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from duely._errors import AttemptStopped
+from duely._future import Future
 from duely._worker.output import Output
 from duely._worker.records import Records
 from duely.worker.v1 import worker_pb2 as pb

@@ -21,7 +21,6 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
 from functools import cache, reduce
 from importlib.machinery import SourceFileLoader
 from multiprocessing.connection import Connection
@@ -31,8 +30,9 @@ from typing import Any
 from duely import _logging
 from duely._errors import AttemptStopped, DeclarationError
 from duely._functions import Function, describe
+from duely._future import Future
 from duely._handler import Handler
-from duely._host import Assignment, pending
+from duely._host import Assignment
 from duely._worker import signals
 from duely.worker.v1 import worker_pb2 as pb
 
@@ -282,7 +282,7 @@ class _RemoteHost:
 
     def _ask(self, method: str, *arguments: object) -> Future[Any]:
         call = next(_calls)
-        future: Future[Any] = pending()
+        future: Future[Any] = Future()
         self._waits[call] = future
         if not self._send(self, ("ask", call, method, arguments)):
             self.answer(call, None, AttemptStopped())

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import itertools
 import queue
 import threading
 from collections.abc import Callable, Mapping
@@ -14,6 +15,7 @@ from duely._functions import Phase
 from duely._handler import Handler
 from duely._host import Assignment
 from duely._logging import logger
+from duely._loops import call_soon
 from duely._worker.host import AttemptHost
 from duely._worker.pool import ProcessPool
 from duely._worker.settings import Settings
@@ -105,7 +107,7 @@ class Executor:
 
 
 class _Threads:
-    """A thread for each handler at once.
+    """A thread for each handler at once, and a spare one. So quick handlers share a few threads.
 
     A `ThreadPoolExecutor` cannot run them: a handler that never ends would keep one of its places,
     and would keep the program from exiting.
@@ -113,37 +115,47 @@ class _Threads:
 
     def __init__(self) -> None:
         self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        # One entry for each thread that waits for work, besides the spare one.
         self._idle: list[None] = []
-        self._count = 0
+        self._numbers = itertools.count(1)
+        self._has_spare = False
         # Starting a thread waits until it runs, which behind busy handlers would stall the stream.
         self._starter = ThreadPoolExecutor(1, "duely-starter")
 
     def run(self, work: Callable[[], None]) -> None:
         """Only one thread calls this."""
         self._work.put(work)
-        if self._idle:
-            self._idle.pop()
-        else:
-            self._count += 1
-            self._starter.submit(self._start, f"duely-handler-{self._count}")
+        if not self._has_spare:
+            self._has_spare = True
+            self._replace_spare()
 
     def close(self) -> None:
         self._starter.shutdown()
-        for _ in range(self._count):
-            self._work.put(None)
+        self._work.put(None)
 
-    def _start(self, name: str) -> None:
+    def _replace_spare(self) -> None:
+        try:
+            self._idle.pop()
+        except IndexError:
+            with contextlib.suppress(RuntimeError):  # The worker has stopped.
+                self._starter.submit(self._start)
+
+    def _start(self) -> None:
+        name = f"duely-handler-{next(self._numbers)}"
         try:
             threading.Thread(target=self._serve, name=name, daemon=True).start()
         except RuntimeError as error:
+            self._has_spare = False
             logger.error("a task must wait for another's thread: %s", error)
 
     def _serve(self) -> None:
         while (work := self._work.get()) is not None:
+            self._replace_spare()
             # One attempt's context variables must not reach the next.
             contextvars.Context().run(work)
             del work
             self._idle.append(None)
+        self._work.put(None)
 
 
 class _Loop:
@@ -162,7 +174,7 @@ class _Loop:
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-        self._loop.call_soon_threadsafe(keep, context=contextvars.Context())
+        call_soon(self._loop, lambda: contextvars.Context().run(keep))
 
     def close(self) -> None:
         def stop() -> None:

@@ -3,12 +3,11 @@
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future
 from functools import partial
 
 from duely._errors import Failure, PermanentFailure
 from duely._failures import failed
-from duely._host import complete, pending
+from duely._future import Future, complete
 from duely._worker.attempt import Attempt
 from duely._worker.output import shorten
 from duely._worker.secrets import Mask
@@ -112,7 +111,7 @@ class AttemptHost:
         if not self._is_large(code.result or report.child.input):
             with self._shared as ledger:
                 return ledger.report_step(self.attempt, report, code.result)
-        answer: Future[pb.StepRecord] = pending()
+        answer: Future[pb.StepRecord] = Future()
         self._transfers.background.submit(self._report_large, report, answer)
         return answer
 
@@ -122,7 +121,7 @@ class AttemptHost:
 
     def read_value(self, reference: str) -> Future[str]:
         self.touch()
-        value: Future[str] = pending()
+        value: Future[str] = Future()
         read = partial(self._transfers.read_value, self.attempt, reference)
         self._transfers.background.submit(complete, value, read)
         return value

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass
 
 from duely._errors import AttemptStopped, LockError
-from duely._host import pending
+from duely._future import Future
 from duely._logging import logger
 from duely._worker.attempt import Attempt, Ending, NamedLock
 from duely._worker.outbox import Outbox
@@ -26,7 +25,7 @@ _GAP = 0.2
 _PAUSE = 1.5
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Now:
     monotonic: float
     unix_us: int
@@ -60,15 +59,16 @@ class Ledger:
 
     # The stream.
 
-    def connect(self, now: Now) -> None:
+    def connect(self, hello: pb.Hello, now: Now) -> None:
         self.outbox.disconnect()
+        self.outbox.send(pb.WorkerMessage(hello=hello))
         self.outbox.send(self._heartbeat(now))
 
     def welcome(self, now: Now) -> None:
         self.outbox.send(self._heartbeat(now))
         self.outbox.welcome()
         for claim, fast_only in self._open.items():
-            self.outbox.send(pb.WorkerMessage(claim=pb.Claim(id=claim, fast_only=fast_only)))
+            self.outbox.claim(claim, fast_only)
         self._claim()
 
     def has_news(self, monotonic: float) -> bool:
@@ -161,7 +161,7 @@ class Ledger:
             attempt.output.write(data)
 
     def acquire(self, attempt: Attempt, ticket: int, name: str) -> Future[int]:
-        answer: Future[int] = pending()
+        answer: Future[int] = Future()
         if attempt.stopped.is_set() or attempt.outcome is not None:
             answer.set_exception(AttemptStopped())
             return answer
@@ -175,7 +175,7 @@ class Ledger:
             self._next_heartbeat = -math.inf
 
     def send_items(self, attempt: Attempt, items: list[str], now: Now) -> Future[None]:
-        committed: Future[None] = pending()
+        committed: Future[None] = Future()
         if attempt.stopped.is_set() or attempt.outcome is not None:
             committed.set_exception(AttemptStopped())
             return committed
@@ -193,7 +193,7 @@ class Ledger:
         # What a function has done is worth recording even after a stop.
         has_succeeded = report.HasField("code") and not report.code.error
         if attempt.outcome is None and (has_succeeded or not attempt.stopped.is_set()):
-            self.outbox.report(pb.Report(claim=attempt.claim, step=report))
+            self.outbox.report(attempt.claim, step=report)
         return attempt.steps.watch(report.name, report.revision, result)
 
     def stop(self, attempt: Attempt, ending: Ending, now: Now, cause: str = "") -> None:
@@ -249,18 +249,18 @@ class Ledger:
 
     def _report_outcome(self, attempt: Attempt) -> None:
         del self.running[attempt.claim]
-        self.outbox.report(pb.Report(claim=attempt.claim, outcome=attempt.outcome))
+        self.outbox.report(attempt.claim, outcome=attempt.outcome)
         self._free.append(attempt.fast_only)
         self._claim()
 
     def _report_checkpoint(self, attempt: Attempt) -> None:
         if attempt.checkpoint is not None:
             self.outbox.forget(attempt.checkpoint_report)
-            report = pb.Report(claim=attempt.claim, checkpoint=attempt.checkpoint)
-            attempt.checkpoint, attempt.checkpoint_report = None, self.outbox.report(report)
+            report = self.outbox.report(attempt.claim, checkpoint=attempt.checkpoint)
+            attempt.checkpoint, attempt.checkpoint_report = None, report
 
     def _report_chunk(self, attempt: Attempt) -> None:
-        self.outbox.report(pb.Report(claim=attempt.claim, items=attempt.chunks[0][0]))
+        self.outbox.report(attempt.claim, items=attempt.chunks[0][0])
 
     def _take_logs(self) -> list[pb.WorkerMessage]:
         """One piece from each attempt in turn."""
@@ -286,7 +286,7 @@ class Ledger:
                 continue
             claim = next(outbox.ids)
             self._open[claim] = fast_only
-            outbox.send(pb.WorkerMessage(claim=pb.Claim(id=claim, fast_only=fast_only)))
+            outbox.claim(claim, fast_only)
 
     def _heartbeat(self, now: Now) -> pb.WorkerMessage:
         attempts = self.running.values()

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import deque
+from typing import Any
 
 from duely.worker.v1 import worker_pb2 as pb
 
@@ -33,14 +34,21 @@ class Outbox:
         """For what is lost with its stream."""
         self._ready.append((message, 0))
 
-    def report(self, report: pb.Report) -> int:
-        report.id = next(self.ids)
-        message = pb.WorkerMessage(report=report)
-        entry = self._reports[report.id] = (message, message.ByteSize())
+    def claim(self, claim_id: int, fast_only: bool) -> None:
+        message = pb.WorkerMessage()
+        claim = message.claim
+        claim.id, claim.fast_only = claim_id, fast_only
+        self.send(message)
+
+    def report(self, claim: int, **kind: Any) -> int:
+        """Takes the one field of a `Report` that says what happened, and gives the report's id."""
+        report_id = next(self.ids)
+        message = pb.WorkerMessage(report=pb.Report(id=report_id, claim=claim, **kind))
+        entry = self._reports[report_id] = (message, message.ByteSize())
         self._report_bytes += entry[1]
         if self.welcomed:
             self._ready.append(entry)
-        return report.id
+        return report_id
 
     def forget(self, report_id: int) -> pb.Report | None:
         entry = self._reports.pop(report_id, None)

@@ -12,14 +12,14 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future
 from functools import partial
 from multiprocessing import Pipe
 from typing import Any
 
 from duely._errors import AttemptStopped, Failure
+from duely._future import Future, complete
 from duely._handler import Handler
-from duely._host import Assignment, complete
+from duely._host import Assignment
 from duely._worker import child
 from duely._worker.host import AttemptHost
 from duely.worker.v1 import worker_pb2 as pb

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass
 
 from duely._errors import AttemptStopped
-from duely._host import completed, pending, stopped
+from duely._future import Future, completed, stopped
 from duely.worker.v1 import worker_pb2 as pb
 
 _NO_RECORD = pb.StepRecord()
@@ -42,7 +41,7 @@ class Records:
             return stopped()
         if self._record(name).revision > revision:
             return completed(self._record(name))
-        watcher = _Watcher(pending(), result)
+        watcher = _Watcher(Future(), result)
         self._watchers.setdefault(name, []).append(watcher)
         return watcher.answer
 

@@ -5,21 +5,29 @@ import random
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from duely._endpoint import Address
 from duely._errors import DeclarationError, RefusedError
 from duely._logging import logger
+from duely._loops import gathering
 from duely._registry import Registry
 from duely._version import __version__
+from duely._wire.line import Line
+from duely._wire.status import CallError
+from duely._worker.sender import Batch, Sender
 from duely._worker.settings import Settings
 from duely._worker.shared import SharedLedger, now
 from duely.worker.v1 import worker_pb2 as pb
 
-_SILENCE = 2.0
+_GREETING = 2.0
+_SILENCE = 1.2
 _REPEAT_COMPLAINT = 30.0
 _SECRETS_INTERVAL = 1.0
 _REFUSALS = (
@@ -39,7 +47,9 @@ class _Stream:
     welcomed: bool = False
     silence: float = 0.0
     cancel: Callable[[], object] = lambda: None
+    said_goodbye: bool = False
     ended: bool = False
+    is_invited_back: bool = False
     why: str = ""
     mistakes: list[str] = field(default_factory=list)
 
@@ -83,7 +93,9 @@ class Connection:
     def run(self) -> None:
         """Returns after `say_goodbye`. Raises if the server refuses a worker that is new."""
         endpoint, limit = self._settings.endpoint, 0.05
-        for number, address in enumerate(itertools.cycle(endpoint.addresses), 1):
+        addresses = itertools.cycle(endpoint.addresses)
+        address = next(addresses)
+        for number in itertools.count(1):
             if self._closing.is_set():
                 return
             hello = pb.Hello(stream=number, secrets=self._settings.secrets.names())
@@ -91,8 +103,9 @@ class Connection:
             with self._shared as ledger:
                 hello.slots = ledger.slots
             stream = _Stream(hello)
-            with endpoint.connect(address) as channel:
-                self._converse(stream, channel, address)
+            self._converse(stream, address)
+            if not stream.is_invited_back:
+                address = next(addresses)
             if stream.heard and time.monotonic() - stream.opened >= 1:
                 limit = 0.05
             else:
@@ -108,8 +121,9 @@ class Connection:
         if stream is None or stream.ended:
             return
         stream.silence += elapsed
-        if stream.silence >= _SILENCE:
-            self._end(stream, f"nothing came for {_SILENCE:g} s")
+        patience = _SILENCE if stream.heard else _GREETING
+        if stream.silence >= patience:
+            self._end(stream, f"nothing came for {patience:g} s")
         elif moment - self._secrets_checked >= _SECRETS_INTERVAL:
             self._secrets_checked = moment
             if self._settings.secrets.names() != list(stream.hello.secrets):
@@ -129,21 +143,15 @@ class Connection:
         if self._stream is not None:
             self._end(self._stream, "the worker has stopped")
 
-    def _converse(self, stream: _Stream, channel: grpc.Channel, address: Address) -> None:
-        with self._shared as ledger:
-            ledger.connect(now())
-        method = channel.stream_stream(
-            "/duely.worker.v1.Gateway/Open", pb.FromWorker.SerializeToString, pb.ToWorker.FromString
-        )
-        call = method(self._requests(stream), metadata=self._settings.endpoint.metadata)
-        stream.cancel, self._stream = call.cancel, stream
+    def _converse(self, stream: _Stream, address: Address) -> None:
         code, details = grpc.StatusCode.OK, "the master ended the stream"
         try:
-            if not self._closing.is_set():
-                for answer in call:
-                    self._receive(stream, answer, address)
-        except grpc.RpcError as error:
-            code, details = error.code(), error.details() or error.code().name
+            with closing(self._settings.endpoint.open_line(address, _SILENCE)) as line:
+                self._listen(stream, line, address)
+        except CallError as error:
+            code, details = error.code, error.details or error.code.name
+        except DecodeError as error:
+            details = f"cannot read a message: {error}"
         finally:
             self._end(stream, details)
         if code in _REFUSALS and not self.welcomed_once.is_set():
@@ -157,26 +165,36 @@ class Connection:
                 f"no stream to {address.target}: {'; '.join(stream.mistakes) or stream.why}"
             )
 
-    def _requests(self, stream: _Stream) -> Iterator[pb.FromWorker]:
-        """gRPC runs this on a thread of its own, and asks for more when it has sent the last."""
-        messages = [pb.WorkerMessage(hello=stream.hello)]
-        while True:
+    def _listen(self, stream: _Stream, line: Line, address: Address) -> None:
+        line.begin("/duely.worker.v1.Gateway/Open", self._settings.endpoint.metadata)
+        stream.cancel, self._stream = line.abort, stream
+        if self._closing.is_set():
+            return
+        with closing(Sender(line, partial(self._take, stream))) as sender:
             with self._shared as ledger:
-                while not stream.ended and not ledger.has_news(time.monotonic()):
-                    self._shared.news.wait()
                 if stream.ended:
                     return
-                messages += ledger.take(now())
+                ledger.connect(stream.hello, now())
+                self._shared.on_news = sender.nudge
+            while answers := line.receive():
+                for answer in answers:
+                    self._receive(stream, pb.ToWorker.FromString(answer), address)
+
+    def _take(self, stream: _Stream) -> Batch | None:
+        with self._shared as ledger:
+            messages = [] if stream.ended or stream.said_goodbye else ledger.take(now())
             # Nothing may follow a goodbye.
             for index, message in enumerate(messages if self._closing.is_set() else ()):
                 if message.HasField("goodbye"):
-                    yield pb.FromWorker(messages=messages[: index + 1])
-                    return
-            yield pb.FromWorker(messages=messages)
-            messages = []
+                    messages, stream.said_goodbye = messages[: index + 1], True
+                    self._shared.on_news = lambda: None
+                    break
+        if not messages:
+            return None
+        return pb.FromWorker(messages=messages).SerializeToString(), stream.said_goodbye
 
     def _receive(self, stream: _Stream, answer: pb.ToWorker, address: Address) -> None:
-        with self._shared as ledger:
+        with gathering, self._shared as ledger:
             if stream.ended:
                 return
             stream.heard, stream.silence = True, 0.0
@@ -212,7 +230,7 @@ class Connection:
                 return
             stream.ended, stream.why, self.problem = True, why, why
             ledger.outbox.disconnect()
-            self._shared.news.notify_all()
+            self._shared.on_news = lambda: None
         stream.cancel()
 
     def _complain(self, text: str) -> None:

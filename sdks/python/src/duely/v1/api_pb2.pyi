@@ -1149,18 +1149,26 @@ class SubmitRequest(_message.Message):
 
     NAMESPACE_FIELD_NUMBER: _builtins.int
     RUNS_FIELD_NUMBER: _builtins.int
+    WAIT_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     @_builtins.property
     def runs(self) -> _containers.RepeatedCompositeFieldContainer[_run_pb2.Submission]: ...
+    @_builtins.property
+    def wait(self) -> _duration_pb2.Duration:
+        """With a single run: holds the answer until it has finished, for this long at most (30 s at the
+        very most). A caller that may have to send the request again gives the run a key.
+        """
+
     def __init__(
         self,
         *,
         namespace: _builtins.str = ...,
         runs: _abc.Iterable[_run_pb2.Submission] | None = ...,
+        wait: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["namespace", b"namespace", "runs", b"runs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["namespace", b"namespace", "runs", b"runs", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1194,18 +1202,26 @@ class Submitted(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     DUPLICATE_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     duplicate: _builtins.bool
     """The key was known: this is the earlier run."""
+    @_builtins.property
+    def run(self) -> _run_pb2.Run:
+        """The finished run, as `GetRun` gives it, if it finished during `wait`. If this is unset, go on
+        with `GetRun`: an older master does not wait.
+        """
+
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         duplicate: _builtins.bool = ...,
+        run: _run_pb2.Run | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["duplicate", b"duplicate", "id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duplicate", b"duplicate", "id", b"id", "run", b"run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

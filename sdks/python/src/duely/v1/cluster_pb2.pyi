@@ -815,6 +815,7 @@ class Status(_message.Message):
     WAITING_RUNS_FIELD_NUMBER: _builtins.int
     RUNS_AWAITING_APPROVAL_FIELD_NUMBER: _builtins.int
     MAINTENANCE_FIELD_NUMBER: _builtins.int
+    TAKEOVER_FIELD_NUMBER: _builtins.int
     health: Global___Level.ValueType
     leader: _builtins.str
     """The name of the master that leads the namespace; empty when none does."""
@@ -855,6 +856,10 @@ class Status(_message.Message):
     def maintenance(self) -> Global___Maintenance:
         """Set while the namespace is in maintenance."""
 
+    @_builtins.property
+    def takeover(self) -> Global___Takeover:
+        """Unset if the leader followed no other master."""
+
     def __init__(
         self,
         *,
@@ -880,14 +885,44 @@ class Status(_message.Message):
         waiting_runs: _builtins.int = ...,
         runs_awaiting_approval: _builtins.int = ...,
         maintenance: Global___Maintenance | None = ...,
+        takeover: Global___Takeover | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["history_lag", b"history_lag", "latency", b"latency", "maintenance", b"maintenance"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["history_lag", b"history_lag", "latency", b"latency", "maintenance", b"maintenance", "takeover", b"takeover"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backlog", b"backlog", "cluster", b"cluster", "configuration", b"configuration", "epoch", b"epoch", "findings", b"findings", "health", b"health", "history_lag", b"history_lag", "jobs", b"jobs", "latency", b"latency", "leader", b"leader", "load", b"load", "maintenance", b"maintenance", "masters", b"masters", "namespace", b"namespace", "partition", b"partition", "pending_runs", b"pending_runs", "running", b"running", "runs_awaiting_approval", b"runs_awaiting_approval", "slots", b"slots", "waiting_runs", b"waiting_runs", "workers", b"workers", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backlog", b"backlog", "cluster", b"cluster", "configuration", b"configuration", "epoch", b"epoch", "findings", b"findings", "health", b"health", "history_lag", b"history_lag", "jobs", b"jobs", "latency", b"latency", "leader", b"leader", "load", b"load", "maintenance", b"maintenance", "masters", b"masters", "namespace", b"namespace", "partition", b"partition", "pending_runs", b"pending_runs", "running", b"running", "runs_awaiting_approval", b"runs_awaiting_approval", "slots", b"slots", "takeover", b"takeover", "waiting_runs", b"waiting_runs", "workers", b"workers", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Status: _TypeAlias = Status  # noqa: Y015
+
+@_typing.final
+class Takeover(_message.Message):
+    """How a master came to lead."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FROM_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    cause: _builtins.str
+    """"gone": its process had ended. "silent": it gave no sign of life for a second. "vacant": the
+    leader key was free, because it had handed over or its lease had ended.
+    """
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        cause: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "from", b"from", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Takeover: _TypeAlias = Takeover  # noqa: Y015
 
 @_typing.final
 class Namespace(_message.Message):
