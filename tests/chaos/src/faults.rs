@@ -14,6 +14,7 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha12Rng;
 
+use crate::failovers::Blow;
 use crate::site::{DISK, Role, Site};
 use crate::{network, now_us, sandbox, say};
 
@@ -47,7 +48,7 @@ pub enum Fault {
 /// What the checker and the report need to know of the faults. Times are Unix microseconds.
 #[derive(Default)]
 pub struct FaultLog {
-    pub struck: Vec<Fault>,
+    pub struck: Vec<Blow>,
     pub freezes: Vec<(String, Range<i64>)>,
     pub etcd_outages: Vec<Range<i64>>,
 }
@@ -103,12 +104,14 @@ impl Fault {
             "{self:?} for {hold:.1?}: m{leader}, {}, service {service}",
             worker.name()
         ));
+        let master = match self {
+            Fault::KillGateway | Fault::FreezeGateway => gateway(site, master),
+            _ => master,
+        };
         match self {
-            Fault::KillLeader => kill(master, hold),
-            Fault::KillGateway => kill(gateway(site, master), hold),
-            Fault::FreezeGateway => freeze(gateway(site, master), hold),
+            Fault::KillLeader | Fault::KillGateway => kill(master, hold),
             Fault::KillWorker(_) => kill(worker, hold),
-            Fault::FreezeLeader => freeze(master, hold),
+            Fault::FreezeLeader | Fault::FreezeGateway => freeze(master, hold),
             Fault::FreezeWorker(_) => {
                 freeze(worker, hold);
                 // It takes a moment after the thaw to stop what it should no longer run.
@@ -150,7 +153,7 @@ impl Fault {
             }
             Fault::RollingRestart(with_services) => roll(site, with_services),
         }
-        fault_log().struck.push(self);
+        fault_log().struck.push((self, master.name().into(), began..now_us()));
     }
 }
 

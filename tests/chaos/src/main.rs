@@ -2,11 +2,13 @@
 //! Kafka brokers, each in a network namespace of its own. docs/guarantees.md has the method.
 
 mod check;
+mod failovers;
 mod faults;
 mod gaps;
 mod handlers;
 mod history;
 mod load;
+mod loaded_gaps;
 mod network;
 mod order_checks;
 mod orders;

@@ -8,7 +8,7 @@ use duely_harness::Node;
 
 use crate::load::Load;
 use crate::site::{Site, direct_count};
-use crate::{say, witness};
+use crate::{failovers, say, witness};
 
 /// Each thing's name, and how large it is.
 type Sample = BTreeMap<String, f64>;
@@ -66,6 +66,9 @@ impl Soak {
                 growing.push(name);
             }
         }
+        println!();
+        let needless = failovers::needless(&site, &[]);
+        assert!(needless.is_empty(), "the leader changed with no fault: {needless:#?}");
         assert!(growing.is_empty(), "these did not level off: {growing:?}");
     }
 }

@@ -17,7 +17,7 @@ use crate::faults::{Fault, FaultLog};
 use crate::history::History;
 use crate::load::Load;
 use crate::site::{Role, Site, direct_count};
-use crate::{block_on, order_checks, say, witness, workflows};
+use crate::{block_on, failovers, order_checks, say, witness, workflows};
 
 #[derive(clap::Args)]
 pub struct Storm {
@@ -71,6 +71,10 @@ impl Storm {
             let gap = witness::longest_gap(&evidence.lines, middle, end);
             assert!(gap < end - middle, "nothing started while etcd was down");
         }
+        // The short storm runs beside other tests, which can really starve a leader.
+        let needless = failovers::needless(&site, &fault_log.struck);
+        let is_excused = |line: &String| self.short && !line.contains("\"gone\"");
+        assert!(needless.iter().all(is_excused), "no fault explains these: {needless:#?}");
         site.check_alive();
         check_other_indexes(&site, &evidence.history);
         println!("Every promise held.");
@@ -182,7 +186,7 @@ fn check_other_indexes(site: &Site, first: &History) {
 fn report(evidence: &Evidence, fault_log: &FaultLog, lasted: Duration) {
     let Evidence { told, history, lines, .. } = evidence;
     let mut kinds = BTreeMap::<String, usize>::new();
-    fault_log.struck.iter().for_each(|fault| *kinds.entry(fault.kind()).or_default() += 1);
+    fault_log.struck.iter().for_each(|(fault, ..)| *kinds.entry(fault.kind()).or_default() += 1);
     println!("{} faults in {lasted:.0?}: {kinds:?}", fault_log.struck.len());
     let (runs, cancels) = (told.submitted.len(), told.cancelled.len());
     println!("{runs} runs and {cancels} cancels were acknowledged");
