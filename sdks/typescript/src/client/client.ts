@@ -50,7 +50,7 @@ export class Client implements Disposable {
     job: J,
     ...[input, options]: Arguments<InputOf<J>, RunOptions & RequestOptions>
   ): Promise<Submitted<OutputOf<J>>> {
-    const [submitted] = await this.submitAll([{ ...options, job, input }], options);
+    const [submitted] = await this.submitAll<Job | string>([{ ...options, job, input }], options);
     return submitted as Submitted<OutputOf<J>>;
   }
 
