@@ -21,6 +21,9 @@ import (
 
 const (
 	longestPoll = 20 * time.Second
+	// unkeyedWait is short because a submission without a key cannot be repeated, so a failover
+	// during its wait loses the run's id.
+	unkeyedWait = 100 * time.Millisecond
 	// tagsFormat is the first format with a run's tags and priority, and with finding runs by tag,
 	// key or parameter.
 	tagsFormat = 2
@@ -91,22 +94,42 @@ func (j Job[In, Out]) Result(ctx context.Context, client *Client, runID string) 
 	if err != nil {
 		return result, err
 	}
+	return resultOf[Out](run)
+}
+
+func resultOf[Out any](run *Run) (result Out, err error) {
 	if run.State != Succeeded {
 		return result, &RunError{run}
 	}
 	if err := attempt.Decode(run.Proto.Result, &result); err != nil {
-		return result, fmt.Errorf("cannot read the result of run %s: %w", runID, err)
+		return result, fmt.Errorf("cannot read the result of run %s: %w", run.ID, err)
 	}
 	return result, nil
 }
 
-// Call is [Job.Submit], and then [Job.Result]. A handler calls another job with [CallChild] instead.
+// Call is [Job.Submit], and then [Job.Result]. For a run that ends soon, that takes one request. A
+// handler calls another job with [CallChild] instead.
 func (j Job[In, Out]) Call(ctx context.Context, client *Client, in In, opts ...SubmitOption) (result Out, err error) {
-	submitted, err := j.Submit(ctx, client, in, opts...)
+	submission, wait := j.Submission(in, opts...), unkeyedWait
+	if submission.options.key != "" {
+		wait = longestPoll
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		// The run's id comes in time for the error to name it.
+		wait = max(min(wait, time.Until(deadline)/2), 0)
+	}
+	stored, err := client.submit(ctx, durationpb.New(wait), submission)
 	if err != nil {
 		return result, err
 	}
-	return j.Result(ctx, client, submitted.ID)
+	if stored[0].Run == nil {
+		return j.Result(ctx, client, stored[0].Id)
+	}
+	run, err := newRun(stored[0].Run, nil)
+	if err != nil {
+		return result, err
+	}
+	return resultOf[Out](run)
 }
 
 // Signal is [Client.Signal] for the job's run that has a key.
@@ -140,7 +163,19 @@ func (c *Client) SubmitAll(ctx context.Context, runs ...Submission) ([]Submitted
 	if len(runs) == 0 {
 		return nil, nil
 	}
-	request := &duelypb.SubmitRequest{Namespace: c.namespace}
+	stored, err := c.submit(ctx, nil, runs...)
+	if err != nil {
+		return nil, err
+	}
+	submitted := make([]Submitted, len(stored))
+	for i, run := range stored {
+		submitted[i] = Submitted{run.Id, run.Duplicate}
+	}
+	return submitted, nil
+}
+
+func (c *Client) submit(ctx context.Context, wait *durationpb.Duration, runs ...Submission) ([]*duelypb.Submitted, error) {
+	request := &duelypb.SubmitRequest{Namespace: c.namespace, Wait: wait}
 	traceparent, isNewer := AttemptFrom(ctx).Traceparent, false
 	for _, run := range runs {
 		input, err := attempt.Encode("the input", run.input)
@@ -173,11 +208,7 @@ func (c *Client) SubmitAll(ctx context.Context, runs ...Submission) ([]Submitted
 	if isNewer && !slices.ContainsFunc(answer.Runs, (*duelypb.Submitted).GetDuplicate) {
 		c.formatIsStored.Store(true)
 	}
-	submitted := make([]Submitted, len(answer.Runs))
-	for i, run := range answer.Runs {
-		submitted[i] = Submitted{run.Id, run.Duplicate}
-	}
-	return submitted, nil
+	return answer.Runs, nil
 }
 
 // requireFormat keeps a request away from older masters, which would ignore these parts of it.

@@ -123,6 +123,46 @@ func TestSignalsApprovalsAndSteps(t *testing.T) {
 		[]any{"amount", duely.KindSignal, duely.Succeeded, "0.10000000000000000001"})
 }
 
+// A quickMaster's runs take a second, and each gives the name of the method that told of its end.
+type quickMaster struct {
+	duelypb.UnimplementedSchedulerServer
+}
+
+func endedIn(method string) *duelypb.Run {
+	return &duelypb.Run{Id: "r-1", State: duelypb.RunState_RUN_STATE_SUCCEEDED, Result: `"` + method + `"`}
+}
+
+func (quickMaster) Submit(_ context.Context, request *duelypb.SubmitRequest) (*duelypb.SubmitResponse, error) {
+	stored := &duelypb.Submitted{Id: "r-1"}
+	if request.Wait.AsDuration() >= time.Second {
+		stored.Run = endedIn("Submit")
+	}
+	return &duelypb.SubmitResponse{Runs: []*duelypb.Submitted{stored}}, nil
+}
+
+func (quickMaster) GetRun(context.Context, *duelypb.GetRunRequest) (*duelypb.Run, error) {
+	return endedIn("GetRun"), nil
+}
+
+func TestACallWaitsLongInItsSubmissionOnlyWithAKey(t *testing.T) {
+	t.Parallel()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	ok(t, err)
+	server := grpc.NewServer()
+	duelypb.RegisterSchedulerServer(server, quickMaster{})
+	go server.Serve(listener)
+	defer server.Stop()
+	client, err := duely.NewClient(duely.Config{Servers: []string{listener.Addr().String()}})
+	ok(t, err)
+	defer client.Close()
+
+	for key, want := range map[string]string{"k": "Submit", "": "GetRun"} {
+		method, err := duely.Job[int, string]("quick").Call(t.Context(), client, 1, duely.WithKey(key))
+		ok(t, err)
+		equal(t, method, want)
+	}
+}
+
 // A master answers each submission as it is told.
 type master struct {
 	duelypb.UnimplementedSchedulerServer

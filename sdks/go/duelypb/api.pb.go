@@ -2339,9 +2339,12 @@ func (x *ListCalendarsResponse) GetCalendars() []*Calendar {
 }
 
 type SubmitRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Runs          []*Submission          `protobuf:"bytes,2,rep,name=runs,proto3" json:"runs,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Runs      []*Submission          `protobuf:"bytes,2,rep,name=runs,proto3" json:"runs,omitempty"`
+	// With a single run: holds the answer until it has finished, for this long at most (30 s at the
+	// very most). A caller that may have to send the request again gives the run a key.
+	Wait          *durationpb.Duration `protobuf:"bytes,3,opt,name=wait,proto3" json:"wait,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2386,6 +2389,13 @@ func (x *SubmitRequest) GetNamespace() string {
 func (x *SubmitRequest) GetRuns() []*Submission {
 	if x != nil {
 		return x.Runs
+	}
+	return nil
+}
+
+func (x *SubmitRequest) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
 	}
 	return nil
 }
@@ -2439,7 +2449,10 @@ type Submitted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The key was known: this is the earlier run.
-	Duplicate     bool `protobuf:"varint,2,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
+	Duplicate bool `protobuf:"varint,2,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
+	// The finished run, as `GetRun` gives it, if it finished during `wait`. If this is unset, go on
+	// with `GetRun`: an older master does not wait.
+	Run           *Run `protobuf:"bytes,3,opt,name=run,proto3" json:"run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2486,6 +2499,13 @@ func (x *Submitted) GetDuplicate() bool {
 		return x.Duplicate
 	}
 	return false
+}
+
+func (x *Submitted) GetRun() *Run {
+	if x != nil {
+		return x.Run
+	}
+	return nil
 }
 
 type GetRunRequest struct {
@@ -7673,15 +7693,17 @@ const file_duely_v1_api_proto_rawDesc = "" +
 	"\x03due\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x03due\x12,\n" +
 	"\aearlier\x18\x02 \x01(\v2\x12.duely.v1.RunBriefR\aearlier\"I\n" +
 	"\x15ListCalendarsResponse\x120\n" +
-	"\tcalendars\x18\x01 \x03(\v2\x12.duely.v1.CalendarR\tcalendars\"W\n" +
+	"\tcalendars\x18\x01 \x03(\v2\x12.duely.v1.CalendarR\tcalendars\"\x86\x01\n" +
 	"\rSubmitRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12(\n" +
-	"\x04runs\x18\x02 \x03(\v2\x14.duely.v1.SubmissionR\x04runs\"9\n" +
+	"\x04runs\x18\x02 \x03(\v2\x14.duely.v1.SubmissionR\x04runs\x12-\n" +
+	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"9\n" +
 	"\x0eSubmitResponse\x12'\n" +
-	"\x04runs\x18\x01 \x03(\v2\x13.duely.v1.SubmittedR\x04runs\"9\n" +
+	"\x04runs\x18\x01 \x03(\v2\x13.duely.v1.SubmittedR\x04runs\"Z\n" +
 	"\tSubmitted\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
-	"\tduplicate\x18\x02 \x01(\bR\tduplicate\"l\n" +
+	"\tduplicate\x18\x02 \x01(\bR\tduplicate\x12\x1f\n" +
+	"\x03run\x18\x03 \x01(\v2\r.duely.v1.RunR\x03run\"l\n" +
 	"\rGetRunRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12-\n" +
@@ -8313,8 +8335,8 @@ var file_duely_v1_api_proto_goTypes = []any{
 	(*JobVersion)(nil),              // 131: duely.v1.JobVersion
 	(*RunBrief)(nil),                // 132: duely.v1.RunBrief
 	(*Submission)(nil),              // 133: duely.v1.Submission
-	(RunState)(0),                   // 134: duely.v1.RunState
-	(*Run)(nil),                     // 135: duely.v1.Run
+	(*Run)(nil),                     // 134: duely.v1.Run
+	(RunState)(0),                   // 135: duely.v1.RunState
 	(*Task)(nil),                    // 136: duely.v1.Task
 	(AttemptState)(0),               // 137: duely.v1.AttemptState
 	(*Attempt)(nil),                 // 138: duely.v1.Attempt
@@ -8378,246 +8400,248 @@ var file_duely_v1_api_proto_depIdxs = []int32{
 	132, // 31: duely.v1.BackfillInstant.earlier:type_name -> duely.v1.RunBrief
 	125, // 32: duely.v1.ListCalendarsResponse.calendars:type_name -> duely.v1.Calendar
 	133, // 33: duely.v1.SubmitRequest.runs:type_name -> duely.v1.Submission
-	37,  // 34: duely.v1.SubmitResponse.runs:type_name -> duely.v1.Submitted
-	127, // 35: duely.v1.GetRunRequest.wait:type_name -> google.protobuf.Duration
-	134, // 36: duely.v1.RunFilter.states:type_name -> duely.v1.RunState
-	128, // 37: duely.v1.RunFilter.since:type_name -> google.protobuf.Timestamp
-	128, // 38: duely.v1.RunFilter.until:type_name -> google.protobuf.Timestamp
-	118, // 39: duely.v1.RunFilter.tags:type_name -> duely.v1.RunFilter.TagsEntry
-	119, // 40: duely.v1.RunFilter.params:type_name -> duely.v1.RunFilter.ParamsEntry
-	120, // 41: duely.v1.RunFilter.labels:type_name -> duely.v1.RunFilter.LabelsEntry
-	39,  // 42: duely.v1.ListRunsRequest.filter:type_name -> duely.v1.RunFilter
-	135, // 43: duely.v1.ListRunsResponse.runs:type_name -> duely.v1.Run
-	134, // 44: duely.v1.ListTasksRequest.states:type_name -> duely.v1.RunState
-	136, // 45: duely.v1.ListTasksResponse.tasks:type_name -> duely.v1.Task
-	137, // 46: duely.v1.ListAttemptsRequest.states:type_name -> duely.v1.AttemptState
-	138, // 47: duely.v1.ListAttemptsResponse.attempts:type_name -> duely.v1.Attempt
-	127, // 48: duely.v1.GetLogsRequest.wait:type_name -> google.protobuf.Duration
-	48,  // 49: duely.v1.GetLogsResponse.logs:type_name -> duely.v1.LogText
-	139, // 50: duely.v1.CancelRequest.key:type_name -> duely.v1.RunKey
-	1,   // 51: duely.v1.CancelResponse.outcome:type_name -> duely.v1.CancelOutcome
-	140, // 52: duely.v1.EmitRequest.event:type_name -> duely.v1.Emission
-	141, // 53: duely.v1.EmitResponse.event:type_name -> duely.v1.Event
-	121, // 54: duely.v1.CallWebhookRequest.headers:type_name -> duely.v1.CallWebhookRequest.HeadersEntry
-	141, // 55: duely.v1.ListEventsResponse.events:type_name -> duely.v1.Event
-	122, // 56: duely.v1.RerunRequest.params:type_name -> duely.v1.RerunRequest.ParamsEntry
-	58,  // 57: duely.v1.RerunResponse.runs:type_name -> duely.v1.PlannedRun
-	128, // 58: duely.v1.PlannedRun.due:type_name -> google.protobuf.Timestamp
-	61,  // 59: duely.v1.Graph.jobs:type_name -> duely.v1.GraphJob
-	62,  // 60: duely.v1.Graph.edges:type_name -> duely.v1.GraphEdge
-	132, // 61: duely.v1.GraphJob.runs:type_name -> duely.v1.RunBrief
-	142, // 62: duely.v1.KeyLimit.rate:type_name -> duely.v1.Rate
-	63,  // 63: duely.v1.SetKeyLimitRequest.limit:type_name -> duely.v1.KeyLimit
-	66,  // 64: duely.v1.ListKeysResponse.keys:type_name -> duely.v1.KeyUsage
-	63,  // 65: duely.v1.KeyUsage.limit:type_name -> duely.v1.KeyLimit
-	143, // 66: duely.v1.ListStepsResponse.steps:type_name -> duely.v1.RunStep
-	144, // 67: duely.v1.SendSignalRequest.signal:type_name -> duely.v1.Signal
-	74,  // 68: duely.v1.ListApprovalsResponse.approvals:type_name -> duely.v1.PendingApproval
-	143, // 69: duely.v1.PendingApproval.step:type_name -> duely.v1.RunStep
-	134, // 70: duely.v1.MarkRequest.state:type_name -> duely.v1.RunState
-	39,  // 71: duely.v1.BulkRequest.filter:type_name -> duely.v1.RunFilter
-	134, // 72: duely.v1.BulkRequest.mark:type_name -> duely.v1.RunState
-	123, // 73: duely.v1.BulkJobsRequest.labels:type_name -> duely.v1.BulkJobsRequest.LabelsEntry
-	80,  // 74: duely.v1.BulkResponse.left_out:type_name -> duely.v1.LeftOut
-	145, // 75: duely.v1.HeartbeatAttemptRequest.progress:type_name -> duely.v1.Progress
-	127, // 76: duely.v1.GetLatencyRequest.window:type_name -> google.protobuf.Duration
-	146, // 77: duely.v1.GetLatencyResponse.total:type_name -> duely.v1.LatencyRow
-	146, // 78: duely.v1.GetLatencyResponse.rows:type_name -> duely.v1.LatencyRow
-	138, // 79: duely.v1.GetLatencyResponse.slowest:type_name -> duely.v1.Attempt
-	147, // 80: duely.v1.GetLatencyResponse.samples:type_name -> duely.v1.Sample
-	127, // 81: duely.v1.GetLatencyResponse.step:type_name -> google.protobuf.Duration
-	127, // 82: duely.v1.GetTrendsRequest.window:type_name -> google.protobuf.Duration
-	148, // 83: duely.v1.GetTrendsResponse.total:type_name -> duely.v1.Trend
-	148, // 84: duely.v1.GetTrendsResponse.points:type_name -> duely.v1.Trend
-	127, // 85: duely.v1.GetTrendsResponse.step:type_name -> google.protobuf.Duration
-	148, // 86: duely.v1.GetTrendsResponse.rows:type_name -> duely.v1.Trend
-	149, // 87: duely.v1.ListWorkersResponse.workers:type_name -> duely.v1.Worker
-	150, // 88: duely.v1.ListQueuesResponse.queues:type_name -> duely.v1.Queue
-	151, // 89: duely.v1.ListLimitsResponse.limits:type_name -> duely.v1.Limit
-	152, // 90: duely.v1.SetLimitRequest.adaptive:type_name -> duely.v1.LimitRange
-	153, // 91: duely.v1.ListLocksResponse.locks:type_name -> duely.v1.Lock
-	154, // 92: duely.v1.WhoAmIResponse.token:type_name -> duely.v1.Token
-	155, // 93: duely.v1.WhoAmIResponse.session:type_name -> duely.v1.Session
-	156, // 94: duely.v1.ListNamespacesResponse.namespaces:type_name -> duely.v1.Namespace
-	154, // 95: duely.v1.ListTokensResponse.tokens:type_name -> duely.v1.Token
-	155, // 96: duely.v1.ListTokensResponse.sessions:type_name -> duely.v1.Session
-	154, // 97: duely.v1.CreateTokenResponse.token:type_name -> duely.v1.Token
-	127, // 98: duely.v1.RotateTokenRequest.overlap:type_name -> google.protobuf.Duration
-	127, // 99: duely.v1.RotateTokenRequest.lifetime:type_name -> google.protobuf.Duration
-	155, // 100: duely.v1.FinishSignInResponse.session:type_name -> duely.v1.Session
-	128, // 101: duely.v1.ListAuditRequest.since:type_name -> google.protobuf.Timestamp
-	128, // 102: duely.v1.ListAuditRequest.until:type_name -> google.protobuf.Timestamp
-	157, // 103: duely.v1.ListAuditResponse.entries:type_name -> duely.v1.AuditEntry
-	128, // 104: duely.v1.BackupPart.taken:type_name -> google.protobuf.Timestamp
-	156, // 105: duely.v1.BackupPart.namespaces:type_name -> duely.v1.Namespace
-	111, // 106: duely.v1.RestoreRequest.begin:type_name -> duely.v1.RestoreBegin
-	2,   // 107: duely.v1.RestoreRequest.keep_alive:type_name -> duely.v1.Everything
-	112, // 108: duely.v1.RestoreRequest.finish:type_name -> duely.v1.RestoreFinish
-	2,   // 109: duely.v1.RestoreRequest.abandon:type_name -> duely.v1.Everything
-	109, // 110: duely.v1.RestoreBegin.parts:type_name -> duely.v1.BackupPart
-	9,   // 111: duely.v1.Scheduler.Apply:input_type -> duely.v1.ApplyRequest
-	12,  // 112: duely.v1.Scheduler.CheckJobs:input_type -> duely.v1.CheckJobsRequest
-	15,  // 113: duely.v1.Scheduler.ListJobs:input_type -> duely.v1.ListJobsRequest
-	6,   // 114: duely.v1.Scheduler.GetJob:input_type -> duely.v1.JobRequest
-	6,   // 115: duely.v1.Scheduler.DeleteJob:input_type -> duely.v1.JobRequest
-	28,  // 116: duely.v1.Scheduler.RenameJob:input_type -> duely.v1.RenameJobRequest
-	8,   // 117: duely.v1.Scheduler.PauseJob:input_type -> duely.v1.PauseRequest
-	8,   // 118: duely.v1.Scheduler.ResumeJob:input_type -> duely.v1.PauseRequest
-	78,  // 119: duely.v1.Scheduler.PauseJobs:input_type -> duely.v1.BulkJobsRequest
-	78,  // 120: duely.v1.Scheduler.ResumeJobs:input_type -> duely.v1.BulkJobsRequest
-	17,  // 121: duely.v1.Scheduler.ListLabels:input_type -> duely.v1.ListLabelsRequest
-	20,  // 122: duely.v1.Scheduler.ListUpcoming:input_type -> duely.v1.ListUpcomingRequest
-	4,   // 123: duely.v1.Scheduler.GetMaintenance:input_type -> duely.v1.NamespaceRequest
-	24,  // 124: duely.v1.Scheduler.SetMaintenance:input_type -> duely.v1.SetMaintenanceRequest
-	6,   // 125: duely.v1.Scheduler.JobHistory:input_type -> duely.v1.JobRequest
-	30,  // 126: duely.v1.Scheduler.RollbackJob:input_type -> duely.v1.RollbackJobRequest
-	31,  // 127: duely.v1.Scheduler.Backfill:input_type -> duely.v1.BackfillRequest
-	4,   // 128: duely.v1.Scheduler.ListCalendars:input_type -> duely.v1.NamespaceRequest
-	35,  // 129: duely.v1.Scheduler.Submit:input_type -> duely.v1.SubmitRequest
-	38,  // 130: duely.v1.Scheduler.GetRun:input_type -> duely.v1.GetRunRequest
-	40,  // 131: duely.v1.Scheduler.ListRuns:input_type -> duely.v1.ListRunsRequest
-	42,  // 132: duely.v1.Scheduler.ListTasks:input_type -> duely.v1.ListTasksRequest
-	44,  // 133: duely.v1.Scheduler.ListAttempts:input_type -> duely.v1.ListAttemptsRequest
-	46,  // 134: duely.v1.Scheduler.GetLogs:input_type -> duely.v1.GetLogsRequest
-	49,  // 135: duely.v1.Scheduler.Cancel:input_type -> duely.v1.CancelRequest
-	7,   // 136: duely.v1.Scheduler.RetryRun:input_type -> duely.v1.RunRequest
-	67,  // 137: duely.v1.Scheduler.RetryFrom:input_type -> duely.v1.RetryFromRequest
-	76,  // 138: duely.v1.Scheduler.Mark:input_type -> duely.v1.MarkRequest
-	77,  // 139: duely.v1.Scheduler.CancelMany:input_type -> duely.v1.BulkRequest
-	77,  // 140: duely.v1.Scheduler.RetryMany:input_type -> duely.v1.BulkRequest
-	77,  // 141: duely.v1.Scheduler.MarkMany:input_type -> duely.v1.BulkRequest
-	68,  // 142: duely.v1.Scheduler.ListSteps:input_type -> duely.v1.ListStepsRequest
-	70,  // 143: duely.v1.Scheduler.SendSignal:input_type -> duely.v1.SendSignalRequest
-	72,  // 144: duely.v1.Scheduler.ListApprovals:input_type -> duely.v1.ListApprovalsRequest
-	75,  // 145: duely.v1.Scheduler.ApproveStep:input_type -> duely.v1.DecideRequest
-	75,  // 146: duely.v1.Scheduler.RejectStep:input_type -> duely.v1.DecideRequest
-	51,  // 147: duely.v1.Scheduler.Emit:input_type -> duely.v1.EmitRequest
-	53,  // 148: duely.v1.Scheduler.CallWebhook:input_type -> duely.v1.CallWebhookRequest
-	54,  // 149: duely.v1.Scheduler.ListEvents:input_type -> duely.v1.ListEventsRequest
-	56,  // 150: duely.v1.Scheduler.Rerun:input_type -> duely.v1.RerunRequest
-	59,  // 151: duely.v1.Scheduler.GetGraph:input_type -> duely.v1.GetGraphRequest
-	6,   // 152: duely.v1.Scheduler.ListKeys:input_type -> duely.v1.JobRequest
-	64,  // 153: duely.v1.Scheduler.SetKeyLimit:input_type -> duely.v1.SetKeyLimitRequest
-	81,  // 154: duely.v1.Scheduler.HeartbeatAttempt:input_type -> duely.v1.HeartbeatAttemptRequest
-	82,  // 155: duely.v1.Scheduler.CompleteAttempt:input_type -> duely.v1.CompleteAttemptRequest
-	4,   // 156: duely.v1.Scheduler.GetStatus:input_type -> duely.v1.NamespaceRequest
-	83,  // 157: duely.v1.Scheduler.Why:input_type -> duely.v1.WhyRequest
-	84,  // 158: duely.v1.Scheduler.GetLatency:input_type -> duely.v1.GetLatencyRequest
-	86,  // 159: duely.v1.Scheduler.GetTrends:input_type -> duely.v1.GetTrendsRequest
-	4,   // 160: duely.v1.Scheduler.ListWorkers:input_type -> duely.v1.NamespaceRequest
-	5,   // 161: duely.v1.Scheduler.DrainWorker:input_type -> duely.v1.NameRequest
-	92,  // 162: duely.v1.Scheduler.SetWorkerSlots:input_type -> duely.v1.SetWorkerSlotsRequest
-	4,   // 163: duely.v1.Scheduler.ListQueues:input_type -> duely.v1.NamespaceRequest
-	8,   // 164: duely.v1.Scheduler.PauseQueue:input_type -> duely.v1.PauseRequest
-	8,   // 165: duely.v1.Scheduler.ResumeQueue:input_type -> duely.v1.PauseRequest
-	4,   // 166: duely.v1.Scheduler.ListLimits:input_type -> duely.v1.NamespaceRequest
-	91,  // 167: duely.v1.Scheduler.SetLimit:input_type -> duely.v1.SetLimitRequest
-	4,   // 168: duely.v1.Scheduler.ListLocks:input_type -> duely.v1.NamespaceRequest
-	4,   // 169: duely.v1.Scheduler.ListAlerts:input_type -> duely.v1.NamespaceRequest
-	4,   // 170: duely.v1.Scheduler.ListAlertRoutes:input_type -> duely.v1.NamespaceRequest
-	158, // 171: duely.v1.Scheduler.SetAlertRoute:input_type -> duely.v1.AlertRoute
-	5,   // 172: duely.v1.Scheduler.DeleteAlertRoute:input_type -> duely.v1.NameRequest
-	5,   // 173: duely.v1.Scheduler.TestAlertRoute:input_type -> duely.v1.NameRequest
-	2,   // 174: duely.v1.Scheduler.WhoAmI:input_type -> duely.v1.Everything
-	2,   // 175: duely.v1.Scheduler.ListNamespaces:input_type -> duely.v1.Everything
-	156, // 176: duely.v1.Scheduler.PutNamespace:input_type -> duely.v1.Namespace
-	4,   // 177: duely.v1.Scheduler.DeleteNamespace:input_type -> duely.v1.NamespaceRequest
-	2,   // 178: duely.v1.Scheduler.ListTokens:input_type -> duely.v1.Everything
-	154, // 179: duely.v1.Scheduler.CreateToken:input_type -> duely.v1.Token
-	98,  // 180: duely.v1.Scheduler.RevokeToken:input_type -> duely.v1.RevokeTokenRequest
-	99,  // 181: duely.v1.Scheduler.RotateToken:input_type -> duely.v1.RotateTokenRequest
-	2,   // 182: duely.v1.Scheduler.NoteTokenUse:input_type -> duely.v1.Everything
-	100, // 183: duely.v1.Scheduler.BeginSignIn:input_type -> duely.v1.BeginSignInRequest
-	102, // 184: duely.v1.Scheduler.FinishSignIn:input_type -> duely.v1.FinishSignInRequest
-	2,   // 185: duely.v1.Scheduler.SignOut:input_type -> duely.v1.Everything
-	104, // 186: duely.v1.Scheduler.EndSessions:input_type -> duely.v1.EndSessionsRequest
-	105, // 187: duely.v1.Scheduler.ListAudit:input_type -> duely.v1.ListAuditRequest
-	107, // 188: duely.v1.Scheduler.Backup:input_type -> duely.v1.BackupRequest
-	110, // 189: duely.v1.Scheduler.Restore:input_type -> duely.v1.RestoreRequest
-	10,  // 190: duely.v1.Scheduler.Apply:output_type -> duely.v1.ApplyResponse
-	13,  // 191: duely.v1.Scheduler.CheckJobs:output_type -> duely.v1.CheckJobsResponse
-	16,  // 192: duely.v1.Scheduler.ListJobs:output_type -> duely.v1.ListJobsResponse
-	26,  // 193: duely.v1.Scheduler.GetJob:output_type -> duely.v1.GetJobResponse
-	3,   // 194: duely.v1.Scheduler.DeleteJob:output_type -> duely.v1.Done
-	29,  // 195: duely.v1.Scheduler.RenameJob:output_type -> duely.v1.RenameJobResponse
-	3,   // 196: duely.v1.Scheduler.PauseJob:output_type -> duely.v1.Done
-	3,   // 197: duely.v1.Scheduler.ResumeJob:output_type -> duely.v1.Done
-	79,  // 198: duely.v1.Scheduler.PauseJobs:output_type -> duely.v1.BulkResponse
-	79,  // 199: duely.v1.Scheduler.ResumeJobs:output_type -> duely.v1.BulkResponse
-	18,  // 200: duely.v1.Scheduler.ListLabels:output_type -> duely.v1.ListLabelsResponse
-	21,  // 201: duely.v1.Scheduler.ListUpcoming:output_type -> duely.v1.ListUpcomingResponse
-	25,  // 202: duely.v1.Scheduler.GetMaintenance:output_type -> duely.v1.MaintenanceResponse
-	25,  // 203: duely.v1.Scheduler.SetMaintenance:output_type -> duely.v1.MaintenanceResponse
-	27,  // 204: duely.v1.Scheduler.JobHistory:output_type -> duely.v1.JobHistoryResponse
-	10,  // 205: duely.v1.Scheduler.RollbackJob:output_type -> duely.v1.ApplyResponse
-	32,  // 206: duely.v1.Scheduler.Backfill:output_type -> duely.v1.BackfillResponse
-	34,  // 207: duely.v1.Scheduler.ListCalendars:output_type -> duely.v1.ListCalendarsResponse
-	36,  // 208: duely.v1.Scheduler.Submit:output_type -> duely.v1.SubmitResponse
-	135, // 209: duely.v1.Scheduler.GetRun:output_type -> duely.v1.Run
-	41,  // 210: duely.v1.Scheduler.ListRuns:output_type -> duely.v1.ListRunsResponse
-	43,  // 211: duely.v1.Scheduler.ListTasks:output_type -> duely.v1.ListTasksResponse
-	45,  // 212: duely.v1.Scheduler.ListAttempts:output_type -> duely.v1.ListAttemptsResponse
-	47,  // 213: duely.v1.Scheduler.GetLogs:output_type -> duely.v1.GetLogsResponse
-	50,  // 214: duely.v1.Scheduler.Cancel:output_type -> duely.v1.CancelResponse
-	135, // 215: duely.v1.Scheduler.RetryRun:output_type -> duely.v1.Run
-	135, // 216: duely.v1.Scheduler.RetryFrom:output_type -> duely.v1.Run
-	135, // 217: duely.v1.Scheduler.Mark:output_type -> duely.v1.Run
-	79,  // 218: duely.v1.Scheduler.CancelMany:output_type -> duely.v1.BulkResponse
-	79,  // 219: duely.v1.Scheduler.RetryMany:output_type -> duely.v1.BulkResponse
-	79,  // 220: duely.v1.Scheduler.MarkMany:output_type -> duely.v1.BulkResponse
-	69,  // 221: duely.v1.Scheduler.ListSteps:output_type -> duely.v1.ListStepsResponse
-	71,  // 222: duely.v1.Scheduler.SendSignal:output_type -> duely.v1.SendSignalResponse
-	73,  // 223: duely.v1.Scheduler.ListApprovals:output_type -> duely.v1.ListApprovalsResponse
-	143, // 224: duely.v1.Scheduler.ApproveStep:output_type -> duely.v1.RunStep
-	143, // 225: duely.v1.Scheduler.RejectStep:output_type -> duely.v1.RunStep
-	52,  // 226: duely.v1.Scheduler.Emit:output_type -> duely.v1.EmitResponse
-	52,  // 227: duely.v1.Scheduler.CallWebhook:output_type -> duely.v1.EmitResponse
-	55,  // 228: duely.v1.Scheduler.ListEvents:output_type -> duely.v1.ListEventsResponse
-	57,  // 229: duely.v1.Scheduler.Rerun:output_type -> duely.v1.RerunResponse
-	60,  // 230: duely.v1.Scheduler.GetGraph:output_type -> duely.v1.Graph
-	65,  // 231: duely.v1.Scheduler.ListKeys:output_type -> duely.v1.ListKeysResponse
-	3,   // 232: duely.v1.Scheduler.SetKeyLimit:output_type -> duely.v1.Done
-	3,   // 233: duely.v1.Scheduler.HeartbeatAttempt:output_type -> duely.v1.Done
-	3,   // 234: duely.v1.Scheduler.CompleteAttempt:output_type -> duely.v1.Done
-	159, // 235: duely.v1.Scheduler.GetStatus:output_type -> duely.v1.Status
-	160, // 236: duely.v1.Scheduler.Why:output_type -> duely.v1.Explanation
-	85,  // 237: duely.v1.Scheduler.GetLatency:output_type -> duely.v1.GetLatencyResponse
-	87,  // 238: duely.v1.Scheduler.GetTrends:output_type -> duely.v1.GetTrendsResponse
-	88,  // 239: duely.v1.Scheduler.ListWorkers:output_type -> duely.v1.ListWorkersResponse
-	3,   // 240: duely.v1.Scheduler.DrainWorker:output_type -> duely.v1.Done
-	3,   // 241: duely.v1.Scheduler.SetWorkerSlots:output_type -> duely.v1.Done
-	89,  // 242: duely.v1.Scheduler.ListQueues:output_type -> duely.v1.ListQueuesResponse
-	3,   // 243: duely.v1.Scheduler.PauseQueue:output_type -> duely.v1.Done
-	3,   // 244: duely.v1.Scheduler.ResumeQueue:output_type -> duely.v1.Done
-	90,  // 245: duely.v1.Scheduler.ListLimits:output_type -> duely.v1.ListLimitsResponse
-	3,   // 246: duely.v1.Scheduler.SetLimit:output_type -> duely.v1.Done
-	93,  // 247: duely.v1.Scheduler.ListLocks:output_type -> duely.v1.ListLocksResponse
-	161, // 248: duely.v1.Scheduler.ListAlerts:output_type -> duely.v1.ListAlertsResponse
-	162, // 249: duely.v1.Scheduler.ListAlertRoutes:output_type -> duely.v1.ListAlertRoutesResponse
-	3,   // 250: duely.v1.Scheduler.SetAlertRoute:output_type -> duely.v1.Done
-	3,   // 251: duely.v1.Scheduler.DeleteAlertRoute:output_type -> duely.v1.Done
-	3,   // 252: duely.v1.Scheduler.TestAlertRoute:output_type -> duely.v1.Done
-	94,  // 253: duely.v1.Scheduler.WhoAmI:output_type -> duely.v1.WhoAmIResponse
-	95,  // 254: duely.v1.Scheduler.ListNamespaces:output_type -> duely.v1.ListNamespacesResponse
-	156, // 255: duely.v1.Scheduler.PutNamespace:output_type -> duely.v1.Namespace
-	3,   // 256: duely.v1.Scheduler.DeleteNamespace:output_type -> duely.v1.Done
-	96,  // 257: duely.v1.Scheduler.ListTokens:output_type -> duely.v1.ListTokensResponse
-	97,  // 258: duely.v1.Scheduler.CreateToken:output_type -> duely.v1.CreateTokenResponse
-	3,   // 259: duely.v1.Scheduler.RevokeToken:output_type -> duely.v1.Done
-	97,  // 260: duely.v1.Scheduler.RotateToken:output_type -> duely.v1.CreateTokenResponse
-	3,   // 261: duely.v1.Scheduler.NoteTokenUse:output_type -> duely.v1.Done
-	101, // 262: duely.v1.Scheduler.BeginSignIn:output_type -> duely.v1.BeginSignInResponse
-	103, // 263: duely.v1.Scheduler.FinishSignIn:output_type -> duely.v1.FinishSignInResponse
-	3,   // 264: duely.v1.Scheduler.SignOut:output_type -> duely.v1.Done
-	3,   // 265: duely.v1.Scheduler.EndSessions:output_type -> duely.v1.Done
-	106, // 266: duely.v1.Scheduler.ListAudit:output_type -> duely.v1.ListAuditResponse
-	108, // 267: duely.v1.Scheduler.Backup:output_type -> duely.v1.BackupResponse
-	113, // 268: duely.v1.Scheduler.Restore:output_type -> duely.v1.RestoreResponse
-	190, // [190:269] is the sub-list for method output_type
-	111, // [111:190] is the sub-list for method input_type
-	111, // [111:111] is the sub-list for extension type_name
-	111, // [111:111] is the sub-list for extension extendee
-	0,   // [0:111] is the sub-list for field type_name
+	127, // 34: duely.v1.SubmitRequest.wait:type_name -> google.protobuf.Duration
+	37,  // 35: duely.v1.SubmitResponse.runs:type_name -> duely.v1.Submitted
+	134, // 36: duely.v1.Submitted.run:type_name -> duely.v1.Run
+	127, // 37: duely.v1.GetRunRequest.wait:type_name -> google.protobuf.Duration
+	135, // 38: duely.v1.RunFilter.states:type_name -> duely.v1.RunState
+	128, // 39: duely.v1.RunFilter.since:type_name -> google.protobuf.Timestamp
+	128, // 40: duely.v1.RunFilter.until:type_name -> google.protobuf.Timestamp
+	118, // 41: duely.v1.RunFilter.tags:type_name -> duely.v1.RunFilter.TagsEntry
+	119, // 42: duely.v1.RunFilter.params:type_name -> duely.v1.RunFilter.ParamsEntry
+	120, // 43: duely.v1.RunFilter.labels:type_name -> duely.v1.RunFilter.LabelsEntry
+	39,  // 44: duely.v1.ListRunsRequest.filter:type_name -> duely.v1.RunFilter
+	134, // 45: duely.v1.ListRunsResponse.runs:type_name -> duely.v1.Run
+	135, // 46: duely.v1.ListTasksRequest.states:type_name -> duely.v1.RunState
+	136, // 47: duely.v1.ListTasksResponse.tasks:type_name -> duely.v1.Task
+	137, // 48: duely.v1.ListAttemptsRequest.states:type_name -> duely.v1.AttemptState
+	138, // 49: duely.v1.ListAttemptsResponse.attempts:type_name -> duely.v1.Attempt
+	127, // 50: duely.v1.GetLogsRequest.wait:type_name -> google.protobuf.Duration
+	48,  // 51: duely.v1.GetLogsResponse.logs:type_name -> duely.v1.LogText
+	139, // 52: duely.v1.CancelRequest.key:type_name -> duely.v1.RunKey
+	1,   // 53: duely.v1.CancelResponse.outcome:type_name -> duely.v1.CancelOutcome
+	140, // 54: duely.v1.EmitRequest.event:type_name -> duely.v1.Emission
+	141, // 55: duely.v1.EmitResponse.event:type_name -> duely.v1.Event
+	121, // 56: duely.v1.CallWebhookRequest.headers:type_name -> duely.v1.CallWebhookRequest.HeadersEntry
+	141, // 57: duely.v1.ListEventsResponse.events:type_name -> duely.v1.Event
+	122, // 58: duely.v1.RerunRequest.params:type_name -> duely.v1.RerunRequest.ParamsEntry
+	58,  // 59: duely.v1.RerunResponse.runs:type_name -> duely.v1.PlannedRun
+	128, // 60: duely.v1.PlannedRun.due:type_name -> google.protobuf.Timestamp
+	61,  // 61: duely.v1.Graph.jobs:type_name -> duely.v1.GraphJob
+	62,  // 62: duely.v1.Graph.edges:type_name -> duely.v1.GraphEdge
+	132, // 63: duely.v1.GraphJob.runs:type_name -> duely.v1.RunBrief
+	142, // 64: duely.v1.KeyLimit.rate:type_name -> duely.v1.Rate
+	63,  // 65: duely.v1.SetKeyLimitRequest.limit:type_name -> duely.v1.KeyLimit
+	66,  // 66: duely.v1.ListKeysResponse.keys:type_name -> duely.v1.KeyUsage
+	63,  // 67: duely.v1.KeyUsage.limit:type_name -> duely.v1.KeyLimit
+	143, // 68: duely.v1.ListStepsResponse.steps:type_name -> duely.v1.RunStep
+	144, // 69: duely.v1.SendSignalRequest.signal:type_name -> duely.v1.Signal
+	74,  // 70: duely.v1.ListApprovalsResponse.approvals:type_name -> duely.v1.PendingApproval
+	143, // 71: duely.v1.PendingApproval.step:type_name -> duely.v1.RunStep
+	135, // 72: duely.v1.MarkRequest.state:type_name -> duely.v1.RunState
+	39,  // 73: duely.v1.BulkRequest.filter:type_name -> duely.v1.RunFilter
+	135, // 74: duely.v1.BulkRequest.mark:type_name -> duely.v1.RunState
+	123, // 75: duely.v1.BulkJobsRequest.labels:type_name -> duely.v1.BulkJobsRequest.LabelsEntry
+	80,  // 76: duely.v1.BulkResponse.left_out:type_name -> duely.v1.LeftOut
+	145, // 77: duely.v1.HeartbeatAttemptRequest.progress:type_name -> duely.v1.Progress
+	127, // 78: duely.v1.GetLatencyRequest.window:type_name -> google.protobuf.Duration
+	146, // 79: duely.v1.GetLatencyResponse.total:type_name -> duely.v1.LatencyRow
+	146, // 80: duely.v1.GetLatencyResponse.rows:type_name -> duely.v1.LatencyRow
+	138, // 81: duely.v1.GetLatencyResponse.slowest:type_name -> duely.v1.Attempt
+	147, // 82: duely.v1.GetLatencyResponse.samples:type_name -> duely.v1.Sample
+	127, // 83: duely.v1.GetLatencyResponse.step:type_name -> google.protobuf.Duration
+	127, // 84: duely.v1.GetTrendsRequest.window:type_name -> google.protobuf.Duration
+	148, // 85: duely.v1.GetTrendsResponse.total:type_name -> duely.v1.Trend
+	148, // 86: duely.v1.GetTrendsResponse.points:type_name -> duely.v1.Trend
+	127, // 87: duely.v1.GetTrendsResponse.step:type_name -> google.protobuf.Duration
+	148, // 88: duely.v1.GetTrendsResponse.rows:type_name -> duely.v1.Trend
+	149, // 89: duely.v1.ListWorkersResponse.workers:type_name -> duely.v1.Worker
+	150, // 90: duely.v1.ListQueuesResponse.queues:type_name -> duely.v1.Queue
+	151, // 91: duely.v1.ListLimitsResponse.limits:type_name -> duely.v1.Limit
+	152, // 92: duely.v1.SetLimitRequest.adaptive:type_name -> duely.v1.LimitRange
+	153, // 93: duely.v1.ListLocksResponse.locks:type_name -> duely.v1.Lock
+	154, // 94: duely.v1.WhoAmIResponse.token:type_name -> duely.v1.Token
+	155, // 95: duely.v1.WhoAmIResponse.session:type_name -> duely.v1.Session
+	156, // 96: duely.v1.ListNamespacesResponse.namespaces:type_name -> duely.v1.Namespace
+	154, // 97: duely.v1.ListTokensResponse.tokens:type_name -> duely.v1.Token
+	155, // 98: duely.v1.ListTokensResponse.sessions:type_name -> duely.v1.Session
+	154, // 99: duely.v1.CreateTokenResponse.token:type_name -> duely.v1.Token
+	127, // 100: duely.v1.RotateTokenRequest.overlap:type_name -> google.protobuf.Duration
+	127, // 101: duely.v1.RotateTokenRequest.lifetime:type_name -> google.protobuf.Duration
+	155, // 102: duely.v1.FinishSignInResponse.session:type_name -> duely.v1.Session
+	128, // 103: duely.v1.ListAuditRequest.since:type_name -> google.protobuf.Timestamp
+	128, // 104: duely.v1.ListAuditRequest.until:type_name -> google.protobuf.Timestamp
+	157, // 105: duely.v1.ListAuditResponse.entries:type_name -> duely.v1.AuditEntry
+	128, // 106: duely.v1.BackupPart.taken:type_name -> google.protobuf.Timestamp
+	156, // 107: duely.v1.BackupPart.namespaces:type_name -> duely.v1.Namespace
+	111, // 108: duely.v1.RestoreRequest.begin:type_name -> duely.v1.RestoreBegin
+	2,   // 109: duely.v1.RestoreRequest.keep_alive:type_name -> duely.v1.Everything
+	112, // 110: duely.v1.RestoreRequest.finish:type_name -> duely.v1.RestoreFinish
+	2,   // 111: duely.v1.RestoreRequest.abandon:type_name -> duely.v1.Everything
+	109, // 112: duely.v1.RestoreBegin.parts:type_name -> duely.v1.BackupPart
+	9,   // 113: duely.v1.Scheduler.Apply:input_type -> duely.v1.ApplyRequest
+	12,  // 114: duely.v1.Scheduler.CheckJobs:input_type -> duely.v1.CheckJobsRequest
+	15,  // 115: duely.v1.Scheduler.ListJobs:input_type -> duely.v1.ListJobsRequest
+	6,   // 116: duely.v1.Scheduler.GetJob:input_type -> duely.v1.JobRequest
+	6,   // 117: duely.v1.Scheduler.DeleteJob:input_type -> duely.v1.JobRequest
+	28,  // 118: duely.v1.Scheduler.RenameJob:input_type -> duely.v1.RenameJobRequest
+	8,   // 119: duely.v1.Scheduler.PauseJob:input_type -> duely.v1.PauseRequest
+	8,   // 120: duely.v1.Scheduler.ResumeJob:input_type -> duely.v1.PauseRequest
+	78,  // 121: duely.v1.Scheduler.PauseJobs:input_type -> duely.v1.BulkJobsRequest
+	78,  // 122: duely.v1.Scheduler.ResumeJobs:input_type -> duely.v1.BulkJobsRequest
+	17,  // 123: duely.v1.Scheduler.ListLabels:input_type -> duely.v1.ListLabelsRequest
+	20,  // 124: duely.v1.Scheduler.ListUpcoming:input_type -> duely.v1.ListUpcomingRequest
+	4,   // 125: duely.v1.Scheduler.GetMaintenance:input_type -> duely.v1.NamespaceRequest
+	24,  // 126: duely.v1.Scheduler.SetMaintenance:input_type -> duely.v1.SetMaintenanceRequest
+	6,   // 127: duely.v1.Scheduler.JobHistory:input_type -> duely.v1.JobRequest
+	30,  // 128: duely.v1.Scheduler.RollbackJob:input_type -> duely.v1.RollbackJobRequest
+	31,  // 129: duely.v1.Scheduler.Backfill:input_type -> duely.v1.BackfillRequest
+	4,   // 130: duely.v1.Scheduler.ListCalendars:input_type -> duely.v1.NamespaceRequest
+	35,  // 131: duely.v1.Scheduler.Submit:input_type -> duely.v1.SubmitRequest
+	38,  // 132: duely.v1.Scheduler.GetRun:input_type -> duely.v1.GetRunRequest
+	40,  // 133: duely.v1.Scheduler.ListRuns:input_type -> duely.v1.ListRunsRequest
+	42,  // 134: duely.v1.Scheduler.ListTasks:input_type -> duely.v1.ListTasksRequest
+	44,  // 135: duely.v1.Scheduler.ListAttempts:input_type -> duely.v1.ListAttemptsRequest
+	46,  // 136: duely.v1.Scheduler.GetLogs:input_type -> duely.v1.GetLogsRequest
+	49,  // 137: duely.v1.Scheduler.Cancel:input_type -> duely.v1.CancelRequest
+	7,   // 138: duely.v1.Scheduler.RetryRun:input_type -> duely.v1.RunRequest
+	67,  // 139: duely.v1.Scheduler.RetryFrom:input_type -> duely.v1.RetryFromRequest
+	76,  // 140: duely.v1.Scheduler.Mark:input_type -> duely.v1.MarkRequest
+	77,  // 141: duely.v1.Scheduler.CancelMany:input_type -> duely.v1.BulkRequest
+	77,  // 142: duely.v1.Scheduler.RetryMany:input_type -> duely.v1.BulkRequest
+	77,  // 143: duely.v1.Scheduler.MarkMany:input_type -> duely.v1.BulkRequest
+	68,  // 144: duely.v1.Scheduler.ListSteps:input_type -> duely.v1.ListStepsRequest
+	70,  // 145: duely.v1.Scheduler.SendSignal:input_type -> duely.v1.SendSignalRequest
+	72,  // 146: duely.v1.Scheduler.ListApprovals:input_type -> duely.v1.ListApprovalsRequest
+	75,  // 147: duely.v1.Scheduler.ApproveStep:input_type -> duely.v1.DecideRequest
+	75,  // 148: duely.v1.Scheduler.RejectStep:input_type -> duely.v1.DecideRequest
+	51,  // 149: duely.v1.Scheduler.Emit:input_type -> duely.v1.EmitRequest
+	53,  // 150: duely.v1.Scheduler.CallWebhook:input_type -> duely.v1.CallWebhookRequest
+	54,  // 151: duely.v1.Scheduler.ListEvents:input_type -> duely.v1.ListEventsRequest
+	56,  // 152: duely.v1.Scheduler.Rerun:input_type -> duely.v1.RerunRequest
+	59,  // 153: duely.v1.Scheduler.GetGraph:input_type -> duely.v1.GetGraphRequest
+	6,   // 154: duely.v1.Scheduler.ListKeys:input_type -> duely.v1.JobRequest
+	64,  // 155: duely.v1.Scheduler.SetKeyLimit:input_type -> duely.v1.SetKeyLimitRequest
+	81,  // 156: duely.v1.Scheduler.HeartbeatAttempt:input_type -> duely.v1.HeartbeatAttemptRequest
+	82,  // 157: duely.v1.Scheduler.CompleteAttempt:input_type -> duely.v1.CompleteAttemptRequest
+	4,   // 158: duely.v1.Scheduler.GetStatus:input_type -> duely.v1.NamespaceRequest
+	83,  // 159: duely.v1.Scheduler.Why:input_type -> duely.v1.WhyRequest
+	84,  // 160: duely.v1.Scheduler.GetLatency:input_type -> duely.v1.GetLatencyRequest
+	86,  // 161: duely.v1.Scheduler.GetTrends:input_type -> duely.v1.GetTrendsRequest
+	4,   // 162: duely.v1.Scheduler.ListWorkers:input_type -> duely.v1.NamespaceRequest
+	5,   // 163: duely.v1.Scheduler.DrainWorker:input_type -> duely.v1.NameRequest
+	92,  // 164: duely.v1.Scheduler.SetWorkerSlots:input_type -> duely.v1.SetWorkerSlotsRequest
+	4,   // 165: duely.v1.Scheduler.ListQueues:input_type -> duely.v1.NamespaceRequest
+	8,   // 166: duely.v1.Scheduler.PauseQueue:input_type -> duely.v1.PauseRequest
+	8,   // 167: duely.v1.Scheduler.ResumeQueue:input_type -> duely.v1.PauseRequest
+	4,   // 168: duely.v1.Scheduler.ListLimits:input_type -> duely.v1.NamespaceRequest
+	91,  // 169: duely.v1.Scheduler.SetLimit:input_type -> duely.v1.SetLimitRequest
+	4,   // 170: duely.v1.Scheduler.ListLocks:input_type -> duely.v1.NamespaceRequest
+	4,   // 171: duely.v1.Scheduler.ListAlerts:input_type -> duely.v1.NamespaceRequest
+	4,   // 172: duely.v1.Scheduler.ListAlertRoutes:input_type -> duely.v1.NamespaceRequest
+	158, // 173: duely.v1.Scheduler.SetAlertRoute:input_type -> duely.v1.AlertRoute
+	5,   // 174: duely.v1.Scheduler.DeleteAlertRoute:input_type -> duely.v1.NameRequest
+	5,   // 175: duely.v1.Scheduler.TestAlertRoute:input_type -> duely.v1.NameRequest
+	2,   // 176: duely.v1.Scheduler.WhoAmI:input_type -> duely.v1.Everything
+	2,   // 177: duely.v1.Scheduler.ListNamespaces:input_type -> duely.v1.Everything
+	156, // 178: duely.v1.Scheduler.PutNamespace:input_type -> duely.v1.Namespace
+	4,   // 179: duely.v1.Scheduler.DeleteNamespace:input_type -> duely.v1.NamespaceRequest
+	2,   // 180: duely.v1.Scheduler.ListTokens:input_type -> duely.v1.Everything
+	154, // 181: duely.v1.Scheduler.CreateToken:input_type -> duely.v1.Token
+	98,  // 182: duely.v1.Scheduler.RevokeToken:input_type -> duely.v1.RevokeTokenRequest
+	99,  // 183: duely.v1.Scheduler.RotateToken:input_type -> duely.v1.RotateTokenRequest
+	2,   // 184: duely.v1.Scheduler.NoteTokenUse:input_type -> duely.v1.Everything
+	100, // 185: duely.v1.Scheduler.BeginSignIn:input_type -> duely.v1.BeginSignInRequest
+	102, // 186: duely.v1.Scheduler.FinishSignIn:input_type -> duely.v1.FinishSignInRequest
+	2,   // 187: duely.v1.Scheduler.SignOut:input_type -> duely.v1.Everything
+	104, // 188: duely.v1.Scheduler.EndSessions:input_type -> duely.v1.EndSessionsRequest
+	105, // 189: duely.v1.Scheduler.ListAudit:input_type -> duely.v1.ListAuditRequest
+	107, // 190: duely.v1.Scheduler.Backup:input_type -> duely.v1.BackupRequest
+	110, // 191: duely.v1.Scheduler.Restore:input_type -> duely.v1.RestoreRequest
+	10,  // 192: duely.v1.Scheduler.Apply:output_type -> duely.v1.ApplyResponse
+	13,  // 193: duely.v1.Scheduler.CheckJobs:output_type -> duely.v1.CheckJobsResponse
+	16,  // 194: duely.v1.Scheduler.ListJobs:output_type -> duely.v1.ListJobsResponse
+	26,  // 195: duely.v1.Scheduler.GetJob:output_type -> duely.v1.GetJobResponse
+	3,   // 196: duely.v1.Scheduler.DeleteJob:output_type -> duely.v1.Done
+	29,  // 197: duely.v1.Scheduler.RenameJob:output_type -> duely.v1.RenameJobResponse
+	3,   // 198: duely.v1.Scheduler.PauseJob:output_type -> duely.v1.Done
+	3,   // 199: duely.v1.Scheduler.ResumeJob:output_type -> duely.v1.Done
+	79,  // 200: duely.v1.Scheduler.PauseJobs:output_type -> duely.v1.BulkResponse
+	79,  // 201: duely.v1.Scheduler.ResumeJobs:output_type -> duely.v1.BulkResponse
+	18,  // 202: duely.v1.Scheduler.ListLabels:output_type -> duely.v1.ListLabelsResponse
+	21,  // 203: duely.v1.Scheduler.ListUpcoming:output_type -> duely.v1.ListUpcomingResponse
+	25,  // 204: duely.v1.Scheduler.GetMaintenance:output_type -> duely.v1.MaintenanceResponse
+	25,  // 205: duely.v1.Scheduler.SetMaintenance:output_type -> duely.v1.MaintenanceResponse
+	27,  // 206: duely.v1.Scheduler.JobHistory:output_type -> duely.v1.JobHistoryResponse
+	10,  // 207: duely.v1.Scheduler.RollbackJob:output_type -> duely.v1.ApplyResponse
+	32,  // 208: duely.v1.Scheduler.Backfill:output_type -> duely.v1.BackfillResponse
+	34,  // 209: duely.v1.Scheduler.ListCalendars:output_type -> duely.v1.ListCalendarsResponse
+	36,  // 210: duely.v1.Scheduler.Submit:output_type -> duely.v1.SubmitResponse
+	134, // 211: duely.v1.Scheduler.GetRun:output_type -> duely.v1.Run
+	41,  // 212: duely.v1.Scheduler.ListRuns:output_type -> duely.v1.ListRunsResponse
+	43,  // 213: duely.v1.Scheduler.ListTasks:output_type -> duely.v1.ListTasksResponse
+	45,  // 214: duely.v1.Scheduler.ListAttempts:output_type -> duely.v1.ListAttemptsResponse
+	47,  // 215: duely.v1.Scheduler.GetLogs:output_type -> duely.v1.GetLogsResponse
+	50,  // 216: duely.v1.Scheduler.Cancel:output_type -> duely.v1.CancelResponse
+	134, // 217: duely.v1.Scheduler.RetryRun:output_type -> duely.v1.Run
+	134, // 218: duely.v1.Scheduler.RetryFrom:output_type -> duely.v1.Run
+	134, // 219: duely.v1.Scheduler.Mark:output_type -> duely.v1.Run
+	79,  // 220: duely.v1.Scheduler.CancelMany:output_type -> duely.v1.BulkResponse
+	79,  // 221: duely.v1.Scheduler.RetryMany:output_type -> duely.v1.BulkResponse
+	79,  // 222: duely.v1.Scheduler.MarkMany:output_type -> duely.v1.BulkResponse
+	69,  // 223: duely.v1.Scheduler.ListSteps:output_type -> duely.v1.ListStepsResponse
+	71,  // 224: duely.v1.Scheduler.SendSignal:output_type -> duely.v1.SendSignalResponse
+	73,  // 225: duely.v1.Scheduler.ListApprovals:output_type -> duely.v1.ListApprovalsResponse
+	143, // 226: duely.v1.Scheduler.ApproveStep:output_type -> duely.v1.RunStep
+	143, // 227: duely.v1.Scheduler.RejectStep:output_type -> duely.v1.RunStep
+	52,  // 228: duely.v1.Scheduler.Emit:output_type -> duely.v1.EmitResponse
+	52,  // 229: duely.v1.Scheduler.CallWebhook:output_type -> duely.v1.EmitResponse
+	55,  // 230: duely.v1.Scheduler.ListEvents:output_type -> duely.v1.ListEventsResponse
+	57,  // 231: duely.v1.Scheduler.Rerun:output_type -> duely.v1.RerunResponse
+	60,  // 232: duely.v1.Scheduler.GetGraph:output_type -> duely.v1.Graph
+	65,  // 233: duely.v1.Scheduler.ListKeys:output_type -> duely.v1.ListKeysResponse
+	3,   // 234: duely.v1.Scheduler.SetKeyLimit:output_type -> duely.v1.Done
+	3,   // 235: duely.v1.Scheduler.HeartbeatAttempt:output_type -> duely.v1.Done
+	3,   // 236: duely.v1.Scheduler.CompleteAttempt:output_type -> duely.v1.Done
+	159, // 237: duely.v1.Scheduler.GetStatus:output_type -> duely.v1.Status
+	160, // 238: duely.v1.Scheduler.Why:output_type -> duely.v1.Explanation
+	85,  // 239: duely.v1.Scheduler.GetLatency:output_type -> duely.v1.GetLatencyResponse
+	87,  // 240: duely.v1.Scheduler.GetTrends:output_type -> duely.v1.GetTrendsResponse
+	88,  // 241: duely.v1.Scheduler.ListWorkers:output_type -> duely.v1.ListWorkersResponse
+	3,   // 242: duely.v1.Scheduler.DrainWorker:output_type -> duely.v1.Done
+	3,   // 243: duely.v1.Scheduler.SetWorkerSlots:output_type -> duely.v1.Done
+	89,  // 244: duely.v1.Scheduler.ListQueues:output_type -> duely.v1.ListQueuesResponse
+	3,   // 245: duely.v1.Scheduler.PauseQueue:output_type -> duely.v1.Done
+	3,   // 246: duely.v1.Scheduler.ResumeQueue:output_type -> duely.v1.Done
+	90,  // 247: duely.v1.Scheduler.ListLimits:output_type -> duely.v1.ListLimitsResponse
+	3,   // 248: duely.v1.Scheduler.SetLimit:output_type -> duely.v1.Done
+	93,  // 249: duely.v1.Scheduler.ListLocks:output_type -> duely.v1.ListLocksResponse
+	161, // 250: duely.v1.Scheduler.ListAlerts:output_type -> duely.v1.ListAlertsResponse
+	162, // 251: duely.v1.Scheduler.ListAlertRoutes:output_type -> duely.v1.ListAlertRoutesResponse
+	3,   // 252: duely.v1.Scheduler.SetAlertRoute:output_type -> duely.v1.Done
+	3,   // 253: duely.v1.Scheduler.DeleteAlertRoute:output_type -> duely.v1.Done
+	3,   // 254: duely.v1.Scheduler.TestAlertRoute:output_type -> duely.v1.Done
+	94,  // 255: duely.v1.Scheduler.WhoAmI:output_type -> duely.v1.WhoAmIResponse
+	95,  // 256: duely.v1.Scheduler.ListNamespaces:output_type -> duely.v1.ListNamespacesResponse
+	156, // 257: duely.v1.Scheduler.PutNamespace:output_type -> duely.v1.Namespace
+	3,   // 258: duely.v1.Scheduler.DeleteNamespace:output_type -> duely.v1.Done
+	96,  // 259: duely.v1.Scheduler.ListTokens:output_type -> duely.v1.ListTokensResponse
+	97,  // 260: duely.v1.Scheduler.CreateToken:output_type -> duely.v1.CreateTokenResponse
+	3,   // 261: duely.v1.Scheduler.RevokeToken:output_type -> duely.v1.Done
+	97,  // 262: duely.v1.Scheduler.RotateToken:output_type -> duely.v1.CreateTokenResponse
+	3,   // 263: duely.v1.Scheduler.NoteTokenUse:output_type -> duely.v1.Done
+	101, // 264: duely.v1.Scheduler.BeginSignIn:output_type -> duely.v1.BeginSignInResponse
+	103, // 265: duely.v1.Scheduler.FinishSignIn:output_type -> duely.v1.FinishSignInResponse
+	3,   // 266: duely.v1.Scheduler.SignOut:output_type -> duely.v1.Done
+	3,   // 267: duely.v1.Scheduler.EndSessions:output_type -> duely.v1.Done
+	106, // 268: duely.v1.Scheduler.ListAudit:output_type -> duely.v1.ListAuditResponse
+	108, // 269: duely.v1.Scheduler.Backup:output_type -> duely.v1.BackupResponse
+	113, // 270: duely.v1.Scheduler.Restore:output_type -> duely.v1.RestoreResponse
+	192, // [192:271] is the sub-list for method output_type
+	113, // [113:192] is the sub-list for method input_type
+	113, // [113:113] is the sub-list for extension type_name
+	113, // [113:113] is the sub-list for extension extendee
+	0,   // [0:113] is the sub-list for field type_name
 }
 
 func init() { file_duely_v1_api_proto_init() }

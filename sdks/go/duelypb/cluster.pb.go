@@ -1653,7 +1653,9 @@ type Status struct {
 	WaitingRuns          uint64 `protobuf:"varint,20,opt,name=waiting_runs,json=waitingRuns,proto3" json:"waiting_runs,omitempty"`
 	RunsAwaitingApproval uint64 `protobuf:"varint,21,opt,name=runs_awaiting_approval,json=runsAwaitingApproval,proto3" json:"runs_awaiting_approval,omitempty"`
 	// Set while the namespace is in maintenance.
-	Maintenance   *Maintenance `protobuf:"bytes,70,opt,name=maintenance,proto3" json:"maintenance,omitempty"`
+	Maintenance *Maintenance `protobuf:"bytes,70,opt,name=maintenance,proto3" json:"maintenance,omitempty"`
+	// Unset if the leader followed no other master.
+	Takeover      *Takeover `protobuf:"bytes,22,opt,name=takeover,proto3" json:"takeover,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1842,6 +1844,77 @@ func (x *Status) GetMaintenance() *Maintenance {
 	return nil
 }
 
+func (x *Status) GetTakeover() *Takeover {
+	if x != nil {
+		return x.Takeover
+	}
+	return nil
+}
+
+// How a master came to lead.
+type Takeover struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name of the master that led before.
+	From string `protobuf:"bytes,1,opt,name=from,proto3" json:"from,omitempty"`
+	// "gone": its process had ended. "silent": it gave no sign of life for a second. "vacant": the
+	// leader key was free, because it had handed over or its lease had ended.
+	Cause         string                 `protobuf:"bytes,2,opt,name=cause,proto3" json:"cause,omitempty"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Takeover) Reset() {
+	*x = Takeover{}
+	mi := &file_duely_v1_cluster_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Takeover) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Takeover) ProtoMessage() {}
+
+func (x *Takeover) ProtoReflect() protoreflect.Message {
+	mi := &file_duely_v1_cluster_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Takeover.ProtoReflect.Descriptor instead.
+func (*Takeover) Descriptor() ([]byte, []int) {
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Takeover) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+func (x *Takeover) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *Takeover) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
 // A quota of 0 means the cluster's own limit.
 type Namespace struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
@@ -1866,7 +1939,7 @@ type Namespace struct {
 
 func (x *Namespace) Reset() {
 	*x = Namespace{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[16]
+	mi := &file_duely_v1_cluster_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1878,7 +1951,7 @@ func (x *Namespace) String() string {
 func (*Namespace) ProtoMessage() {}
 
 func (x *Namespace) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[16]
+	mi := &file_duely_v1_cluster_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1891,7 +1964,7 @@ func (x *Namespace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Namespace.ProtoReflect.Descriptor instead.
 func (*Namespace) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{16}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Namespace) GetName() string {
@@ -1966,7 +2039,7 @@ type TopicList struct {
 
 func (x *TopicList) Reset() {
 	*x = TopicList{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[17]
+	mi := &file_duely_v1_cluster_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1978,7 +2051,7 @@ func (x *TopicList) String() string {
 func (*TopicList) ProtoMessage() {}
 
 func (x *TopicList) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[17]
+	mi := &file_duely_v1_cluster_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1991,7 +2064,7 @@ func (x *TopicList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicList.ProtoReflect.Descriptor instead.
 func (*TopicList) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{17}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TopicList) GetNames() []string {
@@ -2023,7 +2096,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[18]
+	mi := &file_duely_v1_cluster_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2035,7 +2108,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[18]
+	mi := &file_duely_v1_cluster_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2048,7 +2121,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{18}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Token) GetName() string {
@@ -2129,7 +2202,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[19]
+	mi := &file_duely_v1_cluster_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2141,7 +2214,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[19]
+	mi := &file_duely_v1_cluster_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2154,7 +2227,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{19}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Session) GetName() string {
@@ -2203,7 +2276,7 @@ type RoleIn struct {
 
 func (x *RoleIn) Reset() {
 	*x = RoleIn{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[20]
+	mi := &file_duely_v1_cluster_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2215,7 +2288,7 @@ func (x *RoleIn) String() string {
 func (*RoleIn) ProtoMessage() {}
 
 func (x *RoleIn) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[20]
+	mi := &file_duely_v1_cluster_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2228,7 +2301,7 @@ func (x *RoleIn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoleIn.ProtoReflect.Descriptor instead.
 func (*RoleIn) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{20}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RoleIn) GetRole() Role {
@@ -2260,7 +2333,7 @@ type AuditEntry struct {
 
 func (x *AuditEntry) Reset() {
 	*x = AuditEntry{}
-	mi := &file_duely_v1_cluster_proto_msgTypes[21]
+	mi := &file_duely_v1_cluster_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2272,7 +2345,7 @@ func (x *AuditEntry) String() string {
 func (*AuditEntry) ProtoMessage() {}
 
 func (x *AuditEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_duely_v1_cluster_proto_msgTypes[21]
+	mi := &file_duely_v1_cluster_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2285,7 +2358,7 @@ func (x *AuditEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditEntry.ProtoReflect.Descriptor instead.
 func (*AuditEntry) Descriptor() ([]byte, []int) {
-	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{21}
+	return file_duely_v1_cluster_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *AuditEntry) GetTime() *timestamppb.Timestamp {
@@ -2476,7 +2549,7 @@ const file_duely_v1_cluster_proto_rawDesc = "" +
 	"\vMaintenance\x12\x12\n" +
 	"\x04note\x18\x01 \x01(\tR\x04note\x12\x14\n" +
 	"\x05actor\x18\x02 \x01(\tR\x05actor\x120\n" +
-	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xfa\x06\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xaa\a\n" +
 	"\x06Status\x12'\n" +
 	"\x06health\x18\x01 \x01(\x0e2\x0f.duely.v1.LevelR\x06health\x12-\n" +
 	"\bfindings\x18\x02 \x03(\v2\x11.duely.v1.FindingR\bfindings\x12\x16\n" +
@@ -2501,10 +2574,15 @@ const file_duely_v1_cluster_proto_rawDesc = "" +
 	"historyLag\x12!\n" +
 	"\fwaiting_runs\x18\x14 \x01(\x04R\vwaitingRuns\x124\n" +
 	"\x16runs_awaiting_approval\x18\x15 \x01(\x04R\x14runsAwaitingApproval\x127\n" +
-	"\vmaintenance\x18F \x01(\v2\x15.duely.v1.MaintenanceR\vmaintenance\x1a@\n" +
+	"\vmaintenance\x18F \x01(\v2\x15.duely.v1.MaintenanceR\vmaintenance\x12.\n" +
+	"\btakeover\x18\x16 \x01(\v2\x12.duely.v1.TakeoverR\btakeover\x1a@\n" +
 	"\x12ConfigurationEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9f\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"d\n" +
+	"\bTakeover\x12\x12\n" +
+	"\x04from\x18\x01 \x01(\tR\x04from\x12\x14\n" +
+	"\x05cause\x18\x02 \x01(\tR\x05cause\x12.\n" +
+	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\x9f\x03\n" +
 	"\tNamespace\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\rR\tpartition\x12\x19\n" +
@@ -2583,7 +2661,7 @@ func file_duely_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_duely_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_duely_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_duely_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_duely_v1_cluster_proto_goTypes = []any{
 	(WorkerState)(0),              // 0: duely.v1.WorkerState
 	(Level)(0),                    // 1: duely.v1.Level
@@ -2604,27 +2682,28 @@ var file_duely_v1_cluster_proto_goTypes = []any{
 	(*Workload)(nil),              // 16: duely.v1.Workload
 	(*Maintenance)(nil),           // 17: duely.v1.Maintenance
 	(*Status)(nil),                // 18: duely.v1.Status
-	(*Namespace)(nil),             // 19: duely.v1.Namespace
-	(*TopicList)(nil),             // 20: duely.v1.TopicList
-	(*Token)(nil),                 // 21: duely.v1.Token
-	(*Session)(nil),               // 22: duely.v1.Session
-	(*RoleIn)(nil),                // 23: duely.v1.RoleIn
-	(*AuditEntry)(nil),            // 24: duely.v1.AuditEntry
-	nil,                           // 25: duely.v1.Worker.LabelsEntry
-	nil,                           // 26: duely.v1.Status.ConfigurationEntry
-	(*durationpb.Duration)(nil),   // 27: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
+	(*Takeover)(nil),              // 19: duely.v1.Takeover
+	(*Namespace)(nil),             // 20: duely.v1.Namespace
+	(*TopicList)(nil),             // 21: duely.v1.TopicList
+	(*Token)(nil),                 // 22: duely.v1.Token
+	(*Session)(nil),               // 23: duely.v1.Session
+	(*RoleIn)(nil),                // 24: duely.v1.RoleIn
+	(*AuditEntry)(nil),            // 25: duely.v1.AuditEntry
+	nil,                           // 26: duely.v1.Worker.LabelsEntry
+	nil,                           // 27: duely.v1.Status.ConfigurationEntry
+	(*durationpb.Duration)(nil),   // 28: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
 }
 var file_duely_v1_cluster_proto_depIdxs = []int32{
 	0,  // 0: duely.v1.Worker.state:type_name -> duely.v1.WorkerState
-	25, // 1: duely.v1.Worker.labels:type_name -> duely.v1.Worker.LabelsEntry
-	27, // 2: duely.v1.Worker.clock_offset:type_name -> google.protobuf.Duration
-	28, // 3: duely.v1.Worker.joined:type_name -> google.protobuf.Timestamp
-	28, // 4: duely.v1.Worker.last_seen:type_name -> google.protobuf.Timestamp
+	26, // 1: duely.v1.Worker.labels:type_name -> duely.v1.Worker.LabelsEntry
+	28, // 2: duely.v1.Worker.clock_offset:type_name -> google.protobuf.Duration
+	29, // 3: duely.v1.Worker.joined:type_name -> google.protobuf.Timestamp
+	29, // 4: duely.v1.Worker.last_seen:type_name -> google.protobuf.Timestamp
 	4,  // 5: duely.v1.Worker.handler_slots:type_name -> duely.v1.HandlerSlots
-	27, // 6: duely.v1.Queue.oldest_wait:type_name -> google.protobuf.Duration
+	28, // 6: duely.v1.Queue.oldest_wait:type_name -> google.protobuf.Duration
 	7,  // 7: duely.v1.Limit.adaptive:type_name -> duely.v1.LimitRange
-	28, // 8: duely.v1.Lock.since:type_name -> google.protobuf.Timestamp
+	29, // 8: duely.v1.Lock.since:type_name -> google.protobuf.Timestamp
 	10, // 9: duely.v1.LatencyRow.trigger:type_name -> duely.v1.Percentiles
 	10, // 10: duely.v1.LatencyRow.dispatch:type_name -> duely.v1.Percentiles
 	10, // 11: duely.v1.LatencyRow.queue:type_name -> duely.v1.Percentiles
@@ -2632,38 +2711,40 @@ var file_duely_v1_cluster_proto_depIdxs = []int32{
 	10, // 13: duely.v1.LatencyRow.held:type_name -> duely.v1.Percentiles
 	10, // 14: duely.v1.LatencyRow.lateness:type_name -> duely.v1.Percentiles
 	10, // 15: duely.v1.LatencyRow.cpu:type_name -> duely.v1.Percentiles
-	28, // 16: duely.v1.Trend.time:type_name -> google.protobuf.Timestamp
+	29, // 16: duely.v1.Trend.time:type_name -> google.protobuf.Timestamp
 	10, // 17: duely.v1.Trend.lateness:type_name -> duely.v1.Percentiles
 	10, // 18: duely.v1.Trend.duration:type_name -> duely.v1.Percentiles
-	28, // 19: duely.v1.Sample.time:type_name -> google.protobuf.Timestamp
+	29, // 19: duely.v1.Sample.time:type_name -> google.protobuf.Timestamp
 	1,  // 20: duely.v1.Finding.level:type_name -> duely.v1.Level
-	28, // 21: duely.v1.Maintenance.since:type_name -> google.protobuf.Timestamp
+	29, // 21: duely.v1.Maintenance.since:type_name -> google.protobuf.Timestamp
 	1,  // 22: duely.v1.Status.health:type_name -> duely.v1.Level
 	14, // 23: duely.v1.Status.findings:type_name -> duely.v1.Finding
 	15, // 24: duely.v1.Status.masters:type_name -> duely.v1.Master
-	26, // 25: duely.v1.Status.configuration:type_name -> duely.v1.Status.ConfigurationEntry
+	27, // 25: duely.v1.Status.configuration:type_name -> duely.v1.Status.ConfigurationEntry
 	11, // 26: duely.v1.Status.latency:type_name -> duely.v1.LatencyRow
 	16, // 27: duely.v1.Status.workload:type_name -> duely.v1.Workload
-	27, // 28: duely.v1.Status.history_lag:type_name -> google.protobuf.Duration
+	28, // 28: duely.v1.Status.history_lag:type_name -> google.protobuf.Duration
 	17, // 29: duely.v1.Status.maintenance:type_name -> duely.v1.Maintenance
-	20, // 30: duely.v1.Namespace.kafka_topics:type_name -> duely.v1.TopicList
-	27, // 31: duely.v1.Namespace.max_attempt_age:type_name -> google.protobuf.Duration
-	2,  // 32: duely.v1.Token.role:type_name -> duely.v1.Role
-	28, // 33: duely.v1.Token.created:type_name -> google.protobuf.Timestamp
-	28, // 34: duely.v1.Token.expires:type_name -> google.protobuf.Timestamp
-	27, // 35: duely.v1.Token.lifetime:type_name -> google.protobuf.Duration
-	28, // 36: duely.v1.Token.last_used:type_name -> google.protobuf.Timestamp
-	28, // 37: duely.v1.Token.overlap_ends:type_name -> google.protobuf.Timestamp
-	23, // 38: duely.v1.Session.roles:type_name -> duely.v1.RoleIn
-	28, // 39: duely.v1.Session.created:type_name -> google.protobuf.Timestamp
-	28, // 40: duely.v1.Session.expires:type_name -> google.protobuf.Timestamp
-	2,  // 41: duely.v1.RoleIn.role:type_name -> duely.v1.Role
-	28, // 42: duely.v1.AuditEntry.time:type_name -> google.protobuf.Timestamp
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	19, // 30: duely.v1.Status.takeover:type_name -> duely.v1.Takeover
+	29, // 31: duely.v1.Takeover.time:type_name -> google.protobuf.Timestamp
+	21, // 32: duely.v1.Namespace.kafka_topics:type_name -> duely.v1.TopicList
+	28, // 33: duely.v1.Namespace.max_attempt_age:type_name -> google.protobuf.Duration
+	2,  // 34: duely.v1.Token.role:type_name -> duely.v1.Role
+	29, // 35: duely.v1.Token.created:type_name -> google.protobuf.Timestamp
+	29, // 36: duely.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	28, // 37: duely.v1.Token.lifetime:type_name -> google.protobuf.Duration
+	29, // 38: duely.v1.Token.last_used:type_name -> google.protobuf.Timestamp
+	29, // 39: duely.v1.Token.overlap_ends:type_name -> google.protobuf.Timestamp
+	24, // 40: duely.v1.Session.roles:type_name -> duely.v1.RoleIn
+	29, // 41: duely.v1.Session.created:type_name -> google.protobuf.Timestamp
+	29, // 42: duely.v1.Session.expires:type_name -> google.protobuf.Timestamp
+	2,  // 43: duely.v1.RoleIn.role:type_name -> duely.v1.Role
+	29, // 44: duely.v1.AuditEntry.time:type_name -> google.protobuf.Timestamp
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_duely_v1_cluster_proto_init() }
@@ -2674,14 +2755,14 @@ func file_duely_v1_cluster_proto_init() {
 	file_duely_v1_cluster_proto_msgTypes[2].OneofWrappers = []any{}
 	file_duely_v1_cluster_proto_msgTypes[3].OneofWrappers = []any{}
 	file_duely_v1_cluster_proto_msgTypes[9].OneofWrappers = []any{}
-	file_duely_v1_cluster_proto_msgTypes[16].OneofWrappers = []any{}
+	file_duely_v1_cluster_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_duely_v1_cluster_proto_rawDesc), len(file_duely_v1_cluster_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   24,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -31,6 +31,9 @@ import java.util.UUID;
 public final class DuelyClient implements AutoCloseable {
   private static final Duration LONGEST_POLL = Duration.ofSeconds(20);
 
+  /** A run without a key cannot be sent again, so a failover during this wait loses its id. */
+  private static final Duration UNKEYED_WAIT = Duration.ofMillis(100);
+
   /** How long past a caller's timeout an answer may take to arrive. */
   private static final Duration TRANSIT = Duration.ofSeconds(2);
 
@@ -75,24 +78,9 @@ public final class DuelyClient implements AutoCloseable {
     if (runs.isEmpty()) {
       return List.of();
     }
-    var request = Api.SubmitRequest.newBuilder().setNamespace(namespace);
-    runs.forEach(run -> request.addRuns(submission(run)));
-    boolean repeatable = runs.stream().noneMatch(run -> run.key().isEmpty());
-    boolean newer = runs.stream().anyMatch(run -> !run.tags().isEmpty() || run.priority() != null);
-    if (newer) {
-      requireFormat("tags and priority");
-    }
-    List<Accepted> accepted =
-        masters
-            .send(SchedulerGrpc.getSubmitMethod(), request.build(), repeatable)
-            .getRunsList()
-            .stream()
-            .map(run -> new Accepted(run.getId(), run.getDuplicate()))
-            .toList();
-    if (newer && accepted.stream().noneMatch(Accepted::duplicate)) {
-      formatIsStored = true;
-    }
-    return accepted;
+    return store(Api.SubmitRequest.newBuilder(), runs).stream()
+        .map(run -> new Accepted(run.getId(), run.getDuplicate()))
+        .toList();
   }
 
   /** Stores an event, and a run of each job that it triggers. */
@@ -142,14 +130,17 @@ public final class DuelyClient implements AutoCloseable {
     return List.copyOf(found.values());
   }
 
-  /** Submits a run, and waits for its {@link #result}. */
+  /** Submits a run, and waits for its {@link #result}. If it ends soon, that takes one request. */
   public <T> T call(NewRun run, Class<T> type, Duration timeout) {
     return call(run, TypeRef.of(type), timeout);
   }
 
   public <T> T call(NewRun run, TypeRef<T> type, Duration timeout) {
-    Arguments.notNegative("timeout", timeout);
-    return result(submit(run).runId(), type, timeout);
+    long end = Time.after(Arguments.notNegative("timeout", timeout));
+    var wait = waitUntil(end, run.key().isEmpty() ? UNKEYED_WAIT : LONGEST_POLL);
+    var stored = store(Api.SubmitRequest.newBuilder().setWait(wait), List.of(run)).get(0);
+    Run ended = stored.hasRun() ? new Run(stored.getRun(), codec) : awaitUntil(stored.getId(), end);
+    return resultOf(ended, type);
   }
 
   /** The run as it stands now. */
@@ -165,10 +156,12 @@ public final class DuelyClient implements AutoCloseable {
    * @throws RunTimeoutException if the time runs out, which leaves the run as it is
    */
   public Run await(String runId, Duration timeout) {
-    long end = Time.after(Arguments.notNegative("timeout", timeout));
+    return awaitUntil(runId, Time.after(Arguments.notNegative("timeout", timeout)));
+  }
+
+  private Run awaitUntil(String runId, long end) {
     while (true) {
-      long poll = Math.max(0, Math.min(Time.micros(LONGEST_POLL), end - Time.now()));
-      var request = getRun(runId).setWait(Protos.duration(Duration.of(poll, ChronoUnit.MICROS)));
+      var request = getRun(runId).setWait(waitUntil(end, LONGEST_POLL));
       Run run =
           new Run(
               masters.send(
@@ -191,11 +184,7 @@ public final class DuelyClient implements AutoCloseable {
    * @throws RunFailedException if it ends without success
    */
   public <T> T result(String runId, TypeRef<T> type, Duration timeout) {
-    Run run = await(runId, timeout);
-    if (run.state() != RunState.SUCCEEDED) {
-      throw new RunFailedException(run);
-    }
-    return run.result(type);
+    return resultOf(await(runId, timeout), type);
   }
 
   public <T> T result(String runId, Class<T> type, Duration timeout) {
@@ -288,6 +277,34 @@ public final class DuelyClient implements AutoCloseable {
   @Override
   public void close() {
     masters.close();
+  }
+
+  /** How long a master may hold its answer. */
+  private static com.google.protobuf.Duration waitUntil(long end, Duration most) {
+    long micros = Math.max(0, Math.min(Time.micros(most), end - Time.now()));
+    return Protos.duration(Duration.of(micros, ChronoUnit.MICROS));
+  }
+
+  private static <T> T resultOf(Run ended, TypeRef<T> type) {
+    if (ended.state() != RunState.SUCCEEDED) {
+      throw new RunFailedException(ended);
+    }
+    return ended.result(type);
+  }
+
+  private List<Api.Submitted> store(Api.SubmitRequest.Builder request, List<NewRun> runs) {
+    request.setNamespace(namespace);
+    runs.forEach(run -> request.addRuns(submission(run)));
+    boolean repeatable = runs.stream().noneMatch(run -> run.key().isEmpty());
+    boolean newer = runs.stream().anyMatch(run -> !run.tags().isEmpty() || run.priority() != null);
+    if (newer) {
+      requireFormat("tags and priority");
+    }
+    var answer = masters.send(SchedulerGrpc.getSubmitMethod(), request.build(), repeatable);
+    if (newer && answer.getRunsList().stream().noneMatch(Api.Submitted::getDuplicate)) {
+      formatIsStored = true;
+    }
+    return answer.getRunsList();
   }
 
   private RunOuterClass.Submission.Builder submission(NewRun run) {
