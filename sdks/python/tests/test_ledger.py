@@ -31,10 +31,13 @@ class Rig:
     def receive(self, **kind):
         self.ledger.receive(pb.ServerMessage(**kind), self.now)
 
+    def take_once(self):
+        return list(pb.FromWorker.FromString(b"".join(self.ledger.take(self.now))).messages)
+
     def take(self, kind=None):
         messages = []
         while self.ledger.has_news(self.now.monotonic):
-            messages += self.ledger.take(self.now)
+            messages += self.take_once()
         return [getattr(m, kind) for m in messages if m.HasField(kind)] if kind else messages
 
     def at(self, seconds, tick=True):
@@ -204,7 +207,7 @@ def test_a_long_log_yields_to_heartbeats_and_ends_before_its_outcome(rig):
     rig.ledger.write(attempt, "€".encode() * 1_000_000, rig.now)
     rig.succeed(attempt)
     rig.at(0.5)
-    first = rig.ledger.take(rig.now)
+    first = rig.take_once()
     assert first[0].HasField("heartbeat") and sum(len(m.log.data) for m in first) <= 256 << 10
     *pieces, report, _claim = first[1:] + rig.take()
     assert [piece.log.sequence for piece in pieces] == list(range(len(pieces)))

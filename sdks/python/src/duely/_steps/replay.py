@@ -155,7 +155,8 @@ class Steps:
 
     def _finish(self, call: Call, plan: Plan) -> Operation[tuple[pb.StepRecord, str]]:
         record = yield from self._follow(call, plan)
-        self._raise_errors(call, [record])
+        if record.state != step_pb2.STEP_STATE_SUCCEEDED:
+            self._raise_errors(call, [record])
         return record, (yield from self._value(record))
 
     def _follow(self, call: Call, plan: Plan, only_start: bool = False) -> Operation[pb.StepRecord]:

@@ -8,7 +8,7 @@ from duely._errors import AttemptStopped, LockError
 from duely._future import Future
 from duely._logging import logger
 from duely._worker.attempt import Attempt, Ending, NamedLock
-from duely._worker.outbox import Outbox
+from duely._worker.outbox import Outbox, piece
 from duely._worker.output import Output
 from duely.worker.v1 import worker_pb2 as pb
 
@@ -61,7 +61,7 @@ class Ledger:
 
     def connect(self, hello: pb.Hello, now: Now) -> None:
         self.outbox.disconnect()
-        self.outbox.send(pb.WorkerMessage(hello=hello))
+        self.outbox.send(piece(hello=hello))
         self.outbox.send(self._heartbeat(now))
 
     def welcome(self, now: Now) -> None:
@@ -72,14 +72,15 @@ class Ledger:
         self._claim()
 
     def has_news(self, monotonic: float) -> bool:
-        logs = bool(self._logging) and self.outbox.welcomed
-        return self.outbox.has_ready or logs or monotonic >= self._next_heartbeat
+        if self.outbox.ready or monotonic >= self._next_heartbeat:
+            return True
+        return bool(self._logging) and self.outbox.welcomed
 
-    def take(self, now: Now) -> list[pb.WorkerMessage]:
-        """What to send next, in order."""
+    def take(self, now: Now) -> list[bytes]:
+        """The pieces to send next, in order."""
         messages = self.outbox.take()
         # A heartbeat describes the worker after all that was sent before it, so it never overtakes.
-        if self.outbox.has_ready:
+        if self.outbox.ready:
             return messages
         if now.monotonic >= self._next_heartbeat:
             messages.append(self._heartbeat(now))
@@ -193,7 +194,7 @@ class Ledger:
         # What a function has done is worth recording even after a stop.
         has_succeeded = report.HasField("code") and not report.code.error
         if attempt.outcome is None and (has_succeeded or not attempt.stopped.is_set()):
-            self.outbox.report(attempt.claim, step=report)
+            self.outbox.report(attempt.claim, "step", report)
         return attempt.steps.watch(report.name, report.revision, result)
 
     def stop(self, attempt: Attempt, ending: Ending, now: Now, cause: str = "") -> None:
@@ -249,29 +250,29 @@ class Ledger:
 
     def _report_outcome(self, attempt: Attempt) -> None:
         del self.running[attempt.claim]
-        self.outbox.report(attempt.claim, outcome=attempt.outcome)
+        self.outbox.report(attempt.claim, "outcome", attempt.outcome)
         self._free.append(attempt.fast_only)
         self._claim()
 
     def _report_checkpoint(self, attempt: Attempt) -> None:
         if attempt.checkpoint is not None:
             self.outbox.forget(attempt.checkpoint_report)
-            report = self.outbox.report(attempt.claim, checkpoint=attempt.checkpoint)
+            report = self.outbox.report(attempt.claim, "checkpoint", attempt.checkpoint)
             attempt.checkpoint, attempt.checkpoint_report = None, report
 
     def _report_chunk(self, attempt: Attempt) -> None:
-        self.outbox.report(attempt.claim, items=attempt.chunks[0][0])
+        self.outbox.report(attempt.claim, "items", attempt.chunks[0][0])
 
-    def _take_logs(self) -> list[pb.WorkerMessage]:
-        """One piece from each attempt in turn."""
+    def _take_logs(self) -> list[bytes]:
+        """One `Log` from each attempt in turn."""
         messages, room = [], _LOG_BYTES
         while self._logging and room > 0:
             attempt = self._logging.pop(next(iter(self._logging)))
             assert attempt.output is not None
-            piece = attempt.output.take()
-            messages.append(pb.WorkerMessage(log=piece))
-            room -= len(piece.data)
-            if piece.last:
+            log = attempt.output.take()
+            messages.append(piece(log=log))
+            room -= len(log.data)
+            if log.last:
                 self._report_outcome(attempt)
             elif attempt.output.has_news:
                 self._logging[attempt.claim] = attempt
@@ -288,7 +289,7 @@ class Ledger:
             self._open[claim] = fast_only
             outbox.claim(claim, fast_only)
 
-    def _heartbeat(self, now: Now) -> pb.WorkerMessage:
+    def _heartbeat(self, now: Now) -> bytes:
         attempts = self.running.values()
         heartbeat = pb.Heartbeat(
             id=next(self.outbox.ids),
@@ -304,7 +305,7 @@ class Ledger:
         while sent[oldest := next(iter(sent))] < now.monotonic - _ACK_WAIT:
             del sent[oldest]
         self._next_heartbeat = now.monotonic + _HEARTBEAT_INTERVAL
-        return pb.WorkerMessage(heartbeat=heartbeat)
+        return piece(heartbeat=heartbeat)
 
     def _start(self, start: pb.Start, now: Now) -> None:
         if start.claim not in self._open:
@@ -320,9 +321,9 @@ class Ledger:
         report = self.outbox.forget(report_id)
         if report is None:
             return
-        if report.HasField("outcome"):
+        if report.kind == "outcome":
             self._started.discard(report.claim)
-        elif report.HasField("items"):
+        elif report.kind == "items":
             attempt = self.running.get(report.claim)
             if attempt is not None and attempt.chunks:
                 attempt.chunks.popleft()[1].set_result(None)

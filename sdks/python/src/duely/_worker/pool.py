@@ -7,13 +7,14 @@ import contextlib
 import os
 import queue
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from functools import partial
-from multiprocessing import Pipe
+from multiprocessing import Pipe, connection
 from typing import Any
 
 from duely._errors import AttemptStopped, Failure
@@ -92,6 +93,9 @@ class ProcessPool:
 class _Process:
     def __init__(self) -> None:
         self._pipe, theirs = Pipe()
+        # Another thread rings when it has an answer for the process.
+        self._bell, self._ringer = socket.socketpair()
+        self._ringer.setblocking(False)
         lifeline, self._lifeline = os.pipe()
         self._closed = False
         handles = [theirs.fileno(), lifeline]
@@ -125,6 +129,8 @@ class _Process:
         self._closed = True
         self._process.wait()
         self._pipe.close()
+        self._ringer.close()
+        self._bell.close()
         os.close(self._lifeline)
 
     def run(
@@ -149,7 +155,10 @@ class _Process:
 
     def _wait(self, timeout: float) -> bool:
         """Whether a message has come. A process that the handler forked may keep the pipe open."""
-        if self._pipe.poll(timeout):
+        ready = connection.wait([self._pipe, self._bell], timeout)
+        if self._bell in ready:
+            self._bell.recv(4096)
+        if self._pipe in ready:
             return True
         if not self.is_alive and not self._pipe.poll():
             raise EOFError
@@ -158,14 +167,19 @@ class _Process:
     def _serve(self, host: AttemptHost) -> pb.Outcome:
         """Only this thread writes to the pipe, so a process that never reads blocks no other."""
         answers: queue.SimpleQueue[tuple[int, Future[Any]]] = queue.SimpleQueue()
-        unanswered = 0
         readers: dict[int, Iterator[bytes]] = {}
         told_to_stop = False
 
         def answer_when_done(call: int, future: Future[Any]) -> None:
-            nonlocal unanswered
-            unanswered += 1
-            future.add_done_callback(lambda done: answers.put((call, done)))
+            def ring(_: object) -> None:
+                answers.put((call, future))
+                with contextlib.suppress(OSError):  # It has rung often enough, or is closed.
+                    self._ringer.send(b"!")
+
+            if future.done():
+                answers.put((call, future))
+            else:
+                future.add_done_callback(ring)
 
         while True:
             if host.stopped.is_set() and not told_to_stop:
@@ -173,10 +187,9 @@ class _Process:
                 self._pipe.send(("stop",))
             while not answers.empty():
                 call, future = answers.get()
-                unanswered -= 1
                 error = future.exception()
                 self._pipe.send(("answer", call, None if error else future.result(), error))
-            if not self._wait(0.002 if unanswered else 0.02):
+            if not self._wait(0.02):
                 continue
             match self._pipe.recv():
                 case ("done", outcome):

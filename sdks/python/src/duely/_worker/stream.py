@@ -21,6 +21,7 @@ from duely._registry import Registry
 from duely._version import __version__
 from duely._wire.line import Line
 from duely._wire.status import CallError
+from duely._worker.outbox import piece
 from duely._worker.sender import Batch, Sender
 from duely._worker.settings import Settings
 from duely._worker.shared import SharedLedger, now
@@ -29,6 +30,7 @@ from duely.worker.v1 import worker_pb2 as pb
 _GREETING = 2.0
 _SILENCE = 1.2
 _REPEAT_COMPLAINT = 30.0
+_GOODBYE = piece(goodbye=pb.Goodbye())
 _SECRETS_INTERVAL = 1.0
 _REFUSALS = (
     grpc.StatusCode.INVALID_ARGUMENT,
@@ -134,7 +136,7 @@ class Connection:
         self._closing.set()
         with self._shared as ledger:
             if clean and self._stream is not None and self._stream.heard:
-                ledger.outbox.send(pb.WorkerMessage(goodbye=pb.Goodbye()))
+                ledger.outbox.send(_GOODBYE)
                 return
         self.close()
 
@@ -146,7 +148,7 @@ class Connection:
     def _converse(self, stream: _Stream, address: Address) -> None:
         code, details = grpc.StatusCode.OK, "the master ended the stream"
         try:
-            with closing(self._settings.endpoint.open_line(address, _SILENCE)) as line:
+            with closing(self._settings.endpoint.open_line(address, _GREETING)) as line:
                 self._listen(stream, line, address)
         except CallError as error:
             code, details = error.code, error.details or error.code.name
@@ -182,16 +184,13 @@ class Connection:
 
     def _take(self, stream: _Stream) -> Batch | None:
         with self._shared as ledger:
-            messages = [] if stream.ended or stream.said_goodbye else ledger.take(now())
+            pieces = [] if stream.ended or stream.said_goodbye else ledger.take(now())
             # Nothing may follow a goodbye.
-            for index, message in enumerate(messages if self._closing.is_set() else ()):
-                if message.HasField("goodbye"):
-                    messages, stream.said_goodbye = messages[: index + 1], True
-                    self._shared.on_news = lambda: None
-                    break
-        if not messages:
-            return None
-        return pb.FromWorker(messages=messages).SerializeToString(), stream.said_goodbye
+            if self._closing.is_set() and _GOODBYE in pieces:
+                del pieces[pieces.index(_GOODBYE) + 1 :]
+                stream.said_goodbye = True
+                self._shared.on_news = lambda: None
+        return (b"".join(pieces), stream.said_goodbye) if pieces else None
 
     def _receive(self, stream: _Stream, answer: pb.ToWorker, address: Address) -> None:
         with gathering, self._shared as ledger:
