@@ -101,6 +101,9 @@ pub trait Coordinator: Send + Sync {
     /// Restarts the lease's TTL. Returns within a second.
     async fn renew(&self, lease: LeaseId) -> Renewal;
 
+    /// The least time for which the lease has gone without a renewal. etcd tells whole seconds.
+    async fn unrenewed_for(&self, lease: LeaseId) -> Result<Duration>;
+
     /// Ends the lease and deletes its keys. A lease that has already ended is no error.
     async fn revoke(&self, lease: LeaseId) -> Result<()>;
 
@@ -111,6 +114,10 @@ pub trait Coordinator: Send + Sync {
     /// Sets the key, under the lease, only if it is absent. Finding the same value under the same
     /// lease counts as having created it.
     async fn create(&self, key: &str, value: &[u8], lease: LeaseId) -> Result<Created>;
+
+    /// Sets the entry's key, under the lease, only if it has not been written since. It does not
+    /// say whether it did, which a repeated try could not tell: [`get`](Self::get) the key.
+    async fn replace(&self, seen: &Entry, value: &[u8], lease: LeaseId) -> Result<()>;
 
     /// The key as it is now.
     async fn get(&self, key: &str) -> Result<Option<Entry>>;

@@ -44,6 +44,11 @@ impl Names {
         format!("{}.journal.{p}", self.cluster)
     }
 
+    /// Whether this topic is some partition's journal.
+    pub(crate) fn is_journal(&self, topic: &str) -> bool {
+        topic.strip_prefix(&*self.cluster).is_some_and(|rest| rest.starts_with(".journal."))
+    }
+
     /// The topic of snapshot chunks.
     pub fn snapshots(&self, p: u32) -> String {
         format!("{}.snapshots.{p}", self.cluster)
@@ -69,6 +74,21 @@ impl Names {
         format!("{}.logs.{p}", self.cluster)
     }
 
+    /// The topic of finished runs, for readers outside Duely.
+    pub fn finished(&self, p: u32) -> String {
+        format!("{}.finished.{p}", self.cluster)
+    }
+
+    /// The topic that says how far [`finished`](Self::finished) has come.
+    pub fn finished_bookmarks(&self, p: u32) -> String {
+        format!("{}.finished-bookmarks.{p}", self.cluster)
+    }
+
+    /// Whether this topic is one of those two, which no run depends on.
+    pub(crate) fn is_of_finished_runs(&self, topic: &str) -> bool {
+        topic.strip_prefix(&*self.cluster).is_some_and(|rest| rest.starts_with(".finished"))
+    }
+
     /// A queue's topic, and the name of its consumer group.
     pub fn dispatch(&self, namespace: &str, queue: &str) -> String {
         format!("{}.dispatch.{namespace}.{queue}", self.cluster)
@@ -82,8 +102,16 @@ impl Names {
 
     /// Whether this topic is, or could become, one of the cluster's own.
     pub fn is_own_topic(&self, topic: &str) -> bool {
-        const NUMBERED: [&str; 6] =
-            ["journal", "snapshots", "results", "submit", "rejects", "logs"];
+        const NUMBERED: [&str; 8] = [
+            "journal",
+            "snapshots",
+            "results",
+            "submit",
+            "rejects",
+            "logs",
+            "finished",
+            "finished-bookmarks",
+        ];
         let Some(rest) = topic.strip_prefix(&*self.cluster).and_then(|it| it.strip_prefix('.'))
         else {
             return false;
@@ -103,6 +131,11 @@ impl Names {
     /// The key whose holder may lead the partition.
     pub fn leader(&self, p: u32) -> String {
         format!("/{}/leader/{p}", self.cluster)
+    }
+
+    /// The key with which a standby asks the partition's leader whether it lives.
+    pub fn challenge(&self, p: u32) -> String {
+        format!("/{}/challenge/{p}", self.cluster)
     }
 
     /// The prefix of every [`master`](Self::master) key.
@@ -162,6 +195,8 @@ mod tests {
             Names::submit,
             Names::rejects,
             Names::logs,
+            Names::finished,
+            Names::finished_bookmarks,
         ];
         let own = numbered.map(|topic| topic(&names, 63));
         for topic in own.into_iter().chain([names.layout(), names.dispatch("shop", "mail")]) {

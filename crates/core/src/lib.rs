@@ -45,6 +45,7 @@ mod triggers;
 mod trim;
 mod turns;
 mod view;
+mod vigil;
 mod want;
 mod words;
 mod workers;
@@ -84,4 +85,5 @@ pub use view::steps::{
 pub use view::upcoming::list_upcoming;
 pub use view::webhooks::{webhook, webhooks};
 pub use view::{Fanout, HeldRuns};
+pub use vigil::{Contact, Duty, Lapse, PING_EVERY, PING_OVERDUE, Sight, Testimony, Verdict, Vigil};
 pub use want::Want;

@@ -13,10 +13,12 @@ use tokio::time::sleep;
 use crate::{Master, presence};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// Longer than a dead master stays listed.
+const LEASE_OVER: Duration = Duration::from_secs(3);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
 /// Who holds which leader key, by master id.
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Spread {
     masters: Vec<u64>,
     holders: Vec<Option<u64>>,
@@ -55,6 +57,12 @@ impl Spread {
         preferred
     }
 
+    /// Whether a master that is still listed has lost all its keys. It is probably dead.
+    fn has_ousted_since(&self, before: &Spread) -> bool {
+        let is_ousted = |id: &u64| self.masters.contains(id) && !self.holders.contains(&Some(*id));
+        before.holders.iter().flatten().any(is_ousted)
+    }
+
     /// A partition that this master should hand over. Only the busiest does, one at a time.
     fn surplus(&self, me: u64) -> Option<usize> {
         let loads = self.loads();
@@ -68,13 +76,17 @@ impl Spread {
 /// Hands partitions over while this master has more than its share.
 pub(crate) async fn run(master: Master) {
     let partitions = master.partitions();
-    let (mut pause, mut handed) = (CHECK_EVERY, None);
+    let (mut pause, mut handed, mut last) = (CHECK_EVERY, None, Spread::default());
     let mut trouble = master.trouble("read from etcd how the leaders are spread");
     loop {
         sleep(pause).await;
         let read = Spread::read(master.backend(), partitions.len() as u32).await;
         let Ok(spread) = read.map_err(|error| trouble.failed(error)) else { continue };
         trouble.succeeded();
+        if spread.has_ousted_since(&std::mem::replace(&mut last, spread.clone())) {
+            pause = LEASE_OVER;
+            continue;
+        }
         let surplus = spread.surplus(master.me().id).filter(|_| master.readiness().is_ok());
         // A partition that came back was offered to a master that cannot lead. Each try costs a
         // short gap, so try less and less often.
@@ -101,6 +113,14 @@ mod tests {
     fn free_partitions_go_to_the_least_loaded() {
         let spread = spread(&[1, 2], &[1, 0, 1, 0, 0, 0]);
         assert_eq!([1, 3, 4, 5].map(|p| spread.preferred(p).unwrap()), [2, 2, 1, 2]);
+    }
+
+    #[test]
+    fn a_listed_master_that_has_lost_all_its_keys_was_ousted() {
+        let before = spread(&[1, 2], &[1, 2, 2]);
+        assert!(spread(&[1, 2], &[2, 2, 2]).has_ousted_since(&before));
+        assert!(!spread(&[2], &[2, 2, 2]).has_ousted_since(&before));
+        assert!(!spread(&[1, 2, 3], &[1, 2, 3]).has_ousted_since(&before));
     }
 
     #[test]

@@ -68,8 +68,9 @@ pub async fn run(
         return Ok(());
     };
     let stopping = stop.child_token();
-    let (partitions, problems) = (partitions?, <_>::default());
-    let host = Host { settings, backend, me, partitions, problems, stopping: stopping.clone() };
+    let (partitions, (problems, sentries)) = (partitions?, <_>::default());
+    let host =
+        Host { settings, backend, me, partitions, problems, sentries, stopping: stopping.clone() };
 
     let (supervisor, _tasks) = Supervisor::new();
     let (lease_tasks, lease_guard) = supervisor.group();

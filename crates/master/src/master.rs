@@ -8,6 +8,7 @@ use duely_core::Directory;
 use duely_proto::wire::MasterInfo;
 use tokio_util::sync::CancellationToken;
 
+use crate::api::Sentries;
 use crate::trouble::Trouble;
 use crate::{Partition, Settings, presence};
 
@@ -31,6 +32,7 @@ pub(crate) struct Host {
     pub partitions: u32,
     /// Those that the back end cannot see.
     pub problems: Problems,
+    pub sentries: Sentries,
     pub stopping: CancellationToken,
 }
 

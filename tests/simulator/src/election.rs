@@ -5,6 +5,7 @@ use duely_proto::time::{MILLI, SECOND};
 
 use crate::etcd::{self, Etcd};
 use crate::master::{self, Replica};
+use crate::standby::{self, Watch};
 use crate::world::{JOURNAL_BROKERS, Member, Pid, World};
 
 const POLL: i64 = 500 * MILLI;
@@ -15,6 +16,9 @@ const BALANCE_EVERY: i64 = SECOND;
 #[derive(Default)]
 pub struct Election {
     pub holds_key: bool,
+    pub watch: Option<Watch>,
+    /// When the position on the journal last changed, on the master's monotonic clock.
+    pub journal_moved: i64,
     resign: bool,
     confirm: Option<Probe>,
     not_before: i64,
@@ -61,7 +65,7 @@ pub fn campaign(world: &mut World, member: Member) {
     let pass = move |etcd: &mut Etcd, now| {
         let lease = etcd.keep_master_alive(now, pid);
         etcd.leaders[partition].take_if(|(holder, _)| resign && *holder == pid);
-        match etcd.leaders[partition] {
+        let key = match etcd.leaders[partition] {
             Some((holder, _)) if holder == pid => Key::Own,
             Some(_) => Key::Anothers,
             None if !stands => Key::Free,
@@ -70,9 +74,12 @@ pub fn campaign(world: &mut World, member: Member) {
                 etcd.leaders[partition] = Some((pid, lease));
                 Key::Created
             }
-        }
+        };
+        (key, etcd.anothers_key(partition, pid))
     };
-    etcd::ask(world, pid, pass, move |world, key| {
+    etcd::ask(world, pid, pass, move |world, found| {
+        found.into_iter().for_each(|(_, anothers)| standby::saw_key(world, member, anothers));
+        let key = found.map(|(key, _)| key);
         let (now, election) = (world.now, &mut world.replica(member).election);
         let mut inputs = Vec::new();
         if let Some(key) = key {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use duely_proto::time::SECOND;
 
+use crate::standby::Key;
 use crate::world::{ETCD, MOST_PARTITIONS, Member, Pid, World};
 
 const MASTER_TTL: i64 = 2 * SECOND;
@@ -20,6 +21,8 @@ pub struct Etcd {
     /// A master has one lease, for all of its partitions.
     masters: BTreeMap<Pid, Lease>,
     pub leaders: [Option<(Pid, Lease)>; MOST_PARTITIONS],
+    /// How often each leader key was written again by its holder.
+    pub rewrites: [u64; MOST_PARTITIONS],
     pub workers: BTreeMap<Member, Lease>,
     /// Each with its holder's lease and name.
     pub locks: BTreeMap<LockKey, (Lease, String)>,
@@ -53,6 +56,15 @@ impl Etcd {
 
     pub fn renew(&mut self, now: i64, lease: Lease) -> bool {
         self.leases.get_mut(&lease).map(|(ends, ttl)| *ends = (now + *ttl).max(*ends)).is_some()
+    }
+
+    pub fn unrenewed_for(&self, now: i64, lease: Lease) -> Option<i64> {
+        self.leases.get(&lease).map(|(ends, ttl)| now - (ends - ttl))
+    }
+
+    pub fn anothers_key(&self, partition: usize, pid: Pid) -> Option<Key> {
+        let (holder, lease) = self.leaders[partition].filter(|(holder, _)| *holder != pid)?;
+        Some(Key { holder, lease, rewrites: self.rewrites[partition] })
     }
 
     /// Renews a master's lease, or replaces it if it has ended.

@@ -34,6 +34,10 @@ faults! {
     WorkerStarved,
     /// A master loses Kafka, etcd or a worker, one way or both. One way loses only replies.
     MasterCutOff,
+    /// A master loses the other masters, though all of them reach Kafka and etcd.
+    PeersCutOff,
+    /// Something between the masters refuses their connections to each other.
+    PeersRefused,
     /// A worker loses some or all of the others.
     WorkerCutOff,
     BreakingLinks,
@@ -73,6 +77,7 @@ pub struct ActiveFaults {
     pub injected: Vec<Fault>,
     pub slow_until: i64,
     pub links_break_until: i64,
+    pub peers_refused_until: i64,
     pub unsure_writes_until: i64,
     pub late_barriers_until: i64,
     pub unreliable_offers_until: i64,
@@ -87,6 +92,7 @@ impl ActiveFaults {
             MasterFreeze,
             WorkerFreeze,
             MasterCutOff,
+            PeersCutOff,
             WorkerCutOff,
             BreakingLinks,
             SlowNetwork,
@@ -185,13 +191,21 @@ fn inject(world: &mut World, fault: Fault, worker: Member) {
             let other = world.rng.of(&[KAFKA, KAFKA, ETCD, ETCD, worker.pid, EVERYONE]);
             cut(world, master, other, until);
         }
+        Fault::PeersCutOff => {
+            for other in world.master_pids().into_iter().filter(|other| *other != master) {
+                cut(world, master, other, until);
+            }
+        }
+        Fault::PeersRefused => {
+            world.faults.peers_refused_until = until.max(world.faults.peers_refused_until);
+        }
         Fault::WorkerCutOff => {
             let choices: [&[Pid]; 4] = [&[EVERYONE], &[ETCD, master], &[ETCD], &[KAFKA]];
             let others = world.rng.of(&choices);
             others.iter().for_each(|other| cut(world, worker.pid, *other, until));
         }
         Fault::BreakingLinks => world.faults.links_break_until = until,
-        Fault::SlowNetwork => world.faults.slow_until = until,
+        Fault::SlowNetwork => world.faults.slow_until = until.max(world.faults.slow_until),
         Fault::SlowResults => {
             // Long enough for the worker's lease and `lost_after` to run out, if there is time.
             let until = (until + 4 * SECOND).min(world.scenario.heals_at);

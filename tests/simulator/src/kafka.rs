@@ -122,6 +122,9 @@ fn read_journal(world: &mut World, reader: Member) {
         node.step(now, Input::Journal { offset, appended: Some(appended), payload });
     }
     *fetching = false;
+    if to > from {
+        world.replica(reader).election.journal_moved = now.mono;
+    }
     if is_behind_a_trim {
         world.count("restores behind a trim");
     }

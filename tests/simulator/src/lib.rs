@@ -58,6 +58,7 @@ mod random;
 mod scenario;
 mod secrets;
 mod snapshots;
+mod standby;
 pub mod stored;
 mod upkeep;
 mod worker;

@@ -106,9 +106,12 @@ pub fn check_regularly(world: &mut World) {
     let (least, most) = if world.is_faulty() { (0, 2_000) } else { (300, 900) };
     let pause = world.rng.millis(least, most);
     world.after(pause, check_regularly);
-    world.cuts.retain(|cut| cut.until > world.now);
+    world.cuts.retain(|cut| cut.until > world.now - crate::standby::AFTERMATH);
     for partition in 0..world.partitions.len() {
         let reasons = check_masters(world, partition);
+        if reasons.iter().any(|(_, why)| why.sentence.contains("taking up the backlog")) {
+            world.count("backlogs seen half taken up");
+        }
         if world.now >= healed_at(world, partition) && !world.partitions[partition].progress.is_done
         {
             let leader = settled_leader(world, partition);

@@ -279,12 +279,17 @@ impl World {
             .extend([Cut { from: one, to: other, until }, Cut { from: other, to: one, until }]);
     }
 
-    /// For how long nothing gets from one to the other. A cut from Kafka is one from each broker.
+    /// For how long nothing gets from one to the other.
     pub fn blocked(&self, from: Pid, to: Pid) -> i64 {
+        (self.cut_until(from, to) - self.now).max(0)
+    }
+
+    /// When the last cut ends, or ended a moment ago. A cut from Kafka is one from each broker.
+    pub fn cut_until(&self, from: Pid, to: Pid) -> i64 {
         let is_broker = |pid: Pid| pid == RESULTS_BROKER || JOURNAL_BROKERS.contains(&pid);
         let covers = |end, pid| end == pid || end == EVERYONE || (end == KAFKA && is_broker(pid));
         let cuts = self.cuts.iter().filter(|cut| covers(cut.from, from) && covers(cut.to, to));
-        cuts.map(|cut| cut.until - self.now).fold(0, i64::max)
+        cuts.map(|cut| cut.until).fold(0, i64::max)
     }
 
     /// How long a message takes on a stream, which waits for a cut to end.

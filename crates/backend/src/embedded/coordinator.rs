@@ -118,6 +118,12 @@ impl Coordinator for MemoryCoordinator {
         Renewal::Alive
     }
 
+    async fn unrenewed_for(&self, lease: LeaseId) -> Result<Duration> {
+        let state = self.state();
+        let lease = state.leases.get(&lease).ok_or(Error::LeaseGone)?;
+        Ok(lease.ttl.saturating_sub(lease.expires.saturating_duration_since(Instant::now())))
+    }
+
     async fn revoke(&self, lease: LeaseId) -> Result<()> {
         self.state().end(lease);
         self.changed.notify_waiters();
@@ -134,6 +140,14 @@ impl Coordinator for MemoryCoordinator {
             Some(holder) if holder.lease == lease && holder.value == value => Ok(Created::Yes),
             Some(holder) => Ok(Created::Taken(holder.clone())),
             None => self.write(&mut state, key, value, lease).map(|()| Created::Yes),
+        }
+    }
+
+    async fn replace(&self, seen: &Entry, value: &[u8], lease: LeaseId) -> Result<()> {
+        let mut state = self.state();
+        match state.keys.get(&seen.key) == Some(seen) {
+            true => self.write(&mut state, &seen.key, value, lease),
+            false => Ok(()),
         }
     }
 

@@ -160,6 +160,18 @@ impl Coordinator for Etcd {
         answer.ok().flatten().unwrap_or(Renewal::Unreachable)
     }
 
+    async fn unrenewed_for(&self, lease: LeaseId) -> Result<Duration> {
+        let request =
+            |mut etcd: Client| async move { etcd.lease_time_to_live(lease.0, None).await };
+        match self.0.call("read", "a lease", request).await? {
+            answer if answer.granted_ttl() == 0 => Err(Error::LeaseGone),
+            // The time that is left comes rounded down.
+            answer => {
+                Ok(Duration::from_secs((answer.granted_ttl() - answer.ttl() - 1).max(0) as u64))
+            }
+        }
+    }
+
     async fn revoke(&self, lease: LeaseId) -> Result<()> {
         let request = |mut etcd: Client| async move { etcd.lease_revoke(lease.0).await };
         match self.0.call("revoke", "a lease", request).await {
@@ -178,6 +190,18 @@ impl Coordinator for Etcd {
         let holder = entry(found.first().ok_or_else(|| incomplete(key))?);
         let ours = holder.lease == lease && holder.value == value;
         Ok(if ours { Created::Yes } else { Created::Taken(holder) })
+    }
+
+    async fn replace(&self, seen: &Entry, value: &[u8], lease: LeaseId) -> Result<()> {
+        let key = &seen.key[..];
+        // Revisions start again when etcd is wiped, so the value is compared too.
+        let is_unchanged = [
+            Compare::mod_revision(key, CompareOp::Equal, seen.revision.0),
+            Compare::value(key, CompareOp::Equal, &seen.value[..]),
+        ];
+        let txn = &Txn::new().when(is_unchanged).and_then([TxnOp::put(key, value, under(lease))]);
+        let request = |mut etcd: Client| async move { etcd.txn(txn.clone()).await };
+        self.0.call("replace", key, request).await.map(drop)
     }
 
     async fn get(&self, key: &str) -> Result<Option<Entry>> {

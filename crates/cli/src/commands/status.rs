@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::out::json::word;
 use crate::out::style::{BOLD, paint};
 use crate::out::table::{Cell, Table, cells, fields};
-use crate::out::text::{count, neutral, span};
+use crate::out::text::{count, neutral, relative, span};
 
 pub async fn status(cx: &Context) -> Result<()> {
     let status = cx.api().get_status(Default::default()).await?;
@@ -38,6 +38,7 @@ fn overview(status: &v1::Status) -> String {
     let overview = fields([
         ("Cluster", format!("{cluster}, namespace {namespace}, partition {partition}").into()),
         ("Leader", leader.into()),
+        ("Takeover", status.takeover.as_ref().map_or_else(String::new, takeover).into()),
         ("Masters", masters.collect::<Vec<_>>().join(", ").into()),
         ("Workers", format!("{workers} with {slots}, {load:.0}% in use").into()),
         ("Work", format!("{jobs}, {pending}").into()),
@@ -50,6 +51,15 @@ fn overview(status: &v1::Status) -> String {
         true => overview.to_string(),
         false => format!("{overview}\n{}\n{}", paint(BOLD, "Configuration"), fields(settings)),
     }
+}
+
+fn takeover(takeover: &v1::Takeover) -> String {
+    let why = match takeover.cause.as_str() {
+        "gone" => "whose process had ended",
+        "silent" => "which had gone silent",
+        _ => "which had handed over or lost its lease",
+    };
+    format!("{}, from {}, {why}", relative(takeover.time), takeover.from)
 }
 
 fn waiting(status: &v1::Status) -> String {

@@ -74,7 +74,9 @@ pub(super) async fn send(
         let _ = leadership
             .wait_for(|now| now.leader.as_ref().is_some_and(|now| another(now, leader.id)))
             .await;
-        sleep(LAST_ANSWERS).await;
+        if !call.partition.is_unanswering(&leader) {
+            sleep(LAST_ANSWERS).await;
+        }
     };
     tokio::select! {
         biased;

@@ -36,6 +36,7 @@ mod formats;
 mod forward;
 mod method;
 mod peers;
+mod sentry;
 
 // The methods, by subject, and what they share.
 mod alerts;
@@ -57,6 +58,7 @@ mod run_pages;
 mod runs;
 mod status;
 mod steps;
+mod storage;
 mod table;
 mod tenants;
 mod tokens;
@@ -68,4 +70,5 @@ pub use self::args::{AdminToken, ApiArgs, new_secret};
 pub use self::auth::Caller;
 pub(crate) use self::call::off_thread;
 pub use self::oidc::{GroupRole, OidcArgs};
+pub(crate) use self::sentry::{Sentries, Sentry};
 pub use self::server::serve;

@@ -51,6 +51,12 @@ impl Peers {
         if let Some((_, channel)) = channels.get(&partition).filter(|(id, _)| *id == leader.id) {
             return Ok(channel.clone());
         }
+        let channel = self.endpoint(leader)?.connect_lazy();
+        channels.insert(partition, (leader.id, channel.clone()));
+        Ok(channel)
+    }
+
+    pub fn endpoint(&self, leader: &MasterInfo) -> Result<Endpoint, Box<dyn Error>> {
         let scheme = if leader.tls { "https" } else { "http" };
         let mut endpoint = Endpoint::from_shared(format!("{scheme}://{}", leader.address))?
             .connect_timeout(CONNECT_TIMEOUT)
@@ -59,8 +65,6 @@ impl Peers {
         if leader.tls {
             endpoint = endpoint.tls_config(self.tls().timeout(CONNECT_TIMEOUT))?;
         }
-        let channel = endpoint.connect_lazy();
-        channels.insert(partition, (leader.id, channel.clone()));
-        Ok(channel)
+        Ok(endpoint)
     }
 }

@@ -19,7 +19,7 @@ use super::args::CALLBACK;
 use super::error::Problem;
 use super::gateway::GatewayService;
 use super::shared::Api;
-use super::{grpc, guard, json, login, reload, rest, rpc, session};
+use super::{grpc, guard, json, login, reload, rest, rpc, sentry, session};
 use crate::link::LinkService;
 use crate::{Master, observe};
 
@@ -63,7 +63,7 @@ fn router(api: &Arc<Api>, public_metrics: bool) -> anyhow::Result<Router> {
         .route_service(&format!("{}{{method}}", guard::LINK_PREFIX), link)
         .route_service(&format!("{}{{method}}", guard::GATEWAY_PREFIX), gateway);
     let mut open = Router::new()
-        .route("/healthz", get("ok\n"))
+        .route("/healthz", get(([(sentry::ID_HEADER, api.master.me().id.to_string())], "ok\n")))
         .route("/readyz", get(ready))
         .route("/v1/login", get(login::begin))
         .route(CALLBACK, get(login::callback))

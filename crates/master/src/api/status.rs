@@ -14,7 +14,7 @@ use super::call::{Call, off_thread};
 use super::error::Result;
 use super::history::{Found, failed};
 use super::table::methods;
-use super::{problems, webhooks};
+use super::{problems, storage, webhooks};
 
 methods! {
     GetStatus: Viewer, local, get;
@@ -65,7 +65,9 @@ async fn get(call: Call, request: NamespaceRequest) -> Result<Status> {
     let problems = problems::findings(&call.api.master, &namespace);
     // The leader has told of its own, and every master sees the same Kafka.
     let is_news = |found: &Finding| status.findings.iter().all(|known| known.cause != found.cause);
-    let news = Vec::from_iter(own_findings(&call).into_iter().chain(problems).filter(is_news));
+    let own =
+        own_findings(&call).into_iter().chain(storage::findings(&call.api.master, &call.partition));
+    let news = Vec::from_iter(own.chain(problems).filter(is_news));
     status.findings.extend(news);
     status.findings.sort_by_key(|finding| -finding.level);
     Ok(Status {
@@ -113,6 +115,7 @@ async fn of_leader(call: Call, request: NamespaceRequest) -> Result<Status> {
         findings,
         leader: call.api.master.me().name.clone(),
         epoch,
+        takeover: call.partition.takeovers().last(),
         jobs: counts.jobs,
         pending_runs: counts.pending_runs,
         waiting_runs: counts.waiting_runs,
@@ -214,6 +217,11 @@ fn configuration(call: &Call) -> BTreeMap<String, String> {
         ("auth", switch(call.api.access.tokens)),
         ("tls", switch(master.me().tls)),
         ("history_retention", span(settings.history_retention)),
+        (
+            "history_max_bytes",
+            settings.history_max_bytes.map_or("none".into(), |it| it.to_string()),
+        ),
+        ("finished_topic", switch(settings.finished_topic)),
         ("log_retention", span(settings.log_retention)),
         ("key_window", span(settings.key_window)),
         ("max_pending_runs", settings.max_pending_runs.to_string()),

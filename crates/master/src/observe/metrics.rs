@@ -49,6 +49,7 @@ pub async fn metrics(master: &Master) -> String {
     for (partition, view) in master.partitions().iter().zip(views.await) {
         journal(&mut scrape, partition);
         history(&mut scrape, partition);
+        super::storage::collect(&mut scrape, partition);
         if let Some(view) = view {
             for Tenant { name, .. } in &view.tenants {
                 events(&mut scrape, name, partition.history().namespace_totals(name));
@@ -110,6 +111,11 @@ fn journal(scrape: &mut Scrape, partition: &Partition) {
         ("duely_snapshots", "Snapshots written and verified.", &stats.snapshots),
     ] {
         scrape.counter(name, help, &labels, read(count));
+    }
+
+    for (cause, count) in partition.takeovers().counts() {
+        let help = "How often this master took the lead from another.";
+        scrape.counter("duely_takeovers", help, &[labels[0], ("cause", cause)], count as f64);
     }
 
     let mut counts = Vec::from_iter(stats.commit_buckets.iter().map(|count| count.load(Relaxed)));

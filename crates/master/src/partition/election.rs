@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use duely_backend::{Created, LeaseId, Result, Revision};
-use duely_core::{Input, Probe};
+use duely_backend::{Created, Entry, LeaseId, Result, Revision};
+use duely_core::{Input, Probe, Verdict};
 use prost::Message;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::scheduler::LONGEST_SLEEP;
-use super::{RETRY, Shared};
+use super::standby::{self, Holder};
+use super::{RETRY, Shared, takeovers};
 use crate::balance::Spread;
 
 /// A watch can go quiet, so the key is read at least this often.
@@ -54,7 +55,10 @@ pub(super) fn start(shared: &Arc<Shared>, lease: watch::Receiver<Option<LeaseId>
         not_before: Instant::now(),
         elected: false,
         has_held_off: false,
+        holder: None,
     };
+    shared.supervisor.task("the record of takeovers", takeovers::record(shared.clone()));
+    shared.supervisor.task("the answers to challenges", standby::meet_challenges(shared.clone()));
     shared.supervisor.task("the election", campaign.run());
     shared.supervisor.task("the watchdog", watchdog(shared.clone(), Election(sender.clone())));
     Election(sender)
@@ -72,6 +76,8 @@ struct Campaign {
     elected: bool,
     /// The key is free, and this master has already left it to a less loaded one for a while.
     has_held_off: bool,
+    /// The other master that has the key, as last read.
+    holder: Option<Holder>,
 }
 
 impl Campaign {
@@ -79,8 +85,9 @@ impl Campaign {
         let etcd = self.shared.backend().coordinator.clone();
         let mut trouble =
             self.shared.host.trouble(format!("take part in the election of {}", self.key));
+        let mut verdict = None;
         loop {
-            let seen = match self.pass().await {
+            let seen = match self.pass(verdict.take()).await {
                 Ok(seen) => seen,
                 Err(error) => {
                     trouble.failed(error);
@@ -89,8 +96,11 @@ impl Campaign {
                 }
             };
             trouble.succeeded();
-            let holding_back = seen.is_none() && self.not_before > Instant::now();
+            let holding_back = self.not_before > Instant::now();
+            let lease = self.lease.borrow().filter(|_| !holding_back);
+            let watched = async { Some(self.holder.as_mut()?.verdict(&self.shared, lease?).await) };
             tokio::select! {
+                Some(reached) = watched => verdict = Some(reached),
                 () = etcd.wait_change(&self.key, seen, POLL) => {}
                 () = sleep_until(self.not_before), if holding_back => {}
                 Ok(()) = self.orders.changed() => {}
@@ -99,8 +109,9 @@ impl Campaign {
         }
     }
 
-    /// Does what was asked, and campaigns if the key is free. Returns the revision last seen.
-    async fn pass(&mut self) -> Result<Option<Revision>> {
+    /// Does what was asked, and campaigns if the key is free or there is a verdict on its holder.
+    /// Returns the revision last seen.
+    async fn pass(&mut self, verdict: Option<Verdict>) -> Result<Option<Revision>> {
         let shared = self.shared.clone();
         let (etcd, control) = (&shared.backend().coordinator, &shared.inbox.control);
         let orders = *self.orders.borrow_and_update();
@@ -109,6 +120,8 @@ impl Campaign {
             etcd.delete_if(&self.key, &self.value).await?;
             self.done.resignations = orders.resignations;
             self.not_before = Instant::now() + HOLD_OFF;
+        } else if let Some(verdict) = verdict {
+            self.seize(verdict).await?;
         }
 
         let entry = etcd.get(&self.key).await?;
@@ -122,6 +135,7 @@ impl Campaign {
         if !std::mem::replace(&mut self.elected, held) && held {
             control.send(Input::Elected).await;
         }
+        self.watch(entry.clone().filter(|_| !held));
         match entry {
             Some(entry) => {
                 self.has_held_off = false;
@@ -131,15 +145,33 @@ impl Campaign {
         }
     }
 
-    fn is_fit(&self) -> bool {
-        !self.shared.hung.load(Relaxed) && !self.shared.host.stopping.is_cancelled()
+    fn watch(&mut self, anothers: Option<Entry>) {
+        self.holder = match (self.holder.take(), anothers) {
+            (Some(mut holder), Some(entry)) if holder.entry.value == entry.value => {
+                holder.update(entry);
+                Some(holder)
+            }
+            (_, entry) => entry.and_then(|entry| Holder::of(&self.shared, entry)),
+        };
+    }
+
+    /// Of several standbys that try this, one succeeds. None does if the holder has met a challenge.
+    async fn seize(&mut self, verdict: Verdict) -> Result<()> {
+        let (Some(holder), Some(lease)) = (&self.holder, *self.lease.borrow()) else {
+            return Ok(());
+        };
+        if !self.shared.leadership.borrow().leading {
+            self.shared.takeovers.intend(Some(holder.info.name.clone()), Some(verdict));
+        }
+        self.shared.candidate.store(true, Relaxed);
+        self.shared.backend().coordinator.replace(&holder.entry, &self.value, lease).await
     }
 
     async fn campaign(&mut self) -> Result<Option<Revision>> {
         let shared = self.shared.clone();
         let (backend, host) = (shared.backend(), &shared.host);
         let Some(lease) = *self.lease.borrow_and_update() else { return Ok(None) };
-        if !self.is_fit() || Instant::now() < self.not_before {
+        if !shared.is_fit() || Instant::now() < self.not_before {
             return Ok(None);
         }
         // A leader whose key has vanished takes it back without delay.
@@ -156,6 +188,8 @@ impl Campaign {
                     return Ok(None);
                 }
             }
+            let last = shared.leadership.borrow().leader.clone().filter(|it| it.id != host.me.id);
+            shared.takeovers.intend(last.map(|last| last.name), None);
         }
         shared.candidate.store(true, Relaxed);
         match backend.coordinator.create(&self.key, &self.value, lease).await? {
@@ -167,6 +201,7 @@ impl Campaign {
             }
             Created::Taken(entry) => {
                 shared.candidate.store(false, Relaxed);
+                self.watch(Some(entry.clone()));
                 Ok(Some(entry.revision))
             }
         }

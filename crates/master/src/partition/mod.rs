@@ -5,6 +5,7 @@
 //! | `scheduler`, `effects` | steps the core and carries out its effects | every master |
 //! | `journal`, `catalog` | loads a snapshot, then follows the journal | every master |
 //! | `election` | campaigns, resigns, and watches the scheduling thread | every master |
+//! | `standby`, `takeovers` | watches the key's holder, and tells why it took the lead | every master |
 //! | `topics` | notices a topic that is deleted or made anew | every master |
 //! | `feed` | reads `results` and `submit` | the leader |
 //! | `leader_tasks` | reads the roster, and publishes rejects | the leader |
@@ -12,7 +13,9 @@
 //! | `upstream` | looks in history for the runs that others need | the leader |
 //! | `masters` | lists the live masters, until the format is the newest | the leader |
 //! | `renewal` | writes old bodies again, so that the journal can be trimmed | the leader |
+//! | `map_indexes` | serves maps while history is far behind | the leader |
 //! | `dispatch` | creates queues' topics and publishes their events | the leader |
+//! | `finished` | publishes finished runs, if asked to | the leader; every master follows it |
 //! | `snapshots`, `trim` | writes snapshots, and drops what they make needless | the leader |
 
 mod catalog;
@@ -20,9 +23,12 @@ mod dispatch;
 mod effects;
 mod election;
 mod feed;
+mod finished;
+mod floor;
 mod inbox;
 mod journal;
 mod leader_tasks;
+mod map_indexes;
 mod masters;
 mod notices;
 mod probe;
@@ -30,13 +36,16 @@ mod renewal;
 mod scheduler;
 mod snapshots;
 mod sources;
+mod standby;
 mod stats;
+mod takeovers;
 #[cfg(test)]
 mod tests;
 mod topics;
 mod trim;
 mod upstream;
 mod void_tickets;
+mod watches;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -55,16 +64,22 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use inbox::{FromLink, LinkSender};
+pub(crate) use map_indexes::MapIndex;
 pub(crate) use sources::SourceStatus;
 pub use stats::Stats;
+pub(crate) use watches::RunEnd;
 
 use crate::continuity::history_dir;
 use crate::master::Host;
 use crate::recovery::Action;
 use crate::supervisor::Supervisor;
 use inbox::{Call, Inbox, Requester};
+use map_indexes::MapIndexes;
 use notices::Notices;
+use takeovers::Takeovers;
 
+/// Why links are closed at the end of a term.
+pub(crate) const DEPOSED: &str = "this master no longer leads";
 /// Requests under way in one partition. More wait for their turn.
 const MAX_REQUESTS: usize = 4096;
 /// The pause before a failed call to Kafka or etcd is made again.
@@ -93,6 +108,9 @@ struct Shared {
     supervisor: Supervisor,
     inbox: Inbox,
     history: History,
+    map_indexes: MapIndexes,
+    history_floor: watch::Sender<floor::Floor>,
+    finished: finished::Progress,
     stats: Stats,
     notices: Notices,
     requests: Arc<Semaphore>,
@@ -116,6 +134,11 @@ struct Shared {
     hung: AtomicBool,
     /// This master holds the leader key, or is asking for it.
     candidate: AtomicBool,
+    /// When the position on the journal last changed, on the monotonic clock.
+    journal_moved: AtomicI64,
+    /// The id of the key's last other holder, if it was not answering; else 0.
+    unanswering: AtomicU64,
+    takeovers: Takeovers,
     /// The core will never lead again.
     stopped: CancellationToken,
 }
@@ -147,10 +170,13 @@ impl Partition {
         let node = Node::new(config, rand::random(), None);
         let retention = duely_history::Settings {
             run_retention: settings.history_retention,
+            max_bytes: settings.history_max_bytes,
+            is_published: settings.finished_topic,
             log_retention: settings.log_retention,
             ..Default::default()
         };
         let dir = history_dir(dir, number);
+        let map_indexes = MapIndexes::new(&dir, host.backend.clone(), number);
         let history = History::start_keeping(dir, host.backend.clone(), number, retention)?;
         let (inbox, receivers) = inbox::inbox();
         let (notices, lines) = Notices::channel();
@@ -160,6 +186,9 @@ impl Partition {
             supervisor: supervisor.clone(),
             inbox,
             history,
+            map_indexes,
+            history_floor: watch::Sender::default(),
+            finished: <_>::default(),
             stats: Stats::default(),
             notices,
             requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
@@ -175,6 +204,9 @@ impl Partition {
             rounds: AtomicU64::new(0),
             hung: AtomicBool::new(false),
             candidate: AtomicBool::new(false),
+            journal_moved: AtomicI64::new(0),
+            unanswering: AtomicU64::new(0),
+            takeovers: Takeovers::default(),
             stopped: CancellationToken::new(),
         });
         supervisor.task("the log", notices::log(shared.clone(), lines));
@@ -184,6 +216,7 @@ impl Partition {
         scheduler::start(&shared, node, receivers, runner);
         journal::start(&shared);
         snapshots::start(&shared);
+        finished::start(&shared);
         Ok(Self(shared))
     }
 
@@ -202,10 +235,14 @@ impl Partition {
     /// Returns once it is committed, with the journal offset that history must reach to show it.
     /// Dropping the future does not withdraw the command.
     pub async fn command(&self, actor: String, command: Command) -> Result<(Reply, i64), Refusal> {
+        self.prepare_for(&command).await;
+        self.0.command(actor, command).await
+    }
+
+    async fn prepare_for(&self, command: &Command) {
         if masters::may_raise_format(&self.0) && command.newer_field().is_some() {
             self.list_masters().await;
         }
-        self.0.command(actor, command).await
     }
 
     /// Gives the leader a fresh list of the live masters, if the journal's format may yet be raised.
@@ -248,6 +285,22 @@ impl Partition {
     /// This master's index of finished runs and logs.
     pub fn history(&self) -> &History {
         &self.0.history
+    }
+
+    /// While history is far behind, an index that has the maps from `floor` on. No run has items
+    /// before `oldest`.
+    pub(crate) async fn map_index(&self, floor: i64, oldest: i64) -> Option<Arc<MapIndex>> {
+        self.0.map_indexes.find(&self.0.history, floor, oldest).await
+    }
+
+    /// What `--history-max-bytes` must leave.
+    pub(crate) fn history_floor(&self) -> floor::Floor {
+        *self.0.history_floor.borrow()
+    }
+
+    /// How the topic of finished runs is doing, if this master has one.
+    pub(crate) fn finished(&self) -> Option<&finished::Progress> {
+        self.0.host.settings.finished_topic.then_some(&self.0.finished)
     }
 
     /// The next offset to read on the journal. All that this master has answered lies before it.
@@ -312,6 +365,15 @@ impl Partition {
         self.0.last_step_down.borrow().clone().filter(|_| !self.0.leadership.borrow().leading)
     }
 
+    pub(crate) fn takeovers(&self) -> &Takeovers {
+        &self.0.takeovers
+    }
+
+    /// Whether this leader had stopped answering when it was last watched.
+    pub(crate) fn is_unanswering(&self, leader: &MasterInfo) -> bool {
+        self.0.unanswering.load(Relaxed) == leader.id
+    }
+
     /// Whether this master leads. If it holds the key and is about to, this waits a moment, which
     /// spares a worker that saw the key a round of backing off.
     pub(crate) async fn leads_soon(&self) -> bool {
@@ -359,12 +421,18 @@ impl Shared {
         self.stats.journal_offset.load(Relaxed)
     }
 
+    /// Whether this master should stand for election.
+    fn is_fit(&self) -> bool {
+        !self.hung.load(Relaxed) && !self.host.stopping.is_cancelled()
+    }
+
     fn has_caught_up(&self) -> bool {
         self.position() >= self.catch_up_to.load(Relaxed) && self.hole.borrow().is_none()
     }
 
     async fn command(&self, actor: String, command: Command) -> Result<(Reply, i64), Refusal> {
-        self.request(|from| Call::Command { actor, command: Box::new(command), from }).await
+        let command = Box::new(command);
+        self.request(|from| Call::Command { actor, command, from, watcher: None }).await
     }
 
     async fn request(&self, call: impl FnOnce(Requester) -> Call) -> Result<(Reply, i64), Refusal> {

@@ -14,8 +14,8 @@ async fn master(backend: &Backend, dir: &Path, port: u16, supervisor: &Superviso
     let partitions = layout::prepare(&settings, backend, &watch::Sender::default()).await.unwrap();
     let me = settings.identity(([127, 0, 0, 1], port).into(), false);
     let (held, lease) = watch::channel(None);
-    let (problems, stopping) = <_>::default();
-    let host = Host { settings, backend: backend.clone(), me, partitions, problems, stopping };
+    let (backend, (problems, sentries, stopping)) = (backend.clone(), <_>::default());
+    let host = Host { settings, backend, me, partitions, problems, sentries, stopping };
     supervisor.task("the lease", presence::hold_lease(&host, held));
     crate::start(host, &dir.join(port.to_string()), &lease, supervisor).unwrap()
 }
