@@ -21,6 +21,14 @@ enum Stage {
     },
 }
 
+/// How far the etcd key of a grant's lock has come, when the grant arrives.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Key {
+    Untried,
+    Taking,
+    Held,
+}
+
 #[derive(Debug)]
 struct Attempt {
     attempt: Option<AttemptRef>,
@@ -49,6 +57,11 @@ pub(crate) struct Attempts {
 
 pub(crate) fn unstarted(ending: Ending, error: &str) -> Outcome {
     Outcome { ending: ending.into(), error: error.into(), ..Outcome::default() }
+}
+
+/// Who a lock's key says that it is for.
+pub(crate) fn holder(run: u64, job: &str, fencing_token: u64) -> String {
+    format!("{} of {job}, token {fencing_token}", RunId(run))
 }
 
 impl Attempts {
@@ -127,13 +140,15 @@ impl Attempts {
         self.reports.add(now, grant.claim, Report { attempt: grant.attempt, kind });
     }
 
-    pub fn admit(&mut self, grant: Grant, fast: bool) {
+    pub fn admit(&mut self, grant: Grant, fast: bool, key: Key) {
         let (claim, attempt) = (grant.claim, grant.attempt.clone());
         let (lost_after, locked) = (grant.lost_after_us, !grant.lock.is_empty());
-        let stage = if locked {
-            let run = RunId(attempt.as_ref().map_or(0, |attempt| attempt.run));
-            let holder = format!("{run} of {}, token {}", grant.job, grant.fencing_token);
+        if locked && key == Key::Untried {
+            let run = attempt.as_ref().map_or(0, |attempt| attempt.run);
+            let holder = holder(run, &grant.job, grant.fencing_token);
             self.effects.push(Effect::Lock { claim, key: grant.lock.clone(), holder });
+        }
+        let stage = if locked && key != Key::Held {
             Stage::Locking(Box::new(grant))
         } else {
             self.effects.push(Effect::Start(Box::new(grant)));

@@ -17,6 +17,7 @@ mod attempts;
 mod branches;
 mod direct;
 mod io;
+mod keys_ahead;
 mod ledger;
 mod liveness;
 mod reports;

@@ -14,6 +14,7 @@ use duely_proto::wire::{
 
 use self::drain::{CONFIRM_HEARTBEAT, Lifecycle};
 use crate::attempts::{Attempts, unstarted};
+use crate::keys_ahead::KeysAhead;
 use crate::liveness::{Liveness, MARGIN, NEVER, SAFE_SILENCE, max_silence};
 use crate::reports::TOO_MANY;
 use crate::slots::free_slots;
@@ -63,6 +64,7 @@ pub struct Ledger {
     last_claim: u64,
     unsent: Vec<Claim>,
     attempts: Attempts,
+    keys_ahead: KeysAhead,
     heartbeats: VecDeque<SentHeartbeat>,
     last_heartbeat: u64,
     next_heartbeat: i64,
@@ -86,6 +88,7 @@ impl Ledger {
             last_claim: 0,
             unsent: Vec::new(),
             attempts: Attempts::default(),
+            keys_ahead: KeysAhead::default(),
             heartbeats: VecDeque::new(),
             last_heartbeat: 0,
             next_heartbeat: NEVER,
@@ -106,7 +109,10 @@ impl Ledger {
             }
             Input::Revoked(partitions) => self.tickets.revoke(&partitions),
             Input::Link(message) => self.receive(now, message.kind),
-            Input::Unlinked => self.linked = false,
+            Input::Unlinked => {
+                self.linked = false;
+                self.keys_ahead.release_all(&mut self.attempts.effects);
+            }
             Input::LeaseAlive { sent } => {
                 let until = sent + self.config.lease_ttl - MARGIN;
                 self.liveness.lease_until = self.liveness.lease_until.max(until);
@@ -114,7 +120,12 @@ impl Ledger {
             }
             Input::LeaseGone => {
                 (self.liveness.lease_until, self.fence_at) = (NEVER, NEVER);
+                self.keys_ahead.release_all(&mut self.attempts.effects);
                 self.fence(now);
+            }
+            Input::Locked { claim, result } if self.keys_ahead.has(claim) => {
+                let is_open = self.asked.contains_key(&claim);
+                self.keys_ahead.locked(&mut self.attempts.effects, (claim, is_open), result);
             }
             Input::Locked { claim, result } => self.attempts.locked(now, claim, result),
             Input::Unlocked { claim } => self.attempts.unlocked(now, claim),
@@ -305,13 +316,20 @@ impl Ledger {
     }
 
     fn answers(&mut self, now: i64, answers: Answers) {
+        for lock in answers.locks_ahead {
+            if self.asked.contains_key(&lock.claim) && now < self.liveness.lease_until {
+                self.keys_ahead.take(&mut self.attempts.effects, lock);
+            }
+        }
         for grant in answers.grants {
             if let Some(asked) = self.answered(grant.claim) {
                 self.granted(now, &asked, grant);
+                self.keys_ahead.close(&mut self.attempts.effects, asked.claim.id);
             }
         }
         for claim in answers.refused {
             self.answered(claim);
+            self.keys_ahead.close(&mut self.attempts.effects, claim);
         }
         self.tickets.void_below(answers.floor);
     }
@@ -328,8 +346,14 @@ impl Ledger {
         } else if locked && now >= self.liveness.lease_until {
             unstarted(Ending::LockBusy, "the worker cannot reach etcd")
         } else {
-            self.fence_at = self.fence_at.min(self.liveness.deadline(grant.lost_after_us, locked));
-            return self.attempts.admit(grant, asked.claim.fast_only);
+            match self.keys_ahead.hand_over(&grant) {
+                Ok(key) => {
+                    let deadline = self.liveness.deadline(grant.lost_after_us, locked);
+                    self.fence_at = self.fence_at.min(deadline);
+                    return self.attempts.admit(grant, asked.claim.fast_only, key);
+                }
+                Err(outcome) => *outcome,
+            }
         };
         self.attempts.decline(now, grant, declined);
     }

@@ -5,6 +5,7 @@ mod buffer;
 mod claims;
 mod direct;
 mod drain;
+mod keys_ahead;
 mod liveness;
 mod step_reports;
 mod steps;

@@ -68,7 +68,12 @@ impl Player {
             (numbers.first().copied().unwrap_or(0), named("floor").and_then(ticket));
         let (claim, partition) = (first, named("p").unwrap_or(0) as u32);
         let answers = |grants, refused| {
-            link(to_worker::Kind::Answers(wire::Answers { grants, refused, floor }))
+            link(to_worker::Kind::Answers(wire::Answers {
+                grants,
+                refused,
+                floor,
+                ..<_>::default()
+            }))
         };
         match words[0] {
             "ticket" | "corrupt" => Input::Dispatch {
@@ -101,6 +106,11 @@ impl Player {
                     ..Default::default()
                 };
                 answers(numbers.iter().map(grant).collect(), Vec::new())
+            }
+            "ahead" => {
+                let lock = wire::LockAhead { claim, lock: "key".into(), ..Default::default() };
+                let answers = wire::Answers { locks_ahead: vec![lock], ..Default::default() };
+                link(to_worker::Kind::Answers(answers))
             }
             "refuse" => answers(Vec::new(), numbers),
             "ack" => {
