@@ -16,6 +16,9 @@ use crate::{Effect, End, Input, LockKey, translate};
 
 /// The stream ends when nothing has come from a leader for this long.
 const LEADER_SILENCE: i64 = 5 * SECOND;
+/// When the worker has been sent nothing for this long, it gets one empty message. So it can give
+/// a frozen gateway up soon, and yet stay with one that only waits for a leader.
+const LULL: i64 = 650 * MILLI;
 /// A busy lock makes a worker send far more heartbeats than it takes to show that it is alive. One
 /// that comes this soon after the last, and says the same of the worker, counts only for its locks.
 const MIN_HEARTBEAT_GAP: i64 = 100 * MILLI;
@@ -40,6 +43,8 @@ pub struct Session {
     open: BTreeMap<u64, OpenClaim>,
     is_welcomed: bool,
     leader_heard: i64,
+    /// When the worker is next sent an empty message, unless another goes first.
+    lull_ends: Option<i64>,
     /// The heartbeats that the leader has yet to acknowledge, each with its started claims.
     unacked: VecDeque<(Heard, Vec<u64>)>,
     /// When the latest heartbeat arrived that has had an ack.
@@ -62,6 +67,7 @@ impl Session {
             open: BTreeMap::new(),
             is_welcomed: false,
             leader_heard: now,
+            lull_ends: None,
             unacked: VecDeque::new(),
             alive: now,
             named_locks: None,
@@ -101,15 +107,21 @@ impl Session {
         if self.lease.is_fresh(now) && !self.has_left {
             self.locks.take_wanted(&mut self.outbox, false);
         }
-        let end = self.end.take().or_else(|| (now >= self.next_wake()).then_some(End::NoLeader));
+        let is_leaderless = now >= self.leader_heard + LEADER_SILENCE;
+        let end = self.end.take().or(is_leaderless.then_some(End::NoLeader));
         let mut effects = self.outbox.take();
+        if matches!(effects.first(), Some(Effect::ToWorker(_))) {
+            self.lull_ends = Some(now + LULL);
+        } else if self.lull_ends.take_if(|at| now >= *at).is_some() && end.is_none() {
+            effects.push(Effect::ToWorker(direct::ToWorker::default()));
+        }
         effects.extend(end.map(Effect::End));
         effects
     }
 
     /// When [`flush`](Self::flush) must next be called, at the latest.
     pub fn next_wake(&self) -> i64 {
-        self.leader_heard + LEADER_SILENCE
+        (self.leader_heard + LEADER_SILENCE).min(self.lull_ends.unwrap_or(i64::MAX))
     }
 
     /// The error says how the worker has broken the protocol.

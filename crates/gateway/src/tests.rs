@@ -160,6 +160,15 @@ fn an_idle_worker_is_renewed_at_every_fourth_heartbeat_and_never_without_one() {
 }
 
 #[test]
+fn a_lull_gets_one_empty_message_so_that_a_longer_silence_still_sends_the_worker_elsewhere() {
+    let mut rig = Rig::new();
+    let wake = rig.session.next_wake();
+    assert_eq!(wake, rig.now + 650 * MILLI);
+    assert_eq!(rig.session.flush(wake), [Effect::ToWorker(direct::ToWorker::default())]);
+    assert_eq!(rig.session.next_wake(), rig.now + 5 * SECOND);
+}
+
+#[test]
 fn a_heartbeat_straight_after_another_counts_only_for_its_locks() {
     let mut rig = Rig::new();
     let locks = vec![direct::Lock { id: 3, claim: 2, name: "db".into(), fencing_token: 0 }];

@@ -4,8 +4,10 @@ use duely_proto::time::{MILLI, SECOND};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-/// A gateway answers every heartbeat with something, so a stream this silent is dead.
-const SILENCE: i64 = 2 * SECOND;
+/// How long a new stream has until its first message.
+const GREETING: i64 = 2 * SECOND;
+/// From then on a gateway fills each pause with an empty message, so one this silent is dead.
+const SILENCE: i64 = 1_200 * MILLI;
 /// A stream that was heard, and lasted this long, is followed by the next at once.
 const LASTED: i64 = SECOND;
 const FIRST_BACKOFF: i64 = 50 * MILLI;
@@ -51,7 +53,7 @@ impl Stream {
     pub fn deadline(&self) -> i64 {
         match self.state {
             State::Waiting { until } => until,
-            State::Open { opened, heard } => heard.unwrap_or(opened) + SILENCE,
+            State::Open { opened, heard } => heard.map_or(opened + GREETING, |at| at + SILENCE),
         }
     }
 

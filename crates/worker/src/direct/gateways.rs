@@ -50,6 +50,9 @@ pub(super) struct Gateways {
     hello: Hello,
     declaration: Option<Declaration>,
     open: Option<Open>,
+    /// The index of the next stream's master, and of those of the last two streams.
+    next: usize,
+    recent: [usize; 2],
     /// What the log has said since the last welcome.
     told: HashSet<String>,
 }
@@ -128,12 +131,14 @@ impl Gateways {
             hello,
             declaration,
             open: None,
+            next: 0,
+            recent: [0; 2],
             told: HashSet::new(),
         })
     }
 
     fn master(&self, stream: u64) -> &(ServerAddress, Endpoint) {
-        &self.masters[(stream - 1) as usize % self.masters.len()]
+        &self.masters[self.recent[stream as usize % 2]]
     }
 
     /// The number of the stream that is open.
@@ -142,6 +147,8 @@ impl Gateways {
     }
 
     pub fn open(&mut self, number: u64) {
+        self.recent[number as usize % 2] = self.next;
+        self.next = (self.next + 1) % self.masters.len();
         if self.credentials.has_authority() {
             // Its file may have changed.
             for (address, known) in &mut self.masters {
@@ -226,6 +233,9 @@ impl Gateways {
     /// Ends the open stream, and returns why in the user's terms.
     pub fn close(&mut self, status: &Status) -> String {
         let Some(open) = self.open.take() else { return cause_of(status) };
+        if status.code() == Code::Aborted {
+            self.next = self.recent[open.number as usize % 2];
+        }
         let cause = match status.code() {
             _ if !open.faults.is_empty() => open.faults.join("\n"),
             Code::Unimplemented => {

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -22,7 +23,8 @@ import (
 
 const (
 	watchInterval   = 100 * time.Millisecond
-	maxSilence      = 2 * time.Second
+	maxGreeting     = 2 * time.Second
+	maxSilence      = 1200 * time.Millisecond
 	secretsInterval = time.Second
 	firstBackoff    = 50 * time.Millisecond
 	maxBackoff      = time.Second
@@ -35,7 +37,7 @@ type stream struct {
 	worker   *Worker
 	address  endpoint.Address
 	hello    *pb.Hello
-	heard    bool
+	heard    atomic.Bool
 	silence  silence
 	mistakes []error
 }
@@ -45,12 +47,15 @@ type stream struct {
 func (w *Worker) connect(ctx context.Context) error {
 	complaints := map[string]time.Time{}
 	backoff := firstBackoff
-	for number := 0; ; number++ {
-		s := &stream{worker: w, address: w.Endpoint.Addresses[number%len(w.Endpoint.Addresses)], hello: proto.CloneOf(w.Hello)}
+	for number, turn := 0, 0; ; number++ {
+		s := &stream{worker: w, address: w.Endpoint.Addresses[turn%len(w.Endpoint.Addresses)], hello: proto.CloneOf(w.Hello)}
 		s.hello.Stream, s.hello.Secrets = uint64(number)+1, w.Secrets.names()
 		w.update(func(l *ledger, _ time.Time) { s.hello.Slots = uint32(l.slots) })
 		opened := time.Now()
 		failure := status.Convert(s.converse(ctx))
+		if failure.Code() != codes.Aborted {
+			turn++
+		}
 
 		why := errors.Join(s.mistakes...)
 		switch {
@@ -82,7 +87,7 @@ func (w *Worker) connect(ctx context.Context) error {
 			complaints[problem.Error()] = time.Now()
 			w.Logger.Warn("no stream to a master; trying again", "server", s.address.Target, "error", why)
 		}
-		if s.heard && time.Since(opened) >= time.Second {
+		if s.heard.Load() && time.Since(opened) >= time.Second {
 			backoff = firstBackoff
 			continue
 		}
@@ -137,7 +142,7 @@ func (s *stream) converse(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		s.heard = true
+		s.heard.Store(true)
 		s.silence.end()
 		s.receive(answer.Messages)
 	}
@@ -154,8 +159,12 @@ func (s *stream) watch(ctx context.Context) error {
 			return nil
 		case <-ticker.C:
 		}
-		if s.silence.add(watchInterval) > maxSilence {
-			return fmt.Errorf("nothing came for %v", maxSilence)
+		patience := maxGreeting
+		if s.heard.Load() {
+			patience = maxSilence
+		}
+		if s.silence.add(watchInterval) > patience {
+			return fmt.Errorf("nothing came for %v", patience)
 		}
 		if elapsed%secretsInterval == 0 && !slices.Equal(s.worker.Secrets.names(), s.hello.Secrets) {
 			return errors.New("its secrets have changed")

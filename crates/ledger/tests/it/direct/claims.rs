@@ -48,7 +48,7 @@ fn heartbeats_list_a_claim_until_its_end_is_committed_and_repeat_its_progress() 
         > start 3; progress 3 half; frozen 500
         < start 3
         < beat 4 started=[3] 3:half
-        > frozen 500
+        > ack; frozen 500
         < beat 5 started=[3] 3:half
         > ended 3; frozen 500
         < report 6: 3 Succeeded

@@ -42,7 +42,7 @@ fn a_welcome_brings_the_reports_and_open_claims_again() {
 #[test]
 fn a_silent_stream_is_replaced() {
     let transcript = "
-        +1999
+        +1199
         +1
         < close
         < open 2";

@@ -13,12 +13,13 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::etcd::Registration;
 use super::leader::{Link, Route};
 use crate::api::error::Result;
 use crate::link::{Replies, replies_until};
+use crate::partition::DEPOSED;
 
 /// Messages that wait for the worker. A stream that overflows is ended.
 const BACKLOG: usize = 4096;
@@ -85,7 +86,7 @@ impl Stream {
     ) -> Result<std::convert::Infallible> {
         let stopping = self.route.shared.api.master.stopping();
         let mut stopping = std::pin::pin!(stopping.cancelled());
-        let mut wake = std::pin::pin!(sleep(Duration::ZERO));
+        let (mut wake, mut wake_at) = (std::pin::pin!(sleep(Duration::ZERO)), 0);
         loop {
             let has_link = self.link.is_some();
             let answer = async { self.link.as_mut()?.answers.next().await };
@@ -99,13 +100,15 @@ impl Stream {
                 answer = answer, if has_link => self.take_answers(answer)?,
                 link = &mut opening, if !has_link => self.link = Some(link),
                 Some(input) = self.calls.next() => self.session.step(mono_us(), input),
-                () = &mut wake => {
-                    let wait = (self.session.next_wake() - mono_us()).max(0);
-                    wake.as_mut().reset(Instant::now() + Duration::from_micros(wait as u64));
-                }
+                () = &mut wake => wake_at = i64::MAX,
                 () = &mut stopping => return Err(Status::unavailable("this master is stopping")),
             }
             self.flush()?;
+            if self.session.next_wake() < wake_at {
+                wake_at = self.session.next_wake();
+                let wait = Duration::from_micros((wake_at - mono_us()).max(0) as u64);
+                wake.as_mut().reset(Instant::now() + wait);
+            }
         }
     }
 
@@ -129,13 +132,26 @@ impl Stream {
                     continue;
                 }
                 Some(Some(Err(status))) => status,
-                Some(None) => Status::unavailable("the leader has changed"),
+                Some(None) => Status::aborted("the leader has changed"),
             };
+            let ended = self.invite_back(ended);
             // The leader's last message may be the better reason.
             self.link = None;
             return self.flush().and(Err(ended));
         }
         Ok(())
+    }
+
+    /// ABORTED brings the worker back here. Its next address may be the leader that has just gone.
+    fn invite_back(&self, ended: Status) -> Status {
+        let is_stopping = self.route.shared.api.master.stopping().is_cancelled();
+        match ended.code() {
+            Code::Aborted if is_stopping => Status::unavailable(ended.message()),
+            Code::Unavailable if !is_stopping && ended.message() == DEPOSED => {
+                Status::aborted(DEPOSED)
+            }
+            _ => ended,
+        }
     }
 
     fn flush(&mut self) -> Result<()> {

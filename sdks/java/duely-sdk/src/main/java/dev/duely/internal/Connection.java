@@ -32,7 +32,8 @@ import org.slf4j.LoggerFactory;
 /** The worker's stream to a gateway, which it opens again for as long as the worker lives. */
 final class Connection {
   private static final Logger LOG = LoggerFactory.getLogger(Connection.class);
-  private static final long SILENCE = 2 * Time.SECOND;
+  private static final long GREETING = 2 * Time.SECOND;
+  private static final long SILENCE = 1200 * Time.MILLISECOND;
   private static final long REPEAT_COMPLAINT = 30 * Time.SECOND;
   private static final long FIRST_PAUSE = 50 * Time.MILLISECOND;
   private static final long PAUSE_AFTER_WELCOME = 200 * Time.MILLISECOND;
@@ -96,8 +97,9 @@ final class Connection {
    */
   void run() throws InterruptedException {
     long limit = FIRST_PAUSE;
+    int turn = 0;
     for (long number = 1; !isClosing(); number++) {
-      var address = endpoint.addresses().get((int) ((number - 1) % endpoint.addresses().size()));
+      var address = endpoint.addresses().get(turn);
       var stream =
           new Conversation(
               address,
@@ -114,6 +116,9 @@ final class Connection {
         channel.shutdownNow();
       }
       judge(stream);
+      if (stream.status.getCode() != Status.Code.ABORTED) {
+        turn = (turn + 1) % endpoint.addresses().size();
+      }
       if (stream.heard && Time.now() - opened >= Time.SECOND) {
         limit = FIRST_PAUSE;
       } else {
@@ -134,8 +139,10 @@ final class Connection {
     if (stream == null) {
       return;
     }
-    if (stream.silence.addAndGet(elapsed) >= SILENCE) {
-      stream.end(Status.DEADLINE_EXCEEDED.withDescription("nothing came for 2 s"));
+    long patience = stream.heard ? SILENCE : GREETING;
+    if (stream.silence.addAndGet(elapsed) >= patience) {
+      String why = "nothing came for " + (double) patience / Time.SECOND + " s";
+      stream.end(Status.DEADLINE_EXCEEDED.withDescription(why));
     } else if (now - secretsChecked >= Time.SECOND) {
       secretsChecked = now;
       if (!secrets.names().equals(stream.greeting.getSecretsList())) {
@@ -237,7 +244,7 @@ final class Connection {
       this.address = address;
       this.greeting = greeting;
       // A JVM loads its network code for the first stream, and that is not the master's silence.
-      silence.set(greeting.getStream() == 1 ? -2 * SILENCE : 0);
+      silence.set(greeting.getStream() == 1 ? -2 * GREETING : 0);
     }
 
     void converse(ManagedChannel channel) throws InterruptedException {
