@@ -201,9 +201,26 @@ function Failures() {
   );
 }
 
+const TAKEOVERS: Record<string, string | undefined> = {
+  gone: "whose process had ended",
+  silent: "which had gone silent",
+};
+
+const Epoch = ({ status: { cluster, epoch, takeover } }: { status: Status }) => (
+  <>
+    cluster {cluster}, epoch {epoch}
+    {takeover && (
+      <>
+        ; taken over <Ago time={takeover.time} /> from {takeover.from},{" "}
+        {TAKEOVERS[takeover.cause] ?? "which had handed over or lost its lease"}
+      </>
+    )}
+  </>
+);
+
 const Cluster = ({ status }: { status: Status }) => (
   <div class="halves">
-    <Card title="Masters" note={`cluster ${status.cluster}, epoch ${status.epoch}`}>
+    <Card title="Masters" note={<Epoch status={status} />}>
       <Table
         rows={status.masters}
         id={(master) => master.name + master.address}
