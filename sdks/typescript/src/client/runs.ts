@@ -149,10 +149,19 @@ export function toFilter(filter: RunFilter) {
 
 /** @internal */
 export function toRun(run: api.Run): Run {
-  const { id, job, key, reason, params, tags, attemptCount, due, started, ended } = run;
   const state = word<RunState>(States[run.state]);
   return {
-    ...{ id, job, key, state, reason, params, tags, attemptCount, due, started, ended },
+    id: run.id,
+    job: run.job,
+    key: run.key,
+    reason: run.reason,
+    params: run.params,
+    tags: run.tags,
+    attemptCount: run.attemptCount,
+    due: run.due,
+    started: run.started,
+    ended: run.ended,
+    state,
     hasEnded: ENDED.includes(state),
     error: run.attempts.findLast((attempt) => attempt.error)?.error ?? "",
     result: decode(run.result),

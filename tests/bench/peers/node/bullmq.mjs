@@ -5,7 +5,10 @@ import { URL } from "node:url";
 
 import { Queue, QueueEvents, Worker } from "bullmq";
 
-import { measureCalls, measureDrain, SLOTS } from "./measure.mjs";
+import { measureCalls, measureDrain } from "./measure.mjs";
+
+// It drains no faster with 1,000 or 2,000.
+const SLOTS = 200;
 
 export async function measure(work) {
   const { hostname: host, port } = new URL(env.REDIS_URL);
@@ -18,6 +21,8 @@ export async function measure(work) {
     return await measureDrain(store, (handler) => start(async () => handler()));
   }
 
+  // Each caller that waits listens to the queue.
+  queue.setMaxListeners(0);
   const events = new QueueEvents(name, { connection });
   await Promise.all([events.waitUntilReady(), start(async () => 0).waitUntilReady()]);
   return await measureCalls(work, async () => {

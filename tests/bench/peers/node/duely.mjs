@@ -2,8 +2,9 @@
 import { error } from "node:console";
 
 import { App, Client } from "../../../../sdks/typescript/dist/index.mjs";
-import { latency, measureCalls, measureDrain, SLOTS } from "./measure.mjs";
+import { latency, measureCalls, measureDrain } from "./measure.mjs";
 
+const SLOTS = 2000;
 const logger = { info() {}, warn: error, error };
 const start = (app) => app.start({ queue: "node", slots: SLOTS, logger });
 

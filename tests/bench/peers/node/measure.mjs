@@ -3,29 +3,29 @@ import { performance } from "node:perf_hooks";
 
 const STEPS = 10;
 const CALLERS = 64;
-const SECONDS = 6;
-// The share of each measurement that is left out as warm-up.
-const WARM_UP = 0.25;
+const SECONDS = 3;
+// One caller makes too few calls for V8 to have compiled the code, so a warm-up has all of them.
+const WARM_UP_SECONDS = 4;
+// Milliseconds for the callers that only warm up to leave.
+const SETTLE = 500;
+const BACKLOG = 50_000;
 const BATCH = 1000;
 
-const BACKLOG = 50_000;
-/** How many runs a worker takes at once. */
-export const SLOTS = 200;
-
-/** What each caller took for each call that ended after the warm-up, in milliseconds. */
+/** What each call took that ended after the warm-up, in milliseconds. */
 async function timed(call, callers) {
-  const from = performance.now() + 1000 * SECONDS * WARM_UP;
-  const until = performance.now() + 1000 * SECONDS;
+  const warm = performance.now() + 1000 * WARM_UP_SECONDS;
+  const from = warm + SETTLE;
+  const until = from + 1000 * SECONDS;
   const took = [];
-  const caller = async () => {
-    for (let began = performance.now(); began < until;) {
+  const caller = async (_, index) => {
+    for (let began = performance.now(); began < (index < callers ? until : warm);) {
       await call();
       const ended = performance.now();
       if (ended >= from && ended < until) took.push(ended - began);
       began = ended;
     }
   };
-  await Promise.all(Array.from({ length: callers }, caller));
+  await Promise.all(Array.from({ length: CALLERS }, caller));
   if (!took.length) throw new Error(`no call ended within ${SECONDS} s`);
   return took;
 }
@@ -45,7 +45,7 @@ export async function measureCalls(work, call) {
   if (work === "round-trip") return await latency(checked(0));
   if (work === "ten-steps") return await latency(checked(STEPS));
   const { length } = await timed(checked(STEPS), CALLERS);
-  return { rate: Math.round((length * STEPS) / (SECONDS * (1 - WARM_UP))) };
+  return { rate: Math.round((length * STEPS) / SECONDS) };
 }
 
 /** Stores a backlog with `store(count)`, and then times the worker that `start(handler)` starts. */
