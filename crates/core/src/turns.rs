@@ -1,9 +1,10 @@
 //! Waiting tasks that take turns: by job, and within a job by the key of its `fair`.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use crate::placement::Rank;
+use crate::ranks::Ranks;
 use crate::state::{JobId, Name};
 
 /// Whose turn a task takes. The default is one turn for all, which is first come, first served.
@@ -24,25 +25,25 @@ pub(crate) trait Line: Default {
     fn ahead_of(&self, turn: &Turn, rank: Rank, most: usize) -> usize;
 }
 
-impl Line for BTreeSet<Rank> {
+impl Line for Ranks {
     fn insert(&mut self, _: &Turn, rank: Rank) {
-        BTreeSet::insert(self, rank);
+        self.add(rank);
     }
 
     fn remove(&mut self, _: &Turn, rank: Rank) -> bool {
-        BTreeSet::remove(self, &rank)
+        self.take(&rank)
     }
 
     fn first(&self) -> Option<(Turn, Rank)> {
-        BTreeSet::first(self).map(|rank| (Turn::default(), *rank))
+        self.iter().next().map(|rank| (Turn::default(), *rank))
     }
 
     fn len(&self) -> usize {
-        BTreeSet::len(self)
+        self.count()
     }
 
     fn ahead_of(&self, _: &Turn, rank: Rank, most: usize) -> usize {
-        self.range(..rank).take(most).count()
+        self.iter().take(most).take_while(|other| **other < rank).count()
     }
 }
 
@@ -85,7 +86,7 @@ pub(crate) struct Turns<T, L> {
 }
 
 /// Jobs take turns, and so do the keys within each.
-pub(crate) type FairLine = Turns<Option<JobId>, Turns<Option<Name>, BTreeSet<Rank>>>;
+pub(crate) type FairLine = Turns<Option<JobId>, Turns<Option<Name>, Ranks>>;
 
 impl<T, L> Default for Turns<T, L> {
     fn default() -> Self {

@@ -70,6 +70,19 @@ fn map(rig: &Rig, items: u32) -> f64 {
     timed(|| drop(rig.cluster.duely(&["run", "map", "--wait"]).ok()))
 }
 
+/// The time must grow no faster than the items, and the memory hardly at all.
+pub fn large_map(items: u32) {
+    table("Map items | Seconds | ÷ first row | Target | Master's peak MiB | Worker's peak MiB");
+    let mut first = None;
+    for (items, target) in [(items / 10, ""), (items, "12")] {
+        let rig = Rig::start(&[], &["--allow-shell"]);
+        let time = map(&rig, items);
+        let ratio = time / *first.get_or_insert(time);
+        let [master, worker] = [&rig.master, &rig.worker].map(|node| peak_mib(node.pid()));
+        println!("| {items} | {time:.2} | {ratio:.1} | {target} | {master:.0} | {worker:.0} |");
+    }
+}
+
 pub fn growth() {
     table("Work | 100,000: s | 1,000,000: s | Ratio | 100,000: MiB | 1,000,000: MiB | Ratio");
     type Work = fn(&Rig, u32) -> f64;

@@ -1,7 +1,7 @@
 //! What a seed decides before the simulation begins.
 
 use duely_core::{AlertConfig, Config};
-use duely_proto::time::SECOND;
+use duely_proto::time::{MILLI, SECOND};
 
 use crate::faults::Fault;
 use crate::jobs::Features;
@@ -117,6 +117,11 @@ impl Scenario {
 
     pub fn config_of(&self, partition: usize) -> Config {
         let (partition, partitions) = (partition as u32, self.partitions as u32);
-        Config { partition, partitions, ..self.config.clone() }
+        let config = Config { partition, partitions, ..self.config.clone() };
+        // With so few runs, only tiny slices make a takeover last, and get a backlog packed.
+        match self.code / 7 % 3 {
+            0 => config,
+            runs => Config { takeover_slice: runs as usize, takeover_pause: 40 * MILLI, ..config },
+        }
     }
 }

@@ -33,11 +33,13 @@ pub(crate) struct TimerHandle {
 pub(super) struct Timers {
     fast: Wheel<Timer>,
     batch: Wheel<Timer>,
+    /// For the batch lane and the fast lane: a time after which no timer goes off yet.
+    pub horizons: [Option<Time>; 2],
 }
 
 impl Timers {
     pub fn new(now: Time) -> Timers {
-        Timers { fast: Wheel::new(now.0), batch: Wheel::new(now.0) }
+        Timers { fast: Wheel::new(now.0), batch: Wheel::new(now.0), horizons: [None; 2] }
     }
 
     pub fn set(&mut self, is_fast: bool, at: Time, timer: Timer) -> TimerHandle {
@@ -49,7 +51,8 @@ impl Timers {
     }
 
     pub fn pop_due(&mut self, now: Time) -> Option<Timer> {
-        self.fast.pop_due(now.0).or_else(|| self.batch.pop_due(now.0)).map(|(_, timer)| timer)
+        let [batch, fast] = self.horizons.map(|horizon| horizon.map_or(now, |it| it.min(now)));
+        self.fast.pop_due(fast.0).or_else(|| self.batch.pop_due(batch.0)).map(|(_, timer)| timer)
     }
 
     pub fn next_wake(&self) -> Option<Time> {

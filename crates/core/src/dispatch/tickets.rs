@@ -17,8 +17,9 @@ const STALE: Span = Span::secs(1);
 #[derive(Default)]
 pub(super) struct Tickets {
     next: u64,
-    /// With the time at which each went out.
-    out: BTreeMap<u64, Mono>,
+    /// Stretches of numbers, by their ends: the first of each, and the time at which it went out.
+    out: BTreeMap<u64, (u64, Mono)>,
+    count: u64,
     /// Tickets that are owed, but whose predecessors came to nothing a moment ago.
     postponed: u64,
     last_renewal: Mono,
@@ -26,7 +27,7 @@ pub(super) struct Tickets {
 
 impl Tickets {
     pub fn oldest_valid(&self) -> u64 {
-        self.out.first_key_value().map_or(self.next, |(number, _)| *number)
+        self.out.first_key_value().map_or(self.next, |(_, (first, _))| *first)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -34,7 +35,33 @@ impl Tickets {
     }
 
     pub fn redeem(&mut self, number: u64) {
-        self.out.remove(&number);
+        let after = number.saturating_add(1);
+        let Some((&end, stretch)) = self.out.range_mut(after..).next() else { return };
+        let (first, sent) = *stretch;
+        if !(first..end).contains(&number) {
+            return;
+        }
+        stretch.0 = after;
+        self.count -= 1;
+        if after == end {
+            self.out.remove(&end);
+        }
+        if first < number {
+            self.out.insert(number, (first, sent));
+        }
+    }
+
+    fn void_oldest(&mut self, mut count: u64) {
+        while count > 0
+            && let Some(mut stretch) = self.out.first_entry()
+        {
+            let voided = count.min(stretch.key() - stretch.get().0);
+            stretch.get_mut().0 += voided;
+            (count, self.count) = (count - voided, self.count - voided);
+            if stretch.get().0 == *stretch.key() {
+                stretch.remove();
+            }
+        }
     }
 
     /// A claim got nothing. Replacing its ticket at once would only bring it back.
@@ -44,18 +71,18 @@ impl Tickets {
 
     /// Any of them may not have reached Kafka.
     pub fn doubt_all(&mut self) {
-        self.postponed += std::mem::take(&mut self.out).len() as u64;
+        self.postponed += std::mem::take(&mut self.count);
+        self.out.clear();
     }
 
     /// Gives the numbers of the tickets to publish, so that `wanted` are out.
     pub fn reconcile(&mut self, wanted: u64, now: Mono) -> Range<u64> {
-        while self.out.len() as u64 > wanted {
-            self.out.pop_first();
-        }
-        let missing = wanted - self.out.len() as u64;
+        self.void_oldest(self.count.saturating_sub(wanted));
+        let missing = wanted - self.count;
         self.postponed = self.postponed.min(missing);
         let new = self.next..self.next + missing - self.postponed;
-        self.out.extend(new.clone().map(|number| (number, now)));
+        self.out.extend((!new.is_empty()).then_some((new.end, (new.start, now))));
+        self.count += new.end - new.start;
         self.next = new.end;
         new
     }
@@ -67,16 +94,11 @@ impl Tickets {
         }
         self.last_renewal = now;
         self.postponed -= self.postponed.min(REPLACED_A_SECOND.max(self.postponed / 10));
-        let stale = self
-            .out
-            .values()
-            .take(REPLACED_A_SECOND as usize)
-            .take_while(|sent| now - **sent > STALE)
-            .count();
+        let oldest = self.out.iter().take(REPLACED_A_SECOND as usize);
+        let stale = oldest.take_while(|(_, (_, sent))| now - *sent > STALE);
+        let stale: u64 = stale.map(|(end, (first, _))| end - first).sum();
         if stale > 0 && has_room() {
-            for _ in 0..stale {
-                self.out.pop_first();
-            }
+            self.void_oldest(stale.min(REPLACED_A_SECOND));
         }
     }
 }
@@ -92,6 +114,10 @@ mod tests {
         tickets.redeem(1);
         assert!(tickets.reconcile(1, Mono(0)).is_empty());
         assert_eq!(tickets.oldest_valid(), 2);
+        [1, 3, u64::MAX].into_iter().for_each(|number| tickets.redeem(number));
+        assert_eq!(tickets.reconcile(4, Mono(0)), 3..6, "those were not out");
+        [5, 2, 3].into_iter().for_each(|number| tickets.redeem(number));
+        assert_eq!((tickets.oldest_valid(), tickets.reconcile(2, Mono(0))), (4, 6..7));
     }
 
     #[test]

@@ -46,16 +46,16 @@ pub struct Leader {
 
 impl Leader {
     pub(super) fn new(mut cx: Context) -> Leader {
-        let (mut queues, mut runs, mut waits) = <(Queues, Runs, Waits)>::default();
+        let (mut queues, mut runs, mut waits, mut tasks) =
+            <(Queues, Runs, Waits, Tasks)>::default();
         Leader {
             workers: Workers::inherit(&mut cx, &mut queues),
-            takeover: Takeover::begin(&mut cx, &mut runs, &mut waits),
+            takeover: Takeover::begin(&mut cx, &mut runs, &mut waits, &mut tasks),
             submit_topic: SubmitTopic::inherit(&mut cx),
             attempts: Attempts::new(cx.state()),
             liveness: Liveness::new(cx.mono()),
             schedules: Schedules::default(),
             triggers: Triggers::default(),
-            tasks: Tasks::default(),
             dispatch: Dispatch::default(),
             declarations: Declarations::default(),
             alerts: Alerts::inherit(&cx),
@@ -66,6 +66,7 @@ impl Leader {
             queues,
             runs,
             waits,
+            tasks,
             cx,
         }
     }

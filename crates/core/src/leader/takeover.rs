@@ -1,47 +1,67 @@
 //! Deriving timers and waiting tasks from the state, the most urgent first.
 //!
-//! Reading every schedule would keep a new leader of a million jobs from starting anything for
-//! seconds. It takes up at once only what is under way or soon due, and the rest a slice at a time.
+//! Reading every schedule and run would keep a new leader of a million from starting anything for
+//! seconds. It takes up at once only what may hold a permit, and the rest a slice at a time.
 
-use std::ops::RangeInclusive;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
-use duely_proto::RunId;
 use duely_proto::store::event::Kind;
 use rand::Rng;
 
+use crate::ahead::Timing;
 use crate::context::{Change, Context};
+use crate::queues::Queues;
 use crate::runs::Runs;
 use crate::schedules::Schedules;
-use crate::state::{JobId, Run};
+use crate::state::{JobId, Place};
 use crate::steps::Waits;
-use crate::time::{Span, Time};
+use crate::tasks::Tasks;
+use crate::time::{Mono, Span, Time};
+use crate::workers::Workers;
 
-/// Far longer than the rest takes.
+/// Far longer than the jobs take.
 const SOON: Span = Span::secs(60);
-/// Each is under a millisecond's work.
+/// Under a millisecond's work.
 const JOBS_A_PASS: usize = 100;
-const RUNS_A_PASS: usize = 2_000;
+/// So many timers cost as much as one run of a backlog.
+const TIMERS_A_RUN: usize = 4;
 
-/// What a new leader has yet to take up.
-#[derive(Default)]
+/// The pages of one lane's runs that lack their timers, the one with the earliest first.
+type Pages = BinaryHeap<Reverse<(Time, u64)>>;
+
+/// What a new leader has yet to take up, beside the backlog that `tasks` keeps.
 pub(super) struct Takeover {
     /// The next is last.
     jobs: Vec<JobId>,
-    /// Of these, those that are due after `soon`, or that wait until after it.
-    runs: Option<RangeInclusive<RunId>>,
-    soon: Time,
+    /// Of the batch lane and the fast lane.
+    pages: [Pages; 2],
+    /// `None` before the first slice of the backlog.
+    next_slice: Option<Mono>,
 }
 
 impl Takeover {
-    pub fn begin(cx: &mut Context, runs: &mut Runs, waits: &mut Waits) -> Takeover {
+    pub fn begin(
+        cx: &mut Context,
+        runs: &mut Runs,
+        waits: &mut Waits,
+        tasks: &mut Tasks,
+    ) -> Takeover {
         if cx.state().identity == 0 {
             let identity = cx.rng().next_u64().max(1);
             cx.record(Kind::Founded(identity));
         }
         let (state, soon) = (cx.state().clone(), cx.wall() + SOON);
-        for (id, run) in state.runs.iter().filter(|(_, run)| !can_wait(run, soon)) {
-            adopt(cx, runs, waits, id, run);
+        let mut lines = state.agenda.lines().clone();
+        for (id, run) in state.agenda.decoded().map(|id| (id, &state.runs[&id])) {
+            if let Some(it) = run.queued() {
+                lines.insert(Place::new((id, &run.definition), it.stage, it.priority, it.since));
+            } else {
+                waits.wind(cx, id);
+                runs.adopt(cx, id, run, Change::RunInherited(id));
+            }
         }
+        tasks.inherit(lines);
         // The last leader's times only set the order: this one reads each schedule for itself.
         let (mut jobs, mut urgent) = (Vec::with_capacity(state.jobs.len()), Vec::new());
         for (id, job) in &state.jobs {
@@ -52,59 +72,102 @@ impl Takeover {
         }
         urgent.sort_unstable();
         jobs.extend(urgent.into_iter().rev().map(|(_, id)| id));
-        let runs = state.runs.iter().next_back().map(|(last, _)| RunId::MIN..=last);
-        Takeover { jobs, runs, soon }
+        let pages = [false, true].map(|is_fast| state.agenda.pages(is_fast).map(Reverse).collect());
+        Takeover { jobs, pages, next_slice: None }
     }
 
-    pub fn is_done(&self) -> bool {
-        self.jobs.is_empty() && self.runs.is_none()
+    pub fn is_done(&self, tasks: &Tasks) -> bool {
+        self.next_work(tasks, Mono::LONG_AGO).is_none()
     }
 
-    /// Takes up the next slice.
-    pub fn proceed(
+    pub fn next_work(&self, tasks: &Tasks, now: Mono) -> Option<Mono> {
+        match self.jobs.is_empty() && self.pages.iter().all(Pages::is_empty) {
+            true => tasks.is_taking_up().then(|| self.next_slice.unwrap_or(now)),
+            false => Some(now),
+        }
+    }
+
+    /// Sets the timers of the next slice of jobs and runs.
+    pub fn set_timers(
         &mut self,
         cx: &mut Context,
         schedules: &mut Schedules,
         runs: &mut Runs,
         waits: &mut Waits,
     ) {
-        if self.is_done() {
-            return;
-        }
         for id in self.jobs.drain(self.jobs.len().saturating_sub(JOBS_A_PASS)..).rev() {
             schedules.reload(cx, runs, id);
         }
-        if let Some(range) = self.runs.take() {
-            let (all, last) = (cx.state().runs.clone(), *range.end());
-            let mut rest = all.between(*range.start(), last);
-            for (id, run) in rest.by_ref().take(RUNS_A_PASS) {
-                if can_wait(run, self.soon) && (run.is_waiting() || !runs.has_timer(id)) {
-                    adopt(cx, runs, waits, id, run);
-                }
+        if self.jobs.is_empty() {
+            self.jobs = Vec::new();
+        }
+        for (pages, is_fast) in self.pages.iter_mut().zip([false, true]) {
+            let mut left = TIMERS_A_RUN * cx.config().takeover_slice;
+            while left > 0
+                && let Some(Reverse((_, page))) = pages.pop()
+            {
+                left = left.saturating_sub(set_timers_of(cx, runs, waits, page, is_fast).max(1));
             }
-            self.runs = rest.next().map(|(next, _)| next..=last);
+            // Runs must fall due in order, so no timer goes off before one that is not set yet.
+            cx.hold_timers_after(is_fast, pages.peek().map(|Reverse((time, _))| *time));
+            if pages.is_empty() {
+                *pages = Pages::new();
+            }
         }
-        if self.is_done() {
-            // This frees the list of jobs.
-            *self = Takeover::default();
+    }
+
+    /// Takes up the next slice of the runs that wait for a start.
+    pub fn take_up_backlog(
+        &mut self,
+        cx: &mut Context,
+        runs: &mut Runs,
+        (tasks, queues, workers): (&mut Tasks, &mut Queues, &Workers),
+    ) {
+        if !tasks.is_taking_up() || self.next_slice.is_some_and(|next| next > cx.mono()) {
+            return;
+        }
+        // A run that has expired must not start while its timer, which is a fast one, is held.
+        let is_held = self.pages[1].peek().is_some_and(|Reverse((time, _))| *time <= cx.wall());
+        // What has been put behind the backlog must not keep it from ever ending.
+        let slice = if is_held { 0 } else { cx.config().takeover_slice + tasks.take_held_back() };
+        for _ in 0..slice {
+            let Some(id) = tasks.call_inherited(cx.state()) else { break };
+            cx.pack_again(id);
+            let Some(run) = cx.state().runs.get(&id).cloned() else { continue };
+            // An operator may have ended it, and retried it since.
+            if run.progress.is_some() {
+                runs.adopt(cx, id, &run, Change::RunRead(id));
+                tasks.take_up(cx, queues, workers, id);
+            }
+            if runs.without_worker().contains(&id) {
+                runs.advance(cx, workers, id, Timing::WhenDue);
+            }
+        }
+        let next = cx.mono() + Span(cx.config().takeover_pause);
+        if self.next_slice.replace(next).is_none() && tasks.is_taking_up() {
+            runs.assume_decided_ahead(cx);
         }
     }
 }
 
-/// Whether the run needs nothing of the leader until after `soon`.
-fn can_wait(run: &Run, soon: Time) -> bool {
-    match run.summary() {
-        Some(summary) => summary.deadline.if_set().is_none_or(|deadline| deadline > soon),
-        None => run.progress.is_none() && run.due > soon,
+/// Gives how many of the page's runs are of the lane and need a timer. A packed run stays packed.
+fn set_timers_of(
+    cx: &mut Context,
+    runs: &mut Runs,
+    waits: &mut Waits,
+    page: u64,
+    is_fast: bool,
+) -> usize {
+    let all = cx.state().runs.clone();
+    let own = all.page(page).filter(|(_, run)| run.definition.is_fast() == is_fast);
+    let mut count = 0;
+    for (id, run) in own.filter(|(_, run)| run.timer().is_some()) {
+        count += 1;
+        if run.progress.is_some() {
+            waits.wind(cx, id);
+        } else if !runs.has_taken_up(id, run) {
+            runs.adopt(cx, id, run, Change::RunInherited(id));
+        }
     }
-}
-
-/// A packed run needs only its timer, and stays packed.
-fn adopt(cx: &mut Context, runs: &mut Runs, waits: &mut Waits, id: RunId, run: &Run) {
-    if run.progress.is_some() {
-        waits.wind(cx, id);
-    }
-    if run.summary().is_none() {
-        runs.adopt(cx, id, run, Change::RunInherited(id));
-    }
+    count
 }

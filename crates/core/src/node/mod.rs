@@ -70,6 +70,8 @@ pub struct Node {
     state: State,
     role: Role,
     overheard: Overheard,
+    /// The leader of the last term, until someone frees it.
+    retired: Option<Box<Term>>,
     /// It does not stand for election before this time.
     banned_until: Mono,
     stopping: bool,
@@ -86,12 +88,14 @@ impl Node {
             state: State::new(config.partition),
             role: Role::Standby,
             overheard: Overheard::default(),
+            retired: None,
             banned_until: Mono::LONG_AGO,
             stopping: false,
             failed: false,
             effects: Effects::default(),
             config,
         };
+        node.state.agenda.set_slice(node.config.takeover_slice);
         from.into_iter().for_each(|snapshot| node.restore(snapshot));
         node
     }
@@ -143,10 +147,14 @@ impl Node {
         (!is_staging).then_some(Snapshot { state, position, leader })
     }
 
-    /// A state that the leader no longer needs. Whoever must not stall frees it on another thread.
-    pub fn take_retired(&mut self) -> Option<State> {
+    /// A state or a whole term that is no longer needed. Whoever must not stall frees it on another
+    /// thread.
+    pub fn take_retired(&mut self) -> Option<Box<dyn Send>> {
+        if let Some(term) = self.retired.take() {
+            return Some(term);
+        }
         let Role::Leading(term) = &mut self.role else { return None };
-        term.leader.outbox_mut().take_retired()
+        Some(Box::new(term.leader.outbox_mut().take_retired()?))
     }
 
     /// Whether there is room for more from the `submit` topic.
@@ -277,6 +285,7 @@ impl Node {
     fn restore(&mut self, snapshot: Snapshot) {
         self.fence = Fence::at(snapshot.position);
         (self.state, self.last_leader) = (snapshot.state, snapshot.leader);
+        self.state.agenda.set_slice(self.config.takeover_slice);
     }
 
     fn read(&mut self, now: Clocks, offset: i64, appended: Option<Time>, payload: &[u8]) {
@@ -462,6 +471,7 @@ impl Node {
             Role::Leading(mut term) => {
                 self.overheard.book = term.leader.take_unjournalled_alerts();
                 self.state = term.end(&mut self.effects);
+                self.retired = Some(term);
                 self.effects.push(Effect::Deposed);
             }
         }

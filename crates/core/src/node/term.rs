@@ -35,6 +35,8 @@ pub(super) struct Term {
     /// The last state known to be committed, and the batches committed since.
     base: (State, Position),
     tail: Vec<EncodedBatch>,
+    /// The tail has a batch that the leader did not write.
+    has_foreign_batch: bool,
     last_checkpoint: Mono,
     /// Set once it decides nothing more: when it gives up waiting for its last commit.
     pub yield_by: Option<Mono>,
@@ -43,7 +45,17 @@ pub(super) struct Term {
 impl Term {
     pub fn new(leader: Leader, pen: Pen, base: (State, Position), now: Clocks) -> Term {
         let (in_flight, tail) = (VecDeque::new(), Vec::new());
-        Term { leader, pen, in_flight, base, tail, last_checkpoint: now.mono, yield_by: None }
+        let (has_foreign_batch, last_checkpoint) = (false, now.mono);
+        Term {
+            leader,
+            pen,
+            in_flight,
+            base,
+            tail,
+            has_foreign_batch,
+            last_checkpoint,
+            yield_by: None,
+        }
     }
 
     pub fn barrier(&self) -> u64 {
@@ -126,6 +138,7 @@ impl Term {
     ) -> bool {
         self.tail.push(batch);
         let Some(done) = self.in_flight.pop_front_if(|sent| sent.sequence == at.sequence) else {
+            self.has_foreign_batch = true;
             return false;
         };
         self.leader.outbox_mut().confirm(at.offset);
@@ -142,7 +155,11 @@ impl Term {
     }
 
     /// Drops what is uncommitted, answers those who waited for it, and gives the committed state.
-    pub fn end(mut self, effects: &mut Effects) -> State {
+    pub fn end(&mut self, effects: &mut Effects) -> State {
+        // After a handover there is nothing to drop, and a busy second need not be replayed.
+        if self.is_drained() && !self.has_foreign_batch {
+            return self.leader.state().clone();
+        }
         let written = self
             .in_flight
             .drain(..)
@@ -161,7 +178,7 @@ impl Term {
             };
             effects.push(Effect::Reply { id, offset, result: Err(refusal) });
         }
-        let (mut state, _) = self.base;
+        let mut state = self.base.0.clone();
         for batch in self.tail.iter().filter_map(|batch| batch.decode().ok()) {
             apply_batch(&mut state, &batch);
         }

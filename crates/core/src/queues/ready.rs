@@ -1,7 +1,8 @@
 //! The ready tasks of one class, in the order in which claims get them: the highest priority first,
 //! then jobs in rotation, then a job's keys in rotation, then the oldest task.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use crate::placement::Rank;
 use crate::state::{JobId, TaskRef};
@@ -19,17 +20,18 @@ pub(crate) struct ReadyTask {
 #[derive(Default)]
 pub(crate) struct ReadyTasks {
     line: FairLine,
-    by_age: BTreeSet<(Time, TaskRef)>,
+    /// How many were offered at each time.
+    by_age: BTreeMap<Time, u32>,
 }
 
 impl ReadyTasks {
     pub fn len(&self) -> usize {
-        self.by_age.len()
+        self.line.len()
     }
 
     /// When the task that has been ready for longest was offered.
     pub fn oldest(&self) -> Option<Time> {
-        self.by_age.first().map(|(offered, _)| *offered)
+        self.by_age.first_key_value().map(|(offered, _)| *offered)
     }
 
     /// Each job's first task, in the order of the rotation.
@@ -45,11 +47,17 @@ impl ReadyTasks {
     /// `last` is the highest number in the queue's rotation.
     pub(super) fn insert(&mut self, ReadyTask { rank, turn, offered }: ReadyTask, last: &mut u64) {
         self.line.sharing(last, |line| line.insert(&turn, rank));
-        self.by_age.insert((offered, rank.at));
+        *self.by_age.entry(offered).or_default() += 1;
     }
 
     pub(super) fn remove(&mut self, ReadyTask { rank, turn, offered }: ReadyTask, last: &mut u64) {
-        self.line.sharing(last, |line| line.remove(&turn, rank));
-        self.by_age.remove(&(offered, rank.at));
+        if self.line.sharing(last, |line| line.remove(&turn, rank))
+            && let Entry::Occupied(mut count) = self.by_age.entry(offered)
+        {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
     }
 }

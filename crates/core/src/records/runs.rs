@@ -87,8 +87,8 @@ pub(super) fn left_as(state: RunState, run: RunState) -> RunState {
 
 pub(super) fn attempt_count(run: &Run) -> u32 {
     let Some(progress) = &run.progress else { return 0 };
-    if let Some(summary) = progress.summary() {
-        return summary.most_attempts;
+    if let Some(attempts) = run.packed_attempts() {
+        return attempts;
     }
     let running = progress
         .stages

@@ -197,7 +197,7 @@ fn pins(
     let pin = |want: Want| -> Vec<PinnedNeed> {
         let to = |run| PinnedNeed { need: want.slot.need, run };
         let is_match = |(id, run): &&(RunId, Run)| {
-            want.is_about(&run_record(*id, run, Default::default(), false))
+            want.is_about(&run_record(*id, &run.unpacked(), Default::default(), false))
         };
         match planned.get(&*want.job) {
             Some(Some(runs)) => runs.iter().filter(is_match).map(|(id, _)| to(id.0)).collect(),

@@ -5,6 +5,7 @@ use duely_proto::store::run_collected::Data;
 use duely_proto::store::{DeadlineEnded, KeyLimitSet, NeedMet, RunCollected, RunExtras, TopicRead};
 use duely_proto::v1::Trigger;
 
+use super::counting::edit_run;
 use super::ids::{JobId, Name};
 use super::root::State;
 use super::run::Run;
@@ -12,9 +13,9 @@ use crate::time::Time;
 
 pub(super) fn collect(state: &mut State, event: &RunCollected) {
     let id = RunId(event.run);
-    let Some(run) = state.runs.get_mut(&id).filter(|run| run.progress.is_none()) else { return };
-    run.due = Time(event.due_us);
+    let Some(run) = state.runs.get(&id).filter(|run| run.progress.is_none()) else { return };
     let before = collecting_key(run);
+    edit_run(state, id, |run| run.due = Time(event.due_us));
     before.and_then(|key| state.collecting.remove(&key));
     edit_extras(state, id, |extras| {
         extras.collection = event.collection.clone();

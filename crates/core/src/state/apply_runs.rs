@@ -11,6 +11,7 @@ use duely_proto::v1::{AttemptState, RunState, Trigger};
 use duely_proto::wire::Phase;
 use duely_proto::{RunId, TaskId};
 
+use super::agenda::Demand;
 use super::apply_facts::collecting_key;
 use super::counting::{Counted, edit_progress, edit_run, recount};
 use super::ids::TaskRef;
@@ -61,7 +62,8 @@ pub(super) fn add_run(state: &mut State, id: RunId, mut run: Run) {
         }
     }
     collecting_key(&run).and_then(|key| state.collecting.insert(key, id));
-    run.pack();
+    run.pack(state.agenda.packs(Demand::Nothing));
+    state.agenda.note(&state.runs, (id, &run), Demand::Nothing, Demand::of(&run));
     state.runs.add(id, run);
 }
 
@@ -203,6 +205,7 @@ pub(super) fn end_run(state: &mut State, event: &RunEnded) {
     state.last_run = state.last_run.max(event.id);
     let (Some(record), Some(run)) = (&event.run, state.runs.remove(&id)) else { return };
     let job = run.definition.job;
+    state.agenda.note(&state.runs, (id, &run), Demand::of(&run), Demand::Nothing);
     collecting_key(&run).and_then(|key| state.collecting.remove(&key));
     state.pending_bytes -= run.bytes();
     state.edit_tenant(&run.definition.namespace, |tenant| {

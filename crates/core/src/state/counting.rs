@@ -3,6 +3,7 @@
 use duely_proto::RunId;
 use duely_proto::v1::Trigger;
 
+use super::agenda::Demand;
 use super::definition::Definition;
 use super::progress::Progress;
 use super::root::State;
@@ -38,10 +39,12 @@ impl Counted {
 
 pub(super) fn edit_run(state: &mut State, id: RunId, edit: impl FnOnce(&mut Run)) {
     let Some(run) = state.runs.get_mut(&id) else { return };
-    let before = Counted::of(run);
+    let (before, demanded) = (Counted::of(run), Demand::of(run));
     edit(run);
     let after = Counted::of(run);
-    run.pack();
+    run.pack(state.agenda.packs(demanded));
+    let run = &state.runs[&id];
+    state.agenda.note(&state.runs, (id, run), demanded, Demand::of(run));
     if before != after {
         let (definition, trigger) = (run.definition.clone(), run.trigger);
         recount(state, (id, &definition, trigger), before, after);
@@ -58,8 +61,9 @@ pub(super) fn edit_progress(state: &mut State, id: RunId, edit: impl FnOnce(&mut
 
 /// Drops the decoded copy that reading a packed run has left. What the state says stays the same.
 pub(crate) fn pack_again(state: &mut State, id: RunId) {
-    if state.runs.get(&id).is_some_and(|run| run.summary().is_some()) {
-        state.runs.get_mut(&id).into_iter().for_each(Run::pack);
+    if state.runs.get(&id).is_some_and(Run::is_packed) {
+        let progress = state.runs.get_mut(&id).and_then(|run| run.progress.as_mut());
+        progress.into_iter().for_each(|progress| progress.pack_again());
     }
 }
 

@@ -4,6 +4,7 @@
 //! snapshot or a long listing works off the scheduling path, and how a leader drops what it had
 //! decided but not committed.
 
+mod agenda;
 mod alerts;
 mod apply;
 mod apply_facts;
@@ -25,6 +26,7 @@ mod job;
 mod job_edit;
 mod keys;
 pub(crate) mod labels;
+mod lines;
 mod load;
 pub(crate) mod outputs;
 mod packing;
@@ -41,6 +43,7 @@ mod uses;
 mod version;
 mod worker;
 
+pub(crate) use agenda::TAKEOVER_SLICE;
 pub(crate) use alerts::{AlertBook, AlertKey};
 pub(crate) use apply::{apply, apply_batch};
 pub(crate) use apply_restore::FORMER_WORKER;
@@ -50,6 +53,7 @@ pub(crate) use definition::Definition;
 pub use directory::Directory;
 pub(crate) use ids::{JobId, Name, TaskRef, WorkerId};
 pub(crate) use job::Job;
+pub(crate) use lines::{Lines, Owner, Place, QueueName};
 pub(crate) use load::load_chunk;
 pub(crate) use partial::{Partial, Restoring};
 pub(crate) use progress::{Progress, Stopping};
@@ -57,6 +61,7 @@ pub use root::State;
 pub(crate) use run::{Run, lock_of};
 pub(crate) use stage::Stage;
 pub(crate) use steps::Steps;
+pub(crate) use table::Table;
 pub use tenant::Counts;
 pub(crate) use uses::{Use, upstream_jobs};
 pub(crate) use worker::Worker;

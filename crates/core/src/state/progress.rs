@@ -1,7 +1,7 @@
 //! How far an activated run has come.
 
 use duely_proto::store::{StoredProgress, StoredStep, StoredTask, Verdict};
-use duely_proto::v1::RunState;
+use duely_proto::v1::{Mode, RunState};
 use duely_proto::{TaskId, limits};
 
 use super::branches::{Branches, Readiness};
@@ -10,6 +10,10 @@ use super::outputs;
 use super::stage::Stage;
 use super::steps::Steps;
 use crate::time::{Span, Time};
+
+/// A run with more steps and tasks than this is never packed, since each event would cost it the
+/// decoding of them all.
+pub(super) const MOST_PACKED: usize = 64;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Progress {
@@ -47,12 +51,24 @@ impl Stopping {
 
 impl Progress {
     pub fn new(definition: &Definition, since: Time, held: Span) -> Progress {
+        let stages = (0..definition.stages()).map(|at| Stage::new(&definition.plan(at)));
+        Progress::of_stages(stages.collect(), since, held)
+    }
+
+    /// That of a run of one task, which has had no attempt.
+    pub fn untouched(since: Time, held: Span) -> Progress {
+        let mode = Mode::Single;
+        let stage = Stage { mode, opened: true, tasks: 1, since, batch: 1, ..Stage::default() };
+        Progress::of_stages(vec![stage], since, held)
+    }
+
+    fn of_stages(stages: Vec<Stage>, since: Time, held: Span) -> Progress {
         Progress {
             since,
             held,
             started: None,
             most_attempts: 0,
-            stages: (0..definition.stages()).map(|at| Stage::new(&definition.plan(at))).collect(),
+            stages,
             steps: Steps::default(),
             stopping: None,
             undoing: None,
@@ -124,6 +140,24 @@ impl Progress {
         self.stages.iter().any(|stage| stage.suspended > 0)
             && self.stopping.is_none()
             && self.stages.iter().enumerate().all(only_waits)
+    }
+
+    /// The stage and index of its task, if it is small and has nothing under way but one task that
+    /// waits for a start. Such a run holds nothing.
+    pub fn only_task(&self) -> Option<(usize, u32)> {
+        let mut unfinished = self.stages.iter().enumerate().filter(|(_, it)| it.unfinished() > 0);
+        let (number, stage) = unfinished.next()?;
+        let size = |it: &Stage| (it.tasks as usize + it.keys.len() + it.tolerated.len()).max(1);
+        let is_only = stage.running + stage.suspended == 0
+            && (stage.unfinished(), stage.wait) == (1, None)
+            && unfinished.next().is_none()
+            && self.stopping.is_none()
+            && self.undoing.is_none()
+            && !self.steps.any_waits()
+            && self.steps.len() + self.stages.iter().map(size).sum::<usize>() <= MOST_PACKED
+            && !self.has_left_pod();
+        let touched = || stage.open.values().find(|task| !task.state().is_final());
+        is_only.then(|| (number, touched().map_or(stage.fresh, |task| task.index)))
     }
 
     /// The name by which users know a step.

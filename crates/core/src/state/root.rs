@@ -9,6 +9,7 @@ use duely_proto::wire::AttemptRef;
 use duely_spec::Days;
 use imbl::{OrdMap, OrdSet};
 
+use super::agenda::Agenda;
 use super::alerts::AlertBook;
 use super::applying::Applying;
 use super::deadlines::Deadlines;
@@ -42,6 +43,7 @@ pub struct State {
     pub(crate) tenants: OrdMap<Name, Tenant>,
     pub(crate) jobs: OrdMap<JobId, Arc<Job>>,
     pub(crate) runs: Table<Run>,
+    pub(crate) agenda: Agenda,
     /// What the runs' inputs, parameters and keys take together.
     pub(crate) pending_bytes: u64,
     pub(crate) keys: Keys,
@@ -195,6 +197,19 @@ impl State {
     /// The jobs whose trigger is a Kafka topic.
     pub(crate) fn topic_jobs(&self, namespace: &str) -> OrdSet<JobId> {
         self.users(namespace, &Use::Topic)
+    }
+
+    /// Whether any job needs another.
+    pub fn has_needs(&self) -> bool {
+        self.tenants.values().any(|tenant| {
+            let next = tenant.users.get_next(&Use::Need("".into()));
+            matches!(next, Some((Use::Need(_), _)))
+        })
+    }
+
+    /// Whether any key is remembered beyond the end of its run, or the time of its event.
+    pub fn has_expiring_keys(&self) -> bool {
+        self.keys.expiries().next().is_some()
     }
 
     /// The jobs that need another, or are triggered by one.

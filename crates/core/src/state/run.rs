@@ -10,7 +10,7 @@ use prost::Message;
 
 use super::definition::Definition;
 use super::ids::TaskRef;
-use super::packing::{KeptProgress, Summary};
+use super::packing::{KeptProgress, Queued, Summary};
 use super::progress::{Progress, Stopping};
 use super::stage::Stage;
 use crate::ahead::MOST_AHEAD;
@@ -116,9 +116,37 @@ impl Run {
         StoredRun { head: Some(head), progress, signals: self.signals().to_vec() }
     }
 
-    /// `None` unless it is packed.
+    /// `None` unless it is packed while it waits for steps.
     pub fn summary(&self) -> Option<Summary> {
         self.progress.as_ref()?.summary()
+    }
+
+    pub fn is_packed(&self) -> bool {
+        self.progress.as_ref().is_some_and(KeptProgress::is_packed)
+    }
+
+    /// `None` unless its [only task](Progress::only_task) waits for a start.
+    pub fn queued(&self) -> Option<Queued> {
+        self.packed_queued().or_else(|| Queued::of(self.busy()?, || self.priority()))
+    }
+
+    fn packed_queued(&self) -> Option<Queued> {
+        self.progress.as_ref()?.queued()
+    }
+
+    fn priority(&self) -> i32 {
+        self.extras().priority.unwrap_or(self.definition.spec.priority)
+    }
+
+    /// When it needs a leader, if it has not been activated, or is packed while it waits for steps.
+    pub fn timer(&self) -> Option<Time> {
+        self.progress.as_ref().map_or(Some(self.due), |it| it.summary()?.deadline.if_set())
+    }
+
+    /// The most attempts that one of its tasks has had, if it is packed.
+    pub fn packed_attempts(&self) -> Option<u32> {
+        let waiting = self.summary().map(|it| it.most_attempts);
+        waiting.or(self.packed_queued().map(|it| it.most_attempts))
     }
 
     /// A copy to show. Reading the run itself would leave it unpacked.
@@ -126,17 +154,22 @@ impl Run {
         Run { progress: self.progress.as_ref().map(KeptProgress::unpacked), ..self.clone() }
     }
 
-    pub(super) fn pack(&mut self) {
-        self.progress.iter_mut().for_each(|progress| progress.pack(&self.definition));
+    /// Packs it if it waits for steps. In a backlog, it also does if it waits for a start.
+    pub(super) fn pack(&mut self, is_in_backlog: bool) {
+        let Some(mut progress) = self.progress.take() else { return };
+        progress.pack(&self.definition, is_in_backlog.then_some(|| self.priority()));
+        self.progress = Some(progress);
     }
 
     /// Its progress, unless that is packed.
     fn busy(&self) -> Option<&Progress> {
-        self.progress.as_ref().filter(|it| it.summary().is_none()).map(|it| &**it)
+        self.progress.as_ref().filter(|it| !it.is_packed()).map(|it| &**it)
     }
 
     pub fn has_started(&self) -> bool {
-        self.summary().is_some() || self.busy().is_some_and(|progress| progress.started.is_some())
+        self.summary().is_some()
+            || self.packed_queued().is_some_and(|it| it.has_started)
+            || self.busy().is_some_and(|progress| progress.started.is_some())
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -186,6 +219,7 @@ impl Run {
             None if self.is_waiting() => RunState::Waiting,
             // Between two tasks of a larger run, as opposed to waiting for a retry.
             None if self.busy().is_some_and(Progress::has_advanced) => RunState::Running,
+            None if self.packed_queued().is_some_and(|it| it.has_advanced) => RunState::Running,
             None => RunState::Queued,
         }
     }

@@ -11,6 +11,11 @@ use imbl::OrdMap;
 
 const BITS: u32 = 6;
 
+/// The number of the page that holds this id, among up to 63 others.
+pub(super) fn page_of(RunId(id): RunId) -> u64 {
+    id >> BITS
+}
+
 /// Up to 64 values, which take room only where `present` has a bit.
 #[derive(Clone, Debug, PartialEq)]
 struct Page<T> {
@@ -116,6 +121,19 @@ impl<T: Clone> Table<T> {
             self.blocks.remove(&(id >> (2 * BITS)));
         }
         Some(value)
+    }
+
+    pub fn page(&self, number: u64) -> impl Iterator<Item = (RunId, &T)> {
+        let values = self.find_page(number).into_iter().flat_map(move |page| page.iter(number));
+        values.map(|(id, value)| (RunId(id), value))
+    }
+
+    pub(super) fn values_of_page(&self, number: u64) -> &[T] {
+        self.find_page(number).map_or(&[], |page| &page.values)
+    }
+
+    fn find_page(&self, number: u64) -> Option<&Page<T>> {
+        Some(self.blocks.get(&(number >> BITS))?.get(number)?)
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (RunId, &T)> {

@@ -26,7 +26,7 @@ const LONG_LINGER: Span = Span::millis(50);
 pub(crate) struct Waits {
     /// For each run's earliest deadline.
     timers: BTreeMap<RunId, TimerHandle>,
-    /// The waiting runs that have been read, and so unpacked, since the last pass.
+    /// The packed runs that have been read, and so unpacked, since the last pass.
     read: Vec<RunId>,
 }
 
@@ -53,7 +53,7 @@ impl Waits {
     }
 
     pub fn note_read(&mut self, cx: &Context, id: RunId) {
-        self.read.extend(cx.state().runs.get(&id).and_then(Run::summary).map(|_| id));
+        self.read.extend(cx.state().runs.get(&id).is_some_and(Run::is_packed).then_some(id));
     }
 
     pub fn pack_read_runs(&mut self, cx: &mut Context) {

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use duely_proto::store::StoredLimit;
 use duely_proto::store::event::Kind;
 
-use super::entry::Entry;
+use super::entries::Entries;
 use crate::context::{Change, Context};
 use crate::gates::{GateKey, Gates};
 use crate::state::{Name, TaskRef};
@@ -40,7 +40,7 @@ impl Rounds {
     pub fn take(
         &mut self,
         cx: &mut Context,
-        (entries, gates): (&BTreeMap<TaskRef, Entry>, &Gates),
+        (entries, gates): (&Entries, &Gates),
         (at, granted): (TaskRef, Time),
         was_throttled: bool,
     ) -> Option<()> {
@@ -63,7 +63,8 @@ impl Rounds {
             round.successes = round.successes.saturating_add(1);
             if !round.was_used && round.next_count.is_none_or(|next| next <= cx.mono()) {
                 let holders = gates.usage(key)?.holders.iter().filter_map(|at| entries.get(at));
-                let running = holders.filter(|entry| entry.is_under_way()).count();
+                let running =
+                    holders.filter(|it| it.is_under_way() && it.rank.since <= now).count();
                 round.was_used = running * 4 >= value as usize * 3;
                 round.next_count = Some(cx.mono() + BETWEEN_COUNTS);
             }

@@ -1,6 +1,7 @@
 //! One unfinished task, and how its place follows from the state.
 
 use std::cmp::Reverse;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use duely_proto::formats;
@@ -12,11 +13,13 @@ use sha2::{Digest, Sha256};
 
 use super::keys::TaskKeys;
 use super::shards::Spread;
+use super::traits::{KnownTraits, Traits};
+use crate::ahead::MOST_AHEAD;
 use crate::context::{Context, Timer, TimerHandle};
-use crate::gates::GateKey;
+use crate::gates::{GateKey, Gates, Release};
 use crate::placement::{Class, Rank};
 use crate::queues::{QueueId, Queues, ReadyTask};
-use crate::state::{Definition, JobId, Run, Stage, State, TaskRef, WorkerId};
+use crate::state::{JobId, Run, Stage, State, TaskRef, WorkerId};
 use crate::time::{Span, Time};
 use crate::turns::Turn;
 use crate::workers::Workers;
@@ -24,30 +27,35 @@ use crate::workers::Workers;
 /// How many of a stage's untouched tasks have an entry at a time.
 pub(super) const WINDOW: u32 = 10_000;
 
+#[derive(Clone)]
 pub(crate) struct Entry {
-    pub definition: Arc<Definition>,
+    traits: Arc<Traits>,
     pub rank: Rank,
-    pub turn: Turn,
-    pub queue: QueueId,
-    pub class: Arc<Class>,
     pub status: Status,
     /// When it began to wait for its gates.
     pub entered: Time,
-    pub(super) gates: Vec<GateKey>,
     /// It holds the gates before this one.
-    pub(super) passed: usize,
-    /// When it counts as offered, if that is not the moment at which it passes its last gate.
-    pub(super) offered: Option<Time>,
+    pub(super) passed: u8,
+    /// When it counts as offered, or unset for the moment at which it passes its last gate.
+    pub(super) offered: Time,
     /// The pass over the gates in which it came to its present one.
-    pub(super) queued_in: u64,
+    pub(super) queued_in: u32,
     /// Something other than a want of slots has kept it waiting.
     pub(super) was_held: bool,
     pub(super) is_ahead: bool,
     /// Its last attempt has left a pod, which holds its gates as a running attempt would.
     pub(super) has_left_pod: bool,
-    /// When to try again for a lock that was held outside Duely.
-    pub(super) lock_retry: Option<Time>,
+    /// When to try again for a lock that was held outside Duely; unset for no such lock.
+    pub(super) lock_retry: Time,
     pub(super) timer: Option<TimerHandle>,
+}
+
+impl Deref for Entry {
+    type Target = Traits;
+
+    fn deref(&self) -> &Traits {
+        &self.traits
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -94,7 +102,7 @@ impl Entry {
     pub(super) fn new(
         cx: &mut Context,
         queues: &mut Queues,
-        (workers, spread): (&Workers, &mut Spread),
+        (workers, spread, known): (&Workers, &mut Spread, &mut KnownTraits),
         at: TaskRef,
         arrival: Arrival,
     ) -> Option<Entry> {
@@ -146,25 +154,32 @@ impl Entry {
         };
         let waited_for_earlier_runs = progress.held > Span::ZERO && progress.since == since;
         let is_ahead = matches!(arrival, Arrival::Ahead);
-        let mut entry = Entry {
-            rank: Rank { priority: Reverse(priority), since, at },
+        let traits = Traits {
             turn: Turn { job: Some(definition.job), key: fair },
             queue: queues.find_or_add(&definition.namespace, queue),
             gates: GateKey::of_task(state, &definition, queue, gates),
-            class: Arc::new(class),
+            class: known.share_class(class),
+            definition,
+        };
+        let mut entry = Entry {
+            traits: known.share(traits),
+            rank: Rank { priority: Reverse(priority), since, at },
             status: Status::Running,
-            entered: now,
+            entered: if is_ahead { since.max(now) } else { now },
             passed: 0,
-            offered: is_ahead.then(|| since.max(now)),
+            offered: if is_ahead { since.max(now) } else { Time::UNSET },
             queued_in: 0,
             was_held: waited_for_earlier_runs
                 || waiting.lock_retry_us != 0
                 || matches!(arrival, Arrival::FromBeyondWindow),
             is_ahead,
             has_left_pod,
-            lock_retry: (!waiting.lock_holder.is_empty()).then_some(Time(waiting.lock_retry_us)),
+            lock_retry: Time(if waiting.lock_holder.is_empty() {
+                0
+            } else {
+                waiting.lock_retry_us
+            }),
             timer: None,
-            definition,
         };
         if !is_running {
             entry.status = entry.first_wait(state, workers, stage, now);
@@ -175,7 +190,7 @@ impl Entry {
         if entry.status == Status::Backoff {
             entry.timer = Some(cx.set_timer(entry.class.fast, since, Timer::TaskWaited(at)));
         } else if entry.status == Status::AtGate
-            && entry.lock_retry.is_none()
+            && waiting.lock_holder.is_empty()
             && !has_left_pod
             && stage.tasks <= WINDOW
         {
@@ -186,7 +201,7 @@ impl Entry {
 
     /// The first thing that a task which is not running waits for.
     fn first_wait(&self, state: &State, workers: &Workers, stage: &Stage, now: Time) -> Status {
-        let Entry { definition, class, .. } = self;
+        let Traits { definition, class, .. } = &**self;
         let (namespace, queue) =
             (&definition.namespace, definition.plan(self.rank.at.task.stage()).queue);
         let would_block_others = || {
@@ -213,11 +228,29 @@ impl Entry {
         }
     }
 
+    /// A task that is not yet due passes all its gates now, or else waits for its time.
+    pub(super) fn pass_ahead(&mut self, cx: &mut Context, gates: &mut Gates, workers: &Workers) {
+        let (rank, is_fast) = (self.rank, self.class.fast);
+        match self.status {
+            // A start further off is from before the clock stepped back, and may be under way.
+            _ if rank.since <= cx.wall() || rank.since > cx.wall() + MOST_AHEAD => {}
+            Status::Running => gates.note_ahead(&self.gates, (rank, is_fast)),
+            Status::AtGate if gates.take_ahead(cx, workers, &self.gates, (rank, is_fast)) => {
+                self.pass_all();
+            }
+            Status::AtGate => {
+                (self.status, self.is_ahead, self.offered) = (Status::Backoff, false, Time::UNSET);
+                self.timer = Some(cx.set_timer(is_fast, rank.since, Timer::TaskWaited(rank.at)));
+            }
+            _ => {}
+        }
+    }
+
     fn go_on_from(&mut self, old: &Entry) {
         self.was_held |= old.was_held || matches!(old.status, Status::Paused(_) | Status::AtGate);
         if matches!(old.status, Status::AtGate | Status::LockHeldOutside | Status::Ready { .. }) {
             self.entered = old.entered;
-            self.offered = old.ready().map(|ready| ready.offered);
+            self.offered = old.ready().map_or(Time::UNSET, |ready| ready.offered);
         }
     }
 
@@ -244,9 +277,22 @@ impl Entry {
         Some(ReadyTask { rank: self.rank, turn: self.turn.clone(), offered })
     }
 
+    pub(super) fn pass_all(&mut self) {
+        self.passed = self.gates.len() as u8;
+    }
+
+    /// Takes out the gates that a task is done with once it starts.
+    pub(super) fn take_spent_gates(&mut self) -> Vec<GateKey> {
+        let is_spent = |key: &GateKey| key.gate().release() == Release::WhenAttemptStarts;
+        if !self.gates.iter().any(is_spent) {
+            return Vec::new();
+        }
+        Arc::make_mut(&mut self.traits).gates.extract_if(.., |key| is_spent(key)).collect()
+    }
+
     /// The gate at which it waits.
     pub fn gate(&self) -> Option<&GateKey> {
-        self.gates.get(self.passed).filter(|_| self.status == Status::AtGate)
+        self.gates.get(usize::from(self.passed)).filter(|_| self.status == Status::AtGate)
     }
 
     pub fn lock(&self) -> Option<&str> {

@@ -5,11 +5,14 @@
 //! the same order, and a permit cannot outlive its task.
 
 mod adaptive;
+mod entries;
 mod entry;
+mod inherited;
 mod keys;
 mod named_locks;
 mod settle;
 mod shards;
+mod traits;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,30 +20,35 @@ use adaptive::Rounds;
 use duely_proto::v1::RunState;
 use duely_proto::wire;
 use duely_proto::{RunId, TaskId};
+use entries::Entries;
 use entry::{Arrival, WINDOW};
 pub(crate) use entry::{Entry, Pause, Status};
+use inherited::Inherited;
 use named_locks::NamedLocks;
 pub(crate) use named_locks::{LockStep, NamedLock};
 pub(crate) use settle::{give_up, settle};
 use shards::Spread;
+use traits::KnownTraits;
 
 use crate::ahead::Timing;
-use crate::context::{Context, Timer};
-use crate::gates::{GateKey, Gates, Release};
+use crate::context::{Change, Context, Timer};
+use crate::gates::{GateKey, Gates};
 use crate::queues::Queues;
-use crate::state::{JobId, TaskRef, Worker, WorkerId};
+use crate::state::{JobId, Lines, Run, State, TaskRef, Worker, WorkerId};
 use crate::time::{Span, Time};
 use crate::workers::Workers;
 
 #[derive(Default)]
 pub(crate) struct Tasks {
-    entries: BTreeMap<TaskRef, Entry>,
+    entries: Entries,
+    known_traits: KnownTraits,
+    inherited: Inherited,
     gates: Gates,
     named_locks: NamedLocks,
     rounds: Rounds,
     spread: Spread,
-    /// How many passes over the gates there have been.
-    passes: u64,
+    /// How many passes over the gates there have been. It wraps.
+    passes: u32,
     /// Those that [depended on workers](Entry::depends_on_workers) when they were added.
     dependent_on_workers: BTreeSet<TaskRef>,
     // The rest index the entries by their status.
@@ -67,7 +75,7 @@ impl Tasks {
     }
 
     pub fn of_run(&self, run: RunId) -> impl Iterator<Item = &Entry> {
-        self.entries.range(TaskRef::all_of(run)).map(|(_, entry)| entry)
+        self.entries.of_run(run)
     }
 
     pub fn gates(&self) -> &Gates {
@@ -116,12 +124,49 @@ impl Tasks {
         is_inherited: bool,
     ) {
         let arrival = if is_inherited { Arrival::Inherited } else { Arrival::New };
+        self.add_run(cx, queues, workers, id, arrival);
+        for at in cx.state().runs.get(&id).into_iter().flat_map(|run| run.running_tasks(id)) {
+            self.named_locks.adopt(cx, &mut self.gates, at);
+        }
+    }
+
+    /// Keeps the backlog that an earlier leader left, to be taken up a run at a time.
+    pub fn inherit(&mut self, lines: Lines) {
+        self.inherited = Inherited::new(lines);
+    }
+
+    /// Whether some tasks that wait for a start have no entry yet.
+    pub fn is_taking_up(&self) -> bool {
+        !self.inherited.is_empty()
+    }
+
+    /// How many runs have been put behind that backlog since this was last asked.
+    pub fn take_held_back(&mut self) -> usize {
+        self.inherited.take_added()
+    }
+
+    /// The next run to [take up](Tasks::take_up). It may have ended since.
+    pub fn call_inherited(&mut self, state: &State) -> Option<RunId> {
+        self.inherited.call_next(state)
+    }
+
+    pub fn take_up(&mut self, cx: &mut Context, queues: &mut Queues, workers: &Workers, id: RunId) {
+        self.add_run(cx, queues, workers, id, self.inherited.arrival());
+    }
+
+    fn add_run(
+        &mut self,
+        cx: &mut Context,
+        queues: &mut Queues,
+        workers: &Workers,
+        id: RunId,
+        arrival: Arrival,
+    ) {
         let Some(run) = cx.state().runs.get(&id).cloned() else { return };
         for (number, stage) in run.stages().filter(|(_, stage)| stage.opened) {
             for index in stage.open.keys() {
                 let at = TaskRef { run: id, task: TaskId::new(number, stage.phase, *index) };
                 self.add(cx, queues, workers, at, arrival);
-                self.named_locks.adopt(cx, &mut self.gates, at);
             }
             for at in window(cx, id, number, None) {
                 self.add(cx, queues, workers, at, arrival_at(at, arrival));
@@ -185,6 +230,7 @@ impl Tasks {
         if jobs.iter().all(is_idle) {
             return;
         }
+        self.inherited.outdate();
         let tasks = self.select(|entry| jobs.contains(&entry.definition.job));
         self.reconsider(cx, queues, workers, tasks);
     }
@@ -197,6 +243,7 @@ impl Tasks {
         namespace: &str,
         queue: &str,
     ) {
+        self.inherited.outdate();
         let Some(queue) = queues.find(namespace, queue) else { return };
         self.reconsider(cx, queues, workers, self.select(|entry| entry.queue == queue));
     }
@@ -208,6 +255,7 @@ impl Tasks {
         workers: &Workers,
         namespace: &str,
     ) {
+        self.inherited.outdate();
         let is_on = cx.state().maintenance(namespace).is_some();
         let moves = |entry: &Entry| match entry.status {
             Status::Paused(Pause::Maintenance(_)) => !is_on,
@@ -219,6 +267,7 @@ impl Tasks {
     }
 
     pub fn workers_changed(&mut self, cx: &mut Context, queues: &mut Queues, workers: &Workers) {
+        self.inherited.outdate();
         let depends = |at: &TaskRef| self.entries[at].depends_on_workers();
         let tasks = self.dependent_on_workers.iter().copied().filter(depends).collect();
         self.reconsider(cx, queues, workers, tasks);
@@ -294,15 +343,44 @@ impl Tasks {
 
     pub fn forget_idle_keys(&mut self, cx: &mut Context) {
         self.gates.forget_idle_keys(cx);
+        self.known_traits.keep_at_most(self.entries.len());
     }
 
     pub fn refill_gates(&mut self, cx: &Context) {
         self.gates.refill(cx.wall());
     }
 
-    /// Lets waiters through wherever there is room.
+    /// See [`Gates::confirm`].
+    pub fn confirm_permits(&mut self, cx: &mut Context, workers: &Workers, lined_up: Time) {
+        self.gates.confirm(cx, workers, lined_up);
+    }
+
+    /// Whether the task's start was decided ahead, on a permit that another should have had first.
+    pub fn has_overtaken(&self, cx: &Context, at: TaskRef) -> bool {
+        self.entries.get(&at).zip(cx.state().attempt(at)).is_some_and(|(entry, attempt)| {
+            Time(attempt.granted_us) == entry.rank.since
+                && !entry.has_left_pod
+                && self.gates.is_owed(&entry.gates, entry.rank)
+        })
+    }
+
+    /// Lets waiters through wherever there is room. If it announces a change, call it again.
     pub fn open_gates(&mut self, cx: &mut Context, queues: &mut Queues, workers: &Workers) {
-        while let Some((key, passed)) = self.gates.open_next(cx, workers) {
+        let mut crowded = Vec::new();
+        loop {
+            if let Some((key, holders)) = self.gates.next_crowded(cx, workers) {
+                let (started, ready): (Vec<_>, _) =
+                    holders.into_iter().partition(|at| cx.state().attempt(*at).is_some());
+                self.reconsider(cx, queues, workers, ready);
+                if started.is_empty() {
+                    self.gates.look_again(vec![key]);
+                } else {
+                    cx.announce(Change::PermitsWanted(started));
+                    crowded.push(key);
+                }
+                continue;
+            }
+            let Some((key, passed)) = self.gates.open_next(cx, workers) else { break };
             for at in passed {
                 let Some(entry) = self.entries.get_mut(&at) else { continue };
                 if entry.status == Status::Running {
@@ -310,19 +388,23 @@ impl Tasks {
                     continue;
                 }
                 entry.passed += 1;
-                if entry.queued_in < self.passes {
-                    (entry.was_held, entry.offered) = (true, None);
+                if entry.queued_in != self.passes {
+                    (entry.was_held, entry.offered) = (true, Time::UNSET);
                 }
                 self.move_on(cx, queues, at);
             }
         }
-        self.passes += 1;
+        self.gates.look_again(crowded);
+        self.passes = self.passes.wrapping_add(1);
     }
 
     /// The task's timer has gone off.
     pub fn wake(&mut self, cx: &mut Context, queues: &mut Queues, workers: &Workers, at: TaskRef) {
-        // A lock that has just come free is not waited for in vain.
-        self.open_gates(cx, queues, workers);
+        // A lock that has just come free is not waited for in vain. But tasks that fall due
+        // together must all be in line before one passes.
+        if self.entries.get(&at).is_some_and(|entry| entry.status != Status::Backoff) {
+            self.open_gates(cx, queues, workers);
+        }
         let Some(entry) = self.entries.get(&at) else { return };
         if entry.status == Status::Backoff {
             self.reconsider(cx, queues, workers, vec![at]);
@@ -362,19 +444,17 @@ impl Tasks {
         if entry.class.fast {
             self.running_fast.insert(at);
         }
-        for key in
-            entry.gates.extract_if(.., |key| key.gate().release() == Release::WhenAttemptStarts)
-        {
+        for key in entry.take_spent_gates() {
             self.gates.spend(cx, workers, &key, at);
         }
-        entry.passed = entry.gates.len();
+        entry.pass_all();
         let held = if entry.was_held { ready.offered - entry.rank.since } else { Span::ZERO };
         let (held, has_lock) = (held.max(Span::ZERO), entry.lock().is_some());
         Some(Start { offered: ready.offered, held, has_lock, is_ahead: entry.is_ahead })
     }
 
     fn select(&self, is_chosen: impl Fn(&Entry) -> bool) -> Vec<TaskRef> {
-        self.entries.iter().filter(|(_, entry)| is_chosen(entry)).map(|(at, _)| *at).collect()
+        self.entries.values().filter(|entry| is_chosen(entry)).map(|entry| entry.rank.at).collect()
     }
 
     /// Works out anew where tasks wait. An offer that is out for one lapses with its place, which
@@ -389,7 +469,10 @@ impl Tasks {
         let entries: Vec<Entry> =
             tasks.into_iter().filter_map(|at| self.remove(cx, queues, at)).collect();
         for old in &entries {
+            // There may be a million, so none stays decoded, here or in a clone of the state.
+            cx.pack_again(old.rank.at.run);
             self.add(cx, queues, workers, old.rank.at, Arrival::Again(old));
+            cx.pack_again(old.rank.at.run);
         }
     }
 
@@ -405,12 +488,16 @@ impl Tasks {
         if self.entries.contains_key(&at) {
             return;
         }
-        let Some(mut entry) = Entry::new(cx, queues, (workers, &mut self.spread), at, arrival)
-        else {
-            return;
-        };
+        let is_new = !matches!(arrival, Arrival::Again(_));
+        if is_new && cx.state().runs.get(&at.run).is_some_and(Run::is_packed) {
+            cx.announce(Change::RunRead(at.run));
+        }
+        let sources = (workers, &mut self.spread, &mut self.known_traits);
+        let entry = Entry::new(cx, queues, sources, at, arrival);
+        let Some(mut entry) = entry.filter(|it| !self.inherited.holds_back(it)) else { return };
         queues.task_added(entry.queue);
         self.dependent_on_workers.extend(entry.depends_on_workers().then_some(at));
+        entry.pass_ahead(cx, &mut self.gates, workers);
         let status = entry.status;
         match status {
             Status::Paused(pause) => {
@@ -422,9 +509,9 @@ impl Tasks {
             _ => {}
         }
         if entry.is_under_way() {
-            entry.gates.retain(|key| key.gate().release() == Release::WhenAttemptEnds);
+            entry.take_spent_gates();
             entry.gates.iter().for_each(|key| self.gates.hold(key, at));
-            entry.passed = entry.gates.len();
+            entry.pass_all();
         }
         self.entries.insert(at, entry);
         if status == Status::AtGate {
@@ -437,7 +524,10 @@ impl Tasks {
         let entry = self.entries.remove(&at)?;
         self.dependent_on_workers.remove(&at);
         cx.cancel_timer(entry.timer);
-        for key in entry.gates[..entry.passed].iter().chain(entry.gate()) {
+        if self.gates.is_ahead(at) && cx.state().attempt(at).is_none() {
+            self.gates.give_back(at);
+        }
+        for key in entry.gates[..entry.passed.into()].iter().chain(entry.gate()) {
             self.gates.leave(key, &entry.turn, entry.rank);
         }
         queues.task_removed(entry.queue);
@@ -464,15 +554,15 @@ impl Tasks {
     fn move_on(&mut self, cx: &mut Context, queues: &mut Queues, at: TaskRef) {
         let Some(entry) = self.entries.get_mut(&at) else { return };
         cx.cancel_timer(entry.timer.take());
-        let mut wake_at = entry.lock_retry.filter(|retry| entry.passed > 0 && *retry > cx.wall());
+        let mut wake_at = Some(entry.lock_retry).filter(|at| entry.passed > 0 && *at > cx.wall());
         if wake_at.is_some() {
             entry.status = Status::LockHeldOutside;
-        } else if let Some(key) = entry.gates.get(entry.passed) {
-            (entry.status, entry.queued_in) = (Status::AtGate, self.passes);
+        } else if let Some(key) = entry.gates.get(usize::from(entry.passed)) {
             wake_at = key.gate().timeout(&entry.definition).map(|timeout| entry.entered + timeout);
             self.gates.wait(key, &entry.turn, entry.rank);
+            (entry.status, entry.queued_in) = (Status::AtGate, self.passes);
         } else {
-            entry.status = Status::Ready { offered: entry.offered.unwrap_or(cx.wall()) };
+            entry.status = Status::Ready { offered: entry.offered.if_set().unwrap_or(cx.wall()) };
             entry
                 .ready()
                 .into_iter()
