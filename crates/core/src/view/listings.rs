@@ -28,6 +28,8 @@ pub struct Fanout {
     pub list: u64,
     pub items: u32,
     pub batch: u32,
+    /// The journal offset after which the run's items lie.
+    pub floor: Option<i64>,
 }
 
 impl State {
@@ -228,7 +230,8 @@ impl State {
     pub fn fanout(&self, attempt: &AttemptRef) -> Option<Fanout> {
         let (run, &Stage { list, items, batch, .. }) =
             self.stage_of(self.task_of_attempt(attempt)?)?;
-        Some(Fanout { namespace: run.definition.namespace.to_string(), list, items, batch })
+        let floor = run.progress.as_ref()?.items_offset;
+        Some(Fanout { namespace: run.definition.namespace.to_string(), list, items, batch, floor })
     }
 
     /// Why a finished run cannot be retried, if it cannot. The words do not name the run.
