@@ -9,6 +9,7 @@ mod ensure;
 mod group;
 mod member;
 mod reader;
+mod receipts;
 mod sasl;
 mod skip;
 mod stalls;
@@ -28,6 +29,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use self::checks::Checks;
 use self::client::{Client, Detached, Quiet, TopicQuery, at, offsets_of, partition_list};
 use self::config::Settings;
+use self::reader::KafkaReader;
+use self::receipts::{JournalReader, Receipts};
 use self::stalls::Readers;
 use crate::health::{Fault, Monitor};
 use crate::problems::Problems;
@@ -68,6 +71,7 @@ struct Cluster {
     problems: Problems,
     checks: Checks,
     readers: Readers,
+    receipts: Arc<Receipts>,
     /// Asks for metadata and offsets, and never fetches.
     metadata_client: QuietConsumer,
     admin: Mutex<Option<Cached<Admin>>>,
@@ -89,6 +93,7 @@ impl Kafka {
             problems,
             checks: Checks::default(),
             readers: Readers::default(),
+            receipts: Arc::default(),
             settings,
             names: names.clone(),
             replication: args.replication,
@@ -299,12 +304,21 @@ impl Topics for Kafka {
     }
 
     fn writer(&self) -> Result<Arc<dyn Writer>> {
-        Ok(Arc::new(writer::KafkaWriter::new(&self.0)?))
+        Ok(Arc::new(writer::KafkaWriter::new(&self.0, &[])?))
+    }
+
+    fn compressing_writer(&self) -> Result<Arc<dyn Writer>> {
+        // librdkafka sets LZ4 up in a few microseconds, which a small record's commit can bear.
+        Ok(Arc::new(writer::KafkaWriter::new(&self.0, &[("compression.type", "lz4")])?))
     }
 
     fn reader(&self, topic: &str, from: u64) -> Result<Box<dyn Reader>> {
         check_topic_name(topic)?;
-        Ok(Box::new(reader::KafkaReader::new(&self.0, topic, from)?))
+        if !self.0.names.is_journal(topic) {
+            return Ok(Box::new(KafkaReader::new(&self.0, topic, from, &[])?));
+        }
+        let fetcher = KafkaReader::new(&self.0, topic, from, &JournalReader::SETTINGS)?;
+        Ok(Box::new(JournalReader::new(&self.0.receipts, topic, fetcher)))
     }
 
     async fn extents(&self, topic: &str) -> Result<Vec<Offsets>> {

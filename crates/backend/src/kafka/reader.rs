@@ -30,7 +30,12 @@ pub(super) struct KafkaReader {
 }
 
 impl KafkaReader {
-    pub(super) fn new(cluster: &Arc<Cluster>, topic: &str, from: u64) -> Result<Self> {
+    pub(super) fn new(
+        cluster: &Arc<Cluster>,
+        topic: &str,
+        from: u64,
+        more_settings: &[(&str, &str)],
+    ) -> Result<Self> {
         // librdkafka wants a group's name even though nothing joins or commits.
         let group = format!("{}.readers", cluster.names.cluster());
         let own = [
@@ -40,8 +45,9 @@ impl KafkaReader {
             ("fetch.wait.max.ms", "1000"),
             ("queued.max.messages.kbytes", "16384"),
         ];
-        let consumer =
-            cluster.settings.client(&[&FETCHING[..], &own].concat(), Quiet::default())?;
+        let consumer = cluster
+            .settings
+            .client(&[&FETCHING[..], &own, more_settings].concat(), Quiet::default())?;
         let mut reader = Self {
             cluster: cluster.clone(),
             consumer: Arc::new(Detached::new(consumer)),
@@ -53,6 +59,12 @@ impl KafkaReader {
         };
         reader.restart(Duration::ZERO)?;
         Ok(reader)
+    }
+
+    /// Passes over this many records, which the caller has had from elsewhere.
+    pub(super) fn pass(&mut self, count: u64) {
+        self.position += count;
+        self.status.polled(self.position);
     }
 
     fn restart(&mut self, pause: Duration) -> Result<()> {

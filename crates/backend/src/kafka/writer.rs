@@ -1,6 +1,6 @@
 //! An idempotent producer.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -14,7 +14,8 @@ use rdkafka::{ClientContext, Message};
 use tokio::sync::{Notify, oneshot};
 
 use super::Cluster;
-use super::client::{Client, Detached, log};
+use super::client::{Client, Detached, log, record};
+use super::receipts::{Receipts, WriterId};
 use crate::problems::Problems;
 use crate::topics::{FirstFailure, check_size};
 use crate::{Delivery, Error, Problem, ProblemKind, Result, Writer, spawn_thread};
@@ -38,6 +39,9 @@ pub(super) struct KafkaWriter {
 
 #[derive(Default)]
 struct Reports {
+    id: WriterId,
+    receipts: Arc<Receipts>,
+    is_closed: AtomicBool,
     problems: Problems,
     failure: FirstFailure,
     unacknowledged: AtomicUsize,
@@ -78,6 +82,13 @@ impl ProducerContext for Reports {
         let outcome = match report {
             Ok(message) => {
                 self.problems.resolve(ProblemKind::Write, message.topic());
+                // A report can lack its offset, after a retry.
+                if message.offset() >= 0 {
+                    self.receipts.deliver(self.id, message.topic(), || record(message));
+                }
+                if self.is_closed.load(Ordering::SeqCst) {
+                    self.receipts.writer_closed(self.id);
+                }
                 Ok(())
             }
             Err((cause, message)) => Err(self.fail(message.topic(), cause)),
@@ -103,9 +114,15 @@ fn warm_up(producer: &Weak<SharedProducer>, topic: &str) {
 }
 
 impl KafkaWriter {
-    pub(super) fn new(cluster: &Cluster) -> Result<Self> {
-        let reports = Reports { problems: cluster.problems.clone(), ..Reports::default() };
-        let producer = cluster.settings.client(&SETTINGS, reports)?;
+    pub(super) fn new(cluster: &Cluster, more_settings: &[(&str, &str)]) -> Result<Self> {
+        static WRITERS: AtomicU64 = AtomicU64::new(0);
+        let reports = Reports {
+            id: WRITERS.fetch_add(1, Ordering::Relaxed),
+            receipts: cluster.receipts.clone(),
+            problems: cluster.problems.clone(),
+            ..Reports::default()
+        };
+        let producer = cluster.settings.client(&[&SETTINGS, more_settings].concat(), reports)?;
         let producer = Arc::new(Detached::new(producer));
         let (weak, topic) = (Arc::downgrade(&producer), cluster.names.journal(0));
         spawn_thread("kafka-warm-up", move || warm_up(&weak, &topic))?;
@@ -116,12 +133,19 @@ impl KafkaWriter {
         self.producer.context()
     }
 
-    fn queue(&self, topic: &str, partition: u32, payload: &[u8], tracker: Tracker) -> Result<()> {
+    fn queue(
+        &self,
+        topic: &str,
+        partition: u32,
+        (key, payload): (Option<&[u8]>, &[u8]),
+        tracker: Tracker,
+    ) -> Result<()> {
         check_size(topic, payload)?;
         let no_topic = || Error::NoTopic { topic: topic.into() };
-        let record = BaseRecord::<(), _, _>::with_opaque_to(topic, Box::new(tracker))
+        let mut record = BaseRecord::<[u8], _, _>::with_opaque_to(topic, Box::new(tracker))
             .partition(i32::try_from(partition).map_err(|_| no_topic())?)
             .payload(payload);
+        record.key = key;
         self.reports().unacknowledged.fetch_add(1, Ordering::AcqRel);
         let Err((cause, _)) = self.producer.send(record) else { return Ok(()) };
         self.reports().settle_one();
@@ -136,12 +160,16 @@ impl KafkaWriter {
 #[async_trait]
 impl Writer for KafkaWriter {
     fn send(&self, topic: &str, partition: u32, payload: &[u8]) -> Result<()> {
-        self.queue(topic, partition, payload, None)
+        self.queue(topic, partition, (None, payload), None)
+    }
+
+    fn send_keyed(&self, topic: &str, key: &[u8], payload: &[u8]) -> Result<()> {
+        self.queue(topic, 0, (Some(key), payload), None)
     }
 
     fn send_tracked(&self, topic: &str, partition: u32, payload: &[u8]) -> Result<Delivery> {
         let (tracker, delivery) = Delivery::channel();
-        self.queue(topic, partition, payload, Some(tracker))?;
+        self.queue(topic, partition, (None, payload), Some(tracker))?;
         Ok(delivery)
     }
 
@@ -166,6 +194,9 @@ impl Writer for KafkaWriter {
 
 impl Drop for KafkaWriter {
     fn drop(&mut self) {
+        let Reports { id, receipts, is_closed, .. } = self.reports();
+        is_closed.store(true, Ordering::SeqCst);
+        receipts.writer_closed(*id);
         self.producer.purge(PurgeConfig::default().queue().non_blocking());
     }
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use duely_backend::{Error, MAX_MESSAGE_BYTES, Offsets, Retention, TopicSpec};
-use duely_harness::{PATIENCE, eventually, now_ms};
+use duely_backend::{BackendArgs, Error, MAX_MESSAGE_BYTES, Offsets, Retention, TopicSpec};
+use duely_harness::{PATIENCE, eventually, now_ms, shared_etcd, shared_kafka};
 use futures::executor::block_on;
 
 use crate::support::*;
@@ -37,6 +37,28 @@ async fn records_come_back_in_order_from_any_offset(fixture: &Fixture) {
     writer.send_tracked(&topic, 0, b"").unwrap().await.unwrap();
     assert_eq!(read(&mut *reader, 1)[0].payload, "");
     assert_eq!(writer.failure(), None);
+}
+
+/// A process has its own records from their receipts, and those of others from a fetch.
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_reader_that_also_writes_sees_the_same_journal_as_any_other() {
+    let fixture = Fixture::shared();
+    let topic = journal(&fixture).await;
+    let args = BackendArgs::new(&shared_etcd(), &shared_kafka(), fixture.names.cluster());
+    let other = healthy(args.connect().unwrap());
+    let writers = [&*fixture, &other].map(|backend| backend.topics.writer().unwrap());
+    let (mut reader, mut seen) = (fixture.topics.reader(&topic, 0).unwrap(), Vec::new());
+    // Each round ends with another's record, which no receipt announces.
+    for round in [&[0, 1][..], &[0, 0, 1, 0, 1], &[1], &[1, 0, 0, 0, 1]] {
+        for (writer, number) in round.iter().zip(seen.len()..) {
+            let delivery = writers[*writer].send_tracked(&topic, 0, number.to_string().as_bytes());
+            delivery.unwrap().await.unwrap();
+        }
+        seen.extend(read(&mut *reader, round.len()));
+    }
+    assert_eq!(numbers(&seen), Vec::from_iter(0..13));
+    assert_eq!(reader.poll(2 * TICK), Ok(Vec::new()));
+    assert_eq!(read(&mut *other.topics.reader(&topic, 0).unwrap(), 13), seen);
 }
 
 async fn ensuring_grows_a_topic_and_never_shrinks_it(fixture: &Fixture) {
