@@ -90,12 +90,27 @@ fn micros(span: Duration) -> i64 {
     i64::try_from(span.as_micros()).unwrap_or(i64::MAX)
 }
 
+fn only(mut submitted: Vec<v1::Submitted>) -> Result<v1::Submitted> {
+    let cause = || "the answer named no run".into();
+    submitted.pop().ok_or_else(|| Error::Uncertain { method: "Submit", cause: cause() })
+}
+
+fn result_of<T: DeserializeOwned>(run: v1::Run) -> Result<T> {
+    if run.state() != v1::RunState::Succeeded {
+        return Err(Error::Unsuccessful(Box::new(run)));
+    }
+    serde_json::from_str(if run.result.is_empty() { "null" } else { &run.result })
+        .map_err(|source| Error::Json { subject: format!("the result of run {}", run.id), source })
+}
+
+/// How long a submission waits for its run. It is short, because a failover meanwhile leaves the
+/// caller without the run's id.
+const FIRST_WAIT_US: i64 = SECOND / 10;
+
 impl Client {
     /// Submits one run. Once this returns, the run is durable.
     pub async fn submit(&self, run: NewRun) -> Result<v1::Submitted> {
-        let cause = || "the answer named no run".into();
-        let submitted = self.submit_all([run]).await?.pop();
-        submitted.ok_or_else(|| Error::Uncertain { method: "Submit", cause: cause() })
+        only(self.submit_all([run]).await?)
     }
 
     /// Submits up to 10,000 runs, all or none. The answers are in the same order.
@@ -150,17 +165,17 @@ impl Client {
     /// Waits for the run to succeed, and reads its result. No result reads as JSON's `null`, so
     /// `()` and `Option` fit it. Any other end gives [`Error::Unsuccessful`].
     pub async fn result<T: DeserializeOwned>(&self, id: &str) -> Result<T> {
-        let run = self.wait(id).await?;
-        if run.state() != v1::RunState::Succeeded {
-            return Err(Error::Unsuccessful(Box::new(run)));
-        }
-        serde_json::from_str(if run.result.is_empty() { "null" } else { &run.result })
-            .map_err(|source| Error::Json { subject: format!("the result of run {id}"), source })
+        result_of(self.wait(id).await?)
     }
 
-    /// [`submit`](Self::submit), then [`result`](Self::result).
+    /// [`submit`](Self::submit), then [`result`](Self::result). A short run takes one request.
     pub async fn call<T: DeserializeOwned>(&self, run: NewRun) -> Result<T> {
-        self.result(&self.submit(run).await?.id).await
+        let (runs, wait) = (vec![run.into()], Some(duration(FIRST_WAIT_US)));
+        let answer = self.api().submit(v1::SubmitRequest { runs, wait, ..Default::default() });
+        match only(answer.await?.runs)? {
+            v1::Submitted { run: Some(run), .. } => result_of(run),
+            unfinished => self.result(&unfinished.id).await,
+        }
     }
 
     /// Stops a run, whether or not it has started.

@@ -1,5 +1,6 @@
 //! What goes into a [`Node`](crate::Node) and what comes out.
 
+use duely_proto::RunId;
 use duely_proto::time::SECOND;
 use duely_proto::v1::{AlertKind, Reject, Run};
 use duely_proto::wire::{Dispatch, FromWorker, MasterInfo, Ticket, ToWorker};
@@ -7,6 +8,7 @@ use duely_proto::wire::{Dispatch, FromWorker, MasterInfo, Ticket, ToWorker};
 use crate::command::{Command, Reply};
 use crate::refusal::Refusal;
 use crate::snapshot::Snapshot;
+use crate::state::TAKEOVER_SLICE;
 use crate::want::Want;
 
 /// Spans are in microseconds.
@@ -34,6 +36,9 @@ pub struct Config {
     pub skip_holes: Vec<i64>,
     /// The master was given an admin token of the operator's own. That one is not in the journal.
     pub has_admin_token: bool,
+    /// How many runs of a backlog a new leader takes up at a time, and how long it pauses then.
+    pub takeover_slice: usize,
+    pub takeover_pause: i64,
     pub alerts: AlertConfig,
 }
 
@@ -52,6 +57,8 @@ impl Default for Config {
             earlier_workers_are_dead: false,
             skip_holes: Vec::new(),
             has_admin_token: false,
+            takeover_slice: TAKEOVER_SLICE,
+            takeover_pause: 0,
             alerts: AlertConfig::default(),
         }
     }
@@ -182,11 +189,20 @@ pub enum Input {
         reason: String,
     },
     LinkClosed(LinkId),
-    /// Gets exactly one [`Effect::Reply`].
+    /// Gets exactly one [`Effect::Reply`]. A submission that has a `wait`, and is accepted, is
+    /// also an [`Input::Watch`] of its run.
     Request {
         id: RequestId,
         actor: String,
         command: Command,
+    },
+    /// A caller waits this many microseconds for the run to end. A leader answers with one
+    /// [`Effect::WatchEnded`], unless its term ends first.
+    Watch {
+        id: RequestId,
+        namespace: String,
+        run: RunId,
+        wait: i64,
     },
     /// Commit what is decided, and give the key up.
     Yield,
@@ -258,6 +274,12 @@ pub enum Effect {
         id: RequestId,
         offset: i64,
         result: Result<Reply, Refusal>,
+    },
+    /// The finished run, with all its attempts. Without one, the caller looks the run up: it may
+    /// have finished, or be unknown.
+    WatchEnded {
+        id: RequestId,
+        run: Option<Box<Run>>,
     },
     Notice(Notice),
     /// The answer to [`Input::Stop`].

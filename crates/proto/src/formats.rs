@@ -27,6 +27,9 @@ pub const ALERTS: u32 = 2;
 /// The first format that has maintenance.
 pub const MAINTENANCE: u32 = 2;
 
+/// Newer fields that mean nothing to the journal, and whose callers cope if they are ignored.
+const HINTS: [&str; 1] = ["duely.v1.SubmitRequest.wait"];
+
 static CURRENT: LazyLock<DescriptorPool> = LazyLock::new(|| pool(crate::DESCRIPTORS));
 /// The descriptors of each released format, from [`FIRST`] on.
 static RELEASED: LazyLock<[DescriptorPool; 1]> =
@@ -81,6 +84,9 @@ impl Fields {
 }
 
 fn format_of(field: &FieldDescriptor) -> u32 {
+    if HINTS.contains(&field.full_name()) {
+        return FIRST;
+    }
     let has_it = |released: &DescriptorPool| {
         let message = released.get_message_by_name(field.parent_message().full_name());
         message.is_some_and(|message| message.get_field(field.number()).is_some())

@@ -230,6 +230,7 @@ fn carry_out(world: &mut World, member: Member, effect: Effect) {
         Effect::Reject(reject) => kafka::publish_reject(world, member, reject.offset),
         Effect::Send { link, message } => {
             if let Some(to_worker::Kind::Answers(answers)) = &message.kind {
+                answers.locks_ahead.iter().for_each(|_| world.count("locks' keys offered ahead"));
                 let (wall, oracle) = (world.clocks(pid).wall, world.oracle(partition));
                 answers.grants.iter().for_each(|grant| grant_sent(oracle, pid, wall, grant));
             }
@@ -241,6 +242,11 @@ fn carry_out(world: &mut World, member: Member, effect: Effect) {
         Effect::SkipVoidTickets { queue, oldest_valid, .. } => {
             dispatch::skip_void(world, member, &queue, oldest_valid);
         }
+        Effect::WatchEnded { run: Some(run), .. } => {
+            world.count("callers answered from a commit");
+            crate::oracle::replies::check_told_of_end(world.oracle(partition), &run);
+        }
+        Effect::WatchEnded { run: None, .. } => {}
         Effect::Notice(_) | Effect::OpenQueue { .. } => {}
         Effect::OpenWriter { .. } | Effect::Append(_) | Effect::Stopped => {
             unreachable!("the loop carries these out")

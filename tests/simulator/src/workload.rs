@@ -157,7 +157,16 @@ pub fn race_a_run_decided_ahead(world: &mut World, partition: usize, job: &JobSp
     if !world.is_faulty() || !world.rng.percent(75) {
         return;
     }
-    match world.rng.below(4) {
+    let has_gates = !(job.lock.is_empty() && job.limit.is_empty() && job.concurrency == 0)
+        || job.rate.is_some();
+    match world.rng.below(if has_gates { 10 } else { 4 }) {
+        // Often nothing, so that such a run also gets to start.
+        6.. => {}
+        4 | 5 => {
+            world.count("submissions that race a run decided ahead");
+            let run = Submission { job: job.name.clone(), when: None, ..any_submission(world, 0) };
+            submit(world, partition, vec![run]);
+        }
         0 => {
             world.count("edits that race a run decided ahead");
             edit_job(world, partition, number);
@@ -223,7 +232,8 @@ fn submit_any(world: &mut World, partition: usize) {
 }
 
 pub fn submit(world: &mut World, partition: usize, runs: Vec<Submission>) {
-    let request = v1::SubmitRequest { namespace: namespace(partition), runs: runs.clone() };
+    let wait = (runs.len() == 1 && world.rng.percent(30)).then(|| duration(10 * SECOND));
+    let request = v1::SubmitRequest { namespace: namespace(partition), runs: runs.clone(), wait };
     let (person, _) = world.rng.of(&PEOPLE);
     runs.iter().for_each(|run| world.oracle(partition).submissions.made(run, Some(person)));
     clients::request_as(

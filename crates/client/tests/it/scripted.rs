@@ -55,7 +55,7 @@ async fn submit(
     if let Some(code) = script.failures.pop_front() {
         return answer(code, Vec::new());
     }
-    let runs = vec![v1::Submitted { id: "r-1".into(), duplicate: false }];
+    let runs = vec![v1::Submitted { id: "r-1".into(), duplicate: false, run: None }];
     let message = v1::SubmitResponse { runs }.encode_to_vec();
     answer(Code::Ok, [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat())
 }

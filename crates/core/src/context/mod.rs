@@ -5,6 +5,7 @@ mod changes;
 mod outbox;
 mod timers;
 mod trouble;
+mod watches;
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -20,9 +21,9 @@ use timers::Timers;
 pub(crate) use timers::{Timer, TimerHandle};
 pub(crate) use trouble::{Trouble, meaning_of};
 
-use crate::io::{Config, Effect, LinkId, Notice};
+use crate::io::{Config, Effect, LinkId, Notice, RequestId};
 use crate::state::{JobId, Name, State, apply, pack_again};
-use crate::time::{Clocks, Mono, Time};
+use crate::time::{Clocks, Mono, Span, Time};
 
 /// A subject reads the state and the time here. It can record an event, set a timer, send something
 /// now or after the commit, and announce a change to the other subjects.
@@ -36,6 +37,7 @@ pub(crate) struct Context {
     timers: Timers,
     changes: VecDeque<Change>,
     watch: trouble::Watch,
+    watches: watches::Watches,
     /// How often each namespace's definitions have changed under this leader.
     edits: BTreeMap<Name, u64>,
 }
@@ -59,6 +61,7 @@ impl Context {
             timers,
             changes: VecDeque::new(),
             watch: <_>::default(),
+            watches: <_>::default(),
             edits: BTreeMap::new(),
         }
     }
@@ -98,7 +101,24 @@ impl Context {
             *self.edits.entry(namespace).or_default() += 1;
         }
         apply(&mut self.state, self.outbox.batch_time(self.now), &event);
+        let answers = self.watches.see(&event);
         self.outbox.push(self.now, event);
+        answers.into_iter().for_each(|answer| self.send_after_commit(answer));
+    }
+
+    /// Has a caller told when the run's end is committed, or when it has waited this long.
+    pub fn watch_run(&mut self, id: RequestId, (namespace, run): (&str, RunId), wait: Span) {
+        match self.state.run_in(namespace, run).map(|run| run.unpacked()) {
+            Some(found) if !found.state(self.now.wall).is_final() => {
+                let has_ended_attempts = found.progress.is_some_and(|it| it.most_attempts > 0);
+                self.watches.add(run, (id, self.now.mono + wait), has_ended_attempts);
+            }
+            _ => self.send_now(Effect::WatchEnded { id, run: None }),
+        }
+    }
+
+    pub fn expire_watches(&mut self) {
+        self.watches.expire(self.now.mono).into_iter().for_each(|answer| self.send_now(answer));
     }
 
     /// Changes whenever a job or a calendar of the namespace is put, renamed or deleted.
@@ -106,7 +126,7 @@ impl Context {
         self.edits.get(namespace).copied().unwrap_or(0)
     }
 
-    /// Frees the memory that reading a waiting run has taken.
+    /// Frees the memory that reading a packed run has taken.
     pub fn pack_again(&mut self, run: RunId) {
         pack_again(&mut self.state, run);
     }
@@ -160,8 +180,8 @@ impl Context {
 
     /// Holds an effect until a record written from now on is committed, which proves that this
     /// master still led at this moment.
-    pub fn send_after_next_record(&mut self, effect: Effect) {
-        self.outbox.send_after_next_record(self.now, effect);
+    pub fn send_after_next_record(&mut self, effect: impl Into<Deferred>) {
+        self.outbox.send_after_next_record(self.now, effect.into());
     }
 
     /// Has the open batch written, even if it holds no event.
@@ -194,6 +214,11 @@ impl Context {
 
     pub fn next_change(&mut self) -> Option<Change> {
         self.changes.pop_front()
+    }
+
+    /// Keeps a lane's later timers from going off, until this is called again.
+    pub fn hold_timers_after(&mut self, is_fast: bool, time: Option<Time>) {
+        self.timers.horizons[usize::from(is_fast)] = time;
     }
 
     pub fn next_due_timer(&mut self) -> Option<Timer> {

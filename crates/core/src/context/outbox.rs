@@ -125,8 +125,8 @@ impl Outbox {
         self.seal_by = Some(now.mono);
     }
 
-    pub(super) fn send_after_next_record(&mut self, now: Clocks, effect: Effect) {
-        self.deferred.push(effect.into());
+    pub(super) fn send_after_next_record(&mut self, now: Clocks, deferred: Deferred) {
+        self.deferred.push(deferred);
         self.write_by(now.mono + HEARTBEAT_LINGER);
     }
 

@@ -2,8 +2,9 @@
 
 use duely_proto::store::BodyChunk;
 use duely_proto::wire::{ClaimReport, FromWorker, Hello, from_worker, report};
+use duely_proto::{RunId, or_default};
 
-use super::consequences::{look_at_alerts, route_changes, route_deadlines, route_timer};
+use super::consequences::{look_at_alerts, open_gates, route_changes, route_deadlines, route_timer};
 use super::subjects::Leader;
 use crate::alerts::routes;
 use crate::attempts::{callbacks, reports, stop_over_age};
@@ -34,12 +35,7 @@ impl Leader {
     pub(crate) fn take_over(cx: Context) -> Leader {
         let mut leader = Leader::new(cx);
         route_changes(&mut leader);
-        leader.takeover.proceed(
-            &mut leader.cx,
-            &mut leader.schedules,
-            &mut leader.runs,
-            &mut leader.waits,
-        );
+        leader.take_up_more();
         leader.runs.workers_changed(&mut leader.cx, &leader.workers);
         route_changes(&mut leader);
         leader
@@ -77,6 +73,9 @@ impl Leader {
             Input::LinkRefused { link, reason } => workers.link_refused(link, reason),
             Input::LinkClosed(link) => workers.link_closed(cx, link),
             Input::Request { id, actor, command } => self.answer(id, &actor, command),
+            Input::Watch { id, namespace, run, wait } => {
+                cx.watch_run(id, (&namespace, run), Span(wait))
+            }
             // The rest are the node's.
             _ => {}
         }
@@ -86,15 +85,17 @@ impl Leader {
     /// Does all that the inputs since the last call, and the time, have made possible.
     pub(crate) fn work(&mut self, now: Clocks) {
         self.cx.set_clocks(now);
-        self.dispatch.release_grants(&mut self.cx, &self.tasks, &mut self.attempts);
-        self.takeover.proceed(&mut self.cx, &mut self.schedules, &mut self.runs, &mut self.waits);
+        self.take_up_more();
         self.large_applies.settle(&mut self.cx, &mut self.schedules, &self.runs);
         self.runs.release_slowed(&mut self.cx);
         route_changes(self);
-        for _ in 0..TIMERS_A_PASS {
-            let Some(timer) = self.cx.next_due_timer() else { break };
+        let mut timers = 0;
+        while timers < TIMERS_A_PASS
+            && let Some(timer) = self.cx.next_due_timer()
+        {
             route_timer(self, timer);
             route_changes(self);
+            timers += 1;
         }
         route_deadlines(self);
         if now.mono >= self.next_tick {
@@ -104,8 +105,8 @@ impl Leader {
         while self.runs.activate_unblocked(&mut self.cx) || self.tasks.skip_orphan(&mut self.cx) {
             route_changes(self);
         }
+        open_gates(self, timers == TIMERS_A_PASS);
         let Leader { cx, tasks, queues, dispatch, workers, .. } = self;
-        tasks.open_gates(cx, queues, workers);
         dispatch.serve_claims(cx, tasks, queues, workers);
         dispatch.make_offers(cx, tasks, queues, workers);
         self.runs.look_for_upstream(&mut self.cx);
@@ -116,7 +117,7 @@ impl Leader {
     pub(crate) fn next_work(&self, now: Clocks) -> Mono {
         let times = [
             self.cx.next_timer_at().map(|at| now.mono_at(at)),
-            (!self.takeover.is_done()).then_some(now.mono),
+            self.takeover.next_work(&self.tasks, now.mono),
             self.large_applies.next_settling(),
             self.dispatch.next_release(now),
             self.cx.state().deadlines.earliest().map(|(at, _)| now.mono_at(at + Span::MICRO)),
@@ -163,6 +164,14 @@ impl Leader {
         self.cx.outbox_mut()
     }
 
+    fn take_up_more(&mut self) {
+        let Leader { cx, schedules, runs, waits, tasks, queues, workers, takeover, .. } = self;
+        if !takeover.is_done(tasks) {
+            takeover.set_timers(cx, schedules, runs, waits);
+            takeover.take_up_backlog(cx, runs, (tasks, queues, workers));
+        }
+    }
+
     fn tick(&mut self) {
         let Leader { cx, runs, dispatch, attempts, workers, liveness, .. } = self;
         dispatch.recall_distant(cx, attempts);
@@ -171,6 +180,7 @@ impl Leader {
         stop_over_age(cx, attempts, workers);
         runs.forget_past(cx);
         expire_keys(cx);
+        cx.expire_watches();
         self.tasks.make_room_for_pods(cx, workers);
         self.tasks.forget_idle_keys(cx);
         self.restores.drop_if_silent(cx);
@@ -185,7 +195,16 @@ impl Leader {
 
     fn answer(&mut self, id: RequestId, actor: &str, command: Command) {
         let before = self.cx.outbox().len();
+        let wait = match &command {
+            Command::Submit(it) => it.wait.map(|wait| (it.namespace.clone(), Span::of(wait))),
+            _ => None,
+        };
         let result = self.route_command(actor, command);
+        if let (Some((namespace, wait)), Ok(Reply::Submitted(answer))) = (&wait, &result) {
+            for run in answer.runs.iter().filter_map(|run| RunId::parse(&run.id)) {
+                self.cx.watch_run(id, (or_default(namespace), run), *wait);
+            }
+        }
         // The next few milliseconds' runs may have been decided already. The reply waits until they
         // are due, so that the change holds for every run that is due after it.
         let delay = match self.cx.announced().any(Change::concerns_future_runs) {
@@ -194,8 +213,13 @@ impl Leader {
         };
         route_changes(self);
         let (changed, not_before) = (self.cx.outbox().len() != before, self.cx.mono() + delay);
-        let effect = Effect::Reply { id, offset: 0, result };
-        self.cx.send_after_commit(Deferred { effect, changed, not_before });
+        let reply =
+            Deferred { effect: Effect::Reply { id, offset: 0, result }, changed, not_before };
+        // A caller that waits for the run's end lets its submission share a record with its start.
+        match wait.is_some() && changed {
+            true => self.cx.send_after_next_record(reply),
+            false => self.cx.send_after_commit(reply),
+        }
     }
 
     fn route_command(&mut self, actor: &str, command: Command) -> Result<Reply, Refusal> {

@@ -35,6 +35,9 @@ pub(crate) fn submit(
             "runs: {count} is over the limit of {most} a request"
         )));
     }
+    if request.wait.is_some() && count != 1 {
+        return Err(Refusal::invalid(format!("wait: it needs exactly one run, not {count}")));
+    }
     let locate = |at: usize, mut refusal: Refusal| {
         if count > 1 {
             refusal.message = format!("runs[{at}]: {}", refusal.message);
@@ -120,14 +123,14 @@ pub(super) fn accept(
                 .flatten()
                 .unwrap_or_else(|| *new_keys.entry((job, key.clone())).or_insert(id));
             if first != id {
-                answers.push(Submitted { id: first.to_string(), duplicate: true });
+                answers.push(Submitted { id: first.to_string(), duplicate: true, run: None });
                 continue;
             }
             cancelled.extend(known.map(|_| id));
         }
         inputs.extend(Body::take(cx, &mut run.extras.input, limits::INPUT).map(|body| (id, body)));
         new.push(run);
-        answers.push(Submitted { id: id.to_string(), duplicate: false });
+        answers.push(Submitted { id: id.to_string(), duplicate: false, run: None });
     }
     let is_newer =
         new.iter().any(|run| !run.extras.tags.is_empty() || run.extras.priority.is_some());

@@ -18,7 +18,7 @@ use tonic::Status;
 use super::call::Call;
 use super::error::Result;
 use super::history::{Found, UNFINISHED, failed, run_id};
-use super::runs::{self, LOOK_EVERY};
+use super::runs;
 use super::table::methods;
 
 methods! {
@@ -33,6 +33,9 @@ const PAGE_BYTES: usize = 1 << 20;
 const LAST_CHUNK_US: i64 = 750 * MILLI;
 /// How long to wait for this master to have read all the output that Kafka holds.
 const CATCH_UP: Duration = Duration::from_secs(2);
+/// A waiting request looks at least this often, since history tells nothing of a new leader, and
+/// at most this often, since it tells of every task of a large run.
+const LOOK_EVERY: (Duration, Duration) = (Duration::from_millis(500), Duration::from_millis(10));
 /// In place of a sequence: the log was given whole.
 const DONE: u32 = u32::MAX;
 

@@ -1,9 +1,11 @@
 //! Changes to runs: submitting, cancelling, retrying and marking them.
 
 use duely_core::{Amendment, Baseline, Command, NextStep, Reply};
+use duely_proto::time::duration;
 use duely_proto::v1::*;
 use duely_proto::{RunId, limits};
 use tokio::sync::RwLockWriteGuard;
+use tokio::time::Instant;
 use tonic::Status;
 
 use super::call::{Call, TRACE_HEADER};
@@ -29,7 +31,27 @@ async fn submit(call: Call, mut request: SubmitRequest) -> Result<SubmitResponse
             run.traceparent = trace.into();
         }
     }
-    match call.command(Command::Submit(request)).await? {
+    if request.wait.is_some() {
+        return submit_and_wait(call, request).await;
+    }
+    submitted(call.command(Command::Submit(request)).await?)
+}
+
+async fn submit_and_wait(call: Call, mut request: SubmitRequest) -> Result<SubmitResponse> {
+    let until = call.until(request.wait);
+    request.wait = Some(duration((until - Instant::now()).as_micros() as i64));
+    let watched = call.partition.submit_and_watch(call.caller.actor().into(), request).await;
+    let (reply, end) = watched.map_err(|refusal| call.refused(refusal))?;
+    // From here on nothing may fail, or the request could be sent again and make a second run.
+    let mut answer = submitted(reply)?;
+    if let [only] = &mut answer.runs[..] {
+        only.run = runs::get_at_end(&call, end, until).await;
+    }
+    Ok(answer)
+}
+
+fn submitted(reply: Reply) -> Result<SubmitResponse> {
+    match reply {
         Reply::Submitted(answer) => Ok(answer),
         other => Err(unexpected(other)),
     }

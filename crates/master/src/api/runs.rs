@@ -13,6 +13,7 @@ use super::error::Result;
 use super::history::{Found, PAGE_BYTES, check_numeric_page, failed, run_id};
 use super::table::methods;
 use super::{run_pages, values};
+use crate::partition::RunEnd;
 
 methods! {
     GetRun: Viewer, leader, get;
@@ -25,10 +26,8 @@ methods! {
 const ATTEMPTS: usize = 100;
 /// How many of each task's items a list of tasks shows.
 const FIRST_ITEMS: u32 = 3;
-/// A waiting request looks at least this often, since history tells nothing of a new leader, and
-/// at most this often, since it tells of every task of a large run.
-pub(super) const LOOK_EVERY: (Duration, Duration) =
-    (Duration::from_millis(500), Duration::from_millis(10));
+/// The least time between two looks of a request that waits.
+const LOOK_AGAIN: Duration = Duration::from_millis(10);
 
 pub(super) async fn find(call: &Call, namespace: &str, id: RunId) -> Result<Found<Run>> {
     let own = namespace.to_owned();
@@ -39,6 +38,18 @@ async fn get(call: Call, request: GetRunRequest) -> Result<Run> {
     let mut run = with_attempts(&call, request).await?;
     values::expand(&call, values::of_run(&mut run).into()).await?;
     Ok(run)
+}
+
+/// The run as `GetRun` gives it, if the leader tells of its end in time.
+pub(super) async fn get_at_end(call: &Call, end: RunEnd, until: Instant) -> Option<Run> {
+    let mut run = complete(call, wait_for(call, end, until).await?).await;
+    values::expand(call, values::of_run(&mut run).into()).await.ok().map(|()| run)
+}
+
+async fn wait_for(call: &Call, end: RunEnd, until: Instant) -> Option<Run> {
+    let stopping = call.api.master.stopping();
+    let end = stopping.run_until_cancelled(timeout_at(until, end)).await?;
+    Some(*end.ok()?.ok()?)
 }
 
 /// The run as `GetRun` gives it, but without a large input or result.
@@ -52,8 +63,14 @@ pub(super) async fn get_abridged(call: Call, namespace: String, id: RunId) -> Re
 /// The run's own input and result may still hold references.
 async fn with_attempts(call: &Call, request: GetRunRequest) -> Result<Run> {
     let (id, until) = (run_id(&request.id)?, call.until(request.wait));
-    let mut news = call.partition.history().watch(id);
     let (mut run, history) = loop {
+        if call.may_wait(until) {
+            let (namespace, left) = (request.namespace.clone(), until - Instant::now());
+            let end = call.partition.watch(namespace, id, left).await;
+            if let Some(run) = wait_for(call, end, until).await {
+                return Ok(complete(call, run).await);
+            }
+        }
         match find(call, &request.namespace, id).await? {
             Found::Finished { ended, .. } => {
                 break (ended.run.unwrap_or_default(), call.partition.history());
@@ -61,10 +78,7 @@ async fn with_attempts(call: &Call, request: GetRunRequest) -> Result<Run> {
             Found::Unfinished(run, offset) if run.state().is_final() || !call.may_wait(until) => {
                 break (run, call.history_near(offset).await);
             }
-            Found::Unfinished(..) => {
-                let look = timeout_at(until.min(Instant::now() + LOOK_EVERY.0), news.changed());
-                let _ = tokio::join!(look, sleep(LOOK_EVERY.1));
-            }
+            Found::Unfinished(..) => sleep(LOOK_AGAIN).await,
         }
     };
     let mut attempts = match history.attempts(id, ATTEMPTS).await {
@@ -75,10 +89,15 @@ async fn with_attempts(call: &Call, request: GetRunRequest) -> Result<Run> {
     let same = |a: &Attempt, b: &Attempt| a.number == b.number && a.task == b.task;
     attempts.retain(|ended| !run.attempts.iter().any(|running| same(running, ended)));
     attempts.append(&mut run.attempts);
-    run.attempts = attempts.split_off(attempts.len().saturating_sub(ATTEMPTS));
+    Ok(complete(call, Run { attempts, ..run }).await)
+}
+
+/// Takes a run with all its attempts, and keeps what an answer shows of them.
+async fn complete(call: &Call, mut run: Run) -> Run {
+    run.attempts.drain(..run.attempts.len().saturating_sub(ATTEMPTS));
     values::abridge(call, run.attempts.iter_mut().map(values::of_attempt).collect()).await;
     duely_core::count_cancelled(&mut run);
-    Ok(run)
+    run
 }
 
 async fn list(call: Call, request: ListRunsRequest) -> Result<ListRunsResponse> {

@@ -51,6 +51,9 @@ pub(super) async fn expand(call: &Call, values: Vec<Value<'_>>) -> Result<()> {
 /// bodies while history cannot be read, since the rest of the answer is still of use.
 pub(super) async fn abridge(call: &Call, mut values: Vec<Value<'_>>) {
     values.retain(|value| bodies::has_body(value.text));
+    if values.is_empty() {
+        return;
+    }
     let texts = values.iter().map(|value| (value.run, value.text.as_str())).collect();
     let small = timeout(CATCH_UP, bodies::expand_small(&call.partition, texts)).await;
     let mut small = small.ok().and_then(Result::ok).unwrap_or_default().into_iter();

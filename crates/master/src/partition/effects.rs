@@ -14,7 +14,7 @@ use tokio_util::sync::DropGuard;
 
 use super::dispatch::Dispatcher;
 use super::election::Election;
-use super::inbox::{LinkSender, Requester};
+use super::inbox::{LinkSender, Requester, Watcher};
 use super::leader_tasks::LeaderTasks;
 use super::probe::EndFinder;
 use super::void_tickets::VoidTickets;
@@ -42,6 +42,7 @@ pub(super) struct EffectRunner {
     leader_tasks: Option<LeaderTasks>,
     links: HashMap<LinkId, LinkSender>,
     requests: HashMap<RequestId, Requester>,
+    watchers: HashMap<RequestId, Watcher>,
     last_request: u64,
 }
 
@@ -66,6 +67,7 @@ impl EffectRunner {
             leader_tasks: None,
             links: HashMap::new(),
             requests: HashMap::new(),
+            watchers: HashMap::new(),
             last_request: 0,
         }
     }
@@ -116,8 +118,16 @@ impl EffectRunner {
             Effect::Send { link, message } => self.send(link, message),
             Effect::Close { link, reason } => drop(self.close_link(link, &reason)),
             Effect::Reply { id, offset, result } => {
+                if result.is_err() {
+                    self.watchers.remove(&id);
+                }
                 if let Some(requester) = self.requests.remove(&id) {
                     let _ = requester.reply.send(result.map(|reply| (reply, offset)));
+                }
+            }
+            Effect::WatchEnded { id, run } => {
+                if let Some((watcher, run)) = self.watchers.remove(&id).zip(run) {
+                    let _ = watcher.send(run);
                 }
             }
             Effect::Notice(notice) => self.shared.notice(notice),
@@ -133,10 +143,12 @@ impl EffectRunner {
         ControlFlow::Continue(())
     }
 
-    pub fn expect_reply(&mut self, requester: Requester) -> RequestId {
+    /// Gives the id under which the core is to answer these two.
+    pub fn expect(&mut self, requester: Option<Requester>, watcher: Option<Watcher>) -> RequestId {
         self.last_request += 1;
         let id = RequestId(self.last_request);
-        self.requests.insert(id, requester);
+        self.requests.extend(requester.map(|requester| (id, requester)));
+        self.watchers.extend(watcher.map(|watcher| (id, watcher)));
         id
     }
 
@@ -171,15 +183,16 @@ impl EffectRunner {
 
     fn end_term(&mut self) {
         self.leader_tasks = None;
+        self.watchers.clear();
         for link in self.links.keys().copied().collect::<Vec<_>>() {
-            self.close_link(link, "this master no longer leads");
+            self.close_link(link, super::DEPOSED);
         }
     }
 
     fn open_writer(&mut self, barrier: u64) {
         self.journal = None;
         let spare = self.spare_writers.try_recv();
-        let Ok(writer) = spare.or_else(|_| self.shared.backend().topics.writer()) else {
+        let Ok(writer) = spare.or_else(|_| self.shared.backend().topics.compressing_writer()) else {
             return self.feedback.push(Input::WriteFailed { barrier });
         };
         let (tasks, _watch) = self.shared.supervisor.group();
@@ -205,7 +218,7 @@ impl EffectRunner {
 async fn keep_spare_writer(shared: Arc<Shared>, spares: mpsc::Sender<Arc<dyn Writer>>) {
     let mut trouble = shared.host.trouble("make a Kafka producer");
     while let Ok(room) = spares.reserve().await {
-        match shared.backend().topics.writer() {
+        match shared.backend().topics.compressing_writer() {
             Ok(writer) => {
                 trouble.succeeded();
                 room.send(writer);

@@ -8,6 +8,8 @@ use std::thread::Thread;
 
 use duely_backend::Record;
 use duely_core::{Command, Input, Leader, LinkId, Node, Now, Refusal, Reply, Snapshot};
+use duely_proto::RunId;
+use duely_proto::v1::Run;
 use duely_proto::wire::{FromWorker, ToWorker};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
@@ -50,10 +52,14 @@ pub(super) struct Requester {
     pub _permit: OwnedSemaphorePermit,
 }
 
+/// Takes a finished run. It is dropped if the leader has none to give.
+pub(super) type Watcher = oneshot::Sender<Box<Run>>;
+
 pub(super) type Inspection = Box<dyn FnOnce(&Leader, Now) + Send>;
 
 pub(super) enum Call {
-    Command { actor: String, command: Box<Command>, from: Requester },
+    Command { actor: String, command: Box<Command>, from: Requester, watcher: Option<Watcher> },
+    Watch { namespace: String, run: RunId, wait_us: i64, watcher: Watcher },
     Inspect { look: Inspection, from: Requester },
     Peek(Box<dyn FnOnce(&Node) + Send>),
 }

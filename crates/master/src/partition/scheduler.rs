@@ -243,8 +243,15 @@ impl Scheduler {
     }
 
     fn take_call(&mut self) -> Option<()> {
-        let (actor, command, from) = match self.receivers.calls.try_recv().ok()? {
-            Call::Command { actor, command, from } => (actor, *command, from),
+        let (actor, command, from, watcher) = match self.receivers.calls.try_recv().ok()? {
+            Call::Command { actor, command, from, watcher } => (actor, *command, from, watcher),
+            Call::Watch { namespace, run, wait_us: wait, watcher } => {
+                if self.node.leader().is_some() {
+                    let id = self.runner.expect(None, Some(watcher));
+                    self.step(Input::Watch { id, namespace, run, wait });
+                }
+                return Some(());
+            }
             Call::Inspect { look, from } => {
                 let Some(leader) = self.node.leader().filter(|it| !it.must_hand_over()) else {
                     let _ = from.reply.send(Err(Refusal::not_leader()));
@@ -253,14 +260,14 @@ impl Scheduler {
                 // A read cannot damage the state, and one that a client repeats must not take
                 // down each leader in turn. Its caller finds its answer missing.
                 let _ = catch_unwind(AssertUnwindSafe(|| look(leader, now())));
-                (String::new(), Command::Sync, from)
+                (String::new(), Command::Sync, from, None)
             }
             Call::Peek(look) => {
                 look(&self.node);
                 return Some(());
             }
         };
-        let id = self.runner.expect_reply(from);
+        let id = self.runner.expect(Some(from), watcher);
         self.step(Input::Request { id, actor, command });
         Some(())
     }
@@ -288,6 +295,9 @@ impl Scheduler {
             shared.hole.send_replace(node.hole());
         }
         shared.format.store(node.state().format(), Relaxed);
+        if shared.position() != position.offset {
+            shared.journal_moved.store(mono_us(), Relaxed);
+        }
         shared.stats.journal_offset.store(position.offset, Relaxed);
     }
 }

@@ -90,6 +90,15 @@ pub fn check_submitted(oracle: &Oracle, asked: &Submission, told: &Submitted) {
     );
 }
 
+/// A caller hears only of an end that the journal has, and gets every attempt with it.
+pub fn check_told_of_end(oracle: &Oracle, told: &duely_proto::v1::Run) {
+    let (run, id) = (acknowledged(oracle, &told.id), RunId::parse(&told.id).map_or(0, |id| id.0));
+    let kept = oracle.finished.get(&id).and_then(|ended| ended.run.as_ref());
+    let is_kept = kept.is_some_and(|it| (it.state, &it.result) == (told.state, &told.result))
+        && told.attempts.len() == run.ended_attempts;
+    check!(is_kept || oracle.reopenings.was_asked(id), "acknowledged-is-kept", "told {told:?}");
+}
+
 pub fn check_applied(oracle: &Oracle, spec: &JobSpec, version: u32) {
     let is_kept = oracle.jobs.has_version(spec, version);
     check!(is_kept, "acknowledged-is-kept", "{} {version}", spec.name);

@@ -50,6 +50,7 @@ pub struct Run {
     pub rerun_after: BTreeMap<usize, u32>,
     pub stages: BTreeMap<usize, Stage>,
     pub tasks: BTreeMap<u64, Task>,
+    pub ended_attempts: usize,
     /// The state that its successful attempt left, if its job is stateful.
     pub job_state: Option<String>,
 }

@@ -124,6 +124,7 @@ impl Oracle {
             rerun_after: BTreeMap::new(),
             stages: BTreeMap::new(),
             tasks: BTreeMap::new(),
+            ended_attempts: 0,
             job_state: None,
         };
         self.runs.insert(id, run);

@@ -173,7 +173,7 @@ async fn submit(call: Call, Name(job): Name, params: Params, request: Request) -
     let namespace = params.only_namespace()?;
     let (run, _held) = read::<NewRun>(&call, request, body::WITH_VALUE).await?;
     let runs = vec![run.submission(job)?];
-    let request = v1::SubmitRequest { namespace: namespace.clone(), runs };
+    let request = v1::SubmitRequest { namespace: namespace.clone(), runs, wait: None };
     let run = revise::Submit.call(&call, request).await?.runs.pop().unwrap_or_default();
     let code = if run.duplicate { StatusCode::OK } else { StatusCode::CREATED };
     let location = match namespace.as_str() {

@@ -14,6 +14,39 @@ fn counts(answer: Value) -> Value {
 }
 
 #[test]
+fn a_submission_that_waits_gets_the_run_that_history_will_have() {
+    let cluster = Cluster::new();
+    let api = working(&cluster);
+    let noop = json!({"handler": "noop"});
+    let steps = json!([{"name": "a", "run": noop}, {"name": "b", "after": ["a"], "run": noop}]);
+    let retry = json!({"attempts": 2, "backoff": "0.01s"});
+    let jobs = json!([
+        {"name": "plain", "run": {"shell": "echo 42 > $DUELY_RESULT_FILE"}},
+        {"name": "failing", "run": {"shell": "exit 3"}, "retry": retry},
+        {"name": "pipeline", "steps": steps},
+    ]);
+    api.ok("Apply", json!({"jobs": jobs}));
+    let submit =
+        |run, wait| api.ok("Submit", json!({"runs": [run], "wait": wait}))["runs"][0].take();
+    // Tags raise the journal's format, so both formats are compared.
+    for tags in [json!({}), json!({"team": "a"})] {
+        for (job, attempts) in [("plain", 1), ("failing", 2), ("pipeline", 2)] {
+            let told = submit(json!({"job": job, "input": "7", "tags": tags}), "30s");
+            assert_eq!(column(&told["run"]["attempts"], "worker"), vec!["w1"; attempts]);
+            assert_eq!(told["run"], api.ok("GetRun", json!({"id": told["id"]})));
+        }
+    }
+
+    let later = submit(json!({"job": "plain", "delay": "3600s"}), "0.05s");
+    assert_eq!((later["id"].is_string(), &later["run"]), (true, &Value::Null));
+    let two = json!({"runs": [{"job": "plain"}, {"job": "plain"}], "wait": "1s"});
+    assert_eq!(
+        api.refusal("Submit", two, "invalid_argument"),
+        "wait: it needs exactly one run, not 2"
+    );
+}
+
+#[test]
 fn a_run_is_listed_once_while_it_ends() {
     let cluster = Cluster::new();
     let api = working(&cluster);
