@@ -37,8 +37,10 @@ pub(super) struct Offers {
     pub tickets: Tickets,
     /// The workers with a link that consume the queue's topic. Direct workers need no offer.
     pub consumers: BTreeSet<WorkerId>,
-    /// When a claim last got nothing although tasks were ready.
+    /// When tickets last could not be relied on, as when a claim got nothing although tasks were ready.
     pub last_mismatch: Option<Mono>,
+    /// How many pipelines have gone on to another step on this queue, since the last offers.
+    pub next_steps: u64,
     /// The ticket below which the master was last told to skip, for want of a worker.
     skipped_to: Option<u64>,
     skipped_at: Mono,
@@ -78,6 +80,12 @@ impl Offers {
         }
     }
 
+    /// Whether all that is ready are next steps. Each would wait for its ticket, and so add a hop
+    /// through Kafka to its pipeline, so they are offered over links first.
+    pub fn has_only_next_steps(&self, queue: &Queue) -> bool {
+        (1..=self.next_steps).contains(&queue.ticketed)
+    }
+
     /// What to offer to each of the queue's workers over its link.
     pub fn for_links(
         &self,
@@ -90,6 +98,7 @@ impl Offers {
             !class.is_ticketed()
                 || class.avoid.is_some()
                 || had_mismatch
+                || self.has_only_next_steps(queue)
                 || now.wall - oldest >= STUCK
         };
         let mut urgent: Vec<_> = (queue.ready.iter())

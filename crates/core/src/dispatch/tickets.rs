@@ -20,7 +20,8 @@ pub(super) struct Tickets {
     /// Stretches of numbers, by their ends: the first of each, and the time at which it went out.
     out: BTreeMap<u64, (u64, Mono)>,
     count: u64,
-    /// Tickets that are owed, but whose predecessors came to nothing a moment ago.
+    /// Tickets that are owed, but whose predecessors came to nothing a moment ago, or whose tasks
+    /// are on offer otherwise.
     postponed: u64,
     last_renewal: Mono,
 }
@@ -67,6 +68,11 @@ impl Tickets {
     /// A claim got nothing. Replacing its ticket at once would only bring it back.
     pub fn passed_over(&mut self, had_ticket: bool) {
         self.postponed += u64::from(had_ticket);
+    }
+
+    /// So many tasks have been offered over links, and need tickets only if that comes to nothing.
+    pub fn postpone(&mut self, count: u64) {
+        self.postponed += count;
     }
 
     /// Any of them may not have reached Kafka.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use duely_core::{Command, Effect};
 use duely_proto::time::{MILLI, SECOND};
-use duely_proto::wire::Ending;
+use duely_proto::wire::{Ending, to_worker};
 
 use crate::rig::{MINUTE, Rig, after, pause, run_of, runs_of, set_limit};
 
@@ -182,4 +182,18 @@ fn the_master_skips_the_void_tickets_of_a_queue_with_no_worker() {
         _ => None,
     });
     assert_eq!(skips.collect::<Vec<_>>(), [1]);
+}
+
+#[test]
+fn a_next_step_is_offered_over_a_link_and_gets_a_ticket_if_that_comes_to_nothing() {
+    let steps = "[{name: a, run: {handler: noop}}, {name: b, run: {handler: noop}, after: [a]}]";
+    let mut rig = Rig::with(&format!("[{{name: line, steps: {steps}}}]")).and_workers(1, 2);
+    rig.wait(SECOND);
+    rig.submit("line", &[]);
+    let first = rig.claim(1).unwrap();
+    rig.end(&first, Ending::Succeeded);
+    assert!(!rig.effects.iter().any(|it| matches!(it, Effect::Dispatch { .. })));
+    let is_offer = |it| matches!(it, to_worker::Kind::Offer(_));
+    assert!(rig.sent().into_iter().any(is_offer));
+    assert_eq!(rig.lag("default"), 1);
 }

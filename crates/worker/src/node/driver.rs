@@ -20,7 +20,8 @@ use super::state::{Event, Node};
 use crate::attempt::{Attempt, Executor, Uplink, steps};
 use crate::host::{Host, lock, micros};
 
-/// The least time between two messages on `results`. A report after a pause goes out at once.
+/// The least time between two messages on `results`. A report goes out at once after a pause, and
+/// when no other attempt is under way to share its message.
 const REPORT_GAP: i64 = 4 * MILLI;
 /// How many events are taken in before the ledger is flushed.
 const BURST: usize = 1024;
@@ -136,11 +137,12 @@ impl Driver {
         let effects = self.ledger.flush(now);
         *lock(&self.node.liveness) = self.ledger.liveness();
         effects.into_iter().for_each(|effect| self.apply(effect));
-        if !self.reports.is_empty() && now >= self.next_report {
+        let load = self.ledger.load();
+        let is_idle = load.running + load.asked == 0;
+        if !self.reports.is_empty() && (is_idle || now >= self.next_report) {
             self.next_report = now + REPORT_GAP;
             self.node.outbox.report(std::mem::take(&mut self.reports));
         }
-        let load = self.ledger.load();
         self.intake.release(self.dispatched - load.buffered as u64);
         self.host.metrics.observe(self.ledger.slots(), load);
     }
