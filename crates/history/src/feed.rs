@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use duely_backend::Topics;
@@ -33,6 +33,8 @@ pub(crate) struct Feed {
     pub position: watch::Sender<i64>,
     /// The highest offset that anyone has waited for.
     pub wanted: AtomicI64,
+    /// Ends the follower's rest.
+    alarm: Condvar,
     /// Queries see every record appended before this time.
     pub complete_us: AtomicI64,
     /// The topic had nothing more when last asked.
@@ -61,6 +63,7 @@ impl Feed {
             topic,
             position: watch::Sender::new(0),
             wanted: AtomicI64::new(0),
+            alarm: Condvar::new(),
             complete_us: AtomicI64::new(now()),
             idle: AtomicBool::new(false),
             trouble: Mutex::default(),
@@ -91,6 +94,9 @@ impl Feed {
 
     pub async fn reached(&self, wanted: i64, patience: Duration) -> Result<()> {
         self.wanted.fetch_max(wanted, SeqCst);
+        if self.is_awaited() {
+            self.alarm.notify_one();
+        }
         // The caller would rather hear of a full disk now than wait for it to empty.
         let patience = if self.trouble().is_some() { Duration::ZERO } else { patience };
         let mut position = self.position.subscribe();
@@ -122,6 +128,12 @@ impl Feed {
 
     pub fn is_awaited(&self) -> bool {
         self.wanted.load(SeqCst) > self.position()
+    }
+
+    /// Lets records gather, unless someone waits for them. One who begins to just as this is
+    /// called may wait for the whole time.
+    pub fn rest(&self, time: Duration) {
+        drop(self.alarm.wait_timeout_while(lock(&self.trouble), time, |_| !self.is_awaited()));
     }
 
     pub fn report(&self, cause: &Fault) {

@@ -17,8 +17,10 @@ use crate::{lock, now};
 
 /// The least time between two commits that nobody waits for.
 const COMMIT_EVERY: Duration = Duration::from_millis(100);
-/// How soon an open transaction notices that someone has begun to wait for it.
-const BUSY_POLL: Duration = Duration::from_millis(5);
+/// How long records gather while they trickle in, so that this thread does not wake for each.
+const REST: Duration = Duration::from_millis(5);
+/// A batch of fewer bytes shows that the topic has been read to its end.
+const TRICKLE: usize = 64 << 10;
 const IDLE_POLL: Duration = Duration::from_millis(250);
 const PURGE_EVERY: Duration = Duration::from_secs(1);
 /// How long purging goes on between two commits. Deleting a row costs less than adding one, so
@@ -31,12 +33,18 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// What a topic's records become in a file.
 pub(crate) trait Projection: Send + 'static {
     const THREAD: &str;
+    /// Raised when an earlier release would misread the file, which it then throws away.
+    const VERSION: i64 = 1;
     const SCHEMA: &str;
     /// Run at every opening, so that a file from an earlier release gains it and is kept.
     const ADDED_SCHEMA: &[&str] = &[];
     /// Whether the file is still good once records that it never saw have left the topic.
     const BEARS_GAPS: bool;
 
+    /// Set if it begins at this offset, and not at the topic's start, because work waits for it.
+    fn shortcut(&self) -> Option<u64> {
+        None
+    }
     /// Forgets what was not committed. Records now come from `start`.
     fn restart(&mut self, start: Start);
     /// Offsets begin again: the topic is not the one that filled the file.
@@ -71,7 +79,9 @@ pub(crate) fn spawn<P: Projection>(feed: &Arc<Feed>, projection: P) -> Result<Jo
 
 /// Follows the topic, and after each fault begins again from what the file has committed.
 fn supervise<P: Projection>(feed: &Feed, mut projection: P) {
-    duely_service::give_way();
+    if projection.shortcut().is_none() {
+        duely_service::give_way();
+    }
     let mut rebuilt: Option<Instant> = None;
     while !feed.stopping.load(Relaxed) {
         let Err(mut fault) = Follower::open(feed, &mut projection).and_then(Follower::run) else {
@@ -124,12 +134,13 @@ struct Follower<'a, P> {
 
 impl<'a, P: Projection> Follower<'a, P> {
     fn open(feed: &'a Feed, projection: &'a mut P) -> Result<Self, Fault> {
-        let db = feed.store.open(P::SCHEMA, &P::ADDED_SCHEMA.concat())?;
+        let db = feed.store.open(P::VERSION, P::SCHEMA, &P::ADDED_SCHEMA.concat())?;
         let cursor = Cursor::load(&db)?;
         let position = cursor.map(|cursor| cursor.position).unwrap_or_default();
-        projection.restart(Start::At(position));
+        let shortcut = projection.shortcut().filter(|_| cursor.is_none());
+        projection.restart(shortcut.map_or(Start::At(position), |_| Start::AfterTrim));
         Ok(Follower {
-            reader: read_from(feed, (position.offset - 1).max(0) as u64)?,
+            reader: read_from(feed, shortcut.unwrap_or((position.offset - 1).max(0) as u64))?,
             changes: db.total_changes(),
             unproven: cursor.is_some(),
             appended_us: None,
@@ -145,11 +156,16 @@ impl<'a, P: Projection> Follower<'a, P> {
 
     /// Returns `Ok` to stop, or to be opened again, which checks the topic.
     fn run(mut self) -> Result<(), Fault> {
+        let mut last_bytes = TRICKLE;
         while !self.feed.stopping.load(Relaxed) && !self.feed.must_check.swap(false, Relaxed) {
+            if last_bytes < TRICKLE && (last_bytes > 0 || self.is_dirty()) {
+                self.feed.rest(REST);
+            }
             self.feed.store.check()?;
             let until_purge = self.next_purge.saturating_duration_since(Instant::now());
-            let timeout = if self.is_dirty() { BUSY_POLL } else { IDLE_POLL.min(until_purge) };
+            let timeout = if self.is_dirty() { Duration::ZERO } else { IDLE_POLL.min(until_purge) };
             let records = self.poll(timeout)?;
+            last_bytes = records.iter().map(|record| record.payload.len()).sum();
             if let Some(first) = records.first() {
                 if self.feed.idle.load(Relaxed) {
                     self.feed.complete_us.store(first.append_ms.saturating_mul(MILLI), Relaxed);
