@@ -3,7 +3,7 @@
 import { setImmediate } from "node:timers";
 
 import { monotonic } from "../duration.js";
-import type { ToStream } from "../stream/messages.js";
+import type { ToHandlers, ToStream } from "../stream/messages.js";
 
 // A message that comes this many milliseconds after the last batch goes at once.
 const GAP = 1;
@@ -21,9 +21,10 @@ export class Sender {
     else if (this.#batch.length === 1) setImmediate(() => this.#flush());
   }
 
-  /** Many handlers go on in this turn, so the first of their messages should wait for the rest. */
-  expectMany(): void {
-    this.#sent = monotonic();
+  /** The answer to a lone message goes at once. Answers to the news of many steps go together. */
+  expect(asked: ToHandlers[]): void {
+    if (asked.length === 1) this.#sent = -Infinity;
+    else if (asked[0]?.kind === "news") this.#sent = monotonic();
   }
 
   /** For what must arrive even if the handler now blocks the event loop. */

@@ -75,7 +75,7 @@ export class Worker implements AsyncDisposable {
 
     thread.on("message", (batch: Batch<ToHandlers>) => {
       const messages = unpack(batch);
-      if (messages.length > 1 && messages[0]!.kind === "news") this.#shared.sender.expectMany();
+      this.#shared.sender.expect(messages);
       for (const message of messages) this.#receive(message);
     });
     thread.on("error", (error: Error) => (this.#error = error));
