@@ -13,6 +13,7 @@ const VIEW: [(&str, &[&str]); 7] = [
     (
         "Event",
         &[
+            "founded",
             "items_added",
             "items_released",
             "step_put",

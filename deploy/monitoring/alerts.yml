@@ -71,6 +71,20 @@ groups:
         annotations:
           summary: The history of {{ $labels.instance }} is behind
           description: Its lists and logs are stale, and map tasks wait for their items. Is its disk full?
+      - alert: DuelyHistoryOversized
+        expr: duely_history_oversized == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The history of {{ $labels.instance }} is over its bound
+          description: It must keep more than --history-max-bytes. `duely status` says why.
+      - alert: DuelyFinishedTopicBehind
+        expr: max by (partition) (duely_finished_lag_seconds) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The finished runs of partition {{ $labels.partition }} are not being published
+          description: History and the journal grow until they are. `duely status` says why.
 
   - name: duely-queues
     rules:

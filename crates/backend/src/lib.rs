@@ -97,6 +97,7 @@ impl Backend {
             problem.is_error
                 && matches!(problem.kind, Read | Write | Replicas)
                 && self.names.namespace_of(&problem.subject).is_none()
+                && !self.names.is_of_finished_runs(&problem.subject)
         };
         self.problems().into_iter().find(blocks).map(|problem| problem.message)
     }

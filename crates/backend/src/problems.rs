@@ -53,6 +53,8 @@ pub enum ProblemKind {
     SnapshotFailed,
     /// Alerts do not reach their webhook.
     AlertsUndelivered,
+    /// Finished runs do not reach their topic.
+    FinishedTopic,
     /// The identity provider cannot be used, so nobody can sign in.
     IdentityProvider,
     /// A token's or a certificate's file has changed and cannot be used, so the old one stays.
@@ -80,6 +82,7 @@ impl ProblemKind {
         (Self::LostMessages, "lost_messages"),
         (Self::SnapshotFailed, "snapshot_failed"),
         (Self::AlertsUndelivered, "alerts_undelivered"),
+        (Self::FinishedTopic, "finished_topic"),
         (Self::IdentityProvider, "identity_provider"),
         (Self::CredentialFile, "credential_file"),
         (Self::Retrying, "retrying"),

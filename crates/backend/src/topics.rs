@@ -178,6 +178,12 @@ pub trait Topics: Send + Sync {
     /// A new writer that shares no connection or queue with any other. Does not block.
     fn writer(&self) -> Result<Arc<dyn Writer>>;
 
+    /// Like [`writer`](Self::writer), for messages that repeat themselves. If the back end can, it
+    /// stores them compressed. Readers see no difference.
+    fn compressing_writer(&self) -> Result<Arc<dyn Writer>> {
+        self.writer()
+    }
+
     /// A reader of a single-partition topic whose first record is at `from`. Does not block, and
     /// the topic need not exist yet.
     fn reader(&self, topic: &str, from: u64) -> Result<Box<dyn Reader>>;
@@ -235,6 +241,11 @@ pub trait Writer: Send + Sync {
 
     /// Like [`send`](Self::send), and returns a future for this message's acknowledgement.
     fn send_tracked(&self, topic: &str, partition: u32, payload: &[u8]) -> Result<Delivery>;
+
+    /// Like [`send`](Self::send), to partition 0 and with a key, for readers outside Duely.
+    fn send_keyed(&self, topic: &str, _key: &[u8], _payload: &[u8]) -> Result<()> {
+        Err(Error::Invalid(format!("topic {topic}: this back end's messages have no keys")))
+    }
 
     /// The first failure of any message that this writer queued. Costs one atomic load.
     fn failure(&self) -> Option<Error>;

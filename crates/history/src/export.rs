@@ -8,13 +8,12 @@ use std::sync::Arc;
 
 use duely_proto::fence::{Fence, Position, Read};
 use duely_proto::store::event::Kind;
-use duely_proto::store::{
-    BackupRecord, Batch, BodyChunk, BodyHeld, Event, ItemsAdded, RunEnded, StoredLog,
-};
+use duely_proto::store::{BackupRecord, Batch, BodyChunk, BodyHeld, Event, ItemsAdded, StoredLog};
 use prost::Message;
 use rusqlite::{Connection, Row};
 
 use crate::error::{Error, Fault, Result};
+use crate::journal::packing::{COLUMNS, NEXT_COLUMN, StoredRow};
 use crate::journal::schema::RELEASED;
 use crate::query::decode;
 use crate::store::Cursor;
@@ -179,12 +178,12 @@ fn write_index(
     write_items(db, &format!("offset <> {RELEASED}"), records)?;
     // These come before the runs, so that a run which expires at once takes its bodies along.
     write_bodies(db, records)?;
-    for_each_row(db, "SELECT time, body, settled, settled NOTNULL FROM runs", |row| {
-        let settled = row.get::<_, bool>(3)?.then(|| decode(row, 2)).transpose()?;
-        let ended: Box<RunEnded> = decode(row, 1)?;
+    for_each_row(db, &format!("SELECT {COLUMNS}, time FROM runs"), |row| {
+        let stored = StoredRow::of(row)?;
+        let (ended, settled) = (Box::new(stored.ended()?), stored.settled()?.map(Box::new));
         let ended = (!superseded.contains(&ended.id)).then_some(Kind::RunEnded(ended));
         let kinds = settled.map(Kind::TaskSettled).into_iter().chain(ended);
-        records.add_history(batch(row.get(0)?, kinds))
+        records.add_history(batch(row.get(NEXT_COLUMN)?, kinds))
     })?;
     // Trends need nothing else: a restore derives them from the attempts.
     for mut served in workers::select(db, "TRUE", [])? {

@@ -18,7 +18,9 @@ mod histogram;
 mod journal;
 mod latency;
 mod logs;
+mod maps;
 mod query;
+mod reach;
 mod store;
 mod trends;
 mod watch;
@@ -42,6 +44,7 @@ pub use export::Export;
 pub use latency::{BOUNDS_US, Buckets, NamespaceTotals, QueueTotals, SEGMENTS, StepTotals};
 pub use logs::{LogInfo, LogPage};
 pub use query::{Expansion, Outcomes, Page, StageTimes, StaleChunks};
+pub use reach::{Excess, Needed, Reach};
 pub use trends::Present;
 pub use watch::RunWatch;
 
@@ -56,6 +59,10 @@ pub struct Settings {
     /// How long a run stays after its end, with its attempts, items and bodies. Events and audit
     /// entries stay as long.
     pub run_retention: Duration,
+    /// The most that those may take, in the index and in the journal each. The oldest go first.
+    pub max_bytes: Option<u64>,
+    /// No run goes until [`History::keep_unpublished_from`] has passed it.
+    pub is_published: bool,
     /// How long output stays after it was written.
     pub log_retention: Duration,
     /// What one attempt's log may hold. Workers cut logs themselves; this guards against the rest.
@@ -65,7 +72,13 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Settings {
         let week = Duration::from_secs(7 * 24 * 3600);
-        Settings { run_retention: week, log_retention: week, max_log_bytes: 64 << 20 }
+        Settings {
+            run_retention: week,
+            max_bytes: None,
+            is_published: false,
+            log_retention: week,
+            max_log_bytes: 64 << 20,
+        }
     }
 }
 
@@ -111,6 +124,8 @@ impl Drop for Owner {
 /// What the handle and the threads have in common.
 struct Shared {
     settings: Settings,
+    /// Set in an index of maps alone: the start of its first batch.
+    maps_from: Option<u64>,
     journal: Arc<Feed>,
     logs: Arc<Feed>,
     watches: Arc<watch::Watches>,
@@ -119,6 +134,7 @@ struct Shared {
     /// Negative while there is none.
     trim_point: AtomicI64,
     keep_items_from: AtomicI64,
+    limits: Mutex<reach::Limits>,
     /// The offset of a hole in the journal that the index has gone on without.
     skipped_hole: Mutex<Option<i64>>,
 }
@@ -141,7 +157,7 @@ impl History {
         partition: u32,
         settings: Settings,
     ) -> Result<History> {
-        History::open(dir.as_ref(), backend, partition, settings, OnMismatch::Rebuild)
+        History::open(dir.as_ref(), backend, partition, settings, (OnMismatch::Rebuild, None))
     }
 
     /// Like [`start`](Self::start), but an index that another journal filled is kept, and stops.
@@ -151,7 +167,21 @@ impl History {
         partition: u32,
         settings: Settings,
     ) -> Result<History> {
-        History::open(dir.as_ref(), backend, partition, settings, OnMismatch::Stop)
+        History::open(dir.as_ref(), backend, partition, settings, (OnMismatch::Stop, None))
+    }
+
+    /// An index of nothing but items, map tasks and bodies, from the items of a run whose
+    /// `items_offset` is `floor` on. `None` if the journal does not show them there.
+    pub async fn start_for_maps(
+        dir: &Path,
+        backend: Backend,
+        partition: u32,
+        floor: i64,
+    ) -> Option<History> {
+        let (topics, journal) = (backend.topics.clone(), backend.names.journal(partition));
+        let find = move || maps::find_start(&*topics, &journal, floor);
+        let start = tokio::task::spawn_blocking(find).await.ok()??;
+        History::open(dir, backend, partition, <_>::default(), (OnMismatch::Stop, Some(start))).ok()
     }
 
     fn open(
@@ -159,10 +189,11 @@ impl History {
         Backend { topics, names, .. }: Backend,
         partition: u32,
         settings: Settings,
-        on_mismatch: OnMismatch,
+        (on_mismatch, maps_from): (OnMismatch, Option<u64>),
     ) -> Result<History> {
         let shared = Arc::new(Shared {
             settings,
+            maps_from,
             journal: Feed::new(
                 dir.join(bookmark::RUNS_FILE),
                 topics.clone(),
@@ -180,12 +211,17 @@ impl History {
             cpu_waits: <_>::default(),
             trim_point: AtomicI64::new(-1),
             keep_items_from: AtomicI64::new(i64::MAX),
+            limits: Mutex::new(reach::Limits {
+                unpublished_from: settings.is_published.then_some(0),
+                ..<_>::default()
+            }),
             skipped_hole: Mutex::default(),
         });
         let owner = Owner { shared: shared.clone(), threads: Mutex::default() };
         let runs = follow::spawn(&shared.journal, journal::Runs::new(shared.clone()))?;
-        let logs = follow::spawn(&shared.logs, logs::Logs::new(shared.clone()))?;
-        lock(&owner.threads).extend([runs, logs]);
+        let logs = || follow::spawn(&shared.logs, logs::Logs::new(shared.clone()));
+        let logs = maps_from.is_none().then(logs).transpose()?;
+        lock(&owner.threads).extend([runs].into_iter().chain(logs));
         Ok(History(Arc::new(owner)))
     }
 
@@ -280,6 +316,21 @@ impl History {
     /// Keeps the items at or after this journal offset, whatever their age.
     pub fn keep_items_from(&self, offset: Option<i64>) {
         self.shared().keep_items_from.store(offset.unwrap_or(i64::MAX), Relaxed);
+    }
+
+    /// How far back it reaches now.
+    pub fn reach(&self) -> Reach {
+        lock(&self.shared().limits).reach(self.shared().settings.run_retention)
+    }
+
+    /// Holds until it is called again. Before the first call, bytes remove nothing.
+    pub fn keep_needed(&self, needed: Needed) {
+        lock(&self.shared().limits).needed = Some(needed);
+    }
+
+    /// Keeps the runs that ended at or after this journal offset, whatever their age and size.
+    pub fn keep_unpublished_from(&self, offset: i64) {
+        lock(&self.shared().limits).unpublished_from = Some(offset);
     }
 
     /// Tells of each change to a run from now on: an attempt's end, its own, and new output.

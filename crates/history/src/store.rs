@@ -12,8 +12,6 @@ use tokio::sync::{RwLock, watch};
 use crate::error::{Error, Fault, Result};
 use crate::lock;
 
-/// Raised by any change to a schema or to what a column means that would make an older file wrong.
-const VERSION: i64 = 1;
 /// How many queries run at once. The rest wait their turn.
 const READERS: u32 = 4;
 /// How many free pages one step gives back to the file system.
@@ -55,18 +53,21 @@ impl Store {
         })
     }
 
-    /// Opens the file for its one writer, and creates it if need be.
-    pub fn open(&self, schema: &str, added: &str) -> Result<Connection, Fault> {
+    /// Opens the file for its one writer, and creates it if need be. `added` brings a file of an
+    /// earlier version up to this one.
+    pub fn open(&self, version: i64, schema: &str, added: &str) -> Result<Connection, Fault> {
         self.path.parent().map(std::fs::create_dir_all).transpose()?;
         let db = Connection::open(&self.path)?;
         db.set_prepared_statement_cache_capacity(96);
-        match db.pragma_query_value(None, "user_version", |row| row.get(0))? {
+        let found = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        match found {
             0 => db.execute_batch(&format!(
                 "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;
-                 BEGIN; {META} {schema} PRAGMA user_version = {VERSION}; COMMIT;"
+                 BEGIN; {META} {schema} PRAGMA user_version = {version}; COMMIT;"
             ))?,
-            VERSION => {}
-            other => return Err(Fault::Damaged(format!("it has version {other}, not {VERSION}"))),
+            _ if found == version => {}
+            1.. if found < version => db.pragma_update(None, "user_version", version)?,
+            _ => return Err(Fault::Damaged(format!("it has version {found}, not {version}"))),
         }
         // Nothing is synced while the file is open, so a machine that went down may have torn it
         // in ways that SQLite cannot see. The mark that tells is itself synced.

@@ -78,6 +78,20 @@ pub struct Settings {
     #[arg(help_heading = "Retention")]
     pub history_retention: Duration,
 
+    /// The most that a partition's history may take, in the index and in the journal each
+    #[arg(long, value_name = "SIZE", value_parser = parse_history_size)]
+    #[arg(help_heading = "Retention")]
+    pub history_max_bytes: Option<u64>,
+
+    /// Publish every finished run as JSON, on the Kafka topics CLUSTER.finished.PARTITION
+    #[arg(long, help_heading = "Retention")]
+    pub finished_topic: bool,
+
+    /// How long those topics keep a run
+    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = parse_span)]
+    #[arg(help_heading = "Retention")]
+    pub finished_retention: Duration,
+
     /// How long attempts' output is kept
     #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = parse_span)]
     #[arg(help_heading = "Retention")]
@@ -182,6 +196,11 @@ fn parse_advertise(text: &str) -> Result<String, String> {
 fn parse_data_size(text: &str) -> Result<u64, String> {
     let size = parse_size(text)?;
     if size < 16 << 20 { Err("it must be at least 16MiB".into()) } else { Ok(size) }
+}
+
+fn parse_history_size(text: &str) -> Result<u64, String> {
+    let size = parse_size(text)?;
+    if size < 1 << 20 { Err("it must be at least 1MiB".into()) } else { Ok(size) }
 }
 
 fn parse_span(text: &str) -> Result<Duration, String> {

@@ -85,6 +85,11 @@ master:
   # Fixed when the cluster is created.
   partitions: 1
   historyRetention: 7d
+  # Such as 10Gi: the most that a partition's history may take, in the index and in the journal each.
+  historyMaxBytes: ""
+  # Publishes every finished run on Kafka, for a warehouse, and keeps it there for this long.
+  finishedTopic: false
+  finishedRetention: 7d
   logRetention: 7d
   # Other names by which browsers and HTTP clients reach the masters, such as an Ingress's.
   allowedHosts: []

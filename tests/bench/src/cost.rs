@@ -13,9 +13,16 @@ use crate::rig::{FIRST_RUNS, Rig, pending_run};
 use crate::table;
 use crate::usage::{bytes, cpu_us};
 
+/// The most bytes of journal, as the broker stores it, and of index for each of 10,000 runs a second.
+const BYTE_TARGETS: [(&str, f64); 2] = [("`journal`", 240.0), ("Index", 233.0)];
+
 pub fn all() {
-    each_run();
+    let bytes = each_run();
     table("What | Measured | Against | Ratio");
+    for ((what, target), bytes) in BYTE_TARGETS.into_iter().zip(bytes) {
+        let ratio = bytes / target;
+        println!("| {what} bytes a run, at 10,000 a second | {bytes:.0} | {target} | {ratio:.2} |");
+    }
     idle();
     shell();
     submissions();
@@ -31,7 +38,9 @@ pub fn service(name: &str) -> u32 {
     pid.ok().and_then(|pid| pid.trim().parse().ok()).expect("the service's process id")
 }
 
-fn each_run() {
+/// Gives the bytes of journal and of index at the highest rate.
+fn each_run() -> [f64; 2] {
+    let mut stored = [0.0; 2];
     table(
         "A second | Master µs | Worker µs | Kafka µs | etcd µs | `journal` B | `results` B | \
          `dispatch` B | Index B",
@@ -52,9 +61,12 @@ fn each_run() {
         rig.master.wait();
         let index = bytes(&rig.cluster.data_dir("m1"), "history", "db");
         let spent = spent.chain([index * f64::from(runs) / f64::from(runs + FIRST_RUNS)]);
-        let cells: Vec<_> = spent.map(|it| format!("{:.0}", it / f64::from(runs))).collect();
+        let each: Vec<_> = spent.map(|it| it / f64::from(runs)).collect();
+        let cells: Vec<_> = each.iter().map(|it| format!("{it:.0}")).collect();
         println!("| {rate} | {} |", cells.join(" | "));
+        stored = [each[4], each[7]];
     }
+    stored
 }
 
 fn idle() {

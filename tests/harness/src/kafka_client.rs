@@ -86,6 +86,11 @@ impl KafkaClient {
 
     /// Every message that a partition holds now.
     pub fn consume(&self, topic: &str, partition: u32) -> Vec<Vec<u8>> {
+        self.consume_keyed(topic, partition).into_iter().map(|(_, payload)| payload).collect()
+    }
+
+    /// The same, each after its key.
+    pub fn consume_keyed(&self, topic: &str, partition: u32) -> Vec<(Vec<u8>, Vec<u8>)> {
         let consumer: BaseConsumer = self.client(&[
             ("group.id", "harness"),
             ("enable.auto.commit", "false"),
@@ -95,10 +100,10 @@ impl KafkaClient {
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(topic, partition as i32, Offset::Beginning).expect("an offset");
         consumer.assign(&list).expect("an assignment");
-        let mut payloads = Vec::new();
+        let (mut payloads, owned) = (Vec::new(), |it: Option<&[u8]>| it.unwrap_or(&[]).to_vec());
         loop {
             match consumer.poll(PATIENCE).expect("an answer from Kafka") {
-                Ok(message) => payloads.push(message.payload().unwrap_or_default().to_vec()),
+                Ok(message) => payloads.push((owned(message.key()), owned(message.payload()))),
                 Err(KafkaError::PartitionEOF(_)) => return payloads,
                 Err(error) => panic!("cannot read {topic}: {error}"),
             }
@@ -155,9 +160,14 @@ impl KafkaClient {
 
     /// Creates a topic of one partition, with the broker's default settings.
     pub fn create_topic(&self, topic: &str) {
-        use rdkafka::admin::{NewTopic, TopicReplication};
+        self.create_topic_with(topic, &[]);
+    }
+
+    /// The same, with these settings.
+    pub fn create_topic_with(&self, topic: &str, settings: &[(&str, &str)]) {
         let admin: AdminClient<DefaultClientContext> = self.client(&[]);
         let new = NewTopic::new(topic, 1, TopicReplication::Fixed(1));
+        let new = settings.iter().fold(new, |new, (key, value)| new.set(key, value));
         let outcome = block_on(admin.create_topics([&new], &AdminOptions::new()));
         outcome.expect("an answer").remove(0).expect("a new topic");
         self.offsets(topic, 0);

@@ -145,6 +145,7 @@ fn options(args: &BackendArgs) -> Result<Vec<(String, String)>> {
             "queue.buffering.max.ms" => "linger.ms",
             "delivery.timeout.ms" => "message.timeout.ms",
             "fetch.message.max.bytes" => "max.partition.fetch.bytes",
+            "compression.codec" => "compression.type",
             "sasl.mechanism" => "sasl.mechanisms",
             key => key,
         };

@@ -99,6 +99,9 @@ pub async fn run(
     backend: &Backend,
     work: impl AsyncFnOnce(CancellationToken) -> Result<()>,
 ) -> Result<()> {
+    if master.finished_topic {
+        return Err(Usage("--finished-topic needs Kafka: use duely-master".into()).into());
+    }
     // The master outlives the worker, to record how its attempts ended.
     let (stop, worker_done) = (duely_service::stop_on_signal()?, CancellationToken::new());
     let leading = tokio::spawn(duely_master::run(master, backend.clone(), worker_done.clone()));

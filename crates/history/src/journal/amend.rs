@@ -2,7 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use duely_proto::store::TaskSettled;
 use duely_proto::time::duration;
 use prost::Message;
 use rusqlite::Connection;
@@ -17,15 +19,39 @@ const MOST_WAITS: usize = 100_000;
 /// The waits for a CPU that this master has seen as leader, by their attempts' `log_id`, while the
 /// journal's format has no field for them.
 #[derive(Default)]
-pub(crate) struct CpuWaits(Mutex<HashMap<u64, i64>>);
+pub(crate) struct CpuWaits {
+    waits: Mutex<HashMap<u64, i64>>,
+    /// Spares the later formats, which never have one, the lock.
+    has_any: AtomicBool,
+}
 
 impl CpuWaits {
     pub fn add(&self, log_id: u64, wait_us: i64) {
-        let mut waits = lock(&self.0);
+        let mut waits = lock(&self.waits);
         if waits.len() >= MOST_WAITS {
+            tracing::warn!(
+                attempts = waits.len(),
+                "history is far behind, so latency will not show these attempts' waits for a CPU"
+            );
             waits.clear();
         }
         waits.insert(log_id, wait_us);
+        self.has_any.store(true, Relaxed);
+    }
+
+    /// Gives these attempts their waits. It is only for the figures in memory: a stored run is the
+    /// same on every master.
+    fn give(&self, changes: &mut [Change]) {
+        if !self.has_any.load(Relaxed) {
+            return;
+        }
+        let mut waits = lock(&self.waits);
+        for change in changes {
+            if let Change::Settled(TaskSettled { attempt: Some(attempt), .. }, _) = change {
+                attempt.cpu_wait = attempt.cpu_wait.or(waits.remove(&attempt.log_id).map(duration));
+            }
+        }
+        self.has_any.store(!waits.is_empty(), Relaxed);
     }
 }
 
@@ -48,7 +74,7 @@ impl Amender {
                 unread.insert(rows.collect::<Result<_, _>>()?)
             }
         };
-        for change in changes {
+        for change in changes.iter_mut() {
             match change {
                 Change::Detached(event) if event.leaves_worker => {
                     let task = (event.run as i64, event.task as i64);
@@ -67,15 +93,11 @@ impl Amender {
                         attempt.left_worker = true;
                         *body = settled.encode_to_vec().into();
                     }
-                    // Only for the figures in memory: a stored run is the same on every master.
-                    if let Some(attempt) = &mut settled.attempt {
-                        let wait = lock(&waits.0).remove(&attempt.log_id).map(duration);
-                        attempt.cpu_wait = attempt.cpu_wait.or(wait);
-                    }
                 }
                 _ => {}
             }
         }
+        waits.give(changes);
         Ok(())
     }
 }

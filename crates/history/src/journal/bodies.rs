@@ -3,12 +3,30 @@
 use duely_proto::store::{BodyChunk, BodyHeld};
 use rusqlite::{Connection, OptionalExtension};
 
+use super::changes::Change;
 use crate::error::Fault;
 
 /// One step of a purge deletes about this many bytes of chunks.
 const STEP_BYTES: i64 = 4 << 20;
 /// What a holder counts towards that.
 const HOLDER_BYTES: i64 = 4 << 10;
+
+/// What a chunk's event takes in the journal besides its data, at least.
+const CHUNK_OVERHEAD: usize = 16;
+
+/// How many of a batch's bytes only write again what the index has.
+pub fn renewed_bytes(db: &Connection, changes: &[Change]) -> Result<i64, Fault> {
+    let mut bytes = 0;
+    for change in changes {
+        let Change::Chunk(BodyChunk { body, position, data, .. }) = change else { continue };
+        let mut known =
+            db.prepare_cached("SELECT 1 FROM chunks WHERE body = ? AND position = ?")?;
+        if data.is_empty() || known.exists((*body as i64, position))? {
+            bytes += data.len() + CHUNK_OVERHEAD;
+        }
+    }
+    Ok(bytes as i64)
+}
 
 /// `offset` is the start of the batch that brought the chunk. An empty one renews only its holder.
 pub fn add_chunk(db: &Connection, offset: i64, chunk: &BodyChunk) -> Result<(), Fault> {

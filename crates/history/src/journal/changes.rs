@@ -1,13 +1,14 @@
 //! Picks from a batch the events that history needs, and decodes them.
 
 use bytes::Bytes;
+use duely_proto::TaskId;
 use duely_proto::store::{AttemptDetached, WorkerServed, WorkerSlotsSet};
 use duely_proto::store::{
     BodyChunk, BodyHeld, EventTaken, ItemsAdded, JobsRenamed, RestoreDropped, StoredRun,
     TaskSettled,
 };
 use duely_proto::v1::AuditEntry;
-use duely_proto::wire::WorkerInfo;
+use duely_proto::wire::{Phase, WorkerInfo};
 use prost::{DecodeError, Message};
 
 use super::view::{self, Kind};
@@ -15,6 +16,8 @@ use super::view::{self, Kind};
 /// An event that history needs, with its encoding where that is what gets stored.
 #[allow(clippy::large_enum_variant, reason = "the largest is also the commonest")]
 pub enum Change {
+    /// The journal's first event.
+    Founded,
     Settled(TaskSettled, Bytes),
     Ended(view::RunEnded, Bytes),
     Reopened(u64),
@@ -40,15 +43,33 @@ pub enum Change {
     RestoreDropped(i64),
 }
 
+impl Change {
+    /// Of those that [may be](may_be_of_map): whether the tasks of a map may read it.
+    pub fn is_of_map(&self) -> bool {
+        !matches!(self, Change::Settled(it, _) if TaskId(it.task).phase() != Phase::Map)
+    }
+}
+
+pub fn may_be_of_map(kind: &Kind) -> bool {
+    use Kind::{BodyChunk, BodyHeld, ItemsAdded, TaskSettled};
+    matches!(kind, ItemsAdded(_) | TaskSettled(_) | BodyChunk(_) | BodyHeld(_))
+}
+
 /// Decodes a whole batch before any of it is applied. Gives its time too.
 pub fn decode(batch: Bytes, wanted: fn(&Kind) -> bool) -> Result<(i64, Vec<Change>), DecodeError> {
     let batch = view::Batch::decode(batch)?;
-    let kinds = batch.events.into_iter().filter_map(|event| event.kind).filter(wanted);
-    Ok((batch.time_us, kinds.map(change).collect::<Result<_, _>>()?))
+    // A change is large, so growing the list would cost much copying.
+    let count = batch.events.iter().filter(|event| event.kind.is_some()).count();
+    let mut changes = Vec::with_capacity(count);
+    for kind in batch.events.into_iter().filter_map(|event| event.kind).filter(wanted) {
+        changes.push(change(kind)?);
+    }
+    Ok((batch.time_us, changes))
 }
 
 fn change(kind: Kind) -> Result<Change, DecodeError> {
     Ok(match kind {
+        Kind::Founded(_) => Change::Founded,
         Kind::TaskSettled(body) => Change::Settled(Message::decode(&body[..])?, body),
         Kind::RunEnded(body) => Change::Ended(Message::decode(body.clone())?, body),
         Kind::RunReopened(body) => {

@@ -8,8 +8,9 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use duely_proto::time::Micros;
 use prost::Message;
-use rusqlite::{Connection, Params};
+use rusqlite::{Connection, Params, Row};
 
+use super::packing::{COLUMNS, NEXT_COLUMN, StoredRow};
 use super::schema::{SPAN_BITS, WORD_BITS};
 use super::view;
 use crate::error::Fault;
@@ -72,13 +73,14 @@ fn keys_of(run: &view::Run) -> Vec<i64> {
     keys
 }
 
-pub(super) fn read(body: Vec<u8>) -> Result<view::RunEnded, Fault> {
-    Ok(view::RunEnded::decode(Bytes::from(body))?)
+/// Takes a row of `runs` that begins with [`COLUMNS`].
+fn read(row: &Row) -> Result<view::RunEnded, Fault> {
+    Ok(view::RunEnded::decode(StoredRow::of(row)?.ended)?)
 }
 
-/// Whether the run with this `body` in `runs` has every one of these labels.
-pub fn has_all(body: Vec<u8>, wanted: &[i64]) -> Result<bool, Fault> {
-    let own = keys_of(&read(body)?.run);
+/// Whether the run of such a row has every one of these labels.
+pub fn has_all(row: &Row, wanted: &[i64]) -> Result<bool, Fault> {
+    let own = keys_of(&read(row)?.run);
     Ok(wanted.iter().all(|label| own.contains(label)))
 }
 
@@ -136,10 +138,11 @@ pub(super) fn remove(
     if !db.prepare_cached("SELECT 1 FROM labels WHERE span = ?")?.exists([span])? {
         return Ok(());
     }
-    let mut runs = db.prepare_cached(&format!("SELECT job, body FROM runs WHERE {condition}"))?;
+    let mut runs =
+        db.prepare_cached(&format!("SELECT {COLUMNS}, job FROM runs WHERE {condition}"))?;
     let (mut rows, mut marks) = (runs.query(params)?, Marks::default());
     while let Some(row) = rows.next()? {
-        marks.add(row.get(0)?, &read(row.get(1)?)?);
+        marks.add(row.get(NEXT_COLUMN)?, &read(row)?);
     }
     marks.erase(db)
 }
@@ -159,12 +162,12 @@ pub fn missing_below(db: &Connection) -> Result<Option<i64>, Fault> {
 pub(super) fn fill(db: &Connection) -> Result<bool, Fault> {
     let Some(below) = missing_below(db)? else { return Ok(false) };
     let mut runs = db.prepare_cached(&format!(
-        "SELECT id, job, body FROM runs WHERE id < ? ORDER BY id DESC LIMIT {FILL_STEP}"
+        "SELECT {COLUMNS}, job, id FROM runs WHERE id < ? ORDER BY id DESC LIMIT {FILL_STEP}"
     ))?;
     let (mut rows, mut marks, mut lowest) = (runs.query([below])?, Marks::default(), None);
     while let Some(row) = rows.next()? {
-        marks.add(row.get(1)?, &read(row.get(2)?)?);
-        lowest = Some(row.get::<_, i64>(0)?);
+        marks.add(row.get(NEXT_COLUMN)?, &read(row)?);
+        lowest = Some(row.get::<_, i64>(NEXT_COLUMN + 1)?);
     }
     marks.write(db)?;
     db.prepare_cached("UPDATE labelled SET below = ?")?.execute([lowest])?;

@@ -2,9 +2,12 @@
 
 pub(crate) mod amend;
 mod bodies;
+pub(crate) mod bound;
 mod changes;
 mod events;
 pub(crate) mod labels;
+mod measure;
+pub(crate) mod packing;
 mod purge;
 mod renames;
 mod rows;
@@ -23,6 +26,7 @@ use duely_proto::time::SECOND;
 use duely_proto::v1::AttemptState;
 use rusqlite::Connection;
 
+use self::bound::{Bound, RECORD_OVERHEAD};
 use self::changes::{Change, decode};
 use crate::error::Fault;
 use crate::follow::{Projection, Start};
@@ -62,6 +66,10 @@ pub(crate) struct Runs {
     /// Records below this have been counted, though they may be read again after a fault.
     counted: u64,
     last_mark: i64,
+    /// Read from the file at its first use.
+    bound: Option<Bound>,
+    /// No batch has come since the start of a trimmed journal.
+    is_after_trim: bool,
 }
 
 impl Runs {
@@ -75,19 +83,25 @@ impl Runs {
             touched: (Vec::new(), 0),
             counted: 0,
             last_mark: 0,
+            bound: None,
+            is_after_trim: false,
         }
     }
 
     /// `new` says that the record at `offset` has not been read before.
     fn take(&mut self, db: &Connection, read: Read, offset: u64, new: bool) -> Result<(), Fault> {
         let Read::Batch { start, batch } = read else { return Ok(()) };
-        match decode(batch.0.into(), |_| true) {
+        let has_only_maps = self.shared.maps_from.is_some();
+        match decode(batch.0.into(), if has_only_maps { changes::may_be_of_map } else { |_| true })
+        {
             Ok((time, mut changes)) => {
+                changes.retain(|change| !has_only_maps || change.is_of_map());
                 self.amender.amend(db, &self.shared.cpu_waits, &mut changes)?;
                 if new && !changes.is_empty() {
-                    self.measure(time, &changes);
+                    measure::batch(&mut lock(&self.shared.latency), time, &changes);
                 }
                 self.mark(db, time, start)?;
+                self.measure_journal(db, time, &changes)?;
                 let mut origin = Origin { start, next_entry: 0, is_restored: false };
                 self.write(db, &mut origin, time, &changes)?;
             }
@@ -103,10 +117,39 @@ impl Runs {
     }
 
     fn mark(&mut self, db: &Connection, time: i64, start: i64) -> Result<(), Fault> {
-        if time.saturating_sub(self.last_mark) >= self.moment() {
+        let age = time.saturating_sub(self.last_mark);
+        if age >= self.moment() || age > 0 && self.bound(db)?.wants_mark() {
             rows::mark(db, time, start)?;
+            self.bound(db)?.mark(db, time, start)?;
             self.last_mark = time;
         }
+        Ok(())
+    }
+
+    fn bound(&mut self, db: &Connection) -> Result<&mut Bound, Fault> {
+        Ok(match &mut self.bound {
+            Some(bound) => bound,
+            unread => unread.insert(Bound::load(db, self.shared.settings.max_bytes)?),
+        })
+    }
+
+    /// Tells the bound on bytes what a batch means for it.
+    fn measure_journal(
+        &mut self,
+        db: &Connection,
+        time: i64,
+        changes: &[Change],
+    ) -> Result<(), Fault> {
+        let is_first = std::mem::take(&mut self.is_after_trim);
+        if self.shared.settings.max_bytes.is_none() {
+            return Ok(());
+        }
+        let bound = self.bound(db)?;
+        if is_first && !changes.iter().any(|change| matches!(change, Change::Founded)) {
+            bound.move_horizon(db, time)?;
+        }
+        // If renewed bodies counted, they would push the horizon past themselves without end.
+        bound.count(-bodies::renewed_bytes(db, changes)?);
         Ok(())
     }
 
@@ -120,7 +163,15 @@ impl Runs {
         let start = origin.start;
         // Plain successes wait here for the end of their run.
         let mut held = HashMap::<u64, (&TaskSettled, &[u8])>::new();
+        // Ends wait here to be written together, until a change comes that may read them.
+        let mut ends = Vec::new();
         for change in changes {
+            if !matches!(
+                change,
+                Change::Settled(..) | Change::Ended(..) | Change::Step(_) | Change::Audit(_)
+            ) {
+                self.rows.runs(db, time, &mut ends)?;
+            }
             let index = origin.next_entry;
             origin.next_entry += 1;
             match change {
@@ -138,7 +189,7 @@ impl Runs {
                 }
                 Change::Ended(ended, body) => {
                     let settled = held.remove(&ended.id).map(|(_, body)| body);
-                    self.rows.run(db, time, (ended, body), settled)?;
+                    ends.push(rows::End { ended, body, settled });
                     self.touched.0.push(ended.id);
                 }
                 Change::Reopened(run) => {
@@ -147,7 +198,7 @@ impl Runs {
                 }
                 Change::Items(added) => rows::items(db, start, added)?,
                 Change::ItemsReleased(run) => rows::release_items(db, *run)?,
-                Change::Step(_) | Change::Detached(_) => {}
+                Change::Founded | Change::Step(_) | Change::Detached(_) => {}
                 Change::Joined(info) => workers::joined(db, info, time)?,
                 Change::Resized(set) => workers::resized(db, set, time)?,
                 Change::Left(id) => workers::left(db, *id, time)?,
@@ -184,46 +235,26 @@ impl Runs {
                 }
             }
         }
+        self.rows.runs(db, time, &mut ends)?;
         held.into_values().try_for_each(|settled| self.rows.task(db, time, settled))
-    }
-
-    fn measure(&self, time: i64, changes: &[Change]) {
-        let (mut latency, now) = (lock(&self.shared.latency), now());
-        for change in changes {
-            match change {
-                Change::Settled(TaskSettled { attempt: Some(attempt), .. }, _) => {
-                    latency.attempt_ended(attempt, time, now);
-                }
-                Change::Ended(view::RunEnded { run, .. }, _) => {
-                    latency.run_ended(text(&run.namespace), text(&run.queue), run.state, time);
-                }
-                Change::Step(step) => latency.step_put(step.kind, step.state, time),
-                Change::Event(taken, _) => {
-                    taken.event.iter().for_each(|event| latency.event_taken(event, time));
-                }
-                Change::Audit(entry) if entry.action == "run.late" => {
-                    latency.run_late(&entry.namespace, time);
-                }
-                Change::Renamed(renamed) => {
-                    let jobs = renamed.jobs.iter();
-                    jobs.for_each(|job| latency.rename_job(&renamed.namespace, &job.from, &job.to));
-                }
-                Change::NamespaceDeleted(name) => latency.forget(text(name)),
-                _ => {}
-            }
-        }
     }
 }
 
 impl Projection for Runs {
     const THREAD: &str = "history";
+    const VERSION: i64 = 2;
     const SCHEMA: &str = schema::SCHEMA;
     const ADDED_SCHEMA: &[&str] = &[schema::ADDED, trends::SCHEMA];
     const BEARS_GAPS: bool = false;
 
+    fn shortcut(&self) -> Option<u64> {
+        self.shared.maps_from
+    }
+
     fn restart(&mut self, start: Start) {
         *self = Runs { counted: self.counted, ..Runs::new(self.shared.clone()) };
         self.shared.trim_point.store(-1, Relaxed);
+        self.is_after_trim = matches!(start, Start::AfterTrim);
         self.fence = match start {
             Start::At(position) => Fence::at(position),
             Start::AfterTrim => Fence::after_trim(),
@@ -248,6 +279,7 @@ impl Projection for Runs {
                 return Err(Fault::Final(format!("at journal offset {}, {error}", record.offset)));
             }
         }
+        self.bound(db)?.count((record.payload.len() + RECORD_OVERHEAD) as i64);
         // What follows a certain hole was committed, and a leader may have it from a snapshot.
         while let Some(hole) = self.fence.hole().filter(|hole| hole.is_certain) {
             *lock(&self.shared.skipped_hole) = Some(hole.offset);
@@ -273,14 +305,25 @@ impl Projection for Runs {
     }
 
     fn purge(&mut self, db: &Connection, now: i64) -> Result<bool, Fault> {
-        let cutoff = now.saturating_sub(micros(self.shared.settings.run_retention));
+        let expired = now.saturating_sub(micros(self.shared.settings.run_retention));
         // A run that is retried just as it expires must still find its bodies.
+        let by_age = (expired, expired.saturating_sub(self.moment()));
+        let (limits, position) = (*lock(&self.shared.limits), self.fence.position().offset);
+        let cutoffs = self.bound(db)?.cutoffs(db, &limits, by_age, position)?;
+        let cutoff = cutoffs.rows;
         let more = purge::step(db, cutoff, self.shared.keep_items_from.load(Relaxed))?
-            | bodies::purge(db, cutoff.saturating_sub(self.moment()))?
+            | bodies::purge(db, cutoffs.bodies)?
             | events::purge(db, cutoff)?
             | trends::purge(db, &mut self.trends, now)?
             | labels::fill(db)?;
-        self.shared.trim_point.store(purge::trim_point(db, cutoff)?.unwrap_or(-1), Relaxed);
-        Ok(more)
+        let trim_point = purge::trim_point(db, cutoff)?.unwrap_or(-1);
+        self.shared.trim_point.store(trim_point, Relaxed);
+        let bound = self.bound(db)?;
+        let before = bound.horizon();
+        let excess = if more { limits.excess } else { bound.enforce(db, &cutoffs, trim_point)? };
+        let horizon = bound.horizon();
+        let mut limits = lock(&self.shared.limits);
+        (limits.horizon, limits.excess) = (horizon, excess);
+        Ok(more || horizon > before)
     }
 }

@@ -2,8 +2,8 @@
 
 use rusqlite::{Connection, OptionalExtension};
 
-use super::labels;
 use super::schema::{FIRST_RESTORED_ENTRY, RELEASED, zone_ids};
+use super::{labels, packing};
 use crate::error::Fault;
 
 /// About how many rows of each table one step deletes.
@@ -40,6 +40,7 @@ pub fn namespace(db: &Connection, key: i64) -> Result<(), Fault> {
             delete.execute((low, high, key))?;
         }
     }
+    zones.iter().try_for_each(|zone| packing::drop_unused_sample(db, *zone))?;
     // The attempts of runs that have just expired.
     db.execute("DELETE FROM tasks WHERE namespace = ?", [key])?;
     db.execute("DELETE FROM audit WHERE namespace = ?", [key])?;
@@ -50,8 +51,9 @@ pub fn namespace(db: &Connection, key: i64) -> Result<(), Fault> {
 /// Deletes what a restore that began at `floor` has brought. The partition had no run of its own.
 pub fn restored(db: &Connection, floor: i64) -> Result<(), Fault> {
     let of_bodies = ["chunks", "holders", "expired_holders"];
-    for table in
-        ["runs", "zones", "labels", "tasks", "items", "expired"].into_iter().chain(of_bodies)
+    for table in ["runs", "zones", "samples", "labels", "tasks", "items", "expired"]
+        .into_iter()
+        .chain(of_bodies)
     {
         db.execute(&format!("DELETE FROM {table}"), [])?;
     }
@@ -121,6 +123,7 @@ fn runs(db: &Connection, cutoff: i64) -> Result<bool, Fault> {
                 .prepare_cached("DELETE FROM zones WHERE namespace = ? AND zone = ?")?
                 .execute((namespace, zone))?,
         };
+        packing::drop_unused_sample(db, zone)?;
     }
     Ok(true)
 }

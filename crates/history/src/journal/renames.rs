@@ -1,12 +1,14 @@
 //! Gives a renamed job's rows its new name, so that no query and no backup has to know the old one.
 
-use duely_proto::store::{EventTaken, JobRenamed, JobsRenamed, RunEnded, TaskSettled};
+use duely_proto::store::{EventTaken, JobRenamed, JobsRenamed, TaskSettled};
 use duely_proto::v1::EventSource;
 use prost::Message;
 use rusqlite::Connection;
 
-use super::labels::{self, Marks};
+use super::labels::Marks;
+use super::packing::{COLUMNS, NEXT_COLUMN, Packer, StoredRow};
 use super::schema::job_key;
+use super::view;
 use crate::error::Fault;
 
 /// How many rows are in memory at a time. Each that is rewritten leaves the query that found it.
@@ -25,18 +27,20 @@ pub fn rename(db: &Connection, renamed: &JobsRenamed) -> Result<(), Fault> {
 
 /// Each of these rewrites some rows, and tells whether there were any.
 fn runs(db: &Connection, (old, new): (i64, i64), name: &str) -> Result<bool, Fault> {
-    let sql = format!("SELECT id, body, settled FROM runs WHERE job = ? LIMIT {STEP}");
-    let rows: Vec<(i64, Vec<u8>, Option<Vec<u8>>)> = (db.prepare_cached(&sql)?)
-        .query_map([old], |row| row.try_into())?
-        .collect::<Result<_, _>>()?;
+    let sql = format!("SELECT {COLUMNS}, id FROM runs WHERE job = ? LIMIT {STEP}");
+    let rows: Vec<(i64, StoredRow)> = (db.prepare_cached(&sql)?)
+        .query_and_then([old], |row| Ok((row.get(NEXT_COLUMN)?, StoredRow::of(row)?)))?
+        .collect::<Result<_, Fault>>()?;
+    let mut packer = Packer::default();
     let (mut before, mut after, any) = (Marks::default(), Marks::default(), !rows.is_empty());
-    for (id, body, settled) in rows {
-        let mut ended = RunEnded::decode(&body[..])?;
+    for (id, row) in rows {
+        let mut ended = row.ended()?;
         ended.run.iter_mut().for_each(|run| run.job = name.into());
-        let settled = settled.map(|body| renamed_attempt(&body, name)).transpose()?;
+        let settled = row.settled.map(|body| renamed_attempt(&body, name)).transpose()?;
+        let (body, settled) = packer.pack(db, id, (&ended.encode_to_vec(), settled.as_deref()))?;
         db.prepare_cached("UPDATE runs SET job = ?, body = ?, settled = ? WHERE id = ?")?
-            .execute((new, ended.encode_to_vec(), settled, id))?;
-        let labelled = labels::read(body)?;
+            .execute((new, body, settled, id))?;
+        let labelled = view::RunEnded::decode(row.ended)?;
         before.add(old, &labelled);
         after.add(new, &labelled);
     }

@@ -6,14 +6,22 @@ use duely_proto::store::{ItemsAdded, TaskSettled};
 use duely_proto::time::Micros;
 use duely_proto::v1::AuditEntry;
 use prost::Message;
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::Connection;
 
+use super::packing::{COLUMNS, NEXT_COLUMN, Packer, StoredRow};
 use super::schema::{RELEASED, ZONE_BITS, job_key, namespace_key, state_bit};
 use super::{bodies, labels, view};
 use crate::error::Fault;
 
 /// Of a namespace, and of a job in it.
 type Keys = (i64, i64);
+
+/// A finished run, with its encoding, and that of the `TaskSettled` that its row is to hold.
+pub struct End<'a> {
+    pub ended: &'a view::RunEnded,
+    pub body: &'a [u8],
+    pub settled: Option<&'a [u8]>,
+}
 
 /// What the open transaction adds to a row of `zones`.
 struct Zone {
@@ -27,6 +35,7 @@ struct Zone {
 pub struct Rows {
     zones: BTreeMap<(i64, i64), Zone>,
     labels: labels::Marks,
+    packer: Packer,
     /// The last names that were hashed, and their keys: a burst is mostly of one job.
     last: Option<(Vec<u8>, Vec<u8>, Keys)>,
 }
@@ -43,31 +52,35 @@ impl Rows {
         }
     }
 
-    /// Adds or replaces a finished run. `settled` is the `TaskSettled` that its row is to hold.
-    pub fn run(
-        &mut self,
-        db: &Connection,
-        time: i64,
-        (ended, body): (&view::RunEnded, &[u8]),
-        settled: Option<&[u8]>,
-    ) -> Result<(), Fault> {
-        let view::Run { state, attempt_count: attempts, .. } = ended.run;
-        let (id, due) = (ended.id as i64, ended.run.due.micros());
-        let (namespace, job) = self.keys(&ended.run.namespace, &ended.run.job);
-        let row = (id, namespace, job, state, attempts, due, time, body, settled);
+    /// Adds or replaces these runs, and leaves the list empty. It goes by id, since a row that comes
+    /// last in its table costs SQLite least, and leaves its pages full.
+    pub fn runs(&mut self, db: &Connection, time: i64, ends: &mut Vec<End>) -> Result<(), Fault> {
+        if ends.is_empty() {
+            return Ok(());
+        }
+        ends.sort_by_key(|end| end.ended.id);
+        let mut packer = std::mem::take(&mut self.packer);
         let mut insert =
             db.prepare_cached("INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
-        if insert.execute(row)? == 0 {
-            self.reopen(db, ended.id)?;
-            insert.execute(row)?;
+        for End { ended, body, settled } in ends.drain(..) {
+            let view::Run { state, attempt_count: attempts, .. } = ended.run;
+            let (id, due) = (ended.id as i64, ended.run.due.micros());
+            let (namespace, job) = self.keys(&ended.run.namespace, &ended.run.job);
+            let (body, settled) = packer.pack(db, id, (body, settled))?;
+            let row = (id, namespace, job, state, attempts, due, time, body, settled);
+            if insert.execute(row)? == 0 {
+                self.reopen(db, ended.id)?;
+                insert.execute(row)?;
+            }
+            self.labels.add(job, ended);
+            let new = Zone { states: 0, attempts, due: (due, due), time: (time, time) };
+            let zone = self.zones.entry((namespace, id >> ZONE_BITS)).or_insert(new);
+            zone.states |= state_bit(state);
+            zone.attempts = zone.attempts.max(attempts);
+            zone.due = (zone.due.0.min(due), zone.due.1.max(due));
+            zone.time = (zone.time.0.min(time), zone.time.1.max(time));
         }
-        self.labels.add(job, ended);
-        let new = Zone { states: 0, attempts, due: (due, due), time: (time, time) };
-        let zone = self.zones.entry((namespace, id >> ZONE_BITS)).or_insert(new);
-        zone.states |= state_bit(state);
-        zone.attempts = zone.attempts.max(attempts);
-        zone.due = (zone.due.0.min(due), zone.due.1.max(due));
-        zone.time = (zone.time.0.min(time), zone.time.1.max(time));
+        self.packer = packer;
         Ok(())
     }
 
@@ -77,16 +90,15 @@ impl Rows {
         bodies::cancel_expiry(db, run as i64)?;
         self.labels.write(db)?;
         labels::remove(db, run as i64, "id = ?", [run as i64])?;
-        let row: Option<(i64, Option<Vec<u8>>)> = db
-            .prepare_cached("DELETE FROM runs WHERE id = ? RETURNING time, settled")?
-            .query_row([run as i64], |row| Ok((row.get(0)?, row.get(1)?)))
-            .optional()?;
-        match row {
-            Some((time, Some(body))) => {
-                self.task(db, time, (&TaskSettled::decode(&body[..])?, &body))
-            }
-            _ => Ok(()),
+        let mut finished =
+            db.prepare_cached(&format!("SELECT {COLUMNS}, time FROM runs WHERE id = ?"))?;
+        if let Some(row) = finished.query([run as i64])?.next()?
+            && let Some(body) = StoredRow::of(row)?.settled
+        {
+            self.task(db, row.get(NEXT_COLUMN)?, (&TaskSettled::decode(&body[..])?, &body))?;
         }
+        db.prepare_cached("DELETE FROM runs WHERE id = ?")?.execute([run as i64])?;
+        Ok(())
     }
 
     pub fn task(
@@ -106,6 +118,7 @@ impl Rows {
     }
 
     pub fn seal(&mut self, db: &Connection) -> Result<(), Fault> {
+        self.packer = Packer::default();
         self.labels.write(db)?;
         if let Some(time) = self.zones.values().map(|zone| zone.time.1).max() {
             labels::note_time(db, time)?;

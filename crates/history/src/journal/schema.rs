@@ -16,7 +16,8 @@ pub const FIRST_RESTORED_ENTRY: i64 = 1 << 32;
 /// namespace's runs in each stretch of ids, and costs one write a commit instead of one a run. Only
 /// a run with a key, a tag or a parameter has rows in `labels` too.
 ///
-/// A run whose first attempt succeeded in the batch that ended it holds that `TaskSettled` itself.
+/// A run whose first attempt succeeded in the batch that ended it holds that `TaskSettled` itself,
+/// as [`packing`](super::packing) says.
 /// All others are in `tasks`; those without an attempt have `number` and `state` 0.
 pub const SCHEMA: &str = "
     CREATE TABLE runs (
@@ -61,6 +62,13 @@ pub const SCHEMA: &str = "
 /// `labels` is ordered by span first, so that new runs are written to a few pages, however many
 /// labels there are. `runs` has a bit for each id of the word, and is never 0.
 pub const ADDED: &str = "
+    CREATE TABLE IF NOT EXISTS samples (zone INTEGER PRIMARY KEY, data BLOB);
+
+    -- For each mark from the trim point on, how many bytes of the journal came before it.
+    CREATE TABLE IF NOT EXISTS sizes (time INTEGER PRIMARY KEY, offset INTEGER, bytes INTEGER);
+    -- One row, once bytes have been the bound: what ended before this time has gone.
+    CREATE TABLE IF NOT EXISTS horizon (id INTEGER PRIMARY KEY, time INTEGER);
+
     CREATE TABLE IF NOT EXISTS chunks (
         id INTEGER PRIMARY KEY, body INTEGER, position INTEGER, offset INTEGER, data BLOB);
     CREATE UNIQUE INDEX IF NOT EXISTS chunks_in_order ON chunks (body, position);

@@ -111,7 +111,20 @@ impl History {
 
     /// A run's latest `limit` attempts, oldest first.
     pub async fn attempts(&self, run: RunId, limit: usize) -> Result<Vec<Attempt>> {
-        self.read("read a run's attempts", move |db| attempts::of_run(db, run, limit)).await
+        self.read("read a run's attempts", move |db| attempts::of_run(db, run, i64::MAX, limit))
+            .await
+    }
+
+    /// The same for each of these runs in turn, as they were when the batch of that time ended it.
+    pub async fn attempts_at_ends(
+        &self,
+        ends: Vec<(RunId, i64)>,
+        limit: usize,
+    ) -> Result<Vec<Vec<Attempt>>> {
+        let read = move |db: &Connection| {
+            ends.into_iter().map(|end| attempts::at_end(db, end, limit)).collect()
+        };
+        self.read("read runs' attempts", read).await
     }
 
     /// The latest attempt of each of these tasks that has had one.
@@ -217,9 +230,11 @@ impl History {
     }
 
     /// What must be written to the journal again, so that the bodies of runs that have not finished
-    /// do not hold the [trim point](Self::trim_point) back beyond the retention.
+    /// do not hold the [trim point](Self::trim_point) back beyond history's
+    /// [reach](Self::reach).
     pub fn stale_chunks(&self) -> StaleChunks {
-        let cutoff = now().saturating_sub(micros(self.shared().settings.run_retention));
+        let reach = self.reach();
+        let cutoff = reach.cut_at.unwrap_or(now().saturating_sub(micros(reach.span)));
         StaleChunks { history: self.clone(), cutoff, search: Some(Search::START) }
     }
 

@@ -12,13 +12,32 @@ use rusqlite::Connection;
 use super::{PAGE_BYTES, Page, decode, page_size, token};
 use crate::Result;
 use crate::error::Fault;
+use crate::journal::packing::{COLUMNS, StoredRow};
 use crate::journal::schema::{job_key, namespace_key, zone_ids};
 
-pub(super) fn of_run(db: &Connection, run: RunId, limit: usize) -> Result<Vec<Attempt>, Fault> {
+/// The attempts that a run had when it ended in the batch of this time, though it may have been
+/// retried since.
+pub(super) fn at_end(
+    db: &Connection,
+    (run, time): (RunId, i64),
+    limit: usize,
+) -> Result<Vec<Attempt>, Fault> {
+    // Times are compared only if they must be, since two leaders' clocks may differ.
+    let mut same_end = db.prepare_cached("SELECT 1 FROM runs WHERE id = ? AND time = ?")?;
+    of_run(db, run, if same_end.exists([run.0 as i64, time])? { i64::MAX } else { time }, limit)
+}
+
+pub(super) fn of_run(
+    db: &Connection,
+    run: RunId,
+    until: i64,
+    limit: usize,
+) -> Result<Vec<Attempt>, Fault> {
     let mut attempts = Vec::from_iter(in_run_row(db, run)?);
-    let mut latest =
-        db.prepare_cached("SELECT body FROM tasks WHERE run = ? AND number > 0 ORDER BY id DESC")?;
-    let mut rows = latest.query([run.0 as i64])?;
+    let mut latest = db.prepare_cached(
+        "SELECT body FROM tasks WHERE run = ? AND number > 0 AND time <= ? ORDER BY id DESC",
+    )?;
+    let mut rows = latest.query([run.0 as i64, until])?;
     while attempts.len() < limit
         && let Some(row) = rows.next()?
     {
@@ -109,9 +128,9 @@ pub(super) fn list(
 }
 
 pub(super) fn in_run_row(db: &Connection, run: RunId) -> Result<Option<Attempt>, Fault> {
-    let mut own = db.prepare_cached("SELECT settled FROM runs WHERE id = ? AND settled NOTNULL")?;
-    let settled = own.query([run.0 as i64])?.next()?.map(|row| decode::<TaskSettled>(row, 0));
-    Ok(settled.transpose()?.and_then(|settled| settled.attempt))
+    let mut own =
+        db.prepare_cached(&format!("SELECT {COLUMNS} FROM runs WHERE id = ? AND settled NOTNULL"))?;
+    own.query([run.0 as i64])?.next()?.map_or(Ok(None), |row| StoredRow::of(row)?.attempt())
 }
 
 /// Orders attempts: time, run, task, number.

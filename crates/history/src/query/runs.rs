@@ -8,14 +8,15 @@ use prost::Message;
 use rusqlite::Connection;
 
 use super::search::Search;
-use super::{PAGE_BYTES, Page, decode};
+use super::{PAGE_BYTES, Page};
 use crate::error::Fault;
 use crate::journal::labels::Label;
+use crate::journal::packing::{COLUMNS, StoredRow};
 use crate::journal::schema::job_key;
 
 pub(super) fn get(db: &Connection, id: RunId) -> Result<Option<RunEnded>, Fault> {
-    let mut run = db.prepare_cached("SELECT body FROM runs WHERE id = ?")?;
-    run.query([id.0 as i64])?.next()?.map(|row| decode(row, 0)).transpose()
+    let mut run = db.prepare_cached(&format!("SELECT {COLUMNS} FROM runs WHERE id = ?"))?;
+    run.query([id.0 as i64])?.next()?.map(|row| StoredRow::of(row)?.ended()).transpose()
 }
 
 pub(super) fn list(
@@ -30,7 +31,7 @@ pub(super) fn list(
             page.next = Some(last);
             return Ok(false);
         }
-        let ended: RunEnded = decode(row, 0)?;
+        let ended = StoredRow::of(row)?.ended()?;
         (bytes, last) = (bytes + ended.encoded_len(), RunId(ended.id));
         page.rows.push(ended);
         Ok(true)
@@ -67,7 +68,7 @@ pub(super) fn best(
     let newest = |search: Search| -> Result<Option<(u64, Run)>, Fault> {
         let mut found = None;
         search.each(db, |row| {
-            let RunEnded { id, run, .. } = decode::<RunEnded>(row, 0)?;
+            let RunEnded { id, run, .. } = StoredRow::of(row)?.ended()?;
             if id > newer_than.0 {
                 found = run.filter(|run| is_wanted(run)).map(|run| (id, run));
             }
@@ -96,7 +97,7 @@ pub(super) fn briefs(
 ) -> Result<Vec<RunBrief>, Fault> {
     let mut found = Vec::new();
     search.each(db, |row| {
-        let Run { id, state, due, .. } = decode::<RunEnded>(row, 0)?.run.unwrap_or_default();
+        let Run { id, state, due, .. } = StoredRow::of(row)?.ended()?.run.unwrap_or_default();
         found.push(RunBrief { id, state, due });
         Ok(found.len() < limit)
     })?;

@@ -11,9 +11,10 @@ use super::among::Among;
 use super::candidates::Candidates;
 use crate::error::Fault;
 use crate::journal::labels::{self, Label};
+use crate::journal::packing::{COLUMNS, NEXT_COLUMN};
 use crate::journal::schema::{SPAN_BITS, ZONE_BITS, job_key, namespace_key, state_bit, zone_ids};
 
-/// Is shown a row whose first column is a run's body, and says whether to go on.
+/// Is shown a row that begins with [`COLUMNS`], and says whether to go on.
 type Visit<'a> = &'a mut dyn FnMut(&Row) -> Result<bool, Fault>;
 
 /// A filter, in the terms of the tables.
@@ -75,7 +76,7 @@ impl Search {
         let mut demands = if by_label { self.demands() } else { Vec::new() };
         let mut among = self.jobs.as_ref().map(Among::new);
         let mut visit = |row: &Row| match &self.jobs {
-            Some(jobs) if !jobs.contains(&row.get(1)?) => Ok(true),
+            Some(jobs) if !jobs.contains(&row.get(NEXT_COLUMN)?) => Ok(true),
             _ => visit(row),
         };
         while let Some(top) = among.as_mut().map_or(Ok(Some(highest)), |it| it.leap(db, highest))?
@@ -123,14 +124,14 @@ impl Search {
     ) -> Result<bool, Fault> {
         let Search { namespace, job, states, attempts, since, until, .. } = *self;
         let mut runs = db.prepare_cached(&format!(
-            "SELECT body, job FROM runs WHERE {} = ? AND id BETWEEN ? AND ? AND (1 << state) & ?
+            "SELECT {COLUMNS}, job FROM runs WHERE {} = ? AND id BETWEEN ? AND ? AND (1 << state) & ?
              AND attempts >= ? AND due BETWEEN ? AND ? ORDER BY id DESC",
             if job.is_some() { "job" } else { "namespace" }
         ))?;
         let owner = job.unwrap_or(namespace);
         let mut rows = runs.query((owner, low, high, states, attempts, since, until))?;
         while let Some(row) = rows.next()? {
-            let passes = self.labels.is_empty() || labels::has_all(row.get(0)?, &self.labels)?;
+            let passes = self.labels.is_empty() || labels::has_all(row, &self.labels)?;
             if passes && !visit(row)? {
                 return Ok(false);
             }
@@ -173,10 +174,10 @@ impl Search {
             "SELECT 1 FROM zones WHERE namespace = ? AND zone = ?
              AND attempts >= ? AND last_due >= ? AND first_due <= ?",
         )?;
-        let mut body = db.prepare_cached(
-            "SELECT body, job FROM runs WHERE id = ? AND namespace = ? AND (1 << state) & ?
-             AND attempts >= ? AND due BETWEEN ? AND ?",
-        )?;
+        let mut body = db.prepare_cached(&format!(
+            "SELECT {COLUMNS}, job FROM runs WHERE id = ? AND namespace = ? AND (1 << state) & ?
+             AND attempts >= ? AND due BETWEEN ? AND ?"
+        ))?;
         let ids = candidates.newest_first();
         for ids in ids.chunk_by(|a, b| a >> ZONE_BITS == b >> ZONE_BITS) {
             if !zones.exists((namespace, ids[0] >> ZONE_BITS, attempts, since, until))? {

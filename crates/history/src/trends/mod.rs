@@ -11,6 +11,7 @@ mod intervals;
 mod log;
 mod question;
 mod report;
+mod source;
 pub(crate) mod workers;
 
 pub(crate) use log::{Log, forget_namespace, forget_restored, purge, rename};

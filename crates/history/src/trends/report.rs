@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use duely_proto::store::{TaskSettled, WorkerServed};
+use duely_proto::store::WorkerServed;
 use duely_proto::time::duration;
 use duely_proto::v1::{GetTrendsResponse, Trend};
 use rusqlite::Connection;
@@ -12,11 +12,12 @@ use super::cell::{Cell, pieces, spread};
 use super::fact::{By, Fact};
 use super::intervals::{NAMES, OTHER, Place};
 use super::question::{Present, Question};
+use super::source::Source;
 use super::{log, workers};
 use crate::error::Fault;
 use crate::histogram::Sparse;
+use crate::journal::bound;
 use crate::journal::schema::{job_key, namespace_key};
-use crate::query::decode;
 
 /// The most rows of each table that are read for a job that has no cell of its own.
 const SCAN: usize = 100_000;
@@ -110,17 +111,18 @@ impl Report<'_> {
     /// Fills a job's crowded intervals from its own attempts. Tells whether it has read them all.
     fn read_attempts(&mut self, db: &Connection, job: &str) -> Result<bool, Fault> {
         let key = job_key(self.question.namespace.as_bytes(), job.as_bytes());
-        let (crowded, mut is_whole) = (self.crowded.clone(), true);
+        let crowded = self.crowded.clone();
         let from = crowded.first().copied().unwrap_or_default();
-        for (table, column) in [("runs", "settled"), ("tasks", "body")] {
+        let mut is_whole = bound::horizon(db)? <= from;
+        for source in [Source::Runs, Source::Tasks] {
+            let (select, column) = (source.select(), source.column());
             let mut query = db.prepare(&format!(
-                "SELECT time, {column} FROM {table} WHERE job = ? AND time >= ? AND {column} NOTNULL
-                 LIMIT {SCAN}"
+                "{select} WHERE job = ? AND time >= ? AND {column} NOTNULL LIMIT {SCAN}"
             ))?;
             let (mut rows, mut count) = (query.query([key, from])?, 0);
             while let Some(row) = rows.next()? {
                 count += 1;
-                let (time, attempt) = (row.get(0)?, decode::<TaskSettled>(row, 1)?.attempt);
+                let (time, attempt) = (row.get("time")?, source.attempt(row)?);
                 if let Some(mut fact) = attempt.as_ref().and_then(|it| Fact::of(it, time)) {
                     fact.names[By::Job as usize] = job;
                     self.add(&fact, |time| crowded.contains(&time));

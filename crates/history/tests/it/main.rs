@@ -2,6 +2,7 @@
 
 mod backups;
 mod bodies;
+mod bytes;
 mod events;
 mod faults;
 mod finding;

@@ -19,7 +19,7 @@ async fn attempts_and_items_go_with_their_run_and_not_before() {
     rig.restart().await;
 
     eventually("the purge", async || rig.history.trim_point() == Some(held)).await;
-    assert_eq!(rig.ids().await, [3]);
+    eventually("its commit", async || rig.ids().await == [3]).await;
     for (run, kept) in [(RunId(1), false), (RunId(2), true)] {
         assert_eq!(rig.history.attempts(run, 9).await.unwrap().len(), usize::from(kept));
         assert_eq!(rig.history.items(run, LIST, 0).await.is_ok(), kept);
@@ -39,7 +39,7 @@ async fn attempts_and_items_go_with_their_run_and_not_before() {
 async fn purging_gives_the_disk_back() {
     let mut rig = Rig::new().await;
     let text = "x".repeat(2_000);
-    let big = |id| ended(Run { input: text.clone(), ..run(id, RunState::Succeeded) });
+    let big = |id| ended(Run { input: noise(id, 2_000), ..run(id, RunState::Succeeded) });
     rig.commit((1..3_000).map(big)).await;
     for run in 0..10 {
         rig.log(run, [1; 16], &Vec::from_iter((0..300).map(|n| (n, &text[..], false)))).await;

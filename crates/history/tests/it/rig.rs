@@ -185,3 +185,10 @@ pub fn items(run: u64, first: u32, items: impl IntoIterator<Item = impl ToString
     let items = Items { first, items: items.into_iter().map(|item| item.to_string()).collect() };
     Kind::ItemsAdded(ItemsAdded { run, list: LIST, items: Some(items), ..ItemsAdded::default() })
 }
+
+/// Text that does not compress.
+pub fn noise(seed: u64, bytes: u64) -> String {
+    (0..bytes / 16)
+        .map(|at| format!("{:016x}", duely_proto::log_id(&(seed << 32 | at).to_be_bytes())))
+        .collect()
+}

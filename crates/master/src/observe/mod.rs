@@ -5,6 +5,7 @@ mod exposition;
 mod guards;
 mod metrics;
 mod process;
+mod storage;
 
 use duely_proto::v1::Queue;
 

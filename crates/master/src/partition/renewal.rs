@@ -28,7 +28,10 @@ enum Failure {
 }
 
 pub(super) async fn run(shared: Arc<Shared>) {
-    let pause = (shared.host.settings.history_retention / 100).clamp(PAUSE.0, PAUSE.1);
+    let settings = &shared.host.settings;
+    // A burst can shorten history at any moment, if bytes bound it.
+    let longest = settings.history_max_bytes.map_or(PAUSE.1, |_| AFTER_FAILURE);
+    let pause = (settings.history_retention / 100).clamp(PAUSE.0, longest);
     let number = shared.number;
     let mut trouble = (shared.host)
         .trouble(format!("renew the large values of partition {number} to trim its journal"));

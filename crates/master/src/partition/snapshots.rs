@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 
 use duely_backend::{Problem, ProblemKind};
 use duely_core::{Node, Snapshot, TopicOffsets};
+use duely_history::Needed;
 use duely_service::{mono_us, now_us};
 
 use super::catalog::{Catalog, Interrupted};
+use super::floor::Floor;
 use super::trim::Trimming;
 use super::{Shared, feed, skipped_records};
 
@@ -63,6 +65,10 @@ impl SnapshotWriter {
             return Ok(());
         };
         shared.history.keep_items_from(committed.state().items_offset());
+        let floor = Floor::of(committed.state(), &shared.host.settings);
+        let since = now_us().saturating_sub(floor.span.as_micros() as i64);
+        shared.history_floor.send_replace(floor);
+        shared.history.keep_needed(Needed { since, offset: committed.position().offset });
         if let Some(offset) = shared.history.trim_point() {
             self.trimming.trimmer.allow(offset as u64);
         }
@@ -71,7 +77,10 @@ impl SnapshotWriter {
             return Ok(());
         }
 
-        let needed = TopicOffsets::needed_by(committed.state());
+        let mut needed = TopicOffsets::needed_by(committed.state());
+        if shared.host.settings.finished_topic {
+            needed.journal = needed.journal.min(shared.finished.needed_from());
+        }
         self.catalog.update(&shared)?;
         if self.is_due(&committed) {
             match self.write(committed) {
@@ -102,9 +111,11 @@ impl SnapshotWriter {
         let has_skipped = self.written.is_none()
             && skipped_records(&self.shared.host, self.shared.number)
                 .any(|skipped| (reach..offset).contains(&skipped));
+        // The journal is kept from the second-newest snapshot on, and that must fit its bound.
+        let most = settings.history_max_bytes.map_or(u64::MAX, |bytes| bytes / 4);
         // A large state is not written out more often than replaying the journal would cost.
         let wanted = age as u128 >= settings.snapshot_interval.as_micros()
-            || grown >= settings.snapshot_bytes.max(size);
+            || grown >= settings.snapshot_bytes.min(most).max(size);
         (wanted || is_gone || has_skipped) && offset > reach
     }
 

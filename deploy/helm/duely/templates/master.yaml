@@ -63,6 +63,16 @@ spec:
             {{- end }}
             {{- end }}
             - --history-retention={{ $master.historyRetention }}
+            {{- with $master.historyMaxBytes }}
+            - --history-max-bytes={{ include "duely.bytes" (dict "name" "master.historyMaxBytes" "value" .) }}
+            {{- end }}
+            {{- if $master.finishedTopic }}
+            {{- if $serve }}
+            {{- fail "master.finishedTopic: it needs Kafka, which one server does not use" }}
+            {{- end }}
+            - --finished-topic
+            - --finished-retention={{ $master.finishedRetention | default "7d" }}
+            {{- end }}
             - --log-retention={{ $master.logRetention }}
             {{- range concat (list $name (printf "%s.%s" $name .Release.Namespace) $host (printf "%s.cluster.local" $host) (include "duely.gatewayHost" .)) $master.allowedHosts }}
             - {{ printf "--allowed-host=%s" . | quote }}

@@ -10,6 +10,12 @@ pub fn files(dir: &Path) -> Vec<PathBuf> {
     paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
 }
 
+/// Text that does not compress.
+pub fn noise(bytes: usize) -> String {
+    let word = |at: usize| format!("{:016x}", duely_proto::log_id(&at.to_be_bytes()));
+    (0..bytes / 16).map(word).collect()
+}
+
 fn size(dir: &Path) -> u64 {
     files(dir).iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
 }
@@ -20,7 +26,7 @@ fn retention_frees_the_disk() {
     let master = cluster.master("m1", &[]);
     cluster.worker("w1", &["--allow-shell"]);
     cluster.apply("{name: noisy, run: {shell: 'yes 0123456789 | head -c 200000'}}");
-    let input = cluster.write("input.json", format!("\"{}\"", "x".repeat(200_000)));
+    let input = cluster.write("input.json", format!("\"{}\"", noise(200_000)));
     let runs = Vec::from_iter((0..15).map(|_| cluster.run("noisy", &["--input", &input])));
     runs.iter().for_each(|run| drop(cluster.wait_state(run, "succeeded")));
     assert_eq!(cluster.duely(&["logs", &runs[14]]).ok().trim_end().len(), 200_000);

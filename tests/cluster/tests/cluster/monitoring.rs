@@ -18,7 +18,10 @@ fn metrics_named_in(file: &str) -> BTreeSet<String> {
 #[test]
 fn every_metric_that_the_rules_the_dashboard_and_the_manual_name_is_exported() {
     let cluster = Cluster::new();
-    let nodes = [cluster.master("m1", &[]), cluster.worker("w1", &["--handler-slots", "http=1"])];
+    let nodes = [
+        cluster.master("m1", &["--finished-topic"]),
+        cluster.worker("w1", &["--handler-slots", "http=1"]),
+    ];
     cluster.apply("{name: unlabelled, run: {handler: noop}}");
     cluster.duely(&["limit", "set", "api", "--adaptive", "--min", "1", "--max", "4"]).ok();
     cluster.wait_state(&cluster.run("unlabelled", &[]), "succeeded");

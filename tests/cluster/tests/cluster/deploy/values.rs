@@ -176,3 +176,13 @@ fn signing_in_gets_its_flags_and_only_a_pool_without_shell_jobs_gets_a_token_fil
     let has_file = |pool| chart.variable(pool, "DUELY_TOKEN_FILE").is_some();
     assert_eq!([POOL, "duely-worker-shell"].map(has_file), [true, false]);
 }
+
+#[test]
+fn the_bound_on_history_and_the_finished_topic_become_flags() {
+    let flags = ["--history-max-bytes=10737418240", "--finished-topic", "--finished-retention=7d"];
+    let mut values = json!({"master": {"historyMaxBytes": "10Gi", "finishedTopic": true}});
+    let (plain, set) = (render(&json!({})).ok(), render(&values).ok());
+    assert!(flags.iter().all(|flag| set.contains(flag) && !plain.contains(flag)));
+    values["serve"] = json!({"enabled": true});
+    assert!(render(&values).fails(1).contains("master.finishedTopic: it needs Kafka"));
+}
