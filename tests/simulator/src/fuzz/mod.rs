@@ -2,7 +2,7 @@
 
 mod events;
 mod mutate;
-mod records;
+pub(crate) mod records;
 mod texts;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
