@@ -2,15 +2,18 @@
 
 import asyncio
 import functools
+import json
 import logging
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from decimal import Decimal
+from typing import Any
 
 import pydantic
 import pytest
 
 from duely import Failure, ItemOutcome, PermanentFailure
+from duely._values import decoder
 from duely.testing import run_handler, run_handler_async
 
 
@@ -150,3 +153,18 @@ def test_a_wrapped_async_handler_runs_in_an_async_test():
         return inner(*arguments)
 
     assert asyncio.run(run_handler_async(wrapper, "3", cancelled=True)).value == 3
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "12345678901234567890123",
+        "0.1e-320",
+        '{"a": 1, "a": -0.0}',
+        r'"\ud800"',
+        "[" * 400 + "]" * 400,
+    ],
+    ids=len,
+)
+def test_plain_values_are_read_as_python_reads_them(text):
+    assert repr(decoder(Any)(text)) == repr(json.loads(text))

@@ -5,6 +5,7 @@ import contextvars
 import json
 import logging
 import os
+import queue
 import sys
 import threading
 import time
@@ -17,6 +18,7 @@ from support import PATIENCE, until
 from duely import Client, Failure, NewRun, PermanentFailure, RunFailedError
 from duely._logging import attempts
 from duely._wire.line import Line
+from duely._worker.threads import Threads
 
 
 def test_attempts_at_once_keep_their_logs_apart(app, duely_server):
@@ -237,3 +239,21 @@ def test_a_process_that_a_handler_forks_leaves_the_stream_alone(app, duely_serve
         return os.waitpid(child, 0)[1]
 
     assert duely_server.start(app).call(forks) == 0
+
+
+def test_work_never_waits_for_other_work_and_reuses_idle_threads():
+    threads, ran = Threads(), queue.SimpleQueue()
+    together = threading.Barrier(50, timeout=PATIENCE)
+
+    def work():
+        together.wait()
+        ran.put(threading.current_thread())
+
+    seen = set()
+    for _ in range(10):
+        for _ in range(50):
+            threads.run(work)
+        seen |= {ran.get(timeout=PATIENCE) for _ in range(50)}
+    assert len(seen) <= 100
+    threads.close()
+    until(lambda: not any(thread.is_alive() for thread in seen))

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NoReturn
 
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from duely._errors import PermanentFailure
 
@@ -75,12 +75,20 @@ def as_json(text: str) -> str:
 def decoder(kind: Any) -> Decoder:
     """Raises what Pydantic does for a type that it cannot read."""
     if kind is Any or kind is object:
-        return json.loads
+        return _plain
     try:
         hash(kind)
     except TypeError:
         return _typed_decoder.__wrapped__(kind)
     return _typed_decoder(kind)
+
+
+def _plain(text: str) -> Any:
+    try:
+        return from_json(text, cache_strings=False)
+    except ValueError:
+        # Python's parser is slower, but also takes deep nesting and half a surrogate pair.
+        return json.loads(text)
 
 
 @lru_cache(maxsize=256)

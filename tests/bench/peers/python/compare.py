@@ -38,6 +38,7 @@ ROWS = [
     Row("typescript", "ten-steps", "restate", 1),
     Row("kafka", "ten-steps", "restate", 1.5),
     Row("python", "steps-a-second", "restate", 2),
+    Row("python-async", "steps-a-second", "restate", 2),
     Row("typescript", "steps-a-second", "restate", 2),
     Row("python", "drain", "celery", 10),
     Row("typescript", "drain", "bullmq", 2),

@@ -10,7 +10,7 @@ import measures
 from measures import Figure, Stamp
 from servers import running
 
-from duely import App, Client, Context, NewRun
+from duely import App, AsyncContext, Client, Context, NewRun
 
 BACKLOG = 30_000
 SLOTS = 1_000
@@ -33,12 +33,24 @@ def count(ctx: Context, steps: int) -> int:
     return total
 
 
+async def _add(total: int) -> int:
+    return total + 1
+
+
+@app.job()
+async def count_async(ctx: AsyncContext, steps: int) -> int:
+    total = 0
+    for _ in range(steps):
+        total = await ctx.step("add", _add, total)
+    return total
+
+
 def declare() -> None:
     with app.worker() as worker:
         worker.wait_ready(60)
 
 
-def measure(client: Client, work: str) -> Figure:
+def measure(client: Client, workflow: str, work: str) -> Figure:
     if work == "drain":
         batches = [client.submit_all([NewRun(stamp)] * 10_000) for _ in range(BACKLOG // 10_000)]
         first, last = (partial(client.result, run.id) for run in (batches[0][0], batches[-1][-1]))
@@ -47,7 +59,7 @@ def measure(client: Client, work: str) -> Figure:
     with running(_COMMAND):
         if work == "round-trip":
             return measures.one_by_one(partial(client.call, stamp))
-        return measures.steps(work, partial(client.call, count))
+        return measures.steps(work, partial(client.call, workflow))
 
 
 if __name__ == "__main__":

@@ -51,19 +51,19 @@ def _master(programs: Path, services: list[str]) -> Iterator[None]:
 
 
 @contextmanager
-def _python_on(server: AbstractContextManager[None]) -> Iterator[Once]:
+def _python_on(server: AbstractContextManager[None], workflow: str) -> Iterator[Once]:
     with server, Client() as client:
         duely_jobs.declare()
-        yield partial(duely_jobs.measure, client)
+        yield partial(duely_jobs.measure, client, workflow)
 
 
-def _python(programs: Path) -> AbstractContextManager[Once]:
-    return _python_on(_master(programs, servers.services()))
+def _python(workflow: str, programs: Path) -> AbstractContextManager[Once]:
+    return _python_on(_master(programs, servers.services()), workflow)
 
 
 def _serve(programs: Path) -> AbstractContextManager[Once]:
     serve = [str(programs / "duely"), "serve", "--insecure", "--slots", "0"]
-    return _python_on(servers.duely(serve))
+    return _python_on(servers.duely(serve), "count")
 
 
 @contextmanager
@@ -113,7 +113,8 @@ def _dbos(_: Path) -> Iterator[Once]:
 
 
 ALL = {
-    "python": System("Python", _python),
+    "python": System("Python", partial(_python, "count")),
+    "python-async": System("Python, `async def`", partial(_python, "count_async")),
     "serve": System("Python, on `duely serve`", _serve),
     "celery": System("Celery", _celery),
     "typescript": System("TypeScript", _typescript),

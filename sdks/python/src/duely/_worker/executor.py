@@ -3,22 +3,19 @@
 import asyncio
 import contextlib
 import contextvars
-import itertools
-import queue
 import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 
 from duely._errors import Failure
 from duely._failures import failed
 from duely._functions import Phase
 from duely._handler import Handler
 from duely._host import Assignment
-from duely._logging import logger
 from duely._loops import call_soon
 from duely._worker.host import AttemptHost
 from duely._worker.pool import ProcessPool
 from duely._worker.settings import Settings
+from duely._worker.threads import Threads
 from duely._worker.transfers import Transfers
 from duely.worker.v1 import worker_pb2 as pb
 
@@ -34,7 +31,7 @@ class Executor:
         self._handlers = handlers
         self._settings = settings
         self._transfers = transfers
-        self._threads = _Threads()
+        self._threads = Threads()
         self._loop: _Loop | None = None
 
     def run(self, host: AttemptHost) -> None:
@@ -104,58 +101,6 @@ class Executor:
             assignment.input = self._transfers.read_value(host.attempt, start.input_reference)
         if start.has_steps:
             host.load_steps()
-
-
-class _Threads:
-    """A thread for each handler at once, and a spare one. So quick handlers share a few threads.
-
-    A `ThreadPoolExecutor` cannot run them: a handler that never ends would keep one of its places,
-    and would keep the program from exiting.
-    """
-
-    def __init__(self) -> None:
-        self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        # One entry for each thread that waits for work, besides the spare one.
-        self._idle: list[None] = []
-        self._numbers = itertools.count(1)
-        self._has_spare = False
-        # Starting a thread waits until it runs, which behind busy handlers would stall the stream.
-        self._starter = ThreadPoolExecutor(1, "duely-starter")
-
-    def run(self, work: Callable[[], None]) -> None:
-        """Only one thread calls this."""
-        self._work.put(work)
-        if not self._has_spare:
-            self._has_spare = True
-            self._replace_spare()
-
-    def close(self) -> None:
-        self._starter.shutdown()
-        self._work.put(None)
-
-    def _replace_spare(self) -> None:
-        try:
-            self._idle.pop()
-        except IndexError:
-            with contextlib.suppress(RuntimeError):  # The worker has stopped.
-                self._starter.submit(self._start)
-
-    def _start(self) -> None:
-        name = f"duely-handler-{next(self._numbers)}"
-        try:
-            threading.Thread(target=self._serve, name=name, daemon=True).start()
-        except RuntimeError as error:
-            self._has_spare = False
-            logger.error("a task must wait for another's thread: %s", error)
-
-    def _serve(self) -> None:
-        while (work := self._work.get()) is not None:
-            self._replace_spare()
-            # One attempt's context variables must not reach the next.
-            contextvars.Context().run(work)
-            del work
-            self._idle.append(None)
-        self._work.put(None)
 
 
 class _Loop:
