@@ -159,6 +159,17 @@ test("dead and frozen masters are passed over", async (t) => {
   await assert.rejects(lost.submit(echo), UnreachableError);
 });
 
+test("a master that freezes after it has answered is passed over", async (t) => {
+  const between = await proxy(t, server.address);
+  using patient = new Client({ server: [between.address, server.address] });
+  assert.equal(await patient.call(echo, 1), 1);
+  between.isSilent = true;
+  assert.equal(
+    await patient.call(echo, 2, { key: "frozen", signal: AbortSignal.timeout(60_000) }),
+    2,
+  );
+});
+
 test("a lost answer is asked for again only if that is harmless", async (t) => {
   const between = await proxy(t, server.address);
   using far = new Client({ server: between.address });
