@@ -54,6 +54,9 @@ pub fn job(rng: &mut Random, number: usize, now: i64, features: Features) -> Job
             let (hash, spread) = ("{account}".into(), true);
             job.placement = Some(Box::new(Placement { hash, spread, ..Placement::default() }));
         }
+        if rng.percent(12) {
+            job = gated(rng, number, now);
+        }
         if duely_spec::validate(&job).is_ok() {
             return job;
         }
@@ -158,6 +161,26 @@ fn plain(job: JobSpec) -> JobSpec {
     let (lock, lock_timeout, limit, concurrency, per_worker, rate) = <_>::default();
     let ungated = JobSpec { lock, lock_timeout, limit, concurrency, per_worker, rate, ..job };
     JobSpec { fanout: None, placement: None, stateful: false, ..ungated }
+}
+
+/// A job whose runs are decided ahead if their gates have room.
+fn gated(rng: &mut Random, number: usize, now: i64) -> JobSpec {
+    let mut job = plain(any_job(rng, number, now, 0));
+    let every = schedule::Kind::Every(duration(rng.of(&[200, 400, 1_000]) * MILLI));
+    job.schedule = Some(Schedule { kind: Some(every), ..any_schedule(rng, now) });
+    let shards = Fanout { mode: Mode::Sharded.into(), shards: 2, ..Fanout::default() };
+    job.fanout = rng.percent(30).then_some(shards);
+    // Shards seldom fit through these gates together.
+    let least = u32::from(job.fanout.is_none());
+    for _ in 0..rng.between(least, least + 1) {
+        match rng.below(4) {
+            0 => job.lock = rng.of(&LOCKS[..2]).into(),
+            1 => job.limit = LIMITS[0].into(),
+            2 => job.concurrency = rng.between(1, 2),
+            _ => job.rate = Some(Rate { count: rng.of(&[8, 20]), per: None }),
+        }
+    }
+    job
 }
 
 pub fn any_schedule(rng: &mut Random, now: i64) -> Schedule {

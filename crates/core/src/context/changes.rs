@@ -33,6 +33,8 @@ pub(crate) enum Change {
         at: TaskRef,
         fresh: u32,
     },
+    /// These tasks' starts were decided ahead, and others need their permits first.
+    PermitsWanted(Vec<TaskRef>),
     /// Or its worker must be told of it again.
     StepChanged {
         run: RunId,
@@ -111,6 +113,8 @@ impl Change {
                 | Change::JobsSwapped
                 | Change::QueueChanged { .. }
                 | Change::MaintenanceSet(_)
+                | Change::LimitSet { .. }
+                | Change::KeyLimitSet { .. }
         )
     }
 }

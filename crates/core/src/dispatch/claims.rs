@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use duely_proto::wire::{Answers, Claim, Ending, Grant};
 
 use super::Dispatch;
-use super::grant::{grant, record_start};
+use super::grant::{grant, lock_ahead, record_start};
 use super::standing::Served;
 use crate::attempts::{Attempts, ending};
 use crate::context::Context;
@@ -32,16 +32,20 @@ impl Dispatch {
         for claim in claims {
             match claim.ticket.filter(|ticket| ticket.epoch == cx.epoch()) {
                 Some(ticket) => tickets.redeem(ticket.number),
-                None => claimant.offered.clear(),
+                None if is_direct => {}
+                None => {
+                    claimant.offered.clear();
+                    tickets.claimed_without_one();
+                }
             }
             let worker = &cx.state().workers[&id];
             // A claim is repeated when its answer may have been lost, and must get the same one.
             if let Some(at) = worker.claims.get(&claim.id).copied() {
                 cx.write_soon();
-                if cx.state().must_stop(at) {
+                if cx.state().must_stop(at) || tasks.has_overtaken(cx, at) {
                     attempts.end(cx, at, ending(Ending::HandedBack, ""));
                     answers.refused.push(claim.id);
-                } else if !self.held.hold_if_early(cx, at) {
+                } else if !self.held.hold_if_early(cx, tasks, at) {
                     answers.grants.extend(grant(cx.state(), tasks, at));
                 }
             } else if claim.id <= worker.last_claim
@@ -149,7 +153,7 @@ impl Dispatch {
         let start = tasks.start(cx, queues, workers, at)?;
         record_start(cx, at, start, id, claim, self.claimants[&id].offered_at);
         tasks.slide_window(cx, queues, workers, at, fresh);
-        if self.held.hold_if_early(cx, at) { None } else { grant(cx.state(), tasks, at) }
+        if self.held.hold_if_early(cx, tasks, at) { None } else { grant(cx.state(), tasks, at) }
     }
 
     fn serve_worker(
@@ -168,7 +172,10 @@ impl Dispatch {
             let slots = self.slots(cx.state(), workers, tasks, cx.mono());
             let choose = || slots.choose(&cx.state().workers[&id], &queues[queue], claim.fast_only);
             if let Some(at) = (!is_exhausted).then(choose).flatten() {
-                answers.grants.extend(self.start(cx, tasks, queues, workers, (id, &claim), at));
+                match self.start(cx, tasks, queues, workers, (id, &claim), at) {
+                    Some(grant) => answers.grants.push(grant),
+                    None => answers.locks_ahead.extend(lock_ahead(cx.state(), tasks, at)),
+                }
                 continue;
             }
             let offers = self.offers.entry(queue).or_default();

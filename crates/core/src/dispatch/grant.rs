@@ -3,7 +3,7 @@
 use duely_proto::store::event::Kind;
 use duely_proto::store::{AttemptStarted, StoredAttempt, StoredTask};
 use duely_proto::v1::{Action, Mode};
-use duely_proto::wire::{AttemptRef, Claim, Grant, ItemRange, Phase};
+use duely_proto::wire::{AttemptRef, Claim, Grant, ItemRange, LockAhead, Phase};
 use rand::RngExt;
 
 use crate::attempts::reached_by_pod;
@@ -49,6 +49,18 @@ pub(super) fn record_start(
     });
     cx.note_start(at, granted - start.held);
     cx.record(Kind::AttemptStarted(AttemptStarted { run: at.run.0, task: at.task.0, attempt }));
+}
+
+/// What a worker needs to take the lock's key, while the grant of the task's attempt is held.
+pub(super) fn lock_ahead(state: &State, tasks: &Tasks, at: TaskRef) -> Option<LockAhead> {
+    let (entry, attempt) = tasks.get(at).zip(state.attempt(at))?;
+    Some(LockAhead {
+        claim: attempt.claim,
+        lock: entry.lock()?.into(),
+        run: at.run.0,
+        job: entry.definition.spec.name.clone(),
+        fencing_token: attempt.fencing_token,
+    })
 }
 
 /// All that a worker needs to run the task's current attempt.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::ahead::MOST_AHEAD;
 use crate::context::{BatchNumber, Context};
 use crate::state::{State, TaskRef, WorkerId};
+use crate::tasks::Tasks;
 use crate::time::{Clocks, Mono, Span, Time};
 
 /// Grants that fall due closer together than this share a message.
@@ -38,9 +39,11 @@ fn key_of(state: &State, at: TaskRef) -> Option<(Time, TaskRef)> {
 }
 
 impl HeldGrants {
-    /// Keeps back the grant of an attempt that is on record as starting later. False if it is due.
-    pub fn hold_if_early(&mut self, cx: &mut Context, at: TaskRef) -> bool {
-        let later = cx.state().attempt(at).filter(|it| Time(it.granted_us) > cx.wall());
+    /// Keeps back the grant of an attempt that is on record as starting later, or that can still
+    /// lose its permits. False if it can go.
+    pub fn hold_if_early(&mut self, cx: &mut Context, tasks: &Tasks, at: TaskRef) -> bool {
+        let later = (cx.state().attempt(at))
+            .filter(|it| Time(it.granted_us) > cx.wall() || tasks.gates().is_ahead(at));
         let Some(attempt) = later else { return false };
         let (time, worker, claim) =
             (Time(attempt.granted_us), WorkerId(attempt.worker), attempt.claim);
@@ -58,14 +61,14 @@ impl HeldGrants {
     }
 
     /// The grants whose time has come.
-    pub fn take_due(&mut self, now: Clocks) -> Vec<HeldGrant> {
+    pub fn take_due(&mut self, now: Clocks, tasks: &Tasks) -> Vec<HeldGrant> {
         if self.next_release(now).is_none_or(|at| at > now.mono) {
             return Vec::new();
         }
         self.next_release = Some(now.mono + RELEASE_GAP);
-        let next =
-            || self.grants.first_entry().filter(|it| it.key().0 <= now.wall).map(|it| it.remove());
-        std::iter::from_fn(next).collect()
+        let due = ..(now.wall + Span::MICRO, TaskRef::new(0, 0));
+        let may_go = self.grants.extract_if(due, |(_, at), _| !tasks.gates().is_ahead(*at));
+        may_go.map(|(_, held)| held).collect()
     }
 
     pub fn take(&mut self, state: &State, at: TaskRef) -> Option<HeldGrant> {

@@ -108,6 +108,15 @@ impl Dispatch {
         cx.send_after_next_record(to_worker(claimant.link, to_worker::Kind::Ack(ack)));
     }
 
+    pub fn stage_opened(&mut self, state: &State, queues: &Queues, run: RunId, stage: usize) {
+        let Some(definition) = state.runs.get(&run).map(|run| &run.definition) else { return };
+        if definition.spec.steps.get(stage).is_some_and(|step| !step.after.is_empty())
+            && let Some(queue) = queues.find(&definition.namespace, definition.plan(stage).queue)
+        {
+            self.offers.entry(queue).or_default().next_steps += 1;
+        }
+    }
+
     pub fn make_offers(
         &mut self,
         cx: &mut Context,
@@ -118,9 +127,22 @@ impl Dispatch {
         let mut last = None;
         while let Some(queue) = queues.next_active(last) {
             last = Some(queue);
-            self.offers.entry(queue).or_default().publish_tickets(cx, queues, queue);
+            let offers = self.offers.entry(queue).or_default();
+            // A new ticket lies behind all that the last leader left, and all that this one rewrites.
+            if tasks.is_taking_up() {
+                offers.last_mismatch = Some(cx.mono());
+            }
             let slots = self.slots(cx.state(), workers, tasks, cx.mono());
-            for (id, offered) in self.offers[&queue].for_links(&slots, &queues[queue], cx.now()) {
+            let for_links = self.offers[&queue].for_links(&slots, &queues[queue], cx.now());
+            let offers = self.offers.entry(queue).or_default();
+            if offers.has_only_next_steps(&queues[queue]) {
+                let offered = for_links.iter().flat_map(|(_, offered)| offered);
+                let ticketed = offered.filter(|(class, _)| class.is_ticketed());
+                offers.tickets.postpone(ticketed.map(|(_, count)| u64::from(*count)).sum());
+            }
+            offers.next_steps = 0;
+            offers.publish_tickets(cx, queues, queue);
+            for (id, offered) in for_links {
                 let Some(claimant) = self.claimants.get_mut(&id) else { continue };
                 let count = offered.iter().map(|(_, count)| count).sum();
                 let fast =
@@ -172,7 +194,7 @@ impl Dispatch {
     /// Sends the held grants whose time has come.
     pub fn release_grants(&mut self, cx: &mut Context, tasks: &Tasks, attempts: &mut Attempts) {
         let mut answers = BTreeMap::<(WorkerId, bool), Answers>::new();
-        for held in self.held.take_due(cx.now()) {
+        for held in self.held.take_due(cx.now(), tasks) {
             if held.is_current(cx.state()) && cx.state().runs[&held.at.run].stopping().is_none() {
                 let answers = answers.entry((held.worker, cx.outbox().is_committed(held.batch)));
                 answers.or_default().grants.extend(grant(cx.state(), tasks, held.at));
@@ -191,9 +213,16 @@ impl Dispatch {
     /// Takes back the run's grants that have not gone, so that it counts as unstarted.
     pub fn recall(&mut self, cx: &mut Context, attempts: &mut Attempts, id: RunId) {
         let running = cx.state().runs.get(&id).into_iter().flat_map(|run| run.running_tasks(id));
-        let take = |at: TaskRef| self.held.take(cx.state(), at);
-        for held in running.filter_map(take).collect::<Vec<_>>() {
-            self.take_back(cx, attempts, &held);
+        let running = running.collect();
+        self.recall_tasks(cx, attempts, running);
+    }
+
+    /// The same, for some tasks.
+    pub fn recall_tasks(&mut self, cx: &mut Context, attempts: &mut Attempts, tasks: Vec<TaskRef>) {
+        for at in tasks {
+            if let Some(held) = self.held.take(cx.state(), at) {
+                self.take_back(cx, attempts, &held);
+            }
         }
     }
 
@@ -224,7 +253,7 @@ impl Dispatch {
     /// The answers wait for the open batch, unless all that they rest on `is_committed`.
     fn answer(&self, cx: &mut Context, id: WorkerId, mut answers: Answers, is_committed: bool) {
         let Some(claimant) = self.claimants.get(&id) else { return };
-        while !(answers.grants.is_empty() && answers.refused.is_empty()) {
+        while answers.grants.len() + answers.refused.len() + answers.locks_ahead.len() > 0 {
             let mut size = 0;
             let fits = |grant: &&Grant| {
                 let before = size;

@@ -1,5 +1,6 @@
 //! A token bucket, for gates that allow so many starts in a span of time.
 
+use crate::ahead::MOST_AHEAD;
 use crate::time::{Span, Time};
 
 /// This much of a rate's allowance can build up, to cover the way from offer to grant.
@@ -25,9 +26,12 @@ fn nanos(micros: i64) -> i64 {
 impl Bucket {
     /// Without `paid` it goes on from the last start, so that a failover allows no extra burst.
     pub fn new(count: u32, per: Span, last: Time, paid: Option<PaidUntil>, now: Time) -> Bucket {
+        // The last start may have been decided ahead. One further off is from before the clock
+        // stepped back.
+        let latest = if last <= now + MOST_AHEAD { last.max(now) } else { now };
         let (now, interval) = (nanos(now.0), (nanos(per.0) / i64::from(count.max(1))).max(1));
         let paid = paid.map_or(nanos(last.0).saturating_add(interval), |paid| paid.0);
-        let paid = paid.min(now.saturating_add(interval));
+        let paid = paid.min(nanos(latest.0).saturating_add(interval));
         Bucket { now, interval, burst: (nanos(BURST.0) / interval).max(1), paid }
     }
 

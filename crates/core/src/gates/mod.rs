@@ -3,8 +3,10 @@
 //!
 //! To add a kind of gate, implement `Gate` in a file of its own, and add it to `key.rs`.
 
+mod ahead;
 mod bucket;
 mod concurrency;
+mod early;
 mod gate;
 mod key;
 mod limit;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use duely_proto::store::StoredKey;
 use duely_proto::store::event::Kind;
 
+use super::ahead::TakenAhead;
 use super::bucket::{Bucket, PaidUntil};
 use super::gate::Allowance;
 use super::key::GateKey;
@@ -33,7 +34,8 @@ pub(crate) struct Gates {
     /// Only the gates that have a holder or a waiter.
     usage: BTreeMap<GateKey, Usage>,
     /// Gates that may be able to let someone through.
-    changed: BTreeSet<GateKey>,
+    pub(super) changed: BTreeSet<GateKey>,
+    pub(super) ahead: TakenAhead,
     buckets: BTreeMap<GateKey, PaidUntil>,
     refills: BTreeSet<(Time, GateKey)>,
 }
@@ -98,16 +100,34 @@ impl Gates {
         }
     }
 
-    /// The task has started, and so has used up its permit.
+    pub(super) fn release(&mut self, key: &GateKey, at: TaskRef) {
+        if self.usage.get_mut(key).is_some_and(|usage| usage.holders.remove(&at)) {
+            self.changed.insert(key.clone());
+        }
+    }
+
+    /// The task has started, and so has used up its permit. One that is ahead pays at its time.
     pub fn spend(&mut self, cx: &mut Context, workers: &Workers, key: &GateKey, at: TaskRef) {
+        let mut start = cx.wall();
+        if let Some(permits) = self.ahead.get_mut(at) {
+            (start, permits.unpaid) = (start.max(permits.due), Some(key.clone()));
+            // The bucket must not go by the journal, which is about to have this start.
+            let bucket = self.bucket(key, key.gate().allowance(cx.state(), workers), cx.wall());
+            self.buckets.extend(bucket.map(|bucket| (key.clone(), bucket.paid())));
+        } else {
+            self.pay(cx, workers, key, at);
+        }
+        if let GateKey::Rate(rate @ Rate { job, key: Some(name) }) = key {
+            let expires_us = (start + rate.interval(cx.state()).max(Span::MICRO)).0;
+            let (job, key) = (job.0, name.to_string());
+            cx.record(Kind::RateKeyPut(StoredKey { job, key, expires_us, ..<_>::default() }));
+        }
+    }
+
+    pub(super) fn pay(&mut self, cx: &mut Context, workers: &Workers, key: &GateKey, at: TaskRef) {
         if let Some(bucket) = self.bucket(key, key.gate().allowance(cx.state(), workers), cx.wall())
         {
             self.buckets.insert(key.clone(), bucket.spend());
-        }
-        if let GateKey::Rate(rate @ Rate { job, key: Some(name) }) = key {
-            let expires_us = (cx.wall() + rate.interval(cx.state()).max(Span::MICRO)).0;
-            let (job, key) = (job.0, name.to_string());
-            cx.record(Kind::RateKeyPut(StoredKey { job, key, expires_us, ..<_>::default() }));
         }
         if let Some(usage) = self.usage.get_mut(key) {
             usage.holders.remove(&at);

@@ -9,6 +9,7 @@ use crate::gates::GateKey;
 use crate::jobs::pause_if_failing;
 use crate::runs::{follow_ups, lateness};
 use crate::steps::{Scope, begin_planned, children};
+use crate::time::Span;
 use crate::triggers::sources;
 use crate::view::alerts::troubles;
 use crate::view::why::{explain_expiry, explain_lateness};
@@ -48,7 +49,26 @@ pub(super) fn look_at_alerts(leader: &mut Leader) {
     let Some(namespaces) = leader.alerts.due_for_a_look(&leader.cx) else { return };
     let (view, config) = (leader.view(leader.cx.now()), &leader.cx.config().alerts);
     let found = namespaces.iter().flat_map(|name| troubles(&view, config, name)).collect();
-    leader.alerts.look(&mut leader.cx, found, leader.takeover.is_done());
+    leader.alerts.look(&mut leader.cx, found, leader.takeover.is_done(&leader.tasks));
+}
+
+/// Lets waiters through their gates, and then sends the grants that have waited for their time. In
+/// that order, a task that is due can still take a permit from one that went ahead.
+pub(super) fn open_gates(leader: &mut Leader, has_due_timers: bool) {
+    let pass = |leader: &mut Leader| loop {
+        route_changes(leader);
+        leader.tasks.open_gates(&mut leader.cx, &mut leader.queues, &leader.workers);
+        if leader.cx.announced().next().is_none() {
+            break;
+        }
+    };
+    pass(leader);
+    let Leader { cx, tasks, dispatch, attempts, workers, .. } = leader;
+    let oldest_timer = cx.next_timer_at().filter(|_| has_due_timers);
+    let lined_up = oldest_timer.map_or(cx.wall(), |at| cx.wall().min(at - Span::MICRO));
+    tasks.confirm_permits(cx, workers, lined_up);
+    dispatch.release_grants(cx, tasks, attempts);
+    pass(leader);
 }
 
 /// Goes on until the subjects announce nothing more.
@@ -72,6 +92,7 @@ pub(super) fn route_changes(leader: &mut Leader) {
             Change::RunRead(run) => waits.note_read(cx, run),
             Change::StageOpened { run, stage, timing } => {
                 tasks.stage_opened(cx, queues, workers, run, stage, timing);
+                dispatch.stage_opened(cx.state(), queues, run, stage);
                 begin_planned(cx, run, stage);
             }
             Change::TaskSettled { at, fresh } => {
@@ -79,6 +100,7 @@ pub(super) fn route_changes(leader: &mut Leader) {
                 waits.task_settled(cx, at);
                 runs.task_settled(cx, workers, at.run);
             }
+            Change::PermitsWanted(tasks) => dispatch.recall_tasks(cx, attempts, tasks),
             Change::StepChanged { run, number } => {
                 waits.step_changed(cx, Scope { tasks, queues, workers }, run, number)
             }

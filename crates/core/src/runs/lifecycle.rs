@@ -10,12 +10,12 @@ use duely_proto::{RunId, formats};
 
 use super::chains::Chains;
 use super::deadlines;
-use super::lookahead::{Lookahead, look_at};
+use super::lookahead::{Lookahead, look_again_at, look_at};
 use super::needs::NeedyRuns;
 use super::overlap::WaitingRuns;
 use super::stages::{self, Next};
 use super::wants::wants;
-use crate::ahead::Timing;
+use crate::ahead::{MOST_AHEAD, Timing};
 use crate::context::{Change, Context, EndedRun, Timer, TimerHandle};
 use crate::io::Probe;
 use crate::records::run_ended;
@@ -61,8 +61,18 @@ impl Runs {
         &self.chains
     }
 
-    pub fn has_timer(&self, id: RunId) -> bool {
+    /// Whether this leader has a timer for a run that is not activated, or has it wait somewhere.
+    pub fn has_taken_up(&self, id: RunId, run: &Run) -> bool {
         self.timers.contains_key(&id)
+            || self.waiting.contains(id, run)
+            || self.needy.awaited_by(id).next().is_some()
+            || self.chains.put_off_with(run.definition.job, id).is_some()
+            || self.rates.slowed(&run.definition.namespace).is_some_and(|it| it.contains(&id))
+    }
+
+    /// An earlier leader may have decided ahead any run that this one has yet to take up.
+    pub fn assume_decided_ahead(&mut self, cx: &Context) {
+        self.lookahead.note_decided(cx.wall() + MOST_AHEAD);
     }
 
     /// Whether a run that is not activated has fallen due, even if the clock has gone back since.
@@ -120,7 +130,10 @@ impl Runs {
         if is_one_off && self.lookahead.allows(cx, &run.definition, due) {
             return self.fall_due(cx, id, Timing::Ahead);
         }
-        self.set_timer(cx, id, is_fast, due, Timer::RunDue(id));
+        match look_again_at(&run.definition, due, cx.wall()).filter(|_| is_one_off) {
+            Some(at) => self.set_timer(cx, id, is_fast, at, Timer::RunNearlyDue(id)),
+            None => self.set_timer(cx, id, is_fast, due, Timer::RunDue(id)),
+        }
     }
 
     pub fn due(&mut self, cx: &mut Context, id: RunId) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::ahead::{GRID, LEAD, MOST_AHEAD};
+use crate::ahead::{GRID, LEAD, MOST_AHEAD, Prospect};
 use crate::context::Context;
 use crate::state::{Definition, Name};
 use crate::time::{Span, Time};
@@ -15,7 +15,7 @@ pub(super) struct Lookahead {
     decided_until: Time,
 }
 
-/// The highest rank among a queue's runs that are nearly due and cannot be decided ahead.
+/// The highest rank among a queue's runs that are nearly due and may have to wait for their time.
 #[derive(Clone, Copy)]
 struct Rival {
     rank: (bool, i32),
@@ -24,8 +24,16 @@ struct Rival {
 
 /// When to consider deciding a run ahead. Rivals are seen a step before those that they hold back.
 pub(crate) fn look_at(definition: &Definition, due: Time) -> Time {
-    let lead = if definition.is_plain() { LEAD } else { LEAD + GRID };
-    (due - lead).rounded_down(GRID)
+    go_at(due) - if definition.prospect() == Prospect::Plain { Span::ZERO } else { GRID }
+}
+
+/// When to consider it again, if it has so far only been seen as a rival.
+pub(crate) fn look_again_at(definition: &Definition, due: Time, now: Time) -> Option<Time> {
+    Some(go_at(due)).filter(|at| *at > now && definition.prospect() == Prospect::Gated)
+}
+
+fn go_at(due: Time) -> Time {
+    (due - LEAD).rounded_down(GRID)
 }
 
 impl Lookahead {
@@ -40,15 +48,15 @@ impl Lookahead {
             return false;
         }
         // A run's concurrency and rate follow its job's current version.
-        if !(definition.is_plain() && job.current().is_plain()) {
+        let prospect = definition.prospect().max(job.current().prospect());
+        if prospect != Prospect::Plain {
             let rival = Rival { rank, until: rival.map_or(due, |rival| rival.until.max(due)) };
             self.rivals.entry(namespace.clone()).or_default().insert(queue.into(), rival);
-            return false;
         }
         let is_paused = job.pause_note.is_some()
             || cx.state().queue_pause(namespace, queue).is_some()
             || cx.state().maintenance(namespace).is_some();
-        !is_paused && due - cx.wall() <= MOST_AHEAD
+        prospect != Prospect::Unknown && !is_paused && go_at(due) <= cx.wall()
     }
 
     pub fn note_decided(&mut self, due: Time) {

@@ -14,7 +14,7 @@ mod stages;
 mod wants;
 
 pub(crate) use lifecycle::Runs;
-pub(crate) use lookahead::look_at;
+pub(crate) use lookahead::{look_again_at, look_at};
 pub(crate) use needs::Awaited;
 pub(crate) use overlap::Series;
 pub(crate) use wants::wants;

@@ -22,7 +22,7 @@ pub(crate) use skips::skip_paused;
 
 use crate::context::{Context, Timer, TimerHandle};
 use crate::io::Notice;
-use crate::runs::{Runs, look_at};
+use crate::runs::{Runs, look_again_at, look_at};
 use crate::state::JobId;
 use crate::time::Time;
 
@@ -68,9 +68,12 @@ impl Schedules {
     pub fn nearly_due(&mut self, cx: &mut Context, runs: &mut Runs, id: JobId) {
         let all = read(cx, id).unwrap_or_default();
         let Some((instants, next)) = earliest(cx, runs, &all) else { return };
-        match fire_ahead(cx, runs, instants, next) {
-            true => self.await_next(cx, runs, &all),
-            false => self.set_timer(cx, instants, next.due, Timer::JobDue(id)),
+        if fire_ahead(cx, runs, instants, next) {
+            return self.await_next(cx, runs, &all);
+        }
+        match look_again_at(&instants.definition, next.due, cx.wall()) {
+            Some(at) => self.set_timer(cx, instants, at, Timer::JobNearlyDue(id)),
+            None => self.set_timer(cx, instants, next.due, Timer::JobDue(id)),
         }
     }
 

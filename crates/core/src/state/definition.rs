@@ -10,6 +10,7 @@ use duely_proto::v1::{
 use duely_proto::{NOOP_HANDLER, or_default};
 
 use super::ids::{JobId, Name};
+use crate::ahead::Prospect;
 use crate::conditions::Expressions;
 use crate::time::{Span, Time};
 
@@ -24,7 +25,7 @@ pub(crate) struct Definition {
     pub first_name: Box<str>,
     /// Boxed, because its version's weak pointer keeps the rest allocated.
     pub spec: Box<JobSpec>,
-    is_plain: OnceLock<bool>,
+    prospect: OnceLock<Prospect>,
     expressions: OnceLock<Box<Expressions>>,
 }
 
@@ -80,7 +81,7 @@ impl Definition {
             time: Time::of(version.time),
             first_name: version.first_name.into(),
             spec: Box::new(version.spec.unwrap_or_default()),
-            is_plain: OnceLock::new(),
+            prospect: OnceLock::new(),
             expressions: OnceLock::new(),
         })
     }
@@ -105,10 +106,13 @@ impl Definition {
         self.spec.lane() == Lane::Fast
     }
 
-    /// Whether its runs are known to need nothing but one free slot, at their due time. Only such
-    /// a run can be decided ahead.
-    pub fn is_plain(&self) -> bool {
-        *self.is_plain.get_or_init(|| *self.spec == plain_part(&self.spec))
+    /// What its runs are known to need at their due time.
+    pub fn prospect(&self) -> Prospect {
+        *self.prospect.get_or_init(|| match &*self.spec {
+            spec if *spec == plain_part(spec) => Prospect::Plain,
+            spec if *spec == gated_part(spec) => Prospect::Gated,
+            _ => Prospect::Unknown,
+        })
     }
 
     pub fn expressions(&self) -> &Expressions {
@@ -198,7 +202,11 @@ impl Definition {
 /// sets any other field is not plain, so a field that is added later is safe by default.
 fn plain_part(spec: &JobSpec) -> JobSpec {
     let spec = spec.clone();
-    let is_single = |fanout: &Fanout| matches!(fanout.mode(), Mode::Single | Mode::Unspecified);
+    // A number of shards that follows from the workers is known only at the due time.
+    let is_counted = |fanout: &Fanout| match fanout.mode() {
+        Mode::Sharded => fanout.shards > 0,
+        mode => matches!(mode, Mode::Single | Mode::Unspecified),
+    };
     JobSpec {
         name: spec.name,
         description: spec.description,
@@ -212,7 +220,7 @@ fn plain_part(spec: &JobSpec) -> JobSpec {
         queue: spec.queue,
         lane: spec.lane,
         priority: spec.priority,
-        fanout: spec.fanout.filter(is_single),
+        fanout: spec.fanout.filter(is_counted),
         placement: spec.placement.filter(|placement| **placement == Placement::default()),
         timeout: spec.timeout,
         stall_timeout: spec.stall_timeout,
@@ -236,6 +244,20 @@ fn plain_part(spec: &JobSpec) -> JobSpec {
     }
 }
 
+/// The same, with the gates that can be passed ahead.
+fn gated_part(spec: &JobSpec) -> JobSpec {
+    JobSpec {
+        lock: spec.lock.clone(),
+        lock_timeout: spec.lock_timeout,
+        limit: spec.limit.clone(),
+        concurrency: spec.concurrency,
+        concurrency_key: spec.concurrency_key.clone(),
+        rate: spec.rate,
+        rate_key: spec.rate_key.clone(),
+        ..plain_part(spec)
+    }
+}
+
 #[cfg(test)]
 impl Definition {
     /// The one job of a job file.
@@ -251,23 +273,24 @@ mod tests {
 
     #[test]
     fn a_job_is_plain_only_if_all_that_it_sets_is_known_to_be() {
-        let is_plain = |fields: &str| {
-            Definition::parse(1, &format!("{{name: a, run: {{handler: h}}, {fields}}}")).is_plain()
+        let prospect = |fields: &str| {
+            Definition::parse(1, &format!("{{name: a, run: {{handler: h}}, {fields}}}")).prospect()
         };
         for fields in ["priority: 3", "timeout: 1m", "lane: fast", "schedule: {every: 1s}"] {
-            assert!(is_plain(fields), "{fields}");
+            assert_eq!(prospect(fields), Prospect::Plain, "{fields}");
+        }
+        assert_eq!(prospect("mode: sharded, shards: 2"), Prospect::Plain);
+        for fields in ["lock: l", "limit: l", "concurrency: 1", "rate: 1/s"] {
+            assert_eq!(prospect(fields), Prospect::Gated, "{fields}");
         }
         for fields in [
-            "lock: l",
-            "limit: l",
-            "concurrency: 1",
+            "mode: sharded",
             "per_worker: 1",
-            "rate: 1/s",
             "stateful: true",
             "mode: broadcast",
             "placement: {worker: w}",
         ] {
-            assert!(!is_plain(fields), "{fields}");
+            assert_eq!(prospect(fields), Prospect::Unknown, "{fields}");
         }
     }
 }

@@ -85,16 +85,18 @@ fn a_step_back_of_the_clock_frees_the_slot() {
 
 #[test]
 fn a_plain_run_does_not_get_ahead_of_one_that_outranks_it() {
-    let mut rig = Rig::with(
-        "[{name: a, run: {handler: noop}}, {name: b, priority: 1, lock: l, run: {handler: noop}}]",
-    );
-    rig.join(1, 1);
-    submit(&mut rig, "a");
-    submit(&mut rig, "b");
-    rig.wait(90 * MILLI);
-    assert_eq!(rig.claim(1), None);
-    rig.wait(10 * MILLI);
-    assert_eq!(rig.claim(1).unwrap().job, "b");
+    // One never goes ahead, and the other finds that it cannot.
+    for field in ["stateful: true", "rate: 1/m"] {
+        let mut rig = Rig::with("{name: a, run: {handler: noop}}");
+        rig.apply(&format!("{{name: b, priority: 1, {field}, run: {{handler: noop}}}}"));
+        rig.join(1, 1);
+        submit(&mut rig, "a");
+        submit(&mut rig, "b");
+        rig.wait(90 * MILLI);
+        assert_eq!(rig.claim(1), None);
+        rig.wait(10 * MILLI);
+        assert_eq!(rig.claim(1).unwrap().job, "b");
+    }
 }
 
 #[test]

@@ -22,6 +22,10 @@ pub struct Attempt {
     pub worker: u64,
     /// Its grant must not leave a leader whose clock is before this.
     pub granted: i64,
+    /// Its start was decided ahead, and no leader has let its grant go.
+    pub is_withheld: bool,
+    /// Its rate's key, and that key's last start before this one.
+    pub rate_before: Option<(String, Option<(u64, i64)>)>,
     pub has_left_worker: bool,
     /// Its run is cancelled, and its handler is to undo its work.
     pub undoes: bool,
@@ -118,6 +122,7 @@ impl Oracle {
             job: run.job,
             worker: stored.worker,
             granted: stored.granted_us,
+            is_withheld: stored.granted_us == run.due,
             undoes,
             adopts,
             deletes_pod: stopping || stored.over_age_us != 0,
@@ -140,7 +145,7 @@ impl Oracle {
             pods::adopted(self, &attempt, creator);
         } else {
             limits::check_limits(self, &attempt);
-            limits::check_rate(self, &attempt, &stored);
+            limits::check_rate(self, &mut attempt, &stored);
             if !attempt.lock.is_empty() {
                 locks::check_granted(self, &attempt.lock, stored.fencing_token);
                 self.count("attempts under a lock");
@@ -202,7 +207,7 @@ impl Oracle {
         let (id, state) = (event.run, event.state());
         let is_marked = event.reason.starts_with("marked");
         check!(!is_marked || self.marked.contains(&id), "true-outcome", "nobody marked r-{id}");
-        self.unfinished_run(id);
+        self.unfinished_run(id).ended_attempts += usize::from(event.attempt.is_some());
         let is_for_a_wait = waits::explains(self, event);
         check!(state != RunState::Waiting || is_for_a_wait, "true-outcome", "{event:?}");
         let run = self.unfinished_run(id);
@@ -243,6 +248,7 @@ impl Oracle {
         pods::task_settled(self, event, overruled);
         if let Some(secret) = running {
             self.open.remove(&secret);
+            limits::attempt_ended(self, secret);
             handlers::check_recorded_end(self, secret, event, overruled);
             self.spend(secret, event, is_marked || is_stopping);
             steps::attempt_ended(self, secret, event);

@@ -66,8 +66,16 @@ pub fn grant_sent(oracle: &mut Oracle, pid: Pid, wall: i64, grant: &Grant) {
     let wall = if oracle.stepped.contains(&pid) { oracle.latest_wall } else { wall };
     check!(wall >= attempt.granted, "never-early", "{attempt:?} is let go at {wall}");
     if (attempt.granted, wall) == (grant.due_us, grant.due_us) {
-        oracle.count("grants held until their instant");
+        let kinds = [
+            (true, "grants held until their instant"),
+            (!attempt.lock.is_empty(), "grants held with a lock"),
+            (!attempt.limit.is_empty(), "grants held with a limit"),
+            (attempt.rate_before.is_some(), "grants held under a rate"),
+            (grant.shards > 1, "grants of shards held"),
+        ];
+        kinds.into_iter().filter(|(is, _)| *is).for_each(|(_, kind)| oracle.count(kind));
     }
+    attempt_mut(oracle, secret).is_withheld = false;
 }
 
 pub fn started(oracle: &mut Oracle, pid: Pid, grant: &Grant) {

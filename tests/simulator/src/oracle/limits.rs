@@ -5,7 +5,7 @@ use duely_proto::store::{KeyLimitSet, StoredAttempt};
 use duely_proto::time::SECOND;
 
 use super::attempts::Attempt;
-use super::{Oracle, pods};
+use super::{Oracle, Secret, pods};
 use crate::events::ACCOUNTS;
 use crate::events::jobs::BY_ACCOUNT;
 
@@ -59,8 +59,27 @@ pub(super) fn check_limits(oracle: &mut Oracle, new: &Attempt) {
     }
 }
 
+/// A start whose grant never left a leader does not count towards its rate.
+pub(super) fn attempt_ended(oracle: &mut Oracle, secret: Secret) {
+    let attempt = &oracle.attempts[&secret];
+    if !attempt.is_withheld {
+        return;
+    }
+    let (granted, has_gates) = (attempt.granted, attempt.has_gates());
+    if let Some((key, before)) = attempt.rate_before.clone() {
+        let last_starts = &mut oracle.jobs.get_mut(attempt.job).last_starts;
+        if last_starts.get(&key).is_some_and(|(_, last)| *last == granted) {
+            last_starts.remove(&key);
+            last_starts.extend(before.map(|before| (key, before)));
+        }
+    }
+    if has_gates {
+        oracle.count("grants taken back with a lock or a limit");
+    }
+}
+
 /// Rates of up to 20 a second allow no burst, so two starts are a whole interval apart.
-pub(super) fn check_rate(oracle: &mut Oracle, new: &Attempt, stored: &StoredAttempt) {
+pub(super) fn check_rate(oracle: &mut Oracle, new: &mut Attempt, stored: &StoredAttempt) {
     let (epoch, all_steady) = (oracle.epoch(), oracle.stepped.is_empty());
     let is_steady = !oracle.stepped.contains(&oracle.leader);
     let Some(job) = oracle.jobs.live(new.job) else { return };
@@ -68,7 +87,9 @@ pub(super) fn check_rate(oracle: &mut Oracle, new: &Attempt, stored: &StoredAtte
     let rate = job.key_limits.get(&key).and_then(|limit| limit.rate).or(job.spec().rate);
     let Some(rate) = rate.filter(|rate| rate.count <= 20) else { return };
     let last_starts = &mut oracle.jobs.get_mut(new.job).last_starts;
-    if let Some((earlier, last)) = last_starts.insert(key.clone(), (epoch, stored.granted_us))
+    let before = last_starts.insert(key.clone(), (epoch, stored.granted_us));
+    new.rate_before = Some((key.clone(), before));
+    if let Some((earlier, last)) = before
         && (all_steady || (is_steady && earlier == epoch))
     {
         let gap = stored.granted_us - last;

@@ -468,6 +468,8 @@ impl Oracle {
                             | "job.pause"
                             | "queue.pause"
                             | "maintenance.on"
+                            | "limit.set"
+                            | "job.limit"
                     )
                 {
                     self.changes.insert(entry.actor, self.decided_until);

@@ -10,7 +10,7 @@ use super::steps::explain_wait;
 use super::task::{MOST_WEIGHED, explain_attempt, explain_entry};
 use super::workers::{MOST_COUNTED, Waiter, ahead, explain_workers};
 use crate::placement::Class;
-use crate::state::{Run, TaskRef};
+use crate::state::{Run, Stage, TaskRef};
 use crate::tasks::{Entry, Status};
 use crate::tenants::SubmitRates;
 use crate::view::sources::View;
@@ -75,6 +75,9 @@ pub(crate) fn explain_run(view: &View, id: RunId, run: &Run) -> Explanation {
             }
             explanation
         }
+        (None, None) if view.tasks.is_taking_up() && run.stages().any(|(_, it)| has_queued(it)) => {
+            explain_takeover()
+        }
         (None, None) => {
             let unopened = (run.stages())
                 .filter(|(_, stage)| !stage.opened)
@@ -98,6 +101,15 @@ pub(crate) fn explain_run(view: &View, id: RunId, run: &Run) -> Explanation {
         None => explanation.sentence,
     };
     Explanation { run: id.to_string(), sentence, ..explanation }
+}
+
+fn has_queued(stage: &Stage) -> bool {
+    stage.unfinished() > stage.suspended
+}
+
+fn explain_takeover() -> Explanation {
+    let sentence = "A new leader is taking up the backlog in order, and has yet to come to it.";
+    because("dispatching", sentence.into(), "Ask again in a few seconds.")
 }
 
 /// A run that has not been activated.
@@ -190,9 +202,12 @@ fn explain_stage(view: &View, id: RunId, run: &Run, number: usize) -> Explanatio
 pub(crate) fn explain_task(view: &View, at: TaskRef, run: &Run) -> Explanation {
     if let Some(explanation) = explain_wait(view.now.wall, at, run) {
         return explanation;
+    } else if run.progress.is_some() && run.stopping().is_none() && run.is_early(view.now.wall) {
+        return explain_inactive(view, at.run, run);
     }
     match (run.progress.as_ref().and_then(|it| it.stage_of(at.task)), view.tasks.get(at)) {
         (None, _) => explain_stage(view, at.run, run, at.task.stage()),
+        (_, None) if view.tasks.is_taking_up() => explain_takeover(),
         (_, None) => because("dispatching", "It waits behind the run's earlier tasks.".into(), ""),
         (_, Some(entry)) => explain_entry(view, entry),
     }

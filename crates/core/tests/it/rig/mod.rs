@@ -303,6 +303,11 @@ impl Rig {
         self.claim_as(worker, self.counter)
     }
 
+    /// The id that [`Rig::claim`] has just used.
+    pub fn last_claim(&self) -> u64 {
+        self.counter
+    }
+
     pub fn claim_as(&mut self, worker: u64, id: u64) -> Option<Grant> {
         self.send_claim(worker, wire::Claim { id, ..wire::Claim::default() })
     }
