@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use duely_client::v1::{self, submission::When};
 use duely_harness::{Cluster, Node, PATIENCE, eventually, now_ms};
-use duely_proto::limits;
 use duely_proto::time::{MILLI, Micros, SECOND, timestamp};
 
+use crate::lateness::{attempts, submit};
 use crate::rig::{Rig, SLOTS, call};
 use crate::usage::resident_mib;
 use crate::{heap, table};
@@ -20,7 +20,6 @@ const CROWDED: &str = "crowded";
 const SPARE: u32 = 20_000;
 /// Each of the other keys has a run every second.
 const OTHERS: u32 = 500;
-const BATCH: usize = 5_000;
 const WAVES: u32 = 10;
 /// Long enough for the leader to forget a wave's keys, which it does a second after their last start.
 const REST: Duration = Duration::from_secs(6);
@@ -33,19 +32,6 @@ pub fn measure(size: u32) {
 fn run_of(customer: String, when: Option<When>) -> v1::Submission {
     let params = [("customer".into(), customer)].into();
     v1::Submission { job: "render".into(), params, when, ..<_>::default() }
-}
-
-/// Gives the runs' ids.
-fn submit(master: &Node, runs: impl Iterator<Item = v1::Submission>) -> Vec<String> {
-    call(master, async |client| {
-        let (mut runs, mut ids) = (runs.peekable(), Vec::new());
-        while runs.peek().is_some() {
-            let request =
-                v1::SubmitRequest { runs: runs.by_ref().take(BATCH).collect(), ..<_>::default() };
-            ids.extend(client.api().submit(request).await?.runs.into_iter().map(|run| run.id));
-        }
-        Ok(ids)
-    })
 }
 
 fn job() -> v1::JobRequest {
@@ -91,28 +77,13 @@ fn lateness_of_others(master: &Node, seconds: u32) -> [f64; 2] {
 
     let counted: HashSet<&String> = ids[ids.len() / 4..].iter().collect();
     let mut lateness = eventually("each of the other keys' runs to end", PATIENCE, || {
-        let attempts = attempts(master).into_iter().filter(|it| counted.contains(&it.run));
+        let attempts =
+            attempts(master, "render").into_iter().filter(|it| counted.contains(&it.run));
         let found = Vec::from_iter(attempts.map(|it| it.started.micros() - it.due.micros()));
         if found.len() == counted.len() { Ok(found) } else { Err(found.len()) }
     });
     lateness.sort_unstable();
     [50, 99].map(|percent| lateness[lateness.len() * percent / 100] as f64 / MILLI as f64)
-}
-
-fn attempts(master: &Node) -> Vec<v1::Attempt> {
-    let limit = limits::PAGE as u32;
-    let mut request = v1::ListAttemptsRequest { job: job().name, limit, ..<_>::default() };
-    call(master, async move |client| {
-        let mut all = Vec::new();
-        loop {
-            let page = client.api().list_attempts(request.clone()).await?;
-            all.extend(page.attempts);
-            if page.next_page.is_empty() {
-                return Ok(all);
-            }
-            request.page = page.next_page;
-        }
-    })
 }
 
 /// Each run has a key of its own. One wave goes first, so that buffers and caches have their size.

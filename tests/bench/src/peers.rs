@@ -3,19 +3,46 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Once;
 
-use duely_harness::{output, repository};
+use clap::ValueEnum;
+use duely_harness::{Cluster, output, repository};
 
+use crate::handlers::Handler;
+use crate::lateness::{Load, Site};
 use crate::rig::{Figures, Rig};
 use crate::{plot, table};
 
-/// Runs, how many fall due a second, and the share of the best peer's figure that is the target.
-const LOADS: [(u32, u32, f64); 4] =
-    [(2_000, 100, 1.0), (20_000, 1_000, 0.5), (200_000, 10_000, 0.5), (BURST, 0, 1.0 / 3.0)];
 const BURST: u32 = 100_000;
-/// Each peer, the polling intervals to try, and the highest rate that is worth its time.
-const PEERS: [(&str, &[u32], Option<u32>); 3] =
-    [("db-scheduler", &[1, 10], None), ("river", &[1, 10], None), ("quartz", &[1], Some(1_000))];
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Row {
+    #[value(name = "100")]
+    Hundred,
+    #[value(name = "1000")]
+    Thousand,
+    #[value(name = "10000")]
+    TenThousand,
+    /// 100,000 at one instant.
+    Burst,
+    /// The highest rate that holds for a minute. It goes by the peers' burst, and so includes that.
+    Held,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Peer {
+    DbScheduler,
+    River,
+    Quartz,
+}
+
+/// How many runs fall due a second, and the share of the best peer's figure that is the target.
+const LOADS: [(Row, u32, f64); 4] = [
+    (Row::Hundred, 100, 1.0),
+    (Row::Thousand, 1_000, 0.5),
+    (Row::TenThousand, 10_000, 0.5),
+    (Row::Burst, 0, 1.0 / 3.0),
+];
 
 fn script(args: &[&str]) -> Command {
     let mut command = Command::new(repository().join("tests/bench/peers/run.sh"));
@@ -23,60 +50,105 @@ fn script(args: &[&str]) -> Command {
     command
 }
 
-/// In milliseconds: the 99th percentile of a steady load, or the last start of a burst.
-fn peer(name: &str, poll_ms: u32, runs: u32, rate: u32) -> f64 {
-    // Quartz stores runs far more slowly, and takes minutes over a backlog.
-    let runs = if name == "quartz" { runs.min(4_000) } else { runs };
-    let lead = if name == "quartz" { 12 } else { 4 + runs / 15_000 };
-    let mut command = script(&[name, &runs.to_string(), &rate.to_string(), &lead.to_string()]);
-    command.env("POLL_MS", poll_ms.to_string());
-    let line = output(command, b"").ok();
-    eprint!("polling every {poll_ms} ms: {line}");
-    let field = if rate == 0 { "max=" } else { "p99=" };
-    let figure = line.split(' ').find_map(|word| word.strip_prefix(field)?.parse().ok());
-    figure.unwrap_or_else(|| panic!("no {field} in {line}"))
+impl Peer {
+    fn name(self) -> &'static str {
+        match self {
+            Peer::DbScheduler => "db-scheduler",
+            Peer::River => "river",
+            Peer::Quartz => "quartz",
+        }
+    }
+
+    /// Its figure at the better of its polling intervals, unless the load is not worth its time.
+    pub fn best(self, runs: u32, rate: u32) -> Option<f64> {
+        static BUILT: Once = Once::new();
+        BUILT.call_once(|| drop(output(script(&["build"]), b"").ok()));
+        let polls: &[u32] = match self {
+            Peer::Quartz if (1..=1_000).contains(&rate) => &[1],
+            Peer::Quartz => &[],
+            _ => &[1, 10],
+        };
+        polls.iter().map(|poll| self.measure(*poll, runs, rate)).reduce(f64::min)
+    }
+
+    /// In milliseconds: the 99th percentile of a steady load, or the last start of a burst.
+    fn measure(self, poll_ms: u32, runs: u32, rate: u32) -> f64 {
+        // Quartz stores runs far more slowly, and takes minutes over a backlog.
+        let (runs, lead) =
+            if self == Peer::Quartz { (runs.min(4_000), 12) } else { (runs, 4 + runs / 15_000) };
+        let [runs, rate_text, lead] = [runs, rate, lead].map(|number| number.to_string());
+        let mut command = script(&[self.name(), &runs, &rate_text, &lead]);
+        command.env("POLL_MS", poll_ms.to_string());
+        let line = output(command, b"").ok();
+        eprint!("polling every {poll_ms} ms: {line}");
+        let field = if rate == 0 { "max=" } else { "p99=" };
+        let figure = line.split(' ').find_map(|word| word.strip_prefix(field)?.parse().ok());
+        figure.unwrap_or_else(|| panic!("no {field} in {line}"))
+    }
 }
 
-fn met_or_missed(is_met: bool) -> &'static str {
+pub fn met_or_missed(is_met: bool) -> &'static str {
     if is_met { "met" } else { "missed" }
 }
 
-pub fn compare(plot: &Path) {
-    output(script(&["build"]), b"").ok();
-    let (mut curves, mut drain) = (BTreeMap::<&str, Vec<(u32, f64)>>::new(), 0.0);
-    table(
-        "Load | Duely p50 | Duely | db-scheduler | River | Quartz | Duely ÷ best peer | Target | Via topic",
-    );
-    for (runs, rate, target) in LOADS {
+/// Duely's median, its figure as a peer's is taken, and the share of starts that came from tickets.
+fn own(handler: Handler, runs: u32, rate: u32) -> (f64, f64, String) {
+    if handler == Handler::Noop {
         let figures = Rig::start(&[], &[]).bench(runs, rate);
-        let own = figures.get(if rate == 0 { "last_start_ms" } else { "p99_ms" });
-        let peers = PEERS.map(|(name, polls, most)| {
-            let polls = polls.iter().filter(|_| most.is_none_or(|most| (1..=most).contains(&rate)));
-            polls.map(|poll| peer(name, *poll, runs, rate)).reduce(f64::min)
-        });
-        let best = peers.into_iter().flatten().fold(f64::INFINITY, f64::min);
-        let names =
-            PEERS.map(|(name, ..)| name).into_iter().zip(peers).chain([("Duely", Some(own))]);
-        for (name, figure) in names.filter(|_| rate > 0) {
-            curves.entry(name).or_default().extend(figure.map(|figure| (rate, figure)));
-        }
-        let load = match rate {
-            0 => format!("{runs} at once: last start, ms"),
-            _ => format!("{rate} a second: p99, ms"),
-        };
-        let cells = peers.map(|it| it.map_or("not tried".into(), |ms| format!("{ms:.1}")));
-        println!(
-            "| {load} | {:.2} | {own:.2} | {} | {:.2} | {target:.2}, {} | {:.1}% |",
-            figures.get("p50_ms"),
-            cells.join(" | "),
-            own / best,
-            met_or_missed(own / best <= target),
-            figures.get("via_topic") * 100.0,
-        );
-        drain = f64::from(runs) * 1000.0 / best;
+        let figure = figures.get(if rate == 0 { "last_start_ms" } else { "p99_ms" });
+        let via_topic = format!("{:.1}%", figures.get("via_topic") * 100.0);
+        return (figures.get("p50_ms"), figure, via_topic);
     }
-    curves.entry("Duely").or_default().extend(hold(drain));
-    plot::draw(&curves, plot);
+    let late = Site::start(Cluster::new(), &[], handler).measure(Load::plain(runs, rate));
+    (late.p50, if rate == 0 { late.max } else { late.p99 }, "direct".into())
+}
+
+/// The plot is drawn only if every row is measured.
+pub fn compare(rows: &[Row], peers: &[Peer], handlers: &[Handler], seconds: u32, plot: &Path) {
+    let (mut curves, mut drain) = (BTreeMap::<&str, Vec<(u32, f64)>>::new(), None);
+    table(
+        "Load | Handler | Duely p50 | Duely | db-scheduler | River | Quartz | Duely ÷ best peer | Target | Via topic",
+    );
+    let is_wanted = |row| rows.contains(&row) || (row == Row::Burst && rows.contains(&Row::Held));
+    for (_, rate, target) in LOADS.into_iter().filter(|(row, ..)| is_wanted(*row)) {
+        let (runs, load) = match rate {
+            0 => (BURST, format!("{BURST} at once: last start, ms")),
+            _ => (rate * seconds, format!("{rate} a second: p99, ms")),
+        };
+        let mut note = |name, figure: Option<f64>| {
+            let point = figure.filter(|_| rate > 0).map(|figure| (rate, figure));
+            curves.entry(name).or_default().extend(point);
+        };
+        let (mut cells, mut best) = (Vec::new(), None::<f64>);
+        for peer in Peer::value_variants() {
+            let figure = peers.contains(peer).then(|| peer.best(runs, rate)).flatten();
+            note(peer.name(), figure);
+            cells.push(figure.map_or("not tried".into(), |ms| format!("{ms:.1}")));
+            best = best.into_iter().chain(figure).reduce(f64::min);
+        }
+        for handler in handlers {
+            let (p50, figure, via_topic) = own(*handler, runs, rate);
+            note("Duely", (*handler == Handler::Noop).then_some(figure));
+            let verdict = best.map_or(format!("| {target:.2}"), |best| {
+                let ratio = figure / best;
+                format!("{ratio:.2} | {target:.2}, {}", met_or_missed(ratio <= target))
+            });
+            let (handler, cells) = (handler.title(), cells.join(" | "));
+            println!(
+                "| {load} | {handler} | {p50:.2} | {figure:.2} | {cells} | {verdict} | {via_topic} |"
+            );
+        }
+        drain = best.map(|best| f64::from(runs) * 1000.0 / best);
+    }
+    match drain {
+        _ if !rows.contains(&Row::Held) => {}
+        Some(drain) => curves.entry("Duely").or_default().extend(hold(drain)),
+        None => eprintln!("No rate is held: that needs the burst of db-scheduler or River"),
+    }
+    curves.retain(|_, points| !points.is_empty());
+    if Row::value_variants().iter().all(|row| rows.contains(row)) && !curves.is_empty() {
+        plot::draw(&curves, plot);
+    }
 }
 
 /// Tries multiples of the best peer's drain rate for a minute, until one holds. The target is 2.

@@ -37,11 +37,13 @@ pub struct KafkaOptions {
     pub proxied: bool,
     /// More `key=value` lines for each broker.
     pub properties: Vec<String>,
+    /// More flags for each broker's JVM, which override the harness's own.
+    pub java_flags: Vec<String>,
 }
 
 impl Default for KafkaOptions {
     fn default() -> Self {
-        let (hosts, properties) = <_>::default();
+        let (hosts, properties, java_flags) = <_>::default();
         Self {
             nodes: 1,
             controllers: usize::MAX,
@@ -52,6 +54,7 @@ impl Default for KafkaOptions {
             topic_policy: false,
             proxied: false,
             properties,
+            java_flags,
         }
     }
 }
@@ -100,8 +103,9 @@ impl Kafka {
             std::fs::write(kafka.config(index), kafka.properties(index))
                 .expect("a broker's config");
             kafka.format(index);
-            let mut command =
-                java(&kafka.classes(), &["-Xmx512m", "-Dlog4j2.level=INFO"], "kafka.Kafka");
+            let mut flags = vec!["-Xmx512m", "-Dlog4j2.level=INFO"];
+            flags.extend(kafka.options.java_flags.iter().map(String::as_str));
+            let mut command = java(&kafka.classes(), &flags, "kafka.Kafka");
             command.arg(kafka.config(index));
             let command = kafka.ports[index].host.enter(command);
             kafka.nodes.push(Process::spawn(&format!("kafka{index}"), command, kafka.dir.path()));
