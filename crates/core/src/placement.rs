@@ -26,8 +26,8 @@ pub(crate) struct Class {
     pub labels: BTreeMap<String, String>,
     /// The format that its worker must know; 0 for any.
     pub format: u32,
-    /// A worker's name.
-    pub worker: String,
+    /// A worker's name. Classes are compared often, and an empty string is slow to compare.
+    pub worker: Option<String>,
     /// It is for one worker, by broadcast or by hash: `target`, while there is such a worker.
     pub is_targeted: bool,
     pub target: Option<WorkerId>,
@@ -51,14 +51,14 @@ impl Class {
             capability: plan.action.map(|action| action.capability()).unwrap_or_default(),
             secrets: definition.spec.secrets.clone(),
             labels: plan.placement.map(|placement| placement.labels.clone()).unwrap_or_default(),
-            worker: plan.placement.map(|placement| placement.worker.clone()).unwrap_or_default(),
+            worker: plan.placement.map(|it| it.worker.clone()).filter(|name| !name.is_empty()),
             ..Class::default()
         }
     }
 
     /// Whether its tasks are offered on the dispatch topic. The others go over the link.
     pub fn is_ticketed(&self) -> bool {
-        !self.fast && !self.is_targeted && self.labels.is_empty() && self.worker.is_empty()
+        !self.fast && !self.is_targeted && self.labels.is_empty() && self.worker.is_none()
     }
 
     pub fn is_handled_by(&self, worker: &WorkerInfo, has: &Abilities) -> bool {
@@ -74,7 +74,7 @@ impl Class {
     /// Whether it admits the worker whenever that has access to Kubernetes.
     pub fn would_admit(&self, worker: &WorkerInfo, has: &Abilities) -> bool {
         self.target.is_none_or(|target| target.0 == worker.id)
-            && (self.worker.is_empty() || self.worker == worker.name)
+            && self.worker.as_ref().is_none_or(|name| *name == worker.name)
             && (self.fast || worker.slots > worker.fast_slots)
             && self.labels.iter().all(|(name, value)| worker.labels.get(name) == Some(value))
             && self.format <= has.format

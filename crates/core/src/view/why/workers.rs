@@ -122,7 +122,9 @@ pub(crate) fn explain_workers(
         let labels: Vec<String> =
             class.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
         let wanted = match () {
-            _ if !class.worker.is_empty() => format!("is named {}", class.worker),
+            _ if class.worker.is_some() => {
+                format!("is named {}", class.worker.as_deref().unwrap_or_default())
+            }
             _ if !labels.is_empty() => format!("has the labels {}", labels.join(", ")),
             _ => "has a slot outside the fast lane".into(),
         };
