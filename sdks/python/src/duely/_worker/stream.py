@@ -156,6 +156,7 @@ class Connection:
             details = f"cannot read a message: {error}"
         finally:
             self._end(stream, details)
+        stream.is_invited_back = code == grpc.StatusCode.ABORTED
         if code in _REFUSALS and not self.welcomed_once.is_set():
             if stream.mistakes:
                 raise DeclarationError("\n".join(stream.mistakes))
