@@ -53,6 +53,8 @@ pub struct Session {
     named_locks: Option<Vec<direct::Lock>>,
     /// When the last heartbeat came that counted in full, and its `draining` and `starved`.
     last_full: Option<(i64, bool, String)>,
+    /// The last report whose confirmation the worker may be waiting for.
+    awaited_report: u64,
     has_left: bool,
     end: Option<End>,
 }
@@ -72,6 +74,7 @@ impl Session {
             alive: now,
             named_locks: None,
             last_full: None,
+            awaited_report: 0,
             has_left: false,
             end: None,
         }
@@ -192,6 +195,9 @@ impl Session {
         if matches!(kind, direct::report::Kind::Outcome(_)) {
             self.locks.release_claim(&mut self.outbox, claim);
         }
+        if !matches!(kind, direct::report::Kind::Outcome(_) | direct::report::Kind::Step(_)) {
+            self.awaited_report = id;
+        }
         let kind = translate::report(kind).unwrap_or_else(|error| {
             self.outbox.stop(claim, Ending::Lost);
             let ending = wire::Ending::Failed.into();
@@ -232,7 +238,13 @@ impl Session {
             }
             Kind::Drain(_) => self.outbox.tell_worker(ToWorker::Drain(direct::Drain {})),
             Kind::Committed(wire::Committed { reports }) => {
-                reports.into_iter().for_each(|id| self.outbox.tell_worker(ToWorker::Committed(id)));
+                let is_draining = self.last_full.as_ref().is_some_and(|(_, draining, _)| *draining);
+                for id in reports {
+                    match is_draining || id <= self.awaited_report {
+                        true => self.outbox.tell_worker(ToWorker::Committed(id)),
+                        false => self.outbox.confirm_in_passing(id),
+                    }
+                }
             }
             Kind::Slots(slots) => self.outbox.tell_worker(ToWorker::Slots(slots)),
             Kind::Step(news) => self.outbox.tell_worker(ToWorker::Step(news)),

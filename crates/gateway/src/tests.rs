@@ -194,6 +194,44 @@ fn items_go_on_one_a_line_and_one_that_is_not_json_fails_its_split() {
 }
 
 #[test]
+fn an_outcome_is_confirmed_with_the_next_message_and_a_chunk_of_items_at_once() {
+    let mut rig = Rig::new();
+    let mut commit = |id, kind| {
+        rig.worker(worker_message::Kind::Report(direct::Report { id, claim: 2, kind: Some(kind) }));
+        told(&rig.leader(to_worker::Kind::Committed(wire::Committed { reports: vec![id] })))
+    };
+    assert_eq!(commit(3, direct::report::Kind::Items(<_>::default())), [ToWorker::Committed(3)]);
+    let outcome = direct::Outcome { ending: Ending::Succeeded.into(), ..<_>::default() };
+    assert_eq!(commit(4, direct::report::Kind::Outcome(outcome)), []);
+    rig.beat(Heartbeat { id: 5, ..<_>::default() });
+    assert!(matches!(told(&rig.ack(5))[..], [ToWorker::Committed(4), ToWorker::Ack(_)]));
+}
+
+#[test]
+fn outcomes_and_claims_that_alternate_reach_the_leader_in_two_messages() {
+    let mut rig = Rig::new();
+    let outcome = direct::Outcome { ending: Ending::Succeeded.into(), ..<_>::default() };
+    for id in (10_000..20_000).step_by(2) {
+        let kind = Some(direct::report::Kind::Outcome(outcome.clone()));
+        let report = worker_message::Kind::Report(direct::Report { id, claim: id - 9_000, kind });
+        let claim = worker_message::Kind::Claim(direct::Claim { id: id + 1, fast_only: false });
+        for kind in [report, claim] {
+            rig.session.step(rig.now, Input::Worker(direct::WorkerMessage { kind: Some(kind) }));
+        }
+    }
+    let count = |effect| match effect {
+        Effect::ToLeader(wire::FromWorker { kind: Some(kind) }) => match kind {
+            from_worker::Kind::Reports(list) => ("reports", list.reports.len()),
+            from_worker::Kind::Claims(list) => ("claims", list.claims.len()),
+            other => panic!("{other:?}"),
+        },
+        other => panic!("{other:?}"),
+    };
+    let sent = Vec::from_iter(rig.session.flush(rig.now).into_iter().map(count));
+    assert_eq!(sent, [("reports", 5_000), ("claims", 5_000)]);
+}
+
+#[test]
 fn a_hello_with_bad_slots_or_actions_names_the_field() {
     let error = |slots, fast_slots, action: &str| {
         let actions = vec![action.into()];
