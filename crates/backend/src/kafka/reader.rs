@@ -25,6 +25,8 @@ pub(super) struct KafkaReader {
     position: u64,
     /// Fetching has stopped until [`start`] has checked the position against the log.
     starting: Option<flume::Receiver<Result<()>>>,
+    /// Since fetching started, the position has moved past records that were not fetched.
+    has_passed: bool,
     ended: Option<Error>,
     status: Arc<ReaderStatus>,
 }
@@ -54,6 +56,7 @@ impl KafkaReader {
             topic: topic.into(),
             position: from,
             starting: None,
+            has_passed: false,
             ended: None,
             status: cluster.readers.add(&cluster.problems, topic, from),
         };
@@ -64,6 +67,7 @@ impl KafkaReader {
     /// Passes over this many records, which the caller has had from elsewhere.
     pub(super) fn pass(&mut self, count: u64) {
         self.position += count;
+        self.has_passed |= count > 0;
         self.status.polled(self.position);
     }
 
@@ -71,7 +75,7 @@ impl KafkaReader {
         let (done, starting) = flume::bounded(1);
         let (cluster, consumer) = (self.cluster.clone(), Arc::downgrade(&self.consumer));
         let (topic, from) = (self.topic.clone(), self.position);
-        self.starting = Some(starting);
+        (self.starting, self.has_passed) = (Some(starting), false);
         spawn_thread("kafka-seek", move || {
             std::thread::sleep(pause);
             let _ = done.send(start(&cluster, &consumer, &topic, from));
@@ -106,6 +110,8 @@ impl KafkaReader {
                 self.status.stuck(self.position, reason);
                 STUCK_RETRY
             }
+            // librdkafka would notice a broker's loss of only those records that it has fetched.
+            _ if self.has_passed => Duration::ZERO,
             _ => {
                 self.status.failed(reason);
                 return Ok(());

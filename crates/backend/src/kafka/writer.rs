@@ -10,7 +10,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{
     BaseRecord, DeliveryResult, Producer, ProducerContext, PurgeConfig, ThreadedProducer,
 };
-use rdkafka::{ClientContext, Message};
+use rdkafka::{ClientContext, Message, Timestamp};
 use tokio::sync::{Notify, oneshot};
 
 use super::Cluster;
@@ -82,8 +82,8 @@ impl ProducerContext for Reports {
         let outcome = match report {
             Ok(message) => {
                 self.problems.resolve(ProblemKind::Write, message.topic());
-                // A report can lack its offset, after a retry.
-                if message.offset() >= 0 {
+                // After a retry a report can lack the broker's time, and then its offset is made up.
+                if let (0.., Timestamp::LogAppendTime(_)) = (message.offset(), message.timestamp()) {
                     self.receipts.deliver(self.id, message.topic(), || record(message));
                 }
                 if self.is_closed.load(Ordering::SeqCst) {
