@@ -70,6 +70,11 @@ pub(crate) struct Runs {
     bound: Option<Bound>,
     /// No batch has come since the start of a trimmed journal.
     is_after_trim: bool,
+    /// It has been at the journal's end. Until then bytes cut nothing, since a record that is still
+    /// to come may reopen any run.
+    has_caught_up: bool,
+    /// It goes on with a file that was there before.
+    is_resumed: bool,
 }
 
 impl Runs {
@@ -85,6 +90,8 @@ impl Runs {
             last_mark: 0,
             bound: None,
             is_after_trim: false,
+            has_caught_up: false,
+            is_resumed: false,
         }
     }
 
@@ -193,7 +200,13 @@ impl Runs {
                     self.touched.0.push(ended.id);
                 }
                 Change::Reopened(run) => {
-                    self.rows.reopen(db, *run)?;
+                    // Each master cuts by its own sizes, so the leader may have kept more. What it
+                    // has kept is still in the journal.
+                    let may_have_cut = self.has_caught_up || self.is_resumed;
+                    if !self.rows.reopen(db, *run)? && may_have_cut && bound::horizon(db)? > 0 {
+                        let run = duely_proto::RunId(*run);
+                        return Err(Fault::Damaged(format!("it has cut {run}, which was retried")));
+                    }
                     self.touched.0.push(*run);
                 }
                 Change::Items(added) => rows::items(db, start, added)?,
@@ -255,6 +268,7 @@ impl Projection for Runs {
         *self = Runs { counted: self.counted, ..Runs::new(self.shared.clone()) };
         self.shared.trim_point.store(-1, Relaxed);
         self.is_after_trim = matches!(start, Start::AfterTrim);
+        self.is_resumed = matches!(start, Start::At(position) if position.offset > 0);
         self.fence = match start {
             Start::At(position) => Fence::at(position),
             Start::AfterTrim => Fence::after_trim(),
@@ -308,7 +322,9 @@ impl Projection for Runs {
         let expired = now.saturating_sub(micros(self.shared.settings.run_retention));
         // A run that is retried just as it expires must still find its bodies.
         let by_age = (expired, expired.saturating_sub(self.moment()));
-        let (limits, position) = (*lock(&self.shared.limits), self.fence.position().offset);
+        let (mut limits, position) = (*lock(&self.shared.limits), self.fence.position().offset);
+        self.has_caught_up |= self.shared.journal.idle.load(Relaxed);
+        limits.needed = limits.needed.filter(|_| self.has_caught_up);
         let cutoffs = self.bound(db)?.cutoffs(db, &limits, by_age, position)?;
         let cutoff = cutoffs.rows;
         let more = purge::step(db, cutoff, self.shared.keep_items_from.load(Relaxed))?

@@ -85,7 +85,8 @@ impl Rows {
     }
 
     /// Takes a run off the finished list, and keeps its attempts, items and bodies.
-    pub fn reopen(&mut self, db: &Connection, run: u64) -> Result<(), Fault> {
+    /// Says whether the index had the run.
+    pub fn reopen(&mut self, db: &Connection, run: u64) -> Result<bool, Fault> {
         db.prepare_cached("DELETE FROM expired WHERE run = ?")?.execute([run as i64])?;
         bodies::cancel_expiry(db, run as i64)?;
         self.labels.write(db)?;
@@ -97,8 +98,7 @@ impl Rows {
         {
             self.task(db, row.get(NEXT_COLUMN)?, (&TaskSettled::decode(&body[..])?, &body))?;
         }
-        db.prepare_cached("DELETE FROM runs WHERE id = ?")?.execute([run as i64])?;
-        Ok(())
+        Ok(db.prepare_cached("DELETE FROM runs WHERE id = ?")?.execute([run as i64])? > 0)
     }
 
     pub fn task(

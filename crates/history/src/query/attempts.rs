@@ -33,7 +33,9 @@ pub(super) fn of_run(
     until: i64,
     limit: usize,
 ) -> Result<Vec<Attempt>, Fault> {
-    let mut attempts = Vec::from_iter(in_run_row(db, run)?);
+    let mut ended_by = db.prepare_cached("SELECT 1 FROM runs WHERE id = ? AND time <= ?")?;
+    let has_ended = until == i64::MAX || ended_by.exists([run.0 as i64, until])?;
+    let mut attempts = Vec::from_iter(if has_ended { in_run_row(db, run)? } else { None });
     let mut latest = db.prepare_cached(
         "SELECT body FROM tasks WHERE run = ? AND number > 0 AND time <= ? ORDER BY id DESC",
     )?;

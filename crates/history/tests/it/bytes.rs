@@ -144,6 +144,22 @@ async fn the_oldest_runs_go_until_the_index_and_the_journal_fit() {
 }
 
 #[tokio::test]
+async fn an_index_that_has_cut_a_run_which_is_then_retried_gets_it_back_from_the_journal() {
+    let (mut rig, origin) = (bounded().await, now() - HOUR);
+    rig.history.keep_needed(ANYTHING_MAY_GO);
+    let failure = attempt(900, 1, AttemptState::Failed);
+    let end = [settled(TaskId::MIN, failure.clone()), ended(run(900, RunState::Failed))];
+    rig.write(origin, end).await;
+    fill(&mut rig, origin, 1..101).await;
+    let attempts = async |rig: &Rig| rig.history.attempts(RunId(900), 9).await.ok();
+    eventually("the cut", async || attempts(&rig).await == Some(Vec::new())).await;
+
+    rig.write(now(), [reopened(900)]).await;
+    eventually("its attempt", async || attempts(&rig).await == Some(vec![failure.clone()])).await;
+    assert_eq!(rig.history.stats().rebuilds, 1);
+}
+
+#[tokio::test]
 async fn what_is_needed_or_unpublished_stays_and_the_excess_is_told() {
     let settings = Settings { max_bytes: Some(MIB), is_published: true, ..Settings::default() };
     let (mut rig, origin) = (Rig::with(settings).await, now() - HOUR);
@@ -203,4 +219,10 @@ async fn an_end_has_the_attempts_that_came_before_it() {
     rig.settle().await;
     let found = rig.history.attempts_at_ends(vec![(RunId(1), time), (RunId(1), time + 2)], 9).await;
     assert_eq!(found.unwrap(), [vec![failure(1)], vec![failure(1), failure(2)]]);
+
+    rig.write(time + 3, [ended(run(2, RunState::Cancelled))]).await;
+    rig.write(time + 4, [reopened(2)]).await;
+    rig.write(time + 5, events(plain(2))).await;
+    rig.settle().await;
+    assert_eq!(rig.history.attempts_at_ends(vec![(RunId(2), time + 3)], 9).await.unwrap(), [[]]);
 }

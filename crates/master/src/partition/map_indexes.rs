@@ -49,10 +49,13 @@ impl MapIndexes {
             return None;
         }
         let (open, opened) = &mut *self.open.lock().await;
-        let covering = open.iter().filter(|index| index.floor <= floor);
-        if let Some(best) = covering.max_by_key(|index| index.history.position().max(index.floor))
-            && (open.len() >= MOST || best.history.position().max(best.floor) >= floor)
-        {
+        let reach = |index: &Arc<MapIndex>| index.history.position().max(index.floor);
+        let best = open.iter().filter(|index| index.floor <= floor).max_by_key(|it| reach(it));
+        // A new index would begin at `floor`.
+        if history.position() >= best.map_or(floor, |best| reach(best).max(floor)) {
+            return None;
+        }
+        if let Some(best) = best.filter(|best| open.len() >= MOST || reach(best) >= floor) {
             return Some(best.clone());
         }
         let floor = if open.len() + 1 >= MOST { oldest } else { floor };
