@@ -25,6 +25,9 @@ use crate::io::{Config, Effect, LinkId, Notice, RequestId};
 use crate::state::{JobId, Name, State, apply, pack_again};
 use crate::time::{Clocks, Mono, Span, Time};
 
+/// A watch that begins while more tasks run leaves their attempts to history.
+const FEW_TASKS: usize = 64;
+
 /// A subject reads the state and the time here. It can record an event, set a timer, send something
 /// now or after the commit, and announce a change to the other subjects.
 pub(crate) struct Context {
@@ -110,8 +113,11 @@ impl Context {
     pub fn watch_run(&mut self, id: RequestId, (namespace, run): (&str, RunId), wait: Span) {
         match self.state.run_in(namespace, run).map(|run| run.unpacked()) {
             Some(found) if !found.state(self.now.wall).is_final() => {
-                let has_ended_attempts = found.progress.is_some_and(|it| it.most_attempts > 0);
-                self.watches.add(run, (id, self.now.mono + wait), has_ended_attempts);
+                let is_detached = |at| self.state.attempt(at).is_some_and(|it| it.accepted_us != 0);
+                let is_late = found.running_tasks(run).take(FEW_TASKS).any(is_detached)
+                    || found.running() as usize > FEW_TASKS
+                    || found.progress.is_some_and(|it| it.most_attempts > 0);
+                self.watches.add(run, (id, self.now.mono + wait), is_late);
             }
             _ => self.send_now(Effect::WatchEnded { id, run: None }),
         }

@@ -24,8 +24,9 @@ struct Watch {
 }
 
 impl Watches {
-    pub fn add(&mut self, run: RunId, caller: (RequestId, Mono), has_ended_attempts: bool) {
-        let attempts = (!has_ended_attempts).then(Vec::new);
+    /// `is_late` says that something has happened to the run's attempts that only history knows.
+    pub fn add(&mut self, run: RunId, caller: (RequestId, Mono), is_late: bool) {
+        let attempts = (!is_late).then(Vec::new);
         let watch = self.0.entry(run).or_insert(Watch { callers: Vec::new(), attempts, bytes: 0 });
         watch.callers.push(caller);
     }

@@ -4,6 +4,7 @@ use duely_core::{Amendment, Baseline, Command, NextStep, Reply};
 use duely_proto::time::duration;
 use duely_proto::v1::*;
 use duely_proto::{RunId, limits};
+use prost::Message;
 use tokio::sync::RwLockWriteGuard;
 use tokio::time::Instant;
 use tonic::Status;
@@ -25,12 +26,15 @@ methods! {
 }
 
 async fn submit(call: Call, mut request: SubmitRequest) -> Result<SubmitResponse> {
+    let is_large = request.wait.is_some() && request.encoded_len() > body::SMALL / 2;
     let header = call.context.get(TRACE_HEADER).and_then(|value| value.to_str().ok());
     if let Some(trace) = header.filter(|trace| is_traceparent(trace)) {
         for run in request.runs.iter_mut().filter(|run| run.traceparent.is_empty()) {
             run.traceparent = trace.into();
         }
     }
+    // A large request holds one of a few permits until it is answered.
+    request.wait.take_if(|_| is_large);
     if request.wait.is_some() {
         return submit_and_wait(call, request).await;
     }
