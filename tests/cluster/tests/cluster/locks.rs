@@ -4,7 +4,7 @@ use duely_harness::{Cluster, Etcd, PATIENCE, Process, etcdctl, eventually};
 use duely_harness::{shared_etcd, shared_kafka};
 use serde_json::json;
 
-use crate::work::{Work, assert_exclusive, most_at_once, text};
+use crate::work::{Work, assert_exclusive, most_at_once, rows, text};
 
 const HOLDER: &str = "sh span out $DUELY_JOB sh hold go";
 
@@ -81,6 +81,32 @@ fn etcdctl_and_a_job_keep_each_other_out_and_lock_timeout_ends_a_wait() {
     after.wait();
     assert_eq!(cluster.starts("out"), ["before", "patient", "after"]);
     assert_eq!(most_at_once(&cluster.marks("out")), 1);
+}
+
+#[test]
+fn scheduled_runs_take_a_lock_ahead_share_it_with_no_one_and_leave_no_key() {
+    let cluster = Cluster::new().staffed(1, 2, 2);
+    cluster.jobs(
+        "
+- {name: often, lock: one, schedule: {every: 1s}, run: &run {shell: sh span out - true}}
+- {name: rival, lock: one, schedule: {every: 2s}, priority: -1, run: *run}
+",
+    );
+    cluster.wait_starts("out", 5);
+    cluster.duely(&["job", "pause", "rival"]).ok();
+    eventually("a start that was decided ahead", 2 * PATIENCE, || {
+        let runs = cluster.duely_json(&["runs", "--job", "often", "--state", "succeeded"]);
+        rows(&runs).first().is_some_and(|run| {
+            let attempt = &cluster.duely_json(&["show", text(&run["id"])])["attempts"][0];
+            attempt["due"].is_string() && attempt["received"] == attempt["due"]
+        })
+    });
+    cluster.duely(&["job", "pause", "often"]).ok();
+    let locks = format!("/{}/locks/", cluster.name());
+    eventually("no key to be left", PATIENCE, || {
+        cluster.etcdctl(&["get", "--prefix", "--keys-only", &locks]).ok().trim().is_empty()
+    });
+    assert_exclusive(&cluster.marks("out"));
 }
 
 #[test]
