@@ -210,7 +210,9 @@ test-chaos:
 	$(BIN)/duely-chaos storm --short
 
 .PHONY: simulate simulate-teeth fuzz
-SIMULATOR := cargo run --locked --profile sim -p duely-simulator --
+# With AVX-512, glibc's memcmp takes a sixth of a sweep's time.
+SIMULATOR := GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX512VL,-AVX512BW \
+	cargo run --locked --profile sim -p duely-simulator --
 simulate:
 	@scripts/setup.sh build
 	$(SIMULATOR) $(ARGS)

@@ -10,6 +10,9 @@ use clap::{Parser, ValueEnum};
 use duely_simulator::fuzz::{Fuzzer, Target};
 use duely_simulator::{Counts, add_counts, simulate, stored};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A seed that takes longer than this has hung, and one that needs more has no bound.
 const MOST_SECONDS: u32 = 60;
 const MOST_KIB: u64 = 1 << 20;
