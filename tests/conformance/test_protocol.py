@@ -1,9 +1,11 @@
 """The rules that a real gateway puts to the test only by rare chance."""
 
+import contextlib
+
 import grpc
 import pytest
 
-from harness.gateway import ending
+from harness.gateway import Gateway, ending
 from harness.waiting import eventually
 
 
@@ -175,6 +177,21 @@ def test_only_a_refusal_before_the_first_welcome_ends_the_worker(worker, gateway
     refusal = worker.refusal()
     assert "upgrade the masters" in refusal
     assert "not in this namespace" in refusal
+
+
+def test_the_worker_keeps_its_address_only_after_aborted(launch, gateway):
+    with contextlib.closing(Gateway()) as other:
+        launch(DUELY_SERVER=f"{gateway.address},{other.address}")
+        # A worker that is slow to start may give its first stream up by itself.
+        eventually("a stream", lambda: gateway.streams or other.streams)
+        first, second = (other, gateway) if other.streams else (gateway, other)
+        first.stream(1).welcome()
+        first.stream(1).wait("claim")
+        first.stream(1).end(grpc.StatusCode.ABORTED, "the leader has changed")
+        first.stream(2).wait("heartbeat")
+        assert not second.streams
+        first.stream(2).end()
+        second.stream(1)
 
 
 def test_a_refusal_after_a_welcome_is_tried_again(worker, gateway, stream):

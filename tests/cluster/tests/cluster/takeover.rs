@@ -1,7 +1,8 @@
 //! Standbys take the key from a leader that is gone or silent, and from no other.
 
 use duely_harness::{
-    Certificates, Cluster, Node, PATIENCE, Proxy, cached, eventually, free_port, now_ms,
+    Certificates, Cluster, Kafka, KafkaOptions, Node, PATIENCE, Process, Proxy, cached, eventually,
+    free_port, now_ms, shared_etcd,
 };
 use serde_json::Value;
 
@@ -93,11 +94,12 @@ fn a_lone_master_that_restarts_at_once_does_not_wait_for_its_old_lease() {
     let key = format!("/{}/leader/0", cluster.name());
     let lease = cluster.etcdctl(&["get", &key, "-w", "json"]).json()["kvs"][0]["lease"].take();
     let lease = format!("{:x}", lease.as_i64().unwrap());
+    let mut renew = cluster.command("etcdctl");
+    renew.args(["--endpoints", &shared_etcd(), "lease", "keep-alive", &lease]);
+    let renewing = Process::spawn("keep-alive", renew, cluster.dir());
+    renewing.wait_log("keepalived");
     master.restart();
-    eventually("a takeover", PATIENCE, || {
-        cluster.etcdctl(&["lease", "keep-alive", "--once", &lease]);
-        master.log().contains("took the lead")
-    });
+    master.wait_log("took the lead");
     assert_eq!(cause_of_takeover(&cluster, &master), "gone");
 }
 
@@ -154,6 +156,22 @@ fn so_does_an_idle_leader_of_the_last_release() {
     outlasts_a_cut_and_refusals(|cluster, flags| {
         cluster.master_from(cluster.command(cached("released").join("duely-master")), "m1", flags)
     });
+}
+
+#[test]
+#[ignore = "slow: make test-long"]
+fn an_outage_of_kafka_takes_no_key_from_the_leader() {
+    let kafka = Kafka::with(KafkaOptions { proxied: true, ..KafkaOptions::default() });
+    let cluster = Cluster::on(&shared_etcd(), &kafka.brokers());
+    let masters = ["m1", "m2"].map(|name| cluster.master(name, &[]));
+    settled(&cluster, 2);
+    kafka.proxies()[0].cut();
+    wait_past(now_ms() + A_WHILE_MS);
+    kafka.proxies()[0].restore();
+    settled(&cluster, 2);
+    for log in masters.map(|master| master.log()) {
+        assert!(!log.contains("\"gone\"") && !log.contains("\"silent\""), "{log}");
+    }
 }
 
 #[test]

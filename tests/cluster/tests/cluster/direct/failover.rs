@@ -41,6 +41,21 @@ fn handlers_outlive_a_failover_behind_their_gateway() {
     handlers_outlive(&cluster, standby.address(), || leader.kill9());
 }
 
+#[test]
+fn a_worker_returns_to_its_gateway_when_the_leader_freezes() {
+    let cluster = Cluster::new();
+    let [leader, standby] = masters(&cluster);
+    let servers = addresses(&[standby.clone(), leader.clone()]);
+    let worker = joined(&cluster, "w1", &[("DUELY_SERVER", &servers)]);
+    leader.stop();
+    worker.wait_log("the leader has changed");
+    assert_works(&cluster);
+    let log = worker.log();
+    let (_, later) = log.split_once("the leader has changed").unwrap();
+    let next = later.lines().skip(1).find(|line| line.contains("gateway=")).unwrap();
+    assert!(next.contains(standby.address()), "{log}");
+}
+
 /// The worker's other master is down until the harm, so the leader holds the stream.
 fn handlers_outlive_their_gateway(harm: fn(&Process)) {
     let cluster = Cluster::new();
