@@ -192,7 +192,8 @@ impl EffectRunner {
     fn open_writer(&mut self, barrier: u64) {
         self.journal = None;
         let spare = self.spare_writers.try_recv();
-        let Ok(writer) = spare.or_else(|_| self.shared.backend().topics.compressing_writer()) else {
+        let Ok(writer) = spare.or_else(|_| self.shared.backend().topics.compressing_writer())
+        else {
             return self.feedback.push(Input::WriteFailed { barrier });
         };
         let (tasks, _watch) = self.shared.supervisor.group();
