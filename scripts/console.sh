@@ -35,8 +35,6 @@ case $1 in
   lint)
     enter
     npm run --silent lint
-    # The benchmark's one script has no linter of its own.
-    npx eslint --max-warnings 0 --stdin --stdin-filename service.js <../tests/bench/peers/restate/service.js
     fresh=$(mktemp -d)
     trap 'rm -rf "$fresh"' EXIT
     npm run --silent build -- --outDir "$fresh" --logLevel warn

@@ -30,6 +30,7 @@ mod node;
 mod operator;
 mod placement;
 mod queues;
+mod ranks;
 mod records;
 mod refusal;
 mod runs;

@@ -83,7 +83,8 @@ impl ProducerContext for Reports {
             Ok(message) => {
                 self.problems.resolve(ProblemKind::Write, message.topic());
                 // After a retry a report can lack the broker's time, and then its offset is made up.
-                if let (0.., Timestamp::LogAppendTime(_)) = (message.offset(), message.timestamp()) {
+                if let (0.., Timestamp::LogAppendTime(_)) = (message.offset(), message.timestamp())
+                {
                     self.receipts.deliver(self.id, message.topic(), || record(message));
                 }
                 if self.is_closed.load(Ordering::SeqCst) {

@@ -75,6 +75,11 @@ impl Tickets {
         self.postponed += count;
     }
 
+    /// Without this, a task that has just become ready could be taken for the postponed one.
+    pub fn claimed_without_one(&mut self) {
+        self.postponed = self.postponed.saturating_sub(1);
+    }
+
     /// Any of them may not have reached Kafka.
     pub fn doubt_all(&mut self) {
         self.postponed += std::mem::take(&mut self.count);

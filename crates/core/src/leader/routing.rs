@@ -4,7 +4,9 @@ use duely_proto::store::BodyChunk;
 use duely_proto::wire::{ClaimReport, FromWorker, Hello, from_worker, report};
 use duely_proto::{RunId, or_default};
 
-use super::consequences::{look_at_alerts, open_gates, route_changes, route_deadlines, route_timer};
+use super::consequences::{
+    look_at_alerts, open_gates, route_changes, route_deadlines, route_timer,
+};
 use super::subjects::Leader;
 use crate::alerts::routes;
 use crate::attempts::{callbacks, reports, stop_over_age};

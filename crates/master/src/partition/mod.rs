@@ -3,6 +3,7 @@
 //! | Module | Duty | Runs on |
 //! |---|---|---|
 //! | `scheduler`, `effects` | steps the core and carries out its effects | every master |
+//! | `inbox`, `requests` | brings the core what others ask of it | every master |
 //! | `journal`, `catalog` | loads a snapshot, then follows the journal | every master |
 //! | `election` | campaigns, resigns, and watches the scheduling thread | every master |
 //! | `standby`, `takeovers` | watches the key's holder, and tells why it took the lead | every master |
@@ -33,6 +34,7 @@ mod masters;
 mod notices;
 mod probe;
 mod renewal;
+mod requests;
 mod scheduler;
 mod snapshots;
 mod sources;
@@ -45,7 +47,6 @@ mod topics;
 mod trim;
 mod upstream;
 mod void_tickets;
-mod watches;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -53,27 +54,24 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering::R
 use std::time::Duration;
 
 use duely_backend::{Backend, Error, LeaseId, Offsets};
-use duely_core::{
-    Command, Config, Directory, Input, InputTopic, Leader, Node, Now, Refusal, RefusalKind, Reply,
-    Snapshot, State,
-};
+use duely_core::{Config, Directory, Input, InputTopic, Node};
 use duely_history::History;
 use duely_proto::fence::Hole;
 use duely_proto::wire::MasterInfo;
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use inbox::{FromLink, LinkSender};
 pub(crate) use map_indexes::MapIndex;
+pub(crate) use requests::RunEnd;
 pub(crate) use sources::SourceStatus;
 pub use stats::Stats;
-pub(crate) use watches::RunEnd;
 
 use crate::continuity::history_dir;
 use crate::master::Host;
 use crate::recovery::Action;
 use crate::supervisor::Supervisor;
-use inbox::{Call, Inbox, Requester};
+use inbox::Inbox;
 use map_indexes::MapIndexes;
 use notices::Notices;
 use takeovers::Takeovers;
@@ -230,58 +228,6 @@ impl Partition {
         self.0.leadership.subscribe()
     }
 
-    /// Has the leader, which must be this master, carry a command out.
-    ///
-    /// Returns once it is committed, with the journal offset that history must reach to show it.
-    /// Dropping the future does not withdraw the command.
-    pub async fn command(&self, actor: String, command: Command) -> Result<(Reply, i64), Refusal> {
-        self.prepare_for(&command).await;
-        self.0.command(actor, command).await
-    }
-
-    async fn prepare_for(&self, command: &Command) {
-        if masters::may_raise_format(&self.0) && command.newer_field().is_some() {
-            self.list_masters().await;
-        }
-    }
-
-    /// Gives the leader a fresh list of the live masters, if the journal's format may yet be raised.
-    pub(crate) async fn list_masters(&self) {
-        masters::list(&self.0).await;
-    }
-
-    /// Runs `look` on the scheduling thread, so it must be quick. Returns once what it saw is
-    /// committed, with the journal offset of that commit.
-    pub async fn inspect<T: Send + 'static>(
-        &self,
-        look: impl FnOnce(&Leader, Now) -> T + Send + 'static,
-    ) -> Result<(T, i64), Refusal> {
-        let (sender, seen) = oneshot::channel();
-        let look = Box::new(|leader: &Leader, now| drop(sender.send(look(leader, now))));
-        // A read has no effect to be unsure of.
-        let committed = self.0.request(|from| Call::Inspect { look, from }).await;
-        let (_, offset) = committed.map_err(|refusal| match refusal.kind {
-            RefusalKind::Unknown => Refusal::not_leader(),
-            _ => refusal,
-        })?;
-        let bug = |_| Refusal::precondition("this read hit a bug in Duely: see the leader's log");
-        Ok((seen.await.map_err(bug)?, offset))
-    }
-
-    /// The state as this master has it, in any role. On a leader it runs ahead of the commit.
-    pub async fn state(&self) -> State {
-        match self.0.peek(|node| node.state().clone()).await {
-            Some(state) => state,
-            // The master is exiting, and its callers are about to be dropped.
-            None => std::future::pending().await,
-        }
-    }
-
-    /// The committed state. On a leader it is up to a second old.
-    pub(crate) async fn snapshot(&self) -> Option<Snapshot> {
-        self.0.peek(Node::snapshot).await.flatten()
-    }
-
     /// This master's index of finished runs and logs.
     pub fn history(&self) -> &History {
         &self.0.history
@@ -428,31 +374,6 @@ impl Shared {
 
     fn has_caught_up(&self) -> bool {
         self.position() >= self.catch_up_to.load(Relaxed) && self.hole.borrow().is_none()
-    }
-
-    async fn command(&self, actor: String, command: Command) -> Result<(Reply, i64), Refusal> {
-        let command = Box::new(command);
-        self.request(|from| Call::Command { actor, command, from, watcher: None }).await
-    }
-
-    async fn request(&self, call: impl FnOnce(Requester) -> Call) -> Result<(Reply, i64), Refusal> {
-        let permit = self.requests.clone().acquire_owned().await;
-        let _permit = permit.map_err(|_| Refusal::not_leader())?;
-        let (reply, answer) = oneshot::channel();
-        self.inbox.calls.send(call(Requester { reply, _permit })).await;
-        answer.await.unwrap_or_else(|_| {
-            Err(Refusal::new(RefusalKind::Unknown, "the master stopped before it could answer"))
-        })
-    }
-
-    /// Runs `look` on the scheduling thread. Gives `None` once that has ended.
-    async fn peek<T: Send + 'static>(
-        &self,
-        look: impl FnOnce(&Node) -> T + Send + 'static,
-    ) -> Option<T> {
-        let (sender, seen) = oneshot::channel();
-        self.inbox.calls.send(Call::Peek(Box::new(|node| drop(sender.send(look(node)))))).await;
-        seen.await.ok()
     }
 
     /// A topic's extent, however long Kafka takes to answer.

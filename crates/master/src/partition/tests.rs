@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
+use super::inbox::Call;
 use super::*;
 use crate::{Master, Settings, layout, presence};
 
