@@ -5,7 +5,6 @@
 //! the same order, and a permit cannot outlive its task.
 
 mod adaptive;
-mod changes;
 mod entries;
 mod entry;
 mod inherited;

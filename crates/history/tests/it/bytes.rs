@@ -189,10 +189,12 @@ async fn the_body_of_an_unfinished_run_stays_and_is_renewed_once() {
         |at: u32| BodyChunk { run: 900, body: 7, position: at << 18, data: vec![1; 1 << 18] };
     let held = rig.write(origin, (0..6).map(|at| Kind::BodyChunk(chunk(at)))).await;
     fill(&mut rig, origin, 1..41).await;
-    let is_told = async || rig.history.reach().excess == Some(Excess::Unfinished);
-    eventually("the excess", is_told).await;
+    let is_told = async || {
+        rig.ids().await.len() < 10 && rig.history.reach().excess == Some(Excess::Unfinished)
+    };
+    eventually("the cut, and the excess", is_told).await;
     let kept = rig.ids().await;
-    assert!((3..10).contains(&kept.len()) && rig.history.trim_point() == Some(held), "{kept:?}");
+    assert!(kept.len() >= 3 && rig.history.trim_point() == Some(held), "{kept:?}");
 
     for expected in [6, 0] {
         let (mut search, mut stale) = (rig.history.stale_chunks(), Vec::new());

@@ -94,7 +94,7 @@ fn a_lone_master_that_restarts_at_once_does_not_wait_for_its_old_lease() {
     let key = format!("/{}/leader/0", cluster.name());
     let lease = cluster.etcdctl(&["get", &key, "-w", "json"]).json()["kvs"][0]["lease"].take();
     let lease = format!("{:x}", lease.as_i64().unwrap());
-    let mut renew = cluster.command("etcdctl");
+    let mut renew = cluster.command(cached("bin/etcdctl"));
     renew.args(["--endpoints", &shared_etcd(), "lease", "keep-alive", &lease]);
     let renewing = Process::spawn("keep-alive", renew, cluster.dir());
     renewing.wait_log("keepalived");
