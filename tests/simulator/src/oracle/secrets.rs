@@ -18,7 +18,8 @@ pub struct Secrets {
 
 impl Secrets {
     pub fn check(&mut self, batch: &Batch) {
-        let mut has_changed = false;
+        // A batch stays open while the journal is out, so its events can be far later than its time.
+        let (mut has_changed, mut now) = (false, batch.time_us);
         for kind in batch.events.iter().flat_map(|event| &event.kind) {
             match kind {
                 Kind::TokenPut(stored) => {
@@ -36,6 +37,10 @@ impl Secrets {
                         self.overlapping.insert(key);
                     }
                 }
+                Kind::Audit(entry) => {
+                    now = now.max(entry.time.micros());
+                    continue;
+                }
                 _ => continue,
             }
             has_changed = true;
@@ -43,8 +48,7 @@ impl Secrets {
         if !has_changed {
             return;
         }
-        // A batch's events can be a little later than its time.
-        self.overlapping.retain(|(_, hash)| self.ends[hash] > batch.time_us + 1_000_000);
+        self.overlapping.retain(|(_, hash)| self.ends[hash] > now);
         for (name, hash) in &self.overlapping {
             let (end, limit) = (self.ends[hash], self.present.get(name).map(|it| self.ends[it]));
             check!(Some(end) <= limit, "secrets-end", "an old secret of {name} outlives it");
