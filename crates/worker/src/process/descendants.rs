@@ -38,6 +38,8 @@ pub(super) struct Descendants<'a> {
     tag: Tag,
     started: Instant,
     known: BTreeSet<i32>,
+    /// Those whose tag could not be read at the last look.
+    undecided: BTreeSet<i32>,
     /// The highest id at each of the last two looks, and when the earlier was. A look starts from
     /// the earlier, since a process gets its id a moment before it can be found.
     highest: [(i32, Instant); 2],
@@ -46,7 +48,8 @@ pub(super) struct Descendants<'a> {
 impl<'a> Descendants<'a> {
     pub fn new(group: Group<'a>, tag: Tag) -> Descendants<'a> {
         let (leader, started) = (group.id().cast_signed(), Instant::now());
-        Descendants { group, tag, started, known: [leader].into(), highest: [(leader, started); 2] }
+        let (known, undecided) = ([leader].into(), BTreeSet::new());
+        Descendants { group, tag, started, known, undecided, highest: [(leader, started); 2] }
     }
 
     pub fn leader(&self) -> u32 {
@@ -89,13 +92,13 @@ impl<'a> Descendants<'a> {
         self.group.signal(Signal::SIGKILL);
         loop {
             let left = self.look();
-            if left.is_empty() {
+            if left.is_empty() && (self.undecided.is_empty() || began.elapsed() >= LAST_EXIT) {
                 let killed = || format!("killed detached processes: {}", list(&detached));
                 return (!detached.is_empty()).then(killed);
             }
             let killed =
                 left.iter().filter(|it| kill(it.pid, Signal::SIGKILL) != Err(nix::Error::EPERM));
-            if killed.count() == 0 || began.elapsed() >= LAST_EXIT {
+            if !left.is_empty() && (killed.count() == 0 || began.elapsed() >= LAST_EXIT) {
                 let pids = left.iter().map(|process| process.pid).collect();
                 return Some(format!(
                     "these processes cannot be killed, and run on: {}",
@@ -111,9 +114,11 @@ impl<'a> Descendants<'a> {
     /// The attempt's processes as they are now.
     fn look(&mut self) -> Vec<Process> {
         let now = Instant::now();
-        let mut found: Vec<_> = self.known.iter().filter_map(|pid| self.own(*pid)).collect();
+        let mut seen = std::mem::take(&mut self.undecided);
+        seen.extend(&self.known);
+        let mut found: Vec<_> = seen.iter().filter_map(|pid| self.own(*pid)).collect();
         let (mut from, since) = self.highest[0];
-        let unknown = |pid: &i32| !self.known.contains(pid);
+        let unknown = |pid: &i32| !seen.contains(pid);
         for _ in 0..PASSES {
             let highest = highest_pid();
             if highest < from || highest == 0 || now - since > NO_WRAP {
@@ -134,12 +139,18 @@ impl<'a> Descendants<'a> {
         found
     }
 
+    fn has_tag(&mut self, id: i32) -> bool {
+        let has_tag = self.tag.is_on(id);
+        self.undecided.extend(has_tag.is_none().then_some(id));
+        has_tag == Some(true)
+    }
+
     /// The process with this id, if it is one of the attempt's.
-    fn own(&self, id: i32) -> Option<Process> {
+    fn own(&mut self, id: i32) -> Option<Process> {
         let pid = Pid::from_raw(id);
         let group = getpgid(Some(pid)).ok()?.as_raw().cast_unsigned();
         let detached = group != self.group.id();
-        if detached && (self.group.is_other_attempts(group) || !self.tag.is_on(id)) {
+        if detached && (self.group.is_other_attempts(group) || !self.has_tag(id)) {
             return None;
         }
         let status = std::fs::read(format!("/proc/{id}/status")).ok()?;

@@ -22,9 +22,11 @@ use super::tag::{Tag, Tags};
 use crate::Error;
 use crate::host::lock;
 
-/// The list is its standard output, so that it needs no name that a cleaner could remove.
+/// The list is its standard output, so that it needs no name that a cleaner could remove. It looks
+/// for tags at least twice, since a process shows no environment while it is in an `exec`.
 const SCRIPT: &str = r#"trap '' HUP INT TERM; read -r end
 while read -r group; do [ -z "$group" ] || kill -9 "-$group"; done <&1
+last=none
 for round in 1 2 3 4 5 6 7 8 9 10; do
     found=$(grep -lsE "$2" /proc/[0-9]*/limits /proc/[0-9]*/environ)
     [ "$found" != "$last" ] || break
