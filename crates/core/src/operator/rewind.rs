@@ -40,7 +40,9 @@ pub(super) fn forget_branches(progress: &mut Progress, definition: &Definition, 
         |it: &&usize| definition.spec.steps.get(**it).is_some_and(|it| !it.condition.is_empty());
     let never_ran = |it: &&usize| {
         let stage = &progress.stages[**it];
-        stage.open.values().all(|task| task.attempts == stage.rerun_after)
+        stage.succeeded() == 0
+            && !stage.is_past_split()
+            && stage.open.values().all(|task| task.attempts == stage.rerun_after)
             && progress.steps.all().all(|step| TaskId(step.task).stage() != **it)
     };
     anew.extend(failed.iter().filter(has_condition).filter(never_ran));

@@ -3,7 +3,7 @@
 use duely_proto::time::SECOND;
 use duely_proto::v1::EventEffect::Started;
 
-use crate::rig::{HOUR, MINUTE, Rig, assert_has, jobs_of, sorted};
+use crate::rig::{HOUR, MINUTE, Rig, assert_has, jobs_of, sorted, tasks_of};
 
 /// The jobs `a` and `b`, and `j` with these fields.
 fn beside_two_jobs(fields: &str) -> String {
@@ -131,4 +131,18 @@ fn a_cycle_of_late_and_failed_follow_ups_does_not_double_past_the_quota() {
     // One chain follows the submitted run's failure, and one its lateness.
     let failed = rig.finished().into_iter().filter(|run| run.reason.contains("absent"));
     assert_eq!(failed.count(), 1 + 2 * 32);
+}
+
+#[test]
+fn a_retry_keeps_the_shards_that_succeeded_in_a_step_with_a_condition() {
+    let step = "{name: s, if: 'true', mode: sharded, shards: 2, run: {handler: noop}}";
+    let job = format!("{{name: j, lock: k, lock_timeout: 1s, steps: [{step}]}}");
+    let mut rig = Rig::for_facts(&job, 4);
+    let run = rig.submit("j", &[]);
+    let first = rig.claim(1).unwrap();
+    rig.wait(2 * SECOND);
+    rig.succeed(&first, "");
+    assert_eq!(rig.state(run), "failed");
+    rig.retry(run).unwrap();
+    assert_eq!(tasks_of(&rig.run_all(1)), ["s/shard-1"]);
 }
