@@ -125,10 +125,12 @@ impl Gates {
     }
 
     pub(super) fn pay(&mut self, cx: &mut Context, workers: &Workers, key: &GateKey, at: TaskRef) {
-        if let Some(bucket) = self.bucket(key, key.gate().allowance(cx.state(), workers), cx.wall())
-        {
-            self.buckets.insert(key.clone(), bucket.spend());
-        }
+        let allowance = key.gate().allowance(cx.state(), workers);
+        // A rate that has been removed has no refill to come, at which its gate would be dropped.
+        let Some(bucket) = self.bucket(key, allowance, cx.wall()) else {
+            return self.release(key, at);
+        };
+        self.buckets.insert(key.clone(), bucket.spend());
         if let Some(usage) = self.usage.get_mut(key) {
             usage.holders.remove(&at);
         }

@@ -46,6 +46,15 @@ fn each_key_has_its_own_rate_which_a_failover_does_not_refill() {
 }
 
 #[test]
+fn a_key_is_forgotten_when_its_last_task_starts_after_the_rate_was_removed() {
+    let mut rig = with_runs("rate: {limit: 6/m, key: '{c}'}", 9, "a");
+    rig.apply("{name: j, run: {handler: noop}, required_params: [c]}");
+    assert_eq!(customers(&rig.run_all(1)), "a");
+    rig.wait(20 * SECOND);
+    assert_eq!(rig.keys("j"), []);
+}
+
+#[test]
 fn fair_keys_take_turns_for_one_slot() {
     let mut rig = with_runs("fair: '{c}'", 1, "aaaabbcc");
     let order = customers(&rig.run_all(1));

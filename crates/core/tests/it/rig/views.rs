@@ -92,6 +92,10 @@ impl Rig {
         self.leader().limits(DEFAULT).into_iter().find(|limit| limit.name == name)?.value
     }
 
+    pub fn keys(&self, job: &str) -> Vec<v1::KeyUsage> {
+        self.leader().keys(DEFAULT, job).expect("the job to exist").keys
+    }
+
     pub fn locks(&self) -> Vec<v1::Lock> {
         self.leader().locks(DEFAULT)
     }
