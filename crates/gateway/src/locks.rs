@@ -2,7 +2,8 @@
 //!
 //! A key is deleted only on the worker's word that it has let go: an outcome, or a heartbeat that
 //! no longer lists the lock. The worker never takes that word back, so a master that lags behind it
-//! cannot release a lock which a handler relies on.
+//! cannot release a lock which a handler relies on. The exception is a key that was taken ahead for a
+//! claim which the leader then refuses, since that claim has had no start and will get none.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,6 +17,8 @@ use crate::{Effect, LockKey};
 pub(crate) enum Purpose {
     Start(Box<Start>),
     Answer(LockAnswer),
+    /// Nothing yet: the grant waits for its time.
+    Ahead,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,6 +26,8 @@ enum Step {
     /// It waits for a fresh lease, or for its next try.
     Wanted,
     Taking,
+    /// It is in etcd, ahead of its grant.
+    Ready,
     /// The worker has been told that it holds the lock.
     Held,
     /// It may be in etcd, and nobody relies on it.
@@ -38,12 +43,18 @@ struct Lock {
     has_failed: bool,
 }
 
+impl Lock {
+    fn is_ahead(&self) -> bool {
+        matches!(self.purpose, Some(Purpose::Ahead))
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Locks {
     /// How the owner of each of this worker's keys begins.
     holder: String,
     by_id: BTreeMap<u64, Lock>,
-    /// Those that were held when the renewal under way began.
+    /// Those that were in etcd when the renewal under way began.
     expected: Vec<u64>,
 }
 
@@ -68,8 +79,24 @@ impl Locks {
     /// Has the key taken by the next [`Locks::take_wanted`], unless that is under way or done.
     pub fn want(&mut self, id: u64, claim: u64, name: &str, purpose: Purpose) {
         let lock = self.entry(id, claim, name);
-        if lock.step == Step::Stray {
-            (lock.step, lock.purpose) = (Step::Wanted, Some(purpose));
+        match lock.step {
+            Step::Stray | Step::Ready => (lock.step, lock.purpose) = (Step::Wanted, Some(purpose)),
+            Step::Wanted | Step::Taking if lock.is_ahead() => lock.purpose = Some(purpose),
+            _ => {}
+        }
+    }
+
+    /// Gives a key that was taken ahead to the claim's start. False if there is none.
+    pub fn hand_over(&mut self, claim: u64) -> bool {
+        let ready = self.by_id.get_mut(&claim).filter(|lock| lock.step == Step::Ready);
+        ready.map(|lock| (lock.step, lock.purpose) = (Step::Held, None)).is_some()
+    }
+
+    /// The leader has refused the claim, so a key that was taken ahead for it must make way.
+    pub fn give_up_ahead(&mut self, outbox: &mut Outbox, claim: u64) {
+        if let Some(lock) = self.by_id.get_mut(&claim).filter(|lock| lock.is_ahead()) {
+            lock.purpose = None;
+            self.release(outbox, |id, _| id == claim);
         }
     }
 
@@ -84,6 +111,10 @@ impl Locks {
     /// The key is in etcd. Gives what it was taken for, unless that has been given up.
     pub fn taken(&mut self, id: u64) -> Option<Purpose> {
         let lock = self.by_id.get_mut(&id)?;
+        if lock.is_ahead() {
+            lock.step = Step::Ready;
+            return None;
+        }
         lock.step = if lock.purpose.is_some() { Step::Held } else { Step::Stray };
         lock.purpose.take()
     }
@@ -91,6 +122,11 @@ impl Locks {
     /// The key could not be taken. Gives the lock's name, the first time that a handler's fails.
     pub fn not_taken(&mut self, id: u64) -> Option<&str> {
         let lock = self.by_id.get_mut(&id)?;
+        if lock.is_ahead() {
+            // The grant will try for itself.
+            (lock.step, lock.purpose) = (Step::Stray, None);
+            return None;
+        }
         lock.step = if lock.purpose.is_some() { Step::Wanted } else { Step::Stray };
         let is_news = !std::mem::replace(&mut lock.has_failed, true) && lock.purpose.is_some();
         is_news.then_some(&lock.name)
@@ -137,8 +173,8 @@ impl Locks {
     }
 
     pub fn begin_check(&mut self) {
-        let held = self.by_id.iter().filter(|(_, lock)| lock.step == Step::Held);
-        self.expected = held.map(|(id, _)| *id).collect();
+        let taken = self.by_id.iter().filter(|(_, it)| matches!(it.step, Step::Held | Step::Ready));
+        self.expected = taken.map(|(id, _)| *id).collect();
     }
 
     /// Takes the keys that are under the lease, and gives the claims that have lost a lock.
@@ -150,8 +186,15 @@ impl Locks {
                 present.insert(id);
             }
         }
-        let missing = self.expected.drain(..).filter(|id| !present.contains(id));
-        missing.filter_map(|id| Some(self.by_id.get(&id)?.claim)).collect()
+        let mut lost = Vec::new();
+        for id in self.expected.drain(..).filter(|id| !present.contains(id)) {
+            match self.by_id.get_mut(&id) {
+                Some(lock) if lock.step == Step::Ready => lock.step = Step::Wanted,
+                Some(lock) => lost.push(lock.claim),
+                None => {}
+            }
+        }
+        lost
     }
 
     /// The claim and the lock that an owner names.

@@ -95,7 +95,7 @@ impl Session {
             Input::Locked { id, result: Ok(()) } => match self.locks.taken(id) {
                 Some(Purpose::Start(start)) => self.start(now, *start),
                 Some(Purpose::Answer(answer)) => self.outbox.tell_worker(ToWorker::Lock(answer)),
-                None => {}
+                Some(Purpose::Ahead) | None => {}
             },
             Input::Locked { id, result: Err(cause) } => {
                 // It may be one of the worker's own keys that is in the way.
@@ -223,9 +223,17 @@ impl Session {
                     self.outbox.tell_worker(ToWorker::DeclarationError(error));
                 }
             }
-            Kind::Answers(wire::Answers { grants, refused, .. }) => {
+            Kind::Answers(wire::Answers { grants, refused, locks_ahead, .. }) => {
+                for wire::LockAhead { claim, lock, .. } in locks_ahead {
+                    if self.open.contains_key(&claim) {
+                        self.locks.want(claim, claim, &lock, Purpose::Ahead);
+                    }
+                }
                 grants.into_iter().for_each(|it| self.take_grant(now, translate::start(it)));
-                refused.into_iter().for_each(|claim| self.refuse(claim));
+                for claim in refused {
+                    self.locks.give_up_ahead(&mut self.outbox, claim);
+                    self.refuse(claim);
+                }
             }
             Kind::Ack(ack) => self.take_ack(now, &ack),
             Kind::Kill(wire::Kill { claims }) => {
@@ -255,7 +263,8 @@ impl Session {
     }
 
     fn take_grant(&mut self, now: i64, start: Start) {
-        if start.lock.is_empty() {
+        if start.lock.is_empty() || (self.lease.is_fresh(now) && self.locks.hand_over(start.claim))
+        {
             return self.start(now, start);
         }
         let (claim, name) = (start.claim, start.lock.clone());

@@ -48,6 +48,19 @@ impl Rig {
         self.leader(to_worker::Kind::Ack(wire::HeartbeatAck { id, ..<_>::default() }))
     }
 
+    fn name_lock_ahead(&mut self) -> Vec<Effect> {
+        let locks_ahead = vec![wire::LockAhead { claim: 2, lock: "db".into(), ..<_>::default() }];
+        self.leader(to_worker::Kind::Answers(wire::Answers { locks_ahead, ..<_>::default() }))
+    }
+
+    /// With the key of claim 2 in etcd, ahead of its grant.
+    fn with_key_ahead() -> Rig {
+        let mut rig = Rig::new();
+        assert_eq!(rig.name_lock_ahead(), [Effect::Lock { id: 2, key: key("#2.2") }]);
+        assert_eq!(rig.step(Input::Locked { id: 2, result: Ok(()) }), []);
+        rig
+    }
+
     fn grant(&mut self, lock: &str) -> Vec<Effect> {
         let (lock, lost_after_us) = (lock.into(), 2 * SECOND);
         let grants = vec![wire::Grant { claim: 2, lock, lost_after_us, ..<_>::default() }];
@@ -95,6 +108,52 @@ fn a_start_waits_for_its_key_and_the_key_goes_only_on_the_workers_word() {
     assert!(!rig.leader(to_worker::Kind::Kill(wire::Kill { claims: vec![2] })).contains(&unlock));
     assert!(!rig.beat(holding(4)).contains(&unlock));
     assert!(rig.beat(Heartbeat { id: 5, started: vec![2], ..<_>::default() }).contains(&unlock));
+}
+
+#[test]
+fn a_key_that_was_taken_ahead_lets_its_grant_start_at_once() {
+    let effects = Rig::with_key_ahead().grant("db");
+    assert!(matches!((&told(&effects)[..], effects.len()), ([ToWorker::Start(_)], 1)));
+}
+
+#[test]
+fn a_refusal_gives_back_a_key_that_was_taken_ahead_unless_it_has_had_a_start() {
+    for has_started in [false, true] {
+        let mut rig = Rig::with_key_ahead();
+        has_started.then(|| rig.grant("db"));
+        let refusal = wire::Answers { refused: vec![2], ..<_>::default() };
+        let effects = rig.leader(to_worker::Kind::Answers(refusal));
+        assert_eq!(effects.contains(&Effect::Unlock(key("#2.2"))), !has_started);
+    }
+}
+
+#[test]
+fn a_grant_that_overtakes_its_key_waits_for_it() {
+    let mut rig = Rig::new();
+    rig.name_lock_ahead();
+    assert_eq!(rig.grant("db"), []);
+    let started = rig.step(Input::Locked { id: 2, result: Ok(()) });
+    assert!(matches!(told(&started)[..], [ToWorker::Start(_)]));
+}
+
+#[test]
+fn a_key_that_was_busy_ahead_or_is_lost_or_on_an_old_lease_is_taken_again() {
+    let take = Effect::Lock { id: 2, key: key("#2.2") };
+    let mut rig = Rig::new();
+    rig.name_lock_ahead();
+    assert_eq!(rig.step(Input::Locked { id: 2, result: Err("held".into()) }), []);
+    assert_eq!(rig.grant("db"), std::slice::from_ref(&take));
+
+    let mut rig = Rig::with_key_ahead();
+    rig.beat(Heartbeat { id: 3, open: vec![2], ..<_>::default() });
+    assert!(rig.step(Input::Renewed(Ok(Vec::new()))).contains(&take));
+    assert_eq!(rig.grant("db"), []);
+
+    let mut rig = Rig::with_key_ahead();
+    rig.now += 3 * SECOND;
+    assert_eq!(told(&rig.grant("db")), []);
+    rig.beat(Heartbeat { id: 3, open: vec![2], ..<_>::default() });
+    assert!(rig.step(Input::Renewed(Ok(vec![key("#2.2")]))).contains(&take));
 }
 
 #[test]

@@ -127,8 +127,11 @@ impl Dispatch {
                 let has_more_claims = !claimant.claims.is_empty();
                 // No offer had to reach the worker.
                 claimant.offered_at = cx.mono();
-                let grant = self.start(cx, tasks, queues, workers, (id, &claim), at);
-                answers.entry(id).or_default().grants.extend(grant);
+                let answers = answers.entry(id).or_default();
+                match self.start(cx, tasks, queues, workers, (id, &claim), at) {
+                    Some(grant) => answers.grants.push(grant),
+                    None => answers.locks_ahead.extend(lock_ahead(cx.state(), tasks, at)),
+                }
                 return Served::Task { has_more_claims };
             }
             Served::NotThisWorker
@@ -180,7 +183,7 @@ impl Dispatch {
             }
             let offers = self.offers.entry(queue).or_default();
             if !is_exhausted && !queues[queue].ready.is_empty() {
-                offers.last_mismatch = Some(cx.mono());
+                offers.distrust_tickets(cx.mono());
             }
             is_exhausted |= !claim.fast_only;
             offers.tickets.passed_over(claim.ticket.is_some());

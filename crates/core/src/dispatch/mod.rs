@@ -130,7 +130,7 @@ impl Dispatch {
             let offers = self.offers.entry(queue).or_default();
             // A new ticket lies behind all that the last leader left, and all that this one rewrites.
             if tasks.is_taking_up() {
-                offers.last_mismatch = Some(cx.mono());
+                offers.distrust_tickets(cx.mono());
             }
             let slots = self.slots(cx.state(), workers, tasks, cx.mono());
             let for_links = self.offers[&queue].for_links(&slots, &queues[queue], cx.now());

@@ -22,8 +22,8 @@ use crate::time::{Clocks, Mono, Span, Time};
 const STUCK: Span = Span::millis(250);
 /// An offer on the link that has brought no claim in this long is made again, to whoever is next.
 const OFFER_LAPSE: Span = Span::millis(100);
-/// For how long a queue is offered over the link after a claim had to leave its tasks to others.
-const AFTER_MISMATCH: Span = Span::millis(250);
+/// For how long a queue is offered over the link after its tickets could not be relied on.
+const DISTRUST: Span = Span::millis(250);
 /// How often void tickets are looked for on the topic of a queue that has only direct workers. One
 /// from a deposed leader can land at any time, and no consumer will ever commit past it.
 const SKIP_AGAIN: Span = Span::secs(10);
@@ -37,8 +37,7 @@ pub(super) struct Offers {
     pub tickets: Tickets,
     /// The workers with a link that consume the queue's topic. Direct workers need no offer.
     pub consumers: BTreeSet<WorkerId>,
-    /// When tickets last could not be relied on, as when a claim got nothing although tasks were ready.
-    pub last_mismatch: Option<Mono>,
+    distrusted_at: Option<Mono>,
     /// How many pipelines have gone on to another step on this queue, since the last offers.
     pub next_steps: u64,
     /// The ticket below which the master was last told to skip, for want of a worker.
@@ -47,6 +46,11 @@ pub(super) struct Offers {
 }
 
 impl Offers {
+    /// Tickets alone will not bring the ready tasks to a worker soon, so links offer them too.
+    pub fn distrust_tickets(&mut self, now: Mono) {
+        self.distrusted_at = Some(now);
+    }
+
     /// Has one ticket out for each ready task that is offered on the topic.
     pub fn publish_tickets(&mut self, cx: &mut Context, queues: &mut Queues, id: QueueId) {
         let events: Vec<Dispatch> = (self.tickets.reconcile(queues[id].ticketed, cx.mono()))
@@ -93,11 +97,11 @@ impl Offers {
         queue: &Queue,
         now: Clocks,
     ) -> Vec<(WorkerId, LinkOffer)> {
-        let had_mismatch = self.last_mismatch.is_some_and(|at| now.mono - at < AFTER_MISMATCH);
+        let distrusts_tickets = self.distrusted_at.is_some_and(|at| now.mono - at < DISTRUST);
         let is_urgent = |class: &Class, oldest: Time| {
             !class.is_ticketed()
                 || class.avoid.is_some()
-                || had_mismatch
+                || distrusts_tickets
                 || self.has_only_next_steps(queue)
                 || now.wall - oldest >= STUCK
         };

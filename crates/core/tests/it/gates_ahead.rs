@@ -66,6 +66,17 @@ fn the_worker_hears_of_a_lock_ahead_of_its_grant() {
 }
 
 #[test]
+fn so_does_the_gateway_of_a_direct_worker() {
+    let mut rig = with("lock: l");
+    rig.join_direct(2, <_>::default());
+    rig.stand(2, 1);
+    rig.submit_run(after("a", 100 * MILLI));
+    rig.wait(70 * MILLI);
+    let Some(to_worker::Kind::Answers(answers)) = rig.sent().pop() else { panic!("no answer") };
+    assert_eq!((answers.grants.len(), &*answers.locks_ahead[0].lock), (0, "l"));
+}
+
+#[test]
 fn a_lock_is_also_passed_ahead_for_the_instant_of_a_schedule() {
     let mut rig = with("lock: l, schedule: {every: 100ms}");
     rig.wait(90 * MILLI);
