@@ -119,7 +119,7 @@ impl Leader {
     pub(crate) fn next_work(&self, now: Clocks) -> Mono {
         let times = [
             self.cx.next_timer_at().map(|at| now.mono_at(at)),
-            self.takeover.next_work(&self.tasks, now.mono),
+            self.takeover.next_work(&self.tasks, now),
             self.large_applies.next_settling(),
             self.dispatch.next_release(now),
             self.cx.state().deadlines.earliest().map(|(at, _)| now.mono_at(at + Span::MICRO)),
@@ -168,9 +168,10 @@ impl Leader {
 
     fn take_up_more(&mut self) {
         let Leader { cx, schedules, runs, waits, tasks, queues, workers, takeover, .. } = self;
-        if !takeover.is_done(tasks) {
+        if !takeover.is_done(tasks) && takeover.rest_end(cx.wall()).is_none() {
             takeover.set_timers(cx, schedules, runs, waits);
             takeover.take_up_backlog(cx, runs, (tasks, queues, workers));
+            takeover.rest_if_early(cx);
         }
     }
 

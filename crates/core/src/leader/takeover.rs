@@ -9,7 +9,7 @@ use std::collections::BinaryHeap;
 use duely_proto::store::event::Kind;
 use rand::Rng;
 
-use crate::ahead::Timing;
+use crate::ahead::{MOST_AHEAD, Timing};
 use crate::context::{Change, Context};
 use crate::queues::Queues;
 use crate::runs::Runs;
@@ -17,7 +17,7 @@ use crate::schedules::Schedules;
 use crate::state::{JobId, Place};
 use crate::steps::Waits;
 use crate::tasks::Tasks;
-use crate::time::{Mono, Span, Time};
+use crate::time::{Clocks, Mono, Span, Time};
 use crate::workers::Workers;
 
 /// Far longer than the jobs take.
@@ -26,6 +26,10 @@ const SOON: Span = Span::secs(60);
 const JOBS_A_PASS: usize = 100;
 /// So many timers cost as much as one run of a backlog.
 const TIMERS_A_RUN: usize = 4;
+/// For this long, workers are coming back and need the processor more. So the leader rests between
+/// slices, unless a timer that it has yet to set is about due.
+const RETURNING: Span = Span::millis(150);
+const REST: Span = Span::millis(10);
 
 /// The pages of one lane's runs that lack their timers, the one with the earliest first.
 type Pages = BinaryHeap<Reverse<(Time, u64)>>;
@@ -38,6 +42,9 @@ pub(super) struct Takeover {
     pages: [Pages; 2],
     /// `None` before the first slice of the backlog.
     next_slice: Option<Mono>,
+    began: Mono,
+    /// On the wall clock, so that a step of it which makes timers due also ends the rest.
+    rest_began: Option<Time>,
 }
 
 impl Takeover {
@@ -73,18 +80,36 @@ impl Takeover {
         urgent.sort_unstable();
         jobs.extend(urgent.into_iter().rev().map(|(_, id)| id));
         let pages = [false, true].map(|is_fast| state.agenda.pages(is_fast).map(Reverse).collect());
-        Takeover { jobs, pages, next_slice: None }
+        Takeover { jobs, pages, next_slice: None, began: cx.mono(), rest_began: None }
     }
 
     pub fn is_done(&self, tasks: &Tasks) -> bool {
-        self.next_work(tasks, Mono::LONG_AGO).is_none()
+        self.has_set_timers() && !tasks.is_taking_up()
     }
 
-    pub fn next_work(&self, tasks: &Tasks, now: Mono) -> Option<Mono> {
-        match self.jobs.is_empty() && self.pages.iter().all(Pages::is_empty) {
-            true => tasks.is_taking_up().then(|| self.next_slice.unwrap_or(now)),
-            false => Some(now),
+    fn has_set_timers(&self) -> bool {
+        self.jobs.is_empty() && self.pages.iter().all(Pages::is_empty)
+    }
+
+    pub fn next_work(&self, tasks: &Tasks, now: Clocks) -> Option<Mono> {
+        let rested = self.rest_end(now.wall).map_or(now.mono, |end| now.mono_at(end));
+        match self.has_set_timers() {
+            true => tasks.is_taking_up().then(|| self.next_slice.unwrap_or(rested).max(rested)),
+            false => Some(rested),
         }
+    }
+
+    /// `None` unless it rests now.
+    pub fn rest_end(&self, now: Time) -> Option<Time> {
+        self.rest_began.filter(|began| (*began..*began + REST).contains(&now)).map(|it| it + REST)
+    }
+
+    /// Call this after each slice.
+    pub fn rest_if_early(&mut self, cx: &Context) {
+        let job = self.jobs.last().and_then(|id| cx.state().jobs.get(id)?.next_due.if_set());
+        let runs = self.pages.iter().filter_map(Pages::peek).map(|Reverse((time, _))| *time);
+        let can_wait = runs.chain(job).all(|due| due > cx.wall() + REST + MOST_AHEAD);
+        self.rest_began = (can_wait && cx.mono() - self.began < RETURNING).then(|| cx.wall());
     }
 
     /// Sets the timers of the next slice of jobs and runs.

@@ -182,3 +182,19 @@ fn runs_that_fell_due_with_no_leader_go_in_order_of_time_and_not_of_id() {
     rig.join(1, 4);
     assert_eq!(runs_of(&rig.run_all(1)), Vec::from_iter(runs.into_iter().map(|(_, id)| id)));
 }
+
+#[test]
+fn a_new_leader_rests_between_slices_at_first_unless_a_timer_is_about_due() {
+    for (delay, ready_at_once) in [(HOUR, 500), (SECOND, 600)] {
+        let mut rig = Rig::with(
+            "[{name: a, run: {handler: noop}}, {name: later, queue: q, run: {handler: noop}}]",
+        );
+        rig.submit_many("a", 600);
+        rig.try_submit(vec![after("later", delay); 9_000]).unwrap();
+        rig.fail_over(SECOND);
+        rig.join(1, 2_000);
+        assert_eq!(rig.claim_all(1).len(), ready_at_once);
+        rig.wait(20 * MILLI);
+        assert_eq!(rig.claim_all(1).len(), 600 - ready_at_once);
+    }
+}
