@@ -86,6 +86,8 @@ impl KafkaReader {
     fn started(&mut self, deadline: Instant) -> Result<bool> {
         let Some(starting) = &self.starting else { return Ok(true) };
         match starting.recv_deadline(deadline) {
+            // It has judged a position that the reader has left since.
+            Ok(Err(_)) if self.has_passed => self.restart(Duration::ZERO).map(|()| false),
             Ok(outcome) => {
                 self.starting = None;
                 self.ended = outcome.clone().err();

@@ -3,6 +3,7 @@
 //! The broker's acknowledgement gives a record's offset, and comes once every in-sync replica has
 //! the record. That is all that a fetch would tell, but sooner, and at no cost to the broker.
 
+use std::cell::LazyCell;
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
@@ -14,12 +15,23 @@ use crate::{Reader, Record, Result, lock};
 /// While this process writes, how often a reader looks for what others have written. Until it
 /// does, librdkafka fetches no more, so the broker answers few fetches however many writes it takes.
 const FETCH_EVERY: Duration = Duration::from_millis(25);
+/// The same, while it writes nothing.
+const IDLE_FETCH_EVERY: Duration = Duration::from_millis(200);
 /// A reader that is further behind fetches the older records.
 const MOST_BYTES: usize = 8 << 20;
 const MOST_RECORDS: usize = 4096;
 
-/// Sets one producer apart from the others.
-pub(super) type WriterId = u64;
+/// Held by a producer while it is open. The readers that relied on it then fetch again at once.
+pub(super) struct OpenWriter(pub Arc<Receipts>);
+
+impl Drop for OpenWriter {
+    fn drop(&mut self) {
+        for mailbox in lock(&self.0.0).iter().filter_map(Weak::upgrade) {
+            let _mail = lock(&mailbox.mail);
+            mailbox.changed.notify_one();
+        }
+    }
+}
 
 /// The live readers of journals.
 #[derive(Default)]
@@ -27,26 +39,16 @@ pub(super) struct Receipts(Mutex<Vec<Weak<Mailbox>>>);
 
 impl Receipts {
     /// `record` is called only if the topic has such a reader.
-    pub(super) fn deliver(&self, writer: WriterId, topic: &str, record: impl FnOnce() -> Record) {
-        let mut mailboxes = self.mailboxes();
-        mailboxes.retain(|mailbox| mailbox.topic == topic);
-        if !mailboxes.is_empty() {
-            let record = record();
-            mailboxes.iter().for_each(|mailbox| mailbox.put(writer, record.clone()));
+    pub(super) fn deliver(
+        &self,
+        writer: &Weak<OpenWriter>,
+        topic: &str,
+        record: impl FnOnce() -> Record,
+    ) {
+        let (record, mailboxes) = (LazyCell::new(record), lock(&self.0));
+        for mailbox in mailboxes.iter().filter_map(Weak::upgrade).filter(|it| it.topic == topic) {
+            mailbox.put(writer.clone(), record.clone());
         }
-    }
-
-    /// Has the readers that relied on this writer fetch again, without pause.
-    pub(super) fn writer_closed(&self, writer: WriterId) {
-        for mailbox in self.mailboxes() {
-            if lock(&mailbox.mail).writer.take_if(|last| *last == writer).is_some() {
-                mailbox.changed.notify_one();
-            }
-        }
-    }
-
-    fn mailboxes(&self) -> Vec<Arc<Mailbox>> {
-        lock(&self.0).iter().filter_map(Weak::upgrade).collect()
     }
 }
 
@@ -60,14 +62,14 @@ struct Mailbox {
 struct Mail {
     records: VecDeque<Record>,
     bytes: usize,
-    /// Who wrote the last record, unless it has closed since.
-    writer: Option<WriterId>,
+    /// Who wrote the last record.
+    writer: Weak<OpenWriter>,
 }
 
 impl Mailbox {
-    fn put(&self, writer: WriterId, record: Record) {
+    fn put(&self, writer: Weak<OpenWriter>, record: Record) {
         let mut mail = lock(&self.mail);
-        (mail.bytes, mail.writer) = (mail.bytes + record.payload.len(), Some(writer));
+        (mail.bytes, mail.writer) = (mail.bytes + record.payload.len(), writer);
         mail.records.push_back(record);
         while mail.bytes > MOST_BYTES || mail.records.len() > MOST_RECORDS {
             mail.pop_if(|_| true);
@@ -80,7 +82,7 @@ impl Mailbox {
     fn take(&self, position: u64, timeout: Duration) -> Option<Vec<Record>> {
         let is_waiting = |mail: &mut Mail| {
             while mail.pop_if(|offset| offset < position).is_some() {}
-            mail.records.is_empty() && mail.writer.is_some()
+            mail.awaits_writer()
         };
         let waited = self.changed.wait_timeout_while(lock(&self.mail), timeout, is_waiting);
         let (mut mail, _) = waited.unwrap_or_else(PoisonError::into_inner);
@@ -92,11 +94,15 @@ impl Mailbox {
             bytes += record.payload.len();
             batch.push(record);
         }
-        (!batch.is_empty() || mail.records.is_empty() && mail.writer.is_some()).then_some(batch)
+        (!batch.is_empty() || mail.awaits_writer()).then_some(batch)
     }
 }
 
 impl Mail {
+    fn awaits_writer(&self) -> bool {
+        self.records.is_empty() && self.writer.strong_count() > 0
+    }
+
     fn pop_if(&mut self, has_offset: impl FnOnce(u64) -> bool) -> Option<Record> {
         let record = self.records.pop_front_if(|record| has_offset(record.offset))?;
         self.bytes -= record.payload.len();
@@ -135,12 +141,15 @@ impl Reader for JournalReader {
                 if !fetched.is_empty() {
                     return Ok(fetched);
                 }
-                self.next_fetch = Instant::now() + FETCH_EVERY;
+                self.next_fetch = Instant::now() + IDLE_FETCH_EVERY;
             }
             let wait = deadline.min(self.next_fetch).saturating_duration_since(Instant::now());
             let Some(received) = self.mailbox.take(self.position(), wait) else {
                 return self.fetcher.poll(deadline.saturating_duration_since(Instant::now()));
             };
+            if !received.is_empty() {
+                self.next_fetch = self.next_fetch.min(Instant::now() + FETCH_EVERY);
+            }
             if !received.is_empty() || Instant::now() >= deadline {
                 self.fetcher.pass(received.len() as u64);
                 return Ok(received);

@@ -1,6 +1,6 @@
 //! An idempotent producer.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::Cluster;
 use super::client::{Client, Detached, log, record};
-use super::receipts::{Receipts, WriterId};
+use super::receipts::{OpenWriter, Receipts};
 use crate::problems::Problems;
 use crate::topics::{FirstFailure, check_size};
 use crate::{Delivery, Error, Problem, ProblemKind, Result, Writer, spawn_thread};
@@ -34,14 +34,14 @@ type SharedProducer = Detached<Client<ThreadedProducer<Reports>>>;
 type Tracker = Option<oneshot::Sender<Result<()>>>;
 
 pub(super) struct KafkaWriter {
+    _open: Arc<OpenWriter>,
     producer: Arc<SharedProducer>,
 }
 
 #[derive(Default)]
 struct Reports {
-    id: WriterId,
+    writer: Weak<OpenWriter>,
     receipts: Arc<Receipts>,
-    is_closed: AtomicBool,
     problems: Problems,
     failure: FirstFailure,
     unacknowledged: AtomicUsize,
@@ -85,10 +85,7 @@ impl ProducerContext for Reports {
                 // After a retry a report can lack the broker's time, and then its offset is made up.
                 if let (0.., Timestamp::LogAppendTime(_)) = (message.offset(), message.timestamp())
                 {
-                    self.receipts.deliver(self.id, message.topic(), || record(message));
-                }
-                if self.is_closed.load(Ordering::SeqCst) {
-                    self.receipts.writer_closed(self.id);
+                    self.receipts.deliver(&self.writer, message.topic(), || record(message));
                 }
                 Ok(())
             }
@@ -116,9 +113,9 @@ fn warm_up(producer: &Weak<SharedProducer>, topic: &str) {
 
 impl KafkaWriter {
     pub(super) fn new(cluster: &Cluster, more_settings: &[(&str, &str)]) -> Result<Self> {
-        static WRITERS: AtomicU64 = AtomicU64::new(0);
+        let open = Arc::new(OpenWriter(cluster.receipts.clone()));
         let reports = Reports {
-            id: WRITERS.fetch_add(1, Ordering::Relaxed),
+            writer: Arc::downgrade(&open),
             receipts: cluster.receipts.clone(),
             problems: cluster.problems.clone(),
             ..Reports::default()
@@ -127,7 +124,7 @@ impl KafkaWriter {
         let producer = Arc::new(Detached::new(producer));
         let (weak, topic) = (Arc::downgrade(&producer), cluster.names.journal(0));
         spawn_thread("kafka-warm-up", move || warm_up(&weak, &topic))?;
-        Ok(Self { producer })
+        Ok(Self { _open: open, producer })
     }
 
     fn reports(&self) -> &Reports {
@@ -195,9 +192,6 @@ impl Writer for KafkaWriter {
 
 impl Drop for KafkaWriter {
     fn drop(&mut self) {
-        let Reports { id, receipts, is_closed, .. } = self.reports();
-        is_closed.store(true, Ordering::SeqCst);
-        receipts.writer_closed(*id);
         self.producer.purge(PurgeConfig::default().queue().non_blocking());
     }
 }
