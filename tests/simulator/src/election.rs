@@ -72,6 +72,7 @@ pub fn campaign(world: &mut World, member: Member) {
             None if may_give_way && etcd.lead_over_least_loaded(pid) > 0 => Key::LeftToAnother,
             None => {
                 etcd.leaders[partition] = Some((pid, lease));
+                etcd.rewrites[partition] += 1;
                 Key::Created
             }
         };

@@ -21,7 +21,7 @@ pub struct Etcd {
     /// A master has one lease, for all of its partitions.
     masters: BTreeMap<Pid, Lease>,
     pub leaders: [Option<(Pid, Lease)>; MOST_PARTITIONS],
-    /// How often each leader key was written again by its holder.
+    /// Stands for each leader key's revision: it rises whenever a holder writes the key.
     pub rewrites: [u64; MOST_PARTITIONS],
     pub workers: BTreeMap<Member, Lease>,
     /// Each with its holder's lease and name.

@@ -8,8 +8,9 @@ use duely_proto::time::{MILLI, SECOND};
 use duely_proto::v1::{Action, JobSpec, Namespace, Run, Submission, action};
 use duely_proto::wire::{Dispatch, Grant};
 
+use crate::oracle::Blockers;
 use crate::world::{EVERYONE, JOURNAL_BROKERS, NAMESPACES, World};
-use crate::{clients, master, workload};
+use crate::{clients, master, upkeep, workload};
 
 /// How long a partition is kept without a leader. The old one may take 2 s of that to step down.
 const OUTAGE: i64 = 5 * SECOND;
@@ -82,8 +83,11 @@ fn probe(world: &mut World, up: usize, until: i64) {
     let down = 1 - up;
     check!(world.now < until, "independent", "partition {up} ran nothing while {down} was down");
     if !world.has_leader(down) {
-        // A pause that held no work back may never have been lifted.
+        // A pause or maintenance that held no work back may never have been lifted.
         clients::request(world, up, Command::ResumeQueue(workload::pause(up, DEFAULT)));
+        if Blockers::of(world.oracle(up)).is_in_maintenance {
+            clients::request(world, up, upkeep::maintenance(up, false));
+        }
         let kind = Some(action::Kind::Handler("work".into()));
         let run = Some(Action { kind, ..Action::default() });
         let job = JobSpec { name: PROBE_JOB.into(), run, ..JobSpec::default() };

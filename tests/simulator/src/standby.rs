@@ -128,7 +128,8 @@ fn challenge(world: &mut World, id: WatchId, holder: Pid) {
         holds
     };
     let meet = move |world: &mut World| {
-        etcd::ask(world, holder, rewrite, |world, met| {
+        etcd::ask(world, holder, rewrite, move |world, met| {
+            trace!(world, "master {holder} answers a challenge: {met:?}");
             if met == Some(true) {
                 world.count("challenges met");
             }

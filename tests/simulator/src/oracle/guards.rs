@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use duely_proto::store::{AttemptOverAge, StoredLimit};
 use duely_proto::time::{Micros, SECOND};
-use duely_proto::v1::{AttemptState, Namespace};
+use duely_proto::v1::{AttemptState, Lane, Namespace};
 use duely_proto::{TaskId, formats};
 
 use super::Oracle;
@@ -76,7 +76,12 @@ pub(super) fn check_worker_has_room(oracle: &mut Oracle, new: &Attempt) {
     let open = oracle.open.iter().map(|secret| &oracle.attempts[secret]);
     let beside: Vec<_> = open.filter(|it| it.worker == new.worker && !it.has_left_worker).collect();
     // A consuming worker claims again while its last results are on their way.
-    let has_slot = !worker.direct || beside.len() < (worker.slots + worker.fast_slots) as usize;
+    let is_fast = |attempt: &Attempt| oracle.runs[&attempt.run].spec.lane() == Lane::Fast;
+    // The fast lane keeps its reserved slots, even while there are more attempts than lowered slots.
+    let is_reserved =
+        is_fast(new) && beside.iter().filter(|it| is_fast(it)).count() < worker.fast_slots as usize;
+    let has_slot =
+        !worker.direct || is_reserved || beside.len() < (worker.slots + worker.fast_slots) as usize;
     check!(has_slot, "worker-slots", "{new:?} passes the {} slots of its worker", worker.slots);
     // Worker 2 may be of the first release, which has no caps.
     let format = if worker.name == "w2" { formats::FIRST } else { formats::NEWEST };

@@ -6,7 +6,7 @@ use duely_proto::RunId;
 use duely_proto::store::NeedMet;
 use duely_proto::time::{Micros, SECOND};
 use duely_proto::v1::job_trigger::Source;
-use duely_proto::v1::{JobSpec, Need, RerunResponse, Trigger};
+use duely_proto::v1::{JobSpec, Need, RerunResponse, Step, Trigger, When};
 
 use super::Oracle;
 use super::run::Run;
@@ -16,6 +16,9 @@ use crate::world::START_TIME;
 
 const HOUR: i64 = 3_600 * SECOND;
 const DAY: i64 = 24 * HOUR;
+
+/// Of a job with branches, so many runs that others lead to go on at once.
+const PACE: usize = 100;
 
 /// One need of one run.
 #[derive(Clone, Debug, PartialEq)]
@@ -189,6 +192,16 @@ pub(super) fn has_timed_out(oracle: &Oracle, run: &Run) -> bool {
     let is_over =
         run.spec.needs_timeout.is_some_and(|it| since + it.micros() <= oracle.latest_wall);
     is_over && !run.active && !unmet(run).is_empty()
+}
+
+/// Whether a new run of this job may be put off, and so begin to wait for its needs only later.
+pub(super) fn may_be_paced(oracle: &Oracle, job: u32, spec: &JobSpec) -> bool {
+    let is_branch = |step: &Step| {
+        !step.condition.is_empty() || matches!(step.when(), When::Failed | When::Always)
+    };
+    !spec.needs.is_empty()
+        && spec.steps.iter().any(is_branch)
+        && oracle.runs.values().filter(|run| run.job == job).count() >= PACE
 }
 
 pub(super) fn run_succeeded(oracle: &mut Oracle, upstream: u64) {

@@ -95,10 +95,11 @@ impl Oracle {
             let earlier = self.keys.insert((head.job, extras.key.clone()), (id, None));
             check!(earlier.is_none(), "key-once", "r-{id} has the key of {earlier:?}");
         }
-        let is_due_at_once = !matches!(trigger, Trigger::Submit | Trigger::Event)
+        let is_on_time = !matches!(trigger, Trigger::Submit | Trigger::Event)
             || (head.due_us <= self.last_batch
                 && !self.stepped.contains(&self.leader)
                 && !self.quotas.may_slow_runs());
+        let is_due_at_once = is_on_time && !needs::may_be_paced(self, head.job, &spec);
         let run = Run {
             job: head.job,
             spec,

@@ -12,6 +12,8 @@ pub struct Secrets {
     ends: BTreeMap<Vec<u8>, i64>,
     /// The hash of each token's present secret.
     present: BTreeMap<String, Vec<u8>>,
+    /// The hash of the secret that each former one now stands for.
+    successors: BTreeMap<Vec<u8>, Vec<u8>>,
     /// The former secrets that may still be valid, each with its token's name.
     overlapping: BTreeSet<(String, Vec<u8>)>,
 }
@@ -32,8 +34,12 @@ impl Secrets {
                     let key = (secret.name.clone(), secret.hash.clone());
                     if secret.successor.is_empty() {
                         self.overlapping.remove(&key);
-                    } else {
-                        self.set_end(&secret.hash, secret.ends_us);
+                        continue;
+                    }
+                    self.set_end(&secret.hash, secret.ends_us);
+                    // With the same successor it only notes a use, which revives nothing.
+                    let before = self.successors.insert(key.1.clone(), secret.successor.clone());
+                    if before.as_ref() != Some(&secret.successor) {
                         self.overlapping.insert(key);
                     }
                 }
