@@ -33,8 +33,9 @@ pub(crate) struct Feed {
     pub position: watch::Sender<i64>,
     /// The highest offset that anyone has waited for.
     pub wanted: AtomicI64,
-    /// Ends the follower's rest.
+    /// Ends the follower's rest. It rings under `resting`, so the follower cannot miss it.
     alarm: Condvar,
+    resting: Mutex<()>,
     /// Queries see every record appended before this time.
     pub complete_us: AtomicI64,
     /// The topic had nothing more when last asked.
@@ -64,6 +65,7 @@ impl Feed {
             position: watch::Sender::new(0),
             wanted: AtomicI64::new(0),
             alarm: Condvar::new(),
+            resting: Mutex::default(),
             complete_us: AtomicI64::new(now()),
             idle: AtomicBool::new(false),
             trouble: Mutex::default(),
@@ -95,6 +97,7 @@ impl Feed {
     pub async fn reached(&self, wanted: i64, patience: Duration) -> Result<()> {
         self.wanted.fetch_max(wanted, SeqCst);
         if self.is_awaited() {
+            let _resting = lock(&self.resting);
             self.alarm.notify_one();
         }
         // The caller would rather hear of a full disk now than wait for it to empty.
@@ -130,10 +133,9 @@ impl Feed {
         self.wanted.load(SeqCst) > self.position()
     }
 
-    /// Lets records gather, unless someone waits for them. One who begins to just as this is
-    /// called may wait for the whole time.
+    /// Lets records gather, unless someone waits for them.
     pub fn rest(&self, time: Duration) {
-        drop(self.alarm.wait_timeout_while(lock(&self.trouble), time, |_| !self.is_awaited()));
+        drop(self.alarm.wait_timeout_while(lock(&self.resting), time, |_| !self.is_awaited()));
     }
 
     pub fn report(&self, cause: &Fault) {

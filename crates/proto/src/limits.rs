@@ -69,6 +69,8 @@ pub const APPROVERS: u32 = 100;
 pub const RUNS_A_REQUEST: usize = 10_000;
 /// How many rows one page of a list holds.
 pub const PAGE: usize = 10_000;
+/// How many of its attempts come with a run.
+pub const ATTEMPTS_SHOWN: usize = 100;
 /// The shortest `lost_after`, in microseconds: four heartbeats.
 pub const MIN_LOST_AFTER_US: i64 = 2_000_000;
 /// The shortest `every` and `after_last`, in microseconds.

@@ -21,20 +21,20 @@ impl Context {
     }
 
     pub fn alerts(&self) -> &AlertBook {
-        if self.journals_alerts() { &self.state.alerts } else { &self.watch.unjournalled }
+        if self.journals_alerts() { &self.state.alerts } else { &self.noticed.unjournalled }
     }
 
     pub fn record_alert(&mut self, namespace: &str, kind: alert_change::Kind) {
         let change = AlertChange { namespace: namespace.into(), kind: Some(kind) };
         match self.journals_alerts() {
             true => self.record(Kind::Alert(Box::new(change))),
-            false => self.watch.unjournalled.apply(&change),
+            false => self.noticed.unjournalled.apply(&change),
         }
     }
 
     /// Trades the alerts that are kept in memory alone for these.
     pub fn swap_unjournalled_alerts(&mut self, book: AlertBook) -> AlertBook {
-        std::mem::replace(&mut self.watch.unjournalled, book)
+        std::mem::replace(&mut self.noticed.unjournalled, book)
     }
 
     /// Puts them on record, in the batch that has raised the format.
@@ -82,12 +82,12 @@ impl Context {
                 format!("Run {} of job {job} started {late} late in queue {queue}", at.run);
             let trouble = Trouble::new(AlertKind::Late, namespace, queue, summary);
             let start = (self.now.mono, Trouble { run: at.run.to_string(), ..trouble });
-            self.watch.late_starts.insert((namespace.into(), queue.into()), start);
+            self.noticed.late_starts.insert((namespace.into(), queue.into()), start);
         }
     }
 
     pub fn recent_late_starts(&mut self) -> Vec<Trouble> {
-        self.watch.late_starts.retain(|_, (at, _)| self.now.mono - *at < RECENT);
-        self.watch.late_starts.values().map(|(_, trouble)| trouble.clone()).collect()
+        self.noticed.late_starts.retain(|_, (at, _)| self.now.mono - *at < RECENT);
+        self.noticed.late_starts.values().map(|(_, trouble)| trouble.clone()).collect()
     }
 }

@@ -39,7 +39,7 @@ pub(crate) struct Context {
     outbox: Outbox,
     timers: Timers,
     changes: VecDeque<Change>,
-    watch: trouble::Watch,
+    noticed: trouble::Noticed,
     watches: watches::Watches,
     /// How often each namespace's definitions have changed under this leader.
     edits: BTreeMap<Name, u64>,
@@ -63,7 +63,7 @@ impl Context {
             outbox,
             timers,
             changes: VecDeque::new(),
-            watch: <_>::default(),
+            noticed: <_>::default(),
             watches: <_>::default(),
             edits: BTreeMap::new(),
         }
@@ -114,10 +114,10 @@ impl Context {
         match self.state.run_in(namespace, run).map(|run| run.unpacked()) {
             Some(found) if !found.state(self.now.wall).is_final() => {
                 let is_detached = |at| self.state.attempt(at).is_some_and(|it| it.accepted_us != 0);
-                let is_late = found.running_tasks(run).take(FEW_TASKS).any(is_detached)
+                let needs_history = found.running_tasks(run).take(FEW_TASKS).any(is_detached)
                     || found.running() as usize > FEW_TASKS
                     || found.progress.is_some_and(|it| it.most_attempts > 0);
-                self.watches.add(run, (id, self.now.mono + wait), is_late);
+                self.watches.add(run, (id, self.now.mono + wait), needs_history);
             }
             _ => self.send_now(Effect::WatchEnded { id, run: None }),
         }

@@ -63,7 +63,7 @@ pub(crate) fn meaning_of(state: RunState) -> (Option<AlertKind>, &'static [Alert
 }
 
 #[derive(Default)]
-pub(super) struct Watch {
+pub(super) struct Noticed {
     /// Takes the place of the state's book while the journal's format has no room for one.
     pub unjournalled: AlertBook,
     /// A recent one for each namespace and queue.

@@ -24,9 +24,9 @@ struct Watch {
 }
 
 impl Watches {
-    /// `is_late` says that something has happened to the run's attempts that only history knows.
-    pub fn add(&mut self, run: RunId, caller: (RequestId, Mono), is_late: bool) {
-        let attempts = (!is_late).then(Vec::new);
+    /// `needs_history` says that something has happened to the run's attempts that only history knows.
+    pub fn add(&mut self, run: RunId, caller: (RequestId, Mono), needs_history: bool) {
+        let attempts = (!needs_history).then(Vec::new);
         let watch = self.0.entry(run).or_insert(Watch { callers: Vec::new(), attempts, bytes: 0 });
         watch.callers.push(caller);
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use duely_core::Leader;
 use duely_proto::v1::*;
 use duely_proto::wire::Phase;
-use duely_proto::{RunId, TaskId};
+use duely_proto::{RunId, TaskId, limits};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::call::{Call, off_thread};
@@ -22,8 +22,6 @@ methods! {
     ListAttempts: Viewer, leader, attempts;
 }
 
-/// How many attempts `GetRun` gives.
-const ATTEMPTS: usize = 100;
 /// How many of each task's items a list of tasks shows.
 const FIRST_ITEMS: u32 = 3;
 /// The least time between two looks of a request that waits.
@@ -81,7 +79,7 @@ async fn with_attempts(call: &Call, request: GetRunRequest) -> Result<Run> {
             Found::Unfinished(..) => sleep(LOOK_AGAIN).await,
         }
     };
-    let mut attempts = match history.attempts(id, ATTEMPTS).await {
+    let mut attempts = match history.attempts(id, limits::ATTEMPTS_SHOWN).await {
         Err(error) if run.state().is_final() => return Err(failed(error)),
         ended => ended.unwrap_or_default(),
     };
@@ -94,7 +92,7 @@ async fn with_attempts(call: &Call, request: GetRunRequest) -> Result<Run> {
 
 /// Takes a run with all its attempts, and keeps what an answer shows of them.
 async fn complete(call: &Call, mut run: Run) -> Run {
-    run.attempts.drain(..run.attempts.len().saturating_sub(ATTEMPTS));
+    run.attempts.drain(..run.attempts.len().saturating_sub(limits::ATTEMPTS_SHOWN));
     values::abridge(call, run.attempts.iter_mut().map(values::of_attempt).collect()).await;
     duely_core::count_cancelled(&mut run);
     run

@@ -9,9 +9,6 @@ use duely_proto::v1::Run;
 
 use crate::bodies::has_body;
 
-/// As many as `GetRun` gives.
-pub(super) const ATTEMPTS: usize = 100;
-
 /// The run's inputs and results, each with the field that gives its size if it is left out.
 fn values(run: &mut Run) -> impl Iterator<Item = (&mut String, &mut u64)> {
     let own = [(&mut run.input, &mut run.input_size), (&mut run.result, &mut run.result_size)];

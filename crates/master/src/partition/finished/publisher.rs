@@ -10,7 +10,7 @@ use duely_proto::fence::{Fence, Position, Read};
 use duely_proto::frame::FrameError;
 use duely_proto::store::event::Kind;
 use duely_proto::v1::Run;
-use duely_proto::{RunId, log_id};
+use duely_proto::{RunId, limits, log_id};
 
 use super::bookmarks::{Bookmark, Bookmarks};
 use super::message;
@@ -166,7 +166,7 @@ impl<'a> Publisher<'a> {
         while ends.peek().is_some() {
             let some = Vec::from_iter(ends.by_ref().take(RUNS_AT_ONCE));
             let ids = some.iter().map(|(id, time, _)| (*id, *time)).collect();
-            let attempts = shared.wait(history.attempts_at_ends(ids, message::ATTEMPTS))?;
+            let attempts = shared.wait(history.attempts_at_ends(ids, limits::ATTEMPTS_SHOWN))?;
             for ((id, _, run), attempts) in some.into_iter().zip(attempts) {
                 let json = shared.wait(message::json(history, id, Run { attempts, ..run }))?;
                 self.writer.send_keyed(&self.topic, id.to_string().as_bytes(), &json)?;
