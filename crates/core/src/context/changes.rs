@@ -60,6 +60,7 @@ pub(crate) enum Change {
     FailureCounted {
         job: JobId,
         run: Box<v1::Run>,
+        in_a_row: u32,
     },
     /// These jobs were edited, paused, resumed or deleted.
     JobsChanged(BTreeSet<JobId>),

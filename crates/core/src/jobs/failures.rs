@@ -15,16 +15,16 @@ use crate::words::{count, shortened};
 /// How much of the last run's error the note has.
 const ERROR_KEPT: usize = 300;
 
-/// `last` has just failed, and is counted already.
+/// `last` has just failed, as the last of so many in a row. A success may have reset the count since.
 pub(crate) fn pause_if_failing(
     cx: &mut Context,
     schedules: &mut Schedules,
     runs: &Runs,
     id: JobId,
-    last: &Run,
+    (last, failures): (&Run, u32),
 ) {
     let Some(job) = cx.state().jobs.get(&id).filter(|job| job.pause_note.is_none()) else { return };
-    let (most, failures) = (job.spec().pause_after_failures, job.failures_in_a_row);
+    let most = job.spec().pause_after_failures;
     if most == 0 || failures < most {
         return;
     }

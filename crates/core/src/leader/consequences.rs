@@ -122,8 +122,8 @@ pub(super) fn route_changes(leader: &mut Leader) {
                     runs.upstream_ended(cx, &followed.record);
                 }
             }
-            Change::FailureCounted { job, run } => {
-                pause_if_failing(cx, schedules, runs, job, &run);
+            Change::FailureCounted { job, run, in_a_row } => {
+                pause_if_failing(cx, schedules, runs, job, (&run, in_a_row));
                 if let Some(trouble) =
                     cx.state().jobs.get(&job).and_then(|it| alerts::self_pause(it))
                 {

@@ -388,10 +388,13 @@ impl Runs {
             Box::new(EndedRun { definition, extras, record: record.clone() })
         });
         ended.run.iter().for_each(|record| deadlines::run_ended(cx, id, record));
-        let counts = |job: &Arc<Job>| job.counts_failure_of(&cx.state().runs[&id]);
-        if state == RunState::Failed && cx.state().jobs.get(&job).is_some_and(counts) {
+        let counts = |job: &&Arc<Job>| job.counts_failure_of(&cx.state().runs[&id]);
+        if state == RunState::Failed
+            && let Some(counting) = cx.state().jobs.get(&job).filter(counts)
+        {
+            let in_a_row = counting.failures_in_a_row.saturating_add(1);
             let run = Box::new(ended.run.clone().unwrap_or_default());
-            cx.announce(Change::FailureCounted { job, run });
+            cx.announce(Change::FailureCounted { job, run, in_a_row });
         }
         ended.run.iter().for_each(|record| cx.note_outcome(job, record));
         cx.record(Kind::RunEnded(Box::new(ended)));

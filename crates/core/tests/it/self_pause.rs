@@ -3,7 +3,7 @@
 use duely_core::{Command, RefusalKind};
 use duely_proto::RunId;
 use duely_proto::time::SECOND;
-use duely_proto::v1::RunState;
+use duely_proto::v1::{RunState, Submission};
 use duely_proto::wire::{Ending, Outcome};
 
 use crate::rig::{Rig, apply_request, assert_has, pause, run_of};
@@ -81,4 +81,15 @@ fn it_is_refused_while_an_older_master_lives() {
     let mut rig = Rig::new();
     rig.list_masters(&[("old", 1)]);
     assert_eq!(rig.try_apply(apply_request(JOB)).unwrap_err().kind, RefusalKind::Precondition);
+}
+
+#[test]
+fn a_success_in_the_same_batch_does_not_undo_the_failure_before_it() {
+    let step = "{name: s, if: input.go, run: {handler: noop}}";
+    let mut rig =
+        Rig::for_facts(&format!("{{name: a, steps: [{step}], pause_after_failures: 1}}"), 4);
+    let with = |input: &str| Submission { job: "a".into(), input: input.into(), ..<_>::default() };
+    let runs = rig.try_submit(vec![with("{}"), with(r#"{"go": false}"#)]).unwrap();
+    assert_eq!([rig.state(runs[0].0), rig.state(runs[1].0)], ["failed", "succeeded"]);
+    assert!(rig.job("a").self_paused);
 }
