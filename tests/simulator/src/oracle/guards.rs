@@ -75,11 +75,11 @@ pub(super) fn check_worker_has_room(oracle: &mut Oracle, new: &Attempt) {
     };
     let open = oracle.open.iter().map(|secret| &oracle.attempts[secret]);
     let beside: Vec<_> = open.filter(|it| it.worker == new.worker && !it.has_left_worker).collect();
-    // A consuming worker claims again while its last results are on their way.
     let is_fast = |attempt: &Attempt| oracle.runs[&attempt.run].spec.lane() == Lane::Fast;
     // The fast lane keeps its reserved slots, even while there are more attempts than lowered slots.
     let is_reserved =
         is_fast(new) && beside.iter().filter(|it| is_fast(it)).count() < worker.fast_slots as usize;
+    // A consuming worker claims again while its last results are on their way.
     let has_slot =
         !worker.direct || is_reserved || beside.len() < (worker.slots + worker.fast_slots) as usize;
     check!(has_slot, "worker-slots", "{new:?} passes the {} slots of its worker", worker.slots);
